@@ -66,7 +66,7 @@ class Check:
 
     span: Span
     result: Value
-    code: Literal["out-of-bounds", "division-by-zero", "assertion", "size-mismatch", "unmet-requirement"]
+    code: Literal["out-of-bounds", "division-by-zero", "overflow", "assertion", "size-mismatch", "unmet-requirement"]
     conditions: tuple[Operand, ...]
     message: Message
     demanded: bool = False
