@@ -1,5 +1,6 @@
 """GPU kernels written in Python, checked before they run, and fast on a CPU or a GPU."""
 
+import builtins as _builtins
 import importlib as _importlib
 import typing as _typing
 
@@ -12,6 +13,7 @@ from lanewise.diagnostics.errors import CompileError as CompileError
 from lanewise.diagnostics.errors import Error as Error
 from lanewise.diagnostics.errors import KernelError as KernelError
 from lanewise.diagnostics.errors import TargetError as TargetError
+from lanewise.diagnostics.warning import CheckWarning as CheckWarning
 from lanewise.language.definition import func as func
 from lanewise.language.mail import ActorContext as ActorContext
 from lanewise.language.names import *  # noqa: F403
@@ -88,4 +90,5 @@ else:
         return sorted({*globals(), *_LAZY})
 
     __all__ = [name for name in __dir__() if name[0] != "_" and not isinstance(globals().get(name), type(_typing))]
-    __all__ += ["random", "unsafe"]
+    # `lw.min` and its like work only in compiled code, so `import *` must not put them over Python's own.
+    __all__ = [name for name in __all__ if not hasattr(_builtins, name)] + ["random", "unsafe"]

@@ -1,5 +1,6 @@
 """The public names are exactly those of the manual."""
 
+import builtins
 import re
 from types import ModuleType
 
@@ -24,3 +25,10 @@ def test_every_name_in_the_manual_is_public():
     named = set(re.findall(r"\b(lw(?:\.random|\.unsafe)?)\.([A-Za-z]\w*)\b(?![*{])", MANUAL))
     unknown = {f"{path}.{name}" for path, name in named if name not in public_names(MODULES[path])}
     assert unknown <= MODULES.keys()
+
+
+def test_a_star_import_hides_no_builtin():
+    names = {}
+    exec("from lanewise import *", names)
+    assert {"kernel", "f32", "sqrt", "scan", "Sequence"} <= names.keys()
+    assert not names.keys() & vars(builtins).keys()

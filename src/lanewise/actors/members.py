@@ -165,7 +165,7 @@ def _member(name: str, number: int, actor: Actor, ids: Mapping[str, int], state:
     special = variants.specialisation(chosen().warp_size, binding.types, binding.constants, binding.sizes)
     compilation, protocol = variants.typed(actor, special).compilation, variants.protocol
     assert isinstance(compilation, HandlerCompilation)
-    compilation.report()
+    variants.warn(compilation.report().warnings)
     codec = codec_finder(actor)
     return Member(
         name,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from lanewise.definitions.compilation import Compilation, compiling
@@ -53,8 +54,9 @@ class KernelCompiler:
 
 
 class Typed:
-    def __init__(self, program: ArrayProgram, captures: Captures) -> None:
-        self.program, self.captures = program, captures
+    def __init__(self, program: ArrayProgram, captures: Captures, allow: tuple[str, ...]) -> None:
+        self.program, self.captures, self._allow = program, captures, allow
+        self._copies: dict[Any, Any] = {}
         self.tunings: dict[Device, Tuning] = {}
         self._executors: dict[Device, Executor] = {}
 
@@ -73,7 +75,17 @@ class Typed:
         with compiling(self.program.kernel.name):
             from lanewise.lower.parallel.planning import plan_for
 
-            return plan_for(self.program, target, target == "cpu" and host_device(target).has_few_registers)
+            made = plan_for(self.program, target, target == "cpu" and host_device(target).has_few_registers)
+        steps = (replace(it, callee=self._allowing(it.callee)) if isinstance(it, Call) else it for it in made.steps)
+        return replace(made, steps=tuple(steps))
+
+    def _allowing(self, callee: Any) -> Any:
+        """A kernel with this function's `allow` added to its own."""
+        if not self._allow:
+            return callee
+        if callee not in self._copies:
+            self._copies[callee] = callee.options(allow=[*callee.variants().settings.checks.allow, *self._allow])
+        return self._copies[callee]
 
     def executor(self, device: Device) -> Executor:
         if device not in self._executors:
@@ -86,7 +98,7 @@ class Typed:
         """But for those whose block the call gives."""
         labels = (getattr(op, "label", None) for op in walk(self.program.kernel.body))
         steps = (label.step for label in labels if isinstance(label, Errand))
-        return (step.callee for step in steps if isinstance(step, Call) and step.shape is None)
+        return (self._allowing(step.callee) for step in steps if isinstance(step, Call) and step.shape is None)
 
 
 class ArrayVariants(Variants):
@@ -114,7 +126,7 @@ class ArrayVariants(Variants):
             typed = build_function(definition, self.written, chosen, functions, COMBINATORS)
             if typed.errors or typed.program is None:
                 raise CompileError(in_source_order(typed.errors))
-            found = Typed(typed.program, typed.captures)
+            found = Typed(typed.program, typed.captures, chosen.settings.allow)
         if chosen.settings.strict:
             _ = found.report
         return found

@@ -77,10 +77,15 @@ def _report(definition: Kernel | Handler | Parallel, special: Specialisation) ->
 
 
 def _with_callees(typed: Typed) -> Report:
-    """A kernel that needs its arguments for that is checked when the function runs."""
-    for callee in typed.callees():
-        check(callee)
-    return typed.report
+    return sum((report for _, report in callee_reports(typed)), typed.report)
+
+
+def callee_reports(typed: Typed) -> list[tuple[Kernel, Report]]:
+    """The warnings of each kernel that an array function calls. One that needs arguments is checked when it runs."""
+    return [
+        (callee, Report([found for found in check(callee).warnings if found.code != "unchecked"]))
+        for callee in typed.callees()
+    ]
 
 
 def _with_types(found: Diagnostic, special: Specialisation) -> Diagnostic:
@@ -101,6 +106,8 @@ def _check_func(helper: Func, warp_size: int) -> Report:
 
 
 def _unchecked(definition: Definition, notes: Iterable[Note], help: str = "") -> Report:
+    if "unchecked" in definition.settings.get("allow", ()):
+        return Report()
     source = source_of(definition)
     warning = diagnose(
         "unchecked",

@@ -49,6 +49,7 @@ class Compilation:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._checked: Kernel | None = None
+        self._report: Report | None = None
         self._filling: Filling | None = None
         self._programs: dict[tuple[Device, Layout], Program] = {}
 
@@ -65,9 +66,10 @@ class Compilation:
             return self._filling
 
     def report(self) -> Report:
-        with compiling(self.kernel.name):
-            report: Report | None = cache.load(self._key)
-            return report or self._check()[1]
+        if self._report is None:
+            with compiling(self.kernel.name):
+                self._report = self._report or cache.load(self._key) or self._check()[1]
+        return self._report
 
     def checked(self) -> Kernel:
         with compiling(self.kernel.name):
@@ -77,7 +79,7 @@ class Compilation:
         from lanewise.definitions import pipeline
 
         checked, report = pipeline.check(self.kernel)
-        self._checked = checked
+        self._checked, self._report = checked, report
         cache.store(self._key, report)
         return checked, report
 

@@ -118,6 +118,7 @@ class Kernel(Entry, Launchable):
             help = f"give `threads=` or `grid=` to `@lw.kernel`, or call `{self.name}[grid, block](...)`"
             raise ArgumentError("bad-launch", "grid", "a number of threads or blocks", "none", help)
         layout = layout_of(binding, ordinal_of(device), map(mul, grid, special.block))
+        variants.warn(compilation.report().warnings)
         program = compilation.program(device, layout)
         # `debug` is the oracle for every analysis, so it relies on none.
         left_out = [array for array in binding.arrays if not array.is_given and device.name != "debug"]
@@ -172,7 +173,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **settings: Any) -> An
     - `specialize`: sizes that are constants, with one compilation for each value.
     - `may_alias`: pairs of names of arrays that may be the very same view.
     - `strict`: refuse all that is not proved.
-    - `allow`: `"data-race"` or `"out-of-bounds"`, to lower that error to unproved.
+    - `allow`: the codes of warnings to silence, and `"data-race"` or `"out-of-bounds"` to lower that error to unproved.
     - `check_bounds`: False drops the run-time checks.
     - `fast_math`: allow less accurate floating point.
     """

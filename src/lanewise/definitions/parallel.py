@@ -27,7 +27,9 @@ from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
 
-_SETTINGS = {name: DEFAULTS[name] for name in ("requires", "specialize", "strict", "check_bounds", "fast_math")}
+_SETTINGS = {
+    name: DEFAULTS[name] for name in ("requires", "specialize", "strict", "allow", "check_bounds", "fast_math")
+}
 _REMEMBERED_CALLS = 256
 
 
@@ -140,7 +142,8 @@ def parallel(**settings: Any) -> Callable[[Callable[..., Any]], Parallel]: ...
 def parallel(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
     """Marks a pure function over whole arrays, built from combinators such as `lw.map` and `lw.reduce`.
 
-    `requires`, `specialize`, `strict`, `check_bounds` and `fast_math` are as for a kernel.
+    `requires`, `specialize`, `strict`, `check_bounds` and `fast_math` are as for a kernel. `allow` is passed on to
+    the kernels and stencils that it calls.
     """
     check_names(settings, _SETTINGS)
     return partial(Parallel, settings=settings) if function is None else Parallel(function, settings)

@@ -29,7 +29,7 @@ DEFAULTS: Mapping[str, Any] = {
     "check_bounds": True,
     "fast_math": False,
 }
-_ALLOWABLE = ("data-race", "out-of-bounds")
+_ALLOWABLE = ("data-race", "out-of-bounds", "possible-race", "unchecked")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def read_settings(written: Mapping[str, Any], signature: Signature) -> KernelSet
         raise ArgumentError("bad-setting", "block", "constants", repr(given["block"]), help)
     checks = Settings(
         strict=_flag("strict", given["strict"]),
-        allow=tuple(map(_allowable, _listed("allow", given["allow"]))),
+        allow=_allowed(given["allow"]),
         check_bounds=_flag("check_bounds", given["check_bounds"]),
         fast_math=_flag("fast_math", given["fast_math"]),
         may_alias=tuple(_alias_pair(pair, signature) for pair in _listed("may_alias", given["may_alias"])),
@@ -130,9 +130,15 @@ def _constraint(written: object) -> Constraint:
     return written.constraint
 
 
+def _allowed(written: object) -> tuple[str, ...]:
+    """Whoever allows a certain race needs no word on a possible one."""
+    codes = [_allowable(code) for code in _listed("allow", written)]
+    return tuple(dict.fromkeys(codes + ["possible-race"] * ("data-race" in codes)))
+
+
 def _allowable(written: object) -> str:
     if not isinstance(written, str) or written not in _ALLOWABLE:
-        raise ArgumentError("bad-setting", "allow", " or ".join(map(repr, _ALLOWABLE)), repr(written))
+        raise ArgumentError("bad-setting", "allow", f"one of {', '.join(map(repr, _ALLOWABLE))}", repr(written))
     return written
 
 

@@ -12,6 +12,7 @@ from lanewise.definitions.settings import read_settings
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span
+from lanewise.diagnostics.warning import WarnOnce
 from lanewise.frontend.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import Element
@@ -41,6 +42,7 @@ class Variants:
         if unbound := list(self._unbound_sizes(definition)):
             raise CompileError(unbound)
         self.binder = Binder(self.signature, self.settings.requires, self.settings.checks.may_alias)
+        self.warn = WarnOnce()
         self._typed: dict[Hashable, Variant] = {}
 
     def _unbound_sizes(self, definition: Definition) -> Iterator[Diagnostic]:

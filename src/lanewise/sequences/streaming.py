@@ -61,6 +61,7 @@ def outcomes(
         raise ArgumentError("bad-setting", "executor", expected, repr(executor))
     if getattr(executor, "asynchronous", False):
         raise ArgumentError("bad-setting", "executor", "a Dask `Client` that blocks", "one with `asynchronous=True`")
+    sequence._wiring.warn()
     choice, context = targets.chosen(), contextvars.copy_context()
 
     def generate() -> Generator[Outcome, None, None]:

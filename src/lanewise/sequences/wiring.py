@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from lanewise.definitions.check import callee_reports
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.definitions.report import Report
@@ -88,6 +89,7 @@ class Wiring:
         self.steps: list[Wired] = []
         self.outputs = tuple(dict.fromkeys(outputs))
         self.report = Report()
+        self._reports: list[tuple[Kernel, Report]] = []
         self._written, self._names = steps, step_names(steps)
         self._refused: set[str] = set()
         """Buffers whose producer has been refused. Their users are not."""
@@ -171,7 +173,14 @@ class Wiring:
         for buffer, declared_type in zip(results, _result_types(wired, signature.result), strict=True):
             self._produce(wired, buffer, declared_type)
         self.steps.append(wired)
-        self.report += _checked(wired)
+        for kernel, report in _checked(wired):
+            self.report += report
+            self._reports.append((kernel, report))
+
+    def warn(self) -> None:
+        """Raises the kernels' warnings in the caller's thread, wherever the steps will run."""
+        for kernel, report in self._reports:
+            kernel.variants().warn(report.warnings)
 
     def _read(self, position: int, name: str) -> Buffer:
         if name not in self.buffers:
@@ -223,19 +232,18 @@ def _result_types(wired: Wired, result: s.ParameterType | None) -> Sequence[s.Pa
     return [s.AnyType()] * count if result == s.AnyType() else items[:count]
 
 
-def _checked(wired: Wired) -> Report:
-    """What is specialised on a size from the data is checked when it runs."""
+def _checked(wired: Wired) -> list[tuple[Kernel, Report]]:
+    """The kernels that a step runs. What is specialised on a size from the data is checked when it runs."""
     definition = wired.step.definition
     if isinstance(definition, Algorithm):
-        return Report()
+        return []
     variants = definition.variants()
     if any(wired.match.sizes[name].constant is None for name in variants.settings.specialize):
-        return Report()
+        return []
     special = wired.specialisation(chosen().warp_size)
     if isinstance(definition, Parallel):
-        definition.variants().function(definition, special, wired.functions())
-        return Report()
+        return callee_reports(definition.variants().function(definition, special, wired.functions()))
     if special.grid is None:
         message, help = f"`{wired.name}` has no number of threads", "give it `.options(threads=...)` or `grid=`"
         raise refusal("bad-launch", wired.step.span, message, help)
-    return variants.typed(definition, special).compilation.report()
+    return [(definition, variants.typed(definition, special).compilation.report())]
