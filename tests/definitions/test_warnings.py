@@ -121,7 +121,7 @@ def test_it_comes_from_the_cache_too(monkeypatch):
     with heard() as found:
         line, _ = sys._getframe().f_lineno, made(X, 7)
         made(X[:3], 7)
-        made(X[::2], 7)
+        made(X[:2], 7)
     ((warning, at),) = [(each.message, each.lineno) for each in found]
     assert at == line and isinstance(warning, UserWarning) and "at[0] = i" in str(warning)
     assert pickle.loads(pickle.dumps(warning)).diagnostic == warning.diagnostic

@@ -42,7 +42,9 @@ class _Torch(Framework):
             return dlpack.import_view(tensor, "torch")
         with torch.cuda.device(tensor.device):
             stream = torch.cuda.current_stream()
-            return dlpack.import_view(tensor, "torch", stream_of(stream.cuda_stream, stream))
+            view = dlpack.import_view(tensor, "torch", stream_of(stream.cuda_stream, stream))
+        view.owner.home = view.owner.stream.handle
+        return view
 
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         torch = import_module("torch")
@@ -95,6 +97,7 @@ class _CuPy(Framework):
         """The interface cannot spell `bf16`, nor tell the GPU of an empty array."""
         with array.device:
             view = cuda_interface.import_view(array, array.__cuda_array_interface__)
+        view.owner.home = view.owner.stream.handle
         return view._replace(form=view.form._replace(dtype=array.dtype, gpu=array.device.id, kind="cupy"))
 
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:

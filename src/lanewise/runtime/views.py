@@ -59,6 +59,8 @@ class GpuMemory:
     keep: object
     stream: Stream
     """Where the latest work on it was enqueued."""
+    home: int | None = None
+    """The stream in whose order its allocator frees it, if known. A launch there need not keep it alive."""
 
 
 class View(NamedTuple):
