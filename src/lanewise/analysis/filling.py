@@ -12,6 +12,8 @@ from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind, accesses_of
+from lanewise.ir.exits import jumps_from, jumps_out_of
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand
@@ -105,13 +107,13 @@ class Filling:
                 for side, more in sides:
                     if more is not None:
                         yield from self._stores(side, (*bounds, *more), loops)
-                if any(_escapes(side) for side, _ in sides):
-                    more = next((more for side, more in sides if not _escapes(side)), None)
+                if any(jumps_from(side) for side, _ in sides):
+                    more = next((more for side, more in sides if not jumps_from(side)), None)
                     if more is None:
                         return
                     bounds += more
             elif isinstance(op, n.For | n.Loop | n.Scope):
-                if _escapes(op.body, op.label):
+                if jumps_out_of(op):
                     return
                 breaks = any(isinstance(each, n.Break) and each.label is op.label for each in exits_in(op.body))
                 if isinstance(op, n.For) and not breaks:
@@ -157,7 +159,9 @@ class Filling:
         within = {id(op) for loop in loops[:1] for op in walk(loop.body)}
         for op in self._ops:
             is_after |= op is store
-            if isinstance(op, n.Load | n.Atomic) and op.place.buffer is place.buffer:
+            if any(each.buffer is place.buffer and each.kind is not AccessKind.STORE for each in accesses_of(op)):
+                if not isinstance(op, n.Load | n.Atomic):
+                    return False
                 indices = op.place.indices
                 is_own = indices == place.indices if id(op) in within else _are_same(map(self._form, indices), forms)
                 if not (is_after and is_own):
@@ -194,11 +198,3 @@ def _combined(name: str, a: _Form, b: _Form) -> _Form:
         case "floordiv" | "mod", Digits(axis, low, high), _ if factor and factor > 0 and high % (low * factor) == 0:
             return Digits(axis, low * factor, high) if name == "floordiv" else Digits(axis, low, low * factor)
     return None
-
-
-def _escapes(region: n.Region, *own: n.Label) -> bool:
-    """Whether a thread may jump out of `region`, other than to one of the labels `own`."""
-    inner = (op.label for op in walk(region) if isinstance(op, n.For | n.Loop | n.Scope))
-    labels = {*own, *inner}
-    jumps = (each for each in exits_in(region) if not isinstance(each, n.Yield | n.Unreachable))
-    return any(isinstance(each, n.Return) or each.label not in labels for each in jumps)

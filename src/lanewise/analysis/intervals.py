@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import field
+from typing import assert_never
 
 from lanewise.analysis.intervals_prims import full_range, unwrapped_range
 from lanewise.analysis.intervals_refine import Knowledge
@@ -187,8 +188,12 @@ class _Analysis:
                 known.define(op.result, (0, (1 << self.kernel.warp_size) - 1))
             case n.Collective():
                 self.collective(op)
-            case _:
+            case n.Load() | n.Atomic() | n.Barrier() | n.Clock() | n.Failed() | n.Service():
                 self.define(results_of(op), _joined((), results_of(op)))
+            case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
+                pass
+            case _:
+                assert_never(op)
 
     def prim(self, op: n.Prim) -> None:
         known, full = self.known, full_range(op.result.type)

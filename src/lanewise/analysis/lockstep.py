@@ -7,10 +7,12 @@ from one address is always the same in all of its lanes.
 from __future__ import annotations
 
 from dataclasses import field
+from typing import assert_never
 
 from lanewise.analysis import lane_forms
 from lanewise.analysis.lane_forms import Form
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand, Tile, Value
 from lanewise.ir.walk import group_operands, operands_of, results_of, walk
@@ -33,12 +35,8 @@ class Junction:
     sources: dict[Value, Operand] = field(default_factory=dict)
 
 
-JunctionKey = tuple[type, n.Label | None]
-"""The class of an exit, and its label."""
-
-
-def key_of(exit: n.Exit) -> JunctionKey:
-    return type(exit), getattr(exit, "label", None)
+JunctionKey = ExitTarget
+key_of = target_of
 
 
 class Lockstep:
@@ -53,7 +51,7 @@ class Lockstep:
         )
         self._derived_from: dict[Value, list[Form | None]] = {}
         self._junctions: dict[tuple[int, type], Junction] = {}
-        self._open: list[tuple[JunctionKey, Junction]] = []
+        self._open: list[tuple[ExitTarget, Junction]] = []
         self._changed = True
         while self._changed:
             self._changed = False
@@ -71,12 +69,12 @@ class Lockstep:
     def junction(self, owner: n.Op | Kernel, exit: type) -> Junction:
         return self._junctions[id(owner), exit]
 
-    def _enter(self, owner: n.Op | Kernel, key: JunctionKey, values: tuple[Value, ...]) -> Junction:
+    def _enter(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...]) -> Junction:
         junction = self._junctions.setdefault((id(owner), key[0]), Junction(values, repeats=key[0] is n.Break))
         self._open.append((key, junction))
         return junction
 
-    def _within(self, owner: n.Op | Kernel, key: JunctionKey, values: tuple[Value, ...], body: n.Region) -> None:
+    def _within(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...], body: n.Region) -> None:
         self._enter(owner, key, values)
         self._region(body)
         self._open.pop()
@@ -85,9 +83,9 @@ class Lockstep:
         for op in region.ops:
             self._op(op)
         if not isinstance(region.exit, n.Unreachable):
-            self._exit(key_of(region.exit), operands_of(region.exit))
+            self._exit(target_of(region.exit), operands_of(region.exit))
 
-    def _exit(self, key: JunctionKey, operands: tuple[Operand, ...]) -> None:
+    def _exit(self, key: ExitTarget, operands: tuple[Operand, ...]) -> None:
         depth = max(depth for depth, (other, _) in enumerate(self._open) if other == key)
         target, *crossed = (junction for _, junction in self._open[depth:])
         if any(junction.split for junction in crossed):
@@ -146,7 +144,7 @@ class Lockstep:
             self._exit((n.Break, op.label), op.params)
         self._open.pop()
 
-    def _gives_one_value(self, op: n.Op) -> bool:
+    def _gives_one_value(self, op: n.Leaf | n.Collective) -> bool:
         match op:
             case n.Load(place=place):
                 return place.buffer.space != "local" and self.is_uniform(*operands_of(op))
@@ -161,4 +159,8 @@ class Lockstep:
                     return self.is_uniform(*op.args) or (whole and from_one_lane)
                 one_group = isinstance(group, Tile) or self.is_uniform(group_operands(group)[0])
                 return whole and one_group and op.op != "match_any"
-        return True
+            case n.Prim() | n.Coordinate() | n.Barrier() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Service():
+                return True
+            case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
+                return True
+        assert_never(op)

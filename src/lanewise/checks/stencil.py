@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lanewise.analysis import intervals
+from lanewise.analysis.aliasing import global_writes
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
-from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.stencil import Tap
@@ -14,31 +14,20 @@ from lanewise.ir.walk import walk
 _WORTH_SHOWING = 1 << 20
 
 
-def first_writes(kernel: Kernel) -> dict[str, Span]:
-    """By name, the arrays that the kernel may change, also through `may_alias`."""
-    found: dict[str, Span] = {}
-    for op in walk(kernel.body):
-        if isinstance(op, n.Store) or (isinstance(op, n.Atomic) and op.op != "load"):
-            if op.place.buffer.space == "global":
-                found.setdefault(op.place.buffer.name, op.span)
-    pairs = [ordered for pair in kernel.settings.may_alias for ordered in (pair, pair[::-1])]
-    return {other: found[name] for name, other in pairs if name in found} | found
-
-
 def check_neighbours(kernel: Kernel) -> list[Diagnostic]:
     """Parts of arrays, and all that `allow` lets through, are left to the prover."""
     if kernel.stencil is None or "data-race" in kernel.settings.allow:
         return []
-    written, found = first_writes(kernel), []
+    written, found = global_writes(kernel), []
     for tap in kernel.stencil.taps:
-        if tap.is_neighbour and tap.whole is not None and (write := written.pop(tap.whole.name, None)):
+        if tap.is_neighbour and tap.whole is not None and (writes := written.pop(tap.whole.name, None)):
             found.append(
                 diagnose(
                     "data-race",
                     tap.span,
                     f"this reads a neighbour in `{tap.whole.name}`, which the stencil writes",
                     label="may get the old value or the new one",
-                    notes=[Note(write, "the neighbour writes its own cell here")],
+                    notes=[Note(writes[0].span, "the neighbour writes its own cell here")],
                     help="write to a second array, and swap the two between steps",
                 )
             )

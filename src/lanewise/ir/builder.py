@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, fold
 from lanewise.ir.intrinsics import INTRINSICS
-from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import Scalar, boolean, i64
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
 
@@ -41,21 +42,21 @@ class Builder:
     def convert(self, operand: Operand, to: Scalar) -> Operand:
         return operand if operand.type is to else self.prim("convert", operand, to=to)
 
-    def thread_index(self, block: Dim3, axis: int) -> Operand:
+    def thread_index(self, block: Sequence[int], axis: int) -> Operand:
         if block[axis] == 1:
             return Constant(i64, 0)
         value = Value(i64)
         self.add(n.Coordinate(self.span, value, "thread_idx", axis))
         return value
 
-    def thread_rank(self, block: Dim3) -> Operand:
+    def thread_rank(self, block: Sequence[int]) -> Operand:
         """The thread's number within its block."""
         rank = self.thread_index(block, 2)
         for axis in (1, 0):
             rank = self.prim("add", self.prim("mul", rank, block[axis]), self.thread_index(block, axis))
         return rank
 
-    def lane_index(self, block: Dim3, width: int) -> Operand:
+    def lane_index(self, block: Sequence[int], width: int) -> Operand:
         """The thread's place within its tile or warp of `width` lanes."""
         within_row = block[0] % width == 0
         return self.prim("mod", self.thread_index(block, 0) if within_row else self.thread_rank(block), width)

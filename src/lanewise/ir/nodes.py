@@ -386,7 +386,7 @@ class Unreachable:
 
 
 Exit: TypeAlias = Yield | Break | Continue | Leave | Return | Unreachable
-Op: TypeAlias = (
+Leaf: TypeAlias = (
     Prim
     | Coordinate
     | Check
@@ -397,7 +397,6 @@ Op: TypeAlias = (
     | Clear
     | Fence
     | Barrier
-    | Collective
     | ActiveLanes
     | DemandUniform
     | Print
@@ -405,11 +404,10 @@ Op: TypeAlias = (
     | Failed
     | Sleep
     | Service
-    | If
-    | Loop
-    | For
-    | Scope
 )
+"""The operations that never hold a region."""
+Op: TypeAlias = Leaf | Collective | If | Loop | For | Scope
+"""After adding one, run mypy: it names every `match` that must say what to do with it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ An array is a `Value` too, whose type means nothing. A value may be defined in s
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, assert_never
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -214,7 +214,9 @@ def reads_of(step: Step) -> tuple[Operand, ...]:
             return step.source, step.target
         case Choose():
             return (*step.measures, *step.reads)
-    return ()
+        case n.Label() | Stage():
+            return ()
+    assert_never(step)
 
 
 def defined_by(step: Step) -> tuple[Value, ...]:
@@ -223,7 +225,9 @@ def defined_by(step: Step) -> tuple[Value, ...]:
             return (step.result,)
         case Assign(targets=values) | Call(results=values):
             return values
-    return ()
+        case Report() | Jump() | n.Label() | Run() | Copy() | Stage() | Choose():
+            return ()
+    assert_never(step)
 
 
 def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[Step, ...]:

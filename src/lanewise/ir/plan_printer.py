@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir import plan as p
@@ -99,4 +100,6 @@ class _Printer:
                 return f"# step {name}"
             case p.Choose(_, measures):
                 return f"choose by {self.listed(measures)}"
-        return f"{self.show(step)}:"
+            case n.Label():
+                return f"{self.show(step)}:"
+        assert_never(step)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import TypeAlias, assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Record, fields_of
-from lanewise.ir.values import TRUE, Block, Buffer, Constant, RawMask, Subset, Tile, Value
+from lanewise.ir.values import TRUE, Block, Buffer, Constant, Group, Operand, RawMask, Subset, Tile, Value
 from lanewise.ir.walk import buffers_in, params_of, regions_of, results_of
+from lanewise.logic.poly import Poly
 
 _SHOWN_ELSEWHERE = {"span", "result", "results", "params", "index", "op", "body", "then", "otherwise"}
+_Part: TypeAlias = (
+    "Operand | Buffer | n.Label | n.Place | n.Formatted | Group | Poly | str | int | tuple[_Part, ...] | None"
+)
+"""All that a field of a node may hold. Anything else could print the same for two kernels, and so spoil a cache key."""
 
 
 def print_kernel(kernel: Kernel, *, spans: bool = False) -> str:
@@ -44,7 +49,8 @@ class _Printer:
     def declaration(self, buffer: Buffer) -> str:
         element = str(buffer.element)
         if isinstance(buffer.element, Record):
-            element += self.show([f"{'.'.join(f.path)}: {f.type} at {f.offset}" for f in fields_of(buffer.element)])
+            fields = fields_of(buffer.element)
+            element += self.show(tuple(f"{'.'.join(f.path)}: {f.type} at {f.offset}" for f in fields))
         bound = "" if buffer.index_bound is None else f" below {buffer.index_bound}"
         access = "writable" if buffer.writable else "read-only"
         return f"{buffer.space} {access} {self.show(buffer)}: {element}{self.show(buffer.shape)}{bound}"
@@ -63,14 +69,14 @@ class _Printer:
     def describe(self, op: n.Op | n.Exit) -> str:
         if isinstance(op, n.Prim):
             return f"{op.op}{self.show(op.args)}" + " exact" * op.exact
-        words = [type(op).__name__.lower(), *([op.op] if isinstance(op, n.Atomic | n.Collective | n.Service) else [])]
+        words = [type(op).__name__.lower(), *([op.op] if hasattr(op, "op") else [])]
         for name in op.__match_args__:
             part = getattr(op, name)
             if name not in _SHOWN_ELSEWHERE and part not in (None, (), "") and not isinstance(part, n.Operator):
                 words.append(self.show(part) if name in ("place", "label") else f"{name}={self.show(part)}")
         return " ".join(words)
 
-    def show(self, part: Any) -> str:
+    def show(self, part: _Part) -> str:
         match part:
             case Value() | Buffer() | n.Label():
                 return self.name(part)
@@ -83,12 +89,15 @@ class _Printer:
             case n.Formatted(value, spec):
                 return "{" + self.show(value) + (spec and f":{spec!r}") + "}"
             case Block() | Tile() | Subset() | RawMask():
-                return type(part).__name__.lower() + self.show([getattr(part, name) for name in part.__match_args__])
-            case tuple() | list():
+                attrs = tuple(getattr(part, name) for name in part.__match_args__)
+                return type(part).__name__.lower() + self.show(attrs)
+            case tuple():
                 return f"({', '.join(map(self.show, part))})"
             case str():
                 return repr(part)
-        return str(part)
+            case Poly() | int() | None:
+                return str(part)
+        assert_never(part)
 
     def define(self, value: Value) -> str:
         return f"{self.name(value)}: {value.type}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, assert_never, cast
 
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Operand, RawMask, Subset, Value
@@ -33,14 +33,16 @@ def map_operands(op: Node, change: Callable[[Value], Operand]) -> Node:
 
 
 def map_regions(op: n.Op, change: Callable[[n.Region], n.Region]) -> n.Op:
+    if isinstance(op, n.Leaf):
+        return op
     match op:
         case n.If():
             return n.If(op.span, op.results, op.condition, change(op.then), change(op.otherwise))
         case n.Loop() | n.For() | n.Scope():
             return replace(op, body=change(op.body))
-        case n.Collective(operator=n.Operator(params, body)):
-            return replace(op, operator=n.Operator(params, change(body)))
-    return op
+        case n.Collective(operator=old):
+            return replace(op, operator=replace(old, body=change(old.body))) if isinstance(old, n.Operator) else op
+    assert_never(op)
 
 
 Replacement = tuple[Iterable[n.Op], Iterable[Operand]]

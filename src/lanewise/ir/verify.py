@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import assert_never
 
 from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.intrinsics import INTRINSICS, NUMBERS
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Scalar, boolean, fields_of, i32, i64, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, results_of
 
-_ExitKey = tuple[type, n.Label | None]
-_Exits = dict[_ExitKey, list[Scalar]]
+_Exits = dict[ExitTarget, list[Scalar]]
 _MOVES = ("broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 
 
@@ -67,7 +68,7 @@ class _Verifier:
             local.extend(results_of(op))
         self.reads(region.exit)
         if not isinstance(region.exit, n.Unreachable):
-            wanted = exits.get((type(region.exit), getattr(region.exit, "label", None)))
+            wanted = exits.get(target_of(region.exit))
             self.expect(wanted == _types(operands_of(region.exit)), f"this exit's target takes {wanted}")
         self.visible.difference_update(local)
 
@@ -104,6 +105,12 @@ class _Verifier:
                 self.region(op.body, (), exits | {(n.Leave, op.label): results})
             case n.Loop() | n.For():
                 self.loop(op, exits)
+            case n.Clear() | n.Fence() | n.ActiveLanes() | n.DemandUniform() | n.Print():
+                pass
+            case n.Clock() | n.Failed() | n.Service():
+                pass
+            case _:
+                assert_never(op)
 
     def prim(self, op: n.Prim) -> None:
         intrinsic, given = INTRINSICS[op.op], _types(op.args)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Buffer, Group, Operand, RawMask, Subset, Value
+from lanewise.ir.effects import accesses_of
+from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, RawMask, Subset, Tile, Value
 
 
 def results_of(op: n.Op) -> tuple[Value, ...]:
@@ -16,28 +18,36 @@ def results_of(op: n.Op) -> tuple[Value, ...]:
             return (op.result,)
         case n.If() | n.Loop() | n.For() | n.Scope() | n.Collective() | n.Barrier() | n.Service():
             return op.results
-    return ()
+        case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
+            return ()
+    assert_never(op)
 
 
 def params_of(op: n.Op) -> tuple[Value, ...]:
     """The values that `op` defines for its own regions."""
+    if isinstance(op, n.Leaf | n.If | n.Scope):
+        return ()
     match op:
         case n.Loop():
             return op.params
         case n.For():
             return (op.index, *op.params)
-        case n.Collective(operator=n.Operator(params)):
-            return params
-    return ()
+        case n.Collective():
+            return op.operator.params if isinstance(op.operator, n.Operator) else ()
+    assert_never(op)
 
 
 def regions_of(op: n.Op) -> tuple[n.Region, ...]:
+    if isinstance(op, n.Leaf):
+        return ()
     match op:
         case n.If():
             return op.then, op.otherwise
-        case n.Loop(body=body) | n.For(body=body) | n.Scope(body=body) | n.Collective(operator=n.Operator(body=body)):
-            return (body,)
-    return ()
+        case n.Loop() | n.For() | n.Scope():
+            return (op.body,)
+        case n.Collective():
+            return (op.operator.body,) if isinstance(op.operator, n.Operator) else ()
+    assert_never(op)
 
 
 def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
@@ -65,7 +75,11 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
             return (*op.args, *(() if op.lane is None else (op.lane,)), *group_operands(op.group))
         case n.Print():
             return message_values(op.message)
-    return ()
+        case n.Coordinate() | n.Clear() | n.Fence() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Scope():
+            return ()
+        case n.Return() | n.Unreachable():
+            return ()
+    assert_never(op)
 
 
 def message_values(message: n.Message) -> tuple[Operand, ...]:
@@ -78,7 +92,9 @@ def group_operands(group: Group | None) -> tuple[Operand, ...]:
             return (group.members, group.inside, *group_operands(group.parent))
         case RawMask():
             return (group.members,)
-    return ()
+        case Block() | Tile() | None:
+            return ()
+    assert_never(group)
 
 
 def walk(region: n.Region) -> Iterator[n.Op]:
@@ -99,11 +115,15 @@ def exits_in(region: n.Region) -> Iterator[n.Exit]:
 
 def buffers_in(region: n.Region) -> list[Buffer]:
     """In order of first use. This is how a target finds the shared and local memory to allocate."""
-    found: dict[Buffer, None] = {}
+    found: list[Buffer] = []
     for op in walk(region):
-        match op:
-            case n.Load(place=place) | n.Store(place=place) | n.Atomic(place=place) | n.Prefetch(place=place):
-                found[place.buffer] = None
-            case n.Clear(buffer=buffer):
-                found[buffer] = None
-    return list(found)
+        found += [op.place.buffer] if isinstance(op, n.Prefetch) else [access.buffer for access in accesses_of(op)]
+    return list(dict.fromkeys(found))
+
+
+def constant_range(loop: n.For) -> range | None:
+    """The values of the loop's index, if its bounds are constants."""
+    match loop.start, loop.stop, loop.step:
+        case Constant(value=int(start)), Constant(value=int(stop)), Constant(value=int(step)):
+            return range(start, stop, step) if step else range(0)
+    return None

@@ -13,12 +13,13 @@ from dataclasses import replace
 from lanewise.analysis.uniformity import analyse
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
+from lanewise.ir.exits import jumps_from, jumps_out_of, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions, rewrite
 from lanewise.ir.types import boolean, i32, u32, u64
 from lanewise.ir.values import Constant, Operand, RawMask, Tile, Value, constant
 from lanewise.ir.walk import operands_of, regions_of, walk
-from lanewise.lower.exits import carrying, jumps_from, jumps_out_of
+from lanewise.lower.exits import carrying
 from lanewise.lower.sweep import sweep
 
 
@@ -141,17 +142,14 @@ def _gathered(builder: Builder, body: n.Region, staying: n.Exit, kept: Sequence[
     """
     span, label = builder.span, n.Label("rejoin")
 
-    def target(exit: n.Exit) -> tuple[type, n.Label | None]:
-        return type(exit), getattr(exit, "label", None)
-
-    exits = {target(staying): staying} | {target(jump): jump for jump in jumps_from(body)}
+    exits = {target_of(staying): staying} | {target_of(jump): jump for jump in jumps_from(body)}
     ways = list(exits)
     slots = [kept, *([Value(value.type) for value in operands_of(exits[way])] for way in ways[1:])]
 
     def redirected(region: n.Region, outermost: bool = False) -> n.Region:
         exit = region.exit
-        if target(exit) in ways and (outermost or not isinstance(exit, n.Yield)):
-            values: list[Operand] = [Constant(i32, taken := ways.index(target(exit)))]
+        if target_of(exit) in ways and (outermost or not isinstance(exit, n.Yield)):
+            values: list[Operand] = [Constant(i32, taken := ways.index(target_of(exit)))]
             for way, slot in enumerate(slots):
                 values += operands_of(exit) if way == taken else [constant(value.type, 0) for value in slot]
             exit = n.Leave(exit.span, label, tuple(values))

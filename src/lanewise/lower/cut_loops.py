@@ -12,12 +12,13 @@ from dataclasses import replace
 from lanewise.analysis.uniformity import analyse
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
+from lanewise.ir.exits import Jump, jumps_from
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import boolean, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
-from lanewise.ir.walk import params_of, regions_of, results_of, walk
-from lanewise.lower.exits import Jump, carrying, jumps_from
+from lanewise.ir.walk import constant_range, params_of, regions_of, results_of, walk
+from lanewise.lower.exits import carrying
 
 
 def cut_loops(kernel: Kernel) -> Kernel:
@@ -49,10 +50,7 @@ def _endless(kernel: Kernel, ops: list[n.Op]) -> set[n.Label]:
 
 
 def _is_short(loop: n.For) -> bool:
-    match loop.start, loop.stop, loop.step:
-        case Constant(value=start), Constant(value=stop), Constant(value=step):
-            return abs(stop - start) <= abs(step) * n.LOOP_CUT_PERIOD
-    return False
+    return (indices := constant_range(loop)) is not None and not indices[n.LOOP_CUT_PERIOD :]
 
 
 class _Cutter:

@@ -13,6 +13,7 @@ from lanewise.analysis.intervals import analyse
 from lanewise.analysis.intervals_prims import MAY_WRAP, full_range
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import Scalar, boolean, i32, i64, u32, u64
@@ -41,7 +42,7 @@ class _Narrower:
     def __init__(self, kernel: Kernel) -> None:
         self.intervals = analyse(kernel)
         self.twins: dict[Operand, Operand] = {}
-        self.targets: dict[tuple[type, n.Label | None], Sequence[Value]] = {}
+        self.targets: dict[ExitTarget, Sequence[Value]] = {}
         """The values that each kind of exit gives, as they were before narrowing."""
         self.ops: list[n.Op] = []
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import jumps_out_of, target_of
 from lanewise.ir.values import Value
-from lanewise.ir.walk import exits_in, regions_of
+from lanewise.ir.walk import regions_of
 
 _MAX_DEPTH = 16
 
@@ -34,8 +35,7 @@ def _yielding(region: n.Region, scope: n.Scope, depth: int) -> n.Region | None:
 
 
 def _leaves(op: n.Op, label: n.Label) -> bool:
-    exits = (exit for inner in regions_of(op) for exit in exits_in(inner))
-    return any(isinstance(exit, n.Leave) and exit.label is label for exit in exits)
+    return (n.Leave, label) in map(target_of, jumps_out_of(op))
 
 
 def _followed(side: n.Region, branch: n.If, rest: n.Region) -> n.Region:

@@ -16,11 +16,11 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_operands
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
-from lanewise.ir.walk import exits_in
+from lanewise.ir.walk import constant_range, exits_in, results_of
 from lanewise.lower.pure import CHEAP, Frame, Placer, may_move
 from lanewise.lower.scopes import unlabelled
 from lanewise.lower.sweep import sweep
-from lanewise.lower.unroll import KERNEL_BUDGET, MAX_TURNS, constant_range, unrolling_budget
+from lanewise.lower.unroll import KERNEL_BUDGET, MAX_TURNS, unrolling_budget
 
 _MAX_SPECULATED = 8
 """The most operations that both sides of an `If` may have, for it to become selects."""
@@ -121,16 +121,13 @@ class _Simplifier:
                 key = place
             case n.Collective(operator=n.Operator(params, body)):
                 op = replace(op, operator=n.Operator(self.define(params, inside=True), self.region(body)))
-        match op:
-            case n.Collective() | n.Barrier() | n.Service():
-                op = replace(op, results=self.define(op.results))
-            case n.Check() | n.Load() | n.Atomic() | n.ActiveLanes() | n.Clock() | n.Failed():
-                if key is not None and (earlier := self.placer.find(key)) is not None:
-                    self.values[op.result] = earlier
-                    return
-                op = replace(op, result=self.define([op.result])[0])
-                if key is not None:
-                    self.frames[-1].known[key] = op.result
+        if key is not None and (earlier := self.placer.find(key)) is not None:
+            return self.bind(results_of(op), [earlier])
+        if fresh := self.define(results_of(op)):
+            changes: dict[str, Any] = {"results": fresh} if hasattr(op, "results") else {"result": fresh[0]}
+            op = replace(op, **changes)
+        if key is not None:
+            self.frames[-1].known[key] = fresh[0]
         self.add(op)
 
     def join(self, results: Sequence[Value], arrivals: Sequence[Sequence[Operand]]) -> tuple[Value, ...]:

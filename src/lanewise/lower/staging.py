@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lanewise.checks.stencil import first_writes
+from lanewise.analysis.aliasing import global_writes
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
@@ -17,9 +17,8 @@ from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.stencil import NO_OFFSET, Stencil, Tap, neighbour
 from lanewise.ir.types import fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
-from lanewise.ir.walk import buffers_in, regions_of
+from lanewise.ir.walk import buffers_in, constant_range, regions_of
 from lanewise.logic.poly import Poly
-from lanewise.lower.unroll import constant_range
 from lanewise.records import dataclass
 
 _SHARED_BYTES = 32 * 1024
@@ -71,7 +70,7 @@ def _axes(stencil: Stencil) -> range:
 
 
 def _chosen_tiles(kernel: Kernel, stencil: Stencil) -> list[_Tile]:
-    written, repeats = first_writes(kernel), _repeats(kernel.body, 1, 2 * stencil.halo + 1)
+    written, repeats = global_writes(kernel), _repeats(kernel.body, 1, 2 * stencil.halo + 1)
     tiles, bytes_left = [], _SHARED_BYTES
     for array in kernel.arrays:
         taps = [tap for tap in stencil.taps if tap.whole is array and tap.loads[0] in repeats]

@@ -12,7 +12,8 @@ from itertools import compress
 from typing import TypeVar
 
 from lanewise.ir import nodes as n
-from lanewise.ir.values import RawMask, Value
+from lanewise.ir.effects import is_pure
+from lanewise.ir.values import Value
 from lanewise.ir.walk import operands_of, results_of
 
 Item = TypeVar("Item")
@@ -24,17 +25,6 @@ def sweep(body: n.Region) -> n.Region:
     graph = _Needs()
     graph.region(body, _KERNEL, ())
     return _Sweeper(graph.live(), graph.targets).region(body, ())
-
-
-def _has_effect(op: n.Op) -> bool:
-    match op:
-        case n.Prim() | n.Coordinate() | n.Load() | n.ActiveLanes() | n.Clock() | n.DemandUniform():
-            return False
-        case n.If() | n.For() | n.Scope():
-            return False
-        case n.Collective():
-            return op.op == "sync" or isinstance(op.group, RawMask)
-    return True
 
 
 class _Needs:
@@ -77,7 +67,7 @@ class _Needs:
         key, reads = id(op), operands_of(op)
         for result in results_of(op):
             self.needs[result].append(key)
-        if _has_effect(op):
+        if not is_pure(op):
             self.needs[_KERNEL].append(key)
         match op:
             case n.If():

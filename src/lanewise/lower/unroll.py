@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Value
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import constant_range, walk
+
+__all__ = ["KERNEL_BUDGET", "MAX_TURNS", "constant_range", "unrolling_budget"]
 
 MAX_TURNS = 64
 KERNEL_BUDGET = 20_000
@@ -12,13 +14,6 @@ KERNEL_BUDGET = 20_000
 _TO_MAKE_CONSTANTS = 2000
 _TO_SAVE_BRANCHES = 256
 _TO_LIFT_BARRIERS = 500
-
-
-def constant_range(loop: n.For) -> range | None:
-    match loop.start, loop.stop, loop.step:
-        case Constant(value=int(start)), Constant(value=int(stop)), Constant(value=int(step)):
-            return range(start, stop, step) if step else range(0)
-    return None
 
 
 def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> int:

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Iterator
 
 from lanewise.analysis.uniformity.memory import Memory
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import exits_in, params_of, regions_of, results_of, walk
+from lanewise.ir.walk import params_of, regions_of, results_of
 
 _MOST_IMPLIED = 64
 """Keeps a long chain of `ok = ok and ...` from costing quadratic time."""
@@ -90,7 +91,7 @@ class Definitions:
                 self.op[value], self.loops[value] = op, loops
             if isinstance(op, n.ActiveLanes):
                 active = self._canonical[op.result] = active or op.result
-            elif active and _may_lose_lanes(op):
+            elif active and jumps_out_of(op):
                 active = None
             if (key := self._expression(op)) is not None:
                 (value,) = results_of(op)
@@ -139,14 +140,3 @@ class Definitions:
             case n.Load(place=place) if self._memory.is_constant(place.buffer):
                 return (place.buffer, place.field, *map(self.canonical, (*place.indices, place.guard)))
         return None
-
-
-def _may_lose_lanes(op: n.Op) -> bool:
-    """Whether some lanes may leave `op` for another place than the next operation."""
-    inner = [op, *(each for region in regions_of(op) for each in walk(region))]
-    own = {each.label for each in inner if isinstance(each, n.Loop | n.For | n.Scope)}
-    exits = (exit for region in regions_of(op) for exit in exits_in(region))
-    return any(
-        exit.label not in own if isinstance(exit, n.Break | n.Continue | n.Leave) else isinstance(exit, n.Return)
-        for exit in exits
-    )

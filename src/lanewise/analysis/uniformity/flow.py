@@ -13,6 +13,7 @@ from lanewise.analysis.uniformity.control import Escape, Point, Split
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.values import Values
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import target_of
 from lanewise.ir.kernel import SIZE_LIMIT, Kernel
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, results_of
@@ -100,8 +101,8 @@ class Flow:
         return leaving, self._rejoin(op.results, arriving, test, point)
 
     def _arrive(self, op: n.Loop | n.For | n.Scope, escapes: list[Escape], point: Point) -> _Outcome:
-        arriving = [escape for escape in escapes if _target(escape) is op.label]
-        leaving = [escape for escape in escapes if _target(escape) is not op.label]
+        arriving = [escape for escape in escapes if target_of(escape.exit)[1] is op.label]
+        leaving = [escape for escape in escapes if target_of(escape.exit)[1] is not op.label]
         return leaving, self._rejoin(op.results, arriving, self._all(escape.split for escape in arriving), point)
 
     def _rejoin(self, results: Sequence[Value], arriving: list[Escape], choice: Split, before: Point) -> Point:
@@ -131,8 +132,8 @@ class Flow:
             for param, head in zip(op.params, heads, strict=True):
                 self.values.define(param, head, point.threads)
             escapes = self._region(op.body, point._replace(split=self._both(point.split, turns)))
-            again = [e for e in escapes if isinstance(e.exit, n.Continue) and e.exit.label is op.label]
-            out = [e for e in escapes if not (isinstance(e.exit, n.Continue) and e.exit.label is op.label)]
+            again = [e for e in escapes if target_of(e.exit) == (n.Continue, op.label)]
+            out = [e for e in escapes if target_of(e.exit) != (n.Continue, op.label)]
             renewed = self._joined(op.params, again, self._all(escape.split for escape in again))
             new_heads = self._widened(op, heads, [self._next_turn(op, fact) for fact in renewed]) if again else heads
             # Every point in the body refers to `turns`, whose tests are known only now.
@@ -194,7 +195,3 @@ class Flow:
         facts = tuple(map(carried, operands_of(escape.exit), escape.facts))
         point = self.points[id(op)]._replace(threads=escape.point.threads)
         return Escape(escape.exit, self._both(turns, escape.split), point, facts)
-
-
-def _target(escape: Escape) -> n.Label | None:
-    return escape.exit.label if isinstance(escape.exit, n.Break | n.Continue | n.Leave) else None

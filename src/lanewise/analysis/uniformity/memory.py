@@ -9,11 +9,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from lanewise.analysis.aliasing import global_writes
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import MemoryAccess, accesses_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Field
-from lanewise.ir.values import Buffer, Constant
-from lanewise.ir.walk import regions_of
+from lanewise.ir.values import Buffer
+from lanewise.ir.walk import constant_range, regions_of
 
 _END = 0
 
@@ -24,25 +26,20 @@ class Memory:
     def __init__(self, kernel: Kernel) -> None:
         self._edges: list[tuple[int, int]] = []
         self._runs = _END + 1
-        self._writes: list[n.Store | n.Atomic] = []
+        self._writes: list[n.Op] = []
         self._writes_in: dict[int, int] = defaultdict(int)
-        self._writes_to: dict[tuple[Buffer, Field], int] = defaultdict(int)
+        self._writes_to: dict[tuple[Buffer, Field | None], int] = defaultdict(int)
         self._run_of: dict[int, int] = {}
         self._after: dict[n.Label, int] = {}
         self._next_turn: dict[n.Label, int] = {}
         self._visit(kernel.body, self._new_run(), _END)
-        self._global_writer = {op.place.buffer.name: op for op in self._writes if op.place.buffer.space == "global"}
-        for _ in kernel.settings.may_alias:  # Once for each pair, so that chains of them are followed.
-            for pair in kernel.settings.may_alias:
-                for name, other in (pair, pair[::-1]):
-                    if other in self._global_writer:
-                        self._global_writer.setdefault(name, self._global_writer[other])
+        self._global_writer = {name: writes[-1] for name, writes in global_writes(kernel).items()}
         self._overlapping = self._find_overlaps() if self._writes_to else []
 
     def is_constant(self, buffer: Buffer) -> bool:
         return buffer.space == "global" and buffer.name not in self._global_writer
 
-    def writer(self, load: n.Load) -> n.Store | n.Atomic | None:
+    def writer(self, load: n.Load) -> n.Op | None:
         """A write to global or shared memory that may change what `load` reads while threads read it."""
         place = load.place
         if place.buffer.space == "global":
@@ -67,17 +64,12 @@ class Memory:
 
     def _visit(self, region: n.Region, run: int, yields_to: int) -> None:
         for op in region.ops:
-            match op:
-                case n.Prim():
-                    pass
-                case n.Load():
-                    self._run_of[id(op)] = run
-                case n.Store() | n.Atomic() if isinstance(op, n.Store) or op.op != "load":
-                    self._write(op, run)
-                case n.Barrier():
-                    run = self._new_run()
-                case _ if regions_of(op):
-                    run = self._enter(op, run)
+            for access in accesses_of(op):
+                self._record(op, access, run)
+            if isinstance(op, n.Barrier):
+                run = self._new_run()
+            elif regions_of(op):
+                run = self._enter(op, run)
         match exit := region.exit:
             case n.Yield():
                 self._edges.append((run, yields_to))
@@ -88,11 +80,12 @@ class Memory:
             case n.Return():
                 self._edges.append((run, _END))
 
-    def _write(self, op: n.Store | n.Atomic, run: int) -> None:
-        if op.place.buffer.space == "shared":
+    def _record(self, op: n.Op, access: MemoryAccess, run: int) -> None:
+        self._run_of[id(op)] = run
+        if access.kind.writes and access.buffer.space == "shared":
             self._writes_in[run] |= 1 << len(self._writes)
-            self._writes_to[op.place.buffer, op.place.field] |= 1 << len(self._writes)
-        self._writes.append(op)
+            self._writes_to[access.buffer, access.field] |= 1 << len(self._writes)
+            self._writes.append(op)
 
     def _enter(self, op: n.Op, run: int) -> int:
         """Visits the regions of `op`, and gives the run that follows it."""
@@ -102,17 +95,10 @@ class Memory:
             self._after[op.label], self._next_turn[op.label] = after, starts[0]
         if isinstance(op, n.For):
             test = self._next_turn[op.label] = self._new_run()
-            self._edges += [(test, starts[0]), (test, after), *([] if _surely_runs(op) else [(run, after)])]
+            self._edges += [(test, starts[0]), (test, after), *([] if constant_range(op) else [(run, after)])]
         for inner, start in zip(regions_of(op), starts, strict=True):
             self._visit(inner, start, after)
         return self._new_run(after)
-
-
-def _surely_runs(loop: n.For) -> bool:
-    match loop.start, loop.stop, loop.step:
-        case Constant(value=start), Constant(value=stop), Constant(value=step):
-            return (stop - start) * step > 0
-    return False
 
 
 def _spread(bits: list[int], edges: list[tuple[int, int]]) -> list[int]:

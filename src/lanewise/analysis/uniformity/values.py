@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
+from typing import assert_never
 
 from lanewise.analysis.uniformity.control import Assumption, Point
 from lanewise.analysis.uniformity.definitions import Definitions
@@ -53,7 +54,7 @@ class Values:
             fact = self._also_over(fact, self.subsets.fixed_by.get(self.definitions.literal(value)[0], 0))
         self.facts[value], self.holders[value] = fact, holders
 
-    def run(self, op: n.Op, point: Point) -> None:
+    def run(self, op: n.Leaf | n.Collective, point: Point) -> None:
         """Defines the results of `op`, apart from any within its regions."""
         match op:
             case n.Prim(op="sub", args=(whole, part)) if unit := self._rounding_unit(whole, part):
@@ -74,9 +75,29 @@ class Values:
             case n.Collective(op="shuffle" | "shuffle_xor" | "shuffle_up" | "shuffle_down" | "broadcast"):
                 for result, arg in zip(op.results, op.args, strict=True):
                     self.define(result, self._moved(op, result, self.of(arg, point), point), point.threads)
+            case n.Check():
+                self._define_unknown(op, self._meet(op.conditions, point), point)
+            case n.Load() if op.place.buffer.space != "local" and self.memory.writer(op) is None:
+                self._define_unknown(op, self._meet(operands_of(op), point), point)
+            case n.Barrier() | n.Service(uniform=True):
+                self._define_unknown(op, self.threads.block, point)
+            case n.ActiveLanes():
+                self._define_unknown(op, self.threads.within(Hull(self.kernel.warp_size)), point)
+            case n.Collective(op="reduce" | "any" | "all" | "ballot" | "match_all" | "diverge"):
+                self._define_unknown(op, self._over_group(op, point), point)
+            case n.Collective(op="match_any"):
+                same = self.threads.meet(self._over_group(op, point), self._meet(op.args, point))
+                self._define_unknown(op, same, point)
+            case n.Load() | n.Atomic() | n.Collective() | n.Clock() | n.Failed() | n.Service():
+                self._define_unknown(op, self.threads.lane, point)
+            case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
+                pass
             case _:
-                for result in results_of(op):
-                    self.define(result, self.prims.unknown(self._sameness(op, point), result.type), point.threads)
+                assert_never(op)
+
+    def _define_unknown(self, op: n.Op, same: Sameness, point: Point) -> None:
+        for result in results_of(op):
+            self.define(result, self.prims.unknown(same, result.type), point.threads)
 
     def _rounding_unit(self, whole: Operand, part: Operand) -> int:
         """The `k` of `whole - whole % k`, which is a multiple of `k` though neither term is. Else 0."""
@@ -150,22 +171,6 @@ class Values:
 
     def _meet(self, operands: Iterable[Operand], point: Point) -> Sameness:
         return reduce(self.threads.meet, (self.of(operand, point).same for operand in operands), self.threads.block)
-
-    def _sameness(self, op: n.Op, point: Point) -> Sameness:
-        match op:
-            case n.Check():
-                return self._meet(op.conditions, point)
-            case n.Load() if op.place.buffer.space != "local" and self.memory.writer(op) is None:
-                return self._meet(operands_of(op), point)
-            case n.Barrier() | n.Service(uniform=True):
-                return self.threads.block
-            case n.ActiveLanes():
-                return self.threads.within(Hull(self.kernel.warp_size))
-            case n.Collective(op="reduce" | "any" | "all" | "ballot" | "match_all" | "diverge"):
-                return self._over_group(op, point)
-            case n.Collective(op="match_any"):
-                return self.threads.meet(self._over_group(op, point), self._meet(op.args, point))
-        return self.threads.lane
 
     def _over_group(self, op: n.Collective, point: Point) -> Sameness:
         """The sameness of something that every member receives."""

@@ -13,6 +13,7 @@ from lanewise.checks.symbolic.machine import Machine
 from lanewise.checks.symbolic.records import Access, Ordering
 from lanewise.checks.witness import GAVE_UP, dependence, place_of, size_measures, smaller
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind, access_kind
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer, Tile
 from lanewise.logic.formulas import (
@@ -35,13 +36,12 @@ from lanewise.records import dataclass
 
 _MAX_WITNESSES = 5
 _PAIRS_A_KERNEL, _PAIRS_AN_ACCESS = 3_000, 30
-_Role = Literal["load", "store", "atomic load", "atomic"]
-_CONFLICTS: tuple[tuple[_Role, _Role], ...] = (
-    ("store", "load"),
-    ("store", "store"),
-    ("store", "atomic"),
-    ("store", "atomic load"),
-    ("atomic", "load"),
+_CONFLICTS = (
+    (AccessKind.STORE, AccessKind.LOAD),
+    (AccessKind.STORE, AccessKind.STORE),
+    (AccessKind.STORE, AccessKind.ATOMIC_UPDATE),
+    (AccessKind.STORE, AccessKind.ATOMIC_LOAD),
+    (AccessKind.ATOMIC_UPDATE, AccessKind.LOAD),
 )
 
 
@@ -72,12 +72,6 @@ def find_races(run: Machine, solver: Solver) -> list[Race]:
         for a, b in finder.conflicts(one_block=rival.timing is not None):
             finder.compare(a, b, rival)
     return finder.races
-
-
-def _role(access: Access) -> _Role:
-    if isinstance(access.op, n.Atomic):
-        return "atomic load" if access.op.op == "load" else "atomic"
-    return "load" if isinstance(access.op, n.Load) else "store"
 
 
 def _twins(atoms: Sequence[Atom]) -> dict[Atom, Term]:
@@ -112,14 +106,15 @@ class _Finder:
         self.rivals = [rival for rival in rivals if rival.differs is not FALSE]
 
     def conflicts(self, *, one_block: bool) -> Iterator[tuple[Crowd, Crowd]]:
-        groups: dict[tuple[Buffer, Field, _Role], list[Access]] = {}
+        groups: dict[tuple[Buffer, Field, AccessKind], list[Access]] = {}
         for access in self.accesses:
             if one_block or access.op.place.buffer.space == "global":
-                groups.setdefault((access.op.place.buffer, access.op.place.field, _role(access)), []).append(access)
+                place = access.op.place
+                groups.setdefault((place.buffer, place.field, access_kind(access.op)), []).append(access)
         crowds = {key: Crowd(accesses, by_phase=one_block) for key, accesses in groups.items()}
         for writes, reads in _CONFLICTS:
-            for (buffer, field, role), crowd in crowds.items():
-                for alias in (buffer, *self.aliases(buffer)) if role == writes else ():
+            for (buffer, field, kind), crowd in crowds.items():
+                for alias in (buffer, *self.aliases(buffer)) if kind == writes else ():
                     if (other := crowds.get((alias, field, reads))) is not None:
                         yield crowd, other
 
@@ -268,7 +263,7 @@ class _Finder:
             if not isinstance(model := self.solver.solve(query), Model):
                 return None
         blocks = sum(launch.block, ZERO)
-        writer = launch.rank if _role(a) == "store" or _role(b) == "load" else other.term(launch.rank)
+        writer = launch.rank if isinstance(a.op, n.Store) or isinstance(b.op, n.Load) else other.term(launch.rank)
         places = [blocks + other.term(blocks), launch.rank + other.term(launch.rank), writer, blocks]
         turns = [*(loop.counter for loop in a.loops), *(other.term(loop.counter) for loop in b.loops)]
         model = self.solver.smallest(query, model, [*size_measures(launch), *places, *turns])

@@ -9,14 +9,17 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import assert_never
 
 from lanewise.analysis import uniformity
+from lanewise.analysis.aliasing import global_writes
 from lanewise.analysis.intervals import Intervals
 from lanewise.analysis.intervals_prims import full_range
 from lanewise.checks.symbolic.launch import Launch
 from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import Access, Carrier, Clock, Obligation, Ordering, Point, State, Stop, Turns
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import effects_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import TRUE as TRUE_OPERAND
 from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, Subset, Tile, Value
@@ -54,9 +57,7 @@ class Machine:
         self.carriers: list[Carrier] = []
         ops = list(walk(kernel.body))
         self.operations = len(ops)
-        stores = (op for op in ops if isinstance(op, n.Store | n.Atomic))
-        self.written = {op.place.buffer.name for op in stores if op.place.buffer.space == "global"}
-        self.written.update(*(pair for pair in kernel.settings.may_alias if not self.written.isdisjoint(pair)))
+        self.written = global_writes(kernel, atomic_loads=True)
         groups = dict.fromkeys(_clock_of(op.group) for op in ops if isinstance(op, n.Collective) and op.op == "sync")
         # Tiles nest, but other groups can pass an order along from one to the next, which no single clock shows.
         self.overlapping = len(groups) > 1 and any(isinstance(group, Subset) for group in groups)
@@ -109,7 +110,9 @@ class Machine:
             self.functions[key, span] = Function(name, span, doubt, bound)
         return self.functions[key, span]
 
-    def step(self, op: n.Op, state: State) -> State:
+    def step(self, op: n.Leaf | n.Collective, state: State) -> State:
+        if (effects := effects_of(op)).releases or effects.acquires:
+            self.points.append(Ordering(self.serial + 1, state, self.loops, effects.releases, effects.acquires))
         match op:
             case n.Prim():
                 self.bind(op.result, self.prim(op))
@@ -124,7 +127,7 @@ class Machine:
             case n.Load() | n.Store() | n.Atomic():
                 return self.access(op, state)
             case n.Fence():
-                self.points.append(Ordering(self.next_serial(), state, self.loops, releases=True, acquires=True))
+                self.next_serial()
             case n.Barrier():
                 self.unknown_results(op, "the result of a vote")
                 bit = 1 << self.next_serial()
@@ -139,8 +142,12 @@ class Machine:
                 self.unknown_results(op, f"the result of `{op.spelling or op.op}`")
                 if op.op.startswith("shuffle"):
                     self.exchanged.update(atom.function for value in op.results for atom in self.terms[value].atoms)
-            case _:
+            case n.ActiveLanes() | n.Clock() | n.Failed():
                 self.unknown_results(op, "the active lanes" if isinstance(op, n.ActiveLanes) else "the clock")
+            case n.Prefetch() | n.Clear() | n.DemandUniform() | n.Print() | n.Sleep():
+                pass
+            case _:
+                assert_never(op)
         return state
 
     def unknown_results(self, op: n.Op, name: str) -> None:
@@ -177,8 +184,6 @@ class Machine:
         is_constant = buffer.space == "global" and buffer.name not in self.written
         if isinstance(op, n.Atomic):
             self.unknown_results(op, f"the result of an atomic on `{buffer.name}`")
-            if op.op in ("load", "store"):
-                self.points.append(Ordering(self.serial + 1, state, self.loops, op.op == "store", op.op == "load"))
         elif isinstance(op, n.Load) and is_constant:
             self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
         elif isinstance(op, n.Load):

@@ -17,9 +17,10 @@ from lanewise.checks.symbolic.loops import Course, Turn, cycles, stride_of
 from lanewise.checks.symbolic.machine import Machine
 from lanewise.checks.symbolic.records import Access, Arrival, Carried, Carrier, Point, State, Stop, Turns, merged
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget, jumps_from, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Operand, Value
-from lanewise.ir.walk import exits_in, walk
+from lanewise.ir.walk import exits_in
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, less, truth
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Doubt, Function, Node, Term, number, symbol
@@ -29,8 +30,7 @@ _MAX_UNROLLED_TURNS = 64
 _FUEL, _FUEL_AN_OPERATION = 8_000, 20
 _ANY_TURNS = 1 << 64
 
-_Target: TypeAlias = tuple[type, n.Label | None]
-_Arrivals: TypeAlias = dict[_Target, list[Arrival]]
+_Arrivals: TypeAlias = dict[ExitTarget, list[Arrival]]
 _Loop: TypeAlias = n.Loop | n.For
 _Courses: TypeAlias = dict[Value, Course]
 
@@ -63,7 +63,7 @@ class _Tracer(Machine):
     def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
         super().__init__(kernel, intervals)
         self.arrivals: _Arrivals = {}
-        self.targets: dict[_Target, Sequence[Value]] = {(n.Return, None): ()}
+        self.targets: dict[ExitTarget, Sequence[Value]] = {(n.Return, None): ()}
         self.fuel = _FUEL + _FUEL_AN_OPERATION * self.operations
         self.surveying = False
         self.unknowns: list[Function] = []
@@ -88,7 +88,7 @@ class _Tracer(Machine):
             return arrival
         if isinstance(exit, n.Return):
             self.points.append(Stop(self.serial, state, self.loops, 1))
-        self.arrivals.setdefault((type(exit), getattr(exit, "label", None)), []).append(arrival)
+        self.arrivals.setdefault(target_of(exit), []).append(arrival)
         return None
 
     def op(self, op: n.Op, state: State) -> State | None:
@@ -314,11 +314,9 @@ class _Tracer(Machine):
                 yield self.changed(result, is_common)
 
 
-def _ways_out(op: _Loop) -> list[_Target]:
+def _ways_out(op: _Loop) -> list[ExitTarget]:
     """Every exit in the loop's text that leaves it for somewhere in the kernel."""
-    within = {inner.label for inner in walk(op.body) if isinstance(inner, n.Loop | n.For | n.Scope)}
-    jumps = (exit for exit in exits_in(op.body) if isinstance(exit, n.Break | n.Continue | n.Leave))
-    keys = dict.fromkeys((type(jump), jump.label) for jump in jumps if jump.label not in within)
+    keys = dict.fromkeys(target_of(jump) for jump in jumps_from(op.body) if not isinstance(jump, n.Return))
     return [key for key in keys if key != (n.Continue, op.label)]
 
 

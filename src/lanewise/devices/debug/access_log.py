@@ -7,21 +7,14 @@ as they grow. A merge forgets an access only if all that races with it also race
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.ir.effects import AccessKind
 from lanewise.ir.evaluate import Lanes
 
 _BATCHES_PER_SORT = 2048
-
-
-class Kind(IntEnum):
-    LOAD = 0
-    STORE = 1
-    ATOMIC_LOAD = 2
-    ATOMIC_UPDATE = 3
 
 
 CELL, THREAD, KIND, TIME, ACCESS, BITS = range(6)
@@ -34,7 +27,7 @@ class Batch(NamedTuple):
     cells: Lanes
     threads: Lanes
     first_thread: int
-    kind: Kind
+    kind: AccessKind
     time: int
     access: int
     bits: Lanes | None

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.devices.debug.access_log import Kind
 from lanewise.devices.debug.atomics import apply_in_order, bits_of
 from lanewise.devices.debug.memory import Memory
 from lanewise.devices.debug.races import Race
@@ -14,14 +13,15 @@ from lanewise.devices.debug.state import Mask, Slots, State, Step
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import InternalError, KernelError
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind, access_kind
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.types import boolean
 
 _VERBS = {
-    Kind.LOAD: "reads",
-    Kind.STORE: "writes",
-    Kind.ATOMIC_LOAD: "atomically reads",
-    Kind.ATOMIC_UPDATE: "atomically writes",
+    AccessKind.LOAD: "reads",
+    AccessKind.STORE: "writes",
+    AccessKind.ATOMIC_LOAD: "atomically reads",
+    AccessKind.ATOMIC_UPDATE: "atomically writes",
 }
 
 
@@ -61,7 +61,7 @@ class _Access:
         self.args = slots.all((op.value,) if isinstance(op, n.Store) else op.args if isinstance(op, n.Atomic) else ())
         self.result = -1 if isinstance(op, n.Store) else slots(op.result)
         self.zero = np.zeros(1, op.place.field.type.dtype)
-        self.kind = _kind(op)
+        self.kind = access_kind(op)
         self.reads = not isinstance(op, n.Store) and not (isinstance(op, n.Atomic) and op.op == "store")
         if isinstance(op, n.Atomic) and op.op == "exchange":
             self.reads = op.result in slots.used
@@ -141,12 +141,12 @@ class _Access:
 
     def unwritten(self, state: State, thread: int) -> KernelError:
         buffer = self.place.buffer
+        verb = "reads" if self.kind is AccessKind.LOAD else "uses the old value of"
         return state.finding(
             "uninitialized-read",
             thread,
             self.op.span,
-            f"{_VERBS[Kind.LOAD] if self.kind is Kind.LOAD else 'uses the old value of'} {self.spell(state, thread)}, "
-            "which no thread of its block has written",
+            f"{verb} {self.spell(state, thread)}, which no thread of its block has written",
             [Note(buffer.span, "shared memory starts unwritten in every block")],
             f"write every element of `{buffer.name}` that is read, then call `lw.sync_threads()`",
             self.index_of(state, thread),
@@ -156,8 +156,8 @@ class _Access:
         other = self.slots.accesses[race.other_access]
         assert not isinstance(other, n.Clear)
         block, thread = divmod(race.other_thread, len(state.threads))
-        deed = f"{state.name(thread, block)} {_VERBS[_kind(other)]}"
-        if self.kind is Kind.STORE and isinstance(other, n.Store):
+        deed = f"{state.name(thread, block)} {_VERBS[access_kind(other)]}"
+        if self.kind is AccessKind.STORE and isinstance(other, n.Store):
             deed += " another value to"
         alias = "" if other.place.buffer is self.place.buffer else f" through `{other.place.buffer.name}`"
         if other is self.op:
@@ -180,9 +180,3 @@ class _Access:
             help,
             self.index_of(state, race.thread),
         )
-
-
-def _kind(op: n.Load | n.Store | n.Atomic) -> Kind:
-    if isinstance(op, n.Atomic):
-        return Kind.ATOMIC_LOAD if op.op == "load" else Kind.ATOMIC_UPDATE
-    return Kind.LOAD if isinstance(op, n.Load) else Kind.STORE

@@ -16,6 +16,7 @@ from lanewise.devices.debug.state import Mask, Slots, State
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind, accesses_of, written_by
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk
 
@@ -39,8 +40,8 @@ class Watch:
         # What an actor asks of its system may change at any time, and so may end any loop.
         self.timed |= any(isinstance(op, n.Service) for op in self.inside)
         self.params = slots.all(param for param in loop.params if param in self.steering)
-        written = dict.fromkeys(map(_written, self.inside))
-        self.memories = [state.memory[buffer] for buffer in written if buffer is not None and buffer in self.steering]
+        written = dict.fromkeys(buffer for op in self.inside for buffer in written_by(op))
+        self.memories = [state.memory[buffer] for buffer in written if buffer in self.steering]
         self.remembered_at = 0
         self.values: list[bytes] = []
         self.contents: list[bytes] = []
@@ -72,18 +73,12 @@ class Watch:
         text = f"waits{company} for `{buffer.name}` to change, but nothing can change it any more"
         if not mask.all():
             text += f": {state.name(int(mask.argmin()))} cannot go on until this loop ends"
-        writes = [op for op in self.slots.accesses if _written(op) is buffer and op is not poll]
+        writes = [op for op in self.slots.accesses if buffer in written_by(op) and op is not poll]
         notes = [Note(op.span, "this write cannot end the wait") for op in writes]
         help = "wait for the threads of your own block with `lw.sync_threads()` or a collective"
         if buffer.space == "global" and not state.is_last_block():
             help += ", and for another block only if it has already started"
         return state.finding("deadlock", thread, poll.span, text, notes, help)
-
-
-def _written(op: n.Op) -> Buffer | None:
-    if isinstance(op, n.Store) or (isinstance(op, n.Atomic) and op.op != "load"):
-        return op.place.buffer
-    return op.buffer if isinstance(op, n.Clear) else None
 
 
 class _Influences:
@@ -130,10 +125,9 @@ class _Influences:
                     for result, param in zip(op.results, op.params, strict=True):
                         self._flow([result], [param])
             case _:
-                read = [op.place.buffer] if isinstance(op, n.Load | n.Atomic) else []
+                read = [access.buffer for access in accesses_of(op) if access.kind is not AccessKind.STORE]
                 self._flow((*results_of(op), *params_of(op)), (*reads, *read))
-                if (written := _written(op)) is not None:
-                    self._flow([written], reads)
+                self._flow(written_by(op), reads)
                 if isinstance(op, n.Check):
                     self.deciding += (*op.conditions, *control)
         for region in regions_of(op):

@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.devices.debug.access_log import ACCESS, BITS, CELL, KIND, THREAD, TIME, AccessLog, Batch, Kind, matches
+from lanewise.devices.debug.access_log import ACCESS, BITS, CELL, KIND, THREAD, TIME, AccessLog, Batch, matches
 from lanewise.devices.debug.ordering import Ordering
+from lanewise.ir.effects import AccessKind
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.kernel import MAX_BLOCK_THREADS
 
 _CONFLICTS = {
-    Kind.LOAD: (Kind.STORE, Kind.ATOMIC_UPDATE),
-    Kind.STORE: tuple(Kind),
-    Kind.ATOMIC_LOAD: (Kind.STORE,),
-    Kind.ATOMIC_UPDATE: (Kind.LOAD, Kind.STORE),
+    AccessKind.LOAD: (AccessKind.STORE, AccessKind.ATOMIC_UPDATE),
+    AccessKind.STORE: tuple(AccessKind),
+    AccessKind.ATOMIC_LOAD: (AccessKind.STORE,),
+    AccessKind.ATOMIC_UPDATE: (AccessKind.LOAD, AccessKind.STORE),
 }
 _SUMMARY_CELLS = 1 << 26
 """The cells of a larger array share summaries, which costs only searches."""
@@ -47,7 +48,7 @@ class Shadow:
         self.shared = shared
         self.log = AccessLog()
         self.logged_since = 0
-        self.summaries: dict[Kind, Lanes] = {}
+        self.summaries: dict[AccessKind, Lanes] = {}
         self.last_stored = self._zeros(np.uint64)
         self.varied = self._zeros(np.bool_)
         """Whether the stores to a cell have had different values."""
@@ -56,7 +57,7 @@ class Shadow:
         return np.zeros(min(self.cell_count, _SUMMARY_CELLS), dtype)
 
     def access(
-        self, ordering: Ordering, kind: Kind, access: int, threads: Lanes, cells: Lanes, bits: Lanes | None
+        self, ordering: Ordering, kind: AccessKind, access: int, threads: Lanes, cells: Lanes, bits: Lanes | None
     ) -> Race | None:
         """Records that each of `threads` touches its cell. `bits` are what a plain store writes."""
         if self.shared and self.logged_since != ordering.barrier_time:
@@ -91,7 +92,7 @@ class Shadow:
             unsettled |= (summary > 0) & (summary < ordering.block_time * _STAMP)
         return unsettled
 
-    def _summarise(self, ordering: Ordering, kind: Kind, entries: Lanes, stamps: Lanes) -> None:
+    def _summarise(self, ordering: Ordering, kind: AccessKind, entries: Lanes, stamps: Lanes) -> None:
         if kind not in self.summaries:
             self.summaries[kind] = self._zeros(np.int64)
         summaries, now = self.summaries[kind], ordering.barrier_time * _STAMP
@@ -101,7 +102,7 @@ class Shadow:
         if not self.shared and np.count_nonzero(before):
             summaries[entries[(before > 0) & (before < ordering.block_time * _STAMP)]] = _SEVERAL_BLOCKS
 
-    def _search(self, ordering: Ordering, batch: Batch, suspects: Lanes, kind: Kind) -> Race | None:
+    def _search(self, ordering: Ordering, batch: Batch, suspects: Lanes, kind: AccessKind) -> Race | None:
         """Looks for an access of `kind` that races with that of one of `suspects`, which are positions in `batch`."""
         earlier = self.log.find(np.unique(batch.cells[suspects]))
         earlier = earlier[:, earlier[KIND] == kind]
@@ -114,7 +115,7 @@ class Shadow:
             some = suspects[start : start + at_once]
             left, right = matches(earlier[CELL], batch.cells[some])
             mine, theirs = some[left], earlier[:, right]
-            if batch.bits is not None and kind is Kind.STORE:
+            if batch.bits is not None and kind is AccessKind.STORE:
                 differs = batch.bits[mine] != theirs[BITS].view(np.uint64)
                 mine, theirs = mine[differs], theirs[:, differs]
             ordered = ordering.precedes(theirs[THREAD], theirs[TIME], batch.threads[mine])

@@ -20,6 +20,7 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import effects_of
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.sites import describe_thread
@@ -52,7 +53,7 @@ class Slots:
         self.accesses = [op for op in ops if isinstance(op, n.Load | n.Store | n.Atomic | n.Clear)]
         self.access_numbers = {id(op): number for number, op in enumerate(self.accesses)}
         self.used = {operand for op in (*ops, *exits_in(kernel.body)) for operand in operands_of(op)}
-        self.releases = any(isinstance(op, n.Fence) or (isinstance(op, n.Atomic) and op.op == "store") for op in ops)
+        self.releases = any(effects_of(op).releases for op in ops)
 
     def __call__(self, operand: Operand) -> int:
         return self.positions.setdefault(operand, len(self.positions))

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind, accesses_of
+from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.plan import Errand, reads_of
 from lanewise.ir.sweeps import Escape, SweepLabel
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of
-from lanewise.lower.exits import jumps_out_of
 
 
 def within(ops: Iterable[n.Op]) -> Iterator[n.Op]:
@@ -47,8 +48,9 @@ def read_in(ops: Iterable[n.Op]) -> list[Value]:
 def accesses_in(ops: Iterable[n.Op]) -> Iterator[tuple[Buffer, bool]]:
     """Each access to global memory, and whether it writes."""
     for op in within(ops):
-        if isinstance(op, n.Load | n.Store | n.Atomic) and op.place.buffer.space == "global":
-            yield op.place.buffer, not isinstance(op, n.Load)
+        yield from (
+            (buffer, kind is not AccessKind.LOAD) for kind, buffer, _ in accesses_of(op) if buffer.space == "global"
+        )
 
 
 def leaves_early(op: n.Op) -> bool:

@@ -1,0 +1,92 @@
+"""What each operation does besides computing its results.
+
+Checks and passes ask here, and keep no lists of their own. So a new kind of operation declares its effects once, and
+mypy refuses it until it has. Every answer is about the operation itself, not about those inside its regions.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple, assert_never
+
+from lanewise.ir import nodes as n
+from lanewise.ir.types import Field
+from lanewise.ir.values import Buffer, RawMask
+
+
+class AccessKind(IntEnum):
+    LOAD = 0
+    STORE = 1
+    ATOMIC_LOAD = 2
+    ATOMIC_UPDATE = 3
+
+    @property
+    def writes(self) -> bool:
+        return self in (AccessKind.STORE, AccessKind.ATOMIC_UPDATE)
+
+
+class MemoryAccess(NamedTuple):
+    kind: AccessKind
+    buffer: Buffer
+    field: Field | None = None
+    """None if it touches every field, which only an access to local memory may do."""
+
+
+class Effects(NamedTuple):
+    accesses: tuple[MemoryAccess, ...] = ()
+    acquires: bool = False
+    releases: bool = False
+    synchronises: bool = False
+    """It waits for a group of threads, and orders the accesses of all its members."""
+    other: bool = False
+    """It must be kept for some other reason: it may fail, print, wait, never end, or give the hardware a hint."""
+
+
+_NONE, _OTHER = Effects(), Effects(other=True)
+
+
+def effects_of(op: n.Op) -> Effects:
+    match op:
+        case n.Prim() | n.Coordinate() | n.If() | n.For() | n.Scope() | n.ActiveLanes() | n.Clock() | n.DemandUniform():
+            return _NONE
+        case n.Load() | n.Store() | n.Atomic():
+            name = op.op if isinstance(op, n.Atomic) else None
+            access = MemoryAccess(access_kind(op), op.place.buffer, op.place.field)
+            return Effects((access,), acquires=name == "load", releases=name == "store")
+        case n.Clear():
+            return Effects((MemoryAccess(AccessKind.STORE, op.buffer),))
+        case n.Fence():
+            return Effects(acquires=True, releases=True)
+        case n.Barrier():
+            return Effects(synchronises=True)
+        case n.Collective():
+            # The lanes in a raw mask may be waiting at another call, which would hang if this one were removed.
+            return Effects(synchronises=op.op == "sync", other=isinstance(op.group, RawMask))
+        case n.Check() | n.Loop() | n.Print() | n.Prefetch() | n.Failed() | n.Sleep() | n.Service():
+            return _OTHER
+    assert_never(op)
+
+
+def access_kind(op: n.Load | n.Store | n.Atomic) -> AccessKind:
+    if isinstance(op, n.Atomic):
+        return AccessKind.ATOMIC_LOAD if op.op == "load" else AccessKind.ATOMIC_UPDATE
+    return AccessKind.LOAD if isinstance(op, n.Load) else AccessKind.STORE
+
+
+def accesses_of(op: n.Op) -> tuple[MemoryAccess, ...]:
+    return effects_of(op).accesses
+
+
+def written_by(op: n.Op) -> list[Buffer]:
+    return [access.buffer for access in accesses_of(op) if access.kind.writes]
+
+
+def orders_memory(op: n.Op) -> bool:
+    """Whether accesses to shared or global memory must not be moved across `op`."""
+    effects = effects_of(op)
+    return effects.acquires or effects.releases or effects.synchronises
+
+
+def is_pure(op: n.Op) -> bool:
+    """Whether `op` may be removed if nothing uses its results. It may still read memory, and so may not be movable."""
+    return not (effects_of(op).other or written_by(op) or orders_memory(op))
