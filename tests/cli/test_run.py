@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -58,17 +59,69 @@ def test_bad_files_are_named_and_the_others_run(capsys):
     assert causes.keys() == wanted.keys() and all(wanted[name] in causes[name] for name in wanted), causes
 
 
-def test_a_failed_write_leaves_the_old_file(monkeypatch, capsys):
+def test_a_failed_write_leaves_no_file(monkeypatch, capsys):
     def full(*args, **kwargs):
         raise OSError(28, "No space left on device")
 
     np.save("a.npy", floats(3))
     assert main(["run", "chain.py:chain", "a.npy"]) == 0
-    old = Path("results/a.npz").read_bytes()
     monkeypatch.setattr(np.lib.format, "write_array", full)
     assert main(["run", "chain.py:chain", "a.npy"]) == 1
     assert "No space left" in capsys.readouterr().err
-    assert os.listdir("results") == ["a.npz"] and Path("results/a.npz").read_bytes() == old
+    assert os.listdir("results") == []
+
+
+@pytest.mark.parametrize("spoil", [lambda: Path("a.npy").write_text("torn"), lambda: np.save("a.npy", np.ones(3))])
+def test_a_failed_batch_leaves_no_earlier_result(spoil):
+    for name in "abc":
+        np.save(f"{name}.npy", floats(3))
+    assert main(["run", "chain.py:chain", "a.npy", "b.npy", "c.npy"]) == 0
+    spoil()
+    np.save("b.npy", np.float32([1, 2, 3, 4]))
+    assert main(["run", "chain.py:chain", "a.npy", "b.npy"]) == 1
+    assert sorted(os.listdir("results")) == ["b.npz", "c.npz"]
+    with np.load("results/b.npz") as result:
+        assert result["count"] == 4
+
+
+def test_a_run_that_cannot_start_keeps_the_earlier_results():
+    np.save("a.npy", floats(3))
+    assert main(["run", "chain.py:chain", "a.npy"]) == 0
+    assert main(["run", "chain.py:chain", "a.npy", "--config", "absent.toml"]) == 1
+    assert os.listdir("results") == ["a.npz"]
+
+
+def add_a_member(path):
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("notes.txt", "mine")
+
+
+def replace_by_a_link(path):
+    path.rename("kept.npz")
+    path.symlink_to("../kept.npz")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda path: np.savez(path, mine=[1]), lambda path: path.write_text("mine"), add_a_member, replace_by_a_link],
+)
+def test_a_file_that_it_did_not_write_is_never_replaced(change, capsys):
+    np.save("a.npy", floats(3))
+    assert main(["run", "chain.py:chain", "a.npy"]) == 0
+    change(path := Path("results/a.npz"))
+    before = path.read_bytes(), path.is_symlink()
+    np.save("a.npy", floats(5))
+    assert main(["run", "chain.py:chain", "a.npy"]) == 2
+    assert "results/a.npz, which `lanewise run` did not write" in capsys.readouterr().err
+    assert (path.read_bytes(), path.is_symlink()) == before
+
+
+def test_a_file_that_appears_during_the_run_is_kept(monkeypatch, capsys):
+    np.save("a.npy", floats(3))
+    monkeypatch.setattr(np.lib.format, "write_array", lambda *_, **__: Path("results/a.npz").write_text("mine"))
+    assert main(["run", "chain.py:chain", "a.npy"]) == 1
+    assert "did not write" in capsys.readouterr().err
+    assert os.listdir("results") == ["a.npz"] and Path("results/a.npz").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import zipfile
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping
-from collections.abc import Sequence as Many
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -16,8 +14,8 @@ import numpy as np
 
 from lanewise.cli.loading import Misuse
 from lanewise.cli.naming import named_definition
+from lanewise.cli.results import is_foreign, remove_result, write_result
 from lanewise.diagnostics.errors import TargetError
-from lanewise.language.struct import Struct, is_bundle
 from lanewise.sequences.sequence import Sequence
 from lanewise.sequences.streaming import outcomes
 
@@ -26,7 +24,7 @@ _SECONDS_TO_CONNECT = 10
 
 
 def run(
-    reference: str, paths: Many[Path], output: Path, config: Path | None, streams: int, scheduler: str | None
+    reference: str, paths: Iterable[Path], output: Path, config: Path | None, streams: int, scheduler: str | None
 ) -> int:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -54,6 +52,13 @@ def run(
         def batches() -> Iterator[dict[str, Any]]:
             for file in files:
                 try:
+                    # The earlier result goes first, so that not even a crash leaves it standing for this batch.
+                    remove_result(_output_for(file, output))
+                except OSError as error:
+                    complain(_output_for(file, output), f"cannot be replaced, and is not of this run: {error.strerror}")
+                    bar.advance(task)
+                    continue
+                try:
                     inputs = _read(file, sequence)
                 except Exception as error:
                     complain(file, _cause(error))
@@ -69,7 +74,7 @@ def run(
                 complain(file, outcome.error)
                 continue
             try:
-                _write(_output_for(file, output), outcome.outputs)
+                write_result(_output_for(file, output), outcome.outputs)
             except OSError as error:
                 complain(_output_for(file, output), f"cannot be written: {error.strerror}")
                 continue
@@ -81,7 +86,7 @@ def run(
     return int(done < len(files))
 
 
-def _batch_files(paths: Many[Path], output: Path) -> list[Path]:
+def _batch_files(paths: Iterable[Path], output: Path) -> list[Path]:
     files: list[Path] = []
     for path in paths:
         if not path.exists():
@@ -97,6 +102,11 @@ def _batch_files(paths: Many[Path], output: Path) -> list[Path]:
             raise Misuse(f"{file} and another input would both be written to {_output_for(file, output)}")
         if _output_for(file, output).resolve() in inputs:
             raise Misuse(f"the result for {file} would replace an input: choose another --output")
+        if is_foreign(_output_for(file, output)):
+            raise Misuse(
+                f"the result for {file} would replace {_output_for(file, output)}, which `lanewise run` did not write: "
+                "move or delete it, or choose another --output"
+            )
     return files
 
 
@@ -116,7 +126,7 @@ def _client(address: str) -> Any:
 
 
 def _read(file: Path, sequence: Sequence) -> dict[str, Any]:
-    """An archive may hold more than the inputs."""
+    """The inputs of one batch, by name. Any other arrays in an archive are ignored."""
     names = [parameter.name for parameter in sequence._wiring.signature.parameters]
     with file.open("rb") as stream:
         loaded = np.load(stream, allow_pickle=False)
@@ -135,34 +145,6 @@ def _cause(error: Exception) -> str:
     if isinstance(error, EOFError | zipfile.BadZipFile) or "could only read" in str(error):
         return f"it is damaged or cut short ({error})"
     return getattr(error, "strerror", None) or str(error)
-
-
-def _entries(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tuple) or is_bundle(type(value)):
-        for key, part in enumerate(value) if isinstance(value, tuple) else vars(value).items():
-            yield from _entries(f"{name}.{key}", part)
-    else:
-        yield name, np.array(_fields(value), value.dtype) if isinstance(value, Struct) else np.asarray(value)
-
-
-def _fields(value: Any) -> Any:
-    return tuple(map(_fields, vars(value).values())) if isinstance(value, Struct) else value
-
-
-def _write(path: Path, outputs: Mapping[str, Any]) -> None:
-    """A reader sees the old file or the whole new one."""
-    partial = path.with_name(f".partial-{os.urandom(8).hex()}")
-    try:
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, array in (entry for item in outputs.items() for entry in _entries(*item)):
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _print_times(seconds: Mapping[str, float], batches: int) -> None:
