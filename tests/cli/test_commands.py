@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,54 @@ def test_check_counts_accesses_and_lists_the_unproved_on_request(lanewise):
     assert status == 0
     assert "note[unproved]" in out
     assert "good.py:11:16" in out
+
+
+RACY = (Path(__file__).parents[1] / "diagnostics/refused/possible_race.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [(GOOD, 0), (GOOD.replace(") -> None", ", k: lw.Const[i32]) -> None"), 1), (RACY, 1)],
+    ids=["only notes", "unchecked", "possible-race"],
+)
+def test_warnings_fail_only_when_they_are_denied(lanewise, text, status):
+    assert lanewise("check", "a.py", files={"a.py": text})[0] == 0
+    assert lanewise("check", "a.py", "--deny-warnings", "--unproved", "--performance")[0] == status
+
+
+def indented(text, depth):
+    return textwrap.indent(text.removeprefix(HEAD), "    " * depth)
+
+
+FACTORY = f"def make():\n{indented(BAD, 1)}    return total\n"
+HOLDERS = {
+    "attribute": f"class Ops:\n{indented(BAD, 1)}",
+    "static method": f"class Ops:\n    @staticmethod\n{indented(BAD, 1)}",
+    "nested class": f"class Outer:\n    class Inner:\n{indented(BAD, 2)}Outer.Inner.outer = Outer\n",
+    "assigned": f"{FACTORY}class Ops:\n    total = staticmethod(make())\n    again = total\n",
+    "made base": f"def base():\n    class Base:\n{indented(BAD, 2)}    return Base\nclass Ops(base()): ...\n",
+    "containers": f"{FACTORY}TABLE = {{32: [(1.5, make())]}}\nTABLE[0] = TABLE\n",
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_definitions_are_found_in_classes_and_containers(lanewise, holder):
+    status, out, _ = lanewise("check", "a.py", files={"a.py": HEAD + HOLDERS[holder]})
+    assert status == 1
+    assert "error[divergent-collective]" in out and "1 definition in 1 file: 1 error" in out
+
+
+def test_an_imported_class_is_checked_only_where_it_is_defined(lanewise):
+    files = {"a.py": HEAD + HOLDERS["attribute"], "b.py": "from a import Ops\nclass More(Ops): ...\ntotal = Ops.total"}
+    status, out, _ = lanewise("check", "b.py", files=files)
+    assert status == 0 and "0 definitions" in out
+
+
+def test_show_and_build_know_of_definitions_in_classes(lanewise):
+    files = {"a.py": f"{HEAD}class Ops:\n    @staticmethod\n{indented(GOOD, 1)}"}
+    status, out, _ = lanewise("show", "a.py:Ops.gather", "--as", "cuda", files=files)
+    assert status == 0 and "__global__" in out
+    assert "left out `Ops.gather`: assign it" in lanewise("build", "a.py", "-o", "out")[2]
 
 
 def test_json_is_all_that_goes_to_standard_output(lanewise):
@@ -204,7 +253,8 @@ def test_a_terminal_gets_colour_unless_told_not_to(tmp_path, no_color, is_colour
 def test_gathers_are_listed_on_request(tmp_path, capsys):
     path = tmp_path / "kernels.py"
     path.write_text(GOOD + BAD.removeprefix(HEAD))
-    for flags, expected in (([], []), (["--gathers"], [(11, 16, "on a CPU, this read of `x` is a gather")])):
+    gather = [(11, 16, "on a CPU, this read of `x` is a gather")]
+    for flags, expected in (([], []), (["--gathers"], gather), (["--performance"], gather)):
         assert main(["check", str(path), "--format", "json", *flags]) == 1
         notes = [each for each in json.loads(capsys.readouterr().out) if each["code"] == "gather"]
         assert [(each["line"], each["column"], each["message"]) for each in notes] == expected

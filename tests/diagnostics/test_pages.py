@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
-from lanewise.cli.findings import check_file, check_module
+from lanewise.cli.findings import PERFORMANCE_CODES, check_file, check_module
 from lanewise.cli.loading import imported
 
 PACKAGE = Path(lw.__file__).parent
@@ -32,7 +32,7 @@ def codes_from(tmp_path, request):
             return {found.code: found.severity for found in check_file(path).diagnostics}
         try:
             with imported(path) as module:
-                findings = check_module(module, list_gathers=code == "gather")
+                findings = check_module(module, performance=[code])
         except lw.CompileError as error:
             return {found.code: "error" for found in error.diagnostics}
         except lw.Error as error:
@@ -59,7 +59,7 @@ def test_the_program_fails(code, codes_from):
 def test_the_repair_works(code, codes_from):
     found = codes_from(code, "The repair")
     assert "error" not in found.values()
-    assert found.get(code) is None or (found[code] == "note" and code not in ("unproved", "gather"))
+    assert found.get(code) is None or (found[code] == "note" and code not in ("unproved", *PERFORMANCE_CODES))
 
 
 def test_every_code_has_a_page():

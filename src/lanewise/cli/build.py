@@ -10,7 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
-from lanewise.cli.findings import check_definition, definitions_in, import_failure
+from lanewise.cli.discovery import definitions_in
+from lanewise.cli.findings import check_definition, import_failure
 from lanewise.cli.formats import write_text
 from lanewise.cli.loading import Misuse, imported
 from lanewise.codegen.export.model import MARK, Build, Export
@@ -80,15 +81,18 @@ def _exports(path: Path, module: ModuleType, only: Sequence[str], warp_size: int
 
 
 def _chosen(path: Path, module: ModuleType, only: Sequence[str]) -> dict[str, Definition]:
-    """Under their names in the module, so that `small = kernel.options(block=32)` is built as `small`."""
+    """The definitions to build, by their names in the module: so `small = k.options(block=32)` is built as `small`."""
     named = {name: value for name, value in vars(module).items() if issubclass(type(value), Definition)}
     named = {name: value for name, value in named.items() if not isinstance(value, Func)}
     if unknown := [name for name in only if name not in named]:
         raise Misuse(f"{path} has no kernel `{unknown[0]}`; it has {', '.join(named) or 'none'}")
     if only:
         return {name: named[name] for name in only}
-    first_names = {definition: name for name, definition in reversed(named.items())}
-    return {first_names[each]: each for each in definitions_in(module) if each in first_names}
+    found = {name: each for each, name in definitions_in(module).items() if not isinstance(each, Func)}
+    for name in found:
+        if name not in named:
+            print(f"lanewise: left out `{name}`: assign it to a name at the top level of the file", file=sys.stderr)
+    return {name: each for name, each in found.items() if name in named}
 
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:

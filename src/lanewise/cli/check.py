@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from lanewise.cli.findings import Findings, check_file
@@ -11,22 +11,32 @@ from lanewise.cli.formats import WRITERS
 from lanewise.cli.loading import python_files
 
 
-def check(paths: Iterable[Path], style: str, *, list_unproved: bool, list_gathers: bool, skip_unrelated: bool) -> int:
+def check(
+    paths: Iterable[Path],
+    style: str,
+    *,
+    list_unproved: bool,
+    performance: Collection[str],
+    deny_warnings: bool,
+    skip_unrelated: bool,
+) -> int:
     files = [file for file in python_files(paths) if not skip_unrelated or _may_use_lanewise(file)]
     findings = Findings()
     for file in files:
-        findings.add(check_file(file, list_gathers=list_gathers))
+        findings.add(check_file(file, performance=performance))
     WRITERS[style](findings.diagnostics + findings.unproved * list_unproved)
-    errors, counts = findings.count("error"), findings.counts
+    errors, warnings, counts = findings.count("error"), findings.count("warning"), findings.counts
     summary = (
         f"{_counted(findings.definitions, 'definition')} in {_counted(len(files), 'file')}: "
-        f"{_counted(errors, 'error')}, {_counted(findings.count('warning'), 'warning')}\n"
+        f"{_counted(errors, 'error')}, {_counted(warnings, 'warning')}\n"
         f"accesses: {counts['proved']} proved, {counts['checked']} checked at run time, {counts['unproved']} unproved"
     )
     if findings.unproved and not list_unproved:
         summary += " (--unproved lists what is not proved, and why)"
+    if deny_warnings and warnings:
+        summary += "\nfailed, because --deny-warnings allows no warning"
     print(summary, file=sys.stderr if style == "json" else sys.stdout)
-    return 1 if errors else 0
+    return 1 if errors or (deny_warnings and warnings) else 0
 
 
 def _may_use_lanewise(file: Path) -> bool:

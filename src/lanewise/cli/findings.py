@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import linecache
-import sys
 import traceback
 from collections import Counter
-from dataclasses import field
+from collections.abc import Collection, Iterator
+from dataclasses import field, replace
 from pathlib import Path
 from types import ModuleType
 
+from lanewise.cli.discovery import definitions_in
 from lanewise.cli.loading import imported
 from lanewise.definitions.check import check
+from lanewise.definitions.handler import Handler
 from lanewise.definitions.kernel import Kernel
+from lanewise.definitions.parallel import Parallel
 from lanewise.definitions.report import in_source_order
 from lanewise.definitions.variants import setting_span
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
@@ -20,6 +23,9 @@ from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
 from lanewise.diagnostics.span import Span
 from lanewise.language.definition import Definition, Func
 from lanewise.records import dataclass
+
+PERFORMANCE_CODES = ("gather", "f64-arithmetic")
+"""The notes about speed, which are worked out only on request."""
 
 
 @dataclass
@@ -40,39 +46,41 @@ class Findings:
         return sum(diagnostic.severity == severity for diagnostic in self.diagnostics)
 
 
-def check_file(path: Path, *, list_gathers: bool = False) -> Findings:
+def check_file(path: Path, *, performance: Collection[str] = ()) -> Findings:
     try:
         with imported(path) as module:
-            return check_module(module, list_gathers=list_gathers)
+            return check_module(module, performance=performance)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         return Findings(import_failure(path, error))
 
 
-def check_module(module: ModuleType, *, list_gathers: bool = False) -> Findings:
+def check_module(module: ModuleType, *, performance: Collection[str] = ()) -> Findings:
+    """`performance` holds those of `PERFORMANCE_CODES` that are wanted."""
     findings = Findings()
+    notes: dict[tuple[str, str, Span], Diagnostic] = {}
     for definition in definitions_in(module):
         found = check_definition(definition)
-        is_checked = not found.count("error") and all(each.code != "unchecked" for each in found.diagnostics)
-        if list_gathers and is_checked and isinstance(definition, Kernel):
-            from lanewise.definitions.gathers import gathers
-
-            found.diagnostics = [*found.diagnostics, *gathers(definition)]
         findings.add(found)
-    findings.diagnostics, findings.unproved = in_source_order(findings.diagnostics), in_source_order(findings.unproved)
+        if not found.count("error") and all(each.code != "unchecked" for each in found.diagnostics):
+            for note in _performance_notes(definition, performance):
+                # An expression in a helper gets one note, however many calls reach it.
+                notes.setdefault((note.code, note.message, replace(note.span, caller=None)), note)
+    findings.diagnostics = in_source_order([*findings.diagnostics, *notes.values()])
+    findings.unproved = in_source_order(findings.unproved)
     return findings
 
 
-def definitions_in(module: ModuleType) -> list[Definition]:
-    """Those at module level, but for those that it imports."""
-    found = dict.fromkeys(value for value in list(vars(module).values()) if issubclass(type(value), Definition))
-    return [definition for definition in found if not _is_imported(definition, module)]
+def _performance_notes(definition: Definition, codes: Collection[str]) -> Iterator[Diagnostic]:
+    if "gather" in codes and isinstance(definition, Kernel):
+        from lanewise.definitions.gathers import gathers
 
+        yield from gathers(definition)
+    if "f64-arithmetic" in codes and isinstance(definition, Kernel | Handler | Parallel):
+        from lanewise.definitions.double_precision import f64_arithmetic
 
-def _is_imported(definition: Definition, module: ModuleType) -> bool:
-    home = sys.modules.get(definition.function.__module__, module)
-    return home is not module and any(value is definition for value in vars(home).values())
+        yield from f64_arithmetic(definition)
 
 
 def check_definition(definition: Definition) -> Findings:
@@ -83,13 +91,14 @@ def check_definition(definition: Definition) -> Findings:
     except Error as error:
         setting = error.parameter if isinstance(error, ArgumentError) else ""
         return Findings([_located(error, setting_span(definition, setting))], definitions=1)
+    # A helper that cannot be checked alone is checked with each of its callers.
     if isinstance(definition, Func) and any(warning.code == "unchecked" for warning in report.warnings):
         return Findings()
     return Findings(report.warnings, report.unproved, report.counts, definitions=1)
 
 
 def import_failure(path: Path, error: BaseException) -> list[Diagnostic]:
-    """Points at the last line of `path` that ran, or that could not be parsed."""
+    """Diagnostics for a failed import, at the last line of `path` that ran or at the one that could not be parsed."""
     if isinstance(error, CompileError):
         return error.diagnostics
     file = str(path.absolute())

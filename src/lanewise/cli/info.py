@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -20,19 +21,28 @@ def version(package: str) -> str:
         return "not installed"
 
 
-def _cuda() -> str:
-    from lanewise.devices.cuda.device import describe
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {package: version(package) for package in _PACKAGES}
 
+
+def describe_target(name: str) -> str:
+    """The device that the target runs on. Raises `TargetError` to say why there is none."""
+    if name == "cuda":
+        from lanewise.devices.cuda.device import describe
+
+        return describe()
+    if name == "cpu":
+        from llvmlite import binding
+
+        return f"{platform.machine()}, {binding.get_host_cpu_name()}"
+    return "an interpreter"
+
+
+def _availability(name: str) -> str:
     try:
-        return f"available: {describe()}"
+        return f"available: {describe_target(name)}"
     except TargetError as error:
         return f"unavailable: {' '.join(error.message.split())}"
-
-
-def _cpu() -> str:
-    from llvmlite import binding
-
-    return f"available: {platform.machine()}, {binding.get_host_cpu_name()}"
 
 
 def _hip() -> str:
@@ -48,8 +58,8 @@ def info(*, include_dir: bool = False) -> int:
         return 0
     choice = targets.chosen()
     sections = {
-        "Versions": {"python": platform.python_version()} | {package: version(package) for package in _PACKAGES},
-        "Targets": {"cpu": _cpu(), "cuda": _cuda(), "debug": "available", "hip": _hip()},
+        "Versions": versions(),
+        "Targets": {name: _availability(name) for name in targets.TARGETS} | {"hip": _hip()},
         "Settings": {
             "target": choice.name or "follows the arguments",
             "warp size": str(choice.warp_size),
@@ -57,7 +67,11 @@ def info(*, include_dir: bool = False) -> int:
         },
     }
     for title, rows in sections.items():
-        print(title)
-        for name, value in rows.items():
-            print(f"  {name:18} {value}")
+        print_section(title, rows)
     return 0
+
+
+def print_section(title: str, rows: Mapping[str, str]) -> None:
+    print(title)
+    for name, value in rows.items():
+        print(f"  {name:18} {value}")

@@ -1,4 +1,4 @@
-"""Finds users' files and imports each as `python` would run it, but not as `__main__`, and leaving no trace."""
+"""Finds users' files, and imports each as `python` would run it, but not as `__main__`. The import is undone after."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _files_under(root: Path) -> Iterator[Path]:
 
 @contextmanager
 def imported(path: Path) -> Iterator[ModuleType]:
-    """Within the `with`, the file's neighbours can be imported, and what is printed goes to standard error."""
+    """Within the `with`, modules beside the file can be imported, and what is printed goes to standard error."""
     path = Path(os.path.abspath(path))
     root, packages = path.parent, list[str]()
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -70,11 +70,11 @@ def imported(path: Path) -> Iterator[ModuleType]:
     finally:
         sys.path, sys.argv, sys.dont_write_bytecode, sys.stdin = saved
         sys.modules.pop(module.__name__, None)
-        _forget_neighbours(root, set(sys.modules) - before)
+        _forget_local_modules(root, set(sys.modules) - before)
 
 
-def _forget_neighbours(root: Path, new: set[str]) -> None:
-    """The next file may have a neighbour of the same name."""
+def _forget_local_modules(root: Path, new: set[str]) -> None:
+    """Drops the modules that came from `root`, since a file in another folder may import others of the same names."""
     origins = {name: Path(getattr(sys.modules[name], "__file__", None) or "") for name in new if "." not in name}
     local = {name for name, file in origins.items() if file in (root / f"{name}.py", root / name / "__init__.py")}
     for name in new:

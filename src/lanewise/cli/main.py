@@ -12,6 +12,7 @@ from typing import Any
 
 from lanewise.cli.check import check
 from lanewise.cli.explain import explain
+from lanewise.cli.findings import PERFORMANCE_CODES
 from lanewise.cli.formats import WRITERS, write_text
 from lanewise.cli.info import info, version
 from lanewise.cli.loading import Misuse
@@ -31,14 +32,17 @@ def _parser() -> argparse.ArgumentParser:
     checking.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="is imported, though not as __main__")
     checking.add_argument("--format", choices=WRITERS, default="text", help="the default is text")
     checking.add_argument("--unproved", action="store_true", help="list what is not proved, with the reasons")
-    checking.add_argument("--gathers", action="store_true", help="list the accesses that a CPU makes lane by lane")
+    checking.add_argument("--performance", action="store_true", help="list gathers, and f64 that the signature lacks")
+    checking.add_argument("--gathers", action="store_true", help="list only the accesses that a CPU makes lane by lane")
+    checking.add_argument("--deny-warnings", action="store_true", help="exit with 1 if there is any warning")
     checking.add_argument("--skip-unrelated", action="store_true", help="import only files that mention lanewise")
     checking.set_defaults(
         run=lambda given: check(
             given.paths,
             given.format,
             list_unproved=given.unproved,
-            list_gathers=given.gathers,
+            performance=PERFORMANCE_CODES if given.performance else ["gather"] * given.gathers,
+            deny_warnings=given.deny_warnings,
             skip_unrelated=given.skip_unrelated,
         )
     )
@@ -72,6 +76,18 @@ def _parser() -> argparse.ArgumentParser:
     building.add_argument("--only", **listing, metavar="NAME,...", help="build these kernels, and not all")
     building.set_defaults(run=_build)
 
+    testing = commands.add_parser("selftest", help="run small programs on each target, and print a report")
+    testing.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        choices=targets.TARGETS,
+        help="test this one, and fail if it is missing",
+    )
+    testing.add_argument("--only", **listing, metavar="TEXT,...", help="run the programs with this in their names")
+    testing.add_argument("--timeout", type=float, default=60.0, metavar="SECONDS", help="for each program; default: 60")
+    testing.set_defaults(run=_selftest)
+
     telling = commands.add_parser("info", help="print versions, and which targets work here")
     telling.add_argument("--include-dir", action="store_true", help="print only the folder of lanewise/warp.hpp")
     telling.set_defaults(run=lambda given: info(include_dir=given.include_dir))
@@ -92,6 +108,12 @@ def _build(given: argparse.Namespace) -> int:
     return build(given.file, given.output, given.target, given.arch, given.only)
 
 
+def _selftest(given: argparse.Namespace) -> int:
+    from lanewise.cli.selftest.command import selftest
+
+    return selftest(given.target, given.only, given.timeout)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -102,7 +124,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # Python flushes again at exit.
+        # The reader has gone, as `head` does. Python flushes again at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from lanewise.cli.discovery import definitions_in
 from lanewise.cli.findings import import_failure
 from lanewise.cli.loading import Misuse, imported
 from lanewise.diagnostics.errors import CompileError
@@ -14,7 +15,7 @@ from lanewise.diagnostics.errors import CompileError
 
 @contextmanager
 def named_definition(reference: str, kinds: Any, what: str) -> Iterator[Any]:
-    """The file stays imported within the `with`."""
+    """Gives the object, which must be of one of `kinds`. The file stays imported within the `with`."""
     file, _, name = reference.rpartition(":")
     if not file or not name:
         raise Misuse(f"expected FILE:NAME, as in kernels.py:saxpy, got {reference}")
@@ -25,7 +26,8 @@ def named_definition(reference: str, kinds: Any, what: str) -> Iterator[Any]:
             module = stack.enter_context(imported(Path(file)))
         except (Exception, SystemExit) as error:
             raise CompileError(import_failure(Path(file), error)) from None
-        found = {key: value for key, value in vars(module).items() if isinstance(value, kinds)}
+        named = vars(module) | {path: definition for definition, path in definitions_in(module).items()}
+        found = {key: value for key, value in named.items() if isinstance(value, kinds)}
         if name not in found:
             raise Misuse(f"{file} has no {what} `{name}`; it has {', '.join(found) or 'none'}")
         yield found[name]

@@ -1,0 +1,54 @@
+"""The process that runs programs on one target.
+
+It receives the target, the modules of programs, and the names to run. For each name it sends back None for a pass, or
+the text of the failure. Before those, it sends whether the target works here, and a description of its device.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+from lanewise.cli.info import describe_target
+from lanewise.cli.selftest.expect import Mismatch
+from lanewise.cli.selftest.programs import programs_in
+from lanewise.diagnostics.errors import TargetError
+from lanewise.runtime import targets
+
+_FRAMES_SHOWN = 6
+
+
+def failure_of(program: Callable[[], None]) -> str | None:
+    try:
+        program()
+        # A GPU reports a failed check late, and it must not be blamed on the next program.
+        targets.synchronize()
+    except Mismatch as mismatch:
+        return str(mismatch)
+    except Exception as error:
+        return "".join(traceback.format_exception(error, limit=-_FRAMES_SHOWN)).rstrip()
+    return None
+
+
+def serve(connection: Connection) -> None:
+    # After a crash, or the supervisor's signal that ends a hang, the Python stack goes to standard error.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGTERM, chain=True)
+    target, modules, names = connection.recv()
+    programs = programs_in(modules)
+    try:
+        connection.send((True, describe_target(target)))
+    except TargetError as error:
+        connection.send((False, " ".join(error.message.split())))
+        return
+    with targets.target(target, warp_size=32):
+        for name in names:
+            connection.send(failure_of(programs[name]))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,163 @@
+"""Notes for the `f64` arithmetic of a definition whose signature has no `f64`.
+
+Two forms of the program are compared. The typed IR tells which of the user's expressions compute in `f64`. The IR that
+is lowered for a GPU tells which of them still do after constants are folded and dead code is removed. Neither is enough
+alone: lowering inlines library code that has `f64`s of its own, and it replaces some of the user's operations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from lanewise.definitions.array_programs import KernelCompiler
+from lanewise.definitions.compilation import compiling
+from lanewise.definitions.handler import Handler
+from lanewise.definitions.kernel import Kernel
+from lanewise.definitions.parallel import Parallel
+from lanewise.definitions.plans import kernels_in
+from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
+from lanewise.diagnostics.span import Span
+from lanewise.ir import kernel as ir
+from lanewise.ir import nodes as n
+from lanewise.ir.types import Element, Record, TupleType, f64
+from lanewise.ir.values import Operand, Value
+from lanewise.ir.walk import operands_of, params_of, results_of, walk
+from lanewise.language import signature as s
+from lanewise.language.mail import AddressType
+from lanewise.language.specialisation import Specialisation
+from lanewise.runtime.targets import chosen
+
+_LIBRARY = Path(__file__).parents[1] / "library"
+_MOVES = ("convert", "bitcast", "select")
+_COMBINING_ATOMICS = ("add", "sub", "min", "max")
+
+
+def f64_arithmetic(definition: Kernel | Handler | Parallel) -> Iterator[Diagnostic]:
+    """The definition must pass its checks without arguments. Each choice of its `TypeVar`s is looked at."""
+    signature = s.read_signature(definition, allow_optional=isinstance(definition, Handler))
+    declared = [*(parameter.type for parameter in signature.parameters), signature.result]
+    for special in definition.variants().without_arguments(chosen().warp_size, "cuda"):
+        if not any(_has_f64(each, special.types) for each in declared):
+            with compiling(definition.name):
+                notes = _notes(*_typed_and_lowered(definition, special))
+            yield from notes
+
+
+def _has_f64(declared: object, types: Mapping[TypeVar, Element]) -> bool:
+    match declared:
+        case TypeVar():
+            return _has_f64(types.get(declared), types)
+        case s.ArrayType(element=inner) | s.ConstType(value=inner) | s.UniformType(value=inner):
+            return _has_f64(inner, types)
+        case AddressType():
+            return _has_f64(declared.message, types)
+        case Record():
+            return any(_has_f64(field, types) for _, field in declared.fields)
+        case TupleType() | s.TupleOf() | s.ZippedType() | s.BundleType():
+            return any(_has_f64(item, types) for item in declared.items)
+    return declared is f64
+
+
+def _typed_and_lowered(
+    definition: Kernel | Handler | Parallel, special: Specialisation
+) -> tuple[ir.Kernel, Iterable[ir.Kernel]]:
+    """The lowered kernels are made only when they are read, since most definitions have no `f64` to look for."""
+    if isinstance(definition, Parallel):
+        function, compiler = definition.variants().function(definition, special, {}), KernelCompiler(definition.name)
+        typed, compilations = (
+            function.program.kernel,
+            map(compiler.compilation, kernels_in(function.plan("cuda").steps)),
+        )
+        return typed, (compilation.lowered("cuda", ir.Layout()) for compilation in compilations)
+    only = definition.variants().typed(definition, special).compilation
+    return only.kernel, (compilation.lowered("cuda", ir.Layout()) for compilation in [only])
+
+
+def _notes(typed: ir.Kernel, lowered: Iterable[ir.Kernel]) -> list[Diagnostic]:
+    written = [op for op in walk(typed.body) if _computes_in_f64(op) and not _is_in_library(op.span)]
+    if not written:
+        return []
+    surviving = {_users_span(op.span) for kernel in lowered for op in _run_time_ops(kernel) if _computes_in_f64(op)}
+    # A helper's expression is there once for each call, and the first call stands for them all.
+    by_place = {replace(op.span, caller=None): op for op in reversed(written) if op.span in surviving}
+    producers = {value: op for op in walk(typed.body) for value in (*results_of(op), *params_of(op))}
+    return [_note(by_place[span], producers) for span in _outermost(by_place)]
+
+
+def _run_time_ops(kernel: ir.Kernel) -> Iterator[n.Op]:
+    """Leaves out maths on constants, which lowering leaves for the GPU's own compiler to fold."""
+    folded: set[Value] = set()
+    for op in walk(kernel.body):
+        if isinstance(op, n.Prim) and all(arg in folded for arg in op.args if isinstance(arg, Value)):
+            folded.add(op.result)
+        else:
+            yield op
+
+
+def _computes_in_f64(op: n.Op) -> bool:
+    match op:
+        case n.Prim():
+            is_arithmetic = op.op not in _MOVES
+        case n.Atomic():
+            is_arithmetic = op.op in _COMBINING_ATOMICS
+        case n.Collective():
+            # An operator that the user wrote has a body, whose operations are found by themselves.
+            is_arithmetic = isinstance(op.operator, str) or op.op == "sort"
+        case _:
+            is_arithmetic = False
+    return is_arithmetic and any(operand.type is f64 for operand in operands_of(op))
+
+
+def _is_in_library(span: Span) -> bool:
+    return Path(span.file).is_relative_to(_LIBRARY)
+
+
+def _users_span(span: Span) -> Span | None:
+    """For library code, the user's expression that called it."""
+    return next((each for each in (span, *span.callers()) if not _is_in_library(each)), None)
+
+
+def _outermost(spans: Iterable[Span]) -> Iterator[Span]:
+    """Leaves out each span that lies within another."""
+    last: Span | None = None
+    for span in sorted(spans, key=lambda each: (each.file, each.line, each.column, -each.end_line, -each.end_column)):
+        if (
+            last is None
+            or last.file != span.file
+            or (last.end_line, last.end_column) < (span.end_line, span.end_column)
+        ):
+            last = span
+            yield span
+
+
+def _note(op: n.Op, producers: Mapping[Value, n.Op]) -> Diagnostic:
+    message = "this computes in `f64`, though the signature has no `f64`"
+    label = "many GPUs do this at 1/32 or 1/64 of their `f32` speed"
+    help = f"if `f32` is precise enough, {_repair(op, producers)}"
+    return diagnose("f64-arithmetic", op.span, message, label=label, help=help, severity="note")
+
+
+def _repair(op: n.Op, producers: Mapping[Value, n.Op]) -> str:
+    """Follows the operands back to where an `f64` first appears, since that is the place to change."""
+    pending: list[Operand] = list(operands_of(op))
+    seen: set[Operand] = set()
+    while pending:
+        value = pending.pop()
+        if not isinstance(value, Value) or value.type is not f64 or value in seen:
+            continue
+        seen.add(value)
+        match producers.get(value):
+            case n.Prim(op="convert", args=(source,)) if source.type.is_float:
+                return "leave out the conversion to `f64`, or the `f64` annotation, that widens the value"
+            case n.Prim(op="convert"):
+                return "convert the integer with `lw.f32(...)` before it is divided, or meets a float or a function"
+            case n.Prim(args=args):
+                pending += args
+            case n.Load(place=place):
+                return f"make `{place.buffer.name}` an array of `f32`"
+            case n.Loop() | n.For() | n.If() if value.name.isidentifier():
+                return f"give `{value.name}` that type where it is first assigned: `{value.name} = lw.f32(...)`"
+    return "convert the values that go into it with `lw.f32(...)`"
