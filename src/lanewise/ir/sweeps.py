@@ -45,10 +45,24 @@ class Fragment:
     def emit(self, builder: Builder, *args: Operand) -> tuple[Operand, ...]:
         if not self.ops and not self.results:
             return ()
-        body = clone(n.Region(self.ops, n.Yield(builder.span, self.results)), dict(zip(self.params, args, strict=True)))
+        body = clone(self.region(builder.span), dict(zip(self.params, args, strict=True)))
         for op in body.ops:
             builder.add(op)
         return operands_of(body.exit)
+
+    def region(self, span: Span) -> n.Region:
+        return n.Region(self.ops, n.Yield(span, self.results))
+
+    def named_parts(self) -> list[str] | None:
+        """Of an operator: the intrinsic that combines each scalar, if there is nothing more to it."""
+        prims = {op.result: op for op in self.ops if isinstance(op, n.Prim)}
+        count, names = len(self.results), []
+        for k, result in enumerate(self.results):
+            prim = prims.get(result) if isinstance(result, Value) else None
+            if prim is None or set(prim.args) != {self.params[k], self.params[count + k]}:
+                return None
+            names.append(prim.op)
+        return names if len(self.ops) == count else None
 
 
 @dataclass(frozen=True)

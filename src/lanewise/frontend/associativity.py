@@ -1,0 +1,304 @@
+"""Refuses an operator whose result depends on how threads share the elements, by finding a counterexample.
+
+Four elements are combined in order, as a loop would, and then in the groupings that threads may use, with the identity
+put in where an idle thread would put it. All must agree.
+
+Many a correct operator is associative only on the data that it is meant for: a saturating sum on numbers that are not
+negative, or a merge of statistics on positive counts. So the samples come from several domains, and each scalar of the
+result is judged by itself. It is wrong if it fails in one domain and
+
+- no domain shows it working, as for `count + (v > 0)`; or
+- it is a commutative operator of its own in the domain where it works, but treats its two sides differently in the one
+  where it fails, as `total + abs(v)` does.
+
+Arbitrary elements are tried first, which clears most operators. One that fails there is refused only if it also fails
+on elements that the program's own code makes, since those may keep an invariant that the operator needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
+from lanewise.ir import nodes as n
+from lanewise.ir.evaluate import Lanes, evaluate
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.sampling import Sampler
+from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.types import Scalar, boolean
+from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import operands_of, regions_of, results_of, walk
+
+_DOMAINS = ("positive", "fractions", "mixed", "negative", "bits", "constants")
+_CAPTURED = {False: (7, 4, 8), True: (7.0, 0.5, 2.0)}
+"""For an integer and a float from around the operator. There is a prime, a mask and a power of two."""
+_SAMPLES = 48
+_ENOUGH_SAMPLES = 5
+_GROUPS = len(_DOMAINS) * 3
+"""A group of samples has one domain, and one choice of captured values."""
+_COUNT = _GROUPS * _SAMPLES
+_CELLS = 16
+"""Made-up memory repeats after so many elements."""
+_ASSOCIATIVE = frozenset(("add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor"))
+
+
+def check_operators(kernel: Kernel) -> list[Diagnostic]:
+    """Those of a kernel's collectives, or of an array function's sweeps."""
+    found: dict[object, Diagnostic] = {}
+    definitions: dict[Value, n.Op] = {}
+    for op in walk(kernel.body):
+        definitions.update(dict.fromkeys(results_of(op), op))
+        if (fold := _fold_of(op)) and op.span not in found and (fault := _fault(fold, kernel, definitions)):
+            found[op.span] = diagnose("type-mismatch", op.span, fault.message, help=fault.help)
+    return list(found.values())
+
+
+def is_undefined_at(operator: Fragment, identity: Sequence[Constant]) -> bool:
+    """Whether two identities make a NaN or an error, as `0 / 0` and `-inf - -inf` do in a merge of statistics."""
+    draws = _Draws([])
+    sampler = Sampler(_COUNT, draws.captured, lambda place, _: np.ones(_COUNT, place.field.type.dtype), {})
+    start = [np.full(_COUNT, part.value, part.type.dtype) for part in identity]
+    results, finished = sampler.call(operator, start * 2)
+    return not finished.any() or any((result != result).all() for result in results)
+
+
+class _Fold(NamedTuple):
+    operator: Fragment
+    identity: tuple[Operand, ...]
+    """Empty for a collective."""
+    element: Fragment
+
+
+class _Fault(NamedTuple):
+    message: str
+    help: str
+
+
+class _Data(NamedTuple):
+    """One element or total for each sample, and which samples have one."""
+
+    scalars: list[Lanes]
+    exists: Lanes
+
+
+def _fold_of(op: n.Op) -> _Fold | None:
+    if isinstance(op, n.Collective) and isinstance(op.operator, n.Operator):
+        body = op.operator.body
+        return _Fold(Fragment(op.operator.params, body.ops, operands_of(body.exit)), (), Fragment(results=op.args))
+    sweep = Sweep.of(op)
+    if sweep is None or not sweep.identity:
+        return None
+    names = sweep.operator.named_parts()
+    return None if names and _ASSOCIATIVE.issuperset(names) else _Fold(sweep.operator, sweep.identity, sweep.element)
+
+
+def _fault(fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> _Fault | None:
+    with np.errstate(all="ignore"):
+        trial = _Trial(fold, kernel, definitions)
+        return trial.fault([trial.any_element() for _ in range(4)]) and trial.fault(list(map(trial.element, range(4))))
+
+
+@cache
+def _noise(seed: int) -> Lanes:
+    """Scrambled counters, which no release of NumPy can change."""
+    bits = np.arange(seed * _COUNT, (seed + 1) * _COUNT, dtype=np.uint64)
+    for _ in range(3):
+        bits = (bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        bits ^= bits >> np.uint64(31)
+    return (bits >> np.uint64(33)).astype(np.int64)
+
+
+class _Draws:
+    """Makes up numbers. They are small and have few bits, so that most arithmetic on them is exact."""
+
+    def __init__(self, constants: Sequence[float]) -> None:
+        self._near = np.array([value + step for value in constants or [0] for step in (-1, 0, 1)], np.float64)
+        self._captured: dict[object, int] = {}
+        self._memory: dict[object, Lanes] = {}
+        self._seed = 0
+
+    def fresh(self, scalar: Scalar) -> Lanes:
+        self._seed += 1
+        noise = _noise(self._seed)
+        by_domain = {
+            "positive": noise % 9 + 1,
+            "fractions": (noise % 15 + 1) / 16 if scalar.is_float else noise % 200,
+            "mixed": (noise % 73 - 36) / 4,
+            "negative": -1 - noise % 9,
+            "bits": noise % 2,
+            "constants": self._near[noise % len(self._near)],
+        }
+        drawn = np.choose(np.arange(_COUNT) // (3 * _SAMPLES), [by_domain[name] for name in _DOMAINS])
+        if scalar is boolean:
+            drawn = noise % 2
+        return evaluate("convert", [drawn if scalar.is_float or scalar.is_signed else abs(drawn)], scalar)
+
+    def captured(self, value: Value, key: object = None) -> Lanes:
+        choice = np.arange(_COUNT) // _SAMPLES + self._captured.setdefault(key or value, len(self._captured))
+        drawn = choice % 2 if value.type is boolean else np.array(_CAPTURED[value.type.is_float])[choice % 3]
+        return drawn.astype(value.type.dtype)
+
+    def memory(self, place: n.Place, indices: Sequence[Lanes]) -> Lanes:
+        if (key := (place.buffer, place.field)) not in self._memory:
+            self._memory[key] = np.stack([self.fresh(place.field.type) for _ in range(_CELLS)])
+        cell = reduce(lambda outer, index: outer * 5 + index, indices, np.zeros(_COUNT, np.int64))
+        loaded: Lanes = self._memory[key][cell % _CELLS, np.arange(_COUNT)]
+        return loaded
+
+
+class _Trial:
+    def __init__(self, fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> None:
+        self.fold, self.definitions = fold, definitions
+        self.arguments = {*kernel.sizes.values(), *kernel.scalars}
+        self.types = [result.type for result in fold.operator.results]
+        code = fold.operator.region(kernel.span)
+        self.has_loops = any(isinstance(op, n.Loop | n.For) for op in walk(code))
+        is_coarse = any(r.type.is_float and r.type.bits < 32 for op in walk(code) for r in results_of(op))
+        self.tolerance = 3e-2 if is_coarse else 1e-4
+        self.draws = _Draws(list(dict.fromkeys(_constants_in(code))))
+        self.sampler = Sampler(_COUNT, self.draws.captured, self._captured_load, definitions)
+
+    def _captured_load(self, place: n.Place, indices: Sequence[Lanes]) -> Lanes | None:
+        """A table that the operator looks its arguments up in may be just what makes it associative."""
+        if any((index != index[:, :1]).any() for index in map(_by_group, indices)) or place.buffer.space != "global":
+            return None
+        key = (place.buffer, place.field, *(index.tobytes() for index in indices))
+        return self.draws.captured(Value(place.field.type), key)
+
+    def any_element(self) -> _Data:
+        return _Data([self.draws.fresh(scalar) for scalar in self.types], np.ones(_COUNT, bool))
+
+    def element(self, position: int) -> _Data:
+        """As the program makes it at this index, or in this thread of the first block."""
+
+        def unknown(value: Value) -> Lanes:
+            if isinstance(op := self.definitions.get(value), n.Coordinate):
+                known = {"thread_idx": position * (op.axis == 0), "block_idx": 0, "grid_dim": 1}
+                return np.full(_COUNT, known[op.kind], value.type.dtype)
+            return self.draws.captured(value) if value in self.arguments else self.draws.fresh(value.type)
+
+        code, sampler = self.fold.element, Sampler(_COUNT, unknown, self.draws.memory, self.definitions)
+        return _Data(*sampler.call(code, [np.full(_COUNT, position)] * len(code.params), heeds_checks=False))
+
+    def combine(self, left: _Data, right: _Data) -> _Data:
+        scalars, finished = self.sampler.call(self.fold.operator, [*left.scalars, *right.scalars])
+        return _Data(scalars, finished & left.exists & right.exists)
+
+    def fault(self, elements: Sequence[_Data]) -> _Fault | None:
+        (a, b, c, d), op = elements, self.combine
+        start = self._identity()
+
+        def started(total: _Data) -> _Data:
+            return total if start is None else op(start, total)
+
+        in_order = reduce(op, [started(a), b, c, d])
+        regrouped = [started(op(op(a, b), op(c, d))), started(op(a, op(b, op(c, d))))]
+        padded = [] if start is None else [op(op(op(started(a), b), op(started(c), d)), op(start, start))]
+        for k in range(len(self.types)):
+            others = [*regrouped, *padded]
+            agreements, differences = zip(*(self._compare(in_order, other, k) for other in others), strict=True)
+            fails, misgroups = np.any(differences, axis=0), np.any(differences[: len(regrouped)], axis=0)
+            if not fails.any():
+                continue
+            shows_it = np.all(agreements, axis=0) & self._is_busy(elements, in_order, k)
+            works = ~_by_group(fails).any(axis=1) & (_by_group(shows_it).sum(axis=1) >= _ENOUGH_SAMPLES)
+            works &= self._heeds_both_sides(elements, k)
+            evidence = misgroups & self._is_lopsided(elements, in_order, k, works) if works.any() else fails
+            if evidence.any():
+                sample = int(np.argmax(evidence))
+                which = next(at for at, differs in enumerate(differences) if differs[sample])
+                return _worded(elements, in_order, others[which], sample, start if which >= len(regrouped) else None)
+        return None
+
+    def _identity(self) -> _Data | None:
+        """One that comes from the arguments is checked at run time."""
+        if not self.fold.identity or not all(isinstance(part, Constant) for part in self.fold.identity):
+            return None
+        return _Data(*self.sampler.call(Fragment(results=self.fold.identity), []))
+
+    def _compare(self, one: _Data, other: _Data, k: int) -> tuple[Lanes, Lanes]:
+        """Where scalar `k` agrees, and where it differs. An overflow or a NaN shows neither."""
+        x, y, exists = one.scalars[k], other.scalars[k], one.exists & other.exists
+        if not self.types[k].is_float:
+            return exists & (x == y), exists & (x != y)
+        # A scalar that holds another's rounding error is noise beside that other.
+        largest = np.max([np.nan_to_num(abs(part), posinf=0) for part in one.scalars if part.dtype.kind == "f"], axis=0)
+        is_close = abs(x - y) <= self.tolerance * (np.maximum(abs(x), abs(y)) + largest / 100)
+        finite = exists & np.isfinite(x) & np.isfinite(y)
+        return (finite & is_close) | (exists & (x == y)), finite & ~is_close
+
+    def _is_busy(self, elements: Sequence[_Data], total: _Data, k: int) -> Lanes:
+        """Little is combined where most elements are zero, as guards make them, or where the last starts a segment."""
+        busy: Lanes = np.sum([np.any([part != 0 for part in each.scalars], axis=0) for each in elements], axis=0) >= 3
+        if boolean in self.types and self.types[k] is not boolean:
+            busy &= total.scalars[k] != elements[-1].scalars[k]
+        return busy
+
+    def _heeds_both_sides(self, elements: Sequence[_Data], k: int) -> Lanes:
+        """By group. `count + (v > 0)` ignores negative elements, which does not show it working."""
+        for a, b, c, _ in ([_mixed(each, each, k) for each in elements], elements):
+            result = self.combine(a, b)
+            left, right = (self._compare(result, self.combine(*pair), k)[1] for pair in ((c, b), (a, c)))
+            if (heeds := _by_group(left).any(axis=1) & _by_group(right).any(axis=1)).any():
+                break
+        return np.asarray(heeds)
+
+    def _is_lopsided(self, elements: Sequence[_Data], total: _Data, k: int, works: Lanes) -> Lanes:
+        """The samples that cannot swap sides in scalar `k`, if it needs no other scalar and commutes where it works.
+
+        A loop or a test for overflow often assumes a sign, so what they make of negative numbers does not count.
+        """
+        nowhere = np.zeros(_COUNT, bool)
+        a, b, c, d = elements
+        result = self.combine(_mixed(a, a, k), _mixed(b, b, k))
+        if self._compare(result, self.combine(_mixed(a, c, k), _mixed(b, d, k)), k)[1].any():
+            return nowhere
+        swapped = self.combine(_mixed(b, b, k), _mixed(a, a, k))
+        lopsided = self._compare(result, swapped, k)[1]
+        if not (works & ~_by_group(lopsided).any(axis=1)).any():
+            return nowhere
+        if (scalar := self.types[k]).is_integer:
+            for each in (result, swapped, total):
+                lopsided &= (each.scalars[k] < scalar.highest // 2) & (each.scalars[k] >= scalar.lowest // 2)
+        for each in elements if self.has_loops else ():
+            lopsided &= each.scalars[k] >= 0
+        return lopsided
+
+
+def _by_group(samples: Lanes) -> Lanes:
+    return samples.reshape(_GROUPS, _SAMPLES)
+
+
+def _mixed(own: _Data, rest: _Data, k: int) -> _Data:
+    """Scalar `k` of one, and the others of another. Flags are off, so a segmented operator is the user's own."""
+    parts = [np.zeros_like(part) if part.dtype == bool else part for part in rest.scalars]
+    return _Data([*parts[:k], own.scalars[k], *parts[k + 1 :]], own.exists & rest.exists)
+
+
+def _constants_in(code: n.Region) -> Iterator[float]:
+    """An operator's branches turn on them."""
+    for op in walk(code):
+        for holder in (op, *(region.exit for region in regions_of(op))):
+            constants = (operand.value for operand in operands_of(holder) if isinstance(operand, Constant))
+            yield from (float(value) for value in constants if abs(value) < np.inf)
+
+
+def _worded(elements: Sequence[_Data], in_order: _Data, other: _Data, sample: int, identity: _Data | None) -> _Fault:
+    def shown(data: _Data) -> str:
+        parts: list[Any] = [part[sample].item() for part in data.scalars]
+        text = ", ".join(f"{part:.6g}" if isinstance(part, float) else str(part) for part in parts)
+        return text if len(parts) == 1 else f"({text})"
+
+    example = f"{', '.join(map(shown, elements))} make {shown(in_order)} in order, but {shown(other)}"
+    if identity is not None:
+        message = f"{shown(identity)} is no identity of this operator: {example} with it among them"
+        return _Fault(message, "start from the identity, and combine the result afterwards")
+    return _Fault(
+        f"this operator is not associative, so the result would depend on how threads share the elements: {example} "
+        "in another grouping",
+        "both arguments may be totals: do the work on each element first, or write a `for` loop, which runs in order",
+    )
