@@ -13,6 +13,8 @@ from lanewise.records import dataclass
 FLOATS = (f32, f64)
 INTEGERS = (i32, u32, i64, u64)
 NUMBERS = (*INTEGERS, *FLOATS)
+STRICT = ("add", "sub", "mul", "div")
+"""Each has a `strict_` form, which `ir.rounding` explains."""
 Slot: TypeAlias = Scalar | Literal["T"]
 
 
@@ -50,6 +52,8 @@ _add("operator", (T, T), T, NUMBERS, min="the smaller; NaN wins", max="the large
 _add("operator", (T, T), T, NUMBERS, floordiv="Python's a // b; integers give 0 if b is 0, and wrap")
 _add("operator", (T, T), T, NUMBERS, mod="Python's a % b, with the sign of b; integers give 0 if b is 0")
 _add("operator", (T, T), T, FLOATS, div="a / b")
+_add("operator", (T, T), T, FLOATS, **{f"strict_{name}": f"`{name}`, which no compiler may fuse" for name in STRICT})
+_add("operator", (T, T, T), T, FLOATS, muladd="a * b + c, fused everywhere on a machine that can, and else nowhere")
 _add("operator", (T, T), T, INTEGERS, ipow="a ** b, wrapping; b is read as unsigned")
 _add("operator", (T,), T, NUMBERS, neg="-a")
 _add("operator", (T, T), T, (boolean, *INTEGERS), and_="a & b", or_="a | b", xor="a ^ b")

@@ -150,8 +150,12 @@ inline unsigned __byte_perm(unsigned a, unsigned b, unsigned c) {
 inline unsigned __funnelshift_l(unsigned a, unsigned b, unsigned c) { return ((harness::Word)b << 32 | a) << (c & 31) >> 32; }
 inline unsigned __funnelshift_r(unsigned a, unsigned b, unsigned c) { return ((harness::Word)b << 32 | a) >> (c & 31); }
 
-inline float __fadd_rn(float a, float b) { return a + b; }
-inline double __dadd_rn(double a, double b) { return a + b; }
+// The compiler cannot see into these, so it fuses nothing with them.
+#define UNFUSED(name, op)                                                                  \
+    __attribute__((noipa)) inline float __f##name##_rn(float a, float b) { return a op b; } \
+    __attribute__((noipa)) inline double __d##name##_rn(double a, double b) { return a op b; }
+UNFUSED(add, +) UNFUSED(sub, -) UNFUSED(mul, *)
+#undef UNFUSED
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __double2float_rz(double a) { return harness::towards_zero(a); }
 inline float __ll2float_rz(long long a) { return harness::towards_zero(a); }

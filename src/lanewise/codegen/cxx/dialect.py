@@ -60,8 +60,7 @@ _HIP_CALLS = {
     "__all_sync": "lw_all",
     "__syncwarp": "lw_wave_sync",
     "__nanosleep": "lw_sleep",
-    "__fadd_rn": "lw_unfused_add",
-    "__dadd_rn": "lw_unfused_add",
+    **{f"__{width}{name}_rn": f"lw_unfused_{name}" for name in ("add", "sub", "mul") for width in "fd"},
 }
 _HIP_RUNTIME = "#ifndef __HIPCC_RTC__\n#include <hip/hip_runtime.h>\n#endif"
 _NEEDS_64_LANES = """\

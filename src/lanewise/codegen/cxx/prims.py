@@ -74,6 +74,12 @@ def _of_floats(name: str, scalar: Scalar, args: Sequence[Expression]) -> Express
     match name:
         case "add" | "sub" | "mul" | "div":
             return binary(args[0], _ARITHMETIC[name], args[1])
+        case "strict_add" | "strict_sub" | "strict_mul":
+            return call(f"__{'f' if scalar is f32 else 'd'}{name.removeprefix('strict_')}_rn", *args)
+        case "strict_div":
+            return binary(args[0], "/", args[1])
+        case "muladd":
+            return call("fmaf" if scalar is f32 else "fma", *args)
         case "neg":
             return prefix("-", args[0])
         case "min" | "max" | "floordiv" | "mod":

@@ -13,7 +13,7 @@ from lanewise.ir.types import Scalar, f32, i32
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _FLOAT_INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "fma", "copysign")},
-    **{"abs": "fabs", "round": "rint", "fmin": "minimumnum", "fmax": "maximumnum"},
+    **{"abs": "fabs", "muladd": "fmuladd", "round": "rint", "fmin": "minimumnum", "fmax": "maximumnum"},
 }
 _BIT_COUNTS = {"popc": "ctpop", "clz": "ctlz", "ctz": "cttz"}
 _DOUBLE_ONLY = ("j0", "j1", "y0", "y1")
@@ -131,6 +131,8 @@ def _float(warp: Warp, name: str, args: Sequence[Reg], scalar: Scalar, result: S
     match name:
         case "add" | "sub" | "mul" | "div":
             return out.binary(f"f{name} {flags}", a, b)
+        case "strict_add" | "strict_sub" | "strict_mul" | "strict_div":
+            return out.binary(f"f{name.removeprefix('strict_')}", a, b)
         case "rsqrt":
             return _rsqrt(warp, a)
         case "neg":
@@ -163,8 +165,11 @@ def _float(warp: Warp, name: str, args: Sequence[Reg], scalar: Scalar, result: S
 def _rsqrt(warp: Warp, a: Reg) -> Reg:
     """AVX-512 estimates 14 bits, and one step of Newton's method leaves less than the 2 ulp that CUDA allows."""
     out = warp.out
-    if not (a.type.lanes and a.type.element == "float" and warp.machine.has("avx512f")):
+    if not (a.type.element == "float" and warp.machine.has("avx512f")):
         return out.binary("fdiv", literal(a.type, 1.0), out.call(a.type, "llvm.sqrt", a))
+    if not a.type.lanes:
+        # One number gets the very result that it would get in a vector.
+        return out.op(a.type, f"extractelement {_rsqrt(warp, out.splat(a, 16))}, i32 0")
     parts = (out.shuffle(a, range(first, first + 16)) for first in range(0, a.type.lanes, 16))
     name = "llvm.x86.avx512.rsqrt14.ps.512"
     near = out.concatenate([out.call(part.type, name, part, zero(part.type), "i16 -1") for part in parts])

@@ -16,6 +16,16 @@ template <class F> __device__ inline F lw_unfused_add(F a, F b) {
     return a + b;
 }
 
+template <class F> __device__ inline F lw_unfused_sub(F a, F b) {
+#pragma clang fp contract(off)
+    return a - b;
+}
+
+template <class F> __device__ inline F lw_unfused_mul(F a, F b) {
+#pragma clang fp contract(off)
+    return a * b;
+}
+
 template <class F> __device__ inline int lw_ilogb(F a) { return a == 0 || a != a ? -0x7fffffff - 1 : (ilogb)((double)a); }
 
 template <class F> __device__ inline F lw_jn(int n, F a) { return n < 0 ? __builtin_nan("") : (jn)(n, (double)a); }
