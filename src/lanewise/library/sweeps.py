@@ -23,63 +23,48 @@ def each(team: Any, start: Any, stop: Any, work: Any) -> None:
 
 
 @func
-def fold(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
-    """For an operator that commutes: each thread has a total of its own until the end."""
-    total = identity
-    for base in range(start, stop, team.size):
-        if base + team.rank < stop:
-            total = combine(total, element(base + team.rank))
-    return team.reduce(combine, total)
-
-
-@func
-def fold_in_order(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
-    total = identity
-    for base in range(start, stop, team.size):
-        i = base + team.rank
-        total = combine(total, team.reduce(combine, element(i) if i < stop else identity))
+def _accumulate(team: Any, start: Any, stop: Any, in_streams: Any, step: Any, total: Any) -> Any:
+    """Each thread takes `step` from its total at each of its indices, of which the last may be `stop` or more."""
+    if in_streams:
+        # A core fetches four streams faster than one.
+        shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
+        turns = (((stop - start - 1) // team.size) >> shift) + 1
+        for turn in range(turns << shift):
+            total = step(
+                total, start + (((turn & ((1 << shift) - 1)) * turns + (turn >> shift)) * team.size + team.rank)
+            )
+    else:
+        for base in range(start, stop, team.size):
+            total = step(total, base + team.rank)
     return total
 
 
 @func
-def fold_flags(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
+def fold(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, way: Any) -> Any:
+    """For an operator that commutes: each thread has a total of its own until the end."""
+
+    def step(total: Any, i: Any) -> Any:
+        return combine(total, element(i)) if i < stop else total
+
+    return team.reduce(combine, _accumulate(team, start, stop, way, step, identity))
+
+
+@func
+def fold_in_order(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, way: Any) -> Any:
+    def step(total: Any, i: Any) -> Any:
+        return combine(total, team.reduce(combine, element(i) if i < stop else identity))
+
+    return _accumulate(team, start, stop, way, step, identity)
+
+
+@func
+def fold_flags(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, way: Any) -> Any:
     """For a warp, and elements that are 0 or 1."""
-    count = identity[0]
-    for base in range(start, stop, team.size):
-        i = base + team.rank
-        count += team.ballot(i < stop and element(i)[0] != 0).count()
-    return (count,)
 
+    def step(total: Any, i: Any) -> Any:
+        return (total[0] + team.ballot(i < stop and element(i)[0] != 0).count(),)
 
-@func
-def _streams(team: Any, start: Any, stop: Any) -> Any:
-    """A core fetches four streams faster than one. Gives the turns in each, and the logarithm of their number."""
-    shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
-    return (((stop - start - 1) // team.size) >> shift) + 1, shift
-
-
-@func
-def _place_in_streams(team: Any, turn: Any, turns: Any, shift: Any) -> Any:
-    return ((turn & ((1 << shift) - 1)) * turns + (turn >> shift)) * team.size + team.rank
-
-
-@func
-def fold_in_streams(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
-    total, (turns, shift) = identity, _streams(team, start, stop)
-    for turn in range(turns << shift):
-        i = start + _place_in_streams(team, turn, turns, shift)
-        if i < stop:
-            total = combine(total, element(i))
-    return team.reduce(combine, total)
-
-
-@func
-def fold_flags_in_streams(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
-    count, (turns, shift) = identity[0], _streams(team, start, stop)
-    for turn in range(turns << shift):
-        i = start + _place_in_streams(team, turn, turns, shift)
-        count += team.ballot(i < stop and element(i)[0] != 0).count()
-    return (count,)
+    return _accumulate(team, start, stop, way, step, identity)
 
 
 @func
@@ -132,7 +117,7 @@ def fold_tile(
 ) -> None:
     """A block is a team, and folds one tile."""
     start = min(block_idx.x * tile, length)
-    total = how(team, start, min(start + tile, length), element, combine, identity)
+    total = how[0](team, start, min(start + tile, length), element, combine, identity, how[1])
     if team.rank == 0:
         publish(block_idx.x, total)
 
@@ -144,7 +129,7 @@ def scan_tile(
     """Starts from the totals that `fold_tile` has published for the tiles before. The last tile publishes the whole."""
     (fold_how, scan_how), (element, published), (combine, identity) = hows, elements, monoid
     start = min(block_idx.x * tile, length)
-    before = fold_how(team, 0, block_idx.x, published, combine, identity)
+    before = fold_how[0](team, 0, block_idx.x, published, combine, identity, fold_how[1])
     total = scan_how(team, start, min(start + tile, length), element, combine, identity, before, sink)
     if team.rank == 0 and start + tile >= length:
         publish(total)
@@ -168,7 +153,7 @@ def scan_tile_at_once(
             break
         if state == 0:
             start = min(at * tile, length)
-            total = how(team, start, min(start + tile, length), elements[0], *monoid)
+            total = how[0](team, start, min(start + tile, length), elements[0], *monoid, how[1])
             if team.rank == 0:
                 publish_tile(at, total)
                 set_state(at, i32(_PUBLISHED))

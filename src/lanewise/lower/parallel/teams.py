@@ -64,7 +64,7 @@ def _together(host: Host, builder: Builder, sweep: Sweep, team: Team, block: int
     if not sweep.identity:
         return host.call(builder, block, sweeps.each, *common)
     if not sweep.sink.ops:
-        return host.call(builder, block, fold_for(sweep, team), *common, sweep.operator, sweep.identity)
+        return host.call(builder, block, fold_for(sweep, team), *common, sweep.operator, sweep.identity, False)
     monoid = (sweep.operator, sweep.identity, sweep.identity)
     return host.call(builder, block, scan_for(sweep, team), *common, *monoid, sweep.sink)
 

@@ -24,11 +24,10 @@ def plan_tiles(host: Host, sweep: Sweep) -> None:
     totals = host.table(sweep.identity, host.size("add", tiles, 1))
     several, alone = host.prim("gt", tiles, 1), n.Label()
     monoid, published = (sweep.operator, sweep.identity), row_reader(span, totals)
-    fold_totals = sweeps.fold_in_order if sweep.label.order == "ranked" else sweeps.fold
+    fold_totals = sweeps.fold_in_order if sweep.label.order == "ranked" else sweeps.fold, False
 
-    how = fold_for(sweep, team)
-    if schedule.folds_in_streams and len(set(accesses_in(sweep.element.ops))) in (1, 2):
-        how = {sweeps.fold: sweeps.fold_in_streams, sweeps.fold_flags: sweeps.fold_flags_in_streams}.get(how, how)
+    has_few_arrays = len(set(accesses_in(sweep.element.ops))) in (1, 2)
+    how = fold_for(sweep, team), schedule.folds_in_streams and has_few_arrays and sweep.label.order != "ranked"
     first = (team, length, tile, how, sweep.element, *monoid, row_writer(span, totals))
     if not sweep.sink.ops:
         host.launch("reduce", tiles, block, turns, sweeps.fold_tile, *first)
