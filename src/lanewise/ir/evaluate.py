@@ -80,7 +80,6 @@ OPERATORS: dict[str, Callable[..., Lanes]] = {
     "strict_sub": np.subtract,
     "strict_mul": np.multiply,
     "strict_div": np.divide,
-    "muladd": lambda a, b, c: a * b + c,
     "floordiv": np.floor_divide,
     "mod": np.mod,
     "ipow": lambda a, b: np.power(_unsigned(a), _unsigned(b)).astype(a.dtype),

@@ -172,6 +172,7 @@ _EXACT: dict[str, Function] = {
     "trunc": np.trunc,
     "round": np.rint,
     "fma": _fma,
+    "muladd": lambda a, b, c: a * b + c,
     "fmin": np.fmin,
     "fmax": np.fmax,
     "fmod": np.fmod,

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 
-C_NAMES = {"abs": "fabs", "round": "rint"}
+C_NAMES = {"abs": "fabs", "round": "rint", "muladd": "fma"}
 """The functions of floats that C names otherwise than the IR does."""
 _VENDOR_PREFIX = re.compile(r"lw_|cu(da)?[A-Z]|CUDA|CU_|NV_|hip[A-Z]|HIP_")
 LIKE_A_MACRO = re.compile(r"[A-Z][A-Z\d]{2,}|[A-Z][A-Z\d]*_\w*[^_]|(PRI|SCN)\w*[^_]")

@@ -78,8 +78,6 @@ def _of_floats(name: str, scalar: Scalar, args: Sequence[Expression]) -> Express
             return call(f"__{'f' if scalar is f32 else 'd'}{name.removeprefix('strict_')}_rn", *args)
         case "strict_div":
             return binary(args[0], "/", args[1])
-        case "muladd":
-            return call("fmaf" if scalar is f32 else "fma", *args)
         case "neg":
             return prefix("-", args[0])
         case "min" | "max" | "floordiv" | "mod":

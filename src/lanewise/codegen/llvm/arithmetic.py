@@ -169,7 +169,7 @@ def _rsqrt(warp: Warp, a: Reg) -> Reg:
         return out.binary("fdiv", literal(a.type, 1.0), out.call(a.type, "llvm.sqrt", a))
     if not a.type.lanes:
         # One number gets the very result that it would get in a vector.
-        return out.op(a.type, f"extractelement {_rsqrt(warp, out.splat(a, 16))}, i32 0")
+        return out.extract(_rsqrt(warp, out.splat(a, 16)), 0)
     parts = (out.shuffle(a, range(first, first + 16)) for first in range(0, a.type.lanes, 16))
     name = "llvm.x86.avx512.rsqrt14.ps.512"
     near = out.concatenate([out.call(part.type, name, part, zero(part.type), "i16 -1") for part in parts])
