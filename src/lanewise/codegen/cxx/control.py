@@ -16,8 +16,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SMALL_LIMIT, Kernel
 from lanewise.ir.types import i32
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import exits_in, walk
-from lanewise.lower.unroll import constant_range
+from lanewise.ir.walk import constant_range, exits_in, walk
 
 _Target: TypeAlias = tuple[type, n.Label | None]
 """Where an exit goes: its class, and its label if it has one."""

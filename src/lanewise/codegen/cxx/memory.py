@@ -9,6 +9,7 @@ from lanewise.codegen.cxx.expressions import C_TYPES, Binding, Expression, binar
 from lanewise.codegen.cxx.names import Names
 from lanewise.codegen.cxx.parameters import strided_axes
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import orders_memory
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Element, Record, Scalar, boolean, i32, u8, u64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, constant
@@ -28,7 +29,7 @@ class Memory:
         self._inner = [buffer for buffer in buffers_in(kernel.body) if buffer.space != "global"]
         self._buffers |= {buffer: names.fresh(buffer.name) for buffer in self._inner}
         self._records: dict[Record, tuple[str, dict[str, str]]] = {}
-        self._communicates = any(map(_orders_memory, walk(kernel.body)))
+        self._communicates = any(map(orders_memory, walk(kernel.body)))
 
     def pointer(self, buffer: Buffer) -> str:
         """`__restrict__` lets a compiler move accesses across barriers, so memory that threads pass on lacks it."""
@@ -126,10 +127,3 @@ class Memory:
 
 def _sum(terms: Sequence[Expression]) -> Expression:
     return reduce(lambda a, b: binary(a, "+", b), terms) if terms else Expression("0", Binding.ATOM)
-
-
-def _orders_memory(op: n.Op) -> bool:
-    match op:
-        case n.Barrier() | n.Fence() | n.Collective(op="sync") | n.Atomic(op="load" | "store"):
-            return True
-    return False

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.analysis.lockstep import JunctionKey, key_of
 from lanewise.codegen.llvm.driver import Driver
 from lanewise.codegen.llvm.loops import loop
 from lanewise.codegen.llvm.meetings import Meeting, conformed
 from lanewise.codegen.llvm.operations import Operations
 from lanewise.codegen.llvm.warp import Lanes, Uniform, Vector
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.walk import operands_of
 from lanewise.lower.pure import CHEAP
@@ -39,7 +39,7 @@ class Control:
         self.region(kernel.body)
         self.driver.end_warp(end.label)
 
-    def meeting(self, owner: n.Op | Kernel, key: JunctionKey, lasting: bool) -> Meeting:
+    def meeting(self, owner: n.Op | Kernel, key: ExitTarget, lasting: bool) -> Meeting:
         self.open.append(Meeting(self.warp, key, self.warp.lockstep.junction(owner, key[0]), lasting))
         return self.open[-1]
 
@@ -75,9 +75,9 @@ class Control:
         if isinstance(exit, n.Unreachable):
             self.out.do("unreachable")
         else:
-            self.leave(key_of(exit), [self.warp[operand] for operand in operands_of(exit)])
+            self.leave(target_of(exit), [self.warp[operand] for operand in operands_of(exit)])
 
-    def leave(self, key: JunctionKey, values: Sequence[Lanes]) -> None:
+    def leave(self, key: ExitTarget, values: Sequence[Lanes]) -> None:
         depth = max(depth for depth, meeting in enumerate(self.open) if meeting.key == key)
         target, *crossed = self.open[depth:]
         target.receive(values, self.warp.mask, repeatedly=any(meeting.junction.repeats for meeting in crossed))

@@ -13,7 +13,7 @@ from lanewise.codegen.llvm.warp import Lanes, Spread, Uniform, Vector
 from lanewise.codegen.llvm.writer import element_of, literal
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant
-from lanewise.lower.unroll import constant_range
+from lanewise.ir.walk import constant_range
 
 if TYPE_CHECKING:
     from lanewise.codegen.llvm.control import Control

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.analysis.lane_forms import NO_BASE
-from lanewise.analysis.lockstep import Junction, JunctionKey
+from lanewise.analysis.lockstep import Junction
 from lanewise.codegen.llvm.prims import spread
 from lanewise.codegen.llvm.warp import Lanes, Spread, Uniform, Vector, Warp
 from lanewise.codegen.llvm.writer import I64, Type, element_of, literal, zero
+from lanewise.ir.exits import ExitTarget
 from lanewise.ir.values import Value
 
 
@@ -67,7 +68,7 @@ class Meeting:
     """`lasting` says that the warp may pause before all lanes have arrived."""
 
     def __init__(
-        self, warp: Warp, key: JunctionKey, junction: Junction, lasting: bool, slots: Sequence[Slot] | None = None
+        self, warp: Warp, key: ExitTarget, junction: Junction, lasting: bool, slots: Sequence[Slot] | None = None
     ) -> None:
         self.warp, self.key, self.junction, self.lasting = warp, key, junction, lasting
         self.label = self.idle = warp.out.fresh("meet")

@@ -9,8 +9,7 @@ from lanewise.analysis.positive import Positives
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Buffer, Constant, Operand
-from lanewise.ir.walk import operands_of, regions_of
-from lanewise.lower.unroll import constant_range
+from lanewise.ir.walk import constant_range, operands_of, regions_of
 
 UNKNOWN_TURNS = 256
 """What a loop is guessed to take, in `work`."""

@@ -7,12 +7,12 @@ from functools import partial
 
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
+from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.plan import ArrayProgram, Assign, Jump, Plan, Read, Report, contents, without_unused
 from lanewise.ir.sites import Site
 from lanewise.ir.sweeps import Sweep
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import message_values, operands_of, results_of
-from lanewise.lower.exits import jumps_out_of
 from lanewise.lower.parallel.bins import plan_with_bins
 from lanewise.lower.parallel.effects import defined_in, errand_of, is_sweep, within
 from lanewise.lower.parallel.fusion import fuse
