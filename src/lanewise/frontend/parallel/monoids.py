@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from operator import add, mul, sub, truediv
 
+from lanewise.frontend.associativity import is_undefined_at
 from lanewise.frontend.conversions import is_float, is_typed, meeting_type
 from lanewise.frontend.data import put_together, take_apart
 from lanewise.frontend.parallel.context import ArrayContext
@@ -15,10 +17,11 @@ from lanewise.frontend.parallel.sweeps import fragment
 from lanewise.frontend.shapes import parts_of
 from lanewise.frontend.values import Number, Numeric, RecordValue, Thing, Tuple
 from lanewise.ir import nodes as n
-from lanewise.ir.builder import simplified
+from lanewise.ir.builder import Builder, simplified
 from lanewise.ir.sweeps import Fragment, Order
 from lanewise.ir.types import DataType, TupleType, f32, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import walk
 from lanewise.records import dataclass
 
 Combine = Callable[[Thing, Thing], Thing]
@@ -44,17 +47,6 @@ class Monoid:
         thing = put_together(self.cx, self.data, iter(scalars))
         return replace(thing, adapts=True) if self.adapts and isinstance(thing, Number) else thing
 
-    def named_parts(self) -> list[str] | None:
-        """The intrinsic that combines each scalar, if there is nothing more to the operator."""
-        prims = {op.result: op for op in self.operator.ops if isinstance(op, n.Prim)}
-        count, names = len(self.identity), []
-        for k, result in enumerate(self.operator.results):
-            prim = prims.get(result) if isinstance(result, Value) else None
-            if prim is None or set(prim.args) != {self.operator.params[k], self.operator.params[count + k]}:
-                return None
-            names.append(prim.op)
-        return names if len(self.operator.ops) == count else None
-
 
 def monoid(cx: ArrayContext, combine: Combine, identity: Thing, like: Thing, order: Order | None = None) -> Monoid:
     """For elements that hold no rows."""
@@ -74,12 +66,17 @@ def monoid(cx: ArrayContext, combine: Combine, identity: Thing, like: Thing, ord
         return _scalars(cx, combine(*sides), data, "the operator's result")
 
     operator, start = fragment(cx, None, types * 2, body), tuple(_scalars(cx, identity, data, "the identity"))
-    _demand_identity(cx, operator, start)
+    order = order or ("any" if _commutes(operator) else "ranked")
+    constants = [part for part in start if isinstance(part, Constant)]
+    if len(constants) == len(start) and not operator.named_parts() and is_undefined_at(operator, constants):
+        operator = _defined_at(cx, operator, constants)
+    else:
+        _demand_identity(cx, operator, start)
     if _depends_on_grouping(operator):
         message = "this operator is not associative, so the result would depend on how threads share the elements"
         help = "do the work on each element in a `lw.map` first, or write a `for` loop, which runs in order"
         raise cx.refuse("type-mismatch", message, help)
-    return Monoid(cx, data, start, operator, order or ("any" if _commutes(operator) else "ranked"), adapts)
+    return Monoid(cx, data, start, operator, order, adapts)
 
 
 def _scalars(cx: ArrayContext, thing: Thing, data: DataType, role: str) -> list[Operand]:
@@ -107,7 +104,8 @@ def _demand_identity(cx: ArrayContext, operator: Fragment, identity: Sequence[Op
         if isinstance(op, n.Prim):
             args = tuple(known.get(arg, arg) for arg in op.args)
             known[op.result] = simplified(op.op, args, op.result.type) or op.result
-    if any(isinstance(start, Value) for start in identity) and all(isinstance(op, n.Prim) for op in operator.ops):
+    only_computes = all(isinstance(op, n.Prim | n.If | n.Scope | n.Check) for op in walk(operator.region(cx.span)))
+    if any(isinstance(start, Value) for start in identity) and only_computes:
         for start, result in zip(identity, operator.emit(cx, *identity, *identity), strict=True):
             is_kept = cx.prim("or", cx.prim("eq", start, result), cx.prim("ne", start, start))
             told = ("starts from ", n.Formatted(start), ", which is no identity: two of it make ", n.Formatted(result))
@@ -117,6 +115,17 @@ def _demand_identity(cx: ArrayContext, operator: Fragment, identity: Sequence[Op
             if result.value != start.value:
                 message = f"{start.value} is no identity of this operator, which makes {result.value} of two of it"
                 raise cx.refuse("type-mismatch", message, "start from the identity, and combine the result afterwards")
+
+
+def _defined_at(cx: ArrayContext, operator: Fragment, identity: Sequence[Constant]) -> Fragment:
+    """Two idle threads combine two identities, which a loop over the elements never does. They make the identity."""
+    body = Builder(cx.span)
+    tests = [body.prim("eq", *pair) for pair in zip(operator.params, [*identity, *identity], strict=True)]
+    results = tuple(Value(part.type) for part in identity)
+    idle = n.Region((), n.Yield(cx.span, tuple(identity)))
+    busy = n.Region(operator.ops, n.Yield(cx.span, operator.results))
+    body.add(n.If(cx.span, results, reduce(partial(body.prim, "and"), tests), idle, busy))
+    return Fragment(operator.params, tuple(body.ops), results)
 
 
 def _depends_on_grouping(operator: Fragment) -> bool:

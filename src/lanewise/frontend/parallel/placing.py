@@ -126,7 +126,7 @@ def hist(cx: ArrayContext, op: Thing, identity: Thing, m: Thing, indices: Thing,
                 return transpose(cx, columns)
         else:
             it = monoid(cx, combine, start, elements.like, "any")
-            ops, scalars = it.named_parts(), list(leaves_of(it.data))
+            ops, scalars = it.operator.named_parts(), list(leaves_of(it.data))
             if ops and all(op in _ATOMIC and scalar.bits >= 32 for op, scalar in zip(ops, scalars, strict=True)):
                 room, ready = _filled(cx, lazy(cx, bins, lambda _: it.value(it.identity))), without_nests(cx, elements)
                 _update(cx, room, at, ops, lambda i: it.scalars(ready.get(i)))
