@@ -26,6 +26,8 @@ def codes_from(tmp_path, request):
         (program,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
         if '"cuda"' in program:
             request.getfixturevalue("gpu")
+        if "import torch" in program:
+            pytest.importorskip("torch", reason="`make test-frameworks` runs it")
         path = tmp_path / "page.py"
         path.write_text(program, encoding="utf-8")
         if code == "import-failed":

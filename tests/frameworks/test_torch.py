@@ -64,11 +64,11 @@ def test_masked_and_broken_rows():
     assert_close(softmax(x), torch.softmax(x, -1), equal_nan=True)
 
 
-def test_a_gradient_is_lost_but_never_wrong():
+def test_a_backward_pass_notices_an_overwritten_tensor():
     x = torch.nn.Parameter(torch.ones(2, 2))
-    assert not softmax(x).requires_grad
     y = x.exp()
-    add_to(x, y)
+    with torch.no_grad():
+        add_to(x, y)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
 

@@ -60,6 +60,9 @@ class Codec:
         expected = f"an array with `dtype={self.record}.dtype`"
         if not isinstance(messages, np.ndarray):
             raise ArgumentError("type-mismatch", "messages", expected, brief(messages))
+        if hasattr(messages, "mask") and isinstance(messages, np.ma.MaskedArray):
+            help = "an actor would not see the mask: leave the masked messages out, or pass `.filled(value)`"
+            raise ArgumentError("type-mismatch", "messages", expected, "a masked array", help)
         if messages.dtype != self.kind.dtype:
             raise ArgumentError("type-mismatch", "messages", expected, describe(messages.dtype))
         if messages.ndim != 1:

@@ -23,6 +23,7 @@ from lanewise.language.definition import Definition
 from lanewise.language.parts import flat_signature
 from lanewise.language.specialisation import Specialisation
 from lanewise.records import cached_property
+from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.targets import host_device
 
@@ -115,7 +116,7 @@ class ArrayVariants(Variants):
         key = (chosen.warp_size, types, repr((chosen.constants, chosen.sizes)), tuple(functions.values()))
         found = self._functions.get(key)
         if found is None or found.captures.changed():
-            found = self._functions[key] = self.retyped(definition, chosen, functions)
+            found = remember(self._functions, key, self.retyped(definition, chosen, functions))
         return found
 
     def retyped(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> Typed:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from operator import getitem, mul
-from typing import Any, Self, TypeAlias, TypeVar, overload
+from typing import Any, Self, TypeAlias, overload
 
 from lanewise.definitions.compilation import compiling
 from lanewise.definitions.grids import checked_block, checked_grid, given_shape
@@ -21,20 +21,21 @@ from lanewise.ir.kernel import Dim3
 from lanewise.language.definition import Launchable
 from lanewise.language.signature import Signature
 from lanewise.records import dataclass
+from lanewise.runtime import autograd
+from lanewise.runtime.bounded import remember
 from lanewise.runtime.launching import Launcher, ordinal_of
 from lanewise.runtime.native.entries import Entry
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import Choice, chosen
 
 _GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
-_REMEMBERED_CALLS = 256
-_T = TypeVar("_T")
 
 
 @dataclass(slots=True)
 class _KnownCall:
     launcher: Launcher
     captures: Captures
+    takes_tensors: bool
     count: int = 0
     """Of the calls that Python has served."""
 
@@ -75,7 +76,7 @@ class Kernel(Entry, Launchable):
         key = shape if type(grid) is int is type(block) else (given_shape("grid", grid), given_shape("block", block))
         if (found := self._with_shapes.get(key)) is None:
             given = checked_grid(given_shape("grid", grid)), checked_block(given_shape("block", block))
-            found = _remember(self._with_shapes, key, _KernelWithShape(self, given))
+            found = remember(self._with_shapes, key, _KernelWithShape(self, given))
         return found
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -87,7 +88,9 @@ class Kernel(Entry, Launchable):
         key = (choice, given, forms)
         known = self._known.get(key)
         if known is None or known.captures.changed():
-            known = _remember(self._known, key, self._prepare(choice, given, forms, values))
+            known = remember(self._known, key, self._prepare(choice, given, forms, values))
+        if known.takes_tensors and (sources := autograd.tracked(values)):
+            return self._call_under_autograd(known.launcher, sources, values, addresses, owners)
         results = known.launcher.run(values, addresses, owners)
         count = known.count = known.count + 1
         # At the 2nd, 4th, 8th, ... call, so that neither a single call nor those that no recipe fits pay for it.
@@ -99,6 +102,15 @@ class Kernel(Entry, Launchable):
                 if recipe := record(known.launcher, parameters, known.captures, (args, kwargs), read):
                     entry.learn(recipe)
         return results
+
+    def _call_under_autograd(
+        self, launcher: Launcher, sources: list[Any], values: Sequence[Any], addresses: list[int], owners: list[Any]
+    ) -> Any:
+        arrays = launcher.binding.arrays
+        autograd.check_written(arrays, values)
+        results = launcher.run(values, addresses, owners)
+        changed = tuple(values[array.position] for array in arrays if array.declared.mode == "Mut")
+        return autograd.without_gradient(self.name, (results, changed), sources)[0]
 
     def _prepare(
         self, choice: Choice, given: _GridAndBlock | None, forms: Sequence[Any], values: Sequence[Any]
@@ -123,7 +135,8 @@ class Kernel(Entry, Launchable):
         # `debug` is the oracle for every analysis, so it relies on none.
         left_out = [array for array in binding.arrays if not array.is_given and device.name != "debug"]
         filled = {array.name for array in left_out if compilation.filling().fills(array.name, array.form.shape, grid)}
-        return _KnownCall(Launcher(binding, device, program, grid, compilation.kernel.sizes, filled), captures)
+        launcher = Launcher(binding, device, program, grid, compilation.kernel.sizes, filled)
+        return _KnownCall(launcher, captures, any(array.form.kind == "torch" for array in binding.arrays))
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
         """The code as `ir`, `cuda`, `hip`, `ptx`, `llvm` or `asm`, or an SVG of its `lanes`.
@@ -151,13 +164,6 @@ class _KernelWithShape(Entry):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getitem, (self._kernel, self._given)
-
-
-def _remember(memory: dict[Hashable, _T], key: Hashable, value: _T) -> _T:
-    if len(memory) >= _REMEMBERED_CALLS:
-        memory.clear()
-    memory[key] = value
-    return value
 
 
 @overload

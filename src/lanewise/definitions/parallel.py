@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache, partial
-from types import FunctionType
+from functools import partial
 from typing import Any, overload
 
 from lanewise.definitions.array_programs import ArrayVariants, Typed
 from lanewise.definitions.compilation import compiling
+from lanewise.definitions.function_arguments import compiled_function
 from lanewise.definitions.settings import DEFAULTS, check_names
 from lanewise.definitions.tuning import Tuning
 from lanewise.devices.base import Device
-from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.plan import Plan
 from lanewise.language import signature as s
-from lanewise.language.definition import ArrayDefinition, Func
+from lanewise.language.definition import ArrayDefinition
 from lanewise.language.parts import flat_values
 from lanewise.language.specialisation import Specialisation
 from lanewise.records import dataclass
-from lanewise.runtime import targets
+from lanewise.runtime import autograd, targets
 from lanewise.runtime.binding import Binding
+from lanewise.runtime.bounded import remember
+from lanewise.runtime.frameworks import untraced
 from lanewise.runtime.ordering import Ordering
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
@@ -30,7 +31,6 @@ from lanewise.runtime.plans.trace import Trace
 _SETTINGS = {
     name: DEFAULTS[name] for name in ("requires", "specialize", "strict", "allow", "check_bounds", "fast_math")
 }
-_REMEMBERED_CALLS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,11 @@ class Parallel(ArrayDefinition):
         }
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.run(args, kwargs)[0]
+        return untraced(self._call, args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        result, sources = self.run(args, kwargs)[0], autograd.tracked((*args, *kwargs.values()))
+        return autograd.without_gradient(self.name, result, sources) if sources else result
 
     def run(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], prepare: Callable[[RunState], None] | None = None
@@ -85,9 +89,7 @@ class Parallel(ArrayDefinition):
         key = (choice, forms, *functions.values())
         known = self._known.get(key)
         if known is None or known.typed.captures.changed():
-            if len(self._known) >= _REMEMBERED_CALLS:
-                self._known.clear()
-            known = self._known[key] = self._prepare(choice, variants.binder.bind(forms, values), functions)
+            known = remember(self._known, key, self._prepare(choice, variants.binder.bind(forms, values), functions))
         binding, executor = known.binding, known.executor
         views = views_of(binding, addresses, owners)
         scalars = binding.check_contents(values, addresses, owners)
@@ -110,7 +112,7 @@ class Parallel(ArrayDefinition):
         return KnownCall(binding, typed, typed.executor(device), self.tuning(special, functions, device))
 
     def tuning(self, special: Specialisation, functions: Mapping[str, Any], device: Device) -> Tuning:
-        identity = (*self.source_lines, self.name, repr(special), *map(repr, functions.values()))
+        identity = (*self.text.lines, self.name, repr(special), *map(repr, functions.values()))
         return self.variants().function(self, special, functions).tunings.setdefault(device, Tuning(identity, device))
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
@@ -118,21 +120,6 @@ class Parallel(ArrayDefinition):
         from lanewise.definitions.plans import function_source
 
         return function_source(self, kind, args, kwargs)
-
-
-def compiled_function(name: str, value: Any) -> Any:
-    """A plain Python function is taken for a helper."""
-    if not callable(value):
-        help = f"annotate it, as in `{name}: f32` or `{name}: Array[f32, n]`"
-        raise ArgumentError("type-mismatch", name, "a function, since it has no other type", type(value).__name__, help)
-    if isinstance(value, FunctionType) and not str(value.__module__).startswith("lanewise."):
-        return _as_helper(value)
-    return value
-
-
-@lru_cache(maxsize=_REMEMBERED_CALLS)
-def _as_helper(function: FunctionType) -> Func:
-    return Func(function, {})
 
 
 @overload

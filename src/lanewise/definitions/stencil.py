@@ -22,6 +22,7 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.specialisation import Specialisation
 from lanewise.logic.poly import Poly
+from lanewise.runtime.bounded import remember
 from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.targets import chosen
 
@@ -85,7 +86,7 @@ class StencilVariants(Variants):
         key = (special.warp_size, frozenset(special.types.items()), repr((special.constants, special.sizes)))
         with compiling(self.signature.name):
             if key not in self._shapes or self._shapes[key][1]():
-                self._shapes[key] = find_shape(self._source, special)
+                remember(self._shapes, key, find_shape(self._source, special))
             return self._shapes[key][0]
 
     def _build(self, definition: Definition, special: Specialisation) -> TypedKernel:

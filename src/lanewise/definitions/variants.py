@@ -21,11 +21,14 @@ from lanewise.language.definition import Definition
 from lanewise.language.source import source_of
 from lanewise.language.specialisation import Specialisation
 from lanewise.runtime.binding import Binder
+from lanewise.runtime.bounded import remember
 from lanewise.runtime.generics import data_type, variables_in
 from lanewise.runtime.scalars import Leaves, converter
 
 if TYPE_CHECKING:
     from lanewise.frontend.kernel import TypedKernel
+
+_MOST_VARIANTS = 1024
 
 
 class Variant(NamedTuple):
@@ -87,9 +90,9 @@ class Variants:
         if variant is not None and not variant.captures.changed():
             return variant
         with compiling(definition.name):
-            if self._typed.get(key) is variant:
-                self._typed[key] = self._type(definition, chosen)
-            return self._typed[key]
+            if (latest := self._typed.get(key)) is not None and latest is not variant:
+                return latest
+            return remember(self._typed, key, self._type(definition, chosen), _MOST_VARIANTS)
 
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
         from lanewise.frontend.kernel import build_kernel

@@ -9,7 +9,7 @@ from types import FrameType
 
 from lanewise.diagnostics.diagnostic import Diagnostic
 
-_OUR_PACKAGES = ("lanewise", "concurrent", "contextlib", "threading")
+_PASSED_OVER = ("lanewise", "concurrent", "contextlib", "threading", "torch")
 """Their frames can lie between a user's call and a warning."""
 
 
@@ -39,7 +39,7 @@ class WarnOnce:
 def _warn(found: Diagnostic) -> None:
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _OUR_PACKAGES:
+    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _PASSED_OVER:
         frame, level = frame.f_back, level + 1
     if frame is None:
         # A thread of a pool has no frame of the user's.

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
-import linecache
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -13,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast, overload
 
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.ir.types import Scalar
+from lanewise.language.file_text import text_around
 from lanewise.language.sizes import Size
 
 if TYPE_CHECKING:
@@ -30,8 +29,8 @@ class Definition:
         functools.update_wrapper(cast(Any, self), function)
         self.function = function
         self.settings = dict(settings)
-        self.source_lines = _lines_around(function)
-        self.enclosing = _named_locals(function)
+        self.text = text_around(function)
+        self.enclosing = named_locals(function)
 
     @property
     def name(self) -> str:
@@ -43,7 +42,7 @@ class Definition:
 
     def _copy(self, settings: Mapping[str, Any]) -> Self:
         copy = type(self)(self.function, settings)
-        copy.source_lines, copy.enclosing = self.source_lines, self.enclosing
+        copy.text, copy.enclosing = self.text, self.enclosing
         return copy
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
@@ -65,17 +64,7 @@ class Definition:
         return f"<lanewise {type(self).__name__.lower()} {self.function.__qualname__}>"
 
 
-def _lines_around(function: FunctionType) -> list[str]:
-    file = function.__code__.co_filename
-    linecache.checkcache(file)
-    try:
-        # Only `inspect` finds what was typed at the prompt of Python 3.13, but it is slower.
-        return linecache.getlines(file, function.__globals__) or inspect.findsource(function)[0]
-    except OSError:
-        return []
-
-
-def _named_locals(function: FunctionType) -> dict[str, Any]:
+def named_locals(function: FunctionType) -> dict[str, Any]:
     """Annotations may be evaluated later, when the frames around the definition are gone.
 
     Those of the signature tell which names they need. For those within the body, types and sizes are kept.

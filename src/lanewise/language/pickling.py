@@ -75,23 +75,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return thing.function.__qualname__
         if original is not None:
             return Definition._copy, (original, thing.settings)
-        function, names = thing.function, _names_beyond_the_code(thing)
+        function, names = thing.function, names_beyond_the_code(thing)
         enclosing = {name: value for name, value in thing.enclosing.items() if name in names}
         names -= enclosing.keys()
         around = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
         # It is filled in afterwards, since its function may name it.
-        state = (function, thing.settings, thing.source_lines, enclosing, around)
+        state = (function, thing.settings, thing.text, enclosing, around)
         return object.__new__, (type(thing),), state, None, None, _fill
 
 
 def _fill(definition: Definition, state: tuple[Any, ...]) -> None:
-    function, settings, source_lines, enclosing, around = state
+    function, settings, text, enclosing, around = state
     function.__globals__.update(around | function.__globals__)
     type(definition).__init__(definition, function, settings)
-    definition.source_lines, definition.enclosing = source_lines, enclosing
+    definition.text, definition.enclosing = text, enclosing
 
 
-def _names_beyond_the_code(definition: Definition) -> set[str]:
+def names_beyond_the_code(definition: Definition) -> set[str]:
     """cloudpickle finds the names that the bytecode loads, which leaves out those of annotations and of dead code."""
     function = definition.function
     try:

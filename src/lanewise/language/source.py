@@ -37,22 +37,61 @@ def _characters(line: str, utf8_offset: int) -> int:
 
 
 def source_of(definition: Definition) -> Source:
-    code = definition.function.__code__
-    candidates = _functions_in("".join(definition.source_lines)).get((code.co_name, code.co_firstlineno), [])
+    code, text = definition.function.__code__, definition.text
+    source = "".join(text.lines)
+    if (found := code if text.is_original else _same_code_in(source, code)) is None:
+        raise _edited(definition)
+    candidates = _functions_in(source).get((found.co_name, found.co_firstlineno), [])
     if len(candidates) > 1:
-        candidates = [node for node in candidates if _compiles_to(node, code)][-1:]
+        candidates = [node for node in candidates if _compiles_to(node, found)][-1:]
     if not candidates:
-        raise CompileError(
-            [
-                diagnose(
-                    "no-source",
-                    Span(code.co_filename, code.co_firstlineno),
-                    f"the source of `{definition.name}` cannot be found, and lanewise compiles from source",
-                    help="define it in a file, IPython or a notebook, not in `exec`, `python -c` or standard input",
-                )
-            ]
-        )
-    return Source(code.co_filename, definition.source_lines, candidates[0])
+        help = "define it in a file, IPython or a notebook, not in `exec`, `python -c` or standard input"
+        raise _no_source(code, f"the source of `{definition.name}` cannot be found", help)
+    # Bytecode does not hold the types of local variables, so it cannot vouch for them.
+    if text.is_edited and any(isinstance(node, ast.AnnAssign) for node in ast.walk(candidates[0])):
+        raise _edited(definition)
+    return Source(code.co_filename, text.lines, candidates[0])
+
+
+def _edited(definition: Definition) -> CompileError:
+    what = f"the file of `{definition.name}` has changed since Python read it"
+    return _no_source(definition.function.__code__, what, "reload the module, or start the program again")
+
+
+def _no_source(code: CodeType, what: str, help: str) -> CompileError:
+    span = Span(code.co_filename, code.co_firstlineno)
+    return CompileError([diagnose("no-source", span, f"{what}, and lanewise compiles from source", help=help)])
+
+
+def _same_code_in(text: str, code: CodeType) -> CodeType | None:
+    """The function of `text` that has the same bytecode. An edit elsewhere may have moved it to another line."""
+    wanted = _without_positions(code)
+    named = _compiled(text, code.co_flags & annotations.compiler_flag).get(code.co_qualname, [])
+    return min(
+        (each for each in named if _without_positions(each) == wanted),
+        key=lambda each: (abs(each.co_firstlineno - code.co_firstlineno), each.co_linetable != code.co_linetable),
+        default=None,
+    )
+
+
+def _without_positions(code: CodeType) -> CodeType:
+    constants = tuple(_without_positions(each) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_firstlineno=1, co_linetable=b"", co_consts=constants)
+
+
+@lru_cache(maxsize=32)
+def _compiled(text: str, flags: int) -> dict[str, list[CodeType]]:
+    """By qualified name. Nothing is run."""
+    found: dict[str, list[CodeType]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            codes = [compile(text, "<source>", "exec", flags, dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return found
+    for code in codes:
+        found.setdefault(code.co_qualname, []).append(code)
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return found
 
 
 @lru_cache(maxsize=32)

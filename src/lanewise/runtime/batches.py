@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from itertools import pairwise
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language.signature import ArrayType
+from lanewise.logic.poly import Poly
 from lanewise.runtime.views import Form
 
 
 def leading_axes(declared: ArrayType, shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[: len(shape) - len(declared.shape) + 1]
+
+
+def common_axes(arrays: Iterable[tuple[str, ArrayType, tuple[int, ...]]]) -> dict[Poly, tuple[int, ...]]:
+    """The leading axes of each batch. Arrays that share one must agree in those, and not only in their product."""
+    first: dict[Poly, tuple[str, tuple[int, ...]]] = {}
+    for name, declared, shape in arrays:
+        leading = leading_axes(declared, shape)
+        other, expected = first.setdefault(declared.shape[0], (name, leading))
+        if leading != expected:
+            help = f"`{other}` gives `lw.batch({declared.shape[0]})` those axes"
+            raise ArgumentError("size-mismatch", name, f"the leading axes {expected}", f"shape {shape}", help)
+    return {batch: leading for batch, (_, leading) in first.items()}
 
 
 def folded(name: str, declared: ArrayType, form: Form) -> Form:

@@ -21,7 +21,7 @@ from lanewise.logic.poly import Constraint
 from lanewise.records import dataclass
 from lanewise.runtime.aliasing import check_alone, check_apart
 from lanewise.runtime.arrays import place_name, view_of
-from lanewise.runtime.batches import folded, leading_axes
+from lanewise.runtime.batches import common_axes, folded
 from lanewise.runtime.elements import describe
 from lanewise.runtime.generics import bind_types, data_type, variables_in
 from lanewise.runtime.indices import check_index_array, index_converter
@@ -183,11 +183,11 @@ class Binder:
         given = [form for form in forms.values() if form is not None]
         gpu = next((form.gpu for form in given if form.gpu is not None), None)
         declarations = {at: each.type for at, each in enumerate(self._parameters) if isinstance(each.type, ArrayType)}
-        batches = {
-            declared.shape[0]: leading_axes(declared, shapes[position])
-            for position, declared in reversed(declarations.items())
+        batches = common_axes(
+            (self._parameters[position].name, declared, shapes[position])
+            for position, declared in declarations.items()
             if declared.is_batched and position in shapes
-        }
+        )
         arrays = []
         for position, declared in declarations.items():
             name, form = self._parameters[position].name, forms[position]

@@ -8,14 +8,18 @@ from __future__ import annotations
 import ctypes
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
+from lanewise.diagnostics.errors import Error
 from lanewise.runtime import cuda_interface, dlpack
 from lanewise.runtime.targets import current_stream, stream_of
 from lanewise.runtime.views import Form, View
+
+_T = TypeVar("_T")
 
 
 class Framework(ABC):
@@ -27,6 +31,9 @@ class Framework(ABC):
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         """A new array from the framework's allocator, on the device of `like`."""
 
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
     def written(self, array: Any, view: View) -> Any:
         """What the caller gets for an array that a launch has written, or on a GPU will write."""
         return array
@@ -35,6 +42,7 @@ class Framework(ABC):
 class _Torch(Framework):
     def view(self, array: Any) -> View:
         torch = import_module("torch")
+        self._refuse_transforms(torch, array)
         if array.is_neg():
             raise BufferError("its negation is lazy, so pass `.resolve_neg()`")
         tensor = array.detach() if array.requires_grad else array
@@ -46,12 +54,28 @@ class _Torch(Framework):
         view.owner.home = view.owner.stream.handle
         return view
 
+    def _refuse_transforms(self, torch: Any, array: Any) -> None:
+        """A tracer would record that the result is allocated, and not that it is written."""
+        proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+        help = "wrap the call in a `torch.library.custom_op`"
+        if torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None):
+            raise Error("unsupported", f"PyTorch is tracing, and cannot record what lanewise does\nhelp: {help}")
+        if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            help = "wrap the call in a `torch.autograd.Function` that has a `jvp`"
+            raise Error("not-differentiable", f"a tensor has a tangent, which this call would drop\nhelp: {help}")
+
+    def copy(self, array: Any) -> Any:
+        return array.detach().clone()
+
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         torch = import_module("torch")
         # On the host, `torch.zeros` would leave PyTorch's threads spinning on the cores that the kernel needs.
         make = torch.zeros if zeroed and like.is_cuda else torch.empty
         tensor = make(form.shape, dtype=getattr(torch, form.dtype.name), device=like.device)
-        view = self.view(tensor)
+        try:
+            view = self.view(tensor)
+        except BufferError as error:
+            raise Error("unsupported", f"PyTorch is in a mode whose new tensor cannot be shared: {error}") from error
         if zeroed and not like.is_cuda:
             ctypes.memset(view.address, 0, tensor.nbytes)
         return tensor, view
@@ -118,3 +142,16 @@ def framework_of(cls: type) -> Framework | None:
         if issubclass(cls, getattr(sys.modules.get(module), name, ())):
             return FRAMEWORKS[module.partition(".")[0]]
     return None
+
+
+def untraced(function: Callable[..., _T], *args: Any) -> _T:
+    """Calls it. `torch.compile` breaks its graph here, since tracing into lanewise's own Python would fail."""
+    if "torch._dynamo" not in sys.modules:
+        return function(*args)
+    result: _T = _untraced_caller()(function, *args)
+    return result
+
+
+@cache
+def _untraced_caller() -> Any:
+    return import_module("torch").compiler.disable(lambda function, *args: function(*args))

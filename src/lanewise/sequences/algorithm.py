@@ -23,6 +23,7 @@ from lanewise.runtime.arrays import DeviceArray, view_of
 from lanewise.runtime.binding import Binder
 from lanewise.runtime.ordering import Ordering
 from lanewise.runtime.outputs import new_output
+from lanewise.runtime.scalars import brief
 from lanewise.runtime.views import View, host_view
 
 _SETTINGS = {"requires": ()}
@@ -69,7 +70,23 @@ class Algorithm(Definition):
 
     def invoke(self, arguments: Sequence[Any]) -> Any:
         cut = len(arguments) - len(self._keywords)
-        return self.function(*arguments[:cut], **dict(zip(self._keywords, arguments[cut:], strict=True)))
+        returned = self.function(*arguments[:cut], **dict(zip(self._keywords, arguments[cut:], strict=True)))
+        if returned is not None and self.written.result in (None, s.AnyType()):
+            self._refuse_undeclared(returned, arguments)
+        return returned
+
+    def _refuse_undeclared(self, returned: Any, arguments: Sequence[Any]) -> None:
+        """Whoever returns an array in place of filling an `Out` would get zeros. The `Out`s may be returned."""
+        given = zip(self.written.parameters, arguments, strict=True)
+        outs = {each.name: value for each, value in given if getattr(each.type, "mode", None) == "Out"}
+        if not outs and self.written.result is not None:
+            return
+        items = returned if isinstance(returned, tuple) else (returned,)
+        if not all(any(item is out for out in outs.values()) for item in items):
+            fill = "".join(f"fill `{name}` in place, as in `{name}[...] = value`, or " for name in list(outs)[:1])
+            help = f"{fill}declare the result, as in `-> Array[f32, n]`"
+            expected = "None, since it declares no result"
+            raise ArgumentError("type-mismatch", f"the result of {self.name}", expected, brief(returned), help)
 
 
 def _type_or_anything(written: object) -> s.ParameterType:

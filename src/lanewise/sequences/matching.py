@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from lanewise.definitions.parallel import compiled_function
+from lanewise.definitions.function_arguments import compiled_function
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.conversions import widens
 from lanewise.ir.types import DataType, Element, Scalar, TupleType, i64
 from lanewise.language import signature as s
+from lanewise.language.definition import Func
 from lanewise.language.parts import Compound, flat_types, flat_values, part_names
 from lanewise.logic.poly import Constraint, Poly
 from lanewise.runtime.elements import describe
@@ -123,7 +124,8 @@ class Match:
             for name, source in self.sources.items():
                 if takes_functions and isinstance(self._declared[name], s.AnyType):
                     value = source.value if isinstance(source, Property) else source.name
-                    self.sources[name] = Property(compiled_function(name, value))
+                    # A step keeps its function, and so follows the variables that the function captured.
+                    self.sources[name] = Property(compiled_function(name, value, lambda plain: Func(plain, {})))
         except ArgumentError as error:
             raise self._bad_property(error) from None
         self._bind_sizes(extents)

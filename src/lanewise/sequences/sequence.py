@@ -15,10 +15,13 @@ from lanewise.definitions.tuning import Tuning
 from lanewise.devices.base import Device
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
+from lanewise.frontend.captures import Captures
 from lanewise.ir.plan import Choose, Plan
 from lanewise.language.parts import flat_signature, flat_values
-from lanewise.runtime import targets, transfer
+from lanewise.runtime import autograd, targets, transfer
 from lanewise.runtime.binding import Binder, Binding
+from lanewise.runtime.bounded import remember
+from lanewise.runtime.frameworks import untraced
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.held import Held
@@ -26,12 +29,12 @@ from lanewise.runtime.plans.state import RunState, running, views_of, with_leadi
 from lanewise.runtime.plans.trace import Trace
 from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.views import GpuMemory, View, host_view
+from lanewise.sequences.batches import copy_of_argument, without_gradients
 from lanewise.sequences.steps import Step, demand_name, span_of_call
 
 if TYPE_CHECKING:
     from lanewise.sequences.planning import Planned
 
-_REMEMBERED_CALLS = 256
 _SKETCHED_SIZE = 10_000
 
 
@@ -126,17 +129,34 @@ class Sequence:
         inputs, steps, outputs, self._limit, span = self._written = written
         with compiling("sequence"):
             self._wiring = Wiring(inputs, steps, outputs, span)
-        self._binder = Binder(flat_signature(self._wiring.signature))
+        flat = flat_signature(self._wiring.signature)
+        self._binder, self._flat_parameters = Binder(flat), flat.parameters
         self._ready: dict[Hashable, _Ready] = {}
         self._known: dict[Hashable, tuple[Binding, _Ready]] = {}
         self._idle_streams: dict[int, list[targets.Stream]] = {}
+
+    def _for_workers(self) -> tuple[bytes, Captures]:
+        """A pickle that holds the constants that its steps have captured, and what tells when one has changed."""
+        import cloudpickle
+
+        from lanewise.sequences.snapshots import snapshot
+
+        # Only its state is pickled, so it need not be checked here.
+        copy = object.__new__(type(self))
+        with compiling("sequence"):
+            steps, captures = snapshot(self._written[1])
+        copy._written = (self._written[0], steps, *self._written[2:])
+        return cloudpickle.dumps(copy), captures
 
     def __repr__(self) -> str:
         return f"<lanewise sequence of {', '.join(wired.name for wired in self._wiring.steps) or 'no steps'}>"
 
     def run(self, /, **inputs: Any) -> dict[str, Any]:
         """Runs one batch. What it returns is the caller's to keep."""
-        return self._run(self._batch(inputs))
+        return untraced(self._run_one, inputs)
+
+    def _run_one(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return without_gradients(self._run(self._batch(inputs)), autograd.tracked(inputs.values()))
 
     def map(
         self, batches: Iterable[Mapping[str, Any]], streams: int = 2, *, executor: Any = None
@@ -195,7 +215,8 @@ class Sequence:
         self._run(batch, lambda state: setattr(state, "trace", trace))
         return batch.ready.planned.plan, trace
 
-    def _batch(self, inputs: Mapping[str, Any]) -> Batch:
+    def _batch(self, inputs: Mapping[str, Any], copies: bool = False) -> Batch:
+        """With `copies`, the caller may change its arrays before the batch runs."""
         parameters, known = self._wiring.signature.parameters, self._written[0]
         if not isinstance(inputs, Mapping):
             raise ArgumentError("type-mismatch", "batch", "a dict of inputs", type(inputs).__name__)
@@ -207,13 +228,13 @@ class Sequence:
                 raise ArgumentError("type-mismatch", str(name), "one of the sequence's inputs", "another name", help)
             raise ArgumentError("type-mismatch", min(known.keys() - inputs.keys()), "an input", "none")
         flat = tuple([part for each in parameters for part in flat_values(each.name, each.type, inputs[each.name])])
+        if copies:
+            flat = tuple(map(copy_of_argument, self._flat_parameters, flat))
         forms, values, addresses, owners = self._binder.read(flat, {})
         found = self._known.get(key := (targets.chosen(), forms))
         if found is None or any(captures.changed() for captures in found[1].planned.captures):
-            if len(self._known) >= _REMEMBERED_CALLS:
-                self._known.clear()
             binding = self._binder.bind(forms, values)
-            found = self._known[key] = binding, self._made_ready(binding, key[0])
+            found = remember(self._known, key, (binding, self._made_ready(binding, key[0])))
         views = views_of(found[0], addresses, owners)
         return Batch(found[1], found[0], values, found[0].check_contents(values, addresses, owners), views)
 

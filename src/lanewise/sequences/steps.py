@@ -17,7 +17,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
 from lanewise.language.struct import Struct, is_bundle
 from lanewise.records import dataclass
-from lanewise.runtime import transfer
+from lanewise.runtime import autograd, transfer
 from lanewise.runtime.arrays import view_of
 from lanewise.runtime.targets import current_stream
 from lanewise.sequences.algorithm import Algorithm
@@ -79,6 +79,9 @@ def frozen(name: str, value: Any) -> Any:
     is_array = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
     if not is_array or isinstance(value, type):
         return value
+    if autograd.tracked([value]):
+        help = "a property is copied once: pass `.detach()`, or make it an input of the sequence"
+        raise ArgumentError("not-differentiable", name, "a constant", "a tensor that requires a gradient", help)
     copy = np.array(transfer.read(view_of(name, value), current_stream()), order="C")
     copy.flags.writeable = False
     return copy

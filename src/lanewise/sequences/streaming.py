@@ -15,13 +15,14 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
 from lanewise.definitions.compilation import compiling
 from lanewise.devices.base import Accelerator
 from lanewise.diagnostics.errors import ArgumentError, Error
-from lanewise.runtime import targets
+from lanewise.frontend.captures import Captures
+from lanewise.runtime import autograd, targets
 from lanewise.runtime.plans.state import RunState
+from lanewise.sequences.batches import without_gradients
 from lanewise.sequences.failures import of_batch
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def outcomes(
 
 
 def _in_order(batches: Iterable[Any], submit: _Submit, window: int) -> Iterator[Outcome]:
-    pending: deque[tuple[int, Any]] = deque()
+    pending: deque[tuple[int, Any, list[Any]]] = deque()
     source = enumerate(batches)
 
     def started(number: int, inputs: Any) -> Any:
@@ -93,13 +94,13 @@ def _in_order(batches: Iterable[Any], submit: _Submit, window: int) -> Iterator[
             return refused
 
     def oldest() -> Outcome:
-        number, future = pending.popleft()
+        number, future, sources = pending.popleft()
         try:
             given = future.result()
             outcome: Outcome = pickle.loads(given) if isinstance(given, bytes) else given
+            return outcome._replace(outputs=without_gradients(outcome.outputs, sources))
         except Exception as error:
             return Outcome({}, of_batch(error, number))
-        return outcome
 
     try:
         while True:
@@ -112,31 +113,24 @@ def _in_order(batches: Iterable[Any], submit: _Submit, window: int) -> Iterator[
                 while pending:
                     yield oldest()
                 raise
-            pending.append((number, started(number, batch)))
+            sources = autograd.tracked(batch.values()) if isinstance(batch, Mapping) else []
+            pending.append((number, started(number, batch), sources))
             if len(pending) >= window:
                 yield oldest()
         while pending:
             yield oldest()
     finally:
-        for _, future in pending:
+        for _, future, _ in pending:
             future.cancel()
-
-
-def _snapshot(value: Any) -> Any:
-    """A generator may fill the same array again while its batch is still under way."""
-    if isinstance(value, Mapping):
-        return {name: _snapshot(part) for name, part in value.items()}
-    if type(value) is tuple:
-        return tuple(map(_snapshot, value))
-    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _on_threads(
     sequence: Sequence, pool: ThreadPoolExecutor, context: contextvars.Context, timed: bool, copies: bool
 ) -> _Submit:
     def submit(number: int, inputs: Any) -> Future[Outcome]:
-        # The arrays are read here, since a framework's current stream belongs to this thread.
-        batch = context.copy().run(sequence._batch, _snapshot(inputs) if copies else inputs)
+        # The arrays are read here, since a framework's current stream belongs to this thread. They are copied if they
+        # come from a generator, which may fill them again while their batch is under way.
+        batch = context.copy().run(sequence._batch, inputs, copies)
         return pool.submit(context.copy().run, _outcome, sequence, number, lambda: batch, timed)
 
     return submit
@@ -147,13 +141,18 @@ def _is_dask(executor: Any) -> bool:
 
 
 def _on_workers(sequence: Sequence, executor: Any, choice: targets.Choice, timed: bool) -> _Submit:
-    pickled: Any = cloudpickle.dumps(sequence)
-    options = {"pure": False} if _is_dask(executor) else {}
-    if _is_dask(executor):
+    def packed() -> tuple[Any, Captures]:
+        pickled, captures = sequence._for_workers()
         # As a task, it goes to each worker once, and unlike scattered data it survives the loss of any of them.
-        pickled = executor.submit(bytes, pickled, pure=False)
+        return executor.submit(bytes, pickled, pure=False) if _is_dask(executor) else pickled, captures
+
+    pickled, captures = packed()
+    options = {"pure": False} if _is_dask(executor) else {}
 
     def submit(number: int, inputs: Any) -> Any:
+        nonlocal pickled, captures
+        if captures.changed():
+            pickled, captures = packed()
         # Batches and outcomes travel as bytes, since Dask would deliver their arrays at any alignment.
         return executor.submit(_on_a_worker, pickled, number, cloudpickle.dumps(inputs), *choice, timed, **options)
 

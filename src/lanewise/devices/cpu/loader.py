@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import weakref
 from collections.abc import Iterable
@@ -11,7 +12,11 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from lanewise.codegen.llvm.machine import LLVM_LOCK
+from lanewise.diagnostics.errors import TargetError
 
+MOST_LIBRARIES = 24_000
+"""Each takes two memory maps or more, of Linux's 65,530. LLVM aborts the process when it gets none."""
+_live: weakref.WeakSet[Library] = weakref.WeakSet()
 _names = itertools.count()
 _unused: list[Any] = []
 """The collector may drop a library in any thread, even during a fork, so LLVM only hears of it at the next link."""
@@ -21,6 +26,12 @@ class Library:
     """Its code is freed with it, unless it is `permanent`. It may call the C library and Python's C interface."""
 
     def __init__(self, code: bytes, exports: Iterable[str], *, permanent: bool = False) -> None:
+        if len(_live) >= MOST_LIBRARIES:
+            gc.collect()
+        if len(_live) >= MOST_LIBRARIES:
+            help = "drop the definitions that are no longer used, and pass numbers that vary as arguments"
+            raise TargetError("out-of-memory", f"this process holds {len(_live):,} compiled kernels\nhelp: {help}")
+        _live.add(self)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         exports = tuple(exports)
         for name in exports:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise.diagnostics.errors import ArgumentError, CompileError, KernelError, TargetError
 from lanewise.runtime import cache as disk
+from lanewise.runtime.frameworks import untraced
 from lanewise.runtime.targets import host_device
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Entry:
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return self.call_in_python(args, kwargs)
+            return untraced(self.call_in_python, args, kwargs)
         except (ArgumentError, CompileError, KernelError, TargetError) as error:
             # The message says it all, and a dozen frames of ours would bury it.
             error.with_traceback(None)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import transfer
 from lanewise.runtime.plans.held import Held, Lease
 from lanewise.runtime.plans.offsets import extent_of, place
@@ -73,8 +74,12 @@ class Arena:
         form = Form(dtype, shape, dense_strides(shape, dtype.itemsize), True, self.gpu)
         known = self.conflicts.setdefault(lease, set())
         if lease in self.offsets and size <= self.capacities[lease] and known.issuperset(live):
-            self._ready[lease] = Held(self._view(self.offsets[lease], form), lease), size
-            return self._ready[lease][0]
+            try:
+                self._ready[lease] = Held(self._view(self.offsets[lease], form), lease), size
+                return self._ready[lease][0]
+            except (MemoryError, TargetError):
+                # The block is laid out for the largest run so far, and this one may need far less.
+                self.capacities, self.offsets = {}, {}
         self._is_outdated = True
         self.offsets.pop(lease, None)
         self._ready.pop(lease, None)
@@ -98,6 +103,11 @@ class Arena:
         return View(
             address + offset, form, np.ndarray(form.shape, form.dtype, owner, offset) if self.gpu is None else owner
         )
+
+    def forget(self) -> None:
+        """After a run that found no memory. Its sizes must not shape the block for later runs."""
+        self.capacities, self.offsets, self._is_outdated = {}, {}, True
+        self.used.clear()
 
     def finish(self, most_to_keep: float = math.inf) -> None:
         """After each run, whether or not it failed."""

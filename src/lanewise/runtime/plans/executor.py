@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from lanewise.devices.base import Device, Launch, Program
-from lanewise.diagnostics.errors import KernelError
+from lanewise.diagnostics.errors import KernelError, TargetError
 from lanewise.ir import nodes as n
 from lanewise.ir import plan as p
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, SMALL_LIMIT, Kernel, Layout
@@ -72,6 +72,10 @@ class Executor:
             if state.trace is not None:
                 state.trace.forget([getattr(slots[slot], "lease", None) for slot in self._result_slots])
             return self._result(slots, state)
+        except (MemoryError, TargetError):
+            for arena in state.arenas:
+                arena.forget()
+            raise
         finally:
             for arena in state.arenas:
                 arena.finish(self._most_to_keep)

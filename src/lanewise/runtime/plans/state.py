@@ -27,6 +27,8 @@ from lanewise.runtime.views import Form, View, array_over, host_view
 
 Slots: TypeAlias = dict[int, Any]
 """The numbers and arrays of a run."""
+_SPARE_BYTES = 1024
+"""A result may hold twice its own size, and this much more."""
 
 
 class RunState:
@@ -77,17 +79,22 @@ class RunState:
 
     def left(self, held: Held) -> Any:
         """A result, as the caller's kind of array and where the caller's arrays are."""
-        if held.origin is None:
-            elements = transfer.read(held.view, self.stream)
-            if self._is_numpy and held.view.form.gpu is not None:
-                return elements
-            held = self.new_result(elements.dtype, elements.shape, self.results_on, (0, 0))
-            transfer.write(held.view, elements, self.stream)
+        if held.origin is None or _wastes_memory(held.view.form, held.origin[1].form):
+            source = held.view
+            if self._is_numpy and source.form.gpu is not None:
+                return transfer.read(source, self.stream)
+            held = self.new_result(source.form.dtype, source.form.shape, self.results_on, (0, 0))
+            transfer.write(held.view, transfer.read(source, self.stream), self.stream)
         assert held.origin is not None
         array, whole = held.origin
         if framework := FRAMEWORKS.get(whole.form.kind):
             array = framework.written(array, whole)
         return array if held.shape == whole.form.shape else array[: held.shape[0]]
+
+
+def _wastes_memory(part: Form, whole: Form) -> bool:
+    """A filter's result is made as long as its input. A view of a few rows would keep all of that alive."""
+    return (whole.count - 2 * part.count) * part.dtype.itemsize > _SPARE_BYTES
 
 
 def views_of(binding: Binding, addresses: Sequence[int], owners: list[Any]) -> list[View]:
@@ -123,6 +130,9 @@ def with_leading_axes(result: Any, declared: s.ParameterType | None, arrays: Seq
     """Gives a result that is declared with `lw.batch` the leading axes of the argument with that batch."""
     if isinstance(declared, (s.TupleOf, s.ZippedType)):
         return tuple(with_leading_axes(*pair, arrays) for pair in zip(result, declared.items, strict=True))
+    if isinstance(declared, s.BundleType):
+        fields = zip(vars(result).values(), declared.items, strict=True)
+        return type(result)(*(with_leading_axes(*pair, arrays) for pair in fields))
     if not isinstance(declared, s.ArrayType) or not declared.is_batched:
         return result
     for array in arrays:

@@ -1,0 +1,54 @@
+"""Takes a plain Python function that is passed to an array function for a helper.
+
+A lambda that is written in a call is a new object each time. It gets the helper of an earlier one with the same code
+and the same captured values, so that it is compiled once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics.errors import ArgumentError
+from lanewise.language.definition import Func, named_locals
+from lanewise.language.functions import closure_of, copied
+from lanewise.language.struct import Struct
+from lanewise.runtime.bounded import remember
+from lanewise.runtime.scalars import value_key
+
+_helpers: dict[Hashable, Func] = {}
+"""Each keeps alive the objects whose `id` is in its key."""
+
+
+def shared_helper(function: FunctionType) -> Func:
+    """For the values that the function has captured now."""
+    closure = closure_of(function)
+    named: list[dict[str, Any]] = [closure, function.__kwdefaults__ or {}, function.__annotations__]
+    if function.__name__ != "<lambda>":
+        named.append(named_locals(function))
+    values = (function.__defaults__, *(tuple(each.items()) for each in named))
+    key = id(function.__code__), id(function.__globals__), _key_of(values)
+    return _helpers.get(key) or remember(_helpers, key, Func(copied(function, function.__globals__, closure), {}))
+
+
+def _key_of(value: object) -> Hashable:
+    """Compiled code reads data by its value. Of any other object it reads attributes, which each call checks."""
+    if isinstance(value, tuple):
+        return type(value), *map(_key_of, value)
+    if isinstance(value, Struct):
+        return type(value), *map(_key_of, vars(value).values())
+    if type(value) in (bool, int, float, str) or isinstance(value, np.generic):
+        return value_key(value)
+    return object, id(value)
+
+
+def compiled_function(name: str, value: Any, as_helper: Callable[[FunctionType], Func] = shared_helper) -> Any:
+    if not callable(value):
+        help = f"annotate it, as in `{name}: f32` or `{name}: Array[f32, n]`"
+        raise ArgumentError("type-mismatch", name, "a function, since it has no other type", type(value).__name__, help)
+    if isinstance(value, FunctionType) and not str(value.__module__).startswith("lanewise."):
+        return as_helper(value)
+    return value

@@ -1,0 +1,27 @@
+"""Reads what a Python function has closed over, and copies the function with other values for that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import WRAPPER_ASSIGNMENTS
+from types import CellType, FunctionType
+from typing import Any
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """Without the variables that have no value yet."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values
+
+
+def copied(function: FunctionType, globals: dict[str, Any], closure: Mapping[str, Any]) -> FunctionType:
+    """Its cells are its own, so rebinding a variable around `function` does not change it."""
+    cells = tuple(CellType(closure[name]) if name in closure else CellType() for name in function.__code__.co_freevars)
+    copy = FunctionType(function.__code__, globals, None, function.__defaults__, cells)
+    for name in (*WRAPPER_ASSIGNMENTS, "__kwdefaults__"):
+        setattr(copy, name, getattr(function, name))
+    return copy

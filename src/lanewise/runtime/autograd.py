@@ -1,0 +1,101 @@
+"""Keeps PyTorch's autograd from passing over a call, which would drop a gradient in silence.
+
+Each float that a call computes from a tensor that requires a gradient joins the graph, by a node whose backward pass
+raises `not-differentiable`. Where a result cannot join the graph, the call itself is refused.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from lanewise.diagnostics.errors import ArgumentError, Error
+from lanewise.language.struct import Struct
+from lanewise.runtime.arrays import DeviceArray
+
+if TYPE_CHECKING:
+    from lanewise.runtime.binding import BoundArray
+
+_WITHOUT_GRADIENTS = "call it under `torch.no_grad()`, or pass `.detach()`"
+
+
+def tracked(values: Iterable[Any]) -> list[Any]:
+    """The tensors among `values`, and in their tuples and records, whose use autograd records in this thread."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return []
+    found = []
+    for value in values:
+        if isinstance(value, tuple | Struct):
+            found += tracked(value if isinstance(value, tuple) else vars(value).values())
+        elif isinstance(value, torch.Tensor) and value.requires_grad:
+            found.append(value)
+    return found
+
+
+def check_written(arrays: Iterable[BoundArray], values: Sequence[Any]) -> None:
+    """Before a kernel runs on tracked tensors, refuses the arrays that it writes and that cannot join the graph."""
+    for array in arrays:
+        if array.declared.mode == "Array" or not _holds_floats(array.form.dtype):
+            continue
+        if array.form.kind != "torch":
+            raise _not_a_tensor(array.name)
+        if array.is_given and (base := _base_of(values[array.position])).requires_grad and base.is_leaf:
+            expected, got = "a tensor that autograd lets a call overwrite", "a leaf that requires a gradient"
+            raise ArgumentError("not-differentiable", array.name, expected, got, _WITHOUT_GRADIENTS)
+
+
+def without_gradient(name: str, result: Any, sources: Sequence[Any]) -> Any:
+    """`result`, of which autograd now knows that it came from `sources`. A float becomes a tensor with no axes."""
+    torch = sys.modules["torch"]
+    if isinstance(result, tuple):
+        return tuple([without_gradient(name, item, sources) for item in result])
+    if isinstance(result, Struct):
+        # Its constructor would take only numbers for fields that are scalars.
+        record = object.__new__(type(result))
+        vars(record).update({field: without_gradient(name, it, sources) for field, it in vars(result).items()})
+        return record
+    if isinstance(result, np.ndarray | DeviceArray) and _holds_floats(result.dtype):
+        raise _not_a_tensor(f"the result of {name}")
+    if isinstance(result, float | np.generic) and _holds_floats(dtype := np.asarray(result).dtype):
+        result = torch.tensor(float(result), dtype=getattr(torch, dtype.name), device=sources[0].device)
+    if isinstance(result, torch.Tensor) and result.is_floating_point():
+        # Every view of the same memory then finds the node too.
+        base = _base_of(result)
+        with torch.enable_grad():
+            _node_type().apply(base, name, *(each for each in sources if _base_of(each) is not base))
+    return result
+
+
+def _base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _holds_floats(dtype: np.dtype[Any]) -> bool:
+    return any(_holds_floats(dtype[name]) for name in dtype.names) if dtype.names else dtype.kind not in "biu"
+
+
+def _not_a_tensor(name: str) -> ArgumentError:
+    expected = "a tensor, since an argument requires a gradient"
+    return ArgumentError("not-differentiable", name, expected, "an array that autograd cannot see", _WITHOUT_GRADIENTS)
+
+
+@cache
+def _node_type() -> Any:
+    class NotDifferentiable(sys.modules["torch"].autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, result: Any, name: str, *sources: Any) -> Any:
+            context.definition = name
+            context.mark_dirty(result)
+            return result
+
+        @staticmethod
+        def backward(context: Any, gradient: Any) -> NoReturn:
+            help = "wrap it in a `torch.library.custom_op` that has a backward, or pass `.detach()` if none is wanted"
+            raise Error("not-differentiable", f"`{context.definition}` has no derivative\nhelp: {help}")
+
+    return NotDifferentiable
