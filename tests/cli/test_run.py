@@ -2,6 +2,9 @@
 
 import os
 import pickle
+import subprocess
+import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -141,6 +144,19 @@ def test_misuse(arguments, text, capsys):
     np.savez("a.npz", raw=floats(3))
     assert main(["run", *arguments]) == 2
     assert text in capsys.readouterr().err
+
+
+def test_a_configuration_is_written_in_utf_8_whatever_the_locale():
+    program = """
+import lanewise as lw
+@lw.algorithm
+def label(x: lw.i32, text: str = "Größe ℃") -> lw.i32: ...
+chain = lw.Sequence(inputs={"x": lw.i32}, steps=[lw.step(label, x="x").to("y")], outputs=["y"])
+"""
+    Path("label.py").write_text(program, encoding="utf-8")
+    command = [sys.executable, "-m", "lanewise", "show", "label.py:chain", "--as", "config"]
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert tomllib.loads(subprocess.check_output(command, env=environment).decode()) == {"label": {"text": "Größe ℃"}}
 
 
 @pytest.mark.parametrize(("kind", "text"), [("plan", "# step positives"), ("config", "gain = 2.0"), ("memory", "<svg")])
