@@ -5,8 +5,8 @@ from __future__ import annotations
 from lanewise.records import dataclass
 
 
-class Exhausted(Exception):
-    pass
+class BudgetExhausted(Exception):
+    """A budget is spent."""
 
 
 @dataclass
@@ -19,5 +19,6 @@ class Budget:
         return max(0, self.limit - self.spent)
 
     def check(self) -> None:
+        """Work is added to `spent` as it is done. Call this where it is safe to give up."""
         if self.spent > self.limit:
-            raise Exhausted
+            raise BudgetExhausted

@@ -1,4 +1,8 @@
-"""Conditions on terms, with negation pushed down to the comparisons, and the terms that choose by a condition."""
+"""Formulas over terms, and the terms that depend on a formula, such as `a if condition else b`.
+
+A formula is in negation normal form: comparisons with zero, joined by "all" and "any". The functions that build one
+also simplify it, using the ranges of its terms, so many questions are decided before they reach the solver.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ FormulaKind: TypeAlias = Literal[">=", "==", "!=", "all", "any"]
 
 
 class Formula:
-    """`term` compared with zero, or all or any of `parts`. Build one with the functions below."""
+    """Either `term` compared with zero, or the conjunction or disjunction of `parts`. The functions below build one."""
 
     def __init__(self, kind: FormulaKind, term: Term = ZERO, parts: tuple[Formula, ...] = ()) -> None:
         self.kind, self.term, self.parts = kind, term, parts
@@ -101,17 +105,18 @@ def any_of(parts: Iterable[Formula]) -> Formula:
 
 
 def _connected(kind: Literal["all", "any"], given: Iterable[Formula]) -> Formula:
-    neutral, decisive = (TRUE, FALSE) if kind == "all" else (FALSE, TRUE)
+    """The conjunction or disjunction, flattened and without redundant parts."""
+    neutral, absorbing = (TRUE, FALSE) if kind == "all" else (FALSE, TRUE)
     parts: dict[Formula, None] = {}
     for part in given:
-        if part is decisive:
-            return decisive
+        if part is absorbing:
+            return absorbing
         parts.update(dict.fromkeys(part.parts if part.kind == kind else (part,)))
     if len(parts) < 2:
         return next(iter(parts), neutral)
     for part in parts:
         if ~part in parts:
-            return decisive
+            return absorbing
         # `a or (not a and b)` is `a or b`, and `a or (a and b)` is `a`.
         if any(inner in parts for inner in part.parts):
             return _connected(kind, (other for other in parts if other is not part))
@@ -122,6 +127,7 @@ def _connected(kind: Literal["all", "any"], given: Iterable[Formula]) -> Formula
 
 
 def _comparison(kind: Literal[">=", "=="], term: Term) -> Formula:
+    """`term >= 0` or `term == 0` in a canonical form, so that equivalent comparisons are often equal objects."""
     low, high = term.span
     if low >= 0 and (kind == ">=" or high == 0):
         return TRUE
@@ -135,12 +141,14 @@ def _comparison(kind: Literal[">=", "=="], term: Term) -> Formula:
         and term.degree == 1
         and not any(arm.atoms for arm in atom.args)
     ):
+        # Comparing a choice between two constants only tests its condition.
         then, otherwise = (_comparison(kind, arm * term.items[atom,] + term.offset) for arm in atom.args)
         return either(condition_of(atom), then, otherwise)
     common = term.common_factor
     if kind == "==":
         if term.offset % common:
             return FALSE
+        # `t == 0` and `-t == 0` are the same, so the leading coefficient is made positive.
         leading = max((m for m in term.items if m), key=lambda monomial: [atom.serial for atom in monomial])
         common = common if term.items[leading] > 0 else -common
     return Formula(kind, term if common == 1 else term.scaled_down(common))
@@ -163,11 +171,12 @@ def equal(a: Term, b: Term | int = 0) -> Formula:
 
 
 def truth(term: Term) -> Formula:
-    """Of a boolean, which is 0 or 1."""
+    """That a boolean term, whose value is 0 or 1, is true."""
     return at_least(term, 1)
 
 
 def either(condition: Formula, then: Formula, otherwise: Formula) -> Formula:
+    """`then if condition else otherwise`, for formulas."""
     return then if then == otherwise else (condition & then) | (~condition & otherwise)
 
 
@@ -182,13 +191,14 @@ def indicator(condition: Formula) -> Term:
 
 
 def choice(condition: Formula, then: Term, otherwise: Term, span: ranges.Range) -> Term:
-    """As `choose`, with nothing taken out of the two sides. `span` must hold for every value of the symbols."""
+    """As `choose`, but as one atom with the range `span`, which must hold for every value of the symbols."""
     if not condition.parts and not condition.is_comparison:
         return then if condition is TRUE else otherwise
     return atom_term("choice", condition, (then, otherwise), span, condition)
 
 
 def choose(condition: Formula, then: Term, otherwise: Term) -> Term:
+    """`then if condition else otherwise`. What both sides have in common is added outside, where it stays linear."""
     if then == otherwise or condition is TRUE:
         return then
     if condition is FALSE:
@@ -210,6 +220,7 @@ def maximum(a: Term, b: Term) -> Term:
 
 
 def map_comparisons(formula: Formula, change: Callable[[Formula], Formula], done: dict[Formula, Formula]) -> Formula:
+    """Applies `change` to each comparison. `done` caches the results, since formulas share their parts."""
     if formula not in done:
         if formula.is_comparison:
             done[formula] = change(formula)
@@ -220,10 +231,13 @@ def map_comparisons(formula: Formula, change: Callable[[Formula], Formula], done
 
 
 def certainly(formula: Formula) -> Formula:
-    """A condition with nothing in doubt, under which `formula` holds whatever the doubtful values are."""
+    """An exact condition under which `formula` holds, whatever its inexact values are.
+
+    Each comparison of an inexact term becomes false. That only strengthens a formula in negation normal form.
+    """
     return map_comparisons(formula, lambda part: FALSE if part.doubt else part, {}) if formula.doubt else formula
 
 
 def without_approximations(formula: Formula) -> Formula:
-    """As `certainly`, but it keeps conditions on data."""
+    """As `certainly`, but it keeps the comparisons whose only inexact values are the caller's data."""
     return map_comparisons(formula, lambda part: FALSE if part.doubt is Doubt.APPROXIMATE else part, {})

@@ -1,4 +1,4 @@
-"""True statements that tell linear arithmetic what it cannot see: the meaning of atoms, and facts about products."""
+"""True statements about atoms and products, which linear arithmetic would otherwise take for unrelated variables."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from lanewise.logic.terms import MAX_DEGREE, Atom, Monomial, Term, product, span
 
 
 def definition(atom: Atom) -> Formula:
-    """All that is known of `atom` but its range."""
+    """What ties the value of `atom` to its arguments. Its range is not included."""
     value, args = term_of(atom), atom.args
     if atom.kind == "choice":
         return either(condition_of(atom), equal(value, args[0]), equal(value, args[1]))
@@ -42,11 +42,16 @@ def definition(atom: Atom) -> Formula:
 
 
 def congruence(a: Atom, b: Atom) -> Formula:
+    """For two applications of one function: equal arguments give equal results."""
     return any_of([equal(term_of(a), term_of(b)), *(~equal(x, y) for x, y in zip(a.args, b.args, strict=True))])
 
 
-def products(facts: Sequence[Formula], monomials: Sequence[Monomial]) -> Iterator[tuple[Term, bool]]:
-    """Facts times factors, where that makes no product but `monomials`. Each is zero if marked, else at least zero."""
+def product_lemmas(facts: Sequence[Formula], monomials: Sequence[Monomial]) -> Iterator[tuple[Term, bool]]:
+    """Multiplies facts by factors: from `n - 1 - i >= 0` and `m >= 0` follows `n * m - m - i * m >= 0`.
+
+    A lemma is made only if all its products are among `monomials` or their factors, so that it brings in few new
+    variables. Each comes as `(term, is_equality)`, and says that the term is zero, or else at least zero.
+    """
     monomials = [monomial for monomial in monomials if len(monomial) <= MAX_DEGREE]
     factors = {part: None for m in monomials for size in range(1, len(m)) for part in combinations(m, size)}
     known = {*monomials, *factors}
@@ -61,8 +66,12 @@ def products(facts: Sequence[Formula], monomials: Sequence[Monomial]) -> Iterato
                 yield term * Term({factor: 1}), is_equality
 
 
-def radix_split(equality: Formula) -> Formula:
-    """For `(a - b) * m + rest == 0`, as two row-major indices give: the rows are equal, or whole rows apart."""
+def row_major_split(equality: Formula) -> Formula:
+    """A case split that follows from an `equality` of the form `(a - b) * m + rest == 0`.
+
+    That is what two equal row-major indices give. Either `a == b` and `rest == 0`, or `(a - b) * m` is at least a whole
+    row of `m` away from zero. The bounds of the columns in `rest` then usually rule the second case out.
+    """
     best: tuple[Term, Term, Term] | None = None
     for atom in equality.term.atoms:
         rows, rest = equality.term.factored(atom)
@@ -74,15 +83,18 @@ def radix_split(equality: Formula) -> Formula:
     return _rows_apart(best[0], best[1], equal(best[0]) & equal(best[2]))
 
 
-def laps(a: Atom, b: Atom) -> Formula:
-    """For two remainders by one divisor: their quotients are equal, or the multiples are a whole divisor apart."""
+def quotient_split(a: Atom, b: Atom) -> Formula:
+    """For `x % d` and `y % d`: `x // d` equals `y // d`, or their products with `d` differ by at least `d`."""
     divisor = a.args[1]
     rows = a.args[0] // divisor - b.args[0] // divisor
     return _rows_apart(rows, divisor, equal(rows)) | less(divisor, 0) if rows.atoms else TRUE
 
 
 def _rows_apart(rows: Term, length: Term, are_equal: Formula) -> Formula:
-    """True of any `rows`, and any `length` that is not negative."""
+    """`are_equal`, which must follow from `rows == 0`, or else `rows * length` is at least `length` away from zero.
+
+    It holds for any `length` that is not negative. If `rows` is always a multiple of some step, so is that distance.
+    """
     step = rows.common_factor if rows.offset % rows.common_factor == 0 else 1
     above = at_least(rows, 1) & at_least(rows * length, length * step)
     below = at_most(rows, -1) & at_most(rows * length, length * -step)

@@ -1,6 +1,11 @@
 """Decides conjunctions of linear constraints over the integers, by Fourier-Motzkin elimination with rounding.
 
-It is sound when it finds no solution. When it gives one, that is only a candidate, which may break a constraint.
+Equalities are solved for one variable each, and substituted. Each remaining variable is eliminated by combining its
+lower bounds with its upper bounds. Every inequality is divided by the common factor of its coefficients, with the
+constant rounded down, which is what holds for integers and not for reals. Pugh's Omega test starts the same way.
+
+Each step only derives consequences, so "no solution" is a proof. The converse does not hold: elimination is not exact
+for integers, and drops rows when there are too many. So a solution is only a candidate, which the caller must check.
 """
 
 from __future__ import annotations
@@ -15,7 +20,8 @@ Row: TypeAlias = dict[int, int]
 """A coefficient for each variable, none of them zero. Variable 0 is the constant 1."""
 
 _MAX_COMBINATIONS = 200
-_FAR = 1 << 14
+_LOOSE_CONSTANT = 1 << 14
+"""An inequality with a constant this large, such as the limit of a type, seldom matters."""
 
 
 class _Infeasible(Exception):
@@ -25,13 +31,13 @@ class _Infeasible(Exception):
 def solve_linear(
     equalities: list[Row], inequalities: list[Row], reserve: list[Row], variables: int, budget: Budget
 ) -> list[int] | None:
-    """Each equality is zero, and each inequality at least zero. Values are as near to zero as the order allows.
+    """Values for which each equality's row is zero and each inequality's at least zero, or None if there are none.
 
-    Elimination multiplies rows, so the inequalities in `reserve`, and those as slack as the range of a type, come in
-    only once a candidate breaks them.
+    Each value is as near to zero as those chosen before it allow. The cost of elimination grows fast with the number of
+    rows, so the inequalities in `reserve`, and the very loose ones, are added only once a candidate breaks them.
     """
-    reserve = [*reserve, *(row for row in inequalities if row.get(0, 0) >= _FAR)]
-    inequalities = [row for row in inequalities if row.get(0, 0) < _FAR]
+    reserve = [*reserve, *(row for row in inequalities if row.get(0, 0) >= _LOOSE_CONSTANT)]
+    inequalities = [row for row in inequalities if row.get(0, 0) < _LOOSE_CONSTANT]
     while True:
         system = _System(variables, budget)
         try:
@@ -70,9 +76,9 @@ class _System:
         self.budget = budget
         self.equalities: list[Row] = []
         self.rows: dict[tuple[tuple[int, int], ...], Row] = {}
-        """The strongest inequality in each direction."""
+        """The inequalities, by their coefficients. Of two that differ only in the constant, the stronger is kept."""
         self.steps: list[tuple[int, list[Row]]] = []
-        """Each variable as it went, with the inequalities that held it then."""
+        """The variables in the order of their elimination, each with the inequalities that bounded it then."""
 
     def add_all(self, rows: Iterable[Row]) -> None:
         for row in rows:
@@ -96,17 +102,19 @@ class _System:
                     self.equalities.append(row)
 
     def take(self, variable: int) -> list[Row]:
+        """Removes the inequalities that have `variable`, and returns them."""
         return [self.rows.pop(key) for key in [key for key, row in self.rows.items() if variable in row]]
 
     def reduce(self) -> None:
         while self.equalities or self.rows:
             self.budget.check()
             if self.equalities:
-                self.use_equality(self.equalities.pop())
+                self.eliminate_equality(self.equalities.pop())
             else:
-                self.eliminate(self.easiest())
+                self.eliminate(self.cheapest_variable())
 
-    def use_equality(self, row: Row) -> None:
+    def eliminate_equality(self, row: Row) -> None:
+        """Solves for the variable with the smallest coefficient, and substitutes it in all other rows."""
         factors = [(abs(factor), -variable) for variable, factor in row.items() if variable]
         common = math.gcd(*(size for size, _ in factors))
         if row.get(0, 0) % common if common else row:
@@ -126,8 +134,12 @@ class _System:
         self.equalities = [_combined(e, 1, row, -e[variable]) if variable in e else e for e in self.equalities]
         self.add_all([_combined(other, 1, row, -other[variable]) for other in self.take(variable)])
 
-    def easiest(self) -> int:
-        """Prefers a variable with only unit factors on one side, since its elimination loses nothing."""
+    def cheapest_variable(self) -> int:
+        """The variable to eliminate next: one for which that is exact, and then the one that adds the fewest rows.
+
+        It is exact if all the lower bounds, or all the upper bounds, have a coefficient of 1 or -1.
+        """
+        # For each variable: how many upper and lower bounds it has, and whether each kind has a larger coefficient.
         counts: dict[int, list[int]] = {}
         for key in self.rows:
             for variable, factor in key:
@@ -144,12 +156,14 @@ class _System:
         lowers, uppers = [row for row in rows if row[variable] > 0], [row for row in rows if row[variable] < 0]
         lowers.sort(key=len)
         uppers.sort(key=len)
+        # Dropping a row can lose a proof, but cannot make a false one. The longest rows go first.
         while len(lowers) * len(uppers) > _MAX_COMBINATIONS:
             max(lowers, uppers, key=len).pop()
         pairs = [(lower, upper) for lower in lowers for upper in uppers]
         self.add_all(_combined(lower, -upper[variable], upper, lower[variable]) for lower, upper in pairs)
 
     def solution(self) -> list[int]:
+        """Back-substitution: each variable starts at zero, and moves just far enough to meet its bounds."""
         values = [1] + [0] * (self.variables - 1)
         for variable, rows in reversed(self.steps):
             value = 0

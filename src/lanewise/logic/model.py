@@ -1,4 +1,4 @@
-"""Values for symbols and functions, and what terms and formulas come to under them."""
+"""Values for symbols and functions, and the evaluation of terms and formulas with them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from lanewise.logic.terms import Atom, Function, Term
 
 
 class Model:
-    """A symbol or an application that `values` leaves out is as near to zero as it can be."""
+    """Takes the values of symbols and of function applications from `values`, and computes all other atoms.
+
+    One that `values` leaves out is as near to zero as its range allows. Of several applications of a function to equal
+    arguments, the first to be evaluated gives the value for all.
+    """
 
     def __init__(self, values: Mapping[Atom, int]) -> None:
         self.given = values
@@ -17,7 +21,7 @@ class Model:
         self.truths: dict[Formula, bool] = {}
         self.applications: dict[tuple[Function, tuple[int, ...]], Atom] = {}
         self.clashes: list[tuple[Atom, Atom]] = []
-        """Applications met so far that have equal arguments and were given different values."""
+        """Pairs of applications evaluated so far that have equal arguments but were given different values."""
 
     def value(self, term: Term) -> int:
         total = 0

@@ -16,7 +16,7 @@ from lanewise.records import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Quotient:
-    """`numerator // denominator`, rounding down. It is 0 where the denominator is."""
+    """`numerator // denominator`, rounding down. It is 0 if the denominator is 0."""
 
     numerator: Poly
     denominator: Poly
@@ -97,6 +97,7 @@ class Poly:
             return Poly.of(Quotient(self, denominator))
         if divisor < 0:
             return -self // -divisor
+        # Multiples of the divisor move out of the quotient: `(4 * n + m + 7) // 2` is `2 * n + 3 + (m + 1) // 2`.
         whole = Poly.from_terms(term for term in self.terms if term[1] % divisor == 0)
         rest = self - whole
         carry = dict(rest.terms).get((), 0) // divisor
@@ -108,6 +109,7 @@ class Poly:
         return exact + Poly.of(Quotient(rest._scaled_down(common), Poly.of(divisor // common)))
 
     def __mod__(self, other: Poly | int) -> Poly:
+        """`a - a // b * b`, so it is `a` if `b` is 0."""
         return self - self // other * other
 
     def cdiv(self, other: Poly | int) -> Poly:
@@ -141,7 +143,7 @@ class Poly:
         return total
 
     def linear_in(self, name: str) -> tuple[Poly, Poly] | None:
-        """`(a, b)` such that this is `a * name + b` and neither holds `name`, if there are such."""
+        """`(a, b)` such that this is `a * name + b` and neither depends on `name`. Otherwise None."""
         slope, rest = [], []
         for monomial, coefficient in self.terms:
             if name in monomial:
@@ -153,7 +155,7 @@ class Poly:
         return None if not slope or name in a.names | b.names else (a, b)
 
     def grouped(self) -> str:
-        """As text that can stand beside any operator."""
+        """As text, in parentheses unless it is a name or a number."""
         return str(self) if self.name or self.constant is not None else f"({self})"
 
     def __str__(self) -> str:

@@ -9,11 +9,12 @@ Range: TypeAlias = tuple[int, int]
 
 
 def hull(a: Range, b: Range) -> Range:
+    """The smallest range that holds both."""
     return min(a[0], b[0]), max(a[1], b[1])
 
 
 def meet(a: Range, b: Range) -> Range:
-    """What the two share. If that is nothing the code is never reached, and `a` is as good as any."""
+    """The intersection. A range cannot be empty, so it is `a` if there is none: no value occurs then anyway."""
     low, high = max(a[0], b[0]), min(a[1], b[1])
     return (low, high) if low <= high else a
 
@@ -44,7 +45,7 @@ def mul(a: Range, b: Range) -> Range:
 
 
 def floordiv(a: Range, b: Range) -> Range:
-    """Rounds down, and gives 0 where the divisor is."""
+    """Rounds down, and gives 0 for a divisor of 0."""
     divisors = [d for d in (*b, -1, 1) if b[0] <= d <= b[1]]
     corners = [x // d if d else 0 for x in a for d in divisors]
     if b[0] < 0 < b[1]:
@@ -53,7 +54,7 @@ def floordiv(a: Range, b: Range) -> Range:
 
 
 def mod(a: Range, b: Range) -> Range:
-    """Has the sign of the divisor, and is 0 where the divisor is."""
+    """Has the sign of the divisor, and is 0 for a divisor of 0."""
     if b[0] == b[1] > 0 and a[0] // b[0] == a[1] // b[0]:
         return a[0] % b[0], a[1] % b[0]
     low, high = min(0, b[0] + 1), max(0, b[1] - 1)
@@ -61,6 +62,7 @@ def mod(a: Range, b: Range) -> Range:
 
 
 def shl(a: Range, amount: Range) -> Range:
+    """`amount` must not be negative, here and in `shr`."""
     return mul(a, (1 << amount[0], 1 << amount[1]))
 
 

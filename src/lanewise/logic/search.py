@@ -1,6 +1,10 @@
-"""Looks for a solution without Z3: linear arithmetic, with a case split wherever its candidate breaks a formula.
+"""Looks for a model or a proof without Z3, by linear arithmetic and case splits.
 
-Products are variables of their own, tied together by lemmas. "Impossible" is a proof, and a model has been evaluated.
+A case is a set of comparisons that are assumed, and a list of disjunctions that are still open. Its comparisons are
+*relaxed* to a linear system: each atom and each product of atoms becomes a variable, and lemmas tie those together. The
+relaxation has every solution that the case has, and perhaps more. So if it has none, the case is impossible. If its
+solution satisfies the original formulas, that is a model. Otherwise the search takes a disjunction that the solution
+breaks, and tries each of its parts as a new case. With no disjunction left, the answer is unknown.
 """
 
 from __future__ import annotations
@@ -8,9 +12,9 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable, Sequence
 
-from lanewise.logic.budget import Budget, Exhausted
+from lanewise.logic.budget import Budget, BudgetExhausted
 from lanewise.logic.formulas import FALSE, Formula, any_of, at_least, at_most
-from lanewise.logic.lemmas import congruence, definition, laps, products, radix_split
+from lanewise.logic.lemmas import congruence, definition, product_lemmas, quotient_split, row_major_split
 from lanewise.logic.linear import Row, solve_linear
 from lanewise.logic.model import Model
 from lanewise.logic.terms import Atom, Monomial, Term, span_of
@@ -24,14 +28,15 @@ class NoModel(enum.Enum):
 
 
 def search(formulas: Sequence[Formula], budget: Budget, definitions: dict[Atom, Formula]) -> Model | NoModel:
-    """`definitions` keeps each atom's definition from one search to the next."""
+    """`definitions` is a cache of `lemmas.definition`, which the caller keeps from one search to the next."""
     try:
         return _Case(formulas, budget, definitions).assuming(formulas).decide(0)
-    except Exhausted:
+    except BudgetExhausted:
         return NoModel.UNKNOWN
 
 
 def verified(values: dict[Atom, int], formulas: Sequence[Formula]) -> Model | None:
+    """The model with these values, if the formulas hold in it and each function keeps to its bound."""
     model = Model(values)
     if not all(map(model.holds, formulas)):
         return None
@@ -43,15 +48,19 @@ class _Case:
     def __init__(self, goal: Sequence[Formula], budget: Budget, definitions: dict[Atom, Formula]) -> None:
         self.goal, self.budget, self.definitions = goal, budget, definitions
         self.known: dict[Formula, None] = {}
+        """All that this case assumes. Dictionaries serve as ordered sets, so that the search is repeatable."""
         self.facts: list[Formula] = []
+        """The comparisons among those."""
         self.atoms: dict[Atom, None] = {}
-        self.choices: list[Formula] = []
+        self.disjunctions: list[Formula] = []
+        """The disjunctions that are still open."""
         self.splits: list[Formula] = []
+        """Lemmas about row-major indices, which are split on before any other disjunction."""
 
     def assuming(self, formulas: Iterable[Formula]) -> _Case:
         case = _Case(self.goal, self.budget, self.definitions)
         case.known, case.atoms = dict(self.known), dict(self.atoms)
-        case.facts, case.choices, case.splits = list(self.facts), list(self.choices), list(self.splits)
+        case.facts, case.disjunctions, case.splits = list(self.facts), list(self.disjunctions), list(self.splits)
         for formula in formulas:
             case.add(formula)
         return case
@@ -65,18 +74,19 @@ class _Case:
             for part in formula.parts:
                 self.add(part)
         elif formula.kind == "any":
-            self.choices.append(formula)
+            self.disjunctions.append(formula)
         elif formula.kind == "!=":
             self.add(any_of([at_most(formula.term, -1), at_least(formula.term, 1)]))
         else:
             self.facts.append(formula)
-            if formula.kind == "==" and formula.term.degree > 1 and (split := radix_split(formula)).kind == "any":
+            if formula.kind == "==" and formula.term.degree > 1 and (split := row_major_split(formula)).kind == "any":
                 self.splits.append(split)
             for atom in formula.term.atoms:
                 if atom not in self.atoms:
-                    self.meet(atom)
+                    self.add_atom(atom)
 
-    def meet(self, atom: Atom) -> None:
+    def add_atom(self, atom: Atom) -> None:
+        """Assumes its definition, and relates a remainder to the first earlier one by the same variable divisor."""
         earlier = list(self.atoms) if atom.kind == "remainder" and atom.args[1].atoms else []
         self.atoms[atom] = None
         if atom not in self.definitions:
@@ -84,21 +94,22 @@ class _Case:
         self.add(self.definitions[atom])
         for other in earlier:
             if other.kind == "remainder" and other.args[1] == atom.args[1]:
-                return self.add(laps(other, atom))
+                return self.add(quotient_split(other, atom))
 
     def decide(self, depth: int) -> Model | NoModel:
         self.propagate()
-        if FALSE in self.known or (values := self.relaxed()) is None:
+        if FALSE in self.known or (values := self.solve_relaxation()) is None:
             return NoModel.IMPOSSIBLE
         if model := verified(values, self.goal):
             return model
-        if depth == _MAX_SPLITS or (choice := self.next_choice(values)) is None:
+        if depth == _MAX_SPLITS or (disjunction := self.next_split(values)) is None:
             return NoModel.UNKNOWN
-        if choice.kind != "any":
-            return self.assuming([choice]).decide(depth + 1)
+        if disjunction.kind != "any":
+            return self.assuming([disjunction]).decide(depth + 1)
         outcome = NoModel.IMPOSSIBLE
-        for at, part in enumerate(choice.parts):
-            excluded = [~earlier for earlier in choice.parts[:at] if earlier.kind in (">=", "!=")]
+        for at, part in enumerate(disjunction.parts):
+            # Earlier parts have been tried, so their negations may be assumed. Only those that add no split are.
+            excluded = [~earlier for earlier in disjunction.parts[:at] if earlier.kind in (">=", "!=")]
             found = self.assuming([part, *excluded]).decide(depth + 1)
             if isinstance(found, Model):
                 return found
@@ -106,59 +117,62 @@ class _Case:
         return outcome
 
     def propagate(self) -> None:
-        """Drops the choices that are made, and makes those with one way left."""
-        pending, self.choices = self.choices, []
+        """Unit propagation: drops each disjunction that holds already, and assumes a part that is the only one left."""
+        pending, self.disjunctions = self.disjunctions, []
         progress = False
-        for choice in pending:
+        for disjunction in pending:
             self.budget.spent += 1
-            if any(part in self.known for part in choice.parts):
+            if any(part in self.known for part in disjunction.parts):
                 continue
-            left = [part for part in choice.parts if not any(~inner in self.known for inner in part.conjuncts)]
+            left = [part for part in disjunction.parts if not any(~inner in self.known for inner in part.conjuncts)]
             if len(left) > 1:
-                self.choices.append(choice)
+                self.disjunctions.append(disjunction)
             else:
                 self.add(any_of(left))
                 progress = progress or bool(left)
         if progress:
             self.propagate()
 
-    def next_choice(self, values: dict[Atom, int]) -> Formula | None:
+    def next_split(self, values: dict[Atom, int]) -> Formula | None:
+        """What to split on, preferably something that rules out `values`, the solution of the relaxation."""
         if self.splits:
             return self.splits.pop(0)
+        # This model takes every atom's value as given, where the next one computes quotients and the like.
         relaxed = Model(values)
         relaxed.values = dict(values)
-        for at, choice in enumerate(self.choices):
-            if not relaxed.holds(choice):
-                return self.choices.pop(at)
+        for at, disjunction in enumerate(self.disjunctions):
+            if not relaxed.holds(disjunction):
+                return self.disjunctions.pop(at)
         model = Model(values)
         for atom in self.atoms:
             model.atom(atom)
         for clash in model.clashes:
             if (lemma := congruence(*clash)) not in self.known:
                 return lemma
-        return self.choices.pop(0) if self.choices else None
+        return self.disjunctions.pop(0) if self.disjunctions else None
 
-    def relaxed(self) -> dict[Atom, int] | None:
-        """A candidate for the comparisons alone."""
-        numbers: dict[Monomial, int] = {(): 0}
+    def solve_relaxation(self) -> dict[Atom, int] | None:
+        """A candidate solution of the linear relaxation, or None if that is proved to have none."""
+        variables: dict[Monomial, int] = {(): 0}
         for atom in sorted(self.atoms, key=lambda atom: atom.serial):
-            numbers[atom,] = len(numbers)
+            variables[atom,] = len(variables)
 
         def row(term: Term) -> Row:
-            return {numbers.setdefault(monomial, len(numbers)): factor for monomial, factor in term.items.items()}
+            return {variables.setdefault(monomial, len(variables)): factor for monomial, factor in term.items.items()}
 
-        rows: tuple[list[Row], list[Row]] = [], []
+        equalities: list[Row] = []
+        inequalities: list[Row] = []
         for fact in self.facts:
-            rows[fact.kind == "=="].append(row(fact.term))
+            (equalities if fact.kind == "==" else inequalities).append(row(fact.term))
         lemmas: list[Row] = []
-        if nonlinear := [monomial for monomial in numbers if len(monomial) > 1]:
+        if nonlinear := [monomial for monomial in variables if len(monomial) > 1]:
             self.budget.spent += len(nonlinear) * len(self.facts)
-            for term, is_equality in products(self.facts, nonlinear):
-                (rows[1] if is_equality else lemmas).append(row(term))
-        for monomial, number in numbers.items():
+            for term, is_equality in product_lemmas(self.facts, nonlinear):
+                (equalities if is_equality else lemmas).append(row(term))
+        for monomial, variable in variables.items():
             if monomial:
                 low, high = span_of(monomial)
-                rows[0].append({number: 1, 0: -low} if low else {number: 1})
-                rows[0].append({number: -1, 0: high} if high else {number: -1})
-        solution = solve_linear(rows[1], rows[0], lemmas, len(numbers), self.budget)
-        return None if solution is None else {atom: solution[numbers[atom,]] for atom in self.atoms}
+                inequalities.append({variable: 1, 0: -low} if low else {variable: 1})
+                inequalities.append({variable: -1, 0: high} if high else {variable: -1})
+        solution = solve_linear(equalities, inequalities, lemmas, len(variables), self.budget)
+        return None if solution is None else {atom: solution[variables[atom,]] for atom in self.atoms}

@@ -1,4 +1,7 @@
-"""The one door to Z3, which is imported at the first query. Each query has a fresh context and a resource limit."""
+"""Asks Z3. No other module uses it, and it is imported only at the first query, since that is slow.
+
+Each query has a resource limit, and a fresh context, so that its answer does not depend on earlier queries.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ def ask_z3(formulas: Sequence[Formula], budget: Budget) -> Model | NoModel:
     context = z3.Context()
     solver = z3.SimpleSolver(ctx=context)
     solver.set("rlimit", max(1, budget.left))
-    # The complete procedure for products can run long between two looks at the limit.
+    # Z3's complete procedure for nonlinear arithmetic checks the resource limit too seldom, so it is turned off.
     solver.set("arith.nl.nra", False)
     solver.from_string("\n".join(script.lines))
     answer = solver.check()

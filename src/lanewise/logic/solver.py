@@ -1,4 +1,26 @@
-"""Decides formulas within one budget for a whole kernel: by its own search first, and by Z3 where that cannot."""
+"""Decides whether formulas over integers can all hold.
+
+The checks ask questions such as "can this index be out of bounds on this path?". There are three answers. `IMPOSSIBLE`
+is a proof, on which a run-time check is deleted, so it must never be wrong. A `Model` is an example, which becomes the
+witness in an error message; every model is evaluated against the formulas before it is returned. `UNKNOWN` is always
+safe, and only costs a run-time check or a note.
+
+A query goes through up to three stages.
+
+1. Machine arithmetic wraps, and the checks write that down as `wrapped` terms, which are costly to reason about. Where
+   the query's own facts keep a value within its type, the wrap is replaced by the plain value.
+2. `search` looks for a model or a proof. It solves the comparisons as a linear system (`linear`), in which each
+   product, quotient or load is one more variable, and `lemmas` add true facts about those. Where the solution breaks a
+   disjunction, it splits into cases.
+3. If that gives up, Z3 is asked (`smt`).
+
+Our own search comes first because indices are nonlinear in a few regular ways, such as `row * columns + column`. A
+handful of lemmas decides those quickly, where Z3 often runs out of its limit. Most kernels never need to import Z3.
+
+All limits count steps, not seconds, so a kernel gets the same verdict on every machine. Each query has a limit, and so
+has the whole kernel, which keeps the time to check it in proportion to its length. `tests/logic` compares the answers
+with brute force and with Z3.
+"""
 
 from __future__ import annotations
 
@@ -12,46 +34,53 @@ from lanewise.logic.smt import ask_z3
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import Atom, Term
 
-_STEPS_A_QUERY = 8_000
-_STEPS_A_WRAPPING = 1_500
-_STEPS_A_KERNEL = 200_000
-_STEPS_AN_OPERATION = 300
-_Z3_A_QUERY = 200_000
-_Z3_A_KERNEL = 1_000_000
-_Z3_AN_OPERATION = 1_000
+_STEPS_PER_QUERY = 8_000
+_STEPS_PER_WRAP = 1_500
+_STEPS_PER_KERNEL = 200_000
+_STEPS_PER_OPERATION = 300
+_Z3_PER_QUERY = 200_000
+_Z3_PER_KERNEL = 1_000_000
+_Z3_PER_OPERATION = 1_000
 
 
 class Solver:
-    """The budget grows in step with `operations`, the length of the kernel."""
+    """Answers the queries about one kernel, and caches them. Its budget grows with the kernel's `operations`."""
 
     def __init__(self, operations: int = 0) -> None:
-        self.steps = Budget(_STEPS_A_KERNEL + _STEPS_AN_OPERATION * operations)
-        self.z3 = Budget(_Z3_A_KERNEL + _Z3_AN_OPERATION * operations)
+        self.steps = Budget(_STEPS_PER_KERNEL + _STEPS_PER_OPERATION * operations)
+        self.z3 = Budget(_Z3_PER_KERNEL + _Z3_PER_OPERATION * operations)
         self.answers: dict[tuple[frozenset[Formula], bool], Model | NoModel] = {}
         self.searches: dict[tuple[frozenset[Formula], int], Model | NoModel] = {}
         self.definitions: dict[Atom, Formula] = {}
 
     def solve(self, formulas: Iterable[Formula], *, quick: bool = False) -> Model | NoModel:
-        """A model in which all hold. Cases are split in their order, so put the goal first. `quick` leaves Z3 out."""
+        """A model in which all the formulas hold, or why there is none. With `quick`, Z3 is not asked.
+
+        Disjunctions are split in the order in which they are given, so put the goal first.
+        """
         parts = tuple({part: None for formula in formulas for part in formula.conjuncts})
         if FALSE in parts:
             return NoModel.IMPOSSIBLE
         key = frozenset(parts), quick
         if key not in self.answers:
-            self.answers[key] = self._solved(parts, quick)
+            self.answers[key] = self._decide(parts, quick)
         return self.answers[key]
 
     def impossible(self, formulas: Iterable[Formula], *, quick: bool = False) -> bool:
         return self.solve(formulas, quick=quick) is NoModel.IMPOSSIBLE
 
     def smallest(self, formulas: Sequence[Formula], model: Model, measures: Iterable[Term]) -> Model:
-        """Makes each of `measures` as small as it can be in turn, starting from a `model` of `formulas`."""
+        """Improves a `model` of `formulas` so that it makes a simple witness: it minimises each of `measures` in turn.
+
+        Minima are usually tiny, so the bounds that are tried grow from the low end, and become a bisection later.
+        """
         held = list(formulas)
         for measure in measures:
             low, stride = measure.span[0], 1
             while low < (best := model.value(measure)):
                 limit = min(low + stride - 1, (low + best - 1) // 2)
                 if stride == 16:
+                    # The minimum is not tiny. One query tells whether the model has reached it already.
                     limit = best - 1
                 found = self.solve([*held, at_most(measure, limit)])
                 if isinstance(found, Model):
@@ -63,24 +92,24 @@ class Solver:
         return model
 
     def unwrapped(self, term: Term, facts: Sequence[Formula]) -> Term:
-        """An equal term where `facts` hold, without the wrappings that they keep in range."""
+        """`term` without the wraps that `facts` prove to change nothing. The two are equal wherever `facts` hold."""
         tried: set[Atom] = set()
-        while atom := next((atom for atom in _wrappings([term]) if atom not in tried), None):
+        while atom := next((atom for atom in _wraps_in([term]) if atom not in tried), None):
             tried.add(atom)
             if self.impossible([~_fits(atom), *facts], quick=True):
                 term = Substitution({atom: atom.args[0]}).term(term)
         return term
 
-    def _solved(self, formulas: Sequence[Formula], quick: bool) -> Model | NoModel:
-        plain = self._unwrapped(formulas)
-        answer = self._searched(plain, _STEPS_A_QUERY)
+    def _decide(self, formulas: Sequence[Formula], quick: bool) -> Model | NoModel:
+        plain = self._without_wraps(formulas)
+        answer = self._search(plain, _STEPS_PER_QUERY)
         if answer is NoModel.UNKNOWN and not quick and self.z3.left:
-            budget = Budget(min(_Z3_A_QUERY, self.z3.left))
+            budget = Budget(min(_Z3_PER_QUERY, self.z3.left))
             answer = ask_z3(plain, budget)
             self.z3.spent += budget.spent
         return answer
 
-    def _searched(self, formulas: Sequence[Formula], steps: int) -> Model | NoModel:
+    def _search(self, formulas: Sequence[Formula], steps: int) -> Model | NoModel:
         key = frozenset(formulas), steps
         if key not in self.searches and self.steps.left:
             budget = Budget(min(steps, self.steps.left))
@@ -88,28 +117,30 @@ class Solver:
             self.steps.spent += budget.spent
         return self.searches.get(key, NoModel.UNKNOWN)
 
-    def _unwrapped(self, formulas: Sequence[Formula]) -> Sequence[Formula]:
-        """The same formulas, with each wrapped term that they keep in range in place of its wrapping."""
+    def _without_wraps(self, formulas: Sequence[Formula]) -> Sequence[Formula]:
+        """Equivalent formulas, without the wraps that their own comparisons prove to change nothing."""
         tried: set[Atom] = set()
-        while atom := next((atom for atom in _wrappings(_compared(formulas)) if atom not in tried), None):
+        while atom := next((atom for atom in _wraps_in(_compared_terms(formulas)) if atom not in tried), None):
             tried.add(atom)
             inner, fits = atom.args[0], _fits(atom)
             simple = [formula for formula in formulas if formula.is_comparison and atom not in formula.term.atoms]
-            if self._searched([~fits, *simple], _STEPS_A_WRAPPING) is NoModel.IMPOSSIBLE:
+            if self._search([~fits, *simple], _STEPS_PER_WRAP) is NoModel.IMPOSSIBLE:
+                # `fits` is kept, since the facts that proved it may have been simplified away with the wrap.
                 formulas = [*map(Substitution({atom: inner}).formula, formulas), fits]
         return formulas
 
 
-def _fits(wrapping: Atom) -> Formula:
-    return at_least(wrapping.args[0], wrapping.span[0]) & at_most(wrapping.args[0], wrapping.span[1])
+def _fits(wrap: Atom) -> Formula:
+    """That the value inside a wrap is within the range of its type."""
+    return at_least(wrap.args[0], wrap.span[0]) & at_most(wrap.args[0], wrap.span[1])
 
 
-def _compared(formulas: Iterable[Formula]) -> list[Term]:
+def _compared_terms(formulas: Iterable[Formula]) -> list[Term]:
     return [part.term for formula in formulas for part in formula.comparisons()]
 
 
-def _wrappings(terms: list[Term]) -> list[Atom]:
-    """Innermost first. Those in the arguments of functions do not matter."""
+def _wraps_in(terms: list[Term]) -> list[Atom]:
+    """Innermost first. It skips the arguments of unknown functions, which are only ever compared for equality."""
     seen: set[Atom] = set()
     while terms:
         for atom in terms.pop().atoms:

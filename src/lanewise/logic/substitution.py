@@ -1,4 +1,4 @@
-"""Puts terms in place of atoms, all at once, and simplifies what results."""
+"""Replaces atoms by terms, all at the same time, and simplifies the result."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from lanewise.logic.terms import ZERO, Atom, Term, apply, number, term_of, wrapp
 
 
 class Substitution:
-    """It remembers its results, so keep one for many terms.
+    """It caches its results, so use one for many terms.
 
-    Terms are simplified by ranges, so a result has the original's meaning only where each replacement lies in the
-    range of what it replaces.
+    A term was simplified on the assumption that its atoms stay within their ranges. So a result means what the original
+    does only where each replacement's value is within the range of the atom that it replaces.
     """
 
     def __init__(self, replacements: Mapping[Atom, Term]) -> None:
@@ -52,6 +52,7 @@ class Substitution:
         args = tuple(map(self.term, atom.args))
         if atom.kind == "choice":
             condition = self.formula(condition_of(atom))
+            # The old range may be tighter than `choose` would find, as for a minimum, so keep it if it still holds.
             if self.keeps_ranges and (args[0].atoms or args[1].atoms):
                 return args[0] if args[0] == args[1] else choice(condition, args[0], args[1], atom.span)
             return choose(condition, *args)

@@ -1,7 +1,9 @@
 """Integer terms for proofs: polynomials over atoms, in unbounded arithmetic.
 
-Atoms are interned, so they compare by identity, and a term compares by content. Every term knows a range that holds
-whatever its symbols are, the symbols and functions that it depends on, and whether it depends on something inexact.
+An atom is whatever a polynomial cannot express: a symbol, an unknown function's result, a quotient, a remainder, a
+value wrapped into a machine type, or a choice. Atoms are interned, so they compare by identity, and a term compares by
+content. Every term knows its `span`, a range that holds its value whatever the symbols are; its `leaves`, the symbols
+and functions that it depends on; and whether any of those is inexact.
 """
 
 from __future__ import annotations
@@ -19,15 +21,20 @@ from lanewise.logic.ranges import Range
 from lanewise.records import cached_property, dataclass
 
 MAX_DEGREE = 6
-"""Of the products that are multiplied out, since the lemmas for one grow exponentially with its degree."""
+"""The highest degree of a product that is multiplied out. The number of its lemmas grows exponentially with that."""
 
 
 class Doubt(enum.IntEnum):
-    """Why a value cannot be part of a witness. A term has the greatest doubt of its parts."""
+    """How far a term is from an exact function of the launch. A term takes the highest level among its parts.
+
+    A proof may use any term. An error needs a witness that is sure to happen, so it may use only exact ones.
+    """
 
     NONE = 0
     DATA = 1
+    """It depends on the caller's data, which may never take the value that a model gives it."""
     APPROXIMATE = 2
+    """It stands for something that is not modelled, so a model's value may be one that cannot occur at all."""
 
 
 Leaves: TypeAlias = frozenset["Atom | Function"]
@@ -48,13 +55,17 @@ class Node(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Unknown, but it gives equal results for equal arguments. `name` is for people, as in "the contents of `x`"."""
+    """An uninterpreted function, such as an array's contents: equal arguments give equal results, within `span`."""
 
-    name: str
+    name: Hashable
+    """Tells a message what this stands for. The solver does not read it."""
     span: Range
     doubt: Doubt
     bound: Term | None = None
-    """The result is 0, or else the last argument is 1 and the result is below this."""
+    """For a load from an array of indices, whose last argument is the load's guard.
+
+    A result other than 0 implies that the guard is 1, and is below this bound.
+    """
 
 
 AtomKind: TypeAlias = Literal["symbol", "apply", "quotient", "remainder", "wrapped", "choice"]
@@ -63,13 +74,13 @@ _by_serial = attrgetter("serial")
 
 
 class Atom:
-    """By kind, `args` are:
+    """A factor of a monomial. `args` depends on `kind`:
 
     - `symbol`: none. It is any value in `span`.
     - `apply`: the arguments of `function`.
-    - `quotient`, `remainder`: as Python's `//` and `%`, but 0 where the divisor is.
-    - `wrapped`: one term, of which this is the value in `span` that is congruent modulo the length of `span`.
-    - `choice`: what it is where `condition` holds, and where not.
+    - `quotient`, `remainder`: the dividend and the divisor. They are Python's `//` and `%`, but 0 for a divisor of 0.
+    - `wrapped`: one term, which is wrapped around into `span` as a machine integer is on overflow.
+    - `choice`: its value where the condition holds, and its value where it does not.
     """
 
     __slots__ = ("__weakref__", "args", "depth", "doubt", "has_products", "head", "kind", "leaves", "serial", "span")
@@ -98,6 +109,7 @@ _interned: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
 
 
 def atom_term(kind: AtomKind, head: Hashable, args: tuple[Term, ...], span: Range, *parts: Node) -> Term:
+    """The interned atom as a term, or a constant if `span` has one value. It depends on `parts` as well as `args`."""
     if span[0] == span[1]:
         return number(span[0])
     key = (kind, head, args, span)
@@ -122,7 +134,7 @@ def span_of(monomial: Monomial) -> Range:
 
 
 class Term:
-    """`items` has no zero coefficient, and is never changed. The constant's monomial is empty."""
+    """`items` maps monomials to nonzero coefficients, and is never changed. The constant's monomial is empty."""
 
     def __init__(self, items: dict[Monomial, int]) -> None:
         self.items = items
@@ -176,15 +188,17 @@ class Term:
 
     @property
     def offset(self) -> int:
+        """The constant part."""
         return self.items.get((), 0)
 
     @property
     def constant(self) -> int | None:
+        """The value, if the term has no atoms."""
         return self.offset if len(self.items) == (() in self.items) else None
 
     @property
     def atom(self) -> Atom:
-        """Of a term that is one atom."""
+        """The only atom of a term that has just one."""
         (atom,) = self.atoms
         return atom
 
@@ -216,10 +230,10 @@ class Term:
         return Term({monomial: factor for monomial, factor in items.items() if factor})
 
     def __floordiv__(self, other: Term | int) -> Term:
-        return _divided(self, number(other) if isinstance(other, int) else other)[0]
+        return _divmod(self, number(other) if isinstance(other, int) else other)[0]
 
     def __mod__(self, other: Term | int) -> Term:
-        return _divided(self, number(other) if isinstance(other, int) else other)[1]
+        return _divmod(self, number(other) if isinstance(other, int) else other)[1]
 
     def factored(self, atom: Atom) -> tuple[Term, Term]:
         """`(a, b)` such that this is `a * atom + b`, and no monomial of `b` has `atom`."""
@@ -238,7 +252,7 @@ class Term:
 
     @property
     def common_factor(self) -> int:
-        """Of all but the constant."""
+        """The greatest common divisor of the coefficients, leaving out the constant."""
         return math.gcd(*(factor for monomial, factor in self.items.items() if monomial))
 
 
@@ -253,8 +267,8 @@ def term_of(atom: Atom) -> Term:
     return Term({(atom,): 1})
 
 
-def symbol(name: str, span: Range, doubt: Doubt = Doubt.NONE) -> Term:
-    """A new one, whatever its name."""
+def symbol(name: Hashable, span: Range, doubt: Doubt = Doubt.NONE) -> Term:
+    """A new unknown, distinct from all others. `name` only tells a message what it stands for."""
     if span[0] == span[1]:
         return number(span[0])
     atom = Atom("symbol", name, (), span, ())
@@ -267,38 +281,40 @@ def apply(function: Function, args: Iterable[Term]) -> Term:
 
 
 def wrapped(term: Term, span: Range) -> Term:
-    """`term` in the integer type whose values are `span`."""
+    """`term` wrapped around into the integer type whose values are `span`."""
     length = span[1] - span[0] + 1
     if ranges.within(term.span, span):
         return term
+    # An inner wrap to a type that is at least as wide makes no difference, as the arithmetic is modular.
     for atom in term.atoms:
         if atom.kind == "wrapped" and (atom.span[1] - atom.span[0] + 1) % length == 0:
             slope, rest = term.factored(atom)
             if slope.degree + atom.args[0].degree <= MAX_DEGREE:
                 term = slope * atom.args[0] + rest
-    turns = ranges.floordiv(ranges.sub(term.span, (span[0], span[0])), (length, length))
-    return term - turns[0] * length if turns[0] == turns[1] else atom_term("wrapped", None, (term,), span)
+    wraps = ranges.floordiv(ranges.sub(term.span, (span[0], span[0])), (length, length))
+    return term - wraps[0] * length if wraps[0] == wraps[1] else atom_term("wrapped", None, (term,), span)
 
 
-def _divided(dividend: Term, divisor: Term) -> tuple[Term, Term]:
+def _divmod(dividend: Term, divisor: Term) -> tuple[Term, Term]:
+    """The quotient and the remainder. Multiples of a constant divisor move out, so that they stay linear."""
     size = divisor.constant
     if size == 0 or not dividend.items:
         return ZERO, ZERO
     if size is None:
-        return _division(dividend, divisor)
+        return _divmod_atoms(dividend, divisor)
     if size < 0:
-        quotient, remainder = _divided(-dividend, -divisor)
+        quotient, remainder = _divmod(-dividend, -divisor)
         return quotient, -remainder
     whole = Term({m: factor for m, factor in dividend.items.items() if not m or factor % size == 0}).scaled_down(size)
     rest = dividend.plus(whole, -size)
     if (low := rest.span[0] // size) == rest.span[1] // size:
         return whole + low, rest - low * size
     common = math.gcd(size, rest.common_factor)
-    quotient, remainder = _division(rest.scaled_down(common), number(size // common))
+    quotient, remainder = _divmod_atoms(rest.scaled_down(common), number(size // common))
     return whole + quotient, remainder * common + rest.offset % common
 
 
-def _division(dividend: Term, divisor: Term) -> tuple[Term, Term]:
+def _divmod_atoms(dividend: Term, divisor: Term) -> tuple[Term, Term]:
     args = dividend, divisor
     return (
         atom_term("quotient", None, args, ranges.floordiv(dividend.span, divisor.span)),
