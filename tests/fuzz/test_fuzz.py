@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fuzz import indexing
+from fuzz import indexing, scalar_programs, scalar_trials
 from fuzz.array_programs import HEAD, random_program
 from fuzz.array_trials import try_program
 from fuzz.kernels import random_kernel
@@ -14,6 +14,7 @@ from fuzz.mutants import random_mutant, try_mutant
 from fuzz.proofs import try_proofs
 from fuzz.shrinking import shrink
 from fuzz.trials import TARGETS, try_kernel
+from lanewise import f32
 from lanewise.frontend.parallel import folds
 from lanewise.ir.evaluate import OPERATORS
 
@@ -78,3 +79,16 @@ def test_a_wrong_array_function_is_found_out():
     with mock.patch.dict("lanewise.frontend.parallel.dialect._COMBINATORS", exclusive_scan=folds.scan):
         source = HEAD + "    return (lw.exclusive_scan(add, 0, x),)\n"
         assert try_program(source).summary == "fused on cpu disagrees"
+
+
+@pytest.mark.parametrize(("seeds", "targets"), [(range(2), ("debug", "cpu", "cuda")), (range(2, 14), ("cpu",))])
+def test_scalar_programs_agree_with_cpython(seeds, targets):
+    for seed in seeds:
+        source = scalar_programs.random_program(seed)
+        outcome = scalar_trials.try_program(source, targets)
+        assert outcome.summary == "agreed", f"seed {seed}: {outcome.summary}\n{outcome.detail}\n{source}"
+
+
+def test_python_floats_in_f32_are_found_out():
+    with mock.patch("lanewise.frontend.context.f64", f32):
+        assert scalar_trials.try_program(scalar_programs.random_program(0), ("debug",)).is_fault

@@ -14,15 +14,15 @@ from lanewise.frontend import names
 from lanewise.frontend.arrays import ArrayView, Cursor
 from lanewise.frontend.context import Context
 from lanewise.frontend.conversions import emit_as, implicitly, integer, is_float, is_natural, is_typed, natural
-from lanewise.frontend.data import data_type, put_together, take_apart
+from lanewise.frontend.data import as_untyped_as, data_type, put_together, take_apart
 from lanewise.frontend.handles import Handle
 from lanewise.frontend.masks import Mask
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.shapes import common_shape, leaves
 from lanewise.frontend.sizes import compute_size, equal_sizes, poly_of, resolve_size, show_size, sizes_in_sight
-from lanewise.frontend.values import Literal, Number, Numeric, RecordValue, Static, Thing, Tuple, WholeArray
+from lanewise.frontend.values import NONE, Literal, Number, Numeric, RecordValue, Static, Thing, Tuple, WholeArray
 from lanewise.ir import nodes as n
-from lanewise.ir.types import DataType, Scalar, TupleType, i64
+from lanewise.ir.types import DataType, Element, Scalar, TupleType, f64, i64
 from lanewise.ir.values import Block, Constant, Operand, Tile, Value
 from lanewise.language import signature as s
 from lanewise.language.spellings import All
@@ -89,6 +89,8 @@ def bind_generics(cx: Context, parameters: Sequence[tuple[s.Parameter, Thing]]) 
 
 
 def _firmness(thing: Thing) -> tuple[int, ...]:
+    if isinstance(thing, WholeArray) and thing.element is None:
+        return _firmness(thing.innermost)
     if isinstance(thing, Number) and is_typed(thing):
         return 1, -thing.type.is_float, -thing.type.bits
     return (2, -is_float(thing)) if isinstance(thing, Numeric) else (0,)
@@ -96,26 +98,33 @@ def _firmness(thing: Thing) -> tuple[int, ...]:
 
 def _bind_types(cx: Context, wanted: s.ParameterType, thing: Thing) -> None:
     match wanted, thing:
-        case s.ArrayType(element=TypeVar() as variable), ArrayView() | WholeArray() if thing.element:
-            found: DataType = thing.element
-        case TypeVar() as variable, _ if isinstance(thing, Numeric | RecordValue):
+        case s.ArrayType(element=TypeVar() as variable), ArrayView():
+            _bind_type(cx, variable, thing.element)
+        case s.ArrayType(element=TypeVar() as variable), WholeArray():
+            _bind_types(cx, variable, thing.innermost)
+        case TypeVar() as variable, _ if isinstance(thing, Numeric | RecordValue) and variable not in cx.frame.types:
             found = data_type(cx, thing, f"`{variable.__name__}`")
+            assert not isinstance(found, TupleType)
+            floats = [each for each in s.allowed_types(variable) or () if isinstance(each, Scalar) and each.is_float]
+            if floats and f64 not in floats and isinstance(thing, Numeric) and is_float(thing) and not is_typed(thing):
+                found = max(floats, key=lambda scalar: scalar.bits)
+            else:
+                cx.frame.examples[variable] = thing
+            _bind_type(cx, variable, found)
         case s.ConstType(inner) | s.UniformType(inner), _:
-            return _bind_types(cx, inner, thing)
+            _bind_types(cx, inner, thing)
         case s.TupleOf(items), Tuple():
             for item, part in zip(items, thing.items, strict=False):
                 _bind_types(cx, item, part)
-            return None
-        case _:
-            return None
-    if variable not in cx.frame.types and not isinstance(found, TupleType):
-        if (allowed := s.allowed_types(variable)) and found not in allowed:
-            listed = ", ".join(map(str, allowed))
-            raise cx.refuse(
-                "type-mismatch", f"`{variable.__name__}` is one of {listed}, but this call makes it {found}"
-            )
-        cx.frame.types[variable] = found
-    return None
+
+
+def _bind_type(cx: Context, variable: TypeVar, found: Element) -> None:
+    if variable in cx.frame.types:
+        return
+    if (allowed := s.allowed_types(variable)) and found not in allowed:
+        listed = ", ".join(map(str, allowed))
+        raise cx.refuse("type-mismatch", f"`{variable.__name__}` is one of {listed}, but this call makes it {found}")
+    cx.frame.types[variable] = found
 
 
 def conform(cx: Context, thing: Thing, wanted: s.ParameterType, what: str, where: Span | None = None) -> Thing:
@@ -128,7 +137,8 @@ def conform(cx: Context, thing: Thing, wanted: s.ParameterType, what: str, where
         case TypeVar(), _:
             if not isinstance(thing, Numeric | RecordValue):
                 return thing
-            return conform(cx, thing, names.bound_type(cx, wanted), what)
+            frame = names.binding_frame(cx, wanted)
+            return as_untyped_as(frame.examples.get(wanted, NONE), conform(cx, thing, frame.types[wanted], what))
         case Scalar(), Number() if thing.type is wanted and not thing.adapts:
             return thing
         case s.ArrayType(), ArrayView():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 from lanewise.frontend.context import Context
@@ -16,11 +17,12 @@ from lanewise.frontend.conversions import (
     is_typed,
     known_range,
     meeting_type,
-    unfixed,
+    narrows,
+    python_float,
 )
 from lanewise.frontend.values import Literal, Number, Numeric, RecordValue, Static, Text, Thing, Tuple
 from lanewise.ir.nodes import Formatted
-from lanewise.ir.types import Scalar, boolean, f32, i32, i64, u32, u64
+from lanewise.ir.types import Scalar, boolean, f64, i32, i64, u64
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand
 
 _PYTHON: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -50,7 +52,6 @@ _PYTHON: dict[str, tuple[str, Callable[..., Any]]] = {
 }
 OPERATOR_FUNCTIONS = {function: op for op, (_, function) in _PYTHON.items() if op not in ("min", "max")}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_SEE_HIGH_BITS = frozenset("lt le gt ge eq ne floordiv mod min max".split())
 _BITWISE = ("and", "or", "xor", "not", "shl", "shr")
 _KEEP_NATURAL = ("add", "mul", "floordiv", "mod", "min", "max", "and", "or", "xor", "shr")
 _MAX_LITERAL_BITS = 4096
@@ -70,36 +71,47 @@ def apply(cx: Context, op: str, *operands: Thing) -> Thing:
         return folded
     if op in ("shl", "shr"):
         return _shift(cx, op, *values)
-    met = meeting_type(cx, values)
-    if met in (i32, u32) and cx.has_wide_totals and op in _SEE_HIGH_BITS and any(map(_may_be_wide, values)):
-        exact = apply(cx, op, *(Number(emit_as(cx, value, i64), is_natural(value)) for value in values))
-        assert isinstance(exact, Number) and met is not None
-        return exact if op in _COMPARISONS else Number(cx.convert(exact.operand, met), exact.natural)
     if op in _COMPARISONS:
-        met = met or (f32 if any(map(is_float, values)) else i64)
-        return Number(cx.prim(op, *(emit_as(cx, value, _computed(met, op in ("eq", "ne"))) for value in values)))
+        return _compare(cx, op, *values)
+    met = meeting_type(cx, values)
     if met is not None and met.is_float:
         return Number(_on_floats(cx, op, values, met.computed))
     if op == "div" or any(map(is_float, values)):
-        return unfixed(cx, lambda to: _on_floats(cx, op, values, to))
-    if met is boolean and op in ("min", "max"):
-        op = "and" if op == "min" else "or"
-    result = _on_integers(cx, op, values, _computed(met or i64, op in _BITWISE))
+        return python_float(_on_floats(cx, op, values, cx.python_float))
+    if met is boolean and op in (*_BITWISE, "min", "max"):
+        return Number(_on_integers(cx, {"min": "and", "max": "or"}.get(op, op), values, boolean))
+    scalar = None if met is None or met is boolean else met.computed
+    result = _on_integers(cx, op, values, scalar or i64)
     natural = op in _KEEP_NATURAL and all(map(is_natural, values))
-    if met is not None:
-        return Number(result, natural)
-    within = _range_of(op, [known_range(value) for value in values])
-    # A variable that has held only literals so far has no range. Its arithmetic must not decide its type.
-    undecided = any(known_range(value) is None for value in values)
-    return Number(result, natural, within, adapts=undecided or within is not None)
+    return _integer_result(op, values, result, natural, has_type=scalar is not None)
 
 
-def _may_be_wide(value: Numeric) -> bool:
-    return isinstance(value, Number) and value.adapts and value.within is None
+def _integer_result(op: str, values: Sequence[Numeric], result: Operand, natural: bool, *, has_type: bool) -> Number:
+    """Of literals and booleans, the result has no type yet either, as long as its range is known."""
+    may_narrow = result.type is i64 and narrows(values)
+    if has_type:
+        return Number(result, natural, narrows=may_narrow)
+    ranges = [found for value in values if (found := known_range(value)) is not None]
+    if len(ranges) < len(values):
+        # A variable that has held only literals so far has no range. Its arithmetic must not decide its type.
+        return Number(result, natural, adapts=True, narrows=may_narrow)
+    within = _range_of(op, ranges)
+    return Number(result, natural, within, adapts=holds(i32 if may_narrow else i64, within), narrows=may_narrow)
 
 
-def _computed(scalar: Scalar, keeps_booleans: bool) -> Scalar:
-    return i32 if scalar is boolean and not keeps_booleans else scalar.computed
+def _compare(cx: Context, op: str, a: Numeric, b: Numeric) -> Number:
+    a, b = _rounded_like(cx, a, b), _rounded_like(cx, b, a)
+    met = meeting_type(cx, [a, b]) or (cx.python_float if is_float(a) or is_float(b) else i64)
+    scalar = i32 if met is boolean and op not in ("eq", "ne") else met.computed
+    return Number(cx.prim(op, emit_as(cx, a, scalar), emit_as(cx, b, scalar)))
+
+
+def _rounded_like(cx: Context, value: Numeric, other: Numeric) -> Numeric:
+    """As in NumPy, a 16-bit float is compared in its own type, so that it equals the literal that it was made from."""
+    if is_typed(value) or not (isinstance(other, Number) and other.type.is_float and other.type.bits == 16):
+        return value
+    # A literal beyond the type's range becomes infinite here, and is not refused.
+    return Number(emit_as(cx, Number(emit_as(cx, value, f64)) if isinstance(value, Literal) else value, other.type))
 
 
 def _fold(cx: Context, op: str, numbers: list[int | float]) -> Thing | None:
@@ -119,12 +131,18 @@ def _fold(cx: Context, op: str, numbers: list[int | float]) -> Thing | None:
     return Literal(float(result) if any(isinstance(number, float) for number in numbers) else result)
 
 
-def _range_of(op: str, ranges: list[tuple[int, int] | None]) -> tuple[int, int] | None:
-    known = [found for found in ranges if found is not None]
-    if len(known) < len(ranges) or op not in ("add", "sub", "mul", "neg", "min", "max"):
+def _range_of(op: str, ranges: Sequence[tuple[int, int]]) -> tuple[int, int] | None:
+    (low, high), (least, most) = ranges[0], ranges[-1]
+    if op in ("and", "or", "xor") and min(low, least) >= 0:
+        return 0, (1 << max(high, most).bit_length()) - 1
+    if op == "mod" and least > 0:
+        return 0, most - 1
+    if op == "abs":
+        return 0, max(-low, high)
+    is_monotonic = op in ("add", "sub", "mul", "neg", "not", "min", "max") or (op == "floordiv" and least > 0)
+    if not is_monotonic and not (op in ("shl", "shr") and 0 <= least <= most < i64.bits):
         return None
-    function = _PYTHON[op][1]
-    ends = [function(a, b) for a in known[0] for b in known[1]] if len(known) == 2 else list(map(function, known[0]))
+    ends = [_PYTHON[op][1](*corner) for corner in product(*ranges)]
     return (min(ends), max(ends)) if holds(i64, (min(ends), max(ends))) else None
 
 
@@ -159,9 +177,9 @@ def _power(cx: Context, base: Operand, exponent: int) -> Operand:
 
 
 def _shift(cx: Context, op: str, value: Numeric, count: Numeric) -> Number:
-    """The result has the type of `value`. A literal there takes the type of `count`."""
-    met = meeting_type(cx, [value if is_typed(value) else count])
-    scalar = _computed(met or i64, keeps_booleans=False)
+    """The result has the type of `value`. A literal or a boolean there takes the type of `count`."""
+    met = next((own for side in (value, count) if (own := meeting_type(cx, [side])) not in (None, boolean)), None)
+    scalar = (met or i64).computed
     if isinstance(count, Literal):
         if count.value < 0:
             raise cx.refuse("type-mismatch", "a shift cannot be negative")
@@ -172,8 +190,8 @@ def _shift(cx: Context, op: str, value: Numeric, count: Numeric) -> Number:
         if amount.type.bits > scalar.bits:
             amount = cx.prim("min", cx.convert(amount, u64), scalar.bits)
     result = cx.prim(op, emit_as(cx, value, scalar), cx.convert(amount, scalar))
-    undecided = met is None and None in (known_range(value), known_range(count))
-    return Number(result, natural=op == "shr" and is_natural(value), adapts=undecided)
+    natural = op == "shr" and is_natural(value)
+    return _integer_result(op, [value, count], result, natural, has_type=met is not None)
 
 
 def _on_other_things(cx: Context, op: str, operands: Sequence[Thing]) -> Thing:
@@ -228,4 +246,4 @@ def truth(cx: Context, thing: Thing) -> Operand:
             return TRUE if items else FALSE
         case Static(None):
             return FALSE
-    return cx.prim("ne", emit_as(cx, thing, f32), 0) if isinstance(thing, Numeric) else thing.truth(cx)
+    return thing.truth(cx)

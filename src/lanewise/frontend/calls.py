@@ -19,11 +19,11 @@ from lanewise.frontend.annotations import bind_generics, conform, local_annotati
 from lanewise.frontend.arithmetic import truth
 from lanewise.frontend.builtin import Builtin
 from lanewise.frontend.context import Context, Frame, Junction
-from lanewise.frontend.conversions import emit_as, numeric
+from lanewise.frontend.conversions import converted, numeric
 from lanewise.frontend.data import put_together, take_apart
 from lanewise.frontend.joins import scope
 from lanewise.frontend.limits import MAX_CALL_DEPTH, OPERATIONS_OF_A_CALL
-from lanewise.frontend.names import bound_type, lift
+from lanewise.frontend.names import lift
 from lanewise.frontend.problems import Fatal, Refusal
 from lanewise.frontend.sizes import compute_size, poly_of
 from lanewise.frontend.syntax import parameters_of, variables_of
@@ -103,7 +103,7 @@ def call(cx: Context, callee: Thing, args: Sequence[Thing], keywords: Mapping[st
     if element_type(target) is boolean:
         return Builtin("bool", lambda cx, x: Number(truth(cx, x))).call(cx, args, keywords)
     if isinstance(scalar := element_type(target), Scalar):
-        convert = Builtin(scalar.name, lambda cx, x: Number(emit_as(cx, numeric(cx, x, f"`{scalar}(...)`"), scalar)))
+        convert = Builtin(scalar.name, lambda cx, x: converted(cx, numeric(cx, x, f"`{scalar}(...)`"), scalar))
         return convert.call(cx, args, keywords)
     if isinstance(target, Spelling) and target.head is Index and (size := as_size(target.argument)) is not None:
         return Builtin("lw.Index[n]", lambda cx, v: validated_index(cx, v, size.poly)).call(cx, args, keywords)
@@ -198,6 +198,8 @@ def _inline(
     cx.frames.append(frame)
     try:
         bind_generics(cx, given)
+        # What an earlier pass learnt of the variables holds only for the same types.
+        frame.key = key, *frame.types.values()
         conformed = [conform(cx, thing, p.type, f"`{p.name}` of `{signature.name}`", p.span) for p, thing in given]
         if around is None:
             _enforce_requirements(cx, definition)
@@ -223,9 +225,7 @@ def bind_parameter(cx: Context, parameter: s.Parameter, thing: Thing) -> None:
     declared = parameter.type
     while isinstance(declared, s.ConstType | s.UniformType):
         declared = declared.value
-    if isinstance(declared, TypeVar) and isinstance(thing, Number | RecordValue):
-        declared = bound_type(cx, declared)
-    if isinstance(declared, DataType):
+    if isinstance(declared, DataType) or (isinstance(declared, TypeVar) and isinstance(thing, Number | RecordValue)):
         cx.frame.declared[parameter.name] = declared
     assign(cx, parameter.name, thing, keep_literal=True)
 

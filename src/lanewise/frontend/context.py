@@ -17,7 +17,7 @@ from lanewise.frontend.syntax import Variables
 from lanewise.frontend.values import Thing
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3
-from lanewise.ir.types import Element
+from lanewise.ir.types import Element, f64
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.language.definition import Definition
 from lanewise.language.signature import Parameter, ParameterType
@@ -36,7 +36,8 @@ class Memory:
     """A body is typed again and again until a pass has learnt nothing that it needed earlier."""
 
     captures: Captures = field(default_factory=Captures)
-    variable_types: dict[Hashable, VariableType] = field(default_factory=dict)
+    integer_variables: dict[Hashable, VariableType] = field(default_factory=dict)
+    float_variables: dict[Hashable, VariableType] = field(default_factory=dict)
     carried: dict[Hashable, Carried] = field(default_factory=dict)
     buffers: dict[Hashable, Buffer] = field(default_factory=dict)
 
@@ -86,6 +87,8 @@ class Frame:
     declared: dict[str, ParameterType] = field(default_factory=dict)
     sizes: dict[str, Operand] = field(default_factory=dict)
     types: dict[TypeVar, Element] = field(default_factory=dict)
+    examples: dict[object, Thing] = field(default_factory=dict)
+    """The argument that gave each of `types`. Where that has no written type, nor has any other value of the type."""
     loops: list[tuple[Junction, Junction]] = field(default_factory=list)
     """Where `break` and `continue` go, innermost last."""
     returns: Junction | None = None
@@ -100,8 +103,6 @@ class Frame:
 class Context(Emitter):
     """One pass over a body."""
 
-    has_wide_totals = False
-    """Whether an integer with no type of its own may be a sum, too large for the type that it meets."""
     other_ways: Mapping[type[ast.AST], str] = {}
     """The help for an unsupported expression, where it differs from a kernel's."""
 
@@ -123,6 +124,9 @@ class Context(Emitter):
         """This pass used something that it has since learnt to be too narrow."""
         self.misled = False
         """This pass has taken a variable for an i64 that is none, so each i64 that it finds later is in doubt."""
+        self.python_float = f64
+        """The type in which Python floats are computed."""
+        self.rounds_python_floats = False
         self.requires: tuple[Constraint, ...] = ()
         self.polys: dict[Value, Poly] = {}
         self.allocated: dict[Buffer, None] = {}

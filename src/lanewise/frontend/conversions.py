@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from lanewise.frontend.context import Context
-from lanewise.frontend.values import Literal, Number, Numeric, Thing, Unfixed, with_article
-from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64
-from lanewise.ir.values import Constant, Operand, constant
+from lanewise.frontend.values import Literal, Number, Numeric, Thing, with_article
+from lanewise.ir import nodes as n
+from lanewise.ir.types import Scalar, boolean, f64, i64
+from lanewise.ir.values import Constant, Operand, Value, constant
 
 
 def numeric(cx: Context, thing: Thing, role: str) -> Numeric:
@@ -22,7 +23,16 @@ def numeric(cx: Context, thing: Thing, role: str) -> Numeric:
 def is_float(value: Numeric) -> bool:
     if isinstance(value, Literal):
         return isinstance(value.value, float)
-    return isinstance(value, Unfixed) or value.type.is_float
+    return value.type.is_float
+
+
+def is_boolean(value: Numeric) -> bool:
+    return isinstance(value, Number) and value.type is boolean
+
+
+def narrows(values: Sequence[Numeric]) -> bool:
+    """Whether an i64 that is computed from `values` has `Number.narrows`."""
+    return any(isinstance(value, Number) and (value.narrows or value.type is boolean) for value in values)
 
 
 def is_typed(value: Numeric) -> bool:
@@ -34,7 +44,7 @@ def known_range(value: Numeric) -> tuple[int, int] | None:
         case Literal(int(known)) | Number(Constant(value=int(known))):
             return known, known
         case Number():
-            return value.within
+            return (0, 1) if value.type is boolean else value.within
     return None
 
 
@@ -68,37 +78,39 @@ def wider(a: Scalar, b: Scalar, a_natural: bool = False, b_natural: bool = False
 
 def meeting_type(cx: Context, values: Sequence[Numeric]) -> Scalar | None:
     """The type that `values` take together. None while that still depends on what they meet next."""
-    found: Scalar | None = None
-    natural = True
-    for value in values:
-        if isinstance(value, Number) and not value.adapts:
-            met = value.type if found is None else wider(found, value.type, natural, is_natural(value))
-            if met is None:
-                raise cx.refuse(
-                    "type-mismatch",
-                    f"{with_article(found)} meets {value.describe()}, and neither type holds all values of the other",
-                    f"convert one of them: `{found}(...)` or `{value.type}(...)`",
-                )
-            found, natural = met, natural and (is_natural(value) or not value.type.is_signed)
-    if found is None or (not found.is_float and any(map(is_float, values))):
+    typed = [value for value in values if isinstance(value, Number) and is_typed(value) and not is_boolean(value)]
+    if not typed:
+        return boolean if values and all(map(is_boolean, values)) else None
+    found, natural = typed[0].type, True
+    for value in typed:
+        if (met := wider(found, value.type, natural, is_natural(value))) is None:
+            raise cx.refuse(
+                "type-mismatch",
+                f"{with_article(found)} meets {value.describe()}, and neither type holds all values of the other",
+                f"convert one of them: `{found}(...)` or `{value.type}(...)`",
+            )
+        found, natural = met, natural and (is_natural(value) or not value.type.is_signed)
+    if not found.is_float and any(map(is_float, values)):
         return None
-    if all(map(is_typed, values)):
-        return found
-    return i32 if found is boolean else found.computed
+    return found if len(typed) == len(values) else found.computed
 
 
 def emit_as(cx: Context, value: Numeric, to: Scalar) -> Operand:
     """`value` in the type `to`, whatever is lost, except that a literal has to fit."""
-    if isinstance(value, Unfixed):
-        working = to.computed if to.is_float else f32
-        if working not in value.computed or not cx.visible(value.computed[working]):
-            value.computed[working] = value.compute(working)
-        return cx.convert(value.computed[working], to)
     if isinstance(value, Literal):
         return _literal(cx, value, to)
     if value.adapts and value.within is not None and to.is_integer and not holds(to, value.within):
         raise cx.refuse("type-mismatch", f"a number from {value.within[0]} to {value.within[1]} does not fit {to}")
+    if value.adapts and value.type is f64 and to.is_float and to is not f64 and isinstance(value.operand, Value):
+        cx.add(n.Prim(cx.span, rounded := Value(to), "convert", (value.operand,), relaxed=True))
+        cx.rounds_python_floats = True
+        return rounded
     return cx.convert(value.operand, to)
+
+
+def converted(cx: Context, value: Numeric, to: Scalar) -> Number:
+    """A conversion that the user wrote."""
+    return Number(emit_as(cx, settle(cx, value) if narrows([value]) else value, to))
 
 
 def _literal(cx: Context, literal: Literal, to: Scalar) -> Operand:
@@ -121,18 +133,25 @@ def settle(cx: Context, value: Numeric) -> Number:
     """`value` with the type that it has alone."""
     if isinstance(value, Number) and not value.adapts:
         return value
-    return Number(emit_as(cx, value, f32 if is_float(value) else i64), is_natural(value))
+    alone = emit_as(cx, value, cx.python_float if is_float(value) else i64)
+    return Number(alone, is_natural(value), narrows=narrows([value]))
+
+
+def python_float(operand: Operand) -> Number:
+    return Number(operand, adapts=True)
 
 
 def implicitly(cx: Context, value: Thing, to: Scalar, destination: str) -> Operand:
     """`value` for a `destination` of type `to`, where no conversion was written."""
     if not isinstance(value, Numeric):
         raise cx.refuse("type-mismatch", f"{destination} is {to}, but this is {value.describe()}")
+    if isinstance(value, Number) and value.narrows and to.is_integer:
+        return _if_it_fits(cx, value, to, destination)
     if not _goes_into(value, to):
         raise cx.refuse(
             "type-mismatch",
             f"{destination} is {to}, which cannot hold every value of {value.describe()}"
-            if isinstance(value, Number)
+            if isinstance(value, Number) and not (value.adapts and is_float(value))
             else f"{destination} is {to}, but this is {value.describe()}",
             "compare it: `... != 0`" if to is boolean else f"write the conversion: `{to}(...)`",
         )
@@ -150,14 +169,13 @@ def _goes_into(value: Numeric, to: Scalar) -> bool:
     return holds(to, known_range(value)) or (value.natural and source.is_signed and to.bits >= source.bits)
 
 
-def unfixed(cx: Context, compute: Callable[[Scalar], Operand]) -> Unfixed:
-    span = cx.span
-
-    def at_its_own_place(to: Scalar) -> Operand:
-        with cx.at(span):
-            return compute(to)
-
-    return Unfixed(at_its_own_place)
+def _if_it_fits(cx: Context, value: Number, to: Scalar, destination: str) -> Operand:
+    wide = cx.convert(value.operand, i64)
+    low, high = known_range(value) or (i64.lowest, i64.highest)
+    conditions = [cx.prim("ge", wide, to.lowest)] if low < to.lowest else []
+    conditions += [cx.prim("le", wide, to.highest)] if high > to.highest else []
+    cx.check("overflow", conditions, ("gives ", n.Formatted(wide), f" for {destination}, which is {to}"), demanded=True)
+    return cx.convert(wide, to)
 
 
 def integer(cx: Context, thing: Thing, role: str) -> Number | Literal:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lanewise.frontend.context import Context
-from lanewise.frontend.conversions import implicitly, settle
+from lanewise.frontend.conversions import implicitly, is_float, is_typed, narrows
 from lanewise.frontend.values import Number, Numeric, RecordValue, Thing, Tuple, with_article
-from lanewise.ir.types import DataType, Record, Scalar, TupleType
+from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
 from lanewise.ir.values import Operand
 
 
@@ -37,9 +38,22 @@ def put_together(cx: Context, data: DataType, leaves: Iterator[Operand]) -> Thin
 def data_type(cx: Context, thing: Thing, role: str) -> DataType:
     """The type that `thing` has alone."""
     if isinstance(thing, Numeric):
-        return settle(cx, thing).type
+        if isinstance(thing, Number) and is_typed(thing):
+            return thing.type
+        return cx.python_float if is_float(thing) else i64
     if isinstance(thing, RecordValue):
         return thing.record
     if isinstance(thing, Tuple):
         return TupleType(tuple(data_type(cx, item, role) for item in thing.items))
     raise cx.refuse("type-mismatch", f"{role} needs a number, a tuple or a record, not {thing.describe()}")
+
+
+def as_untyped_as(example: Thing, thing: Thing) -> Thing:
+    """`thing` has the `data_type` of `example`. Where that is a Python float, or narrows, so does the result."""
+    if isinstance(example, Tuple) and isinstance(thing, Tuple):
+        return Tuple(tuple(map(as_untyped_as, example.items, thing.items)))
+    if not isinstance(example, Numeric) or not isinstance(thing, Number):
+        return thing
+    if is_float(example):
+        return thing if is_typed(example) else replace(thing, adapts=True)
+    return replace(thing, narrows=True) if thing.type is i64 and narrows([example]) else thing

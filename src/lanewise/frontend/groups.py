@@ -9,15 +9,25 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.frontend import handles
-from lanewise.frontend.arithmetic import truth
+from lanewise.frontend.arithmetic import apply, truth
 from lanewise.frontend.builtin import Builtin, Handler
 from lanewise.frontend.context import Context
-from lanewise.frontend.conversions import constant_int, emit_as, holds, integer, is_float, is_typed, known_range
-from lanewise.frontend.data import data_type, put_together, take_apart
+from lanewise.frontend.conversions import (
+    constant_int,
+    emit_as,
+    holds,
+    integer,
+    is_boolean,
+    is_typed,
+    known_range,
+    narrows,
+    numeric,
+)
+from lanewise.frontend.data import as_untyped_as, data_type, put_together, take_apart
 from lanewise.frontend.handles import Handle
 from lanewise.frontend.masks import Mask, count_below
 from lanewise.frontend.operators import build_operator
-from lanewise.frontend.values import NONE, Number, Numeric, Thing, Tuple
+from lanewise.frontend.values import NONE, Number, Numeric, RecordValue, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Scalar, TupleType, boolean, i32, i64, u64
 from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, Tile, Value, constant
@@ -27,8 +37,7 @@ from lanewise.records import dataclass
 
 def group_attribute(cx: Context, handle: Handle, name: str) -> Thing:
     if name in ("rank", "size"):
-        operand = _rank(cx, handle) if name == "rank" else _size(cx, handle.group)
-        return Number(operand, natural=True, within=(0, math.prod(cx.block) if handle.group == Block() else 64))
+        return _member_count(cx, handle, _rank(cx, handle) if name == "rank" else _size(cx, handle.group))
     methods = _EVERY_GROUP if isinstance(handle.group, Block) else _EVERY_GROUP | _WITHIN_A_WARP
     if name in methods:
         return Builtin(name, partial(_call, methods[name], handle, name))
@@ -36,6 +45,10 @@ def group_attribute(cx: Context, handle: Handle, name: str) -> Thing:
         raise cx.refuse("unsupported", f"a block has no `{name}`", "call it on `lw.warp()`, or go through `lw.shared`")
     near = difflib.get_close_matches(name, [*methods, "rank", "size"], 1)
     raise cx.refuse("undefined-name", f"a group has no `{name}`", f"did you mean `{near[0]}`?" if near else "")
+
+
+def _member_count(cx: Context, handle: Handle, operand: Operand) -> Number:
+    return Number(operand, natural=True, within=(0, math.prod(cx.block) if handle.group == Block() else 64))
 
 
 def _call(method: Handler, handle: Handle, name: str, cx: Context, *args: Thing, **keywords: Thing) -> Thing:
@@ -134,7 +147,14 @@ class Call:
         return _like(v, put_together(cx, data, iter(self.emit(cx, op, args, lane=source))), 1)
 
     def combine(self, cx: Context, v: Thing, *, op: n.CollectiveOp, operator: n.NamedOperator) -> Thing:
-        """Tuples and records are combined part by part."""
+        """Tuples and records are combined part by part, except that they have no minimum or maximum."""
+        if operator in ("min", "max") and isinstance(v, Tuple | RecordValue):
+            raise cx.refuse(
+                "type-mismatch",
+                f"`{self.spelling}` of {v.describe()} could mean the {operator} of each part, or of the whole",
+                f"for a value and where it is, write `arg{operator}(v)`, which gives `(value, rank)`; "
+                f"or else call `{self.spelling}` on each part",
+            )
         data, args = self.scalars(cx, v)
         results = []
         for arg in args:
@@ -149,13 +169,22 @@ class Call:
         result = put_together(cx, _computed(data, sums=operator == "add"), iter(results))
         if operator == "add":
             return _like(v, result, math.prod(cx.block))
-        return _like(v, result, 1) if op == "reduce" and operator in ("min", "max") else result
+        return _like(v, result, 1) if op == "reduce" and operator in ("min", "max") else as_untyped_as(v, result)
+
+    def extreme(self, cx: Context, v: Thing, *, operator: n.NamedOperator) -> Thing:
+        """The least or greatest value, and the lowest rank that has it. As in NumPy, NaN is the extreme."""
+        value = numeric(cx, v, f"`{self.spelling}`")
+        best = self.combine(cx, value, op="reduce", operator=operator)
+        has_it = apply(cx, "or", apply(cx, "eq", value, best), apply(cx, "ne", value, value))
+        own = cx.prim("select", truth(cx, has_it), cx.convert(_rank(cx, self.handle), i32), i32.highest)
+        (first,) = self.emit(cx, "reduce", [own], operator="min")
+        return Tuple((best, _member_count(cx, self.handle, cx.convert(first, i64))))
 
     def combine_by(self, cx: Context, op: Thing, v: Thing, *, collective: n.CollectiveOp) -> Thing:
         data, args = self.scalars(cx, v)
         data = _computed(data, sums=False)
-        operator = build_operator(cx, op, data)
-        return put_together(cx, data, iter(self.emit(cx, collective, args, operator=operator)))
+        operator = build_operator(cx, op, data, v)
+        return as_untyped_as(v, put_together(cx, data, iter(self.emit(cx, collective, args, operator=operator))))
 
     def tile(self, cx: Context, k: Thing) -> Thing:
         handle, width = self.handle, constant_int(cx, k, "a tile's width")
@@ -202,12 +231,19 @@ class Diverged(Thing):
 
 
 def _like(given: Thing, result: Thing, most_terms: int) -> Thing:
-    """A sum of up to `most_terms` of the members' literals has a known range, or as yet no type, if they have."""
-    if not isinstance(given, Numeric) or not isinstance(result, Number) or is_typed(given) or is_float(given):
+    """A sum of up to `most_terms` literals or booleans has a known range. What had no type yet still has none."""
+    if isinstance(given, Tuple) and isinstance(result, Tuple):
+        return Tuple(tuple(_like(*pair, most_terms) for pair in zip(given.items, result.items, strict=True)))
+    result = as_untyped_as(given, result)
+    if not isinstance(given, Numeric) or not isinstance(result, Number) or not result.type.is_integer:
+        return result
+    if is_typed(given) and not is_boolean(given):
         return result
     if (known := known_range(given)) is None:
         return replace(result, adapts=True)
     within = min(known[0] * most_terms, 0), max(known[1] * most_terms, 0)
+    if narrows([given]) and holds(i32, within):
+        return replace(result, within=within, adapts=True, narrows=True)
     return replace(result, within=within) if holds(i64, within) else result
 
 
@@ -235,6 +271,8 @@ _EVERY_GROUP: dict[str, Handler] = {
     "reduce_sum": _combine("reduce", "add"),
     "reduce_min": _combine("reduce", "min"),
     "reduce_max": _combine("reduce", "max"),
+    "argmin": lambda call, cx, v: call.extreme(cx, v, operator="min"),
+    "argmax": lambda call, cx, v: call.extreme(cx, v, operator="max"),
     "reduce_and": _combine("reduce", "and"),
     "reduce_or": _combine("reduce", "or"),
     "reduce_xor": _combine("reduce", "xor"),

@@ -16,12 +16,14 @@ from lanewise.frontend.handles import Handle
 from lanewise.frontend.names import lift
 from lanewise.frontend.operators import OperatorFunction
 from lanewise.frontend.problems import Fatal, Refusal
+from lanewise.frontend.roundings import narrow_roundings
 from lanewise.frontend.sizes import compute_size
 from lanewise.frontend.values import NONE, Number, Static, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Buffer, Group, Operand, Tile
+from lanewise.ir.walk import operands_of
 from lanewise.language.definition import Func
 from lanewise.language.spellings import All
 
@@ -50,9 +52,11 @@ def inline(func: Func, args: Sequence[object], builder: Builder, kernel: Kernel)
         raise InternalError(f"library code was refused:\n{fatal.diagnostic}") from None
     if cx.errors:
         raise InternalError(f"library code was refused:\n{cx.errors[0]}")
-    for op in cx.draft.finish_ops():
+    body = n.Region(cx.draft.finish_ops(), n.Yield(builder.span, results))
+    body = narrow_roundings(body) if cx.rounds_python_floats else body
+    for op in body.ops:
         builder.add(op)
-    return results
+    return operands_of(body.exit)
 
 
 def _thing(cx: Context, arg: object, kernel: Kernel) -> Thing:

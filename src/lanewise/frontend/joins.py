@@ -7,11 +7,9 @@ from collections.abc import Callable, Sequence
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.context import Context, Edge, Junction, Linearity
-from lanewise.frontend.conversions import emit_as, unfixed
 from lanewise.frontend.handles import join_linearity
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.shapes import (
-    NumberShape,
     common_shape,
     handles_in,
     holds_whole_arrays,
@@ -20,7 +18,7 @@ from lanewise.frontend.shapes import (
     renew_handles,
 )
 from lanewise.frontend.sizes import poly_of
-from lanewise.frontend.values import NONE, POISON, Number, Numeric, Thing, Unusable
+from lanewise.frontend.values import NONE, POISON, Thing, Unusable
 from lanewise.ir import nodes as n
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
@@ -167,15 +165,8 @@ def branch(
 def choose(cx: Context, condition: Operand, a: Thing, b: Thing) -> Thing:
     """`a if condition else b`, where both have been computed."""
     shape = common_shape(cx, [a, b])
-    if isinstance(shape, NumberShape) and shape.like.type.is_float and not any(map(_has_float_type, (a, b))):
-        assert isinstance(a, Numeric) and isinstance(b, Numeric)
-        return unfixed(cx, lambda to: cx.prim("select", condition, emit_as(cx, a, to), emit_as(cx, b, to)))
     pairs = zip(leaves(cx, a, shape), leaves(cx, b, shape), strict=True)
     return rebuild(shape, iter([_select(cx, condition, *pair) for pair in pairs]))
-
-
-def _has_float_type(thing: Thing) -> bool:
-    return isinstance(thing, Number) and thing.type.is_float
 
 
 def _select(cx: Context, condition: Operand, a: Operand, b: Operand) -> Operand:

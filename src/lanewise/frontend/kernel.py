@@ -9,17 +9,19 @@ from typing import TypeVar
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.frontend import calls, statements
 from lanewise.frontend.arrays import ArrayView
+from lanewise.frontend.associativity import check_operators
 from lanewise.frontend.captures import Captures
 from lanewise.frontend.context import Context, Frame, Memory
 from lanewise.frontend.conversions import natural
 from lanewise.frontend.data import put_together
 from lanewise.frontend.fixpoint import until_stable
 from lanewise.frontend.problems import Fatal, Refusal
+from lanewise.frontend.roundings import narrow_roundings
 from lanewise.frontend.sizes import compute_size
 from lanewise.frontend.syntax import variables_of
 from lanewise.frontend.values import NONE, POISON, Number, Static, Thing
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.types import DataType, TupleType, fields_of, i64, leaves_of
+from lanewise.ir.types import DataType, TupleType, f32, f64, fields_of, i64, leaves_of
 from lanewise.ir.values import Buffer, Constant, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
@@ -70,10 +72,15 @@ class Inputs:
     def argument(self, parameter: s.Parameter) -> Thing:
         with self.cx.at(parameter.span):
             try:
-                return self._argument(parameter, parameter.type)
+                thing = self._argument(parameter, parameter.type)
             except Refusal as refusal:
                 self.cx.report(refusal)
                 return POISON
+        if self.fixed.settings.fast_math:
+            # Beside f64 data, a Python float keeps its precision even so.
+            elements = [*(value.type for value in self.scalars), *(buffer.element for buffer in self.arrays)]
+            self.cx.python_float = f64 if any(f64 in leaves_of(element) for element in elements) else f32
+        return thing
 
     def _argument(self, parameter: s.Parameter, declared: s.ParameterType) -> Thing:
         cx, name = self.cx, parameter.name
@@ -117,7 +124,7 @@ class Inputs:
 
     def kernel(self) -> Kernel:
         cx, fixed = self.cx, self.fixed
-        grid = fixed.grid
+        grid, body = fixed.grid, cx.draft.finish()
         if grid is not None:
             grid = (grid[0].substitute(fixed.sizes), grid[1].substitute(fixed.sizes), grid[2].substitute(fixed.sizes))
         return Kernel(
@@ -129,7 +136,7 @@ class Inputs:
             fixed.block,
             grid,
             fixed.warp_size,
-            cx.draft.finish(),
+            narrow_roundings(body) if cx.rounds_python_floats else body,
             cx.requires,
             self.index_bounds,
             fixed.settings,
@@ -159,7 +166,7 @@ def build(
         cx, kernel = until_stable(lambda: Context(signature.span, memory, fixed.block, fixed.warp_size), run)
     except Fatal as fatal:
         return TypedKernel(None, [fatal.diagnostic], memory.captures)
-    return TypedKernel(kernel, cx.errors, memory.captures)
+    return TypedKernel(kernel, cx.errors or check_operators(kernel), memory.captures)
 
 
 def run_definition(inputs: Inputs, given: dict[str, Thing] | None = None) -> None:

@@ -12,7 +12,7 @@ from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.frontend import expressions, statements
 from lanewise.frontend.arrays import ArrayView, Pattern
 from lanewise.frontend.context import Context, Edge, Junction, Linearity
-from lanewise.frontend.conversions import emit_as, is_natural, known_range
+from lanewise.frontend.conversions import emit_as, is_natural, known_range, narrows
 from lanewise.frontend.coordinates import coordinate
 from lanewise.frontend.handles import demand_merged, join_linearity
 from lanewise.frontend.iteration import Series
@@ -20,10 +20,12 @@ from lanewise.frontend.joins import Join, branch, conflict, finish_edges, scope,
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.shapes import (
     ArrayShape,
+    Fixed,
     NumberShape,
     OwnShape,
     PartsShape,
     Shape,
+    common_number,
     common_shape,
     handles_in,
     is_in_place,
@@ -48,6 +50,8 @@ class Carried:
     patterns: dict[tuple[int, ...], dict[Pattern, None]] = field(default_factory=dict)
     weakened: set[tuple[int, ...]] = field(default_factory=set)
     """Parts that start as an `lw.Index`, or as a writable array, and do not stay one."""
+    numbers: dict[tuple[int, ...], Number] = field(default_factory=dict)
+    """An example of each number that ends a turn as more than it began, such as an integer that becomes a float."""
     whole_arrays: dict[tuple[int, ...], dict[object, Any]] = field(default_factory=dict)
     unusable: Unusable | None = None
 
@@ -230,9 +234,11 @@ class _Turns:
 
 def _loosened(cx: Context, shape: Shape, learnt: Carried, path: tuple[int, ...]) -> Shape:
     match shape:
-        case NumberShape(like):
-            bound = None if path in learnt.weakened else like.index_bound
-            return NumberShape(replace(like, within=None, index_bound=bound))
+        case NumberShape(like) | Fixed(Literal() as like):
+            met = common_number(cx, [like, learnt.numbers.get(path, like)])
+            bound = None if path in learnt.weakened else met.index_bound
+            wide = Value(i64) if met.adapts and met.type.is_integer else met.operand
+            return NumberShape(replace(met, operand=wide, within=None, index_bound=bound))
         case PartsShape(like, parts):
             return PartsShape(like, tuple(_loosened(cx, part, learnt, (*path, k)) for k, part in enumerate(parts)))
         case OwnShape():
@@ -250,6 +256,8 @@ def _learn(assumed: Shape, needed: Shape, learnt: Carried, path: tuple[int, ...]
     match assumed, needed:
         case NumberShape(a), NumberShape(b):
             weakens = a.index_bound is not None and b.index_bound is None
+            if grows := _outgrows(b, a, is_learnt=path in learnt.numbers):
+                learnt.numbers[path] = b
         case PartsShape(_, a_parts), PartsShape(_, b_parts):
             pairs = enumerate(zip(a_parts, b_parts, strict=True))
             grows = sum(_learn(a, b, learnt, (*path, k)) for k, (a, b) in pairs) > 0
@@ -263,6 +271,13 @@ def _learn(assumed: Shape, needed: Shape, learnt: Carried, path: tuple[int, ...]
     if weakens:
         learnt.weakened.add(path)
     return weakens or grows
+
+
+def _outgrows(needed: Number, assumed: Number, *, is_learnt: bool) -> bool:
+    """Among integers or among floats, the variable's own type sees to widening, unless that type is another kind's."""
+    if is_learnt or assumed.type.bits < 32:
+        return any(getattr(needed, part) != getattr(assumed, part) for part in ("type", "adapts", "natural", "narrows"))
+    return needed.type.is_float > assumed.type.is_float or needed.narrows > assumed.narrows
 
 
 def _number_positions(shape: Shape, first: int) -> tuple[list[int], int]:
@@ -347,7 +362,7 @@ def _range_item(index: Value, source: Range) -> Number:
     rising = is_natural(source.step)
     last = known_range(source.stop)
     natural = is_natural(source.start) and (rising or is_natural(source.stop) or (last is not None and last[0] >= -1))
-    return Number(index, natural, within)
+    return Number(index, natural, within, narrows=narrows(ends))
 
 
 def _unroll(cx: Context, node: ast.For, source: Tuple) -> None:

@@ -8,12 +8,12 @@ from functools import partial
 from lanewise.frontend.arithmetic import apply
 from lanewise.frontend.builtin import Handler
 from lanewise.frontend.context import Context
-from lanewise.frontend.conversions import emit_as, implicitly, integer, is_float, meeting_type, numeric, unfixed
+from lanewise.frontend.conversions import emit_as, implicitly, integer, is_float, meeting_type, numeric, python_float
 from lanewise.frontend.values import Literal, Number, Numeric, Thing, Tuple
 from lanewise.ir.evaluate import fold
 from lanewise.ir.intrinsics import FLOATS, INTRINSICS, Intrinsic
 from lanewise.ir.nodes import Formatted
-from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64, u32, u64
+from lanewise.ir.types import Scalar, boolean, f64, i32, i64, u32, u64
 from lanewise.ir.values import Constant, Operand, constant
 
 
@@ -45,9 +45,8 @@ def call_intrinsic(name: str, cx: Context, *args: Thing) -> Thing:
         return Literal(known.value) if intrinsic.result == "T" else Number(known)
     if met is not None and met.is_float:
         return Number(cx.prim(name, *operands(met.computed)))
-    if intrinsic.result == "T":
-        return unfixed(cx, lambda scalar: cx.prim(name, *operands(scalar)))
-    return Number(cx.prim(name, *operands(f32)))
+    computed = cx.prim(name, *operands(cx.python_float))
+    return python_float(computed) if intrinsic.result == "T" else Number(computed)
 
 
 def _fixed(cx: Context, intrinsic: Intrinsic, position: int, value: Numeric, slot: Scalar) -> Operand:

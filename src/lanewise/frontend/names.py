@@ -105,10 +105,14 @@ def _field(cx: Context, record: Struct, name: str, element: Element) -> Thing:
 
 
 def bound_type(cx: Context, variable: TypeVar) -> Element:
+    return binding_frame(cx, variable).types[variable]
+
+
+def binding_frame(cx: Context, variable: TypeVar) -> Frame:
     frame: Frame | None = cx.frame
     while frame is not None:
         if variable in frame.types:
-            return frame.types[variable]
+            return frame
         frame = frame.around
     name = variable.__name__
     raise cx.refuse(

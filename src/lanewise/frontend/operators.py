@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend import calls
 from lanewise.frontend.context import Context
-from lanewise.frontend.data import data_type, put_together, take_apart
+from lanewise.frontend.data import as_untyped_as, data_type, put_together, take_apart
 from lanewise.frontend.values import Function, Thing
 from lanewise.ir import nodes as n
 from lanewise.ir.rewrite import clone
@@ -17,11 +17,12 @@ from lanewise.ir.walk import operands_of, walk
 from lanewise.records import dataclass
 
 
-def build_operator(cx: Context, function: Thing, data: DataType) -> n.Operator | n.NamedOperator:
+def build_operator(cx: Context, function: Thing, data: DataType, example: Thing) -> n.Operator | n.NamedOperator:
     left, right = ([Value(leaf.computed) for leaf in leaves_of(data)] for _ in range(2))
     with cx.nested() as draft:
         cx.adopt([*left, *right])
-        result = calls.call(cx, function, [put_together(cx, data, iter(side)) for side in (left, right)])
+        sides = [as_untyped_as(example, put_together(cx, data, iter(side))) for side in (left, right)]
+        result = calls.call(cx, function, sides)
         combined = take_apart(cx, result, data, "the operator's result")
         cx.end(n.Yield(cx.span, tuple(cx.convert(leaf, leaf.type.computed) for leaf in combined)))
     body = draft.finish()

@@ -9,7 +9,16 @@ from typing import Any, TypeAlias
 
 from lanewise.frontend.arrays import ZERO, ArrayView, Cursor, Pattern, Window
 from lanewise.frontend.context import Context
-from lanewise.frontend.conversions import emit_as, holds, is_float, is_natural, known_range, meeting_type
+from lanewise.frontend.conversions import (
+    emit_as,
+    holds,
+    is_float,
+    is_natural,
+    known_range,
+    meeting_type,
+    narrows,
+    python_float,
+)
 from lanewise.frontend.handles import Handle
 from lanewise.frontend.masks import Mask
 from lanewise.frontend.problems import Refusal
@@ -26,8 +35,8 @@ from lanewise.frontend.values import (
     Unusable,
     WholeArray,
 )
-from lanewise.ir.types import f32, i32, i64
-from lanewise.ir.values import FALSE, TRUE, Operand, constant
+from lanewise.ir.types import i32, i64
+from lanewise.ir.values import FALSE, TRUE, Operand, Value
 from lanewise.records import dataclass
 
 
@@ -162,17 +171,24 @@ def _number_shape(cx: Context, values: Sequence[Numeric]) -> Shape:
         isinstance(v, Literal) and repr(v.value) == repr(first.value) for v in values
     ):
         return Fixed(first)
-    ranges = [found for value in values if (found := known_range(value)) is not None]
-    within = (min(low for low, _ in ranges), max(high for _, high in ranges)) if len(ranges) == len(values) else None
-    scalar = meeting_type(cx, values)
-    adapts = scalar is None and not any(map(is_float, values))
+    return NumberShape(common_number(cx, values))
+
+
+def common_number(cx: Context, values: Sequence[Numeric]) -> Number:
+    """A number with the type in which `values` meet, and all else that is known of each of them."""
+    scalar, within = meeting_type(cx, values), None
+    adapts = scalar is None
+    if scalar is None and any(map(is_float, values)):
+        return python_float(Value(cx.python_float))
     if scalar is None:
-        scalar = f32 if not adapts else i32 if holds(i32, within) else i64
+        ranges = [found for value in values if (found := known_range(value)) is not None]
+        if len(ranges) == len(values):
+            within = min(low for low, _ in ranges), max(high for _, high in ranges)
+        scalar = i32 if holds(i32, within) else i64
     bounds = {value.index_bound if isinstance(value, Number) else None for value in values}
     bound = bounds.pop() if len(bounds) == 1 else None
-    return NumberShape(
-        Number(constant(scalar, 0), all(map(is_natural, values)), within if adapts else None, adapts, bound)
-    )
+    natural, may_narrow = all(map(is_natural, values)), (adapts or scalar is i64) and narrows(values)
+    return Number(Value(scalar), natural, within, adapts, bound, narrows=may_narrow)
 
 
 def leaves(cx: Context, thing: Thing, shape: Shape) -> list[Operand]:

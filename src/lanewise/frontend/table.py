@@ -9,7 +9,17 @@ from lanewise.frontend.arithmetic import OPERATOR_FUNCTIONS, apply
 from lanewise.frontend.arrays import ArrayView
 from lanewise.frontend.builtin import Builtin, Handler
 from lanewise.frontend.context import Context
-from lanewise.frontend.conversions import emit_as, integer, is_float, is_natural, is_typed, natural, numeric, settle
+from lanewise.frontend.conversions import (
+    converted,
+    emit_as,
+    integer,
+    is_float,
+    is_natural,
+    is_typed,
+    natural,
+    numeric,
+    settle,
+)
 from lanewise.frontend.groups import RAW_COLLECTIVES
 from lanewise.frontend.iteration import ITERATION
 from lanewise.frontend.math_module import MATH_MODULE
@@ -33,7 +43,7 @@ def _scalar_type(cx: Context, thing: Thing, function: str) -> Scalar:
 
 
 def _cast(cx: Context, x: Thing, dtype: Thing) -> Thing:
-    return Number(emit_as(cx, numeric(cx, x, "`lw.cast`"), _scalar_type(cx, dtype, "cast")))
+    return converted(cx, numeric(cx, x, "`lw.cast`"), _scalar_type(cx, dtype, "cast"))
 
 
 def _bitcast(cx: Context, x: Thing, dtype: Thing) -> Thing:

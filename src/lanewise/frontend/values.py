@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -67,31 +67,30 @@ class Number(Thing):
     within: tuple[int, int] | None = None
     """A range that it is known to lie in. It narrows without a conversion to a type that holds the range."""
     adapts: bool = False
-    """An integer made only of literals, such as `1 if c else 0`. Like them, it takes the type of what it meets."""
+    """It has no written type, and takes the type of what it meets, as a literal does.
+
+    That is a Python float, such as `i / n`, or an integer made of literals and booleans, such as `1 if c else 0`.
+    """
     index_bound: Poly | None = None
     """The `n` of an `lw.Index[n]`. It is in `[0, n)` wherever `valid` is true."""
     valid: Operand = TRUE
+    narrows: bool = False
+    """It is computed from booleans or from a sum of 32-bit integers, so it is an i64 only for safety's sake.
+
+    It goes into a narrower integer with no conversion, after a run-time check that it fits.
+    """
 
     @property
     def type(self) -> Scalar:
         return self.operand.type
 
     def describe(self) -> str:
-        return "an integer" if self.adapts else with_article(self.type)
+        if self.adapts:
+            return "a float" if self.type.is_float else "an integer"
+        return with_article(self.type)
 
 
-@dataclass(frozen=True, eq=False)
-class Unfixed(Thing):
-    """A float made of integers and literals, such as `i / n`. It is computed once it meets a type."""
-
-    compute: Callable[[Scalar], Operand]
-    computed: dict[Scalar, Operand] = field(default_factory=dict)
-
-    def describe(self) -> str:
-        return "a float"
-
-
-Numeric: TypeAlias = Literal | Number | Unfixed
+Numeric: TypeAlias = Literal | Number
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +184,11 @@ class WholeArray(Thing):
     @property
     def element(self) -> Element | None:
         """None for tuples, and for numbers that have no type yet."""
+        raise NotImplementedError
+
+    @property
+    def innermost(self) -> Thing:
+        """An example of an element, or of an element of a row."""
         raise NotImplementedError
 
     def common_shape(self, cx: Context, things: Sequence[Thing]) -> OwnShape:

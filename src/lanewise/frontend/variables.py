@@ -1,4 +1,8 @@
-"""Assignment. A variable has its annotation's type, or else the widest type that is assigned to it anywhere."""
+"""Assignment, and the types of variables.
+
+A variable has its annotation's type. Without one, its integers all have the widest integer type that is assigned to it
+anywhere, and its floats the widest float type. A boolean or an integer stays one until its path joins another.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +14,10 @@ from lanewise.diagnostics.span import Span
 from lanewise.frontend.annotations import conform, local_annotation
 from lanewise.frontend.arrays import ArrayView
 from lanewise.frontend.context import Context, Memory
-from lanewise.frontend.conversions import emit_as, is_float, is_natural, is_typed, settle, wider
+from lanewise.frontend.conversions import emit_as, is_boolean, is_float, is_natural, is_typed, narrows, settle, wider
 from lanewise.frontend.shapes import parts_of
 from lanewise.frontend.values import Number, Numeric, Thing, Tuple, Unusable, with_article
-from lanewise.ir.types import Scalar, boolean, f32, i32, i64
+from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Value
 from lanewise.records import dataclass
 
@@ -21,7 +25,7 @@ from lanewise.records import dataclass
 @dataclass(frozen=True)
 class VariableType:
     scalar: Scalar | None
-    """None while it has held only integer literals."""
+    """None while it has held only numbers with no written type."""
     natural: bool
     holds_literals: bool
     span: Span
@@ -40,9 +44,9 @@ def assign(cx: Context, name: str, thing: Thing, *, keep_literal: bool = False) 
     elif name in frame.names.reassigned:
         thing = _widened(cx, name, (frame.key, name), thing)
     elif isinstance(thing, Numeric) and not is_float(thing) and not keep_literal:
-        # `settle` would give a type to what is made from a variable that has none yet.
-        undecided = isinstance(thing, Number) and thing.adapts and thing.within is None
-        thing = thing if undecided else settle(cx, thing)
+        # What is made from booleans stays a Python integer, and so does what is made from a variable with no type yet.
+        stays = isinstance(thing, Number) and thing.adapts and (thing.narrows or thing.within is None)
+        thing = thing if stays else settle(cx, thing)
     if isinstance(thing, Number) and isinstance(thing.operand, Value) and not thing.operand.name:
         thing.operand.name = name
     if isinstance(thing, ArrayView) and not thing.name.isidentifier():
@@ -54,22 +58,24 @@ def _widened(cx: Context, name: str, key: Hashable, thing: Thing) -> Thing:
     if isinstance(thing, Tuple):
         parts = enumerate(parts_of(thing))
         return Tuple(tuple(_widened(cx, name, (key, len(thing.items), k), part) for k, part in parts))
-    if not isinstance(thing, Numeric):
+    if not isinstance(thing, Numeric) or is_boolean(thing):
         return thing
-    scalar = thing.type if isinstance(thing, Number) and is_typed(thing) else f32 if is_float(thing) else None
+    scalar = thing.type if isinstance(thing, Number) and is_typed(thing) else None
     natural = is_natural(thing) or (scalar is not None and scalar.kind == "unsigned")
+    known = cx.memory.float_variables if is_float(thing) else cx.memory.integer_variables
     now = VariableType(scalar, natural, not is_typed(thing), cx.span)
-    if (earlier := cx.memory.variable_types.get(key)) is not None:
+    if (earlier := known.get(key)) is not None:
         now = _both(cx, name, earlier, now)
         cx.outdated |= (now.scalar, now.natural) != (earlier.scalar, earlier.natural)
-        cx.misled |= earlier.scalar is None and now.scalar not in (None, i64)
+        cx.misled |= earlier.scalar is None and now.scalar not in (None, i64) and not is_float(thing)
     if not (cx.misled and now.scalar is i64):
-        cx.memory.variable_types[key] = now
-    if now.scalar is None:
-        return Number(emit_as(cx, thing, i64), now.natural, adapts=True)
+        known[key] = now
+    if now.scalar is None and is_float(thing):
+        return thing
     if isinstance(thing, Number) and thing.type is now.scalar and not thing.adapts:
         return replace(thing, natural=now.natural)
-    return Number(emit_as(cx, thing, now.scalar), now.natural)
+    operand = emit_as(cx, thing, now.scalar or i64)
+    return Number(operand, now.natural, adapts=now.scalar is None, narrows=operand.type is i64 and narrows([thing]))
 
 
 def _both(cx: Context, name: str, a: VariableType, b: VariableType) -> VariableType:
@@ -83,13 +89,13 @@ def _both(cx: Context, name: str, a: VariableType, b: VariableType) -> VariableT
         )
     holds_literals = a.holds_literals or b.holds_literals
     if scalar is not None and holds_literals:
-        scalar = i32 if scalar is boolean else scalar.computed
+        scalar = scalar.computed
     return VariableType(scalar, a.natural and b.natural, holds_literals, a.span if scalar is a.scalar else b.span)
 
 
 def decide_literal_variables(memory: Memory) -> bool:
-    """Makes i64 of the variables that never met another type. Tells whether there were any."""
-    undecided = [key for key, known in memory.variable_types.items() if known.scalar is None]
+    """Makes i64 of the integer variables that never met another type. Tells whether there were any."""
+    undecided = [key for key, known in memory.integer_variables.items() if known.scalar is None]
     for key in undecided:
-        memory.variable_types[key] = replace(memory.variable_types[key], scalar=i64)
+        memory.integer_variables[key] = replace(memory.integer_variables[key], scalar=i64)
     return bool(undecided)

@@ -33,6 +33,8 @@ class Prim:
     args: tuple[Operand, ...]
     exact: bool = False
     """Integer arithmetic that is known not to wrap in any thread that reaches it."""
+    relaxed: bool = False
+    """A `convert` that rounds a Python float, which may be computed in f32 instead. Only the front end reads it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from lanewise.frontend.parallel.context import LOOP_COST, ArrayContext
 from lanewise.frontend.parallel.lazy import lazy
 from lanewise.frontend.parallel.pull import Pull
 from lanewise.frontend.shapes import holds_whole_arrays, parts_of, with_parts
-from lanewise.frontend.values import Literal, Number, RecordValue, Thing, Tuple, Unfixed
+from lanewise.frontend.values import Number, RecordValue, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.values import TRUE, Constant, Operand, constant
 
@@ -67,8 +67,6 @@ def _guarded(cx: ArrayContext, condition: Operand, side: Side) -> Thing:
 def _zero_like(like: Thing) -> Thing:
     if isinstance(like, Tuple | RecordValue):
         return with_parts(like, [_zero_like(part) for part in parts_of(like)])
-    if isinstance(like, Unfixed):
-        return Literal(0.0)
     return replace(like, operand=constant(like.type, 0)) if isinstance(like, Number) else like
 
 

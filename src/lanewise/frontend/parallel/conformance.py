@@ -162,11 +162,11 @@ def _array(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str, where:
 
 def _with_elements(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str) -> Thing:
     element, like = wanted.element, array.innermost
+    declared: s.ParameterType = element
     if isinstance(element, TypeVar):
         found = data_type(cx, like, what)
         assert not isinstance(found, TupleType)
         element = cx.frame.types.setdefault(element, found)
-    declared: s.ParameterType = element
     if wanted.index_bound is not None:
         bound = resolve_size(cx, wanted.index_bound, sizes_in_sight(cx.frame))
         if isinstance(like, Number) and like.index_bound and equal_sizes(cx, like.index_bound, bound):

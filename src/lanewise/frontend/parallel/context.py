@@ -64,7 +64,6 @@ class WayOut:
 
 class ArrayContext(Context):
     memory: ArrayMemory
-    has_wide_totals = True
     other_ways = MappingProxyType(
         {
             ast.ListComp: "write `lw.map(f, x)`, and `lw.filter(p, x)` for a condition",

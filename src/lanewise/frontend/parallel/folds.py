@@ -10,7 +10,7 @@ from functools import partial
 from lanewise.frontend import calls
 from lanewise.frontend.arithmetic import apply, truth
 from lanewise.frontend.builtin import Builtin
-from lanewise.frontend.conversions import constant_int, emit_as, is_float, numeric, settle
+from lanewise.frontend.conversions import constant_int, emit_as, is_float, is_natural, numeric, settle
 from lanewise.frontend.joins import branch, choose
 from lanewise.frontend.parallel.context import SWEEP_COST, ArrayContext
 from lanewise.frontend.parallel.indexing import sliced
@@ -22,11 +22,11 @@ from lanewise.frontend.parallel.rows import by_columns
 from lanewise.frontend.parallel.storage import may_store, room_for, stored
 from lanewise.frontend.parallel.sweeps import sweep
 from lanewise.frontend.parallel.views import counting, transpose, zipped
-from lanewise.frontend.shapes import holds_whole_arrays, parts_of
+from lanewise.frontend.shapes import common_number, holds_whole_arrays, parts_of
 from lanewise.frontend.sizes import poly_of
 from lanewise.frontend.values import NONE, Literal, Number, Numeric, Slice, Static, Thing, Tuple
 from lanewise.ir.sweeps import Order
-from lanewise.ir.types import Scalar, boolean, f32, i64
+from lanewise.ir.types import Scalar, boolean, i64
 from lanewise.ir.values import FALSE, Constant, Operand, Value, constant
 
 
@@ -171,21 +171,21 @@ def _sum(cx: ArrayContext, array: Pull) -> Thing:
         return reduced(cx, add, Literal(0), array)
     total = reduced(cx, add, Literal(0), _converted(cx, array, i64))
     assert isinstance(total, Number)
-    # A sum of 32-bit integers is exact in 64 bits, and can also stand wherever one of its elements can.
-    return replace(total, natural=own is boolean, adapts=not isinstance(own, Scalar) or own.bits == 32)
+    is_unsigned = isinstance(own, Scalar) and not own.is_signed
+    return replace(total, natural=is_unsigned or is_natural(like), narrows=True)
 
 
 def _extreme(cx: ArrayContext, name: str, array: Pull) -> Thing:
     like = numeric(cx, array.like, "an element")
-    own = like.type if isinstance(like, Number) else f32 if is_float(like) else i64
+    like = like if isinstance(like, Number) else common_number(cx, [like])
+    own = like.type
     scalar, is_least = own.computed, name.endswith("min")
     ends = (math.inf, -math.inf) if scalar.is_float else (scalar.highest, scalar.lowest)
     start, values = Number(constant(scalar, ends[not is_least])), _converted(cx, array, scalar)
     if not name.startswith("arg"):
         found = reduced(cx, partial(apply, cx, name), start, values)
         assert isinstance(found, Number)
-        value = cx.convert(found.operand, own)
-        return replace(like, operand=value) if isinstance(like, Number) else Number(value)
+        return replace(like, operand=cx.convert(found.operand, own))
 
     def first_best(a: Thing, b: Thing) -> Thing:
         (x, i), (y, j) = ([settle(cx, numeric(cx, part, name)).operand for part in parts_of(side)] for side in (a, b))

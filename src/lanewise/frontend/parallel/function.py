@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.frontend import calls, statements
 from lanewise.frontend.arrays import ArrayView
+from lanewise.frontend.associativity import check_operators
 from lanewise.frontend.captures import Captures
 from lanewise.frontend.context import Context, Junction
 from lanewise.frontend.fixpoint import until_stable
@@ -67,7 +68,8 @@ def build_function(
         cx, program = until_stable(lambda: Dialect(signature.span, memory, fixed, library), run)
     except Fatal as fatal:
         return TypedFunction(None, [fatal.diagnostic], memory.captures)
-    return TypedFunction(program, cx.errors or list(_misplaced(program.kernel.body, None))[:1], memory.captures)
+    errors = cx.errors or list(_misplaced(program.kernel.body, None))[:1] or check_operators(program.kernel)
+    return TypedFunction(program, errors, memory.captures)
 
 
 def _argument(cx: Dialect, inputs: Inputs, parameter: s.Parameter, functions: Mapping[str, object]) -> Thing:

@@ -133,10 +133,10 @@ class _Carried(_Held):
             column = next(columns)
             if not isinstance(like, Number):
                 return like
-            scalar = learnt.get(("type", column))
+            own = i64 if like.adapts and like.type.is_integer else like.type
+            scalar, adapts, narrows = learnt.get(("type", column), (own, like.adapts, like.narrows))
             bound = None if ("unbounded", column) in learnt else like.index_bound
-            adapts = like.adapts and scalar is None
-            return Number(Value(scalar or (i64 if adapts else like.type)), bool(bound), None, adapts, bound)
+            return Number(Value(scalar), bool(bound), None, adapts, bound, narrows=narrows)
 
         super().__init__(cx, reformed(entering.like, leaf), entering.sources)
         self.learnt = learnt
@@ -192,8 +192,11 @@ class _Carried(_Held):
         before = dict(self.learnt)
         for column, (assumed, found) in enumerate(zip(leaves_in(self.like), leaves_in(needed.like), strict=True)):
             if isinstance(assumed, Number) and isinstance(found, Number):
-                if assumed.adapts or assumed.type is not found.type:
-                    self.learnt["type", column] = i64 if found.adapts else found.type
+                # Integers that meet no type in a turn are i64s from then on. Python floats stay what they are.
+                is_integer = found.type.is_integer
+                now = i64 if found.adapts and is_integer else found.type, found.adapts and not is_integer, found.narrows
+                if now != (assumed.type, assumed.adapts, assumed.narrows):
+                    self.learnt["type", column] = now
                 if assumed.index_bound is not None and found.index_bound is None:
                     self.learnt["unbounded", column] = True
         return self.learnt != before

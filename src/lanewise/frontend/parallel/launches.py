@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Note
@@ -12,12 +13,13 @@ from lanewise.frontend import calls
 from lanewise.frontend.annotations import bind_generics, conform
 from lanewise.frontend.context import Context
 from lanewise.frontend.conversions import settle
+from lanewise.frontend.data import as_untyped_as
 from lanewise.frontend.names import bound_type
 from lanewise.frontend.parallel.conformance import generic_frame
 from lanewise.frontend.parallel.context import SWEEP_COST, ArrayContext
 from lanewise.frontend.parallel.lazy import is_function
 from lanewise.frontend.parallel.lengths import as_size
-from lanewise.frontend.parallel.pull import Pull
+from lanewise.frontend.parallel.pull import Pull, recast, reformed
 from lanewise.frontend.parallel.storage import allocate, array_in, owned, stored
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.shapes import parts_of
@@ -88,7 +90,10 @@ def launch(
             buffer = allocate(cx, element, shape, zeroed=True)
             written.append(cx.handles[buffer])
             arguments.append((name, cx.handles[buffer]))
-            results.append(array_in(cx, buffer, shape))
+            array, example = array_in(cx, buffer, shape), cx.frame.examples.get(declared.element, NONE)
+            results.append(
+                array if example == NONE else recast(cx, array, reformed(array, partial(as_untyped_as, example)))
+            )
     # Within a nest, the code is only tried and then thrown away.
     if not cx.nest:
         in_order = tuple((parameter.name, dict(arguments)[parameter.name]) for parameter in parameters)

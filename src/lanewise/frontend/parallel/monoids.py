@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from operator import add, mul, sub, truediv
 
 from lanewise.frontend.associativity import is_undefined_at
-from lanewise.frontend.conversions import is_float, is_typed, meeting_type
-from lanewise.frontend.data import put_together, take_apart
+from lanewise.frontend.data import as_untyped_as, data_type, put_together, take_apart
 from lanewise.frontend.parallel.context import ArrayContext
 from lanewise.frontend.parallel.lazy import demand_element, lazy
 from lanewise.frontend.parallel.pull import Pull, sample_of
 from lanewise.frontend.parallel.sweeps import fragment
-from lanewise.frontend.shapes import parts_of
+from lanewise.frontend.shapes import common_number
 from lanewise.frontend.values import Number, Numeric, RecordValue, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder, simplified
 from lanewise.ir.sweeps import Fragment, Order
-from lanewise.ir.types import DataType, TupleType, f32, i64, leaves_of
+from lanewise.ir.types import DataType, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import walk
 from lanewise.records import dataclass
@@ -37,33 +35,30 @@ class Monoid:
     identity: tuple[Operand, ...]
     operator: Fragment
     order: Order
-    adapts: bool
-    """It sums what has no type of its own, so the total takes the type of what it meets."""
+    example: Thing
+    """Of a total. It tells which parts are Python floats, and which may narrow."""
 
     def scalars(self, thing: Thing) -> list[Operand]:
         return _scalars(self.cx, thing, self.data, "an element")
 
     def value(self, scalars: Sequence[Operand]) -> Thing:
-        thing = put_together(self.cx, self.data, iter(scalars))
-        return replace(thing, adapts=True) if self.adapts and isinstance(thing, Number) else thing
+        return as_untyped_as(self.example, put_together(self.cx, self.data, iter(scalars)))
 
 
 def monoid(cx: ArrayContext, combine: Combine, identity: Thing, like: Thing, order: Order | None = None) -> Monoid:
     """For elements that hold no rows."""
     demand_element(cx, identity)
-    data = _meeting(cx, [identity, like])
-    adapts = data is i64 and not any(isinstance(each, Numeric) and is_typed(each) for each in (identity, like))
+    example = _meeting(cx, identity, like)
     for _ in range(_MAX_WIDENINGS):
-        sample = put_together(cx, data, (Value(leaf) for leaf in leaves_of(data)))
-        result = lazy(cx, Constant(i64, 1), lambda _: combine(sample_of(cx, sample), sample_of(cx, sample))).like  # noqa: B023
-        if (wider := _meeting(cx, [sample, result])) == data:
+        result = lazy(cx, Constant(i64, 1), lambda _: combine(sample_of(cx, example), sample_of(cx, example))).like  # noqa: B023
+        before, example = data_type(cx, example, "a total"), _meeting(cx, example, result)
+        if (data := data_type(cx, example, "a total")) == before:
             break
-        data, adapts = wider, False
     types = [leaf.computed for leaf in leaves_of(data)]
 
     def body(*params: Operand) -> list[Operand]:
         sides = (put_together(cx, data, iter(side)) for side in (params[: len(types)], params[len(types) :]))
-        return _scalars(cx, combine(*sides), data, "the operator's result")
+        return _scalars(cx, combine(*(as_untyped_as(example, side) for side in sides)), data, "the operator's result")
 
     operator, start = fragment(cx, None, types * 2, body), tuple(_scalars(cx, identity, data, "the identity"))
     order = order or ("any" if _commutes(operator) else "ranked")
@@ -76,22 +71,24 @@ def monoid(cx: ArrayContext, combine: Combine, identity: Thing, like: Thing, ord
         message = "this operator is not associative, so the result would depend on how threads share the elements"
         help = "do the work on each element in a `lw.map` first, or write a `for` loop, which runs in order"
         raise cx.refuse("type-mismatch", message, help)
-    return Monoid(cx, data, start, operator, order, adapts)
+    return Monoid(cx, data, start, operator, order, example)
 
 
 def _scalars(cx: ArrayContext, thing: Thing, data: DataType, role: str) -> list[Operand]:
     return [cx.convert(leaf, leaf.type.computed) for leaf in take_apart(cx, thing, data, role)]
 
 
-def _meeting(cx: ArrayContext, things: Sequence[Thing]) -> DataType:
-    first, second = things
+def _meeting(cx: ArrayContext, first: Thing, second: Thing) -> Thing:
+    """An example of a total of such values. Integers with no type of their own are totalled in 64 bits."""
     if isinstance(first, Numeric) and isinstance(second, Numeric):
-        met = meeting_type(cx, [first, second])
-        return met.computed if met else f32 if is_float(first) or is_float(second) else i64
+        met = common_number(cx, [first, second])
+        if met.adapts and met.type.is_integer:
+            return Number(Value(i64), narrows=True)
+        return Number(Value(met.type.computed), adapts=met.adapts, narrows=met.narrows)
     if isinstance(first, RecordValue) and isinstance(second, RecordValue) and first.record == second.record:
-        return first.record
+        return first
     if isinstance(first, Tuple) and isinstance(second, Tuple) and len(first.items) == len(second.items):
-        return TupleType(tuple(_meeting(cx, pair) for pair in zip(parts_of(first), parts_of(second), strict=True)))
+        return Tuple(tuple(_meeting(cx, *pair) for pair in zip(first.items, second.items, strict=True)))
     message = f"the identity, the elements and the operator's result must have one type, not {first.describe()}"
     help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, Pull)
     raise cx.refuse("type-mismatch", f"{message} and {second.describe()}", help)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.context import Context
@@ -12,13 +12,10 @@ from lanewise.frontend.conversions import emit_as, natural
 from lanewise.frontend.emitter import Draft
 from lanewise.frontend.parallel.context import SWEEP_COST, ArrayContext
 from lanewise.frontend.shapes import OwnShape, holds_whole_arrays, parts_of, with_parts
-from lanewise.frontend.values import Literal, Number, Numeric, RecordValue, Static, Thing, Tuple, Unfixed, WholeArray
+from lanewise.frontend.values import Literal, Number, Numeric, RecordValue, Static, Thing, Tuple, WholeArray
 from lanewise.ir.types import Element
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.records import dataclass
-
-if TYPE_CHECKING:
-    from lanewise.ir.types import Scalar
 
 Fetch = Callable[[Operand], Thing]
 _WAYS = {
@@ -146,10 +143,6 @@ def element_of(like: Thing) -> Element | None:
 def sample_of(cx: ArrayContext, like: Thing, cost: int = 1, has_slow_rows: bool = False) -> Thing:
     """Something of the same form, made of values that nothing defines."""
 
-    def undefined(scalar: Scalar) -> Value:
-        cx.adopt([value := Value(scalar)])
-        return value
-
     match like:
         case Pull():
             inner, slow = like.like, has_slow_rows and holds_whole_arrays(like.like)
@@ -157,8 +150,9 @@ def sample_of(cx: ArrayContext, like: Thing, cost: int = 1, has_slow_rows: bool 
         case Tuple() | RecordValue():
             return with_parts(like, [sample_of(cx, part, cost, has_slow_rows) for part in parts_of(like)])
         case Number():
-            return replace(like, operand=undefined(like.type), valid=TRUE)
-    return Unfixed(undefined) if isinstance(like, Unfixed) else like
+            cx.adopt([undefined := Value(like.type)])
+            return replace(like, operand=undefined, valid=TRUE)
+    return like
 
 
 def leaves_in(like: Thing) -> Iterator[Thing]:

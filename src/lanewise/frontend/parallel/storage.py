@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from lanewise.frontend.conversions import settle
+from lanewise.frontend.conversions import python_float
 from lanewise.frontend.data import put_together, take_apart
 from lanewise.frontend.joins import branch
 from lanewise.frontend.parallel.context import ArrayContext
 from lanewise.frontend.parallel.lengths import limit_of, origins_of, shown
-from lanewise.frontend.parallel.pull import Pull, element_of, extents_in, leaves_in, recast, reformed, sample_of
+from lanewise.frontend.parallel.pull import Pull, element_of, extents_in, leaves_in, recast, reformed
 from lanewise.frontend.parallel.sweeps import each
 from lanewise.frontend.shapes import parts_of
-from lanewise.frontend.values import NONE, Literal, Number, Thing, Tuple, Unfixed
+from lanewise.frontend.values import NONE, Literal, Number, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.plan import Allocate, Trim
 from lanewise.ir.types import Element, fields_of, i64
@@ -79,12 +79,14 @@ def allocate(cx: ArrayContext, element: Element, shape: Sequence[Operand], *, ze
 
 
 def typed(cx: ArrayContext, like: Pull) -> Pull:
-    """A sample in which literals have the types that they have alone."""
+    """A sample in which literals are numbers that memory can hold. They still take the type of what they meet."""
 
     def leaf(thing: Thing) -> Thing:
-        if isinstance(thing, Literal) and isinstance(thing.value, int):
-            return Number(Value(i64), thing.value >= 0, (thing.value, thing.value), adapts=True)
-        return sample_of(cx, settle(cx, thing)) if isinstance(thing, Literal | Unfixed) else thing
+        if not isinstance(thing, Literal):
+            return thing
+        if isinstance(thing.value, float):
+            return python_float(Value(cx.python_float))
+        return Number(Value(i64), thing.value >= 0, (thing.value, thing.value), adapts=True)
 
     sample: Pull = reformed(like, leaf)
     return sample
@@ -129,7 +131,7 @@ def room_for(cx: ArrayContext, like: Pull, leading: Sequence[Operand] = ()) -> R
 
 def may_store(cx: ArrayContext, array: Pull) -> bool:
     """Whether storing it is possible, and changes no type."""
-    if any(isinstance(leaf, Literal | Unfixed) for leaf in leaves_in(array)):
+    if any(isinstance(leaf, Literal) for leaf in leaves_in(array)):
         return False
     if any(level.index is None for level in cx.nest):
         return False
