@@ -18,6 +18,12 @@ _KERNEL_FLAGS = [
     *("-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error"),
     *("-fno-asynchronous-unwind-tables", "-Ulinux", "-Uunix"),
 ]
+_FUSING_FLAGS = [
+    *("-O1", "-fexpensive-optimizations", "-ffp-contract=fast", *["-mfma"] * (platform.machine() == "x86_64")),
+    # A barrier is known by its address, and shared memory changes behind the compiler's back.
+    *("-fno-inline", "-fno-thread-jumps", "-fno-tree-dominator-opts", "-fno-tree-ch", "-fno-ipa-reference"),
+    "-fno-ipa-modref",
+]
 _ASM = re.compile(r'asm(?: volatile)?\("([\w.]+) [^"]*" :(.*?)\);')
 _VOLATILE_READ = "*(volatile U*)p"
 _ENTRY = """
@@ -27,6 +33,11 @@ __shared__ __attribute__((used)) char __harness_some_shared;
 extern "C" __attribute__((visibility("default"))) const harness::Kernel __harness_kernel = {
     [](const char* arguments) { harness::enter(%s, arguments); }, __start_harness_shared, __stop_harness_shared};
 """
+
+
+def fuses(entry):
+    """Whether this kernel's products are fused with its sums. A GPU's compiler is free to choose, and so are tests."""
+    return False
 
 
 def digest(*parts):
@@ -48,7 +59,9 @@ def stored(name, make):
 def _toolchain():
     compiler = Path(shutil.which("g++") or "g++").resolve()
     sources = [path.read_bytes() for path in sorted(HERE.glob("*.[ch]pp"))]
-    return digest(sources, _KERNEL_FLAGS, _ENTRY, str(compiler), compiler.stat().st_mtime, platform.machine())
+    return digest(
+        sources, _KERNEL_FLAGS, _FUSING_FLAGS, _ENTRY, str(compiler), compiler.stat().st_mtime, platform.machine()
+    )
 
 
 def _gxx(*arguments, source=None):
@@ -71,21 +84,23 @@ def driver_library():
 def kernel_library(source, entry, arch, hip):
     """`source` compiled for the harness, with traps for undefined behaviour. `entry` is its kernel's C++ name."""
     arch = arch if "__CUDA_ARCH__" in source else 0
+    fused = fuses(entry)
+    flags = _KERNEL_FLAGS + _FUSING_FLAGS * fused
 
     def instruction(match):
         operands = re.findall(r'"=?\w"\(((?:[^()]|\([^()]*\))*)\)', match[2])
         return f"::harness::{match[1].replace('.', '_')}({', '.join(operands)});"
 
     def precompile(path):
-        _gxx(*_KERNEL_FLAGS, "-x", "c++-header", HERE / "harness.hpp", "-o", path)
+        _gxx(*flags, "-x", "c++-header", HERE / "harness.hpp", "-o", path)
 
     def make(path):
-        header = stored(f"{_toolchain()}/harness.hpp.gch", precompile).with_suffix("")
+        header = stored(f"{_toolchain()}/{'fusing' if fused else 'harness'}.hpp.gch", precompile).with_suffix("")
         # A thread may poll with a volatile read, so others must get their turn there.
         code = _ASM.sub(instruction, source).replace(_VOLATILE_READ, f"(::harness::pause(), {_VOLATILE_READ})")
         vendor = f'#include "{HERE}/hip.hpp"' if hip else f"#define __CUDA_ARCH__ {arch * 10}"
         text = f"{vendor}\n{code}{_ENTRY % entry}"
         linking = "-shared", "-nostdlib", "-lgcc", "-o", path
-        _gxx(*_KERNEL_FLAGS, "-include", header, "-x", "c++", "-", *linking, source=text)
+        _gxx(*flags, "-include", header, "-x", "c++", "-", *linking, source=text)
 
-    return stored(f"{_toolchain()}/{digest(source, entry, arch, hip)}.so", make)
+    return stored(f"{_toolchain()}/{digest(source, entry, arch, hip, fused)}.so", make)
