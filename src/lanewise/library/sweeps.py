@@ -1,6 +1,7 @@
 """The parallel skeletons. A `team` is a warp or a block, and works through one range together.
 
-Values are tuples of scalars. `element` gives the value at an index, and `combine` is associative.
+Values are tuples of scalars. `element` gives the value at an index, and `combine` is associative. A fold's `way`
+tells whether to read in streams, and gives the `length` that `library.blocked` takes.
 """
 
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from lanewise.ir.types import i32, i64
 from lanewise.language.definition import func
 from lanewise.language.names import block_idx, global_idx, lane_idx, warp, warp_size
+from lanewise.library.blocked import folded, in_blocks, is_short
 
 _PUBLISHED, _ALL_UP_TO_HERE = 1, 2
 """What is known of a tile's total."""
@@ -23,20 +25,21 @@ def each(team: Any, start: Any, stop: Any, work: Any) -> None:
 
 
 @func
-def _accumulate(team: Any, start: Any, stop: Any, in_streams: Any, step: Any, total: Any) -> Any:
+def _accumulate(team: Any, start: Any, stop: Any, step: Any, combine: Any, identity: Any, way: Any) -> Any:
     """Each thread takes `step` from its total at each of its indices, of which the last may be `stop` or more."""
-    if in_streams:
-        # A core fetches four streams faster than one.
-        shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
-        turns = (((stop - start - 1) // team.size) >> shift) + 1
-        for turn in range(turns << shift):
-            total = step(
-                total, start + (((turn & ((1 << shift) - 1)) * turns + (turn >> shift)) * team.size + team.rank)
-            )
-    else:
-        for base in range(start, stop, team.size):
-            total = step(total, base + team.rank)
-    return total
+    in_streams, length = way
+    if not in_streams:
+        return folded(
+            start, stop, team.size, lambda total, base: step(total, base + team.rank), combine, identity, length
+        )
+    # A core fetches four streams faster than one.
+    shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
+    turns = (((stop - start - 1) // team.size) >> shift) + 1
+
+    def step_in_a_stream(total: Any, turn: Any) -> Any:
+        return step(total, start + (((turn & ((1 << shift) - 1)) * turns + (turn >> shift)) * team.size + team.rank))
+
+    return folded(0, turns << shift, 1, step_in_a_stream, combine, identity, length)
 
 
 @func
@@ -46,7 +49,7 @@ def fold(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity:
     def step(total: Any, i: Any) -> Any:
         return combine(total, element(i)) if i < stop else total
 
-    return team.reduce(combine, _accumulate(team, start, stop, way, step, identity))
+    return team.reduce(combine, _accumulate(team, start, stop, step, combine, identity, way))
 
 
 @func
@@ -54,7 +57,7 @@ def fold_in_order(team: Any, start: Any, stop: Any, element: Any, combine: Any, 
     def step(total: Any, i: Any) -> Any:
         return combine(total, team.reduce(combine, element(i) if i < stop else identity))
 
-    return _accumulate(team, start, stop, way, step, identity)
+    return _accumulate(team, start, stop, step, combine, identity, way)
 
 
 @func
@@ -64,7 +67,7 @@ def fold_flags(team: Any, start: Any, stop: Any, element: Any, combine: Any, ide
     def step(total: Any, i: Any) -> Any:
         return (total[0] + team.ballot(i < stop and element(i)[0] != 0).count(),)
 
-    return _accumulate(team, start, stop, way, step, identity)
+    return _accumulate(team, start, stop, step, combine, identity, way)
 
 
 @func
@@ -81,6 +84,41 @@ def scan(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity:
             total = combine(total, team.broadcast(within, team.size - 1))
         value = following
     return total
+
+
+@func
+def scan_in_blocks(
+    team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any
+) -> Any:
+    """As `scan`, for an operator that rounds."""
+
+    def piece(first: Any, last: Any, before: Any) -> Any:
+        def sink_after(i: Any, running: Any, value: Any) -> None:
+            sink(i, combine(before, running), value)
+
+        return scan(team, first, last, element, combine, identity, identity, sink_after)
+
+    return combine(total, in_blocks(start, stop, team.size, total, piece, combine, identity))
+
+
+@func
+def fold_alone(stop: Any, element: Any, combine: Any, identity: Any, length: Any) -> Any:
+    return folded(0, stop, 1, lambda total, i: combine(total, element(i)), combine, identity, length)
+
+
+@func
+def scan_alone(stop: Any, element: Any, combine: Any, identity: Any, length: Any, sink: Any) -> Any:
+    def piece(first: Any, last: Any, before: Any) -> Any:
+        running = identity
+        for i in range(first, last):
+            value = element(i)
+            running = combine(running, value)
+            sink(i, running if before is None else combine(before, running), value)
+        return running
+
+    if is_short(0, stop, 1, length):
+        return piece(0, stop, None)
+    return in_blocks(0, stop, 1, identity, piece, combine, identity)
 
 
 @func
@@ -112,12 +150,18 @@ def count_by_votes(
 
 
 @func
+def _fold_as(how: Any, team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
+    skeleton, way = how
+    return skeleton(team, start, stop, element, combine, identity, way)
+
+
+@func
 def fold_tile(
     team: Any, length: Any, tile: Any, how: Any, element: Any, combine: Any, identity: Any, publish: Any
 ) -> None:
     """A block is a team, and folds one tile."""
     start = min(block_idx.x * tile, length)
-    total = how[0](team, start, min(start + tile, length), element, combine, identity, how[1])
+    total = _fold_as(how, team, start, min(start + tile, length), element, combine, identity)
     if team.rank == 0:
         publish(block_idx.x, total)
 
@@ -129,7 +173,7 @@ def scan_tile(
     """Starts from the totals that `fold_tile` has published for the tiles before. The last tile publishes the whole."""
     (fold_how, scan_how), (element, published), (combine, identity) = hows, elements, monoid
     start = min(block_idx.x * tile, length)
-    before = fold_how[0](team, 0, block_idx.x, published, combine, identity, fold_how[1])
+    before = _fold_as(fold_how, team, 0, block_idx.x, published, combine, identity)
     total = scan_how(team, start, min(start + tile, length), element, combine, identity, before, sink)
     if team.rank == 0 and start + tile >= length:
         publish(total)
@@ -153,7 +197,7 @@ def scan_tile_at_once(
             break
         if state == 0:
             start = min(at * tile, length)
-            total = how[0](team, start, min(start + tile, length), elements[0], *monoid, how[1])
+            total = _fold_as(how, team, start, min(start + tile, length), elements[0], *monoid)
             if team.rank == 0:
                 publish_tile(at, total)
                 set_state(at, i32(_PUBLISHED))

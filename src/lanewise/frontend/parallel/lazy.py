@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from lanewise.frontend import calls
-from lanewise.frontend.parallel.context import LOOP_COST, ArrayContext, Level, WayOut
+from lanewise.frontend.parallel.context import LOOP_COST, SWEEP_COST, ArrayContext, Level, WayOut
 from lanewise.frontend.parallel.lengths import as_size, hoisted, origins_of
 from lanewise.frontend.parallel.pull import Fetch, Pull, extents_in, recast, reformed, sample_of
 from lanewise.frontend.parallel.storage import copied, may_store
@@ -99,6 +99,7 @@ class _Watch:
         self.cx, self.array, self.site = array.cx, array, site
         self.depth = array.cx.depth
         self.reads: Counter[tuple[int, ...]] = Counter()
+        self.read_alone: set[tuple[int, ...]] = set()
 
     def watched(self, array: Pull, path: tuple[int, ...]) -> Pull:
         def fetch(index: Operand) -> Thing:
@@ -121,10 +122,17 @@ class _Watch:
         loops = self.cx.depth - self.depth
         if self.site in self.cx.memory.stored or self.cx.replays > _MAX_CHAIN:
             return True
-        if loops <= 0 or (holds_whole_arrays(array.like) and not array.has_slow_rows):
+        if holds_whole_arrays(array.like) and not array.has_slow_rows:
             return False
-        self.reads[path] += 1
-        return loops > len(path) + 1 or (self.reads[path] > 1 and self.array.cost > _COST_TO_DO_TWICE)
+        if loops > 0:
+            self.reads[path] += 1
+        elif self.array.cost >= SWEEP_COST and not self.cx.is_probing:
+            self.read_alone.add(path)
+        # An element that is computed alone groups its sums otherwise, so it would not equal its other copy.
+        if self.reads[path] and path in self.read_alone:
+            return True
+        is_dear = self.reads[path] > 1 and self.array.cost > _COST_TO_DO_TWICE
+        return loops > len(path) + 1 or (loops > 0 and is_dear)
 
     def _store_in_the_next_pass(self) -> None:
         cx = self.cx

@@ -18,7 +18,7 @@ from lanewise.frontend.parallel.joins import common_like
 from lanewise.frontend.parallel.lazy import lazy
 from lanewise.frontend.parallel.lengths import demand_equal, size_argument
 from lanewise.frontend.parallel.maps import map_arrays
-from lanewise.frontend.parallel.monoids import Combine, monoid
+from lanewise.frontend.parallel.monoids import Combine, Monoid, monoid
 from lanewise.frontend.parallel.pull import Pull, array_argument, recast
 from lanewise.frontend.parallel.rows import by_columns
 from lanewise.frontend.parallel.storage import Room, room_for, with_quick_rows
@@ -27,7 +27,7 @@ from lanewise.frontend.parallel.views import counting, demand_like, transpose, z
 from lanewise.frontend.shapes import holds_whole_arrays, parts_of
 from lanewise.frontend.values import NONE, Literal, Number, Thing, Tuple
 from lanewise.ir import nodes as n
-from lanewise.ir.types import i64, leaves_of
+from lanewise.ir.types import TupleType, f32, f64, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
 
 _ATOMIC = ("add", "min", "max", "and", "or", "xor")
@@ -128,12 +128,31 @@ def hist(cx: ArrayContext, op: Thing, identity: Thing, m: Thing, indices: Thing,
             it = monoid(cx, combine, start, elements.like, "any")
             ops, scalars = it.operator.named_parts(), list(leaves_of(it.data))
             if ops and all(op in _ATOMIC and scalar.bits >= 32 for op, scalar in zip(ops, scalars, strict=True)):
-                room, ready = _filled(cx, lazy(cx, bins, lambda _: it.value(it.identity))), without_nests(cx, elements)
-                _update(cx, room, at, ops, lambda i: it.scalars(ready.get(i)))
-                return room.contents()
+                return _by_atomics(cx, it, ops, bins, at, without_nests(cx, elements))
         return from_library(cx, "hist_by_sorting", combine, start, natural(bins), at, elements)
 
     return binned(operator_of(cx, op), identity, array)
+
+
+def _by_atomics(cx: ArrayContext, it: Monoid, ops: Sequence[str], bins: Operand, at: Pull, elements: Pull) -> Pull:
+    """A bin is one running total, which an `f32` would soon round too coarsely. So such sums are kept in `f64`."""
+    own = [start.type for start in it.identity]
+    kept = [f64 if op == "add" and scalar is f32 else scalar for op, scalar in zip(ops, own, strict=True)]
+
+    def widened(scalars: Sequence[Operand]) -> list[Operand]:
+        return list(map(cx.convert, scalars, kept))
+
+    def empty(_: Operand) -> Thing:
+        return it.value(it.identity) if kept == own else Tuple(tuple(map(Number, widened(it.identity))))
+
+    room = _filled(cx, lazy(cx, bins, empty))
+    _update(cx, room, at, ops, lambda i: widened(it.scalars(elements.get(i))))
+    totals = room.contents()
+
+    def rounded(j: Operand) -> Thing:
+        return it.value(list(map(cx.convert, take_apart(cx, totals.get(j), TupleType(tuple(kept)), "a bin"), own)))
+
+    return totals if kept == own else lazy(cx, bins, rounded)
 
 
 def sort(cx: ArrayContext, x: Thing, key: Thing = NONE) -> Thing:

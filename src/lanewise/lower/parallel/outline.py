@@ -14,13 +14,16 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.plan import Allocate, ArrayProgram, Compute, Read, Run, Step
-from lanewise.ir.rewrite import rewrite
-from lanewise.ir.sweeps import Fragment
+from lanewise.ir.rewrite import Replacement, rewrite
+from lanewise.ir.rounding import with_fused_totals
+from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.types import Record, fields_of, i64
 from lanewise.ir.values import Buffer, Constant, Operand, Value
 from lanewise.ir.walk import results_of
 from lanewise.language.definition import Func
+from lanewise.library import sweeps
 from lanewise.logic.poly import Poly
+from lanewise.lower.parallel.accuracy import Known, length_of, rounds
 from lanewise.lower.parallel.effects import accesses_in, defined_in, read_in
 from lanewise.lower.parallel.schedule import Schedule
 from lanewise.lower.sweep import sweep as without_dead_code
@@ -52,6 +55,7 @@ class Host(Builder):
         self.handles = dict(program.handles)
         self.naturals: set[Operand] = set(program.naturals)
         self.steps: list[Step] = []
+        self.known: Known = {}
 
     def apart(self) -> Host:
         """For a version, which has steps of its own."""
@@ -95,8 +99,21 @@ class Host(Builder):
         self.call(body := Builder(self.span), block, skeleton, *args)
         self.run(kind, blocks, block, turns, body.ops)
 
+    def _in_blocks(self, body: n.Region, block: int) -> n.Region:
+        """The sweeps that are left in a kernel are each run by one thread."""
+
+        def change(op: n.Op) -> Replacement | None:
+            if (sweep := Sweep.of(op)) is None or not rounds(sweep):
+                return None
+            parts = (sweep.length, sweep.element, sweep.operator, sweep.identity, length_of(sweep, 1, self.known))
+            skeleton, sink = (sweeps.scan_alone, [sweep.sink]) if sweep.sink.ops else (sweeps.fold_alone, [])
+            totals = self.call(loops := Builder(op.span), block, skeleton, *parts, *sink)
+            return loops.ops, totals
+
+        return rewrite(body, change)
+
     def run(self, kind: str, blocks: Operand, block: int, turns: Operand, ops: Sequence[n.Op]) -> None:
-        body = without_dead_code(n.Region(tuple(ops), n.Return(self.span)))
+        body = without_dead_code(with_fused_totals(self._in_blocks(n.Region(tuple(ops), n.Return(self.span)), block)))
         defined = defined_in(body.ops)
         free = [value for value in read_in(body.ops) if value not in defined]
         sizes = [value for value in free if value in self.naturals]

@@ -13,6 +13,7 @@ from lanewise.ir.sites import Site
 from lanewise.ir.sweeps import Sweep
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import message_values, operands_of, results_of
+from lanewise.lower.parallel.accuracy import approximation_of, approximations_on_the_device
 from lanewise.lower.parallel.bins import plan_with_bins
 from lanewise.lower.parallel.effects import defined_in, errand_of, is_sweep, within
 from lanewise.lower.parallel.fusion import fuse
@@ -43,6 +44,7 @@ def plan_ops(host: Host, ops: Sequence[n.Op]) -> None:
 class _Planner:
     def __init__(self, host: Host) -> None:
         self.host = host
+        self.approximations = approximations_on_the_device(host.program.kernel)
         self.goals: dict[tuple[type, n.Label], _Goal] = {}
         self.passed: set[Operand] = set()
         """The results of checks. The host raises at once, so they are true."""
@@ -59,6 +61,8 @@ class _Planner:
             else:
                 plan_with_bins(host, sweep, partial(plan_map, host, sweep, plan_ops))
         elif isinstance(op, n.Store) or self.is_sequential(op):
+            self.on_one_thread(op)
+        elif approximation_of(op, host.program.kernel) in self.approximations:
             self.on_one_thread(op)
         elif isinstance(op, n.Prim):
             host.add(op)

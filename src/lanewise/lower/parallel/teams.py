@@ -15,6 +15,8 @@ from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.values import Block, Operand, Tile
 from lanewise.language.definition import Func
 from lanewise.library import sweeps
+from lanewise.library.blocked import SHORT
+from lanewise.lower.parallel.accuracy import length_of
 from lanewise.lower.parallel.effects import accesses_in
 from lanewise.lower.parallel.outline import ZERO, Host
 
@@ -27,9 +29,10 @@ def fold_for(sweep: Sweep, team: Team) -> Func:
     return sweeps.fold_in_order if sweep.label.order == "ranked" else sweeps.fold  # type: ignore[no-any-return]
 
 
-def scan_for(sweep: Sweep, team: Team) -> Func:
+def scan_for(sweep: Sweep, team: Team, length: int) -> Func:
     counter = sweeps.count_by_votes if isinstance(team, Tile) else sweeps.count
-    return counter if sweep.label.order == "counting" else sweeps.scan  # type: ignore[no-any-return]
+    scanner = sweeps.scan if length == SHORT else sweeps.scan_in_blocks
+    return counter if sweep.label.order == "counting" else scanner  # type: ignore[no-any-return]
 
 
 def shared_out(host: Host, row: Fragment, team: Team, block: int) -> Fragment:
@@ -63,10 +66,13 @@ def _together(host: Host, builder: Builder, sweep: Sweep, team: Team, block: int
     common = (team, ZERO, sweep.length, sweep.element)
     if not sweep.identity:
         return host.call(builder, block, sweeps.each, *common)
+    length = length_of(sweep, team.width if isinstance(team, Tile) else block, host.known)
     if not sweep.sink.ops:
-        return host.call(builder, block, fold_for(sweep, team), *common, sweep.operator, sweep.identity, False)
+        return host.call(
+            builder, block, fold_for(sweep, team), *common, sweep.operator, sweep.identity, (False, length)
+        )
     monoid = (sweep.operator, sweep.identity, sweep.identity)
-    return host.call(builder, block, scan_for(sweep, team), *common, *monoid, sweep.sink)
+    return host.call(builder, block, scan_for(sweep, team, length), *common, *monoid, sweep.sink)
 
 
 def _named(op: n.Op, sweep: Sweep, totals: tuple[Operand, ...]) -> n.Op:

@@ -8,6 +8,8 @@ from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.types import fields_of, i32, i64
 from lanewise.ir.values import Block, Operand, Tile, Value
 from lanewise.library import sweeps
+from lanewise.library.blocked import LONG, SHORT
+from lanewise.lower.parallel.accuracy import rounds
 from lanewise.lower.parallel.effects import accesses_in
 from lanewise.lower.parallel.outline import ONE, ZERO, Host, row_reader, row_writer
 from lanewise.lower.parallel.teams import fold_for, scan_for
@@ -24,10 +26,12 @@ def plan_tiles(host: Host, sweep: Sweep) -> None:
     totals = host.table(sweep.identity, host.size("add", tiles, 1))
     several, alone = host.prim("gt", tiles, 1), n.Label()
     monoid, published = (sweep.operator, sweep.identity), row_reader(span, totals)
-    fold_totals = sweeps.fold_in_order if sweep.label.order == "ranked" else sweeps.fold, False
+    fold_totals = sweeps.fold_in_order if sweep.label.order == "ranked" else sweeps.fold, (False, SHORT)
 
     has_few_arrays = len(set(accesses_in(sweep.element.ops))) in (1, 2)
-    how = fold_for(sweep, team), schedule.folds_in_streams and has_few_arrays and sweep.label.order != "ranked"
+    in_streams = schedule.folds_in_streams and has_few_arrays and sweep.label.order != "ranked"
+    tile_length = LONG if rounds(sweep) else SHORT
+    how = fold_for(sweep, team), (in_streams, tile_length)
     first = (team, length, tile, how, sweep.element, *monoid, row_writer(span, totals))
     if not sweep.sink.ops:
         host.launch("reduce", tiles, block, turns, sweeps.fold_tile, *first)
@@ -37,7 +41,7 @@ def plan_tiles(host: Host, sweep: Sweep) -> None:
         host.steps.append(alone)
         host.read_row(totals, host.prim("select", several, tiles, ZERO), sweep.results)
         return
-    parts = ((fold_totals, scan_for(sweep, team)), (sweep.element, published), monoid, sweep.sink)
+    parts = ((fold_totals, scan_for(sweep, team, tile_length)), (sweep.element, published), monoid, sweep.sink)
     second = (team, length, tile, *parts, row_writer(span, totals, tiles))
     kind, in_two_passes, done = "filter" if sweep.label.order == "counting" else "scan", n.Label(), n.Label()
     if schedule.beyond_the_cache is not None:

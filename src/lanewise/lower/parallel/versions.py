@@ -7,11 +7,13 @@ from functools import partial, reduce
 
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
-from lanewise.ir.plan import Choose, Step
+from lanewise.ir.plan import Choose, Jump, Step
 from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Tile, Value
 from lanewise.library import sweeps
+from lanewise.library.blocked import LONG, PIECE, SHORT
+from lanewise.lower.parallel.accuracy import rounds
 from lanewise.lower.parallel.effects import accesses_in, read_in
 from lanewise.lower.parallel.fusion import fuse
 from lanewise.lower.parallel.nests import Nest
@@ -88,7 +90,22 @@ class _Versions:
     def steps(self, name: str) -> tuple[Step, ...]:
         host = self.host.apart()
         host.span = self.span
-        getattr(self, f"_{name}")(host)
+        plan, threads = getattr(self, f"_{name}"), {"warp": self.schedule.warp_size, "block": BLOCK}.get(name, 1)
+        known = [sweep.length for sweep in self.nest.sweeps if rounds(sweep) and self.nest.is_known(sweep.length)]
+        lengths: list[Operand] = [length for length in dict.fromkeys(known) if isinstance(length, Value)]
+        if lengths and name != "grid":
+            # Short rows get a kernel of their own, since the loops for long ones would take its registers.
+            are_long, end = n.Label(), n.Label()
+            longest = reduce(partial(host.size, "max"), lengths)
+            host.steps.append(Jump(are_long, host.prim("le", longest, PIECE * threads)))
+            host.known = {(length, threads): SHORT for length in lengths}
+            plan(host)
+            host.steps += [Jump(end), are_long]
+            host.known = {(longest, threads): LONG}
+            plan(host)
+            host.steps.append(end)
+        else:
+            plan(host)
         return tuple(host.steps)
 
     def _by_number(self, row: Fragment) -> Fragment:
