@@ -22,7 +22,10 @@ class ArrayArgument(NamedTuple):
     strides: tuple[int, ...]
     """In units of the element's alignment."""
     owner: Any
-    """Keeps the memory alive. In host memory it is a NumPy array of these very elements."""
+    """Keeps the memory alive. In host memory it is a NumPy array of these very elements.
+
+    On a GPU, its `home` may name a stream in whose order the memory is freed.
+    """
 
 
 class Launch(NamedTuple):
@@ -104,10 +107,20 @@ class Accelerator(Device):
     ordinal: int
 
     @abstractmethod
-    def allocate(self, size: int, stream: int, *, zeroed: bool) -> Allocation: ...
+    def allocate(self, size: int, stream: int, *, zeroed: bool) -> Allocation:
+        """It is freed in the order of `stream`."""
 
     @abstractmethod
-    def clear(self, address: int, size: int, stream: int) -> None: ...
+    def share(self, allocation: Allocation) -> None:
+        """Another library is given it, so from now on it is freed in the order of the default stream."""
+
+    @abstractmethod
+    def clear(self, array: ArrayArgument, size: int, stream: int) -> None:
+        """Zeroes `size` bytes."""
+
+    @abstractmethod
+    def copy(self, target: ArrayArgument, source: ArrayArgument, itemsize: int, stream: int) -> None:
+        """Between arrays on this device that have one shape, some elements, and no overlap. Strides are in bytes."""
 
     @abstractmethod
     def new_stream(self) -> tuple[int, object]:

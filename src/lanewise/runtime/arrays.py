@@ -71,7 +71,7 @@ class DeviceArray(dlpack.Export):
             raise ArgumentError("type-mismatch", "source", describe(self.dtype), describe(view.form.dtype))
         if view.form.shape != self.shape:
             raise ArgumentError("size-mismatch", "source", f"shape {self.shape}", f"shape {view.form.shape}")
-        transfer.write(self._view, transfer.read(view, current_stream()), current_stream())
+        transfer.copy(self._view, view, current_stream())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An address means nothing in another process, and a copy must not share memory.
@@ -106,8 +106,8 @@ def empty(shape: Any, dtype: Any) -> DeviceArray:
 def to_device(array: Any) -> DeviceArray:
     """A copy of `array` on the chosen target. With none chosen, on the GPU if there is one."""
     view = view_of("array", np.array(array) if isinstance(array, list | tuple) else array)
-    copy = empty(view.form.shape, view.form.dtype)
-    transfer.write(copy._view, transfer.read(view, current_stream()), current_stream())
+    copy = _new(view.form.shape, view.form.dtype, zeroed=False)
+    transfer.copy(copy._view, view, current_stream())
     return copy
 
 

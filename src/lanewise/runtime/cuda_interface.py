@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.runtime import transfer
 from lanewise.runtime.targets import LEGACY_STREAM_HANDLE, stream_of
 from lanewise.runtime.views import Form, GpuMemory, View, dense_strides
 
@@ -29,6 +30,7 @@ def import_view(source: object, interface: dict[str, Any]) -> View:
 
 def export_view(view: View) -> dict[str, Any]:
     address, form, owner = view
+    transfer.share(view)
     return {
         "version": 3,
         "data": (address if form.count else 0, False),

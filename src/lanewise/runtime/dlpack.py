@@ -128,11 +128,9 @@ class Export:
             raise BufferError(f"memory on the host has no streams, so `stream` must be None, not {stream}")
         if copy or there != here:
             form = view.form.dense(view.form.shape)._replace(gpu=view.form.gpu if there == here else None)
-            elements, view = (
-                transfer.read(view, current_stream()),
-                transfer.allocate(form, current_stream(), zeroed=False),
-            )
-            transfer.write(view, elements, current_stream())
+            view = transfer.allocate(form, current_stream(), zeroed=False)
+            transfer.copy(view, self._view, current_stream())
+        transfer.share(view)
         # A stream of -1 asks for no ordering.
         if view.form.gpu is not None and stream != -1:
             gpu(view.form.gpu).order_after(stream_of(stream or 0).handle, view.owner.stream.handle)

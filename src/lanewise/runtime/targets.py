@@ -15,7 +15,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from lanewise.devices.base import Accelerator, Device
-from lanewise.diagnostics.errors import ArgumentError
+from lanewise.diagnostics.errors import ArgumentError, TargetError
 
 TARGETS = ("cpu", "cuda", "debug")
 WARP_SIZES = (32, 64)
@@ -184,5 +184,14 @@ def home_of_new_arrays() -> int | None:
     if name is None:
         from lanewise.devices.cuda.device import gpu_count
 
-        return 0 if gpu_count() else None
+        try:
+            return 0 if gpu_count() else None
+        except TargetError as error:
+            message = (
+                f"this array is on the host, because NVIDIA's driver is installed but cannot be used: {error.message}. "
+                "To mean the host, set LANEWISE_TARGET=cpu"
+            )
+            # It points at the call of `lw.zeros`, `lw.empty` or `lw.to_device`.
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return None
     return 0 if name == "cuda" else None

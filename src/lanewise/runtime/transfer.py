@@ -1,4 +1,4 @@
-"""Allocates arrays, and copies elements between the host and a GPU, in order with all earlier work on them."""
+"""Allocates arrays, and copies elements on and between the host and GPUs, in order with all earlier work on them."""
 
 from __future__ import annotations
 
@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.devices.base import Allocation, ArrayArgument
 from lanewise.runtime import targets
 from lanewise.runtime.targets import Stream
 from lanewise.runtime.views import Form, GpuMemory, View, host_view
+
+_WORTH_GATHERING = 1 << 20
+"""A read whose gaps take fewer bytes than this downloads them too, which is quicker than a launch."""
 
 
 def allocate(form: Form, stream: Stream, *, zeroed: bool) -> View:
@@ -19,14 +23,21 @@ def allocate(form: Form, stream: Stream, *, zeroed: bool) -> View:
         return host_view(array, form.kind)
     size = max(1, form.count * form.dtype.itemsize)
     allocation = targets.gpu(form.gpu).allocate(size, stream.handle, zeroed=zeroed)
-    return View(allocation.address, form, GpuMemory(allocation, stream))
+    return View(allocation.address, form, GpuMemory(allocation, stream, home=stream.handle))
+
+
+def share(view: View) -> None:
+    """Comes before another library is given the address."""
+    if view.form.gpu is not None and isinstance(view.owner.keep, Allocation):
+        targets.gpu(view.form.gpu).share(view.owner.keep)
+        view.owner.home = 0
 
 
 def clear(view: View, stream: Stream) -> None:
     """Zeroes a dense array on a GPU."""
     assert view.form.gpu is not None
     bring_to(stream, view)
-    targets.gpu(view.form.gpu).clear(view.address, view.form.count * view.form.dtype.itemsize, stream.handle)
+    targets.gpu(view.form.gpu).clear(_argument(view), _bytes_in(view.form), stream.handle)
 
 
 def bring_to(stream: Stream, view: View) -> None:
@@ -45,33 +56,69 @@ def read(view: View, stream: Stream) -> NDArray[Any]:
         return array
     if not view.form.count:
         return np.empty(view.form.shape, view.form.dtype)
-    return _elements(view.form, _download(view, stream))
+    device = targets.gpu(view.form.gpu)
+    start, stop = view.form.reach
+    if stop - start > 2 * _bytes_in(view.form) + _WORTH_GATHERING:
+        view = _dense_copy(view, stream)
+        start, stop = view.form.reach
+    raw = np.empty(stop - start, np.uint8)
+    bring_to(stream, view)
+    device.copy_out(raw, view.address + start, stream.handle)
+    return np.ndarray(view.form.shape, view.form.dtype, raw, -start, view.form.strides)
 
 
 def write(view: View, source: NDArray[Any], stream: Stream) -> None:
-    """Sets the elements from a host array of the same shape and type."""
+    """Sets the elements from a host array of the same shape and type. They are in place when it returns."""
     form = view.form
     if form.gpu is None:
         view.owner[...] = source
-    elif form.count:
-        if form.steps == form.dense(form.shape).steps:
-            bring_to(stream, view)
-            raw = np.ascontiguousarray(source).reshape(-1).view(np.uint8)
-        else:
-            # What lies between the elements goes back as it came.
-            raw = _download(view, stream)
-            _elements(form, raw)[...] = source
-        targets.gpu(form.gpu).copy_in(view.address + form.reach[0], raw, stream.handle)
+    elif not form.count:
+        return
+    elif form.steps == form.dense(form.shape).steps:
+        bring_to(stream, view)
+        raw = np.ascontiguousarray(source).reshape(-1).view(np.uint8)
+        targets.gpu(form.gpu).copy_in(view.address, raw, stream.handle)
+    else:
+        staged = allocate(form.dense(form.shape), stream, zeroed=False)
+        write(staged, source, stream)
+        copy(view, staged, stream)
+        targets.gpu(form.gpu).finish(stream.handle)
 
 
-def _download(view: View, stream: Stream) -> NDArray[np.uint8]:
-    assert view.form.gpu is not None
-    start, stop = view.form.reach
-    raw = np.empty(stop - start, np.uint8)
-    bring_to(stream, view)
-    targets.gpu(view.form.gpu).copy_out(raw, view.address + start, stream.handle)
-    return raw
+def copy(target: View, source: View, stream: Stream) -> None:
+    """Between arrays of one shape and type, which may overlap. Within one GPU it is enqueued, as a launch is."""
+    if target.form.gpu is None or target.form.gpu != source.form.gpu:
+        write(target, read(source, stream), stream)
+    elif target.form.count:
+        _enqueue_copy(target, _dense_copy(source, stream) if _may_overlap(target, source) else source, stream)
 
 
-def _elements(form: Form, raw: NDArray[np.uint8]) -> NDArray[Any]:
-    return np.ndarray(form.shape, form.dtype, raw, -form.reach[0], form.strides)
+def _dense_copy(view: View, stream: Stream) -> View:
+    dense = allocate(view.form.dense(view.form.shape)._replace(kind="lanewise"), stream, zeroed=False)
+    _enqueue_copy(dense, view, stream)
+    return dense
+
+
+def _enqueue_copy(target: View, source: View, stream: Stream) -> None:
+    assert target.form.gpu is not None
+    device = targets.gpu(target.form.gpu)
+    foreign_streams = {view.owner.stream.handle for view in (target, source) if view.form.kind != "lanewise"}
+    bring_to(stream, target)
+    bring_to(stream, source)
+    device.copy(_argument(target), _argument(source), target.form.dtype.itemsize, stream.handle)
+    # Another library may go on to overwrite its array, on its own stream.
+    for other in foreign_streams:
+        device.order_after(other, stream.handle)
+
+
+def _may_overlap(a: View, b: View) -> bool:
+    (a_start, a_stop), (b_start, b_stop) = a.form.reach, b.form.reach
+    return a.address + a_start < b.address + b_stop and b.address + b_start < a.address + a_stop
+
+
+def _argument(view: View) -> ArrayArgument:
+    return ArrayArgument(view.address, view.form.shape, view.form.strides, view.owner)
+
+
+def _bytes_in(form: Form) -> int:
+    return form.count * form.dtype.itemsize

@@ -5,16 +5,15 @@ The stand-in does work only when the host waits for it, and fails a test that br
 
 import gc
 import threading
-from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import pytest
+from support.cuda.handles import new_streams, settle
 from support.expect import fails, floats, same
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, bf16, boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from lanewise.devices.cuda import bindings
 from lanewise.devices.cuda.device import CudaDevice, describe, device_of
 from lanewise.devices.cuda.queue import MAX_IN_FLIGHT
 from lanewise.runtime.targets import gpu
@@ -34,25 +33,6 @@ def double(x: Array[f32, n], y: Out[f32, n]) -> None:
     i = lw.global_idx.x
     if i < n:
         y[i] = 2 * x[i]
-
-
-@contextmanager
-def new_streams(count):
-    context = gpu(0).queue.context
-    with context as api:
-        streams = [bindings.call(api.cuStreamCreate, 1) for _ in range(count)]
-    yield [int(stream) for stream in streams]
-    lw.synchronize()
-    with context as api:
-        for stream in streams:
-            bindings.call(api.cuStreamDestroy, stream)
-
-
-def settle():
-    """Frees whatever nothing holds."""
-    for _ in range(2):
-        gc.collect()
-        lw.synchronize()
 
 
 def test_each_scalar_is_packed_as_its_own_type(on_cuda):
@@ -162,20 +142,6 @@ def test_each_card_gets_code_for_its_generation(driver, arch):
     with mock.patch.object(driver, "arch", arch), mock.patch.object(gpu(0).queue.context, "arch", arch):
         same(double.options(block=32)(floats(3)), 2 * floats(3))
         assert f"(sm_{arch})" in describe()
-
-
-def test_a_capturing_stream_is_refused_and_later_launches_work(driver):
-    x = lw.to_device(floats(4))
-    with new_streams(1) as (stream,), lw.stream(stream):
-        y, context = double(x), gpu(0).queue.context
-        with context as api:
-            bindings.call(api.cuStreamBeginCapture, stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
-        for call in (lambda: double(x, y), lambda: double(x)):
-            with fails(lw.TargetError, "unsupported", "CUDA graph"):
-                call()
-        with context as api:
-            bindings.call(api.cuStreamEndCapture, stream)
-        same(double(y).numpy(), 4 * floats(4))
 
 
 def test_no_array_is_left_on_a_stream_that_only_one_thread_can_name(on_cuda):

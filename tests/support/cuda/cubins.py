@@ -1,7 +1,6 @@
 """Compiles with the real NVRTC, remembers the results, and reads what is in a cubin."""
 
 import struct
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from lanewise.devices.cuda import nvrtc
 
 ARCHITECTURES = (75, 90, 100)
 _compile = nvrtc._compile
-_TOOLS = build.digest(version("nvidia-cuda-nvrtc"), Path(nvrtc.__file__).read_bytes())
+_TOOLS = build.digest(nvrtc.version(), Path(nvrtc.__file__).read_bytes())
 
 
 def compile_everywhere(source, arch, fast_math, product):

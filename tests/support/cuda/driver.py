@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from ctypes import c_float, c_int, c_size_t, c_uint64
 from functools import lru_cache, partial
 
-from support.cuda import build, cubins
+from support.cuda import build, captures, cubins
 from support.cuda.harness import HostKernel
 from support.cuda.memory import DeviceMemory
 from support.cuda.streams import Event, Resident, Stream
@@ -44,7 +44,7 @@ class StandIn:
     """Parameters are 64-bit, but for those annotated `int`."""
 
     def __init__(self):
-        self.cards = 0
+        self.cards, self.fault_at_start = 0, 0
         self.arch, self.version, self.capacity = 90, 13000, 1 << 30
         self.misuses, self.calls, self.last_entry = [], [], None
         self.memory, self.modules = {}, {}
@@ -53,7 +53,7 @@ class StandIn:
         self._thread = threading.local()
         self._lock = threading.RLock()
         self._callbacks = {}
-        self._resident = None
+        self._resident, self._captures, self._capturing = None, captures.Captures(), set()
         self._lookup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._find)
         library = ctypes.CDLL(str(build.driver_library()))
         ctypes.c_void_p.in_dll(library, "stand_in_lookup").value = ctypes.cast(self._lookup, ctypes.c_void_p).value
@@ -67,6 +67,9 @@ class StandIn:
                 self.calls.append(method.__name__)
                 try:
                     assert not self._could_wait_for_resident(method.__name__), "it would hang"
+                    if broken := self._captures.forbidding(method.__name__, self._capturing):
+                        self._invalidate(broken, method.__name__)
+                        return captures.UNSUPPORTED
                     return method(*arguments) or 0
                 except Exception as error:
                     self.misuses.append(f"{method.__name__}: {error!r}")
@@ -91,7 +94,17 @@ class StandIn:
         _give(pointer, number)
         return number
 
+    def _invalidate(self, streams, cause):
+        self.misuses.append(f"{cause} invalidated a graph capture")
+        for stream in streams:
+            stream.is_invalidated = True
+
+    def _blocking_captures(self):
+        return [stream for stream in self._capturing if stream.is_blocking and stream.ordinal == self._ordinal]
+
     def _stream(self, handle):
+        if handle <= 1 and (broken := self._blocking_captures()):
+            self._invalidate(broken, "a use of the default stream")
         stream = (
             self._defaults.setdefault(self._ordinal, Stream(self._ordinal)) if handle <= 2 else self._handles[handle]
         )
@@ -114,6 +127,7 @@ class StandIn:
 
     def cuInit(self, flags: int):
         assert flags == 0
+        return self.fault_at_start
 
     def cuDriverGetVersion(self, out):
         _give(out, self.version, c_int)
@@ -155,7 +169,7 @@ class StandIn:
     # Streams and events
 
     def cuStreamCreate(self, out, flags: int):
-        self._new(out, Stream(self._ordinal))
+        self._new(out, Stream(self._ordinal, is_blocking=not flags & 1))
 
     def cuStreamDestroy(self, handle):
         self._handles.pop(handle).run()
@@ -166,13 +180,22 @@ class StandIn:
             self._resident.join()
 
     def cuStreamBeginCapture(self, stream, mode: int):
-        self._stream(stream).is_capturing = True
+        self._stream(stream).capture = captures.Capture(mode, threading.current_thread())
+        self._capturing.add(self._stream(stream))
 
-    def cuStreamEndCapture(self, stream, graph):
-        self._stream(stream).is_capturing = False
+    def cuStreamEndCapture(self, handle, graph):
+        self._capturing.remove(stream := self._stream(handle))
+        failed, stream.capture, stream.is_invalidated = stream.is_invalidated, None, False
+        return captures.INVALIDATED * failed
 
     def cuStreamIsCapturing(self, stream, out):
-        _give(out, self._stream(stream).is_capturing, c_int)
+        if stream <= 1 and self._blocking_captures():
+            return captures.IMPLICIT
+        _give(out, self._stream(stream) in self._capturing, c_int)
+
+    def cuThreadExchangeStreamCaptureMode(self, pointer):
+        mode = c_int.from_address(pointer)
+        mode.value, self._captures.mode = self._captures.mode, mode.value
 
     def cuStreamQuery(self, stream):
         self._stream(stream).run()
@@ -190,9 +213,12 @@ class StandIn:
     def cuEventRecord(self, handle, stream):
         event, stream = self._handles[handle], self._stream(stream)
         assert event.ordinal == stream.ordinal, "the event is of another context"
-        assert not stream.is_capturing, "a captured event can never be queried"
+        assert not stream.capture, "a captured event can never be queried"
         stream.put(lambda: setattr(event, "time", time.perf_counter()))
         event.stream, event.position = stream, stream.end
+
+    def cuEventDestroy(self, handle):
+        del self._handles[handle]
 
     def cuEventQuery(self, handle):
         event = self._handles[handle]
@@ -287,6 +313,7 @@ class StandIn:
         self._touch(stream, size, [address], lambda: ctypes.memmove(host, address, size))
 
     def cuMemcpyDtoDAsync(self, to, address, size, stream):
+        assert abs(to - address) >= size, "the two overlap"
         self._touch(stream, size, [to, address], lambda: ctypes.memmove(to, address, size))
 
     def cuMemcpyHtoD(self, address, host, size):
@@ -301,7 +328,8 @@ class StandIn:
 
     def cuModuleLoadData(self, out, pointer):
         header = ctypes.string_at(pointer, 64)
-        arch = header[49]
+        # The flags have another layout from version 8 of NVIDIA's ABI on.
+        arch = header[49 if header[8] >= 8 else 48]
         # It has no compiler for PTX.
         if not header.startswith(b"\x7fELF") or arch // 10 != self.arch // 10 or arch > self.arch:
             return NO_BINARY_FOR_GPU

@@ -8,19 +8,20 @@ from collections import deque
 
 
 class Stream:
-    """As one made with CU_STREAM_NON_BLOCKING, like PyTorch's: it has no order with the default stream."""
+    """It has no order with the default stream, like PyTorch's. `is_blocking` matters only to graph capture."""
 
-    def __init__(self, ordinal):
-        self.ordinal = ordinal
+    def __init__(self, ordinal, is_blocking=False):
+        self.ordinal, self.is_blocking = ordinal, is_blocking
         self._work = deque()
         self.done = 0
-        self.is_capturing = False
+        self.capture, self.is_invalidated = None, False
 
     @property
     def end(self):
         return self.done + len(self._work)
 
     def put(self, work):
+        assert not self.capture, "the work went into a graph"
         self._work.append(work)
 
     def run(self, until=None):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import os
 from functools import cache
 from typing import Any
 
 from lanewise.diagnostics.errors import TargetError
 
-INSTALL_EXTRA = "install them with `pip install 'lanewise[cuda]'`"
-_INSTALL_DRIVER = "install NVIDIA's driver, release 580 or later, or use the `cpu` target"
-_OLDEST_DRIVER = 13000
+INSTALL_EXTRA = "install them with `pip install 'lanewise[cuda13]'`, or `[cuda12]` for a driver before release 580"
+_INSTALL_DRIVER = "install NVIDIA's driver, release 525 or later, or use the `cpu` target"
+_OLDEST_DRIVER = 12000
 
 
 def module(name: str) -> Any:
@@ -23,19 +24,37 @@ def module(name: str) -> Any:
         ) from error
 
 
+def has_driver() -> bool:
+    """Far quicker than importing the bindings, on the many machines that have no GPU."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def cards_are_hidden() -> bool:
+    """These are the usual ways to ask for no GPU."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
 @cache
 def driver() -> Any:
     """`cuda.bindings.driver`, initialised."""
-    try:
-        # Far quicker than importing the bindings, on the many machines that have no GPU.
-        ctypes.CDLL("libcuda.so.1")
-    except OSError as error:
-        raise TargetError("missing-driver", f"there is no NVIDIA driver (libcuda.so.1): {_INSTALL_DRIVER}") from error
+    if not has_driver():
+        raise TargetError("missing-driver", f"there is no NVIDIA driver (libcuda.so.1): {_INSTALL_DRIVER}")
     api = module("driver")
     status, version = api.cuDriverGetVersion()
     if not status and version < _OLDEST_DRIVER:
         raise TargetError(
-            "missing-driver", f"the driver is for CUDA {version_text(version)}, not 13: {_INSTALL_DRIVER}"
+            "missing-driver", f"the driver is for CUDA {version_text(version)}, not 12 or later: {_INSTALL_DRIVER}"
+        )
+    # The bindings load the NVRTC of their own major version, whose cubins a driver of an earlier one cannot run.
+    if not status and (major := version // 1000) < api.CUDA_VERSION // 1000:
+        raise TargetError(
+            "missing-driver",
+            f"the driver is for CUDA {version_text(version)}, and `cuda-bindings` is for CUDA "
+            f"{api.CUDA_VERSION // 1000}: run `pip install 'lanewise[cuda{major}]'`, or install a newer driver",
         )
     if status := status or api.cuInit(0)[0]:
         raise TargetError(
@@ -57,9 +76,17 @@ def call(function: Any, *args: Any) -> Any:
 def failure(function: str, status: Any) -> TargetError:
     if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         return TargetError("out-of-memory", "the GPU's memory is full: drop arrays that are no longer needed")
+    if status.name.startswith("CUDA_ERROR_STREAM_CAPTURE"):
+        return capture_refused()
     return TargetError(
         "driver-failure",
         f"{function} gave {status.name}. After a fault on the GPU, or in a child of `fork`, only a new process helps",
+    )
+
+
+def capture_refused() -> TargetError:
+    return TargetError(
+        "unsupported", "a CUDA graph is being captured, which cannot hold lanewise's work: call it outside the capture"
     )
 
 

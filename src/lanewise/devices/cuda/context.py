@@ -8,22 +8,16 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from typing import Any
 
 from lanewise.devices.base import Allocation
 from lanewise.devices.cuda.bindings import call, driver
+from lanewise.devices.cuda.releases import Block, Releases
 from lanewise.diagnostics.errors import TargetError
 
 OLDEST_ARCH = 75
 _POOL_KEEPS = 1 << 30
 """Freed bytes that stay with the pool. At the default of none, each allocation after a wait maps memory anew."""
-
-
-class Resource:
-    """Stands for something of the driver's, which is released when this is collected."""
-
-    __slots__ = ("__weakref__",)
 
 
 class Context:
@@ -50,7 +44,7 @@ class Context:
         properties.location.id = ordinal
         self._admitting = threading.Lock()
         self._residents: list[object] = []
-        self._deferred: list[tuple[Any, tuple[Any, ...]]] = []
+        self.releases = Releases(api, self._handle)
         with self:
             self._pool = call(api.cuMemPoolCreate, properties)
             self._let_pool_keep(_POOL_KEEPS)
@@ -71,23 +65,14 @@ class Context:
         self.api.cuCtxPopCurrent()
 
     def allocate(self, size: int, stream: int) -> Allocation:
-        """Within the context. It is freed on the default stream, so whoever uses it elsewhere holds it till done."""
+        """Within the context."""
         address = int(call(self.api.cuMemAllocFromPoolAsync, max(size, 1), self._pool, stream))
-        return Allocation(address, size, self.resource(self.api.cuMemFreeAsync, address, 0))
+        return Allocation(address, size, self.releases.memory(Block(address, size, stream)))
 
-    def resource(self, release: Any, *args: Any) -> Resource:
-        resource = Resource()
-        # The driver reclaims everything when the process ends, and may be gone by then.
-        weakref.finalize(resource, self._release, release, args).atexit = False
-        return resource
-
-    def _release(self, release: Any, args: tuple[Any, ...]) -> None:
-        """Runs on any thread, at any time, so it takes no lock. A broken context is for the next call to report."""
-        if self._residents and release is not self.api.cuMemFreeAsync:
-            self._deferred.append((release, args))
-        elif os.getpid() == self.process and not self.api.cuCtxPushCurrent(self._handle)[0]:
-            release(*args)
-            self.api.cuCtxPopCurrent()
+    def tidy(self) -> None:
+        """Within the context. Releases the modules, streams and pinned memory that were dropped."""
+        if not self._residents:
+            self.releases.release_others()
 
     # While an actor system's grid is resident, whatever waits for the whole card waits for ever.
 
@@ -104,7 +89,7 @@ class Context:
             )
 
     def admit(self, grid: object) -> None:
-        """Until `dismiss`, freed memory stays with the pool, and other releases are put off."""
+        """Until `dismiss`, freed memory stays with the pool, and `tidy` does nothing."""
         with self._admitting:
             self.require_no_resident("starting another system")
             self._residents.append(grid)
@@ -114,6 +99,4 @@ class Context:
         with self._admitting:
             if grid in self._residents:
                 self._residents.clear()
-                while self._deferred:
-                    self._release(*self._deferred.pop())
                 self._let_pool_keep(_POOL_KEEPS)

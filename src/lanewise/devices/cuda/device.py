@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.devices.base import Accelerator, Allocation, Program
+from lanewise.devices.base import Accelerator, Allocation, ArrayArgument, Program
 from lanewise.devices.cuda import nvrtc
-from lanewise.devices.cuda.bindings import call, driver, version_text
+from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, version_text
 from lanewise.devices.cuda.context import Context
+from lanewise.devices.cuda.copying import byte_axes, launch_copy
 from lanewise.devices.cuda.program import Compiled, CudaProgram
-from lanewise.devices.cuda.queue import Flight, Queue
+from lanewise.devices.cuda.queue import Flight, Queue, to_hold
 from lanewise.diagnostics.errors import TargetError
 
 if TYPE_CHECKING:
@@ -24,11 +25,8 @@ _opening = threading.Lock()
 
 
 def gpu_count() -> int:
-    """0 where the driver or the extra is missing."""
-    try:
-        return int(call(driver().cuDeviceGetCount))
-    except TargetError:
-        return 0
+    """0 on a machine that has none to offer. Raises `TargetError` if there is a driver that cannot be used."""
+    return int(call(driver().cuDeviceGetCount)) if has_driver() and not cards_are_hidden() else 0
 
 
 def device_of(address: int) -> int:
@@ -88,7 +86,7 @@ class CudaDevice(Accelerator):
         queue = self.queue
         with queue.context as api:
             queue.require_not_capturing(stream)
-            queue.retire()
+            queue.retire(stream)
             try:
                 allocation = queue.context.allocate(size, stream)
             except TargetError as error:
@@ -102,22 +100,43 @@ class CudaDevice(Accelerator):
             if zeroed and size:
                 call(api.cuMemsetD8Async, allocation.address, 0, size, stream)
             if stream:
-                queue.add(Flight(allocation.owner), stream)
+                queue.add(Flight(None), stream)
             return allocation
 
-    def clear(self, address: int, size: int, stream: int) -> None:
-        with self.queue.context as api:
+    def share(self, allocation: Allocation) -> None:
+        block = allocation.owner.block
+        if block.stream:
+            self.queue.hold(allocation, block.stream)
+            block.stream = 0
+
+    def clear(self, array: ArrayArgument, size: int, stream: int) -> None:
+        queue = self.queue
+        with queue.context as api:
             if size:
-                call(api.cuMemsetD8Async, address, 0, size, stream)
+                queue.prepare(stream)
+                call(api.cuMemsetD8Async, array.address, 0, size, stream)
+                queue.add(Flight(None, arrays=to_hold([array], stream)), stream)
 
     def new_stream(self) -> tuple[int, object]:
-        with self.queue.context as api:
+        context = self.queue.context
+        with context as api:
+            context.tidy()
             stream = call(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-            return int(stream), self.queue.context.resource(api.cuStreamDestroy, stream)
+            return int(stream), context.releases.resource(api.cuStreamDestroy, stream)
+
+    def copy(self, target: ArrayArgument, source: ArrayArgument, itemsize: int, stream: int) -> None:
+        queue, axes = self.queue, byte_axes(target.shape, target.strides, source.strides, itemsize)
+        if len(axes) > 1:
+            return launch_copy(queue, target, source, axes, stream)
+        with queue.context as api:
+            queue.prepare(stream)
+            call(api.cuMemcpyDtoDAsync, target.address, source.address, axes[0].extent, stream)
+            queue.add(Flight(None, arrays=to_hold([target, source], stream)), stream)
 
     def copy_in(self, address: int, source: NDArray[np.uint8], stream: int) -> None:
         with self.queue.context as api:
             if source.size:
+                self.queue.require_not_capturing(stream)
                 call(api.cuMemcpyHtoDAsync, address, source.ctypes.data, source.size, stream)
                 # `source` may be pinned memory, which the driver reads later and does not stage.
                 call(api.cuStreamSynchronize, stream)
@@ -125,6 +144,7 @@ class CudaDevice(Accelerator):
     def copy_out(self, destination: NDArray[np.uint8], address: int, stream: int) -> None:
         with self.queue.context as api:
             if destination.size:
+                self.queue.require_not_capturing(stream)
                 call(api.cuMemcpyDtoHAsync, destination.ctypes.data, address, destination.size, stream)
         self.finish(stream)
 
@@ -132,7 +152,7 @@ class CudaDevice(Accelerator):
         queue = self.queue
         with queue.context as api:
             call(api.cuStreamSynchronize, stream)
-            queue.retire()
+            queue.retire(stream)
             queue.raise_errors()
 
     def order_after(self, stream: int, producer: int) -> None:

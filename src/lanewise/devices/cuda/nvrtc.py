@@ -8,6 +8,8 @@ from typing import Any
 from lanewise.devices.cuda.bindings import INSTALL_EXTRA, module
 from lanewise.diagnostics.errors import InternalError, TargetError
 
+_FIRST_WITH_CACHE = (12, 9)
+
 
 def version() -> str:
     _, major, minor = _api().nvrtcVersion()
@@ -37,7 +39,7 @@ def _api() -> Any:
     api = module("nvrtc")
     try:
         api.nvrtcVersion()
-    except RuntimeError as error:
+    except (RuntimeError, OSError) as error:
         raise TargetError("missing-extra", f"NVRTC's libraries were not found: {INSTALL_EXTRA}") from error
     return api
 
@@ -51,7 +53,10 @@ def _compile(source: str, arch: int, fast_math: bool, product: str) -> bytes:
         )
     options = [f"--gpu-architecture={'sm' if product == 'CUBIN' else 'compute'}_{arch}", "--std=c++17", "--minimal"]
     # NVRTC's own cache starts the driver, after which no child of `fork` can use a GPU.
-    options += ["--no-cache", *["--use_fast_math"] * fast_math]
+    if api.nvrtcVersion()[1:] >= _FIRST_WITH_CACHE:
+        options.append("--no-cache")
+    if fast_math:
+        options.append("--use_fast_math")
     _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (status,) = api.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.codegen.cxx.parameters import Parameter
 from lanewise.devices.base import Launch, Program
 from lanewise.devices.cuda.bindings import call
-from lanewise.devices.cuda.queue import Flight, Queue
+from lanewise.devices.cuda.queue import Flight, Queue, to_hold
 from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.sites import Site
@@ -48,19 +48,18 @@ class CudaProgram(Program):
         )
         with queue.context as api:
             queue.context.require_no_resident(f"loading the kernel `{compiled.entry}`")
+            queue.context.tidy()
             module = call(api.cuModuleLoadData, compiled.image)
-            self._module = queue.context.resource(api.cuModuleUnload, module)
+            self._module = queue.context.releases.resource(api.cuModuleUnload, module)
             self._function = call(api.cuModuleGetFunction, module, compiled.entry.encode())
 
     def launch(self, launch: Launch) -> None:
         queue, stream = self._queue, launch.stream
         with queue.context as api:
-            queue.require_not_capturing(stream)
-            queue.make_room(stream)
-            queue.raise_errors()
+            queue.prepare(stream)
             # The lock also guards `_arguments`, which the driver has copied by the time that it returns.
             with queue.lock:
-                flight = Flight((self._module, launch.arrays), self._sites)
+                flight = Flight(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
                 if self._checks:
                     flight.slot = queue.slots.acquire(stream)
                 if self._prints:

@@ -1,28 +1,33 @@
 """The work in flight on one card: what it keeps alive, and what it has to report when it is done.
 
-An event follows each launch. Until it has passed, the launch's arrays and code are held, whoever made them.
+An event follows each launch. Until it has passed, the launch's code is held, and so is each array whose allocator
+could otherwise reuse it too soon.
 """
 
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lanewise.devices.base import Allocation
-from lanewise.devices.cuda.bindings import call, failure
+from lanewise.devices.base import Allocation, ArrayArgument
+from lanewise.devices.cuda.bindings import call, capture_refused, failure
 from lanewise.devices.cuda.context import Context
+from lanewise.devices.cuda.releases import beside_captures
 from lanewise.devices.cuda.reports import FailureSlot, FailureSlots, write_prints
-from lanewise.diagnostics.errors import Error, KernelError, TargetError
+from lanewise.diagnostics.errors import Error, KernelError
 from lanewise.ir.sites import Site
 from lanewise.records import dataclass
 
 MAX_IN_FLIGHT = 64
-"""On one stream. The host waits beyond this, which bounds the memory that launches hold."""
+"""On one stream. The host waits beyond this."""
+MAX_HELD_ELEMENTS = 1 << 25
+"""The host also waits while the launches before a stream's latest hold more than this of other arrays than its."""
 
 
 @dataclass(slots=True)
@@ -33,6 +38,12 @@ class Flight:
     log: Allocation | None = None
     thread: threading.Thread | None = None
     event: Any = None
+    arrays: Sequence[ArrayArgument] = ()
+
+
+def to_hold(arrays: Iterable[ArrayArgument], stream: int) -> list[ArrayArgument]:
+    """Memory that is freed in the order of `stream` cannot be reused before the work that is there."""
+    return [array for array in arrays if getattr(array.owner, "home", None) != stream]
 
 
 class Queue:
@@ -43,6 +54,7 @@ class Queue:
         self.lock = threading.RLock()
         self.slots = FailureSlots(context)
         self._streams: dict[int, deque[Flight]] = {}
+        context.releases.busy_streams = self._streams
         self._events: list[Any] = []
         self._errors: dict[threading.Thread, KernelError] = {}
         """The first error that each thread has not been given yet. It must not go to another thread in its place."""
@@ -55,44 +67,68 @@ class Queue:
             flight.thread, flight.event = threading.current_thread(), self._record(stream)
             self._streams.setdefault(stream, deque()).append(flight)
 
+    def hold(self, thing: object, stream: int) -> None:
+        """Until the work that is on `stream` now is done."""
+        with self.lock:
+            if flights := self._streams.get(stream):
+                flights[-1].held = flights[-1].held, thing
+
     def require_not_capturing(self, stream: int) -> None:
         """An event that a graph has captured can never be queried, so all later calls would fail."""
-        if stream and call(self.context.api.cuStreamIsCapturing, stream):
-            raise TargetError(
-                "unsupported",
-                "this stream is capturing a CUDA graph, which cannot hold lanewise's work: call it outside the capture",
-            )
+        if call(self.context.api.cuStreamIsCapturing, stream):
+            raise capture_refused()
 
-    def make_room(self, stream: int) -> None:
+    def prepare(self, stream: int) -> None:
+        """Comes before any work is put on `stream` that stays in flight. Raises an earlier launch's error."""
+        self.require_not_capturing(stream)
+        self.retire(stream)
+        while (oldest := self._in_the_way(stream)) is not None:
+            with beside_captures(self.context.api):
+                call(self.context.api.cuEventSynchronize, oldest)
+            self.retire(stream)
+        self.raise_errors()
+
+    def _in_the_way(self, stream: int) -> Any:
+        """The event to wait for before `stream` takes more work, if any."""
         with self.lock:
-            self.retire()
-            flights = self._streams.get(stream)
-            oldest = flights[0].event if flights and len(flights) >= MAX_IN_FLIGHT else None
-        if oldest is not None:
-            call(self.context.api.cuEventSynchronize, oldest)
-            self.retire()
+            if len(flights := self._streams.get(stream, deque())) < 2:
+                return None
+            held = {array.address: array.shape for flight in flights for array in flight.arrays}
+            for array in flights[-1].arrays:
+                held.pop(array.address, None)
+            is_full = len(flights) >= MAX_IN_FLIGHT or sum(map(math.prod, held.values())) > MAX_HELD_ELEMENTS
+            return flights[0].event if is_full else None
 
     def order_after(self, stream: int, producer: int) -> None:
         self.require_not_capturing(stream)
+        self.require_not_capturing(producer)
         with self.lock:
             event = self._record(producer)
             call(self.context.api.cuStreamWaitEvent, stream, event, 0)
             self._events.append(event)
 
-    def retire(self) -> None:
-        """Lets go of the work that is done, writes what it printed, and keeps its errors."""
+    def retire(self, current: int = 0) -> None:
+        """Lets go of the work that is done, writes what it printed, keeps its errors, and frees dropped memory.
+
+        `current` is the caller's stream.
+        """
+        if self._streams:
+            with self.lock, beside_captures(self.context.api):
+                self._land_finished()
+        self.context.releases.free_memory(current)
+
+    def _land_finished(self) -> None:
         api = self.context.api
-        with self.lock:
-            for stream, flights in list(self._streams.items()):
-                while flights:
-                    (status,) = api.cuEventQuery(flights[0].event)
-                    if status == api.CUresult.CUDA_ERROR_NOT_READY:
-                        break
-                    if status:
-                        raise failure("a launch", status)
-                    self._land(flights.popleft())
-                else:
-                    del self._streams[stream]
+        for stream, flights in list(self._streams.items()):
+            while flights:
+                (status,) = api.cuEventQuery(flights[0].event)
+                if status == api.CUresult.CUDA_ERROR_NOT_READY:
+                    break
+                if status:
+                    raise failure("a launch", status)
+                self._land(flights.popleft())
+            else:
+                del self._streams[stream]
 
     def raise_errors(self, *, of_all_threads: bool = False) -> None:
         """Raises this thread's pending error, or that of a thread that has ended."""
@@ -124,6 +160,7 @@ class Queue:
     def synchronize(self) -> None:
         self.wait()
         self.retire()
+        self.context.tidy()
         self.raise_errors(of_all_threads=True)
 
     def _record(self, stream: int) -> Any:

@@ -19,6 +19,7 @@ from lanewise.codegen.cxx.parameters import FAILURE_WORDS, Parameter
 from lanewise.devices.base import Launch
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, failure
+from lanewise.devices.cuda.copying import copier
 from lanewise.devices.cuda.program import reader, struct_code
 from lanewise.devices.cuda.queue import Flight, Queue
 from lanewise.devices.cuda.reports import FailureSlot, new_print_log, write_prints
@@ -84,8 +85,11 @@ class ResidentGrid:
             )
         with context as api:
             context.require_no_resident("starting another system")
+            context.tidy()
+            # No kernel can be loaded while the grid runs, and a copy may need this one.
+            copier(queue)
             module = call(api.cuModuleLoadData, compiled.image)
-            self._held: list[object] = [context.resource(api.cuModuleUnload, module)]
+            self._held: list[object] = [context.releases.resource(api.cuModuleUnload, module)]
             self._function = call(api.cuModuleGetFunction, module, compiled.entry.encode())
             self._check_room(api)
             whole, self.address = self._map(api, words + count * (1 + FAILURE_WORDS))
@@ -114,14 +118,14 @@ class ResidentGrid:
         host = int(call(api.cuMemHostAlloc, 8 * count, api.CU_MEMHOSTALLOC_DEVICEMAP))
         pinned: Any = (ctypes.c_int64 * count).from_address(host)
         # Responses stay readable after the grid has ended, so the memory lasts as long as any view of it.
-        pinned.resource = self._context.resource(api.cuMemFreeHost, host)
+        pinned.resource = self._context.releases.resource(api.cuMemFreeHost, host)
         words = np.frombuffer(pinned, np.int64)
         words[:] = 0
         return words, int(call(api.cuMemHostGetDevicePointer, host, 0))
 
     def _new_stream(self, api: Any) -> Any:
         stream = call(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._held.append(self._context.resource(api.cuStreamDestroy, stream))
+        self._held.append(self._context.releases.resource(api.cuStreamDestroy, stream))
         return stream
 
     def launch(self, launches: Sequence[Launch]) -> None:

@@ -1,0 +1,115 @@
+"""Gives memory, modules and streams back to the driver, without harm to another library's graph capture.
+
+The collector can run a finalizer on any thread in the middle of such a capture. A release would then invalidate the
+capture, and no call of the driver tells whether one is under way. So a finalizer notes what was dropped, and
+lanewise's next call releases it.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lanewise.records import dataclass
+
+_MAX_WAITING_BYTES = 1 << 30
+"""More than this does not wait for a call that may never come, since another library may need the room."""
+
+
+@dataclass(slots=True)
+class Block:
+    """Memory of the pool."""
+
+    address: int
+    size: int
+    stream: int
+    """It is freed in this stream's order. Whoever uses it on another has to keep it alive until that work is done."""
+
+
+class Resource:
+    """Stands for something of the driver's, which is released some time after this is collected."""
+
+    __slots__ = ("__weakref__", "block")
+    block: Block
+
+
+@contextmanager
+def beside_captures(api: Any) -> Iterator[None]:
+    """Tells the driver that this thread's calls have nothing to do with any graph that is being captured."""
+    _, before = api.cuThreadExchangeStreamCaptureMode(api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        if before is not None:
+            api.cuThreadExchangeStreamCaptureMode(before)
+
+
+class Releases:
+    """Takes no lock, since a finalizer may interrupt its holder. A broken context is for other calls to report."""
+
+    def __init__(self, api: Any, context: Any) -> None:
+        self._api, self._context, self._process = api, context, os.getpid()
+        self._blocks: deque[Block] = deque()
+        self._others: deque[tuple[Any, Any]] = deque()
+        self._waiting_bytes = 0
+        self.busy_streams: Container[int] = ()
+        """Those with work in flight."""
+
+    def memory(self, block: Block) -> Resource:
+        resource = self._watched(self._drop, block)
+        resource.block = block
+        return resource
+
+    def resource(self, release: Any, handle: Any) -> Resource:
+        return self._watched(self._others.append, (release, handle))
+
+    def _watched(self, note: Callable[[Any], None], dropped: object) -> Resource:
+        resource = Resource()
+        # The driver reclaims everything when the process ends, and may be gone by then.
+        weakref.finalize(resource, note, dropped).atexit = False
+        return resource
+
+    def _drop(self, block: Block) -> None:
+        self._blocks.append(block)
+        self._waiting_bytes += block.size
+        is_urgent = self._waiting_bytes > _MAX_WAITING_BYTES and os.getpid() == self._process
+        if is_urgent and not self._api.cuCtxPushCurrent(self._context)[0]:
+            try:
+                self.free_memory()
+            finally:
+                self._api.cuCtxPopCurrent()
+
+    def free_memory(self, current: int = 0) -> None:
+        """Within the context. Only `current` and the default stream are used: any other may have been destroyed."""
+        if not self._blocks:
+            return
+        api, self._waiting_bytes = self._api, 0
+        with beside_captures(api):
+            for block in _taken(self._blocks):
+                stream = current if block.stream == current else 0
+                is_in_use = block.stream != stream and block.stream in self.busy_streams
+                # The query fails for the default stream while a stream that it waits for is capturing.
+                if is_in_use or any(api.cuStreamIsCapturing(stream)):
+                    self._blocks.append(block)
+                else:
+                    api.cuMemFreeAsync(block.address, stream)
+
+    def release_others(self) -> None:
+        """Within the context. It may wait for the whole card."""
+        if self._others:
+            with beside_captures(self._api):
+                for release, handle in _taken(self._others):
+                    release(handle)
+
+
+def _taken(items: deque[Any]) -> Iterator[Any]:
+    """Removes those that are there now. Another thread may be doing the same."""
+    for _ in range(len(items)):
+        try:
+            yield items.popleft()
+        except IndexError:
+            return
