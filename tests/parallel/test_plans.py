@@ -10,6 +10,7 @@ import lanewise as lw
 from lanewise import Array, f32, i32, i64
 from lanewise.checks.collectives import check_collectives
 from lanewise.definitions.plans import kernels_in, typed_for
+from lanewise.frontend.parallel.context import ArrayContext
 
 n, m, p = lw.sizes("n m p")
 SMALL = 2048
@@ -61,8 +62,8 @@ def test_what_is_dear_is_computed_once(target):
     assert (plan.launches, plan.peak_bytes, plan.no_reuse_bytes) == (5, 2 * a.nbytes, 4 * a.nbytes)
 
 
-def test_a_long_chain_of_neighbours_compiles_in_linear_time():
-    turns = tuple(range(30))
+def smoothing(count):
+    turns = tuple(range(count))
 
     @lw.parallel
     def smooth(x: Array[f32, n]):
@@ -70,10 +71,29 @@ def test_a_long_chain_of_neighbours_compiles_in_linear_time():
             x = (lw.rotate(1, x) + x + lw.rotate(-1, x)) / 3.0
         return x
 
+    return smooth
+
+
+def test_a_long_chain_of_neighbours():
     x = wanted = floats(100)
-    for _ in turns:
+    for _ in range(30):
         wanted = (np.roll(wanted, -1) + wanted + np.roll(wanted, 1)) / 3
-    close(smooth(x), wanted)
+    close(smoothing(30)(x), wanted)
+
+
+def test_a_long_chain_of_neighbours_compiles_in_linear_time(monkeypatch):
+    """The work is the operations that are made, with those of the passes that are thrown away."""
+    made, add_op = [], ArrayContext.add
+    monkeypatch.setattr(ArrayContext, "add", lambda cx, op: (made.append(None), add_op(cx, op)))
+
+    def work(count):
+        made.clear()
+        lines = smoothing(count).source("cuda").count("\n")
+        return np.array([len(made), lines])
+
+    first, second, third = work(12), work(24), work(48)
+    # Twice the steps add twice the work. Quadratic growth would add four times as much.
+    assert (second > first).all() and (third - second <= 2.4 * (second - first)).all(), (first, second, third)
 
 
 @lw.parallel

@@ -7,7 +7,9 @@ finds an array computed too often notes the place, and the next pass stores it t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from lanewise.frontend import calls
@@ -26,6 +28,8 @@ _COST_TO_REPEAT = 8
 _COST_TO_DO_TWICE = 48
 _MAX_CHAIN = 20
 """Of rules that read one another, which the compiler follows by recursion."""
+_backlog: ContextVar[list[_Watch] | None] = ContextVar("backlog", default=None)
+"""The arrays that were found too deep in that recursion to be rehearsed there."""
 
 
 def lazy(cx: ArrayContext, length: Operand, fetch: Fetch) -> Pull:
@@ -98,15 +102,17 @@ class _Watch:
     def __init__(self, array: Pull, site: Hashable) -> None:
         self.cx, self.array, self.site = array.cx, array, site
         self.depth = array.cx.depth
+        self.is_outermost = not array.cx.nest and not array.cx.replays
         self.reads: Counter[tuple[int, ...]] = Counter()
         self.read_alone: set[tuple[int, ...]] = set()
 
     def watched(self, array: Pull, path: tuple[int, ...]) -> Pull:
         def fetch(index: Operand) -> Thing:
-            if self._is_wasteful(array, path):
-                self._store_in_the_next_pass()
-                return array.sample()
-            element = array.get(index)
+            with self._reading():
+                if self._is_wasteful(array, path):
+                    self._store_in_the_next_pass()
+                    return array.sample()
+                element = array.get(index)
             return self._with_rows_watched(element, (*path, 0))
 
         return replace(array, fetch=fetch)
@@ -140,9 +146,30 @@ class _Watch:
             cx.memory.stored.add(self.site)
             cx.outdated = True
             if cx.replays <= _MAX_CHAIN:
-                # Reading it once as the next pass will shows at once which of its sources need storing too.
-                with cx.changed(depth=self.depth, way_out=WayOut()):
-                    rehearse(cx, self.array)
+                self._rehearse()
+            elif self.is_outermost and (backlog := _backlog.get()) is not None:
+                backlog.append(self)
+
+    def _rehearse(self) -> None:
+        """Reading it once as the next pass will shows at once which of its sources need storing too."""
+        with self.cx.changed(depth=self.depth, way_out=WayOut()):
+            rehearse(self.cx, self.array)
+
+    @staticmethod
+    @contextmanager
+    def _reading() -> Iterator[None]:
+        """The outermost read ends with the backlog. Left to later passes, a long chain would take quadratic time."""
+        if _backlog.get() is not None:
+            yield
+            return
+        backlog: list[_Watch] = []
+        token = _backlog.set(backlog)
+        try:
+            yield
+            while backlog:
+                backlog.pop()._rehearse()
+        finally:
+            _backlog.reset(token)
 
 
 def rehearse(cx: ArrayContext, thing: Thing) -> None:
