@@ -148,6 +148,18 @@ def test_a_rebound_name_and_another_target_are_seen(monkeypatch):
         assert kernel(**usual()) == "Python"
 
 
+@pytest.mark.parametrize("name, first, second", [("TARGET", "cpu", "debug"), ("WARP_SIZE", "32", "64")])
+def test_a_warm_call_follows_the_environment(monkeypatch, name, first, second):
+    monkeypatch.setenv(f"LANEWISE_{name}", first)
+    kernel = warmed(mix, lambda kernel: kernel(**usual()))
+    with mock.patch.object(type(kernel), "_call", return_value="Python"):
+        assert isinstance(kernel(**usual()), np.ndarray)
+        monkeypatch.setenv(f"LANEWISE_{name}", second)
+        assert kernel(**usual()) == "Python"
+        monkeypatch.delenv(f"LANEWISE_{name}")
+        assert kernel(**usual()) == "Python"
+
+
 def test_a_failed_check_raises_and_nothing_leaks():
     @lw.kernel(block=32, threads=n)
     def lookup(x: Array[T, m], at: Array[i32, n], out: Out[T, n], again: Out[T, n]):

@@ -18,6 +18,8 @@ declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
+declare ptr @getenv(ptr)
+declare i32 @strcmp(ptr, ptr)
 declare double @llvm.fabs.f64(double)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
@@ -90,6 +92,7 @@ dispatch:
     i64 15, label %keep
     i64 16, label %run
     i64 17, label %give
+    i64 18, label %variable
   ]
 
 begin:
@@ -210,6 +213,19 @@ ask.raised:
 ask.forget:
   call void @PyErr_Clear()
   br label %miss
+
+variable:
+  %setting = call ptr @getenv(ptr %a.ptr)
+  %is_unset = icmp eq ptr %setting, null
+  br i1 %is_unset, label %variable.unset, label %variable.compare
+variable.unset:
+  %first_letter = load i8, ptr %b.ptr
+  %wants_none = icmp eq i8 %first_letter, 0
+  br i1 %wants_none, label %next, label %miss
+variable.compare:
+  %order = call i32 @strcmp(ptr %setting, ptr %b.ptr)
+  %same_setting = icmp eq i32 %order, 0
+  br i1 %same_setting, label %next, label %miss
 
 make_results:
   %tuple = call ptr @PyTuple_New(i64 %a)

@@ -8,6 +8,7 @@ can miss may follow `results`.
 from __future__ import annotations
 
 import ctypes
+import os
 from array import array
 from collections.abc import Callable, Hashable
 from enum import IntEnum
@@ -32,7 +33,7 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyBytes_AsS
 
 class _Op(IntEnum):
     BEGIN, ARGUMENT, ATTRIBUTE, IS, BITS, ITEM, EQUAL, ADDRESS, INTEGER, FLOAT, DISTANCE, LOOKUP, ASK = range(13)
-    RESULTS, ALLOCATE, KEEP, RUN, GIVE = range(13, 18)
+    RESULTS, ALLOCATE, KEEP, RUN, GIVE, VARIABLE = range(13, 19)
 
 
 class Recipe:
@@ -101,6 +102,12 @@ class Recipe:
         """The key has to be missing if `expected` is `absent`."""
         self._step(_Op.LOOKUP, self._pointer(mapping), self._pointer(key))
         self._step(_Op.IS, 0 if expected is absent else self._pointer(expected))
+
+    def variable_is_unchanged(self, name: str) -> None:
+        """Of the environment, which `os.environ` keeps in step with C's. An empty one is as good as none."""
+        texts = os.fsencode(name), os.fsencode(os.environ.get(name, ""))
+        self._kept.append(texts)
+        self._step(_Op.VARIABLE, *map(_address_in, texts))
 
     def answer_is(self, ask: Callable[[], object], expected: object) -> None:
         self._step(_Op.ASK, self._pointer(ask), self._pointer(Exception))

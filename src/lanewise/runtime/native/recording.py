@@ -23,6 +23,8 @@ from lanewise.runtime.outputs import new_output
 _INTEGERS = (int, bool, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 _FLOATS = (float, np.float16, np.float32, np.float64)
 _EXACT_IN_A_DOUBLE = 1 << 53
+_VARIABLES = ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")
+"""Those of the environment on which a launch depends."""
 
 
 class _Unusual(Exception):
@@ -142,8 +144,8 @@ def _number(recipe: Recipe, word: int, scalar: Scalar, given: type) -> None:
 def _surroundings(recipe: Recipe, captures: Captures) -> None:
     """The chosen target, and the names that the kernel captured."""
     recipe.answer_is(targets.override, targets.override())
-    for key in targets.VARIABLES:
-        recipe.entry_is(targets.environment, key, targets.environment.get(key), None)
+    for variable in _VARIABLES:
+        recipe.variable_is_unchanged(variable)
     for namespace, name, seen in captures.globals.values():
         recipe.entry_is(namespace, name, seen, MISSING)
     for owner, name, seen in captures.attributes.values():
