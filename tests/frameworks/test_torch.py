@@ -12,7 +12,7 @@ torch = pytest.importorskip("torch", reason="`make test-frameworks` runs it")
 from torch.testing import assert_close  # noqa: E402
 
 TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64".split()
-on_a_card = pytest.mark.skipif(not ON_A_CARD, reason="`make gpu` runs it")
+on_a_card = pytest.mark.skipif(not ON_A_CARD, reason="`make gpu-test` runs it")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=on_a_card)], autouse=True)

@@ -118,6 +118,8 @@ def test_what_is_refused(tables, text):
         ("a.toml", b"[scale]\ngian = 1", "gain"),
         ("a.json", b'{"scale": {"gain": 1, "gain": 2}}', "twice"),
         ("a.json", b"", "syntax"),
+        ("a.toml", "[scale]\ngain =\u00a02.0\n".encode(), "xa02.0"),
+        ("a.json", b"{\n// the gain\n}", "// the gain"),
         ("a.yaml", b"", ".toml or .json"),
         ("missing.toml", None, "No such file"),
     ],

@@ -25,7 +25,7 @@ def copy_of_argument(parameter: Parameter, value: Any) -> Any:
         return framework.copy(value)
     form = view.form.dense(view.form.shape)._replace(writable=True, kind="lanewise")
     copy = transfer.allocate(form, current_stream(), zeroed=False)
-    transfer.write(copy, transfer.read(view, current_stream()), current_stream())
+    transfer.copy(copy, view, current_stream())
     return DeviceArray(copy) if isinstance(value, DeviceArray) or form.gpu is not None else copy.owner
 
 

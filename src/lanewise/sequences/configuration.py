@@ -49,6 +49,7 @@ def _read(path: Path) -> Any:
     kind = path.suffix.lower()
     if kind not in (".toml", ".json"):
         raise _bad(str(path), "a file whose name ends in .toml or .json", "another name")
+    text = ""
     try:
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text) if kind == ".toml" else json.loads(text, object_pairs_hook=_without_repeats)
@@ -57,7 +58,11 @@ def _read(path: Path) -> Any:
     except OSError as error:
         raise _bad(str(path), "a file that can be read", str(error.strerror)) from None
     except (ValueError, RecursionError) as error:
-        raise _bad(str(path), kind[1:].upper(), f"a syntax error: {error}") from None
+        found = re.search(r"line (\d+)", str(error))
+        lines = text.split("\n")[int(found[1]) - 1 :][:1] if found else []
+        # `repr` shows a character that is otherwise invisible, such as a no-break space.
+        help = "".join(f"that line is {line[:100]!r}" for line in lines)
+        raise _bad(str(path), kind[1:].upper(), f"a syntax error: {error}", help) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

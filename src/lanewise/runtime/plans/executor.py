@@ -260,7 +260,7 @@ def _computing(function: Callable[..., Any], reads: Sequence[int], target: int) 
 
 
 def _copy(source: int, target: int, slots: Slots, state: RunState) -> None:
-    transfer.write(slots[target].view, transfer.read(slots[source].view, state.stream), state.stream)
+    transfer.copy(slots[target].view, slots[source].view, state.stream)
     if state.trace is not None:
         state.trace.copies += 1
 

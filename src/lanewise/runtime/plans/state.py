@@ -84,7 +84,7 @@ class RunState:
             if self._is_numpy and source.form.gpu is not None:
                 return transfer.read(source, self.stream)
             held = self.new_result(source.form.dtype, source.form.shape, self.results_on, (0, 0))
-            transfer.write(held.view, transfer.read(source, self.stream), self.stream)
+            transfer.copy(held.view, source, self.stream)
         assert held.origin is not None
         array, whole = held.origin
         if framework := FRAMEWORKS.get(whole.form.kind):
