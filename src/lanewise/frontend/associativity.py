@@ -8,6 +8,8 @@ negative, or a merge of statistics on positive counts. So the samples come from 
 result is judged by itself. It is wrong if it fails in one domain and
 
 - no domain shows it working, as for `count + (v > 0)`; or
+- it has no bound to saturate at and is a plain sum wherever it works, so it is meant for other data, as `max(a + b, 0)`
+  is; or
 - it is a commutative operator of its own in the domain where it works, but treats its two sides differently in the one
   where it fails, as `total + abs(v)` does.
 
@@ -116,8 +118,10 @@ class _Draws:
     """Makes up numbers. They are small and have few bits, so that most arithmetic on them is exact."""
 
     def __init__(self, constants: Sequence[float]) -> None:
-        self._near = np.array([value + step for value in constants or [0] for step in (-1, 0, 1)], np.float64)
-        self._captured: dict[object, int] = {}
+        self._near = np.array(
+            [value + step for value in dict.fromkeys([*constants, 2]) for step in (-1, 0, 1)], np.float64
+        )
+        self.captures: dict[object, int] = {}
         self._memory: dict[object, Lanes] = {}
         self._seed = 0
 
@@ -138,7 +142,7 @@ class _Draws:
         return evaluate("convert", [drawn if scalar.is_float or scalar.is_signed else abs(drawn)], scalar)
 
     def captured(self, value: Value, key: object = None) -> Lanes:
-        choice = np.arange(_COUNT) // _SAMPLES + self._captured.setdefault(key or value, len(self._captured))
+        choice = np.arange(_COUNT) // _SAMPLES + self.captures.setdefault(key or value, len(self.captures))
         drawn = choice % 2 if value.type is boolean else np.array(_CAPTURED[value.type.is_float])[choice % 3]
         return drawn.astype(value.type.dtype)
 
@@ -159,7 +163,8 @@ class _Trial:
         self.has_loops = any(isinstance(op, n.Loop | n.For) for op in walk(code))
         is_coarse = any(r.type.is_float and r.type.bits < 32 for op in walk(code) for r in results_of(op))
         self.tolerance = 3e-2 if is_coarse else 1e-4
-        self.draws = _Draws(list(dict.fromkeys(_constants_in(code))))
+        self.constants = list(dict.fromkeys(_constants_in(code)))
+        self.draws = _Draws(self.constants)
         self.sampler = Sampler(_COUNT, self.draws.captured, self._captured_load, definitions)
 
     def _captured_load(self, place: n.Place, indices: Sequence[Lanes]) -> Lanes | None:
@@ -207,7 +212,7 @@ class _Trial:
             shows_it = np.all(agreements, axis=0) & self._is_busy(elements, in_order, k)
             works = ~_by_group(fails).any(axis=1) & (_by_group(shows_it).sum(axis=1) >= _ENOUGH_SAMPLES)
             works &= self._heeds_both_sides(elements, k)
-            evidence = misgroups & self._is_lopsided(elements, in_order, k, works) if works.any() else fails
+            evidence = self._evidence(elements, in_order, k, works, fails, misgroups)
             if evidence.any():
                 sample = int(np.argmax(evidence))
                 which = next(at for at, differs in enumerate(differences) if differs[sample])
@@ -247,26 +252,39 @@ class _Trial:
                 break
         return np.asarray(heeds)
 
-    def _is_lopsided(self, elements: Sequence[_Data], total: _Data, k: int, works: Lanes) -> Lanes:
-        """The samples that cannot swap sides in scalar `k`, if it needs no other scalar and commutes where it works.
-
-        A loop or a test for overflow often assumes a sign, so what they make of negative numbers does not count.
-        """
-        nowhere = np.zeros(_COUNT, bool)
-        a, b, c, d = elements
-        result = self.combine(_mixed(a, a, k), _mixed(b, b, k))
+    def _evidence(
+        self, elements: Sequence[_Data], total: _Data, k: int, works: Lanes, fails: Lanes, misgroups: Lanes
+    ) -> Lanes:
+        """The samples that count against scalar `k`, given the groups in which it works."""
+        (a, b, c, d), nowhere, scalar = elements, np.zeros(_COUNT, bool), self.types[k]
+        result, swapped = (self.combine(_mixed(x, x, k), _mixed(y, y, k)) for x, y in ((a, b), (b, a)))
         if self._compare(result, self.combine(_mixed(a, c, k), _mixed(b, d, k)), k)[1].any():
-            return nowhere
-        swapped = self.combine(_mixed(b, b, k), _mixed(a, a, k))
+            # It needs other scalars, whose invariants are unknown.
+            return nowhere if works.any() else fails
         lopsided = self._compare(result, swapped, k)[1]
-        if not (works & ~_by_group(lopsided).any(axis=1)).any():
+        if scalar.is_float:
+            lopsided |= (
+                result.exists & swapped.exists & (np.isfinite(result.scalars[k]) != np.isfinite(swapped.scalars[k]))
+            )
+        commutes = ~_by_group(lopsided).any(axis=1)
+        # On 0 and 1, nearly anything that commutes is `and`, `or` or `xor`.
+        works = works & ~(commutes & (np.arange(_GROUPS) // 3 == _DOMAINS.index("bits")))
+        if not works.any():
+            return fails
+        plain_sum = _Data([a.scalars[k] + b.scalars[k]] * len(self.types), result.exists)
+        if (
+            not (any(self.constants) or self.draws.captures)
+            and not _by_group(self._compare(result, plain_sum, k)[1])[works].any()
+        ):
+            return misgroups
+        if not (works & commutes).any():
             return nowhere
-        if (scalar := self.types[k]).is_integer:
-            for each in (result, swapped, total):
-                lopsided &= (each.scalars[k] < scalar.highest // 2) & (each.scalars[k] >= scalar.lowest // 2)
+        # A test for overflow or a loop often assumes a sign, so what they make of negative numbers does not count.
+        for each in (result, swapped, total) if scalar.is_integer else ():
+            lopsided &= (each.scalars[k] < scalar.highest // 2) & (each.scalars[k] >= scalar.lowest // 2)
         for each in elements if self.has_loops else ():
             lopsided &= each.scalars[k] >= 0
-        return lopsided
+        return np.asarray(misgroups & lopsided)
 
 
 def _by_group(samples: Lanes) -> Lanes:
@@ -280,8 +298,13 @@ def _mixed(own: _Data, rest: _Data, k: int) -> _Data:
 
 
 def _constants_in(code: n.Region) -> Iterator[float]:
-    """An operator's branches turn on them."""
+    """An operator's branches turn on them. NaN and infinity are among them only if it tests for those."""
     for op in walk(code):
+        if isinstance(op, n.Prim) and op.args[0].type.is_float:
+            if op.op in ("isnan", "isfinite") or (op.op in ("eq", "ne") and op.args[0] is op.args[1]):
+                yield np.nan
+            if op.op in ("isinf", "isfinite"):
+                yield np.inf
         for holder in (op, *(region.exit for region in regions_of(op))):
             constants = (operand.value for operand in operands_of(holder) if isinstance(operand, Constant))
             yield from (float(value) for value in constants if abs(value) < np.inf)

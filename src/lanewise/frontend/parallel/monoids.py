@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
-from operator import add, mul, sub, truediv
 
 from lanewise.frontend.associativity import is_undefined_at
 from lanewise.frontend.data import as_untyped_as, data_type, put_together, take_apart
@@ -25,7 +24,6 @@ from lanewise.records import dataclass
 Combine = Callable[[Thing, Thing], Thing]
 _COMMUTATIVE = frozenset("add mul min max fmin fmax and or xor eq ne".split())
 _MAX_WIDENINGS = 4
-_ARITHMETIC: dict[str, Callable[..., float]] = {"add": add, "sub": sub, "mul": mul, "div": truediv, "convert": float}
 
 
 @dataclass(frozen=True)
@@ -67,10 +65,6 @@ def monoid(cx: ArrayContext, combine: Combine, identity: Thing, like: Thing, ord
         operator = _defined_at(cx, operator, constants)
     else:
         _demand_identity(cx, operator, start)
-    if _depends_on_grouping(operator):
-        message = "this operator is not associative, so the result would depend on how threads share the elements"
-        help = "do the work on each element in a `lw.map` first, or write a `for` loop, which runs in order"
-        raise cx.refuse("type-mismatch", message, help)
     return Monoid(cx, data, start, operator, order, example)
 
 
@@ -123,28 +117,6 @@ def _defined_at(cx: ArrayContext, operator: Fragment, identity: Sequence[Constan
     busy = n.Region(operator.ops, n.Yield(cx.span, operator.results))
     body.add(n.If(cx.span, results, reduce(partial(body.prim, "and"), tests), idle, busy))
     return Fragment(operator.params, tuple(body.ops), results)
-
-
-def _depends_on_grouping(operator: Fragment) -> bool:
-    """Seeks a counterexample, but only in plain arithmetic, whose laws hold for all numbers or for hardly any."""
-
-    def combined(left: Sequence[float], right: Sequence[float]) -> list[float]:
-        known: dict[Operand, float] = dict(zip(operator.params, [*left, *right], strict=True))
-
-        def value(operand: Operand) -> float:
-            return float(operand.value) if isinstance(operand, Constant) else known[operand]
-
-        for op in operator.ops:
-            if isinstance(op, n.Prim) and (op.op != "convert" or op.result.type.is_float):
-                known[op.result] = _ARITHMETIC[op.op](*map(value, op.args))
-        return list(map(value, operator.results))
-
-    a, b, c = ([first + 3.0 * k for k in range(len(operator.results))] for first in (2.0, 7.0, 3.0))
-    try:
-        pairs = list(zip(combined(combined(a, b), c), combined(a, combined(b, c)), strict=True))
-    except (KeyError, ArithmeticError):
-        return False
-    return any(1e-3 * (1 + abs(x)) < abs(x - y) and max(abs(x), abs(y)) < 2**31 for x, y in pairs)
 
 
 def _commutes(operator: Fragment) -> bool:
