@@ -78,7 +78,11 @@ class Machine:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target, options)
-        builder.getModulePassManager().run(module, builder)
+        passes = builder.getModulePassManager()
+        passes.run(module, builder)
+        # llvmlite never frees a pass manager, since its first base class hides this method.
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
         return module
 
 
