@@ -45,27 +45,21 @@ _gpus: dict[int, Accelerator] = {}
 
 override = _override.get
 
-# Every call reads the environment, and `os.environ.get` takes a microsecond to miss.
-environment: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
-VARIABLES = tuple(map(os.environ.encodekey, ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")))
-"""The keys in `environment` on which a launch depends."""
-_TARGET_KEY, _WARP_SIZE_KEY, _ = VARIABLES
 _overrides: dict[object, tuple[str | None, int | None]] = {}
 """One object for each, since the native launcher compares them by identity."""
 
 
 def chosen() -> Choice:
-    return _resolve(override(), environment.get(_TARGET_KEY), environment.get(_WARP_SIZE_KEY))
+    return _resolve(override(), os.environ.get("LANEWISE_TARGET"), os.environ.get("LANEWISE_WARP_SIZE"))
 
 
 @cache
-def _resolve(override: tuple[str | None, int | None], raw_name: bytes | None, raw_warp_size: bytes | None) -> Choice:
+def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_warp_size: str | None) -> Choice:
     name, warp_size = override
     if name is None and raw_name:
-        name = _target_name("LANEWISE_TARGET", os.fsdecode(raw_name))
+        name = _target_name("LANEWISE_TARGET", raw_name)
     if warp_size is None and raw_warp_size:
-        text = os.fsdecode(raw_warp_size)
-        warp_size = _warp_size("LANEWISE_WARP_SIZE", int(text) if text.isdecimal() else text)
+        warp_size = _warp_size("LANEWISE_WARP_SIZE", int(raw_warp_size) if raw_warp_size.isdecimal() else raw_warp_size)
     return Choice(name, warp_size or WARP_SIZES[0])
 
 
