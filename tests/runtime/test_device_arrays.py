@@ -39,6 +39,12 @@ def test_bad_shapes_and_types_are_refused():
             lw.zeros(shape, dtype)
 
 
+def test_a_list_with_a_masked_row_is_refused():
+    same(lw.to_device([np.ones(2), np.zeros(2)]).numpy(), [[1, 1], [0, 0]])
+    with fails(lw.ArgumentError, "type-mismatch", "masked"):
+        lw.to_device([np.ones(2), np.ma.array([1.0, 2.0], mask=[True, False])])
+
+
 def test_going_there_and_back_copies(target):
     host = floats(4, 6)
     array = lw.to_device(host.T)

@@ -105,7 +105,11 @@ def empty(shape: Any, dtype: Any) -> DeviceArray:
 
 def to_device(array: Any) -> DeviceArray:
     """A copy of `array` on the chosen target. With none chosen, on the GPU if there is one."""
-    view = view_of("array", np.array(array) if isinstance(array, list | tuple) else array)
+    if isinstance(array, list | tuple):
+        # `np.array` would drop the masks of masked rows.
+        rows = np.ma.array(array)
+        array = rows if np.ma.is_masked(rows) else rows.data
+    view = view_of("array", array)
     copy = _new(view.form.shape, view.form.dtype, zeroed=False)
     transfer.copy(copy._view, view, current_stream())
     return copy
