@@ -50,9 +50,9 @@ def python_thread() -> Iterator[tuple[queue.Queue, queue.Queue]]:
     thread.join()
 
 
-def asking(actor):
+def asking(actor, trips=ROUND_TRIPS):
     """The actor's side builds each message, which the queue's side is spared."""
-    return lambda: [actor.ask(Number(value=value)).value for value in range(ROUND_TRIPS)]
+    return lambda: [actor.ask(Number(value=value)).value for value in range(trips)]
 
 
 def run() -> str:
@@ -90,22 +90,18 @@ def run() -> str:
     return f"{table(header, rows)}\n\nAn idle actor uses {idle:.3%} of a core. The goal is under 1%."
 
 
-def on_gpu() -> str:
-    """For `make gpu`. The two take no turns, since a launch beside a resident grid is not what users would time."""
+def on_gpu(trips: int) -> str:
+    """For `make gpu-bench`. The two take no turns, since users would not time a launch beside a resident grid."""
     with lw.target("cuda"):
         seen, answer = lw.zeros(1, np.int64), lw.zeros(1, np.int64)
 
         def launching() -> np.ndarray:
-            for value in range(ROUND_TRIPS):
+            for value in range(trips):
                 double_once(value, seen, answer)
                 lw.synchronize()
             return answer.numpy()
 
-        seconds = measure({"launch and synchronise": launching}, [2 * (ROUND_TRIPS - 1)])
+        seconds = measure({"launch and synchronise": launching}, [2 * (trips - 1)])
         with double.start(seen=seen) as actor:
-            seconds |= measure({"`ask`": asking(actor)}, 2 * np.arange(ROUND_TRIPS))
-    return table(["", "µs"], [[name, f"{1e6 * each / ROUND_TRIPS:.1f}"] for name, each in seconds.items()])
-
-
-if __name__ == "__main__":
-    print(on_gpu())
+            seconds |= measure({"`ask`": asking(actor, trips)}, 2 * np.arange(trips))
+    return table(["", "µs"], [[name, f"{1e6 * each / trips:.1f}"] for name, each in seconds.items()])

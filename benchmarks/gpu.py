@@ -1,12 +1,16 @@
-"""`make gpu`: the suite on a card, beside hand-written CUDA and whichever of CuPy, PyTorch and Triton is installed.
+"""`make gpu-bench`: the suite on a card, beside hand-written CUDA and whichever of CuPy, PyTorch and Triton is there.
 
 It is no group of `python -m benchmarks`, which needs no card.
 """
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import importlib.util
+import sys
+import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -14,24 +18,49 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from benchmarks.harness import Rival, interleave, progress, table, times
+from benchmarks import actors
+from benchmarks.gpu_timing import interleave
+from benchmarks.harness import Rival, progress, table, times
 from benchmarks.suite import by_hand, with_lanewise, with_tensors
 from benchmarks.suite.problems import PROBLEMS, Problem
+from lanewise.devices.cuda.device import describe
 
-_COPIED = 1 << 26
+_FLOATS = 1 << 27
+"""512 MiB, which is ten times the L2 cache of an H100."""
+_SIZES = {
+    **dict.fromkeys(("saxpy", "total", "dot", "scan", "positives"), (_FLOATS, "2²⁷")),
+    **dict.fromkeys(("five_point", "transpose"), (12288, "12288²")),
+    "seven_point": (512, "512³"),
+    "black_scholes": (1 << 26, "2²⁶"),
+    "softmax": (8192, "8192²"),
+    "histogram": (1 << 29, "2²⁹"),
+    # Arithmetic bounds these three, so they need only fill the card for much longer than a launch takes.
+    "mandelbrot": (4096, "4096²"),
+    "matmul": (4096, "4096²"),
+    "nbody": (1 << 15, "32768"),
+}
 
 
-def main(problems: Sequence[Problem] = PROBLEMS, copied: int = _COPIED, calls: int = 20, seconds: float = 1.0) -> str:
-    """`calls` are queued between waits, so that the card is never idle."""
+def sized(problem: Problem, *, small: bool) -> Problem:
+    size, text = (problem.small_size, str(problem.small_size)) if small else _SIZES[problem.name]
+    return problem._replace(size=size, title=f"{problem.title.rpartition(' ')[0]} {text}")
 
-    def timed(rivals: dict[str, Rival]) -> dict[str, float]:
-        batches = {name: partial(_batch, rival, calls) for name, rival in rivals.items()}
-        return {name: took / calls for name, took in interleave(batches, seconds).items()}
 
+def compare(problems: Sequence[Problem], copied: int, seconds: float, deadline: float) -> tuple[str, list[str]]:
+    """The table, and what went wrong. Each problem is timed for `seconds`, and none starts after `deadline`."""
+    results, faults = {}, list[str]()
     with lw.target("cuda"):
         source, into = lw.zeros(copied, np.float32), lw.zeros(copied, np.float32)
-        bandwidth = 8 * copied / timed({"copy": lambda: into.copy_from(source)})["copy"]
-        results = {problem: timed(_checked(problem)) for problem in problems}
+        bandwidth = 8 * copied / interleave({"copy": partial(into.copy_from, source)}, seconds)["copy"]
+        progress(f"copy: {bandwidth / 1e9:.0f} GB/s")
+        for problem in problems:
+            if time.monotonic() > deadline:
+                faults.append(f"{problem.title}: the time ran out")
+                continue
+            row = interleave(_checked(problem, faults), seconds)
+            progress(f"{problem.title}: " + ", ".join(f"{name} {took * 1e6:.0f} µs" for name, took in row.items()))
+            if "lanewise" in row:
+                results[problem] = row
     names = [name for name in dict.fromkeys(name for row in results.values() for name in row) if name != "lanewise"]
     rows = [
         [
@@ -43,23 +72,21 @@ def main(problems: Sequence[Problem] = PROBLEMS, copied: int = _COPIED, calls: i
         for problem, row in results.items()
     ]
     heading = f"A copy moves {bandwidth / 1e9:.0f} GB/s. Each rival's column is its time over lanewise's.\n\n"
-    return heading + table(["", "lanewise, \N{MICRO SIGN}s", "of copy bandwidth", *names], rows)
+    return heading + table(["", "lanewise, \N{MICRO SIGN}s", "of copy bandwidth", *names], rows), faults
 
 
-def _batch(rival: Rival, calls: int) -> None:
-    for _ in range(calls):
-        rival()
-    # Every rival works on the default stream, and a copy to the host waits for that.
-    _on_host(lw.zeros(1, np.float32))
-
-
-def _checked(problem: Problem) -> dict[str, Rival]:
-    progress(problem.title)
+def _checked(problem: Problem, faults: list[str]) -> dict[str, Rival]:
+    """The rivals whose answer is right. One that fails does not cost the others their figures."""
     inputs = problem.make(problem.size)
     expected, rivals = problem.expected(inputs), {}
     for name, place, prepare in _rivals(problem.name):
-        rivals[name] = prepare(*(place(each) if isinstance(each, np.ndarray) else each for each in inputs))
-        problem.compare(_on_host(rivals[name]()), expected)
+        try:
+            rival = prepare(*(place(each) if isinstance(each, np.ndarray) else each for each in inputs))
+            problem.compare(_on_host(rival()), expected)
+            rivals[name] = rival
+        except Exception as error:
+            traceback.print_exc(limit=-2)
+            faults.append(f"{problem.title}: {name} failed with {type(error).__name__}")
     return rivals
 
 
@@ -87,5 +114,25 @@ def _on_host(result: Any) -> Any:
     return result.get() if hasattr(result, "get") else result.cpu().numpy()
 
 
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make gpu-bench ARGS=", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"only these of: {', '.join(_SIZES)}, actors")
+    parser.add_argument("--seconds", type=float, default=380, help="no problem starts after this long")
+    parser.add_argument("--small", action="store_true", help="tiny problems, only to see that everything runs")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {*_SIZES, "actors"}:
+        parser.error(f"there is no problem {min(unknown)}")
+    names, small, deadline = options.names or [*_SIZES, "actors"], options.small, time.monotonic() + options.seconds
+    print(describe())
+    by_name = {problem.name: sized(problem, small=small) for problem in PROBLEMS}
+    problems = [by_name[name] for name in names if name != "actors"]
+    text, faults = compare(problems, 64 if small else 2 * _FLOATS, 0 if small else 1, deadline)
+    print(text, *faults, sep="\n\n", flush=True)
+    # Last, since a resident grid is the likeliest to hang.
+    if "actors" in names:
+        print(f"\n{actors.on_gpu(10 if small else actors.ROUND_TRIPS)}")
+    return int(bool(faults))
+
+
 if __name__ == "__main__":
-    print(main())
+    sys.exit(main())

@@ -12,7 +12,7 @@ from lanewise.codegen.cxx.parameters import Parameter
 from lanewise.devices.base import ArrayArgument, Launch
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.program import Compiled
-from lanewise.runtime import targets
+from lanewise.runtime import targets, transfer
 from lanewise.runtime.arrays import view_of
 
 
@@ -32,7 +32,8 @@ def _launcher(name, sizes, arrays, threads, block=(256,)):
     image = nvrtc.image(sources()[name], device.queue.context.arch, fast_math=False)
     program = device.load(Compiled(image, name, block, tuple(parameters), ()))
     grid = tuple(-(-count // size) for count, size in zip(threads, block, strict=True))
-    launch = Launch(grid, sizes, (), tuple(ArrayArgument(view_of(name, each).address, (), (), each) for each in arrays))
+    views = [view_of(name, each) for each in arrays]
+    launch = Launch(grid, sizes, (), tuple(ArrayArgument(view.address, (), (), view.owner) for view in views))
     return lambda: program.launch(launch) or arrays[-1]
 
 
@@ -41,9 +42,9 @@ def _like(array):
 
 
 def _accumulating(name, arrays, threads, length, dtype):
-    out, nothing = lw.zeros(length, dtype), lw.zeros(length, dtype)
+    out = lw.zeros(length, dtype)
     run = _launcher(name, arrays[0].shape, [*arrays, out], (threads,))
-    return lambda: out.copy_from(nothing) or run()
+    return lambda: transfer.clear(view_of(name, out), targets.DEFAULT_STREAM) or run()
 
 
 def saxpy(x, y):

@@ -60,6 +60,6 @@ PROBLEMS = (
     Problem("softmax", "row softmax 2048²", _uniform((-5.0, 5.0), rank=2), 2048, 40, close(1e-4)),
     Problem("nbody", "all-pairs forces 4096", _uniform(*[_SIGNED] * 3, _UNIT), 4096, 300, close(1e-3, 0.05)),
     Problem("histogram", "shared histogram 2²⁴", _integers(256, np.uint8), 1 << 24, 5000, close()),
-    Problem("scan", "scan 2²⁴", _integers(100, np.int32), 1 << 24, 5000, close(), lambda n: 8 * n),
+    Problem("scan", "scan 2²⁴", _integers(16, np.int32), 1 << 24, 5000, close(), lambda n: 8 * n),
     Problem("positives", "filter 2²⁴", _uniform(_SIGNED), 1 << 24, 5000, close(0), lambda n: 6 * n),
 )

@@ -7,7 +7,6 @@ from benchmarks.suite import constants
 
 SCALE, RATE, VOLATILITY = map(tl.constexpr, (constants.SCALE, constants.RATE, constants.VOLATILITY))
 BLOCK = tl.constexpr(1024)
-ROW = tl.constexpr(2048)
 
 
 @triton.jit
@@ -40,8 +39,8 @@ def black_scholes_kernel(n, price, strike, years, call, put):
 
 
 @triton.jit
-def softmax_kernel(n, a, out):
-    j = tl.arange(0, ROW)
+def softmax_kernel(n, a, out, width: tl.constexpr):
+    j = tl.arange(0, width)
     row = tl.load(a + tl.program_id(0) * n + j, j < n, float("-inf"))
     e = tl.exp(row - tl.max(row))
     tl.store(out + tl.program_id(0) * n + j, e / tl.sum(e), j < n)
@@ -54,8 +53,10 @@ def cubins(arch):
     found = {}
     for kernel in (saxpy_kernel, total_kernel, black_scholes_kernel, softmax_kernel):
         types = {name: "i32" if name == "n" else "*fp32" for name in kernel.arg_names}
-        aligned = {(at,): [["tt.divisibility", 16]] for at in range(len(types))}
-        compiled = triton.compile(triton.compiler.ASTSource(kernel, types, {}, aligned), GPUTarget("cuda", arch, 32))
+        fixed = {"width": 2048} if "width" in types else {}
+        aligned = {(at,): [["tt.divisibility", 16]] for at in range(len(types) - len(fixed))}
+        source = triton.compiler.ASTSource(kernel, types | dict.fromkeys(fixed, "constexpr"), fixed, aligned)
+        compiled = triton.compile(source, GPUTarget("cuda", arch, 32))
         found[kernel.__name__.removesuffix("_kernel")] = compiled.asm["cubin"]
     return found
 
@@ -80,10 +81,10 @@ def black_scholes(price, strike, years):
 
 
 def softmax(a):
-    out = a.clone()
+    out, width = a.clone(), triton.next_power_of_2(a.shape[1])
 
     def run():
-        softmax_kernel[(len(a),)](a.shape[1], a, out)
+        softmax_kernel[(len(a),)](a.shape[1], a, out, width, num_warps=max(4, width // 1024))
         return out
 
     return run

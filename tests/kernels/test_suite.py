@@ -1,5 +1,7 @@
 """The benchmarks' kernels, at sizes that are no multiple of a block."""
 
+import math
+
 import pytest
 
 from benchmarks.suite import with_lanewise
@@ -14,8 +16,8 @@ def test_agrees_with_numpy(host_target, problem):
 
 def test_the_comparison_on_a_card_runs(gpu):
     """It checks the answers on `cuda`, and those of the hand-written CUDA too."""
-    from benchmarks.gpu import main
+    from benchmarks.gpu import compare, sized
 
-    problems = [problem._replace(size=problem.small_size) for problem in PROBLEMS]
-    text = main(problems, copied=64, calls=1, seconds=0)
-    assert "by hand" in text and all(problem.title in text for problem in problems)
+    problems = [sized(problem, small=True) for problem in PROBLEMS]
+    text, faults = compare(problems, copied=64, seconds=0, deadline=math.inf)
+    assert not faults and "by hand" in text and all(problem.title in text for problem in problems)
