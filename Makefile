@@ -5,10 +5,12 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 RIVALS := .venv-bench
 FRAMEWORKS := .venv-frameworks
+REHEARSAL := .venv-rehearsal
 TOOLKIT := build/nvcc
 ROCM := build/rocm
 
-.PHONY: setup demo test lint pytest bench gpu fuzz stress on-cuda installed test-frameworks test-nvcc test-hip
+.PHONY: setup demo test lint pytest bench fuzz stress on-cuda installed test-frameworks test-nvcc test-hip
+.PHONY: gpu gpu-test gpu-bench gpu-rehearsal
 
 setup: $(READY)
 
@@ -49,11 +51,36 @@ $(RIVALS)/.ready: pyproject.toml
 	$(RIVALS)/bin/python -m pip install --quiet --editable ".[cuda,bench]"
 	touch $@
 
-# Runs in whatever environment is active, since a GPU machine has its own builds of PyTorch, CuPy and JAX.
-gpu:
-	LANEWISE_TEST_GPU=1 PYTHONPATH=src $(PYTHON) -m pytest
-	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu
-	PYTHONPATH=src $(PYTHON) -m benchmarks.actors
+# These run in whatever environment is active, since a GPU machine has its own builds of PyTorch, CuPy and JAX. They
+# install nothing and keep PYTHONPATH. Each keeps to a time budget, and `timeout` ends it if the card hangs.
+ON_A_CARD = LANEWISE_TEST_GPU=$(REAL_CARD) PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false \
+	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}" timeout --kill-after=5 470 $(PYTHON)
+REAL_CARD := 1
+
+gpu: gpu-test gpu-bench
+
+gpu-test:
+	$(ON_A_CARD) -m card $(ARGS)
+
+gpu-bench:
+	$(ON_A_CARD) -m support.cuda.run benchmarks.gpu $(ARGS)
+
+# Both of them, shortened, on the stand-in driver. As on a GPU machine, lanewise is not installed, there is no Dask,
+# Jupyter or cuobjdump, and Z3 is on PYTHONPATH. llvmlite and NVIDIA's packages are the oldest that we allow.
+gpu-rehearsal: $(REHEARSAL)/.ready
+	PYTHONPATH="$(CURDIR)/$(REHEARSAL)/carried" $(MAKE) gpu-test PYTHON=$(REHEARSAL)/bin/python REAL_CARD=0 \
+		ARGS="--workers 2 --first 16"
+	PYTHONPATH="$(CURDIR)/$(REHEARSAL)/carried" $(MAKE) gpu-bench PYTHON=$(REHEARSAL)/bin/python REAL_CARD=0 \
+		ARGS=--small
+
+$(REHEARSAL)/.ready: pyproject.toml
+	rm -rf $(REHEARSAL)
+	$(PYTHON) -m venv $(REHEARSAL)
+	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile numpy ml_dtypes rich cloudpickle scipy mpmath matplotlib \
+		pytest pytest-xdist hypothesis llvmlite==0.48.0 cuda-bindings==12.9.2 nvidia-cuda-nvrtc-cu12==12.8.61
+	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile --target $(REHEARSAL)/carried \
+		$$(grep -o 'z3-solver==[0-9.]*' pyproject.toml)
+	touch $@
 
 fuzz: $(READY)
 	PYTHONPATH=tests $(BIN)/python -m fuzz
@@ -68,7 +95,8 @@ on-cuda: $(READY)
 # The three targets below fetch what is too large for `make test`, and run the tests that need it.
 test-frameworks: $(FRAMEWORKS)/.ready
 	$(FRAMEWORKS)/bin/python -c "import jax, torch"
-	$(FRAMEWORKS)/bin/pytest tests/frameworks tests/docs/test_snippets.py -k frameworks
+	$(FRAMEWORKS)/bin/pytest tests/frameworks tests/docs/test_snippets.py tests/diagnostics/test_pages.py \
+		-k "frameworks or differentiable"
 
 $(FRAMEWORKS)/.ready: pyproject.toml
 	test -x $(FRAMEWORKS)/bin/python || $(PYTHON) -m venv $(FRAMEWORKS)
