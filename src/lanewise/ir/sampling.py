@@ -101,8 +101,8 @@ class Sampler:
                     return self._join([op.result], [])
                 self._values[op.result] = np.where(self._read(place.guard), loaded, np.zeros_like(loaded))
             case n.If():
-                condition = self._read(op.condition)
-                sides = self._region(op.then, here & condition), self._region(op.otherwise, here & ~condition)
+                holds = self._read(op.condition)
+                sides = self._region(op.then, here & holds), self._region(op.otherwise, here & ~holds)
                 return self._join(op.results, [*sides[0], *sides[1]])
             case n.Scope():
                 self._arrivals[n.Leave, op.label] = []
