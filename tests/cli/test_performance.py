@@ -63,7 +63,7 @@ def kernel(body, parameters="", name="k"):
         ("for c in (1.5, 2.5):\n    out[i] += f32(f64(x[i]) + c)", ["f64(x[i]) + c"]),
         ("unused = f64(x[i]) + 0.1\nout[i] = x[i]", []),
         ("t = f64(0.5)\nout[i] = x[i] * f32(math.sqrt(t + 0.1))", []),
-        ("out[i] = x[i] * (1.0 / n) + x[i] / n + math.sqrt(2.0)", []),
+        ("out[i] = x[i] * (1.0 / n) + x[i] / n + math.sqrt(2.0) + x[i] * math.sqrt(i)", []),
         ("out[i] = lw.erfinv(x[i]) + x[i] ** 2.5 + lw.cbrt(x[i]) + lw.random.normal(1, 2, lw.u64(i))", []),
     ],
 )
@@ -130,12 +130,17 @@ def test_how_lanewise_sums_is_not_the_users_arithmetic(notes):
 @pytest.mark.parametrize(
     ("body", "advice", "repaired"),
     [
-        ("out[i] = f32(math.sin(f64(i)))", "convert the integer", "out[i] = f32(math.sin(lw.f32(i)))"),
+        ("out[i] = math.sin(0.1 * i)", "convert the integer", "out[i] = math.sin(0.1 * lw.f32(i))"),
+        (
+            "out[i] = x[i] if i / n < 0.3 else 0.0",
+            "convert the integer",
+            "out[i] = x[i] if lw.f32(i) / n < 0.3 else 0.0",
+        ),
         ("out[i] = f32(f64(x[i]) + 0.1)", "leave out the conversion", "out[i] = f32(x[i] + 0.1)"),
         (
-            "t = f64(0.0)\nfor _ in range(i):\n    t += 0.1\nout[i] = f32(t)",
+            "t = 0.0\nfor _ in range(i):\n    t += 0.1\nout[i] = t",
             "`t = lw.f32(...)`",
-            "t = lw.f32(0.0)\nfor _ in range(i):\n    t += 0.1\nout[i] = f32(t)",
+            "t = lw.f32(0.0)\nfor _ in range(i):\n    t += 0.1\nout[i] = t",
         ),
     ],
 )
@@ -143,6 +148,21 @@ def test_the_help_gives_a_repair_that_works(notes, body, advice, repaired):
     (note,) = notes(kernel(body))
     assert advice in note.help
     assert notes(kernel(repaired)) == []
+
+
+def test_the_help_for_a_fold_names_no_variable_of_ours(notes):
+    program = """
+        @lw.parallel
+        def harmonic(x: Array[f32, n]) -> f32:
+            return lw.sum(lw.map(lambda i: 1.0 / (i + 1), lw.iota(n)))
+    """
+    (note,) = notes(program)
+    assert "convert the integer" in note.help
+    assert notes(program.replace("(i + 1)", "lw.f32(i + 1)")) == []
+
+
+def test_fast_math_leaves_no_python_float_in_f64(notes):
+    assert notes(kernel("out[i] = math.sin(0.1 * i)").replace("block=64", "block=64, fast_math=True")) == []
 
 
 def test_only_the_flag_lists_them(tmp_path, capsys):

@@ -22,9 +22,10 @@ from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.span import Span
 from lanewise.ir import kernel as ir
 from lanewise.ir import nodes as n
+from lanewise.ir.sweeps import SweepLabel
 from lanewise.ir.types import Element, Record, TupleType, f64
 from lanewise.ir.values import Operand, Value
-from lanewise.ir.walk import operands_of, params_of, results_of, walk
+from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 from lanewise.language import signature as s
 from lanewise.language.mail import AddressType
 from lanewise.language.specialisation import Specialisation
@@ -102,7 +103,8 @@ def _computes_in_f64(op: n.Op) -> bool:
         case n.Prim():
             is_arithmetic = op.op not in _MOVES
         case n.Atomic():
-            is_arithmetic = op.op in _COMBINING_ATOMICS
+            # With no `f64` parameter, a global one is a bin of `lw.hist`, which sums even `f32`s in `f64`.
+            is_arithmetic = op.op in _COMBINING_ATOMICS and op.place.buffer.space != "global"
         case n.Collective():
             # An operator that the user wrote has a body, whose operations are found by themselves.
             is_arithmetic = isinstance(op.operator, str) or op.op == "sort"
@@ -149,15 +151,19 @@ def _repair(op: n.Op, producers: Mapping[Value, n.Op]) -> str:
         if not isinstance(value, Value) or value.type is not f64 or value in seen:
             continue
         seen.add(value)
-        match producers.get(value):
+        match producer := producers.get(value):
             case n.Prim(op="convert", args=(source,)) if source.type.is_float:
                 return "leave out the conversion to `f64`, or the `f64` annotation, that widens the value"
             case n.Prim(op="convert"):
                 return "convert the integer with `lw.f32(...)` before it is divided, or meets a float or a function"
             case n.Prim(args=args):
                 pending += args
-            case n.Load(place=place):
+            case n.Scope(body=body):
+                pending += (operand for exit in exits_in(body) for operand in operands_of(exit))
+            case n.Load(place=place) if place.buffer.space != "global":
                 return f"make `{place.buffer.name}` an array of `f32`"
-            case n.Loop() | n.For() | n.If() if value.name.isidentifier():
+            case n.For(label=SweepLabel(), body=body):
+                pending += (result for inner in body.ops for result in results_of(inner))
+            case n.Loop() | n.For() | n.If() if value.name.isidentifier() and not _is_in_library(producer.span):
                 return f"give `{value.name}` that type where it is first assigned: `{value.name} = lw.f32(...)`"
     return "convert the values that go into it with `lw.f32(...)`"
