@@ -81,7 +81,7 @@ def test_a_crash_costs_one_program(trouble, tmp_path, capsys):
     out = capsys.readouterr().out
     assert "2 passed, 3 failed, in" in out
     assert "trouble.crash on debug\n  the process crashed: Segmentation fault" in out and "in check_crash" in out
-    assert "trouble.exit on debug\n  the process crashed: exit status 0" in out
+    assert "trouble.exit on debug\n  the process exited with 0" in out
     assert "No such file or directory: '~/absent'" in out
     assert str(tmp_path) not in out and str(Path(lw.__file__).parent) not in out
 
@@ -108,7 +108,7 @@ def test_ctrl_c_prints_the_report_and_ends_the_worker(trouble, tmp_path):
 def test_a_worker_that_cannot_start_is_reported(trouble, tmp_path, capsys):
     (tmp_path / "sitecustomize.py").write_text("import os; os._exit(3)")
     assert selftest(["debug"], ["first"], 600, trouble) == 1
-    assert "Failure of start-up on debug\n  the process crashed: exit status 3" in capsys.readouterr().out
+    assert "Failure of start-up on debug\n  the process exited with 3" in capsys.readouterr().out
 
 
 def test_a_missing_target_fails_only_if_it_was_asked_for(trouble, monkeypatch, capsys):
@@ -117,6 +117,17 @@ def test_a_missing_target_fails_only_if_it_was_asked_for(trouble, monkeypatch, c
     out = capsys.readouterr().out
     assert "unavailable: " in out and "not tested" in out and out.endswith("passed on cpu, debug\n")
     assert selftest(["cuda"], ["first"], 600, trouble) == 1
+
+
+def test_a_driver_that_is_refused_is_a_failure(trouble, tmp_path, capsys):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from lanewise.devices.cuda import device\n"
+        "def refuse(): raise device.TargetError('missing-driver', 'the driver is too old')\n"
+        "device.gpu_count = device.describe = refuse\n"
+    )
+    assert selftest([], ["first"], 600, trouble) == 1
+    out = capsys.readouterr().out
+    assert "Failure of start-up on cuda" in out and "the driver is too old" in out
 
 
 @pytest.mark.parametrize("arguments", [["--only", "nothing"], ["--timeout", "0"], ["--timeout", "nan"]])

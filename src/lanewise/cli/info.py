@@ -7,14 +7,23 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
+from lanewise import __version__
 from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import cache, targets
 
 INCLUDE_DIR = Path(__file__).resolve().parents[1] / "include"
-_PACKAGES = ("lanewise", "numpy", "llvmlite", "z3-solver", "cuda-bindings", "nvidia-cuda-nvrtc")
+_PACKAGES = (
+    "numpy",
+    "ml_dtypes",
+    "llvmlite",
+    "z3-solver",
+    "cuda-bindings",
+    "nvidia-cuda-nvrtc",
+    "nvidia-cuda-nvrtc-cu12",
+)
 
 
-def version(package: str) -> str:
+def _version(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -22,7 +31,8 @@ def version(package: str) -> str:
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {package: version(package) for package in _PACKAGES}
+    own = {"python": platform.python_version(), "lanewise": __version__}
+    return own | {package: _version(package) for package in _PACKAGES}
 
 
 def describe_target(name: str) -> str:
@@ -74,4 +84,4 @@ def info(*, include_dir: bool = False) -> int:
 def print_section(title: str, rows: Mapping[str, str]) -> None:
     print(title)
     for name, value in rows.items():
-        print(f"  {name:18} {value}")
+        print(f"  {name:22} {value}")

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lanewise import __version__
 from lanewise.cli.check import check
 from lanewise.cli.explain import explain
 from lanewise.cli.findings import PERFORMANCE_CODES
 from lanewise.cli.formats import WRITERS, write_text
-from lanewise.cli.info import info, version
+from lanewise.cli.info import info
 from lanewise.cli.loading import Misuse
 from lanewise.cli.show import show
 from lanewise.definitions.sources import KINDS
@@ -24,7 +25,7 @@ from lanewise.runtime import targets
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lanewise", description="Checks and inspects GPU kernels written in Python.")
-    parser.add_argument("--version", action="version", version=f"lanewise {version('lanewise')}")
+    parser.add_argument("--version", action="version", version=f"lanewise {__version__}")
     parser.set_defaults(warp_size=None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 

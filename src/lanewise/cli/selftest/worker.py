@@ -34,6 +34,18 @@ def failure_of(program: Callable[[], None]) -> str | None:
     return None
 
 
+def _raise_if_refused() -> None:
+    """A machine with no GPU, or an installation without the `cuda` extra, is fine. A driver that fails is not."""
+    from lanewise.devices.cuda.device import describe, gpu_count
+
+    try:
+        if gpu_count():
+            describe()
+    except TargetError as error:
+        if error.code != "missing-extra":
+            sys.exit(str(error))
+
+
 def serve(connection: Connection) -> None:
     # After a crash, or the supervisor's signal that ends a hang, the Python stack goes to standard error.
     faulthandler.enable()
@@ -43,6 +55,8 @@ def serve(connection: Connection) -> None:
     try:
         connection.send((True, describe_target(target)))
     except TargetError as error:
+        if target == "cuda":
+            _raise_if_refused()
         connection.send((False, " ".join(error.message.split())))
         return
     with targets.target(target, warp_size=32):
