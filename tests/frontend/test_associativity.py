@@ -214,6 +214,28 @@ def test_every_combinator_refuses(body, op):
     assert "not associative" in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, mean: lw.reduce(lambda c, v: c + (v > mean), 0, x),
+        lambda x, mean: lw.reduce(lambda c, v: c + (v == x[0]), 0, x),
+        lambda x, mean: lw.reduce(lambda t, i: t + x[i], 0, lw.indices(x)),
+        lambda x, mean: lw.reduce(lambda t, v: t + x[v], 0, x),
+        lambda x, mean: lw.reduce(lambda t, v: t + lw.sum(x * v), 0, x),
+    ],
+)
+def test_an_operator_that_reads_arrays_is_refused(body):
+    helper = lw.func(body)
+
+    @lw.parallel
+    def f(x: Array[i64, n]):
+        return helper(x, lw.sum(x) // len(x))  # refused
+
+    with refused("type-mismatch") as caught:
+        lw.check(f)
+    assert "not associative" in str(caught.value)
+
+
 def test_a_group_refuses():
     @lw.kernel(block=64, threads=n)
     def total(x: Array[f32, n], out: Out[f32, n]) -> None:
@@ -234,10 +256,11 @@ def test_a_group_refuses():
 def test_an_operator_may_look_its_arguments_up(target):
     @lw.parallel
     def f(table: Array[i64, m, m], x: Array[i64, n]):
-        return lw.reduce(lambda a, b: table[a, b], 0, x)
+        best = lw.reduce(lambda i, j: j if x[j] > x[i] or (x[j] == x[i] and j < i) else i, 0, lw.indices(x))
+        return lw.reduce(lambda a, b: table[a, b], 0, x), best
 
     x = ints(50, low=0, high=5, dtype=np.int64)
-    same(f(np.add.outer(np.arange(5), np.arange(5)) % 5, x), x.sum() % 5)
+    same(f(np.add.outer(np.arange(5), np.arange(5)) % 5, x), (x.sum() % 5, x.argmax()))
 
 
 def test_two_identities_make_no_nan(target):

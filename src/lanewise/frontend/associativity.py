@@ -33,7 +33,7 @@ from lanewise.ir.sampling import Sampler
 from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import operands_of, regions_of, results_of, walk
+from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk
 
 _DOMAINS = ("positive", "fractions", "mixed", "negative", "bits", "constants")
 _CAPTURED = {False: (7, 4, 8), True: (7.0, 0.5, 2.0)}
@@ -164,13 +164,19 @@ class _Trial:
         is_coarse = any(r.type.is_float and r.type.bits < 32 for op in walk(code) for r in results_of(op))
         self.tolerance = 3e-2 if is_coarse else 1e-4
         self.constants = list(dict.fromkeys(_constants_in(code)))
+        self.looks_up_only_the_right = len(self.types) == 1 and not _loads_depend_on(fold.operator.params[0], code)
         self.draws = _Draws(self.constants)
         self.sampler = Sampler(_COUNT, self.draws.captured, self._captured_load, definitions)
 
     def _captured_load(self, place: n.Place, indices: Sequence[Lanes]) -> Lanes | None:
-        """A table that the operator looks its arguments up in may be just what makes it associative."""
-        if any((index != index[:, :1]).any() for index in map(_by_group, indices)) or place.buffer.space != "global":
+        """A table that the operator looks its arguments up in may be just what makes it associative.
+
+        That is hardly so if it looks up only the right of two numbers, as `total + weights[v]` does.
+        """
+        if place.buffer.space != "global":
             return None
+        if any((index != index[:, :1]).any() for index in map(_by_group, indices)):
+            return self.draws.memory(place, indices) if self.looks_up_only_the_right else None
         key = (place.buffer, place.field, *(index.tobytes() for index in indices))
         return self.draws.captured(Value(place.field.type), key)
 
@@ -178,7 +184,7 @@ class _Trial:
         return _Data([self.draws.fresh(scalar) for scalar in self.types], np.ones(_COUNT, bool))
 
     def element(self, position: int) -> _Data:
-        """As the program makes it at this index, or in this thread of the first block."""
+        """As the program makes it at this index or the next, or in this thread of the first block."""
 
         def unknown(value: Value) -> Lanes:
             if isinstance(op := self.definitions.get(value), n.Coordinate):
@@ -187,7 +193,7 @@ class _Trial:
             return self.draws.captured(value) if value in self.arguments else self.draws.fresh(value.type)
 
         code, sampler = self.fold.element, Sampler(_COUNT, unknown, self.draws.memory, self.definitions)
-        return _Data(*sampler.call(code, [np.full(_COUNT, position)] * len(code.params), heeds_checks=False))
+        return _Data(*sampler.call(code, [position + np.arange(_COUNT) % 2] * len(code.params), heeds_checks=False))
 
     def combine(self, left: _Data, right: _Data) -> _Data:
         scalars, finished = self.sampler.call(self.fold.operator, [*left.scalars, *right.scalars])
@@ -214,7 +220,7 @@ class _Trial:
             works &= self._heeds_both_sides(elements, k)
             evidence = self._evidence(elements, in_order, k, works, fails, misgroups)
             if evidence.any():
-                sample = int(np.argmax(evidence))
+                sample = int(np.argmax(evidence * (1 + misgroups)))
                 which = next(at for at, differs in enumerate(differences) if differs[sample])
                 return _worded(elements, in_order, others[which], sample, start if which >= len(regrouped) else None)
         return None
@@ -295,6 +301,17 @@ def _mixed(own: _Data, rest: _Data, k: int) -> _Data:
     """Scalar `k` of one, and the others of another. Flags are off, so a segmented operator is the user's own."""
     parts = [np.zeros_like(part) if part.dtype == bool else part for part in rest.scalars]
     return _Data([*parts[:k], own.scalars[k], *parts[k + 1 :]], own.exists & rest.exists)
+
+
+def _loads_depend_on(value: Value, code: n.Region) -> bool:
+    """Whatever a branch or a loop gives is taken to depend on it."""
+    derived: set[Operand] = {value}
+    for op in walk(code):
+        if regions_of(op) or not derived.isdisjoint(operands_of(op)):
+            if isinstance(op, n.Load):
+                return True
+            derived.update(results_of(op), params_of(op))
+    return False
 
 
 def _constants_in(code: n.Region) -> Iterator[float]:
