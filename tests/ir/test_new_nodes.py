@@ -13,7 +13,7 @@ from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.uniformity.values import Values
 from lanewise.checks.collectives import check_collectives
 from lanewise.checks.safety import prove
-from lanewise.checks.symbolic.machine import Machine
+from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.diagnostics.span import Span
 from lanewise.ir import effects, rewrite, verify, walk
@@ -141,7 +141,7 @@ def test_no_stage_takes_a_kernel_with_an_unknown_operation(stage):
         intervals._Analysis.op,
         Values.run,
         Lockstep._gives_one_value,
-        Machine.step,
+        SymbolicExecutor.step,
         Interpreter.step,
     ],
     ids=lambda function: function.__qualname__,

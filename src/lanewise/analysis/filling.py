@@ -33,7 +33,7 @@ class Digits(NamedTuple):
         return self.high // self.low
 
 
-class Sweep(NamedTuple):
+class StridedIndex(NamedTuple):
     """The index of `range(start, stop, start.width)`."""
 
     start: Digits
@@ -45,7 +45,7 @@ class Scaled(NamedTuple):
     factor: int
 
 
-_Form: TypeAlias = Digits | Sweep | Scaled | Poly | None
+_Form: TypeAlias = Digits | StridedIndex | Scaled | Poly | None
 _Bound: TypeAlias = tuple[Operand, Operand]
 """The first is below the second."""
 _ZERO = Digits(0, 1, 1)
@@ -71,7 +71,7 @@ class Filling:
         last = [0, 0, 0]
         for index, extent in zip(self._indices[name], shape, strict=True):
             digits = _digits_of(index)
-            needed = min(extent, digits.width) if isinstance(index, Sweep) else extent
+            needed = min(extent, digits.width) if isinstance(index, StridedIndex) else extent
             if digits.high and needed > digits.width:
                 return False
             last[digits.axis] += (needed - 1) * digits.low
@@ -93,12 +93,12 @@ class Filling:
             case n.For():
                 start, stop = _ZERO if op.start == Constant(i64, 0) else self._form(op.start), self._form(op.stop)
                 if isinstance(start, Digits) and start.high and isinstance(stop, Poly):
-                    self._forms[op.index] = Sweep(start, stop) if op.step == Constant(i64, start.width) else None
+                    self._forms[op.index] = StridedIndex(start, stop) if op.step == Constant(i64, start.width) else None
 
     def _stores(
         self, region: n.Region, bounds: tuple[_Bound, ...], loops: tuple[n.For, ...]
     ) -> Iterator[tuple[n.Store, tuple[_Bound, ...], tuple[n.For, ...]]]:
-        """Those that a thread performs in every turn of `loops` in which `bounds` hold."""
+        """Those that a thread performs in every iteration of `loops` in which `bounds` hold."""
         for op in region.ops:
             if isinstance(op, n.Store):
                 yield op, bounds, loops
@@ -132,25 +132,29 @@ class Filling:
                 return None if first is None or second is None else first + second
         return None
 
-    def _covering(self, store: n.Store, bounds: Sequence[_Bound], loops: Sequence[n.For]) -> list[Digits | Sweep]:
+    def _covering(
+        self, store: n.Store, bounds: Sequence[_Bound], loops: Sequence[n.For]
+    ) -> list[Digits | StridedIndex]:
         place, buffer = store.place, store.place.buffer
-        indices = [form for form in map(self._form, place.indices) if isinstance(form, Digits | Sweep)]
+        indices = [form for form in map(self._form, place.indices) if isinstance(form, Digits | StridedIndex)]
         if not _holds_scalars(buffer) or place.guard not in self._guards or len(indices) < len(place.indices):
             return []
         axes = list(zip(place.indices, indices, buffer.shape, strict=True))
-        swept = [(operand, index.stop == extent) for operand, index, extent in axes if isinstance(index, Sweep)]
-        if len(swept) != len(loops) or set(swept) != {(loop.index, True) for loop in loops}:
+        strided = [
+            (operand, index.stop == extent) for operand, index, extent in axes if isinstance(index, StridedIndex)
+        ]
+        if len(strided) != len(loops) or set(strided) != {(loop.index, True) for loop in loops}:
             return []
         for below, limit in bounds:
-            # Two loops may have one form, and yet be at different turns.
+            # Two loops may have one form, and yet be at different iterations.
             same = (
                 extent for operand, index, extent in axes if below is operand or _is_digits(self._form(below), index)
             )
             if self._form(limit) not in list(same):
                 return []
         used = sorted(digits for digits in map(_digits_of, indices) if digits.width != 1)
-        is_apart = all(a.axis != b.axis or (a.high and b.low % a.high == 0) for a, b in pairwise(used))
-        return indices if is_apart else []
+        are_independent = all(a.axis != b.axis or (a.high and b.low % a.high == 0) for a, b in pairwise(used))
+        return indices if are_independent else []
 
     def _is_read_only_after(self, store: n.Store, loops: Sequence[n.For]) -> bool:
         """Whether a thread reads only elements for which it has performed `store`."""
@@ -173,11 +177,11 @@ def _holds_scalars(buffer: Buffer) -> bool:
     return buffer.space == "global" and isinstance(buffer.element, Scalar)
 
 
-def _digits_of(index: Digits | Sweep) -> Digits:
-    return index.start if isinstance(index, Sweep) else index
+def _digits_of(index: Digits | StridedIndex) -> Digits:
+    return index.start if isinstance(index, StridedIndex) else index
 
 
-def _is_digits(form: _Form, index: Digits | Sweep) -> bool:
+def _is_digits(form: _Form, index: Digits | StridedIndex) -> bool:
     return isinstance(form, Digits) and form == index
 
 

@@ -133,7 +133,7 @@ def of_prim(op: n.Prim, forms: Sequence[Form | None], width: int) -> Form | None
     scalar = op.result.type
     if is_index(scalar) and all(is_index(arg.type) for arg in op.args):
         found = _evaluated(op, args) or _linear(op, args) or _bitwise(op, args)
-        if found is not None and (form := _settled(found, scalar)) is not None:
+        if found is not None and (form := _normalised(found, scalar)) is not None:
             return form
     run = min(form.flat_run for form in args)
     if run == width or _splits_between_warps(op.op, args):
@@ -226,7 +226,7 @@ def _scaled(form: Form, factor: int, exact: bool) -> Form:
     return Form(form.run, tuple(offset * factor for offset in form.offsets), align, exact)
 
 
-def _settled(form: Form, scalar: Scalar) -> Form | None:
+def _normalised(form: Form, scalar: Scalar) -> Form | None:
     low, high = min(form.offsets), max(form.offsets)
     if max(-low, high) >= _MAX_OFFSET:
         return None

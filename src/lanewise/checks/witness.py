@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from lanewise.checks.symbolic.launch import Launch
+from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.logic.formulas import FALSE, Formula, equal, less
 from lanewise.logic.model import Model
 from lanewise.logic.terms import ZERO, Atom, Function, Term
@@ -13,13 +13,13 @@ from lanewise.logic.terms import ZERO, Atom, Function, Term
 GAVE_UP = "the prover gave up"
 
 
-def size_measures(launch: Launch) -> list[Term]:
+def size_measures(launch: LaunchFacts) -> list[Term]:
     """What to make small, in turn. The sum comes first, so that no size is huge for the sake of another."""
     sizes = list(launch.sizes.values())
     return [sum(sizes, ZERO), *sizes[:-1]]
 
 
-def smaller(launch: Launch, model: Model, place: Term, known_place: Term) -> Formula:
+def smaller(launch: LaunchFacts, model: Model, place: Term, known_place: Term) -> Formula:
     """What a witness needs to beat the one in `model`: smaller sizes, or else threads that come earlier."""
     total = size_measures(launch)[0]
     best = model.value(total)
@@ -27,12 +27,12 @@ def smaller(launch: Launch, model: Model, place: Term, known_place: Term) -> For
     return lower | (equal(total, best) & less(place, model.value(known_place)))
 
 
-def place_of(launch: Launch) -> Term:
+def place_of(launch: LaunchFacts) -> Term:
     """Orders threads by block, and then by rank."""
     return sum(launch.block, ZERO) * 2 * math.prod(launch.kernel.block) + launch.rank
 
 
-def with_sizes(launch: Launch, model: Model) -> str:
+def with_sizes(launch: LaunchFacts, model: Model) -> str:
     """As "with n = 1, ", or nothing if the kernel has no sizes."""
     given = ", ".join(f"{name} = {model.value(size)}" for name, size in launch.sizes.items())
     return given and f"with {given}, "

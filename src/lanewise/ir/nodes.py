@@ -20,7 +20,7 @@ MAX_MESSAGE_VALUES = 16
 LOOP_CUT_PERIOD = 256
 """After a failed `Check`, a thread may leave the kernel at any back edge. Or it may break out of a loop and go on,
 but only at every 256th back edge, and together with the group over which the loop is uniform. So a proof may rely
-on what holds at every back edge, and on loops of fewer turns than this, but not on why a longer loop ended."""
+on what holds at every back edge, and on loops of fewer iterations than this, but not on why a longer loop ended."""
 
 
 @dataclass(frozen=True, slots=True)

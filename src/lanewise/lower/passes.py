@@ -7,14 +7,14 @@ from functools import partial
 from typing import Literal
 
 from lanewise.ir.kernel import Kernel
-from lanewise.lower.active_lanes import carry_active_lanes
 from lanewise.lower.collectives import lower_collectives
-from lanewise.lower.cut_loops import cut_loops
+from lanewise.lower.cpu.top_barriers import lift_barriers
+from lanewise.lower.gpu.active_lanes import carry_active_lanes
+from lanewise.lower.gpu.cut_loops import cut_loops
 from lanewise.lower.intrinsics import lower_intrinsics
-from lanewise.lower.narrow import narrow
 from lanewise.lower.simplify import simplify
+from lanewise.lower.simplify.narrow import narrow
 from lanewise.lower.stencil import lower_stencil
-from lanewise.lower.top_barriers import lift_barriers
 from lanewise.records import dataclass
 
 

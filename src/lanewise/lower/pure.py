@@ -25,7 +25,7 @@ def may_move(op: n.Prim) -> bool:
 
 
 @dataclass(slots=True)
-class Frame:
+class RegionBuilder:
     """A region under construction. `known` has what it has computed already."""
 
     repeats: bool = False
@@ -38,7 +38,7 @@ class Placer:
 
     def __init__(self, hoist: bool) -> None:
         self.hoist = hoist
-        self.frames: list[Frame] = []
+        self.frames: list[RegionBuilder] = []
         self.depths: dict[Value, int] = {}
         self.prims: dict[Operand, n.Prim] = {}
 

@@ -31,21 +31,21 @@ MEM, OWN = "mail.mem", "mail.own"
 _ZERO = Constant(i64, 0)
 ARGUMENTS = 4
 """Those of a request that come before its payload."""
-_EITHER_WAY = at.REQUESTS[at.PENDING :]
+_BLOCK_OR_THREAD_REQUESTS = at.REQUESTS[at.PENDING :]
 """What a whole block may ask for together, and so may some of its threads alone."""
 _WORD = fields_of(i64)[0]
 
 
 def tell_lone_requests(handler: Kernel) -> Kernel:
     """Marks those that only part of the block may reach. Each of its threads then gets an answer of its own."""
-    while asked := [op for op in walk(handler.body) if _is_shared_by_choice(op)]:
+    while asked := [op for op in walk(handler.body) if _may_become_per_thread(op)]:
         facts = analyse(handler)
-        lone = {op.results[0] for op in asked if isinstance(op, n.Service) and not facts.together(op, Block())}
-        if not lone:
+        per_thread = {op.results[0] for op in asked if isinstance(op, n.Service) and not facts.together(op, Block())}
+        if not per_thread:
             break
 
-        def mark(op: n.Op, lone: set[Value] = lone) -> Replacement | None:
-            if isinstance(op, n.Service) and lone.intersection(op.results):
+        def mark(op: n.Op, per_thread: set[Value] = per_thread) -> Replacement | None:
+            if isinstance(op, n.Service) and per_thread.intersection(op.results):
                 return [replace(op, uniform=False)], op.results
             return None
 
@@ -53,8 +53,8 @@ def tell_lone_requests(handler: Kernel) -> Kernel:
     return handler
 
 
-def _is_shared_by_choice(op: n.Op) -> bool:
-    return isinstance(op, n.Service) and op.uniform and op.op in _EITHER_WAY
+def _may_become_per_thread(op: n.Op) -> bool:
+    return isinstance(op, n.Service) and op.uniform and op.op in _BLOCK_OR_THREAD_REQUESTS
 
 
 def stage_words(handler: Kernel, message: Record) -> int:
@@ -79,10 +79,10 @@ def standalone(function: Func, arrays: Sequence[str], scalars: Sequence[str]) ->
 
 
 def make_resident(handler: Kernel, message: Record) -> Kernel:
-    return _Residence(handler, message).build()
+    return _ActorLoop(handler, message).build()
 
 
-class _Residence:
+class _ActorLoop:
     def __init__(self, handler: Kernel, message: Record) -> None:
         self.handler, self.message, self.span = handler, message, handler.span
         self.mem, self.own = word_buffer(MEM, self.span), word_buffer(OWN, self.span)
@@ -97,21 +97,21 @@ class _Residence:
 
     def build(self) -> Kernel:
         span, messages = self.span, n.Label("messages")
-        turn = Builder(span)
-        self.by_first_thread(turn, "next")
-        turn.add(n.Barrier(span))
-        found, *words = self.read(turn, [at.ANSWER, *range(at.STAGED, at.STAGED + words_of(self.message))], "next")
+        iteration = Builder(span)
+        self.by_first_thread(iteration, "next")
+        iteration.add(n.Barrier(span))
+        found, *words = self.read(iteration, [at.ANSWER, *range(at.STAGED, at.STAGED + words_of(self.message))], "next")
         leave, stay = n.Region((), n.Break(span, messages)), n.Region((), n.Yield(span))
-        turn.add(n.If(span, (), turn.prim("eq", found, 0), leave, stay))
-        result = self.handle(turn, unpack(turn, self.message, words))
-        turn.add(n.Barrier(span))
-        self.by_first_thread(turn, "finish", result)
+        iteration.add(n.If(span, (), iteration.prim("eq", found, 0), leave, stay))
+        result = self.handle(iteration, unpack(iteration, self.message, words))
+        iteration.add(n.Barrier(span))
+        self.by_first_thread(iteration, "finish", result)
 
         body = Builder(span)
         self.check_mailbox(body)
         body.add(n.Barrier(span))
         self.by_first_thread(body, "begin")
-        body.add(n.Loop(span, (), messages, (), (), n.Region(tuple(turn.ops), n.Continue(span, messages))))
+        body.add(n.Loop(span, (), messages, (), (), n.Region(tuple(iteration.ops), n.Continue(span, messages))))
         body.add(n.Barrier(span))
         self.by_first_thread(body, "end")
         return replace(self.kernel, body=n.Region(tuple(body.ops), n.Return(span)))

@@ -6,9 +6,9 @@ from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Value
 from lanewise.ir.walk import constant_range, walk
 
-__all__ = ["KERNEL_BUDGET", "MAX_TURNS", "constant_range", "unrolling_budget"]
+__all__ = ["KERNEL_BUDGET", "MAX_ITERATIONS", "constant_range", "unrolling_budget"]
 
-MAX_TURNS = 64
+MAX_ITERATIONS = 64
 KERNEL_BUDGET = 20_000
 """The operations that unrolling may visit in one kernel, failed attempts included."""
 _TO_MAKE_CONSTANTS = 2000
@@ -17,13 +17,13 @@ _TO_LIFT_BARRIERS = 500
 
 
 def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> int:
-    """The most operations that all turns together may have: 0 if the loop should stay a loop.
+    """The most operations that all iterations together may have: 0 if the loop should stay a loop.
 
     It pays most where a shuffle's distance or a local array's index becomes a constant. With `small_loops`, it also
     pays where barriers come to stand at the top of the kernel.
     """
     if isinstance(loop, n.For):
-        if (indices := constant_range(loop)) is None or indices[MAX_TURNS:]:
+        if (indices := constant_range(loop)) is None or indices[MAX_ITERATIONS:]:
             return 0
         if len(indices) <= 1:
             return KERNEL_BUDGET

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from lanewise.analysis.uniformity.facts import Fact
-from lanewise.analysis.uniformity.threads import Sameness
+from lanewise.analysis.uniformity.threads import Equivalence
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Operand
 from lanewise.records import dataclass
@@ -19,19 +19,19 @@ class Split:
     A leaf is the test of one `branch`. Any other node stands for all its `parts`, earliest first.
     """
 
-    same: Sameness
+    same: Equivalence
     parts: tuple[Split, ...] = ()
     branch: n.If | n.For | None = None
     exit: n.Exit | None = None
     """The parts decide who takes this exit, and so misses what follows it."""
 
 
-class Cause(NamedTuple):
+class Divergence(NamedTuple):
     """A test that may part the members of a group, and the exit by which some of them then go, if any."""
 
     branch: n.If | n.For
     exit: n.Exit | None
-    same: Sameness
+    same: Equivalence
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -58,7 +58,7 @@ class Point(NamedTuple):
     assumed: Assumption | None
 
 
-class Escape(NamedTuple):
+class ExitEdge(NamedTuple):
     """An exit that some thread may take, on its way to its target."""
 
     exit: n.Exit

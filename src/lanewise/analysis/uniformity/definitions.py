@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from lanewise.analysis.uniformity.memory import Memory
+from lanewise.analysis.uniformity.concurrent_writes import ConcurrentWrites
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
@@ -13,16 +13,16 @@ from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import params_of, regions_of, results_of
 
-_MOST_IMPLIED = 64
+_MAX_IMPLIED = 64
 """Keeps a long chain of `ok = ok and ...` from costing quadratic time."""
 
 
 class Definitions:
-    def __init__(self, kernel: Kernel, memory: Memory) -> None:
+    def __init__(self, kernel: Kernel, memory: ConcurrentWrites) -> None:
         self.op: dict[Value, n.Op] = {}
         """For all but the kernel's parameters."""
         self.loops: dict[Value, tuple[n.Label, ...]] = {}
-        """The loops in whose turns the value is defined anew, outermost first."""
+        """The loops in whose iterations the value is defined anew, outermost first."""
         self.sources: dict[Value, list[Operand]] = defaultdict(list)
         """What the parameter or result of a loop, `If` or `Scope` may be a copy of."""
         self.collectives: list[n.Collective | n.ActiveLanes] = []
@@ -65,7 +65,7 @@ class Definitions:
     def implied(self, condition: Operand, truth: bool) -> Iterator[tuple[Value, bool]]:
         """The booleans whose truth follows from that of `condition`, itself first."""
         pending = [(condition, truth)]
-        for _ in range(_MOST_IMPLIED):
+        for _ in range(_MAX_IMPLIED):
             if not pending:
                 return
             operand, truth = pending.pop()

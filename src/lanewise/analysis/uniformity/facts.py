@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.analysis.uniformity.threads import Sameness, Table, Threads
+from lanewise.analysis.uniformity.threads import Equivalence, Threads, ThreadTable
 from lanewise.ir.types import Scalar, boolean
 
 TABLE_LIMIT = 1 << 40
@@ -23,10 +23,10 @@ TABLE_LIMIT = 1 << 40
 class Fact(NamedTuple):
     """The base is one of `low, low + step, ..., high`. Of a float, only `same` says anything."""
 
-    same: Sameness
+    same: Equivalence
     """Of the whole value."""
-    base_same: Sameness
-    table: Table
+    base_same: Equivalence
+    table: ThreadTable
     step: int
     """0 if and only if `low == high`: then the value is known in every thread."""
     low: int
@@ -54,7 +54,7 @@ class Arithmetic:
         self.threads = threads
         self.meet = threads.meet
 
-    def make(self, same: Sameness, table: Table, step: int, low: int, high: int, power: bool = False) -> Fact:
+    def make(self, same: Equivalence, table: ThreadTable, step: int, low: int, high: int, power: bool = False) -> Fact:
         if power and 0 < low < high:
             step = low = 1 << (low - 1).bit_length()
             high = max(low, 1 << high.bit_length() - 1)
@@ -66,10 +66,10 @@ class Arithmetic:
     def constant(self, value: int) -> Fact:
         return self.between(self.threads.block, value, value)
 
-    def between(self, same: Sameness, low: int, high: int, step: int = 1, power: bool = False) -> Fact:
+    def between(self, same: Equivalence, low: int, high: int, step: int = 1, power: bool = False) -> Fact:
         return self.make(same, self.threads.zeros, step, low, high, power)
 
-    def unknown(self, same: Sameness, scalar: Scalar) -> Fact:
+    def unknown(self, same: Equivalence, scalar: Scalar) -> Fact:
         return self.between(same, scalar.lowest, scalar.highest)
 
     def known(self, values: NDArray[Any]) -> Fact:
@@ -82,7 +82,7 @@ class Arithmetic:
         """The inverse of `known`."""
         return (known.table.values.view(np.uint64) + np.uint64(known.low % (1 << 64))).astype(scalar.dtype)
 
-    def with_table(self, same: Sameness, values: NDArray[np.int64], step: int, low: int, high: int) -> Fact:
+    def with_table(self, same: Equivalence, values: NDArray[np.int64], step: int, low: int, high: int) -> Fact:
         least = int(values.min())
         return self.make(same, self.threads.table(values - least), step, low + least, high + least)
 
@@ -93,7 +93,7 @@ class Arithmetic:
         low, high = low + (a.low - low) % a.step, high - (high - a.low) % a.step
         return a if low > high else self.make(a.base_same, a.table, a.step, low, high, a.power and low >= 0)
 
-    def weakened(self, a: Fact, same: Sameness) -> Fact:
+    def weakened(self, a: Fact, same: Equivalence) -> Fact:
         """`a` where threads that differ in `same` may have different bases."""
         return self.make(self.meet(a.base_same, same), a.table, a.step, a.low, a.high, a.power)
 
@@ -167,7 +167,7 @@ class Arithmetic:
     def _answer(self, a: Fact, keys: NDArray[np.int64]) -> Fact:
         return self.unknown(self.meet(a.base_same, self.threads.classes(keys)), boolean)
 
-    def either(self, a: Fact, b: Fact, choice: Sameness) -> Fact:
+    def either(self, a: Fact, b: Fact, choice: Equivalence) -> Fact:
         """`a` or `b`, where `choice` is the sameness of which. The result keeps the table of `a`."""
         if a == b:
             return self.weakened(a, choice)
@@ -183,10 +183,10 @@ class Arithmetic:
         """`a` in the threads that `first` marks, and `b` in the others."""
         a, b = self.small(a), self.small(b)
         if abs(b.low - a.low) >= TABLE_LIMIT:
-            hull = self.either(self.flat(a), self.flat(b), self.threads.block)
-            return self.between(self.threads.pieced(first, a.same, b.same), hull.low, hull.high, hull.step)
+            pattern = self.either(self.flat(a), self.flat(b), self.threads.block)
+            return self.between(self.threads.piecewise(first, a.same, b.same), pattern.low, pattern.high, pattern.step)
         values = np.where(first, a.table.values, b.table.values + (b.low - a.low))
-        same = self.threads.pieced(first, a.base_same, b.base_same)
+        same = self.threads.piecewise(first, a.base_same, b.base_same)
         return self.with_table(same, values, math.gcd(a.step, b.step), a.low, max(a.high, a.low + b.high - b.low))
 
     def stored(self, a: Fact, scalar: Scalar) -> Fact:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from lanewise.analysis.uniformity.control import Escape, Point, Split
+from lanewise.analysis.uniformity.control import ExitEdge, Point, Split
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.values import Values
 from lanewise.ir import nodes as n
@@ -18,7 +18,7 @@ from lanewise.ir.kernel import SIZE_LIMIT, Kernel
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, results_of
 
-_Outcome = tuple[list[Escape], Point]
+_Outcome = tuple[list[ExitEdge], Point]
 """The exits that leave an operation, and the point after it."""
 
 
@@ -28,8 +28,8 @@ class Flow:
         self.threads, self.prims = self.values.threads, self.values.prims
         self.points: dict[int, Point] = {}
         """By the `id` of an operation or exit."""
-        self.turns: dict[n.Label, Split] = {}
-        """What decides how many turns of each loop a thread takes."""
+        self.iterations: dict[n.Label, Split] = {}
+        """What decides how many iterations of each loop a thread takes."""
         self.choices: dict[Value, Split] = {}
         """What decides which of its sources a parameter or result copies, and when."""
         self._heads: dict[n.Label, list[Fact]] = {}
@@ -44,11 +44,11 @@ class Flow:
     def _all(self, splits: Iterable[Split]) -> Split:
         return reduce(self._both, splits, self._together)
 
-    def _departures(self, escapes: Iterable[Escape]) -> Split:
-        return self._all(Split(escape.split.same, (escape.split,), exit=escape.exit) for escape in escapes)
+    def _departures(self, exits: Iterable[ExitEdge]) -> Split:
+        return self._all(Split(edge.split.same, (edge.split,), exit=edge.exit) for edge in exits)
 
-    def _region(self, region: n.Region, point: Point) -> list[Escape]:
-        escapes: list[Escape] = []
+    def _region(self, region: n.Region, point: Point) -> list[ExitEdge]:
+        exits: list[ExitEdge] = []
         gone = self._together
         for op in region.ops:
             self.points[id(op)] = point
@@ -58,15 +58,15 @@ class Flow:
                     point = self._collective(op, point)
                 continue
             leaving, after = self._structured(op, point)
-            escapes += [escape._replace(split=self._both(gone, escape.split)) for escape in leaving]
+            exits += [edge._replace(split=self._both(gone, edge.split)) for edge in leaving]
             departures = self._departures(leaving)
             gone = self._both(gone, departures)
             point = after._replace(split=self._both(point.split, departures))
         self.points[id(region.exit)] = point
         if point.threads and not isinstance(region.exit, n.Unreachable):
             facts = tuple(self.values.of(operand, point) for operand in operands_of(region.exit))
-            escapes.append(Escape(region.exit, gone, point, facts))
-        return escapes
+            exits.append(ExitEdge(region.exit, gone, point, facts))
+        return exits
 
     def _collective(self, op: n.Collective | n.ActiveLanes, point: Point) -> Point:
         if isinstance(op, n.Collective) and isinstance(op.operator, n.Operator):
@@ -75,7 +75,7 @@ class Flow:
             self._region(op.operator.body, point)
         # The members of a new set are here together, whatever brought them.
         if made := sum(self.values.subsets.family(mask) for mask in results_of(op)):
-            same = self.threads.sameness(point.split.same.partition, point.split.same.subsets | made)
+            same = self.threads.equivalence(point.split.same.partition, point.split.same.subsets | made)
             return point._replace(split=Split(same, (point.split,)))
         return point
 
@@ -90,32 +90,32 @@ class Flow:
     def _branch(self, op: n.If, point: Point) -> _Outcome:
         test = Split(self.values.of(op.condition, point).same, branch=op)
         inside = point._replace(split=self._both(point.split, test))
-        arriving: list[Escape] = []
-        leaving: list[Escape] = []
+        arriving: list[ExitEdge] = []
+        leaving: list[ExitEdge] = []
         for side, truth in ((op.then, True), (op.otherwise, False)):
-            for escape in self._region(side, self.values.assume(inside, op.condition, truth)):
-                if isinstance(escape.exit, n.Yield):
-                    arriving.append(escape._replace(facts=self.values.on_side(op.condition, truth, escape.facts)))
+            for edge in self._region(side, self.values.assume(inside, op.condition, truth)):
+                if isinstance(edge.exit, n.Yield):
+                    arriving.append(edge._replace(facts=self.values.on_side(op.condition, truth, edge.facts)))
                 else:
-                    leaving.append(escape._replace(split=self._both(test, escape.split)))
+                    leaving.append(edge._replace(split=self._both(test, edge.split)))
         return leaving, self._rejoin(op.results, arriving, test, point)
 
-    def _arrive(self, op: n.Loop | n.For | n.Scope, escapes: list[Escape], point: Point) -> _Outcome:
-        arriving = [escape for escape in escapes if target_of(escape.exit)[1] is op.label]
-        leaving = [escape for escape in escapes if target_of(escape.exit)[1] is not op.label]
-        return leaving, self._rejoin(op.results, arriving, self._all(escape.split for escape in arriving), point)
+    def _arrive(self, op: n.Loop | n.For | n.Scope, exits: list[ExitEdge], point: Point) -> _Outcome:
+        arriving = [edge for edge in exits if target_of(edge.exit)[1] is op.label]
+        leaving = [edge for edge in exits if target_of(edge.exit)[1] is not op.label]
+        return leaving, self._rejoin(op.results, arriving, self._all(edge.split for edge in arriving), point)
 
-    def _rejoin(self, results: Sequence[Value], arriving: list[Escape], choice: Split, before: Point) -> Point:
-        threads = reduce(int.__or__, (escape.point.threads for escape in arriving), 0)
+    def _rejoin(self, results: Sequence[Value], arriving: list[ExitEdge], choice: Split, before: Point) -> Point:
+        threads = reduce(int.__or__, (edge.point.threads for edge in arriving), 0)
         for result, fact in zip(results, self._joined(results, arriving, choice), strict=True):
             self.values.define(result, fact, threads)
-        # What held on the only way out of a branch still holds. Out of a loop, it held in turns that may differ.
+        # What held on the only way out of a branch still holds. Out of a loop, it held in iterations that may differ.
         only = len(arriving) == 1 and isinstance(arriving[0].exit, n.Yield | n.Leave)
         return arriving[0].point if only else before._replace(threads=threads)
 
-    def _joined(self, targets: Sequence[Value], arriving: list[Escape], choice: Split) -> list[Fact]:
+    def _joined(self, targets: Sequence[Value], arriving: list[ExitEdge], choice: Split) -> list[Fact]:
         self.choices.update(dict.fromkeys(targets, choice))
-        edges = [(operands_of(escape.exit), escape.facts, escape.point.threads) for escape in arriving]
+        edges = [(operands_of(edge.exit), edge.facts, edge.point.threads) for edge in arriving]
         return [
             self.values.join(target, [(given[at], facts[at], who) for given, facts, who in edges], choice.same)
             for at, target in enumerate(targets)
@@ -126,26 +126,28 @@ class Flow:
         heads = [self.values.of(init, point) for init in op.inits]
         if op.label in self._heads:
             heads = self._widened(op, self._heads[op.label], heads)
-        same = self._both(test, self.turns.get(op.label, self._together)).same
+        same = self._both(test, self.iterations.get(op.label, self._together)).same
         while True:
-            turns = Split(same)
+            iterations = Split(same)
             for param, head in zip(op.params, heads, strict=True):
                 self.values.define(param, head, point.threads)
-            escapes = self._region(op.body, point._replace(split=self._both(point.split, turns)))
-            again = [e for e in escapes if target_of(e.exit) == (n.Continue, op.label)]
-            out = [e for e in escapes if target_of(e.exit) != (n.Continue, op.label)]
-            renewed = self._joined(op.params, again, self._all(escape.split for escape in again))
-            new_heads = self._widened(op, heads, [self._next_turn(op, fact) for fact in renewed]) if again else heads
-            # Every point in the body refers to `turns`, whose tests are known only now.
-            turns.parts = (test, self._departures(out if again else ()))
-            same = self.threads.meet(same, turns.parts[1].same)
-            if new_heads == heads and same is turns.same:
+            exits = self._region(op.body, point._replace(split=self._both(point.split, iterations)))
+            again = [e for e in exits if target_of(e.exit) == (n.Continue, op.label)]
+            out = [e for e in exits if target_of(e.exit) != (n.Continue, op.label)]
+            renewed = self._joined(op.params, again, self._all(edge.split for edge in again))
+            new_heads = (
+                self._widened(op, heads, [self._next_iteration(op, fact) for fact in renewed]) if again else heads
+            )
+            # Every point in the body refers to `iterations`, whose tests are known only now.
+            iterations.parts = (test, self._departures(out if again else ()))
+            same = self.threads.meet(same, iterations.parts[1].same)
+            if new_heads == heads and same is iterations.same:
                 break
             heads = new_heads
-        self._heads[op.label], self.turns[op.label] = heads, turns
+        self._heads[op.label], self.iterations[op.label] = heads, iterations
         if isinstance(op, n.For) and point.threads:
-            out.append(Escape(n.Break(op.span, op.label, op.params), test, point, tuple(heads)))
-        return self._arrive(op, [self._out_of(op, escape, turns) for escape in out], point)
+            out.append(ExitEdge(n.Break(op.span, op.label, op.params), test, point, tuple(heads)))
+        return self._arrive(op, [self._out_of(op, edge, iterations) for edge in out], point)
 
     def _range(self, op: n.For, point: Point) -> Split:
         """Defines the index, and gives the test that ends the loop."""
@@ -166,11 +168,11 @@ class Flow:
         self.values.define(op.index, prims.stored(prims.bounded(moved, low, high), op.index.type), point.threads)
         return Split(same, branch=op)
 
-    def _next_turn(self, op: n.Loop | n.For, fact: Fact) -> Fact:
-        """What was the same over one turn's subsets need not be so over the next turn's."""
+    def _next_iteration(self, op: n.Loop | n.For, fact: Fact) -> Fact:
+        """What was the same over one iteration's subsets need not be so over the next iteration's."""
         if not (stale := self.values.subsets.made_in.get(op.label, 0)):
             return fact
-        same = self.threads.sameness(fact.base_same.partition, fact.base_same.subsets & ~stale)
+        same = self.threads.equivalence(fact.base_same.partition, fact.base_same.subsets & ~stale)
         return self.prims.weakened(fact, same)
 
     def _widened(self, op: n.Loop | n.For, heads: list[Fact], arriving: list[Fact]) -> list[Fact]:
@@ -180,18 +182,18 @@ class Flow:
             scalar = param.type
             new = self.prims.stored(self.prims.either(old, other, self.threads.block), scalar)
             low = new.low if new.low >= old.low else 0 if new.low >= 0 else scalar.lowest
-            roomy = 4 * SIZE_LIMIT if isinstance(op, n.Loop) and new.high <= 4 * SIZE_LIMIT else scalar.highest
-            high = new.high if new.high <= old.high else min(roomy, scalar.highest)
+            threshold = 4 * SIZE_LIMIT if isinstance(op, n.Loop) and new.high <= 4 * SIZE_LIMIT else scalar.highest
+            high = new.high if new.high <= old.high else min(threshold, scalar.highest)
             widened.append(self.prims.bounded(new, low, high))
         return widened
 
-    def _out_of(self, op: n.Loop | n.For, escape: Escape, turns: Split) -> Escape:
-        """Threads that leave in different turns carry out different values, of those that the loop computes."""
+    def _out_of(self, op: n.Loop | n.For, edge: ExitEdge, iterations: Split) -> ExitEdge:
+        """Threads that leave in different iterations carry out different values, of those that the loop computes."""
 
         def carried(operand: Operand, fact: Fact) -> Fact:
             varies = isinstance(operand, Value) and op.label in self.values.definitions.loops.get(operand, ())
-            return self.prims.weakened(fact, turns.same) if varies else fact
+            return self.prims.weakened(fact, iterations.same) if varies else fact
 
-        facts = tuple(map(carried, operands_of(escape.exit), escape.facts))
-        point = self.points[id(op)]._replace(threads=escape.point.threads)
-        return Escape(escape.exit, self._both(turns, escape.split), point, facts)
+        facts = tuple(map(carried, operands_of(edge.exit), edge.facts))
+        point = self.points[id(op)]._replace(threads=edge.point.threads)
+        return ExitEdge(edge.exit, self._both(iterations, edge.split), point, facts)

@@ -10,7 +10,7 @@ from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, SMALL_LIMIT, Kernel
 from lanewise.logic.poly import Constraint, Poly
 
 
-class Launch:
+class LaunchBounds:
     def __init__(self, kernel: Kernel, arithmetic: Arithmetic) -> None:
         self._kernel = kernel
         self._arithmetic = arithmetic
@@ -56,8 +56,8 @@ class Launch:
         if not a.step or not b.step:
             return a
         common = math.gcd(a.step, b.step)
-        turns = (b.low - a.low) // common * pow(a.step // common, -1, b.step // common) % (b.step // common)
-        low, step = a.low + turns * a.step, math.lcm(a.step, b.step)
+        iterations = (b.low - a.low) // common * pow(a.step // common, -1, b.step // common) % (b.step // common)
+        low, step = a.low + iterations * a.step, math.lcm(a.step, b.step)
         return self._arithmetic.between(self._block, low, low + max(a.high - low, 0) // step * step, step)
 
     def _evaluate(self, poly: Poly) -> Fact:

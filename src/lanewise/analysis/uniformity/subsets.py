@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from lanewise.analysis.uniformity.definitions import Definitions
-from lanewise.analysis.uniformity.threads import Hull
+from lanewise.analysis.uniformity.threads import LanePattern
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Block, Constant, Group, Operand, Subset, Tile
@@ -15,7 +15,7 @@ from lanewise.records import dataclass
 
 @dataclass(slots=True)
 class _RunTimeSet:
-    hull: Hull
+    pattern: LanePattern
     bit: int
     family: int
     """Its bit, and those of the sets that are split from it."""
@@ -28,9 +28,9 @@ class Subsets:
     def __init__(self, kernel: Kernel, definitions: Definitions) -> None:
         self._kernel = kernel
         self._sets: dict[Operand, _RunTimeSet] = {}
-        self.hulls: dict[Hull, int] = defaultdict(int)
+        self.patterns: dict[LanePattern, int] = defaultdict(int)
         self.made_in: dict[n.Label, int] = defaultdict(int)
-        """The sets that each turn of a loop makes anew."""
+        """The sets that each iteration of a loop makes anew."""
         self.fixed_by: dict[Hashable, int] = defaultdict(int)
         """For a claim, the sets whose members were chosen for having one answer to it."""
         self._chosen_for: dict[tuple[Hashable, bool], int] = defaultdict(int)
@@ -49,30 +49,30 @@ class Subsets:
         ]
         for decider, truth, members in deciding:
             for value, holds in definitions.implied(decider, truth):
-                claim, affirmed = definitions.literal(value)
-                self.fixed_by[claim] |= self.family(members)
-                self._chosen_for[claim, holds == affirmed] |= self.family(members)
+                proposition, affirmed = definitions.literal(value)
+                self.fixed_by[proposition] |= self.family(members)
+                self._chosen_for[proposition, holds == affirmed] |= self.family(members)
 
     def absent(self, condition: Operand, truth: bool) -> int:
         """The sets that have no member in which `condition` is `truth`."""
         found = 0
         for value, holds in self._definitions.implied(condition, truth) if self._chosen_for else ():
-            claim, affirmed = self._definitions.literal(value)
-            found |= self._chosen_for.get((claim, holds != affirmed), 0)
+            proposition, affirmed = self._definitions.literal(value)
+            found |= self._chosen_for.get((proposition, holds != affirmed), 0)
         return found
 
-    def hull(self, group: Group) -> Hull:
+    def pattern(self, group: Group) -> LanePattern:
         """The members of `group`, or the lanes that they are drawn from."""
         match group:
             case Block():
-                return Hull(self._kernel.block_threads)
+                return LanePattern(self._kernel.block_threads)
             case Tile(width):
-                return Hull(width)
+                return LanePattern(width)
             case Subset(width, Constant(value=lanes)):
-                return Hull(width, int(lanes))
+                return LanePattern(width, int(lanes))
             case Subset(parent=parent) if parent is not None:
-                return self.hull(parent)
-        return Hull(self._kernel.warp_size)
+                return self.pattern(parent)
+        return LanePattern(self._kernel.warp_size)
 
     def bit(self, group: Group) -> int:
         """0 unless `group` is a run-time set."""
@@ -86,10 +86,10 @@ class Subsets:
     def _add(self, mask: Operand, parent: Group, loops: tuple[n.Label, ...]) -> None:
         bit = 1 << len(self._sets)
         above = self._sets.get(parent.members) if isinstance(parent, Subset) else None
-        made = self._sets[mask] = _RunTimeSet(self.hull(parent), bit, bit, above)
+        made = self._sets[mask] = _RunTimeSet(self.pattern(parent), bit, bit, above)
         while above is not None:
             above.family |= bit
             above = above.parent
-        self.hulls[made.hull] |= bit
+        self.patterns[made.pattern] |= bit
         for loop in loops:
             self.made_in[loop] |= bit

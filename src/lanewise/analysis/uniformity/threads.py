@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lanewise.records import dataclass
 
 
-class Hull(NamedTuple):
+class LanePattern(NamedTuple):
     """Within each aligned run of `width` threads, those whose bit is set in `lanes`."""
 
     width: int
@@ -30,10 +30,10 @@ class Partition:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Sameness:
+class Equivalence:
     """Two threads agree if they share a class of `partition`, or a run-time subset whose bit is in `subsets`.
 
-    That is claimed only of threads that are at the same point in the same turn of every loop around it.
+    That is claimed only of threads that are at the same point in the same iteration of every loop around it.
     """
 
     partition: Partition
@@ -41,59 +41,61 @@ class Sameness:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Table:
+class ThreadTable:
     """An integer for each thread. The least is 0 and the greatest is `span`; past 2^63 they are stored wrapped."""
 
     values: NDArray[np.int64]
     span: int
     divisor: int
     """The greatest common one."""
-    same: Sameness
+    same: Equivalence
 
 
 class Threads:
-    """`hulls` gives, for the lanes that run-time subsets are drawn from, the bits of those subsets."""
+    """`patterns` gives, for the lanes that run-time subsets are drawn from, the bits of those subsets."""
 
-    def __init__(self, count: int, hulls: Mapping[Hull, int]) -> None:
+    def __init__(self, count: int, patterns: Mapping[LanePattern, int]) -> None:
         self.count = count
         self.everyone = (1 << count) - 1
         self.ranks = np.arange(count)
-        self._hulls = hulls
-        self._partitions: dict[bytes, Sameness] = {}
-        self._samenesses: dict[tuple[Partition, int], Sameness] = {}
-        self._tables: dict[bytes, Table] = {}
-        self._meets: dict[tuple[Sameness, Sameness], Sameness] = {}
-        self._agreements: dict[tuple[Partition, Hull, int], bool] = {}
-        self._within: dict[Hull, Sameness] = {}
+        self._patterns = patterns
+        self._partitions: dict[bytes, Equivalence] = {}
+        self._equivalences: dict[tuple[Partition, int], Equivalence] = {}
+        self._tables: dict[bytes, ThreadTable] = {}
+        self._meets: dict[tuple[Equivalence, Equivalence], Equivalence] = {}
+        self._agreements: dict[tuple[Partition, LanePattern, int], bool] = {}
+        self._within: dict[LanePattern, Equivalence] = {}
         self._implied: dict[Partition, int] = {}
         self.zeros = self.table(np.zeros(count, np.int64))
         self.block = self.zeros.same
         self.lane = self.classes(self.ranks)
 
-    def classes(self, keys: NDArray[Any]) -> Sameness:
+    def classes(self, keys: NDArray[Any]) -> Equivalence:
         """The sameness of anything that is a function of `keys`."""
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         labels = first[inverse]
         if (key := labels.tobytes()) not in self._partitions:
             partition = Partition(labels)
-            implied = sum(bits for hull, bits in self._hulls.items() if self.agree(partition, hull, self.everyone))
+            implied = sum(
+                bits for pattern, bits in self._patterns.items() if self.agree(partition, pattern, self.everyone)
+            )
             self._implied[partition] = implied
-            self._partitions[key] = self.sameness(partition, 0)
+            self._partitions[key] = self.equivalence(partition, 0)
         return self._partitions[key]
 
-    def sameness(self, partition: Partition, subsets: int) -> Sameness:
+    def equivalence(self, partition: Partition, subsets: int) -> Equivalence:
         key = (partition, subsets | self._implied[partition])
-        if key not in self._samenesses:
-            self._samenesses[key] = Sameness(*key)
-        return self._samenesses[key]
+        if key not in self._equivalences:
+            self._equivalences[key] = Equivalence(*key)
+        return self._equivalences[key]
 
-    def within(self, hull: Hull) -> Sameness:
+    def within(self, pattern: LanePattern) -> Equivalence:
         """The sameness of what all members of each group receive."""
-        if hull not in self._within:
-            self._within[hull] = self.classes(self.ranks // hull.width * 2 + self.flags(self.members(hull)))
-        return self._within[hull]
+        if pattern not in self._within:
+            self._within[pattern] = self.classes(self.ranks // pattern.width * 2 + self.flags(self.members(pattern)))
+        return self._within[pattern]
 
-    def meet(self, a: Sameness, b: Sameness) -> Sameness:
+    def meet(self, a: Equivalence, b: Equivalence) -> Equivalence:
         """The sameness of a function of two things."""
         if a is b or b is self.block:
             return a
@@ -101,40 +103,42 @@ class Threads:
             return b
         if (met := self._meets.get((a, b))) is None:
             partition = self.classes(a.partition.labels * self.count + b.partition.labels).partition
-            met = self._meets[a, b] = self.sameness(partition, a.subsets & b.subsets)
+            met = self._meets[a, b] = self.equivalence(partition, a.subsets & b.subsets)
         return met
 
-    def pieced(self, first: NDArray[np.bool_], a: Sameness, b: Sameness) -> Sameness:
+    def piecewise(self, first: NDArray[np.bool_], a: Equivalence, b: Equivalence) -> Equivalence:
         """The sameness of one thing in the threads that `first` marks, and of another in the rest."""
         partition = self.classes(np.where(first, a.partition.labels, b.partition.labels + self.count)).partition
-        return self.sameness(partition, a.subsets & b.subsets & self.classes(first).subsets)
+        return self.equivalence(partition, a.subsets & b.subsets & self.classes(first).subsets)
 
-    def table(self, values: NDArray[np.int64]) -> Table:
+    def table(self, values: NDArray[np.int64]) -> ThreadTable:
         if (key := values.tobytes()) not in self._tables:
             unsigned = values.view(np.uint64)
-            self._tables[key] = Table(values, int(unsigned.max()), int(np.gcd.reduce(unsigned)), self.classes(values))
+            self._tables[key] = ThreadTable(
+                values, int(unsigned.max()), int(np.gcd.reduce(unsigned)), self.classes(values)
+            )
         return self._tables[key]
 
-    def agree(self, partition: Partition, hull: Hull, among: int) -> bool:
+    def agree(self, partition: Partition, pattern: LanePattern, among: int) -> bool:
         """Whether, in each group, the members that are `among` these threads share a class."""
-        if (known := self._agreements.get((partition, hull, among))) is None:
-            ranks = np.flatnonzero(self.flags(among & self.members(hull)))
-            groups, labels = ranks // hull.width, partition.labels[ranks]
+        if (known := self._agreements.get((partition, pattern, among))) is None:
+            ranks = np.flatnonzero(self.flags(among & self.members(pattern)))
+            groups, labels = ranks // pattern.width, partition.labels[ranks]
             known = bool(((groups[1:] != groups[:-1]) | (labels[1:] == labels[:-1])).all())
-            self._agreements[partition, hull, among] = known
+            self._agreements[partition, pattern, among] = known
         return known
 
-    def members(self, hull: Hull) -> int:
-        lanes = hull.lanes & ((1 << hull.width) - 1)
-        runs = -(-self.count // hull.width)
-        return lanes * (((1 << runs * hull.width) - 1) // ((1 << hull.width) - 1)) & self.everyone
+    def members(self, pattern: LanePattern) -> int:
+        lanes = pattern.lanes & ((1 << pattern.width) - 1)
+        runs = -(-self.count // pattern.width)
+        return lanes * (((1 << runs * pattern.width) - 1) // ((1 << pattern.width) - 1)) & self.everyone
 
-    def whole_groups(self, hull: Hull, some: int) -> int:
+    def whole_groups(self, pattern: LanePattern, some: int) -> int:
         """The members of every group that has a member among `some`."""
-        members = self.members(hull)
+        members = self.members(pattern)
         if some & members == members:
             return members
-        groups = self.ranks // hull.width
+        groups = self.ranks // pattern.width
         touched = np.zeros(self.count, np.bool_)
         touched[groups[self.flags(some & members)]] = True
         return self.where(touched[groups]) & members

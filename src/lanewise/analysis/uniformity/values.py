@@ -6,14 +6,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from typing import assert_never
 
+from lanewise.analysis.uniformity.concurrent_writes import ConcurrentWrites
 from lanewise.analysis.uniformity.control import Assumption, Point
 from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.facts import Fact
-from lanewise.analysis.uniformity.launch import Launch
-from lanewise.analysis.uniformity.memory import Memory
+from lanewise.analysis.uniformity.launch import LaunchBounds
 from lanewise.analysis.uniformity.prims import COMPARISONS, Prims
 from lanewise.analysis.uniformity.subsets import Subsets
-from lanewise.analysis.uniformity.threads import Hull, Sameness, Threads
+from lanewise.analysis.uniformity.threads import Equivalence, LanePattern, Threads
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
@@ -27,15 +27,15 @@ _MIRROR = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne
 class Values:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self.memory = Memory(kernel)
+        self.memory = ConcurrentWrites(kernel)
         self.definitions = Definitions(kernel, self.memory)
         self.subsets = Subsets(kernel, self.definitions)
-        self.threads = Threads(kernel.block_threads, self.subsets.hulls)
+        self.threads = Threads(kernel.block_threads, self.subsets.patterns)
         self.prims = Prims(self.threads)
         self.facts: dict[Value, Fact] = {}
-        self.holders: dict[Value, int] = {}
+        self.defined_in: dict[Value, int] = {}
         """The threads that may have each value."""
-        self._launch = Launch(kernel, self.prims)
+        self._launch = LaunchBounds(kernel, self.prims)
         self._computed: dict[Hashable, Fact] = {}
         for name, value in kernel.sizes.items():
             self.define(value, self._launch.sizes[name], self.threads.everyone)
@@ -49,10 +49,10 @@ class Values:
             return self.prims.constant(int(operand.value))
         return (point.narrowed.get(operand) if point else None) or self.facts[operand]
 
-    def define(self, value: Value, fact: Fact, holders: int) -> None:
+    def define(self, value: Value, fact: Fact, defined_in: int) -> None:
         if self.subsets.fixed_by:
-            fact = self._also_over(fact, self.subsets.fixed_by.get(self.definitions.literal(value)[0], 0))
-        self.facts[value], self.holders[value] = fact, holders
+            fact = self._also_uniform_over(fact, self.subsets.fixed_by.get(self.definitions.literal(value)[0], 0))
+        self.facts[value], self.defined_in[value] = fact, defined_in
 
     def run(self, op: n.Leaf | n.Collective, point: Point) -> None:
         """Defines the results of `op`, apart from any within its regions."""
@@ -66,7 +66,7 @@ class Values:
                 key = (op.op, op.result.type, op.args[0].type, *args)
                 if (fact := self._computed.get(key)) is None:
                     shared = reduce(int.__and__, (arg.same.subsets for arg in args))
-                    fact = self._computed[key] = self._also_over(self.prims.apply(op, args), shared)
+                    fact = self._computed[key] = self._also_uniform_over(self.prims.apply(op, args), shared)
                 self.define(op.result, fact, point.threads)
             case n.Coordinate():
                 if (op.kind, op.axis) not in self._computed:
@@ -82,7 +82,7 @@ class Values:
             case n.Barrier() | n.Service(uniform=True):
                 self._define_unknown(op, self.threads.block, point)
             case n.ActiveLanes():
-                self._define_unknown(op, self.threads.within(Hull(self.kernel.warp_size)), point)
+                self._define_unknown(op, self.threads.within(LanePattern(self.kernel.warp_size)), point)
             case n.Collective(op="reduce" | "any" | "all" | "ballot" | "match_all" | "diverge"):
                 self._define_unknown(op, self._over_group(op, point), point)
             case n.Collective(op="match_any"):
@@ -95,7 +95,7 @@ class Values:
             case _:
                 assert_never(op)
 
-    def _define_unknown(self, op: n.Op, same: Sameness, point: Point) -> None:
+    def _define_unknown(self, op: n.Op, same: Equivalence, point: Point) -> None:
         for result in results_of(op):
             self.define(result, self.prims.unknown(same, result.type), point.threads)
 
@@ -107,7 +107,7 @@ class Values:
                     return int(k) if op == "mod" else int(k) + 1 if (int(k) + 1).bit_count() == 1 else 0
         return 0
 
-    def join(self, target: Value, edges: Sequence[tuple[Operand, Fact, int]], choice: Sameness) -> Fact:
+    def join(self, target: Value, edges: Sequence[tuple[Operand, Fact, int]], choice: Equivalence) -> Fact:
         """What arrives by one of `edges`, each an operand, its fact and the threads that may come that way."""
         if not edges:
             return self.prims.unknown(self.threads.block, target.type)
@@ -137,7 +137,7 @@ class Values:
     def on_side(self, condition: Operand, truth: bool, facts: tuple[Fact, ...]) -> tuple[Fact, ...]:
         """What one side of a branch gives is the same over each set that has no member on that side."""
         absent = self.subsets.absent(condition, truth) if facts else 0
-        return tuple(self._also_over(fact, absent) for fact in facts)
+        return tuple(self._also_uniform_over(fact, absent) for fact in facts)
 
     def _narrowings(self, condition: Value, truth: bool, point: Point) -> Iterable[tuple[Operand, Fact]]:
         """Only of bases that the block shares: those bounds hold in every thread, whichever way it went."""
@@ -163,34 +163,36 @@ class Values:
             if (low, high) != (fact.low, fact.high):
                 yield operand, self.prims.bounded(fact, low, high)
 
-    def _also_over(self, fact: Fact, subsets: int) -> Fact:
+    def _also_uniform_over(self, fact: Fact, subsets: int) -> Fact:
         if not subsets & ~fact.same.subsets:
             return fact
-        same = self.threads.sameness(fact.same.partition, fact.same.subsets | subsets)
+        same = self.threads.equivalence(fact.same.partition, fact.same.subsets | subsets)
         return fact._replace(same=same, base_same=fact.base_same if fact.table.span else same)
 
-    def _meet(self, operands: Iterable[Operand], point: Point) -> Sameness:
+    def _meet(self, operands: Iterable[Operand], point: Point) -> Equivalence:
         return reduce(self.threads.meet, (self.of(operand, point).same for operand in operands), self.threads.block)
 
-    def _over_group(self, op: n.Collective, point: Point) -> Sameness:
+    def _over_group(self, op: n.Collective, point: Point) -> Equivalence:
         """The sameness of something that every member receives."""
         match group := op.group:
             case Subset(members=Value() as mask):
-                return self.threads.sameness(self.threads.lane.partition, self.subsets.family(mask))
+                return self.threads.equivalence(self.threads.lane.partition, self.subsets.family(mask))
             case RawMask(mask):
-                return self.threads.meet(self.threads.within(self.subsets.hull(group)), self.of(mask, point).same)
-        return self.threads.within(self.subsets.hull(group))
+                return self.threads.meet(self.threads.within(self.subsets.pattern(group)), self.of(mask, point).same)
+        return self.threads.within(self.subsets.pattern(group))
 
     def _moved(self, op: n.Collective, result: Value, moved: Fact, point: Point) -> Fact:
         assert op.lane is not None
-        hull = self.subsets.hull(op.group)
-        if not isinstance(op.group, RawMask | Subset) and self.threads.agree(moved.same.partition, hull, point.threads):
+        pattern = self.subsets.pattern(op.group)
+        if not isinstance(op.group, RawMask | Subset) and self.threads.agree(
+            moved.same.partition, pattern, point.threads
+        ):
             return moved
         same = self.threads.lane
         if op.op in ("shuffle", "broadcast"):
             source = self.prims.unwrapped(self.of(op.lane, point), op.lane.type)
             if op.op == "shuffle" and not isinstance(op.group, Block):
-                source = self.prims.remainder(source, self.prims.constant(hull.width))
+                source = self.prims.remainder(source, self.prims.constant(pattern.width))
             same = self.threads.meet(self._over_group(op, point), source.same)
         # A multiple of the step stays one. A lowered shuffle that reads outside its group gives anything.
         if isinstance(op.group, RawMask | Subset) or not result.type.is_integer:

@@ -34,8 +34,8 @@ def check_collectives(kernel: Kernel) -> list[Diagnostic]:
             if not facts.same(op.value, Tile(kernel.warp_size), op):
                 reports.differing_argument(op)
         elif isinstance(op, n.Barrier):
-            if cause := facts.cause(op, Block()):
-                reports.missed(op, Block(), cause)
+            if divergence := facts.divergence(op, Block()):
+                reports.missed(op, Block(), divergence)
         elif not isinstance(op.group, RawMask):
             _check_collective(op, facts, reports)
             for tile in _tiles_around(op.group):
@@ -52,8 +52,8 @@ def _check_collective(op: n.Collective, facts: Uniformity, reports: Reports) -> 
         reports.outsider(op, group)
     elif isinstance(group, Subset) and (stray := stray_read(op, group, facts)):
         reports.stray_read(op, group, stray)
-    if cause := facts.cause(op, group):
-        reports.missed(op, group, cause)
+    if divergence := facts.divergence(op, group):
+        reports.missed(op, group, divergence)
     if op.op == "broadcast" and op.lane is not None and not facts.same(op.lane, group, op):
         reports.differing_rank(op, op.lane)
     if isinstance(op.operator, n.Operator):

@@ -12,8 +12,8 @@ from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Group, Operand, Subset
 
-_MOST_CLAIMS = 12
-_DEEPEST = 100
+_MAX_PROPOSITIONS = 12
+_MAX_DEPTH = 100
 
 
 def lineage(group: Group | None) -> Iterator[Subset]:
@@ -25,7 +25,7 @@ def lineage(group: Group | None) -> Iterator[Subset]:
 
 def only_members_reach(op: n.Collective, group: Subset, facts: Uniformity) -> bool:
     point = facts.point(op)
-    settled = [each.inside for each in lineage(group) if not point.threads & ~facts.surely(each.inside)]
+    settled = [each.inside for each in lineage(group) if not point.threads & ~facts.known_true(each.inside)]
     if group.inside in settled:
         return True
     table = _TruthTable(facts.definitions, group.inside)
@@ -42,24 +42,24 @@ class _TruthTable:
 
     def __init__(self, definitions: Definitions, goal: Operand) -> None:
         self._definitions = definitions
-        claims = self._claims_of(goal)
-        self._every_row = (1 << (1 << len(claims))) - 1
-        self._columns = {claim: _column(at, len(claims)) for at, claim in enumerate(claims)}
+        propositions = self._propositions_of(goal)
+        self._every_row = (1 << (1 << len(propositions))) - 1
+        self._columns = {proposition: _column(at, len(propositions)) for at, proposition in enumerate(propositions)}
         self._known: dict[Operand, tuple[int, int]] = {}
 
-    def _claims_of(self, goal: Operand) -> list[Hashable]:
+    def _propositions_of(self, goal: Operand) -> list[Hashable]:
         """Takes the goal apart from the top, for as long as the table stays small."""
-        pending, claims = [goal], dict[Hashable, None]()
-        for _ in range(_DEEPEST):
+        pending, propositions = [goal], dict[Hashable, None]()
+        for _ in range(_MAX_DEPTH):
             if not pending:
                 break
             operand = pending.pop(0)
             parts = self._connective(operand)[1]
-            if parts and len(claims) + len(pending) + len(parts) <= _MOST_CLAIMS:
+            if parts and len(propositions) + len(pending) + len(parts) <= _MAX_PROPOSITIONS:
                 pending += parts
             elif not isinstance(operand, Constant):
-                claims[self._definitions.literal(operand)[0]] = None
-        return list(claims | {self._definitions.literal(operand)[0]: None for operand in pending})
+                propositions[self._definitions.literal(operand)[0]] = None
+        return list(propositions | {self._definitions.literal(operand)[0]: None for operand in pending})
 
     def _connective(self, operand: Operand) -> tuple[str, tuple[Operand, ...]]:
         op, args = self._definitions.prim(operand)
@@ -75,10 +75,10 @@ class _TruthTable:
         every = self._every_row
         if isinstance(operand, Constant):
             return (0, every) if operand.value else (every, 0)
-        claim, affirmed = self._definitions.literal(operand)
-        if (column := self._columns.get(claim)) is not None:
+        proposition, affirmed = self._definitions.literal(operand)
+        if (column := self._columns.get(proposition)) is not None:
             return (every ^ column, column) if affirmed else (column, every ^ column)
-        op, args = self._connective(operand) if depth < _DEEPEST else ("", ())
+        op, args = self._connective(operand) if depth < _MAX_DEPTH else ("", ())
         match op, [self.rows(arg, depth + 1) for arg in args]:
             case "not", [(no, yes)]:
                 return yes, no
@@ -92,5 +92,5 @@ class _TruthTable:
 
 
 @cache
-def _column(position: int, claims: int) -> int:
-    return sum(1 << row for row in range(1 << claims) if row >> position & 1)
+def _column(position: int, propositions: int) -> int:
+    return sum(1 << row for row in range(1 << propositions) if row >> position & 1)

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from lanewise.analysis.uniformity import Uniformity
-from lanewise.analysis.uniformity.control import Cause
+from lanewise.analysis.uniformity.control import Divergence
 from lanewise.checks.collectives.repairs import unit_of
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Group, Operand, Tile, Value
 from lanewise.ir.walk import operands_of
 
-_MOST_STEPS = 3
+_MAX_STEPS = 3
 
 
 class Origin(NamedTuple):
@@ -56,8 +56,8 @@ def trace(facts: Uniformity, operands: Iterable[Operand], group: Group) -> Origi
             follow((op.start, op.step), None, trail)
         elif isinstance(op, n.If | n.Loop | n.For | n.Scope):
             follow(facts.definitions.sources[value], None, trail)
-            if cause := facts.chooser(value, group):
-                follow(tested_by(cause.branch), _choice(value, op, cause), trail)
+            if divergence := facts.divergent_join(value, group):
+                follow(tested_by(divergence.branch), _choice(value, op, divergence), trail)
         else:
             is_load = isinstance(op, n.Load) and value.name
             follow(operands_of(op), Note(op.span, f"so `{value.name}` can differ too") if is_load else None, trail)
@@ -69,14 +69,14 @@ def _steps(trail: _Trail | None) -> list[Note]:
     while trail is not None:
         notes += [trail.note] if trail.note else []
         trail = trail.later
-    return notes[-_MOST_STEPS:]
+    return notes[-_MAX_STEPS:]
 
 
-def _choice(value: Value, op: n.Op, cause: Cause) -> Note:
+def _choice(value: Value, op: n.Op, divergence: Divergence) -> Note:
     name = f"`{value.name}`" if value.name else "the result"
     if isinstance(op, n.Loop | n.For) and value in op.results:
-        return Note(cause.branch.span, f"so the number of turns can differ, and {name} with it")
-    return Note(cause.branch.span, f"so {name} can differ, since it depends on this test")
+        return Note(divergence.branch.span, f"so the number of turns can differ, and {name} with it")
+    return Note(divergence.branch.span, f"so {name} can differ, since it depends on this test")
 
 
 def _beginning(facts: Uniformity, op: n.Op, trail: _Trail, group: Group) -> list[Note]:

@@ -6,7 +6,7 @@ import ast
 import re
 
 from lanewise.analysis.uniformity import Uniformity
-from lanewise.analysis.uniformity.control import Cause
+from lanewise.analysis.uniformity.control import Divergence
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean
@@ -39,38 +39,40 @@ def unit_of(group: Group) -> str:
 
 
 def repair_missed(
-    facts: Uniformity, op: n.Collective | n.Barrier, group: Group, cause: Cause, origin: n.Op | None
+    facts: Uniformity, op: n.Collective | n.Barrier, group: Group, divergence: Divergence, origin: n.Op | None
 ) -> str:
     handle = handle_of(op, "lw.block()" if isinstance(group, Block) else "lw.warp()")
     if group == Tile(64) and facts.together(op, Tile(32)):
         return "a warp has 64 lanes here: write `lw.warp_size` in place of 32, or use `lw.warp().tile(32)`"
     if agreement := repair_origin(origin, handle, group):
         return agreement
-    if isinstance(cause.branch, n.For):
-        return f"give every {unit_of(group)} the same turns: {_same_turns(facts, cause.branch, handle, group)}"
-    kept = _condition_to_reach(op, cause)
-    if exit_word(cause) == "while":
+    if isinstance(divergence.branch, n.For):
+        return (
+            f"give every {unit_of(group)} the same turns: {_same_iterations(facts, divergence.branch, handle, group)}"
+        )
+    kept = _condition_to_reach(op, divergence)
+    if exit_word(divergence) == "while":
         vote = f"lw.sync_threads_or({kept})" if isinstance(group, Block) else f"{handle}.any({kept})"
         return f"loop until all are done, with `while {vote}:`, and guard the work with `if {kept}:`"
-    if exit_word(cause) == "break":
+    if exit_word(divergence) == "break":
         vote = "lw.sync_threads_and(done)" if isinstance(group, Block) else f"{handle}.all(done)"
         return f"leave together: set a flag `done` here, guard the work with `if not done:`, and break on `{vote}`"
     if isinstance(op, n.Collective):
-        return _repair_branch(facts, op, cause, kept)
-    if cause.exit is not None:
+        return _repair_branch(facts, op, divergence, kept)
+    if divergence.exit is not None:
         return f"keep every thread: guard the work with `if {kept}:`, and leave the barrier outside it"
     return "move the barrier out of the branch: end the branch before it, and test again after it"
 
 
-def exit_word(cause: Cause) -> str:
+def exit_word(divergence: Divergence) -> str:
     """How members go: `return`, `break`, `continue`, `for`, `while`, or nothing for the other side of a branch."""
-    if cause.exit is None:
-        return "for" if isinstance(cause.branch, n.For) else ""
+    if divergence.exit is None:
+        return "for" if isinstance(divergence.branch, n.For) else ""
     # In a loop over a tuple, and in a helper, all three statements become a `Leave`.
-    written = re.match(r"(return|break|continue)\b", cause.exit.span.text)
-    if isinstance(cause.branch, n.For) and not written:
+    written = re.match(r"(return|break|continue)\b", divergence.exit.span.text)
+    if isinstance(divergence.branch, n.For) and not written:
         return "for"
-    return written[1] if written else {n.Break: "while", n.Continue: "continue"}.get(type(cause.exit), "return")
+    return written[1] if written else {n.Break: "while", n.Continue: "continue"}.get(type(divergence.exit), "return")
 
 
 def repair_origin(origin: n.Op | None, handle: str, group: Group) -> str:
@@ -83,7 +85,7 @@ def repair_origin(origin: n.Op | None, handle: str, group: Group) -> str:
     return ""
 
 
-def _same_turns(facts: Uniformity, loop: n.For, handle: str, group: Group) -> str:
+def _same_iterations(facts: Uniformity, loop: n.For, handle: str, group: Group) -> str:
     rank = "lw.lane_idx" if group == Tile(facts.kernel.warp_size) else f"{handle}.rank"
     if isinstance(group, Block) and facts.kernel.block[0] == facts.kernel.block_threads:
         rank = "lw.thread_idx.x"
@@ -105,23 +107,23 @@ def _strided(facts: Uniformity, loop: n.For, group: Group) -> str:
     """Whether the members' ranks are `all` of the start, or its only differing `part`, in a range that rises."""
     if isinstance(group, Subset) or not (facts.same(loop.stop, group, loop) and facts.same(loop.step, group, loop)):
         return ""
-    ranks = facts.arithmetic.known(facts.threads.ranks % facts.subsets.hull(group).width)
+    ranks = facts.arithmetic.known(facts.threads.ranks % facts.subsets.pattern(group).width)
     rest = facts.arithmetic.sub(facts.fact(loop.start, loop), ranks)
     if facts.fact(loop.step, loop).top < 0 or not facts.holds(rest.same, group, facts.threads.everyone):
         return ""
     return "all" if rest.constant == 0 else "part"
 
 
-def _repair_branch(facts: Uniformity, op: n.Collective, cause: Cause, kept: str) -> str:
+def _repair_branch(facts: Uniformity, op: n.Collective, divergence: Divergence, kept: str) -> str:
     if op.op in ("diverge", "merge"):
         return "split and merge where every lane of the parent is: outside the branch, and before any `return`"
     unit = unit_of(op.group)
-    first, idle = (f"keep every {unit}", "ones") if cause.exit else ("move the call out of the branch", f"{unit}s")
+    first, idle = (f"keep every {unit}", "ones") if divergence.exit else ("move the call out of the branch", f"{unit}s")
     if neutral := _with_neutral_value(op, kept):
         repair = f"{first} and give the idle {idle} a neutral value: `{neutral}`"
     else:
         repair = f"{first}, and guard only the work around it with `if {kept}:`"
-    if isinstance(op.group, Block) or cause.exit is not None:
+    if isinstance(op.group, Block) or divergence.exit is not None:
         return repair
     for width in (32, 16, 8, 4, 2) if isinstance(op.group, Tile) else ():
         if facts.together(op, Tile(width)):
@@ -131,17 +133,17 @@ def _repair_branch(facts: Uniformity, op: n.Collective, cause: Cause, kept: str)
     return f"{repair}; or, for only the lanes that get here, write `lw.active_lanes().{op.spelling}(...)`"
 
 
-def _condition_to_reach(op: n.Op, cause: Cause) -> str:
-    test = expression(cause.branch.span)
-    if test is None or not isinstance(cause.branch, n.If):
+def _condition_to_reach(op: n.Op, divergence: Divergence) -> str:
+    test = expression(divergence.branch.span)
+    if test is None or not isinstance(divergence.branch, n.If):
         return "active"
-    then = cause.branch.then
-    if cause.exit is None:
+    then = divergence.branch.then
+    if divergence.exit is None:
         holds = any(inner is op for inner in walk(then))
     else:
-        holds = not any(exit is cause.exit for exit in exits_in(then))
+        holds = not any(exit is divergence.exit for exit in exits_in(then))
     # The span of `a and f()`, or of a conditional expression, covers the collective itself.
-    if _covers(cause.branch.span, op.span):
+    if _covers(divergence.branch.span, op.span):
         match test:
             case ast.IfExp(first) | ast.BoolOp(_, [first, _]):
                 test = first

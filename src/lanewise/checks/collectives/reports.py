@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
 from lanewise.analysis.uniformity import Uniformity
-from lanewise.analysis.uniformity.control import Cause
+from lanewise.analysis.uniformity.control import Divergence
 from lanewise.checks.collectives.origins import Origin, tested_by, trace
 from lanewise.checks.collectives.repairs import exit_word, handle_of, repair_missed, repair_origin
 from lanewise.checks.collectives.shuffles import Stray
@@ -16,7 +16,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.values import Block, Constant, Group, Operand, Subset, Tile, Value
 from lanewise.ir.walk import walk
 
-_MOST_REPEATS = 8
+_MAX_REPEATS = 8
 
 
 class Reports:
@@ -35,22 +35,22 @@ class Reports:
     def _add(self, code: str, span: Span, message: str, label: str, help: str, notes: Iterable[Note] = ()) -> None:
         self.diagnostics.append(diagnose(code, span, message, label=label, help=help, notes=notes))
 
-    def missed(self, op: n.Collective | n.Barrier, group: Group, cause: Cause) -> None:
+    def missed(self, op: n.Collective | n.Barrier, group: Group, divergence: Divergence) -> None:
         """Points at the collective, or at the call that leads to it from the function that splits the group."""
         code = "divergent-barrier" if isinstance(group, Block) else "divergent-collective"
         chain = [op.span, *op.span.callers()]
-        place = next((span for span in chain if span.caller == cause.branch.span.caller), op.span)
+        place = next((span for span in chain if span.caller == divergence.branch.span.caller), op.span)
         if not self._is_new(code, place):
             return
-        what, how = self._parting(group, cause)
-        origin = self._trace(tested_by(cause.branch), group)
-        notes = [*origin.notes, Note(cause.branch.span, f"so {how}" if origin.notes else how)]
+        what, how = self._parting(group, divergence)
+        origin = self._trace(tested_by(divergence.branch), group)
+        notes = [*origin.notes, Note(divergence.branch.span, f"so {how}" if origin.notes else how)]
         if place is not op.span:
             notes.append(Note(op.span, f"needs {self._everyone(group)}"))
             notes += (Note(span, "reached through this call") for span in chain[1 : chain.index(place)])
         message = f"`{_name(op)}` needs {self._everyone(group)}, but {what}"
         label = "and miss this" if place is op.span else "and miss this call"
-        self._add(code, place, message, label, repair_missed(self._facts, op, group, cause, origin.op), notes)
+        self._add(code, place, message, label, repair_missed(self._facts, op, group, divergence, origin.op), notes)
 
     def _everyone(self, group: Group) -> str:
         match group:
@@ -62,14 +62,14 @@ class Reports:
                 return "all the lanes that were active at `lw.active_lanes()`"
         return "all the lanes of its half"
 
-    def _parting(self, group: Group, cause: Cause) -> tuple[str, str]:
+    def _parting(self, group: Group, divergence: Divergence) -> tuple[str, str]:
         """What may have become of the missing members, and what the test does to them."""
         some = f"some lanes of {self._kind(group)}"
         if isinstance(group, Block):
-            whole_warps = self._facts.widest(cause.same, self._facts.threads.everyone) == self._kernel.warp_size
+            whole_warps = self._facts.widest(divergence.same, self._facts.threads.everyone) == self._kernel.warp_size
             some = f"some {'warps' if whole_warps else 'threads'} of a block"
-        word = exit_word(cause)
-        if word == "return" and isinstance(cause.branch, n.If):
+        word = exit_word(divergence)
+        if word == "return" and isinstance(divergence.branch, n.If):
             return "some may have returned", f"{some} can return here"
         if word == "continue":
             return "some may skip this turn of the loop", f"{some} can skip the rest of the turn here"
@@ -87,7 +87,7 @@ class Reports:
         threads, first = self._kernel.block_threads, ops[0]
         unit = "warp" if width == self._kernel.warp_size else "tile"
         others = dict.fromkeys(op.span for op in ops if op.span != first.span)
-        notes = [Note(span, f"this needs a whole {unit} too") for span in list(others)[:_MOST_REPEATS]]
+        notes = [Note(span, f"this needs a whole {unit} too") for span in list(others)[:_MAX_REPEATS]]
         help = f"make the block a multiple of {width} threads, such as {threads + -threads % width}"
         if (fitting := threads & -threads) > 1:
             help += f"; or use `lw.warp().tile({fitting})`"

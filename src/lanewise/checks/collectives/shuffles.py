@@ -22,7 +22,7 @@ from lanewise.ir.evaluate import fold
 from lanewise.ir.values import TRUE, Constant, Operand, Subset, Value
 
 _SOURCE: dict[str, np.ufunc] = {"shuffle_xor": np.bitwise_xor, "shuffle_up": np.subtract, "shuffle_down": np.add}
-_DEEPEST = 64
+_MAX_DEPTH = 64
 
 
 class Stray(NamedTuple):
@@ -45,7 +45,7 @@ def stray_read(op: n.Collective, group: Subset, facts: Uniformity) -> Stray | No
 class _Reads:
     def __init__(self, group: Subset, facts: Uniformity) -> None:
         self._group, self._facts, self._definitions = group, facts, facts.definitions
-        self._members = facts.threads.members(facts.subsets.hull(group))
+        self._members = facts.threads.members(facts.subsets.pattern(group))
         self._remade_in = self._definitions.loops[group.members] if isinstance(group.members, Value) else ()
         self._open: set[Operand] = set()
         self._steps = 0
@@ -81,7 +81,7 @@ class _Reads:
         """Whether `lane`, which the threads at `at` use where `assumed` holds, is the number of a member."""
         if self.stray("shuffle", lane, at) is None:
             return True
-        if not isinstance(lane, Value) or (op := self._definitions.op.get(lane)) is None or not self._spend():
+        if not isinstance(lane, Value) or (op := self._definitions.op.get(lane)) is None or not self._has_budget():
             return False
         match self._definitions.prim(lane):
             case "convert", (inner,) if inner.type.is_integer and lane.type.is_integer:
@@ -96,14 +96,14 @@ class _Reads:
                 return self._within(mask) and self._has_lanes(mask, assumed, op)
         match op:
             case n.Collective(op="broadcast" | "shuffle") | n.Collective(op="reduce", operator="min" | "max"):
-                return self._is_ours(op) and self.is_member(op.args[op.results.index(lane)], None, op)
+                return self._is_within_group(op) and self.is_member(op.args[op.results.index(lane)], None, op)
         return False
 
-    def _spend(self) -> bool:
+    def _has_budget(self) -> bool:
         self._steps += 1
-        return self._steps < _DEEPEST
+        return self._steps < _MAX_DEPTH
 
-    def _is_ours(self, op: n.Collective) -> bool:
+    def _is_within_group(self, op: n.Collective) -> bool:
         """Whether all that take part in `op` are members."""
         ours, canonical = self._group, self._definitions.canonical
         return any(
@@ -120,11 +120,11 @@ class _Reads:
         if mask is self._group.members or mask in self._open:
             return True
         op = self._definitions.op.get(mask)
-        if op is None or not self._spend():
+        if op is None or not self._has_budget():
             return False
         match op:
             case n.Collective(op="ballot" | "match_any" | "diverge"):
-                return self._is_ours(op)
+                return self._is_within_group(op)
             case n.Prim(op="and"):
                 return any(map(self._within, op.args))
             case n.Prim(op="or" | "xor" | "select"):

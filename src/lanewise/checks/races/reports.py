@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.checks.races.finder import Race
-from lanewise.checks.symbolic.launch import Launch
-from lanewise.checks.symbolic.records import Access
+from lanewise.checks.symbolic.launch import LaunchFacts
+from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.checks.witness import block_name, coordinates, with_sizes
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.ir import nodes as n
@@ -14,7 +14,7 @@ from lanewise.logic.model import Model
 from lanewise.logic.terms import Term
 
 
-def race_diagnostic(launch: Launch, race: Race) -> Diagnostic:
+def race_diagnostic(launch: LaunchFacts, race: Race) -> Diagnostic:
     a, b, model = race.first, race.second, race.model
     if model is None:
         message = f"cannot prove that no two threads race on `{b.op.place.buffer.name}`: {race.reason}"
@@ -38,8 +38,8 @@ def race_diagnostic(launch: Launch, race: Race) -> Diagnostic:
         who, why = f"thread {threads[0]} and thread {threads[1]}", "and nothing orders two blocks"
     verb = "write" if _verb(a) == _verb(b) else "touch"
     alias = "" if elements[0] == elements[1] else f", which may be {elements[1]}"
-    turns = [(loop.counter, race.other.term(loop.counter)) for loop in a.loops if loop in b.loops]
-    wraps = one_block and any(model.value(x) != model.value(y) for x, y in turns)
+    iterations = [(loop.counter, race.other.term(loop.counter)) for loop in a.loops if loop in b.loops]
+    wraps = one_block and any(model.value(x) != model.value(y) for x, y in iterations)
     wraps |= one_block and a.op.span.caller == b.op.span.caller and b.op.span.line < a.op.span.line
     notes = [Note(a.op.span, f"thread {threads[0]} {_verb(a)} {elements[0]}{' in another turn' * wraps}")]
     if a.op.span.caller != b.op.span.caller:
@@ -57,19 +57,19 @@ def race_diagnostic(launch: Launch, race: Race) -> Diagnostic:
     )
 
 
-def _verb(access: Access) -> str:
+def _verb(access: SymbolicAccess) -> str:
     if isinstance(access.op, n.Atomic):
         return "atomically " + ("reads" if access.op.op == "load" else "updates")
     return "reads" if isinstance(access.op, n.Load) else "writes"
 
 
-def _element(access: Access, indices: Sequence[Term], model: Model) -> str:
+def _element(access: SymbolicAccess, indices: Sequence[Term], model: Model) -> str:
     place = access.op.place
     shown = ", ".join("..." if index.doubt else str(model.value(index)) for index in indices)
     return ".".join([f"{place.buffer.name}[{shown}]", *place.field.path])
 
 
-def _repair(launch: Launch, race: Race, model: Model, one_block: bool, wraps: bool) -> str:
+def _repair(launch: LaunchFacts, race: Race, model: Model, one_block: bool, wraps: bool) -> str:
     a, b = race.first, race.second
     name = b.op.place.buffer.name
     if a.op.place.buffer is not b.op.place.buffer:

@@ -13,7 +13,7 @@ from lanewise.logic.poly import Constraint, Poly
 from lanewise.logic.terms import ZERO, Doubt, Term, number, symbol
 
 
-class Launch:
+class LaunchFacts:
     def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
         self.kernel = kernel
         written = [name for array in kernel.arrays for extent in array.shape for name in sorted(extent.names)]

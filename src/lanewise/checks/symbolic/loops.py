@@ -1,10 +1,10 @@
-"""What one turn of a loop, run on a symbolic counter, tells about the others."""
+"""What one iteration of a loop, run on a symbolic counter, tells about the others."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from lanewise.checks.symbolic.records import Syncs
+from lanewise.checks.symbolic.records import LoopSyncs
 from lanewise.logic.formulas import (
     TRUE,
     Formula,
@@ -27,28 +27,28 @@ _MAX_PERIOD = 4
 
 
 @dataclass(frozen=True)
-class Course:
-    """What a carried value is in each turn: it goes round `cycle`, plus `stride` a turn, wrapping to any `limits`."""
+class Recurrence:
+    """A loop variable in closed form: it repeats `cycle`, adds `stride` each iteration, and wraps to any `limits`."""
 
     cycle: Sequence[Term]
     stride: Term = ZERO
     limits: Range | None = None
 
     @property
-    def is_steady(self) -> bool:
+    def is_constant(self) -> bool:
         return len(set(self.cycle)) == 1 and not self.stride.items
 
-    def at(self, turn: Term) -> Term:
+    def at(self, iteration: Term) -> Term:
         if len(self.cycle) == 2 and not (swing := self.cycle[1] - self.cycle[0]).atoms:
-            return self.cycle[0] + turn % 2 * swing
-        place, term = turn % len(self.cycle), self.cycle[-1]
+            return self.cycle[0] + iteration % 2 * swing
+        place, term = iteration % len(self.cycle), self.cycle[-1]
         for at, value in reversed(list(enumerate(self.cycle[:-1]))):
             term = choose(equal(place, at), value, term)
-        term += turn * self.stride
+        term += iteration * self.stride
         return wrapped(term, self.limits) if self.limits else term
 
 
-def cycles(inits: Mapping[Atom, Term], renewed: Mapping[Atom, Term], varying: Leaves) -> dict[Atom, Course]:
+def cycles(inits: Mapping[Atom, Term], renewed: Mapping[Atom, Term], varying: Leaves) -> dict[Atom, Recurrence]:
     """The values that soon come back to where they began, such as the side of a double buffer."""
     found = {}
     for param in renewed:
@@ -57,27 +57,27 @@ def cycles(inits: Mapping[Atom, Term], renewed: Mapping[Atom, Term], varying: Le
             ring += [other for other in renewed if other in renewed[member].leaves and other not in ring]
         if any(not renewed[member].leaves.isdisjoint(varying.difference(ring)) for member in ring):
             continue
-        turns = [{member: inits[member] for member in ring}]
-        while len(turns) <= _MAX_PERIOD and param not in found:
-            turns.append(
-                dict(zip(ring, map(Substitution(turns[-1]).term, map(renewed.__getitem__, ring)), strict=True))
+        iterations = [{member: inits[member] for member in ring}]
+        while len(iterations) <= _MAX_PERIOD and param not in found:
+            iterations.append(
+                dict(zip(ring, map(Substitution(iterations[-1]).term, map(renewed.__getitem__, ring)), strict=True))
             )
-            if turns[-1] == turns[0]:
-                found[param] = Course([turn[param] for turn in turns[:-1]])
-            elif any(len(term.atoms) > len(ring) + 1 or term.degree > 1 for term in turns[-1].values()):
+            if iterations[-1] == iterations[0]:
+                found[param] = Recurrence([iteration[param] for iteration in iterations[:-1]])
+            elif any(len(term.atoms) > len(ring) + 1 or term.degree > 1 for term in iterations[-1].values()):
                 break
     return found
 
 
 def stride_of(param: Term, renewed: Term, varying: Leaves, limits: Range) -> tuple[Term, bool] | None:
-    """What every turn adds to `param`, if that depends on nothing in `varying`, and whether the sum may wrap."""
+    """What every iteration adds to `param`, if that depends on nothing in `varying`, and whether the sum may wrap."""
     atom = renewed.atoms[0] if len(renewed.items) == 1 and renewed.degree == 1 else None
     wraps = atom is not None and atom.kind == "wrapped" and atom.span == limits and renewed.items[atom,] == 1
     stride = (renewed.atom.args[0] if wraps else renewed) - param
     return (stride, wraps) if varying.isdisjoint(stride.leaves) else None
 
 
-def _perhaps(doubt: Doubt) -> Formula:
+def _unknown_condition(doubt: Doubt) -> Formula:
     """For a condition that is not followed, and that only ever stands un-negated."""
     return truth(symbol("how earlier turns of a loop went", (0, 1), doubt or Doubt.APPROXIMATE))
 
@@ -87,18 +87,18 @@ def _slope(comparison: Formula, counter: Atom) -> tuple[Term, Term] | None:
     return (slope, rest) if comparison.is_comparison and counter not in slope.leaves | rest.leaves else None
 
 
-class Turn:
-    """`continues` is when the turn takes a back edge, and `in_range` is when a `For` has such a turn."""
+class Iteration:
+    """`continues` is when the iteration takes a back edge, and `in_range` is when a `For` has such an iteration."""
 
     def __init__(self, counter: Term, continues: Formula, in_range: Formula) -> None:
         self.counter, self.continues, self.in_range = counter, continues, in_range
         self.first, self.previous, self.next = (
-            Substitution({counter.atom: turn}) for turn in (ZERO, counter - 1, counter + 1)
+            Substitution({counter.atom: iteration}) for iteration in (ZERO, counter - 1, counter + 1)
         )
 
     @cached_property
     def between(self) -> tuple[Formula, bool]:
-        """What is known of the turns between the first and the previous, and whether that says all."""
+        """What is known of the iterations between the first and the previous, and whether that says all."""
         facts, complete = [], True
         for part in self.continues.conjuncts:
             if self.counter.atom not in part.leaves:
@@ -116,42 +116,46 @@ class Turn:
         if self.continues is TRUE:
             return TRUE
         facts, complete = self.between
-        rest = TRUE if complete else at_most(self.counter, 2) | _perhaps(self.continues.doubt)
+        rest = TRUE if complete else at_most(self.counter, 2) | _unknown_condition(self.continues.doubt)
         ends = self.first.formula(self.continues), self.previous.formula(self.continues)
         return equal(self.counter) | all_of([*ends, facts, rest])
 
     def last(self, limit: int) -> int | None:
-        """The first turn that does not continue, if constants alone decide that, and it is below `limit`."""
+        """The first iteration that does not continue, if constants alone decide that, and it is below `limit`."""
         if not self.continues.leaves <= {self.counter.atom}:
             return None
-        ends = (Substitution({self.counter.atom: number(turn)}).formula(self.continues) for turn in range(limit))
-        return next((turn for turn, continues in enumerate(ends) if continues is not TRUE), None)
+        ends = (
+            Substitution({self.counter.atom: number(iteration)}).formula(self.continues) for iteration in range(limit)
+        )
+        return next((iteration for iteration, continues in enumerate(ends) if continues is not TRUE), None)
 
-    def at_some_head(self, course: Course, value: Term) -> Term:
-        """Narrows an unknown `value` to what `course` can be at the head of a turn that is reached."""
-        first, stride = course.cycle[0], course.stride.constant
+    def at_some_head(self, recurrence: Recurrence, value: Term) -> Term:
+        """Narrows an unknown `value` to what `recurrence` can be at the head of an iteration that is reached."""
+        first, stride = recurrence.cycle[0], recurrence.stride.constant
         if stride == 0:
-            return choose(any_of(equal(value, member) for member in course.cycle), value, first)
-        if stride is None or course.limits or first.doubt:
+            return choose(any_of(equal(value, member) for member in recurrence.cycle), value, first)
+        if stride is None or recurrence.limits or first.doubt:
             return value
-        turns = (value - first) // stride
+        iterations = (value - first) // stride
         exact = [part for part in (*self.continues.conjuncts, self.in_range) if not part.doubt]
-        continued = Substitution({self.counter.atom: turns - 1}).formula(all_of(exact))
-        return choose(all_of([at_least(turns, 1), equal((value - first) % stride), continued]), value, first)
+        continued = Substitution({self.counter.atom: iterations - 1}).formula(all_of(exact))
+        return choose(all_of([at_least(iterations, 1), equal((value - first) % stride), continued]), value, first)
 
-    def syncs(self, length: Term, step: Term, unknown: Callable[[], Formula]) -> Syncs:
-        """`length` is the count at the end of any turn, and `step` at the end of one that continues."""
+    def syncs(self, length: Term, step: Term, unknown: Callable[[], Formula]) -> LoopSyncs:
+        """`length` is the count at the end of any iteration, and `step` at the end of one that continues."""
         goes_on = self.continues & self.next.formula(self.in_range)
-        further = _perhaps(Doubt.APPROXIMATE) if self.counter.atom in step.leaves else TRUE
+        further = _unknown_condition(Doubt.APPROXIMATE) if self.counter.atom in step.leaves else TRUE
         varies = self.counter.atom in length.leaves
         none_from_here = ~self.in_range | (equal(length) & (~goes_on | (unknown() if varies else TRUE)))
-        return Syncs(
+        return LoopSyncs(
             length,
             total=indicator(~self.first.formula(none_from_here)),
-            earlier_turns=equal(self.counter)
+            earlier_iterations=equal(self.counter)
             | (self.previous.formula(equal(step)) & (at_most(self.counter, 1) | further)),
-            later_turns=~goes_on
-            | self.next.formula(equal(length) & (~goes_on | (_perhaps(Doubt.APPROXIMATE) if varies else TRUE))),
-            next_turn=self.next.formula(equal(step)),
-            further_turns=further,
+            later_iterations=~goes_on
+            | self.next.formula(
+                equal(length) & (~goes_on | (_unknown_condition(Doubt.APPROXIMATE) if varies else TRUE))
+            ),
+            next_iteration=self.next.formula(equal(step)),
+            further_iterations=further,
         )

@@ -16,26 +16,26 @@ from lanewise.logic.formulas import TRUE, Formula, all_of, choose
 from lanewise.logic.terms import Term
 from lanewise.records import cached_property, dataclass
 
-Clock: TypeAlias = Block | Tile | Subset | Literal["doubt"]
+SyncScope: TypeAlias = Block | Tile | Subset | Literal["untracked"]
 """Counts one group's syncs. `doubt` counts those within a warp whose effect is not followed."""
 
 
 @dataclass(frozen=True)
-class State:
+class PathState:
     path: tuple[Formula, ...]
     counts: tuple[Term, ...]
-    """For each clock, a count that rises at each sync since the innermost loop's turn began."""
+    """For each clock, a count that rises at each sync since the innermost loop's iteration began."""
     since: int
     """The barriers that may have been the last, as a set of bits. Each event has its own bit."""
     pending: int
     """The accesses that may have had no barrier after them."""
 
-    def where(self, condition: Formula) -> State:
+    def where(self, condition: Formula) -> PathState:
         return self if condition is TRUE else replace(self, path=(*self.path, condition))
 
 
 class Arrival(NamedTuple):
-    state: State
+    state: PathState
     values: Sequence[Term] = ()
 
 
@@ -50,77 +50,77 @@ def merged(arrivals: Sequence[Arrival]) -> Arrival:
         first, second = all_of(a.path[shared:]), all_of(b.path[shared:])
         which = a.path[shared] if split else first
         counts = tuple(choose(which, x, y) for x, y in zip(a.counts, b.counts, strict=True))
-        state = State(a.path[:shared], counts, a.since | b.since, a.pending | b.pending).where(first | second)
+        state = PathState(a.path[:shared], counts, a.since | b.since, a.pending | b.pending).where(first | second)
         later = Arrival(state, [choose(which, x, y) for x, y in zip(earlier.values, later.values, strict=True)])
     return later
 
 
 @dataclass(frozen=True)
-class Syncs:
-    """How one clock runs in a loop. The formulas say "no sync in", and speak of the turn that the counter names."""
+class LoopSyncs:
+    """One scope's syncs in a loop. Each formula means "there is no sync in ...", seen from the current iteration."""
 
     length: Term
-    """The count at the end of this turn."""
+    """The count at the end of this iteration."""
     total: Term
     """What the whole loop adds to the count around it: zero only if it makes no sync."""
-    earlier_turns: Formula
-    later_turns: Formula
-    next_turn: Formula
-    further_turns: Formula
+    earlier_iterations: Formula
+    later_iterations: Formula
+    next_iteration: Formula
+    further_iterations: Formula
     """Given none in the next one."""
 
 
 @dataclass(eq=False)
-class Turns:
+class SymbolicLoop:
     """A loop that is not unrolled. All but the first three fields are filled in once its body has run."""
 
     counter: Term
-    """The turn, from 0."""
+    """The iteration, from 0."""
     start: tuple[Term, ...]
     """The counts around the loop, on entry."""
     serial: int
     reached: Formula = TRUE
-    """That no earlier turn left the loop."""
-    syncs: list[Syncs | None] = field(default_factory=list)
+    """That no earlier iteration left the loop."""
+    syncs: list[LoopSyncs | None] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Point:
-    """One place in the run. An operation in an unrolled loop has one for each turn."""
+class TracePoint:
+    """One place in the run. An operation in an unrolled loop has one for each iteration."""
 
     serial: int
-    state: State
-    loops: tuple[Turns, ...]
+    state: PathState
+    loops: tuple[SymbolicLoop, ...]
 
     def conditions(self, extra: Iterable[Formula] = ()) -> list[Formula]:
         formulas = (*extra, *reversed(self.state.path), *(loop.reached for loop in self.loops))
         return list({part: None for formula in formulas for part in formula.conjuncts})
 
-    def may_precede(self, other: Point) -> bool:
+    def may_precede(self, other: TracePoint) -> bool:
         return self.serial <= other.serial or bool(self.loops and self.loops[:1] == other.loops[:1])
 
 
-class Carried(NamedTuple):
+class UnsolvedVariable(NamedTuple):
     """An integer that a loop changes in a way that has no formula."""
 
     head: Term
     init: Term
     renewed: Term
     result: Term | None
-    """None unless it is the value at the head of some turn, however the loop ends."""
+    """None unless it is the value at the head of some iteration, however the loop ends."""
 
 
 @dataclass(eq=False)
-class Carrier:
+class UnsolvedLoop:
     """A loop for which invariants may be sought."""
 
-    entry: Point
-    back_edge: Point
-    values: Sequence[Carried]
+    entry: TracePoint
+    back_edge: TracePoint
+    values: Sequence[UnsolvedVariable]
 
 
 @dataclass(eq=False)
-class Obligation(Point):
+class Obligation(TracePoint):
     op: n.Check
     goals: Sequence[Formula]
     shown: Sequence[Term]
@@ -128,7 +128,7 @@ class Obligation(Point):
 
 
 @dataclass(eq=False)
-class Access(Point):
+class SymbolicAccess(TracePoint):
     op: n.Load | n.Store | n.Atomic
     indices: Sequence[Term]
     guard: Formula
@@ -142,7 +142,7 @@ class Access(Point):
 
 
 @dataclass(eq=False)
-class Ordering(Point):
+class OrderingPoint(TracePoint):
     """A fence, or an atomic that releases or acquires."""
 
     releases: bool
@@ -150,7 +150,7 @@ class Ordering(Point):
 
 
 @dataclass(eq=False)
-class Stop(Point):
+class PhaseEnd(TracePoint):
     """A barrier, or a `return`."""
 
     bit: int

@@ -11,11 +11,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from lanewise.analysis.intervals import Intervals, most_turns
-from lanewise.analysis.intervals_prims import full_range
-from lanewise.checks.symbolic.loops import Course, Turn, cycles, stride_of
-from lanewise.checks.symbolic.machine import Machine
-from lanewise.checks.symbolic.records import Access, Arrival, Carried, Carrier, Point, State, Stop, Turns, merged
+from lanewise.analysis.intervals import Intervals, max_iterations
+from lanewise.analysis.intervals.prims import full_range
+from lanewise.checks.symbolic.executor import SymbolicExecutor
+from lanewise.checks.symbolic.loops import Iteration, Recurrence, cycles, stride_of
+from lanewise.checks.symbolic.records import (
+    Arrival,
+    PathState,
+    PhaseEnd,
+    SymbolicAccess,
+    SymbolicLoop,
+    TracePoint,
+    UnsolvedLoop,
+    UnsolvedVariable,
+    merged,
+)
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, jumps_from, target_of
 from lanewise.ir.kernel import Kernel
@@ -26,22 +36,22 @@ from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Doubt, Function, Node, Term, number, symbol
 from lanewise.records import dataclass
 
-_MAX_UNROLLED_TURNS = 64
-_FUEL, _FUEL_AN_OPERATION = 8_000, 20
-_ANY_TURNS = 1 << 64
+_MAX_UNROLLED_ITERATIONS = 64
+_FUEL, _FUEL_PER_OPERATION = 8_000, 20
+_ANY_ITERATIONS = 1 << 64
 
 _Arrivals: TypeAlias = dict[ExitTarget, list[Arrival]]
 _Loop: TypeAlias = n.Loop | n.For
-_Courses: TypeAlias = dict[Value, Course]
+_Recurrences: TypeAlias = dict[Value, Recurrence]
 
 
-def trace(kernel: Kernel, intervals: Intervals) -> Machine:
+def trace(kernel: Kernel, intervals: Intervals) -> SymbolicExecutor:
     tracer = _Tracer(kernel, intervals)
-    tracer.region(kernel.body, State((), (ZERO,) * len(tracer.clocks), since=1, pending=0))
-    accesses = {point.serial: point for point in tracer.points if isinstance(point, Access)}
+    tracer.region(kernel.body, PathState((), (ZERO,) * len(tracer.sync_scopes), since=1, pending=0))
+    accesses = {point.serial: point for point in tracer.points if isinstance(point, SymbolicAccess)}
     for stop in tracer.points:
-        pending = stop.state.pending if isinstance(stop, Stop) else 0
-        while isinstance(stop, Stop) and pending:
+        pending = stop.state.pending if isinstance(stop, PhaseEnd) else 0
+        while isinstance(stop, PhaseEnd) and pending:
             pending ^= 1 << (serial := pending.bit_length() - 1)
             if serial in accesses:
                 accesses[serial].until |= stop.bit
@@ -49,32 +59,32 @@ def trace(kernel: Kernel, intervals: Intervals) -> Machine:
 
 
 @dataclass
-class _Pass:
+class _BodyRun:
     """One run through a loop's body."""
 
-    turns: Turns
-    head: State
+    iterations: SymbolicLoop
+    head: PathState
     back: Arrival | None
     exits: _Arrivals
-    turn: Turn
+    iteration: Iteration
 
 
-class _Tracer(Machine):
+class _Tracer(SymbolicExecutor):
     def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
         super().__init__(kernel, intervals)
         self.arrivals: _Arrivals = {}
         self.targets: dict[ExitTarget, Sequence[Value]] = {(n.Return, None): ()}
-        self.fuel = _FUEL + _FUEL_AN_OPERATION * self.operations
-        self.surveying = False
+        self.fuel = _FUEL + _FUEL_PER_OPERATION * self.operations
+        self.is_trial_run = False
         self.unknowns: list[Function] = []
 
     def instance(self, function: Function, *threads: Term) -> Term:
         self.unknowns.append(function)
         return super().instance(function, *threads)
 
-    def region(self, region: n.Region, start: State) -> Arrival | None:
+    def region(self, region: n.Region, start: PathState) -> Arrival | None:
         """Where it yields, if it may."""
-        state: State | None = None if start.path[-1:] == (FALSE,) else start
+        state: PathState | None = None if start.path[-1:] == (FALSE,) else start
         for op in region.ops:
             if state is None:
                 break
@@ -87,11 +97,11 @@ class _Tracer(Machine):
         if isinstance(exit, n.Yield):
             return arrival
         if isinstance(exit, n.Return):
-            self.points.append(Stop(self.serial, state, self.loops, 1))
+            self.points.append(PhaseEnd(self.serial, state, self.loops, 1))
         self.arrivals.setdefault(target_of(exit), []).append(arrival)
         return None
 
-    def op(self, op: n.Op, state: State) -> State | None:
+    def op(self, op: n.Op, state: PathState) -> PathState | None:
         match op:
             case n.If():
                 condition = truth(self.term(op.condition))
@@ -110,7 +120,7 @@ class _Tracer(Machine):
                 self.region(body, state.where(self.unknown_condition(Doubt.APPROXIMATE)))
         return self.step(op, state)
 
-    def joined(self, arrivals: Sequence[Arrival], results: Sequence[Value]) -> State | None:
+    def joined(self, arrivals: Sequence[Arrival], results: Sequence[Value]) -> PathState | None:
         if not arrivals:
             return None
         state, terms = merged(arrivals)
@@ -118,39 +128,44 @@ class _Tracer(Machine):
             self.bind(value, term)
         return state
 
-    def loop(self, op: _Loop, state: State) -> State | None:
+    def loop(self, op: _Loop, state: PathState) -> PathState | None:
         self.targets[n.Break, op.label], self.targets[n.Continue, op.label] = op.results, op.params
-        mark, surveying, self.surveying = len(self.points), self.surveying, True
-        run, courses, is_blurred = self.survey(op, state)
+        mark, is_trial_run, self.is_trial_run = len(self.points), self.is_trial_run, True
+        run, recurrences, is_imprecise = self.find_recurrences(op, state)
         del self.points[mark:]
-        self.surveying = surveying
-        is_common = self.is_common(op, run)
-        if surveying:
-            return self.after(op, state, run, courses, is_common)
-        if is_blurred and (exits := self.unrolled(op, state)) is not None:
+        self.is_trial_run = is_trial_run
+        is_grid_uniform = self.is_grid_uniform(op, run)
+        if is_trial_run:
+            return self.after(op, state, run, recurrences, is_grid_uniform)
+        if is_imprecise and (exits := self.unrolled(op, state)) is not None:
             return self.joined(exits, op.results)
-        entry = Point(self.next_serial(), state, self.loops)
-        run = self.run_body(op, state, courses)
+        entry = TracePoint(self.next_serial(), state, self.loops)
+        run = self.run_body(op, state, recurrences)
         for point in self.points[mark:]:
-            point.state = _round_back_edge(point.state, run)
-        following = self.after(op, state, run, courses, is_common)
+            point.state = _across_back_edge(point.state, run)
+        following = self.after(op, state, run, recurrences, is_grid_uniform)
         if run.back is not None:
-            back_edge = Point(self.next_serial(), run.back.state, (*self.loops, run.turns))
+            back_edge = TracePoint(self.next_serial(), run.back.state, (*self.loops, run.iterations))
             kept = dict(zip(_sources(op), op.results, strict=True)) if following else {}
             carried = [
-                Carried(self.terms[param], self.term(init), renewed, self.terms[kept[param]] if param in kept else None)
+                UnsolvedVariable(
+                    self.terms[param], self.term(init), renewed, self.terms[kept[param]] if param in kept else None
+                )
                 for param, init, renewed in zip(op.params, op.inits, run.back.values, strict=True)
-                if param.type.is_integer and param not in courses
+                if param.type.is_integer and param not in recurrences
             ]
-            self.carriers += [Carrier(entry, back_edge, carried)] if carried else []
+            self.unsolved_loops += [UnsolvedLoop(entry, back_edge, carried)] if carried else []
         return following
 
-    def is_common(self, op: _Loop, survey: _Pass) -> bool:
+    def is_grid_uniform(self, op: _Loop, find_recurrences: _BodyRun) -> bool:
         """Whether the loop does the same in every thread of the grid."""
-        ends = [*(end for ends in survey.exits.values() for end in ends), *([survey.back] if survey.back else [])]
-        parts: list[Node] = [survey.turn.in_range, *map(self.term, op.inits)]
+        ends = [
+            *(end for ends in find_recurrences.exits.values() for end in ends),
+            *([find_recurrences.back] if find_recurrences.back else []),
+        ]
+        parts: list[Node] = [find_recurrences.iteration.in_range, *map(self.term, op.inits)]
         for end in ends:
-            parts += [*end.state.path[len(survey.head.path) :], *end.values]
+            parts += [*end.state.path[len(find_recurrences.head.path) :], *end.values]
         own = {atom for axis in (*self.launch.thread, *self.launch.block) for atom in axis.atoms}
         return all(own.isdisjoint(part.leaves) for part in parts)
 
@@ -160,79 +175,85 @@ class _Tracer(Machine):
         start, stop, step = (self.term(bound).offset for bound in (op.start, op.stop, op.step))
         return range(start, stop, step) if step else range(0)
 
-    def survey(self, op: _Loop, state: State) -> tuple[_Pass, _Courses, bool]:
+    def find_recurrences(self, op: _Loop, state: PathState) -> tuple[_BodyRun, _Recurrences, bool]:
         """Finds the courses of carried values, and whether unrolling would tell more than they do."""
         mark = len(self.unknowns)
-        params = [symbol("a carried value", (-_ANY_TURNS, _ANY_TURNS)) for _ in op.params]
+        params = [symbol("a carried value", (-_ANY_ITERATIONS, _ANY_ITERATIONS)) for _ in op.params]
         inits = {param.atom: self.term(init) for param, init in zip(params, op.inits, strict=True)}
         values = dict(zip(op.params, params, strict=True))
-        run = self.run_body(op, state, {value: Course([param]) for value, param in values.items()})
+        run = self.run_body(op, state, {value: Recurrence([param]) for value, param in values.items()})
         if run.back is None:
-            return run, {value: Course([inits[param.atom]]) for value, param in values.items()}, False
+            return run, {value: Recurrence([inits[param.atom]]) for value, param in values.items()}, False
         renewed = dict(zip(inits, run.back.values, strict=True))
         moving = {param.atom: renewed[param.atom] for param in params if renewed[param.atom] != param}
-        own = frozenset([run.turns.counter.atom, *moving])
+        own = frozenset([run.iterations.counter.atom, *moving])
         varying = own.union(self.unknowns[mark:])
         fixed = Substitution({atom: init for atom, init in inits.items() if atom not in moving})
         exact = {atom: fixed.term(term) for atom, term in moving.items() if not term.doubt}
         cyclic = cycles(inits, exact, varying)
-        courses: _Courses = {}
-        is_blurred = not own.isdisjoint(self.rough) or any(count.atoms for count in run.back.state.counts)
+        recurrences: _Recurrences = {}
+        is_imprecise = not own.isdisjoint(self.nonlinear) or any(count.atoms for count in run.back.state.counts)
         for value, param in values.items():
             init, limits = inits[param.atom], full_range(value.type)
             if stride := stride_of(param, renewed[param.atom], varying, limits):
-                courses[value] = Course([init], fixed.term(stride[0]), limits if stride[1] else None)
+                recurrences[value] = Recurrence([init], fixed.term(stride[0]), limits if stride[1] else None)
             elif param.atom in cyclic:
-                courses[value] = cyclic[param.atom]
+                recurrences[value] = cyclic[param.atom]
             elif not value.type.is_float and param.atom in exact:
-                is_blurred = True
-                self.rough.update(init.leaves)
+                is_imprecise = True
+                self.nonlinear.update(init.leaves)
         escapes = any(label is not op.label for _, label in run.exits)
-        is_blurred |= not run.turn.continues.doubt and (escapes or not run.turn.between[1])
-        return run, courses, is_blurred
+        is_imprecise |= not run.iteration.continues.doubt and (escapes or not run.iteration.between[1])
+        return run, recurrences, is_imprecise
 
-    def run_body(self, op: _Loop, state: State, courses: _Courses) -> _Pass:
+    def run_body(self, op: _Loop, state: PathState, recurrences: _Recurrences) -> _BodyRun:
         outer_loops, outer_arrivals, in_range = self.loops, self.arrivals, TRUE
         if isinstance(op, n.For):
             spans = self.intervals.arguments[op.index]
-            counter = self.counter(most_turns(*spans))
+            counter = self.counter(max_iterations(*spans))
             stop, step = self.term(op.stop), self.term(op.step)
             index = self.terms[op.index] = self.term(op.start) + counter * step
             rising = _sign(step, spans[2][0] > 0, spans[2][1] <= 0) & less(index, stop)
             in_range = rising | (_sign(-step, spans[2][1] < 0, spans[2][0] >= 0) & less(stop, index))
         else:
-            counter = self.counter(_ANY_TURNS)
-        turns = Turns(counter, state.counts, self.next_serial())
-        self.loops, self.arrivals = (*outer_loops, turns), {}
+            counter = self.counter(_ANY_ITERATIONS)
+        iterations = SymbolicLoop(counter, state.counts, self.next_serial())
+        self.loops, self.arrivals = (*outer_loops, iterations), {}
         for param in op.params:
-            self.terms[param] = courses[param].at(counter) if param in courses else self.changed(param)
-        self.rough.discard(counter.atom)
-        head = replace(state, counts=(ZERO,) * len(state.counts), since=state.since | 1 << turns.serial).where(in_range)
+            self.terms[param] = recurrences[param].at(counter) if param in recurrences else self.unknown_carried(param)
+        self.nonlinear.discard(counter.atom)
+        head = replace(state, counts=(ZERO,) * len(state.counts), since=state.since | 1 << iterations.serial).where(
+            in_range
+        )
         self.region(op.body, head)
         exits, self.loops, self.arrivals = self.arrivals, outer_loops, outer_arrivals
         back = merged(edges) if (edges := exits.pop((n.Continue, op.label), None)) else None
         continues = all_of(back.state.path[len(head.path) :]) if back else FALSE
-        return _Pass(turns, head, back, exits, Turn(counter, continues, in_range))
+        return _BodyRun(iterations, head, back, exits, Iteration(counter, continues, in_range))
 
-    def changed(self, value: Value, is_common: bool = False) -> Term:
+    def unknown_carried(self, value: Value, is_grid_uniform: bool = False) -> Term:
         name = f"`{value.name}`, which changes in a loop" if value.name else "a loop's result"
-        if is_common:
+        if is_grid_uniform:
             return self.instance(Function(name, self.span_of(value), Doubt.APPROXIMATE))
         return self.unknown(value, name)
 
-    def unrolled(self, op: _Loop, state: State) -> list[Arrival] | None:
+    def unrolled(self, op: _Loop, state: PathState) -> list[Arrival] | None:
         """The loop's exits, or None if constants do not end it soon."""
         indices = self.constant_range(op)
-        if isinstance(op, n.For) and (indices is None or indices[_MAX_UNROLLED_TURNS:]):
+        if isinstance(op, n.For) and (indices is None or indices[_MAX_UNROLLED_ITERATIONS:]):
             return None
-        mark, carriers, outer, self.arrivals = len(self.points), len(self.carriers), self.arrivals, {}
+        mark, unsolved_loops, outer, self.arrivals = len(self.points), len(self.unsolved_loops), self.arrivals, {}
         back: Arrival | None = Arrival(state, [self.term(init) for init in op.inits])
-        for turn in range(_MAX_UNROLLED_TURNS + 1 if indices is None else len(indices)):
-            if back is None or self.fuel < 0 or (turn and indices is None and not _has_moving_constant(back, op, self)):
+        for iteration in range(_MAX_UNROLLED_ITERATIONS + 1 if indices is None else len(indices)):
+            if (
+                back is None
+                or self.fuel < 0
+                or (iteration and indices is None and not _has_moving_constant(back, op, self))
+            ):
                 break
             self.joined([back], op.params)
             if isinstance(op, n.For) and indices is not None:
-                self.terms[op.index] = number(indices[turn])
+                self.terms[op.index] = number(indices[iteration])
             self.region(op.body, back.state)
             back = merged(edges) if (edges := self.arrivals.pop((n.Continue, op.label), None)) else None
             if back and indices is None and self.tests_a_variable(op):
@@ -243,7 +264,7 @@ class _Tracer(Machine):
                 back = None
         found, self.arrivals = self.arrivals, outer
         if back is not None:
-            del self.points[mark:], self.carriers[carriers:]
+            del self.points[mark:], self.unsolved_loops[unsolved_loops:]
             return None
         exits = found.pop((n.Break, op.label), [])
         for key, arrivals in found.items():
@@ -251,17 +272,19 @@ class _Tracer(Machine):
         return exits
 
     def tests_a_variable(self, op: _Loop) -> bool:
-        """Whether the `while` condition, in the turn that just ran, was more than constants."""
+        """Whether the `while` condition, in the iteration that just ran, was more than constants."""
         test = next((inner for inner in op.body.ops if isinstance(inner, n.If) and not inner.results), None)
         if test is None or test.otherwise.ops or not isinstance(test.otherwise.exit, n.Break):
             return False
         return self.term(test.condition).constant is None
 
-    def after(self, op: _Loop, state: State, run: _Pass, courses: _Courses, is_common: bool) -> State | None:
+    def after(
+        self, op: _Loop, state: PathState, run: _BodyRun, recurrences: _Recurrences, is_grid_uniform: bool
+    ) -> PathState | None:
         """Passes on the exits that leave more than this loop, and gives the state that follows it."""
         exits = [arrival for arrivals in run.exits.values() for arrival in arrivals]
-        if not self.surveying:
-            run.turns.reached = run.turn.reached()
+        if not self.is_trial_run:
+            run.iterations.reached = run.iteration.reached()
             state = self.with_syncs(state, run, exits)
         doubts = [
             (key, all_of(arrival.state.path[len(run.head.path) :]).doubt)
@@ -270,51 +293,55 @@ class _Tracer(Machine):
         ]
         if isinstance(op, n.Loop):
             # A cut takes an exit that is written, even one whose condition never holds.
-            doubts += [(key, Doubt.NONE) for key in _ways_out(op) if key not in run.exits]
+            doubts += [(key, Doubt.NONE) for key in _exit_targets(op) if key not in run.exits]
         for key, doubt in doubts:
             if key != (n.Break, op.label):
                 leaves = self.unknown_condition(doubt or Doubt.APPROXIMATE)
-                terms = [self.changed(value) for value in self.targets[key]]
+                terms = [self.unknown_carried(value) for value in self.targets[key]]
                 self.arrivals.setdefault(key, []).append(Arrival(state.where(leaves), terms))
                 state = state.where(~leaves)
         if isinstance(op, n.Loop) and (n.Break, op.label) not in run.exits:
             if (n.Break, op.label) not in dict(doubts):
                 return None
             state = state.where(self.unknown_condition(Doubt.APPROXIMATE))
-        self.terms.update(zip(op.results, self.results(op, run.turn, courses, is_common), strict=True))
+        self.terms.update(zip(op.results, self.results(op, run.iteration, recurrences, is_grid_uniform), strict=True))
         return state
 
-    def with_syncs(self, state: State, run: _Pass, exits: Sequence[Arrival]) -> State:
+    def with_syncs(self, state: PathState, run: _BodyRun, exits: Sequence[Arrival]) -> PathState:
         ends = [*exits, *([run.back] if run.back else [])]
         lengths = merged([Arrival(end.state) for end in ends]).state.counts if ends else run.head.counts
         steps = run.back.state.counts if run.back else run.head.counts
-        run.turns.syncs = [
-            run.turn.syncs(length, step, lambda: self.unknown_condition(Doubt.APPROXIMATE)) if length.items else None
+        run.iterations.syncs = [
+            run.iteration.syncs(length, step, lambda: self.unknown_condition(Doubt.APPROXIMATE))
+            if length.items
+            else None
             for length, step in zip(lengths, steps, strict=True)
         ]
-        counts = zip(state.counts, run.turns.syncs, strict=True)
+        counts = zip(state.counts, run.iterations.syncs, strict=True)
         since, pending = state.since, state.pending
         for end in ends:
             since, pending = since | end.state.since, pending | end.state.pending
-        return State(state.path, tuple(n + syncs.total if syncs else n for n, syncs in counts), since, pending)
+        return PathState(state.path, tuple(n + syncs.total if syncs else n for n, syncs in counts), since, pending)
 
-    def results(self, op: _Loop, turn: Turn, courses: _Courses, is_common: bool) -> Iterator[Term]:
+    def results(
+        self, op: _Loop, iteration: Iteration, recurrences: _Recurrences, is_grid_uniform: bool
+    ) -> Iterator[Term]:
         """Only what holds wherever a failed check may cut the loop short."""
-        indices = None if (n.Break, op.label) in _ways_out(op) else self.constant_range(op)
-        turns = None if indices is None or indices[n.LOOP_CUT_PERIOD - 1 :] else number(len(indices))
-        if isinstance(op, n.Loop) and op.results and (last := turn.last(n.LOOP_CUT_PERIOD - 1)) is not None:
-            turns = number(last)
+        indices = None if (n.Break, op.label) in _exit_targets(op) else self.constant_range(op)
+        iterations = None if indices is None or indices[n.LOOP_CUT_PERIOD - 1 :] else number(len(indices))
+        if isinstance(op, n.Loop) and op.results and (last := iteration.last(n.LOOP_CUT_PERIOD - 1)) is not None:
+            iterations = number(last)
         for result, source in zip(op.results, _sources(op), strict=True):
-            course = courses.get(source) if isinstance(source, Value) else None
-            if course and (turns is not None or course.is_steady):
-                yield course.at(turns or ZERO)
-            elif course and result.type.is_integer:
-                yield turn.at_some_head(course, self.changed(result, is_common))
+            recurrence = recurrences.get(source) if isinstance(source, Value) else None
+            if recurrence and (iterations is not None or recurrence.is_constant):
+                yield recurrence.at(iterations or ZERO)
+            elif recurrence and result.type.is_integer:
+                yield iteration.at_some_head(recurrence, self.unknown_carried(result, is_grid_uniform))
             else:
-                yield self.changed(result, is_common)
+                yield self.unknown_carried(result, is_grid_uniform)
 
 
-def _ways_out(op: _Loop) -> list[ExitTarget]:
+def _exit_targets(op: _Loop) -> list[ExitTarget]:
     """Every exit in the loop's text that leaves it for somewhere in the kernel."""
     keys = dict.fromkeys(target_of(jump) for jump in jumps_from(op.body) if not isinstance(jump, n.Return))
     return [key for key in keys if key != (n.Continue, op.label)]
@@ -332,13 +359,13 @@ def _sign(step: Term, certain: bool, impossible: bool) -> Formula:
     return TRUE if certain else FALSE if impossible else at_least(step, 1)
 
 
-def _has_moving_constant(back: Arrival, op: _Loop, tracer: Machine) -> bool:
+def _has_moving_constant(back: Arrival, op: _Loop, tracer: SymbolicExecutor) -> bool:
     pairs = zip(op.params, back.values, strict=True)
     return any(not term.atoms and term != tracer.terms[param] for param, term in pairs)
 
 
-def _round_back_edge(state: State, run: _Pass) -> State:
+def _across_back_edge(state: PathState, run: _BodyRun) -> PathState:
     """Adds what the back edges bring to a state that can be reached from the loop's head with no barrier."""
-    if run.back is None or not state.since >> run.turns.serial & 1:
+    if run.back is None or not state.since >> run.iterations.serial & 1:
         return state
     return replace(state, since=state.since | run.back.state.since, pending=state.pending | run.back.state.pending)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.devices.debug.atomics import apply_in_order, bits_of
-from lanewise.devices.debug.memory import Memory
-from lanewise.devices.debug.races import Race
-from lanewise.devices.debug.state import Mask, Slots, State, Step
+from lanewise.devices.debug.memory import BufferMemory
+from lanewise.devices.debug.races.shadow import ObservedRace
+from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import InternalError, KernelError
 from lanewise.ir import nodes as n
@@ -32,21 +32,21 @@ def step(op: n.Load | n.Store | n.Atomic | n.Clear | n.Fence, slots: Slots) -> S
     return access.load if isinstance(op, n.Load) else access.store if isinstance(op, n.Store) else access.atomic
 
 
-def _clear(op: n.Clear, state: State, mask: Mask) -> Mask:
+def _clear(op: n.Clear, state: LaunchState, mask: Mask) -> Mask:
     memory = state.memory[op.buffer]
     memory.array.owner.reshape(memory.array.shape)[..., mask] = np.zeros((), op.buffer.element.dtype)
     return mask
 
 
-def _fence(op: n.Fence, state: State, mask: Mask) -> Mask:
-    state.ordering.fence(state.active(mask), device_wide=op.scope != "block")
+def _fence(op: n.Fence, state: LaunchState, mask: Mask) -> Mask:
+    state.happens_before.fence(state.active(mask), device_wide=op.scope != "block")
     return mask
 
 
-class _Touch(NamedTuple):
+class _Addresses(NamedTuple):
     """The threads whose guard is true, and where each goes."""
 
-    memory: Memory
+    memory: BufferMemory
     threads: Lanes
     positions: Lanes
 
@@ -66,39 +66,39 @@ class _Access:
         if isinstance(op, n.Atomic) and op.op == "exchange":
             self.reads = op.result in slots.used
 
-    def load(self, state: State, mask: Mask) -> Mask:
+    def load(self, state: LaunchState, mask: Mask) -> Mask:
         value = self.zero
-        if (touch := self.locate(state, mask)) is not None:
-            self.sanitize(state, touch)
-            value = touch.memory.fields[self.place.field.offset][touch.positions]
-            value = state.spread(value != 0 if self.place.field.type is boolean else value, touch.threads)
+        if (addresses := self.locate(state, mask)) is not None:
+            self.sanitize(state, addresses)
+            value = addresses.memory.fields[self.place.field.offset][addresses.positions]
+            value = state.scatter(value != 0 if self.place.field.type is boolean else value, addresses.threads)
         state.values[self.result] = value
         return mask
 
-    def store(self, state: State, mask: Mask) -> Mask:
-        if (touch := self.locate(state, mask)) is not None:
-            value = state.pick(self.args[0], touch.threads)
-            self.sanitize(state, touch, bits_of(value))
-            touch.memory.fields[self.place.field.offset][touch.positions] = value
+    def store(self, state: LaunchState, mask: Mask) -> Mask:
+        if (addresses := self.locate(state, mask)) is not None:
+            value = state.gather(self.args[0], addresses.threads)
+            self.sanitize(state, addresses, bits_of(value))
+            addresses.memory.fields[self.place.field.offset][addresses.positions] = value
         return mask
 
-    def atomic(self, state: State, mask: Mask) -> Mask:
+    def atomic(self, state: LaunchState, mask: Mask) -> Mask:
         assert isinstance(self.op, n.Atomic)
         value = self.zero
-        if (touch := self.locate(state, mask)) is not None:
-            self.sanitize(state, touch)
-            memory, threads, positions = touch
-            args = [state.pick(slot, threads) for slot in self.args]
+        if (addresses := self.locate(state, mask)) is not None:
+            self.sanitize(state, addresses)
+            memory, threads, positions = addresses
+            args = [state.gather(slot, threads) for slot in self.args]
             old = apply_in_order(self.op.op, memory.fields[self.place.field.offset], positions, args)
-            if state.ordering.releases:
+            if state.happens_before.releases:
                 wrote = bits_of(old) == bits_of(args[0]) if self.op.op == "cas" else np.ones(len(threads), np.bool_)
                 cells = memory.cells(positions, self.place.field)
-                state.ordering.atomic(self.op.op, threads, memory.array.address, cells, wrote)
-            value = state.spread(old, threads)
+                state.happens_before.atomic(self.op.op, threads, memory.array.address, cells, wrote)
+            value = state.scatter(old, threads)
         state.values[self.result] = value
         return mask
 
-    def locate(self, state: State, mask: Mask) -> _Touch | None:
+    def locate(self, state: LaunchState, mask: Mask) -> _Addresses | None:
         guard = state.values[self.guard]
         threads = state.active(mask if len(guard) == 1 and guard[0] else mask & guard)
         if not len(threads):
@@ -106,7 +106,7 @@ class _Access:
         memory = state.memory[self.place.buffer]
         positions = threads * memory.array.strides[-1] if self.place.buffer.space == "local" else None
         for slot, extent, stride in zip(self.indices, memory.array.shape, memory.array.strides, strict=False):
-            index = state.pick(slot, threads).astype(np.int64, copy=False)
+            index = state.gather(slot, threads).astype(np.int64, copy=False)
             if np.count_nonzero(outside := index.view(np.uint64) >= extent):
                 thread = threads[outside.argmax()]
                 where = f"{self.spell(state, thread)} at {self.op.span}"
@@ -115,10 +115,10 @@ class _Access:
             positions = along if positions is None else positions + along
         if positions is None:
             positions = np.zeros(len(threads), np.int64)
-        return _Touch(memory, threads, positions + memory.origin if memory.origin else positions)
+        return _Addresses(memory, threads, positions + memory.origin if memory.origin else positions)
 
-    def sanitize(self, state: State, touch: _Touch, bits: Lanes | None = None) -> None:
-        memory, threads, positions = touch
+    def sanitize(self, state: LaunchState, addresses: _Addresses, bits: Lanes | None = None) -> None:
+        memory, threads, positions = addresses
         if memory.shadow is None and memory.written is None:
             return
         cells = memory.cells(positions, self.place.field)
@@ -128,18 +128,18 @@ class _Access:
             elif np.count_nonzero(written := memory.written[cells]) < len(cells):
                 raise self.unwritten(state, threads[written.argmin()])
         if memory.shadow is not None:
-            race = memory.shadow.access(state.ordering, self.kind, self.number, threads, cells, bits)
+            race = memory.shadow.access(state.happens_before, self.kind, self.number, threads, cells, bits)
             if race is not None:
                 raise self.raced(state, race)
 
-    def index_of(self, state: State, thread: int) -> list[int]:
-        return [int(state.pick(slot, np.array([thread]))[0]) for slot in self.indices]
+    def index_of(self, state: LaunchState, thread: int) -> list[int]:
+        return [int(state.gather(slot, np.array([thread]))[0]) for slot in self.indices]
 
-    def spell(self, state: State, thread: int) -> str:
+    def spell(self, state: LaunchState, thread: int) -> str:
         path = "".join(f".{name}" for name in self.place.field.path)
         return f"{self.place.buffer.name}[{', '.join(map(str, self.index_of(state, thread)))}]{path}"
 
-    def unwritten(self, state: State, thread: int) -> KernelError:
+    def unwritten(self, state: LaunchState, thread: int) -> KernelError:
         buffer = self.place.buffer
         verb = "reads" if self.kind is AccessKind.LOAD else "uses the old value of"
         return state.finding(
@@ -152,17 +152,17 @@ class _Access:
             self.index_of(state, thread),
         )
 
-    def raced(self, state: State, race: Race) -> KernelError:
+    def raced(self, state: LaunchState, race: ObservedRace) -> KernelError:
         other = self.slots.accesses[race.other_access]
         assert not isinstance(other, n.Clear)
         block, thread = divmod(race.other_thread, len(state.threads))
-        deed = f"{state.name(thread, block)} {_VERBS[access_kind(other)]}"
+        action = f"{state.name(thread, block)} {_VERBS[access_kind(other)]}"
         if self.kind is AccessKind.STORE and isinstance(other, n.Store):
-            deed += " another value to"
+            action += " another value to"
         alias = "" if other.place.buffer is self.place.buffer else f" through `{other.place.buffer.name}`"
         if other is self.op:
             help = "give each thread an element of its own, or use an atomic such as `lw.atomic_add`"
-        elif block != state.ordering.block:
+        elif block != state.happens_before.block:
             help = (
                 "no barrier orders blocks: use two kernels, make both accesses atomic, or publish with "
                 "`lw.atomic_store` and wait with `lw.atomic_load`"
@@ -175,8 +175,11 @@ class _Access:
             "data-race",
             race.thread,
             self.op.span,
-            f"{_VERBS[self.kind]} {self.spell(state, race.thread)} and {deed} it{alias}, and nothing orders the two",
-            [Note(other.span, f"{deed} it here"), *(Note(call, "reached from here") for call in other.span.callers())],
+            f"{_VERBS[self.kind]} {self.spell(state, race.thread)} and {action} it{alias}, and nothing orders the two",
+            [
+                Note(other.span, f"{action} it here"),
+                *(Note(assemble, "reached from here") for assemble in other.span.callers()),
+            ],
             help,
             self.index_of(state, race.thread),
         )

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.devices.debug.atomics import bits_of
-from lanewise.devices.debug.groups import Gathering, Roll, present_lanes
-from lanewise.devices.debug.state import Mask, Slots, State, Step
+from lanewise.devices.debug.groups import GroupCheck, GroupLayout, present_lanes
+from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes
 from lanewise.ir.values import Block
@@ -24,7 +24,7 @@ def step(op: n.Collective | n.Barrier | n.ActiveLanes, slots: Slots, region: Cal
         return _barrier(op, slots)
     result = slots(op.result)
 
-    def active_lanes(state: State, mask: Mask) -> Mask:
+    def active_lanes(state: LaunchState, mask: Mask) -> Mask:
         state.values[result] = present_lanes(mask, state.kernel.warp_size)
         return mask
 
@@ -32,14 +32,14 @@ def step(op: n.Collective | n.Barrier | n.ActiveLanes, slots: Slots, region: Cal
 
 
 def _barrier(op: n.Barrier, slots: Slots) -> Step:
-    roll = Roll(Block(), op.span, "sync_threads" + (f"_{op.vote}" if op.vote else ""), slots)
+    group_check = GroupCheck(Block(), op.span, "sync_threads" + (f"_{op.vote}" if op.vote else ""), slots)
     predicate, results = slots(op.predicate), slots.all(op.results)
 
-    def run(state: State, mask: Mask) -> Mask:
-        roll.call(state, mask)
-        state.ordering.barrier()
+    def run(state: LaunchState, mask: Mask) -> Mask:
+        group_check.assemble(state, mask)
+        state.happens_before.barrier()
         if op.vote is not None:
-            outcome = _VOTES[op.vote](state.pick(predicate, state.threads))
+            outcome = _VOTES[op.vote](state.gather(predicate, state.threads))
             state.values[results[0]] = np.array([outcome], op.results[0].type.dtype)
         return mask
 
@@ -49,7 +49,7 @@ def _barrier(op: n.Barrier, slots: Slots) -> Step:
 class _Collective:
     def __init__(self, op: n.Collective, slots: Slots, region: Callable[[n.Region], Step]) -> None:
         self.op = op
-        self.roll = Roll(op.group, op.span, op.spelling or op.op, slots)
+        self.group_check = GroupCheck(op.group, op.span, op.spelling or op.op, slots)
         self.args, self.results = slots.all(op.args), slots.all(op.results)
         self.lane = -1 if op.lane is None else slots(op.lane)
         if isinstance(op.operator, n.Operator):
@@ -57,17 +57,17 @@ class _Collective:
             self.params, self.yielded = slots.all(op.operator.params), slots.all(op.operator.body.exit.values)
             self.body = region(op.operator.body)
 
-    def run(self, state: State, mask: Mask) -> Mask:
-        here = self.roll.call(state, mask)
-        args = [state.pick(slot, here.threads) for slot in self.args]
+    def run(self, state: LaunchState, mask: Mask) -> Mask:
+        here = self.group_check.assemble(state, mask)
+        args = [state.gather(slot, here.threads) for slot in self.args]
         for slot, result in zip(self.results, self.perform(state, here, args), strict=True):
-            state.values[slot] = state.spread(result, here.threads)
+            state.values[slot] = state.scatter(result, here.threads)
         return mask
 
-    def perform(self, state: State, here: Gathering, args: list[Lanes]) -> list[Lanes]:
+    def perform(self, state: LaunchState, here: GroupLayout, args: list[Lanes]) -> list[Lanes]:
         match self.op.op:
             case "sync":
-                state.ordering.sync(here.threads, here.starts, here.groups)
+                state.happens_before.sync(here.threads, here.starts, here.groups)
                 return []
             case "any" | "all":
                 return [here.total(np.logical_or if self.op.op == "any" else np.logical_and, args[0])]
@@ -88,13 +88,13 @@ class _Collective:
             case "sort":
                 sources = np.lexsort((*reversed(args), here.groups))
             case "broadcast":
-                sources = here.firsts + state.pick(self.lane, here.threads) % here.sizes
+                sources = here.firsts + state.gather(self.lane, here.threads) % here.sizes
             case _:
                 sources = self.shuffle_sources(state, here)
         return [value[sources] for value in args]
 
-    def shuffle_sources(self, state: State, here: Gathering) -> Lanes:
-        given = state.pick(self.lane, here.threads)
+    def shuffle_sources(self, state: LaunchState, here: GroupLayout) -> Lanes:
+        given = state.gather(self.lane, here.threads)
         if self.op.op == "shuffle":
             lanes = given % here.width
         else:
@@ -105,12 +105,14 @@ class _Collective:
         sources: Lanes = positions[here.threads - here.lanes + lanes]
         if (strays := (sources < 0) | (here.groups[sources] != here.groups)).any():
             at = strays.argmax()
-            members = self.roll.describe(here.ballot(np.ones(len(sources), np.bool_))[at])
-            text = f"reads lane {lanes[at]} in `{self.roll.spelling}`, but that lane is not in {members}"
-            self.roll.report(state, here.threads[at], text, "read only from members, or shuffle in a wider group")
+            members = self.group_check.describe(here.ballot(np.ones(len(sources), np.bool_))[at])
+            text = f"reads lane {lanes[at]} in `{self.group_check.spelling}`, but that lane is not in {members}"
+            self.group_check.report(
+                state, here.threads[at], text, "read only from members, or shuffle in a wider group"
+            )
         return sources
 
-    def scan(self, state: State, here: Gathering, values: list[Lanes]) -> list[Lanes]:
+    def scan(self, state: LaunchState, here: GroupLayout, values: list[Lanes]) -> list[Lanes]:
         """Each round joins two adjacent runs of ranks, so an operator needs only to be associative."""
         values, distance = [value.copy() for value in values], 1
         while len(later := (here.ranks >= distance).nonzero()[0]):
@@ -120,16 +122,16 @@ class _Collective:
             distance *= 2
         return values
 
-    def combine(self, state: State, threads: Lanes, operands: list[Lanes]) -> list[Lanes]:
+    def combine(self, state: LaunchState, threads: Lanes, operands: list[Lanes]) -> list[Lanes]:
         if isinstance(self.op.operator, str):
             return [OPERATORS[self.op.operator](*operands)]
         for slot, operand in zip(self.params, operands, strict=True):
-            state.values[slot] = state.spread(operand, threads)
-        self.body(state, state.spread(np.ones(len(threads), np.bool_), threads))
-        return [state.pick(slot, threads) for slot in self.yielded]
+            state.values[slot] = state.scatter(operand, threads)
+        self.body(state, state.scatter(np.ones(len(threads), np.bool_), threads))
+        return [state.gather(slot, threads) for slot in self.yielded]
 
 
-def _peers(here: Gathering, args: list[Lanes]) -> Lanes:
+def _peers(here: GroupLayout, args: list[Lanes]) -> Lanes:
     """For each member, the bits of the members whose value has the same bits."""
     keys = np.stack([here.groups.astype(np.uint64), *(bits_of(value).astype(np.uint64) for value in args)])
     order = np.lexsort(keys)

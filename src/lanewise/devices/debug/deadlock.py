@@ -1,7 +1,8 @@
 """Tells a loop that can never end from a long one.
 
 While a loop runs, nothing else does. So it is endless if it comes back to an earlier state: the same threads, and
-the same values and memory among all that steers it. A count of turns that decides nothing is no part of that state.
+the same contents in every value and array on which its exits depend. A counter that no exit depends on is ignored.
+This is Brent's cycle detection, for cycles of up to `_LONGEST_CYCLE` iterations.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lanewise.devices.debug.state import Mask, Slots, State
+from lanewise.devices.debug.state import LaunchState, Mask, Slots
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir import nodes as n
@@ -20,39 +21,39 @@ from lanewise.ir.effects import AccessKind, accesses_of, written_by
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk
 
-FIRST_LOOK = 256
-"""The turn at which a loop's state is first remembered. It is remembered anew whenever the turns have doubled."""
+FIRST_CHECK = 256
+"""The iteration at which a loop's state is first saved. It is saved again each time the count has doubled."""
 _LONGEST_CYCLE = 64
 
 _Source: TypeAlias = Operand | Buffer
 
 
-class Watch:
+class CycleDetector:
     """Watches one run of one loop."""
 
-    def __init__(self, loop: n.Loop, state: State, slots: Slots) -> None:
+    def __init__(self, loop: n.Loop, state: LaunchState, slots: Slots) -> None:
         self.loop = loop
         self.state = state
         self.slots = slots
         self.inside = list(walk(loop.body))
-        self.steering = _Influences(loop, state).steering()
-        self.timed = any(isinstance(op, n.Clock) and op.result in self.steering for op in self.inside)
+        self.controlling = _Dependences(loop, state).controlling()
+        self.timed = any(isinstance(op, n.Clock) and op.result in self.controlling for op in self.inside)
         # What an actor asks of its system may change at any time, and so may end any loop.
         self.timed |= any(isinstance(op, n.Service) for op in self.inside)
-        self.params = slots.all(param for param in loop.params if param in self.steering)
+        self.params = slots.all(param for param in loop.params if param in self.controlling)
         written = dict.fromkeys(buffer for op in self.inside for buffer in written_by(op))
-        self.memories = [state.memory[buffer] for buffer in written if buffer in self.steering]
+        self.memories = [state.memory[buffer] for buffer in written if buffer in self.controlling]
         self.remembered_at = 0
         self.values: list[bytes] = []
         self.contents: list[bytes] = []
 
-    def look(self, turn: int, mask: Mask) -> None:
-        if self.timed or self.remembered_at + _LONGEST_CYCLE < turn < 2 * self.remembered_at:
+    def check(self, iteration: int, mask: Mask) -> None:
+        if self.timed or self.remembered_at + _LONGEST_CYCLE < iteration < 2 * self.remembered_at:
             return
         threads = self.state.active(mask)
-        values = [threads.tobytes(), *(self.state.pick(slot, threads).tobytes() for slot in self.params)]
-        if turn >= 2 * self.remembered_at:
-            self.remembered_at, self.values, self.contents = turn, values, self._contents()
+        values = [threads.tobytes(), *(self.state.gather(slot, threads).tobytes() for slot in self.params)]
+        if iteration >= 2 * self.remembered_at:
+            self.remembered_at, self.values, self.contents = iteration, values, self._contents()
         elif values == self.values and self._contents() == self.contents:
             raise self._report(mask)
 
@@ -63,7 +64,7 @@ class Watch:
         state, thread = self.state, int(mask.argmax())
         others = np.count_nonzero(mask) - 1
         company = f", with {others} more of its block," if others else ""
-        reads = [op for op in self.inside if isinstance(op, n.Load | n.Atomic) and op.result in self.steering]
+        reads = [op for op in self.inside if isinstance(op, n.Load | n.Atomic) and op.result in self.controlling]
         polls = [op for op in reads if op.place.buffer.space != "local" and op.place.buffer.writable]
         if not polls:
             text = f"is{company} in a loop that never ends: nothing that decides its end changes any more"
@@ -81,10 +82,10 @@ class Watch:
         return state.finding("deadlock", thread, poll.span, text, notes, help)
 
 
-class _Influences:
+class _Dependences:
     """What each value and buffer depends on within one loop, through data or through control."""
 
-    def __init__(self, loop: n.Loop, state: State) -> None:
+    def __init__(self, loop: n.Loop, state: LaunchState) -> None:
         self.sources: defaultdict[_Source, list[_Source]] = defaultdict(list)
         self.deciding: list[_Source] = []
         """What decides which exits are taken, or whether a check fails."""
@@ -95,7 +96,7 @@ class _Influences:
             ]
         self._op(loop, ())
 
-    def steering(self) -> set[_Source]:
+    def controlling(self) -> set[_Source]:
         found, pending = set(), list(self.deciding)
         while pending:
             if (source := pending.pop()) not in found:

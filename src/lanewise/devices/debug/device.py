@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.devices.base import Device, Launch, Program
 from lanewise.devices.debug.interpreter import Interpreter
-from lanewise.devices.debug.state import Abandoned, State
+from lanewise.devices.debug.state import BlockAborted, LaunchState
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir.kernel import Kernel
 
@@ -36,13 +36,13 @@ class DebugProgram(Program):
         self.slots = interpreter.slots
 
     def launch(self, launch: Launch) -> None:
-        state = State(self.kernel, self.slots, launch)
+        state = LaunchState(self.kernel, self.slots, launch)
         with np.errstate(all="ignore"):
             for z, y, x in product(*map(range, reversed(launch.grid))):
                 state.begin_block((x, y, z))
                 try:
                     self.body(state, state.everyone)
-                except Abandoned:
+                except BlockAborted:
                     continue
                 except KernelError as finding:
                     # What the sanitizer sees after a failed check is only its consequence.

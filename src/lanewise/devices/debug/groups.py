@@ -6,36 +6,14 @@ from typing import NoReturn
 
 import numpy as np
 
-from lanewise.devices.debug.state import Mask, Slots, State
+from lanewise.devices.debug.group_layout import GroupLayout
+from lanewise.devices.debug.state import LaunchState, Mask, Slots
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.values import Block, Group, RawMask, Subset
 
 ONE = np.uint64(1)
-
-
-class Gathering:
-    """Whole groups, one after another, each in order of rank. Every array has an element for each of `threads`."""
-
-    def __init__(self, threads: Lanes, leaders: Lanes, width: int) -> None:
-        self.threads = threads
-        self.width = width
-        self.lanes = threads % width
-        leads = threads == leaders
-        self.starts = leads.nonzero()[0]
-        """The position at which each group begins."""
-        self.groups = leads.cumsum() - 1
-        self.firsts = self.starts[self.groups]
-        self.ranks = np.arange(len(threads)) - self.firsts
-        self.sizes = np.bincount(self.groups)[self.groups]
-
-    def total(self, operator: np.ufunc, values: Lanes) -> Lanes:
-        totals: Lanes = operator.reduceat(values, self.starts)[self.groups]
-        return totals
-
-    def ballot(self, votes: Lanes) -> Lanes:
-        return self.total(np.bitwise_or, votes.astype(np.uint64) << self.lanes.astype(np.uint64))
 
 
 def present_lanes(mask: Mask, width: int) -> Lanes:
@@ -46,7 +24,7 @@ def present_lanes(mask: Mask, width: int) -> Lanes:
     return present
 
 
-class Roll:
+class GroupCheck:
     """Calls the roll of one collective's group."""
 
     def __init__(self, group: Group, span: Span, spelling: str, slots: Slots) -> None:
@@ -55,7 +33,7 @@ class Roll:
         self.spelling = spelling
         self.members = slots(group.members) if isinstance(group, Subset | RawMask) else None
 
-    def call(self, state: State, mask: Mask) -> Gathering:
+    def assemble(self, state: LaunchState, mask: Mask) -> GroupLayout:
         count = len(mask)
         if isinstance(self.group, Block):
             if mask is not state.everyone and not mask.all():
@@ -68,7 +46,7 @@ class Roll:
         lanes = threads % width
         members = np.full(len(threads), (1 << width) - 1, np.uint64)
         if self.members is not None:
-            members &= state.pick(self.members, threads)
+            members &= state.gather(self.members, threads)
         if (outside := (members >> lanes.astype(np.uint64)) & ONE == 0).any():
             at = outside.argmax()
             text = f"calls `{self.spelling}` as lane {lanes[at]}, which is not in {self.describe(members[at])}"
@@ -80,15 +58,15 @@ class Roll:
         order = leaders.argsort(kind="stable")
         if self.members is not None:
             self.expect_agreement(state, threads, members, width)
-        return Gathering(threads[order], leaders[order], width)
+        return GroupLayout(threads[order], leaders[order], width)
 
-    def whole(self, state: State, width: int) -> Gathering:
-        if width not in state.whole_gatherings:
-            state.whole_gatherings[width] = Gathering(state.threads, state.threads // width * width, width)
-        return state.whole_gatherings[width]
+    def whole(self, state: LaunchState, width: int) -> GroupLayout:
+        if width not in state.whole_groups:
+            state.whole_groups[width] = GroupLayout(state.threads, state.threads // width * width, width)
+        return state.whole_groups[width]
 
-    def expect_agreement(self, state: State, threads: Lanes, members: Lanes, width: int) -> None:
-        given = state.spread(members, threads)
+    def expect_agreement(self, state: LaunchState, threads: Lanes, members: Lanes, width: int) -> None:
+        given = state.scatter(members, threads)
         named = (members[:, None] >> np.arange(width, dtype=np.uint64)) & ONE != 0
         others = (threads // width * width)[:, None] + np.arange(width)
         if (disagrees := named & (given.take(others, mode="clip") != members[:, None])).any():
@@ -103,7 +81,7 @@ class Roll:
     def describe(self, members: int) -> str:
         return f"{'the mask' if isinstance(self.group, RawMask) else 'the group'} {int(members):#x}"
 
-    def absent(self, state: State, thread: int, other: int) -> NoReturn:
+    def absent(self, state: LaunchState, thread: int, other: int) -> NoReturn:
         if other >= len(state.threads):
             text = f"waits at `{self.spelling}` for lane {other % state.kernel.warp_size}, but the block ends before it"
             self.report(state, thread, text, "name only lanes that exist, or make the block a whole number of warps")
@@ -111,7 +89,9 @@ class Roll:
         text = f"waits at `{self.spelling}` for {state.name(other)}, which does not come"
         self.report(state, thread, text, "bring every member here, or leave the absent ones out of the group", notes)
 
-    def report(self, state: State, thread: int, text: str, help: str, notes: list[Note] | None = None) -> NoReturn:
+    def report(
+        self, state: LaunchState, thread: int, text: str, help: str, notes: list[Note] | None = None
+    ) -> NoReturn:
         raise state.finding("inactive-lane", thread, self.span, text, notes or (), help)
 
 

@@ -15,8 +15,8 @@ from typing import assert_never
 import numpy as np
 
 from lanewise.devices.debug import accesses, collectives
-from lanewise.devices.debug.deadlock import FIRST_LOOK, Watch
-from lanewise.devices.debug.state import Arrival, Mask, Slots, State, Step
+from lanewise.devices.debug.deadlock import FIRST_CHECK, CycleDetector
+from lanewise.devices.debug.state import Arrival, LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes, evaluate
@@ -38,7 +38,7 @@ class Interpreter:
         if not isinstance(region.exit, n.Yield):
             steps.append(self.exit(region.exit))
 
-        def run(state: State, mask: Mask) -> Mask | None:
+        def run(state: LaunchState, mask: Mask) -> Mask | None:
             for step in steps:
                 if (remaining := step(state, mask)) is None:
                     return None
@@ -80,8 +80,8 @@ class Interpreter:
             case _:
                 assert_never(op)
 
-    def define(self, result: int, compute: Callable[[State], Lanes]) -> Step:
-        def run(state: State, mask: Mask) -> Mask:
+    def define(self, result: int, compute: Callable[[LaunchState], Lanes]) -> Step:
+        def run(state: LaunchState, mask: Mask) -> Mask:
             state.values[result] = compute(state)
             return mask
 
@@ -94,7 +94,7 @@ class Interpreter:
             return self.define(result, lambda state: function(*[state.values[arg] for arg in args]))
         left, right = args
 
-        def binary(state: State, mask: Mask) -> Mask:
+        def binary(state: LaunchState, mask: Mask) -> Mask:
             values = state.values
             values[result] = function(values[left], values[right])
             return mask
@@ -114,7 +114,7 @@ class Interpreter:
         result, conditions = self.slots(op.result), self.slots.all(op.conditions)
         site, shown = Site.of(op), self.slots.all(message_values(op.message))
 
-        def run(state: State, mask: Mask) -> Mask:
+        def run(state: LaunchState, mask: Mask) -> Mask:
             holds = reduce(np.logical_and, [state.values[slot] for slot in conditions] or [_TRUE])
             failing = mask > holds
             if not np.count_nonzero(failing):
@@ -130,7 +130,7 @@ class Interpreter:
     def print(self, op: n.Print) -> Step:
         site, shown = Site.of(op), self.slots.all(message_values(op.message))
 
-        def run(state: State, mask: Mask) -> Mask:
+        def run(state: LaunchState, mask: Mask) -> Mask:
             sys.stdout.write("".join(site.text(_numbers(state, shown, thread)) for thread in state.active(mask)))
             return mask
 
@@ -141,7 +141,7 @@ class Interpreter:
             return lambda state, mask: None
         if isinstance(exit, n.Unreachable):
 
-            def fail(state: State, mask: Mask) -> None:
+            def fail(state: LaunchState, mask: Mask) -> None:
                 raise InternalError(f"{state.name(int(mask.argmax()))} reached unreachable code at {exit.span}")
 
             return fail
@@ -152,7 +152,7 @@ class Interpreter:
         condition, results = self.slots(op.condition), self.slots.all(op.results)
         then, otherwise = self.side(op.then), self.side(op.otherwise)
 
-        def run(state: State, mask: Mask) -> Mask | None:
+        def run(state: LaunchState, mask: Mask) -> Mask | None:
             chosen = state.values[condition]
             if len(chosen) == 1:
                 arrival = (then if chosen[0] else otherwise)(state, mask)
@@ -171,11 +171,11 @@ class Interpreter:
 
         return run
 
-    def side(self, region: n.Region) -> Callable[[State, Mask], Arrival | None]:
+    def side(self, region: n.Region) -> Callable[[LaunchState, Mask], Arrival | None]:
         body = self.region(region)
         yielded = self.slots.all(region.exit.values) if isinstance(region.exit, n.Yield) else []
 
-        def run(state: State, mask: Mask) -> Arrival | None:
+        def run(state: LaunchState, mask: Mask) -> Arrival | None:
             remaining = body(state, mask)
             return None if remaining is None else (remaining, [state.values[slot] for slot in yielded])
 
@@ -184,7 +184,7 @@ class Interpreter:
     def scope(self, op: n.Scope) -> Step:
         body, results = self.region(op.body), self.slots.all(op.results)
 
-        def run(state: State, mask: Mask) -> Mask | None:
+        def run(state: LaunchState, mask: Mask) -> Mask | None:
             body(state, mask)
             return _resume(state, state.arrivals.pop((n.Leave, op.label), None), results)
 
@@ -194,16 +194,16 @@ class Interpreter:
         body, inits = self.region(op.body), self.slots.all(op.inits)
         params, results = self.slots.all(op.params), self.slots.all(op.results)
 
-        def run(state: State, mask: Mask) -> Mask | None:
+        def run(state: LaunchState, mask: Mask) -> Mask | None:
             looping = _resume(state, (mask, [state.values[slot] for slot in inits]), params)
-            turn, watch = 0, None
+            iteration, detector = 0, None
             while looping is not None:
-                if turn >= FIRST_LOOK:
-                    watch = watch or Watch(op, state, self.slots)
-                    watch.look(turn, looping)
+                if iteration >= FIRST_CHECK:
+                    detector = detector or CycleDetector(op, state, self.slots)
+                    detector.check(iteration, looping)
                 body(state, looping)
-                looping = _next_turn(state, op.label, params)
-                turn += 1
+                looping = _next_iteration(state, op.label, params)
+                iteration += 1
             return _resume(state, state.arrivals.pop((n.Break, op.label), None), results)
 
         return run
@@ -214,9 +214,9 @@ class Interpreter:
         index, bounds = self.slots(op.index), self.slots.all((op.start, op.stop, op.step))
         end = (n.Break, op.label)
 
-        def run(state: State, mask: Mask) -> Mask | None:
+        def run(state: LaunchState, mask: Mask) -> Mask | None:
             looping = _resume(state, (mask, [state.values[slot] for slot in inits]), params)
-            for position, within in _turns(*(state.values[slot] for slot in bounds)):
+            for position, within in _iterations(*(state.values[slot] for slot in bounds)):
                 if looping is None:
                     break
                 if within is not None and np.count_nonzero(done := looping > within):
@@ -226,13 +226,13 @@ class Interpreter:
                     state.last_split = op.span
                 state.values[index] = position
                 body(state, looping)
-                looping = _next_turn(state, op.label, params)
+                looping = _next_iteration(state, op.label, params)
             return _resume(state, state.arrivals.pop(end, None), results)
 
         return run
 
 
-def _turns(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes, Mask | None]]:
+def _iterations(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes, Mask | None]]:
     """Without end: a range's index, and where it is within the range, or None if it is so in every thread."""
     rising = step > 0
     low, high = np.where(rising, start, stop), np.where(rising, stop, start)
@@ -242,23 +242,23 @@ def _turns(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes, Mask
         (low < high) & (step != 0), (distance - 1) // np.abs(step.astype(np.int64)).view(np.uint64) + 1, 0
     )
     shortest = int(length.min())
-    for turn in count():
-        yield start, None if turn < shortest else length > turn
+    for iteration in count():
+        yield start, None if iteration < shortest else length > iteration
         start = start + step
 
 
-def _numbers(state: State, slots: list[int], thread: int) -> list[int | float]:
+def _numbers(state: LaunchState, slots: list[int], thread: int) -> list[int | float]:
     values = [state.values[slot] for slot in slots]
     return [value.item(thread % len(value)) for value in values]
 
 
-def _arrive(state: State, target: tuple[type, n.Label], mask: Mask, carried: list[int]) -> None:
+def _arrive(state: LaunchState, target: tuple[type, n.Label], mask: Mask, carried: list[int]) -> None:
     arrival = _join(state, state.arrivals.get(target), (mask, [state.values[slot] for slot in carried]))
     assert arrival is not None
     state.arrivals[target] = arrival
 
 
-def _join(state: State, first: Arrival | None, second: Arrival | None) -> Arrival | None:
+def _join(state: LaunchState, first: Arrival | None, second: Arrival | None) -> Arrival | None:
     if first is None or second is None:
         return first or second
     mask = first[0] | second[0]
@@ -266,7 +266,7 @@ def _join(state: State, first: Arrival | None, second: Arrival | None) -> Arriva
     return state.everyone if np.count_nonzero(mask) == len(mask) else mask, values
 
 
-def _resume(state: State, arrival: Arrival | None, slots: list[int]) -> Mask | None:
+def _resume(state: LaunchState, arrival: Arrival | None, slots: list[int]) -> Mask | None:
     if arrival is None:
         return None
     for slot, value in zip(slots, arrival[1], strict=True):
@@ -274,6 +274,6 @@ def _resume(state: State, arrival: Arrival | None, slots: list[int]) -> Mask | N
     return arrival[0]
 
 
-def _next_turn(state: State, label: n.Label, params: list[int]) -> Mask | None:
+def _next_iteration(state: LaunchState, label: n.Label, params: list[int]) -> Mask | None:
     state.back_edge()
     return _resume(state, state.arrivals.pop((n.Continue, label), None), params)

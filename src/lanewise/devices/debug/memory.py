@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from lanewise.devices.base import ArrayArgument
-from lanewise.devices.debug.races import Shadow
+from lanewise.devices.debug.races.shadow import ShadowMemory
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.kernel import Kernel
@@ -17,7 +17,7 @@ from lanewise.ir.types import Field, boolean, fields_of
 from lanewise.ir.values import Buffer
 
 
-class Memory:
+class BufferMemory:
     def __init__(self, buffer: Buffer, array: ArrayArgument) -> None:
         self.array = array
         reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
@@ -30,7 +30,7 @@ class Memory:
         self.grain = min(field.type.size for field in fields)
         self.cells_per_unit = unit // self.grain
         self.cell_count = self.length * self.cells_per_unit + buffer.element.size // self.grain
-        self.shadow: Shadow | None = None
+        self.shadow: ShadowMemory | None = None
         """None where threads cannot race: in local memory, and in memory that the kernel never writes."""
         self.written = np.zeros(self.cell_count, np.bool_) if buffer.space == "shared" else None
 
@@ -64,18 +64,18 @@ class Memory:
 
 def allocate(
     kernel: Kernel, accesses: Sequence[n.Load | n.Store | n.Atomic | n.Clear], arrays: Sequence[ArrayArgument]
-) -> dict[Buffer, Memory]:
+) -> dict[Buffer, BufferMemory]:
     """A local buffer gets a last axis more, for the thread."""
-    memories = {buffer: Memory(buffer, array) for buffer, array in zip(kernel.arrays, arrays, strict=True)}
-    shadows: dict[int, Shadow] = {}
+    memories = {buffer: BufferMemory(buffer, array) for buffer, array in zip(kernel.arrays, arrays, strict=True)}
+    shadows: dict[int, ShadowMemory] = {}
     for op in accesses:
         buffer = op.buffer if isinstance(op, n.Clear) else op.place.buffer
         if buffer not in memories:
             threads = (kernel.block_threads,) if buffer.space == "local" else ()
-            memories[buffer] = Memory(buffer, _dense(buffer, (*buffer.constant_shape, *threads)))
+            memories[buffer] = BufferMemory(buffer, _dense(buffer, (*buffer.constant_shape, *threads)))
         memory = memories[buffer]
         if isinstance(op, n.Store | n.Atomic) and buffer.space != "local" and memory.length:
-            shadows.setdefault(memory.array.address, Shadow(memory.cell_count, shared=buffer.space == "shared"))
+            shadows.setdefault(memory.array.address, ShadowMemory(memory.cell_count, shared=buffer.space == "shared"))
     # A written array overlaps another only where they are the very same view, and so start at the same address.
     for memory in memories.values():
         memory.shadow = shadows.get(memory.array.address)

@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.devices.base import Launch
 from lanewise.devices.debug.interpreter import Interpreter
-from lanewise.devices.debug.state import Abandoned, Mask, State, Step
+from lanewise.devices.debug.state import BlockAborted, LaunchState, Mask, Step
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes
@@ -35,16 +35,16 @@ class _ServingInterpreter(Interpreter):
             return super().step(op)
         args, results = self.slots.all(op.args), self.slots.all(op.results)
 
-        def ask(state: State, thread: int) -> Sequence[int]:
+        def ask(state: LaunchState, thread: int) -> Sequence[int]:
             return self.serve(op, [state.values[slot].item(thread % len(state.values[slot])) for slot in args])
 
-        def run(state: State, mask: Mask) -> Mask:
+        def run(state: LaunchState, mask: Mask) -> Mask:
             if state.failure is not None:
-                raise Abandoned
+                raise BlockAborted
             threads = state.active(mask)
             if not op.uniform:
                 columns = np.array([ask(state, thread) for thread in threads.tolist()], np.int64).T
-                answers = [state.spread(column, threads) for column in columns]
+                answers = [state.scatter(column, threads) for column in columns]
             elif op.op != "result" or threads[0] == 0:
                 answers = list(np.array(ask(state, int(threads[0])), np.int64).reshape(-1, 1))
             else:
@@ -56,7 +56,7 @@ class _ServingInterpreter(Interpreter):
         return run
 
 
-class _InterruptibleState(State):
+class _InterruptibleState(LaunchState):
     is_interrupted = False
 
     def back_edge(self) -> None:
@@ -87,13 +87,13 @@ class ResidentHandler:
         state = self._state
         for slot, value in zip(self._message, message, strict=True):
             state.values[slot] = value
-        state.ordering.barrier()
+        state.happens_before.barrier()
         try:
             with np.errstate(all="ignore"):
                 self._body(state, state.everyone)
         except _Interrupted:
             return False
-        except Abandoned:
+        except BlockAborted:
             pass
         except KernelError as finding:
             state.failure = state.failure or finding

@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.devices.base import Launch
+from lanewise.devices.debug.group_layout import GroupLayout
 from lanewise.devices.debug.memory import allocate
-from lanewise.devices.debug.ordering import Ordering
+from lanewise.devices.debug.races.happens_before import HappensBefore
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.span import Span
@@ -27,23 +28,20 @@ from lanewise.ir.sites import describe_thread
 from lanewise.ir.values import Constant, Operand
 from lanewise.ir.walk import exits_in, operands_of, walk
 
-if TYPE_CHECKING:
-    from lanewise.devices.debug.groups import Gathering
-
 Mask: TypeAlias = NDArray[np.bool_]
 """The threads that are here. At least one is."""
-Step: TypeAlias = "Callable[[State, Mask], Mask | None]"
+Step: TypeAlias = "Callable[[LaunchState, Mask], Mask | None]"
 """Performs an operation or a region, and gives the threads that go on from its end."""
 Arrival: TypeAlias = tuple[Mask, list[Lanes]]
 """Threads that took an exit, and the values that they carry."""
 
 
-class Abandoned(Exception):
+class BlockAborted(Exception):
     """The block leaves the kernel at a back edge, because a check has failed."""
 
 
 class Slots:
-    """Numbers a kernel's accesses, and gives each operand its position in `State.values`."""
+    """Numbers a kernel's accesses, and gives each operand its position in `LaunchState.values`."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.positions: dict[Operand, int] = {}
@@ -69,7 +67,7 @@ class Slots:
         ]
 
 
-class State:
+class LaunchState:
     def __init__(self, kernel: Kernel, slots: Slots, launch: Launch) -> None:
         self.kernel = kernel
         self.grid = launch.grid
@@ -78,40 +76,40 @@ class State:
         self.threads = np.arange(kernel.block_threads)
         self.everyone: Mask = np.ones(kernel.block_threads, np.bool_)
         self.memory = allocate(kernel, slots.accesses, launch.arrays)
-        self.ordering = Ordering(kernel.block_threads, kernel.warp_size, slots.releases)
+        self.happens_before = HappensBefore(kernel.block_threads, kernel.warp_size, slots.releases)
         self.arrivals: dict[tuple[type, n.Label], Arrival] = {}
-        self.whole_gatherings: dict[int, Gathering] = {}
+        self.whole_groups: dict[int, GroupLayout] = {}
         """The block as groups of each width, for when all threads are present."""
         self.last_split: Span | None = None
         """The latest condition on which threads went different ways."""
         self.failure: KernelError | None = None
-        self.turns_since_failure = 0
+        self.iterations_since_failure = 0
 
     def begin_block(self, block: Dim3) -> None:
         self.block = block
         self.arrivals.clear()
-        self.turns_since_failure = 0
-        self.ordering.begin_block()
+        self.iterations_since_failure = 0
+        self.happens_before.begin_block()
         for memory in self.memory.values():
             memory.begin_block()
 
     def back_edge(self) -> None:
         if self.failure is not None:
-            self.turns_since_failure += 1
-            if self.turns_since_failure >= n.LOOP_CUT_PERIOD:
-                raise Abandoned
+            self.iterations_since_failure += 1
+            if self.iterations_since_failure >= n.LOOP_CUT_PERIOD:
+                raise BlockAborted
 
     def active(self, mask: Mask) -> Lanes:
         return self.threads if mask is self.everyone else mask.nonzero()[0]
 
-    def pick(self, slot: int, threads: Lanes) -> Lanes:
+    def gather(self, slot: int, threads: Lanes) -> Lanes:
         """A value's element for each of `threads`."""
         value = self.values[slot]
         if threads is self.threads and len(value) == len(threads):
             return value
         return value.repeat(len(threads)) if len(value) == 1 else value[threads]
 
-    def spread(self, elements: Lanes, threads: Lanes) -> Lanes:
+    def scatter(self, elements: Lanes, threads: Lanes) -> Lanes:
         """The value that has `elements` in `threads`, and zero in the others."""
         if threads is self.threads:
             return elements
@@ -128,7 +126,7 @@ class State:
         return describe_thread(self.coordinates(thread), block)
 
     def is_last_block(self) -> bool:
-        return self.ordering.block + 1 == math.prod(self.grid)
+        return self.happens_before.block + 1 == math.prod(self.grid)
 
     def finding(
         self,

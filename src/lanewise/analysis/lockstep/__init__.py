@@ -1,0 +1,166 @@
+"""Finds every value's lane form, and where lanes part and meet again, for a warp that runs in lockstep.
+
+This asks less than `uniformity`, which must hold on any target: here a warp reads memory in one step, so a load
+from one address is always the same in all of its lanes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import field
+from typing import assert_never
+
+from lanewise.analysis import lane_forms
+from lanewise.analysis.lane_forms import Form
+from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget, target_of
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Constant, Operand, Tile, Value
+from lanewise.ir.walk import group_operands, operands_of, results_of, walk
+from lanewise.records import dataclass
+
+
+@dataclass(eq=False)
+class Junction:
+    """Where some exits lead: the end of an `If`, a `Scope`, one iteration of a loop, a whole loop, or the kernel."""
+
+    values: tuple[Value, ...]
+    repeats: bool = False
+    """Exits from within may be taken in many iterations."""
+    split: bool = False
+    """Lanes may arrive at different times, and wait here."""
+    leaks: bool = False
+    """Some of the lanes that entered may leave for a junction further out, while others arrive here."""
+    mixed: set[Value] = field(default_factory=set)
+    """The values that lanes bring from different sources, and which must therefore be blended."""
+    sources: dict[Value, Operand] = field(default_factory=dict)
+
+
+JunctionKey = ExitTarget
+key_of = target_of
+
+
+class Lockstep:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self.survives_failure = any(isinstance(op, n.Print) for op in walk(kernel.body))
+        """Only a print can show that a thread goes on after a failed check. Without one, the launch ends there."""
+        self._width = kernel.warp_size
+        self._uniform = lane_forms.uniform(self._width)
+        self._forms: dict[Operand, Form | None] = dict.fromkeys(
+            (*kernel.sizes.values(), *kernel.scalars), self._uniform
+        )
+        self._derived_from: dict[Value, list[Form | None]] = {}
+        self._junctions: dict[tuple[int, type], Junction] = {}
+        self._open: list[tuple[ExitTarget, Junction]] = []
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            self._within(kernel, (n.Return, None), (), kernel.body)
+
+    def form(self, operand: Operand) -> Form | None:
+        if isinstance(operand, Constant) and operand not in self._forms:
+            self._forms[operand] = lane_forms.of_constant(operand, self._width)
+        # A result that no exit gives is never read by a thread.
+        return self._forms.get(operand, self._uniform)
+
+    def is_uniform(self, *operands: Operand) -> bool:
+        return all((form := self.form(operand)) is not None and form.is_uniform for operand in operands)
+
+    def junction(self, owner: n.Op | Kernel, exit: type) -> Junction:
+        return self._junctions[id(owner), exit]
+
+    def _enter(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...]) -> Junction:
+        junction = self._junctions.setdefault((id(owner), key[0]), Junction(values, repeats=key[0] is n.Break))
+        self._open.append((key, junction))
+        return junction
+
+    def _within(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...], body: n.Region) -> None:
+        self._enter(owner, key, values)
+        self._region(body)
+        self._open.pop()
+
+    def _region(self, region: n.Region) -> None:
+        for op in region.ops:
+            self._op(op)
+        if not isinstance(region.exit, n.Unreachable):
+            self._exit(target_of(region.exit), operands_of(region.exit))
+
+    def _exit(self, key: ExitTarget, operands: tuple[Operand, ...]) -> None:
+        depth = max(depth for depth, (other, _) in enumerate(self._open) if other == key)
+        target, *crossed = (junction for _, junction in self._open[depth:])
+        if any(junction.split for junction in crossed):
+            self._split(target)
+        for junction in crossed:
+            junction.leaks |= target.split
+        repeats = any(junction.repeats for junction in (target, *crossed))
+        for value, operand in zip(target.values, operands, strict=True):
+            differs = target.sources.setdefault(value, operand) != operand
+            if target.split and (differs or (repeats and not isinstance(operand, Constant))):
+                target.mixed.add(value)
+            self._widen(value, None if value in target.mixed else self.form(operand))
+
+    def _split(self, junction: Junction) -> None:
+        self._changed |= not junction.split
+        junction.split = True
+
+    def _widen(self, value: Value, form: Form | None) -> None:
+        if value in self._forms:
+            form = lane_forms.join(self._forms[value], form, value.type)
+            self._changed |= form != self._forms[value]
+        self._forms[value] = form
+
+    def _op(self, op: n.Op) -> None:
+        match op:
+            case n.Prim():
+                forms = [self.form(arg) for arg in op.args]
+                if self._derived_from.get(op.result) != forms:
+                    self._derived_from[op.result] = forms
+                    self._forms[op.result] = lane_forms.of_prim(op, forms, self._width)
+            case n.Coordinate(kind="thread_idx"):
+                self._forms[op.result] = lane_forms.of_thread_index(self._kernel.block, op.axis, self._width)
+            case n.If():
+                junction = self._enter(op, (n.Yield, None), op.results)
+                junction.split = not self.is_uniform(op.condition)
+                self._region(op.then)
+                self._region(op.otherwise)
+                self._open.pop()
+            case n.Scope():
+                self._within(op, (n.Leave, op.label), op.results, op.body)
+            case n.Loop() | n.For():
+                self._loop(op)
+            case _:
+                self._forms.update(dict.fromkeys(results_of(op), self._uniform if self._gives_one_value(op) else None))
+
+    def _loop(self, op: n.Loop | n.For) -> None:
+        end = self._enter(op, (n.Break, op.label), op.results)
+        for param, init in zip(op.params, op.inits, strict=True):
+            self._widen(param, self.form(init))
+        if isinstance(op, n.For):
+            self._forms[op.index] = lane_forms.stepped(self.form(op.start), self.form(op.step), op.index.type)
+            if not self.is_uniform(op.start, op.stop, op.step):
+                self._split(end)
+        self._within(op, (n.Continue, op.label), op.params, op.body)
+        if isinstance(op, n.For):
+            self._exit((n.Break, op.label), op.params)
+        self._open.pop()
+
+    def _gives_one_value(self, op: n.Leaf | n.Collective) -> bool:
+        match op:
+            case n.Load(place=place):
+                return place.buffer.space != "local" and self.is_uniform(*operands_of(op))
+            case n.Atomic():
+                return op.op == "load" and self.is_uniform(*operands_of(op))
+            case n.Check():
+                return not self.survives_failure or self.is_uniform(*op.conditions)
+            case n.Collective(group=group):
+                whole = getattr(group, "width", self._width) == self._width
+                if op.op.startswith("shuffle"):
+                    from_one_lane = op.op == "shuffle" and op.lane is not None and self.is_uniform(op.lane)
+                    return self.is_uniform(*op.args) or (whole and from_one_lane)
+                one_group = isinstance(group, Tile) or self.is_uniform(group_operands(group)[0])
+                return whole and one_group and op.op != "match_any"
+            case n.Prim() | n.Coordinate() | n.Barrier() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Service():
+                return True
+            case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
+                return True
+        assert_never(op)

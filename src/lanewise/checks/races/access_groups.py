@@ -1,0 +1,91 @@
+"""Many accesses taken as one, so that a single proof can clear every pair of two such crowds.
+
+Proving pair by pair would take time in the square of a kernel's length. A crowd is split only when its proof fails.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from operator import or_
+
+from lanewise.checks.symbolic.records import SymbolicAccess
+from lanewise.logic.formulas import Formula
+from lanewise.logic.terms import Term
+from lanewise.records import cached_property
+
+_MAX_VARYING = 3
+
+
+def _phase(access: SymbolicAccess) -> tuple[int, int]:
+    return access.state.since, access.until or 1
+
+
+def _shape(access: SymbolicAccess) -> tuple[Term, ...]:
+    return tuple(index - index.offset for index in access.indices)
+
+
+def _grouped(
+    accesses: Sequence[SymbolicAccess], key: Callable[[SymbolicAccess], Hashable]
+) -> list[list[SymbolicAccess]]:
+    groups: dict[Hashable, list[SymbolicAccess]] = {}
+    for access in accesses:
+        groups.setdefault(key(access), []).append(access)
+    return list(groups.values())
+
+
+class AccessGroup:
+    """`by_phase` is for the threads of one block, whose accesses barriers keep apart."""
+
+    def __init__(self, members: Sequence[SymbolicAccess], *, by_phase: bool) -> None:
+        self.members, self.by_phase = members, by_phase
+        phases = set(map(_phase, members))
+        self.spans_phases = by_phase and len(phases) > 1
+        self.since, self.until = (reduce(or_, bits) for bits in zip(*phases, strict=True))
+
+    @cached_property
+    def halves(self) -> tuple[AccessGroup, AccessGroup]:
+        """Keeps together those of one phase, and then those with like indices."""
+        groups = _grouped(self.members, _phase if self.spans_phases else _shape)
+        groups = groups if len(groups) > 1 else [[access] for access in self.members]
+        middle = len(groups) // 2
+        left, right = ([access for group in half for access in group] for half in (groups[:middle], groups[middle:]))
+        return AccessGroup(left, by_phase=self.by_phase), AccessGroup(right, by_phase=self.by_phase)
+
+    def may_share_a_phase(self, other: AccessGroup) -> bool:
+        """Two accesses that no barrier parts have the same barrier before them, and the same after."""
+        return bool(self.since & other.since and self.until & other.until)
+
+    @cached_property
+    def facts(self) -> list[Formula]:
+        shared = set(self.members[0].facts).intersection(*(access.facts for access in self.members[1:]))
+        return [fact for fact in self.members[0].facts if fact in shared]
+
+    @cached_property
+    def _lattices(self) -> list[tuple[Term, list[tuple[Term, int]]] | None]:
+        return [_lattice(terms) for terms in zip(*(access.indices for access in self.members), strict=True)]
+
+    def indices(self, up_to: Callable[[Hashable, int], Term]) -> list[Term | None]:
+        """For each axis, a term that can be any member's index, or None if they are too unlike.
+
+        `up_to(key, most)` gives a symbol from 0 to `most`, and another for each key.
+        """
+        return [
+            lattice and sum((step * up_to((axis, at), most) for at, (step, most) in enumerate(lattice[1])), lattice[0])
+            for axis, lattice in enumerate(self._lattices)
+        ]
+
+
+def _lattice(given: Sequence[Term]) -> tuple[Term, list[tuple[Term, int]]] | None:
+    """A base, and steps with the most times that each is added, which together reach every one of `given`."""
+    terms = list(dict.fromkeys(given))
+    base, steps = terms[0], list[tuple[Term, int]]()
+    for monomial in {monomial: None for term in terms for monomial in term.items}:
+        factors = [term.items.get(monomial, 0) for term in terms]
+        if step := math.gcd(*(factor - factors[0] for factor in factors)):
+            if len(steps) == _MAX_VARYING:
+                return None
+            base = base.plus(Term({monomial: 1}), min(factors) - factors[0])
+            steps.append((Term({monomial: step}), (max(factors) - min(factors)) // step))
+    return base, steps

@@ -1,0 +1,213 @@
+"""Runs the operations that have no regions, and names what it cannot follow.
+
+A float is an unknown integer that stands for its bits. An unknown is a function of the threads that share it and of
+the iterations of the loops around it, so two threads agree on it exactly where uniformity says that they do.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import assert_never
+
+from lanewise.analysis import uniformity
+from lanewise.analysis.aliasing import global_writes
+from lanewise.analysis.intervals import Intervals
+from lanewise.analysis.intervals.prims import full_range
+from lanewise.checks.symbolic.launch import LaunchFacts
+from lanewise.checks.symbolic.prims import unwrapped_term
+from lanewise.checks.symbolic.records import (
+    Obligation,
+    OrderingPoint,
+    PathState,
+    PhaseEnd,
+    SymbolicAccess,
+    SymbolicLoop,
+    SyncScope,
+    TracePoint,
+    UnsolvedLoop,
+)
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import effects_of
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import TRUE as TRUE_OPERAND
+from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, Subset, Tile, Value
+from lanewise.ir.walk import message_values, results_of, walk
+from lanewise.logic.formulas import Formula, all_of, indicator, truth
+from lanewise.logic.ranges import Range
+from lanewise.logic.terms import Atom, Doubt, Function, Term, apply, number, symbol, wrapped
+from lanewise.records import cached_property
+
+_MAX_DEPTH = 30
+_MAX_ITEMS = 40
+_FLOAT_BITS: Range = (0, (1 << 64) - 1)
+
+
+def _sync_scope_of(group: Group) -> SyncScope:
+    if isinstance(group, Subset) and isinstance(group.members, Constant):
+        return Subset(group.width, group.members, TRUE_OPERAND, None)
+    return group if isinstance(group, Tile) else "untracked"
+
+
+class SymbolicExecutor:
+    def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
+        self.kernel, self.intervals = kernel, intervals
+        self.launch = LaunchFacts(kernel, intervals)
+        self.terms: dict[Value, Term] = dict(self.launch.inputs)
+        self.points: list[TracePoint] = []
+        self.serial = 0
+        self.loops: tuple[SymbolicLoop, ...] = ()
+        self.functions: dict[Hashable, Function] = {}
+        self.counters: dict[tuple[int, int], Term] = {}
+        self.nonlinear: set[Atom | Function] = set()
+        """What some term depends on in a way that only a constant would make exact and linear."""
+        self.shuffled: set[Atom | Function] = set()
+        """The results of shuffles."""
+        self.unsolved_loops: list[UnsolvedLoop] = []
+        ops = list(walk(kernel.body))
+        self.operations = len(ops)
+        self.written = global_writes(kernel, atomic_loads=True)
+        groups = dict.fromkeys(
+            _sync_scope_of(op.group) for op in ops if isinstance(op, n.Collective) and op.op == "sync"
+        )
+        # Tiles nest, but other groups can pass an order along from one to the next, which no single clock shows.
+        self.overlapping = len(groups) > 1 and any(isinstance(group, Subset) for group in groups)
+        self.sync_scopes: list[SyncScope] = [Block(), *({**groups, "untracked": None} if self.overlapping else groups)]
+
+    @cached_property
+    def uniformity(self) -> uniformity.Uniformity:
+        return uniformity.analyse(self.kernel)
+
+    def next_serial(self) -> int:
+        self.serial += 1
+        return self.serial
+
+    def term(self, operand: Operand) -> Term:
+        if isinstance(operand, Value):
+            return self.terms[operand]
+        if operand.type.is_float:
+            return number(int.from_bytes(struct.pack("<d", operand.value), "little"))
+        return number(int(operand.value))
+
+    def span_of(self, value: Value) -> Range:
+        return _FLOAT_BITS if value.type.is_float else self.intervals.of(value)
+
+    def counter(self, iterations: int) -> Term:
+        """Loops at one depth never run at once, so they share a symbol, and their proofs are shared too."""
+        key = len(self.loops), max(1, iterations - 1)
+        if key not in self.counters:
+            self.counters[key] = symbol("turn", (0, key[1]))
+        return self.counters[key]
+
+    def unknown(self, value: Value, name: str, doubt: Doubt = Doubt.APPROXIMATE) -> Term:
+        function = Function(name, self.span_of(value), doubt)
+        if self.uniformity.block_uniform(value):
+            return self.instance(function, *self.launch.block)
+        return self.instance(function, *self.launch.block, self.launch.rank // self.uniformity.width(value))
+
+    def unknown_condition(self, doubt: Doubt) -> Formula:
+        return truth(self.instance(Function("how a loop ends", (0, 1), doubt), *self.launch.block, self.launch.rank))
+
+    def instance(self, function: Function, *threads: Term) -> Term:
+        return apply(function, (*threads, *(loop.counter for loop in self.loops)))
+
+    def bind(self, value: Value, term: Term) -> None:
+        if term.depth > _MAX_DEPTH or len(term.items) > _MAX_ITEMS:
+            term = self.unknown(value, "a long computation")
+        self.terms[value] = term
+
+    def function(self, key: Hashable, name: str, span: Range, doubt: Doubt, bound: Term | None = None) -> Function:
+        if (key, span) not in self.functions:
+            self.functions[key, span] = Function(name, span, doubt, bound)
+        return self.functions[key, span]
+
+    def step(self, op: n.Leaf | n.Collective, state: PathState) -> PathState:
+        if (effects := effects_of(op)).releases or effects.acquires:
+            self.points.append(OrderingPoint(self.serial + 1, state, self.loops, effects.releases, effects.acquires))
+        match op:
+            case n.Prim():
+                self.bind(op.result, self.prim(op))
+            case n.Coordinate():
+                axes = {"thread_idx": self.launch.thread, "block_idx": self.launch.block, "grid_dim": self.launch.grid}
+                self.terms[op.result] = axes[op.kind][op.axis]
+            case n.Check():
+                goals = [truth(self.term(condition)) for condition in op.conditions]
+                shown = [self.term(value) for value in message_values(op.message)]
+                self.points.append(Obligation(self.next_serial(), state, self.loops, op, goals, shown))
+                self.bind(op.result, indicator(all_of(goals)))
+            case n.Load() | n.Store() | n.Atomic():
+                return self.access(op, state)
+            case n.Fence():
+                self.next_serial()
+            case n.Barrier():
+                self.unknown_results(op, "the result of a vote")
+                bit = 1 << self.next_serial()
+                self.points.append(PhaseEnd(self.serial, state, self.loops, bit))
+                return replace(self.after_sync(state, Block()), since=bit, pending=0)
+            case n.Collective(op="sync"):
+                scope = _sync_scope_of(op.group)
+                return self.after_sync(state, scope, "untracked" if self.overlapping else scope)
+            case n.Service():
+                self.unknown_results(op, f"the result of `ctx.{op.op}`")
+            case n.Collective():
+                self.unknown_results(op, f"the result of `{op.spelling or op.op}`")
+                if op.op.startswith("shuffle"):
+                    self.shuffled.update(atom.function for value in op.results for atom in self.terms[value].atoms)
+            case n.ActiveLanes() | n.Clock() | n.Failed():
+                self.unknown_results(op, "the active lanes" if isinstance(op, n.ActiveLanes) else "the clock")
+            case n.Prefetch() | n.Clear() | n.DemandUniform() | n.Print() | n.Sleep():
+                pass
+            case _:
+                assert_never(op)
+        return state
+
+    def unknown_results(self, op: n.Op, name: str) -> None:
+        self.terms.update((value, self.unknown(value, name)) for value in results_of(op))
+
+    def after_sync(self, state: PathState, *sync_scopes: SyncScope) -> PathState:
+        pairs = zip(self.sync_scopes, state.counts, strict=True)
+        return replace(state, counts=tuple(count + 1 if scope in sync_scopes else count for scope, count in pairs))
+
+    def prim(self, op: n.Prim) -> Term:
+        result, span = op.result, self.span_of(op.result)
+        if span[0] == span[1]:
+            return number(span[0])
+        args = [self.term(arg) for arg in op.args]
+        term = unwrapped_term(op, args)
+        if term is not None and (
+            term.degree > 1 or (op.op in ("floordiv", "mod", "and", "or", "xor") and args[1].atoms)
+        ):
+            self.nonlinear.update(() if term.doubt or not result.type.is_integer else term.leaves)
+        if term is None:
+            floats = result.type.is_float or op.args[0].type.is_float
+            on_data = max(arg.doubt for arg in args) is Doubt.DATA
+            name = "floating-point arithmetic" if floats else f"the result of `{op.op}`, which is not followed"
+            doubt = Doubt.DATA if on_data else Doubt.APPROXIMATE
+            term = apply(self.function((op.op, op.args[0].type, result.type, doubt), name, span, doubt), args)
+            self.nonlinear.update(() if floats or on_data else term.leaves)
+        elif result.type.is_integer and result not in self.intervals.exact:
+            term = wrapped(term, full_range(result.type))
+        return term
+
+    def access(self, op: n.Load | n.Store | n.Atomic, state: PathState) -> PathState:
+        place, buffer = op.place, op.place.buffer
+        indices, guard = [self.term(index) for index in place.indices], self.term(place.guard)
+        is_constant = buffer.space == "global" and buffer.name not in self.written
+        if isinstance(op, n.Atomic):
+            self.unknown_results(op, f"the result of an atomic on `{buffer.name}`")
+        elif isinstance(op, n.Load) and is_constant:
+            self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
+        elif isinstance(op, n.Load):
+            self.terms[op.result] = self.unknown(op.result, f"the contents of `{buffer.name}`", Doubt.DATA)
+        serial = self.next_serial()
+        if is_constant or buffer.space == "local":
+            return state
+        stored = self.term(op.value) if isinstance(op, n.Store) else None
+        self.points.append(SymbolicAccess(serial, state, self.loops, op, indices, truth(guard), stored))
+        return replace(state, pending=state.pending | 1 << serial)
+
+    def contents(self, buffer: Buffer, op: n.Load) -> Function:
+        bound = None if buffer.index_bound is None else self.launch.term(buffer.index_bound)
+        name = f"the contents of `{buffer.name}`"
+        return self.function((buffer, op.place.field), name, self.span_of(op.result), Doubt.DATA, bound)

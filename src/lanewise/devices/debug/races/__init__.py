@@ -1,0 +1,1 @@
+"""The race detector of the `debug` target."""

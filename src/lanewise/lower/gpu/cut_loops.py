@@ -1,0 +1,129 @@
+"""Makes a GPU's loops end once a `Check` of the launch has failed, as `LOOP_CUT_PERIOD` describes.
+
+The threads that a collective may count on to take the same iterations vote. If they are all that any collective needs,
+they leave the kernel. Otherwise they only leave the loop, since others may read their lanes. This is the first
+pass: it sees the very loops and exits that the proofs allowed for, and later passes see a cut as any other exit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewise.analysis.uniformity import analyse
+from lanewise.ir import nodes as n
+from lanewise.ir.builder import Builder
+from lanewise.ir.exits import Jump, jumps_from
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.rewrite import map_regions
+from lanewise.ir.types import boolean, u32, u64
+from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
+from lanewise.ir.walk import constant_range, params_of, regions_of, results_of, walk
+from lanewise.lower.exits import carrying
+
+
+def cut_loops(kernel: Kernel) -> Kernel:
+    ops = list(walk(kernel.body))
+    if not any(isinstance(op, n.Check) for op in ops) or not (unbounded := _unbounded(kernel, ops)):
+        return kernel
+    return replace(kernel, body=_Cutter(kernel, ops, unbounded).region(kernel.body, ()))
+
+
+def _unbounded(kernel: Kernel, ops: list[n.Op]) -> set[n.Label]:
+    """All but the ranges that are short, or that cannot fail and are as long as if nothing had."""
+    unaffected: set[Value] = {*kernel.sizes.values(), *kernel.scalars}
+    unbounded = set()
+
+    def are_unaffected(*operands: Operand) -> bool:
+        return all(isinstance(operand, Constant) or operand in unaffected for operand in operands)
+
+    for op in ops:
+        match op:
+            case n.Coordinate() | n.Prim() if isinstance(op, n.Coordinate) or are_unaffected(*op.args):
+                unaffected.add(op.result)
+            case n.For() if are_unaffected(op.start, op.stop, op.step):
+                unaffected.add(op.index)
+                if not _is_short(op) and any(isinstance(inner, n.Check) for inner in walk(op.body)):
+                    unbounded.add(op.label)
+            case n.Loop() | n.For():
+                unbounded.add(op.label)
+    return unbounded
+
+
+def _is_short(loop: n.For) -> bool:
+    return (indices := constant_range(loop)) is not None and not indices[n.LOOP_CUT_PERIOD :]
+
+
+class _Cutter:
+    def __init__(self, kernel: Kernel, ops: list[n.Op], unbounded: set[n.Label]) -> None:
+        self.unbounded = unbounded
+        self.groups = {op.group for op in ops if isinstance(op, n.Collective)}
+        self.groups |= {Block() for op in ops if isinstance(op, n.Barrier)}
+        self.has_subsets = any(isinstance(op, n.ActiveLanes) for op in ops) or any(
+            not isinstance(group, Block | Tile) for group in self.groups
+        )
+        widths = [group.width for group in self.groups if isinstance(group, Tile)]
+        self.width = kernel.warp_size if self.has_subsets else max(widths, default=1)
+        """Of the widest group in use within a warp."""
+        self.uniformity = analyse(kernel) if self.groups or self.has_subsets else None
+        self.in_operators = {
+            id(inner) for op in ops if isinstance(op, n.Collective) for body in regions_of(op) for inner in walk(body)
+        }
+
+    def region(self, region: n.Region, around: tuple[n.Label, ...]) -> n.Region:
+        """`around` are the loops and scopes that hold it, innermost first."""
+        return n.Region(tuple(self.op(op, around) for op in region.ops), region.exit)
+
+    def op(self, op: n.Op, around: tuple[n.Label, ...]) -> n.Op:
+        if isinstance(op, n.Loop | n.For | n.Scope):
+            around = (op.label, *around)
+        rebuilt = map_regions(op, lambda inner: self.region(inner, around))
+        if not (isinstance(op, n.Loop | n.For) and op.label in self.unbounded):
+            return rebuilt
+        assert isinstance(rebuilt, n.Loop | n.For)
+        span, iteration, nothing = op.span, Value(u32, "turn"), n.Region((), n.Yield(op.span))
+        poll = Builder(span)
+        ending, needed_by_others = self.vote(op, poll)
+        way_out = _nearest_exit(op, around) if needed_by_others else n.Return(span)
+        poll.add(n.If(span, (), ending, n.Region((), way_out), nothing))
+        head = Builder(span)
+        due = head.prim("eq", iteration, n.LOOP_CUT_PERIOD)
+        head.add(n.If(span, (), due, n.Region(tuple(poll.ops), n.Yield(span)), nothing))
+        following = head.prim("add", head.prim("mod", iteration, n.LOOP_CUT_PERIOD), 1)
+        body = n.Region((*head.ops, *rebuilt.body.ops), rebuilt.body.exit)
+        return carrying(replace(rebuilt, body=body), iteration, Constant(u32, 0), following)
+
+    def vote(self, loop: n.Loop | n.For, builder: Builder) -> tuple[Operand, bool]:
+        """Whether a thread of those that leave `loop` together has seen the failure, and whether others need them."""
+        span, seen, anyone = builder.span, Value(boolean), Value(boolean)
+        builder.add(n.Failed(span, seen))
+        if self.uniformity is None:
+            return seen, False
+        if id(loop) in self.in_operators:
+            return seen, True
+        uniform, has_barriers = self.uniformity.loop_group(loop), Block() in self.groups
+        if has_barriers and uniform == Block() and self.uniformity.together(loop, uniform):
+            builder.add(n.Barrier(span, (anyone,), "or", seen))
+            return anyone, False
+        width = min(self.width, uniform.width) if isinstance(uniform, Tile) else self.width
+        while width > 1 and not self.uniformity.together(loop, Tile(width)):
+            width //= 2
+        group: Tile | RawMask = Tile(width)
+        if self.has_subsets:
+            group = RawMask(lanes := Value(u64, "looping"))
+            builder.add(n.ActiveLanes(span, lanes))
+        if group != Tile(1):
+            builder.add(n.Collective(span, (anyone,), "any", group, (seen,)))
+        return seen if group == Tile(1) else anyone, has_barriers or width < self.width
+
+
+def _nearest_exit(loop: n.Loop | n.For, around: tuple[n.Label, ...]) -> Jump:
+    """The loop's own nearest exit, which every analysis has allowed for. What the body computes for it is zero."""
+    if isinstance(loop, n.For):
+        return n.Break(loop.span, loop.label, loop.params)
+    jumps = [jump for jump in jumps_from(loop.body) if not isinstance(jump, n.Return)]
+    jumps = [jump for jump in jumps if not (isinstance(jump, n.Continue) and jump.label is loop.label)]
+    if not jumps:
+        return n.Return(loop.span)
+    nearest = min(jumps, key=lambda jump: (around.index(jump.label), not isinstance(jump, n.Continue)))
+    later = {value for op in walk(loop.body) for value in (*results_of(op), *params_of(op))}
+    return replace(nearest, values=tuple(constant(v.type, 0) if v in later else v for v in nearest.values))

@@ -1,0 +1,49 @@
+"""Fits a stencil to its target, and gives its inner cells a copy of the work that knows nothing of the boundary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from lanewise.ir import nodes as n
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.rewrite import clone, map_regions
+from lanewise.ir.values import FALSE, TRUE, Value
+from lanewise.ir.walk import walk
+from lanewise.lower.stencil.prefetching import prefetches
+from lanewise.lower.stencil.staging import staged
+
+
+def lower_stencil(kernel: Kernel, *, target: str) -> Kernel:
+    """Comes before any pass that renames values."""
+    stencil = kernel.stencil
+    if stencil is None:
+        return kernel
+    body, inner = kernel.body, stencil.inner
+    # Which threads run together must stay as the source has it.
+    if not any(isinstance(op, n.ActiveLanes | n.Collective | n.Barrier) for op in walk(body)):
+        if target == "cuda":
+            body = staged(kernel, stencil)
+        loaded = {op.result for op in walk(body) if isinstance(op, n.Load)}
+        in_place = [tap for tap in stencil.taps if tap.is_neighbour and loaded.intersection(tap.loads)]
+        if in_place and stencil.boundary != "interior":
+            body = _after(inner, body, lambda rest: _split(rest, inner))
+    if target == "cpu":
+        body = _after(inner, body, lambda rest: n.Region((*prefetches(kernel, stencil), *rest.ops), rest.exit))
+    return replace(kernel, body=body, stencil=None)
+
+
+def _after(value: Value, region: n.Region, change: Callable[[n.Region], n.Region]) -> n.Region:
+    """Changes what follows the definition of `value` in its region."""
+    for at, op in enumerate(region.ops, 1):
+        if isinstance(op, n.Prim) and op.result is value:
+            rest = change(n.Region(region.ops[at:], region.exit))
+            return n.Region((*region.ops[:at], *rest.ops), rest.exit)
+    return n.Region(tuple(map_regions(op, lambda body: _after(value, body, change)) for op in region.ops), region.exit)
+
+
+def _split(work: n.Region, inner: Value) -> n.Region:
+    """`work` ends in a jump, so both copies do."""
+    span = work.exit.span
+    choice = n.If(span, (), inner, clone(work, {inner: TRUE}), clone(work, {inner: FALSE}))
+    return n.Region((choice,), n.Unreachable(span))
