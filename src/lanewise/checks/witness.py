@@ -62,4 +62,4 @@ def dependence(formulas: Iterable[Formula]) -> str | None:
 
 
 def _name(leaf: Atom | Function) -> str:
-    return leaf.name if isinstance(leaf, Function) else str(leaf.head)
+    return str(leaf.name) if isinstance(leaf, Function) else str(leaf.head)

@@ -16,6 +16,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, clone, rewrite
+from lanewise.ir.rounding import with_fused_products
 from lanewise.ir.types import Scalar, f32, f64
 from lanewise.ir.values import Value
 from lanewise.ir.walk import walk
@@ -74,6 +75,6 @@ def _template(op: n.Prim, kernel: Kernel, target: str) -> n.Operator:
         forms = [importlib.import_module(f"lanewise.library.maths.{name}") for name in constants]
         builder = Builder(Span(f"<{op.op}>", 1))
         results = inline(function, (*forms, *params), builder, kernel)
-        body = n.Region(tuple(builder.ops), n.Yield(builder.span, results))
+        body = with_fused_products(n.Region(tuple(builder.ops), n.Yield(builder.span, results)))
         _templates[key] = n.Operator(params, _replaced(body, kernel, target, but=op.op))
     return _templates[key]

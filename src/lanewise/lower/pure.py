@@ -14,7 +14,7 @@ from lanewise.ir.values import FALSE, TRUE, Operand, Value
 from lanewise.records import dataclass
 
 CHEAP = frozenset(name for name, intrinsic in INTRINSICS.items() if intrinsic.family == "operator").difference(
-    ("div", "floordiv", "mod", "ipow")
+    ("div", "strict_div", "floordiv", "mod", "ipow")
 ) | {"abs", "fma", "copysign", "isnan", "signbit"}
 """What costs so little that it may run where the program would have skipped it."""
 

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.devices.debug.atomics import bits_of
-from lanewise.devices.debug.groups import GroupCheck, GroupLayout, present_lanes
+from lanewise.devices.debug.group_layout import GroupLayout
+from lanewise.devices.debug.groups import GroupCheck, present_lanes
 from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes
