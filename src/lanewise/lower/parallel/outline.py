@@ -26,7 +26,7 @@ from lanewise.logic.poly import Poly
 from lanewise.lower.parallel.accuracy import Known, length_of, rounds
 from lanewise.lower.parallel.effects import accesses_in, defined_in, read_in
 from lanewise.lower.parallel.schedule import Schedule
-from lanewise.lower.sweep import sweep as without_dead_code
+from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.records import dataclass
 
 ZERO, ONE = Constant(i64, 0), Constant(i64, 1)
@@ -113,7 +113,7 @@ class Host(Builder):
         return rewrite(body, change)
 
     def run(self, kind: str, blocks: Operand, block: int, turns: Operand, ops: Sequence[n.Op]) -> None:
-        body = without_dead_code(with_fused_totals(self._in_blocks(n.Region(tuple(ops), n.Return(self.span)), block)))
+        body = remove_dead_code(with_fused_totals(self._in_blocks(n.Region(tuple(ops), n.Return(self.span)), block)))
         defined = defined_in(body.ops)
         free = [value for value in read_in(body.ops) if value not in defined]
         sizes = [value for value in free if value in self.naturals]
