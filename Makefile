@@ -54,7 +54,8 @@ $(RIVALS)/.ready: pyproject.toml
 # These run in whatever environment is active, since a GPU machine has its own builds of PyTorch, CuPy and JAX. They
 # install nothing and keep PYTHONPATH. Each keeps to a time budget, and `timeout` ends it if the card hangs.
 ON_A_CARD = LANEWISE_TEST_GPU=$(REAL_CARD) PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false \
-	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}" timeout --kill-after=5 470 $(PYTHON)
+	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/tests$${PYTHONPATH:+:$$PYTHONPATH}" \
+	timeout --foreground --kill-after=5 470 $(PYTHON)
 REAL_CARD := 1
 
 gpu: gpu-test gpu-bench
@@ -77,7 +78,7 @@ $(REHEARSAL)/.ready: pyproject.toml
 	rm -rf $(REHEARSAL)
 	$(PYTHON) -m venv $(REHEARSAL)
 	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile numpy ml_dtypes rich cloudpickle scipy mpmath matplotlib \
-		pytest pytest-xdist hypothesis llvmlite==0.48.0 cuda-bindings==12.9.2 nvidia-cuda-nvrtc-cu12==12.8.61
+		pytest pytest-xdist hypothesis llvmlite==0.48.0 cuda-bindings==12.9.0 nvidia-cuda-nvrtc-cu12==12.8.61
 	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile --target $(REHEARSAL)/carried \
 		$$(grep -o 'z3-solver==[0-9.]*' pyproject.toml)
 	touch $@

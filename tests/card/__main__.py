@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from card.plugin import INCOMPLETE
+from card.plugin import GRACE, INCOMPLETE
 
 _SHARED_SHARE = 0.7
 """How much of the budget may go to the tests that share the card."""
@@ -21,9 +21,12 @@ def _pytest(workers, deadline, *arguments):
     command = [sys.executable, "-m", "pytest", "-p", "card.plugin", "-p", "no:cacheprovider", "--quiet"]
     # Workers take few tests at a time, which keeps to the order.
     command += ["--numprocesses", str(workers), "--maxschedchunk=2", "--max-worker-restart=100", "--tb=short"]
-    return subprocess.run(
-        [*command, "--continue-on-collection-errors", f"--deadline={deadline}", *arguments]
-    ).returncode
+    command += ["--continue-on-collection-errors", f"--deadline={deadline}", *arguments]
+    try:
+        # The plugin ends tests that hang, but a process can also hang as it starts or exits.
+        return subprocess.run(command, timeout=max(deadline - time.time(), 0) + GRACE + 10).returncode
+    except subprocess.TimeoutExpired:
+        return INCOMPLETE
 
 
 def main():

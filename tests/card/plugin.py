@@ -15,7 +15,7 @@ NOT_REACHED = "the time ran out"
 INCOMPLETE = 10
 """The exit status if nothing failed, but the time ran out."""
 _DEVELOPMENT_ONLY = re.compile(r"No module named '(jupyter_client|IPython|distributed|dask)\W")
-_GRACE = 30
+GRACE = 30
 """Seconds past the deadline for the tests that are running."""
 _stderr = pytest.StashKey[int]()
 
@@ -54,7 +54,7 @@ def pytest_runtest_protocol(item):
     if (left := option.deadline - time.time()) <= 0:
         item.add_marker(pytest.mark.skip(reason=NOT_REACHED))
     # No signal interrupts a wait in the driver, so a thread of faulthandler's does this.
-    limit = min(option.hang_after, max(left, 0) + _GRACE)
+    limit = min(option.hang_after, max(left, 0) + GRACE)
     faulthandler.dump_traceback_later(limit, exit=True, file=item.config.stash[_stderr])
     try:
         result = yield

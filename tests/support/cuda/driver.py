@@ -55,10 +55,12 @@ class StandIn:
         self._callbacks = {}
         self._resident, self._captures, self._capturing = None, captures.Captures(), set()
         self._lookup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._find)
-        library = ctypes.CDLL(str(build.driver_library()))
+        self._library = library = ctypes.CDLL(str(build.driver_library()))
         ctypes.c_void_p.in_dll(library, "stand_in_lookup").value = ctypes.cast(self._lookup, ctypes.c_void_p).value
 
     def _find(self, name):
+        if name == b"cuGetProcAddress":
+            return ctypes.cast(self._library.cuGetProcAddress_v2, ctypes.c_void_p).value
         if (method := getattr(self, name.decode(), None)) is None:
             return None
 
