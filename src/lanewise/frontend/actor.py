@@ -1,4 +1,4 @@
-"""Types a handler as a kernel of one block that handles one message, which is its last scalar parameters.
+"""Types an actor's handler as a kernel of one block, whose last scalar parameters are the fields of one message.
 
 Each use of `ctx` becomes a `Service`. So the checks see no queue and no loop, and `lower.resident` adds both later.
 """
@@ -46,7 +46,7 @@ class Protocol:
 
     whole: s.Signature
     state: s.Signature
-    """Without the context, the message and the addresses."""
+    """The signature without the context, the message and the addresses."""
     message: Record
     addresses: Mapping[str, AddressType]
     result: Record | None
@@ -116,7 +116,7 @@ class _Mailbox(Thing):
         return NONE
 
     def deliver(self, cx: Context, thing: Thing) -> None:
-        """Takes what the handler returns."""
+        """Makes the response of the value that the handler returns."""
         record = self.protocol.result
         if thing == NONE and (record is None or self.protocol.whole.optional_result):
             return
@@ -136,7 +136,7 @@ def _service(cx: Context, op: str, count: int, *args: Operand) -> tuple[Value, .
 
 
 def _collective(cx: Context, op: str, count: int, *args: Operand) -> tuple[Value, ...]:
-    """A vote that nothing reads makes the checks demand the whole block here."""
+    """A service that the whole block must call. An unused vote makes the check of collectives enforce that."""
     cx.add(n.Collective(cx.span, (Value(TRUE.type),), "any", Block(), (TRUE,), spelling=f"ctx.{op}"))
     return _service(cx, op, count, *args)
 
@@ -159,7 +159,7 @@ def _check_payload(cx: Context, record: Record) -> None:
 
 
 def _payload(cx: Context, thing: Thing, record: Record, role: str) -> list[Operand]:
-    """Its type id, its size and its words."""
+    """The scalars that send a record: its type's id, its size in bytes, and its contents in 64-bit words."""
     _check_payload(cx, record)
     words = pack(cx, record, take_apart(cx, thing, record, role))
     return [constant(i64, type_id(record)), Constant(i64, record.size), *words]

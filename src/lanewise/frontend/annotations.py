@@ -1,4 +1,4 @@
-"""Holds a value to an annotation, binding the sizes and type variables that the annotation names."""
+"""Checks a value against an annotation and converts it, and infers the sizes and type variables that it names."""
 
 from __future__ import annotations
 
@@ -28,9 +28,12 @@ from lanewise.language import signature as s
 from lanewise.language.spellings import All
 from lanewise.logic.poly import Poly
 
+RESULT = "the result"
+"""What `conform` is told when it is given a function's result."""
+
 
 class _Namespace(dict[str, Any]):
-    """What an annotation within a body sees."""
+    """The names that an annotation within a body can use."""
 
     def __init__(self, cx: Context) -> None:
         self.cx = cx
@@ -62,7 +65,7 @@ def local_annotation(cx: Context, node: ast.expr) -> s.ParameterType:
 
 
 def bind_generics(cx: Context, parameters: Sequence[tuple[s.Parameter, Thing]]) -> None:
-    """Gives the current frame the sizes and types that its arguments tell. `conform` then checks each argument."""
+    """Infers the current frame's sizes and type variables from its arguments. `conform` then checks each argument."""
     frame, parameters = cx.frame, cx.binding_parts(parameters)
     dimensions: dict[tuple[str, int], Poly] = {}
     given: dict[tuple[str, int], Operand] = {}
@@ -84,13 +87,13 @@ def bind_generics(cx: Context, parameters: Sequence[tuple[s.Parameter, Thing]]) 
         slope, offset = (compute_size(cx, poly, frame.sizes) for poly in line)
         frame.sizes[name] = cx.prim("floordiv", cx.prim("sub", given[key], offset), slope)
     # Arrays decide a type variable first, then the widest number, and literals last.
-    for parameter, thing in sorted(parameters, key=lambda item: _firmness(item[1])):
+    for parameter, thing in sorted(parameters, key=lambda item: _inference_order(item[1])):
         _bind_types(cx, parameter.type, thing)
 
 
-def _firmness(thing: Thing) -> tuple[int, ...]:
+def _inference_order(thing: Thing) -> tuple[int, ...]:
     if isinstance(thing, WholeArray) and thing.element is None:
-        return _firmness(thing.innermost)
+        return _inference_order(thing.innermost)
     if isinstance(thing, Number) and is_typed(thing):
         return 1, -thing.type.is_float, -thing.type.bits
     return (2, -is_float(thing)) if isinstance(thing, Numeric) else (0,)
@@ -127,8 +130,13 @@ def _bind_type(cx: Context, variable: TypeVar, found: Element) -> None:
     cx.frame.types[variable] = found
 
 
-def conform(cx: Context, thing: Thing, wanted: s.ParameterType, what: str, where: Span | None = None) -> Thing:
-    """`thing` as a value of the type `wanted`, which `what` was annotated with at `where`."""
+def conform(
+    cx: Context, thing: Thing, wanted: s.ParameterType, what: str, where: Span | None = None, name: str = ""
+) -> Thing:
+    """`thing` as a value of the type `wanted`, which was written at `where`.
+
+    `what` describes the annotated place for messages, and `name` is its name, if it is a parameter or a variable.
+    """
     if (own := cx.conform_own(thing, wanted, what, where)) is not None:
         return own
     match wanted, thing:
@@ -153,10 +161,10 @@ def conform(cx: Context, thing: Thing, wanted: s.ParameterType, what: str, where
                 if isinstance(leaf, Value) and isinstance(wanted, s.ConstType):
                     raise cx.refuse("type-mismatch", f"{what} is an `lw.Const`, but this is known only at run time")
                 if isinstance(leaf, Value):
-                    cx.add(n.DemandUniform(cx.span, leaf, what.split("`")[1] if "`" in what else what))
+                    cx.add(n.DemandUniform(cx.span, leaf, name or what))
             return conformed
         case s.TupleOf(items), Tuple() if len(items) == len(thing.items):
-            return Tuple(tuple(conform(cx, *pair, what, where) for pair in zip(thing.items, items, strict=True)))
+            return Tuple(tuple(conform(cx, *pair, what, where, name) for pair in zip(thing.items, items, strict=True)))
         case s.GroupType(), Handle() if _is_such_a_group(cx, thing, wanted):
             return thing
         case (s.MaskType(), Mask()) | (s.PositionType(), Cursor()):

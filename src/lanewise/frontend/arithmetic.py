@@ -1,4 +1,4 @@
-"""Python's operators on numbers, and the choice between two values."""
+"""Python's operators on numbers, and comparisons of tuples and records."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def apply(cx: Context, op: str, *operands: Thing) -> Thing:
     """`op` is the name of the operator's intrinsic."""
     values = [operand for operand in operands if isinstance(operand, Numeric)]
     if len(values) < len(operands):
-        return _on_other_things(cx, op, operands)
+        return _on_non_numbers(cx, op, operands)
     if op in _BITWISE:
         for value in values:
             integer(cx, value, f"an operand of `{_PYTHON[op][0]}`")
@@ -87,7 +87,7 @@ def apply(cx: Context, op: str, *operands: Thing) -> Thing:
 
 
 def _integer_result(op: str, values: Sequence[Numeric], result: Operand, natural: bool, *, has_type: bool) -> Number:
-    """Of literals and booleans, the result has no type yet either, as long as its range is known."""
+    """A result made only of literals and booleans has no written type either, as long as its range is known."""
     may_narrow = result.type is i64 and narrows(values)
     if has_type:
         return Number(result, natural, narrows=may_narrow)
@@ -194,7 +194,7 @@ def _shift(cx: Context, op: str, value: Numeric, count: Numeric) -> Number:
     return _integer_result(op, [value, count], result, natural, has_type=met is not None)
 
 
-def _on_other_things(cx: Context, op: str, operands: Sequence[Thing]) -> Thing:
+def _on_non_numbers(cx: Context, op: str, operands: Sequence[Thing]) -> Thing:
     for operand in operands:
         if (result := operand.operate(cx, op, operands)) is not None:
             return result

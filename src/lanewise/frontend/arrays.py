@@ -1,4 +1,4 @@
-"""Arrays and their views. A view is index arithmetic: each access names a whole buffer, after one check."""
+"""A kernel's arrays and their views. A view is only index arithmetic, so each access names a whole buffer."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ ZERO = Constant(i64, 0)
 
 
 class Pattern(NamedTuple):
-    """The part of a view that is fixed at compile time."""
+    """How a view's axes map to a buffer's. This part of a view is fixed at compile time."""
 
     buffer: Buffer
     axes: tuple[tuple[int, int], ...]
@@ -32,14 +32,17 @@ class Pattern(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
+    """Where a view lies in one buffer."""
+
     pattern: Pattern
     starts: tuple[Operand, ...]
-    """One for each axis of the buffer."""
+    """The index of the view's first element, along each axis of the buffer."""
     when: Operand = TRUE
+    """Whether the view is of this buffer, where that is chosen at run time."""
 
 
 class Cursor(Thing):
-    """An index that stands for several axes at once, as `lw.GridPos` does. It is the same wherever it is in sight."""
+    """An index that stands for several axes at once, as `lw.GridPos` does. It never changes, so no join passes it."""
 
     def access(self, cx: Context, view: ArrayView) -> Access:
         raise NotImplementedError
@@ -47,13 +50,13 @@ class Cursor(Thing):
 
 @dataclass(frozen=True, eq=False)
 class ArrayView(Thing):
-    """A variable that may be one of several arrays, as in double buffering, has a window on each."""
+    """An array, a row or a slice. If it may be of several buffers, as in double buffering, it has a window on each."""
 
     name: str
     windows: tuple[Window, ...]
     shape: tuple[Operand, ...]
     valid: Operand = TRUE
-    """False once the check of a row or slice that this goes through has failed."""
+    """False if this was taken from another view by an index or a slice that failed its bounds check."""
     read_only_by: Span | None = None
     """The annotation that forbids writing."""
 
@@ -129,7 +132,7 @@ class ArrayView(Thing):
             )
 
     def access(self, cx: Context, index: Thing, verb: str | None) -> Access:
-        """Checks the index of one element. With no `verb`, there is no check."""
+        """Emits the bounds check for one element. `verb` goes into the message, and None leaves the check out."""
         parts = _parts(index)
         for at, cursor in enumerate(parts):
             if isinstance(cursor, Cursor):
@@ -179,7 +182,7 @@ class ArrayView(Thing):
 
 @dataclass(frozen=True)
 class Access:
-    """One element, after its check."""
+    """One element whose bounds check has been emitted. `guard` is whether it passed."""
 
     windows: Sequence[Window]
     positions: Sequence[Operand]
@@ -202,6 +205,8 @@ class Access:
 
 
 class Position(NamedTuple):
+    """An index, the condition that its check must test, and whether an earlier check as an `lw.Index` passed."""
+
     operand: Operand
     condition: Operand
     valid: Operand
@@ -273,7 +278,7 @@ def cut_of(cx: Context, part: Thing, length: Operand) -> Cut:
 
 
 def length_if(cx: Context, passed: Operand, length: Operand) -> Operand:
-    """A length is never negative, even after its slice has failed."""
+    """`length`, or 0 if the slice's check has failed, so that a length is never negative."""
     poly = poly_of(cx, length)
     if poly.constant is not None:
         return Constant(i64, min(max(poly.constant, 0), i64.highest))

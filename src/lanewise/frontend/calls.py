@@ -18,10 +18,9 @@ from lanewise.frontend import expressions, statements
 from lanewise.frontend.annotations import bind_generics, conform, local_annotation, validated_index
 from lanewise.frontend.arithmetic import truth
 from lanewise.frontend.builtin import Builtin
-from lanewise.frontend.context import Context, Frame, Junction
+from lanewise.frontend.context import Context, Frame
 from lanewise.frontend.conversions import converted, numeric
 from lanewise.frontend.data import put_together, take_apart
-from lanewise.frontend.joins import scope
 from lanewise.frontend.limits import MAX_CALL_DEPTH, OPERATIONS_OF_A_CALL
 from lanewise.frontend.names import lift
 from lanewise.frontend.problems import Fatal, Refusal
@@ -30,6 +29,7 @@ from lanewise.frontend.syntax import parameters_of, variables_of
 from lanewise.frontend.table import builtin_for
 from lanewise.frontend.values import NONE, POISON, Function, Literal, Number, RecordValue, Static, Text, Thing
 from lanewise.frontend.variables import assign
+from lanewise.ir.structured import JumpTarget
 from lanewise.ir.types import DataType, Scalar, boolean
 from lanewise.ir.values import FALSE
 from lanewise.language import signature as s
@@ -87,10 +87,7 @@ def make_closure(cx: Context, node: ast.FunctionDef | ast.Lambda) -> Closure:
     return Closure(node, cx.frame, s.Signature(getattr(node, "name", "lambda"), cx.span, parameters, result))
 
 
-def call(cx: Context, callee: Thing, args: Sequence[Thing], keywords: Mapping[str, Thing] | None = None) -> Thing:
-    keywords = keywords or {}
-    if (own := cx.call_own(callee, args, keywords)) is not None:
-        return own
+def call(cx: Context, callee: Thing, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
     if not isinstance(callee, Static):
         return callee.call(cx, args, keywords)
     target = callee.object
@@ -122,7 +119,7 @@ def call(cx: Context, callee: Thing, args: Sequence[Thing], keywords: Mapping[st
 
 
 def _spelt_float(args: Sequence[Thing]) -> Literal | None:
-    """`float("inf")` is how Python spells a literal."""
+    """`float("inf")` is a literal, since Python has no other way to write it."""
     match args:
         case [Text((str(text),))]:
             with suppress(ValueError):
@@ -193,27 +190,31 @@ def _inline(
     _refuse_recursion(cx, source, signature, [thing for _, thing in given])
     cx.spend(OPERATIONS_OF_A_CALL)
     # One call in the source may reach a function several times, as `reduce` reaches its operator.
-    key = (cx.frames[-1].key if cx.frames else None, source.node, cx.span, cx.turns)
+    key = (cx.frames[-1].key if cx.frames else None, source.node, cx.span, cx.unrolled)
     frame = Frame(definition, source, variables_of(source), key, cx.span, around, result=signature.result)
     cx.frames.append(frame)
     try:
         bind_generics(cx, given)
         # What an earlier pass learnt of the variables holds only for the same types.
         frame.key = key, *frame.types.values()
-        conformed = [conform(cx, thing, p.type, f"`{p.name}` of `{signature.name}`", p.span) for p, thing in given]
+        conformed = [
+            conform(cx, thing, p.type, f"`{p.name}` of `{signature.name}`", p.span, p.name) for p, thing in given
+        ]
         if around is None:
             _enforce_requirements(cx, definition)
         for (parameter, _), thing in zip(given, conformed, strict=True):
             bind_parameter(cx, parameter, thing)
 
-        def body(returns: Junction) -> None:
+        def body(returns: JumpTarget[Thing]) -> None:
             frame.returns = returns
             statements.run(cx, frame.names.body)
-            if not cx.draft.ended:
+            if not cx.region.ended:
                 with cx.at(source.node):
                     statements.give_result(cx, NONE)
 
-        if (result := scope(cx, signature.name, body)) is POISON:
+        result = cx.scope(signature.name, body)
+        frame.sealed = frame.returns is not None and any(edge.region.exit for edge in frame.returns.edges)
+        if result is POISON:
             raise Refusal
         return result
     finally:
@@ -221,7 +222,7 @@ def _inline(
 
 
 def bind_parameter(cx: Context, parameter: s.Parameter, thing: Thing) -> None:
-    """A parameter's annotation fixes its type for the whole body, but tells its sizes only on entry."""
+    """A scalar's annotation holds for every later assignment too. An array's is checked only on entry."""
     declared = parameter.type
     while isinstance(declared, s.ConstType | s.UniformType):
         declared = declared.value

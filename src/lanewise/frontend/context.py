@@ -1,22 +1,29 @@
-"""The state of typing: what lasts from pass to pass, what one pass holds, and what one inlined call holds."""
+"""The state of typing: what lasts from pass to pass, what one pass holds, and what one inlined call holds.
+
+A body is typed by evaluating it: each expression gives a `Thing` and emits its operations, and each call is inlined. A
+later line can show that an earlier one needed a wider type, so the body is typed in several passes. Only the last
+one's code and errors are kept.
+"""
 
 from __future__ import annotations
 
 import ast
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import field
-from typing import TYPE_CHECKING, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.captures import Captures
-from lanewise.frontend.emitter import Draft, Emitter
+from lanewise.frontend.emitter import Emitter
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.syntax import Variables
 from lanewise.frontend.values import Thing
-from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3
+from lanewise.ir.structured import IsLive, JumpTarget, OpenRegion
 from lanewise.ir.types import Element, f64
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.language.definition import Definition
@@ -25,49 +32,35 @@ from lanewise.language.source import Source
 from lanewise.logic.poly import Constraint, Poly
 from lanewise.records import dataclass
 
-if TYPE_CHECKING:
-    from lanewise.frontend.handles import Handle, Split
-    from lanewise.frontend.loops import Carried
-    from lanewise.frontend.variables import VariableType
+Fact = TypeVar("Fact")
 
 
 @dataclass
 class Memory:
-    """A body is typed again and again until a pass has learnt nothing that it needed earlier."""
+    """What the passes over one body have learnt. The body is typed again until a pass learns nothing new."""
 
     captures: Captures = field(default_factory=Captures)
-    integer_variables: dict[Hashable, VariableType] = field(default_factory=dict)
-    float_variables: dict[Hashable, VariableType] = field(default_factory=dict)
-    carried: dict[Hashable, Carried] = field(default_factory=dict)
     buffers: dict[Hashable, Buffer] = field(default_factory=dict)
+    _facts: dict[type, dict[Hashable, Any]] = field(default_factory=dict)
+
+    def facts(self, kind: type[Fact]) -> dict[Hashable, Fact]:
+        """Each part of the front end keeps its own kind, under keys that are the same in every pass."""
+        return self._facts.setdefault(kind, {})
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One `diverge` of a group into two halves."""
+
+    span: Span
 
 
 @dataclass(frozen=True)
 class Linearity:
-    """On the current path: which splits are open, and where each handle was taken."""
+    """On the current path: which splits are not merged yet, and where each consumed handle was consumed."""
 
     open: tuple[Split, ...] = ()
     taken: Mapping[object, Span] = field(default_factory=dict)
-
-
-@dataclass
-class Edge:
-    """One path into a join."""
-
-    draft: Draft
-    span: Span
-    variables: dict[str, Thing]
-    linearity: Linearity
-    value: Thing
-
-
-@dataclass
-class Junction:
-    """Where `break`, `continue` or `return` goes. Each edge gets its exit once all of them are known."""
-
-    exit: type[n.Break] | type[n.Continue] | type[n.Leave]
-    label: n.Label
-    edges: list[Edge] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -75,11 +68,11 @@ class Frame:
     """One inlined call, or the kernel itself."""
 
     definition: Definition
-    """Whose globals and closure this code sees."""
+    """The definition whose globals and closure this code sees."""
     source: Source
     names: Variables
     key: Hashable
-    """The same in every pass, and different for every call."""
+    """Identifies this call in `Memory`: the same in every pass, and different for every call."""
     call: Span | None = None
     around: Frame | None = None
     """The frame of the function that this one is nested in."""
@@ -88,21 +81,22 @@ class Frame:
     sizes: dict[str, Operand] = field(default_factory=dict)
     types: dict[TypeVar, Element] = field(default_factory=dict)
     examples: dict[object, Thing] = field(default_factory=dict)
-    """The argument that gave each of `types`. Where that has no written type, nor has any other value of the type."""
-    loops: list[tuple[Junction, Junction]] = field(default_factory=list)
+    """The argument that gave each of `types`. If that is a Python float, so is every other value of the type."""
+    loops: list[tuple[JumpTarget[Thing], JumpTarget[Thing]]] = field(default_factory=list)
     """Where `break` and `continue` go, innermost last."""
-    returns: Junction | None = None
+    returns: JumpTarget[Thing] | None = None
     """None in the kernel itself."""
     result: ParameterType | None = None
     deliver: Callable[[Thing], None] | None = None
-    """In an actor's handler, takes what it returns."""
+    """In an actor's handler, this is called with the returned value, which becomes the response."""
     sealed: bool = False
-    """It returned from several places, so its variables have no single value."""
+    """It has returned from one of several places, so a closure that outlives it cannot read its variables."""
 
 
 class Context(Emitter):
-    """One pass over a body."""
+    """One pass over a body. `Translator` adds calls and joins, which need the packages above this one."""
 
+    state: Linearity
     other_ways: Mapping[type[ast.AST], str] = {}
     """The help for an unsupported expression, where it differs from a kernel's."""
 
@@ -113,17 +107,19 @@ class Context(Emitter):
         self.warp_size = warp_size
         self.frames: list[Frame] = []
         self.node: ast.AST | None = None
-        self.turns: tuple[int, ...] = ()
-        """Which turn each loop over a tuple is at."""
-        self.linearity = Linearity()
-        self.halves: dict[Split, list[Handle]] = {}
+        self.unrolled: tuple[int, ...] = ()
+        """Which iteration each enclosing loop over a tuple is at. Such loops are unrolled."""
+        self.state = Linearity()
         self.open_outside: list[tuple[Split, ...]] = []
-        """The splits that were open on entering each region around here."""
+        """For each enclosing region, the splits that were open when it was entered."""
         self.errors: list[Diagnostic] = []
         self.outdated = False
-        """This pass used something that it has since learnt to be too narrow."""
+        """This pass relied on something that it has since learnt to be false, so another pass is needed."""
         self.misled = False
-        """This pass has taken a variable for an i64 that is none, so each i64 that it finds later is in doubt."""
+        """This pass computed a variable as an i64 before it learnt its true, narrower type.
+
+        Other variables may have become i64 only through that one, so no i64 is recorded for the rest of the pass.
+        """
         self.python_float = f64
         """The type in which Python floats are computed."""
         self.rounds_python_floats = False
@@ -134,6 +130,20 @@ class Context(Emitter):
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    @property
+    def variables(self) -> dict[str, Thing]:
+        return self.frame.variables
+
+    @variables.setter
+    def variables(self, variables: dict[str, Thing]) -> None:
+        self.frame.variables = variables
+
+    def live_after(self, statement: ast.stmt) -> IsLive:
+        return partial(self.frame.names.read_after, node=statement)
+
+    @abstractmethod
+    def call(self, callee: Thing, args: Sequence[Thing], keywords: Mapping[str, Thing] | None = None) -> Thing: ...
 
     @contextmanager
     def at(self, place: ast.expr | ast.stmt | ast.arg | Span) -> Iterator[None]:
@@ -148,11 +158,11 @@ class Context(Emitter):
             self.span, self.node = outer
 
     @contextmanager
-    def nested(self) -> Iterator[Draft]:
-        self.open_outside.append(self.linearity.open)
+    def nested(self) -> Iterator[OpenRegion]:
+        self.open_outside.append(self.state.open)
         try:
-            with super().nested() as draft:
-                yield draft
+            with super().nested() as region:
+                yield region
         finally:
             self.open_outside.pop()
 
@@ -162,10 +172,7 @@ class Context(Emitter):
         if found is not None and all(_fault(found) != _fault(earlier) for earlier in self.errors):
             self.errors.append(found)
 
-    # Array functions widen the language through these. None leaves the matter to the rules of kernels.
-
-    def call_own(self, callee: Thing, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing | None:
-        return None
+    # Array functions extend the language by overriding these. A result of None means that a kernel's rules apply.
 
     def item_own(self, owner: Thing, index: Thing) -> Thing | None:
         return None
@@ -183,18 +190,11 @@ class Context(Emitter):
         pass
 
     def assume(self, required: Constraint) -> None:
-        """The called function's requirement has been checked."""
+        """Is told each requirement of a called function, once that has been checked."""
 
     def repeating(self) -> AbstractContextManager[None]:
-        """Holds the body of a loop."""
+        """Is entered while the body of a loop is typed."""
         return nullcontext()
-
-    def edge(self, value: Thing) -> Edge:
-        return Edge(self.draft, self.span, dict(self.frame.variables), self.linearity, value)
-
-    def jump(self, junction: Junction, value: Thing) -> None:
-        junction.edges.append(self.edge(value))
-        self.end(None)
 
 
 def _fault(diagnostic: Diagnostic) -> tuple[object, ...]:

@@ -130,7 +130,7 @@ def _literal(cx: Context, literal: Literal, to: Scalar) -> Operand:
 
 
 def settle(cx: Context, value: Numeric) -> Number:
-    """`value` with the type that it has alone."""
+    """`value` with the type that it takes if it meets no other: `i64`, or that of Python floats."""
     if isinstance(value, Number) and not value.adapts:
         return value
     alone = emit_as(cx, value, cx.python_float if is_float(value) else i64)
@@ -142,7 +142,7 @@ def python_float(operand: Operand) -> Number:
 
 
 def implicitly(cx: Context, value: Thing, to: Scalar, destination: str) -> Operand:
-    """`value` for a `destination` of type `to`, where no conversion was written."""
+    """`value` converted for a `destination` of type `to`. It is refused if that needs a written conversion."""
     if not isinstance(value, Numeric):
         raise cx.refuse("type-mismatch", f"{destination} is {to}, but this is {value.describe()}")
     if isinstance(value, Number) and value.narrows and to.is_integer:

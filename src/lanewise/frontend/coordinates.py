@@ -1,4 +1,4 @@
-"""Where a thread is: `lw.thread_idx` and its kin."""
+"""A thread's coordinates: `lw.thread_idx`, `lw.block_idx`, `lw.lane_idx` and the like."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def put_together(cx: Context, data: DataType, leaves: Iterator[Operand]) -> Thin
 
 
 def data_type(cx: Context, thing: Thing, role: str) -> DataType:
-    """The type that `thing` has alone."""
+    """The type of `thing`, with the default for each number that has no written type."""
     if isinstance(thing, Numeric):
         if isinstance(thing, Number) and is_typed(thing):
             return thing.type

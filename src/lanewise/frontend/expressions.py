@@ -14,7 +14,8 @@ from lanewise.frontend.arrays import ArrayView
 from lanewise.frontend.captures import MISSING
 from lanewise.frontend.context import Context
 from lanewise.frontend.conversions import numeric, settle
-from lanewise.frontend.joins import branch
+from lanewise.frontend.groups import group_attribute
+from lanewise.frontend.handles import Handle
 from lanewise.frontend.messages import formatted
 from lanewise.frontend.tuples import tuple_item
 from lanewise.frontend.values import Literal, Number, RecordValue, Slice, Static, Text, Thing, Tuple
@@ -94,7 +95,7 @@ def evaluate(cx: Context, node: ast.expr) -> Thing:
             case ast.IfExp(test, then, otherwise):
                 holds = condition(cx, test)
                 with cx.at(test):
-                    return branch(cx, holds, lambda: evaluate(cx, then), lambda: evaluate(cx, otherwise))
+                    return cx.branch(holds, lambda: evaluate(cx, then), lambda: evaluate(cx, otherwise))
             case ast.Tuple(items):
                 return names.within_limit(cx, Tuple(tuple(_spread(cx, items))))
             case ast.List(items) if (array := cx.list_of(lambda: _spread(cx, items))) is not None:
@@ -126,7 +127,7 @@ def _short_circuit(cx: Context, is_and: bool, operands: Sequence[ast.expr], *, o
     decided = Number(FALSE if is_and else TRUE) if is_boolean else first
     sides = (lambda: _short_circuit(cx, is_and, operands[1:], only_truth=only_truth), lambda: decided)
     with cx.at(operands[0]):
-        return branch(cx, truth(cx, first), sides[not is_and], sides[is_and])
+        return cx.branch(truth(cx, first), sides[not is_and], sides[is_and])
 
 
 def _compare(cx: Context, left: Thing, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Thing:
@@ -146,7 +147,7 @@ def _compare(cx: Context, left: Thing, ops: Sequence[ast.cmpop], rights: Sequenc
         result = apply(cx, OPERATORS[type(op)], left, right)
     if len(ops) == 1:
         return result
-    return branch(cx, truth(cx, result), lambda: _compare(cx, right, ops[1:], rights[1:]), lambda: Number(FALSE))
+    return cx.branch(truth(cx, result), lambda: _compare(cx, right, ops[1:], rights[1:]), lambda: Number(FALSE))
 
 
 def _spread(cx: Context, nodes: Sequence[ast.expr]) -> list[Thing]:
@@ -168,7 +169,7 @@ def _call(cx: Context, node: ast.Call) -> Thing:
         if keyword.arg is None:
             raise cx.refuse("unsupported", "compiled code cannot use `**` in a call", "name each argument")
         keywords[keyword.arg] = evaluate(cx, keyword.value)
-    return calls.call(cx, callee, args, keywords)
+    return cx.call(callee, args, keywords)
 
 
 def _attribute(cx: Context, node: ast.expr, name: str) -> Thing:
@@ -186,6 +187,8 @@ def _attribute(cx: Context, node: ast.expr, name: str) -> Thing:
         if name not in owner.fields:
             raise cx.refuse("undefined-name", f"`{owner.record}` has no `{name}`", f"it has {', '.join(owner.fields)}")
         return owner.fields[name]
+    if isinstance(owner, Handle):
+        return group_attribute(cx, owner, name)
     if not isinstance(owner, Static):
         return owner.attribute(cx, name)
     found = cx.memory.captures.attribute(owner.object, name)

@@ -36,6 +36,7 @@ from lanewise.records import dataclass
 
 
 def group_attribute(cx: Context, handle: Handle, name: str) -> Thing:
+    handle.demand_usable(cx)
     if name in ("rank", "size"):
         return _member_count(cx, handle, _rank(cx, handle) if name == "rank" else _size(cx, handle.group))
     methods = _EVERY_GROUP if isinstance(handle.group, Block) else _EVERY_GROUP | _WITHIN_A_WARP
@@ -231,7 +232,7 @@ class Diverged(Thing):
 
 
 def _like(given: Thing, result: Thing, most_terms: int) -> Thing:
-    """A sum of up to `most_terms` literals or booleans has a known range. What had no type yet still has none."""
+    """`result`, with what is known of `given`: a sum of up to `most_terms` literals or booleans has a known range."""
     if isinstance(given, Tuple) and isinstance(result, Tuple):
         return Tuple(tuple(_like(*pair, most_terms) for pair in zip(given.items, result.items, strict=True)))
     result = as_untyped_as(given, result)

@@ -1,4 +1,4 @@
-"""Handles to groups, and their linearity: `diverge` takes a handle, and `merge` takes both halves back.
+"""Handles to groups of threads. They are linear: `diverge` consumes a handle, and `merge` consumes both halves.
 
 Which group a handle stands for is known at compile time, so handles never pass through the IR.
 """
@@ -10,10 +10,11 @@ from dataclasses import field, replace
 
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.context import Context, Edge, Linearity
+from lanewise.frontend.context import Context, Linearity, Split
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.values import Thing
 from lanewise.ir import nodes as n
+from lanewise.ir.structured import Edge
 from lanewise.ir.types import u64
 from lanewise.ir.values import TRUE, Block, Constant, Group, Operand, Subset, Tile, Value
 from lanewise.ir.walk import group_operands
@@ -22,9 +23,9 @@ from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
-    span: Span
+class GroupSplit(Split):
     parent: Handle
+    halves: list[Handle] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +33,11 @@ class Handle(Thing):
     group: Group
     lanes: LaneSet | None = None
     """Its members, where they are known at compile time."""
-    half_of: Split | None = None
+    half_of: GroupSplit | None = None
     cut_from: Handle | None = None
-    """The half that this tile lies within."""
+    """If this is a tile of one half of a split, that half."""
     token: object = field(default_factory=object)
-    """Shared by all names for this handle, and different for what `merge` gives back."""
+    """Its identity, which consuming it uses up. All names for this handle share it, and `merge` gives a new one."""
 
     def describe(self) -> str:
         match self.group:
@@ -45,12 +46,6 @@ class Handle(Thing):
             case Tile(width):
                 return f"a handle to {width} adjacent lanes"
         return "a handle to some lanes" if self.lanes is None else f"a `Warp[{self.lanes}]`"
-
-    def attribute(self, cx: Context, name: str) -> Thing:
-        from lanewise.frontend.groups import group_attribute
-
-        self.demand_usable(cx)
-        return group_attribute(cx, self, name)
 
     def truth(self, cx: Context) -> Operand:
         self.demand_usable(cx)
@@ -63,7 +58,7 @@ class Handle(Thing):
         return replace(self, token=object())
 
     def demand_usable(self, cx: Context) -> None:
-        if (taken := cx.linearity.taken.get(self.token)) is not None:
+        if (taken := cx.state.taken.get(self.token)) is not None:
             raise cx.refuse(
                 "consumed-handle",
                 "this handle has been consumed",
@@ -72,7 +67,7 @@ class Handle(Thing):
                 label="and used here",
             )
         # After an error, the paths may have disagreed on what is open.
-        if self.half_of is not None and self.half_of not in cx.linearity.open and not cx.errors:
+        if self.half_of is not None and self.half_of not in cx.state.open and not cx.errors:
             note = Note(self.half_of.span, "split here, and merged since")
             raise cx.refuse("consumed-handle", "this half has been merged", "use the handle of the whole", [note])
         if not all(map(cx.visible, group_operands(self.group))):
@@ -82,9 +77,7 @@ class Handle(Thing):
             self.cut_from.demand_usable(cx)
         if isinstance(self.group, Tile) and not cx.trusted:
             own = self.cut_from.half_of if self.cut_from else None
-            later = (
-                cx.linearity.open[cx.linearity.open.index(own) + 1 :] if own in cx.linearity.open else cx.linearity.open
-            )
+            later = cx.state.open[cx.state.open.index(own) + 1 :] if own in cx.state.open else cx.state.open
             if later:
                 raise cx.refuse(
                     "consumed-handle",
@@ -111,18 +104,19 @@ def diverge(cx: Context, parent: Handle, condition: Operand, sides: tuple[LaneSe
         members = [Constant(u64, sum(1 << lane for lane in side.lanes(group.width))) for side in sides]
         cx.add(n.Collective(cx.span, (), "diverge", group, spelling="diverge"))
     if (split := _split_to_resume(cx, parent, sides)) is None:
-        inside, split = parent.truth(cx), Split(cx.span, parent)
+        inside, split = parent.truth(cx), GroupSplit(cx.span, parent)
         conditions = (condition, cx.prim("not", condition))
         halves = (Subset(group.width, members[k], cx.prim("and", inside, conditions[k]), group) for k in (0, 1))
-        cx.halves[split] = [Handle(half, sides[k] if sides else None, split) for k, half in enumerate(halves)]
-    cx.linearity = Linearity((*cx.linearity.open, split), {**cx.linearity.taken, parent.token: cx.span})
-    return [half.renewed() for half in cx.halves[split]]
+        split.halves.extend(Handle(half, sides[k] if sides else None, split) for k, half in enumerate(halves))
+    cx.state = Linearity((*cx.state.open, split), {**cx.state.taken, parent.token: cx.span})
+    return [half.renewed() for half in split.halves]
 
 
-def _split_to_resume(cx: Context, parent: Handle, sides: tuple[LaneSet, LaneSet] | None) -> Split | None:
+def _split_to_resume(cx: Context, parent: Handle, sides: tuple[LaneSet, LaneSet] | None) -> GroupSplit | None:
     """A loop or a branch may merge the halves that enter it, and split the same lanes again for what follows."""
-    for split in (split for outside in cx.open_outside for split in outside if split not in cx.linearity.open):
-        if split.parent.is_like(parent) and tuple(half.lanes for half in cx.halves[split]) == sides:
+    for split in (split for outside in cx.open_outside for split in outside if split not in cx.state.open):
+        assert isinstance(split, GroupSplit)
+        if split.parent.is_like(parent) and tuple(half.lanes for half in split.halves) == sides:
             return split
     return None
 
@@ -149,25 +143,25 @@ def close(cx: Context, a: Handle, b: Handle) -> None:
     split = a.half_of
     assert split is not None
     cx.add(n.Collective(cx.span, (), "merge", split.parent.group, spelling="merge"))
-    still_open = tuple(other for other in cx.linearity.open if other is not split)
-    cx.linearity = Linearity(still_open, {**cx.linearity.taken, a.token: cx.span, b.token: cx.span})
+    still_open = tuple(other for other in cx.state.open if other is not split)
+    cx.state = Linearity(still_open, {**cx.state.taken, a.token: cx.span, b.token: cx.span})
 
 
 def give_back(cx: Context, a: Handle, b: Handle) -> None:
     """Ends `diverged` and `with_diverged`: merges the halves, and makes their parent's own handle usable again."""
     split = a.half_of
     assert split is not None
-    if split not in cx.linearity.open:
+    if split not in cx.state.open:
         raise cx.refuse(
             "consumed-handle",
             "these halves have been merged already",
             "leave out `lw.merge`: the halves are merged at the end",
-            [Note(cx.linearity.taken.get(a.token, split.span), "merged here")],
+            [Note(cx.state.taken.get(a.token, split.span), "merged here")],
         )
-    demand_merged(cx, cx.linearity.open[: cx.linearity.open.index(split) + 1], cx.linearity, cx.span)
+    demand_merged(cx, cx.state.open[: cx.state.open.index(split) + 1], cx.state, cx.span)
     close(cx, a, b)
-    taken = {token: span for token, span in cx.linearity.taken.items() if token is not split.parent.token}
-    cx.linearity = Linearity(cx.linearity.open, taken)
+    taken = {token: span for token, span in cx.state.taken.items() if token is not split.parent.token}
+    cx.state = Linearity(cx.state.open, taken)
 
 
 def demand_merged(cx: Context, allowed: Sequence[Split], linearity: Linearity, leaving: Span | None) -> None:
@@ -181,10 +175,10 @@ def demand_merged(cx: Context, allowed: Sequence[Split], linearity: Linearity, l
             cx.report(Refusal(diagnose("unmerged-warp", split.span, message, help=help, notes=notes)))
 
 
-def join_linearity(cx: Context, edges: Sequence[Edge]) -> Linearity:
-    everywhere = tuple(s for s in edges[0].linearity.open if all(s in edge.linearity.open for edge in edges))
+def join_linearity(cx: Context, edges: Sequence[Edge[Thing]]) -> Linearity:
+    everywhere = tuple(s for s in edges[0].state.open if all(s in edge.state.open for edge in edges))
     taken: dict[object, Span] = {}
     for edge in edges:
-        demand_merged(cx, everywhere, edge.linearity, edge.span)
-        taken |= edge.linearity.taken
+        demand_merged(cx, everywhere, edge.state, edge.span)
+        taken |= edge.state.taken
     return Linearity(everywhere, taken)

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.diagnostics.errors import InternalError
-from lanewise.frontend import calls
 from lanewise.frontend.arithmetic import apply
 from lanewise.frontend.arrays import ArrayView
 from lanewise.frontend.builtin import Builtin
 from lanewise.frontend.context import Context, Memory
 from lanewise.frontend.data import data_type, take_apart
-from lanewise.frontend.fixpoint import until_stable
 from lanewise.frontend.handles import Handle
 from lanewise.frontend.names import lift
 from lanewise.frontend.operators import OperatorFunction
 from lanewise.frontend.problems import Fatal, Refusal
 from lanewise.frontend.roundings import narrow_roundings
 from lanewise.frontend.sizes import compute_size
+from lanewise.frontend.translator import Translator, until_stable
 from lanewise.frontend.values import NONE, Number, Static, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
@@ -38,7 +37,7 @@ def inline(func: Func, args: Sequence[object], builder: Builder, kernel: Kernel)
 
     def run(cx: Context) -> tuple[Operand, ...]:
         try:
-            result = calls.call(cx, Static(func), [_thing(cx, arg, kernel) for arg in args])
+            result = cx.call(Static(func), [_thing(cx, arg, kernel) for arg in args])
             return () if result == NONE else tuple(take_apart(cx, result, data_type(cx, result, "a result"), ""))
         except Refusal as refusal:
             cx.report(refusal)
@@ -46,13 +45,13 @@ def inline(func: Func, args: Sequence[object], builder: Builder, kernel: Kernel)
 
     try:
         cx, results = until_stable(
-            lambda: Context(builder.span, memory, kernel.block, kernel.warp_size, trusted=True), run
+            lambda: Translator(builder.span, memory, kernel.block, kernel.warp_size, trusted=True), run
         )
     except Fatal as fatal:
         raise InternalError(f"library code was refused:\n{fatal.diagnostic}") from None
     if cx.errors:
         raise InternalError(f"library code was refused:\n{cx.errors[0]}")
-    body = n.Region(cx.draft.finish_ops(), n.Yield(builder.span, results))
+    body = n.Region(cx.region.finish_ops(), n.Yield(builder.span, results))
     body = narrow_roundings(body) if cx.rounds_python_floats else body
     for op in body.ops:
         builder.add(op)

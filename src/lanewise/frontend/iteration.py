@@ -20,7 +20,7 @@ _ZERO = Literal(0)
 
 @dataclass(frozen=True, eq=False)
 class Series(Thing):
-    """Items that a `for` computes from its count."""
+    """What `zip` and `enumerate` give: a length, and the item at each position."""
 
     length: Operand
     at: Callable[[Thing], Thing]
@@ -50,9 +50,9 @@ def _series(cx: Context, thing: Thing, function: str) -> Series:
             return Series(Constant(i64, len(items)), lambda at: items[constant_int(cx, at, "an index")])
         case Range(start, stop, step):
             stride = constant_int(cx, step, f"the step of a range in `{function}`")
-            turns = cx.prim("neg", cx.prim("floordiv", cx.prim("sub", *_ends(cx, start, stop)), stride))
+            count = cx.prim("neg", cx.prim("floordiv", cx.prim("sub", *_ends(cx, start, stop)), stride))
             first = _wide(cx, start)
-            return Series(cx.prim("max", turns, 0), lambda at: apply(cx, "add", first, apply(cx, "mul", at, step)))
+            return Series(cx.prim("max", count, 0), lambda at: apply(cx, "add", first, apply(cx, "mul", at, step)))
     raise cx.refuse("type-mismatch", f"`{function}` takes a `range`, a tuple or an array, not {thing.describe()}")
 
 

@@ -1,4 +1,4 @@
-"""Types a whole kernel: makes its parameters, runs its body, and gives the IR with all that was refused."""
+"""Types a whole kernel: makes its parameters, types its body, and gives the IR and the errors."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from lanewise.frontend.captures import Captures
 from lanewise.frontend.context import Context, Frame, Memory
 from lanewise.frontend.conversions import natural
 from lanewise.frontend.data import put_together
-from lanewise.frontend.fixpoint import until_stable
 from lanewise.frontend.problems import Fatal, Refusal
 from lanewise.frontend.roundings import narrow_roundings
 from lanewise.frontend.sizes import compute_size
 from lanewise.frontend.syntax import variables_of
+from lanewise.frontend.translator import Translator, until_stable
 from lanewise.frontend.values import NONE, POISON, Number, Static, Thing
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import DataType, TupleType, f32, f64, fields_of, i64, leaves_of
@@ -40,7 +40,7 @@ class TypedKernel:
 
 
 class Inputs:
-    """What a launch passes. Making one opens the definition's frame, and gives each size a value."""
+    """The sizes, scalars and arrays that a launch passes. Making one pushes the definition's frame."""
 
     def __init__(self, cx: Context, definition: Definition, signature: s.Signature, fixed: Specialisation) -> None:
         self.cx, self.signature, self.fixed = cx, signature, fixed
@@ -124,7 +124,7 @@ class Inputs:
 
     def kernel(self) -> Kernel:
         cx, fixed = self.cx, self.fixed
-        grid, body = fixed.grid, cx.draft.finish()
+        grid, body = fixed.grid, cx.region.finish()
         if grid is not None:
             grid = (grid[0].substitute(fixed.sizes), grid[1].substitute(fixed.sizes), grid[2].substitute(fixed.sizes))
         return Kernel(
@@ -158,12 +158,12 @@ def build(
     def run(cx: Context) -> Kernel:
         inputs = Inputs(cx, definition, signature, fixed)
         body(inputs)
-        if not cx.draft.ended:
+        if not cx.region.ended:
             statements.give_result(cx, NONE)
         return inputs.kernel()
 
     try:
-        cx, kernel = until_stable(lambda: Context(signature.span, memory, fixed.block, fixed.warp_size), run)
+        cx, kernel = until_stable(lambda: Translator(signature.span, memory, fixed.block, fixed.warp_size), run)
     except Fatal as fatal:
         return TypedKernel(None, [fatal.diagnostic], memory.captures)
     return TypedKernel(kernel, cx.errors or check_operators(kernel), memory.captures)
@@ -192,9 +192,9 @@ def build_kernel(definition: Definition, signature: s.Signature, fixed: Speciali
 
 
 def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
-    """A helper as if a kernel of one warp called it with arguments that are the same in all lanes.
+    """Types a helper as if a kernel of one warp called it, with arguments that are the same in all lanes.
 
-    None if its annotations do not tell what to call it with.
+    Gives None if its annotations do not tell the arguments' types.
     """
     signature = s.read_signature(definition)
     for parameter in signature.parameters:
@@ -208,7 +208,7 @@ def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
         arguments = {parameter.name: inputs.argument(parameter) for parameter in signature.parameters}
         try:
             if POISON not in arguments.values():
-                calls.call(cx, Static(definition), (), arguments)
+                cx.call(Static(definition), (), arguments)
         except Refusal as refusal:
             cx.report(refusal)
 

@@ -1,4 +1,9 @@
-"""`while` and `for`: finds what a loop carries from turn to turn, and what it leaves behind."""
+"""`while` and `for`: finds which scalars a loop carries from one iteration to the next.
+
+A variable may hold a tuple or a view, of which a loop often changes only a part. Each number is carried. Any other
+scalar, such as a view's length, is first assumed not to change, which keeps constants constant. If the body does change
+it, that is noted in `Carried`, and the next pass carries it too.
+"""
 
 from __future__ import annotations
 
@@ -11,18 +16,17 @@ from typing import Any
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.frontend import expressions, statements
 from lanewise.frontend.arrays import ArrayView, Pattern
-from lanewise.frontend.context import Context, Edge, Junction, Linearity
+from lanewise.frontend.context import Context, Linearity
 from lanewise.frontend.conversions import emit_as, is_natural, known_range, narrows
 from lanewise.frontend.coordinates import coordinate
 from lanewise.frontend.handles import demand_merged, join_linearity
 from lanewise.frontend.iteration import Series
-from lanewise.frontend.joins import Join, branch, conflict, finish_edges, scope, sometimes_assigned
+from lanewise.frontend.joins import conflict, sometimes_assigned
 from lanewise.frontend.problems import Refusal
 from lanewise.frontend.shapes import (
     ArrayShape,
     Fixed,
     NumberShape,
-    OwnShape,
     PartsShape,
     Shape,
     common_number,
@@ -35,8 +39,8 @@ from lanewise.frontend.shapes import (
     renew_handles,
 )
 from lanewise.frontend.syntax import assigned_in
-from lanewise.frontend.values import NONE, POISON, Literal, Number, Range, Thing, Tuple, Unusable, WholeArray
-from lanewise.ir import nodes as n
+from lanewise.frontend.values import NONE, POISON, Literal, Number, OwnShape, Range, Thing, Tuple, Unusable, WholeArray
+from lanewise.ir.structured import Edge, JumpTarget, OpenLoop
 from lanewise.ir.types import i32, i64
 from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.records import dataclass
@@ -44,21 +48,22 @@ from lanewise.records import dataclass
 
 @dataclass
 class Carried:
-    """What earlier passes have learnt of one variable of one loop. Until then, its parts are taken not to change."""
+    """What earlier passes have learnt of one variable of one loop. A path is the place of a part within tuples."""
 
     varying: set[int] = field(default_factory=set)
+    """The positions of the scalars that change."""
     patterns: dict[tuple[int, ...], dict[Pattern, None]] = field(default_factory=dict)
     weakened: set[tuple[int, ...]] = field(default_factory=set)
     """Parts that start as an `lw.Index`, or as a writable array, and do not stay one."""
     numbers: dict[tuple[int, ...], Number] = field(default_factory=dict)
-    """An example of each number that ends a turn as more than it began, such as an integer that becomes a float."""
+    """An example of each number that ends an iteration with another type, such as an integer that becomes a float."""
     whole_arrays: dict[tuple[int, ...], dict[object, Any]] = field(default_factory=dict)
     unusable: Unusable | None = None
 
 
 @dataclass
 class _Slot:
-    """One carried variable: its leaves at the top of a turn, of which `params` are renewed."""
+    """One carried variable. `top` are its scalars as an iteration starts; those at `params` may change."""
 
     name: str
     shape: Shape
@@ -67,21 +72,16 @@ class _Slot:
     learnt: Carried
 
 
-class _Turns:
-    """One loop. Between `enter` and `close`, its body is typed."""
-
+class _Loop(OpenLoop[Thing]):
     def __init__(self, cx: Context, node: ast.For | ast.While) -> None:
-        self.cx, self.node = cx, node
-        self.label = n.Label()
-        self.breaks, self.continues = Junction(n.Break, self.label), Junction(n.Continue, self.label)
+        super().__init__(cx)
+        self.cx, self.node, self.linearity = cx, node, cx.state
         self.assigned = list(
             dict.fromkeys(assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])]))
         )
-        self.before, self.linearity = cx.frame.variables, cx.linearity
-        self.top = dict(self.before)
         self.slots: list[_Slot] = []
-        self.params: list[Value] = []
-        self.inits: list[Operand] = []
+        self.runs_once = False
+        """It is known to take at least one iteration."""
         for name in self.assigned:
             entering = self.before.get(name)
             if entering is None or name not in cx.frame.names.reassigned:
@@ -91,7 +91,7 @@ class _Turns:
 
     def _carry(self, name: str, entering: Thing) -> Thing:
         cx = self.cx
-        learnt = cx.memory.carried.setdefault((cx.frame.key, self.node, cx.turns, name), Carried())
+        learnt = cx.memory.facts(Carried).setdefault((cx.frame.key, self.node, cx.unrolled, name), Carried())
         if learnt.unusable is not None:
             return learnt.unusable
         try:
@@ -101,38 +101,31 @@ class _Turns:
         top = leaves(cx, entering, shape)
         params = sorted({*_number_positions(shape, 0)[0], *(k for k in learnt.varying if k < len(top))})
         for position in params:
-            self.inits.append(top[position])
-            top[position] = param = Value(top[position].type, name)
-            self.params.append(param)
+            top[position] = self.parameter(top[position], Value(top[position].type, name))
         self.slots.append(_Slot(name, shape, top, params, learnt))
         for handle in handles_in(entering):
-            if handle.token in cx.linearity.taken:
+            if handle.token in cx.state.taken:
                 return entering
         return renew_handles(rebuild(shape, iter(top)))
 
-    def body(self, prologue: Callable[[], None]) -> None:
+    def run(self, prologue: Callable[[], None]) -> None:
         cx, frame = self.cx, self.cx.frame
-        frame.variables = dict(self.top)
         frame.loops.append((self.breaks, self.continues))
         try:
-            with cx.repeating(), cx.nested() as self.draft:
-                cx.adopt(self.params)
+            with cx.repeating(), self.body():
                 prologue()
                 statements.run(cx, self.node.body)
-                if not cx.draft.ended:
-                    cx.jump(self.continues, NONE)
         finally:
             frame.loops.pop()
-            frame.variables = self.before
         for edge in self.continues.edges:
             self._check_handles(edge)
 
-    def renewed(self, edge: Edge) -> list[Operand]:
-        """What `edge` passes for the parameters. A part that proves to change makes this pass outdated."""
+    def passed_by(self, edge: Edge[Thing]) -> list[Operand]:
+        """A part that was assumed not to change, and does, makes this pass outdated."""
         cx, passed = self.cx, []
         for slot in self.slots:
             thing, now = edge.variables.get(slot.name, POISON), slot.top
-            with cx.within(edge.draft):
+            with cx.within(edge.region):
                 try:
                     if isinstance(thing, Unusable):
                         self._give_up(slot, thing)
@@ -153,13 +146,13 @@ class _Turns:
         if unusable.message:
             slot.learnt.unusable, self.cx.outdated = unusable, True
 
-    def _check_handles(self, edge: Edge) -> None:
+    def _check_handles(self, edge: Edge[Thing]) -> None:
         cx = self.cx
-        demand_merged(cx, self.linearity.open, edge.linearity, edge.span)
+        demand_merged(cx, self.linearity.open, edge.state, edge.span)
         for name, entering in self.top.items():
             for old, new in zip(handles_in(entering), handles_in(edge.variables.get(name, NONE)), strict=False):
-                taken = edge.linearity.taken.get(new.token)
-                if taken and old.token in edge.linearity.taken and old.token not in self.linearity.taken:
+                taken = edge.state.taken.get(new.token)
+                if taken and old.token in edge.state.taken and old.token not in self.linearity.taken:
                     message = f"`{name}` is consumed in one turn of this loop, and needed again in the next"
                     help = f"give it the merged handle before the turn ends: `{name} = lw.merge(a, b)`"
                     aliased = name not in self.assigned and not self._read_within(name)
@@ -170,63 +163,36 @@ class _Turns:
     def _read_within(self, name: str) -> bool:
         return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(self.node))
 
-    def close_while(self) -> None:
-        cx, span = self.cx, self.cx.span
-        finish_edges(self.continues, [self.renewed(edge) for edge in self.continues.edges])
-        results: tuple[Value, ...] = ()
-        if self.breaks.edges:
-            join = Join(cx, self.breaks.edges)
-            cx.frame.variables = join.merge_variables(self.before, self.node)
-            results = tuple(join.results)
-            finish_edges(self.breaks, join.passed)
-        params, inits = tuple(self.params), tuple(self.inits)
-        cx.add_later(lambda: n.Loop(span, results, self.label, params, inits, self.draft.finish()), results)
-        if not self.breaks.edges:
-            cx.end(n.Unreachable(span))
-
-    def close_for(self, index: Value, start: Operand, stop: Operand, step: Operand) -> None:
-        cx, span = self.cx, self.cx.span
-        edges = [*self.continues.edges, *self.breaks.edges]
-        passed = [self.renewed(edge) for edge in edges]
-        after = dict(self.top)
-        ends = [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
-        late = {}
-        if edges and len(ends) == 3 and ends[2] and range(*ends):
-            late = self._assigned_in_every_turn(edges, passed)
-        results = [Value(param.type, param.name) for param in self.params]
-        outside: dict[Operand, Operand] = dict(zip(self.params, results, strict=True))
-        linearity = join_linearity(cx, [replace(cx.edge(NONE), linearity=self.linearity), *edges])
+    def variables_after(self, edges: Sequence[Edge[Thing]], passed: Sequence[list[Operand]]) -> dict[str, Thing]:
+        cx, after = self.cx, dict(self.top)
+        late = self._always_assigned(edges, passed) if edges and self.runs_once else {}
+        linearity = join_linearity(cx, [replace(cx.edge(NONE), state=self.linearity), *edges])
         taken = dict(linearity.taken)
         for slot in self.slots:
-            after[slot.name] = renew_handles(rebuild(slot.shape, (outside.get(leaf, leaf) for leaf in slot.top)))
+            after[slot.name] = renew_handles(rebuild(slot.shape, (self.last.get(leaf, leaf) for leaf in slot.top)))
             for edge in edges:
                 held = handles_in(edge.variables.get(slot.name, NONE))
                 for old, new in zip(held, handles_in(after[slot.name]), strict=False):
-                    if old.token in edge.linearity.taken:
-                        taken[new.token] = edge.linearity.taken[old.token]
+                    if old.token in edge.state.taken:
+                        taken[new.token] = edge.state.taken[old.token]
         for name, (shape, top) in late.items():
-            after[name] = rebuild(shape, (outside.get(leaf, leaf) for leaf in top))
-        finish_edges(self.continues, passed[: len(self.continues.edges)])
-        finish_edges(self.breaks, passed[len(self.continues.edges) :])
-        cx.frame.variables, cx.linearity = after, Linearity(linearity.open, taken)
-        params, inits, label, draft = tuple(self.params), tuple(self.inits), self.label, self.draft
-        cx.add_later(
-            lambda: n.For(span, tuple(results), label, params, inits, draft.finish(), index, start, stop, step), results
-        )
+            after[name] = rebuild(shape, (self.last.get(leaf, leaf) for leaf in top))
+        cx.state = Linearity(linearity.open, taken)
+        return after
 
-    def _assigned_in_every_turn(
-        self, edges: Sequence[Edge], passed: Sequence[list[Operand]]
+    def _always_assigned(
+        self, edges: Sequence[Edge[Thing]], passed: Sequence[list[Operand]]
     ) -> dict[str, tuple[Shape, list[Operand]]]:
-        """A loop that is known to take a turn leaves behind the variables that it is first to assign."""
+        """After a loop that is known to run, a variable that its body always assigns has a value."""
         cx, found = self.cx, {}
-        join = Join(cx, edges)
+        join = cx.join(edges)
         for name in self.assigned:
             if isinstance(self.top[name], Unusable) and cx.frame.names.read_after(name, self.node):
                 merged = join.merge_variable(name, [edge.variables.get(name) for edge in edges])
                 if not isinstance(merged, Unusable) and is_in_place(shape := common_shape(cx, [merged])):
                     found[name] = shape, leaves(cx, merged, shape)
-        self.params += join.results
-        self.inits += [constant(param.type, 0) for param in join.results]
+        for param in join.results:
+            self.parameter(constant(param.type, 0), param)
         for values, more in zip(passed, join.passed, strict=True):
             values += more
         return found
@@ -251,7 +217,7 @@ def _loosened(cx: Context, shape: Shape, learnt: Carried, path: tuple[int, ...])
 
 
 def _learn(assumed: Shape, needed: Shape, learnt: Carried, path: tuple[int, ...]) -> bool:
-    """Notes where a turn needs more than was `assumed`, and tells whether it does."""
+    """Notes the parts of an iteration's last value that do not fit what was `assumed`. Tells whether there are any."""
     weakens = grows = False
     match assumed, needed:
         case NumberShape(a), NumberShape(b):
@@ -274,14 +240,14 @@ def _learn(assumed: Shape, needed: Shape, learnt: Carried, path: tuple[int, ...]
 
 
 def _outgrows(needed: Number, assumed: Number, *, is_learnt: bool) -> bool:
-    """Among integers or among floats, the variable's own type sees to widening, unless that type is another kind's."""
+    """Whether a number changes kind, as from integer to float. Widening within a kind is left to `variables`."""
     if is_learnt or assumed.type.bits < 32:
         return any(getattr(needed, part) != getattr(assumed, part) for part in ("type", "adapts", "natural", "narrows"))
     return needed.type.is_float > assumed.type.is_float or needed.narrows > assumed.narrows
 
 
 def _number_positions(shape: Shape, first: int) -> tuple[list[int], int]:
-    """Where among its leaves the numbers are, which nearly always change; and where the next shape's begin."""
+    """The positions of the numbers among a value's scalars, which start at `first`, and the position after its last."""
     if isinstance(shape, PartsShape):
         found = []
         for part in shape.parts:
@@ -294,15 +260,15 @@ def _number_positions(shape: Shape, first: int) -> tuple[list[int], int]:
 def run_while(cx: Context, node: ast.While) -> None:
     def test() -> None:
         def leave() -> Thing:
-            cx.jump(turns.breaks, NONE)
+            cx.jump(loop.breaks, NONE)
             return NONE
 
-        branch(cx, statements.condition_or_unknown(cx, node.test), lambda: NONE, leave, node)
+        cx.branch(statements.condition_or_unknown(cx, node.test), lambda: NONE, leave, cx.live_after(node))
 
     with cx.at(node.test):
-        turns = _Turns(cx, node)
-        turns.body(test)
-        turns.close_while()
+        loop = _Loop(cx, node)
+        loop.run(test)
+        loop.close_while(cx.live_after(node))
 
 
 def run_for(cx: Context, node: ast.For) -> None:
@@ -346,9 +312,10 @@ def _count(cx: Context, node: ast.For, source: Thing) -> None:
             cx.report(refusal)
             statements.poison(cx, [node.target])
 
-    turns = _Turns(cx, node)
-    turns.body(take)
-    turns.close_for(index, start, stop, step)
+    loop, ends = _Loop(cx, node), [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
+    loop.runs_once = len(ends) == 3 and ends[2] != 0 and bool(range(*ends))
+    loop.run(take)
+    loop.close_for(index, start, stop, step)
 
 
 def _range_item(index: Value, source: Range) -> Number:
@@ -366,9 +333,9 @@ def _range_item(index: Value, source: Range) -> Number:
 
 
 def _unroll(cx: Context, node: ast.For, source: Tuple) -> None:
-    frame, outer = cx.frame, cx.turns
+    frame, outer = cx.frame, cx.unrolled
 
-    def turn(item: Thing, breaks: Junction, continues: Junction) -> None:
+    def iteration(item: Thing, breaks: JumpTarget[Thing], continues: JumpTarget[Thing]) -> None:
         frame.loops.append((breaks, continues))
         try:
             statements.store(cx, node.target, item, keep_literal=True)
@@ -376,14 +343,14 @@ def _unroll(cx: Context, node: ast.For, source: Tuple) -> None:
         finally:
             frame.loops.pop()
 
-    def all_turns(breaks: Junction) -> None:
+    def all_iterations(breaks: JumpTarget[Thing]) -> None:
         for count, item in enumerate(source.items):
-            if not cx.draft.ended:
+            if not cx.region.ended:
                 cx.spend()
-                cx.turns = (*outer, count)
-                scope(cx, "turn", partial(turn, item, breaks), node)
+                cx.unrolled = (*outer, count)
+                cx.scope("turn", partial(iteration, item, breaks), cx.live_after(node))
 
     try:
-        scope(cx, "loop", all_turns, node)
+        cx.scope("loop", all_iterations, cx.live_after(node))
     finally:
-        cx.turns = outer
+        cx.unrolled = outer

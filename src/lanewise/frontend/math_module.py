@@ -1,4 +1,4 @@
-"""Python's `math` module in compiled code. Of literals, each function gives exactly what Python gives."""
+"""Python's `math` module in compiled code. Given literals, each function gives exactly what Python gives."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from lanewise.frontend import calls
 from lanewise.frontend.arithmetic import apply
 from lanewise.frontend.builtin import Builtin, Handler
 from lanewise.frontend.context import Context
@@ -62,19 +61,19 @@ def frexp(x: Any) -> Any:
 
 
 def _written(helper: Any) -> Handler:
-    return lambda cx, *args, **keywords: calls.call(cx, Static(helper), args, keywords)
+    return lambda cx, *args, **keywords: cx.call(Static(helper), args, keywords)
 
 
 def _of_integers(helper: Any, identity: int, cx: Context, *numbers: Thing) -> Thing:
     found: Thing = Literal(identity)
     for number in numbers:
-        found = calls.call(cx, Static(helper), [found, integer(cx, number, f"an argument of `math.{helper.name}`")])
+        found = cx.call(Static(helper), [found, integer(cx, number, f"an argument of `math.{helper.name}`")])
     return found
 
 
 def _isqrt(cx: Context, n: Thing) -> Thing:
     number = settle(cx, integer(cx, n, "the argument of `math.isqrt`"))
-    return calls.call(cx, Static(isqrt), [number, Static(number.type)])
+    return cx.call(Static(isqrt), [number, Static(number.type)])
 
 
 def _items(cx: Context, thing: Thing, function: str) -> Sequence[Thing]:

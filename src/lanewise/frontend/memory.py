@@ -61,7 +61,7 @@ def _claim(cx: Context, buffer: Buffer) -> None:
 
 
 def _retire_earlier_views(cx: Context, buffer: Buffer) -> None:
-    """Python would make a new array at each turn of a loop. There is only one, so the last turn's is gone."""
+    """Python would make a new array in each iteration. Here they share one buffer, so earlier views become unusable."""
     for frame in cx.frames:
         for name, thing in frame.variables.items():
             if _sees(thing, buffer):

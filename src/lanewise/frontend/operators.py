@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from lanewise.diagnostics.diagnostic import Note
-from lanewise.frontend import calls
 from lanewise.frontend.context import Context
 from lanewise.frontend.data import as_untyped_as, data_type, put_together, take_apart
 from lanewise.frontend.values import Function, Thing
@@ -19,13 +18,13 @@ from lanewise.records import dataclass
 
 def build_operator(cx: Context, function: Thing, data: DataType, example: Thing) -> n.Operator | n.NamedOperator:
     left, right = ([Value(leaf.computed) for leaf in leaves_of(data)] for _ in range(2))
-    with cx.nested() as draft:
+    with cx.nested() as region:
         cx.adopt([*left, *right])
         sides = [as_untyped_as(example, put_together(cx, data, iter(side))) for side in (left, right)]
-        result = calls.call(cx, function, sides)
+        result = cx.call(function, sides)
         combined = take_apart(cx, result, data, "the operator's result")
         cx.end(n.Yield(cx.span, tuple(cx.convert(leaf, leaf.type.computed) for leaf in combined)))
-    body = draft.finish()
+    body = region.finish()
     for op in walk(body):
         if not _is_pure(op):
             notes = [Note(op.span, "this is more than computing")]

@@ -39,7 +39,7 @@ _STAY = Literal(0)
 class GridShape:
     extents: tuple[Poly, ...]
     span: Span
-    """The access, or else the parameter, that tells it."""
+    """The access, or else the parameter, from which it was inferred."""
 
     def __str__(self) -> str:
         return _shown(self.extents)
@@ -54,7 +54,7 @@ class ShapeFound(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Position(Cursor):
-    """With no `shape`, it is only there to find one."""
+    """The value of `pos`. While the grid's shape is being inferred, `shape` is None."""
 
     shape: GridShape | None
     halo: int
@@ -64,7 +64,7 @@ class Position(Cursor):
     inner: Operand
     taps: list[Tap] = field(default_factory=list)
     offsets: tuple[Operand, ...] = ()
-    """Only while a neighbour is being read."""
+    """The neighbour's offset along each axis, while one is being read."""
 
     def describe(self) -> str:
         return "an `lw.GridPos`"
@@ -110,12 +110,12 @@ class Position(Cursor):
         varying = [offset for offset in offsets if isinstance(offset, Value)]
         bounds = [cx.prim(op, offset, self.halo * sign) for offset in varying for op, sign in (("ge", -1), ("le", 1))]
         within_halo = cx.check("assertion", bounds, ("reads past the halo",), demanded=True)
-        first = len(cx.draft.items)
+        first = len(cx.region.items)
         found = array.load(cx, replace(self, offsets=offsets))
-        loads = tuple(op.result for op in cx.draft.items[first:] if isinstance(op, n.Load))
+        loads = tuple(op.result for op in cx.region.items[first:] if isinstance(op, n.Load))
         self.taps.append(Tap(cx.span, offsets, loads, _whole(array), within_halo))
         if self.boundary == "zero" and isinstance(found, Number):
-            # Nobody has validated the zero beyond an edge as an `lw.Index`.
+            # The zero beyond an edge may not be a valid `lw.Index`, so the value loses its bound.
             return Number(found.operand, found.natural)
         return found
 
@@ -125,7 +125,7 @@ class Position(Cursor):
         if "xyz".index(axis) >= len(self.cell) and known != 0:
             raise cx.refuse("type-mismatch", f"this steps along {axis}, but the grid {self.shape} has no such axis")
         if known is None:
-            # A value of its own, which no proof can replace, since the tap names it.
+            # The `Tap` refers to the offset, so it must be a value of its own that no proof replaces.
             cx.add(n.Prim(cx.span, offset := Value(i64, f"d{axis}"), "add", (emit_as(cx, whole, i64), ZERO)))
             return offset
         if abs(known) > self.halo:

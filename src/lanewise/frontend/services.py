@@ -1,4 +1,4 @@
-"""What the mail library asks of a device. No user's code can name these."""
+"""The private builtins through which the actors' runtime library calls the host. No user's code can name them."""
 
 from __future__ import annotations
 

@@ -1,11 +1,14 @@
-"""What several values have in common, so that any of them can pass through the same results of a region."""
+"""The type that several values share where their paths meet.
+
+The IR passes only scalars out of a region. So each value is converted to the common type and taken apart into scalars
+by `leaves`, and `rebuild` makes one value again from the region's results.
+"""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from lanewise.frontend.arrays import ZERO, ArrayView, Cursor, Pattern, Window
 from lanewise.frontend.context import Context
@@ -21,12 +24,13 @@ from lanewise.frontend.conversions import (
 )
 from lanewise.frontend.handles import Handle
 from lanewise.frontend.masks import Mask
-from lanewise.frontend.problems import Refusal
+from lanewise.frontend.problems import PathConflict, Refusal
 from lanewise.frontend.values import (
     Function,
     Literal,
     Number,
     Numeric,
+    OwnShape,
     RecordValue,
     Static,
     Text,
@@ -43,7 +47,7 @@ from lanewise.records import dataclass
 @dataclass(frozen=True)
 class NumberShape:
     like: Number
-    """All but its operands."""
+    """An example of the result, whose operands mean nothing."""
 
 
 @dataclass(frozen=True)
@@ -65,30 +69,9 @@ class MaskShape:
 
 @dataclass(frozen=True)
 class Fixed:
-    """The same thing on every path, with nothing to pass."""
+    """The same compile-time value on every path, so there are no scalars to pass."""
 
     thing: Thing
-
-
-class OwnShape(ABC):
-    """What `WholeArray`s have in common. Its methods do for them what the functions of the same names do."""
-
-    leaf_count: int
-    is_in_place: bool
-    """Whether taking the leaves of what `rebuild` gave emits nothing."""
-
-    @abstractmethod
-    def leaves(self, thing: Thing) -> list[Operand]: ...
-
-    @abstractmethod
-    def rebuild(self, operands: Iterator[Operand]) -> Thing: ...
-
-    @abstractmethod
-    def loosened(self, learnt: dict[object, Any]) -> OwnShape:
-        """The shape at the top of a loop, given what earlier passes have put in `learnt`."""
-
-    @abstractmethod
-    def learn(self, needed: Shape) -> bool: ...
 
 
 Shape: TypeAlias = NumberShape | PartsShape | ArrayShape | MaskShape | OwnShape | Fixed
@@ -107,7 +90,7 @@ def with_parts(like: Tuple | RecordValue, parts: Sequence[Thing]) -> Thing:
 
 
 def common_shape(cx: Context, things: Sequence[Thing]) -> Shape:
-    """Raises a `Refusal` where there is none."""
+    """Raises a `Refusal` if the values have no type in common."""
     first = things[0]
     if any(isinstance(thing, Unusable) for thing in things):
         raise Refusal
@@ -117,12 +100,14 @@ def common_shape(cx: Context, things: Sequence[Thing]) -> Shape:
         if not _alike(first, other):
             cx.refuse_chosen_function(things)
             if isinstance(first, Handle) and first.describe() == other.describe():
-                message = "this is a handle from another split, or to other lanes, on each path"
-                raise cx.refuse("unsupported", message, "merge the halves in the loop or the branch that splits them")
+                help = "merge the halves in the loop or the branch that splits them"
+                predicate = "is a handle from another split, or to other lanes, on each path"
+                raise PathConflict("unsupported", cx.span, predicate, help)
             chosen = all(isinstance(thing, Handle) for thing in things) or not isinstance(first, _PASSABLE)
-            raise cx.refuse(
+            raise PathConflict(
                 "unsupported" if chosen and type(first) is type(other) else "type-mismatch",
-                f"this is {first.describe()} on one path and {other.describe()} on another",
+                cx.span,
+                f"is {first.describe()} on one path and {other.describe()} on another",
                 "handles, functions, types and strings cannot be chosen at run time" if chosen else "",
             )
     if isinstance(first, Numeric):
@@ -192,7 +177,7 @@ def common_number(cx: Context, values: Sequence[Numeric]) -> Number:
 
 
 def leaves(cx: Context, thing: Thing, shape: Shape) -> list[Operand]:
-    """The operands of `thing`, converted to `shape`."""
+    """The scalars of `thing`, converted to the common type."""
     match shape:
         case NumberShape(like):
             assert isinstance(thing, Numeric)

@@ -66,7 +66,7 @@ def resolve_size(cx: Context, poly: Poly, sizes: Mapping[str, Operand]) -> Poly:
 
 
 def equal_sizes(cx: Context, a: Poly, b: Poly) -> bool:
-    """By arithmetic, and by those equalities in `requires` that give a size in terms of others."""
+    """Whether `a` and `b` are always equal, by arithmetic and by the equalities in `requires`."""
     difference = a - b
     for required in cx.requires:
         if difference.constant == 0:

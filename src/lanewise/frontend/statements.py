@@ -1,4 +1,4 @@
-"""Runs statements. A refused one is reported and left out, and what it would have assigned stays silent."""
+"""Types statements. A refused one is reported and left out, and its targets are poisoned to avoid further errors."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from lanewise.frontend import calls, expressions, loops
-from lanewise.frontend.annotations import conform
+from lanewise.frontend.annotations import RESULT, conform
 from lanewise.frontend.arithmetic import apply
-from lanewise.frontend.context import Context, Junction
+from lanewise.frontend.context import Context
 from lanewise.frontend.coordinates import coordinate
 from lanewise.frontend.groups import Diverged
 from lanewise.frontend.handles import demand_merged, give_back
 from lanewise.frontend.iteration import unpacked
-from lanewise.frontend.joins import branch, scope
 from lanewise.frontend.messages import formatted
 from lanewise.frontend.names import read
 from lanewise.frontend.problems import Refusal
@@ -21,6 +20,7 @@ from lanewise.frontend.syntax import always_returns, assigned_in
 from lanewise.frontend.values import NONE, POISON, Number, Thing, Tuple
 from lanewise.frontend.variables import assign
 from lanewise.ir import nodes as n
+from lanewise.ir.structured import JumpTarget
 from lanewise.ir.values import FALSE, TRUE, Operand
 
 _OUTSIDE: dict[type[ast.stmt], tuple[str, str]] = {
@@ -43,7 +43,7 @@ _OUTSIDE: dict[type[ast.stmt], tuple[str, str]] = {
 
 def run(cx: Context, body: Sequence[ast.stmt]) -> None:
     for node in body:
-        if cx.draft.ended:
+        if cx.region.ended:
             return
         with cx.at(node):
             try:
@@ -77,7 +77,7 @@ def _statement(cx: Context, node: ast.stmt) -> None:
         case ast.If(test, then, otherwise):
             holds = condition_or_unknown(cx, test)
             with cx.at(test):
-                branch(cx, holds, lambda: _side(cx, then), lambda: _side(cx, otherwise), node)
+                cx.branch(holds, lambda: _side(cx, then), lambda: _side(cx, otherwise), cx.live_after(node))
         case ast.For(orelse=[]):
             loops.run_for(cx, node)
         case ast.While(orelse=[]):
@@ -103,7 +103,7 @@ def _side(cx: Context, body: Sequence[ast.stmt]) -> Thing:
 
 
 def condition_or_unknown(cx: Context, node: ast.expr) -> Operand:
-    """A refused condition becomes one that splits no threads, so that the statements under it are still checked."""
+    """A refused condition is replaced by an unknown, uniform one, so that the statements under it are still checked."""
     try:
         return expressions.condition(cx, node)
     except Refusal as refusal:
@@ -153,7 +153,7 @@ def give_result(cx: Context, thing: Thing) -> None:
         if thing is not POISON and frame.deliver is not None:
             frame.deliver(thing)
         elif thing is not POISON and frame.result is not None:
-            thing = conform(cx, thing, frame.result, "the result")
+            thing = conform(cx, thing, frame.result, RESULT)
         elif thing not in (POISON, NONE):
             help = "write it to an `Out` array" if frame.returns is None else "annotate the result's type, or nothing"
             raise cx.refuse("type-mismatch", f"this function returns `None`, not {thing.describe()}", help)
@@ -161,7 +161,7 @@ def give_result(cx: Context, thing: Thing) -> None:
         cx.report(refusal)
         thing = POISON
     if frame.returns is None:
-        demand_merged(cx, (), cx.linearity, cx.span if isinstance(cx.node, ast.Return) else None)
+        demand_merged(cx, (), cx.state, cx.span if isinstance(cx.node, ast.Return) else None)
         cx.end(n.Return(cx.span))
     else:
         cx.jump(frame.returns, thing)
@@ -180,7 +180,7 @@ def _assert(cx: Context, node: ast.Assert) -> None:
             cx.check("assertion", [FALSE], (f"{claim}: ", *formatted(cx, expressions.evaluate(cx, written)).parts))
             return Number(TRUE)
 
-        branch(cx, holds, lambda: Number(TRUE), fail)
+        cx.branch(holds, lambda: Number(TRUE), fail)
 
 
 def _with_diverged(cx: Context, split: Diverged, item: ast.withitem, node: ast.With) -> None:
@@ -191,11 +191,11 @@ def _with_diverged(cx: Context, split: Diverged, item: ast.withitem, node: ast.W
     frame, outer = cx.frame, cx.frame.returns
     if outer is None or not always_returns(node.body):
         run(cx, node.body)
-        if not cx.draft.ended:
+        if not cx.region.ended:
             give_back(cx, *halves)
         return
 
-    def until_return(returns: Junction) -> None:
+    def until_return(returns: JumpTarget[Thing]) -> None:
         frame.returns = returns
         try:
             run(cx, node.body)
@@ -203,7 +203,7 @@ def _with_diverged(cx: Context, split: Diverged, item: ast.withitem, node: ast.W
             frame.returns = outer
 
     # As in Python, the block is left before the function is, so the lanes meet and merge first.
-    result = scope(cx, "with", until_return, node)
-    if not cx.draft.ended:
+    result = cx.scope("with", until_return, cx.live_after(node))
+    if not cx.region.ended:
         give_back(cx, *halves)
         cx.jump(outer, result)

@@ -77,13 +77,13 @@ def build_stencil(source: StencilSource, shape: GridShape, fixed: Specialisation
 
 
 class _Cell:
-    """Making one emits what comes before the stencil's own statements."""
+    """The cell that a thread works on. Making one emits its coordinates, and the test that it is within the grid."""
 
     def __init__(self, inputs: Inputs, source: StencilSource, shape: GridShape) -> None:
         cx, grid = inputs.cx, inputs.fixed.grid
         assert grid is not None
         extents = tuple(compute_size(cx, extent, cx.frame.sizes) for extent in shape.extents)
-        self.outside_loops = len(cx.draft.items)
+        self.outside_loops = len(cx.region.items)
         self.strides: list[tuple[Value, Operand, int]] = []
         cell = []
         for axis, poly, extent in zip(reversed(range(len(extents))), shape.extents, extents, strict=True):
@@ -122,8 +122,8 @@ class _Cell:
         op: n.Op = n.Scope(span, (), cell, leaving(n.Region(body.ops[self.outside_loops :], body.exit)))
         for skipped, extent, step in reversed(self.strides):
             label = n.Label("tiles")
-            turn = n.Region((op,), n.Continue(span, label))
-            op = n.For(span, (), label, (), (), turn, skipped, Constant(i64, 0), extent, Constant(i64, step))
+            iteration = n.Region((op,), n.Continue(span, label))
+            op = n.For(span, (), label, (), (), iteration, skipped, Constant(i64, 0), extent, Constant(i64, step))
         return n.Region((*body.ops[: self.outside_loops], op), n.Return(span))
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Literal
 
-from lanewise.frontend import calls, handles
+from lanewise.frontend import handles
 from lanewise.frontend.arithmetic import truth
 from lanewise.frontend.builtin import Handler
 from lanewise.frontend.context import Context
 from lanewise.frontend.conversions import emit_as, integer
 from lanewise.frontend.groups import raw_bits
 from lanewise.frontend.handles import Handle
-from lanewise.frontend.joins import branch
 from lanewise.frontend.values import NONE, Number, Thing
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, i32, i64, u32, u64
@@ -36,7 +35,7 @@ def _with_diverged(cx: Context, warp: Thing, cond: Thing, then_fn: Thing, else_f
         raise cx.refuse("type-mismatch", f"`lw.with_diverged` splits a warp, not {warp.describe()}")
     holds = truth(cx, cond)
     yes, no = handles.diverge(cx, warp, holds, None)
-    result = branch(cx, holds, lambda: calls.call(cx, then_fn, [yes]), lambda: calls.call(cx, else_fn, [no]))
+    result = cx.branch(holds, lambda: cx.call(then_fn, [yes]), lambda: cx.call(else_fn, [no]))
     handles.give_back(cx, yes, no)
     return result
 

@@ -1,4 +1,4 @@
-"""What can be told of a function's variables from its text alone."""
+"""Where a function's variables are assigned and read, from its syntax tree alone."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Variables:
         for statement in self.body:
             self._scan(statement, None)
         self.reassigned = frozenset(name for name, count in bindings.items() if 1 < count > self._loop_targets[name])
-        """The variables that need one type for several values. The others just name their value."""
+        """The variables that are assigned more than once, and so need one type. Any other only names its value."""
 
     def read_after(self, name: str, node: ast.stmt) -> bool:
         return self._last_read.get(name, (0, 0)) >= _end(node)

@@ -1,8 +1,9 @@
-"""What a Python expression stands for while a kernel is typed. All of it but the operands is gone from the IR."""
+"""The compile-time values of Python expressions. Only the operands within them reach the IR."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,11 +16,10 @@ from lanewise.records import cached_property, dataclass
 
 if TYPE_CHECKING:
     from lanewise.frontend.context import Context
-    from lanewise.frontend.shapes import OwnShape
 
 
 class Thing:
-    """The base of all of them. A kind of thing answers to Python's syntax by overriding these methods."""
+    """The value of an expression. A subclass supports attributes, calls or indexing by overriding these methods."""
 
     def describe(self) -> str:
         """For messages, with its article: "an f32", "a tuple"."""
@@ -97,7 +97,7 @@ Numeric: TypeAlias = Literal | Number
 class Tuple(Thing):
     items: tuple[Thing, ...]
     names: tuple[str, ...] = field(default=(), kw_only=True)
-    """Of a captured `NamedTuple`'s items."""
+    """The names of the items, if this is a captured `NamedTuple`."""
 
     def describe(self) -> str:
         return f"a tuple of {len(self.items)}"
@@ -173,7 +173,7 @@ NONE = Static(None)
 
 
 class WholeArray(Thing):
-    """An array of an array function: a value, which brings its own rules for joins and annotations."""
+    """An array of an array function. It is an immutable value, with its own rules for joins and annotations."""
 
     length: Operand
 
@@ -183,7 +183,7 @@ class WholeArray(Thing):
 
     @property
     def element(self) -> Element | None:
-        """None for tuples, and for numbers that have no type yet."""
+        """The element type. None for tuples, and for numbers that have no written type."""
         raise NotImplementedError
 
     @property
@@ -193,6 +193,28 @@ class WholeArray(Thing):
 
     def common_shape(self, cx: Context, things: Sequence[Thing]) -> OwnShape:
         raise NotImplementedError
+
+
+class OwnShape(ABC):
+    """The common type of `WholeArray`s. Its methods mirror the functions that `join_types` has for other values."""
+
+    leaf_count: int
+    is_in_place: bool
+    """Whether taking the leaves of what `rebuild` gave emits nothing."""
+
+    @abstractmethod
+    def leaves(self, thing: Thing) -> list[Operand]: ...
+
+    @abstractmethod
+    def rebuild(self, operands: Iterator[Operand]) -> Thing: ...
+
+    @abstractmethod
+    def loosened(self, learnt: dict[object, Any]) -> OwnShape:
+        """The type at the start of a loop's iteration, given what earlier passes have put in `learnt`."""
+
+    @abstractmethod
+    def learn(self, needed: object) -> bool:
+        """Notes what the type that an iteration ends with needs beyond this one. Tells whether that is anything."""
 
 
 class Function(Thing):

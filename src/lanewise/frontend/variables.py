@@ -26,6 +26,7 @@ from lanewise.records import dataclass
 class VariableType:
     scalar: Scalar | None
     """None while it has held only numbers with no written type."""
+    is_float: bool
     natural: bool
     holds_literals: bool
     span: Span
@@ -40,7 +41,7 @@ def assign(cx: Context, name: str, thing: Thing, *, keep_literal: bool = False) 
     if isinstance(thing, Unusable):
         pass
     elif name in frame.declared:
-        thing = conform(cx, thing, frame.declared[name], f"`{name}`")
+        thing = conform(cx, thing, frame.declared[name], f"`{name}`", name=name)
     elif name in frame.names.reassigned:
         thing = _widened(cx, name, (frame.key, name), thing)
     elif isinstance(thing, Numeric) and not is_float(thing) and not keep_literal:
@@ -62,8 +63,8 @@ def _widened(cx: Context, name: str, key: Hashable, thing: Thing) -> Thing:
         return thing
     scalar = thing.type if isinstance(thing, Number) and is_typed(thing) else None
     natural = is_natural(thing) or (scalar is not None and scalar.kind == "unsigned")
-    known = cx.memory.float_variables if is_float(thing) else cx.memory.integer_variables
-    now = VariableType(scalar, natural, not is_typed(thing), cx.span)
+    known, key = cx.memory.facts(VariableType), (key, is_float(thing))
+    now = VariableType(scalar, is_float(thing), natural, not is_typed(thing), cx.span)
     if (earlier := known.get(key)) is not None:
         now = _both(cx, name, earlier, now)
         cx.outdated |= (now.scalar, now.natural) != (earlier.scalar, earlier.natural)
@@ -90,12 +91,15 @@ def _both(cx: Context, name: str, a: VariableType, b: VariableType) -> VariableT
     holds_literals = a.holds_literals or b.holds_literals
     if scalar is not None and holds_literals:
         scalar = scalar.computed
-    return VariableType(scalar, a.natural and b.natural, holds_literals, a.span if scalar is a.scalar else b.span)
+    return VariableType(
+        scalar, a.is_float, a.natural and b.natural, holds_literals, a.span if scalar is a.scalar else b.span
+    )
 
 
 def decide_literal_variables(memory: Memory) -> bool:
     """Makes i64 of the integer variables that never met another type. Tells whether there were any."""
-    undecided = [key for key, known in memory.integer_variables.items() if known.scalar is None]
+    types = memory.facts(VariableType)
+    undecided = [key for key, known in types.items() if known.scalar is None and not known.is_float]
     for key in undecided:
-        memory.integer_variables[key] = replace(memory.integer_variables[key], scalar=i64)
+        types[key] = replace(types[key], scalar=i64)
     return bool(undecided)

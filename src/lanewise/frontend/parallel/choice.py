@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from lanewise.frontend.joins import branch, choose
+from lanewise.frontend.joins import choose
 from lanewise.frontend.parallel.context import LOOP_COST, ArrayContext
 from lanewise.frontend.parallel.lazy import lazy
 from lanewise.frontend.parallel.pull import Pull
@@ -36,7 +36,7 @@ def either(cx: ArrayContext, condition: Operand, then: Side, otherwise: Side, li
 
         return Tuple(tuple(part(k, sample) for k, sample in enumerate(parts_of(like))))
     if cost > _MAX_GUARDED_COST:
-        return branch(cx, condition, then, otherwise)
+        return cx.branch(condition, then, otherwise)
     return choose(cx, condition, _guarded(cx, condition, then), _guarded(cx, cx.prim("not", condition), otherwise))
 
 
@@ -47,17 +47,17 @@ def _at(row: Thing, index: Operand) -> Thing:
 
 def _guarded(cx: ArrayContext, condition: Operand, side: Side) -> Thing:
     """Arithmetic is total, so only what reads memory or can fail needs the condition. That leaves no branch."""
-    with cx.nested() as draft:
+    with cx.nested() as region:
         value = side()
 
     def typed_side() -> Thing:
-        cx.absorb(draft)
+        cx.absorb(region)
         return value
 
-    if not all(isinstance(item, n.Prim | n.Load) for item in draft.items):
-        return branch(cx, condition, typed_side, lambda: _zero_like(value))
-    # The draft stays closed, so that nothing that was read under the condition is taken for read without it.
-    for op in draft.finish_ops():
+    if not all(isinstance(item, n.Prim | n.Load) for item in region.items):
+        return cx.branch(condition, typed_side, lambda: _zero_like(value))
+    # The region stays closed, so that nothing that was read under the condition is taken for read without it.
+    for op in region.finish_ops():
         if isinstance(op, n.Load):
             op = replace(op, place=replace(op.place, guard=cx.prim("and", op.place.guard, condition)))
         cx.add(op)

@@ -10,7 +10,7 @@ from typing import TypeVar
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend import calls
-from lanewise.frontend.annotations import bind_generics, conform
+from lanewise.frontend.annotations import RESULT, bind_generics, conform
 from lanewise.frontend.context import Frame
 from lanewise.frontend.data import data_type
 from lanewise.frontend.parallel.context import ArrayContext
@@ -142,7 +142,7 @@ def _array(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str, where:
     if len(wanted.shape) != len(array.shape) or isinstance(array.innermost, Tuple):
         raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but this is {array.describe()}")
     sizes = sizes_in_sight(cx.frame)
-    if what == "the result" and (unbound := sorted(s.size_names(wanted) - sizes.keys())):
+    if what is RESULT and (unbound := sorted(s.size_names(wanted) - sizes.keys())):
         message = f"no parameter of this function gives the size `{unbound[0]}` a value"
         help = f"if only the data tells it, declare it as `lw.some({unbound[0]})`"
         raise cx.refuse("unbound-size", message, help, [Note(where, "declared here")] if where else [])
@@ -153,9 +153,7 @@ def _array(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str, where:
             subject = what if len(array.shape) == 1 else f"axis {axis} of {what}"
             notes = [Note(where, "declared here")] if where else []
             message = f"{subject} must have size {spelt}, but this has size {shown(cx, found)}"
-            help = (
-                COERCE_HELP if what != "the result" else f"declare a size from the data as `lw.some(k)`; {COERCE_HELP}"
-            )
+            help = COERCE_HELP if what is not RESULT else f"declare a size from the data as `lw.some(k)`; {COERCE_HELP}"
             raise cx.refuse("size-mismatch", message, help, [*notes, *origins_of(cx, expected, found)])
     return _with_elements(cx, array, wanted, what)
 

@@ -7,12 +7,14 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.context import Context, Memory
+from lanewise.frontend.context import Memory
 from lanewise.frontend.problems import Refusal
+from lanewise.frontend.translator import Translator
+from lanewise.frontend.values import OwnShape, Thing
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.kernel import Dim3
@@ -25,9 +27,6 @@ from lanewise.language.specialisation import Specialisation
 from lanewise.language.struct import Struct
 from lanewise.logic.poly import Poly
 from lanewise.records import dataclass
-
-if TYPE_CHECKING:
-    from lanewise.frontend.parallel.joins import Ties
 
 # Costs count simple operations. These two are so far apart that a total also tells what it includes.
 LOOP_COST = 10**3
@@ -54,6 +53,14 @@ class Level:
 
 
 @dataclass
+class Ties:
+    """The sizes of one loop that start equal. They stay one size until a turn shows that they part."""
+
+    leaders: dict[Hashable, Operand] = field(default_factory=dict)
+    given: dict[Hashable, list[Poly]] = field(default_factory=dict)
+
+
+@dataclass
 class WayOut:
     """Where a turn of a sweep goes once its sizes have proved wrong."""
 
@@ -62,8 +69,13 @@ class WayOut:
     is_used: bool = False
 
 
-class ArrayContext(Context):
+class ArrayContext(Translator):
     memory: ArrayMemory
+    # Syntax on whole arrays needs the combinators, which need this class. The subclass that imports them sets these.
+    array_attribute: Callable[..., Thing]
+    array_item: Callable[..., Thing]
+    array_operation: Callable[..., Thing]
+    array_join_type: Callable[..., OwnShape]
     other_ways = MappingProxyType(
         {
             ast.ListComp: "write `lw.map(f, x)`, and `lw.filter(p, x)` for a condition",
@@ -77,7 +89,7 @@ class ArrayContext(Context):
         self.library = library
         self.checks_bounds = fixed.settings.check_bounds
         self.nest: tuple[Level, ...] = ()
-        self.host = self.draft
+        self.host = self.region
         """Where the outermost sweep of `nest` will stand."""
         self.way_out: WayOut | None = None
         self.maker: Hashable = None
@@ -116,7 +128,7 @@ class ArrayContext(Context):
 
     def adopt(self, values: Any) -> None:
         for value in values:
-            self.homes[value], self.levels[value] = self.draft, len(self.nest)
+            self.homes[value], self.levels[value] = self.region, len(self.nest)
 
     def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None) -> Operand:
         """An integer is computed once, so that a size that is written twice is one size."""
@@ -172,7 +184,7 @@ class ArrayContext(Context):
 
     def on_host(self) -> Any:
         """Code goes before the outermost sweep within this `with`."""
-        return self.changed(draft=self.host if self.nest else self.draft, nest=(), way_out=None, cost=self.cost)
+        return self.changed(region=self.host if self.nest else self.region, nest=(), way_out=None, cost=self.cost)
 
     def needs_host(self, refusal: Refusal) -> None:
         """For what no thread can do. If a map is in the way, the next pass has the host go through its elements."""
@@ -197,7 +209,13 @@ class ArrayContext(Context):
 
     def remembered(self, action: Callable[[Operand], Any], maker: Hashable) -> Callable[[Operand], Any]:
         """`action` as it would run now, however the variables that it reads are assigned afterwards."""
-        place = {"span": self.span, "node": self.node, "turns": self.turns, "requires": self.requires, "maker": maker}
+        place = {
+            "span": self.span,
+            "node": self.node,
+            "unrolled": self.unrolled,
+            "requires": self.requires,
+            "maker": maker,
+        }
         frames = list(self.frames)
         states = [(dict(frame.variables), frame.sizes, frame.sealed) for frame in frames]
 

@@ -11,12 +11,16 @@ from lanewise.frontend.builtin import Builtin, Handler
 from lanewise.frontend.conversions import natural
 from lanewise.frontend.parallel import conformance, folds, maps, placing, views
 from lanewise.frontend.parallel.context import ArrayContext
+from lanewise.frontend.parallel.indexing import subscript
+from lanewise.frontend.parallel.joins import shape_for
 from lanewise.frontend.parallel.launches import ShapedKernel, launch
 from lanewise.frontend.parallel.lazy import is_function
 from lanewise.frontend.parallel.private import PRIVATE
 from lanewise.frontend.parallel.pull import Pull, way_to
+from lanewise.frontend.problems import PathConflict
+from lanewise.frontend.shapes import parts_of
 from lanewise.frontend.table import builtin_for
-from lanewise.frontend.values import Static, Thing
+from lanewise.frontend.values import RecordValue, Static, Thing
 from lanewise.ir.types import Scalar
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Launchable
@@ -40,7 +44,8 @@ _COMBINATORS: dict[str, Handler] = {
 
 
 class Dialect(ArrayContext):
-    def call_own(self, callee: Thing, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing | None:
+    def call(self, callee: Thing, args: Sequence[Thing], keywords: Mapping[str, Thing] | None = None) -> Thing:
+        keywords = keywords or {}
         target = callee.object if isinstance(callee, Static) else None
         if isinstance(target, Stub) and target.name in _COMBINATORS:
             return Builtin(str(target), _COMBINATORS[target.name]).call(self, args, keywords)
@@ -52,11 +57,11 @@ class Dialect(ArrayContext):
         if is_bundle(target):
             return conformance.construct(self, target, args, keywords)
         if target is None or not any(isinstance(arg, Pull) for arg in args):
-            return None
+            return super().call(callee, args, keywords)
         if target is len and len(args) == 1 and isinstance(args[0], Pull):
             return natural(args[0].length)
         if target is zip or (len(args) == 1 and any(target is each for each in (sum, min, max))):
-            return self.call_own(Static(Stub(target.__name__)), args, keywords)
+            return self.call(Static(Stub(target.__name__)), args, keywords)
         if getattr(target, "__module__", "") in ("builtins", "numpy") and not builtin_for(target):
             if help := way_to(getattr(target, "__name__", "")):
                 raise self.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
@@ -64,10 +69,18 @@ class Dialect(ArrayContext):
         if is_conversion or (
             builtin_for(target) and all(target is not each for each in (print, range, enumerate, reversed))
         ):
-            return maps.elementwise(
-                self, lambda *each: calls.call(self, callee, each, keywords), args, callee.describe()
-            )
-        return None
+            return maps.elementwise(self, lambda *each: self.call(callee, each, keywords), args, callee.describe())
+        return super().call(callee, args, keywords)
+
+    def array_attribute(self, array: Pull, name: str) -> Thing:
+        if name == "T" and len(array.shape) == 2:
+            return views.transpose(self, array)
+        if isinstance(array.innermost, RecordValue) and name in array.innermost.fields:
+            position = list(array.innermost.fields).index(name)
+            return maps.elementwise(self, lambda record: parts_of(record)[position], [array], name)
+        raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", way_to(name))
+
+    array_item, array_operation, array_join_type = subscript, maps.operate, shape_for
 
     def item_own(self, owner: Thing, index: Thing) -> Thing | None:
         target = owner.object if isinstance(owner, Static) else None
@@ -86,8 +99,9 @@ class Dialect(ArrayContext):
 
     def refuse_chosen_function(self, things: Sequence[Thing]) -> None:
         if all(map(is_function, things)):
-            message = "this is a different function on each path, but functions are resolved while compiling"
-            raise self.refuse("function-value", message, "choose between the calls: `f(x) if condition else g(x)`")
+            predicate = "is a different function on each path, but functions are resolved while compiling"
+            help = "choose between the calls: `f(x) if condition else g(x)`"
+            raise PathConflict("function-value", self.span, predicate, help)
 
     def assume(self, required: Constraint) -> None:
         if isinstance(self.frame.definition, ArrayDefinition):

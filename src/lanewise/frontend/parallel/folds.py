@@ -7,11 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from lanewise.frontend import calls
 from lanewise.frontend.arithmetic import apply, truth
 from lanewise.frontend.builtin import Builtin
 from lanewise.frontend.conversions import constant_int, emit_as, is_float, is_natural, numeric, settle
-from lanewise.frontend.joins import branch, choose
+from lanewise.frontend.joins import choose
 from lanewise.frontend.parallel.context import SWEEP_COST, ArrayContext
 from lanewise.frontend.parallel.indexing import sliced
 from lanewise.frontend.parallel.lazy import lazy
@@ -31,14 +30,14 @@ from lanewise.ir.values import FALSE, Constant, Operand, Value, constant
 
 
 def operator_of(cx: ArrayContext, op: Thing) -> Combine:
-    return lambda a, b: calls.call(cx, op, [a, b])
+    return lambda a, b: cx.call(op, [a, b])
 
 
 def from_library(cx: ArrayContext, name: str, *args: Thing | Combine) -> Thing:
     things = [
         arg if isinstance(arg, Thing) else Builtin("op", lambda _, a, b, combine=arg: combine(a, b)) for arg in args
     ]
-    return calls.call(cx, Static(cx.library[name]), things)
+    return cx.call(Static(cx.library[name]), things)
 
 
 def without_nests(cx: ArrayContext, array: Pull) -> Pull:
@@ -111,7 +110,7 @@ def segmented_scan(cx: ArrayContext, op: Thing, identity: Thing, starts: Thing, 
     def segments(combine: Combine, start: Thing, values: Pull) -> Pull:
         def within_segments(a: Thing, b: Thing) -> Thing:
             (a_starts, a_value), (b_starts, b_value) = parts_of(a), parts_of(b)
-            value = branch(cx, truth(cx, b_starts), lambda: b_value, lambda: combine(a_value, b_value))
+            value = cx.branch(truth(cx, b_starts), lambda: b_value, lambda: combine(a_value, b_value))
             return Tuple((apply(cx, "or", a_starts, b_starts), value))
 
         flagged, first = zipped(cx, [flags, values], 1), Tuple((Number(FALSE), start))

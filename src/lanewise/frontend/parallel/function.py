@@ -10,9 +10,7 @@ from lanewise.frontend import calls, statements
 from lanewise.frontend.arrays import ArrayView
 from lanewise.frontend.associativity import check_operators
 from lanewise.frontend.captures import Captures
-from lanewise.frontend.context import Context, Junction
-from lanewise.frontend.fixpoint import until_stable
-from lanewise.frontend.joins import scope
+from lanewise.frontend.context import Context
 from lanewise.frontend.kernel import Inputs
 from lanewise.frontend.names import lift
 from lanewise.frontend.parallel.context import NO_THREADS, NO_THREADS_HELP, ArrayMemory
@@ -22,9 +20,11 @@ from lanewise.frontend.parallel.pull import Pull
 from lanewise.frontend.parallel.storage import array_in
 from lanewise.frontend.parallel.views import zipped
 from lanewise.frontend.problems import Fatal, Refusal
+from lanewise.frontend.translator import until_stable
 from lanewise.frontend.values import NONE, POISON, RecordValue, Thing, Tuple
 from lanewise.ir import nodes as n
 from lanewise.ir.plan import ArrayProgram, Packed, Parcel
+from lanewise.ir.structured import JumpTarget
 from lanewise.ir.sweeps import Sweep
 from lanewise.ir.types import i64
 from lanewise.ir.values import Buffer, Value
@@ -59,7 +59,7 @@ def build_function(
         cx.naturals.update(inputs.sizes.values())
         leaves = iter([_argument(cx, inputs, parameter, functions) for parameter in flat.parameters])
         result = _body(cx, signature, [_assembled(cx, parameter.type, leaves) for parameter in signature.parameters])
-        if not cx.draft.ended:
+        if not cx.region.ended:
             cx.end(n.Return(cx.span))
         naturals = frozenset(size for size in cx.naturals if isinstance(size, Value))
         return ArrayProgram(inputs.kernel(), cx.handles, naturals, result)
@@ -108,10 +108,10 @@ def _body(cx: Dialect, signature: s.Signature, arguments: list[Thing]) -> Parcel
     frame = cx.frame
     frame.result = signature.result
 
-    def run(returns: Junction) -> None:
+    def run(returns: JumpTarget[Thing]) -> None:
         frame.returns = returns
         statements.run(cx, frame.names.body)
-        if not cx.draft.ended:
+        if not cx.region.ended:
             statements.give_result(cx, NONE)
 
     try:
@@ -120,7 +120,7 @@ def _body(cx: Dialect, signature: s.Signature, arguments: list[Thing]) -> Parcel
         for parameter, thing in zip(signature.parameters, arguments, strict=True):
             with cx.at(parameter.span):
                 calls.bind_parameter(cx, parameter, thing)
-        result = scope(cx, signature.name, run)
+        result = cx.scope(signature.name, run)
         if not cx.errors:
             return packed(cx, in_own_memory(cx, result))
     except Refusal as refusal:

@@ -6,22 +6,21 @@ join. A loop has two such places, and writes the one that its turn is not readin
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from lanewise.frontend.parallel.context import ArrayContext
+from lanewise.frontend.parallel.context import ArrayContext, Ties
 from lanewise.frontend.parallel.lengths import are_equal
 from lanewise.frontend.parallel.pull import Pull, extents_in, leaves_in, recast, reformed, sample_of
 from lanewise.frontend.parallel.storage import Room, columns_of, new_buffer, owned, room_for, typed
-from lanewise.frontend.shapes import NumberShape, OwnShape, Shape, common_shape
+from lanewise.frontend.problems import PathConflict
+from lanewise.frontend.shapes import NumberShape, common_shape
 from lanewise.frontend.sizes import poly_of
-from lanewise.frontend.values import Number, Thing, Tuple
+from lanewise.frontend.values import Number, OwnShape, Thing, Tuple
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 
 def common_like(cx: ArrayContext, things: Sequence[Thing]) -> Thing:
@@ -31,9 +30,8 @@ def common_like(cx: ArrayContext, things: Sequence[Thing]) -> Thing:
         arrays = [thing for thing in things if isinstance(thing, Pull) and len(thing.shape) == len(first.shape)]
         if len(arrays) < len(things):
             other = next(thing for thing in things if thing not in arrays)
-            raise cx.refuse(
-                "type-mismatch", f"this is {first.describe()} on one path and {other.describe()} on another"
-            )
+            predicate = f"is {first.describe()} on one path and {other.describe()} on another"
+            raise PathConflict("type-mismatch", cx.span, predicate)
         return replace(first, like=common_like(cx, [array.like for array in arrays]), columns=None)
     tuples = [thing.items for thing in things if isinstance(thing, Tuple)]
     if len(tuples) == len(things) and len(set(map(len, tuples))) == 1:
@@ -46,14 +44,6 @@ def shape_for(cx: ArrayContext, things: Sequence[Thing]) -> OwnShape:
     like = common_like(cx, things)
     assert isinstance(like, Pull)
     return _Held(cx, typed(cx, like), [extents_in(thing) for thing in things])
-
-
-@dataclass
-class Ties:
-    """The sizes of one loop that start equal. They stay one size until a turn shows that they part."""
-
-    leaders: dict[Hashable, Operand] = field(default_factory=dict)
-    given: dict[Hashable, list[Poly]] = field(default_factory=dict)
 
 
 class _Held(OwnShape):
@@ -118,7 +108,7 @@ class _Held(OwnShape):
     def loosened(self, learnt: dict[object, Any]) -> OwnShape:
         return _Carried(self, learnt)
 
-    def learn(self, needed: Shape) -> bool:
+    def learn(self, needed: object) -> bool:
         return False
 
 
@@ -140,7 +130,7 @@ class _Carried(_Held):
 
         super().__init__(cx, reformed(entering.like, leaf), entering.sources)
         self.learnt = learnt
-        self.ties = cx.ties.setdefault((cx.frame, cx.span, cx.turns), Ties())
+        self.ties = cx.ties.setdefault((cx.frame, cx.span, cx.unrolled), Ties())
         self.tops: list[list[Operand]] = []
         """What has been rebuilt: at the top of a turn, and then after the loop."""
         axes = list(enumerate(self.sources[0]))
@@ -161,7 +151,7 @@ class _Carried(_Held):
                 return top
             self.learnt["varies", axis] = True
             return extent
-        given = self.ties.given.setdefault((self.groups[axis], cx.draft), [])
+        given = self.ties.given.setdefault((self.groups[axis], cx.region), [])
         if (poly := poly_of(cx, extent)) not in given:
             given.append(poly)
         if given.index(poly):
@@ -187,7 +177,7 @@ class _Carried(_Held):
             extent = self.ties.leaders.setdefault((self.groups[axis], len(self.tops)), extent)
         return super().named(axis, extent)
 
-    def learn(self, needed: Shape) -> bool:
+    def learn(self, needed: object) -> bool:
         assert isinstance(needed, _Held)
         before = dict(self.learnt)
         for column, (assumed, found) in enumerate(zip(leaves_in(self.like), leaves_in(needed.like), strict=True)):

@@ -79,7 +79,9 @@ def launch(
     with generic_frame(cx):
         bind_generics(cx, given)
         for parameter, thing in given:
-            thing = conform(cx, thing, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span)
+            thing = conform(
+                cx, thing, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span, parameter.name
+            )
             thing = stored(cx, thing) if isinstance(thing, Pull) else thing
             if not cx.nest:
                 arguments.append((parameter.name, packed(cx, thing)))

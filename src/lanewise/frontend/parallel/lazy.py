@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 
-from lanewise.frontend import calls
 from lanewise.frontend.parallel.context import LOOP_COST, SWEEP_COST, ArrayContext, Level, WayOut
 from lanewise.frontend.parallel.lengths import as_size, hoisted, origins_of
 from lanewise.frontend.parallel.pull import Fetch, Pull, extents_in, recast, reformed, sample_of
@@ -36,14 +35,14 @@ def lazy(cx: ArrayContext, length: Operand, fetch: Fetch) -> Pull:
     sample, row_cost = _probe(cx, length, fetch)
     rows = _rows_in(sample)
     extents = [_regular(cx, extent) for extent in extents_in(sample)]
-    site = (cx.frame.key, cx.span, cx.turns, fetch.__code__, len(extents))
+    site = (cx.frame.key, cx.span, cx.unrolled, fetch.__code__, len(extents))
     like = sample_of(cx, reformed(sample, extents=iter(extents)))
     replay = cx.remembered(fetch, cx.maker if cx.nest else site)
     cost = row_cost + max((row.cost for row in rows), default=0)
     is_slow = bool(rows) and (row_cost >= LOOP_COST or any(row.has_slow_rows for row in rows))
     array = Pull(cx, length, like, lambda i: recast(cx, replay(i), like), cx.span, cost, is_slow)
     if site in cx.memory.serial and not cx.nest:
-        made = calls.call(cx, Static(cx.library["one_after_another"]), [array])
+        made = cx.call(Static(cx.library["one_after_another"]), [array])
         assert isinstance(made, Pull)
         return replace(made, span=array.span)
     if cost <= _COST_TO_REPEAT or not may_store(cx, array):
@@ -53,7 +52,7 @@ def lazy(cx: ArrayContext, length: Operand, fetch: Fetch) -> Pull:
 
 def _probe(cx: ArrayContext, length: Operand, fetch: Fetch) -> tuple[Thing, int]:
     index = Value(i64)
-    nest, host = (*cx.nest, Level(index, length)), cx.host if cx.nest else cx.draft
+    nest, host = (*cx.nest, Level(index, length)), cx.host if cx.nest else cx.region
     with cx.changed(nest=nest, host=host, is_probing=True, cost=0, way_out=WayOut()), cx.nested():
         cx.adopt([index])
         sample = fetch(index)

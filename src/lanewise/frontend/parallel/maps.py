@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lanewise.frontend import calls
 from lanewise.frontend.arithmetic import apply, truth
 from lanewise.frontend.joins import choose
 from lanewise.frontend.maths import call_intrinsic
@@ -19,7 +18,7 @@ from lanewise.ir.intrinsics import INTRINSICS
 def map_arrays(cx: ArrayContext, f: Thing, x: Thing, *others: Thing) -> Pull:
     arrays = [array_argument(cx, each, "what `lw.map` maps over") for each in (x, *others)]
     demand_equal(cx, "`lw.map`", *arrays)
-    return lazy(cx, arrays[0].length, lambda i: calls.call(cx, f, [array.get(i) for array in arrays]))
+    return lazy(cx, arrays[0].length, lambda i: cx.call(f, [array.get(i) for array in arrays]))
 
 
 def elementwise(cx: ArrayContext, function: Callable[..., Thing], operands: Sequence[Thing], what: str) -> Thing:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lanewise.frontend import calls
 from lanewise.frontend.arithmetic import truth
 from lanewise.frontend.conversions import emit_as, integer, natural
 from lanewise.frontend.data import take_apart
@@ -48,7 +47,7 @@ def partition(cx: ArrayContext, p: Thing, x: Thing) -> Thing:
 
 
 def _selected(cx: ArrayContext, p: Thing, array: Pull, name: str) -> list[Pull]:
-    flags = without_nests(cx, lazy(cx, array.length, lambda i: Number(truth(cx, calls.call(cx, p, [array.get(i)])))))
+    flags = without_nests(cx, lazy(cx, array.length, lambda i: Number(truth(cx, cx.call(p, [array.get(i)])))))
     has_rows = holds_whole_arrays(array.like)
     source = counting(cx, array.length) if has_rows else array
     rooms = [room_for(cx, source) for _ in range(1 + (name == "partition"))]
@@ -172,7 +171,7 @@ def expand(cx: ArrayContext, count: Thing, get: Thing, x: Thing) -> Thing:
     array = with_quick_rows(cx, array_argument(cx, x, "what `lw.expand` expands"))
 
     def count_of(i: Operand) -> Thing:
-        wanted = integer(cx, calls.call(cx, count, [array.get(i)]), "a count for `lw.expand`")
+        wanted = integer(cx, cx.call(count, [array.get(i)]), "a count for `lw.expand`")
         return natural(cx.prim("max", emit_as(cx, wanted, i64), 0))
 
     ends, total = parts_of(from_library(cx, "running_total", lazy(cx, array.length, count_of)))
@@ -184,7 +183,7 @@ def expand(cx: ArrayContext, count: Thing, get: Thing, x: Thing) -> Thing:
 
     def fetch(k: Operand) -> Thing:
         owner, offset = parts_of(from_library(cx, "owner_of", ends, owners, natural(k)))
-        return calls.call(cx, get, [element_at(cx, array, owner, None), offset])
+        return cx.call(get, [element_at(cx, array, owner, None), offset])
 
     return lazy(cx, size, fetch)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lanewise.frontend import calls
 from lanewise.frontend.builtin import Handler
 from lanewise.frontend.context import Context
 from lanewise.frontend.conversions import emit_as, natural, numeric, settle
@@ -42,7 +41,7 @@ def _blank_like(cx: ArrayContext, array: Pull) -> Thing:
 
 
 def _each(cx: ArrayContext, count: Number, work: Thing) -> Thing:
-    each(cx, vouched(cx, count.operand), lambda i: calls.call(cx, work, [natural(i)]))
+    each(cx, vouched(cx, count.operand), lambda i: cx.call(work, [natural(i)]))
     return NONE
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.context import Context
 from lanewise.frontend.conversions import emit_as, natural
-from lanewise.frontend.emitter import Draft
 from lanewise.frontend.parallel.context import SWEEP_COST, ArrayContext
-from lanewise.frontend.shapes import OwnShape, holds_whole_arrays, parts_of, with_parts
-from lanewise.frontend.values import Literal, Number, Numeric, RecordValue, Static, Thing, Tuple, WholeArray
+from lanewise.frontend.shapes import holds_whole_arrays, parts_of, with_parts
+from lanewise.frontend.values import Literal, Number, Numeric, OwnShape, RecordValue, Static, Thing, Tuple, WholeArray
+from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import Element
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.records import dataclass
@@ -55,7 +55,7 @@ class Pull(WholeArray):
     """Taking a row runs a loop, before any element of it is read."""
     columns: tuple[Buffer, ...] | None = None
     """The memory that is exactly this array: one buffer for each number or record in a tuple."""
-    _seen: dict[Operand, tuple[Draft, Thing]] = field(default_factory=dict)
+    _seen: dict[Operand, tuple[OpenRegion, Thing]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # `replace` would share it with an array that has other elements.
@@ -65,7 +65,7 @@ class Pull(WholeArray):
         """`index` is within the length."""
         cx, seen = self.cx, self._seen.get(index)
         if seen is None or not seen[0].visible:
-            seen = self._seen[index] = cx.draft, self.sample() if cx.is_probing else self.fetch(index)
+            seen = self._seen[index] = cx.region, self.sample() if cx.is_probing else self.fetch(index)
         return seen[1]
 
     def sample(self) -> Thing:
@@ -91,8 +91,6 @@ class Pull(WholeArray):
         return f"a {len(self.shape)}-dimensional array of {kind}"
 
     def attribute(self, cx: Context, name: str) -> Thing:
-        from lanewise.frontend.parallel import maps, views
-
         match name:
             case "shape":
                 return Tuple(tuple(map(natural, self.shape)))
@@ -100,17 +98,10 @@ class Pull(WholeArray):
                 return Literal(len(self.shape))
             case "dtype" if self.element:
                 return Static(self.element)
-            case "T" if len(self.shape) == 2:
-                return views.transpose(self.cx, self)
-        if isinstance(self.innermost, RecordValue) and name in self.innermost.fields:
-            names = list(self.innermost.fields)
-            return maps.elementwise(self.cx, lambda record: parts_of(record)[names.index(name)], [self], name)
-        raise cx.refuse("unsupported", f"{self.describe()} has no `{name}` in compiled code", way_to(name))
+        return self.cx.array_attribute(self, name)
 
     def item(self, cx: Context, index: Thing) -> Thing:
-        from lanewise.frontend.parallel.indexing import subscript
-
-        return subscript(self.cx, self, index)
+        return self.cx.array_item(self, index)
 
     def set_item(self, cx: Context, index: Thing, value: Thing) -> None:
         help = "make a new array, with `lw.scatter`, `lw.where` or `lw.map`"
@@ -121,14 +112,10 @@ class Pull(WholeArray):
         raise cx.refuse("type-mismatch", "an array is neither true nor false", help)
 
     def operate(self, cx: Context, op: str, operands: Sequence[Thing]) -> Thing:
-        from lanewise.frontend.parallel.maps import operate
-
-        return operate(self.cx, op, operands)
+        return self.cx.array_operation(op, operands)
 
     def common_shape(self, cx: Context, things: Sequence[Thing]) -> OwnShape:
-        from lanewise.frontend.parallel.joins import shape_for
-
-        return shape_for(self.cx, things)
+        return self.cx.array_join_type(things)
 
 
 def way_to(name: str) -> str:

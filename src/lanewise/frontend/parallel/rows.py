@@ -46,7 +46,7 @@ def _mixes_columns(cx: ArrayContext, combine: Combine, row: Pull) -> bool:
         return sample_of(cx, row.like)
 
     nest = (*cx.nest, Level(index, row.length))
-    with cx.nested() as draft, cx.changed(nest=nest, host=draft, way_out=WayOut(), is_probing=False, cost=cx.cost):
+    with cx.nested() as region, cx.changed(nest=nest, host=region, way_out=WayOut(), is_probing=False, cost=cx.cost):
         sides = [replace(row, fetch=fetch, cost=1, has_slow_rows=False, columns=None) for _ in range(2)]
         result = combine(*sides)
         demand_like(cx, "the operator", row, result)

@@ -8,7 +8,6 @@ from itertools import islice
 
 from lanewise.frontend.conversions import python_float
 from lanewise.frontend.data import put_together, take_apart
-from lanewise.frontend.joins import branch
 from lanewise.frontend.parallel.context import ArrayContext
 from lanewise.frontend.parallel.lengths import limit_of, origins_of, shown
 from lanewise.frontend.parallel.pull import Pull, element_of, extents_in, leaves_in, recast, reformed
@@ -40,7 +39,7 @@ class Room:
             _write(self.cx, recast(self.cx, element, self.like.like), iter(self.buffers), (*self.prefix, index))
             return NONE
 
-        branch(self.cx, condition, write, lambda: NONE)
+        self.cx.branch(condition, write, lambda: NONE)
 
     def places(self, index: Operand) -> list[n.Place]:
         """Of an element that holds no rows."""

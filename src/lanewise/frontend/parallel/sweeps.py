@@ -23,12 +23,12 @@ def fragment(cx: ArrayContext, length: Operand | None, types: Sequence[Scalar], 
     if length is not None:
         params.insert(0, Value(i64, "i"))
         level, cx.limits[params[0]] = Level(params[0], length), ("max", [length])
-    host = cx.host if cx.nest else cx.draft
-    with cx.changed(nest=(*cx.nest, level), host=host, way_out=way_out), cx.repeating(), cx.nested() as draft:
+    host = cx.host if cx.nest else cx.region
+    with cx.changed(nest=(*cx.nest, level), host=host, way_out=way_out), cx.repeating(), cx.nested() as region:
         cx.adopt(params)
         results = tuple(body(*params) or ())
     way_out.values = tuple(constant(result.type, 0) for result in results)
-    ops = draft.finish_ops()
+    ops = region.finish_ops()
     if not way_out.is_used:
         return Fragment(tuple(params), ops, results)
     outer = tuple(Value(result.type) for result in results)
