@@ -27,8 +27,7 @@ def test_the_blocks_run_and_print_what_is_shown(page, tmp_path, monkeypatch, req
             assert matches(shown, printed), f"{page.name}:{block.line} shows\n{shown}\nbut this is printed:\n{printed}"
 
     for block, following in pairwise([*blocks_in(page), None]):
-        needs = [flag.removeprefix("needs=") for flag in block.flags if flag.startswith("needs=")]
-        if not all(map(importlib.util.find_spec, needs)):
+        if not all(map(importlib.util.find_spec, block.needs)):
             continue
         if "gpu" in block.flags:
             request.getfixturevalue("gpu")
@@ -44,6 +43,17 @@ def test_the_blocks_run_and_print_what_is_shown(page, tmp_path, monkeypatch, req
                 compare(block, shown, run_command(command), f"$ {command}\n")
         elif block.file:
             Path(block.file).write_text(block.text, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("page", "block"),
+    [pytest.param(page, b, id=f"{page.stem}-{b.line}") for page in PAGES for b in blocks_in(page) if b.needs],
+)
+def test_a_block_that_needs_a_module_runs_or_is_reported(page, block):
+    """The test above passes over such a block. Here that shows as a skip, and `make test-frameworks` must run it."""
+    assert page.stem == "frameworks" and set(block.needs) <= {"torch", "jax"}
+    for module in block.needs:
+        pytest.importorskip(module, reason=f"{page.name}:{block.line} did not run; `make test-frameworks` runs it")
 
 
 @each_page

@@ -23,6 +23,11 @@ class Block(NamedTuple):
     line: int
 
     @property
+    def needs(self):
+        """The modules without which it cannot run."""
+        return [flag.removeprefix("needs=") for flag in self.flags if flag.startswith("needs=")]
+
+    @property
     def file(self):
         """The name that its first line gives it."""
         named = re.match(r"(?:#|//) ([\w.-]+\.\w+)\n", self.text)
