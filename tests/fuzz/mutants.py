@@ -12,7 +12,7 @@ import lanewise as lw
 from fuzz.trials import Outcome, crashed, saved
 from lanewise.cli.loading import imported
 from lanewise.diagnostics.errors import InternalError
-from lanewise.frontend.syntax import assigned_in
+from lanewise.frontend.python.core.usage import assigned_in
 
 ROOT = Path(__file__).parents[2]
 _FOLDERS = ("examples", "tests/frontend", "tests/kernels")

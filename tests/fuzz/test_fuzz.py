@@ -15,7 +15,7 @@ from fuzz.proofs import try_proofs
 from fuzz.shrinking import shrink
 from fuzz.trials import TARGETS, try_kernel
 from lanewise import f32
-from lanewise.frontend.parallel import folds
+from lanewise.frontend.python.arrays import folds
 from lanewise.ir.evaluate import OPERATORS
 
 
@@ -76,7 +76,7 @@ def test_array_functions_agree_with_numpy_fused_and_unfused(seed, targets):
 
 
 def test_a_wrong_array_function_is_found_out():
-    with mock.patch.dict("lanewise.frontend.parallel.dialect._COMBINATORS", exclusive_scan=folds.scan):
+    with mock.patch.dict("lanewise.frontend.python.arrays.dialect._COMBINATORS", exclusive_scan=folds.scan):
         source = HEAD + "    return (lw.exclusive_scan(add, 0, x),)\n"
         assert try_program(source).summary == "fused on cpu disagrees"
 
@@ -90,5 +90,5 @@ def test_scalar_programs_agree_with_cpython(seeds, targets):
 
 
 def test_python_floats_in_f32_are_found_out():
-    with mock.patch("lanewise.frontend.context.f64", f32):
+    with mock.patch("lanewise.frontend.python.core.context.f64", f32):
         assert scalar_trials.try_program(scalar_programs.random_program(0), ("debug",)).is_fault

@@ -9,8 +9,8 @@ from support.ir import typed_ir
 import lanewise as lw
 from lanewise import Out, i64
 from lanewise.definitions.variants import Variants
-from lanewise.frontend.captures import Captures
-from lanewise.frontend.kernel import TypedKernel
+from lanewise.frontend.python.core.captures import Captures
+from lanewise.frontend.python.entries.kernel import TypedKernel
 from lanewise.ir import nodes as n
 from lanewise.ir.structured import Join, OpenLoop, StructuredBuilder
 from lanewise.ir.types import fields_of

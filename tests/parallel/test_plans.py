@@ -10,7 +10,7 @@ import lanewise as lw
 from lanewise import Array, f32, i32, i64
 from lanewise.checks.collectives import check_collectives
 from lanewise.definitions.plans import kernels_in, typed_for
-from lanewise.frontend.parallel.context import ArrayContext
+from lanewise.frontend.python.arrays.context import ArrayContext
 
 n, m, p = lw.sizes("n m p")
 SMALL = 2048

@@ -14,7 +14,7 @@ from lanewise.definitions.variants import Variants
 from lanewise.devices.base import Device, Program
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import CompileError
-from lanewise.frontend.captures import Captures
+from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.plan import ArrayProgram, Call, Errand, Plan
 from lanewise.ir.walk import walk
@@ -121,7 +121,7 @@ class ArrayVariants(Variants):
 
     def retyped(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> Typed:
         with compiling(definition.name):
-            from lanewise.frontend.parallel.function import build_function
+            from lanewise.frontend.python.arrays.function import build_function
             from lanewise.library.combinators import COMBINATORS
 
             typed = build_function(definition, self.written, chosen, functions, COMBINATORS)

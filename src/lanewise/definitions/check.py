@@ -97,7 +97,7 @@ def _check_func(helper: Func, warp_size: int) -> Report:
     """Bounds and races depend on the caller, so they are checked there."""
     with compiling(helper.name):
         from lanewise.definitions import pipeline
-        from lanewise.frontend.kernel import check_func
+        from lanewise.frontend.python.entries.kernel import check_func
 
         typed = check_func(helper, warp_size)
         if typed is not None:

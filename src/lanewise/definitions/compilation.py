@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lanewise.analysis.filling import Filling
 
 _RECURSION_LIMIT = 8000
-"""Enough for every pass on a program within `frontend.limits`."""
+"""Enough for every pass on a program within `frontend.python.core.limits`."""
 _lock = threading.RLock()
 # A child must not inherit a compiler that another thread is halfway through.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -26,8 +26,8 @@ from lanewise.runtime.binding import Binder
 from lanewise.runtime.scalars import Leaves
 
 if TYPE_CHECKING:
-    from lanewise.frontend.actor import Protocol
-    from lanewise.frontend.kernel import TypedKernel
+    from lanewise.frontend.python.entries.actor import HandlerSignature
+    from lanewise.frontend.python.entries.kernel import TypedKernel
 
 SETTINGS: Mapping[str, Any] = {"capacity": 1024, "kernel_id": None, "node_id": None} | {
     name: default for name, default in DEFAULTS.items() if name not in ("threads", "grid")
@@ -65,7 +65,7 @@ class HandlerCompilation(Compilation):
 class _StateBinder(Binder):
     """Takes the arguments of `bind`, and sees only the state among them."""
 
-    protocol: Protocol
+    protocol: HandlerSignature
 
     def by_name(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names = [each.name for each in self.protocol.whole.parameters[2:] if not each.keyword_only]
@@ -112,7 +112,7 @@ class HandlerVariants(Variants):
         return replace(super().specialisation(warp_size, types, constants, sizes), grid=(one, one, one))
 
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
-        from lanewise.frontend.actor import build_handler
+        from lanewise.frontend.python.entries.actor import build_handler
         from lanewise.lower.resident import tell_lone_requests
 
         typed, self._responses = build_handler(definition, self.protocol, chosen)
@@ -124,8 +124,8 @@ class HandlerVariants(Variants):
         return variant._replace(compilation=compilation)
 
 
-def _protocol(whole: s.Signature) -> Protocol:
-    from lanewise.frontend.actor import Protocol
+def _protocol(whole: s.Signature) -> HandlerSignature:
+    from lanewise.frontend.python.entries.actor import HandlerSignature
 
     if isinstance(whole.result, s.AnyType):
         whole = replace(whole, result=None)
@@ -135,7 +135,7 @@ def _protocol(whole: s.Signature) -> Protocol:
     addresses = {each.name: each.type for each in further if isinstance(each.type, AddressType)}
     state = replace(whole, parameters=tuple(each for each in further if each.name not in addresses), result=None)
     assert isinstance(message.type, Record) and isinstance(whole.result, Record | None)
-    return Protocol(whole, state, message.type, addresses, whole.result)
+    return HandlerSignature(whole, state, message.type, addresses, whole.result)
 
 
 def _problems(whole: s.Signature) -> Iterator[Diagnostic]:

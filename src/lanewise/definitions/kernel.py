@@ -16,7 +16,7 @@ from lanewise.definitions.grids import checked_block, checked_grid, given_shape
 from lanewise.definitions.settings import DEFAULTS, check_names
 from lanewise.definitions.variants import Variants
 from lanewise.diagnostics.errors import ArgumentError, Error
-from lanewise.frontend.captures import Captures
+from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.language.definition import Launchable
 from lanewise.language.signature import Signature

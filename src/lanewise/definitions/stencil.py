@@ -27,9 +27,9 @@ from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.targets import chosen
 
 if TYPE_CHECKING:
-    from lanewise.frontend.kernel import TypedKernel
-    from lanewise.frontend.positions import GridShape
-    from lanewise.frontend.stencil import StencilSource
+    from lanewise.frontend.python.entries.kernel import TypedKernel
+    from lanewise.frontend.python.entries.positions import GridShape
+    from lanewise.frontend.python.entries.stencil import StencilSource
 
 _SETTINGS: Mapping[str, Any] = {"halo": 1, "boundary": "interior", "tile": None} | {
     name: default for name, default in DEFAULTS.items() if name not in ("block", "threads", "grid")
@@ -45,7 +45,7 @@ class StencilVariants(Variants):
     """`signature` is that of a call, so it lacks the position."""
 
     def __init__(self, definition: Definition) -> None:
-        from lanewise.frontend.stencil import StencilSource
+        from lanewise.frontend.python.entries.stencil import StencilSource
 
         whole, given = s.read_signature(definition), {**_SETTINGS, **definition.settings}
         position = _position_of(whole)
@@ -81,7 +81,7 @@ class StencilVariants(Variants):
         return replace(special, block=block, grid=(grid[0], grid[1], grid[2]))
 
     def _shape(self, special: Specialisation) -> GridShape:
-        from lanewise.frontend.stencil import find_shape
+        from lanewise.frontend.python.entries.stencil import find_shape
 
         key = (special.warp_size, frozenset(special.types.items()), repr((special.constants, special.sizes)))
         with compiling(self.signature.name):
@@ -90,7 +90,7 @@ class StencilVariants(Variants):
             return self._shapes[key][0]
 
     def _build(self, definition: Definition, special: Specialisation) -> TypedKernel:
-        from lanewise.frontend.stencil import build_stencil
+        from lanewise.frontend.python.entries.stencil import build_stencil
 
         return build_stencil(self._source, self._shape(special), special)
 

@@ -13,7 +13,7 @@ from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.diagnostics.warning import WarnOnce
-from lanewise.frontend.captures import Captures
+from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import Element
 from lanewise.language import signature as s
@@ -26,7 +26,7 @@ from lanewise.runtime.generics import data_type, variables_in
 from lanewise.runtime.scalars import Leaves, converter
 
 if TYPE_CHECKING:
-    from lanewise.frontend.kernel import TypedKernel
+    from lanewise.frontend.python.entries.kernel import TypedKernel
 
 _MOST_VARIANTS = 1024
 
@@ -95,7 +95,7 @@ class Variants:
             return remember(self._typed, key, self._type(definition, chosen), _MOST_VARIANTS)
 
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
-        from lanewise.frontend.kernel import build_kernel
+        from lanewise.frontend.python.entries.kernel import build_kernel
 
         return build_kernel(definition, self.signature, chosen)
 

@@ -1,1 +1,1 @@
-"""From a Python function to typed IR: names, types and inlining."""
+"""From a source language to typed IR."""

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.inline import inline
+from lanewise.frontend.python.entries.inline import inline
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel

@@ -12,7 +12,7 @@ from lanewise.definitions.function_arguments import compiled_function
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.conversions import widens
+from lanewise.frontend.python.numbers.conversions import widens
 from lanewise.ir.types import DataType, Element, Scalar, TupleType, i64
 from lanewise.language import signature as s
 from lanewise.language.definition import Func

@@ -10,8 +10,8 @@ import numpy as np
 
 from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.frontend.captures import Captures
-from lanewise.frontend.sizes import compute_size
+from lanewise.frontend.python.core.captures import Captures
+from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.ir import nodes as n
 from lanewise.ir import plan as p
 from lanewise.ir.builder import Builder

@@ -15,7 +15,7 @@ from lanewise.definitions.tuning import Tuning
 from lanewise.devices.base import Device
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.captures import Captures
+from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.plan import Choose, Plan
 from lanewise.language.parts import flat_signature, flat_values
 from lanewise.runtime import autograd, targets, transfer

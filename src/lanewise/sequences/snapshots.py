@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.frontend.captures import MISSING, Captures
+from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.language.definition import Definition, Func
 from lanewise.language.functions import copied
 from lanewise.language.pickling import names_beyond_the_code

@@ -19,7 +19,7 @@ import cloudpickle
 from lanewise.definitions.compilation import compiling
 from lanewise.devices.base import Accelerator
 from lanewise.diagnostics.errors import ArgumentError, Error
-from lanewise.frontend.captures import Captures
+from lanewise.frontend.python.core.captures import Captures
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.plans.state import RunState
 from lanewise.sequences.batches import without_gradients

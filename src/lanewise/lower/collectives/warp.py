@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from lanewise.frontend.inline import inline
+from lanewise.frontend.python.entries.inline import inline
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.context import Context
-from lanewise.frontend.data import data_type, take_apart
-from lanewise.frontend.inline import inline
-from lanewise.frontend.values import Function, Number, Thing, Tuple
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Function, Number, Tuple
+from lanewise.frontend.python.entries.inline import inline
+from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
@@ -41,8 +41,8 @@ class _Spliced(Function):
     def describe(self) -> str:
         return "a part of a sweep"
 
-    def call(self, cx: Context, args: Sequence[Thing], keywords: Mapping[str, Thing]) -> Thing:
-        scalars = [leaf for arg in args for leaf in take_apart(cx, arg, data_type(cx, arg, "a value"), "a value")]
+    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
+        scalars = [leaf for arg in args for leaf in to_scalars(cx, arg, data_type(cx, arg, "a value"), "a value")]
         return Tuple(tuple(map(Number, self.fragment.emit(cx, *scalars))))
 
 
@@ -89,10 +89,10 @@ class Host(Builder):
             self.steps.append(Read(result, self.handles[table], (row,), field))
 
     def call(self, builder: Builder, block: int, skeleton: Func, *args: object) -> tuple[Operand, ...]:
-        def thing(arg: object) -> object:
-            return _Spliced(arg) if isinstance(arg, Fragment) else tuple(map(thing, arg)) if type(arg) is tuple else arg
+        def value(arg: object) -> object:
+            return _Spliced(arg) if isinstance(arg, Fragment) else tuple(map(value, arg)) if type(arg) is tuple else arg
 
-        return inline(skeleton, list(map(thing, args)), builder, replace(self.program.kernel, block=(block, 1, 1)))
+        return inline(skeleton, list(map(value, args)), builder, replace(self.program.kernel, block=(block, 1, 1)))
 
     def launch(self, kind: str, blocks: Operand, block: int, turns: Operand, skeleton: Func, *args: object) -> None:
         """`turns` is about how many elements a block goes through."""

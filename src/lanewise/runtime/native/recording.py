@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.devices.base import Prepared
-from lanewise.frontend.captures import MISSING, Captures
+from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.ir.types import Scalar, boolean, f32, f64
 from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType
 from lanewise.runtime import targets

@@ -1,0 +1,214 @@
+"""Holds whole arrays, and the records that hold them, to annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import TypeVar
+
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.diagnostics.span import Span
+from lanewise.frontend.python.arrays.context import ArrayContext
+from lanewise.frontend.python.arrays.lengths import COERCE_HELP, are_equal, as_size, origins_of, shown, vouched
+from lanewise.frontend.python.arrays.maps import elementwise
+from lanewise.frontend.python.arrays.placing import opaque
+from lanewise.frontend.python.arrays.pull import Pull, recast, reformed
+from lanewise.frontend.python.arrays.views import resized, unzip, zipped
+from lanewise.frontend.python.core.context import CallFrame
+from lanewise.frontend.python.core.sizes import compute_size, equal_sizes, resolve_size, visible_sizes
+from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue, Tuple
+from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.types.annotations import RESULT, bind_generics, conform
+from lanewise.frontend.python.types.data import data_type
+from lanewise.frontend.python.types.join_types import parts_of
+from lanewise.ir.types import TupleType
+from lanewise.ir.values import Operand
+from lanewise.language import signature as s
+from lanewise.language.sizes import UNKNOWN
+from lanewise.language.struct import Struct
+
+
+def pairs_in(
+    cx: ArrayContext, declared: s.ParameterType, value: FrontValue
+) -> Iterator[tuple[s.ParameterType, FrontValue]]:
+    """Each part of `value` with its part of the type. What does not have the declared form stays whole."""
+    parts: Sequence[FrontValue] = ()
+    is_zipped = isinstance(value, Pull) and isinstance(value.innermost, Tuple)
+    if isinstance(declared, s.ZippedType | s.TupleOf) and is_zipped:
+        parts = unzip(cx, value).items
+    elif isinstance(declared, s.BundleType | s.TupleOf):
+        parts = parts_of(value)
+    if isinstance(declared, s.ZippedType | s.BundleType | s.TupleOf) and len(parts) == len(declared.items):
+        for item, part in zip(declared.items, parts, strict=True):
+            yield from pairs_in(cx, item, part)
+    else:
+        yield declared, value
+
+
+def binding_parts(
+    cx: ArrayContext, given: Sequence[tuple[s.Parameter, FrontValue]]
+) -> list[tuple[s.Parameter, FrontValue]]:
+    return [
+        (replace(parameter, name=f"{parameter.name}[{k}]" if k else parameter.name, type=declared), part)
+        for parameter, value in given
+        for k, (declared, part) in enumerate(pairs_in(cx, parameter.type, value))
+    ]
+
+
+def conformed(
+    cx: ArrayContext, value: FrontValue, wanted: s.ParameterType, what: str, where: Span | None
+) -> FrontValue | None:
+    if isinstance(wanted, s.TupleOf) and isinstance(value, Pull) and isinstance(value.innermost, Tuple):
+        return conform(cx, unzip(cx, value), wanted, what, where)
+    if any(name.startswith(UNKNOWN) for name in s.size_names(wanted) - cx.frame.sizes.keys()):
+        return _with_unknown_sizes(cx, value, wanted, what)
+    match wanted, value:
+        case s.ArrayType(), Pull():
+            return _array(cx, value, wanted, what, where)
+        case s.ZippedType(items, rank), Pull(innermost=Tuple() as like) if len(like.items) == len(items):
+            parts = (conform(cx, *pair, what, where) for pair in zip(unzip(cx, value).items, items, strict=True))
+            return zipped(cx, [part for part in parts if isinstance(part, Pull)], rank)
+        case s.BundleType(struct, names, items), RecordValue() if value.record == struct._record:
+            cx.bundles[value.record] = struct
+            fields = zip(names, parts_of(value), items, strict=True)
+            return RecordValue(
+                value.record,
+                {name: conform(cx, part, item, f"`{name}` of {what}", where) for name, part, item in fields},
+            )
+    return None
+
+
+def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.ParameterType, what: str) -> FrontValue:
+    """Each `lw.some(k)` takes the size that it finds, and the caller learns no more of it than the type tells."""
+    frame, outer = cx.frame, cx.frame.sizes
+    frame.sizes = dict(outer)
+    try:
+        hidden: dict[str, Operand] = {}
+        axes = [
+            axis
+            for declared, part in pairs_in(cx, wanted, value)
+            if isinstance(declared, s.ArrayType) and isinstance(part, Pull)
+            for axis in zip(declared.shape, part.shape, strict=False)
+        ]
+        for extent, length in sorted(axes, key=lambda axis: axis[0].name is None):
+            for unknown in sorted(name for name in extent.names - hidden.keys() if name.startswith(UNKNOWN)):
+                name, line = unknown.removeprefix(UNKNOWN), extent.linear_in(unknown)
+                if line is None or line[0].constant != 1 or line[1].names - frame.sizes.keys():
+                    continue
+                if extent.name is None:
+                    length = as_size(cx, cx.prim("sub", length, compute_size(cx, line[1], frame.sizes)), f"`{name}`")
+                size = opaque(cx, length, f"the `{name}` of this result")
+                for spelling in {unknown, name} - outer.keys():
+                    frame.sizes[spelling], hidden[spelling] = length, size
+        if open_names := [name for name in s.size_names(wanted) - frame.sizes.keys() if name.startswith(UNKNOWN)]:
+            if isinstance(wanted, s.ArrayType) and isinstance(value, Pull) and len(value.shape) == len(wanted.shape):
+                message = f"`lw.some({open_names[0].removeprefix(UNKNOWN)})` must be an axis's size, less a known one"
+                raise cx.refuse("unbound-size", message)
+            raise cx.refuse("type-mismatch", f"{what} does not have the declared form: this is {value.describe()}")
+        checked = conform(cx, value, wanted, what)
+        return _hiding(cx, checked, wanted, visible_sizes(frame) | hidden, frozenset(hidden))
+    finally:
+        frame.sizes = outer
+
+
+def _hiding(
+    cx: ArrayContext, value: FrontValue, declared: s.ParameterType, sizes: Mapping[str, Operand], hidden: frozenset[str]
+) -> FrontValue:
+    if isinstance(value, Pull) and isinstance(declared, s.ArrayType | s.ZippedType):
+        while isinstance(declared, s.ZippedType):
+            declared = declared.items[0]
+        lengths = list(value.shape)
+        for axis, extent in enumerate(declared.shape):
+            if extent.names & hidden:
+                size = compute_size(cx, extent, sizes)
+                lengths[axis] = size if size in cx.naturals else vouched(cx, size)
+                cx.limits[lengths[axis]] = ("max", [value.shape[axis]])
+        array = resized(cx, value, lengths)
+        if (bound := declared.index_bound) is None or not bound.names & hidden or isinstance(array.innermost, Tuple):
+            return array
+        renamed = resolve_size(cx, bound, sizes)
+        indices: FrontValue = recast(cx, array, reformed(array, lambda like: replace(like, index_bound=renamed)))
+        return indices
+    if isinstance(value, Number) and isinstance(declared, s.IndexType):
+        return replace(value, index_bound=resolve_size(cx, declared.bound, sizes))
+    if isinstance(declared, s.TupleOf | s.BundleType):
+        parts = [_hiding(cx, *pair, sizes, hidden) for pair in zip(parts_of(value), declared.items, strict=True)]
+        if isinstance(value, RecordValue):
+            return RecordValue(value.record, dict(zip(value.fields, parts, strict=True)))
+        return Tuple(tuple(parts))
+    return value
+
+
+def _array(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str, where: Span | None) -> FrontValue:
+    if wanted.mode != "Array":
+        notes = [Note(where, "declared here")] if where else []
+        message = f"{what} is written, but the arrays of an array function never change"
+        raise cx.refuse("write-to-input", message, "return a new array", notes)
+    if len(wanted.shape) != len(array.shape) or isinstance(array.innermost, Tuple):
+        raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but this is {array.describe()}")
+    sizes = visible_sizes(cx.frame)
+    if what is RESULT and (unbound := sorted(s.size_names(wanted) - sizes.keys())):
+        message = f"no parameter of this function gives the size `{unbound[0]}` a value"
+        help = f"if only the data tells it, declare it as `lw.some({unbound[0]})`"
+        raise cx.refuse("unbound-size", message, help, [Note(where, "declared here")] if where else [])
+    for axis, (extent, found) in enumerate(zip(wanted.shape, array.shape, strict=True)):
+        if not are_equal(cx, expected := compute_size(cx, extent, sizes), found):
+            spelt = f"`{str(extent).replace(UNKNOWN, '')}`"
+            spelt += "" if spelt == shown(cx, expected) else f", which here is {shown(cx, expected)}"
+            subject = what if len(array.shape) == 1 else f"axis {axis} of {what}"
+            notes = [Note(where, "declared here")] if where else []
+            message = f"{subject} must have size {spelt}, but this has size {shown(cx, found)}"
+            help = COERCE_HELP if what is not RESULT else f"declare a size from the data as `lw.some(k)`; {COERCE_HELP}"
+            raise cx.refuse("size-mismatch", message, help, [*notes, *origins_of(cx, expected, found)])
+    return _with_elements(cx, array, wanted, what)
+
+
+def _with_elements(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str) -> FrontValue:
+    element, like = wanted.element, array.innermost
+    declared: s.ParameterType = element
+    if isinstance(element, TypeVar):
+        found = data_type(cx, like, what)
+        assert not isinstance(found, TupleType)
+        element = cx.frame.types.setdefault(element, found)
+    if wanted.index_bound is not None:
+        bound = resolve_size(cx, wanted.index_bound, visible_sizes(cx.frame))
+        if isinstance(like, Number) and like.index_bound and equal_sizes(cx, like.index_bound, bound):
+            return array
+        declared = s.IndexType(wanted.index_bound)
+    elif array.element == element:
+        return array
+    converted = elementwise(cx, lambda each: conform(cx, each, declared, f"an element of {what}"), [array], what)
+    if array.columns is not None and array.columns[0].element is element and wanted.index_bound is None:
+        converted = recast(cx, array, converted)
+    return converted
+
+
+def construct(
+    cx: ArrayContext, struct: type[Struct], args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
+) -> FrontValue:
+    """A record that holds arrays or functions. Its fields tell its sizes."""
+    try:
+        declared = s.read_type(struct)
+    except s.BadAnnotation as bad:
+        raise cx.refuse(bad.code, bad.message, bad.help) from None
+    assert isinstance(declared, s.BundleType)
+    defaults = struct._defaults()
+    fields = [
+        s.Parameter(name, item, cx.span, defaults.get(name, s.NO_DEFAULT))
+        for name, item in zip(declared.names, declared.items, strict=True)
+    ]
+    given = calls.match_arguments(cx, struct.__name__, fields, args, keywords)
+    cx.bundles[struct._record] = struct
+    with generic_frame(cx):
+        bind_generics(cx, given)
+        parts = {p.name: conform(cx, value, p.type, f"`{struct.__name__}.{p.name}`") for p, value in given}
+    return RecordValue(struct._record, parts)
+
+
+def generic_frame(cx: ArrayContext) -> AbstractContextManager[None]:
+    """For sizes and types of their own, apart from those of the function being typed."""
+    outer = cx.frame
+    return cx.changed(
+        frames=[*cx.frames, CallFrame(outer.definition, outer.source, outer.names, outer.key, outer.call)]
+    )

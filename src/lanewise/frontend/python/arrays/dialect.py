@@ -1,0 +1,114 @@
+"""What an array function may write that a kernel may not: the hooks of `Context`, filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from lanewise.diagnostics.span import Span
+from lanewise.frontend.python.arrays import conformance, folds, maps, placing, views
+from lanewise.frontend.python.arrays.context import ArrayContext
+from lanewise.frontend.python.arrays.indexing import subscript
+from lanewise.frontend.python.arrays.joins import join_type_of_arrays
+from lanewise.frontend.python.arrays.launches import ShapedKernel, launch
+from lanewise.frontend.python.arrays.lazy import is_function
+from lanewise.frontend.python.arrays.private import PRIVATE
+from lanewise.frontend.python.arrays.pull import Pull, way_to
+from lanewise.frontend.python.builtins.table import builtin_for
+from lanewise.frontend.python.core.builtin import Builtin, Implementation
+from lanewise.frontend.python.core.errors import PathConflict
+from lanewise.frontend.python.core.values import FrontValue, RecordValue, Static
+from lanewise.frontend.python.numbers.conversions import natural
+from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.types.join_types import parts_of
+from lanewise.ir.types import Scalar
+from lanewise.language import signature as s
+from lanewise.language.definition import ArrayDefinition, Launchable
+from lanewise.language.spellings import Spelling
+from lanewise.language.struct import element_type, is_bundle
+from lanewise.language.stubs import Stub
+from lanewise.logic.poly import Constraint
+
+_COMBINATORS: dict[str, Implementation] = {
+    **{name: getattr(views, name) for name in "iota indices replicate unzip concat split rotate coerce".split()},
+    **{name: getattr(views, name) for name in "transpose flatten unflatten".split()},
+    **{name: getattr(folds, name) for name in "reduce scan exclusive_scan segmented_scan segmented_reduce".split()},
+    **{name: partial(folds.along_axis, name) for name in "sum min max argmin argmax".split()},
+    **{name: getattr(placing, name) for name in "partition scatter hist sort expand".split()},
+    "zip": views.zip_arrays,
+    "map": maps.map_arrays,
+    "where": maps.where,
+    "filter": placing.filter_array,
+    **PRIVATE,
+}
+
+
+class ArrayTranslator(ArrayContext):
+    def call(
+        self, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue] | None = None
+    ) -> FrontValue:
+        keywords = keywords or {}
+        target = callee.object if isinstance(callee, Static) else None
+        if isinstance(target, Stub) and target.name in _COMBINATORS:
+            return Builtin(str(target), _COMBINATORS[target.name]).call(self, args, keywords)
+        if isinstance(target, ArrayDefinition):
+            with self.changed(requires=self.requires):
+                return calls.inline_definition(self, target, args, keywords)
+        if isinstance(target, Launchable):
+            return launch(self, target, args, keywords)
+        if is_bundle(target):
+            return conformance.construct(self, target, args, keywords)
+        if target is None or not any(isinstance(arg, Pull) for arg in args):
+            return super().call(callee, args, keywords)
+        if target is len and len(args) == 1 and isinstance(args[0], Pull):
+            return natural(args[0].length)
+        if target is zip or (len(args) == 1 and any(target is each for each in (sum, min, max))):
+            return self.call(Static(Stub(target.__name__)), args, keywords)
+        if getattr(target, "__module__", "") in ("builtins", "numpy") and not builtin_for(target):
+            if help := way_to(getattr(target, "__name__", "")):
+                raise self.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
+        is_conversion = isinstance(element_type(target), Scalar) or isinstance(target, Spelling)
+        if is_conversion or (
+            builtin_for(target) and all(target is not each for each in (print, range, enumerate, reversed))
+        ):
+            return maps.elementwise(self, lambda *each: self.call(callee, each, keywords), args, callee.describe())
+        return super().call(callee, args, keywords)
+
+    def array_attribute(self, array: Pull, name: str) -> FrontValue:
+        if name == "T" and len(array.shape) == 2:
+            return views.transpose(self, array)
+        if isinstance(array.innermost, RecordValue) and name in array.innermost.fields:
+            position = list(array.innermost.fields).index(name)
+            return maps.elementwise(self, lambda record: parts_of(record)[position], [array], name)
+        raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", way_to(name))
+
+    array_item, array_operation, array_join_type = subscript, maps.operate, join_type_of_arrays
+
+    def item_own(self, owner: FrontValue, index: FrontValue) -> FrontValue | None:
+        target = owner.object if isinstance(owner, Static) else None
+        return (
+            ShapedKernel(target, index) if isinstance(target, Launchable) and hasattr(target, "__getitem__") else None
+        )
+
+    def conform_own(
+        self, value: FrontValue, wanted: s.ParameterType, what: str, where: Span | None
+    ) -> FrontValue | None:
+        return conformance.conformed(self, value, wanted, what, where)
+
+    def list_of(self, items: Callable[[], Sequence[FrontValue]]) -> FrontValue:
+        return views.listed(self, items())
+
+    def binding_parts(
+        self, given: Sequence[tuple[s.Parameter, FrontValue]]
+    ) -> Sequence[tuple[s.Parameter, FrontValue]]:
+        return conformance.binding_parts(self, given)
+
+    def refuse_chosen_function(self, values: Sequence[FrontValue]) -> None:
+        if all(map(is_function, values)):
+            predicate = "is a different function on each path, but functions are resolved while compiling"
+            help = "choose between the calls: `f(x) if condition else g(x)`"
+            raise PathConflict("function-value", self.span, predicate, help)
+
+    def assume(self, required: Constraint) -> None:
+        if isinstance(self.frame.definition, ArrayDefinition):
+            self.requires = (*self.requires, required)

@@ -1,0 +1,145 @@
+"""Types a whole array function."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping
+
+from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
+from lanewise.frontend.associativity import check_operators
+from lanewise.frontend.python.arrays.context import NO_THREADS, NO_THREADS_HELP, ArrayMemory
+from lanewise.frontend.python.arrays.dialect import ArrayTranslator
+from lanewise.frontend.python.arrays.launches import in_own_memory, packed
+from lanewise.frontend.python.arrays.pull import Pull
+from lanewise.frontend.python.arrays.storage import array_in
+from lanewise.frontend.python.arrays.views import zipped
+from lanewise.frontend.python.core.captures import Captures
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Fatal, Refusal
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, RecordValue, Tuple
+from lanewise.frontend.python.entries.kernel import KernelInputs
+from lanewise.frontend.python.syntax import calls, statements
+from lanewise.frontend.python.syntax.translator import until_stable
+from lanewise.frontend.python.types.names import lift
+from lanewise.frontend.python.types.views import ArrayView
+from lanewise.ir import nodes as n
+from lanewise.ir.plan import ArrayProgram, Packed, Parcel
+from lanewise.ir.structured import JumpTarget
+from lanewise.ir.sweeps import Sweep
+from lanewise.ir.types import i64
+from lanewise.ir.values import Buffer, Value
+from lanewise.ir.walk import regions_of
+from lanewise.language import signature as s
+from lanewise.language.definition import Definition, Func
+from lanewise.language.parts import flat_signature
+from lanewise.language.specialisation import Specialisation
+from lanewise.records import dataclass
+
+
+@dataclass(frozen=True)
+class TypedFunction:
+    program: ArrayProgram | None
+    errors: list[Diagnostic]
+    captures: Captures
+
+
+def build_function(
+    definition: Definition,
+    signature: s.Signature,
+    fixed: Specialisation,
+    functions: Mapping[str, object],
+    library: Mapping[str, Func],
+) -> TypedFunction:
+    """`functions` are the arguments that are functions, by their flat names."""
+    memory, flat = ArrayMemory(), flat_signature(signature)
+
+    def run(cx: TypingContext) -> ArrayProgram:
+        assert isinstance(cx, ArrayTranslator)
+        inputs = KernelInputs(cx, definition, flat, fixed)
+        cx.naturals.update(inputs.sizes.values())
+        leaves = iter([_argument(cx, inputs, parameter, functions) for parameter in flat.parameters])
+        result = _body(cx, signature, [_assembled(cx, parameter.type, leaves) for parameter in signature.parameters])
+        if not cx.region.ended:
+            cx.end(n.Return(cx.span))
+        naturals = frozenset(size for size in cx.naturals if isinstance(size, Value))
+        return ArrayProgram(inputs.kernel(), cx.handles, naturals, result)
+
+    try:
+        cx, program = until_stable(lambda: ArrayTranslator(signature.span, memory, fixed, library), run)
+    except Fatal as fatal:
+        return TypedFunction(None, [fatal.diagnostic], memory.captures)
+    errors = cx.errors or list(_misplaced(program.kernel.body, None))[:1] or check_operators(program.kernel)
+    return TypedFunction(program, errors, memory.captures)
+
+
+def _argument(
+    cx: ArrayTranslator, inputs: KernelInputs, parameter: s.Parameter, functions: Mapping[str, object]
+) -> FrontValue:
+    with cx.at(parameter.span):
+        if parameter.name in functions:
+            return lift(cx, functions[parameter.name])
+        for name in sorted(s.size_names(parameter.type)):
+            cx.origins.setdefault(name, Note(parameter.span, f"`{name}` comes from `{parameter.name}`"))
+        value = inputs.argument(parameter)
+        if not isinstance(value, ArrayView):
+            return value
+        (buffer,) = value.buffers
+        if buffer.writable:
+            message = f"an array function is pure, so `{parameter.name}` cannot be written"
+            cx.report(cx.refuse("write-to-input", message, "declare it as `Array[...]`, and return a new array"))
+        cx.handles[buffer] = Value(i64, parameter.name)
+        cx.inputs.add(buffer)
+        return array_in(cx, buffer, value.shape, buffer.index_bound)
+
+
+def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[FrontValue]) -> FrontValue:
+    if not isinstance(declared, s.ZippedType | s.BundleType | s.TupleOf):
+        return next(leaves)
+    parts = [_assembled(cx, item, leaves) for item in declared.items]
+    if POISON in parts:
+        return POISON
+    if isinstance(declared, s.BundleType):
+        cx.bundles[declared.struct._record] = declared.struct
+        return RecordValue(declared.struct._record, dict(zip(declared.names, parts, strict=True)))
+    if isinstance(declared, s.TupleOf):
+        return Tuple(tuple(parts))
+    return zipped(cx, [part for part in parts if isinstance(part, Pull)], declared.rank)
+
+
+def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValue]) -> Parcel:
+    frame = cx.frame
+    frame.result = signature.result
+
+    def run(returns: JumpTarget[FrontValue]) -> None:
+        frame.returns = returns
+        statements.run(cx, frame.names.body)
+        if not cx.region.ended:
+            statements.give_result(cx, NONE)
+
+    try:
+        if isinstance(frame.source.node, ast.AsyncFunctionDef):
+            raise cx.refuse("unsupported", "compiled code cannot be `async`", "write a plain `def`")
+        for parameter, value in zip(signature.parameters, arguments, strict=True):
+            with cx.at(parameter.span):
+                calls.bind_parameter(cx, parameter, value)
+        result = cx.scope(signature.name, run)
+        if not cx.errors:
+            return packed(cx, in_own_memory(cx, result))
+    except Refusal as refusal:
+        cx.report(refusal)
+    return Packed(None, ())
+
+
+def _misplaced(region: n.Region, own: set[Buffer] | None) -> Iterator[Diagnostic]:
+    """What belongs to a kernel's threads. `own` are the local arrays of the innermost sweep, if there is one."""
+    for op in region.ops:
+        place = getattr(op, "place", None)
+        if isinstance(op, n.Clear) and own is not None:
+            own.add(op.buffer)
+        elif isinstance(op, n.Clear) or (place and place.buffer.space != "global" and place.buffer not in (own or ())):
+            message = "here `lw.shared` has no meaning, and `lw.local` serves only the one element that declares it"
+            yield diagnose("unsupported", op.span, message, help="make an array with `lw.replicate` or `lw.map`")
+        elif isinstance(op, n.Coordinate | n.Barrier | n.Collective | n.ActiveLanes | n.Fence | n.Clock | n.Sleep):
+            yield diagnose("unsupported", op.span, NO_THREADS, help=NO_THREADS_HELP)
+        for inner in regions_of(op):
+            yield from _misplaced(inner, set() if Sweep.of(op) else own)

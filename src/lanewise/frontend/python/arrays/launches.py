@@ -1,0 +1,135 @@
+"""Calls of kernels and stencils from an array function, and what else passes between a plan and Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.diagnostics.errors import CompileError
+from lanewise.frontend.python.arrays.conformance import generic_frame
+from lanewise.frontend.python.arrays.context import SWEEP_COST, ArrayContext
+from lanewise.frontend.python.arrays.lazy import is_function
+from lanewise.frontend.python.arrays.lengths import as_size
+from lanewise.frontend.python.arrays.pull import Pull, recast, reformed
+from lanewise.frontend.python.arrays.storage import allocate, array_in, owned, stored
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.sizes import compute_size
+from lanewise.frontend.python.core.values import NONE, FrontValue, Function, Numeric, RecordValue, Tuple
+from lanewise.frontend.python.numbers.conversions import with_default_type
+from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.types.annotations import bind_generics, conform
+from lanewise.frontend.python.types.data import as_untyped_as
+from lanewise.frontend.python.types.join_types import parts_of
+from lanewise.frontend.python.types.names import bound_type
+from lanewise.ir.plan import Call, Packed, Parcel
+from lanewise.ir.values import Value
+from lanewise.language import signature as s
+from lanewise.language.definition import Launchable
+from lanewise.records import dataclass
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedKernel(Function):
+    """`kernel[grid, block]`."""
+
+    kernel: Launchable
+    shape: FrontValue
+
+    def describe(self) -> str:
+        return f"`{self.kernel.name}[grid, block]`"
+
+    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
+        assert isinstance(cx, ArrayContext)
+        return launch(cx, self.kernel, args, keywords, self.shape)
+
+
+def launch(
+    cx: ArrayContext,
+    callee: Launchable,
+    args: Sequence[FrontValue],
+    keywords: Mapping[str, FrontValue],
+    given_shape: FrontValue = NONE,
+) -> FrontValue:
+    """Gives the `Out`s, as a call from Python does."""
+    message = f"`{callee.name}` launches threads of its own, so an operator cannot call it"
+    cx.needs_host(cx.refuse("unsupported", message, "call it in a `for` loop, or give it all the rows at once"))
+    cx.cost += SWEEP_COST
+    try:
+        parameters = callee.call_signature().parameters
+    except CompileError as error:
+        for found in error.diagnostics:
+            cx.report(Refusal(found))
+        raise Refusal from None
+    outs = {p.name: p.type for p in parameters if isinstance(p.type, s.ArrayType) and p.type.mode == "Out"}
+    optional = [replace(p, default=None) if p.name in outs else p for p in parameters]
+    matched = calls.match_arguments(cx, callee.name, optional, args, keywords)
+    given = [(parameter, value) for parameter, value in matched if parameter.name not in outs or value != NONE]
+    for parameter, _ in given:
+        if isinstance(parameter.type, s.ArrayType) and parameter.type.mode != "Array":
+            message = f"`{callee.name}` writes `{parameter.name}`, but the arrays of an array function never change"
+            help = "make it an `Out` and leave it out: the call then returns it"
+            raise cx.refuse("write-to-input", message, help, [Note(parameter.span, "declared here")])
+    arguments: list[tuple[str, Parcel]] = []
+    results: list[FrontValue] = []
+    written: list[Value] = []
+    with generic_frame(cx):
+        bind_generics(cx, given)
+        for parameter, value in given:
+            value = conform(
+                cx, value, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span, parameter.name
+            )
+            value = stored(cx, value) if isinstance(value, Pull) else value
+            if not cx.nest:
+                arguments.append((parameter.name, packed(cx, value)))
+        for name, declared in outs.items():
+            sizes = [compute_size(cx, extent, cx.frame.sizes) for extent in declared.shape]
+            shape = [as_size(cx, size, f"a size of `{name}`") for size in sizes]
+            element = bound_type(cx, declared.element) if isinstance(declared.element, TypeVar) else declared.element
+            buffer = allocate(cx, element, shape, zeroed=True)
+            written.append(cx.handles[buffer])
+            arguments.append((name, cx.handles[buffer]))
+            array, example = array_in(cx, buffer, shape), cx.frame.examples.get(declared.element, NONE)
+            results.append(
+                array if example == NONE else recast(cx, array, reformed(array, partial(as_untyped_as, example)))
+            )
+    # Within a nest, the code is only tried and then thrown away.
+    if not cx.nest:
+        in_order = tuple((parameter.name, dict(arguments)[parameter.name]) for parameter in parameters)
+        by_position = not any(parameter.keyword_only for parameter in parameters)
+        grid_and_block = None if given_shape == NONE else packed(cx, given_shape)
+        cx.errand(Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block), written)
+    return NONE if not results else results[0] if len(results) == 1 else Tuple(tuple(results))
+
+
+def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:
+    if isinstance(value, RecordValue):
+        return RecordValue(value.record, {name: in_own_memory(cx, part) for name, part in value.fields.items()})
+    if isinstance(value, Tuple):
+        return Tuple(tuple(in_own_memory(cx, item) for item in value.items))
+    return owned(cx, value) if isinstance(value, Pull) else value
+
+
+def packed(cx: ArrayContext, value: FrontValue) -> Parcel:
+    """Its arrays are stored. One of tuples becomes a tuple of arrays."""
+    if isinstance(value, Numeric):
+        return with_default_type(cx, value).operand
+    if isinstance(value, Pull):
+        handles = (cx.handles[column] for column in value.columns or ())
+
+        def columns(like: FrontValue) -> Parcel:
+            if isinstance(like, Pull):
+                return columns(like.like)
+            return Packed(None, tuple(map(columns, like.items))) if isinstance(like, Tuple) else next(handles)
+
+        return columns(value)
+    if isinstance(value, Tuple | RecordValue):
+        kind = None if isinstance(value, Tuple) else cx.bundles.get(value.record, value.record)
+        return Packed(kind, tuple(packed(cx, part) for part in parts_of(value)))
+    if value == NONE:
+        return Packed(type(None), ())
+    code = "function-value" if is_function(value) else "type-mismatch"
+    raise cx.refuse(code, f"{value.describe()} exists only while compiling, so it cannot pass to Python")

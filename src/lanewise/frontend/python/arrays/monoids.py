@@ -1,0 +1,140 @@
+"""An operator with its identity: finds the type that it works in, and what its form tells of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial, reduce
+
+from lanewise.frontend.associativity import is_undefined_at
+from lanewise.frontend.python.arrays.context import ArrayContext
+from lanewise.frontend.python.arrays.lazy import demand_element, lazy
+from lanewise.frontend.python.arrays.pull import Pull, sample_of
+from lanewise.frontend.python.arrays.sweeps import fragment
+from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple
+from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
+from lanewise.frontend.python.types.join_types import common_number
+from lanewise.ir import nodes as n
+from lanewise.ir.builder import Builder, simplified
+from lanewise.ir.sweeps import Fragment, Order
+from lanewise.ir.types import DataType, i64, leaves_of
+from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import walk
+from lanewise.records import dataclass
+
+Combine = Callable[[FrontValue, FrontValue], FrontValue]
+_COMMUTATIVE = frozenset("add mul min max fmin fmax and or xor eq ne".split())
+_MAX_WIDENINGS = 4
+
+
+@dataclass(frozen=True)
+class Monoid:
+    cx: ArrayContext
+    data: DataType
+    identity: tuple[Operand, ...]
+    operator: Fragment
+    order: Order
+    example: FrontValue
+    """Of a total. It tells which parts are Python floats, and which may narrow."""
+
+    def scalars(self, value: FrontValue) -> list[Operand]:
+        return _scalars(self.cx, value, self.data, "an element")
+
+    def value(self, scalars: Sequence[Operand]) -> FrontValue:
+        return as_untyped_as(self.example, from_scalars(self.cx, self.data, iter(scalars)))
+
+
+def monoid(
+    cx: ArrayContext, combine: Combine, identity: FrontValue, like: FrontValue, order: Order | None = None
+) -> Monoid:
+    """For elements that hold no rows."""
+    demand_element(cx, identity)
+    example = _meeting(cx, identity, like)
+    for _ in range(_MAX_WIDENINGS):
+        result = lazy(cx, Constant(i64, 1), lambda _: combine(sample_of(cx, example), sample_of(cx, example))).like  # noqa: B023
+        before, example = data_type(cx, example, "a total"), _meeting(cx, example, result)
+        if (data := data_type(cx, example, "a total")) == before:
+            break
+    types = [leaf.computed for leaf in leaves_of(data)]
+
+    def body(*params: Operand) -> list[Operand]:
+        sides = (from_scalars(cx, data, iter(side)) for side in (params[: len(types)], params[len(types) :]))
+        return _scalars(cx, combine(*(as_untyped_as(example, side) for side in sides)), data, "the operator's result")
+
+    operator, start = fragment(cx, None, types * 2, body), tuple(_scalars(cx, identity, data, "the identity"))
+    order = order or ("any" if _commutes(operator) else "ranked")
+    constants = [part for part in start if isinstance(part, Constant)]
+    if len(constants) == len(start) and not operator.named_parts() and is_undefined_at(operator, constants):
+        operator = _defined_at(cx, operator, constants)
+    else:
+        _demand_identity(cx, operator, start)
+    return Monoid(cx, data, start, operator, order, example)
+
+
+def _scalars(cx: ArrayContext, value: FrontValue, data: DataType, role: str) -> list[Operand]:
+    return [cx.convert(leaf, leaf.type.computed) for leaf in to_scalars(cx, value, data, role)]
+
+
+def _meeting(cx: ArrayContext, first: FrontValue, second: FrontValue) -> FrontValue:
+    """An example of a total of such values. Integers with no type of their own are totalled in 64 bits."""
+    if isinstance(first, Numeric) and isinstance(second, Numeric):
+        met = common_number(cx, [first, second])
+        if met.adapts and met.type.is_integer:
+            return Number(Value(i64), narrows=True)
+        return Number(Value(met.type.computed), adapts=met.adapts, narrows=met.narrows)
+    if isinstance(first, RecordValue) and isinstance(second, RecordValue) and first.record == second.record:
+        return first
+    if isinstance(first, Tuple) and isinstance(second, Tuple) and len(first.items) == len(second.items):
+        return Tuple(tuple(_meeting(cx, *pair) for pair in zip(first.items, second.items, strict=True)))
+    message = f"the identity, the elements and the operator's result must have one type, not {first.describe()}"
+    help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, Pull)
+    raise cx.refuse("type-mismatch", f"{message} and {second.describe()}", help)
+
+
+def _demand_identity(cx: ArrayContext, operator: Fragment, identity: Sequence[Operand]) -> None:
+    """Every thread starts from the identity, so any other start would count once for each of them."""
+    known: dict[Operand, Operand] = dict(zip(operator.params, [*identity, *identity], strict=True))
+    for op in operator.ops:
+        if isinstance(op, n.Prim):
+            args = tuple(known.get(arg, arg) for arg in op.args)
+            known[op.result] = simplified(op.op, args, op.result.type) or op.result
+    only_computes = all(isinstance(op, n.Prim | n.If | n.Scope | n.Check) for op in walk(operator.region(cx.span)))
+    if any(isinstance(start, Value) for start in identity) and only_computes:
+        for start, result in zip(identity, operator.emit(cx, *identity, *identity), strict=True):
+            is_kept = cx.prim("or", cx.prim("eq", start, result), cx.prim("ne", start, start))
+            told = ("starts from ", n.Formatted(start), ", which is no identity: two of it make ", n.Formatted(result))
+            cx.check("assertion", [is_kept], told, demanded=True)
+    for start, result in zip(identity, (known.get(result, result) for result in operator.results), strict=True):
+        if isinstance(start, Constant) and isinstance(result, Constant) and result != start:
+            if result.value != start.value:
+                message = f"{start.value} is no identity of this operator, which makes {result.value} of two of it"
+                raise cx.refuse("type-mismatch", message, "start from the identity, and combine the result afterwards")
+
+
+def _defined_at(cx: ArrayContext, operator: Fragment, identity: Sequence[Constant]) -> Fragment:
+    """Two idle threads combine two identities, which a loop over the elements never does. They make the identity."""
+    body = Builder(cx.span)
+    tests = [body.prim("eq", *pair) for pair in zip(operator.params, [*identity, *identity], strict=True)]
+    results = tuple(Value(part.type) for part in identity)
+    idle = n.Region((), n.Yield(cx.span, tuple(identity)))
+    busy = n.Region(operator.ops, n.Yield(cx.span, operator.results))
+    body.add(n.If(cx.span, results, reduce(partial(body.prim, "and"), tests), idle, busy))
+    return Fragment(operator.params, tuple(body.ops), results)
+
+
+def _commutes(operator: Fragment) -> bool:
+    """By its form alone. False leaves the order of the elements as it is, which is always right."""
+    if not all(isinstance(op, n.Prim) for op in operator.ops):
+        return False
+    numbers: dict[Hashable, int] = {}
+
+    def results(params: Sequence[Value]) -> list[Hashable]:
+        forms: dict[Operand, Hashable] = dict(zip(operator.params, params, strict=True))
+        for op in operator.ops:
+            assert isinstance(op, n.Prim)
+            args = tuple(forms.get(arg, arg) for arg in op.args)
+            key = op.op, op.result.type, frozenset(args) if op.op in _COMMUTATIVE else args
+            forms[op.result] = numbers.setdefault(key, len(numbers))
+        return [forms.get(result, result) for result in operator.results]
+
+    half = len(operator.params) // 2
+    return results(operator.params) == results([*operator.params[half:], *operator.params[:half]])

@@ -1,0 +1,199 @@
+"""The combinators whose elements land where the data says: filters, scatters, histograms, sorts and expansions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from lanewise.frontend.python.arrays.choice import either
+from lanewise.frontend.python.arrays.context import ArrayContext
+from lanewise.frontend.python.arrays.folds import from_library, operator_of, without_nests
+from lanewise.frontend.python.arrays.indexing import element_at, part_of
+from lanewise.frontend.python.arrays.joins import common_like
+from lanewise.frontend.python.arrays.lazy import lazy
+from lanewise.frontend.python.arrays.lengths import demand_equal, size_argument
+from lanewise.frontend.python.arrays.maps import map_arrays
+from lanewise.frontend.python.arrays.monoids import Combine, Monoid, monoid
+from lanewise.frontend.python.arrays.pull import Pull, array_argument, recast
+from lanewise.frontend.python.arrays.rows import by_columns
+from lanewise.frontend.python.arrays.storage import Room, room_for, with_quick_rows
+from lanewise.frontend.python.arrays.sweeps import each, fragment, sweep
+from lanewise.frontend.python.arrays.views import counting, demand_like, transpose, zipped
+from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
+from lanewise.frontend.python.numbers.arithmetic import truth
+from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
+from lanewise.frontend.python.types.data import to_scalars
+from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of
+from lanewise.ir import nodes as n
+from lanewise.ir.types import TupleType, f32, f64, i64, leaves_of
+from lanewise.ir.values import Constant, Operand, Value
+
+_ATOMIC = ("add", "min", "max", "and", "or", "xor")
+
+
+def gathered(cx: ArrayContext, array: Pull, positions: FrontValue) -> Pull:
+    assert isinstance(positions, Pull)
+    source, at = with_quick_rows(cx, array), positions
+    return lazy(cx, at.length, lambda i: element_at(cx, source, at.get(i), None))
+
+
+def filter_array(cx: ArrayContext, p: FrontValue, x: FrontValue) -> FrontValue:
+    return _selected(cx, p, array_argument(cx, x, "what `lw.filter` filters"), "filter")[0]
+
+
+def partition(cx: ArrayContext, p: FrontValue, x: FrontValue) -> FrontValue:
+    return Tuple(tuple(_selected(cx, p, array_argument(cx, x, "what `lw.partition` splits"), "partition")))
+
+
+def _selected(cx: ArrayContext, p: FrontValue, array: Pull, name: str) -> list[Pull]:
+    flags = without_nests(cx, lazy(cx, array.length, lambda i: Number(truth(cx, cx.call(p, [array.get(i)])))))
+    has_rows = holds_whole_arrays(array.like)
+    source = counting(cx, array.length) if has_rows else array
+    rooms = [room_for(cx, source) for _ in range(1 + (name == "partition"))]
+
+    def sink(index: Operand, before: Operand, flag: Operand) -> None:
+        is_kept, element = cx.prim("ne", flag, 0), source.get(index)
+        rooms[0].put(before, element, is_kept)
+        for rest in rooms[1:]:
+            rest.put(cx.prim("sub", index, before), element, cx.prim("not", is_kept))
+
+    def count(index: Operand) -> list[Operand]:
+        return [cx.convert(truth(cx, flags.get(index)), i64)]
+
+    add = fragment(cx, None, [i64, i64], lambda a, b: [cx.prim("add", a, b)])
+    (kept,) = sweep(cx, array.length, count, [Constant(i64, 0)], add, "counting", sink)
+    cx.unknown_size(kept, f"how many elements this `{name}` keeps")
+    cx.limits[kept] = ("max", [array.length])
+    lengths = [kept, part_of(cx, cx.prim("sub", array.length, kept), array.length)]
+    parts = [room.trimmed(length).contents() for room, length in zip(rooms, lengths, strict=False)]
+    return [gathered(cx, array, part) for part in parts] if has_rows else parts
+
+
+def _targets(cx: ArrayContext, name: str, indices: FrontValue, values: FrontValue) -> tuple[Pull, Pull]:
+    at, array = (array_argument(cx, each, f"the indices and the values of `lw.{name}`") for each in (indices, values))
+    demand_equal(cx, f"`lw.{name}`", at, array)
+    integer(cx, at.like, f"an index for `lw.{name}`")
+    return without_nests(cx, at), array
+
+
+def _update(cx: ArrayContext, room: Room, at: Pull, ops: Sequence[Any], values: Any) -> None:
+    """`values` gives the scalars for a position in `at`."""
+
+    def element(i: Operand) -> None:
+        index = emit_as(cx, integer(cx, at.get(i), "an index"), i64)
+        inside = cx.prim("in_range", index, room.like.length)
+        for op, place, value in zip(ops, room.places(index), values(i), strict=True):
+            cx.add(n.Atomic(cx.span, Value(value.type), op, replace(place, guard=inside), (value,)))
+
+    each(cx, at.length, element)
+
+
+def _filled(cx: ArrayContext, array: Pull) -> Room:
+    room = room_for(cx, array)
+    room.fill(array)
+    return room
+
+
+def scatter(cx: ArrayContext, x: FrontValue, indices: FrontValue, values: FrontValue) -> Pull:
+    old, (at, new) = array_argument(cx, x, "what `lw.scatter` starts from"), _targets(cx, "scatter", indices, values)
+    demand_like(cx, "`lw.scatter`", old.like, new.like)
+    like = common_like(cx, [old.like, new.like])
+    if isinstance(like, Number) and like.type.bits >= 32:
+        room, new = _filled(cx, recast(cx, old, replace(old, like=like))), without_nests(cx, new)
+        _update(cx, room, at, ["exchange"], lambda i: to_scalars(cx, new.get(i), like.type, "a value"))
+        return room.contents()
+    # No one instruction writes such an element, so the positions compete, and the last one wins.
+    room = _filled(cx, lazy(cx, old.length, lambda _: Number(Constant(i64, -1))))
+    _update(cx, room, at, ["max"], lambda i: [i])
+    winners, old, new = room.contents(), with_quick_rows(cx, old), with_quick_rows(cx, new)
+
+    def fetch(j: Operand) -> FrontValue:
+        winner = emit_as(cx, integer(cx, winners.get(j), "an index"), i64)
+        sides = (lambda: new.get(winner), lambda: old.get(j))
+        return either(cx, cx.prim("in_range", winner, new.length), *sides, like, max(old.cost, new.cost))
+
+    return lazy(cx, old.length, fetch)
+
+
+def hist(
+    cx: ArrayContext, op: FrontValue, identity: FrontValue, m: FrontValue, indices: FrontValue, values: FrontValue
+) -> FrontValue:
+    bins, (at, array) = size_argument(cx, m, "the size of `lw.hist`"), _targets(cx, "hist", indices, values)
+
+    def binned(combine: Combine, start: FrontValue, elements: Pull) -> FrontValue:
+        if holds_whole_arrays(elements.like):
+            if columns := by_columns(cx, combine, start, elements, binned):
+                return transpose(cx, columns)
+        else:
+            it = monoid(cx, combine, start, elements.like, "any")
+            ops, scalars = it.operator.named_parts(), list(leaves_of(it.data))
+            if ops and all(op in _ATOMIC and scalar.bits >= 32 for op, scalar in zip(ops, scalars, strict=True)):
+                return _by_atomics(cx, it, ops, bins, at, without_nests(cx, elements))
+        return from_library(cx, "hist_by_sorting", combine, start, natural(bins), at, elements)
+
+    return binned(operator_of(cx, op), identity, array)
+
+
+def _by_atomics(cx: ArrayContext, it: Monoid, ops: Sequence[str], bins: Operand, at: Pull, elements: Pull) -> Pull:
+    """A bin is one running total, which an `f32` would soon round too coarsely. So such sums are kept in `f64`."""
+    own = [start.type for start in it.identity]
+    kept = [f64 if op == "add" and scalar is f32 else scalar for op, scalar in zip(ops, own, strict=True)]
+
+    def widened(scalars: Sequence[Operand]) -> list[Operand]:
+        return list(map(cx.convert, scalars, kept))
+
+    def empty(_: Operand) -> FrontValue:
+        return it.value(it.identity) if kept == own else Tuple(tuple(map(Number, widened(it.identity))))
+
+    room = _filled(cx, lazy(cx, bins, empty))
+    _update(cx, room, at, ops, lambda i: widened(it.scalars(elements.get(i))))
+    totals = room.contents()
+
+    def rounded(j: Operand) -> FrontValue:
+        return it.value(list(map(cx.convert, to_scalars(cx, totals.get(j), TupleType(tuple(kept)), "a bin"), own)))
+
+    return totals if kept == own else lazy(cx, bins, rounded)
+
+
+def sort(cx: ArrayContext, x: FrontValue, key: FrontValue = NONE) -> FrontValue:
+    array = array_argument(cx, x, "what `lw.sort` sorts")
+    keys = array if key == NONE else map_arrays(cx, key, array)
+    if holds_whole_arrays(keys.like):
+        raise cx.refuse("type-mismatch", "rows have no order", "give `key=`, or sort each with `lw.map(lw.sort, x)`")
+    if key == NONE:
+        return from_library(cx, "sorted_by_first", array, Literal(0))
+    pairs = from_library(cx, "sorted_by_first", zipped(cx, [keys, counting(cx, array.length)], 1), Literal(1))
+    assert isinstance(pairs, Pull)
+    ordered = pairs
+    return gathered(cx, array, lazy(cx, ordered.length, lambda i: parts_of(ordered.get(i))[1]))
+
+
+def expand(cx: ArrayContext, count: FrontValue, get: FrontValue, x: FrontValue) -> FrontValue:
+    array = with_quick_rows(cx, array_argument(cx, x, "what `lw.expand` expands"))
+
+    def count_of(i: Operand) -> FrontValue:
+        wanted = integer(cx, cx.call(count, [array.get(i)]), "a count for `lw.expand`")
+        return natural(cx.prim("max", emit_as(cx, wanted, i64), 0))
+
+    ends, total = parts_of(from_library(cx, "running_total", lazy(cx, array.length, count_of)))
+    size = size_argument(cx, total, "the size of `lw.expand`")
+    size = opaque(cx, size, "how many elements this `expand` makes")
+
+    # Within a map nothing bounds the size, so no memory can hold the owners, and each is searched for.
+    owners = NONE if cx.nest else from_library(cx, "owners_of", ends, natural(size))
+
+    def fetch(k: Operand) -> FrontValue:
+        owner, offset = parts_of(from_library(cx, "owner_of", ends, owners, natural(k)))
+        return cx.call(get, [element_at(cx, array, owner, None), offset])
+
+    return lazy(cx, size, fetch)
+
+
+def opaque(cx: ArrayContext, size: Operand, why: str) -> Operand:
+    """The same size, under a name that equals no other."""
+    copy = Value(i64)
+    cx.add(n.Prim(cx.span, copy, "max", (size, Constant(i64, 0))))
+    cx.unknown_size(copy, why)
+    cx.limits[copy] = ("max", [size])
+    return copy

@@ -1,0 +1,204 @@
+"""An array as a length and a rule for each element, and the samples that stand for its elements' form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import field, replace
+from typing import Any
+
+from lanewise.diagnostics.span import Span
+from lanewise.frontend.python.arrays.context import SWEEP_COST, ArrayContext
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import (
+    FrontValue,
+    JoinedArray,
+    Literal,
+    Number,
+    Numeric,
+    RecordValue,
+    Static,
+    Tuple,
+    WholeArray,
+)
+from lanewise.frontend.python.numbers.conversions import emit_as, natural
+from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of, with_parts
+from lanewise.ir.structured import OpenRegion
+from lanewise.ir.types import Element
+from lanewise.ir.values import TRUE, Buffer, Operand, Value
+from lanewise.records import dataclass
+
+Fetch = Callable[[Operand], FrontValue]
+_WAYS = {
+    **{name: f"lw.{name}(x)" for name in "sum min max argmin argmax sort transpose flatten".split()},
+    "all": "lw.sum(~flags) == 0",
+    "any": "lw.sum(flags) > 0",
+    "argsort": "lw.sort(lw.indices(x), key=lambda i: x[i])",
+    "astype": "f32(x)",
+    "concatenate": "lw.concat(x, y)",
+    "cumsum": "lw.scan(operator.add, 0, x)",
+    "dot": "lw.sum(x * y)",
+    "filter": "lw.filter(p, x)",
+    "map": "lw.map(f, x)",
+    "mean": "lw.sum(x) / len(x)",
+    "ravel": "lw.flatten(x)",
+    "reshape": "lw.unflatten(x, rows, columns)",
+    "roll": "lw.rotate(-shift, x)",
+    "size": "len(x)",
+    "sorted": "lw.sort(x)",
+    "where": "lw.where(condition, x, y)",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Pull(WholeArray):
+    """The elements of a matrix are its rows, which are `Pull`s again."""
+
+    cx: ArrayContext
+    length: Operand
+    like: FrontValue
+    """A sample element. Its types and lengths are those of every element, and its other operands mean nothing."""
+    fetch: Fetch
+    span: Span
+    cost: int = 1
+    """Of one innermost element."""
+    has_slow_rows: bool = False
+    """Taking a row runs a loop, before any element of it is read."""
+    columns: tuple[Buffer, ...] | None = None
+    """The memory that is exactly this array: one buffer for each number or record in a tuple."""
+    _seen: dict[Operand, tuple[OpenRegion, FrontValue]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # `replace` would share it with an array that has other elements.
+        object.__setattr__(self, "_seen", {})
+
+    def get(self, index: Operand) -> FrontValue:
+        """`index` is within the length."""
+        cx, seen = self.cx, self._seen.get(index)
+        if seen is None or not seen[0].visible:
+            seen = self._seen[index] = cx.region, self.sample() if cx.is_probing else self.fetch(index)
+        return seen[1]
+
+    def sample(self) -> FrontValue:
+        """Stands for an element, and is charged like one."""
+        is_row = holds_whole_arrays(self.like)
+        self.cx.cost += SWEEP_COST * self.has_slow_rows if is_row else self.cost
+        return sample_of(self.cx, self.like, self.cost, self.has_slow_rows)
+
+    @property
+    def shape(self) -> tuple[Operand, ...]:
+        return (self.length, *(self.like.shape if isinstance(self.like, Pull) else ()))
+
+    @property
+    def innermost(self) -> FrontValue:
+        return self.like.innermost if isinstance(self.like, Pull) else self.like
+
+    @property
+    def element(self) -> Element | None:
+        return element_of(self.innermost) if not getattr(self.innermost, "adapts", False) else None
+
+    def describe(self) -> str:
+        kind = self.element or ("tuples" if isinstance(self.innermost, Tuple) else "numbers")
+        return f"a {len(self.shape)}-dimensional array of {kind}"
+
+    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
+        match name:
+            case "shape":
+                return Tuple(tuple(map(natural, self.shape)))
+            case "ndim":
+                return Literal(len(self.shape))
+            case "dtype" if self.element:
+                return Static(self.element)
+        return self.cx.array_attribute(self, name)
+
+    def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
+        return self.cx.array_item(self, index)
+
+    def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
+        help = "make a new array, with `lw.scatter`, `lw.where` or `lw.map`"
+        raise cx.refuse("write-to-input", "an array function is pure, so its arrays never change", help)
+
+    def truth(self, cx: TypingContext) -> Operand:
+        help = "choose for each element with `lw.where`, combine with `&` and `|`, or test `len(x)` or `lw.max(x)`"
+        raise cx.refuse("type-mismatch", "an array is neither true nor false", help)
+
+    def operate(self, cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> FrontValue:
+        return self.cx.array_operation(op, operands)
+
+    def join_type(self, cx: TypingContext, values: Sequence[FrontValue]) -> JoinedArray:
+        return self.cx.array_join_type(values)
+
+
+def way_to(name: str) -> str:
+    """How to do what Python or NumPy does under this name."""
+    return f"write `{_WAYS[name]}`" if name in _WAYS else ""
+
+
+def element_of(like: FrontValue) -> Element | None:
+    return like.type if isinstance(like, Number) else like.record if isinstance(like, RecordValue) else None
+
+
+def sample_of(cx: ArrayContext, like: FrontValue, cost: int = 1, has_slow_rows: bool = False) -> FrontValue:
+    """Something of the same form, made of values that nothing defines."""
+
+    match like:
+        case Pull():
+            inner, slow = like.like, has_slow_rows and holds_whole_arrays(like.like)
+            return Pull(cx, like.length, inner, lambda _: sample_of(cx, inner, cost, slow), like.span, cost, slow)
+        case Tuple() | RecordValue():
+            return with_parts(like, [sample_of(cx, part, cost, has_slow_rows) for part in parts_of(like)])
+        case Number():
+            cx.adopt([undefined := Value(like.type)])
+            return replace(like, operand=undefined, valid=TRUE)
+    return like
+
+
+def leaves_in(like: FrontValue) -> Iterator[FrontValue]:
+    """The numbers and records of a sample, each of which is stored in a buffer of its own."""
+    if isinstance(like, Pull | Tuple):
+        for part in [like.like] if isinstance(like, Pull) else like.items:
+            yield from leaves_in(part)
+    else:
+        yield like
+
+
+def extents_in(like: FrontValue) -> list[Operand]:
+    if isinstance(like, Pull):
+        return [like.length, *extents_in(like.like)]
+    return [extent for part in parts_of(like) for extent in extents_in(part)]
+
+
+def reformed(
+    like: FrontValue, leaf: Callable[[Any], FrontValue] | None = None, extents: Iterator[Operand] | None = None
+) -> Any:
+    """A sample with other leaves, or other lengths."""
+    if isinstance(like, Pull):
+        length = like.length if extents is None else next(extents)
+        return replace(like, length=length, like=reformed(like.like, leaf, extents), columns=None)
+    if isinstance(like, Tuple):
+        return Tuple(tuple(reformed(item, leaf, extents) for item in like.items))
+    return like if leaf is None else leaf(like)
+
+
+def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
+    """`value` with the types of `like`, and with its lengths, which are equal to its own."""
+    if isinstance(like, Pull):
+        assert isinstance(value, Pull)
+        array, inner = value, like.like
+        is_same = list(map(element_of, leaves_in(array))) == list(map(element_of, leaves_in(like)))
+        columns = array.columns if is_same else None
+        return replace(
+            array, length=like.length, like=inner, fetch=lambda i: recast(cx, array.get(i), inner), columns=columns
+        )
+    if isinstance(like, Tuple):
+        return Tuple(tuple(recast(cx, *pair) for pair in zip(parts_of(value), like.items, strict=True)))
+    if isinstance(like, Number):
+        assert isinstance(value, Numeric)
+        return replace(like, operand=emit_as(cx, value, like.type), valid=TRUE)
+    return value
+
+
+def array_argument(cx: TypingContext, value: FrontValue, role: str) -> Pull:
+    if not isinstance(value, Pull):
+        help = "`lw.zip` makes one array of several" if holds_whole_arrays(value) else ""
+        raise cx.refuse("type-mismatch", f"{role} must be an array, not {value.describe()}", help)
+    return value

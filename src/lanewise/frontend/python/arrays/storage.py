@@ -1,0 +1,203 @@
+"""Puts arrays into memory, which the host allocates. Within a nest, every turn has its own part of that memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from lanewise.frontend.python.arrays.context import ArrayContext
+from lanewise.frontend.python.arrays.lengths import limit_of, origins_of, shown
+from lanewise.frontend.python.arrays.pull import Pull, element_of, extents_in, leaves_in, recast, reformed
+from lanewise.frontend.python.arrays.sweeps import each
+from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
+from lanewise.frontend.python.numbers.conversions import python_float
+from lanewise.frontend.python.types.data import from_scalars, to_scalars
+from lanewise.frontend.python.types.join_types import parts_of
+from lanewise.ir import nodes as n
+from lanewise.ir.plan import Allocate, Trim
+from lanewise.ir.types import Element, fields_of, i64
+from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
+from lanewise.logic.poly import Poly
+from lanewise.records import dataclass
+
+
+@dataclass(frozen=True)
+class Room:
+    """Memory for one array of the form of `like`."""
+
+    cx: ArrayContext
+    like: Pull
+    buffers: tuple[Buffer, ...]
+    prefix: tuple[Operand, ...] = ()
+
+    def fill(self, array: Pull) -> None:
+        _write(self.cx, recast(self.cx, array, self.like), iter(self.buffers), self.prefix)
+
+    def put(self, index: Operand, element: FrontValue, condition: Operand = TRUE) -> None:
+        def write() -> FrontValue:
+            _write(self.cx, recast(self.cx, element, self.like.like), iter(self.buffers), (*self.prefix, index))
+            return NONE
+
+        self.cx.branch(condition, write, lambda: NONE)
+
+    def places(self, index: Operand) -> list[n.Place]:
+        """Of an element that holds no rows."""
+        indices = (*self.prefix, index)
+        return [n.Place(buffer, indices, field) for buffer in self.buffers for field in fields_of(buffer.element)]
+
+    def contents(self) -> Pull:
+        array = _read(self.cx, replace(self.like, span=self.cx.span), iter(self.buffers), self.prefix)
+        assert isinstance(array, Pull)
+        return array if self.prefix else replace(array, columns=self.buffers)
+
+    def trimmed(self, length: Operand) -> Room:
+        """Its elements hold no rows."""
+        cx, buffers = self.cx, self.buffers
+        if not self.prefix:
+            buffers = tuple(new_buffer(cx, old.element, [length]) for old in self.buffers)
+            for old, new in zip(self.buffers, buffers, strict=True):
+                cx.errand(Trim(cx.handles[new], cx.handles[old], length))
+        return replace(self, like=replace(self.like, length=length), buffers=buffers)
+
+
+def new_buffer(cx: ArrayContext, element: Element, shape: Sequence[Operand], handle: Value | None = None) -> Buffer:
+    """Each kernel that uses it decides whether it is written, and names the extents that are not constant."""
+    extents = tuple(Poly.of(int(extent.value) if isinstance(extent, Constant) else "?") for extent in shape)
+    buffer = Buffer("t", "global", element, extents, False, cx.span)
+    cx.handles[buffer] = handle or Value(i64, "t")
+    return buffer
+
+
+def allocate(cx: ArrayContext, element: Element, shape: Sequence[Operand], *, zeroed: bool = False) -> Buffer:
+    buffer = new_buffer(cx, element, shape)
+    if not cx.is_probing:
+        with cx.on_host():
+            cx.errand(Allocate(cx.span, cx.handles[buffer], element, tuple(shape), zeroed))
+    return buffer
+
+
+def typed(cx: ArrayContext, like: Pull) -> Pull:
+    """A sample in which literals are numbers that memory can hold. They still take the type of what they meet."""
+
+    def leaf(value: FrontValue) -> FrontValue:
+        if not isinstance(value, Literal):
+            return value
+        if isinstance(value.value, float):
+            return python_float(Value(cx.python_float))
+        return Number(Value(i64), value.value >= 0, (value.value, value.value), adapts=True)
+
+    sample: Pull = reformed(like, leaf)
+    return sample
+
+
+def columns_of(like: FrontValue, outer: tuple[Operand, ...] = ()) -> Iterator[tuple[Element, tuple[Operand, ...]]]:
+    """The element and the shape of each buffer."""
+    if isinstance(like, Pull):
+        yield from columns_of(like.like, (*outer, like.length))
+    elif isinstance(like, Tuple):
+        for item in like.items:
+            yield from columns_of(item, outer)
+    else:
+        element = element_of(like)
+        assert element is not None
+        yield element, outer
+
+
+def capacity(cx: ArrayContext, length: Operand) -> Operand:
+    if cx.is_probing or not cx.nest:
+        return length
+    if (limit := limit_of(cx, length)) is None:
+        message = f"this needs memory for every element, but nothing outside bounds its size {shown(cx, length)}"
+        help = "flatten the work with `lw.expand` and `lw.segmented_scan`, or bound the size with `min(size, n)`"
+        cx.needs_host(cx.refuse("irregular-array", message, help, origins_of(cx, length)))
+    return limit or length
+
+
+def room_for(cx: ArrayContext, like: Pull, leading: Sequence[Operand] = ()) -> Room:
+    """`leading` are further axes, before the array's own. The caller adds their indices to the prefix."""
+    indices = tuple(level.index for level in cx.nest if level.index is not None)
+    if len(indices) < len(cx.nest):
+        help = "keep it to arithmetic, `map` and `reduce`"
+        raise cx.refuse("unsupported", "the operator of a reduction or a scan cannot make an array in memory", help)
+    like = typed(cx, like)
+    outer = (*(level.length for level in cx.nest), *leading)
+    buffers = [
+        allocate(cx, element, [capacity(cx, extent) for extent in shape]) for element, shape in columns_of(like, outer)
+    ]
+    return Room(cx, like, tuple(buffers), indices)
+
+
+def may_store(cx: ArrayContext, array: Pull) -> bool:
+    """Whether storing it is possible, and changes no type."""
+    if any(isinstance(leaf, Literal) for leaf in leaves_in(array)):
+        return False
+    if any(level.index is None for level in cx.nest):
+        return False
+    lengths = [*(level.length for level in cx.nest), *extents_in(array)]
+    return cx.is_probing or not cx.nest or all(limit_of(cx, length) is not None for length in lengths)
+
+
+def stored(cx: ArrayContext, array: Pull) -> Pull:
+    return array if array.columns is not None else copied(cx, array)
+
+
+def owned(cx: ArrayContext, array: Pull) -> Pull:
+    """Stored, and in no argument's memory."""
+    return array if array.columns is not None and cx.inputs.isdisjoint(array.columns) else copied(cx, array)
+
+
+def copied(cx: ArrayContext, array: Pull) -> Pull:
+    room = room_for(cx, array)
+    room.fill(array)
+    return replace(room.contents(), span=array.span)
+
+
+def with_quick_rows(cx: ArrayContext, array: Pull) -> Pull:
+    """For a view that takes a row anew for each element."""
+    return copied(cx, array) if array.has_slow_rows and may_store(cx, array) else array
+
+
+def _take(buffers: Iterator[Buffer], like: FrontValue) -> list[Buffer]:
+    return list(islice(buffers, len(list(leaves_in(like)))))
+
+
+def _write(cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...]) -> None:
+    if isinstance(value, Pull):
+        array, own = value, _take(buffers, value)
+        each(cx, array.length, lambda i: _write(cx, array.get(i), iter(own), (*indices, i)))
+    elif isinstance(value, Tuple):
+        for part in parts_of(value):
+            _write(cx, part, buffers, indices)
+    else:
+        buffer = next(buffers)
+        scalars = to_scalars(cx, value, buffer.element, "an element")
+        for field, scalar in zip(fields_of(buffer.element), scalars, strict=True):
+            cx.add(n.Store(cx.span, n.Place(buffer, indices, field), scalar))
+
+
+def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...]) -> FrontValue:
+    if isinstance(like, Pull):
+        inner, own = like.like, _take(buffers, like)
+        return Pull(cx, like.length, inner, lambda i: _read(cx, inner, iter(own), (*indices, i)), like.span)
+    if isinstance(like, Tuple):
+        return Tuple(tuple(_read(cx, item, buffers, indices) for item in like.items))
+    buffer = next(buffers)
+    loads = [n.Load(cx.span, Value(field.type), n.Place(buffer, indices, field)) for field in fields_of(buffer.element)]
+    for load in loads:
+        cx.add(load)
+    if isinstance(like, Number):
+        return replace(like, operand=loads[0].result)
+    return from_scalars(cx, buffer.element, (load.result for load in loads))
+
+
+def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: Poly | None = None) -> Pull:
+    """The whole of a buffer. With a `bound`, its elements are `lw.Index`es."""
+    like = from_scalars(cx, buffer.element, (Value(field.type) for field in fields_of(buffer.element)))
+    if isinstance(like, Number) and bound is not None:
+        like = replace(like, natural=True, index_bound=bound)
+    for length in reversed(shape):
+        like = Pull(cx, length, like, Number, cx.span)
+    assert isinstance(like, Pull)
+    cx.naturals.update(shape)
+    return Room(cx, like, (buffer,)).contents()

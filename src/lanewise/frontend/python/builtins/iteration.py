@@ -1,0 +1,103 @@
+"""`enumerate`, `zip` and `reversed` over ranges, tuples and arrays, and the unpacking of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+from lanewise.frontend.python.core.builtin import Implementation
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Range, Slice, Tuple, WholeArray
+from lanewise.frontend.python.numbers.arithmetic import apply, truth
+from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer, is_natural, natural
+from lanewise.frontend.python.types.views import ArrayView
+from lanewise.ir.types import i64
+from lanewise.ir.values import FALSE, Constant, Operand
+from lanewise.records import dataclass
+
+_ZERO = Literal(0)
+
+
+@dataclass(frozen=True, eq=False)
+class CountedIterator(FrontValue):
+    """What `zip` and `enumerate` give: a length, and the item at each position."""
+
+    length: Operand
+    at: Callable[[FrontValue], FrontValue]
+
+    def describe(self) -> str:
+        return "an iterator"
+
+
+def unpacked(cx: TypingContext, value: FrontValue, count: int) -> FrontValue:
+    """An array of `count` elements as a tuple, and anything else as it is."""
+    if not isinstance(value, ArrayView | WholeArray) or value.shape[0] != Constant(i64, count):
+        return value
+    return Tuple(tuple(value.item(cx, Literal(at)) for at in range(count)))
+
+
+def _wide(cx: TypingContext, end: Number | Literal) -> Number | Literal:
+    return end if isinstance(end, Literal) else Number(emit_as(cx, end, i64), is_natural(end))
+
+
+def _series(cx: TypingContext, value: FrontValue, function: str) -> CountedIterator:
+    match value:
+        case CountedIterator():
+            return value
+        case ArrayView() | WholeArray():
+            return CountedIterator(value.shape[0], partial(value.item, cx))
+        case Tuple(items):
+            return CountedIterator(Constant(i64, len(items)), lambda at: items[constant_int(cx, at, "an index")])
+        case Range(start, stop, step):
+            stride = constant_int(cx, step, f"the step of a range in `{function}`")
+            count = cx.prim("neg", cx.prim("floordiv", cx.prim("sub", *_ends(cx, start, stop)), stride))
+            first = _wide(cx, start)
+            return CountedIterator(
+                cx.prim("max", count, 0), lambda at: apply(cx, "add", first, apply(cx, "mul", at, step))
+            )
+    raise cx.refuse("type-mismatch", f"`{function}` takes a `range`, a tuple or an array, not {value.describe()}")
+
+
+def _ends(cx: TypingContext, start: Number | Literal, stop: Number | Literal) -> tuple[Operand, Operand]:
+    return emit_as(cx, start, i64), emit_as(cx, stop, i64)
+
+
+def _zip(cx: TypingContext, first: FrontValue, *others: FrontValue, strict: FrontValue = _ZERO) -> FrontValue:
+    values = (first, *others)
+    parts = [_series(cx, value, "zip") for value in values]
+    lengths = [part.length for part in parts]
+    if (demanded := truth(cx, strict)) != FALSE:
+        alike = [cx.prim("or", cx.prim("not", demanded), cx.prim("eq", lengths[0], other)) for other in lengths[1:]]
+        cx.check("assertion", alike, ("zips things of different lengths, with `strict=True`",))
+    length = reduce(partial(cx.prim, "min"), dict.fromkeys(lengths))
+    zipped = CountedIterator(length, lambda at: Tuple(tuple(part.at(at) for part in parts)))
+    if not any(isinstance(value, Tuple) for value in values):
+        return zipped
+    count = constant_int(cx, natural(length), "the length of what is zipped with a tuple")
+    return Tuple(tuple(zipped.at(Literal(at)) for at in range(count)))
+
+
+def _enumerate(cx: TypingContext, iterable: FrontValue, start: FrontValue = _ZERO) -> FrontValue:
+    items, first = _series(cx, iterable, "enumerate"), integer(cx, start, "the start of `enumerate`")
+    pairs = CountedIterator(items.length, lambda at: Tuple((apply(cx, "add", at, first), items.at(at))))
+    if isinstance(iterable, Tuple):
+        return Tuple(tuple(pairs.at(Literal(at)) for at in range(len(iterable.items))))
+    return pairs
+
+
+def _reversed(cx: TypingContext, sequence: FrontValue) -> FrontValue:
+    if isinstance(sequence, Tuple):
+        return Tuple(sequence.items[::-1])
+    if isinstance(sequence, ArrayView | WholeArray):
+        return sequence.item(cx, Slice(None, None, Literal(-1)))
+    if not isinstance(sequence, Range):
+        message = f"`reversed` takes a `range`, a tuple or an array, not {sequence.describe()}"
+        raise cx.refuse("type-mismatch", message)
+    stride = constant_int(cx, sequence.step, "the step of a range in `reversed`")
+    (start, stop), sign = _ends(cx, sequence.start, sequence.stop), 1 if stride > 0 else -1
+    reach = cx.prim("sub", cx.prim("sub", stop, sign), start)
+    last = cx.prim("add", start, cx.prim("mul", cx.prim("floordiv", reach, stride), stride))
+    return Range(Number(last), Number(cx.prim("sub", start, sign)), Literal(-stride))
+
+
+ITERATION: dict[object, Implementation] = {zip: _zip, enumerate: _enumerate, reversed: _reversed}

@@ -1,0 +1,126 @@
+"""Shared and local arrays, atomics, and the other functions that take `(array, index)`."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Literal
+
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.frontend.python.core.builtin import Implementation
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Static, Tuple, Unusable
+from lanewise.frontend.python.numbers.conversions import constant_int, implicitly
+from lanewise.frontend.python.types.join_types import parts_of
+from lanewise.frontend.python.types.views import ArrayView
+from lanewise.ir import nodes as n
+from lanewise.ir.intrinsics import INTEGERS, NUMBERS
+from lanewise.ir.kernel import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
+from lanewise.ir.types import Element, Scalar, fields_of, i64
+from lanewise.ir.values import Buffer, Constant
+from lanewise.language.struct import element_type
+from lanewise.logic.poly import Poly
+
+
+def type_argument(cx: TypingContext, value: FrontValue, role: str) -> Element:
+    element = element_type(value.object) if isinstance(value, Static) else None
+    if element is None:
+        raise cx.refuse("type-mismatch", f"{role} must be a type such as `f32`, not {value.describe()}")
+    return element
+
+
+def _allocate(
+    space: Literal["shared", "local"], cx: TypingContext, dtype: FrontValue, *shape: FrontValue
+) -> FrontValue:
+    element = type_argument(cx, dtype, f"the first argument of `lw.{space}`")
+    given = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
+    extents = tuple(constant_int(cx, extent, f"the size of a {space} array") for extent in given)
+    if not extents or min(extents) < 1:
+        raise cx.refuse("type-mismatch", f"a {space} array needs sizes of at least 1, as in `lw.{space}(f32, 16)`")
+    name = cx.frame.names.names_given.get(cx.node, space)
+    fresh = Buffer(name, space, element, tuple(map(Poly.of, extents)), True, cx.span)
+    buffer = cx.memory.buffers.setdefault((cx.span, element, extents), fresh)
+    if buffer not in cx.allocated:
+        _claim(cx, buffer)
+    if space == "local":
+        _retire_earlier_views(cx, buffer)
+        cx.add(n.Clear(cx.span, buffer))
+    return ArrayView.of(buffer, [Constant(i64, extent) for extent in extents])
+
+
+def _claim(cx: TypingContext, buffer: Buffer) -> None:
+    limit, holder = (MAX_SHARED_BYTES, "a block") if buffer.space == "shared" else (MAX_LOCAL_BYTES, "a thread")
+    earlier = [other for other in cx.allocated if other.space == buffer.space]
+    total = sum(other.element.size * math.prod(other.constant_shape) for other in (*earlier, buffer))
+    if total > limit:
+        raise cx.refuse(
+            "too-much-memory",
+            f"this makes {total:,} bytes of {buffer.space} memory, and {holder} may have {limit:,}",
+            "use smaller tiles or a narrower type, or reuse one array",
+            [Note(other.span, f"`{other.name}` counts too") for other in earlier],
+        )
+    cx.allocated[buffer] = None
+
+
+def _retire_earlier_views(cx: TypingContext, buffer: Buffer) -> None:
+    """Python would make a new array in each iteration. Here they share one buffer, so earlier views become unusable."""
+    for frame in cx.frames:
+        for name, value in frame.variables.items():
+            if _sees(value, buffer):
+                message = f"`{name}` is a local array of an earlier turn, whose memory has been used again"
+                help = "make both arrays before the loop, and swap them"
+                frame.variables[name] = Unusable("unsupported", message, help, (Note(cx.span, "made anew here"),))
+
+
+def _sees(value: FrontValue, buffer: Buffer) -> bool:
+    return buffer in value.buffers if isinstance(value, ArrayView) else any(_sees(p, buffer) for p in parts_of(value))
+
+
+def _array(cx: TypingContext, value: FrontValue, function: str) -> ArrayView:
+    if not isinstance(value, ArrayView):
+        message = f"`lw.{function}` takes an array and an index, not {value.describe()}"
+        raise cx.refuse("type-mismatch", message, f"write `lw.{function}(x, i, ...)`, not `x[i]`")
+    return value
+
+
+def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontValue, *values: FrontValue) -> FrontValue:
+    name = f"atomic_{op}"
+    view = _array(cx, array, name)
+    allowed = INTEGERS if op in ("and", "or", "xor", "inc", "dec") else NUMBERS
+    if not isinstance(view.element, Scalar) or view.element not in allowed:
+        listed = ", ".join(map(str, allowed))
+        raise cx.refuse("type-mismatch", f"`lw.{name}` works on {listed}, but `{view.name}` holds {view.element}")
+    if any(buffer.space == "local" for buffer in view.buffers):
+        raise cx.refuse("type-mismatch", "no other thread sees a local array, so it has no atomics", "index it plainly")
+    if op != "load":
+        view.demand_writable(cx)
+    args = [implicitly(cx, value, view.element, f"an element of `{view.name}`") for value in values]
+    access = view.access(cx, index, {"load": "reads", "store": "writes"}.get(op, "updates"))
+    old = access.read(cx, fields_of(view.element)[0], op, *args)
+    return NONE if op == "store" else Number(old)
+
+
+def _with_value(op: n.AtomicOp) -> Implementation:
+    return lambda cx, array, index, value: _atomic(op, cx, array, index, value)
+
+
+def _prefetch(level: Literal[1, 2], cx: TypingContext, array: FrontValue, index: FrontValue) -> FrontValue:
+    view = _array(cx, array, f"prefetch_l{level}")
+    for place in view.access(cx, index, None).places(cx, fields_of(view.element)[0]):
+        if place.buffer.space == "global":
+            cx.add(n.Prefetch(cx.span, place, level))
+    return NONE
+
+
+_UPDATES: tuple[n.AtomicOp, ...] = ("add", "sub", "min", "max", "exchange", "and", "or", "xor", "inc", "dec", "store")
+MEMORY: dict[str, Implementation] = {
+    "shared": partial(_allocate, "shared"),
+    "local": partial(_allocate, "local"),
+    **{f"atomic_{op}": _with_value(op) for op in _UPDATES},
+    "atomic_cas": lambda cx, array, index, expected, value: _atomic("cas", cx, array, index, expected, value),
+    "atomic_load": lambda cx, array, index: _atomic("load", cx, array, index),
+    # Read-only arrays are loaded through the read-only cache anyway, and the others must not be.
+    "ldg": lambda cx, array, index: _array(cx, array, "ldg").load(cx, index),
+    "prefetch_l1": partial(_prefetch, 1),
+    "prefetch_l2": partial(_prefetch, 2),
+}

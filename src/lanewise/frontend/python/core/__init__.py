@@ -1,0 +1,1 @@
+"""The compile-time values of expressions, and the state of typing."""

@@ -1,0 +1,237 @@
+"""The compile-time values of Python expressions. Only the operands within them reach the IR."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.ir import nodes as n
+from lanewise.ir.types import Element, Record, Scalar
+from lanewise.ir.values import TRUE, Operand
+from lanewise.logic.poly import Poly
+from lanewise.records import cached_property, dataclass
+
+if TYPE_CHECKING:
+    from lanewise.frontend.python.core.context import TypingContext
+
+
+class FrontValue:
+    """The value of an expression. A subclass supports attributes, calls or indexing by overriding these methods."""
+
+    def describe(self) -> str:
+        """For messages, with its article: "an f32", "a tuple"."""
+        raise NotImplementedError
+
+    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
+        raise cx.refuse("unsupported", f"{self.describe()} has no `{name}` in compiled code")
+
+    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
+        raise cx.refuse("type-mismatch", f"{self.describe()} cannot be called")
+
+    def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
+        raise cx.refuse("type-mismatch", f"{self.describe()} cannot be indexed")
+
+    def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
+        raise cx.refuse("type-mismatch", f"{self.describe()} has no elements that can be assigned")
+
+    def truth(self, cx: TypingContext) -> Operand:
+        raise cx.refuse("type-mismatch", f"{self.describe()} is neither true nor false")
+
+    def operate(self, cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> FrontValue | None:
+        """The result of the intrinsic `op`, of which this is an operand. None if it has no such meaning."""
+        return None
+
+
+def with_article(name: object) -> str:
+    return f"{'an' if str(name)[0] in 'aefioAEIO' else 'a'} {name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(FrontValue):
+    """A Python number, which takes the type of what it meets."""
+
+    value: int | float
+
+    def describe(self) -> str:
+        return f"the number {self.value}" if abs(self.value) < 1e40 else "this number"
+
+
+@dataclass(frozen=True, eq=False)
+class Number(FrontValue):
+    operand: Operand
+    natural: bool = False
+    """A size, a thread index or the like: never negative, so it may meet an unsigned type."""
+    within: tuple[int, int] | None = None
+    """A range that it is known to lie in. It narrows without a conversion to a type that holds the range."""
+    adapts: bool = False
+    """It has no written type, and takes the type of what it meets, as a literal does.
+
+    That is a Python float, such as `i / n`, or an integer made of literals and booleans, such as `1 if c else 0`.
+    """
+    index_bound: Poly | None = None
+    """The `n` of an `lw.Index[n]`. It is in `[0, n)` wherever `valid` is true."""
+    valid: Operand = TRUE
+    narrows: bool = False
+    """It is computed from booleans or from a sum of 32-bit integers, so it is an i64 only for safety's sake.
+
+    It goes into a narrower integer with no conversion, after a run-time check that it fits.
+    """
+
+    @property
+    def type(self) -> Scalar:
+        return self.operand.type
+
+    def describe(self) -> str:
+        if self.adapts:
+            return "a float" if self.type.is_float else "an integer"
+        return with_article(self.type)
+
+
+Numeric: TypeAlias = Literal | Number
+
+
+@dataclass(frozen=True, eq=False)
+class Tuple(FrontValue):
+    items: tuple[FrontValue, ...]
+    names: tuple[str, ...] = field(default=(), kw_only=True)
+    """The names of the items, if this is a captured `NamedTuple`."""
+
+    def describe(self) -> str:
+        return f"a tuple of {len(self.items)}"
+
+    @cached_property
+    def weight(self) -> int:
+        """How many values it holds, at any depth."""
+        return sum(1 + item.weight if isinstance(item, Tuple) else 1 for item in self.items)
+
+    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
+        return self.items[self.names.index(name)] if name in self.names else super().attribute(cx, name)
+
+
+@dataclass(frozen=True, eq=False)
+class RecordValue(FrontValue):
+    record: Record
+    fields: Mapping[str, FrontValue]
+
+    def describe(self) -> str:
+        return with_article(self.record)
+
+
+@dataclass(frozen=True, eq=False)
+class Text(FrontValue):
+    """A string or an f-string."""
+
+    parts: n.Message
+
+    def describe(self) -> str:
+        return "a string"
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(FrontValue):
+    start: FrontValue | None
+    stop: FrontValue | None
+    step: FrontValue | None
+
+    def describe(self) -> str:
+        return "a slice"
+
+
+@dataclass(frozen=True, eq=False)
+class Range(FrontValue):
+    start: Number | Literal
+    stop: Number | Literal
+    step: Number | Literal
+
+    def describe(self) -> str:
+        return "a range"
+
+
+@dataclass(frozen=True)
+class Static(FrontValue):
+    """A Python object that is known at compile time: a module, a type, a function or None."""
+
+    object: Any
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, Static) and other.object is self.object
+
+    def __hash__(self) -> int:
+        return id(self.object)
+
+    def describe(self) -> str:
+        if self.object is None or isinstance(self.object, Scalar) or type(self.object).__name__ == "Stub":
+            return f"`{self.object}`"
+        name = getattr(self.object, "__name__", None)
+        return f"`{name}`" if isinstance(name, str) else f"a Python `{type(self.object).__name__}`"
+
+
+NONE = Static(None)
+
+
+class WholeArray(FrontValue):
+    """An array of an array function. It is an immutable value, with its own rules for joins and annotations."""
+
+    length: Operand
+
+    @property
+    def shape(self) -> tuple[Operand, ...]:
+        raise NotImplementedError
+
+    @property
+    def element(self) -> Element | None:
+        """The element type. None for tuples, and for numbers that have no written type."""
+        raise NotImplementedError
+
+    @property
+    def innermost(self) -> FrontValue:
+        """An example of an element, or of an element of a row."""
+        raise NotImplementedError
+
+    def join_type(self, cx: TypingContext, values: Sequence[FrontValue]) -> JoinedArray:
+        raise NotImplementedError
+
+
+class JoinedArray(ABC):
+    """The common type of `WholeArray`s. Its methods mirror the functions that `join_types` has for other values."""
+
+    leaf_count: int
+    is_in_place: bool
+    """Whether taking the leaves of what `rebuild` gave emits nothing."""
+
+    @abstractmethod
+    def leaves(self, value: FrontValue) -> list[Operand]: ...
+
+    @abstractmethod
+    def rebuild(self, operands: Iterator[Operand]) -> FrontValue: ...
+
+    @abstractmethod
+    def loosened(self, learnt: dict[object, Any]) -> JoinedArray:
+        """The type at the start of a loop's iteration, given what earlier passes have put in `learnt`."""
+
+    @abstractmethod
+    def learn(self, needed: object) -> bool:
+        """Notes what the type that an iteration ends with needs beyond this one. Tells whether that is anything."""
+
+
+class Function(FrontValue):
+    """A function that holds no operands itself, so it can leave any region."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unusable(FrontValue):
+    """What a variable holds where reading it is an error. With no message, that error has been reported already."""
+
+    code: str = ""
+    message: str = ""
+    help: str = ""
+    notes: tuple[Note, ...] = ()
+
+    def describe(self) -> str:
+        return "a refused value"
+
+
+POISON = Unusable()

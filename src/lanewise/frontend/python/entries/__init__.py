@@ -1,0 +1,1 @@
+"""Types a whole kernel, stencil, actor or library function."""

@@ -1,0 +1,217 @@
+"""Types a whole kernel: makes its parameters, types its body, and gives the IR and the errors."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import TypeVar
+
+from lanewise.diagnostics.diagnostic import Diagnostic
+from lanewise.frontend.associativity import check_operators
+from lanewise.frontend.python.core.captures import Captures
+from lanewise.frontend.python.core.context import CallFrame, Inferred, TypingContext
+from lanewise.frontend.python.core.errors import Fatal, Refusal
+from lanewise.frontend.python.core.sizes import compute_size
+from lanewise.frontend.python.core.usage import usage_of
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Static
+from lanewise.frontend.python.numbers.conversions import natural
+from lanewise.frontend.python.numbers.roundings import narrow_roundings
+from lanewise.frontend.python.syntax import calls, statements
+from lanewise.frontend.python.syntax.translator import Translator, until_stable
+from lanewise.frontend.python.types.data import from_scalars
+from lanewise.frontend.python.types.views import ArrayView
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.types import DataType, TupleType, f32, f64, fields_of, i64, leaves_of
+from lanewise.ir.values import Buffer, Constant, Value, constant
+from lanewise.language import signature as s
+from lanewise.language.definition import Definition
+from lanewise.language.source import source_of
+from lanewise.language.specialisation import Specialisation
+from lanewise.logic.poly import Poly
+from lanewise.records import dataclass
+
+
+@dataclass(frozen=True)
+class TypedKernel:
+    kernel: Kernel | None
+    """With `errors`, it lacks the refused statements, or is None."""
+    errors: list[Diagnostic]
+    captures: Captures
+
+
+class KernelInputs:
+    """The sizes, scalars and arrays that a launch passes. Making one pushes the definition's frame."""
+
+    def __init__(
+        self, cx: TypingContext, definition: Definition, signature: s.Signature, fixed: Specialisation
+    ) -> None:
+        self.cx, self.signature, self.fixed = cx, signature, fixed
+        source = source_of(definition)
+        frame = CallFrame(definition, source, usage_of(source), key=None, types=dict(fixed.types))
+        cx.frames.append(frame)
+        dimensions = [poly for parameter in signature.parameters for poly in s.binding_dimensions(parameter)]
+        solved = [name for _, name in s.solving_order(dict(enumerate(dimensions)))]
+        self.sizes = {name: Value(i64, name) for name in sorted(solved) if name not in fixed.sizes}
+        self.scalars: list[Value] = []
+        self.arrays: list[Buffer] = []
+        self.index_bounds: dict[Value, Poly] = {}
+        frame.sizes = {**self.sizes, **{name: Constant(i64, value) for name, value in fixed.sizes.items()}}
+        cx.polys.update({value: Poly.of(name) for name, value in self.sizes.items()})
+        specialised = (required.substitute(fixed.sizes) for required in fixed.requires)
+        cx.requires = tuple(required for required in specialised if required.names)
+        try:
+            for poly in [*(fixed.grid or ()), *(side for r in fixed.requires for side in (r.left, r.right))]:
+                self.size(poly)
+        except Refusal as refusal:
+            cx.report(refusal)
+
+    def size(self, poly: Poly) -> Poly:
+        """`poly` with the specialised sizes filled in. Refuses a name that no parameter binds."""
+        with self.cx.nested():
+            compute_size(self.cx, poly, self.cx.frame.sizes)
+        return poly.substitute(self.fixed.sizes)
+
+    def argument(self, parameter: s.Parameter) -> FrontValue:
+        with self.cx.at(parameter.span):
+            try:
+                given = self._argument(parameter, parameter.type)
+            except Refusal as refusal:
+                self.cx.report(refusal)
+                return POISON
+        if self.fixed.settings.fast_math:
+            # Beside f64 data, a Python float keeps its precision even so.
+            elements = [*(value.type for value in self.scalars), *(buffer.element for buffer in self.arrays)]
+            self.cx.python_float = f64 if any(f64 in leaves_of(element) for element in elements) else f32
+        return given
+
+    def _argument(self, parameter: s.Parameter, declared: s.ParameterType) -> FrontValue:
+        cx, name = self.cx, parameter.name
+        match declared:
+            case s.ArrayType(mode, element, shape, bound):
+                element = self.fixed.types[element] if isinstance(element, TypeVar) else element
+                extents, bound = tuple(map(self.size, shape)), bound and self.size(bound)
+                fresh = Buffer(name, "global", element, extents, mode != "Array", parameter.span, bound)
+                self.arrays.append(buffer := cx.memory.buffers.setdefault(name, fresh))
+                return ArrayView.of(buffer, [compute_size(cx, extent, cx.frame.sizes) for extent in extents])
+            case s.SizeType(size):
+                return natural(compute_size(cx, size, cx.frame.sizes))
+            case s.IndexType(bound):
+                self.scalars.append(value := Value(i64, name))
+                self.index_bounds[value] = self.size(bound)
+                return Number(value, natural=True, index_bound=self.index_bounds[value])
+            case s.ConstType(inner):
+                data = self._data(parameter, inner)
+                return from_scalars(cx, data, map(constant, leaves_of(data), self.fixed.constants[name]))
+            case s.UniformType(inner):
+                return self._argument(parameter, inner)
+        data = self._data(parameter, declared)
+        values = [
+            Value(leaf, leaf_name) for leaf, leaf_name in zip(leaves_of(data), _leaf_names(name, data), strict=True)
+        ]
+        self.scalars += values
+        return from_scalars(cx, data, iter(values))
+
+    def _data(self, parameter: s.Parameter, declared: s.ParameterType) -> DataType:
+        if isinstance(declared, TypeVar):
+            return self.fixed.types[declared]
+        if isinstance(declared, s.TupleOf):
+            return TupleType(tuple(self._data(parameter, item) for item in declared.items))
+        if not isinstance(declared, DataType):
+            raise self.cx.refuse(
+                "type-mismatch",
+                f"`{parameter.name}` needs a type that a call can pass: a scalar, a tuple, a record or an array",
+                f"annotate it, as in `{parameter.name}: f32` or `{parameter.name}: Array[f32, n]`",
+            )
+        return declared
+
+    def kernel(self) -> Kernel:
+        cx, fixed = self.cx, self.fixed
+        grid, body = fixed.grid, cx.region.finish()
+        if grid is not None:
+            grid = (grid[0].substitute(fixed.sizes), grid[1].substitute(fixed.sizes), grid[2].substitute(fixed.sizes))
+        return Kernel(
+            self.signature.name,
+            self.signature.span,
+            self.sizes,
+            tuple(self.scalars),
+            tuple(self.arrays),
+            fixed.block,
+            grid,
+            fixed.warp_size,
+            narrow_roundings(body) if cx.rounds_python_floats else body,
+            cx.requires,
+            self.index_bounds,
+            fixed.settings,
+        )
+
+
+def _leaf_names(name: str, data: DataType) -> list[str]:
+    if isinstance(data, TupleType):
+        return [leaf for k, item in enumerate(data.items) for leaf in _leaf_names(f"{name}_{k}", item)]
+    return ["_".join((name, *field.path)) for field in fields_of(data)]
+
+
+def build(
+    definition: Definition, signature: s.Signature, fixed: Specialisation, body: Callable[[KernelInputs], None]
+) -> TypedKernel:
+    """A kernel with the definition's parameters, whose code `body` emits through `inputs.cx`."""
+    memory = Inferred()
+
+    def run(cx: TypingContext) -> Kernel:
+        inputs = KernelInputs(cx, definition, signature, fixed)
+        body(inputs)
+        if not cx.region.ended:
+            statements.give_result(cx, NONE)
+        return inputs.kernel()
+
+    try:
+        cx, kernel = until_stable(lambda: Translator(signature.span, memory, fixed.block, fixed.warp_size), run)
+    except Fatal as fatal:
+        return TypedKernel(None, [fatal.diagnostic], memory.captures)
+    return TypedKernel(kernel, cx.errors or check_operators(kernel), memory.captures)
+
+
+def run_definition(inputs: KernelInputs, given: dict[str, FrontValue] | None = None) -> None:
+    """Runs the definition's own statements. The parameters that are not `given` come from the launch."""
+    cx, signature = inputs.cx, inputs.signature
+    if isinstance(cx.frame.source.node, ast.AsyncFunctionDef):
+        cx.report(cx.refuse("unsupported", "compiled code cannot be `async`", "write a plain `def`"))
+    if signature.result is not None and signature.result != s.AnyType():
+        cx.report(cx.refuse("type-mismatch", "a kernel returns nothing", "write `-> None`, and add an `Out` parameter"))
+    for parameter in signature.parameters:
+        value = (given or {}).get(parameter.name) or inputs.argument(parameter)
+        with cx.at(parameter.span):
+            try:
+                calls.bind_parameter(cx, parameter, value)
+            except Refusal as refusal:
+                cx.report(refusal)
+                cx.frame.variables[parameter.name] = POISON
+    statements.run(cx, cx.frame.names.body)
+
+
+def build_kernel(definition: Definition, signature: s.Signature, fixed: Specialisation) -> TypedKernel:
+    return build(definition, signature, fixed, run_definition)
+
+
+def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
+    """Types a helper as if a kernel of one warp called it, with arguments that are the same in all lanes.
+
+    Gives None if its annotations do not tell the arguments' types.
+    """
+    signature = s.read_signature(definition)
+    for parameter in signature.parameters:
+        declared = parameter.type.value if isinstance(parameter.type, s.UniformType) else parameter.type
+        concrete = isinstance(declared, s.ArrayType) and not isinstance(declared.element, TypeVar)
+        if not concrete and not isinstance(declared, DataType | s.SizeType | s.IndexType):
+            return None
+
+    def call_it(inputs: KernelInputs) -> None:
+        cx = inputs.cx
+        arguments = {parameter.name: inputs.argument(parameter) for parameter in signature.parameters}
+        try:
+            if POISON not in arguments.values():
+                cx.call(Static(definition), (), arguments)
+        except Refusal as refusal:
+            cx.report(refusal)
+
+    return build(definition, signature, Specialisation((warp_size, 1, 1), None, warp_size), call_it)

@@ -1,0 +1,168 @@
+"""`lw.GridPos`: a cell of a stencil's grid, as an index and as the way to its neighbours.
+
+An access through it has no run-time check: the array has the grid's shape, and the offset is within the halo.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import field, replace
+from functools import partial
+
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.diagnostics.span import Span
+from lanewise.frontend.python.core.builtin import Builtin
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number
+from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
+from lanewise.frontend.python.types.views import ZERO, ArrayView, ElementAccess, MultiIndex
+from lanewise.ir import nodes as n
+from lanewise.ir.stencil import NO_OFFSET, Boundary, Tap, neighbour
+from lanewise.ir.types import i64
+from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
+from lanewise.logic.poly import Poly
+from lanewise.records import dataclass
+
+_DIRECTIONS = {
+    "west": (-1, 0, 0),
+    "east": (1, 0, 0),
+    "north": (0, -1, 0),
+    "south": (0, 1, 0),
+    "up": (0, 0, -1),
+    "down": (0, 0, 1),
+}
+_STAY = Literal(0)
+
+
+@dataclass(frozen=True)
+class GridShape:
+    extents: tuple[Poly, ...]
+    span: Span
+    """The access, or else the parameter, from which it was inferred."""
+
+    def __str__(self) -> str:
+        return _shown(self.extents)
+
+
+class ShapeFound(Exception):
+    """Ends the typing of a body whose grid is not known yet, at its first access through `pos`."""
+
+    def __init__(self, shape: GridShape) -> None:
+        self.shape = shape
+
+
+@dataclass(frozen=True, eq=False)
+class GridPosition(MultiIndex):
+    """The value of `pos`. While the grid's shape is being inferred, `shape` is None."""
+
+    shape: GridShape | None
+    halo: int
+    boundary: Boundary
+    cell: tuple[Operand, ...]
+    extents: tuple[Operand, ...]
+    inner: Operand
+    taps: list[Tap] = field(default_factory=list)
+    offsets: tuple[Operand, ...] = ()
+    """The neighbour's offset along each axis, while one is being read."""
+
+    def describe(self) -> str:
+        return "an `lw.GridPos`"
+
+    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
+        if name in ("x", "y", "z"):
+            return natural((*self.cell[::-1], ZERO, ZERO)["xyz".index(name)])
+        if name in _DIRECTIONS:
+            return Builtin(f"pos.{name}", partial(self._towards, name))
+        if name in ("at", "idx"):
+            return Builtin(f"pos.{name}", partial(GridPosition._at if name == "at" else GridPosition._rank, self))
+        help = f"it has x, y, z, idx, at, {', '.join(_DIRECTIONS)}"
+        raise cx.refuse("undefined-name", f"an `lw.GridPos` has no `{name}`", help)
+
+    def access(self, cx: TypingContext, view: ArrayView) -> ElementAccess:
+        self._demand_grid_shape(cx, view)
+        indices, guard = list(self.cell), view.valid
+        for axis, offset in enumerate(self.offsets):
+            if offset != NO_OFFSET:
+                indices[axis] = cx.prim("add", self.cell[axis], offset)
+                if self.boundary != "interior":
+                    index, exists = neighbour(cx, self.boundary, self.cell[axis], offset, self.extents[axis])
+                    indices[axis] = cx.prim("select", self.inner, indices[axis], index)
+                    guard = cx.prim("and", guard, cx.prim("or", self.inner, exists))
+        return ElementAccess(view.windows, indices, guard)
+
+    def _rank(self, cx: TypingContext) -> FrontValue:
+        rank: Operand = ZERO
+        for index, extent in zip(self.cell, self.extents, strict=True):
+            rank = cx.prim("add", cx.prim("mul", rank, extent), index)
+        return natural(rank)
+
+    def _towards(self, direction: str, cx: TypingContext, array: FrontValue) -> FrontValue:
+        return self._at(cx, array, *map(Literal, _DIRECTIONS[direction]))
+
+    def _at(
+        self, cx: TypingContext, array: FrontValue, dx: FrontValue, dy: FrontValue = _STAY, dz: FrontValue = _STAY
+    ) -> FrontValue:
+        if not isinstance(array, ArrayView):
+            message = f"a neighbour is read from an array, not from {array.describe()}"
+            raise cx.refuse("type-mismatch", message, "pass the array itself, as in `pos.north(a)`")
+        self._demand_grid_shape(cx, array)
+        along = [self._offset(cx, axis, given) for axis, given in zip("xyz", (dx, dy, dz), strict=True)]
+        offsets = tuple(reversed(along[: len(self.cell)]))
+        varying = [offset for offset in offsets if isinstance(offset, Value)]
+        bounds = [cx.prim(op, offset, self.halo * sign) for offset in varying for op, sign in (("ge", -1), ("le", 1))]
+        within_halo = cx.check("assertion", bounds, ("reads past the halo",), demanded=True)
+        first = len(cx.region.items)
+        found = array.load(cx, replace(self, offsets=offsets))
+        loads = tuple(op.result for op in cx.region.items[first:] if isinstance(op, n.Load))
+        self.taps.append(Tap(cx.span, offsets, loads, _whole(array), within_halo))
+        if self.boundary == "zero" and isinstance(found, Number):
+            # The zero beyond an edge may not be a valid `lw.Index`, so the value loses its bound.
+            return Number(found.operand, found.natural)
+        return found
+
+    def _offset(self, cx: TypingContext, axis: str, given: FrontValue) -> Operand:
+        whole = integer(cx, given, "an offset")
+        known = whole.value if isinstance(whole, Literal) else getattr(whole.operand, "value", None)
+        if "xyz".index(axis) >= len(self.cell) and known != 0:
+            raise cx.refuse("type-mismatch", f"this steps along {axis}, but the grid {self.shape} has no such axis")
+        if known is None:
+            # The `Tap` refers to the offset, so it must be a value of its own that no proof replaces.
+            cx.add(n.Prim(cx.span, offset := Value(i64, f"d{axis}"), "add", (emit_as(cx, whole, i64), ZERO)))
+            return offset
+        if abs(known) > self.halo:
+            raise cx.refuse(
+                "halo-exceeded",
+                f"this reads at {axis} {'+' if known > 0 else '-'} {abs(known)}, but the halo is {self.halo}",
+                f"write `halo={abs(known)}` in `@lw.stencil`",
+                label="past the halo",
+            )
+        return Constant(i64, int(known))
+
+    def _demand_grid_shape(self, cx: TypingContext, view: ArrayView) -> None:
+        extents = tuple(poly_of(cx, length) for length in view.shape)
+        if len(extents) > 3:
+            message = f"a grid has one to three dimensions, but `{view.name}` has {len(extents)}"
+            raise cx.refuse("size-mismatch", message, f"take a part of it, as in `{view.name}[k][pos]`")
+        if self.shape is None:
+            if any(extent.names - cx.frames[0].sizes.keys() for extent in extents):
+                message = f"the shape of `{view.name}` is known only at run time, so it cannot be the grid's"
+                raise cx.refuse("size-mismatch", message, "cut it at constants or sizes, or before the call")
+            raise ShapeFound(GridShape(extents, cx.span))
+        wanted = self.shape.extents
+        if len(extents) != len(wanted) or not all(map(partial(equal_sizes, cx), extents, wanted)):
+            raise cx.refuse(
+                "size-mismatch",
+                f"`{view.name}` has shape {_shown(extents)}, but the grid has shape {self.shape}",
+                "give both the same sizes, or index this one with `pos.x`, `pos.y` and `pos.z`",
+                [Note(self.shape.span, "the grid has this array's shape")],
+            )
+
+
+def _whole(view: ArrayView) -> Buffer | None:
+    buffer = view.buffers[0]
+    return buffer if view.valid == TRUE and view.windows == ArrayView.of(buffer, view.shape).windows else None
+
+
+def _shown(extents: Sequence[Poly]) -> str:
+    return f"`({', '.join(map(show_size, extents))})`"

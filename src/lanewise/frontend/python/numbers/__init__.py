@@ -1,0 +1,1 @@
+"""The rules by which numbers take types, and arithmetic on them."""

@@ -1,0 +1,249 @@
+"""Python's operators on numbers, and comparisons of tuples and records."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any
+
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, RecordValue, Static, Text, Tuple
+from lanewise.frontend.python.numbers.conversions import (
+    emit_as,
+    holds,
+    integer,
+    is_float,
+    is_natural,
+    is_typed,
+    known_range,
+    meeting_type,
+    narrows,
+    python_float,
+)
+from lanewise.ir.nodes import Formatted
+from lanewise.ir.types import Scalar, boolean, f64, i32, i64, u64
+from lanewise.ir.values import FALSE, TRUE, Constant, Operand
+
+_PYTHON: dict[str, tuple[str, Callable[..., Any]]] = {
+    "add": ("+", operator.add),
+    "sub": ("-", operator.sub),
+    "mul": ("*", operator.mul),
+    "div": ("/", operator.truediv),
+    "floordiv": ("//", operator.floordiv),
+    "mod": ("%", operator.mod),
+    "pow": ("**", operator.pow),
+    "shl": ("<<", operator.lshift),
+    "shr": (">>", operator.rshift),
+    "and": ("&", operator.and_),
+    "or": ("|", operator.or_),
+    "xor": ("^", operator.xor),
+    "not": ("~", operator.invert),
+    "neg": ("-", operator.neg),
+    "abs": ("abs", operator.abs),
+    "min": ("min", lambda a, b: b if b != b else min(a, b)),
+    "max": ("max", lambda a, b: b if b != b else max(a, b)),
+    "eq": ("==", operator.eq),
+    "ne": ("!=", operator.ne),
+    "lt": ("<", operator.lt),
+    "le": ("<=", operator.le),
+    "gt": (">", operator.gt),
+    "ge": (">=", operator.ge),
+}
+OPERATOR_FUNCTIONS = {function: op for op, (_, function) in _PYTHON.items() if op not in ("min", "max")}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_BITWISE = ("and", "or", "xor", "not", "shl", "shr")
+_KEEP_NATURAL = ("add", "mul", "floordiv", "mod", "min", "max", "and", "or", "xor", "shr")
+_MAX_LITERAL_BITS = 4096
+_MAX_MULTIPLIED_POWER = 4
+
+
+def apply(cx: TypingContext, op: str, *operands: FrontValue) -> FrontValue:
+    """`op` is the name of the operator's intrinsic."""
+    values = [operand for operand in operands if isinstance(operand, Numeric)]
+    if len(values) < len(operands):
+        return _on_non_numbers(cx, op, operands)
+    if op in _BITWISE:
+        for value in values:
+            integer(cx, value, f"an operand of `{_PYTHON[op][0]}`")
+    literals = [value.value for value in values if isinstance(value, Literal)]
+    if len(literals) == len(values) and (folded := _fold(cx, op, literals)) is not None:
+        return folded
+    if op in ("shl", "shr"):
+        return _shift(cx, op, *values)
+    if op in _COMPARISONS:
+        return _compare(cx, op, *values)
+    met = meeting_type(cx, values)
+    if met is not None and met.is_float:
+        return Number(_on_floats(cx, op, values, met.computed))
+    if op == "div" or any(map(is_float, values)):
+        return python_float(_on_floats(cx, op, values, cx.python_float))
+    if met is boolean and op in (*_BITWISE, "min", "max"):
+        return Number(_on_integers(cx, {"min": "and", "max": "or"}.get(op, op), values, boolean))
+    scalar = None if met is None or met is boolean else met.computed
+    result = _on_integers(cx, op, values, scalar or i64)
+    natural = op in _KEEP_NATURAL and all(map(is_natural, values))
+    return _integer_result(op, values, result, natural, has_type=scalar is not None)
+
+
+def _integer_result(op: str, values: Sequence[Numeric], result: Operand, natural: bool, *, has_type: bool) -> Number:
+    """A result made only of literals and booleans has no written type either, as long as its range is known."""
+    may_narrow = result.type is i64 and narrows(values)
+    if has_type:
+        return Number(result, natural, narrows=may_narrow)
+    ranges = [found for value in values if (found := known_range(value)) is not None]
+    if len(ranges) < len(values):
+        # A variable that has held only literals so far has no range. Its arithmetic must not decide its type.
+        return Number(result, natural, adapts=True, narrows=may_narrow)
+    within = _range_of(op, ranges)
+    return Number(result, natural, within, adapts=holds(i32 if may_narrow else i64, within), narrows=may_narrow)
+
+
+def _compare(cx: TypingContext, op: str, a: Numeric, b: Numeric) -> Number:
+    a, b = _rounded_like(cx, a, b), _rounded_like(cx, b, a)
+    met = meeting_type(cx, [a, b]) or (cx.python_float if is_float(a) or is_float(b) else i64)
+    scalar = i32 if met is boolean and op not in ("eq", "ne") else met.computed
+    return Number(cx.prim(op, emit_as(cx, a, scalar), emit_as(cx, b, scalar)))
+
+
+def _rounded_like(cx: TypingContext, value: Numeric, other: Numeric) -> Numeric:
+    """As in NumPy, a 16-bit float is compared in its own type, so that it equals the literal that it was made from."""
+    if is_typed(value) or not (isinstance(other, Number) and other.type.is_float and other.type.bits == 16):
+        return value
+    # A literal beyond the type's range becomes infinite here, and is not refused.
+    return Number(emit_as(cx, Number(emit_as(cx, value, f64)) if isinstance(value, Literal) else value, other.type))
+
+
+def _fold(cx: TypingContext, op: str, numbers: list[int | float]) -> FrontValue | None:
+    if op in ("pow", "shl") and all(isinstance(number, int) for number in numbers):
+        if abs(numbers[0]) > (op == "pow") and numbers[1] * int(numbers[0]).bit_length() > _MAX_LITERAL_BITS:
+            raise cx.refuse("type-mismatch", "this number is too large for any type")
+    try:
+        result = _PYTHON[op][1](*numbers)
+    except (ArithmeticError, ValueError):
+        return None
+    if isinstance(result, bool):
+        return Number(Constant(boolean, result))
+    if isinstance(result, int) and result.bit_length() > _MAX_LITERAL_BITS:
+        raise cx.refuse("type-mismatch", "this number is too large for any type")
+    if isinstance(result, complex):
+        return None
+    return Literal(float(result) if any(isinstance(number, float) for number in numbers) else result)
+
+
+def _range_of(op: str, ranges: Sequence[tuple[int, int]]) -> tuple[int, int] | None:
+    (low, high), (least, most) = ranges[0], ranges[-1]
+    if op in ("and", "or", "xor") and min(low, least) >= 0:
+        return 0, (1 << max(high, most).bit_length()) - 1
+    if op == "mod" and least > 0:
+        return 0, most - 1
+    if op == "abs":
+        return 0, max(-low, high)
+    is_monotonic = op in ("add", "sub", "mul", "neg", "not", "min", "max") or (op == "floordiv" and least > 0)
+    if not is_monotonic and not (op in ("shl", "shr") and 0 <= least <= most < i64.bits):
+        return None
+    ends = [_PYTHON[op][1](*corner) for corner in product(*ranges)]
+    return (min(ends), max(ends)) if holds(i64, (min(ends), max(ends))) else None
+
+
+def _on_floats(cx: TypingContext, op: str, values: Sequence[Numeric], scalar: Scalar) -> Operand:
+    if op == "pow" and isinstance(values[1], Literal) and values[1].value in range(1, _MAX_MULTIPLIED_POWER + 1):
+        return _power(cx, emit_as(cx, values[0], scalar), int(values[1].value))
+    return cx.prim(op, *(emit_as(cx, value, scalar) for value in values))
+
+
+def _on_integers(cx: TypingContext, op: str, values: Sequence[Numeric], scalar: Scalar) -> Operand:
+    operands = [emit_as(cx, value, scalar) for value in values]
+    if op in ("floordiv", "mod"):
+        message = ("divides ", Formatted(operands[0]), " by zero")
+        cx.check("division-by-zero", [cx.prim("ne", operands[1], 0)], message)
+    if op != "pow":
+        return cx.prim(op, *operands)
+    base, exponent = operands
+    if isinstance(exponent, Constant):
+        if exponent.value < 0:
+            raise cx.refuse("type-mismatch", "an integer has no negative powers", "convert the base: `f32(x) ** ...`")
+        return _power(cx, base, int(exponent.value)) if exponent.value else Constant(scalar, 1)
+    cx.check("assertion", [cx.prim("ge", exponent, 0)], ("raises an integer to the power ", Formatted(exponent)))
+    return cx.prim("ipow", base, exponent)
+
+
+def _power(cx: TypingContext, base: Operand, exponent: int) -> Operand:
+    if exponent == 1:
+        return base
+    root = _power(cx, base, exponent // 2)
+    square = cx.prim("mul", root, root)
+    return cx.prim("mul", square, base) if exponent % 2 else square
+
+
+def _shift(cx: TypingContext, op: str, value: Numeric, count: Numeric) -> Number:
+    """The result has the type of `value`. A literal or a boolean there takes the type of `count`."""
+    met = next((own for side in (value, count) if (own := meeting_type(cx, [side])) not in (None, boolean)), None)
+    scalar = (met or i64).computed
+    if isinstance(count, Literal):
+        if count.value < 0:
+            raise cx.refuse("type-mismatch", "a shift cannot be negative")
+        amount: Operand = Constant(scalar, min(count.value, scalar.bits))
+    else:
+        assert isinstance(count, Number)
+        amount = count.operand
+        if amount.type.bits > scalar.bits:
+            amount = cx.prim("min", cx.convert(amount, u64), scalar.bits)
+    result = cx.prim(op, emit_as(cx, value, scalar), cx.convert(amount, scalar))
+    natural = op == "shr" and is_natural(value)
+    return _integer_result(op, [value, count], result, natural, has_type=met is not None)
+
+
+def _on_non_numbers(cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> FrontValue:
+    for operand in operands:
+        if (result := operand.operate(cx, op, operands)) is not None:
+            return result
+    if op in ("eq", "ne") and (equal := _equal(cx, *operands)) is not None:
+        return Number(equal if op == "eq" else cx.prim("not", equal))
+    match operands:
+        case [Tuple(left), Tuple(right)] if op in ("lt", "le", "gt", "ge") and len(left) == len(right):
+            return Number(_in_order(cx, op, left, right))
+    described = " and ".join(operand.describe() for operand in operands)
+    on_parts = any(isinstance(operand, Tuple | RecordValue) for operand in operands)
+    help = "tuples and records have no arithmetic: work on their parts" if on_parts else ""
+    raise cx.refuse("type-mismatch", f"`{_PYTHON[op][0]}` does not work on {described}", help)
+
+
+def _in_order(cx: TypingContext, op: str, left: Sequence[FrontValue], right: Sequence[FrontValue]) -> Operand:
+    """As in Python, the first items that differ decide."""
+    holds: Operand = TRUE if op in ("le", "ge") else FALSE
+    for pair in reversed(list(zip(left, right, strict=True))):
+        tied = cx.prim("and", truth(cx, apply(cx, "eq", *pair)), holds)
+        holds = cx.prim("or", truth(cx, apply(cx, f"{op[0]}t", *pair)), tied)
+    return holds
+
+
+def _equal(cx: TypingContext, a: FrontValue, b: FrontValue) -> Operand | None:
+    match a, b:
+        case Static(), Static():
+            return TRUE if a == b else FALSE
+        case Text((str(left),)), Text((str(right),)):
+            return TRUE if left == right else FALSE
+        case Tuple(), Tuple() if len(a.items) == len(b.items):
+            pairs = zip(a.items, b.items, strict=True)
+        case RecordValue(), RecordValue() if a.record == b.record:
+            pairs = zip(a.fields.values(), b.fields.values(), strict=True)
+        case _:
+            return None
+    equal: Operand = TRUE
+    for pair in pairs:
+        equal = cx.prim("and", equal, truth(cx, apply(cx, "eq", *pair)))
+    return equal
+
+
+def truth(cx: TypingContext, given: FrontValue) -> Operand:
+    match given:
+        case Literal(value):
+            return TRUE if value else FALSE
+        case Number(operand):
+            return operand if operand.type is boolean else cx.prim("ne", cx.convert(operand, operand.type.computed), 0)
+        case Tuple(items):
+            return TRUE if items else FALSE
+        case Static(None):
+            return FALSE
+    return given.truth(cx)

@@ -1,0 +1,200 @@
+"""The rules by which numbers meet types: literals adapt, widening is implicit, and the rest has to be written."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, with_article
+from lanewise.ir import nodes as n
+from lanewise.ir.types import Scalar, boolean, f64, i64
+from lanewise.ir.values import Constant, Operand, Value, constant
+
+
+def numeric(cx: TypingContext, value: FrontValue, role: str) -> Numeric:
+    if not isinstance(value, Numeric):
+        raise cx.refuse("type-mismatch", f"{role} needs a number, not {value.describe()}")
+    return value
+
+
+def is_float(value: Numeric) -> bool:
+    if isinstance(value, Literal):
+        return isinstance(value.value, float)
+    return value.type.is_float
+
+
+def is_boolean(value: Numeric) -> bool:
+    return isinstance(value, Number) and value.type is boolean
+
+
+def narrows(values: Sequence[Numeric]) -> bool:
+    """Whether an i64 that is computed from `values` has `Number.narrows`."""
+    return any(isinstance(value, Number) and (value.narrows or value.type is boolean) for value in values)
+
+
+def is_typed(value: Numeric) -> bool:
+    return isinstance(value, Number) and not value.adapts
+
+
+def known_range(value: Numeric) -> tuple[int, int] | None:
+    match value:
+        case Literal(int(known)) | Number(Constant(value=int(known))):
+            return known, known
+        case Number():
+            return (0, 1) if value.type is boolean else value.within
+    return None
+
+
+def is_natural(value: Numeric) -> bool:
+    known = known_range(value)
+    return (known is not None and known[0] >= 0) or (isinstance(value, Number) and value.natural)
+
+
+def holds(scalar: Scalar, within: tuple[int, int] | None) -> bool:
+    return within is not None and scalar.lowest <= within[0] and within[1] <= scalar.highest
+
+
+def widens(source: Scalar, to: Scalar) -> bool:
+    if source is to or source is boolean:
+        return True
+    if to.is_float:
+        return source.is_integer or source.bits < to.bits
+    return source.is_integer and to.is_integer and holds(to, (source.lowest, source.highest))
+
+
+def wider(a: Scalar, b: Scalar, a_natural: bool = False, b_natural: bool = False) -> Scalar | None:
+    """The type in which `a` and `b` meet. None where signed meets unsigned and neither holds the other."""
+    if a is b:
+        return a
+    for low, high in ((a, b), (b, a)):
+        if widens(low, high.computed):
+            return high.computed
+    signed_is_natural, unsigned = (a_natural, b) if a.is_signed else (b_natural, a)
+    return unsigned if signed_is_natural else None
+
+
+def meeting_type(cx: TypingContext, values: Sequence[Numeric]) -> Scalar | None:
+    """The type that `values` take together. None while that still depends on what they meet next."""
+    typed = [value for value in values if isinstance(value, Number) and is_typed(value) and not is_boolean(value)]
+    if not typed:
+        return boolean if values and all(map(is_boolean, values)) else None
+    found, natural = typed[0].type, True
+    for value in typed:
+        if (met := wider(found, value.type, natural, is_natural(value))) is None:
+            raise cx.refuse(
+                "type-mismatch",
+                f"{with_article(found)} meets {value.describe()}, and neither type holds all values of the other",
+                f"convert one of them: `{found}(...)` or `{value.type}(...)`",
+            )
+        found, natural = met, natural and (is_natural(value) or not value.type.is_signed)
+    if not found.is_float and any(map(is_float, values)):
+        return None
+    return found if len(typed) == len(values) else found.computed
+
+
+def emit_as(cx: TypingContext, value: Numeric, to: Scalar) -> Operand:
+    """`value` in the type `to`, whatever is lost, except that a literal has to fit."""
+    if isinstance(value, Literal):
+        return _literal(cx, value, to)
+    if value.adapts and value.within is not None and to.is_integer and not holds(to, value.within):
+        raise cx.refuse("type-mismatch", f"a number from {value.within[0]} to {value.within[1]} does not fit {to}")
+    if value.adapts and value.type is f64 and to.is_float and to is not f64 and isinstance(value.operand, Value):
+        cx.add(n.Prim(cx.span, rounded := Value(to), "convert", (value.operand,), relaxed=True))
+        cx.rounds_python_floats = True
+        return rounded
+    return cx.convert(value.operand, to)
+
+
+def converted(cx: TypingContext, value: Numeric, to: Scalar) -> Number:
+    """A conversion that the user wrote."""
+    return Number(emit_as(cx, with_default_type(cx, value) if narrows([value]) else value, to))
+
+
+def _literal(cx: TypingContext, literal: Literal, to: Scalar) -> Operand:
+    value = literal.value
+    if to.is_integer and isinstance(value, float):
+        return cx.convert(constant(f64, value), to)
+    if to.is_integer and not holds(to, (int(value), int(value))):
+        message = f"{literal.describe()} does not fit {to}, which holds {to.lowest} to {to.highest}"
+        raise cx.refuse("type-mismatch", message, "convert the other side to a type that holds it, such as `i64(x)`")
+    if not to.is_float:
+        return constant(to, value)
+    with np.errstate(over="ignore"):
+        rounded = constant(to, float(value) if isinstance(value, float) or abs(value) < 1 << 1023 else math.inf)
+    if math.isinf(rounded.value) and not (isinstance(value, float) and math.isinf(value)):
+        raise cx.refuse("type-mismatch", f"{literal.describe()} does not fit {to}", "compute in `f64`")
+    return rounded
+
+
+def with_default_type(cx: TypingContext, value: Numeric) -> Number:
+    """`value` with the type that it takes if it meets no other: `i64`, or that of Python floats."""
+    if isinstance(value, Number) and not value.adapts:
+        return value
+    alone = emit_as(cx, value, cx.python_float if is_float(value) else i64)
+    return Number(alone, is_natural(value), narrows=narrows([value]))
+
+
+def python_float(operand: Operand) -> Number:
+    return Number(operand, adapts=True)
+
+
+def implicitly(cx: TypingContext, value: FrontValue, to: Scalar, destination: str) -> Operand:
+    """`value` converted for a `destination` of type `to`. It is refused if that needs a written conversion."""
+    if not isinstance(value, Numeric):
+        raise cx.refuse("type-mismatch", f"{destination} is {to}, but this is {value.describe()}")
+    if isinstance(value, Number) and value.narrows and to.is_integer:
+        return _if_it_fits(cx, value, to, destination)
+    if not _goes_into(value, to):
+        raise cx.refuse(
+            "type-mismatch",
+            f"{destination} is {to}, which cannot hold every value of {value.describe()}"
+            if isinstance(value, Number) and not (value.adapts and is_float(value))
+            else f"{destination} is {to}, but this is {value.describe()}",
+            "compare it: `... != 0`" if to is boolean else f"write the conversion: `{to}(...)`",
+        )
+    return emit_as(cx, value, to)
+
+
+def _goes_into(value: Numeric, to: Scalar) -> bool:
+    if not isinstance(value, Number) or value.adapts:
+        return to.is_float or (not is_float(value) and (to is not boolean or holds(to, known_range(value))))
+    source = value.type
+    if widens(source, to) or (to is not to.computed and source.computed is to.computed):
+        return True
+    if not (source.is_integer and to.is_integer):
+        return False
+    return holds(to, known_range(value)) or (value.natural and source.is_signed and to.bits >= source.bits)
+
+
+def _if_it_fits(cx: TypingContext, value: Number, to: Scalar, destination: str) -> Operand:
+    wide = cx.convert(value.operand, i64)
+    low, high = known_range(value) or (i64.lowest, i64.highest)
+    conditions = [cx.prim("ge", wide, to.lowest)] if low < to.lowest else []
+    conditions += [cx.prim("le", wide, to.highest)] if high > to.highest else []
+    cx.check("overflow", conditions, ("gives ", n.Formatted(wide), f" for {destination}, which is {to}"), demanded=True)
+    return cx.convert(wide, to)
+
+
+def integer(cx: TypingContext, value: FrontValue, role: str) -> Number | Literal:
+    if not isinstance(value, Number | Literal) or is_float(value):
+        help = "use `//` in place of `/`, or convert with `i64(...)`" if isinstance(value, Numeric) else ""
+        raise cx.refuse("type-mismatch", f"{role} must be an integer, not {value.describe()}", help)
+    return value
+
+
+def constant_int(cx: TypingContext, value: FrontValue, role: str) -> int:
+    match integer(cx, value, role):
+        case Literal(int(known)) | Number(Constant(value=int(known))):
+            return known
+    raise cx.refuse(
+        "unsupported",
+        f"{role} must be known at compile time",
+        "use literals, `lw.block_dim`, `lw.warp_size`, an `lw.Const` parameter, or a size named in `specialize=`",
+    )
+
+
+def natural(operand: Operand) -> Number:
+    return Number(operand, natural=True)

@@ -1,0 +1,1 @@
+"""Evaluates Python's syntax tree. Its modules call one another, as the grammar does."""

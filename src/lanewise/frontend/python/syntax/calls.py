@@ -1,0 +1,284 @@
+"""Calls to functions written in Python. Each is typed anew, and inlined, for the arguments that it gets."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from types import FunctionType
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from lanewise.diagnostics.diagnostic import diagnose
+from lanewise.diagnostics.errors import CompileError
+from lanewise.frontend.python.builtins.table import builtin_for
+from lanewise.frontend.python.core.builtin import Builtin
+from lanewise.frontend.python.core.context import CallFrame, TypingContext
+from lanewise.frontend.python.core.errors import Fatal, Refusal
+from lanewise.frontend.python.core.limits import MAX_CALL_DEPTH, OPERATIONS_OF_A_CALL
+from lanewise.frontend.python.core.sizes import compute_size, poly_of
+from lanewise.frontend.python.core.usage import parameters_of, usage_of
+from lanewise.frontend.python.core.values import (
+    NONE,
+    POISON,
+    FrontValue,
+    Function,
+    Literal,
+    Number,
+    RecordValue,
+    Static,
+    Text,
+)
+from lanewise.frontend.python.numbers.arithmetic import truth
+from lanewise.frontend.python.numbers.conversions import converted, numeric
+from lanewise.frontend.python.syntax import expressions, statements
+from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation, validated_index
+from lanewise.frontend.python.types.data import from_scalars, to_scalars
+from lanewise.frontend.python.types.names import lift
+from lanewise.frontend.python.types.variables import assign
+from lanewise.ir.structured import JumpTarget
+from lanewise.ir.types import DataType, Scalar, boolean
+from lanewise.ir.values import FALSE
+from lanewise.language import signature as s
+from lanewise.language.definition import ArrayDefinition, Definition, Func
+from lanewise.language.sizes import Requirement, as_size
+from lanewise.language.source import FunctionNode, Source, source_of
+from lanewise.language.spellings import Index, Spelling
+from lanewise.language.struct import Struct, element_type
+from lanewise.language.stubs import COMBINATORS, Stub
+from lanewise.records import dataclass
+
+_RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+_READ: WeakKeyDictionary[Definition, tuple[Source, s.Signature]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Function):
+    """A nested `def` or a `lambda`. As in Python, it reads the variables around it when it is called."""
+
+    node: FunctionNode
+    around: CallFrame
+    signature: s.Signature
+
+    def describe(self) -> str:
+        return "a `lambda`" if isinstance(self.node, ast.Lambda) else f"the function `{self.node.name}`"
+
+    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
+        source = replace(self.around.source, node=self.node)
+        return _inline(cx, self.around.definition, source, self.signature, self.around, args, keywords)
+
+
+def make_closure(cx: TypingContext, node: ast.FunctionDef | ast.Lambda) -> Closure:
+    arguments = node.args
+    if arguments.vararg or arguments.kwarg:
+        raise cx.refuse("unsupported", "a function cannot take `*args` or `**kwargs`", "name each parameter")
+    for decorator in getattr(node, "decorator_list", ()):
+        with cx.at(decorator):
+            raise cx.refuse("unsupported", "a function within compiled code takes no decorator", "leave it out")
+    plain = [None] * (len(arguments.posonlyargs) + len(arguments.args) - len(arguments.defaults))
+    parameters = tuple(
+        s.Parameter(
+            parameter.arg,
+            local_annotation(cx, parameter.annotation) if parameter.annotation else s.AnyType(),
+            cx.frame.source.span(parameter),
+            s.NO_DEFAULT if default is None else expressions.evaluate(cx, default),
+            parameter in arguments.kwonlyargs,
+        )
+        for parameter, default in zip(
+            parameters_of(node), [*plain, *arguments.defaults, *arguments.kw_defaults], strict=True
+        )
+    )
+    returns: ast.expr | None = getattr(node, "returns", None)
+    gives_none = isinstance(returns, ast.Constant) and returns.value is None
+    result = s.AnyType() if returns is None else None if gives_none else local_annotation(cx, returns)
+    return Closure(node, cx.frame, s.Signature(getattr(node, "name", "lambda"), cx.span, parameters, result))
+
+
+def call(
+    cx: TypingContext, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
+) -> FrontValue:
+    if not isinstance(callee, Static):
+        return callee.call(cx, args, keywords)
+    target = callee.object
+    if isinstance(target, Func):
+        return inline_definition(cx, target, args, keywords)
+    if isinstance(target, type) and issubclass(target, Struct) and element_type(target):
+        return _construct(cx, target, args, keywords)
+    if target is float and not keywords and (spelt := _spelt_float(args)) is not None:
+        return spelt
+    if element_type(target) is boolean:
+        return Builtin("bool", lambda cx, x: Number(truth(cx, x))).call(cx, args, keywords)
+    if isinstance(scalar := element_type(target), Scalar):
+        convert = Builtin(scalar.name, lambda cx, x: converted(cx, numeric(cx, x, f"`{scalar}(...)`"), scalar))
+        return convert.call(cx, args, keywords)
+    if isinstance(target, Spelling) and target.head is Index and (size := as_size(target.argument)) is not None:
+        return Builtin("lw.Index[n]", lambda cx, v: validated_index(cx, v, size.poly)).call(cx, args, keywords)
+    if (builtin := builtin_for(target)) is not None:
+        return builtin.call(cx, args, keywords)
+    help = "compiled code can call `lw.` functions, the `math` module, and helpers under `@lw.func`"
+    if isinstance(target, FunctionType) and target.__globals__ is cx.frame.definition.function.__globals__:
+        help = f"put `@lw.func` above `{target.__name__}`"
+    elif isinstance(target, ArrayDefinition) or (isinstance(target, Stub) and target.name in COMBINATORS):
+        help = "it works on whole arrays, so call it from a function under `@lw.parallel`"
+    elif target is sum:
+        help = "add up in a `for` loop"
+    elif isinstance(target, np.ufunc):
+        help = "NumPy does not run in compiled code: use the function of `lw` or of `math`"
+    raise cx.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
+
+
+def _spelt_float(args: Sequence[FrontValue]) -> Literal | None:
+    """`float("inf")` is a literal, since Python has no other way to write it."""
+    match args:
+        case [Text((str(text),))]:
+            with suppress(ValueError):
+                return Literal(float(text))
+    return None
+
+
+def inline_definition(
+    cx: TypingContext, target: Definition, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
+) -> FrontValue:
+    return _inline(cx, target, *_source_and_signature(cx, target), None, args, keywords)
+
+
+def _source_and_signature(cx: TypingContext, definition: Definition) -> tuple[Source, s.Signature]:
+    if definition not in _READ:
+        try:
+            _READ[definition] = source_of(definition), s.read_signature(definition)
+        except CompileError as error:
+            for found in error.diagnostics:
+                cx.report(
+                    Refusal(diagnose(found.code, replace(found.span, caller=cx.span), found.message, help=found.help))
+                )
+            raise Refusal from None
+    return _READ[definition]
+
+
+def _construct(
+    cx: TypingContext, struct: type[Struct], args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
+) -> FrontValue:
+    record, defaults = struct._record, struct._defaults()
+    fields = [s.Parameter(name, data, cx.span, defaults.get(name, s.NO_DEFAULT)) for name, data in record.fields]
+    given = match_arguments(cx, record.name, fields, args, keywords)
+    parts = {
+        name: from_scalars(cx, data, iter(to_scalars(cx, value, data, f"`{record}.{name}`")))
+        for (name, data), (_, value) in zip(record.fields, given, strict=True)
+    }
+    return RecordValue(record, parts)
+
+
+def match_arguments(
+    cx: TypingContext,
+    name: str,
+    parameters: Sequence[s.Parameter],
+    args: Sequence[FrontValue],
+    keywords: Mapping[str, FrontValue],
+) -> list[tuple[s.Parameter, FrontValue]]:
+    def wrong(fault: str) -> Refusal:
+        return cx.refuse("type-mismatch", f"`{name}({', '.join(p.name for p in parameters)})` {fault}")
+
+    positional = [parameter.name for parameter in parameters if not parameter.keyword_only]
+    if len(args) > len(positional):
+        raise wrong(f"is given {len(args)} arguments")
+    given = dict(zip(positional, args, strict=False))
+    for keyword, value in keywords.items():
+        if keyword in given or all(parameter.name != keyword for parameter in parameters):
+            raise wrong(f"is given `{keyword}` twice" if keyword in given else f"has no `{keyword}`")
+        given[keyword] = value
+    for parameter in parameters:
+        if parameter.name not in given:
+            if (default := parameter.default) is s.NO_DEFAULT:
+                raise wrong(f"is given no `{parameter.name}`")
+            given[parameter.name] = default if isinstance(default, FrontValue) else lift(cx, default)
+    return [(parameter, given[parameter.name]) for parameter in parameters]
+
+
+def _inline(
+    cx: TypingContext,
+    definition: Definition,
+    source: Source,
+    signature: s.Signature,
+    around: CallFrame | None,
+    args: Sequence[FrontValue],
+    keywords: Mapping[str, FrontValue],
+) -> FrontValue:
+    given = match_arguments(cx, signature.name, signature.parameters, args, keywords)
+    _refuse_recursion(cx, source, signature, [value for _, value in given])
+    cx.spend(OPERATIONS_OF_A_CALL)
+    # One call in the source may reach a function several times, as `reduce` reaches its operator.
+    key = (cx.frames[-1].key if cx.frames else None, source.node, cx.span, cx.unrolled)
+    frame = CallFrame(definition, source, usage_of(source), key, cx.span, around, result=signature.result)
+    cx.frames.append(frame)
+    try:
+        bind_generics(cx, given)
+        # What an earlier pass learnt of the variables holds only for the same types.
+        frame.key = key, *frame.types.values()
+        conformed = [
+            conform(cx, value, p.type, f"`{p.name}` of `{signature.name}`", p.span, p.name) for p, value in given
+        ]
+        if around is None:
+            _enforce_requirements(cx, definition)
+        for (parameter, _), value in zip(given, conformed, strict=True):
+            bind_parameter(cx, parameter, value)
+
+        def body(returns: JumpTarget[FrontValue]) -> None:
+            frame.returns = returns
+            statements.run(cx, frame.names.body)
+            if not cx.region.ended:
+                with cx.at(source.node):
+                    statements.give_result(cx, NONE)
+
+        result = cx.scope(signature.name, body)
+        frame.sealed = frame.returns is not None and any(edge.region.exit for edge in frame.returns.edges)
+        if result is POISON:
+            raise Refusal
+        return result
+    finally:
+        cx.frames.pop()
+
+
+def bind_parameter(cx: TypingContext, parameter: s.Parameter, value: FrontValue) -> None:
+    """A scalar's annotation holds for every later assignment too. An array's is checked only on entry."""
+    declared = parameter.type
+    while isinstance(declared, s.ConstType | s.UniformType):
+        declared = declared.value
+    if isinstance(declared, DataType) or (isinstance(declared, TypeVar) and isinstance(value, Number | RecordValue)):
+        cx.frame.declared[parameter.name] = declared
+    assign(cx, parameter.name, value, keep_literal=True)
+
+
+def _refuse_recursion(
+    cx: TypingContext, source: Source, signature: s.Signature, arguments: Sequence[FrontValue]
+) -> None:
+    # A function that takes functions may meet itself without recursion, as in `twice(lambda: twice(f))`.
+    takes_functions = any(
+        isinstance(t, Function) or isinstance(getattr(t, "object", None), Definition) for t in arguments
+    )
+    active = sum(frame.source.node is source.node for frame in cx.frames if frame.call)
+    if active > (4 if takes_functions or (cx.frames and cx.frame.around) else 0):
+        message, help = f"`{signature.name}` calls itself, and compiled code has no recursion", "write it as a loop"
+    elif len(cx.frames) > MAX_CALL_DEPTH:
+        message, help = f"calls are nested more than {MAX_CALL_DEPTH} deep", "merge some of the helpers"
+    else:
+        return
+    raise Fatal(diagnose("unsupported", cx.span, message, help=help))
+
+
+def _enforce_requirements(cx: TypingContext, definition: Definition) -> None:
+    written = definition.settings.get("requires", ())
+    for requirement in written if isinstance(written, list | tuple) else [written]:
+        if requirement is True:
+            continue
+        if not isinstance(requirement, Requirement):
+            raise cx.refuse("type-mismatch", f"`requires` of `{definition.name}` must compare sizes, as in `n >= 2`")
+        required = requirement.constraint
+        sides = (compute_size(cx, side, cx.frame.sizes) for side in (required.left, required.right))
+        holds = cx.prim(_RELATIONS[required.relation], *sides)
+        if holds == FALSE:
+            raise cx.refuse("unmet-requirement", f"`{definition.name}` requires `{required}`, which fails in this call")
+        cx.check("unmet-requirement", [holds], (f"calls {definition.name}, which requires {required}",), demanded=True)
+        cx.assume(required.substitute({name: poly_of(cx, size) for name, size in cx.frame.sizes.items()}))

@@ -1,0 +1,235 @@
+"""Evaluates Python expressions, in Python's order."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+from collections.abc import Sequence
+from types import ModuleType
+
+from lanewise.frontend.python.builtins.messages import formatted
+from lanewise.frontend.python.core.captures import MISSING
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, RecordValue, Slice, Static, Text, Tuple
+from lanewise.frontend.python.numbers.arithmetic import apply, truth
+from lanewise.frontend.python.numbers.conversions import numeric, with_default_type
+from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.types import names
+from lanewise.frontend.python.types.annotations import local_annotation
+from lanewise.frontend.python.types.handles import Handle
+from lanewise.frontend.python.types.tuples import tuple_item
+from lanewise.frontend.python.types.views import ArrayView
+from lanewise.frontend.python.warps.groups import group_attribute
+from lanewise.ir.types import Record, boolean
+from lanewise.ir.values import FALSE, TRUE, Operand
+from lanewise.language.mail import HEADER
+from lanewise.language.signature import IndexType
+from lanewise.language.sizes import Size
+from lanewise.language.spellings import Index, Spelling
+
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "shl",
+    ast.RShift: "shr",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.Invert: "not",
+    ast.USub: "neg",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+_LOOP_INSTEAD = "write a `for` loop, with `lw.local` for its results"
+_OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
+    ast.List: ("a list", "write a tuple, or `lw.local(f32, 8)` for an array that changes"),
+    ast.ListComp: ("a comprehension", _LOOP_INSTEAD),
+    ast.SetComp: ("a comprehension", _LOOP_INSTEAD),
+    ast.DictComp: ("a comprehension", _LOOP_INSTEAD),
+    ast.GeneratorExp: ("a generator", "write a `for` loop"),
+    ast.Dict: ("a dictionary", "use an `lw.Struct` or a tuple"),
+    ast.Set: ("a set", "write a tuple"),
+    ast.NamedExpr: ("`:=`", "assign it in a statement of its own"),
+    ast.Yield: ("`yield`", ""),
+    ast.YieldFrom: ("`yield`", ""),
+    ast.Await: ("`await`", ""),
+    ast.BinOp: ("`@`", "write the sum of products as a loop"),
+    ast.Starred: ("`*` here", ""),
+    ast.Constant: ("this kind of constant", ""),
+}
+
+
+def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
+    with cx.at(node):
+        match node:
+            case ast.Name(name):
+                return names.read(cx, name)
+            case ast.Constant(None | bool() | int() | float() | str() as value):
+                return names.lift(cx, value)
+            case ast.Attribute(owner, name):
+                return _attribute(cx, owner, name)
+            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
+                return apply(cx, OPERATORS[type(op)], evaluate(cx, left), evaluate(cx, right))
+            case ast.Call():
+                return _call(cx, node)
+            case ast.Subscript(owner):
+                return _subscript(cx, evaluate(cx, owner), node)
+            case ast.Compare(left, ops, rights):
+                return _compare(cx, evaluate(cx, left), ops, rights)
+            case ast.UnaryOp(ast.Not(), operand):
+                return Number(cx.prim("not", condition(cx, operand)))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return numeric(cx, evaluate(cx, operand), "`+`")
+            case ast.UnaryOp(op, operand):
+                return apply(cx, OPERATORS[type(op)], evaluate(cx, operand))
+            case ast.BoolOp(op, operands):
+                return _short_circuit(cx, isinstance(op, ast.And), operands, only_truth=False)
+            case ast.IfExp(test, then, otherwise):
+                holds = condition(cx, test)
+                with cx.at(test):
+                    return cx.branch(holds, lambda: evaluate(cx, then), lambda: evaluate(cx, otherwise))
+            case ast.Tuple(items):
+                return names.within_limit(cx, Tuple(tuple(_spread(cx, items))))
+            case ast.List(items) if (array := cx.list_of(lambda: _spread(cx, items))) is not None:
+                return array
+            case ast.Slice(start, stop, step):
+                return Slice(*(None if part is None else evaluate_index(cx, part) for part in (start, stop, step)))
+            case ast.Lambda():
+                return calls.make_closure(cx, node)
+            case ast.JoinedStr(parts):
+                pieces = tuple(piece for part in parts for piece in _interpolated(cx, part).parts)
+                cx.spend(len(pieces))
+                return Text(pieces)
+        what, help = _OUTSIDE.get(type(node), ("this expression", ""))
+        raise cx.refuse("unsupported", f"compiled code cannot use {what}", cx.other_ways.get(type(node), help))
+
+
+def condition(cx: TypingContext, node: ast.expr) -> Operand:
+    with cx.at(node):
+        if isinstance(node, ast.BoolOp):
+            return truth(cx, _short_circuit(cx, isinstance(node.op, ast.And), node.values, only_truth=True))
+        return truth(cx, evaluate(cx, node))
+
+
+def _short_circuit(cx: TypingContext, is_and: bool, operands: Sequence[ast.expr], *, only_truth: bool) -> FrontValue:
+    first = Number(condition(cx, operands[0])) if only_truth else evaluate(cx, operands[0])
+    if len(operands) == 1:
+        return first
+    is_boolean = isinstance(first, Number) and first.type is boolean
+    decided = Number(FALSE if is_and else TRUE) if is_boolean else first
+    sides = (lambda: _short_circuit(cx, is_and, operands[1:], only_truth=only_truth), lambda: decided)
+    with cx.at(operands[0]):
+        return cx.branch(truth(cx, first), sides[not is_and], sides[is_and])
+
+
+def _compare(cx: TypingContext, left: FrontValue, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> FrontValue:
+    op, right = ops[0], evaluate(cx, rights[0])
+    if isinstance(op, ast.Is | ast.IsNot):
+        if not isinstance(left, Static) and not isinstance(right, Static):
+            raise cx.refuse("unsupported", "`is` works only on types and `None`", "compare numbers with `==`")
+        result: FrontValue = Number(TRUE if (left == right) == isinstance(op, ast.Is) else FALSE)
+    elif isinstance(op, ast.In | ast.NotIn):
+        if not isinstance(right, Tuple):
+            raise cx.refuse("unsupported", f"`in` works only on tuples, not on {right.describe()}")
+        found: Operand = FALSE
+        for item in right.items:
+            found = cx.prim("or", found, truth(cx, apply(cx, "eq", left, item)))
+        result = Number(found if isinstance(op, ast.In) else cx.prim("not", found))
+    else:
+        result = apply(cx, OPERATORS[type(op)], left, right)
+    if len(ops) == 1:
+        return result
+    return cx.branch(truth(cx, result), lambda: _compare(cx, right, ops[1:], rights[1:]), lambda: Number(FALSE))
+
+
+def _spread(cx: TypingContext, nodes: Sequence[ast.expr]) -> list[FrontValue]:
+    values: list[FrontValue] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            values.append(evaluate(cx, node))
+        elif isinstance(spread := evaluate(cx, node.value), Tuple):
+            values.extend(spread.items)
+        else:
+            raise cx.refuse("unsupported", f"`*` spreads only tuples, not {spread.describe()}")
+    return values
+
+
+def _call(cx: TypingContext, node: ast.Call) -> FrontValue:
+    callee, args = evaluate(cx, node.func), _spread(cx, node.args)
+    keywords = {}
+    for keyword in node.keywords:
+        if keyword.arg is None:
+            raise cx.refuse("unsupported", "compiled code cannot use `**` in a call", "name each argument")
+        keywords[keyword.arg] = evaluate(cx, keyword.value)
+    return cx.call(callee, args, keywords)
+
+
+def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
+    if isinstance(node, ast.Subscript):
+        array = evaluate(cx, node.value)
+        if isinstance(array, ArrayView) and isinstance(array.element, Record) and name in dict(array.element.fields):
+            return array.load(cx, evaluate_index(cx, node.slice), name)
+        with cx.at(node):
+            owner = _subscript(cx, array, node)
+    else:
+        owner = evaluate(cx, node)
+    if isinstance(owner, RecordValue):
+        if name == "hlc" and owner.record == HEADER:
+            return Tuple(tuple(owner.fields[f"hlc_{part}"] for part in ("wall", "logical", "node")))
+        if name not in owner.fields:
+            raise cx.refuse("undefined-name", f"`{owner.record}` has no `{name}`", f"it has {', '.join(owner.fields)}")
+        return owner.fields[name]
+    if isinstance(owner, Handle):
+        return group_attribute(cx, owner, name)
+    if not isinstance(owner, Static):
+        return owner.attribute(cx, name)
+    found = cx.memory.captures.attribute(owner.object, name)
+    if found is MISSING:
+        near = difflib.get_close_matches(name, dir(owner.object), 1) if isinstance(owner.object, ModuleType) else []
+        help = f"did you mean `{near[0]}`?" if near else ""
+        raise cx.refuse("undefined-name", f"{owner.describe()} has no `{name}`", help)
+    return names.lift(cx, found)
+
+
+def evaluate_index(cx: TypingContext, node: ast.expr) -> FrontValue:
+    """Only a negative number that is written so counts from the end, not one that a variable happens to give."""
+    index = evaluate(cx, node)
+    if isinstance(node, ast.Tuple) and isinstance(index, Tuple) and len(node.elts) == len(index.items):
+        return Tuple(tuple(_as_written(cx, *pair) for pair in zip(node.elts, index.items, strict=True)))
+    return _as_written(cx, node, index)
+
+
+def _as_written(cx: TypingContext, node: ast.expr, index: FrontValue) -> FrontValue:
+    if isinstance(index, Literal) and isinstance(index.value, int) and index.value < 0:
+        if any(isinstance(part, ast.Name) and names.owner_of(cx, part.id) for part in ast.walk(node)):
+            return with_default_type(cx, index)
+    return index
+
+
+def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> FrontValue:
+    if owner == Static(Index):
+        written = local_annotation(cx, node)
+        assert isinstance(written, IndexType)
+        return Static(Spelling(Index, Size(written.bound, str(written.bound))))
+    if isinstance(owner, Tuple):
+        return tuple_item(cx, owner, evaluate_index(cx, node.slice))
+    index = evaluate_index(cx, node.slice)
+    return cx.item_own(owner, index) or owner.item(cx, index)
+
+
+def _interpolated(cx: TypingContext, node: ast.expr) -> Text:
+    if not isinstance(node, ast.FormattedValue):
+        return formatted(cx, evaluate(cx, node))
+    spec = _interpolated(cx, node.format_spec).parts if node.format_spec else ()
+    if not all(isinstance(part, str) for part in spec):
+        raise cx.refuse("unsupported", "a format must be known at compile time")
+    return formatted(cx, evaluate(cx, node.value), "".join(map(str, spec)))

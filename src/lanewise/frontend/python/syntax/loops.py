@@ -1,0 +1,369 @@
+"""`while` and `for`: finds which scalars a loop carries from one iteration to the next.
+
+A variable may hold a tuple or a view, of which a loop often changes only a part. Each number is carried. Any other
+scalar, such as a view's length, is first assumed not to change, which keeps constants constant. If the body does change
+it, that is noted in `Carried`, and the next pass carries it too.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import field, replace
+from functools import partial
+from typing import Any
+
+from lanewise.diagnostics.diagnostic import Note, diagnose
+from lanewise.frontend.python.builtins.iteration import CountedIterator
+from lanewise.frontend.python.core.context import Linearity, TypingContext
+from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.usage import assigned_in
+from lanewise.frontend.python.core.values import (
+    NONE,
+    POISON,
+    FrontValue,
+    JoinedArray,
+    Literal,
+    Number,
+    Range,
+    Tuple,
+    Unusable,
+    WholeArray,
+)
+from lanewise.frontend.python.numbers.conversions import emit_as, is_natural, known_range, narrows
+from lanewise.frontend.python.syntax import expressions, statements
+from lanewise.frontend.python.types.coordinates import coordinate
+from lanewise.frontend.python.types.handles import demand_merged, join_linearity
+from lanewise.frontend.python.types.join_types import (
+    JoinedConstant,
+    JoinedNumber,
+    JoinedParts,
+    JoinedView,
+    JoinType,
+    common_number,
+    handles_in,
+    is_in_place,
+    join_type,
+    leaf_count,
+    leaves,
+    rebuild,
+    renew_handles,
+)
+from lanewise.frontend.python.types.joins import conflict, sometimes_assigned
+from lanewise.frontend.python.types.views import ArrayView, AxisMap
+from lanewise.ir.structured import Edge, JumpTarget, OpenLoop
+from lanewise.ir.types import i32, i64
+from lanewise.ir.values import Constant, Operand, Value, constant
+from lanewise.records import dataclass
+
+
+@dataclass
+class Carried:
+    """What earlier passes have learnt of one variable of one loop. A path is the place of a part within tuples."""
+
+    varying: set[int] = field(default_factory=set)
+    """The positions of the scalars that change."""
+    patterns: dict[tuple[int, ...], dict[AxisMap, None]] = field(default_factory=dict)
+    weakened: set[tuple[int, ...]] = field(default_factory=set)
+    """Parts that start as an `lw.Index`, or as a writable array, and do not stay one."""
+    numbers: dict[tuple[int, ...], Number] = field(default_factory=dict)
+    """An example of each number that ends an iteration with another type, such as an integer that becomes a float."""
+    whole_arrays: dict[tuple[int, ...], dict[object, Any]] = field(default_factory=dict)
+    unusable: Unusable | None = None
+
+
+@dataclass
+class _Slot:
+    """One carried variable. `top` are its scalars as an iteration starts; those at `params` may change."""
+
+    name: str
+    joined: JoinType
+    top: list[Operand]
+    params: list[int]
+    learnt: Carried
+
+
+class _Loop(OpenLoop[FrontValue]):
+    def __init__(self, cx: TypingContext, node: ast.For | ast.While) -> None:
+        super().__init__(cx)
+        self.cx, self.node, self.linearity = cx, node, cx.state
+        self.assigned = list(
+            dict.fromkeys(assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])]))
+        )
+        self.slots: list[_Slot] = []
+        self.runs_once = False
+        """It is known to take at least one iteration."""
+        for name in self.assigned:
+            entering = self.before.get(name)
+            if entering is None or name not in cx.frame.names.reassigned:
+                self.top[name] = sometimes_assigned(cx, name)
+            elif not isinstance(entering, Unusable):
+                self.top[name] = self._carry(name, entering)
+
+    def _carry(self, name: str, entering: FrontValue) -> FrontValue:
+        cx = self.cx
+        learnt = cx.memory.facts(Carried).setdefault((cx.frame.key, self.node, cx.unrolled, name), Carried())
+        if learnt.unusable is not None:
+            return learnt.unusable
+        try:
+            joined = _loosened(cx, join_type(cx, [entering]), learnt, ())
+        except Refusal as refusal:
+            return conflict(cx, name, refusal)
+        top = leaves(cx, entering, joined)
+        params = sorted({*_number_positions(joined, 0)[0], *(k for k in learnt.varying if k < len(top))})
+        for position in params:
+            top[position] = self.parameter(top[position], Value(top[position].type, name))
+        self.slots.append(_Slot(name, joined, top, params, learnt))
+        for handle in handles_in(entering):
+            if handle.token in cx.state.taken:
+                return entering
+        return renew_handles(rebuild(joined, iter(top)))
+
+    def run(self, prologue: Callable[[], None]) -> None:
+        cx, frame = self.cx, self.cx.frame
+        frame.loops.append((self.breaks, self.continues))
+        try:
+            with cx.repeating(), self.body():
+                prologue()
+                statements.run(cx, self.node.body)
+        finally:
+            frame.loops.pop()
+        for edge in self.continues.edges:
+            self._check_handles(edge)
+
+    def passed_by(self, edge: Edge[FrontValue]) -> list[Operand]:
+        """A part that was assumed not to change, and does, makes this pass outdated."""
+        cx, passed = self.cx, []
+        for slot in self.slots:
+            value, now = edge.variables.get(slot.name, POISON), slot.top
+            with cx.within(edge.region):
+                try:
+                    if isinstance(value, Unusable):
+                        self._give_up(slot, value)
+                    else:
+                        joined = join_type(cx, [self.top[slot.name], value])
+                        cx.outdated |= _learn(slot.joined, joined, slot.learnt, ())
+                        now = leaves(cx, value, slot.joined)
+                except Refusal as refusal:
+                    self._give_up(slot, conflict(cx, slot.name, refusal))
+            changed = {k for k, leaf in enumerate(now) if leaf != slot.top[k] and k not in slot.params}
+            cx.outdated |= bool(changed)
+            slot.learnt.varying |= changed
+            passed += [now[position] for position in slot.params]
+        return passed
+
+    def _give_up(self, slot: _Slot, unusable: Unusable) -> None:
+        # After a refused statement, the earlier value stands in, so that the statement is refused again.
+        if unusable.message:
+            slot.learnt.unusable, self.cx.outdated = unusable, True
+
+    def _check_handles(self, edge: Edge[FrontValue]) -> None:
+        cx = self.cx
+        demand_merged(cx, self.linearity.open, edge.state, edge.span)
+        for name, entering in self.top.items():
+            for old, new in zip(handles_in(entering), handles_in(edge.variables.get(name, NONE)), strict=False):
+                taken = edge.state.taken.get(new.token)
+                if taken and old.token in edge.state.taken and old.token not in self.linearity.taken:
+                    message = f"`{name}` is consumed in one turn of this loop, and needed again in the next"
+                    help = f"give it the merged handle before the turn ends: `{name} = lw.merge(a, b)`"
+                    aliased = name not in self.assigned and not self._read_within(name)
+                    if not aliased:
+                        notes = [Note(cx.span, "this repeats")]
+                        cx.report(Refusal(diagnose("consumed-handle", taken, message, help=help, notes=notes)))
+
+    def _read_within(self, name: str) -> bool:
+        return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(self.node))
+
+    def variables_after(
+        self, edges: Sequence[Edge[FrontValue]], passed: Sequence[list[Operand]]
+    ) -> dict[str, FrontValue]:
+        cx, after = self.cx, dict(self.top)
+        late = self._always_assigned(edges, passed) if edges and self.runs_once else {}
+        linearity = join_linearity(cx, [replace(cx.edge(NONE), state=self.linearity), *edges])
+        taken = dict(linearity.taken)
+        for slot in self.slots:
+            after[slot.name] = renew_handles(rebuild(slot.joined, (self.last.get(leaf, leaf) for leaf in slot.top)))
+            for edge in edges:
+                held = handles_in(edge.variables.get(slot.name, NONE))
+                for old, new in zip(held, handles_in(after[slot.name]), strict=False):
+                    if old.token in edge.state.taken:
+                        taken[new.token] = edge.state.taken[old.token]
+        for name, (joined, top) in late.items():
+            after[name] = rebuild(joined, (self.last.get(leaf, leaf) for leaf in top))
+        cx.state = Linearity(linearity.open, taken)
+        return after
+
+    def _always_assigned(
+        self, edges: Sequence[Edge[FrontValue]], passed: Sequence[list[Operand]]
+    ) -> dict[str, tuple[JoinType, list[Operand]]]:
+        """After a loop that is known to run, a variable that its body always assigns has a value."""
+        cx, found = self.cx, {}
+        join = cx.join(edges)
+        for name in self.assigned:
+            if isinstance(self.top[name], Unusable) and cx.frame.names.read_after(name, self.node):
+                merged = join.merge_variable(name, [edge.variables.get(name) for edge in edges])
+                if not isinstance(merged, Unusable) and is_in_place(joined := join_type(cx, [merged])):
+                    found[name] = joined, leaves(cx, merged, joined)
+        for param in join.results:
+            self.parameter(constant(param.type, 0), param)
+        for values, more in zip(passed, join.passed, strict=True):
+            values += more
+        return found
+
+
+def _loosened(cx: TypingContext, joined: JoinType, learnt: Carried, path: tuple[int, ...]) -> JoinType:
+    match joined:
+        case JoinedNumber(like) | JoinedConstant(Literal() as like):
+            met = common_number(cx, [like, learnt.numbers.get(path, like)])
+            bound = None if path in learnt.weakened else met.index_bound
+            wide = Value(i64) if met.adapts and met.type.is_integer else met.operand
+            return JoinedNumber(replace(met, operand=wide, within=None, index_bound=bound))
+        case JoinedParts(like, parts):
+            return JoinedParts(like, tuple(_loosened(cx, part, learnt, (*path, k)) for k, part in enumerate(parts)))
+        case JoinedArray():
+            return joined.loosened(learnt.whole_arrays.setdefault(path, {}))
+        case JoinedView(like, patterns):
+            if path in learnt.weakened:
+                like = replace(like, read_only_by=like.read_only_by or cx.span)
+            return JoinedView(like, tuple(dict.fromkeys(patterns) | learnt.patterns.get(path, {})))
+    return joined
+
+
+def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int, ...]) -> bool:
+    """Notes the parts of an iteration's last value that do not fit what was `assumed`. Tells whether there are any."""
+    weakens = grows = False
+    match assumed, needed:
+        case JoinedNumber(a), JoinedNumber(b):
+            weakens = a.index_bound is not None and b.index_bound is None
+            if grows := _outgrows(b, a, is_learnt=path in learnt.numbers):
+                learnt.numbers[path] = b
+        case JoinedParts(_, a_parts), JoinedParts(_, b_parts):
+            pairs = enumerate(zip(a_parts, b_parts, strict=True))
+            grows = sum(_learn(a, b, learnt, (*path, k)) for k, (a, b) in pairs) > 0
+        case JoinedArray(), _:
+            grows = assumed.learn(needed)
+        case JoinedView(a_view, a_patterns), JoinedView(b_view, b_patterns):
+            weakens = a_view.read_only_by is None and b_view.read_only_by is not None
+            if grows := len(b_patterns) > len(a_patterns):
+                learnt.patterns[path] = dict.fromkeys(b_patterns)
+                learnt.varying.clear()
+    if weakens:
+        learnt.weakened.add(path)
+    return weakens or grows
+
+
+def _outgrows(needed: Number, assumed: Number, *, is_learnt: bool) -> bool:
+    """Whether a number changes kind, as from integer to float. Widening within a kind is left to `variables`."""
+    if is_learnt or assumed.type.bits < 32:
+        return any(getattr(needed, part) != getattr(assumed, part) for part in ("type", "adapts", "natural", "narrows"))
+    return needed.type.is_float > assumed.type.is_float or needed.narrows > assumed.narrows
+
+
+def _number_positions(joined: JoinType, first: int) -> tuple[list[int], int]:
+    """The positions of the numbers among a value's scalars, which start at `first`, and the position after its last."""
+    if isinstance(joined, JoinedParts):
+        found = []
+        for part in joined.parts:
+            positions, first = _number_positions(part, first)
+            found += positions
+        return found, first
+    return [first] if isinstance(joined, JoinedNumber) else [], first + leaf_count(joined)
+
+
+def run_while(cx: TypingContext, node: ast.While) -> None:
+    def test() -> None:
+        def leave() -> FrontValue:
+            cx.jump(loop.breaks, NONE)
+            return NONE
+
+        cx.branch(statements.condition_or_unknown(cx, node.test), lambda: NONE, leave, cx.live_after(node))
+
+    with cx.at(node.test):
+        loop = _Loop(cx, node)
+        loop.run(test)
+        loop.close_while(cx.live_after(node))
+
+
+def run_for(cx: TypingContext, node: ast.For) -> None:
+    with cx.at(node.iter):
+        try:
+            source = expressions.evaluate(cx, node.iter)
+            if not isinstance(source, Tuple | Range | CountedIterator | ArrayView | WholeArray):
+                message = f"`for` runs over a `range`, a tuple or an array, not {source.describe()}"
+                raise cx.refuse("unsupported", message, "loop over `range(len(x))`, and index")
+        except Refusal as refusal:
+            cx.report(refusal)
+            source = POISON
+        if isinstance(source, Tuple):
+            _unroll(cx, node, source)
+        else:
+            _count(cx, node, source)
+
+
+def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
+    index = Value(i64, node.target.id if isinstance(node.target, ast.Name) and isinstance(source, Range) else "")
+    if isinstance(source, Range):
+        start, stop, step = (emit_as(cx, end, i64) for end in (source.start, source.stop, source.step))
+    elif isinstance(source, CountedIterator):
+        start, stop, step = Constant(i64, 0), source.length, Constant(i64, 1)
+    else:
+        start, step = Constant(i64, 0), Constant(i64, 1)
+        stop = source.shape[0] if isinstance(source, ArrayView | WholeArray) else coordinate(cx, "grid_dim", 0)
+
+    def take() -> None:
+        cx.adopt([index])
+        try:
+            item: FrontValue = _range_item(index, source) if isinstance(source, Range) else POISON
+            if isinstance(source, ArrayView | WholeArray):
+                item = source.item(cx, Number(index))
+            elif isinstance(source, CountedIterator):
+                item = source.at(Number(index, natural=True))
+            if item is POISON:
+                raise Refusal
+            statements.store(cx, node.target, item)
+        except Refusal as refusal:
+            cx.report(refusal)
+            statements.poison(cx, [node.target])
+
+    loop, ends = _Loop(cx, node), [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
+    loop.runs_once = len(ends) == 3 and ends[2] != 0 and bool(range(*ends))
+    loop.run(take)
+    loop.close_for(index, start, stop, step)
+
+
+def _range_item(index: Value, source: Range) -> Number:
+    """An i64, as Python's would be. Between two ends of a narrower type, it can be stored as that type."""
+    ends = [end for end in (source.start, source.stop) if not isinstance(end, Literal)]
+    within = None
+    if ends and all(end.type.bits <= i32.bits and not end.adapts for end in ends):
+        ranges = [known_range(end) or (end.type.lowest, end.type.highest) for end in ends]
+        ranges += [(int(end.value),) * 2 for end in (source.start, source.stop) if isinstance(end, Literal)]
+        within = min(low for low, _ in ranges), max(high for _, high in ranges)
+    rising = is_natural(source.step)
+    last = known_range(source.stop)
+    natural = is_natural(source.start) and (rising or is_natural(source.stop) or (last is not None and last[0] >= -1))
+    return Number(index, natural, within, narrows=narrows(ends))
+
+
+def _unroll(cx: TypingContext, node: ast.For, source: Tuple) -> None:
+    frame, outer = cx.frame, cx.unrolled
+
+    def iteration(item: FrontValue, breaks: JumpTarget[FrontValue], continues: JumpTarget[FrontValue]) -> None:
+        frame.loops.append((breaks, continues))
+        try:
+            statements.store(cx, node.target, item, keep_literal=True)
+            statements.run(cx, node.body)
+        finally:
+            frame.loops.pop()
+
+    def all_iterations(breaks: JumpTarget[FrontValue]) -> None:
+        for count, item in enumerate(source.items):
+            if not cx.region.ended:
+                cx.spend()
+                cx.unrolled = (*outer, count)
+                cx.scope("turn", partial(iteration, item, breaks), cx.live_after(node))
+
+    try:
+        cx.scope("loop", all_iterations, cx.live_after(node))
+    finally:
+        cx.unrolled = outer

@@ -1,0 +1,209 @@
+"""Types statements. A refused one is reported and left out, and its targets are poisoned to avoid further errors."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+
+from lanewise.frontend.python.builtins.iteration import unpacked
+from lanewise.frontend.python.builtins.messages import formatted
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.usage import always_returns, assigned_in
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Tuple
+from lanewise.frontend.python.numbers.arithmetic import apply
+from lanewise.frontend.python.syntax import calls, expressions, loops
+from lanewise.frontend.python.types.annotations import RESULT, conform
+from lanewise.frontend.python.types.coordinates import coordinate
+from lanewise.frontend.python.types.handles import demand_merged, restore_parent
+from lanewise.frontend.python.types.names import read
+from lanewise.frontend.python.types.variables import assign
+from lanewise.frontend.python.warps.groups import Diverged
+from lanewise.ir import nodes as n
+from lanewise.ir.structured import JumpTarget
+from lanewise.ir.values import FALSE, TRUE, Operand
+
+_OUTSIDE: dict[type[ast.stmt], tuple[str, str]] = {
+    ast.Try: ("`try`", "test the condition with `if`"),
+    ast.TryStar: ("`try`", "test the condition with `if`"),
+    ast.Raise: ("`raise`", "use `assert`, which raises `lw.KernelError` in the caller"),
+    ast.Import: ("`import`", "import it outside the function"),
+    ast.ImportFrom: ("`import`", "import it outside the function"),
+    ast.Global: ("`global`", "captured names are constants: write results to a `Mut` or `Out` array"),
+    ast.Nonlocal: ("`nonlocal`", "return the new value, and assign it in the caller"),
+    ast.Delete: ("`del`", "leave it out"),
+    ast.ClassDef: ("`class`", "define an `lw.Struct` outside the function"),
+    ast.Match: ("`match`", "write `if` and `elif`"),
+    ast.For: ("a loop with `else`", "set a flag before `break`, and test it after the loop"),
+    ast.While: ("a loop with `else`", "set a flag before `break`, and test it after the loop"),
+    ast.With: ("this `with`", "only `with warp.diverged(condition) as (a, b):` is compiled"),
+    ast.AugAssign: ("`@=`", "write the sum of products as a loop"),
+}
+
+
+def run(cx: TypingContext, body: Sequence[ast.stmt]) -> None:
+    for node in body:
+        if cx.region.ended:
+            return
+        with cx.at(node):
+            try:
+                _statement(cx, node)
+            except Refusal as refusal:
+                cx.report(refusal)
+                poison(cx, [node])
+                if isinstance(node, ast.Return):
+                    give_result(cx, POISON)
+
+
+def poison(cx: TypingContext, nodes: Iterable[ast.AST]) -> None:
+    cx.frame.variables.update(dict.fromkeys(assigned_in(nodes), POISON))
+
+
+def _statement(cx: TypingContext, node: ast.stmt) -> None:
+    match node:
+        case ast.Assign(targets, value):
+            given = expressions.evaluate(cx, value)
+            for target in targets:
+                store(cx, target, given)
+        case ast.AugAssign(target, op, value) if type(op) in expressions.OPERATORS:
+            _update(cx, target, expressions.OPERATORS[type(op)], value)
+        case ast.AnnAssign(target, _, value):
+            if value is not None:
+                store(cx, target, expressions.evaluate(cx, value))
+        case ast.Expr(ast.Constant()) | ast.Pass():
+            pass
+        case ast.Expr(value):
+            expressions.evaluate(cx, value)
+        case ast.If(test, then, otherwise):
+            holds = condition_or_unknown(cx, test)
+            with cx.at(test):
+                cx.branch(holds, lambda: _side(cx, then), lambda: _side(cx, otherwise), cx.live_after(node))
+        case ast.For(orelse=[]):
+            loops.run_for(cx, node)
+        case ast.While(orelse=[]):
+            loops.run_while(cx, node)
+        case ast.Break() | ast.Continue():
+            cx.jump(cx.frame.loops[-1][isinstance(node, ast.Continue)], NONE)
+        case ast.Return(value):
+            give_result(cx, NONE if value is None else expressions.evaluate(cx, value))
+        case ast.Assert():
+            _assert(cx, node)
+        case ast.FunctionDef(name):
+            assign(cx, name, calls.make_closure(cx, node))
+        case ast.With([item]) if isinstance(split := expressions.evaluate(cx, item.context_expr), Diverged):
+            _with_diverged(cx, split, item, node)
+        case _:
+            what, help = _OUTSIDE.get(type(node), ("this statement", ""))
+            raise cx.refuse("unsupported", f"compiled code cannot use {what}", help)
+
+
+def _side(cx: TypingContext, body: Sequence[ast.stmt]) -> FrontValue:
+    run(cx, body)
+    return NONE
+
+
+def condition_or_unknown(cx: TypingContext, node: ast.expr) -> Operand:
+    """A refused condition is replaced by an unknown, uniform one, so that the statements under it are still checked."""
+    try:
+        return expressions.condition(cx, node)
+    except Refusal as refusal:
+        cx.report(refusal)
+        return cx.prim("gt", coordinate(cx, "grid_dim", 0), 1)
+
+
+def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_literal: bool = False) -> None:
+    match target:
+        case ast.Name(name):
+            assign(cx, name, value, keep_literal=keep_literal)
+        case ast.Tuple(targets) | ast.List(targets):
+            if any(isinstance(part, ast.Starred) for part in targets):
+                raise cx.refuse("unsupported", "compiled code cannot assign to `*name`", "name each item, or slice")
+            value = unpacked(cx, value, len(targets))
+            if not isinstance(value, Tuple) or len(value.items) != len(targets):
+                raise cx.refuse("type-mismatch", f"{value.describe()} cannot be unpacked into {len(targets)} places")
+            for part, item in zip(targets, value.items, strict=True):
+                store(cx, part, item, keep_literal=keep_literal)
+        case ast.Subscript(owner, index):
+            with cx.at(target):
+                expressions.evaluate(cx, owner).set_item(cx, expressions.evaluate_index(cx, index), value)
+        case _:
+            message = "a field cannot be assigned, because records and captured objects are immutable"
+            raise cx.refuse(
+                "unsupported", message, "build a whole new record, as in `hits[i] = Hit(x=..., id=hits[i].id)`"
+            )
+
+
+def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> None:
+    if isinstance(target, ast.Subscript):
+        with cx.at(target):
+            owner, index = expressions.evaluate(cx, target.value), expressions.evaluate_index(cx, target.slice)
+            old = owner.item(cx, index)
+        new = apply(cx, op, old, expressions.evaluate(cx, value))
+        with cx.at(target):
+            owner.set_item(cx, index, new)
+    else:
+        with cx.at(target):
+            old = read(cx, target.id) if isinstance(target, ast.Name) else expressions.evaluate(cx, target)
+        store(cx, target, apply(cx, op, old, expressions.evaluate(cx, value)))
+
+
+def give_result(cx: TypingContext, value: FrontValue) -> None:
+    frame = cx.frame
+    try:
+        if value is not POISON and frame.deliver is not None:
+            frame.deliver(value)
+        elif value is not POISON and frame.result is not None:
+            value = conform(cx, value, frame.result, RESULT)
+        elif value not in (POISON, NONE):
+            help = "write it to an `Out` array" if frame.returns is None else "annotate the result's type, or nothing"
+            raise cx.refuse("type-mismatch", f"this function returns `None`, not {value.describe()}", help)
+    except Refusal as refusal:
+        cx.report(refusal)
+        value = POISON
+    if frame.returns is None:
+        demand_merged(cx, (), cx.state, cx.span if isinstance(cx.node, ast.Return) else None)
+        cx.end(n.Return(cx.span))
+    else:
+        cx.jump(frame.returns, value)
+
+
+def _assert(cx: TypingContext, node: ast.Assert) -> None:
+    holds = expressions.condition(cx, node.test)
+    claim = f"fails `assert {ast.unparse(node.test)}`"
+    if (written := node.msg) is None:
+        cx.check("assertion", [holds], (claim,))
+    elif isinstance(written, ast.Constant) and isinstance(written.value, str):
+        cx.check("assertion", [holds], (f"{claim}: {written.value}",))
+    else:
+        # As in Python, a message is evaluated only for a failure.
+        def fail() -> FrontValue:
+            cx.check("assertion", [FALSE], (f"{claim}: ", *formatted(cx, expressions.evaluate(cx, written)).parts))
+            return Number(TRUE)
+
+        cx.branch(holds, lambda: Number(TRUE), fail)
+
+
+def _with_diverged(cx: TypingContext, split: Diverged, item: ast.withitem, node: ast.With) -> None:
+    with cx.at(item.context_expr):
+        halves = split.enter(cx)
+    if item.optional_vars is not None:
+        store(cx, item.optional_vars, Tuple(tuple(halves)))
+    frame, outer = cx.frame, cx.frame.returns
+    if outer is None or not always_returns(node.body):
+        run(cx, node.body)
+        if not cx.region.ended:
+            restore_parent(cx, *halves)
+        return
+
+    def until_return(returns: JumpTarget[FrontValue]) -> None:
+        frame.returns = returns
+        try:
+            run(cx, node.body)
+        finally:
+            frame.returns = outer
+
+    # As in Python, the block is left before the function is, so the lanes meet and merge first.
+    result = cx.scope("with", until_return, cx.live_after(node))
+    if not cx.region.ended:
+        restore_parent(cx, *halves)
+        cx.jump(outer, result)

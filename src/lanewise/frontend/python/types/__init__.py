@@ -1,0 +1,1 @@
+"""Views, records, handles and masks, and the types of variables, joins and annotations."""

@@ -1,0 +1,59 @@
+"""Takes tuples and records apart into the scalars of a type, and puts them together again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, with_article
+from lanewise.frontend.python.numbers.conversions import implicitly, is_float, is_typed, narrows
+from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
+from lanewise.ir.values import Operand
+
+
+def to_scalars(cx: TypingContext, value: FrontValue, data: DataType, destination: str) -> list[Operand]:
+    """The scalars of `value` as a `data`, converted only where that is implicit."""
+    match value, data:
+        case _, Scalar():
+            return [implicitly(cx, value, data, destination)]
+        case RecordValue(), Record() if value.record == data:
+            pairs = zip(value.fields.values(), (field for _, field in data.fields), strict=True)
+            return [leaf for part, field in pairs for leaf in to_scalars(cx, part, field, destination)]
+        case Tuple(), TupleType() if len(value.items) == len(data.items):
+            items = enumerate(zip(value.items, data.items, strict=True))
+            return [leaf for k, item in items for leaf in to_scalars(cx, *item, f"item {k} of {destination}")]
+    raise cx.refuse("type-mismatch", f"{destination} is {with_article(data)}, but this is {value.describe()}")
+
+
+def from_scalars(cx: TypingContext, data: DataType, leaves: Iterator[Operand]) -> FrontValue:
+    """Converts each leaf to its place's type, which undoes the widening of storage types."""
+    if isinstance(data, Scalar):
+        return Number(cx.convert(next(leaves), data))
+    if isinstance(data, TupleType):
+        return Tuple(tuple(from_scalars(cx, item, leaves) for item in data.items))
+    return RecordValue(data, {name: from_scalars(cx, field, leaves) for name, field in data.fields})
+
+
+def data_type(cx: TypingContext, value: FrontValue, role: str) -> DataType:
+    """The type of `value`, with the default for each number that has no written type."""
+    if isinstance(value, Numeric):
+        if isinstance(value, Number) and is_typed(value):
+            return value.type
+        return cx.python_float if is_float(value) else i64
+    if isinstance(value, RecordValue):
+        return value.record
+    if isinstance(value, Tuple):
+        return TupleType(tuple(data_type(cx, item, role) for item in value.items))
+    raise cx.refuse("type-mismatch", f"{role} needs a number, a tuple or a record, not {value.describe()}")
+
+
+def as_untyped_as(example: FrontValue, value: FrontValue) -> FrontValue:
+    """`value` has the `data_type` of `example`. Where that is a Python float, or narrows, so does the result."""
+    if isinstance(example, Tuple) and isinstance(value, Tuple):
+        return Tuple(tuple(map(as_untyped_as, example.items, value.items)))
+    if not isinstance(example, Numeric) or not isinstance(value, Number):
+        return value
+    if is_float(example):
+        return value if is_typed(example) else replace(value, adapts=True)
+    return replace(value, narrows=True) if value.type is i64 and narrows([example]) else value

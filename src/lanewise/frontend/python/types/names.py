@@ -1,0 +1,120 @@
+"""Resolves a name: a variable of this function or of one around it, or else a captured Python object."""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+from typing import TypeVar
+
+import numpy as np
+
+from lanewise.frontend.python.core.captures import MISSING
+from lanewise.frontend.python.core.context import CallFrame, TypingContext
+from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.limits import MAX_TUPLE_VALUES
+from lanewise.frontend.python.core.sizes import compute_size, visible_sizes
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, RecordValue, Static, Text, Tuple, Unusable
+from lanewise.frontend.python.numbers.conversions import natural
+from lanewise.frontend.python.types.coordinates import PLAIN_VALUES
+from lanewise.ir.types import Element, Scalar, boolean, scalar_of
+from lanewise.ir.values import Constant, constant
+from lanewise.language.sizes import Size
+from lanewise.language.struct import Struct
+from lanewise.language.stubs import Stub
+
+
+def owner_of(cx: TypingContext, name: str) -> CallFrame | None:
+    frame: CallFrame | None = cx.frame
+    while frame is not None and name not in frame.names.local:
+        frame = frame.around
+    return frame
+
+
+def read(cx: TypingContext, name: str) -> FrontValue:
+    frame = owner_of(cx, name)
+    if frame is None:
+        return lift(cx, captured(cx, name))
+    if frame.sealed:
+        message = f"`{name}` belongs to a function that has returned from one of several places"
+        raise cx.refuse("unsupported", message, "give that function a single `return`")
+    found = frame.variables.get(name)
+    if found is None:
+        raise cx.refuse("undefined-name", f"`{name}` is read before it is assigned", "give it a value beforehand")
+    if isinstance(found, Unusable):
+        raise cx.refuse(found.code, found.message, found.help, found.notes) if found.message else Refusal()
+    return found
+
+
+def captured(cx: TypingContext, name: str) -> object:
+    definition = cx.frame.definition
+    found = cx.memory.captures.name(definition, name)
+    if found is MISSING:
+        known = [*cx.frame.names.local, *definition.function.__globals__, *vars(builtins)]
+        near = difflib.get_close_matches(name, known, 1, 0.75)
+        raise cx.refuse("undefined-name", f"`{name}` is not defined", f"did you mean `{near[0]}`?" if near else "")
+    return found
+
+
+def lift(cx: TypingContext, found: object) -> FrontValue:
+    """A Python object as a constant of compiled code."""
+    match found:
+        case bool() | np.bool_():
+            return Number(Constant(boolean, bool(found)))
+        case np.generic() if (scalar := scalar_of(found.dtype)) is not None:
+            return Number(constant(scalar, found.item()))
+        case int():
+            return Literal(int(found))
+        case float():
+            return Literal(float(found))
+        case str():
+            return Text((found,))
+        case tuple():
+            items = tuple(lift(cx, item) for item in found[: MAX_TUPLE_VALUES + 1])
+            return within_limit(cx, Tuple(items, names=getattr(found, "_fields", ())))
+        case Struct() if not found._record.fields:
+            return RecordValue(found._record, {name: lift(cx, value) for name, value in vars(found).items()})
+        case Struct():
+            return RecordValue(found._record, {name: _field(cx, found, name, t) for name, t in found._record.fields})
+        case Size():
+            operand = compute_size(cx, found.poly, visible_sizes(cx.frame))
+            return natural(operand) if "-" not in found.text else Number(operand)
+        case TypeVar():
+            return Static(bound_type(cx, found))
+        case Stub(name) if name in PLAIN_VALUES:
+            return PLAIN_VALUES[name](cx)
+        case type() if issubclass(found, np.number | np.bool_) and found in np.sctypeDict.values():
+            return Static(scalar_of(np.dtype(found)) or found)
+        case np.ndarray() | list() | dict() | set():
+            raise cx.refuse(
+                "unsupported",
+                f"a captured `{type(found).__name__}` could change after compiling, so compiled code cannot read it",
+                "pass it as an `Array` parameter, or make it a tuple",
+            )
+    return Static(found)
+
+
+def within_limit(cx: TypingContext, made: Tuple) -> Tuple:
+    if made.weight > MAX_TUPLE_VALUES:
+        raise cx.too_large(f"this tuple holds more than {MAX_TUPLE_VALUES:,} values", "pass them as an `Array`")
+    return made
+
+
+def _field(cx: TypingContext, record: Struct, name: str, element: Element) -> FrontValue:
+    value = getattr(record, name)
+    return Number(constant(element, value)) if isinstance(element, Scalar) else lift(cx, value)
+
+
+def bound_type(cx: TypingContext, variable: TypeVar) -> Element:
+    return binding_frame(cx, variable).types[variable]
+
+
+def binding_frame(cx: TypingContext, variable: TypeVar) -> CallFrame:
+    frame: CallFrame | None = cx.frame
+    while frame is not None:
+        if variable in frame.types:
+            return frame
+        frame = frame.around
+    name = variable.__name__
+    raise cx.refuse(
+        "type-mismatch", f"no parameter of this function gives `{name}` a type", f"annotate one with `{name}`"
+    )

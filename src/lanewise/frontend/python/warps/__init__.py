@@ -1,0 +1,1 @@
+"""The functions and methods by which threads work together."""

@@ -1,0 +1,67 @@
+"""Turns the function given to `reduce` or a scan into an `Operator`, and an `Operator` back into a function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.values import FrontValue, Function
+from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
+from lanewise.ir import nodes as n
+from lanewise.ir.rewrite import clone
+from lanewise.ir.types import DataType, leaves_of
+from lanewise.ir.values import Value
+from lanewise.ir.walk import operands_of, walk
+from lanewise.records import dataclass
+
+
+def build_operator(
+    cx: TypingContext, function: FrontValue, data: DataType, example: FrontValue
+) -> n.Operator | n.NamedOperator:
+    left, right = ([Value(leaf.computed) for leaf in leaves_of(data)] for _ in range(2))
+    with cx.nested() as region:
+        cx.adopt([*left, *right])
+        sides = [as_untyped_as(example, from_scalars(cx, data, iter(side))) for side in (left, right)]
+        result = cx.call(function, sides)
+        combined = to_scalars(cx, result, data, "the operator's result")
+        cx.end(n.Yield(cx.span, tuple(cx.convert(leaf, leaf.type.computed) for leaf in combined)))
+    body = region.finish()
+    for op in walk(body):
+        if not _is_pure(op):
+            notes = [Note(op.span, "this is more than computing")]
+            raise cx.refuse("unsupported", "an operator must be pure", "compute its result from its arguments", notes)
+    match body:
+        case n.Region(
+            (n.Prim(op="add" | "min" | "max" | "and" | "or" | "xor" as named) as prim,), n.Yield(values=[only])
+        ):
+            if only is prim.result and len(left) == 1 and set(prim.args) == {*left, *right}:
+                return named
+    return n.Operator((*left, *right), body)
+
+
+def _is_pure(op: n.Op) -> bool:
+    match op:
+        case n.Load(place=place):
+            return place.buffer.space == "local" or not place.buffer.writable
+        case n.Store(place=place):
+            return place.buffer.space == "local"
+    return isinstance(op, n.Prim | n.Check | n.Clear | n.Coordinate | n.If | n.Loop | n.For | n.Scope)
+
+
+@dataclass(frozen=True, eq=False)
+class OperatorFunction(Function):
+    """An operator that library code was given. It takes two values of the same form, and gives a third."""
+
+    operator: n.Operator
+
+    def describe(self) -> str:
+        return "an operator"
+
+    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
+        data = data_type(cx, args[0], "an operator")
+        given = [leaf for arg in args for leaf in to_scalars(cx, arg, data, "an operator's argument")]
+        body = clone(self.operator.body, dict(zip(self.operator.params, given, strict=True)))
+        for op in body.ops:
+            cx.add(op)
+        return from_scalars(cx, data, iter(operands_of(body.exit)))
