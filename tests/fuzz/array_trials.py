@@ -15,7 +15,7 @@ import lanewise as lw
 from fuzz.trials import Outcome, crashed, saved
 from lanewise import Array, Out, i64
 from lanewise.cli.loading import imported
-from lanewise.lower.parallel.schedule import schedule_for
+from lanewise.lower.arrays.schedule import schedule_for
 
 n, m = lw.sizes("n m")
 _SHAPES = {"cpu": [(35, 3), (2, 34), (0, 2), (1, 0)], "debug": [(3, 2)], "cuda": [(4, 33)]}
@@ -72,7 +72,7 @@ def try_program(source, targets=("cpu",)):
         with (
             saved(source) as path,
             imported(path) as module,
-            mock.patch("lanewise.lower.parallel.planning.schedule_for", _with_small_tiles),
+            mock.patch("lanewise.lower.arrays.planning.schedule_for", _with_small_tiles),
             mock.patch("lanewise.library.sweeps._LONG_ENOUGH_TO_PART", 20),
         ):
             return _compare(module.program, calls, expected)

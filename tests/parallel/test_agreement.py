@@ -42,7 +42,7 @@ def test_predicates_and_counts(unequal_compilers, fast_math):
 
 def test_the_harness_shows_a_predicate_that_may_be_fused(gpu, monkeypatch):
     monkeypatch.setattr(build, "fuses", lambda entry: "reduce" in entry)
-    monkeypatch.setattr("lanewise.lower.parallel.outline.with_fused_totals", lambda body: body)
+    monkeypatch.setattr("lanewise.lower.arrays.outline.with_fused_totals", lambda body: body)
 
     @lw.parallel
     def unguarded(x: Array[f32, n], s: f32, t: f32):

@@ -74,7 +74,7 @@ class Typed:
 
     def plan(self, target: str) -> Plan:
         with compiling(self.program.kernel.name):
-            from lanewise.lower.parallel.planning import plan_for
+            from lanewise.lower.arrays.planning import plan_for
 
             made = plan_for(self.program, target, target == "cpu" and host_device(target).has_few_registers)
         steps = (replace(it, callee=self._allowing(it.callee)) if isinstance(it, Call) else it for it in made.steps)

@@ -16,9 +16,9 @@ from lanewise.ir.values import Block, Operand, Tile
 from lanewise.language.definition import Func
 from lanewise.library import sweeps
 from lanewise.library.blocked import SHORT
-from lanewise.lower.parallel.accuracy import length_of
-from lanewise.lower.parallel.effects import accesses_in
-from lanewise.lower.parallel.outline import ZERO, Host
+from lanewise.lower.arrays.accuracy import length_of
+from lanewise.lower.arrays.effects import accesses_in
+from lanewise.lower.arrays.outline import ZERO, Host
 
 Team = Tile | Block
 

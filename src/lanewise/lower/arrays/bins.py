@@ -16,9 +16,9 @@ from lanewise.ir.values import Block, Buffer, Constant, Operand, Value, constant
 from lanewise.ir.walk import results_of
 from lanewise.library import sweeps
 from lanewise.logic.poly import Poly
-from lanewise.lower.parallel.effects import is_sweep, within
-from lanewise.lower.parallel.outline import Host
-from lanewise.lower.parallel.schedule import BLOCK
+from lanewise.lower.arrays.effects import is_sweep, within
+from lanewise.lower.arrays.outline import Host
+from lanewise.lower.arrays.schedule import BLOCK
 
 _ELEMENTS_FOR_A_BIN = 4
 """With fewer in a tile, clearing and merging the bins costs more than they save."""

@@ -13,14 +13,14 @@ from lanewise.ir.sites import Site
 from lanewise.ir.sweeps import Sweep
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import message_values, operands_of, results_of
-from lanewise.lower.parallel.accuracy import approximation_of, approximations_on_the_device
-from lanewise.lower.parallel.bins import plan_with_bins
-from lanewise.lower.parallel.effects import defined_in, errand_of, is_sweep, within
-from lanewise.lower.parallel.fusion import fuse
-from lanewise.lower.parallel.outline import ONE, ZERO, Host, row_writer
-from lanewise.lower.parallel.schedule import schedule_for
-from lanewise.lower.parallel.tiles import plan_tiles
-from lanewise.lower.parallel.versions import plan_map
+from lanewise.lower.arrays.accuracy import approximation_of, approximations_on_the_device
+from lanewise.lower.arrays.bins import plan_with_bins
+from lanewise.lower.arrays.effects import defined_in, errand_of, is_sweep, within
+from lanewise.lower.arrays.fusion import fuse
+from lanewise.lower.arrays.outline import ONE, ZERO, Host, row_writer
+from lanewise.lower.arrays.schedule import schedule_for
+from lanewise.lower.arrays.tiles import plan_tiles
+from lanewise.lower.arrays.versions import plan_map
 
 _Goal = Callable[[Sequence[Operand]], None]
 """Emits the steps of an exit that passes these values."""

@@ -9,10 +9,10 @@ from lanewise.ir.types import fields_of, i32, i64
 from lanewise.ir.values import Block, Operand, Tile, Value
 from lanewise.library import sweeps
 from lanewise.library.blocked import LONG, SHORT
-from lanewise.lower.parallel.accuracy import rounds
-from lanewise.lower.parallel.effects import accesses_in
-from lanewise.lower.parallel.outline import ONE, ZERO, Host, row_reader, row_writer
-from lanewise.lower.parallel.teams import fold_for, scan_for
+from lanewise.lower.arrays.accuracy import rounds
+from lanewise.lower.arrays.effects import accesses_in
+from lanewise.lower.arrays.outline import ONE, ZERO, Host, row_reader, row_writer
+from lanewise.lower.arrays.teams import fold_for, scan_for
 
 
 def plan_tiles(host: Host, sweep: Sweep) -> None:

@@ -13,13 +13,13 @@ from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Tile, Value
 from lanewise.library import sweeps
 from lanewise.library.blocked import LONG, PIECE, SHORT
-from lanewise.lower.parallel.accuracy import rounds
-from lanewise.lower.parallel.effects import accesses_in, read_in
-from lanewise.lower.parallel.fusion import fuse
-from lanewise.lower.parallel.nests import Nest
-from lanewise.lower.parallel.outline import ONE, ZERO, Host
-from lanewise.lower.parallel.schedule import BLOCK
-from lanewise.lower.parallel.teams import shared_out
+from lanewise.lower.arrays.accuracy import rounds
+from lanewise.lower.arrays.effects import accesses_in, read_in
+from lanewise.lower.arrays.fusion import fuse
+from lanewise.lower.arrays.nests import Nest
+from lanewise.lower.arrays.outline import ONE, ZERO, Host
+from lanewise.lower.arrays.schedule import BLOCK
+from lanewise.lower.arrays.teams import shared_out
 
 PlanOps = Callable[[Host, Sequence[n.Op]], None]
 _GUESSED_LENGTH = Constant(i64, 6)

@@ -11,7 +11,7 @@ from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of
-from lanewise.lower.parallel.effects import defined_in, is_sweep, within
+from lanewise.lower.arrays.effects import defined_in, is_sweep, within
 from lanewise.records import dataclass
 
 _CONSTANT, _BY_ONE, _ANYHOW = range(3)

@@ -10,7 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.sweeps import Fragment, Sweep
 from lanewise.ir.values import Buffer, Value
-from lanewise.lower.parallel.effects import Effects, is_sweep, leaves_early, within
+from lanewise.lower.arrays.effects import Effects, is_sweep, leaves_early, within
 
 _MAX_TOTALS = 16
 """More would not stay in registers."""

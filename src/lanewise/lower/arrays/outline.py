@@ -23,9 +23,9 @@ from lanewise.ir.walk import results_of
 from lanewise.language.definition import Func
 from lanewise.library import sweeps
 from lanewise.logic.poly import Poly
-from lanewise.lower.parallel.accuracy import Known, length_of, rounds
-from lanewise.lower.parallel.effects import accesses_in, defined_in, read_in
-from lanewise.lower.parallel.schedule import Schedule
+from lanewise.lower.arrays.accuracy import Known, length_of, rounds
+from lanewise.lower.arrays.effects import accesses_in, defined_in, read_in
+from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.records import dataclass
 

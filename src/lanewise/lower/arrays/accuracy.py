@@ -10,7 +10,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.sweeps import Sweep
 from lanewise.ir.values import Constant, Operand
 from lanewise.library.blocked import EITHER, LONG, PIECE, SHORT
-from lanewise.lower.parallel.effects import is_sweep, within
+from lanewise.lower.arrays.effects import is_sweep, within
 
 Known = Mapping[tuple[Operand, int], int]
 """What the host has found a row to be, by its length and the threads that share it."""
