@@ -84,14 +84,14 @@ def run() -> str:
             *(f"{BATCH / bulk[who] / 1e6:.2f}" for who in bulk),
         ],
     ]
-    for row, seconds, goal in zip(rows, (trips, bulk), (2, 10), strict=True):
-        row += [times(seconds["queue"] / seconds["actor"]), times(goal)]
-    header = ["", "actor", "`queue.Queue`", "advantage", "goal"]
-    return f"{table(header, rows)}\n\nAn idle actor uses {idle:.3%} of a core. The goal is under 1%."
+    for row, seconds in zip(rows, (trips, bulk), strict=True):
+        row.append(times(seconds["queue"] / seconds["actor"]))
+    header = ["", "actor", "`queue.Queue`", "advantage"]
+    return f"{table(header, rows)}\n\nAn idle actor uses {idle:.3%} of a core."
 
 
 def on_gpu(trips: int) -> str:
-    """For `make gpu-bench`. The two take no turns, since users would not time a launch beside a resident grid."""
+    """For `make gpu-bench`. The two are timed one after the other, since a resident grid would slow the launches."""
     with lw.target("cuda"):
         seen, answer = lw.zeros(1, np.int64), lw.zeros(1, np.int64)
 

@@ -19,7 +19,6 @@ from benchmarks.suite.problems import PROBLEMS, Problem
 from lanewise.devices.cpu.pool import thread_limit
 
 RIVALS = {"Numba": "numba", "JAX": "jax", "Taichi": "taichi", "Warp": "warp", "NumPy": "numpy"}
-FIRST_FOUR = ("saxpy", "total", "mandelbrot", "matmul")
 COMPUTE_BOUND = ("black_scholes", "mandelbrot", "matmul", "nbody")
 FIGURES: dict[str, str] = {}
 _COPIED = 1 << 24
@@ -42,14 +41,12 @@ def run() -> str:
         + [f"{milliseconds(row[name])} ({times(ratios[problem][name])})" for name in rivals]
         for problem, row in seconds.items()
     ]
-    four = geometric_mean(row["Numba"] for problem, row in ratios.items() if problem.name in FIRST_FOUR)
     versions = ", ".join(f"{name} {version('warp-lang' if name == 'Warp' else name)}" for name in rivals)
     return "\n\n".join(
         [
             f"{_processor()}, {thread_limit()} threads. {versions}.",
             "![Each rival's time over lanewise's](speed.svg)",
             table(["ms (and over lanewise's)", *modules], [*rows, ["geometric mean", "", *map(times, means.values())]]),
-            f"Over saxpy, the sum, Mandelbrot and matmul alone, lanewise has {times(four)} Numba's speed.",
             _bandwidths(seconds, list(copies)),
             _scaling(seconds),
         ]
