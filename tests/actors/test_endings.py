@@ -14,7 +14,7 @@ from support.actors import FAIL, OBEDIENT, QUIT, SILENT, SPIN, Number, eventuall
 from support.expect import fails, same
 
 import lanewise as lw
-from lanewise.actors import engine
+from lanewise.actors.running import engine
 from lanewise.library.mail import layout as at
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -158,8 +158,8 @@ def test_a_corrupt_envelope_is_counted_reported_and_skipped(target, word):
     with pytest.warns(RuntimeWarning, match="1 corrupt envelope"), server.start(tally()) as actor:
         actor.pause()
         actor.send_many(numbers([1, 2, 3]))
-        link = actor._engine.wiring.links[0, 1]
-        actor._exchange.mem[link.start + at.LINK_WORDS + link.stride + word] ^= 4
+        link = actor._engine.topology.links[0, 1]
+        actor._endpoint.mem[link.start + at.LINK_WORDS + link.stride + word] ^= 4
     assert (actor.stats.corrupt, actor.stats.processed) == (1, 2)
     same(actor.recv_many()["value"], [2, 6])
 
@@ -168,7 +168,7 @@ def test_a_corrupt_envelope_is_counted_reported_and_skipped(target, word):
 def test_a_corrupt_response_too(word):
     with pytest.warns(RuntimeWarning, match="1 corrupt envelope"), server.start(tally()) as actor:
         actor.send_many(numbers([1, 2, 3]))
-        link, mem = actor._engine.wiring.links[1, 0], actor._exchange.mem
+        link, mem = actor._engine.topology.links[1, 0], actor._endpoint.mem
         eventually(lambda: mem[link.start + at.SENT] == 3)
         mem[link.start + at.LINK_WORDS + link.stride + word] ^= 24
     assert (actor.stats.corrupt, actor.stats.processed) == (1, 3)

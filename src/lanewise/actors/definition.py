@@ -13,13 +13,14 @@ from lanewise.records import dataclass
 
 if TYPE_CHECKING:
     from lanewise.actors.handle import ActorHandle
+    from lanewise.actors.running.engine import Engine
 
 
 class Actor(Handler):
     """A handler, which becomes a running actor in an `lw.ActorSystem`, or by `start`."""
 
     def bind(self, /, *args: Any, **kwargs: Any) -> BoundActor:
-        """Gives it its state, the names of the actors that its addresses stand for, and `kernel_id` or `node_id`."""
+        """Supplies the actor's state, the name of the actor for each address, and any `kernel_id` or `node_id`."""
         return BoundActor(self, args, kwargs)
 
     def start(self, /, *args: Any, **kwargs: Any) -> ActorHandle:
@@ -28,7 +29,7 @@ class Actor(Handler):
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
         """The code of a system of this actor alone, as `ir`, `cuda`, `ptx`, `llvm` or `asm`."""
-        from lanewise.actors.sources import actor_source
+        from lanewise.definitions.actors.sources import actor_source
 
         return actor_source(self, kind, args, kwargs)
 
@@ -39,14 +40,26 @@ class Actor(Handler):
 
 @dataclass(frozen=True, eq=False)
 class BoundActor:
+    """An actor with its arguments, as `bind` gives it."""
+
     actor: Actor
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
 
     def start(self) -> ActorHandle:
-        from lanewise.actors.system import ActorSystem
+        from lanewise.actors.handle import ActorHandle
 
-        return ActorSystem(**{self.actor.name: self})[self.actor.name]
+        engine = start_engine({self.actor.name: self})
+        return ActorHandle(engine, engine.members[0])
+
+
+def start_engine(actors: Mapping[str, BoundActor]) -> Engine:
+    # These load LLVM, which defining an actor must not.
+    from lanewise.actors.running.engine import Engine
+    from lanewise.actors.setup.members import check_members
+
+    named = {name: (it.actor, it.actor.variants().binder.by_name(it.args, it.kwargs)) for name, it in actors.items()}
+    return Engine(*check_members(named))
 
 
 @overload

@@ -1,19 +1,17 @@
-"""The envelope, for Python and for C++, both from `language.mail.HEADER`."""
+"""The envelope of a message, as a Python class and as a C++ header. Both follow `language.mail.HEADER`."""
 
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from lanewise.actors.payloads import Codec
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import Record, fields_of
 from lanewise.language.mail import EXTRA, HEADER, HEADER_BYTES, MAGIC, MAX_PAYLOAD_BYTES, VERSION
 from lanewise.language.struct import Struct, element_type
-
-if TYPE_CHECKING:
-    from lanewise.actors.payloads import Codec
 
 _FIELDS = {field.path[0]: field.type for field in fields_of(HEADER)}
 _RESERVED = HEADER_BYTES - HEADER.size
@@ -54,8 +52,6 @@ class Envelope:
 
     def to_bytes(self) -> bytes:
         """The 256-byte header, then the payload."""
-        from lanewise.actors.payloads import Codec
-
         codec = Codec(type(self.payload))
         raw = bytearray(HEADER_BYTES + 8 * codec.words)
         _PACKED.pack_into(raw, 0, *(getattr(self, name) for name in _FIELDS))
@@ -65,8 +61,6 @@ class Envelope:
     @staticmethod
     def from_bytes(raw: bytes, payload_type: type[Struct]) -> Envelope:
         """Reads what `to_bytes` wrote. Raises `ArgumentError` unless it is whole, and holds a `payload_type`."""
-        from lanewise.actors.payloads import Codec
-
         if not isinstance(payload_type, type) or not isinstance(record := element_type(payload_type), Record):
             raise ArgumentError("type-mismatch", "payload_type", "an `lw.Struct`", repr(payload_type))
         codec, size = Codec(payload_type), len(raw)
@@ -96,7 +90,7 @@ class Envelope:
 
 
 def read_envelope(buffer: Any, header: int, payload: int, codec: Codec) -> Envelope:
-    """Takes the offsets of the two parts."""
+    """`header` and `payload` are offsets in `buffer`, in bytes."""
     envelope = Envelope()
     envelope.__dict__.update(zip(_FIELDS, _PACKED.unpack_from(buffer, header), strict=False))
     envelope.__dict__["payload"] = codec.unpack_from(buffer, payload)

@@ -1,4 +1,4 @@
-"""What the host does with a running actor."""
+"""The host's handle on one running actor: sending, receiving, pausing and statistics."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.actors.engine import PATIENCE, Engine
 from lanewise.actors.envelope import Envelope, read_envelope
-from lanewise.actors.exchange import DATA_OFFSET, Call
-from lanewise.actors.members import Member
+from lanewise.actors.running.engine import TIMESLICE, Engine
+from lanewise.actors.running.host_endpoint import DATA_OFFSET, EndpointCall
+from lanewise.actors.setup.members import Member
+from lanewise.actors.setup.topology import port_of, response_words
 from lanewise.actors.stopping import Stoppable, deadline_of
-from lanewise.actors.wiring import port_of, response_words
 from lanewise.diagnostics.errors import ActorError, ArgumentError
 from lanewise.language.mail import PRIORITIES
 from lanewise.library.mail import layout as at
@@ -37,22 +37,27 @@ class Stats:
     """Envelopes to or from it that were skipped."""
 
     def __call__(self) -> Self:
-        """So `actor.stats()` reads like the handle's other members."""
+        """Lets `actor.stats()` work as well as `actor.stats`."""
         return self
 
 
-def _patience(deadline: float | None) -> int:
-    return PATIENCE if deadline is None else int(max(min(1e6 * (deadline - time.monotonic()), PATIENCE), 0))
+def _timeslice(deadline: float | None) -> int:
+    """The microseconds for which the next native call may wait."""
+    return TIMESLICE if deadline is None else int(max(min(1e6 * (deadline - time.monotonic()), TIMESLICE), 0))
 
 
-def _whole(name: str, given: object, low: int, high: int) -> int:
+def _integer_setting(name: str, given: object, low: int, high: int) -> int:
     if not isinstance(given, Integral) or isinstance(given, bool) or not low <= int(given) <= high:
         raise ArgumentError("bad-setting", name, f"a whole number from {low} to {high:,}", repr(given))
     return int(given)
 
 
 def _priority(given: object) -> int:
-    return given if type(given) is int and 0 <= given < PRIORITIES else _whole("priority", given, 0, PRIORITIES - 1)
+    return (
+        given
+        if type(given) is int and 0 <= given < PRIORITIES
+        else _integer_setting("priority", given, 0, PRIORITIES - 1)
+    )
 
 
 class ActorHandle(Stoppable):
@@ -61,12 +66,12 @@ class ActorHandle(Stoppable):
     _member: Member
 
     def __init__(self, engine: Engine, member: Member) -> None:
-        self._engine, self._exchange, self._member = engine, engine.exchange, member
+        self._engine, self._endpoint, self._member = engine, engine.endpoint, member
         self._port, self._pack = port_of(member.number), member.message.pack_into
         downstream = member.downstream()
         self._downstream = [each.number for each in downstream]
         self._may_be_answered = any(each.responses for each in downstream)
-        # An ask may be answered by a later hop, so all the system's types can come. This actor's classes come first.
+        # Any actor downstream may answer an ask. Where two classes have one type id, this actor's wins.
         self._codecs = {codec.type_word: codec for each in (*engine.members, member) for codec in each.responses}
         self.name, self.kernel_id, self.node_id = member.name, member.kernel_id, member.node_id
 
@@ -84,20 +89,20 @@ class ActorHandle(Stoppable):
         return self._send(msg, priority, 0.0)
 
     def _send(self, msg: Any, priority: int, deadline: float | None) -> int | None:
-        call = self._exchange.begin(at.POST, self._port, 1, _patience(deadline), _priority(priority))
+        call = self._endpoint.begin(at.POST, self._port, 1, _timeslice(deadline), _priority(priority))
         try:
             self._pack(call.bytes, DATA_OFFSET, msg)
             return call.words[at.FIRST_ID] if self._complete(call, deadline) else None
         finally:
-            self._exchange.idle.append(call)
+            self._endpoint.idle.append(call)
 
     def send_many(self, messages: Any, priority: int = 0, timeout: float | None = None) -> range:
         """Sends a structured array, in order, and gives the ids. An error's `sent` tells how many went before it."""
         rows, deadline = self._member.message.batch(messages), deadline_of(timeout)
         data = rows.ctypes.data // 8
-        call = self._exchange.begin(at.POST, self._port, len(rows), _patience(deadline), _priority(priority), data)
+        call = self._endpoint.begin(at.POST, self._port, len(rows), _timeslice(deadline), _priority(priority), data)
         try:
-            self._engine.raise_alarm()
+            self._engine.raise_failure()
             if not self._complete(call, deadline):
                 raise TimeoutError(f"`{self.name}` took {call.words[at.PROGRESS]} of {len(rows)} in {timeout} s")
             return range(call.words[at.FIRST_ID], call.words[at.FIRST_ID] + len(rows))
@@ -105,51 +110,51 @@ class ActorHandle(Stoppable):
             vars(error)["sent"] = call.words[at.PROGRESS]
             raise
         finally:
-            self._exchange.idle.append(call)
+            self._endpoint.idle.append(call)
 
     def ask(self, msg: Any, priority: int = 0, timeout: float | None = None) -> Any:
         """Sends, and gives the payload of this request's own response. One that comes too late is left for `recv`."""
-        exchange, deadline, patience = self._exchange, None, PATIENCE
-        # Each call of a function here would add a few percent to a round trip.
+        endpoint, deadline, timeslice = self._endpoint, None, TIMESLICE
+        # These tests avoid function calls, each of which would add a few percent to a round trip.
         if timeout is not None:
-            patience = _patience(deadline := deadline_of(timeout))
+            timeslice = _timeslice(deadline := deadline_of(timeout))
         if priority or type(priority) is not int:
             priority = _priority(priority)
         if not self._may_be_answered:
             text = f"neither `{self.name}` nor any actor that it sends to ever responds"
             raise ActorError("no-response", f"{text}\nhelp: use `send`, or return a response from a handler")
-        call = exchange.begin(at.ASK, self._port, 1, patience, priority)
+        call = endpoint.begin(at.ASK, self._port, 1, timeslice, priority)
         words = call.words
         try:
             self._pack(call.bytes, DATA_OFFSET, msg)
             call.enter()
             if words[at.STATUS] != at.DONE:
-                words[at.PATIENCE] = 0
+                words[at.TIMEOUT] = 0
                 self._complete(call, deadline)
         finally:
             if not words[at.ANSWERED]:
-                words[at.OPERATION] = at.FORGET
+                words[at.OPERATION] = at.CANCEL_ASK
                 call.enter()
             answer = (
                 self._codecs[words[_TYPE_WORD]].unpack_from(call.bytes, _PAYLOAD_OFFSET) if words[at.ANSWERED] else None
             )
-            exchange.idle.append(call)
+            endpoint.idle.append(call)
         if answer is None:
             raise TimeoutError(f"`{self.name}` did not answer in {timeout} s")
         return answer
 
     def recv(self, timeout: float | None = None) -> Envelope:
         """The oldest response that has not been read."""
-        exchange, deadline = self._exchange, deadline_of(timeout)
+        endpoint, deadline = self._endpoint, deadline_of(timeout)
         while True:
-            self._engine.raise_alarm()
-            call = exchange.begin(at.TAKE, self._port, 1)
+            self._engine.raise_failure()
+            call = endpoint.begin(at.TAKE, self._port, 1)
             try:
-                exchange.make(call)
+                endpoint.run(call)
                 if call.words[at.PROGRESS]:
                     return read_envelope(call.bytes, DATA_OFFSET, _PAYLOAD_OFFSET, self._codecs[call.words[_TYPE_WORD]])
             finally:
-                exchange.idle.append(call)
+                endpoint.idle.append(call)
             if not self._await(1, deadline):
                 raise TimeoutError(f"`{self.name}` gave no response in {timeout} s")
 
@@ -159,17 +164,17 @@ class ActorHandle(Stoppable):
         It gives fewer at the timeout, once the actor has stopped, or where the next is of another type. It never gives
         none, unless `count` is 0.
         """
-        exchange, deadline, responses = self._exchange, deadline_of(timeout), self._member.responses
-        wanted = 1 if count is None else _whole("count", count, 0, 1 << 48)
-        self._engine.raise_alarm()
+        endpoint, deadline, responses = self._endpoint, deadline_of(timeout), self._member.responses
+        wanted = 1 if count is None else _integer_setting("count", count, 0, 1 << 48)
+        self._engine.raise_failure()
         if not wanted and responses:
-            return np.empty(0, responses[0].kind.dtype)
+            return np.empty(0, responses[0].struct_class.dtype)
         while True:
             in_time = self._await(wanted, deadline)
-            most = exchange.unread(self._port) if count is None else min(exchange.unread(self._port), wanted)
+            most = endpoint.unread(self._port) if count is None else min(endpoint.unread(self._port), wanted)
             rows = np.empty((most, at.FIELD_WORDS + response_words(self._member)), np.int64)
-            if most and (taken := exchange.do(at.TAKE, self._port, most, data=rows.ctypes.data // 8)):
-                dtype = self._codecs[int(rows[0, at.TYPE_ID])].kind.dtype
+            if most and (taken := endpoint.call(at.TAKE, self._port, most, data=rows.ctypes.data // 8)):
+                dtype = self._codecs[int(rows[0, at.TYPE_ID])].struct_class.dtype
                 raw = rows[:taken, at.FIELD_WORDS :].view(np.uint8)[:, : dtype.itemsize]
                 return np.ascontiguousarray(raw).reshape(-1).view(dtype)
             if not in_time:
@@ -186,53 +191,53 @@ class ActorHandle(Stoppable):
     def stats(self) -> Stats:
         """A snapshot. It can be read at any time, and raises nothing."""
         engine, number = self._engine, self._member.number
-        self._exchange.do(at.LINGER)
-        census = engine.census()
-        self._exchange.do(at.LINGER)
-        engine.report_corrupt(census)
+        self._endpoint.call(at.COLLECT)
+        counters = engine.counters()
+        self._endpoint.call(at.COLLECT)
+        engine.report_corrupt(counters)
         return Stats(
-            engine.is_active(number, census),
-            census.processed[number],
-            census.pending(number),
-            self._exchange.unread(self._port),
-            engine.corrupt(number, census),
+            engine.is_active(number, counters),
+            counters.processed[number],
+            counters.pending(number),
+            self._endpoint.unread(self._port),
+            engine.corrupt(number, counters),
         )
 
     def _await(self, count: int, deadline: float | None) -> bool:
         """Waits for `count` unread responses, or for fewer if no more can come. False at the deadline."""
-        call = self._exchange.begin(at.AWAIT, self._port, count, _patience(deadline))
+        call = self._endpoint.begin(at.AWAIT, self._port, count, _timeslice(deadline))
         try:
             return self._complete(call, deadline)
         finally:
-            self._exchange.idle.append(call)
+            self._endpoint.idle.append(call)
 
-    def _complete(self, call: Call, deadline: float | None) -> bool:
-        """Makes a call until it is done. False at the deadline. Raises where it never can be."""
+    def _complete(self, call: EndpointCall, deadline: float | None) -> bool:
+        """Repeats a call until it is done. False at the deadline. Raises if it can never be done."""
         engine, words, number = self._engine, call.words, self._member.number
-        while (status := self._exchange.make(call)) != at.DONE:
-            engine.raise_alarm()
+        while (status := self._endpoint.run(call)) != at.DONE:
+            engine.raise_failure()
             operation, is_posted = words[at.OPERATION], words[at.PROGRESS]
-            is_hopeless = status != at.WAITING
-            if not is_hopeless:
-                census = engine.census()
-                engine.report_corrupt(census)
+            cannot_finish = status != at.WAITING
+            if not cannot_finish:
+                counters = engine.counters()
+                engine.report_corrupt(counters)
                 if operation == at.ASK:
-                    is_hopeless = bool(is_posted) and census.is_quiet(self._downstream)
+                    cannot_finish = bool(is_posted) and counters.is_quiescent(self._downstream)
                 elif operation == at.AWAIT:
-                    is_hopeless = census.has_ended(number) or (deadline is None and not self._member.responses)
-            if is_hopeless:
-                # What was sent before the census has not been collected yet.
-                words[at.PATIENCE] = 0
-                if self._exchange.make(call) == at.DONE:
+                    cannot_finish = counters.has_ended(number) or (deadline is None and not self._member.responses)
+            if cannot_finish:
+                # Try once more, to collect any response that was sent before the snapshot.
+                words[at.TIMEOUT] = 0
+                if self._endpoint.run(call) == at.DONE:
                     break
-                engine.raise_alarm()
-                if operation == at.AWAIT and self._exchange.unread(self._port):
+                engine.raise_failure()
+                if operation == at.AWAIT and self._endpoint.unread(self._port):
                     break
-                is_open = status == at.WAITING and census.state[number] == at.OPEN
-                raise self._unanswered(operation) if is_open else engine.refusal(self._member)
-            words[at.PATIENCE] = patience = _patience(deadline)
-            if not patience:
-                engine.raise_alarm()
+                is_open = status == at.WAITING and counters.state[number] == at.OPEN
+                raise self._unanswered(operation) if is_open else engine.stopped_error(self._member)
+            words[at.TIMEOUT] = timeslice = _timeslice(deadline)
+            if not timeslice:
+                engine.raise_failure()
                 return False
         return True
 

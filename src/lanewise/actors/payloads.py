@@ -20,20 +20,20 @@ from lanewise.runtime.elements import describe
 from lanewise.runtime.scalars import brief
 
 _CODES = {"i64": "q", "u64": "Q"}
-"""NumPy's letter for these is that of a C `long`, which `struct` takes for four bytes."""
+"""The `struct` codes of these types. NumPy's code is that of a C `long`, which `struct` takes for four bytes."""
 _new = object.__new__
 
 
 class Codec:
-    """A record of scalars goes through `struct`, which is several times as quick as NumPy for one message."""
+    """Packs and unpacks one record type. For one flat record, `struct` is several times as quick as NumPy."""
 
-    def __init__(self, kind: type[Struct]) -> None:
-        self.kind, self.record = kind, kind._record
+    def __init__(self, struct_class: type[Struct]) -> None:
+        self.struct_class, self.record = struct_class, struct_class._record
         self.type_id, self.words = type_id(self.record), words_of(self.record)
         self.type_word = self.type_id - (self.type_id >> 63 << 64)
-        """As the signed word that is in memory."""
+        """The type id as the signed word that memory holds."""
         self._names = tuple(name for name, _ in self.record.fields)
-        fields = kind.dtype.fields
+        fields = struct_class.dtype.fields
         assert fields is not None
         formats, offsets = [fields[name][0] for name in self._names], [fields[name][1] for name in self._names]
         padded: Any = {"names": self._names, "formats": formats, "offsets": offsets, "itemsize": 8 * self.words}
@@ -41,20 +41,20 @@ class Codec:
         self._flat = _flat_layout(self.record, offsets)
 
     def pack_into(self, buffer: Any, offset: int, message: Any) -> None:
-        if type(message) is self.kind and self._flat is not None:
+        if type(message) is self.struct_class and self._flat is not None:
             self._flat.pack_into(buffer, offset, *message.__dict__.values())
         else:
             buffer[offset : offset + 8 * self.words] = self._rows([message], "msg").tobytes()
 
     def unpack_from(self, buffer: Any, offset: int) -> Any:
         if self._flat is None:
-            return _from_row(self.kind, np.frombuffer(buffer, self.kind.dtype, 1, offset)[0])
-        message = _new(self.kind)
+            return _from_row(self.struct_class, np.frombuffer(buffer, self.struct_class.dtype, 1, offset)[0])
+        message = _new(self.struct_class)
         message.__dict__.update(zip(self._names, self._flat.unpack_from(buffer, offset)))  # noqa: B905 (twice as slow)
         return message
 
     def batch(self, messages: Any) -> NDArray[Any]:
-        """A copy of a structured array, or a list of messages, with whole words for each."""
+        """Copies a structured array or a list of messages into an array whose rows are padded to whole words."""
         if isinstance(messages, list | tuple):
             return self._rows(messages, "messages")
         expected = f"an array with `dtype={self.record}.dtype`"
@@ -63,7 +63,7 @@ class Codec:
         if hasattr(messages, "mask") and isinstance(messages, np.ma.MaskedArray):
             help = "an actor would not see the mask: leave the masked messages out, or pass `.filled(value)`"
             raise ArgumentError("type-mismatch", "messages", expected, "a masked array", help)
-        if messages.dtype != self.kind.dtype:
+        if messages.dtype != self.struct_class.dtype:
             raise ArgumentError("type-mismatch", "messages", expected, describe(messages.dtype))
         if messages.ndim != 1:
             raise ArgumentError("size-mismatch", "messages", "a 1-dimensional array", f"shape {messages.shape}")
@@ -76,7 +76,7 @@ class Codec:
         for position, message in enumerate(messages):
             if isinstance(message, Struct) and element_type(type(message)) == self.record:
                 rows[position] = _as_tuple(message)
-            elif isinstance(message, np.void) and message.dtype == self.kind.dtype:
+            elif isinstance(message, np.void) and message.dtype == self.struct_class.dtype:
                 rows[position] = message
             else:
                 raise ArgumentError("type-mismatch", parameter, f"a {self.record}", brief(message))
@@ -97,18 +97,18 @@ def _as_tuple(message: Any) -> Any:
     return tuple(map(_as_tuple, vars(message).values())) if isinstance(message, Struct) else message
 
 
-def _from_row(kind: type[Struct], row: Any) -> Struct:
-    message = _new(kind)
-    for name, element in kind._record.fields:
+def _from_row(struct_class: type[Struct], row: Any) -> Struct:
+    message = _new(struct_class)
+    for name, element in struct_class._record.fields:
         if isinstance(element, Record):
-            message.__dict__[name] = _from_row(kind._field_types[name], row[name])
+            message.__dict__[name] = _from_row(struct_class._field_types[name], row[name])
         else:
             message.__dict__[name] = float(row[name]) if element.is_float else row[name].item()
     return message
 
 
 def codec_finder(definition: Definition) -> Callable[[Record], Codec]:
-    """Two modules may each have a class for one record. A payload gets the one that its handler can see."""
+    """Finds the codec for a record. If two classes have that record, the one that the handler can see wins."""
     classes: dict[Record, type[Struct]] = {}
     for value in _visible_to(definition):
         if isinstance(value, type) and isinstance(record := element_type(value), Record):

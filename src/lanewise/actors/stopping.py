@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Self
 from lanewise.diagnostics.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from lanewise.actors.engine import Engine
-    from lanewise.actors.members import Member
+    from lanewise.actors.running.engine import Engine
+    from lanewise.actors.setup.members import Member
 
 
 def deadline_of(timeout: float | None) -> float | None:
@@ -27,10 +27,10 @@ class Stoppable:
     _member: Member | None = None
 
     def stop(self, drain: bool = True, timeout: float | None = None) -> None:
-        """Stops after every message on its way, or with `drain=False` after those being handled.
+        """Stops once every message on its way is handled, or with `drain=False` once the current ones are.
 
-        With an actor stop those whose messages can reach it. Their state is then the caller's again, and responses
-        stay readable. A drain that outlasts `timeout` is cut short, and raises `TimeoutError`.
+        Stopping one actor also stops those whose messages can reach it. Their state is then the caller's again, and
+        responses stay readable. A drain that outlasts `timeout` is cut short, and raises `TimeoutError`.
         """
         self._engine.stop(drain, deadline_of(timeout), self._member)
 
@@ -41,4 +41,4 @@ class Stoppable:
         if error is None:
             self.stop()
         else:
-            self._engine.stop_beside(error)
+            self._engine.stop_for_exception(error)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from lanewise.actors.definition import Actor, BoundActor
+from lanewise.actors.definition import Actor, BoundActor, start_engine
 from lanewise.actors.stopping import Stoppable
+from lanewise.diagnostics.errors import ArgumentError
+from lanewise.runtime.scalars import brief
 
 if TYPE_CHECKING:
     from lanewise.actors.handle import ActorHandle
@@ -16,12 +18,9 @@ class ActorSystem(Stoppable):
     """Actors that run together and send to each other by name. Making one checks them all, and then starts them."""
 
     def __init__(self, /, **actors: Actor | BoundActor) -> None:
-        # Not before now, since these load LLVM.
-        from lanewise.actors.engine import Engine
         from lanewise.actors.handle import ActorHandle
-        from lanewise.actors.members import gather
 
-        self._engine = Engine(*gather(actors))
+        self._engine = start_engine({name: _bound(name, value) for name, value in actors.items()})
         self._handles = {member.name: ActorHandle(self._engine, member) for member in self._engine.members}
 
     def __getitem__(self, name: str) -> ActorHandle:
@@ -34,3 +33,11 @@ class ActorSystem(Stoppable):
 
     def __repr__(self) -> str:
         return f"<lanewise actor system of {', '.join(self._handles)}>"
+
+
+def _bound(name: str, value: object) -> BoundActor:
+    if isinstance(value, Actor):
+        return value.bind()
+    if not isinstance(value, BoundActor):
+        raise ArgumentError("type-mismatch", name, "an `lw.actor`, or what its `bind` gives", brief(value))
+    return value

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Dim3, Kernel
+from lanewise.ir.types import Record
 from lanewise.records import dataclass
 
 
@@ -26,6 +28,11 @@ class ArrayArgument(NamedTuple):
 
     On a GPU, its `home` may name a stream in whose order the memory is freed.
     """
+
+    @staticmethod
+    def of_words(words: NDArray[np.int64]) -> ArrayArgument:
+        """A dense, one-dimensional array on the host."""
+        return ArrayArgument(words.ctypes.data, words.shape, (1,), words)
 
 
 class Launch(NamedTuple):
@@ -79,6 +86,70 @@ class Allocation:
     owner: Any
 
 
+class ActorCode(ABC):
+    """The code of an actor system, in each form that some device needs. A form is compiled only if it is asked for."""
+
+    @abstractmethod
+    def programs(self) -> list[Program]:
+        """Each actor's resident kernel, compiled and loaded by itself."""
+
+    @abstractmethod
+    def combined(self, compile: Callable[[Sequence[Kernel]], Any]) -> Any:
+        """What `compile` makes of all the lowered resident kernels together. It is kept in the disk cache."""
+
+    @abstractmethod
+    def attend_address(self) -> int:
+        """The `attend` of `codegen.llvm.abi` for an actor that runs on a host thread."""
+
+    @abstractmethod
+    def actor_end(self, *arrays: NDArray[np.int64]) -> Callable[[], None]:
+        """`library.mail.actor_end.perform_call` on these arrays, compiled for the host."""
+
+
+class ActorLaunch(NamedTuple):
+    """What one actor starts from."""
+
+    handler: Kernel
+    """As it was typed. It handles one message, which is its last scalars."""
+    message: Record
+    state: Launch
+    """The handler's other arguments, with the arrays in the target's memory."""
+    own: NDArray[np.int64]
+    """The actor's private memory of `library.mail.layout`, on the host."""
+
+    def with_queues(self, mem: ArrayArgument, own: ArrayArgument) -> Launch:
+        """The arguments of its resident kernel."""
+        state = self.state
+        return state._replace(sizes=(*state.sizes, *mem.shape, *own.shape), arrays=(*state.arrays, mem, own))
+
+
+class ActorJob(NamedTuple):
+    """The work of one host thread of a running system."""
+
+    position: int | None
+    """Which actor it runs or waits for, counted from 0. None for a job that serves them all."""
+    run: Callable[[], None]
+    """Returns once its actor has ended, or raises the handler's failure."""
+    interrupt: Callable[[], None]
+    """Ends the handler in the middle of a message. Any thread may call it."""
+
+
+class ActorRunner(ABC):
+    """Runs the actors of one system on one device. They end when the host commands it through `mem`."""
+
+    mem: NDArray[np.int64]
+    """The zeroed memory that the host and the actors share, as the host sees it."""
+    wakes_host = True
+    """Whether an actor can wake a sleeping host thread. If not, the host polls."""
+
+    @abstractmethod
+    def start(self, actors: Sequence[ActorLaunch]) -> list[ActorJob]:
+        """Gives a job for each actor, and any others that it needs. The caller starts a thread for each, in order."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Called once every job has ended, and also if `start` raised."""
+
+
 class Device(ABC):
     """`cpu`, `debug`, or one GPU. Importing and constructing one is cheap: compilers load in `compile`."""
 
@@ -99,6 +170,10 @@ class Device(ABC):
 
     @abstractmethod
     def load(self, compiled: Any) -> Program: ...
+
+    def actor_runner(self, code: ActorCode, words: int) -> ActorRunner:
+        """Compiles and loads a system, and allocates the `words` of memory that it shares with the host."""
+        raise TargetError("unsupported-device", f"actors do not run on `{self.name}`")
 
 
 class Accelerator(Device):

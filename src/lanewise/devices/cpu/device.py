@@ -5,9 +5,9 @@ from __future__ import annotations
 import llvmlite
 
 from lanewise.codegen.llvm.machine import Machine, host
-from lanewise.devices.base import Device, Program
+from lanewise.devices.base import ActorCode, ActorRunner, Device, Program
 from lanewise.devices.cpu.pool import pool_code
-from lanewise.devices.cpu.program import Compiled, CpuProgram
+from lanewise.devices.cpu.program import CpuBinary, CpuProgram
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site, reporting_ops
 
@@ -16,7 +16,7 @@ class CpuDevice(Device):
     name = "cpu"
 
     def __init__(self, machine: Machine | None = None) -> None:
-        """`machine` is for running code that uses less than this processor has."""
+        """By default it compiles for this processor. Another `machine` may have only a subset of its features."""
         self.machine = machine or host()
 
     @property
@@ -26,11 +26,11 @@ class CpuDevice(Device):
     def fingerprint(self) -> str:
         return f"llvmlite {llvmlite.__version__}, {self.machine}"
 
-    def compile(self, kernel: Kernel) -> Compiled:
+    def compile(self, kernel: Kernel) -> CpuBinary:
         from lanewise.codegen.llvm.source import generate
 
         generated = generate(kernel, self.machine)
-        return Compiled(
+        return CpuBinary(
             self.machine.object_code(generated.source),
             pool_code(),
             kernel.block,
@@ -43,5 +43,10 @@ class CpuDevice(Device):
             generated.gang,
         )
 
-    def load(self, compiled: Compiled) -> Program:
+    def load(self, compiled: CpuBinary) -> Program:
         return CpuProgram(compiled)
+
+    def actor_runner(self, code: ActorCode, words: int) -> ActorRunner:
+        from lanewise.devices.cpu.actors import CpuActorRunner
+
+        return CpuActorRunner(code, words)

@@ -15,15 +15,17 @@ from lanewise.codegen.llvm.machine import LLVM_LOCK
 from lanewise.diagnostics.errors import TargetError
 
 MOST_LIBRARIES = 24_000
-"""Each takes two memory maps or more, of Linux's 65,530. LLVM aborts the process when it gets none."""
+"""Each library takes two memory maps or more, of Linux's 65,530. LLVM aborts the process when it gets none."""
 _live: weakref.WeakSet[Library] = weakref.WeakSet()
 _names = itertools.count()
 _unused: list[Any] = []
-"""The collector may drop a library in any thread, even during a fork, so LLVM only hears of it at the next link."""
+"""Dropped libraries, which the next link frees. The collector may run in any thread, even during a fork, where it is
+not safe to call LLVM.
+"""
 
 
 class Library:
-    """Its code is freed with it, unless it is `permanent`. It may call the C library and Python's C interface."""
+    """Linked object code, which is freed with this object unless `permanent`. It may call libc and Python's C API."""
 
     def __init__(self, code: bytes, exports: Iterable[str], *, permanent: bool = False) -> None:
         if len(_live) >= MOST_LIBRARIES:

@@ -1,15 +1,11 @@
-; The threads that help a caller through a launch. pool.py fills in the names that follow a dollar sign.
-;
-; One launch has the pool at a time, and any other runs on its caller alone. The caller offers seats, works as
-; worker 0, takes back the seats that are left, and waits only for the helpers that took one. So a helper that is slow
-; to wake, or was never started, costs nothing.
+; The CPU's thread pool. pool.py explains the design, and fills in the names that follow a dollar sign.
 
 @lock = internal global [128 x i8] zeroinitializer, align 64
 @wake = internal global [128 x i8] zeroinitializer, align 64
 @is_taken = internal global i64 0, align 64
 @started = internal global i64 0
 @job = internal global ptr null
-@seats = internal global i64 0, align 64
+@free_slots = internal global i64 0, align 64
 @sleepers = internal global i64 0, align 64
 @finished = internal global i64 0, align 64
 
@@ -27,13 +23,13 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
 
-; Before the first launch, and in the child of a fork, which has none of the threads.
+; Called before the first launch, and in the child of a fork, which has none of the threads.
 define void @reset() nounwind {
   call i32 @pthread_mutex_init(ptr @lock, ptr null)
   call i32 @pthread_cond_init(ptr @wake, ptr null)
   store i64 0, ptr @is_taken
   store i64 0, ptr @started
-  store i64 0, ptr @seats
+  store i64 0, ptr @free_slots
   store i64 0, ptr @sleepers
   store i64 0, ptr @finished
   ret void
@@ -50,13 +46,13 @@ define internal i64 @now() nounwind noinline {
   ret i64 %time
 }
 
-; Called with the GIL. Gives STOP. If a signal's handler raised, its exception is set.
-define i64 @run(ptr %block) nounwind {
+; Runs one launch, and gives its STOP word. The caller holds the GIL. If a signal handler raised, its exception is set.
+define i64 @run(ptr %buffer) nounwind {
 entry:
   %thread = alloca ptr
-  %caller_word = getelementptr i64, ptr %block, i64 $CALLER
-  %kernel_word = getelementptr i64, ptr %block, i64 $KERNEL
-  %workers_word = getelementptr i64, ptr %block, i64 $WORKERS
+  %caller_word = getelementptr i64, ptr %buffer, i64 $CALLER
+  %kernel_word = getelementptr i64, ptr %buffer, i64 $KERNEL
+  %workers_word = getelementptr i64, ptr %buffer, i64 $WORKERS
   %kernel = load ptr, ptr %kernel_word
   %workers = load i64, ptr %workers_word
   %helpers = sub i64 %workers, 1
@@ -69,14 +65,14 @@ take_pool:
   %is_mine = icmp eq i64 %was_taken, 0
   br i1 %is_mine, label %count_threads, label %alone
 alone:
-  call void %kernel(ptr %block, i64 0)
+  call void %kernel(ptr %buffer, i64 0)
   br label %done
 count_threads:
   %count = load i64, ptr @started
   %too_few = icmp slt i64 %count, %helpers
   br i1 %too_few, label %start_thread, label %offer
 start_thread:
-  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @help, ptr null)
+  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @pool_thread, ptr null)
   %has_started = icmp eq i32 %error, 0
   br i1 %has_started, label %count_it, label %offer
 count_it:
@@ -84,9 +80,9 @@ count_it:
   store i64 %more, ptr @started
   br label %count_threads
 offer:
-  store ptr %block, ptr @job
+  store ptr %buffer, ptr @job
   store i64 0, ptr @finished
-  store atomic i64 %helpers, ptr @seats seq_cst, align 8
+  store atomic i64 %helpers, ptr @free_slots seq_cst, align 8
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
   %any_asleep = icmp ne i64 %asleep, 0
   br i1 %any_asleep, label %wake_them, label %work
@@ -96,104 +92,106 @@ wake_them:
   call i32 @pthread_cond_broadcast(ptr @wake)
   br label %work
 work:
-  call void %kernel(ptr %block, i64 0)
-  %unused = atomicrmw xchg ptr @seats, i64 0 seq_cst
-  %seated = sub i64 %helpers, %unused
+  call void %kernel(ptr %buffer, i64 0)
+  %unused = atomicrmw xchg ptr @free_slots, i64 0 seq_cst
+  %joined = sub i64 %helpers, %unused
   br label %wait
 wait:
-  %turn = phi i64 [0, %work], [%next_turn, %linger]
-  %back = load atomic i64, ptr @finished acquire, align 8
-  %all_back = icmp sge i64 %back, %seated
-  br i1 %all_back, label %give_pool_back, label %linger
-linger:
-  %next_turn = add i64 %turn, 1
-  %is_early = icmp ult i64 %turn, $EAGER_TURNS
+  %iteration = phi i64 [0, %work], [%next_iteration, %pause_caller]
+  %finished_count = load atomic i64, ptr @finished acquire, align 8
+  %all_finished = icmp sge i64 %finished_count, %joined
+  br i1 %all_finished, label %release_pool, label %pause_caller
+pause_caller:
+  %next_iteration = add i64 %iteration, 1
+  %is_early = icmp ult i64 %iteration, $YIELDS_BEFORE_SLEEP
   %pause = select i1 %is_early, i64 0, i64 $SHORTEST_SLEEP
-  call i64 @attend(ptr %block, i64 0, i64 %pause)
+  call i64 @attend(ptr %buffer, i64 0, i64 %pause)
   br label %wait
-give_pool_back:
+release_pool:
   store atomic i64 0, ptr @is_taken release, align 8
   br label %done
 done:
   call void @PyEval_RestoreThread(ptr %caller)
-  %stop = load atomic i64, ptr %block monotonic, align 8
+  %stop = load atomic i64, ptr %buffer monotonic, align 8
   ret i64 %stop
 }
 
-define internal ptr @help(ptr %nothing) nounwind {
+; Claims a worker slot and runs the kernel, for ever. Without work it yields for a while, and then sleeps.
+define internal ptr @pool_thread(ptr %nothing) nounwind {
 entry:
-  br label %rest
-rest:
+  br label %start_idling
+start_idling:
   %since = call i64 @now()
-  br label %look
-look:
-  %seat = load atomic i64, ptr @seats monotonic, align 8
-  %is_free = icmp sgt i64 %seat, 0
-  br i1 %is_free, label %sit, label %idle
-sit:
-  %fewer = sub i64 %seat, 1
-  %attempt = cmpxchg ptr @seats, i64 %seat, i64 %fewer acquire monotonic
-  %is_seated = extractvalue {i64, i1} %attempt, 1
-  br i1 %is_seated, label %work, label %look
+  br label %poll
+poll:
+  %slot = load atomic i64, ptr @free_slots monotonic, align 8
+  %is_free = icmp sgt i64 %slot, 0
+  br i1 %is_free, label %claim, label %idle
+claim:
+  %fewer = sub i64 %slot, 1
+  %attempt = cmpxchg ptr @free_slots, i64 %slot, i64 %fewer acquire monotonic
+  %has_claimed = extractvalue {i64, i1} %attempt, 1
+  br i1 %has_claimed, label %work, label %poll
 work:
-  %block = load ptr, ptr @job
-  %kernel_word = getelementptr i64, ptr %block, i64 $KERNEL
+  %buffer = load ptr, ptr @job
+  %kernel_word = getelementptr i64, ptr %buffer, i64 $KERNEL
   %kernel = load ptr, ptr %kernel_word
-  call void %kernel(ptr %block, i64 %seat)
+  call void %kernel(ptr %buffer, i64 %slot)
   atomicrmw add ptr @finished, i64 1 release
-  br label %rest
+  br label %start_idling
 idle:
   call i32 @sched_yield()
   %time = call i64 @now()
   %waited = sub i64 %time, %since
-  %is_patient = icmp ult i64 %waited, $AWAKE_FOR
-  br i1 %is_patient, label %look, label %lie_down
-lie_down:
+  %stays_awake = icmp ult i64 %waited, $AWAKE_FOR
+  br i1 %stays_awake, label %poll, label %prepare_sleep
+prepare_sleep:
   call i32 @pthread_mutex_lock(ptr @lock)
   atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %offered = load atomic i64, ptr @seats seq_cst, align 8
-  %is_quiet = icmp eq i64 %offered, 0
-  br i1 %is_quiet, label %sleep, label %get_up
+  %offered = load atomic i64, ptr @free_slots seq_cst, align 8
+  %none_offered = icmp eq i64 %offered, 0
+  br i1 %none_offered, label %sleep, label %woken
 sleep:
   call i32 @pthread_cond_wait(ptr @wake, ptr @lock)
-  br label %get_up
-get_up:
+  br label %woken
+woken:
   atomicrmw sub ptr @sleepers, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr @lock)
-  br label %rest
+  br label %start_idling
 }
 
-; Only Python's own thread can run a signal's handler, so worker 0 takes the GIL for that now and then.
-define i64 @attend(ptr %block, i64 %worker, i64 %nanoseconds) nounwind noinline {
+; Sleeps or yields as a running kernel asks, and gives STOP. Only the calling Python thread can run signal handlers, so
+; worker 0 takes the GIL for that now and then.
+define i64 @attend(ptr %buffer, i64 %worker, i64 %nanoseconds) nounwind noinline {
 entry:
-  %stays = icmp eq i64 %nanoseconds, $NO_SLEEP
-  br i1 %stays, label %rested, label %give_way
-give_way:
+  %skips_sleep = icmp eq i64 %nanoseconds, $NO_SLEEP
+  br i1 %skips_sleep, label %after_sleep, label %yield_or_sleep
+yield_or_sleep:
   %is_short = icmp ult i64 %nanoseconds, $SHORTEST_SLEEP
   br i1 %is_short, label %yield, label %sleep
 yield:
   call i32 @sched_yield()
-  br label %rested
+  br label %after_sleep
 sleep:
   %capped = call i64 @llvm.umin(i64 %nanoseconds, i64 $LONGEST_SLEEP)
   %narrow = trunc i64 %capped to i32
   %microseconds = udiv i32 %narrow, 1000
   call i32 @usleep(i32 %microseconds)
-  br label %rested
-rested:
-  %caller_word = getelementptr i64, ptr %block, i64 $CALLER
+  br label %after_sleep
+after_sleep:
+  %caller_word = getelementptr i64, ptr %buffer, i64 $CALLER
   %caller = load ptr, ptr %caller_word
   %has_caller = icmp ne ptr %caller, null
   %is_first = icmp eq i64 %worker, 0
   %is_caller = and i1 %has_caller, %is_first
   br i1 %is_caller, label %read_clock, label %done
 read_clock:
-  %due_word = getelementptr i64, ptr %block, i64 $SIGNALS_DUE
+  %due_word = getelementptr i64, ptr %buffer, i64 $SIGNALS_DUE
   %due = load i64, ptr %due_word
   %time = call i64 @now()
   %is_due = icmp uge i64 %time, %due
-  br i1 %is_due, label %plan, label %done
-plan:
+  br i1 %is_due, label %schedule_next, label %done
+schedule_next:
   %next_due = add i64 %time, $SIGNAL_PERIOD
   store i64 %next_due, ptr %due_word
   %has_just_begun = icmp eq i64 %due, 0
@@ -206,9 +204,9 @@ handle:
   br i1 %has_raised, label %interrupt, label %done
 interrupt:
   store ptr null, ptr %caller_word
-  store atomic i64 $INTERRUPTED, ptr %block monotonic, align 8
+  store atomic i64 $INTERRUPTED, ptr %buffer monotonic, align 8
   br label %done
 done:
-  %stop = load atomic i64, ptr %block monotonic, align 8
+  %stop = load atomic i64, ptr %buffer monotonic, align 8
   ret i64 %stop
 }

@@ -1,4 +1,15 @@
-"""The process's one pool of native threads, which `pool.ll` holds, and how many of them a launch may use."""
+"""The process's one pool of native threads. `pool.ll` holds the code.
+
+The pool is written in LLVM IR so that a launch needs neither a C compiler nor the GIL. The caller of a launch releases
+the GIL, offers some numbered worker slots, and runs the kernel itself as worker 0. Each pool thread that claims a slot
+calls the same kernel, and the workers take chunks of the grid from one counter until none is left. The caller then
+withdraws the unclaimed slots and waits only for the threads that joined, so a thread that is slow to wake delays
+nothing.
+
+One launch owns the pool at a time, and any other runs on its caller alone. Threads start when they are first needed,
+and spin briefly after a launch before they sleep. Running kernels call the pool's `attend` regularly, where worker 0
+runs Python's signal handlers, so that Ctrl-C can end a launch.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +28,12 @@ from lanewise.diagnostics.errors import ArgumentError
 _TIMES = {
     "CLOCK": time.CLOCK_MONOTONIC,
     "AWAKE_FOR": 200_000,
-    "EAGER_TURNS": 4000,
+    "YIELDS_BEFORE_SLEEP": 4000,
     "SHORTEST_SLEEP": 50_000,
     "LONGEST_SLEEP": 1_000_000,
     "SIGNAL_PERIOD": 100_000_000,
 }
-"""In nanoseconds. Waking a thread takes about 50 µs, so one stays awake for a while in case another launch follows."""
+"""Times are in nanoseconds. Waking a thread takes about 50 µs, so each stays awake a while for the next launch."""
 
 
 class Pool:
@@ -39,7 +50,7 @@ _pools: list[Pool] = []
 
 
 def pool(code: bytes) -> Pool:
-    """Every compiled kernel brings the pool's `code`, so that a process with a warm cache compiles nothing."""
+    """The one pool. Each compiled kernel carries its `code`, so that a process with a warm cache compiles nothing."""
     if not _pools:
         _pools.append(Pool(code))
     return _pools[0]
@@ -52,6 +63,7 @@ def pool_code() -> bytes:
 
 
 def thread_limit() -> int:
+    """The most threads that a launch may use: `LANEWISE_THREADS`, but no more than the cores that are available."""
     return _thread_limit(os.environ.get("LANEWISE_THREADS", ""))
 
 

@@ -1,4 +1,4 @@
-"""A loaded kernel: fills in the block of `codegen.llvm.abi`, runs it, and turns its reports into errors and text."""
+"""A loaded kernel: fills in the argument buffer of `codegen.llvm.abi`, runs it, and reports failures and prints."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, f32, f64, u64
 
 _WORK_FOR_A_THREAD = 60_000
-"""Fewer vector operations than this are done before another thread has woken."""
+"""The vector operations that justify one more worker. Fewer than this are done before it has woken."""
 _WORK_IN_A_CHUNK = 8_000
 _CHUNKS_FOR_A_THREAD = 64
 _Printer = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
 
-class Compiled(NamedTuple):
+class CpuBinary(NamedTuple):
+    """What the disk cache keeps of a kernel for the CPU."""
+
     code: bytes
     pool_code: bytes
     block: Dim3
@@ -39,11 +41,11 @@ class Compiled(NamedTuple):
     polls: bool
     """Whether a block may wait for another."""
     gang: int
-    """The most blocks that a worker runs at once, taking turns."""
+    """The most blocks that one worker interleaves."""
 
 
 class CpuProgram(Program):
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: CpuBinary) -> None:
         self.compiled = compiled
         self._pool = pool(compiled.pool_code)
         self._library = Library(compiled.code, [abi.ENTRY])
@@ -55,19 +57,19 @@ class CpuProgram(Program):
             f"={8 * abi.KERNEL}x{abi.ARGUMENTS - abi.KERNEL + compiled.size_count}q{scalars}"
             + "".join(f"Q{rank}q" for rank in compiled.ranks)
         )
-        self._block_type = ctypes.c_int64 * (self._words.size // 8)
-        self._halves = [at for at, scalar in enumerate(compiled.scalars) if scalar.is_float and scalar.bits == 16]
+        self._buffer_type = ctypes.c_int64 * (self._words.size // 8)
+        self._half_floats = [at for at, scalar in enumerate(compiled.scalars) if scalar.is_float and scalar.bits == 16]
 
     def launch(self, launch: Launch) -> None:
         self.launch_with(launch, 0)
 
-    def launch_with(self, launch: Launch, turns: int) -> None:
-        block = self.block_for(launch, turns)
-        printing = Printing(self, block) if self.prints else None
-        if self._pool.run(block):
+    def launch_with(self, launch: Launch, iterations: int) -> None:
+        buffer = self.argument_buffer(launch, iterations)
+        printing = PrintHandler(self, buffer) if self.prints else None
+        if self._pool.run(buffer):
             if printing is not None and printing.error is not None:
                 raise printing.error
-            self.raise_failure(block)
+            self.raise_failure(buffer)
 
     def prepare(self, launch: Launch) -> Prepared | None:
         if self.prints:
@@ -75,28 +77,28 @@ class CpuProgram(Program):
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
         arrays = tuple(accumulate((1 + rank for rank in self.compiled.ranks), initial=scalars.stop))[:-1]
-        return Prepared(bytes(self.block_for(launch)), tuple(scalars), arrays, self.run_address, self._finish)
+        return Prepared(bytes(self.argument_buffer(launch)), tuple(scalars), arrays, self.run_address, self._finish)
 
     def _finish(self, address: int) -> None:
-        self.raise_failure(self._block_type.from_address(address)[:])
+        self.raise_failure(self._buffer_type.from_address(address)[:])
 
-    def block_for(self, launch: Launch, turns: int = 0) -> Any:
-        """The words of a launch, as a ctypes array. A kernel that prints also needs a `Printing`."""
+    def argument_buffer(self, launch: Launch, iterations: int = 0) -> Any:
+        """The argument buffer of a launch, as a ctypes array. A kernel that prints also needs a `PrintHandler`."""
         scalars: Sequence[int | float] = launch.scalars
-        if self._halves:
+        if self._half_floats:
             scalars = list(scalars)
-            for at in self._halves:
+            for at in self._half_floats:
                 scalars[at] = int(np.array(scalars[at], self.compiled.scalars[at].dtype).view(np.uint16))
         arrays = [word for array in launch.arrays for word in (array.address, *array.strides)]
-        workers, chunk = self._shares(launch.grid, turns)
-        block = self._block_type()
+        workers, chunk = self._partition(launch.grid, iterations)
+        buffer = self._buffer_type()
         head = (self.entry_address, workers, chunk, self._pool.attend_address, 0)
-        self._words.pack_into(block, 0, *head, *launch.grid, *launch.sizes, *scalars, *arrays)
-        return block
+        self._words.pack_into(buffer, 0, *head, *launch.grid, *launch.sizes, *scalars, *arrays)
+        return buffer
 
-    def _shares(self, grid: Dim3, turns: int) -> tuple[int, int]:
+    def _partition(self, grid: Dim3, iterations: int) -> tuple[int, int]:
         """How many workers to use, and the fewest blocks that each takes at once."""
-        blocks, work = grid[0] * grid[1] * grid[2], max(self.compiled.work, turns // 2)
+        blocks, work = grid[0] * grid[1] * grid[2], max(self.compiled.work, iterations // 2)
         workers = min(thread_limit(), blocks, blocks * work // _WORK_FOR_A_THREAD)
         # One worker keeps printed lines in the order of the blocks.
         if workers <= 1 or self.prints:
@@ -108,22 +110,22 @@ class CpuProgram(Program):
             return workers, -(-blocks // gangs)
         return workers, max(blocks // (workers * _CHUNKS_FOR_A_THREAD), _WORK_IN_A_CHUNK // work, 1)
 
-    def raise_failure(self, block: Sequence[int]) -> None:
-        """Raises what the `STOP` of a launch stands for."""
-        stop = block[abi.STOP]
+    def raise_failure(self, buffer: Sequence[int]) -> None:
+        """Raises the error, if any, that a finished launch has recorded in its argument buffer."""
+        stop = buffer[abi.STOP]
         if stop == abi.OUT_OF_MEMORY:
             raise MemoryError("there is no memory for the kernel's shared and local arrays")
         if stop > 0:
             site = self.compiled.sites[stop - 1]
-            values = site.decode(block[abi.FAILED_VALUES : abi.KERNEL])
-            thread = _coordinates(block[abi.FAILED_THREAD], self.compiled.block)
-            raise site.error(values, thread, _coordinates(block[abi.FAILED_BLOCK], block[abi.GRID : abi.ARGUMENTS]))
+            values = site.decode(buffer[abi.FAILED_VALUES : abi.KERNEL])
+            thread = _coordinates(buffer[abi.FAILED_THREAD], self.compiled.block)
+            raise site.error(values, thread, _coordinates(buffer[abi.FAILED_BLOCK], buffer[abi.GRID : abi.ARGUMENTS]))
 
 
-class Printing:
-    """Writes what the launch of `block` prints, for as long as it lives. If writing raises, the launch stops."""
+class PrintHandler:
+    """Writes a launch's prints to standard output while this object lives. If writing raises, the launch stops."""
 
-    def __init__(self, program: CpuProgram, block: Any) -> None:
+    def __init__(self, program: CpuProgram, buffer: Any) -> None:
         sites = program.compiled.sites
         self._errors: list[BaseException] = []
         errors = self._errors
@@ -134,11 +136,11 @@ class Printing:
                 sys.stdout.write(site.text(site.decode(words[: len(site.types)])))
             except BaseException as error:
                 errors.append(error)
-                block[abi.STOP] = abi.INTERRUPTED
+                buffer[abi.STOP] = abi.INTERRUPTED
             return len(errors)
 
         self._callback = _Printer(write)
-        block[abi.PRINTER] = ctypes.c_void_p.from_buffer(self._callback).value
+        buffer[abi.PRINTER] = ctypes.c_void_p.from_buffer(self._callback).value
 
     @property
     def error(self) -> BaseException | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.devices.base import Accelerator, Allocation, ArrayArgument, Program
+from lanewise.devices.base import Accelerator, ActorCode, ActorRunner, Allocation, ArrayArgument, Program
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, version_text
 from lanewise.devices.cuda.context import Context
@@ -81,6 +81,11 @@ class CudaDevice(Accelerator):
 
     def load(self, compiled: Compiled) -> Program:
         return CudaProgram(compiled, self.queue)
+
+    def actor_runner(self, code: ActorCode, words: int) -> ActorRunner:
+        from lanewise.devices.cuda.actors import CudaActorRunner
+
+        return CudaActorRunner(self, self.queue, code, words)
 
     def allocate(self, size: int, stream: int, *, zeroed: bool) -> Allocation:
         queue = self.queue

@@ -1,10 +1,14 @@
-"""All that differs between devices. Each but `has_failed` first takes the address of the host's function for it.
+"""The primitives that each device implements in its own way.
+
+All but `has_failed` take the address of the host's implementation first, which a GPU ignores. The other arguments are:
 
 - `now()` gives microseconds of wall-clock time.
-- `wait(bell, token, rest, nap)` lets time pass, and gives the next token; a wait starts with token 0. Its caller looks
-  at memory after each call, and then misses no `wake`. It spins `rest` turns at a time, and sleeps `nap` microseconds
-  at most, or for as long as it takes if that is 0.
-- `wake(bell)` follows a store that someone may wait for.
+- `wait(wakeup, token, spins, longest_sleep)` is one iteration of a waiting loop. The token is 0 at first, and then what
+  the last call gave. A caller that tests its condition after each call misses no `wake`. One call spins about `spins`
+  times, or sleeps for at most `longest_sleep` microseconds, where 0 means no limit.
+- `wake(wakeup)` must follow each store that someone may be waiting for.
+- `lock(mutex)` and `unlock(mutex)` exist only on the host.
+- `has_failed()` tells whether a run-time check of this actor has failed.
 """
 
 from lanewise.language.stubs import stubs

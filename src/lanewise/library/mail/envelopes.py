@@ -1,4 +1,4 @@
-"""Writes and checks the header in a slot. The reserved bytes stay as they were made: zero."""
+"""Writes and checks the header of the envelope in a slot. The reserved bytes start as zero and are never written."""
 
 from typing import Any
 
@@ -8,11 +8,19 @@ from lanewise.library.mail import layout as at
 
 @func
 def write_header(
-    mem: Any, own: Any, end: Any, slot: Any, number: Any, cause: Any, priority: Any, kind: Any, size_and_flags: Any
+    mem: Any,
+    own: Any,
+    end: Any,
+    slot: Any,
+    number: Any,
+    cause: Any,
+    priority: Any,
+    tag: Any,
+    size_and_flags: Any,
 ) -> None:
-    """Stamps it with the party's clock as it stands."""
+    """`tag` is the type id. The stamp is the sender's clock as it stands, so the caller ticks that first."""
     mem[slot + at.MAGIC_AND_VERSION] = at.SIGNATURE
-    mem[slot + at.TYPE_ID] = kind
+    mem[slot + at.TYPE_ID] = tag
     mem[slot + at.ENVELOPE_ID] = number
     mem[slot + at.CORRELATION_ID] = cause
     mem[slot + at.SOURCE] = own[at.KERNEL_ID]
@@ -25,7 +33,7 @@ def write_header(
 
 @func
 def is_intact(mem: Any, own: Any, end: Any, slot: Any) -> Any:
-    """Whether it is an envelope at all, and one that belongs on this link. `&` lets a GPU ask for all words at once."""
+    """Whether the header is well formed and belongs on this link. Unlike `and`, `&` lets a GPU load all at once."""
     return (
         (mem[slot + at.MAGIC_AND_VERSION] == at.SIGNATURE)
         & (mem[slot + at.SOURCE] == own[end + at.PEER_ID])

@@ -7,9 +7,8 @@ from dataclasses import field
 from itertools import count, permutations
 from typing import Any
 
-from lanewise.actors.definition import Actor, BoundActor
 from lanewise.actors.payloads import Codec, codec_finder
-from lanewise.definitions.handler import HandlerCompilation, whole_setting
+from lanewise.definitions.handler import Handler, HandlerCompilation, whole_setting
 from lanewise.devices.base import Device
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Layout
@@ -28,8 +27,8 @@ _MOST_ACTORS = (1 << at.RECEIVER_BITS) - 1
 
 
 @dataclass
-class State:
-    """One actor's arguments."""
+class ActorState:
+    """One actor's bound arguments, apart from its addresses."""
 
     binding: Binding
     values: Sequence[Any]
@@ -42,19 +41,21 @@ class State:
 
 @dataclass
 class Member:
+    """One actor of a system, after all checks."""
+
     name: str
     number: int
-    """From 1, since the host is party 0."""
+    """Counted from 1, since the host is participant 0."""
     kernel_id: int
     node_id: int
     capacity: int
-    state: State
+    state: ActorState
     compilation: HandlerCompilation
     layout: Layout
     message: Codec
     responses: tuple[Codec, ...]
     always_answers: bool
-    outlets: list[Member] = field(default_factory=list, repr=False)
+    receivers: list[Member] = field(default_factory=list, repr=False)
     """The actor behind each of its addresses."""
 
     @property
@@ -65,47 +66,39 @@ class Member:
         """Itself, and the actors that its messages can reach."""
         reached = [self]
         for member in reached:
-            reached += [other for other in member.outlets if not any(other is each for each in reached)]
+            reached += [other for other in member.receivers if not any(other is each for each in reached)]
         return reached
 
 
-def gather(actors: Mapping[str, object]) -> tuple[Device, list[Member]]:
+def check_members(actors: Mapping[str, tuple[Handler, dict[str, Any]]]) -> tuple[Device, list[Member]]:
+    """Checks each handler with its arguments by name, and gives the device that the arguments choose."""
     if not 1 <= len(actors) <= _MOST_ACTORS:
         help = 'name each, as in `lw.ActorSystem(a=forward.bind(to="b"), b=double.bind())`'
         raise ArgumentError("bad-setting", "actors", f"1 to {_MOST_ACTORS} actors", str(len(actors)), help)
-    bound = {name: _bound(name, value) for name, value in actors.items()}
-    arguments = {name: each.actor.variants().binder.by_name(each.args, each.kwargs) for name, each in bound.items()}
-    ids = {name: _take_ids(each.actor, arguments[name]) for name, each in bound.items()}
-    _number(ids)
-    states = {name: _state(each.actor, arguments[name]) for name, each in bound.items()}
+    ids = {name: _take_ids(actor, arguments) for name, (actor, arguments) in actors.items()}
+    _assign_ids(ids)
+    states = {name: _state(actor, arguments) for name, (actor, arguments) in actors.items()}
     _check_apart(states)
     device = _device(states)
     members = {
-        name: _member(name, number, each.actor, ids[name], states[name], device)
-        for number, (name, each) in enumerate(bound.items(), 1)
+        name: _member(name, number, actor, ids[name], states[name], device)
+        for number, (name, (actor, _)) in enumerate(actors.items(), 1)
     }
-    for name, each in bound.items():
-        members[name].outlets += _outlets(name, each.actor, arguments[name], members)
+    for name, (actor, arguments) in actors.items():
+        members[name].receivers += _receivers(name, actor, arguments, members)
     return device, list(members.values())
 
 
-def _bound(name: str, value: object) -> BoundActor:
-    if isinstance(value, Actor):
-        return value.bind()
-    if not isinstance(value, BoundActor):
-        raise ArgumentError("type-mismatch", name, "an `lw.actor`, or what its `bind` gives", brief(value))
-    return value
-
-
-def _take_ids(actor: Actor, arguments: dict[str, Any]) -> dict[str, int]:
-    """A parameter of the handler's own comes first."""
+def _take_ids(actor: Handler, arguments: dict[str, Any]) -> dict[str, int]:
+    """Removes `kernel_id` and `node_id` from the arguments, unless the handler has a parameter of that name."""
     variants = actor.variants()
     names = {"kernel_id", "node_id"} - {parameter.name for parameter in variants.protocol.whole.parameters[2:]}
     given = {name: arguments.pop(name, None) for name in sorted(names)}
     return variants.ids | {name: whole_setting(name, value) for name, value in given.items() if value is not None}
 
 
-def _number(ids: Mapping[str, dict[str, int]]) -> None:
+def _assign_ids(ids: Mapping[str, dict[str, int]]) -> None:
+    """Refuses a repeated `kernel_id`, and fills in the ids that were not given."""
     owners: dict[int, str] = {}
     for name, own in ids.items():
         if "kernel_id" in own and (other := owners.setdefault(own["kernel_id"], name)) != name:
@@ -117,7 +110,7 @@ def _number(ids: Mapping[str, dict[str, int]]) -> None:
         own.setdefault("node_id", number)
 
 
-def _state(actor: Actor, arguments: Mapping[str, Any]) -> State:
+def _state(actor: Handler, arguments: Mapping[str, Any]) -> ActorState:
     binder = actor.variants().binder
     forms, values, addresses, owners = binder.read((), arguments)
     binding = binder.bind(forms, values)
@@ -127,10 +120,10 @@ def _state(actor: Actor, arguments: Mapping[str, Any]) -> State:
         if array.shape != array.form.shape and array.form.gpu is None:
             owners[which] = array_over(addresses[which], array.form, owners[which])
     views = [View(*parts) for parts in zip(addresses, (array.form for array in binding.arrays), owners, strict=True)]
-    return State(binding, values, binding.check_contents(values, addresses, owners), views)
+    return ActorState(binding, values, binding.check_contents(values, addresses, owners), views)
 
 
-def _check_apart(states: Mapping[str, State]) -> None:
+def _check_apart(states: Mapping[str, ActorState]) -> None:
     """Actors run at once, so none may write what another reads."""
     arrays = [
         (owner, f"{owner}.{array.name}", array.declared.mode, view)
@@ -149,7 +142,7 @@ def _check_apart(states: Mapping[str, State]) -> None:
                     raise ArgumentError(error.code, name, error.expected, error.got, help) from None
 
 
-def _device(states: Mapping[str, State]) -> Device:
+def _device(states: Mapping[str, ActorState]) -> Device:
     arrays = [
         array._replace(name=f"{name}.{array.name}") for name, state in states.items() for array in state.binding.arrays
     ]
@@ -160,7 +153,9 @@ def _device(states: Mapping[str, State]) -> Device:
     return device
 
 
-def _member(name: str, number: int, actor: Actor, ids: Mapping[str, int], state: State, device: Device) -> Member:
+def _member(
+    name: str, number: int, actor: Handler, ids: Mapping[str, int], state: ActorState, device: Device
+) -> Member:
     variants, binding = actor.variants(), state.binding
     special = variants.specialisation(chosen().warp_size, binding.types, binding.constants, binding.sizes)
     compilation, protocol = variants.typed(actor, special).compilation, variants.protocol
@@ -182,7 +177,9 @@ def _member(name: str, number: int, actor: Actor, ids: Mapping[str, int], state:
     )
 
 
-def _outlets(name: str, actor: Actor, arguments: Mapping[str, Any], members: Mapping[str, Member]) -> Iterator[Member]:
+def _receivers(
+    name: str, actor: Handler, arguments: Mapping[str, Any], members: Mapping[str, Member]
+) -> Iterator[Member]:
     protocol = actor.variants().protocol
     defaults = {parameter.name: parameter.default for parameter in protocol.whole.parameters}
     for parameter, address in protocol.addresses.items():

@@ -1,7 +1,7 @@
 """Runs the source of `library.mail.rings`, as plain Python, through every interleaving of a producer and a consumer.
 
-Memory is only as strong as release and acquire: a load may give any store that its party has not yet seen overwritten,
-and an access to a slot is a race unless it is ordered after the other party's last one.
+Memory is only as strong as release and acquire: a load may give any store that its participant has not yet seen
+overwritten, and an access to a slot is a race unless it is ordered after the other participant's last one.
 """
 
 import itertools
@@ -29,20 +29,20 @@ class Violation(Exception):
     pass
 
 
-class Party(NamedTuple):
+class Participant(NamedTuple):
     own: tuple
-    """As it was when its current turn began."""
+    """As it was when its current routine began."""
     results: tuple = ()
-    """Of the accesses that this turn has made."""
+    """Of the accesses that this run of the routine has made."""
     stores: tuple = ()
     seen: int = 0
     """How many of the other's stores it is ordered after."""
 
 
 class State(NamedTuple):
-    parties: tuple
+    participants: tuple
     slots: frozenset = frozenset()
-    """For each: its message, the party that touched it last, and how many stores that party had made by then."""
+    """For each slot: its message, who touched it last, and how many stores that participant had made by then."""
     taken: frozenset = frozenset()
 
 
@@ -51,7 +51,7 @@ class NextAccess(Exception):
 
 
 class Replay:
-    """Gives a turn the results that it has had, and stops it at its first new access."""
+    """Gives a routine the results that it has had, and stops it at its first new access."""
 
     def __init__(self, results):
         self._results = list(results)
@@ -65,7 +65,7 @@ class Replay:
 def produce(mem, own, priorities, batch):
     first = own[at.COUNT]
     run = len(list(next(itertools.groupby(priorities[first : first + batch]))[1]))
-    count, priority = min(run, rings.room(mem, own, 0, run)), priorities[first]
+    count, priority = min(run, rings.free_slots(mem, own, 0, run)), priorities[first]
     for message in range(first, first + count):
         mem.access("write", rings.next_slot(own, 0, priority), message)
         rings.advance(own, 0, priority)
@@ -74,36 +74,36 @@ def produce(mem, own, priorities, batch):
 
 
 def consume(mem, own, priorities, batch):
-    if (priority := rings.look(mem, own, 0)) >= 0:
+    if (priority := rings.poll(mem, own, 0)) >= 0:
         mem.access("read", rings.next_slot(own, 0, priority), priority)
         rings.advance(own, 0, priority)
         rings.release(mem, own, 0)
 
 
-def successors(state, who, turn, priorities, capacity, batch):
-    party, other = state.parties[who], state.parties[1 - who]
-    own = list(party.own)
+def successors(state, who, routine, priorities, capacity, batch):
+    participant, other = state.participants[who], state.participants[1 - who]
+    own = list(participant.own)
 
     def following(changed, **rest):
-        return state._replace(parties=(changed, other) if who == PRODUCER else (other, changed), **rest)
+        return state._replace(participants=(changed, other) if who == PRODUCER else (other, changed), **rest)
 
     try:
-        turn(Replay(party.results), own, priorities, batch)
+        routine(Replay(participant.results), own, priorities, batch)
     except NextAccess as stopped:
         kind, word, *operand = stopped.args
     else:
-        return [following(party._replace(own=tuple(own), results=()))]
-    done = party._replace(results=(*party.results, None))
+        return [following(participant._replace(own=tuple(own), results=()))]
+    done = participant._replace(results=(*participant.results, None))
     if kind == "store":
-        return [following(done._replace(stores=(*party.stores, (word, *operand))))]
+        return [following(done._replace(stores=(*participant.stores, (word, *operand))))]
     if kind == "load":
         history = [(0, 0), *((k, value) for k, (to, value) in enumerate(other.stores, 1) if to == word)]
-        oldest = max(k for k, _ in history if k <= party.seen)
-        visible = [(max(k, party.seen), value) for k, value in history if k >= oldest]
-        return [following(party._replace(results=(*party.results, value), seen=k)) for k, value in visible]
+        oldest = max(k for k, _ in history if k <= participant.seen)
+        visible = [(max(k, participant.seen), value) for k, value in history if k >= oldest]
+        return [following(participant._replace(results=(*participant.results, value), seen=k)) for k, value in visible]
     slots, taken = dict(state.slots), state.taken
     message, toucher, stores = slots.get(word, (None, who, 0))
-    if toucher != who and party.seen <= stores:
+    if toucher != who and participant.seen <= stores:
         raise Violation("race")
     if kind == "write":
         if message is not None and message not in taken:
@@ -116,21 +116,21 @@ def successors(state, who, turn, priorities, capacity, batch):
         if any(earlier not in taken and priorities[earlier] >= priorities[message] for earlier in range(message)):
             raise Violation("out of order")
         taken |= {message}
-    slots[word] = message, who, len(party.stores)
+    slots[word] = message, who, len(participant.stores)
     return [following(done, slots=frozenset(slots.items()), taken=taken)]
 
 
-def explore(priorities, capacity, batch=1, turns=(produce, consume)):
+def explore(priorities, capacity, batch=1, routines=(produce, consume)):
     """Gives the number of states. From each, the delivery of every message must stay possible."""
     end = [0] * at.END_WORDS
     end[at.CAPACITY], end[at.RING_SLOTS], end[at.STRIDE] = capacity, 1 << (capacity - 1).bit_length(), 1
-    start = State((Party(tuple(end)),) * 2)
+    start = State((Participant(tuple(end)),) * 2)
     before, waiting = {start: []}, [start]
     while waiting:
         state = waiting.pop()
-        for who, turn in enumerate(turns):
-            if who == CONSUMER or state.parties[who].own[at.COUNT] < len(priorities):
-                for following in successors(state, who, turn, priorities, capacity, batch):
+        for who, routine in enumerate(routines):
+            if who == CONSUMER or state.participants[who].own[at.COUNT] < len(priorities):
+                for following in successors(state, who, routine, priorities, capacity, batch):
                     if following not in before:
                         waiting.append(following)
                     before.setdefault(following, []).append(state)
@@ -153,7 +153,7 @@ def test_batches_and_rings_that_wrap(priorities, capacity):
 
 
 def publishes_first(mem, own, priorities, batch):
-    if rings.room(mem, own, 0, 1):
+    if rings.free_slots(mem, own, 0, 1):
         slot, message = rings.next_slot(own, 0, 0), own[at.COUNT]
         rings.advance(own, 0, 0)
         rings.publish(mem, own, 0, 0)
@@ -166,7 +166,7 @@ def ignores_room(mem, own, priorities, batch):
 
 
 def releases_first(mem, own, priorities, batch):
-    if rings.look(mem, own, 0) >= 0:
+    if rings.poll(mem, own, 0) >= 0:
         slot = rings.next_slot(own, 0, 0)
         rings.advance(own, 0, 0)
         rings.release(mem, own, 0)
@@ -174,14 +174,15 @@ def releases_first(mem, own, priorities, batch):
 
 
 def never_releases(mem, own, priorities, batch):
-    if rings.look(mem, own, 0) >= 0:
+    if rings.poll(mem, own, 0) >= 0:
         mem.access("read", rings.next_slot(own, 0, 0), 0)
         rings.advance(own, 0, 0)
 
 
 @pytest.mark.parametrize(
-    "turns", [(publishes_first, consume), (ignores_room, consume), (produce, releases_first), (produce, never_releases)]
+    "routines",
+    [(publishes_first, consume), (ignores_room, consume), (produce, releases_first), (produce, never_releases)],
 )
-def test_the_model_finds_known_faults(turns):
+def test_the_model_finds_known_faults(routines):
     with pytest.raises(Violation):
-        explore((0, 0, 0), 2, turns=turns)
+        explore((0, 0, 0), 2, routines=routines)

@@ -1,4 +1,4 @@
-"""The parts of `library.mail` that run on the host whatever the target, compiled once and kept in the disk cache."""
+"""Compiles and caches the parts of `library.mail` that run on the host's CPU, whatever the actors' target is."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from lanewise.definitions.compilation import compiling
 from lanewise.devices.base import ArrayArgument, Launch
-from lanewise.devices.cpu.bells import Bells, bells_code
+from lanewise.devices.cpu.direct import DirectLaunch
 from lanewise.devices.cpu.program import CpuProgram
-from lanewise.devices.cpu.resident import Resident
+from lanewise.devices.cpu.wakeups import Wakeups, wakeups_code
 from lanewise.ir.kernel import SIZE_LIMIT, Layout
 from lanewise.language.definition import Func
 from lanewise.library.mail import actor_end, host_end
@@ -25,11 +25,7 @@ HEAP = ArrayArgument(0, (SIZE_LIMIT - 1,), (1,), None)
 ONE_BLOCK = (1, 1, 1)
 
 
-def words_argument(words: NDArray[np.int64]) -> ArrayArgument:
-    return ArrayArgument(words.ctypes.data, words.shape, (1,), words)
-
-
-def _kept(name: str, make: Callable[[], Any]) -> Any:
+def _cached(name: str, make: Callable[[], Any]) -> Any:
     key = disk.key_of("mail", name, host_device("cpu").fingerprint())
     with compiling(name):
         if (found := disk.load(key)) is None:
@@ -46,7 +42,7 @@ def _program(function: Func, arrays: tuple[str, ...], scalars: tuple[str, ...]) 
         return host_device("cpu").compile(pipeline.lower(standalone(function, arrays, scalars), "cpu", Layout(arrays)))
 
     with compiling(function.name):
-        return CpuProgram(_kept(function.name, make))
+        return CpuProgram(_cached(function.name, make))
 
 
 def _serve() -> CpuProgram:
@@ -54,21 +50,21 @@ def _serve() -> CpuProgram:
 
 
 @cache
-def bells() -> Bells:
-    return Bells(_kept("bells", bells_code), _serve().attend_address)
+def wakeups() -> Wakeups:
+    return Wakeups(_cached("wakeups", wakeups_code), _serve().attend_address)
 
 
 def _entry(program: CpuProgram, arrays: Sequence[ArrayArgument], *scalars: int) -> Callable[[], None]:
     sizes = tuple(array.shape[0] for array in arrays)
-    return Resident(program, Launch(ONE_BLOCK, sizes, scalars, tuple(arrays)), bells()).enter
+    return DirectLaunch(program, Launch(ONE_BLOCK, sizes, scalars, tuple(arrays)), wakeups().attend_address).enter
 
 
-def server(mem: NDArray[np.int64], own: NDArray[np.int64], call: NDArray[np.int64]) -> Callable[[], None]:
-    """Makes the call of the host's end that `call` holds at the time. It lets go of the GIL."""
-    return _entry(_serve(), (words_argument(mem), words_argument(own), HEAP), call.ctypes.data // 8)
+def host_end_entry(mem: NDArray[np.int64], own: NDArray[np.int64], call: NDArray[np.int64]) -> Callable[[], None]:
+    """Gives a function that runs `host_end.serve` on whatever `call` then holds. It releases the GIL."""
+    return _entry(_serve(), (ArrayArgument.of_words(mem), ArrayArgument.of_words(own), HEAP), call.ctypes.data // 8)
 
 
-def performer(*mem_own_stage_call: NDArray[np.int64]) -> Callable[[], None]:
-    """The same for an actor's end."""
+def actor_end_entry(*mem_own_stage_call: NDArray[np.int64]) -> Callable[[], None]:
+    """Gives a function that runs `actor_end.perform_call` on these arrays. It releases the GIL."""
     program = _program(actor_end.perform_call, ("mem", "own", "stage", "call"), ())
-    return _entry(program, list(map(words_argument, mem_own_stage_call)))
+    return _entry(program, list(map(ArrayArgument.of_words, mem_own_stage_call)))

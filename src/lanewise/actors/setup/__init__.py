@@ -1,0 +1,1 @@
+"""Checks a system before it starts, and lays out its memory."""

@@ -1,0 +1,1 @@
+"""The compiled code of actors. `lanewise.actors` runs it."""
