@@ -38,7 +38,7 @@ class Note(_Located):
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic(_Located):
-    """`label` stands under the marked source, and `help` gives the repair."""
+    """An error, a warning or a note about a place. `label` goes under the marked source, and `help` is the repair."""
 
     code: str
     message: str

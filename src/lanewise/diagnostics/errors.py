@@ -24,10 +24,10 @@ class Error(Exception):
         """IPython shows this in place of a traceback through the compiler."""
         from lanewise.diagnostics.notebooks import brief_traceback
 
-        return brief_traceback(self)
+        return brief_traceback(self, f"error[{self.code}]")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Subclasses take other arguments than `args` holds, so unpickling must not call them.
+        # Subclasses' constructors take other arguments than `args` holds, so unpickling must not call them.
         return Exception.__new__, (type(self), *self.args), self.__dict__
 
 
@@ -50,6 +50,7 @@ class ArgumentError(Error):
         self.parameter = parameter
         self.expected = expected
         self.got = got
+        self.help = help
 
 
 class KernelError(Error):
@@ -93,7 +94,7 @@ class InternalError(Error):
         super().__init__("internal-error", message)
 
     def _render_traceback_(self) -> list[str]:
-        """Whoever repairs this needs all of it."""
+        """Gives the whole traceback, which a bug report needs."""
         import traceback
 
         return "".join(traceback.format_exception(self)).splitlines()

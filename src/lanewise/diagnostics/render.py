@@ -46,7 +46,7 @@ def _underline(mark: _Mark) -> str:
 
 
 def _width(text: str) -> int:
-    """Terminal cells, so that marks stay under accented and East Asian names."""
+    """The width in terminal cells, so that marks stay under accented and East Asian names."""
     visible = (char for char in text.expandtabs(4) if not unicodedata.combining(char))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
 

@@ -1,4 +1,4 @@
-"""What a decorator keeps of a function. Keeping it is cheap, and checks nothing."""
+"""What a decorator keeps of a function. Decorating is cheap, and checks nothing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast, overload
 
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.ir.types import Scalar
-from lanewise.language.file_text import text_around
+from lanewise.language.file_text import file_text_of
 from lanewise.language.sizes import Size
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Definition:
         functools.update_wrapper(cast(Any, self), function)
         self.function = function
         self.settings = dict(settings)
-        self.text = text_around(function)
+        self.text = file_text_of(function)
         self.enclosing = named_locals(function)
 
     @property
@@ -46,7 +46,7 @@ class Definition:
         return copy
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
-        """It is never bound. Having this also makes `help` show it as a function."""
+        """A definition is never bound as a method. Having `__get__` also makes `help` show it as a function."""
         if instance is not None and self.function.__code__.co_varnames[:1] == ("self",):
             help = "leave out `self`, or define it within a method, where it can capture the numbers that `self` holds"
             raise ArgumentError("type-mismatch", self.name, "a definition without `self`", "a method", help)
@@ -65,9 +65,10 @@ class Definition:
 
 
 def named_locals(function: FunctionType) -> dict[str, Any]:
-    """Annotations may be evaluated later, when the frames around the definition are gone.
+    """The locals of the enclosing functions that annotations may need, since those frames may be gone by then.
 
-    Those of the signature tell which names they need. For those within the body, types and sizes are kept.
+    The signature's annotations are searched for names. Those in the body are not parsed yet, so all types and sizes are
+    kept for them.
     """
     written = " ".join(text for text in function.__annotations__.values() if isinstance(text, str))
     wanted = set(re.findall(r"\w+", written))
@@ -90,7 +91,7 @@ class Func(Definition):
 
 
 class ArrayDefinition(Definition):
-    """A function over whole arrays. Others of its kind inline it."""
+    """A function over whole arrays. An array function that calls another inlines it."""
 
 
 class Launchable(Definition):

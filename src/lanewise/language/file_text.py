@@ -1,7 +1,7 @@
 """The text of a function's file, and whether it is still the text that Python compiled.
 
 lanewise compiles from source, and a file can be saved while the process runs. So the text that is first read for a
-module is kept for all its functions. Where even that may be newer than the module, `language.source` holds it against
+module is kept for all its functions. If even that text may be newer than the module, `language.source` compares it with
 the function's bytecode.
 """
 
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 _IMPORTED_AT = time.time()
 _PYC_HEADER = struct.Struct("<4xIII")
-"""Flags, which are 0 unless the source is told by a hash, and then the source's time and size."""
+"""The flags, which are 0 unless the source is identified by a hash, and then the source's time and size."""
 
 
 class FileText(NamedTuple):
@@ -27,14 +27,14 @@ class FileText(NamedTuple):
     is_original: bool = True
     """Python certainly compiled this text."""
     is_edited: bool = False
-    """It certainly compiled another."""
+    """Python certainly compiled a different text. If neither flag is set, it is not known."""
 
 
 _first_read: dict[str, tuple[object, FileText]] = {}
-"""By file, with the import that it was read for."""
+"""The text of each file, with the import that it was read for."""
 
 
-def text_around(function: FunctionType) -> FileText:
+def file_text_of(function: FunctionType) -> FileText:
     file, module = function.__code__.co_filename, function.__globals__
     # Each import or reload makes a new spec. A script has none, but it has a loader of its own.
     this_import = module.get("__spec__") or _plain_loader(module)
@@ -47,7 +47,7 @@ def text_around(function: FunctionType) -> FileText:
 
 
 def _plain_loader(module: dict[str, Any]) -> object:
-    """Others, such as pytest's, may change the code on the way."""
+    """The module's loader, if it is Python's standard one. Others, such as pytest's, may rewrite the code."""
     return loader if type(loader := module.get("__loader__")) is SourceFileLoader else None
 
 
@@ -74,7 +74,7 @@ def _read(function: FunctionType) -> FileText:
 
 
 def _agrees_with_pyc(pyc: str | None, source: os.stat_result) -> bool | None:
-    """None if there is no compiled file to ask."""
+    """Whether the .pyc file was compiled from a source of this time and size. None if there is no such file."""
     try:
         with open(pyc or "", "rb") as file:
             flags, *stamp = _PYC_HEADER.unpack(file.read(_PYC_HEADER.size))

@@ -1,4 +1,4 @@
-"""Reads what a Python function has closed over, and copies the function with other values for that."""
+"""Reads a Python function's closure, and copies a function with another closure and other globals."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
-    """Without the variables that have no value yet."""
+    """The values of the free variables, leaving out those that have none yet."""
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
@@ -19,7 +19,7 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def copied(function: FunctionType, globals: dict[str, Any], closure: Mapping[str, Any]) -> FunctionType:
-    """Its cells are its own, so rebinding a variable around `function` does not change it."""
+    """The copy has its own cells, so rebinding a variable that `function` captured does not change it."""
     cells = tuple(CellType(closure[name]) if name in closure else CellType() for name in function.__code__.co_freevars)
     copy = FunctionType(function.__code__, globals, None, function.__defaults__, cells)
     for name in (*WRAPPER_ASSIGNMENTS, "__kwdefaults__"):

@@ -1,6 +1,6 @@
-"""What actors' handlers and their host both know: the envelope's header, addresses, and a record's type id.
+"""What handlers and the host share: the envelope's header, addresses, and the type ids of records.
 
-All of it is a stored format. `HEADER` is the one definition of the header, for Python, compiled code and C++.
+All of this is a stored format. `HEADER` is the one definition of the header, for Python, compiled code and C++.
 """
 
 from __future__ import annotations
@@ -43,23 +43,23 @@ MAX_PAYLOAD_BYTES = 4096
 
 def type_id(record: Record) -> int:
     """The first eight bytes, little-endian, of the SHA-256 of a text such as `Hit{x:f32,id:u32}`."""
-    return int.from_bytes(hashlib.sha256(_spelt(record).encode()).digest()[:8], "little")
+    return int.from_bytes(hashlib.sha256(_type_text(record).encode()).digest()[:8], "little")
 
 
-def _spelt(element: Element) -> str:
+def _type_text(element: Element) -> str:
     if isinstance(element, Scalar):
         return element.name
-    return element.name + "{" + ",".join(f"{name}:{_spelt(field)}" for name, field in element.fields) + "}"
+    return element.name + "{" + ",".join(f"{name}:{_type_text(field)}" for name, field in element.fields) + "}"
 
 
 def words_of(record: Record) -> int:
-    """Mail moves in 64-bit words."""
+    """The record's size in 64-bit words, the unit in which queues copy it."""
     return -(-record.size // 8)
 
 
 @dataclass(frozen=True, repr=False)
 class AddressType(Record):
-    """To the frontend an address is a record, so it passes wherever one does. It holds a number among the handler's."""
+    """The type of an address. It is a record, so it goes wherever one does. Its field numbers the actor's output."""
 
     message: Record
 
@@ -87,16 +87,16 @@ class ActorContext:
     """A handler's first parameter. It exists only in compiled code."""
 
     send: Callable[..., None]
-    """`send(address, msg, priority=...)` waits while the queue is full. The default priority is the cause's."""
+    """`send(address, msg, priority=...)` waits while the queue is full. The default priority is the last message's."""
     try_send: Callable[..., bool]
     respond: Callable[[Any], None]
     """Sends the host an extra response."""
     try_recv: Callable[[], tuple[bool, Any]]
     peek: Callable[[], tuple[bool, Any]]
     stop: Callable[[], None]
-    """This actor takes no further message."""
+    """Ends this actor after the current message."""
     header: Any
-    """Of the last message taken."""
+    """The header of the last message taken."""
     pending: int
     output_size: int
     processed: int

@@ -1,4 +1,4 @@
-"""Takes the parameters of an array function apart, until each is one array, one piece of plain data or one function."""
+"""Flattens compound parameters, until each part is one array, one piece of plain data or one function."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def flat_signature(signature: s.Signature) -> s.Signature:
 
 
 def flat_values(name: str, declared: s.ParameterType, value: Any) -> Iterator[Any]:
-    """In the order of `flat_types`."""
+    """Takes an argument apart, in the order of `flat_types`."""
     if not isinstance(declared, Compound):
         yield value
         return

@@ -1,7 +1,8 @@
-"""Pickles definitions and record classes: by name where another process can import them, and else whole.
+"""Pickles definitions and record classes: by name if another process can import them, and else by value.
 
-A whole definition takes along its source text and what that names, but nothing compiled. It is a cloudpickle within
-the outer pickle, so any pickler will do, and a process that gets the same bytes again reuses what it made of them.
+By value, a definition takes along its source text and the globals that the text names, but nothing compiled. That is a
+cloudpickle nested in the outer pickle, so any pickler will do. A process that loads the same bytes again gets the same
+definition, and so does not compile it again.
 """
 
 from __future__ import annotations
@@ -23,18 +24,18 @@ from lanewise.language.source import source_of
 from lanewise.language.struct import unaliased
 
 _LARGEST_REUSED = 1 << 20
-"""In bytes. A larger one holds data, which should not outlive its task."""
+"""The largest pickle, in bytes, whose result is reused. A larger one holds data, which should not outlive its task."""
 
 
 def reduce_definition(definition: Definition) -> str | tuple[Any, ...]:
     if _importable(definition) is definition:
         return definition.function.__qualname__
-    return _whole(definition)
+    return _by_value(definition)
 
 
 def reduce_class(cls: type) -> str | tuple[Any, ...]:
-    """For `pickle`, which has no other way with a class that has no name here. cloudpickle does not ask."""
-    return cls.__qualname__ if _named(cls.__module__, cls.__qualname__) is cls else _whole(cls)
+    """Lets plain `pickle` handle a record class that cannot be imported. cloudpickle has its own way."""
+    return cls.__qualname__ if _named(cls.__module__, cls.__qualname__) is cls else _by_value(cls)
 
 
 def _named(module: str, qualified_name: str) -> object:
@@ -42,7 +43,7 @@ def _named(module: str, qualified_name: str) -> object:
 
 
 def _importable(definition: Definition) -> Definition | None:
-    """The definition of the same function that its module exports."""
+    """The definition of this same function that its module exports, if another process could import it."""
     module = definition.function.__module__ or "__main__"
     by_value = ("__main__", "__mp_main__", *cloudpickle.list_registry_pickle_by_value())
     if any(f"{module}.".startswith(f"{name}.") for name in by_value):
@@ -54,8 +55,8 @@ def _importable(definition: Definition) -> Definition | None:
     return found if type(found) is type(definition) and found.function is definition.function else None
 
 
-def _whole(thing: object) -> tuple[Any, ...]:
-    _Pickler(file := io.BytesIO()).dump(thing)
+def _by_value(obj: object) -> tuple[Any, ...]:
+    _Pickler(file := io.BytesIO()).dump(obj)
     payload = file.getvalue()
     return _load_once if len(payload) <= _LARGEST_REUSED else pickle.loads, (payload,)
 
@@ -66,33 +67,33 @@ def _load_once(payload: bytes) -> object:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, thing: object) -> Any:
-        if (meant := unaliased(thing)) is not thing:
-            return unaliased, (meant,)
-        if not isinstance(thing, Definition):
-            return super().reducer_override(thing)
-        if (original := _importable(thing)) is thing:
-            return thing.function.__qualname__
+    def reducer_override(self, obj: object) -> Any:
+        if (aliased := unaliased(obj)) is not obj:
+            return unaliased, (aliased,)
+        if not isinstance(obj, Definition):
+            return super().reducer_override(obj)
+        if (original := _importable(obj)) is obj:
+            return obj.function.__qualname__
         if original is not None:
-            return Definition._copy, (original, thing.settings)
-        function, names = thing.function, names_beyond_the_code(thing)
-        enclosing = {name: value for name, value in thing.enclosing.items() if name in names}
+            return Definition._copy, (original, obj.settings)
+        function, names = obj.function, names_in_source(obj)
+        enclosing = {name: value for name, value in obj.enclosing.items() if name in names}
         names -= enclosing.keys()
-        around = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
-        # It is filled in afterwards, since its function may name it.
-        state = (function, thing.settings, thing.text, enclosing, around)
-        return object.__new__, (type(thing),), state, None, None, _fill
+        used_globals = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
+        # The definition is made empty and filled in afterwards, since its function may refer to it.
+        state = (function, obj.settings, obj.text, enclosing, used_globals)
+        return object.__new__, (type(obj),), state, None, None, _fill
 
 
 def _fill(definition: Definition, state: tuple[Any, ...]) -> None:
-    function, settings, text, enclosing, around = state
-    function.__globals__.update(around | function.__globals__)
+    function, settings, text, enclosing, used_globals = state
+    function.__globals__.update(used_globals | function.__globals__)
     type(definition).__init__(definition, function, settings)
     definition.text, definition.enclosing = text, enclosing
 
 
-def names_beyond_the_code(definition: Definition) -> set[str]:
-    """cloudpickle finds the names that the bytecode loads, which leaves out those of annotations and of dead code."""
+def names_in_source(definition: Definition) -> set[str]:
+    """The outer names in the source. cloudpickle sees only bytecode, which lacks annotations and dead code."""
     function = definition.function
     try:
         node = source_of(definition).node

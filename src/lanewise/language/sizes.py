@@ -64,20 +64,27 @@ class Size:
 
 @dataclass(frozen=True, eq=False)
 class SizeSpelling:
+    """The annotation `lw.Size[k]`."""
+
     size: object
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """What `lw.batch(n)` gives."""
+
     size: object
 
 
 @dataclass(frozen=True)
 class Requirement:
+    """A comparison of sizes, for the setting `requires`."""
+
     constraint: Constraint
 
     def __bool__(self) -> bool:
-        # Python's own containers compare sizes, so `==` has to answer. `0 < n < 5` must not lose its first half.
+        # Dicts and lists compare sizes, so `==` must give a truth value. Anything else is refused, since Python would
+        # silently drop the first half of `0 < n < 5`.
         left, relation, right = self.constraint.left, self.constraint.relation, self.constraint.right
         if relation in ("==", "!=") and left.constant is None and right.constant is None:
             return (left == right) == (relation == "==")
@@ -112,7 +119,7 @@ def sizes(names: str) -> tuple[Any, ...]:
 
 
 UNKNOWN = "?"
-"""Starts the name of a size that `some` declares."""
+"""The prefix of the name of a size that `some` declares."""
 
 
 def some(size: Any) -> Any:

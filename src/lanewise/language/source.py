@@ -47,7 +47,7 @@ def source_of(definition: Definition) -> Source:
     if not candidates:
         help = "define it in a file, IPython or a notebook, not in `exec`, `python -c` or standard input"
         raise _no_source(code, f"the source of `{definition.name}` cannot be found", help)
-    # Bytecode does not hold the types of local variables, so it cannot vouch for them.
+    # Bytecode does not hold the annotations of local variables, so comparing it would miss an edit to one.
     if text.is_edited and any(isinstance(node, ast.AnnAssign) for node in ast.walk(candidates[0])):
         raise _edited(definition)
     return Source(code.co_filename, text.lines, candidates[0])
@@ -81,7 +81,7 @@ def _without_positions(code: CodeType) -> CodeType:
 
 @lru_cache(maxsize=32)
 def _compiled(text: str, flags: int) -> dict[str, list[CodeType]]:
-    """By qualified name. Nothing is run."""
+    """Compiles a module's text without running it, and gives its code objects by qualified name."""
     found: dict[str, list[CodeType]] = {}
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -96,7 +96,7 @@ def _compiled(text: str, flags: int) -> dict[str, list[CodeType]]:
 
 @lru_cache(maxsize=32)
 def _functions_in(text: str) -> dict[tuple[str, int], list[FunctionNode]]:
-    """By name and first line, as a code object has them. Outer functions come before those within them."""
+    """The function nodes of a text, by the name and first line that a code object has. Outer ones come first."""
     found: dict[tuple[str, int], list[FunctionNode]] = {}
     try:
         with warnings.catch_warnings(action="ignore"):

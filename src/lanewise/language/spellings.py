@@ -109,7 +109,7 @@ class GridPos:
 
 @dataclass(frozen=True)
 class LaneSet:
-    """Lanes known at compile time, by the lowest and the highest bit of their number. `&` intersects two."""
+    """A set of lanes known at compile time: odd or even, in the high or the low half. `&` intersects two."""
 
     odd: bool | None = None
     high: bool | None = None

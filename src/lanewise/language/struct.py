@@ -21,11 +21,11 @@ from lanewise.language.spellings import ArraySpelling, Spelling
 _CLASSES: WeakValueDictionary[Record, type[Struct]] = WeakValueDictionary()
 _PYTHON_TYPES: dict[object, Scalar] = {bool: boolean, int: i64, float: f64}
 _SINGLE = struct.Struct("f")
-_Ready = tuple[type, Any, Any, bool]
-"""The type and the range of the values that a field takes as they are, and whether it rounds them to `f32`."""
+_FastPath = tuple[type, Any, Any, bool]
+"""The Python type and the range of the values that a field takes without conversion, and whether it rounds to `f32`."""
 
 
-def _ready(element: Element | None) -> _Ready:
+def _fast_path(element: Element | None) -> _FastPath:
     if element is f32 or element is f64:
         largest = float(np.finfo(element.dtype).max)
         return float, -largest, largest, element is f32
@@ -57,7 +57,7 @@ class Struct(metaclass=_StructType):
     _record: ClassVar[Record]
     _field_types: ClassVar[dict[str, Any]]
     _sizes: ClassVar[tuple[Size, ...]] = ()
-    _ready: ClassVar[dict[str, _Ready]]
+    _ready: ClassVar[dict[str, _FastPath]]
 
     def __init_subclass__(cls, sizes: Any = None) -> None:
         frame = sys._getframe(1)
@@ -72,14 +72,14 @@ class Struct(metaclass=_StructType):
         for name, written in cls._field_types.items():
             if (element := element_type(written)) is not None:
                 fields.append((name, element))
-            elif not _only_array_functions_hold(written):
+            elif not _makes_a_bundle(written):
                 raise ArgumentError("type-mismatch", f"{cls.__name__}.{name}", "a scalar or record type", repr(written))
         # cloudpickle makes an empty class through `types.new_class`, and then sets its attributes.
         if not cls._field_types and frame.f_code is not types.new_class.__code__:
             raise ArgumentError("type-mismatch", cls.__name__, "at least one annotated field", "none")
         is_plain = len(fields) == len(cls._field_types)
         cls._record = Record(cls.__name__, tuple(fields) if is_plain else ())
-        cls._ready = {name: _ready(element_type(written)) for name, written in cls._field_types.items()}
+        cls._ready = {name: _fast_path(element_type(written)) for name, written in cls._field_types.items()}
         if is_plain:
             cls.dtype = cls._record.dtype
 
@@ -87,7 +87,8 @@ class Struct(metaclass=_StructType):
         return Spelling(cls, sizes)
 
     def __init__(self, /, *args: Any, **named: Any) -> None:
-        # Messages are built one by one, so a value for each field, of Python's own type for it, takes a short way.
+        # The fast path, since messages are built one by one: every field is given, in range and as a plain Python
+        # number.
         ready, fields = self._ready, self.__dict__
         if len(args) + len(named) == len(ready):
             given = dict(zip(ready, args, strict=False), **named) if args else named
@@ -141,7 +142,7 @@ class Struct(metaclass=_StructType):
 
 
 def unaliased(written: Any) -> Any:
-    """What a `type` statement stands for."""
+    """What an alias made by a `type` statement stands for. Anything else is returned as it is."""
     while type(written).__name__ == "TypeAliasType":
         written = written.__value__
     return written
@@ -164,15 +165,15 @@ def is_bundle(written: object) -> TypeGuard[type[Struct]]:
     return isinstance(written, type) and Struct in written.__mro__[1:] and not written._record.fields  # type: ignore[attr-defined]
 
 
-def _only_array_functions_hold(written: object) -> bool:
+def _makes_a_bundle(written: object) -> bool:
     head = written.head if isinstance(written, Spelling) else get_origin(written) or written
     if head is tuple:
-        return any(map(_only_array_functions_hold, get_args(written)))
+        return any(map(_makes_a_bundle, get_args(written)))
     return isinstance(head, ArraySpelling) or is_bundle(head) or head is Callable
 
 
 def class_of(record: Record) -> type[Struct]:
-    """The latest class with this name and these fields. A record that only a dtype told gets a new one."""
+    """The latest class with this name and these fields. For a record that came from a dtype, it makes one."""
     fields = {name: field if isinstance(field, Scalar) else class_of(field) for name, field in record.fields}
     return _CLASSES.get(record) or type(record.name, (Struct,), {"__annotations__": fields})
 

@@ -16,7 +16,7 @@ COMBINATORS = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Stub:
-    """The frontend knows each by `name`, which is its path from `lw`."""
+    """A placeholder that the frontend recognises by `name`, which is its path from `lw`."""
 
     name: str
 

@@ -1,9 +1,9 @@
-"""`@lw.algorithm`: plain Python with a typed signature, which is held to that signature at each call."""
+"""`@lw.algorithm`: plain Python with a typed signature, which each call is checked against."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class Algorithm(Definition):
 
     @cached_property
     def written(self) -> s.Signature:
+        """The signature as the user wrote it, before records and tuples of arrays are flattened."""
         return s.read_signature(self, read_one=_type_or_anything)
 
     @cached_property
@@ -50,7 +51,7 @@ class Algorithm(Definition):
         return Report()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Outside a sequence, the arguments pass as they are. It gives its result, or else its `Out`s."""
+        """Checks the arguments and passes them on unchanged. Gives the function's result, or else its `Out`s."""
         parameters, binder = self.written.parameters, self.variants().binder
         given = dict(zip([each.name for each in parameters], Ordering(self.written).arrange(args, kwargs), strict=True))
         flat = tuple(part for each in parameters for part in flat_values(each.name, each.type, given[each.name]))
@@ -76,7 +77,7 @@ class Algorithm(Definition):
         return returned
 
     def _refuse_undeclared(self, returned: Any, arguments: Sequence[Any]) -> None:
-        """Whoever returns an array in place of filling an `Out` would get zeros. The `Out`s may be returned."""
+        """Refuses any result but the `Out`s. A caller would otherwise get zeros in place of the returned array."""
         given = zip(self.written.parameters, arguments, strict=True)
         outs = {each.name: value for each, value in given if getattr(each.type, "mode", None) == "Out"}
         if not outs and self.written.result is not None:
@@ -90,13 +91,18 @@ class Algorithm(Definition):
 
 
 def _type_or_anything(written: object) -> s.ParameterType:
-    """A property of plain Python may have any Python type."""
+    """An algorithm's property may have any Python type, but a faulty lanewise type is still an error."""
     try:
         return s.read_type(written)
     except s.BadAnnotation:
-        if isinstance(written, ArraySpelling | Spelling) or "Array[" in str(written):
+        if isinstance(written, Spelling) or _mentions_array(written):
             raise
         return s.AnyType()
+
+
+def _mentions_array(written: object) -> bool:
+    inner = (written.argument,) if isinstance(written, Spelling) else get_args(written)
+    return isinstance(written, ArraySpelling) or any(map(_mentions_array, inner))
 
 
 def algorithm(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
@@ -109,7 +115,7 @@ def algorithm(function: Callable[..., Any] | None = None, /, **settings: Any) ->
 
 
 class AlgorithmCall:
-    """An algorithm as one step of a plan calls it. It gives the scalars and the arrays of its results."""
+    """Calls an algorithm from a plan, checks its results, and gives their scalars and then their arrays."""
 
     def __init__(self, definition: Algorithm, result: s.ParameterType | None, target: str) -> None:
         """`result` is None if the sequence does not use it."""
@@ -120,7 +126,7 @@ class AlgorithmCall:
         )
         self.known_sizes: list[str] = []
         if result is not None:
-            # The results are checked as arguments would be, beside the sizes that the call knows.
+            # The results are bound as if they were arguments, together with the sizes that are already known.
             span = definition.written.span
             parts = [s.Parameter(*part, span) for part in flat_types(f"the result of {self.name}", result)]
             self.known_sizes = sorted(name for name in s.size_names(result) if not name.startswith(UNKNOWN))
@@ -129,7 +135,7 @@ class AlgorithmCall:
 
     def __call__(self, *given: Any) -> list[Any] | None:
         """Takes the algorithm's arguments, and then `known_sizes`."""
-        arguments = [_presented(declared, value) for declared, value in zip(self._declared, given, strict=False)]
+        arguments = [_as_argument(declared, value) for declared, value in zip(self._declared, given, strict=False)]
         if self._launches:
             with targets.target(self._target, warp_size=targets.chosen().warp_size):
                 returned = self._definition.invoke(arguments)
@@ -148,7 +154,8 @@ class AlgorithmCall:
         return [*scalars, *(host_view(np.array(transfer.read(view, targets.current_stream()))) for view in views)]
 
 
-def _presented(declared: s.ParameterType, value: Any) -> Any:
+def _as_argument(declared: s.ParameterType, value: Any) -> Any:
+    """An argument as the algorithm receives it: read-only if it is an `Array`, and wrapped if it is `OnDevice`."""
     if isinstance(declared, s.ArrayType):
         if declared.mode == "Array" and isinstance(value, np.ndarray):
             value = value.view()
@@ -158,9 +165,9 @@ def _presented(declared: s.ParameterType, value: Any) -> Any:
         address, form, owner = view_of("", value)
         return DeviceArray(View(address, form._replace(kind="lanewise", writable=declared.mode != "Array"), owner))
     if isinstance(declared, s.BundleType):
-        return declared.struct(*_all_presented(declared, vars(value).values()))
-    return tuple(_all_presented(declared, value)) if isinstance(declared, s.TupleOf | s.ZippedType) else value
+        return declared.struct(*_as_arguments(declared, vars(value).values()))
+    return tuple(_as_arguments(declared, value)) if isinstance(declared, s.TupleOf | s.ZippedType) else value
 
 
-def _all_presented(declared: s.BundleType | s.TupleOf | s.ZippedType, values: Any) -> Iterator[Any]:
-    return (_presented(*pair) for pair in zip(declared.items, values, strict=True))
+def _as_arguments(declared: s.BundleType | s.TupleOf | s.ZippedType, values: Any) -> Iterator[Any]:
+    return (_as_argument(*pair) for pair in zip(declared.items, values, strict=True))

@@ -1,4 +1,4 @@
-"""What a batch needs on its way into a sequence and out of it."""
+"""Copies a batch's inputs, and ties its outputs to PyTorch's autograd."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from lanewise.runtime.targets import current_stream
 
 
 def copy_of_argument(parameter: Parameter, value: Any) -> Any:
-    """An array in the same place, which gives the same kind of results. Scalars are read at once, and need no copy."""
+    """Copies an array on its device and in its framework. Scalars are read at once, and need no copy."""
     if not isinstance(parameter.type, ArrayType):
         return value
     if isinstance(value, np.ndarray):
@@ -30,7 +30,7 @@ def copy_of_argument(parameter: Parameter, value: Any) -> Any:
 
 
 def without_gradients(outputs: dict[str, Any], sources: Sequence[Any]) -> dict[str, Any]:
-    """`sources` are the inputs that PyTorch's autograd tracks."""
+    """Marks the outputs as not differentiable. `sources` are the inputs that PyTorch's autograd tracks."""
     if not sources:
         return outputs
     return {name: autograd.without_gradient("lw.Sequence", value, sources) for name, value in outputs.items()}

@@ -23,7 +23,7 @@ from lanewise.language.struct import Struct, class_of
 from lanewise.runtime.generics import data_type
 from lanewise.runtime.scalars import brief, converter
 from lanewise.sequences.steps import Step, frozen
-from lanewise.sequences.wiring import Wired, Wiring, nearest, written_signature
+from lanewise.sequences.wiring import WiredStep, Wiring, suggestion, written_signature
 
 Made = TypeVar("Made")
 _OPTIONS = "options"
@@ -58,8 +58,10 @@ def _read(path: Path) -> Any:
     except OSError as error:
         raise _bad(str(path), "a file that can be read", str(error.strerror)) from None
     except (ValueError, RecursionError) as error:
-        found = re.search(r"line (\d+)", str(error))
-        lines = text.split("\n")[int(found[1]) - 1 :][:1] if found else []
+        # Before Python 3.14, `tomllib` gives the line only at the end of its message.
+        found = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        number = int(found[1]) if found else getattr(error, "lineno", 0)
+        lines = text.split("\n")[number - 1 : number]
         # `repr` shows a character that is otherwise invisible, such as a no-break space.
         help = "".join(f"that line is {line[:100]!r}" for line in lines)
         raise _bad(str(path), kind[1:].upper(), f"a syntax error: {error}", help) from None
@@ -78,19 +80,20 @@ def _built(wiring: Wiring, tables: Any, build: Callable[[tuple[Step, ...]], Made
     known = {wired.name: wired for wired in wiring.steps}
     for name, table in tables.items():
         if name not in known:
-            raise _bad(str(name), "the name of a step", "another name", nearest(str(name), known, "the steps are"))
+            raise _bad(str(name), "the name of a step", "another name", suggestion(str(name), known, "the steps are"))
         if not isinstance(table, Mapping):
             raise _bad(name, "a table of properties", brief(table))
     try:
         return build(tuple(_configured(wired, tables.get(wired.name, {})) for wired in wiring.steps))
     except CompileError as error:
-        # The sequence was sound before, so a fault in its wiring lies in a value. One in a kernel stays its own.
+        # The sequence was valid before, so an error at a step comes from a configured value. An error within a kernel
+        # is left as it is.
         if error.diagnostics[0].span in [wired.step.span for wired in wiring.steps]:
             raise _bad("configuration", "values that fit the steps", f"this fault: {error.message}") from None
         raise
 
 
-def _properties(wired: Wired) -> dict[str, tuple[s.ParameterType, Any]]:
+def _properties(wired: WiredStep) -> dict[str, tuple[s.ParameterType, Any]]:
     step = wired.step
     return {
         each.name: (each.type, step.properties.get(each.name, each.default))
@@ -99,7 +102,7 @@ def _properties(wired: Wired) -> dict[str, tuple[s.ParameterType, Any]]:
     }
 
 
-def _configured(wired: Wired, table: Mapping[str, Any]) -> Step:
+def _configured(wired: WiredStep, table: Mapping[str, Any]) -> Step:
     step, properties, changed = wired.step, _properties(wired), {}
     for name, value in table.items():
         key = f"{wired.name}.{name}"
@@ -112,24 +115,23 @@ def _configured(wired: Wired, table: Mapping[str, Any]) -> Step:
                 step = step.options(**{str(setting): it for setting, it in value.items()})
                 step.definition.variants()
             except ArgumentError as error:
-                help = error.message.partition("\nhelp: ")[2]
-                raise _bad(f"{key}.{error.parameter}", error.expected, error.got, help) from None
+                raise _bad(f"{key}.{error.parameter}", error.expected, error.got, error.help) from None
         elif name in step.wires or name in wired.outs:
             raise _bad(key, "a property", "a parameter that is wired to a buffer", "wiring is changed in the program")
         else:
-            help = nearest(str(name), [*properties, _OPTIONS], "its properties are")
+            help = suggestion(str(name), [*properties, _OPTIONS], "its properties are")
             raise _bad(key, "a property of this step", "another name", help)
     return replace(step, properties={**step.properties, **changed})
 
 
-def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wired) -> Any:
-    """From the forms that a file has: a list for a tuple or an array, and a table for a record."""
+def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: WiredStep) -> Any:
+    """Converts a value as a file holds it: a list stands for a tuple or an array, and a table for a record."""
     if isinstance(declared, s.ArrayType) and isinstance(value, list):
-        element = wired.match.element(declared)
+        element = wired.binding.element(declared)
 
         def rows(part: Any, depth: int) -> Any:
             if depth == 0:
-                item = _plain(key, part, element)
+                item = _data_value(key, part, element)
                 return tuple(vars(item).values()) if isinstance(item, Struct) else item
             if not isinstance(part, list):
                 raise _bad(key, f"lists that are {len(declared.shape)} deep, for {declared}", brief(part))
@@ -139,9 +141,9 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
             value = np.array(rows(value, len(declared.shape)), element.dtype)
         except ValueError:
             raise _bad(key, "rows of one length", "rows of several") from None
-    data = i64 if isinstance(declared, s.SizeType | s.IndexType) else data_type(declared, wired.match.types)
+    data = i64 if isinstance(declared, s.SizeType | s.IndexType) else data_type(declared, wired.binding.types)
     if data is not None:
-        return _plain(key, value, data)
+        return _data_value(key, value, data)
     if isinstance(declared, s.AnyType) and type(old) in (bool, int, float, str):
         if not isinstance(value, Real if type(old) is float else type(old)) or isinstance(value, bool) != (
             type(old) is bool
@@ -150,16 +152,16 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
     return frozen(key, tuple(value) if isinstance(old, tuple) and isinstance(value, list) else value)
 
 
-def _plain(key: str, value: Any, data: Scalar | Record | TupleType) -> Any:
+def _data_value(key: str, value: Any, data: Scalar | Record | TupleType) -> Any:
     if isinstance(data, TupleType) and isinstance(value, list | tuple) and len(value) == len(data.items):
-        value = tuple(_plain(f"{key}[{k}]", *pair) for k, pair in enumerate(zip(value, data.items, strict=True)))
+        value = tuple(_data_value(f"{key}[{k}]", *pair) for k, pair in enumerate(zip(value, data.items, strict=True)))
     elif isinstance(data, Record) and isinstance(value, Mapping):
         fields = dict(data.fields)
         for name in value.keys() - fields.keys():
             raise _bad(
-                f"{key}.{name}", f"a field of {data}", "another name", nearest(str(name), fields, "its fields are")
+                f"{key}.{name}", f"a field of {data}", "another name", suggestion(str(name), fields, "its fields are")
             )
-        value = class_of(data)(**{name: _plain(f"{key}.{name}", it, fields[name]) for name, it in value.items()})
+        value = class_of(data)(**{name: _data_value(f"{key}.{name}", it, fields[name]) for name, it in value.items()})
     elif isinstance(value, bool) and data is not boolean:
         raise _bad(key, str(data), brief(value))
     converter(key, data)(value)
@@ -167,7 +169,7 @@ def _plain(key: str, value: Any, data: Scalar | Record | TupleType) -> Any:
 
 
 def as_toml(wiring: Wiring) -> str:
-    """A configuration that changes nothing. What a file cannot hold is a comment."""
+    """The current configuration as TOML. A value that TOML cannot hold is shown in a comment."""
     lines = []
     for wired in wiring.steps:
         lines.append(f"[{_key(wired.name)}]")

@@ -1,4 +1,4 @@
-"""Makes an error tell its step and its batch. It keeps its class and its code, and gets `.step` and `.batch`."""
+"""Adds the step and the batch to an error's message, and as `.step` and `.batch`. Its class and code stay."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from lanewise.sequences.wiring import Wiring
 
 
 def name_the_step(error: Any, latest: str, wiring: Wiring, *, is_certain: bool) -> None:
-    """A GPU tells of a failed check some steps later, so then the step is found by the line that failed."""
+    """Adds the name of the step that failed, which is normally `latest`, the one that was running.
+
+    A GPU reports a failed check late, so unless `is_certain`, the step is found from the line that failed.
+    """
     names = [latest]
     if isinstance(error, KernelError) and not is_certain:
         *_, place = error.diagnostic.span, *error.diagnostic.span.callers()
@@ -27,8 +30,8 @@ def name_the_step(error: Any, latest: str, wiring: Wiring, *, is_certain: bool) 
     error.step = names[0]
 
 
-def of_batch(error: Exception, number: int) -> Error:
-    """Any other exception becomes the cause of an `lw.Error`."""
+def name_the_batch(error: Exception, number: int) -> Error:
+    """Adds the batch's number. An exception that is not an `lw.Error` becomes the cause of one."""
     step, named = getattr(error, "step", None), error
     if not isinstance(named, Error):
         where = f"step `{step}`: " if isinstance(step, str) else ""

@@ -54,7 +54,7 @@ def _panel(name: str, arena: Placed, trace: Trace, width: float) -> Iterator[str
     for number, each in enumerate(arena.temporaries):
         x, long = _LEFT + each.first_stage * column + 2, (each.last_stage - each.first_stage + 1) * column - 4
         tall = max(each.size * scale, 1)
-        y, tip = floor - arena.offsets[each.lease] * scale - tall, _plain(f"{each.name}: {each.size:,} bytes")
+        y, tip = floor - arena.offsets[each.lease] * scale - tall, _escaped(f"{each.name}: {each.size:,} bytes")
         shape = f'x="{x:.1f}" y="{y:.1f}" width="{long:.1f}" height="{tall:.1f}" fill="{_FILLS[number % len(_FILLS)]}"'
         yield f'<rect {shape} stroke="{_FAINT}" stroke-width="0.6"><title>{tip}</title></rect>'
         if tall >= 12:
@@ -63,11 +63,11 @@ def _panel(name: str, arena: Placed, trace: Trace, width: float) -> Iterator[str
 
 
 def _text(x: float, y: float, text: str, style: str) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{_plain(text)}</text>'
+    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{_escaped(text)}</text>'
 
 
-def _plain(text: str) -> str:
-    """XML has no way to write most control characters."""
+def _escaped(text: str) -> str:
+    """Escapes text, and replaces the control characters that XML cannot hold."""
     return escape(re.sub(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "\N{REPLACEMENT CHARACTER}", text))
 
 

@@ -1,9 +1,23 @@
-"""Turns a checked sequence into a plan for one target. An array function's own plan becomes part of it."""
+"""Turns a checked sequence into a plan for one target.
+
+A plan (`ir.plan`) is a list of steps for the host: compute a size, allocate, copy, call. Array functions compile to the
+same kind of plan, so one executor runs both. The planner goes through the sequence's steps in order. A kernel or an
+algorithm becomes a `Call`, after the allocation of its `Out`s. An array function's own plan is inlined, so that its
+temporaries share one arena with the sequence's buffers.
+
+Sizes stay symbolic. They are computed from the inputs' sizes, or from a result's shape or an integer buffer once the
+step that produces it has run. So one plan serves every batch. A constraint on sizes that `step_binding` could not
+decide becomes a check just before its step.
+
+On a GPU, an array may be needed both on the host and on the device. The planner records where each buffer is, and
+inserts a copy when it is first needed on the other side. Buffers are written once, so a copy never goes stale.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -27,20 +41,23 @@ from lanewise.runtime.indices import check_index_array, index_converter
 from lanewise.runtime.plans.lifetimes import leading_to
 from lanewise.runtime.scalars import converter
 from lanewise.sequences.algorithm import Algorithm, AlgorithmCall
-from lanewise.sequences.matching import Property, Slot, scalar_size, slots_of
-from lanewise.sequences.wiring import Wired, Wiring, written_signature
+from lanewise.sequences.step_binding import BufferPart, Property, parts_of, scalar_size
+from lanewise.sequences.wiring import WiredStep, Wiring, written_signature
 
 
-class Planned(NamedTuple):
-    """The plan's scalars are the inputs' and then `properties`. Its arrays are the inputs' and then `constants`."""
+class SequencePlan(NamedTuple):
+    """A plan and what it runs with.
+
+    Its scalars are those of the inputs and then `properties`. Its arrays are those of the inputs and then `constants`.
+    """
 
     plan: p.Plan
     properties: list[Any]
     constants: list[tuple[np.ndarray[Any, Any], bool]]
-    """Each with whether it is wanted on the host."""
+    """Each constant array, with whether it is needed on the host."""
     captures: list[Captures]
-    choosers: dict[int, Wired]
-    """By the `id` of each choice of versions, whose it is."""
+    choice_steps: dict[int, WiredStep]
+    """The step that each choice between versions of a kernel came from, by the `id` of that choice."""
 
 
 class _HostCall(NamedTuple):
@@ -51,12 +68,12 @@ class _HostCall(NamedTuple):
         self.function(*args)
 
 
-def plan_sequence(wiring: Wiring, target: str, warp_size: int, on_gpu: Sequence[bool]) -> Planned:
-    """`on_gpu` tells where each array of the inputs lies. The default is the host."""
-    return _Planner(wiring, target, warp_size).planned(on_gpu)
+def plan_sequence(wiring: Wiring, target: str, warp_size: int, on_gpu: Sequence[bool]) -> SequencePlan:
+    """`on_gpu` tells for each input array whether it is on the GPU. If it is empty, all are on the host."""
+    return _SequencePlanner(wiring, target, warp_size).build(on_gpu)
 
 
-class _Planner(Builder):
+class _SequencePlanner(Builder):
     def __init__(self, wiring: Wiring, target: str, warp_size: int) -> None:
         super().__init__(wiring.signature.span)
         self.wiring, self.target, self.warp_size = wiring, target, warp_size
@@ -64,11 +81,11 @@ class _Planner(Builder):
         self.sizes: dict[str, Operand] = {name: Value(i64, name) for name in wiring.sizes}
         self.scalars: dict[str, list[Operand]] = {}
         self.arrays: dict[tuple[str, bool], Value] = {}
-        """By a slot's name, and whether it is on the host."""
+        """The copies that exist so far, by the name of a buffer's part and by whether the copy is on the host."""
         self.properties: dict[Value, Any] = {}
         self.constants: dict[tuple[int, bool], tuple[Value, Any]] = {}
         self.captures: list[Captures] = []
-        self.choosers: dict[int, Wired] = {}
+        self.choice_steps: dict[int, WiredStep] = {}
 
     def add(self, op: n.Op) -> None:
         assert isinstance(op, n.Prim)
@@ -77,7 +94,7 @@ class _Planner(Builder):
     def size(self, poly: Poly) -> Operand:
         return compute_size(cast(Any, self), poly, self.sizes)
 
-    def planned(self, on_gpu: Sequence[bool]) -> Planned:
+    def build(self, on_gpu: Sequence[bool]) -> SequencePlan:
         sizes = {name: value for name, value in self.sizes.items() if isinstance(value, Value)}
         scalars, arrays, places = list[Value](), list[Value](), iter(on_gpu)
         for parameter in flat_signature(self.wiring.signature).parameters:
@@ -98,24 +115,27 @@ class _Planner(Builder):
         steps = p.without_unused(self.steps, p.contents(result))
         plan = p.Plan("sequence", sizes, (*scalars, *self.properties), tuple(arrays), steps, result)
         constants = [(array, on_host) for (_, on_host), (_, array) in self.constants.items()]
-        return Planned(plan, list(self.properties.values()), constants, self.captures, self.choosers)
+        return SequencePlan(plan, list(self.properties.values()), constants, self.captures, self.choice_steps)
 
     def is_host(self, wanted: bool) -> bool:
+        """Where an array goes, given whether it is `wanted` on the host. Without a GPU, everything is there."""
         return wanted or self.target != "cuda"
 
-    def define(self, slot: str, leaves: Sequence[Operand]) -> None:
-        self.scalars[slot] = list(leaves)
+    def define(self, part: str, leaves: Sequence[Operand]) -> None:
+        """Records the value of a scalar buffer. An integer may also serve as a size."""
+        self.scalars[part] = list(leaves)
         if leaves[0].type.is_integer:
-            self.sizes[scalar_size(slot)] = self.convert(leaves[0], i64)
+            self.sizes[scalar_size(part)] = self.convert(leaves[0], i64)
 
-    def allocate(self, slot: Slot, on_host: bool, *, zeroed: bool) -> Value:
-        assert isinstance(slot.type, s.ArrayType) and isinstance(slot.type.element, Scalar | Record)
-        value = self.arrays[slot.name, on_host] = Value(i64, slot.name)
-        shape, is_apart = tuple(map(self.size, slot.type.shape)), on_host and self.target == "cuda"
-        self.steps.append(p.Allocate(self.span, value, slot.type.element, shape, zeroed, is_apart))
+    def allocate(self, part: BufferPart, on_host: bool, *, zeroed: bool) -> Value:
+        assert isinstance(part.type, s.ArrayType) and isinstance(part.type.element, Scalar | Record)
+        value = self.arrays[part.name, on_host] = Value(i64, part.name)
+        shape, only_on_host = tuple(map(self.size, part.type.shape)), on_host and self.target == "cuda"
+        self.steps.append(p.Allocate(self.span, value, part.type.element, shape, zeroed, only_on_host))
         return value
 
-    def array(self, source: Slot | Property, name: str, on_host: bool) -> Value:
+    def array(self, source: BufferPart | Property, name: str, on_host: bool) -> Value:
+        """A constant or a buffer on the given side, copied there if this is its first use on that side."""
         on_host = self.is_host(on_host)
         if isinstance(source, Property):
             return self.constants.setdefault((id(source.value), on_host), (Value(i64, name), source.value))[0]
@@ -130,20 +150,20 @@ class _Planner(Builder):
             parts = zip(part_names(name, declared), declared.items, strict=True)
             return p.Packed(getattr(declared, "struct", None), tuple(self.output(*part, for_gpu) for part in parts))
         if isinstance(declared, s.ArrayType):
-            return self.array(slots_of(name, declared, self.span)[0], name, not for_gpu)
+            return self.array(parts_of(name, declared, self.span)[0], name, not for_gpu)
         assert isinstance(declared, DataType)
         return _packed(declared, iter(self.scalars[name]))
 
-    def step(self, wired: Wired) -> None:
+    def step(self, wired: WiredStep) -> None:
         self.span, definition = wired.step.span, wired.step.definition
         self.steps.append(p.Stage(wired.name))
-        for array, scalar in wired.match.singles.items():
-            self.read_single(array, scalar)
-        for code, what, constraint in wired.match.demands:
+        for array, scalar in wired.binding.scalar_reads.items():
+            self.read_scalar(array, scalar)
+        for code, what, constraint in wired.binding.runtime_checks:
             sides = [self.size(constraint.left), self.size(constraint.right)]
-            self.host_call("check", _demanding(code, what, constraint), *sides)
+            self.host_call("check", _constraint_check(code, what, constraint), *sides)
         if isinstance(definition, Parallel):
-            return self.splice(wired, definition)
+            return self.inline(wired, definition)
         parameters = written_signature(definition).parameters
         on_host = isinstance(definition, Algorithm)
         arguments = [(each.name, self.argument(wired, each.name, each.type, on_host)) for each in parameters]
@@ -152,7 +172,7 @@ class _Planner(Builder):
         by_position = not any(each.keyword_only for each in parameters)
         return self.steps.append(p.Call(self.span, definition, tuple(arguments), by_position=by_position))
 
-    def read_single(self, array: Slot, scalar: Slot) -> None:
+    def read_scalar(self, array: BufferPart, scalar: BufferPart) -> None:
         assert isinstance(scalar.type, Scalar | Record)
         if scalar.name not in self.scalars:
             source = self.arrays.get((array.name, True)) or self.arrays[array.name, False]
@@ -165,7 +185,7 @@ class _Planner(Builder):
         arguments = tuple(("", arg) for arg in args)
         self.steps.append(p.Call(self.span, _HostCall(name, function), arguments, by_position=True, is_launch=False))
 
-    def argument(self, wired: Wired, name: str, declared: s.ParameterType, on_host: bool) -> p.Parcel:
+    def argument(self, wired: WiredStep, name: str, declared: s.ParameterType, on_host: bool) -> p.Parcel:
         if isinstance(declared, Compound):
             parts = zip(part_names(name, declared), declared.items, strict=True)
             return p.Packed(
@@ -174,98 +194,99 @@ class _Planner(Builder):
         on_host &= not getattr(declared, "on_device", False)
         if name in wired.outs:
             buffer = wired.outs[name]
-            (slot,) = slots_of(buffer, self.wiring.buffers[buffer].type, self.span)
-            return self.allocate(slot, self.is_host(on_host), zeroed=True)
-        source = wired.match.sources[name]
-        if isinstance(declared, s.ArrayType) or (isinstance(source, Slot) and isinstance(source.type, s.ArrayType)):
+            (part,) = parts_of(buffer, self.wiring.buffers[buffer].type, self.span)
+            return self.allocate(part, self.is_host(on_host), zeroed=True)
+        source = wired.binding.sources[name]
+        if isinstance(declared, s.ArrayType) or (
+            isinstance(source, BufferPart) and isinstance(source.type, s.ArrayType)
+        ):
             return self.array(source, name, on_host)
-        if isinstance(source, Slot):
+        if isinstance(source, BufferPart):
             assert isinstance(source.type, DataType)
             return _packed(source.type, iter(self.scalars[source.name]))
         self.properties[value := Value(i64, f"{wired.name}.{name}")] = source.value
         return value
 
-    def validate_indices(self, wired: Wired, on_host: bool) -> None:
-        """A kernel's own call does this."""
+    def validate_indices(self, wired: WiredStep, on_host: bool) -> None:
+        """Adds the checks of `lw.Index` arguments. A kernel needs none here, since its own call makes them."""
         for each in wired.step.definition.variants().signature.parameters:
             bound = each.type.bound if isinstance(each.type, s.IndexType) else getattr(each.type, "index_bound", None)
             if bound is not None:
                 given = self.argument(wired, each.name, each.type, on_host)
                 assert not isinstance(given, p.Packed)
-                self.host_call("check", _validating(each.name), given, self.size(wired.match.resolved(bound)))
+                self.host_call("check", _index_check(each.name), given, self.size(wired.binding.resolved(bound)))
 
-    def splice(self, wired: Wired, function: Parallel) -> None:
+    def inline(self, wired: WiredStep, function: Parallel) -> None:
+        """Inlines an array function's own plan."""
         self.validate_indices(wired, on_host=False)
-        variants, match = function.variants(), wired.match
+        variants, binding = function.variants(), wired.binding
         typed = variants.retyped(function, wired.specialisation(self.warp_size), wired.functions())
         inner = typed.plan(self.target)
         scalars, arrays = list[Operand](), list[Operand]()
         for each in variants.signature.parameters:
-            source, data = match.sources[each.name], data_type(each.type, match.types)
+            source, data = binding.sources[each.name], data_type(each.type, binding.types)
             if isinstance(each.type, s.ArrayType):
                 arrays.append(self.array(source, each.name, on_host=False))
             elif not isinstance(each.type, s.SizeType | s.ConstType | s.AnyType):
                 types = list(leaves_of(data or i64))
-                if isinstance(source, Slot):
+                if isinstance(source, BufferPart):
                     scalars += map(self.convert, self.scalars[source.name], types)
                 else:
                     scalars += map(constant, types, converter(each.name, data or i64)(source.value))
-        sizes = [self.size(match.sizes[name]) for name in inner.sizes]
+        sizes = [self.size(binding.sizes[name]) for name in inner.sizes]
         self.steps.append(p.Assign((*inner.sizes.values(), *inner.scalars, *inner.arrays), (*sizes, *scalars, *arrays)))
         self.steps += inner.steps
         self.captures.append(typed.captures)
-        self.choosers |= {id(step): wired for step in inner.steps if isinstance(step, p.Choose)}
+        self.choice_steps |= {id(step): wired for step in inner.steps if isinstance(step, p.Choose)}
         allocated = [step.result for step in inner.steps if isinstance(step, p.Allocate)]
         for value in allocated:
             value.name = f"({wired.name})"
-        for slot, leaves in self.results(wired, iter(p.contents(inner.result)), on_host=False):
+        for part, leaves in self.results(wired, iter(p.contents(inner.result)), on_host=False):
             for value in set(allocated).intersection(leading_to(leaves, inner.steps)):
-                value.name = slot.name
+                value.name = part.name
 
-    def result_slots(self, wired: Wired) -> list[Slot]:
-        return [slot for name in wired.results for slot in slots_of(name, self.wiring.buffers[name].type, self.span)]
+    def result_parts(self, wired: WiredStep) -> list[BufferPart]:
+        return [part for name in wired.results for part in parts_of(name, self.wiring.buffers[name].type, self.span)]
 
-    def results(self, wired: Wired, leaves: Iterator[Operand], on_host: bool) -> list[tuple[Slot, list[Operand]]]:
-        """Takes the results' arrays and scalars in their order, and learns the sizes that only they tell."""
+    def results(
+        self, wired: WiredStep, leaves: Iterator[Operand], on_host: bool
+    ) -> list[tuple[BufferPart, list[Operand]]]:
+        """Binds the step's result buffers to `leaves`, and defines the sizes that only their shapes give."""
         taken = []
-        for slot in self.result_slots(wired):
-            if not isinstance(slot.type, s.ArrayType):
-                self.define(slot.name, [next(leaves) for _ in leaves_of(slot.type)])
+        for part in self.result_parts(wired):
+            if not isinstance(part.type, s.ArrayType):
+                self.define(part.name, [next(leaves) for _ in leaves_of(part.type)])
                 continue
-            array = self.arrays[slot.name, self.is_host(on_host)] = cast(Value, next(leaves))
-            taken.append((slot, list[Operand]([array])))
-            for axis, extent in enumerate(slot.type.shape):
+            array = self.arrays[part.name, self.is_host(on_host)] = cast(Value, next(leaves))
+            taken.append((part, list[Operand]([array])))
+            for axis, extent in enumerate(part.type.shape):
                 if extent.name is not None and extent.name not in self.sizes:
                     size = self.sizes[extent.name] = Value(i64, extent.name)
                     self.steps.append(p.Compute(size, p.EXTENT, (array, Constant(i64, axis))))
         return taken
 
-    def algorithm(self, wired: Wired, definition: Algorithm, arguments: list[tuple[str, p.Parcel]]) -> None:
+    def algorithm(self, wired: WiredStep, definition: Algorithm, arguments: list[tuple[str, p.Parcel]]) -> None:
         self.validate_indices(wired, on_host=True)
         written = definition.written.result if wired.results else None
-        result = written and _as_checked(written, wired.match.types, wired.unknown)
+        result = written and _result_type(written, wired.binding.types, wired.unknown)
         call = AlgorithmCall(definition, result, self.target)
-        arguments += [("", self.size(wired.match.sizes[name])) for name in call.known_sizes]
+        arguments += [("", self.size(wired.binding.sizes[name])) for name in call.known_sizes]
         values = [
-            [Value(leaf, slot.name) for leaf in ([i64] if isinstance(slot.type, s.ArrayType) else leaves_of(slot.type))]
-            for slot in self.result_slots(wired)
+            [Value(leaf, part.name) for leaf in ([i64] if isinstance(part.type, s.ArrayType) else leaves_of(part.type))]
+            for part in self.result_parts(wired)
         ]
-        is_array = [isinstance(slot.type, s.ArrayType) for slot in self.result_slots(wired)]
-        ordered = [
-            leaf
-            for wanted in (False, True)
-            for leaves, it in zip(values, is_array, strict=True)
-            if it == wanted
-            for leaf in leaves
-        ]
-        self.steps.append(p.Call(self.span, call, tuple(arguments), tuple(ordered), by_position=True, is_launch=False))
+        is_array = [isinstance(part.type, s.ArrayType) for part in self.result_parts(wired)]
+        # The call gives all scalars first, and then all arrays.
+        by_kind = sorted(zip(is_array, values, strict=True), key=itemgetter(0))
+        ordered = tuple(leaf for _, leaves in by_kind for leaf in leaves)
+        self.steps.append(p.Call(self.span, call, tuple(arguments), ordered, by_position=True, is_launch=False))
         self.results(wired, (leaf for leaves in values for leaf in leaves), on_host=True)
 
 
-def _as_checked(declared: s.ParameterType, types: Mapping[Any, Any], unknown: Mapping[str, Poly]) -> s.ParameterType:
-    """With its types filled in, and one spelling for each unknown size."""
+def _result_type(declared: s.ParameterType, types: Mapping[Any, Any], unknown: Mapping[str, Poly]) -> s.ParameterType:
+    """The type to check an algorithm's result against, with type variables and unknown sizes resolved."""
     if isinstance(declared, Compound):
-        items: Any = tuple(_as_checked(item, types, unknown) for item in declared.items)
+        items: Any = tuple(_result_type(item, types, unknown) for item in declared.items)
         return replace(declared, items=items)
     declared = s.with_sizes(declared, {name: Poly.of(UNKNOWN + name.lstrip(UNKNOWN)) for name in unknown})
     if isinstance(declared, s.ArrayType):
@@ -280,17 +301,17 @@ def _packed(data: DataType, leaves: Iterator[Operand]) -> p.Parcel:
     return p.Packed(data if isinstance(data, Record) else None, tuple(_packed(item, leaves) for item in items))
 
 
-def _demanding(code: str, what: str, constraint: Constraint) -> Callable[[int, int], None]:
-    def demand(left: int, right: int) -> None:
+def _constraint_check(code: str, what: str, constraint: Constraint) -> Callable[[int, int], None]:
+    def check(left: int, right: int) -> None:
         if not RELATIONS[constraint.relation](left, right):
             is_equality = code == "size-mismatch" and constraint.relation == "=="
             expected = f"{constraint} = {right}" if is_equality else str(constraint)
             raise ArgumentError(code, what, expected, str(left) if code == "size-mismatch" else f"{left} and {right}")
 
-    return demand
+    return check
 
 
-def _validating(name: str) -> Callable[[Any, int], None]:
+def _index_check(name: str) -> Callable[[Any, int], None]:
     def validate(given: Any, bound: int) -> None:
         if not getattr(given, "shape", ()):
             index_converter(name, bound)(given)

@@ -30,18 +30,18 @@ from lanewise.runtime.plans.trace import Trace
 from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.views import GpuMemory, View, host_view
 from lanewise.sequences.batches import copy_of_argument, without_gradients
-from lanewise.sequences.steps import Step, demand_name, span_of_call
+from lanewise.sequences.steps import Step, require_name, span_of_call
 
 if TYPE_CHECKING:
-    from lanewise.sequences.planning import Planned
+    from lanewise.sequences.planning import SequencePlan
 
-_SKETCHED_SIZE = 10_000
+_ASSUMED_SIZE = 10_000
 
 
-class _Ready:
-    """A plan on its device, with the constants there."""
+class _LoadedPlan:
+    """A plan with its executor, and with its constants copied to the device."""
 
-    def __init__(self, planned: Planned, device: Device, warp_size: int, limit: int | None) -> None:
+    def __init__(self, planned: SequencePlan, device: Device, warp_size: int, limit: int | None) -> None:
         self.planned, self.warp_size = planned, warp_size
         self.executor = Executor(planned.plan, device, KernelCompiler("sequence"), limit)
         self._constants = [self._placed(*constant) for constant in planned.constants]
@@ -57,7 +57,7 @@ class _Ready:
         return copy
 
     def constants(self, stream: targets.Stream) -> list[Held]:
-        """They are complete, so no stream need wait for another's use of them."""
+        """The constants for use on `stream`. Their copies have finished, so no stream has to wait for another."""
         if stream.handle not in self._by_stream:
             views = (
                 it if it.form.gpu is None else it._replace(owner=GpuMemory(it.owner, stream)) for it in self._constants
@@ -66,7 +66,8 @@ class _Ready:
         return self._by_stream[stream.handle]
 
     def tuned(self, choice: Choose, measures: tuple[int, ...]) -> str | None:
-        wired = self.planned.choosers.get(id(choice))
+        """The version of a kernel that `lw.tune` found best for these sizes, if any."""
+        wired = self.planned.choice_steps.get(id(choice))
         if wired is None or not isinstance(function := wired.step.definition, Parallel):
             return None
         if wired.name not in self._tunings:
@@ -75,10 +76,10 @@ class _Ready:
         return self._tunings[wired.name].best(choice, measures)
 
 
-class Batch(NamedTuple):
+class BoundBatch(NamedTuple):
     """Inputs that have been checked."""
 
-    ready: _Ready
+    loaded: _LoadedPlan
     binding: Binding
     values: Any
     scalars: Leaves
@@ -113,7 +114,7 @@ class Sequence:
             if not isinstance(each, Step):
                 raise ArgumentError("type-mismatch", "steps", "a list of what `lw.step(...)` gives", repr(each))
         for name in (*inputs, *outputs):
-            demand_name("inputs" if name in list(inputs) else "outputs", name)
+            require_name("inputs" if name in list(inputs) else "outputs", name)
         if memory_limit is not None and (
             isinstance(memory_limit, bool) or not isinstance(memory_limit, Real) or not memory_limit >= 0
         ):
@@ -131,17 +132,17 @@ class Sequence:
             self._wiring = Wiring(inputs, steps, outputs, span)
         flat = flat_signature(self._wiring.signature)
         self._binder, self._flat_parameters = Binder(flat), flat.parameters
-        self._ready: dict[Hashable, _Ready] = {}
-        self._known: dict[Hashable, tuple[Binding, _Ready]] = {}
+        self._loaded: dict[Hashable, _LoadedPlan] = {}
+        self._known: dict[Hashable, tuple[Binding, _LoadedPlan]] = {}
         self._idle_streams: dict[int, list[targets.Stream]] = {}
 
     def _for_workers(self) -> tuple[bytes, Captures]:
-        """A pickle that holds the constants that its steps have captured, and what tells when one has changed."""
+        """Pickles the sequence with the values that its steps capture. The `Captures` tell when one has changed."""
         import cloudpickle
 
         from lanewise.sequences.snapshots import snapshot
 
-        # Only its state is pickled, so it need not be checked here.
+        # The copy is only pickled, so it skips the checks of `__setstate__`.
         copy = object.__new__(type(self))
         with compiling("sequence"):
             steps, captures = snapshot(self._written[1])
@@ -196,14 +197,12 @@ class Sequence:
             return (
                 draw(self.traced((), inputs)[1])
                 if kind == "memory"
-                else print_plan(self._batch(inputs).ready.planned.plan)
+                else print_plan(self._batch(inputs).loaded.planned.plan)
             )
         name, warp_size = targets.chosen()
         with compiling("sequence"):
             plan = plan_sequence(self._wiring, name or "cpu", warp_size, ()).plan
-        return (
-            print_plan(plan) if kind == "plan" else draw(sketch(plan, _SKETCHED_SIZE, name == "cuda"), _SKETCHED_SIZE)
-        )
+        return print_plan(plan) if kind == "plan" else draw(sketch(plan, _ASSUMED_SIZE, name == "cuda"), _ASSUMED_SIZE)
 
     def checked(self) -> Report:
         return self._wiring.report
@@ -213,18 +212,18 @@ class Sequence:
             raise ArgumentError("type-mismatch", "inputs", "each input by its name", "positional arguments")
         batch, trace = self._batch(kwargs), Trace()
         self._run(batch, lambda state: setattr(state, "trace", trace))
-        return batch.ready.planned.plan, trace
+        return batch.loaded.planned.plan, trace
 
-    def _batch(self, inputs: Mapping[str, Any], copies: bool = False) -> Batch:
-        """With `copies`, the caller may change its arrays before the batch runs."""
+    def _batch(self, inputs: Mapping[str, Any], copies: bool = False) -> BoundBatch:
+        """Checks and binds the inputs. With `copies`, it copies the arrays, which the caller may then change."""
         parameters, known = self._wiring.signature.parameters, self._written[0]
         if not isinstance(inputs, Mapping):
             raise ArgumentError("type-mismatch", "batch", "a dict of inputs", type(inputs).__name__)
         if inputs.keys() != known.keys():
-            from lanewise.sequences.wiring import nearest
+            from lanewise.sequences.wiring import suggestion
 
             for name in inputs.keys() - known.keys():
-                help = nearest(str(name), known, "the inputs are")
+                help = suggestion(str(name), known, "the inputs are")
                 raise ArgumentError("type-mismatch", str(name), "one of the sequence's inputs", "another name", help)
             raise ArgumentError("type-mismatch", min(known.keys() - inputs.keys()), "an input", "none")
         flat = tuple([part for each in parameters for part in flat_values(each.name, each.type, inputs[each.name])])
@@ -234,32 +233,36 @@ class Sequence:
         found = self._known.get(key := (targets.chosen(), forms))
         if found is None or any(captures.changed() for captures in found[1].planned.captures):
             binding = self._binder.bind(forms, values)
-            found = remember(self._known, key, (binding, self._made_ready(binding, key[0])))
+            found = remember(self._known, key, (binding, self._load(binding, key[0])))
         views = views_of(found[0], addresses, owners)
-        return Batch(found[1], found[0], values, found[0].check_contents(values, addresses, owners), views)
+        return BoundBatch(found[1], found[0], values, found[0].check_contents(values, addresses, owners), views)
 
-    def _made_ready(self, binding: Binding, choice: targets.Choice) -> _Ready:
+    def _load(self, binding: Binding, choice: targets.Choice) -> _LoadedPlan:
         from lanewise.sequences.planning import plan_sequence
 
         device, on_gpu = device_for(choice, binding.arrays), tuple(it.form.gpu is not None for it in binding.arrays)
         with compiling("sequence"):
-            ready = self._ready.get(key := (device, choice.warp_size, on_gpu))
-            if ready is None or any(captures.changed() for captures in ready.planned.captures):
+            loaded = self._loaded.get(key := (device, choice.warp_size, on_gpu))
+            if loaded is None or any(captures.changed() for captures in loaded.planned.captures):
                 planned = plan_sequence(self._wiring, device.name, choice.warp_size, on_gpu)
-                ready = self._ready[key] = _Ready(planned, device, choice.warp_size, self._limit)
-            return ready
+                loaded = self._loaded[key] = _LoadedPlan(planned, device, choice.warp_size, self._limit)
+            return loaded
 
-    def _run(self, batch: Batch, prepare: Callable[[RunState], None] | None = None) -> dict[str, Any]:
-        ready, wiring, state = batch.ready, self._wiring, None
-        plan = ready.planned.plan
+    def _run(self, batch: BoundBatch, prepare: Callable[[RunState], None] | None = None) -> dict[str, Any]:
+        loaded, wiring, state = batch.loaded, self._wiring, None
+        plan = loaded.planned.plan
         try:
-            with running(ready.executor.device, batch.views, batch.values) as state:
-                state.choose = ready.tuned
+            with running(loaded.executor.device, batch.views, batch.values) as state:
+                state.choose = loaded.tuned
                 if prepare is not None:
                     prepare(state)
-                numbers = [*map(batch.binding.sizes.__getitem__, plan.sizes), *batch.scalars, *ready.planned.properties]
+                numbers = [
+                    *map(batch.binding.sizes.__getitem__, plan.sizes),
+                    *batch.scalars,
+                    *loaded.planned.properties,
+                ]
                 arrays = [Held(view) if view.form.gpu is None else state.entered(view) for view in batch.views]
-                results = ready.executor.run([*numbers, *arrays, *ready.constants(state.stream)], state)
+                results = loaded.executor.run([*numbers, *arrays, *loaded.constants(state.stream)], state)
                 if state.on_stage is not None:
                     state.on_stage("")
         except Exception as error:

@@ -20,16 +20,17 @@ import numpy as np
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.language.definition import Definition, Func
 from lanewise.language.functions import copied
-from lanewise.language.pickling import names_beyond_the_code
+from lanewise.language.pickling import names_in_source
 from lanewise.language.source import source_of
 from lanewise.language.struct import Struct, is_bundle
 from lanewise.sequences.algorithm import Algorithm
 from lanewise.sequences.steps import Step
 
-_STEADY_PACKAGES = {"lanewise", "numpy", "ml_dtypes", "builtins", "typing", "types", "collections"}
-"""What they define is data, a type or a function, and means the same on a worker."""
-_MOST_DOTS = 8
-"""A property may make a new object each time, so a chain of attributes need not end."""
+_STABLE_PACKAGES = {"lanewise", "numpy", "ml_dtypes", "builtins", "typing", "types", "collections"}
+"""What these packages define is the same on every worker, so it needs no copy."""
+_MOST_DEPTH = 8
+"""The longest chain of attributes that is copied. A property may make a new object each time, so a chain need not end.
+"""
 
 
 def snapshot(steps: Iterable[Step]) -> tuple[tuple[Step, ...], Captures]:
@@ -47,28 +48,28 @@ class _Copier:
     def __init__(self, attributes: set[str]) -> None:
         self.captures, self._attributes = Captures(), attributes
         self._copies: dict[int, tuple[object, Any]] = {}
-        """By `id`, with the original, which keeps that `id` taken."""
+        """The copies, by the original's `id`. Each entry holds the original too, so that its `id` is not reused."""
 
     def step(self, step: Step) -> Step:
-        """An algorithm is plain Python, and runs in the worker's own modules."""
+        """An algorithm is not copied: it is plain Python, and uses the worker's own modules."""
         if isinstance(step.definition, Algorithm):
             return step
         properties = {name: self._argument(value) for name, value in step.properties.items()}
         return replace(step, definition=self._value(step.definition), properties=properties)
 
     def _argument(self, value: Any) -> Any:
-        if isinstance(value, FunctionType) and not _is_steady(value.__module__):
+        if isinstance(value, FunctionType) and not _is_stable(value.__module__):
             return self._value(Func(value, {}))
         return _each_part(value, self._argument) if _has_parts(value) else self._value(value)
 
-    def _value(self, value: Any, dots: int = 0) -> Any:
+    def _value(self, value: Any, depth: int = 0) -> Any:
         if id(value) in self._copies:
             return self._copies[id(value)][1]
         if isinstance(value, Definition):
-            return value if _is_steady(value.function.__module__) else self._definition(value)
+            return value if _is_stable(value.function.__module__) else self._definition(value)
         if _has_parts(value):
-            return _each_part(value, lambda part: self._value(part, dots))
-        return self._namespace(value, dots) if _is_namespace(value) and dots < _MOST_DOTS else value
+            return _each_part(value, lambda part: self._value(part, depth))
+        return self._namespace(value, depth) if _is_namespace(value) and depth < _MOST_DEPTH else value
 
     def _definition(self, original: Definition) -> Definition:
         old = original.function
@@ -77,7 +78,7 @@ class _Copier:
         self._copies[id(original)] = original, copy
         nodes = list(ast.walk(source_of(original).node))
         self._attributes.update(node.attr for node in nodes if isinstance(node, ast.Attribute))
-        names = names_beyond_the_code(original)
+        names = names_in_source(original)
         for name in sorted(names & old.__globals__.keys()):
             new.__globals__[name] = self._value(self.captures.name(original, name))
         for name, cell in zip(old.__code__.co_freevars, new.__closure__ or (), strict=True):
@@ -88,7 +89,7 @@ class _Copier:
         copy.text, copy.enclosing = original.text, original.enclosing
         return copy
 
-    def _namespace(self, owner: object, dots: int) -> SimpleNamespace:
+    def _namespace(self, owner: object, depth: int) -> SimpleNamespace:
         copy = SimpleNamespace()
         self._copies[id(owner)] = owner, copy
         for name in sorted(self._attributes):
@@ -98,21 +99,21 @@ class _Copier:
             except Exception:
                 continue
             if not isinstance(found, np.ndarray | list | dict | set | MethodType):
-                setattr(copy, name, self._value(self.captures.attribute(owner, name), dots + 1))
+                setattr(copy, name, self._value(self.captures.attribute(owner, name), depth + 1))
         return copy
 
 
-def _is_steady(module: object) -> bool:
-    return str(module).partition(".")[0] in _STEADY_PACKAGES
+def _is_stable(module: object) -> bool:
+    return str(module).partition(".")[0] in _STABLE_PACKAGES
 
 
 def _is_namespace(value: object) -> bool:
     """Whether compiled code can do nothing with it but read attributes."""
     if isinstance(value, ModuleType):
-        return not _is_steady(value.__name__) and value.__name__ not in sys.stdlib_module_names
+        return not _is_stable(value.__name__) and value.__name__ not in sys.stdlib_module_names
     kind = value if isinstance(value, type) else type(value)
     is_data = issubclass(kind, int | float | str | tuple | Enum | Struct | np.ndarray | np.generic)
-    return type(value) is SimpleNamespace or not (is_data or _is_steady(kind.__module__))
+    return type(value) is SimpleNamespace or not (is_data or _is_stable(kind.__module__))
 
 
 def _has_parts(value: object) -> bool:

@@ -38,12 +38,12 @@ class Step:
     def to(self, *names: str) -> Step:
         """Names the buffers for what the step returns."""
         for name in names:
-            demand_name("names", name)
+            require_name("names", name)
         return replace(self, results=names)
 
     def named(self, name: str) -> Step:
         """Names the step itself, for configuration and for errors."""
-        demand_name("name", name)
+        require_name("name", name)
         return replace(self, name=name)
 
     def options(self, **settings: Any) -> Step:
@@ -65,13 +65,13 @@ def step(definition: Any, /, **arguments: Any) -> Step:
     return Step(definition, wires, properties, span_of_call())
 
 
-def demand_name(parameter: str, name: object) -> None:
+def require_name(parameter: str, name: object) -> None:
     if not isinstance(name, str) or not name:
         raise ArgumentError("type-mismatch", parameter, "a name, as a string", repr(name))
 
 
 def frozen(name: str, value: Any) -> Any:
-    """An array becomes a read-only copy on the host, so that every target and every worker sees the same."""
+    """Replaces each array in a property by a read-only copy on the host, which all targets and workers then see."""
     if type(value) is tuple:
         return tuple(frozen(name, item) for item in value)
     if isinstance(value, Struct) and is_bundle(type(value)):
@@ -88,7 +88,7 @@ def frozen(name: str, value: Any) -> Any:
 
 
 def span_of_call() -> Span:
-    """Where the function that calls this was called."""
+    """The place in the user's program that called this function's caller."""
     frame = sys._getframe(2)
     file, where = frame.f_code.co_filename, inspect.getframeinfo(frame, 0).positions
     line = (where and where.lineno) or frame.f_lineno

@@ -23,17 +23,17 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.plans.state import RunState
 from lanewise.sequences.batches import without_gradients
-from lanewise.sequences.failures import of_batch
+from lanewise.sequences.failures import name_the_batch
 
 if TYPE_CHECKING:
-    from lanewise.sequences.sequence import Batch, Sequence
+    from lanewise.sequences.sequence import BoundBatch, Sequence
 
 
 class Outcome(NamedTuple):
     outputs: dict[str, Any]
     error: Error | None = None
     seconds: Mapping[str, float] = {}
-    """By step, if that was asked for."""
+    """The time of each step, if timing was asked for."""
 
 
 _Submit = Callable[[int, Any], Any]
@@ -41,6 +41,7 @@ _Submit = Callable[[int, Any], Any]
 
 
 def raising(found: Generator[Outcome, None, None]) -> Iterator[dict[str, Any]]:
+    """Yields each batch's outputs, and raises the first error."""
     with closing(found):
         for outcome in found:
             if outcome.error is not None:
@@ -51,7 +52,7 @@ def raising(found: Generator[Outcome, None, None]) -> Iterator[dict[str, Any]]:
 def outcomes(
     sequence: Sequence, batches: Iterable[Any], streams: int, executor: Any, *, timed: bool = False
 ) -> Generator[Outcome, None, None]:
-    """Checks its arguments at once. The target is the one that is chosen now."""
+    """Checks its arguments and fixes the target now, not when the generator first runs."""
     if isinstance(streams, bool) or not isinstance(streams, Integral) or streams < 1:
         raise ArgumentError("bad-setting", "streams", "a whole number from 1", repr(streams))
     if isinstance(batches, Mapping | str) or not isinstance(batches, Iterable):
@@ -82,6 +83,7 @@ def outcomes(
 
 
 def _in_order(batches: Iterable[Any], submit: _Submit, window: int) -> Iterator[Outcome]:
+    """Keeps up to `window` batches under way, and yields their outcomes in the order of the input."""
     pending: deque[tuple[int, Any, list[Any]]] = deque()
     source = enumerate(batches)
 
@@ -100,7 +102,7 @@ def _in_order(batches: Iterable[Any], submit: _Submit, window: int) -> Iterator[
             outcome: Outcome = pickle.loads(given) if isinstance(given, bytes) else given
             return outcome._replace(outputs=without_gradients(outcome.outputs, sources))
         except Exception as error:
-            return Outcome({}, of_batch(error, number))
+            return Outcome({}, name_the_batch(error, number))
 
     try:
         while True:
@@ -109,7 +111,7 @@ def _in_order(batches: Iterable[Any], submit: _Submit, window: int) -> Iterator[
             except StopIteration:
                 break
             except Exception:
-                # What came before a failure of the input itself is not lost.
+                # If the iterator itself fails, the batches that it gave before are still delivered.
                 while pending:
                     yield oldest()
                 raise
@@ -171,24 +173,24 @@ def _on_a_worker(pickled: bytes, number: int, inputs: bytes, name: str | None, w
         return cloudpickle.dumps(_outcome(sequence, number, lambda: sequence._batch(pickle.loads(inputs)), timed))
 
 
-def _outcome(sequence: Sequence, number: int, checked: Callable[[], Batch], timed: bool) -> Outcome:
+def _outcome(sequence: Sequence, number: int, checked: Callable[[], BoundBatch], timed: bool) -> Outcome:
     seconds: dict[str, float] = {}
     try:
         batch = checked()
-        device = batch.ready.executor.device
+        device = batch.loaded.executor.device
         with _own_stream(sequence, device) if isinstance(device, Accelerator) else nullcontext(lambda: None) as wait:
 
             def prepare(state: RunState) -> None:
-                state.on_stage = _stopwatch(seconds, wait) if timed else lambda name: None if name else wait()
+                state.on_stage = _step_timer(seconds, wait) if timed else lambda name: None if name else wait()
 
             return Outcome(sequence._run(batch, prepare), None, seconds)
     except Exception as error:
-        return Outcome({}, of_batch(error, number))
+        return Outcome({}, name_the_batch(error, number))
 
 
 @contextmanager
 def _own_stream(sequence: Sequence, device: Accelerator) -> Iterator[Callable[[], None]]:
-    """Gives what waits for it. A sequence keeps its streams, and with them their arenas."""
+    """Runs on an idle CUDA stream, and gives a function that waits for it. Streams are reused with their arenas."""
     idle = sequence._idle_streams.setdefault(device.ordinal, [])
     try:
         stream = idle.pop()
@@ -201,7 +203,7 @@ def _own_stream(sequence: Sequence, device: Accelerator) -> Iterator[Callable[[]
         idle.append(stream)
 
 
-def _stopwatch(seconds: dict[str, float], wait: Callable[[], None]) -> Callable[[str], None]:
+def _step_timer(seconds: dict[str, float], wait: Callable[[], None]) -> Callable[[str], None]:
     running, since = "", 0.0
 
     def on_stage(name: str) -> None:

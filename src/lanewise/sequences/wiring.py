@@ -22,36 +22,38 @@ from lanewise.language.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.runtime.targets import chosen
 from lanewise.sequences.algorithm import Algorithm
-from lanewise.sequences.matching import Match, Property, refusal
+from lanewise.sequences.step_binding import Property, StepBinding, refusal
 from lanewise.sequences.steps import Runnable, Step, frozen
 
 
-class Buffer(NamedTuple):
+class SequenceBuffer(NamedTuple):
     type: s.ParameterType
     origin: Span
     producer: str | None
-    """None for an input."""
+    """The name of the step that writes it, or None for an input."""
 
 
-class Wired(NamedTuple):
+class WiredStep(NamedTuple):
+    """A step whose arguments have been bound and checked."""
+
     name: str
     step: Step
-    match: Match
+    binding: StepBinding
     outs: Mapping[str, str]
     """The buffer for each `Out`."""
     results: tuple[str, ...]
     unknown: Mapping[str, Poly]
-    """The sequence's name for each size that the result declares with `lw.some`, under both its spellings."""
+    """The sequence's name for each size that the result declares as `lw.some(k)`, under the keys `?k` and `k`."""
 
     def specialisation(self, warp_size: int) -> Specialisation:
-        match = self.match
-        sizes = {name: size.constant for name, size in match.sizes.items() if size.constant is not None}
-        return self.step.definition.variants().specialisation(warp_size, match.types, match.constants, sizes)
+        binding = self.binding
+        sizes = {name: size.constant for name, size in binding.sizes.items() if size.constant is not None}
+        return self.step.definition.variants().specialisation(warp_size, binding.types, binding.constants, sizes)
 
     def functions(self) -> dict[str, Any]:
-        """Of an array function's arguments."""
+        """The functions that are passed to an array function, by parameter."""
         flat = self.step.definition.variants().signature.parameters
-        sources = {each.name: self.match.sources[each.name] for each in flat if isinstance(each.type, s.AnyType)}
+        sources = {each.name: self.binding.sources[each.name] for each in flat if isinstance(each.type, s.AnyType)}
         return {name: source.value for name, source in sources.items() if isinstance(source, Property)}
 
 
@@ -61,7 +63,8 @@ def written_signature(definition: Runnable) -> s.Signature:
     return definition.written if isinstance(definition, Algorithm) else definition.variants().written
 
 
-def nearest(name: str, known: Iterable[str], what: str) -> str:
+def suggestion(name: str, known: Iterable[str], what: str) -> str:
+    """A help text that suggests the closest known name, or else lists them all after `what`."""
     names = list(known)
     folded = {each.casefold(): each for each in names}
     close = get_close_matches(name.casefold(), folded, 1)
@@ -82,19 +85,19 @@ def step_names(steps: Sequence[Step]) -> list[str]:
 
 
 class Wiring:
-    """Making one raises `CompileError`, with the first fault of each step."""
+    """The checked buffers and steps of a sequence. Making one raises `CompileError` with each step's first fault."""
 
     def __init__(self, inputs: Mapping[str, Any], steps: Sequence[Step], outputs: Sequence[str], span: Span) -> None:
-        self.buffers: dict[str, Buffer] = {}
-        self.steps: list[Wired] = []
+        self.buffers: dict[str, SequenceBuffer] = {}
+        self.steps: list[WiredStep] = []
         self.outputs = tuple(dict.fromkeys(outputs))
         self.report = Report()
         self._reports: list[tuple[Kernel, Report]] = []
         self._written, self._names = steps, step_names(steps)
         self._refused: set[str] = set()
-        """Buffers whose producer has been refused. Their users are not."""
+        """Buffers whose producer was refused. Steps that read them are skipped, so that one fault gives one error."""
         self.signature = s.Signature("run", span, tuple(self._input(*item, span) for item in inputs.items()), None)
-        self._demand_bound_sizes(span)
+        self._require_bound_sizes(span)
         errors: list[Diagnostic] = []
         for position, (name, step) in enumerate(zip(self._names, steps, strict=True)):
             try:
@@ -104,7 +107,7 @@ class Wiring:
             self._refused |= {*step.wires.values(), *step.results} - self.buffers.keys()
         for name in self.outputs:
             if name not in self.buffers and name not in self._refused and not errors:
-                help = nearest(name, self.buffers, "the buffers are")
+                help = suggestion(name, self.buffers, "the buffers are")
                 errors += refusal("use-before-produce", span, f"no step produces the output `{name}`", help).diagnostics
         if errors:
             raise CompileError(dict.fromkeys(errors))
@@ -119,12 +122,12 @@ class Wiring:
                 raise refusal("write-to-input", span, f"the input `{name}` is only read", "declare it as `Array[...]`")
             if not isinstance(getattr(part, "element", part), DataType | s.SizeType | s.IndexType):
                 raise refusal("type-mismatch", span, f"the input `{name}` needs one definite type of data")
-        own = Match(name, span)
+        own = StepBinding(name, span)
         own.sizes = {size: Poly.of(size) for size in s.size_names(declared)}
-        self.buffers[name] = Buffer(own.produced(name, declared, {}), span, None)
+        self.buffers[name] = SequenceBuffer(own.produced(name, declared, {}), span, None)
         return s.Parameter(name, declared, span)
 
-    def _demand_bound_sizes(self, span: Span) -> None:
+    def _require_bound_sizes(self, span: Span) -> None:
         flat = flat_signature(self.signature).parameters
         extents = [extent for parameter in flat for extent in s.binding_dimensions(parameter)]
         self.sizes = [name for _, name in s.solving_order(dict(enumerate(extents)))]
@@ -139,9 +142,9 @@ class Wiring:
             raise refusal("bad-setting", span, f"two steps are named `{name}`", "name each differently", note)
         for given in (*step.wires, *step.properties):
             if given not in parameters:
-                help = nearest(given, parameters, "its parameters are")
+                help = suggestion(given, parameters, "its parameters are")
                 raise refusal("unknown-parameter", span, f"`{step.definition.name}` has no parameter `{given}`", help)
-        match, outs = Match(name, span), dict[str, str]()
+        binding, outs = StepBinding(name, span), dict[str, str]()
         spare = list(step.results) if signature.result in (None, s.AnyType()) else []
         for parameter in signature.parameters:
             mode, declared = getattr(parameter.type, "mode", None), Note(parameter.span, "declared here")
@@ -155,19 +158,19 @@ class Wiring:
             elif buffer in self._refused:
                 return
             elif buffer is not None:
-                match.wire(parameter.name, parameter.type, buffer, *self._read(position, buffer)[:2])
+                binding.wire(parameter.name, parameter.type, buffer, *self._read(position, buffer)[:2])
             elif parameter.name in step.properties:
-                match.give(parameter.name, parameter.type, step.properties[parameter.name])
+                binding.give(parameter.name, parameter.type, step.properties[parameter.name])
             elif parameter.default is not s.NO_DEFAULT and mode != "Out":
-                match.give(parameter.name, parameter.type, frozen(parameter.name, parameter.default))
+                binding.give(parameter.name, parameter.type, frozen(parameter.name, parameter.default))
             else:
                 help = f'wire it, as in `{parameter.name}="buffer"`' + ", or give it a value" * (mode != "Out")
                 raise refusal("unwired-parameter", span, f"`{name}` is given no `{parameter.name}`", help, declared)
-        match.settle(takes_functions=isinstance(step.definition, Parallel))
+        binding.solve(takes_functions=isinstance(step.definition, Parallel))
         for required in step.definition.variants().settings.requires:
-            match.demand("unmet-requirement", "requires", required.substitute(match.sizes))
+            binding.require("unmet-requirement", "requires", required.substitute(binding.sizes))
         results = step.results if signature.result not in (None, s.AnyType()) else tuple(spare)
-        wired = Wired(name, step, match, outs, results, self._unknown_sizes(name, signature.result, match))
+        wired = WiredStep(name, step, binding, outs, results, self._unknown_sizes(name, signature.result, binding))
         for parameter_name, buffer in outs.items():
             self._produce(wired, buffer, parameters[parameter_name].type)
         for buffer, declared_type in zip(results, _result_types(wired, signature.result), strict=True):
@@ -182,9 +185,13 @@ class Wiring:
         for kernel, report in self._reports:
             kernel.variants().warn(report.warnings)
 
-    def _read(self, position: int, name: str) -> Buffer:
+    def _read(self, position: int, name: str) -> SequenceBuffer:
         if name not in self.buffers:
-            span, help, notes = self._written[position].span, nearest(name, self.buffers, "the buffers so far are"), []
+            span, help, notes = (
+                self._written[position].span,
+                suggestion(name, self.buffers, "the buffers so far are"),
+                [],
+            )
             for later in self._written[position + 1 :]:
                 outs = [each.name for each in written_signature(later.definition).parameters if _is_out(each)]
                 if name in (*later.results, *map(later.wires.get, outs)):
@@ -192,15 +199,15 @@ class Wiring:
             raise refusal("use-before-produce", span, f"no input and no earlier step gives `{name}`", help, *notes)
         return self.buffers[name]
 
-    def _unknown_sizes(self, step: str, result: s.ParameterType | None, match: Match) -> dict[str, Poly]:
+    def _unknown_sizes(self, step: str, result: s.ParameterType | None, binding: StepBinding) -> dict[str, Poly]:
         unknown: dict[str, Poly] = {}
         for name in s.size_names(result or s.AnyType()):
             if name.startswith(UNKNOWN):
                 plain = name.removeprefix(UNKNOWN)
-                unknown |= dict.fromkeys({name, plain} - match.sizes.keys(), Poly.of(f"{step}.{plain}"))
+                unknown |= dict.fromkeys({name, plain} - binding.sizes.keys(), Poly.of(f"{step}.{plain}"))
         return unknown
 
-    def _produce(self, wired: Wired, name: str, declared: s.ParameterType) -> None:
+    def _produce(self, wired: WiredStep, name: str, declared: s.ParameterType) -> None:
         span = wired.step.span
         if (earlier := self.buffers.get(name)) is not None:
             help = "each buffer is written once: give this one a new name"
@@ -210,17 +217,19 @@ class Wiring:
             raise refusal(
                 "multiple-producers", span, message, help, Note(earlier.origin, f"this produces `{name}` first")
             )
-        self.buffers[name] = Buffer(produced := wired.match.produced(name, declared, wired.unknown), span, wired.name)
+        self.buffers[name] = SequenceBuffer(
+            produced := wired.binding.produced(name, declared, wired.unknown), span, wired.name
+        )
         if isinstance(produced, s.ArrayType) and name in wired.outs.values():
             for extent in produced.shape:
-                wired.match.demand_size(name, extent)
+                wired.binding.require_size(name, extent)
 
 
 def _is_out(parameter: s.Parameter) -> bool:
     return isinstance(parameter.type, s.ArrayType) and parameter.type.mode == "Out"
 
 
-def _result_types(wired: Wired, result: s.ParameterType | None) -> Sequence[s.ParameterType]:
+def _result_types(wired: WiredStep, result: s.ParameterType | None) -> Sequence[s.ParameterType]:
     """One for each name that `.to` gives."""
     count = len(wired.results)
     items = result.items if isinstance(result, TupleType | s.TupleOf) else () if result is None else (result,)
@@ -232,13 +241,13 @@ def _result_types(wired: Wired, result: s.ParameterType | None) -> Sequence[s.Pa
     return [s.AnyType()] * count if result == s.AnyType() else items[:count]
 
 
-def _checked(wired: Wired) -> list[tuple[Kernel, Report]]:
-    """The kernels that a step runs. What is specialised on a size from the data is checked when it runs."""
+def _checked(wired: WiredStep) -> list[tuple[Kernel, Report]]:
+    """Checks the kernels that a step runs. One that is specialised on a size from the data is checked when it runs."""
     definition = wired.step.definition
     if isinstance(definition, Algorithm):
         return []
     variants = definition.variants()
-    if any(wired.match.sizes[name].constant is None for name in variants.settings.specialize):
+    if any(wired.binding.sizes[name].constant is None for name in variants.settings.specialize):
         return []
     special = wired.specialisation(chosen().warp_size)
     if isinstance(definition, Parallel):

@@ -1,4 +1,4 @@
-"""Matches one step's arguments to its parameters: finds its types and sizes, and what is left to check at run time."""
+"""Binds one step's arguments to its parameters: infers its types and sizes, and lists what to check at run time."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from lanewise.runtime.scalars import Leaves, brief, converter
 from lanewise.runtime.views import host_view
 
 
-class Slot(NamedTuple):
-    """One array, or one piece of plain data, of a buffer. Its sizes are in the sequence's own names."""
+class BufferPart(NamedTuple):
+    """One array or one plain value within a buffer. Its sizes use the sequence's names, not the step's."""
 
     name: str
     type: s.ArrayType | DataType
@@ -33,75 +33,84 @@ class Slot(NamedTuple):
 
 
 class Property(NamedTuple):
+    """An argument that the step gives by value."""
+
     value: Any
 
 
-class Extent(NamedTuple):
+class SizeEquation(NamedTuple):
+    """The size that a parameter declares for an axis, and the size that its argument has."""
+
     what: str
     declared: Poly
     found: Poly
     origin: Span | None
-    """None if it is a number that comes from a property or from the data, and not from a type."""
+    """Where the buffer's type comes from. None if `found` comes from a property or from the data."""
 
 
 def refusal(code: str, span: Span, message: str, help: str = "", *notes: Note) -> CompileError:
     return CompileError([diagnose(code, span, message, help=help, notes=notes)])
 
 
-def slots_of(name: str, declared: s.ParameterType, origin: Span) -> list[Slot]:
-    return [Slot(part, kind, origin) for part, kind in flat_types(name, declared)]  # type: ignore[arg-type]
+def parts_of(name: str, declared: s.ParameterType, origin: Span) -> list[BufferPart]:
+    return [BufferPart(part, kind, origin) for part, kind in flat_types(name, declared)]  # type: ignore[arg-type]
 
 
-def spelt(declared: s.ParameterType) -> str:
+def describe_type(declared: s.ParameterType) -> str:
     if isinstance(declared, s.SizeType | s.IndexType):
         return "an integer"
     if isinstance(declared, s.TupleOf):
-        return f"`tuple[{', '.join(spelt(item).strip('`') for item in declared.items)}]`"
+        return f"`tuple[{', '.join(describe_type(item).strip('`') for item in declared.items)}]`"
     return f"`{getattr(declared, '__name__', getattr(declared, 'value', declared))}`"
 
 
-class Match:
-    """Raises `CompileError` at the step."""
+class StepBinding:
+    """The arguments of one step. Call `wire` or `give` for each parameter, and then `solve`.
+
+    Its methods raise `CompileError`, located at the step.
+    """
 
     def __init__(self, step: str, span: Span) -> None:
         self.step, self.span = step, span
-        self.sources: dict[str, Slot | Property] = {}
-        """For each flat parameter, but for the `Out`s."""
+        self.sources: dict[str, BufferPart | Property] = {}
+        """The argument for each flattened parameter, apart from the `Out`s."""
         self.types: dict[TypeVar, Element] = {}
         self.sizes: dict[str, Poly] = {}
         self.constants: dict[str, Leaves] = {}
-        self.demands: list[tuple[str, str, Constraint]] = []
-        """What only a run can tell: a code, whose it is, and what must hold."""
-        self.singles: dict[Slot, Slot] = {}
-        """The arrays of one element that stand for a scalar, each with that scalar."""
+        self.runtime_checks: list[tuple[str, str, Constraint]] = []
+        """The constraints that only a run can decide, each after its error code and the name that an error blames."""
+        self.scalar_reads: dict[BufferPart, BufferPart] = {}
+        """The arrays of one element that are wired to a scalar parameter, each with the scalar that is read from it."""
         self._declared: dict[str, s.ParameterType] = {}
 
     def wire(self, name: str, declared: s.ParameterType, buffer: str, found: s.ParameterType, origin: Span) -> None:
+        """Binds a parameter to a buffer, part by part."""
         if isinstance(declared, s.AnyType) and isinstance(found, Compound):
             raise self._mismatch(name, "annotated, to take a buffer of several parts", buffer, found, origin)
         if not isinstance(declared, Compound):
             if isinstance(found, Compound):
-                raise self._mismatch(name, spelt(declared), buffer, found, origin)
-            (slot,) = slots_of(buffer, found, origin)
+                raise self._mismatch(name, describe_type(declared), buffer, found, origin)
+            (part,) = parts_of(buffer, found, origin)
             wants_scalar = not isinstance(declared, s.ArrayType | s.AnyType)
             if wants_scalar and isinstance(found, s.ArrayType) and found.shape == (Poly.of(1),):
-                # That is how a kernel produces a scalar.
-                self.singles[slot] = Slot(f"{buffer}[0]", self.element(found), origin)
-                slot = self.singles[slot]
-            self._declared[name], self.sources[name] = declared, slot
+                # A kernel returns nothing, so an array of one element is its only way to produce a scalar.
+                self.scalar_reads[part] = BufferPart(f"{buffer}[0]", self.element(found), origin)
+                part = self.scalar_reads[part]
+            self._declared[name], self.sources[name] = declared, part
             return
         if (
             type(found) is not type(declared)
             or not isinstance(found, Compound)
             or len(found.items) != len(declared.items)
         ):
-            raise self._mismatch(name, spelt(declared), buffer, found, origin)
+            raise self._mismatch(name, describe_type(declared), buffer, found, origin)
         for parts in zip(
             part_names(name, declared), declared.items, part_names(buffer, found), found.items, strict=True
         ):
             self.wire(*parts, origin)
 
     def give(self, name: str, declared: s.ParameterType, value: Any) -> None:
+        """Binds a parameter to a property."""
         try:
             for (part, kind), piece in zip(flat_types(name, declared), flat_values(name, declared, value), strict=True):
                 self._declared[part], self.sources[part] = kind, Property(piece)
@@ -109,29 +118,29 @@ class Match:
             raise self._bad_property(error) from None
 
     def _mismatch(self, name: str, wanted: str, buffer: str, found: s.ParameterType, origin: Span) -> CompileError:
-        message = f"`{name}` of `{self.step}` must be {wanted}, but the buffer `{buffer}` is {spelt(found)}"
+        message = f"`{name}` of `{self.step}` must be {wanted}, but the buffer `{buffer}` is {describe_type(found)}"
         return refusal("type-mismatch", self.span, message, "", Note(origin, f"`{buffer}` comes from here"))
 
     def _bad_property(self, error: ArgumentError) -> CompileError:
         message = f"`{error.parameter}` of `{self.step}`: expected {error.expected}, got {error.got}"
         return refusal(error.code, self.span, message)
 
-    def settle(self, takes_functions: bool) -> None:
-        """Once every parameter has been wired or given."""
+    def solve(self, takes_functions: bool) -> None:
+        """Infers the type variables and the sizes, and checks every argument against them."""
         try:
             self._bind_types()
-            extents = [extent for name, source in self.sources.items() for extent in self._extents(name, source)]
+            extents = [extent for name, source in self.sources.items() for extent in self._equations(name, source)]
             for name, source in self.sources.items():
                 if takes_functions and isinstance(self._declared[name], s.AnyType):
                     value = source.value if isinstance(source, Property) else source.name
-                    # A step keeps its function, and so follows the variables that the function captured.
+                    # The step keeps this `Func`, so it notices when a variable that the function captured changes.
                     self.sources[name] = Property(compiled_function(name, value, lambda plain: Func(plain, {})))
         except ArgumentError as error:
             raise self._bad_property(error) from None
         self._bind_sizes(extents)
 
     def _bind_types(self) -> None:
-        def sample(source: Slot | Property) -> Any:
+        def sample(source: BufferPart | Property) -> Any:
             if isinstance(source, Property):
                 return host_view(source.value).form if isinstance(source.value, np.ndarray) else source.value
             if isinstance(source.type, s.ArrayType):
@@ -147,11 +156,11 @@ class Match:
             raise refusal("type-mismatch", self.span, f"no argument of `{self.step}` tells the type of `{declared}`")
         return self.types[declared.element]
 
-    def _extents(self, name: str, source: Slot | Property) -> Iterator[Extent]:
-        """Checks the type on the way."""
+    def _equations(self, name: str, source: BufferPart | Property) -> Iterator[SizeEquation]:
+        """Checks an argument's type, and gives the equations that its sizes must satisfy."""
         declared = self._declared[name]
         data = i64 if isinstance(declared, s.SizeType | s.IndexType) else data_type(declared, self.types)
-        if isinstance(source, Slot):
+        if isinstance(source, BufferPart):
             found = source.type
             if isinstance(declared, s.ConstType):
                 message = f"`{name}` of `{self.step}` is an `lw.Const`, so it needs a property and not a buffer"
@@ -162,12 +171,12 @@ class Match:
             else:
                 fits = isinstance(declared, s.AnyType) or _converts(found, data, isinstance(declared, s.SizeType))
             if not fits:
-                raise self._mismatch(name, spelt(declared), source.name, found, source.origin)
+                raise self._mismatch(name, describe_type(declared), source.name, found, source.origin)
             if isinstance(declared, s.SizeType):
-                yield Extent(name, declared.size, Poly.of(scalar_size(source.name)), None)
+                yield SizeEquation(name, declared.size, Poly.of(scalar_size(source.name)), None)
             elif isinstance(declared, s.ArrayType) and isinstance(found, s.ArrayType):
                 yield from (
-                    Extent(name, *pair, source.origin) for pair in zip(declared.shape, found.shape, strict=True)
+                    SizeEquation(name, *pair, source.origin) for pair in zip(declared.shape, found.shape, strict=True)
                 )
         elif isinstance(declared, s.ArrayType):
             array, element = source.value, self.element(declared)
@@ -175,27 +184,29 @@ class Match:
                 got = f"{describe(array.dtype)}{list(array.shape)}" if isinstance(array, np.ndarray) else brief(array)
                 raise ArgumentError("type-mismatch", name, f"a buffer's name, or an array for {declared}", got)
             for extent, found_size in zip(declared.shape, array.shape, strict=True):
-                yield Extent(name, extent, Poly.of(found_size), None)
+                yield SizeEquation(name, extent, Poly.of(found_size), None)
         elif data is not None:
             leaves = converter(name, data)(source.value)
             if isinstance(declared, s.ConstType):
                 self.constants[name] = leaves
             elif isinstance(declared, s.SizeType):
-                yield Extent(name, declared.size, Poly.of(int(leaves[0])), None)
+                yield SizeEquation(name, declared.size, Poly.of(int(leaves[0])), None)
 
-    def _bind_sizes(self, extents: list[Extent]) -> None:
-        """Sizes from types bind names first, so that those flow on to the step's results."""
+    def _bind_sizes(self, extents: list[SizeEquation]) -> None:
+        """Solves the equations. Those from buffers' types go first, so that the results get the same size names."""
         for wanted in ([each for each in extents if each.origin], extents):
             for k, name in s.solving_order(dict(enumerate(each.declared for each in wanted)), frozenset(self.sizes)):
                 slope, offset = (part.substitute(self.sizes) for part in wanted[k].declared.linear_in(name) or ())
                 self.sizes[name] = (wanted[k].found - offset) // slope
-                self.demand_size(wanted[k].what, self.sizes[name], is_data=wanted[k].origin is None)
+                self.require_size(wanted[k].what, self.sizes[name], is_data=wanted[k].origin is None)
         for what, declared, found, origin in extents:
             expected = self.resolved(declared)
             if (difference := (expected - found).constant) == 0:
                 continue
             if origin is None and difference is None:
-                self.demands.append(("size-mismatch", what, Constraint(found, "==", expected, f"size {declared}")))
+                self.runtime_checks.append(
+                    ("size-mismatch", what, Constraint(found, "==", expected, f"size {declared}"))
+                )
                 continue
             binders = [each for each in extents if each.origin and each.declared.names & declared.names]
             notes = [
@@ -209,6 +220,7 @@ class Match:
             raise refusal("size-mismatch", self.span, message, help, *notes)
 
     def resolved(self, declared: Poly, unknown: Mapping[str, Poly] | None = None) -> Poly:
+        """A size of the step's signature, in the sequence's names."""
         sizes = {**self.sizes, **(unknown or {})}
         if unbound := sorted(declared.names - sizes.keys()):
             help = "give it by an `lw.Size` parameter, or declare it in a result as `lw.some(...)`"
@@ -217,13 +229,15 @@ class Match:
             )
         return declared.substitute(sizes)
 
-    def demand_size(self, what: str, size: Poly, *, is_data: bool = False) -> None:
+    def require_size(self, what: str, size: Poly, *, is_data: bool = False) -> None:
         if is_data or any(coefficient < 0 for _, coefficient in size.terms):
-            self.demand("size-mismatch", what, Constraint(size, ">=", Poly.of(0), "a size that is not negative"))
+            self.require("size-mismatch", what, Constraint(size, ">=", Poly.of(0), "a size that is not negative"))
 
-    def demand(self, code: str, what: str, constraint: Constraint) -> None:
+    def require(self, code: str, what: str, constraint: Constraint) -> None:
+        """Decides a constraint now if it is constant, and else leaves it for run time."""
         if constraint.names:
-            self.demands += [(code, what, constraint)] * all(constraint != each for _, _, each in self.demands)
+            if all(constraint != each for _, _, each in self.runtime_checks):
+                self.runtime_checks.append((code, what, constraint))
         elif not constraint.holds({}):
             raise refusal(code, self.span, f"`{what}` of `{self.step}` needs {constraint}, which fails here")
 
@@ -242,9 +256,9 @@ class Match:
         return data
 
 
-def scalar_size(slot: str) -> str:
+def scalar_size(part: str) -> str:
     """The name of the size that an integer buffer sets."""
-    return f"value of {slot}"
+    return f"value of {part}"
 
 
 def _zero(data: DataType) -> Any:

@@ -35,7 +35,7 @@ class ArrayType:
     is_batched: bool = False
     """Whether the first axis stands for any number of an argument's leading axes."""
     on_device: bool = False
-    """An algorithm wants it where the target's kernels run."""
+    """Whether an algorithm receives it on the target's device."""
 
     def __str__(self) -> str:
         element = getattr(self.element, "__name__", self.element)
@@ -46,7 +46,7 @@ class ArrayType:
 
 @dataclass(frozen=True)
 class ZippedType:
-    """An array of tuples, as one array for each item. They have their `rank` axes in common."""
+    """An array of tuples, stored as one array for each item. The arrays share their first `rank` axes."""
 
     items: tuple[ArrayType | ZippedType, ...]
     rank: int
@@ -117,7 +117,7 @@ class PositionType:
 
 @dataclass(frozen=True)
 class AnyType:
-    """No annotation, `Any` or `Callable`: whatever comes."""
+    """No annotation, `Any` or `Callable`. The parameter takes its argument's type."""
 
 
 ParameterType: TypeAlias = (
@@ -207,7 +207,7 @@ def read_signature(
 
 
 def annotation_of(definition: Definition, name: str) -> object:
-    """As a Python object, for a definition whose signature has been read."""
+    """An annotation as a Python object. Call it only once `read_signature` has accepted the definition."""
     return _evaluated(definition.function.__annotations__[name], definition)
 
 
@@ -226,7 +226,7 @@ def _evaluated(written: object, definition: Definition) -> object:
 
 
 def read_type(written: object) -> ParameterType:
-    """Raises `BadAnnotation`."""
+    """The type that an evaluated annotation stands for. Raises `BadAnnotation`."""
     written = unaliased(written)
     if (element := element_type(written)) is not None:
         return element
@@ -356,7 +356,7 @@ def allowed_types(variable: TypeVar) -> list[Scalar | Element]:
 
 
 def binding_dimensions(parameter: Parameter) -> tuple[Poly, ...]:
-    """The size expressions whose values an argument for `parameter` tells."""
+    """The size expressions whose values can be read from an argument for `parameter`."""
     match parameter.type:
         case ArrayType(shape=shape):
             return shape
@@ -366,9 +366,10 @@ def binding_dimensions(parameter: Parameter) -> tuple[Poly, ...]:
 
 
 def solving_order(dimensions: Mapping[Any, Poly], known: frozenset[str] = frozenset()) -> Iterator[tuple[Any, str]]:
-    """Which dimension solves which size name: each is linear in that name, and its other names are solved before.
+    """Gives pairs of a dimension's key and the size name to solve from it, in an order that works.
 
-    A dimension that is just a name goes first, so that division is only used where it has to be.
+    Each dimension is linear in its name, and its other names are solved before it. A dimension that is just a name goes
+    first, so that division is used only where it has to be.
     """
     solved = set(known)
     ordered = sorted(dimensions.items(), key=lambda item: item[1].name is None)
