@@ -68,7 +68,7 @@ class Program(ABC):
     def launch(self, launch: Launch) -> None:
         """Runs the kernel, or on a GPU enqueues it. Raises `KernelError` for this launch or an earlier one."""
 
-    def launch_with(self, launch: Launch, turns: int) -> None:
+    def launch_with(self, launch: Launch, iterations: int) -> None:
         """As `launch`, given about how many elements each block goes through in its loops."""
         self.launch(launch)
 
