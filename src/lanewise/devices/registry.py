@@ -1,0 +1,6 @@
+"""The targets."""
+
+from typing import TypeAlias
+
+DeviceId: TypeAlias = int
+"""Names one GPU."""
