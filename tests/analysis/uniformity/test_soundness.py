@@ -131,7 +131,7 @@ def audit(facts, op, slots, state, mask):
             assert not facts.together(op, group) or agree(everyone // width, mask), f"together over {group}"
     group = getattr(op, "group", None)
     for operand in (each for each in operands_of(op) if isinstance(each, Value)):
-        values = state.pick(slots(operand), threads)
+        values = state.gather(slots(operand), threads)
         audit_value(facts.fact(operand, op), values, threads, operand.type)
         if isinstance(group, Subset) and facts.same(operand, group, op):
             assert agree(threads // group.width, values), "same over a half"
