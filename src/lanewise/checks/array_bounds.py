@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds import check_bounds
+from lanewise.checks.findings import Reason, Strict, UnprovedBounds
 from lanewise.checks.symbolic.trace import trace
-from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
+from lanewise.checks.wording import word
+from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -28,13 +30,7 @@ def check_indices(program: Kernel) -> tuple[list[Diagnostic], Counter[str]]:
     found: dict[Span, Diagnostic] = {}
     for check in check_bounds(run, Solver(run.operations)).values():
         if check.op.span in places:
-            reason = "it fails for some sizes" if check.error else check.reason
-            found[check.op.span] = diagnose(
-                "unproved",
-                check.op.span,
-                f"cannot prove that `{check.op.span.text}` is in bounds: {reason}",
-                label="not proved" if program.settings.strict else "checked at run time",
-                help="guard it with an `if`, state what is known in `requires`, or index with an `lw.Index`",
-                severity="error" if program.settings.strict else "note",
-            )
+            span, reason = check.op.span, Reason("some-sizes") if check.error else check.reason
+            unproved = UnprovedBounds(span, reason, in_array_function=True)
+            found[span] = word(Strict(span, unproved) if program.settings.strict else unproved, program)
     return list(found.values()), Counter(proved=len(places) - len(found), checked=len(found))

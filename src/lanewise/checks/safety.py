@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds import OpenCheck, check_bounds
-from lanewise.checks.races.finder import Race, find_races
-from lanewise.checks.races.reports import race_diagnostic
+from lanewise.checks.findings import (
+    Allowed,
+    DataRace,
+    Finding,
+    OutOfBounds,
+    RacingAccess,
+    Strict,
+    UnprovedBounds,
+    UnprovedRace,
+)
+from lanewise.checks.races.finder import find_races
 from lanewise.checks.symbolic.trace import trace
-from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
+from lanewise.checks.wording import word
+from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import simplified
@@ -23,15 +34,31 @@ from lanewise.ir.walk import walk
 from lanewise.logic.solver import Solver
 from lanewise.records import dataclass
 
+_Race: TypeAlias = DataRace | UnprovedRace
+
 
 @dataclass(frozen=True)
 class Proofs:
     kernel: Kernel
-    errors: list[Diagnostic]
-    warnings: list[Diagnostic]
-    unproved: list[Diagnostic]
+    """Without the checks that are proved."""
+    findings: list[Finding]
     verdicts: Mapping[tuple[Span, type], str]
     """Each access is `proved`, `checked` at run time but free of races, or else `unproved`."""
+
+    def _worded(self, severity: str) -> list[Diagnostic]:
+        return [word(finding, self.kernel) for finding in self.findings if finding.severity == severity]
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return self._worded("error")
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return self._worded("warning")
+
+    @property
+    def unproved(self) -> list[Diagnostic]:
+        return self._worded("note")
 
     @property
     def counts(self) -> Counter[str]:
@@ -42,56 +69,32 @@ def prove(kernel: Kernel) -> Proofs:
     """`kernel` must have passed the check of collectives."""
     run = trace(kernel, intervals.analyse(kernel))
     solver = Solver(run.operations)
-    open_checks = check_bounds(run, solver)
-    races = find_races(run, solver)
-    settings = kernel.settings
-    found = [*_bounds_diagnostics(open_checks, settings), *(race_diagnostic(run.launch, race) for race in races)]
-    found = _without_repeats([_settled(diagnostic, settings) for diagnostic in found])
-    return Proofs(
-        _without_proved(kernel, open_checks),
-        errors=[item for item in found if item.severity == "error"],
-        warnings=[item for item in found if item.severity == "warning"],
-        unproved=[item for item in found if item.severity == "note"],
-        verdicts=_verdicts(kernel, open_checks, races),
-    )
+    open_checks, races = check_bounds(run, solver), find_races(run, solver)
+    checks = (check for check in open_checks.values() if check.error or _is_of_an_access(check.op))
+    found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
+    findings = _reported([*found, *races], kernel.settings)
+    return Proofs(_without_proved(kernel, open_checks), findings, _verdicts(kernel, open_checks, races))
 
 
 def _is_of_an_access(check: n.Check) -> bool:
     return check.code == "out-of-bounds" and not check.demanded
 
 
-def _bounds_diagnostics(open_checks: Mapping[Value, OpenCheck], settings: Settings) -> Iterator[Diagnostic]:
-    for check in open_checks.values():
-        if check.error:
-            yield check.error
-        elif _is_of_an_access(check.op):
-            yield diagnose(
-                "unproved",
-                check.op.span,
-                f"cannot prove that `{check.op.span.text}` is in bounds: {check.reason}",
-                label="checked at run time" if settings.check_bounds and not settings.strict else "not proved",
-                help="guard the access with an `if`, state what is known in `requires`, or index with an `lw.Index`",
-                severity="note",
-            )
+def _with_settings(finding: Finding, settings: Settings) -> Finding:
+    if finding.code in settings.allow:
+        finding = Allowed(finding.span, finding)
+    return Strict(finding.span, finding) if settings.strict and finding.severity != "error" else finding
 
 
-def _settled(diagnostic: Diagnostic, settings: Settings) -> Diagnostic:
-    if diagnostic.code in settings.allow:
-        message = f"`{diagnostic.code}` is allowed: {diagnostic.message}"
-        diagnostic = replace(diagnostic, code="unproved", message=message, severity="note")
-    if settings.strict and diagnostic.severity != "error":
-        message = f"{diagnostic.message}; `strict=True` refuses what is not proved"
-        diagnostic = replace(diagnostic, code="unproved", message=message, severity="error")
-    return diagnostic
-
-
-def _without_repeats(found: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """One of each kind at a place. A line that is refuted needs no word on what is not proved of it."""
-    refuted = {(item.file, item.line) for item in found if item.code in ("out-of-bounds", "data-race")}
-    kept: dict[tuple[Span, str, bool], Diagnostic] = {}
-    for item in found:
-        if item.code in ("out-of-bounds", "data-race") or (item.file, item.line) not in refuted:
-            kept.setdefault((item.span, item.code, item.label.startswith(("thread", "may race"))), item)
+def _reported(found: Sequence[Finding], settings: Settings) -> list[Finding]:
+    """One of each kind at a place. A line with a proved fault needs no note on what is unproved there."""
+    pairs = [(_with_settings(finding, settings), isinstance(finding, _Race)) for finding in found]
+    faults = [item for item, _ in pairs if item.code in (OutOfBounds.code, DataRace.code)]
+    refuted = {(item.span.file, item.span.line) for item in faults}
+    kept: dict[tuple[Span, str, bool], Finding] = {}
+    for item, is_race in pairs:
+        if item.code in (OutOfBounds.code, DataRace.code) or (item.span.file, item.span.line) not in refuted:
+            kept.setdefault((item.span, item.code, is_race), item)
     return list(kept.values())
 
 
@@ -110,9 +113,10 @@ def _without_proved(kernel: Kernel, open_checks: Mapping[Value, OpenCheck]) -> K
 
 
 def _verdicts(
-    kernel: Kernel, open_checks: Mapping[Value, OpenCheck], races: Sequence[Race]
+    kernel: Kernel, open_checks: Mapping[Value, OpenCheck], races: Sequence[_Race]
 ) -> dict[tuple[Span, type], str]:
-    racing = {id(access.op) for race in races for access in (race.first, race.second)}
+    sides = (side for race in races for side in (race.first, race.second))
+    racing = {id(side.op if isinstance(side, RacingAccess) else side) for side in sides}
     may_fail: set[Operand] = {result for result, check in open_checks.items() if _is_of_an_access(check.op)}
     order = ("proved", "checked", "unproved")
     verdicts: dict[tuple[Span, type], str] = {}

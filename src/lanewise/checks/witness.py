@@ -1,16 +1,17 @@
-"""Says a model, or the lack of one, in the user's terms."""
+"""Helps to pick the smallest counterexample, reads it out of a model, and says why there may be none."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from lanewise.checks.findings import Reason, ThreadId, Unknown
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.logic.formulas import FALSE, Formula, equal, less
 from lanewise.logic.model import Model
-from lanewise.logic.terms import ZERO, Atom, Function, Term
+from lanewise.logic.terms import ZERO, Function, Term
 
-GAVE_UP = "the prover gave up"
+GAVE_UP = Reason("gave-up")
 
 
 def size_measures(launch: LaunchFacts) -> list[Term]:
@@ -32,34 +33,27 @@ def place_of(launch: LaunchFacts) -> Term:
     return sum(launch.block, ZERO) * 2 * math.prod(launch.kernel.block) + launch.rank
 
 
-def with_sizes(launch: LaunchFacts, model: Model) -> str:
-    """As "with n = 1, ", or nothing if the kernel has no sizes."""
-    given = ", ".join(f"{name} = {model.value(size)}" for name, size in launch.sizes.items())
-    return given and f"with {given}, "
+def sizes_in(launch: LaunchFacts, model: Model) -> dict[str, int]:
+    return {name: model.value(size) for name, size in launch.sizes.items()}
 
 
-def coordinates(axes: Sequence[Term], model: Model) -> str:
-    values = [model.value(axis) for axis in axes]
-    while len(values) > 1 and not values[-1] and not axes[len(values) - 1].atoms:
-        values.pop()
-    return str(tuple(values) if len(values) > 1 else values[0])
+def thread_in(launch: LaunchFacts, value: Callable[[Term], int]) -> ThreadId:
+    def coordinates(axes: Sequence[Term]) -> tuple[int, ...]:
+        return tuple(map(value, axes[: 1 + max((at for at, axis in enumerate(axes) if axis.atoms), default=0)]))
+
+    return ThreadId(coordinates(launch.thread), coordinates(launch.block), value(launch.rank))
 
 
-def block_name(block: Sequence[Term], model: Model) -> str:
-    """As " of block 2", or nothing for the first."""
-    return f" of block {coordinates(block, model)}" if any(map(model.value, block)) else ""
+def exact_values(terms: Iterable[Term], value: Callable[[Term], int]) -> tuple[int | None, ...]:
+    return tuple(None if term.doubt else value(term) for term in terms)
 
 
-def dependence(formulas: Iterable[Formula]) -> str | None:
-    """What in doubt the first doubtful formula depends on."""
+def dependence(formulas: Iterable[Formula]) -> Reason | None:
+    """The unknowns in the first of `formulas` that has any."""
     for formula in formulas:
-        if sources := [leaf for leaf in formula.leaves if leaf.doubt]:
-            # An operation on something unknown is not the cause.
-            names = {_name(leaf) for leaf in sources}
-            causes = {name for name in names if not name.endswith(("arithmetic", "not followed"))}
-            return "it depends on " + " and on ".join(sorted(causes or names)[:2])
+        names = (leaf.name if isinstance(leaf, Function) else leaf.head for leaf in formula.leaves if leaf.doubt)
+        if unknowns := frozenset(name for name in names if isinstance(name, Unknown)):
+            # Arithmetic on something unknown is not the cause, so it is named only if nothing else is.
+            causes = frozenset(each for each in unknowns if each.kind not in ("float", "unmodelled"))
+            return Reason("unknowns", causes or unknowns)
     return None
-
-
-def _name(leaf: Atom | Function) -> str:
-    return str(leaf.name) if isinstance(leaf, Function) else str(leaf.head)

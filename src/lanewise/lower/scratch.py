@@ -9,7 +9,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
+from lanewise.checks.findings import ScratchOverflow
+from lanewise.checks.wording import word
+from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_SHARED_BYTES, Kernel
 from lanewise.ir.types import Scalar
@@ -52,12 +54,7 @@ def check_scratch(kernel: Kernel) -> list[Diagnostic]:
         scratch.buffers_for(op)
         extra = sum(map(_padded_bytes, scratch.buffers.values()))
         if own + extra > MAX_SHARED_BYTES:
-            message = (
-                f"`{op.spelling or op.op}` needs {extra:,} bytes of shared memory beside the kernel's own {own:,}, "
-                f"but a block has {MAX_SHARED_BYTES:,}"
-            )
-            help = f"make the shared arrays {own + extra - MAX_SHARED_BYTES:,} bytes smaller"
-            return [diagnose("too-much-memory", op.span, message, label="brings its own scratch memory", help=help)]
+            return [word(ScratchOverflow(op.span, op, extra, own), kernel)]
     return []
 
 

@@ -35,10 +35,6 @@ class Junction:
     sources: dict[Value, Operand] = field(default_factory=dict)
 
 
-JunctionKey = ExitTarget
-key_of = target_of
-
-
 class Lockstep:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel

@@ -6,22 +6,21 @@ from dataclasses import field
 
 from lanewise.checks.bounds.invariants import Invariants
 from lanewise.checks.bounds.quotients import quotient_facts
+from lanewise.checks.findings import OutOfBounds, Reason, Requirement
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.records import Obligation
 from lanewise.checks.witness import (
     GAVE_UP,
-    block_name,
-    coordinates,
     dependence,
+    exact_values,
     place_of,
     size_measures,
+    sizes_in,
     smaller,
-    with_sizes,
+    thread_in,
 )
-from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.ir import nodes as n
-from lanewise.ir.sites import Site
 from lanewise.ir.values import Value
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, at_most, certainly, equal
 from lanewise.logic.model import Model
@@ -39,10 +38,10 @@ class OpenCheck:
     """A check that may fail."""
 
     op: n.Check
-    reason: str
+    reason: Reason
     conditions: set[int] = field(default_factory=set)
     """The positions of those that are not proved."""
-    error: Diagnostic | None = None
+    error: OutOfBounds | None = None
 
 
 def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck]:
@@ -89,15 +88,15 @@ def _counterexample(launch: LaunchFacts, solver: Solver, point: Obligation, goal
     return NoModel.IMPOSSIBLE
 
 
-def _reason(launch: LaunchFacts, point: Obligation, goal: Formula, answer: Model | NoModel) -> str:
+def _reason(launch: LaunchFacts, point: Obligation, goal: Formula, answer: Model | NoModel) -> Reason:
     if not isinstance(answer, Model):
         return dependence([goal]) or GAVE_UP
     if reason := dependence([goal, *point.conditions()]):
         return reason
     if launch.kernel.grid is None:
-        return "it depends on the grid given at the call"
+        return Reason("grid")
     empty = [name for name, size in launch.sizes.items() if size.leaves & goal.leaves and not answer.value(size)]
-    return f"it fails where `{empty[0]}` is 0" if empty else "it fails for some sizes"
+    return Reason("empty-size", size=empty[0]) if empty else Reason("some-sizes")
 
 
 def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula, to_beat: Formula) -> Model | None:
@@ -114,40 +113,33 @@ def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formu
     return solver.smallest(query, model, [*size_measures(launch), *places])
 
 
-def _refutation(launch: LaunchFacts, solver: Solver, point: Obligation, model: Model) -> Diagnostic:
-    thread = f"thread {coordinates(launch.thread, model)}{block_name(launch.block, model)}"
-    site = Site.of(point.op)
-    values = ("..." if term.doubt else str(model.value(term)) for term in point.shown)
-    event = "".join(next(values) if part is None else part for part in site.parts)
-    return diagnose(
-        "out-of-bounds",
-        point.op.span,
-        f"{with_sizes(launch, model)}{thread} {event}",
-        label="out of bounds",
-        help=_repair(launch, solver, point, all_of(point.goals)),
-    )
+def _refutation(launch: LaunchFacts, solver: Solver, point: Obligation, model: Model) -> OutOfBounds:
+    thread, values = thread_in(launch, model.value), exact_values(point.shown, model.value)
+    remedy = _remedy(launch, solver, point, all_of(point.goals))
+    return OutOfBounds(point.op.span, point.op, sizes_in(launch, model), thread, values, remedy)
 
 
-def _repair(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> str:
+def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> Requirement | None:
+    """A promise about one size that rules the failure out, and still lets some thread reach the access."""
+
     def is_cured_by(requirement: Formula) -> bool:
         facts = [*launch.with_facts([~goal, *point.conditions()]), requirement]
         reachable = [*point.conditions(), requirement, *launch.witness_facts()]
         return solver.impossible(facts, quick=True) and not solver.impossible(reachable, quick=True)
 
-    guard = "guard the access with an `if` that keeps its index in range"
     known = goal.leaves.union(*(condition.leaves for condition in point.conditions()))
     sizes = {name: size for name, size in launch.sizes.items() if size.atoms and size.leaves <= known}
     for name, size in sizes.items():
-        options = [(f"{name} % {step} == 0", equal(size % step)) for step in (2, 4, *launch.kernel.block) if step > 1]
-        options += [(f"{name} >= {least}", at_least(size, least)) for least in _minimums(point)]
-        options += [
-            (f"{name} >= {other}", at_least(size, them)) for other, them in launch.sizes.items() if other != name
-        ]
-        options += [(f"{name} <= 2**{bits}", at_most(size, 1 << bits)) for bits in (32, 31, 30)]
-        for text, requirement in options:
-            if is_cured_by(requirement):
-                return f"{guard}, or promise `requires=[{text}]`"
-    return guard
+        steps = [step for step in (2, 4, *launch.kernel.block) if step > 1]
+        others = {other: them for other, them in launch.sizes.items() if other != name}
+        options = [(Requirement(name, "multiple", step), equal(size % step)) for step in steps]
+        options += [(Requirement(name, "at-least", least), at_least(size, least)) for least in _minimums(point)]
+        options += [(Requirement(name, "at-least", other), at_least(size, them)) for other, them in others.items()]
+        options += [(Requirement(name, "at-most", 1 << bits), at_most(size, 1 << bits)) for bits in (32, 31, 30)]
+        for requirement, formula in options:
+            if is_cured_by(formula):
+                return requirement
+    return None
 
 
 def _minimums(point: Obligation) -> list[int]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from functools import reduce
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from lanewise.analysis.uniformity import Uniformity
 from lanewise.analysis.uniformity.control import Assumption
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.checks.collectives.membership import lineage
+from lanewise.checks.findings import StrayRead
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import fold
 from lanewise.ir.values import TRUE, Constant, Operand, Subset, Value
@@ -25,15 +25,7 @@ _SOURCE: dict[str, np.ufunc] = {"shuffle_xor": np.bitwise_xor, "shuffle_up": np.
 _MAX_DEPTH = 64
 
 
-class Stray(NamedTuple):
-    """Lane `reader` may read lane `source`. It is `certain` if the source does not depend on data."""
-
-    reader: int
-    source: int
-    certain: bool
-
-
-def stray_read(op: n.Collective, group: Subset, facts: Uniformity) -> Stray | None:
+def stray_read(op: n.Collective, group: Subset, facts: Uniformity) -> StrayRead | None:
     if op.lane is None or op.op == "broadcast":
         return None
     reads = _Reads(group, facts)
@@ -56,7 +48,7 @@ class _Reads:
             tests.append(facts.point(self._definitions.op[root.members]).split.same)
         self._labels = reduce(facts.threads.meet, tests).partition.labels
 
-    def stray(self, op: str, operand: Operand, at: n.Op) -> Stray | None:
+    def stray(self, op: str, operand: Operand, at: n.Op) -> StrayRead | None:
         """A read by a thread at `at` that the bounds on `operand` do not keep within the group."""
         facts, width = self._facts, self._group.width
         given = facts.arithmetic.small(facts.arithmetic.unwrapped(facts.fact(operand, at), operand.type))
@@ -74,7 +66,7 @@ class _Reads:
         others = readers[:, None] - lanes + sources
         apart = (others >= len(self._labels)) | (self._labels.take(others, mode="clip") != self._labels[readers, None])
         for row_at, column in np.argwhere(reads & apart)[:1]:
-            return Stray(int(lanes[row_at, 0]), int(sources[row_at, column]), not given.step)
+            return StrayRead(int(lanes[row_at, 0]), int(sources[row_at, column]), not given.step)
         return None
 
     def is_member(self, lane: Operand, assumed: Assumption | None, at: n.Op) -> bool:

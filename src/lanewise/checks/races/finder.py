@@ -7,11 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from lanewise.checks.findings import DataRace, PossibleRace, RacingAccess, Reason, UnprovedRace
 from lanewise.checks.races.access_groups import AccessGroup
 from lanewise.checks.races.sync_order import SyncOrder, may_be_ordered_by_atomics
 from lanewise.checks.symbolic.executor import SymbolicExecutor
+from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.records import OrderingPoint, SymbolicAccess
-from lanewise.checks.witness import GAVE_UP, dependence, place_of, size_measures, smaller
+from lanewise.checks.witness import (
+    GAVE_UP,
+    dependence,
+    exact_values,
+    place_of,
+    size_measures,
+    sizes_in,
+    smaller,
+    thread_in,
+)
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import AccessKind, access_kind
 from lanewise.ir.types import Field
@@ -54,7 +65,7 @@ class Race:
     second: SymbolicAccess
     other: Substitution
     model: Model | None = None
-    reason: str = GAVE_UP
+    reason: Reason = GAVE_UP
 
 
 @dataclass(frozen=True)
@@ -66,12 +77,26 @@ class _Peer:
     sync_order: SyncOrder | None
 
 
-def find_races(run: SymbolicExecutor, solver: Solver) -> list[Race]:
+def find_races(run: SymbolicExecutor, solver: Solver) -> list[DataRace | UnprovedRace]:
     finder = _Finder(run, solver)
     for peer in finder.peers:
         for a, b in finder.conflicts(one_block=peer.sync_order is not None):
             finder.compare(a, b, peer)
-    return finder.races
+    return [_finding(run.launch, race) for race in finder.races]
+
+
+def _finding(launch: LaunchFacts, race: Race) -> DataRace | UnprovedRace:
+    a, b, model = race.first, race.second, race.model
+    if model is None:
+        return UnprovedRace(b.op.span, a.op, b.op, race.reason)
+    first, second = (
+        RacingAccess(access.op, thread_in(launch, value), exact_values(access.indices, value))
+        for access, value in ((a, model.value), (b, lambda term: model.value(race.other.term(term))))
+    )
+    counters = [loop.counter for loop in a.loops if loop in b.loops]
+    differ = any(model.value(counter) != model.value(race.other.term(counter)) for counter in counters)
+    kind, condition = (DataRace, None) if race.verdict == "certain" else (PossibleRace, race.reason)
+    return kind(b.op.span, sizes_in(launch, model), first, second, a.indices == b.indices, differ, condition)
 
 
 def _fresh_copies(atoms: Sequence[Atom]) -> dict[Atom, Term]:
@@ -220,7 +245,7 @@ class _Finder:
         if answer is NoModel.IMPOSSIBLE:
             return
         if may_be_ordered_by_atomics(self.orderings, a, b):
-            return self.record_unproved(a, b, peer, "it may be ordered by atomics and fences")
+            return self.record_unproved(a, b, peer, Reason("atomics"))
         lines = frozenset((access.op.span.file, access.op.span.line) for access in (a, b))
         known = self.witnessed.get(lines)
         if known or len(self.witnessed) < _MAX_WITNESSES:
@@ -246,10 +271,10 @@ class _Finder:
                 return self.races.append(race)
         reason = dependence([collide, *paths, unordered, unequal if isinstance(answer, Model) else TRUE])
         if reason is None and isinstance(answer, Model):
-            reason = "it depends on the launch" if self.launch.kernel.grid is None else "it fails for some sizes"
+            reason = Reason("launch" if self.launch.kernel.grid is None else "some-sizes")
         return self.record_unproved(a, b, peer, reason or GAVE_UP)
 
-    def record_unproved(self, a: SymbolicAccess, b: SymbolicAccess, peer: _Peer, reason: str) -> None:
+    def record_unproved(self, a: SymbolicAccess, b: SymbolicAccess, peer: _Peer, reason: Reason) -> None:
         if not self.suspects.issuperset(ops := (id(a.op), id(b.op))):
             self.suspects.update(ops)
             first, second = sorted((a, b), key=lambda access: access.serial)

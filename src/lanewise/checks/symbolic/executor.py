@@ -15,6 +15,7 @@ from lanewise.analysis import uniformity
 from lanewise.analysis.aliasing import global_writes
 from lanewise.analysis.intervals import Intervals
 from lanewise.analysis.intervals.prims import full_range
+from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import (
@@ -97,27 +98,27 @@ class SymbolicExecutor:
         """Loops at one depth never run at once, so they share a symbol, and their proofs are shared too."""
         key = len(self.loops), max(1, iterations - 1)
         if key not in self.counters:
-            self.counters[key] = symbol("turn", (0, key[1]))
+            self.counters[key] = symbol("iteration", (0, key[1]))
         return self.counters[key]
 
-    def unknown(self, value: Value, name: str, doubt: Doubt = Doubt.APPROXIMATE) -> Term:
+    def unknown(self, value: Value, name: Unknown, doubt: Doubt = Doubt.APPROXIMATE) -> Term:
         function = Function(name, self.span_of(value), doubt)
         if self.uniformity.block_uniform(value):
             return self.instance(function, *self.launch.block)
         return self.instance(function, *self.launch.block, self.launch.rank // self.uniformity.width(value))
 
     def unknown_condition(self, doubt: Doubt) -> Formula:
-        return truth(self.instance(Function("how a loop ends", (0, 1), doubt), *self.launch.block, self.launch.rank))
+        return truth(self.instance(Function(Unknown("loop-exit"), (0, 1), doubt), *self.launch.block, self.launch.rank))
 
     def instance(self, function: Function, *threads: Term) -> Term:
         return apply(function, (*threads, *(loop.counter for loop in self.loops)))
 
     def bind(self, value: Value, term: Term) -> None:
         if term.depth > _MAX_DEPTH or len(term.items) > _MAX_ITEMS:
-            term = self.unknown(value, "a long computation")
+            term = self.unknown(value, Unknown("too-long"))
         self.terms[value] = term
 
-    def function(self, key: Hashable, name: str, span: Range, doubt: Doubt, bound: Term | None = None) -> Function:
+    def function(self, key: Hashable, name: Unknown, span: Range, doubt: Doubt, bound: Term | None = None) -> Function:
         if (key, span) not in self.functions:
             self.functions[key, span] = Function(name, span, doubt, bound)
         return self.functions[key, span]
@@ -141,7 +142,7 @@ class SymbolicExecutor:
             case n.Fence():
                 self.next_serial()
             case n.Barrier():
-                self.unknown_results(op, "the result of a vote")
+                self.unknown_results(op, Unknown("vote"))
                 bit = 1 << self.next_serial()
                 self.points.append(PhaseEnd(self.serial, state, self.loops, bit))
                 return replace(self.after_sync(state, Block()), since=bit, pending=0)
@@ -149,20 +150,20 @@ class SymbolicExecutor:
                 scope = _sync_scope_of(op.group)
                 return self.after_sync(state, scope, "untracked" if self.overlapping else scope)
             case n.Service():
-                self.unknown_results(op, f"the result of `ctx.{op.op}`")
+                self.unknown_results(op, Unknown("service", op.op))
             case n.Collective():
-                self.unknown_results(op, f"the result of `{op.spelling or op.op}`")
+                self.unknown_results(op, Unknown("collective", op.spelling or op.op))
                 if op.op.startswith("shuffle"):
                     self.shuffled.update(atom.function for value in op.results for atom in self.terms[value].atoms)
             case n.ActiveLanes() | n.Clock() | n.Failed():
-                self.unknown_results(op, "the active lanes" if isinstance(op, n.ActiveLanes) else "the clock")
+                self.unknown_results(op, Unknown("active-lanes" if isinstance(op, n.ActiveLanes) else "clock"))
             case n.Prefetch() | n.Clear() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
             case _:
                 assert_never(op)
         return state
 
-    def unknown_results(self, op: n.Op, name: str) -> None:
+    def unknown_results(self, op: n.Op, name: Unknown) -> None:
         self.terms.update((value, self.unknown(value, name)) for value in results_of(op))
 
     def after_sync(self, state: PathState, *sync_scopes: SyncScope) -> PathState:
@@ -182,7 +183,7 @@ class SymbolicExecutor:
         if term is None:
             floats = result.type.is_float or op.args[0].type.is_float
             on_data = max(arg.doubt for arg in args) is Doubt.DATA
-            name = "floating-point arithmetic" if floats else f"the result of `{op.op}`, which is not followed"
+            name = Unknown("float") if floats else Unknown("unmodelled", op.op)
             doubt = Doubt.DATA if on_data else Doubt.APPROXIMATE
             term = apply(self.function((op.op, op.args[0].type, result.type, doubt), name, span, doubt), args)
             self.nonlinear.update(() if floats or on_data else term.leaves)
@@ -195,11 +196,11 @@ class SymbolicExecutor:
         indices, guard = [self.term(index) for index in place.indices], self.term(place.guard)
         is_constant = buffer.space == "global" and buffer.name not in self.written
         if isinstance(op, n.Atomic):
-            self.unknown_results(op, f"the result of an atomic on `{buffer.name}`")
+            self.unknown_results(op, Unknown("atomic", buffer.name))
         elif isinstance(op, n.Load) and is_constant:
             self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
         elif isinstance(op, n.Load):
-            self.terms[op.result] = self.unknown(op.result, f"the contents of `{buffer.name}`", Doubt.DATA)
+            self.terms[op.result] = self.unknown(op.result, Unknown("load", buffer.name), Doubt.DATA)
         serial = self.next_serial()
         if is_constant or buffer.space == "local":
             return state
@@ -209,5 +210,5 @@ class SymbolicExecutor:
 
     def contents(self, buffer: Buffer, op: n.Load) -> Function:
         bound = None if buffer.index_bound is None else self.launch.term(buffer.index_bound)
-        name = f"the contents of `{buffer.name}`"
+        name = Unknown("load", buffer.name)
         return self.function((buffer, op.place.field), name, self.span_of(op.result), Doubt.DATA, bound)

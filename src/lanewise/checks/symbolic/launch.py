@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from lanewise.analysis.intervals import Intervals
+from lanewise.checks.findings import Unknown
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, Kernel
 from lanewise.ir.values import Value
 from lanewise.logic.formulas import TRUE, Formula, any_of, at_least, at_most, equal, less
@@ -23,9 +24,9 @@ class LaunchFacts:
         """In the order of the signature, as a witness gives them."""
         self.inputs: dict[Value, Term] = {value: self.sizes[name] for name, value in kernel.sizes.items()}
         for value in kernel.scalars:
-            self.inputs[value] = symbol(f"the argument `{value.name}`", intervals.of(value), Doubt.DATA)
+            self.inputs[value] = symbol(Unknown("argument", value.name), intervals.of(value), Doubt.DATA)
         if kernel.grid is None:
-            self.grid = [symbol("the grid given at the call", (1, most), Doubt.DATA) for most in MAX_GRID]
+            self.grid = [symbol(Unknown("grid"), (1, most), Doubt.DATA) for most in MAX_GRID]
         else:
             self.grid = [self.term(extent) for extent in kernel.grid]
         limits = [max(1, min(extent.span[1], most)) for extent, most in zip(self.grid, MAX_GRID, strict=True)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.records import LoopSyncs
 from lanewise.logic.formulas import (
     TRUE,
@@ -79,7 +80,7 @@ def stride_of(param: Term, renewed: Term, varying: Leaves, limits: Range) -> tup
 
 def _unknown_condition(doubt: Doubt) -> Formula:
     """For a condition that is not followed, and that only ever stands un-negated."""
-    return truth(symbol("how earlier turns of a loop went", (0, 1), doubt or Doubt.APPROXIMATE))
+    return truth(symbol(Unknown("loop-history"), (0, 1), doubt or Doubt.APPROXIMATE))
 
 
 def _slope(comparison: Formula, counter: Atom) -> tuple[Term, Term] | None:

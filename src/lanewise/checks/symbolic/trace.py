@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 from lanewise.analysis.intervals import Intervals, max_iterations
 from lanewise.analysis.intervals.prims import full_range
+from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.loops import Iteration, Recurrence, cycles, stride_of
 from lanewise.checks.symbolic.records import (
@@ -116,7 +117,7 @@ class _Tracer(SymbolicExecutor):
                 return self.loop(op, state)
             case n.Collective(operator=n.Operator(params, body)):
                 for param in params:
-                    self.terms[param] = symbol("an operator's argument", self.span_of(param), Doubt.APPROXIMATE)
+                    self.terms[param] = symbol(Unknown("operator"), self.span_of(param), Doubt.APPROXIMATE)
                 self.region(body, state.where(self.unknown_condition(Doubt.APPROXIMATE)))
         return self.step(op, state)
 
@@ -232,7 +233,7 @@ class _Tracer(SymbolicExecutor):
         return _BodyRun(iterations, head, back, exits, Iteration(counter, continues, in_range))
 
     def unknown_carried(self, value: Value, is_grid_uniform: bool = False) -> Term:
-        name = f"`{value.name}`, which changes in a loop" if value.name else "a loop's result"
+        name = Unknown("loop-variable", value.name)
         if is_grid_uniform:
             return self.instance(Function(name, self.span_of(value), Doubt.APPROXIMATE))
         return self.unknown(value, name)

@@ -19,7 +19,7 @@ from lanewise.ir.rewrite import map_regions, rewrite
 from lanewise.ir.types import boolean, i32, u32, u64
 from lanewise.ir.values import Constant, Operand, RawMask, Tile, Value, constant
 from lanewise.ir.walk import operands_of, regions_of, walk
-from lanewise.lower.exits import carrying
+from lanewise.lower.gpu.loop_params import carrying
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
 

@@ -18,7 +18,7 @@ from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import boolean, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
 from lanewise.ir.walk import constant_range, params_of, regions_of, results_of, walk
-from lanewise.lower.exits import carrying
+from lanewise.lower.gpu.loop_params import carrying
 
 
 def cut_loops(kernel: Kernel) -> Kernel:

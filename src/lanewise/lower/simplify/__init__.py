@@ -20,7 +20,7 @@ from lanewise.ir.walk import constant_range, exits_in, results_of
 from lanewise.lower.pure import CHEAP, Placer, RegionBuilder, may_move
 from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.lower.simplify.early_returns import as_nested_ifs
-from lanewise.lower.unroll import KERNEL_BUDGET, MAX_ITERATIONS, unrolling_budget
+from lanewise.lower.simplify.unroll import KERNEL_BUDGET, MAX_ITERATIONS, unrolling_budget
 
 _MAX_SPECULATED = 8
 """The most operations that both sides of an `If` may have, for it to become selects."""

@@ -1,16 +1,16 @@
-"""The rewrite that brings a whole group to its collective, in the user's own words where they can be read."""
+"""Suggests how to bring a whole group to its collective, quoting the user's own Python where it can be parsed."""
 
 from __future__ import annotations
 
 import ast
 import re
 
-from lanewise.analysis.uniformity import Uniformity
-from lanewise.analysis.uniformity.control import Divergence
+from lanewise.checks.findings import MissingMembers, Origin
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
+from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Buffer, Group, Subset, Tile
+from lanewise.ir.values import Block, Buffer, Group, Tile
 from lanewise.ir.walk import exits_in, walk
 
 _OPPOSITE: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.GtE, ast.Gt: ast.LtE, ast.Eq: ast.NotEq}
@@ -38,46 +38,43 @@ def unit_of(group: Group) -> str:
     return "thread" if isinstance(group, Block) else "lane"
 
 
-def repair_missed(
-    facts: Uniformity, op: n.Collective | n.Barrier, group: Group, divergence: Divergence, origin: n.Op | None
-) -> str:
+def repair_missed(found: MissingMembers, kernel: Kernel) -> str:
+    op, group = found.op, found.group
     handle = handle_of(op, "lw.block()" if isinstance(group, Block) else "lw.warp()")
-    if group == Tile(64) and facts.together(op, Tile(32)):
+    if group == Tile(64) and found.tile == 32:
         return "a warp has 64 lanes here: write `lw.warp_size` in place of 32, or use `lw.warp().tile(32)`"
-    if agreement := repair_origin(origin, handle, group):
+    if agreement := repair_origin(found.origin, handle, group):
         return agreement
-    if isinstance(divergence.branch, n.For):
-        return (
-            f"give every {unit_of(group)} the same turns: {_same_iterations(facts, divergence.branch, handle, group)}"
-        )
-    kept = _condition_to_reach(op, divergence)
-    if exit_word(divergence) == "while":
+    if isinstance(found.branch, n.For):
+        return f"give every {unit_of(group)} the same turns: {_same_iterations(found, found.branch, handle, kernel)}"
+    kept = _condition_to_reach(found)
+    if exit_word(found) == "while":
         vote = f"lw.sync_threads_or({kept})" if isinstance(group, Block) else f"{handle}.any({kept})"
         return f"loop until all are done, with `while {vote}:`, and guard the work with `if {kept}:`"
-    if exit_word(divergence) == "break":
+    if exit_word(found) == "break":
         vote = "lw.sync_threads_and(done)" if isinstance(group, Block) else f"{handle}.all(done)"
         return f"leave together: set a flag `done` here, guard the work with `if not done:`, and break on `{vote}`"
     if isinstance(op, n.Collective):
-        return _repair_branch(facts, op, divergence, kept)
-    if divergence.exit is not None:
+        return _repair_branch(found, op, kept)
+    if found.exit is not None:
         return f"keep every thread: guard the work with `if {kept}:`, and leave the barrier outside it"
     return "move the barrier out of the branch: end the branch before it, and test again after it"
 
 
-def exit_word(divergence: Divergence) -> str:
+def exit_word(found: MissingMembers) -> str:
     """How members go: `return`, `break`, `continue`, `for`, `while`, or nothing for the other side of a branch."""
-    if divergence.exit is None:
-        return "for" if isinstance(divergence.branch, n.For) else ""
+    if found.exit is None:
+        return "for" if isinstance(found.branch, n.For) else ""
     # In a loop over a tuple, and in a helper, all three statements become a `Leave`.
-    written = re.match(r"(return|break|continue)\b", divergence.exit.span.text)
-    if isinstance(divergence.branch, n.For) and not written:
+    written = re.match(r"(return|break|continue)\b", found.exit.span.text)
+    if isinstance(found.branch, n.For) and not written:
         return "for"
-    return written[1] if written else {n.Break: "while", n.Continue: "continue"}.get(type(divergence.exit), "return")
+    return written[1] if written else {n.Break: "while", n.Continue: "continue"}.get(type(found.exit), "return")
 
 
-def repair_origin(origin: n.Op | None, handle: str, group: Group) -> str:
+def repair_origin(origin: Origin | None, handle: str, group: Group) -> str:
     """For a value that was meant to be the same, and is only not known to be."""
-    match origin:
+    match origin and origin.op:
         case n.Load(place=n.Place(Buffer(space="shared"))):
             return "put `lw.sync_threads()` between this read and every write, also a write in a loop's next turn"
         case n.Load(place=n.Place(Buffer(space="global"))) | n.Atomic() | n.Clock():
@@ -85,13 +82,13 @@ def repair_origin(origin: n.Op | None, handle: str, group: Group) -> str:
     return ""
 
 
-def _same_iterations(facts: Uniformity, loop: n.For, handle: str, group: Group) -> str:
-    rank = "lw.lane_idx" if group == Tile(facts.kernel.warp_size) else f"{handle}.rank"
-    if isinstance(group, Block) and facts.kernel.block[0] == facts.kernel.block_threads:
+def _same_iterations(found: MissingMembers, loop: n.For, handle: str, kernel: Kernel) -> str:
+    rank = "lw.lane_idx" if found.group == Tile(kernel.warp_size) else f"{handle}.rank"
+    if isinstance(found.group, Block) and kernel.block[0] == kernel.block_threads:
         rank = "lw.thread_idx.x"
     match expression(loop.span):
-        case ast.Call(ast.Name("range"), [start, stop, step]) if own_part := _strided(facts, loop, group):
-            first = ast.Constant(0) if own_part == "all" else ast.BinOp(start, ast.Sub(), ast.Name(rank))
+        case ast.Call(ast.Name("range"), [start, stop, step]) if found.start:
+            first = ast.Constant(0) if found.start == "rank" else ast.BinOp(start, ast.Sub(), ast.Name(rank))
             bounds = ", ".join(map(ast.unparse, (first, stop, step)))
             guard = ast.unparse(ast.Compare(ast.Name(f"base + {rank}"), [ast.Lt()], [stop]))
             return f"`for base in range({bounds}):`, and guard the work with `if {guard}:`"
@@ -103,47 +100,35 @@ def _same_iterations(facts: Uniformity, loop: n.For, handle: str, group: Group) 
     return f"loop to `{handle}.reduce_max(count)`, and guard the work with `if turn < count:`"
 
 
-def _strided(facts: Uniformity, loop: n.For, group: Group) -> str:
-    """Whether the members' ranks are `all` of the start, or its only differing `part`, in a range that rises."""
-    if isinstance(group, Subset) or not (facts.same(loop.stop, group, loop) and facts.same(loop.step, group, loop)):
-        return ""
-    ranks = facts.arithmetic.known(facts.threads.ranks % facts.subsets.pattern(group).width)
-    rest = facts.arithmetic.sub(facts.fact(loop.start, loop), ranks)
-    if facts.fact(loop.step, loop).top < 0 or not facts.holds(rest.same, group, facts.threads.everyone):
-        return ""
-    return "all" if rest.constant == 0 else "part"
-
-
-def _repair_branch(facts: Uniformity, op: n.Collective, divergence: Divergence, kept: str) -> str:
+def _repair_branch(found: MissingMembers, op: n.Collective, kept: str) -> str:
     if op.op in ("diverge", "merge"):
         return "split and merge where every lane of the parent is: outside the branch, and before any `return`"
     unit = unit_of(op.group)
-    first, idle = (f"keep every {unit}", "ones") if divergence.exit else ("move the call out of the branch", f"{unit}s")
+    first, idle = (f"keep every {unit}", "ones") if found.exit else ("move the call out of the branch", f"{unit}s")
     if neutral := _with_neutral_value(op, kept):
         repair = f"{first} and give the idle {idle} a neutral value: `{neutral}`"
     else:
         repair = f"{first}, and guard only the work around it with `if {kept}:`"
-    if isinstance(op.group, Block) or divergence.exit is not None:
+    if isinstance(op.group, Block) or found.exit is not None:
         return repair
-    for width in (32, 16, 8, 4, 2) if isinstance(op.group, Tile) else ():
-        if facts.together(op, Tile(width)):
-            return f"{repair}; or call it on `lw.warp().tile({width})`, whose lanes do come together"
+    if found.tile:
+        return f"{repair}; or call it on `lw.warp().tile({found.tile})`, whose lanes do come together"
     if op.op.startswith("shuffle"):
         return repair
     return f"{repair}; or, for only the lanes that get here, write `lw.active_lanes().{op.spelling}(...)`"
 
 
-def _condition_to_reach(op: n.Op, divergence: Divergence) -> str:
-    test = expression(divergence.branch.span)
-    if test is None or not isinstance(divergence.branch, n.If):
+def _condition_to_reach(found: MissingMembers) -> str:
+    op, test = found.op, expression(found.branch.span)
+    if test is None or not isinstance(found.branch, n.If):
         return "active"
-    then = divergence.branch.then
-    if divergence.exit is None:
+    then = found.branch.then
+    if found.exit is None:
         holds = any(inner is op for inner in walk(then))
     else:
-        holds = not any(exit is divergence.exit for exit in exits_in(then))
+        holds = not any(exit is found.exit for exit in exits_in(then))
     # The span of `a and f()`, or of a conditional expression, covers the collective itself.
-    if _covers(divergence.branch.span, op.span):
+    if _covers(found.branch.span, op.span):
         match test:
             case ast.IfExp(first) | ast.BoolOp(_, [first, _]):
                 test = first

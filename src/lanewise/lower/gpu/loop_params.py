@@ -1,15 +1,12 @@
-"""Finds the exits that leave a region or an operation, and gives those of a loop one more value."""
+"""Gives a loop one more parameter, and the exits that go to it one more value."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
-from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.values import Operand, Value
-
-__all__ = ["carrying", "jumps_out_of"]
 
 
 def carrying(loop: n.Loop | n.For, param: Value, first: Operand, following: Operand) -> n.Loop | n.For:

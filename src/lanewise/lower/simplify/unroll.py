@@ -6,8 +6,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Value
 from lanewise.ir.walk import constant_range, walk
 
-__all__ = ["KERNEL_BUDGET", "MAX_ITERATIONS", "constant_range", "unrolling_budget"]
-
 MAX_ITERATIONS = 64
 KERNEL_BUDGET = 20_000
 """The operations that unrolling may visit in one kernel, failed attempts included."""

@@ -1,0 +1,275 @@
+"""What the checks find, as records of places and facts.
+
+Nothing here is a sentence, or belongs to one source language. `checks.wording` turns a finding into a diagnostic about
+Python, and another front end can word the same finding in its own terms.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+from lanewise.diagnostics.diagnostic import Severity
+from lanewise.diagnostics.span import Span
+from lanewise.ir import nodes as n
+from lanewise.ir.values import Group, Subset, Value
+from lanewise.records import dataclass
+
+
+class Unknown(NamedTuple):
+    """What a symbol stands for, where the prover has no exact term. `name` is of an array, variable or operation."""
+
+    kind: Literal[
+        "argument", "grid", "load", "atomic", "vote", "service", "collective", "active-lanes", "clock", "operator",
+        "loop-variable", "loop-exit", "loop-history", "too-long", "float", "unmodelled",
+    ]  # fmt: skip
+    name: str = ""
+
+
+class Reason(NamedTuple):
+    """Why something is neither proved nor refuted."""
+
+    kind: Literal["gave-up", "unknowns", "grid", "launch", "some-sizes", "empty-size", "atomics"]
+    unknowns: frozenset[Unknown] = frozenset()
+    size: str = ""
+
+
+class ThreadId(NamedTuple):
+    """A thread of a witness. The coordinates omit the last axes if the launch does not use them."""
+
+    thread: tuple[int, ...]
+    block: tuple[int, ...]
+    rank: int
+
+
+class Requirement(NamedTuple):
+    """A promise about a size. `limit` is a number, or the name of another size."""
+
+    size: str
+    relation: Literal["multiple", "at-least", "at-most"]
+    limit: int | str
+
+
+class Propagation(NamedTuple):
+    """The variable `name` differs between threads because a load's index, a branch or a loop's length does."""
+
+    span: Span
+    kind: Literal["load", "branch", "loop"]
+    name: str
+
+
+class Origin(NamedTuple):
+    """`op` is the first operation whose result differs within a group, and `steps` lead from it to the fault."""
+
+    op: n.Op
+    width: int
+    """The result is still the same over aligned runs of this many lanes."""
+    writer: Span | None
+    """For a load, a write that may run at the same time."""
+    steps: tuple[Propagation, ...]
+
+
+@dataclass(frozen=True)
+class _Finding:
+    span: Span
+    code: ClassVar[str]
+    severity: ClassVar[Severity] = "error"
+
+
+@dataclass(frozen=True)
+class MissingMembers(_Finding):
+    """Some of `group` may miss `op`, because of `branch`. `span` is that of `op`, or of the call that leads to it."""
+
+    code = "divergent-collective"
+    op: n.Collective | n.Barrier
+    group: Group
+    branch: n.If | n.For
+    exit: n.Exit | None
+    """How they leave, unless they only take the other side of the branch."""
+    origin: Origin | None
+    whole_warps: bool
+    """The lanes of each warp go the same way."""
+    tile: int | None
+    """The width of the widest tile, up to 32, whose lanes do arrive together."""
+    start: Literal["rank", "offset-rank"] | None
+    """Where a rising loop with a uniform stop and step starts: at each member's rank, or that plus a uniform value."""
+
+
+class MissingThreads(MissingMembers):
+    """The same, where the group is the block."""
+
+    code = "divergent-barrier"
+
+
+@dataclass(frozen=True)
+class PartialTile(_Finding):
+    """The block is no multiple of `width`, which each of `ops` needs."""
+
+    code = "partial-warp"
+    width: int
+    ops: tuple[n.Collective, ...]
+
+
+@dataclass(frozen=True)
+class NonMember(_Finding):
+    """A lane outside `group` may call `op`, or be read by it."""
+
+    code = "inactive-lane"
+    op: n.Collective
+    group: Subset
+    split: Span | None
+    """Where the group was made."""
+    read: StrayRead | None = None
+
+
+class StrayRead(NamedTuple):
+    """Lane `reader` may read lane `source`. It is `certain` if the source does not depend on data."""
+
+    reader: int
+    source: int
+    certain: bool
+
+
+@dataclass(frozen=True)
+class DivergentRank(_Finding):
+    """The members of a `broadcast` may name different ranks."""
+
+    code = "divergent-collective"
+    op: n.Collective
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class DivergentCapture(_Finding):
+    """At `use`, the operator of `op` reads a value that differs between members, or the local array of this name."""
+
+    code = "divergent-collective"
+    op: n.Collective
+    captured: Value | str
+    use: Span
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True)
+class DivergentArgument(_Finding):
+    """The argument for a parameter that is declared uniform may differ within a warp."""
+
+    code = "type-mismatch"
+    parameter: str
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class ScratchOverflow(_Finding):
+    """`op` needs `extra` bytes of shared memory, which do not fit beside the kernel's `own`."""
+
+    code = "too-much-memory"
+    op: n.Collective
+    extra: int
+    own: int
+
+
+@dataclass(frozen=True)
+class OutOfBounds(_Finding):
+    """With these sizes, this thread fails `check`. `values` fill its message, with None for those not known."""
+
+    code = "out-of-bounds"
+    check: n.Check
+    sizes: Mapping[str, int]
+    thread: ThreadId
+    values: tuple[int | None, ...]
+    remedy: Requirement | None
+    """It is proved to rule the failure out."""
+
+
+@dataclass(frozen=True)
+class UnprovedBounds(_Finding):
+    code, severity = "unproved", "note"
+    reason: Reason
+    in_array_function: bool = False
+
+
+class RacingAccess(NamedTuple):
+    op: n.Load | n.Store | n.Atomic
+    thread: ThreadId
+    indices: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class DataRace(_Finding):
+    """With these sizes, nothing orders the two accesses. `first` is no later in the source than `second`."""
+
+    code = "data-race"
+    sizes: Mapping[str, int]
+    first: RacingAccess
+    second: RacingAccess
+    same_indices: bool
+    """In any one thread, the two operations have equal indices."""
+    different_iterations: bool
+    condition: Reason | None
+    """What may yet keep one of the threads away, in a `PossibleRace`."""
+
+
+class PossibleRace(DataRace):
+    code, severity = "possible-race", "warning"
+
+
+@dataclass(frozen=True)
+class UnprovedRace(_Finding):
+    code, severity = "unproved", "note"
+    first: n.Load | n.Store | n.Atomic
+    second: n.Load | n.Store | n.Atomic
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class WrittenNeighbour(_Finding):
+    """A stencil reads a neighbour in an array that it also writes."""
+
+    code = "data-race"
+    array: str
+    write: Span
+
+
+@dataclass(frozen=True)
+class HaloExceeded(_Finding):
+    """A stencil's offset along `axis` (0 for x) is only known to be from `low` to `high`."""
+
+    code = "halo-exceeded"
+    axis: int
+    low: int
+    high: int
+    halo: int
+
+
+@dataclass(frozen=True)
+class Allowed(_Finding):
+    """The kernel's `allow` setting names the code of `finding`."""
+
+    code, severity = "unproved", "note"
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Strict(_Finding):
+    """The kernel's `strict` setting makes an error of `finding`."""
+
+    code = "unproved"
+    finding: Finding
+
+
+CollectiveFinding: TypeAlias = (
+    MissingMembers | PartialTile | NonMember | DivergentRank | DivergentCapture | DivergentArgument
+)
+Finding: TypeAlias = (
+    CollectiveFinding
+    | ScratchOverflow
+    | OutOfBounds
+    | UnprovedBounds
+    | DataRace
+    | UnprovedRace
+    | WrittenNeighbour
+    | HaloExceeded
+    | Allowed
+    | Strict
+)

@@ -1,0 +1,83 @@
+"""Words the checks' findings for a kernel that was written in Python.
+
+Only this package has the text of their diagnostics, and only it reads the user's source, to quote it in a repair.
+"""
+
+from __future__ import annotations
+
+from typing import assert_never
+
+from lanewise.checks import findings as f
+from lanewise.checks.wording.collectives import collective_text
+from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
+from lanewise.checks.wording.races import race_text, unproved_race_text
+from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
+from lanewise.ir.kernel import MAX_SHARED_BYTES, Kernel
+
+_LARGEST_SHOWN_OFFSET = 1 << 20
+
+
+def word(finding: f.Finding, kernel: Kernel) -> Diagnostic:
+    message, label, help, notes = _text(finding, kernel)
+    return diagnose(finding.code, finding.span, message, label=label, help=help, notes=notes, severity=finding.severity)
+
+
+def _text(found: f.Finding, kernel: Kernel) -> Text:
+    if isinstance(found, f.CollectiveFinding):
+        return collective_text(found, kernel)
+    match found:
+        case f.OutOfBounds():
+            return _out_of_bounds(found)
+        case f.UnprovedBounds():
+            is_checked = (kernel.settings.check_bounds or found.in_array_function) and not kernel.settings.strict
+            message = f"cannot prove that `{found.span.text}` is in bounds: {because(found.reason)}"
+            what = "it" if found.in_array_function else "the access"
+            help = f"guard {what} with an `if`, state what is known in `requires`, or index with an `lw.Index`"
+            return Text(message, "checked at run time" if is_checked else "not proved", help)
+        case f.DataRace():
+            return race_text(found, kernel)
+        case f.UnprovedRace():
+            return unproved_race_text(found)
+        case f.WrittenNeighbour():
+            message = f"this reads a neighbour in `{found.array}`, which the stencil writes"
+            notes = [Note(found.write, "the neighbour writes its own cell here")]
+            help = "write to a second array, and swap the two between steps"
+            return Text(message, "may get the old value or the new one", help, notes)
+        case f.HaloExceeded():
+            return _halo_exceeded(found)
+        case f.ScratchOverflow(_, op, extra, own):
+            message = f"`{op.spelling or op.op}` needs {extra:,} bytes of shared memory beside the kernel's own {own:,}"
+            help = f"make the shared arrays {own + extra - MAX_SHARED_BYTES:,} bytes smaller"
+            return Text(f"{message}, but a block has {MAX_SHARED_BYTES:,}", "brings its own scratch memory", help)
+        case f.Allowed(_, inner):
+            text = _text(inner, kernel)
+            return text._replace(message=f"`{inner.code}` is allowed: {text.message}")
+        case f.Strict(_, f.UnprovedBounds(in_array_function=True) as inner):
+            return _text(inner, kernel)
+        case f.Strict(_, inner):
+            text = _text(inner, kernel)
+            return text._replace(message=f"{text.message}; `strict=True` refuses what is not proved")
+    assert_never(found)
+
+
+def _out_of_bounds(found: f.OutOfBounds) -> Text:
+    values = map(number, found.values)
+    event = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
+    thread = f"thread {coordinates(found.thread.thread)}{of_block(found.thread)}"
+    help = "guard the access with an `if` that keeps its index in range"
+    if found.remedy:
+        size, relation, limit = found.remedy
+        promise = f"{size} % {limit} == 0" if relation == "multiple" else f"{size} >= {limit}"
+        if relation == "at-most":
+            promise = f"{size} <= 2**{int(limit).bit_length() - 1}"
+        help += f", or promise `requires=[{promise}]`"
+    return Text(f"{with_sizes(found.sizes)}{thread} {event}", "out of bounds", help)
+
+
+def _halo_exceeded(found: f.HaloExceeded) -> Text:
+    axis, halo = "xyz"[found.axis], found.halo
+    limit = f"limit it with `min(max(d{axis}, {-halo}), {halo})`"
+    reason, help = "has no known bound", f"{limit}, or make it an `lw.Const`"
+    if (reach := max(-found.low, found.high)) < _LARGEST_SHOWN_OFFSET:
+        reason, help = f"may be from {found.low} to {found.high}", f"write `halo={reach}` in `@lw.stencil`, or {limit}"
+    return Text(f"the offset along {axis} {reason}, but the halo is {halo}", "not provably within the halo", help)

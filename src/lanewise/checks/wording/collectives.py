@@ -1,0 +1,179 @@
+"""The words for each fault in the use of a collective or a barrier."""
+
+from __future__ import annotations
+
+from typing import assert_never
+
+from lanewise.checks import findings as f
+from lanewise.checks.wording.phrases import Text
+from lanewise.checks.wording.repairs import exit_word, handle_of, repair_missed, repair_origin, unit_of
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.ir import nodes as n
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Block, Constant, Group, Subset, Tile
+
+_MAX_REPEATS = 8
+_STEPS = {
+    "load": "so {} can differ too",
+    "branch": "so {} can differ, since it depends on this test",
+    "loop": "so the number of turns can differ, and {} with it",
+}
+
+
+def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
+    match found:
+        case f.MissingMembers():
+            return _missing_members(found, kernel)
+        case f.PartialTile():
+            return _partial_tile(found, kernel)
+        case f.NonMember():
+            return _non_member(found)
+        case f.DivergentRank(_, op, origin):
+            handle = handle_of(op, "group")
+            other = "go through `lw.shared`" if isinstance(op.group, Block) else f"use `{handle}.shuffle(v, source)`"
+            help = repair_origin(origin, handle, op.group) or f"to let each member choose its own source, {other}"
+            message = f"`broadcast` needs the same rank in {_everyone(op.group, kernel)}"
+            return Text(message, "so the rank can differ here", help, _origin_notes(origin, op.group, kernel))
+        case f.DivergentCapture(_, op, captured, use, origin):
+            if isinstance(captured, str):
+                what, notes = f"the local array `{captured}`", [Note(use, f"each thread has its own `{captured}`")]
+            else:
+                name = f"`{captured.name}`" if captured.name else "a value"
+                what = f"{name}, which must be the same in {_everyone(op.group, kernel)}"
+                notes = [*_origin_notes(origin, op.group, kernel), Note(use, f"the operator uses {name} here")]
+            help = "apply what differs to the value beforehand, or carry it in a tuple with the value"
+            message = f"the operator of `{_name(op)}` captures {what}"
+            return Text(message, "any member may apply the operator", help, notes)
+        case f.DivergentArgument(_, parameter, origin):
+            message = f"`{parameter}` is an `lw.Uniform`, but its value can differ within a warp"
+            help = "pass a value that all lanes share, such as `lw.warp().broadcast(value, 0)`"
+            notes = _origin_notes(origin, Tile(kernel.warp_size), kernel)
+            return Text(message, f"so `{parameter}` can differ here", help, notes)
+    assert_never(found)
+
+
+def _missing_members(found: f.MissingMembers, kernel: Kernel) -> Text:
+    op, everyone, (what, how) = found.op, _everyone(found.group, kernel), _parting(found, kernel)
+    notes = _origin_notes(found.origin, found.group, kernel)
+    notes.append(Note(found.branch.span, f"so {how}" if notes else how))
+    if is_call := found.span != op.span:
+        calls = list(op.span.callers())
+        notes.append(Note(op.span, f"needs {everyone}"))
+        notes += (Note(span, "reached through this call") for span in calls[: calls.index(found.span)])
+    label = "and miss this call" if is_call else "and miss this"
+    return Text(f"`{_name(op)}` needs {everyone}, but {what}", label, repair_missed(found, kernel), notes)
+
+
+def _everyone(group: Group, kernel: Kernel) -> str:
+    match group:
+        case Block():
+            return f"all {kernel.block_threads} threads of the block"
+        case Tile(width):
+            return f"all {width} lanes" + ("" if width == kernel.warp_size else " of its tile")
+        case Subset(parent=None):
+            return "all the lanes that were active at `lw.active_lanes()`"
+    return "all the lanes of its half"
+
+
+def _parting(found: f.MissingMembers, kernel: Kernel) -> tuple[str, str]:
+    """What may have become of the missing members, and what the test does to them."""
+    some = "some lanes of a warp" if found.group == Tile(kernel.warp_size) else "some lanes of a tile"
+    if isinstance(found.group, Subset):
+        some = "some lanes of the group" if found.group.parent is None else "some lanes of the half"
+    elif isinstance(found.group, Block):
+        some = f"some {'warps' if found.whole_warps else 'threads'} of a block"
+    word = exit_word(found)
+    if word == "return" and isinstance(found.branch, n.If):
+        return "some may have returned", f"{some} can return here"
+    if word == "continue":
+        return "some may skip this turn of the loop", f"{some} can skip the rest of the turn here"
+    if word:
+        return "some may have left the loop", f"{some} can leave the loop before the others"
+    return "only some may take this branch", f"{some} can go the other way here"
+
+
+def _partial_tile(found: f.PartialTile, kernel: Kernel) -> Text:
+    threads, width = kernel.block_threads, found.width
+    unit = "warp" if width == kernel.warp_size else "tile"
+    others = dict.fromkeys(op.span for op in found.ops if op.span != found.span)
+    notes = [Note(span, f"this needs a whole {unit} too") for span in list(others)[:_MAX_REPEATS]]
+    help = f"make the block a multiple of {width} threads, such as {threads + -threads % width}"
+    if (fitting := threads & -threads) > 1:
+        help += f"; or use `lw.warp().tile({fitting})`"
+    help += "; `lw.block()` and `lw.active_lanes()` work in a block of any size"
+    present = threads % width
+    has = f"has only {present}" if threads < width else f"ends in a {unit} of only {present}"
+    message = f"`{_name(found.ops[0])}` needs {unit}s of {width} lanes, but a block of {threads} threads {has}"
+    return Text(message, f"the last {unit} has no lane {present}", help, notes)
+
+
+def _non_member(found: f.NonMember) -> Text:
+    op, group, read = found.op, found.group, found.read
+    handle, is_fixed = handle_of(op, "half"), isinstance(group.members, Constant)
+    made = f"the half is lanes {_listed(group)}" if is_fixed else "the members are chosen here, at run time"
+    notes = [Note(found.split, made)] if found.split else []
+    if read is None:
+        message = f"`{_name(op)}` is only for the lanes of its half, but others may call it"
+        return Text(message, "lanes outside the half can get here", f"put it under `if {handle}:`", notes)
+    reads, kind = "reads" if read.certain else "may read", "its half" if group.parent else "the active lanes"
+    message = f"`{_name(op)}` {reads if is_fixed else 'may read'} a lane outside {kind}"
+    label = f"lane {read.reader} {reads} lane {read.source}, which {'is not' if is_fixed else 'may not be'} a member"
+    help = "read from `first()` of this group's own `match_any`, or of a `ballot` that is not empty"
+    by_rank = f"`{handle}.broadcast(v, rank)` and `{handle}.reduce(op, v)` count only members"
+    return Text(message, label, f"{_staying_within(group) if is_fixed else help}; {by_rank}", notes)
+
+
+def _origin_notes(origin: f.Origin | None, group: Group, kernel: Kernel) -> list[Note]:
+    if origin is None:
+        return []
+    op, width, unit = origin.op, origin.width, unit_of(group)
+    notes = [
+        Note(span, _STEPS[kind].format(f"`{name}`" if name else "the result")) for span, kind, name in origin.steps
+    ]
+    spread = f"from {unit} to {unit}" if width == 1 else f"between runs of {width} lanes"
+    if width == kernel.warp_size:
+        spread = "from warp to warp"
+    elif isinstance(op, n.Collective) and op.group == Tile(width) and width > 1:
+        spread = "from tile to tile"
+    match op:
+        case n.Atomic():
+            why = f"an atomic can give each {unit} a different value"
+        case n.Clock():
+            why = f"each {unit} reads the clock at its own time"
+        case n.Load(place=place) if origin.writer:
+            when = "with no barrier between this and the read" if place.buffer.space == "shared" else "by this kernel"
+            why = f"can change while the {unit}s read it"
+            notes.insert(0, Note(origin.writer, f"`{place.buffer.name}` is written here, {when}"))
+        case n.Load(place=place):
+            why = f"each {unit} has its own `{place.buffer.name}`"
+        case _:
+            why = f"differs {spread}" if isinstance(op, n.Coordinate) else f"can differ {spread}"
+    return [Note(op.span, why), *notes]
+
+
+def _name(op: n.Collective | n.Barrier) -> str:
+    if isinstance(op, n.Collective):
+        return op.spelling or op.op
+    if op.span.text.replace(" ", "").endswith(".sync()"):
+        return "sync"
+    return "sync_threads" + (f"_{op.vote}" if op.vote else "")
+
+
+def _lanes(half: Subset) -> list[int]:
+    assert isinstance(half.members, Constant)
+    return [lane for lane in range(half.width) if int(half.members.value) >> lane & 1]
+
+
+def _listed(half: Subset) -> str:
+    lanes = _lanes(half)
+    return ", ".join(map(str, lanes if len(lanes) <= 4 else [*lanes[:2], "...", lanes[-1]]))
+
+
+def _staying_within(half: Subset) -> str:
+    lanes = _lanes(half)
+    stride = lanes[1] - lanes[0] if lanes[1:] else 1
+    distances = [stride << bit for bit in range(len(lanes).bit_length() - 1)]
+    if not distances:
+        return "this half has only one lane"
+    listed = ", ".join(map(str, distances[:-1])) + " or " * (len(distances) > 1) + str(distances[-1])
+    return f"`shuffle_xor` by {listed} stays within these lanes"

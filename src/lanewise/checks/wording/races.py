@@ -1,0 +1,66 @@
+"""The words for a race between two accesses."""
+
+from __future__ import annotations
+
+from lanewise.checks.findings import DataRace, RacingAccess, UnprovedRace
+from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import access_kind
+from lanewise.ir.kernel import Kernel
+
+
+def unproved_race_text(race: UnprovedRace) -> Text:
+    a, b = race.first, race.second
+    message = f"cannot prove that no two threads race on `{b.place.buffer.name}`: {because(race.reason)}"
+    notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]
+    return Text(message, "may race", "run it on the `debug` target, which finds races as they happen", notes)
+
+
+def race_text(race: DataRace, kernel: Kernel) -> Text:
+    a, b, ids = race.first.op, race.second.op, (race.first.thread, race.second.thread)
+    threads, elements = [coordinates(each.thread) for each in ids], (_element(race.first), _element(race.second))
+    if one_block := ids[0].block == ids[1].block:
+        who = f"threads {' and '.join(threads if ids[0].rank < ids[1].rank else threads[::-1])}{of_block(ids[0])}"
+        why = "with no barrier between " + ("them" if a.span.line == b.span.line else "these lines")
+    else:
+        threads = [f"{coordinates(each.thread)} of block {coordinates(each.block)}" for each in ids]
+        who, why = f"thread {threads[0]} and thread {threads[1]}", "and nothing orders two blocks"
+    verb = "write" if _verb(a) == _verb(b) else "touch"
+    alias = "" if elements[0] == elements[1] else f", which may be {elements[1]}"
+    # In an unrolled loop, only the order of the lines shows that the two are in different iterations.
+    wraps = one_block and (race.different_iterations or (a.span.caller == b.span.caller and b.span.line < a.span.line))
+    notes = [Note(a.span, f"thread {threads[0]} {_verb(a)} {elements[0]}{' in another turn' * wraps}")]
+    if a.span.caller != b.span.caller:
+        notes += [Note(call, "reached through this call") for call in a.span.callers()]
+    guard = f", unless a condition keeps one of them away: {because(race.condition)}" if race.condition else ""
+    message = f"{with_sizes(race.sizes)}{who} both {verb} {elements[0]}{alias}, {why}{guard}"
+    return Text(message, f"thread {threads[1]} {_verb(b)} {elements[1]}", _repair(race, kernel, wraps), notes)
+
+
+def _verb(op: n.Load | n.Store | n.Atomic) -> str:
+    return ("reads", "writes", "atomically reads", "atomically updates")[access_kind(op)]
+
+
+def _element(access: RacingAccess) -> str:
+    place = access.op.place
+    return ".".join([f"{place.buffer.name}[{', '.join(map(number, access.indices))}]", *place.field.path])
+
+
+def _repair(race: DataRace, kernel: Kernel, wraps: bool) -> str:
+    (a, first, _), (b, second, _) = race.first, race.second
+    if a.place.buffer is not b.place.buffer:
+        return "take the pair out of `may_alias`, or let each thread touch only the elements that it writes"
+    one_statement = a.span.line == b.span.line and a.span.caller == b.span.caller
+    if one_statement and a is not b and race.same_indices:
+        return f"update it in one step with an atomic, such as `lw.atomic_add({b.place.buffer.name}, index, value)`"
+    if a is b:
+        return "give each thread its own element, let only one thread write, or use an atomic"
+    if first.block != second.block:
+        return "no barrier reaches across blocks: write to a second array, use atomics, or launch two kernels"
+    barrier = "`lw.sync_threads()`"
+    if first.rank // kernel.warp_size == second.rank // kernel.warp_size:
+        barrier += " (or `lw.warp().sync()`, if only the lanes of one warp share it)"
+    if one_statement and not wraps:
+        return f"read into a variable, call {barrier}, write, and call it again before the next read"
+    return f"call {barrier} " + ("at the end of the loop's body" if wraps else "between the two")
