@@ -15,7 +15,7 @@ import lanewise as lw
 from fuzz.trials import Outcome, crashed, saved
 from lanewise import Array, Out, i64
 from lanewise.cli.loading import imported
-from lanewise.lower.arrays.schedule import schedule_for
+from lanewise.lower.arrays.planning import plan_for
 
 n, m = lw.sizes("n m")
 _SHAPES = {"cpu": [(35, 3), (2, 34), (0, 2), (1, 0)], "debug": [(3, 2)], "cuda": [(4, 33)]}
@@ -39,11 +39,9 @@ def unchanged(x):
     return x
 
 
-def _with_small_tiles(target, warp_size, few_registers):
-    schedule = schedule_for(target, warp_size, few_registers)
-    return replace(
-        schedule, least_tile=schedule.team, reach=warp_size, beyond_the_cache=schedule.beyond_the_cache and 35
-    )
+def _with_small_tiles(program, schedule):
+    small = replace(schedule, least_tile=schedule.team, reach=schedule.warp_size)
+    return plan_for(program, replace(small, beyond_the_cache=schedule.beyond_the_cache and 35))
 
 
 def _as_numpy(source, *args):
@@ -72,7 +70,7 @@ def try_program(source, targets=("cpu",)):
         with (
             saved(source) as path,
             imported(path) as module,
-            mock.patch("lanewise.lower.arrays.planning.schedule_for", _with_small_tiles),
+            mock.patch("lanewise.lower.arrays.planning.plan_for", _with_small_tiles),
             mock.patch("lanewise.library.sweeps._LONG_ENOUGH_TO_PART", 20),
         ):
             return _compare(module.program, calls, expected)

@@ -75,7 +75,7 @@ def test_a_histogram(target):
 
 @pytest.mark.parametrize("version", ["flat", "warp", "grid"])
 def test_every_level_of_blocks_keeps_the_order(target, version, monkeypatch):
-    for module in ("library.blocked", "lower.parallel.versions"):
+    for module in ("library.blocked", "lower.arrays.versions"):
         monkeypatch.setattr(f"lanewise.{module}.PIECE", 2)
     monkeypatch.setattr("lanewise.library.blocked._FAN", 2)
 

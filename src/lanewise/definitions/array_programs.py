@@ -75,8 +75,14 @@ class Typed:
     def plan(self, target: str) -> Plan:
         with compiling(self.program.kernel.name):
             from lanewise.lower.arrays.planning import plan_for
+            from lanewise.lower.arrays.schedule import cpu_schedule, debug_schedule, gpu_schedule
 
-            made = plan_for(self.program, target, target == "cpu" and host_device(target).has_few_registers)
+            warp_size = self.program.kernel.warp_size
+            if target == "cpu":
+                schedule = cpu_schedule(warp_size, host_device(target).has_few_registers)
+            else:
+                schedule = debug_schedule(warp_size) if target == "debug" else gpu_schedule(warp_size)
+            made = plan_for(self.program, schedule)
         steps = (replace(it, callee=self._allowing(it.callee)) if isinstance(it, Call) else it for it in made.steps)
         return replace(made, steps=tuple(steps))
 

@@ -18,7 +18,7 @@ from lanewise.lower.arrays.bins import plan_with_bins
 from lanewise.lower.arrays.effects import defined_in, errand_of, is_sweep, within
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.outline import ONE, ZERO, Host, row_writer
-from lanewise.lower.arrays.schedule import schedule_for
+from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.arrays.tiles import plan_tiles
 from lanewise.lower.arrays.versions import plan_map
 
@@ -26,9 +26,9 @@ _Goal = Callable[[Sequence[Operand]], None]
 """Emits the steps of an exit that passes these values."""
 
 
-def plan_for(program: ArrayProgram, target: str, few_registers: bool) -> Plan:
+def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     whole = program.kernel
-    host = Host(program, schedule_for(target, whole.warp_size, few_registers), whole.span)
+    host = Host(program, schedule, whole.span)
     plan_ops(host, fuse(whole.body.ops, host.handles))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))

@@ -41,20 +41,19 @@ class Schedule:
     """Whether stores of whole words may race. The sanitizer would report it."""
 
 
-def schedule_for(target: str, warp_size: int, few_registers: bool = False) -> Schedule:
-    if target == "cpu":
-        cpu = Schedule(warp_size, warp_size, 8192, 256, 4096, warp_size // 2, few_rows=3, short_row=8)
-        if few_registers:
-            # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
-            cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
-        return replace(cpu, beyond_the_cache=1 << 21, folds_in_streams=True)
-    gpu = Schedule(
-        warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16, many_ragged_rows=16384
-    )
-    gpu = replace(gpu, bytes_for_bins=16 << 10)
-    # The interpreter takes a GPU's shapes, so that it checks those for races.
-    return (
-        replace(gpu, plain_scatter=False, enough_threads=64, few_rows=3, many_ragged_rows=64)
-        if target == "debug"
-        else gpu
-    )
+def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
+    cpu = Schedule(warp_size, warp_size, 8192, 256, 4096, warp_size // 2, few_rows=3, short_row=8)
+    if few_registers:
+        # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
+        cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
+    return replace(cpu, beyond_the_cache=1 << 21, folds_in_streams=True)
+
+
+def gpu_schedule(warp_size: int) -> Schedule:
+    gpu = Schedule(warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16)
+    return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10)
+
+
+def debug_schedule(warp_size: int) -> Schedule:
+    """A GPU's schedule, so that its kernels are checked for races, with thresholds that small inputs can reach."""
+    return replace(gpu_schedule(warp_size), plain_scatter=False, enough_threads=64, few_rows=3, many_ragged_rows=64)

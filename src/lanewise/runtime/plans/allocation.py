@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
+from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.plan import Allocate
-from lanewise.runtime.plans.arena import TooLarge, alignment_on
+from lanewise.runtime.plans.arena import TooLarge, aligned_size
 from lanewise.runtime.plans.held import Held, Lease
 from lanewise.runtime.plans.state import RunState, Slots
 
@@ -29,7 +29,7 @@ def leases_in(live: Sequence[int], slots: Slots) -> list[Lease]:
 
 
 def allocating(
-    step: Allocate, site: Site, gpu: int | None, plan: str, *, is_result: bool
+    step: Allocate, site: Site, gpu: DeviceId | None, plan: str, *, is_result: bool
 ) -> Callable[[Slots, RunState], None]:
     (target, extents, live, dead), dtype = site, step.element.dtype
     which, zeroed, situation = int(step.on_host), step.zeroed, itemgetter(*extents, *live)
@@ -56,7 +56,7 @@ def allocating(
             message = f"for {step.element}{list(shape)} at {step.span}, {who} needs {why}"
             raise TargetError("out-of-memory", message) from None
         if state.trace is not None:
-            size = -(-math.prod(shape) * dtype.itemsize // alignment_on(gpu)) * alignment_on(gpu)
+            size = aligned_size(shape, dtype, gpu is None)
             state.trace.allocate(step.result.name, gpu is None, size, lease, others)
         return held
 

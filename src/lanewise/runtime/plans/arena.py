@@ -7,11 +7,12 @@ one that it never met, gets memory of its own for this run. Afterwards all are p
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import transfer
 from lanewise.runtime.plans.held import Held, Lease
@@ -28,14 +29,19 @@ class TooLarge(Exception):
         self.needed = needed
 
 
-def alignment_on(gpu: int | None) -> int:
-    return 64 if gpu is None else 256
+def _alignment(on_host: bool) -> int:
+    return 64 if on_host else 256
+
+
+def aligned_size(shape: Iterable[int], dtype: np.dtype[Any], on_host: bool) -> int:
+    """The bytes that a dense array takes in an arena."""
+    return -(-math.prod(shape) * dtype.itemsize // _alignment(on_host)) * _alignment(on_host)
 
 
 class Arena:
-    def __init__(self, gpu: int | None, stream: Stream, limit: int | None = None) -> None:
+    def __init__(self, gpu: DeviceId | None, stream: Stream, limit: int | None = None) -> None:
         self.gpu, self.stream, self.limit = gpu, stream, limit
-        self.alignment = alignment_on(gpu)
+        self.alignment = _alignment(gpu is None)
         self.conflicts: dict[Lease, set[Lease]] = {}
         self.capacities: dict[Lease, int] = {}
         self.offsets: dict[Lease, int] = {}
@@ -69,7 +75,7 @@ class Arena:
         if ready is not None and ready[0].shape == shape and self.conflicts[lease].issuperset(live):
             self.used.setdefault(lease, ready[1])
             return ready[0]
-        size = -(-math.prod(shape) * dtype.itemsize // self.alignment) * self.alignment
+        size = aligned_size(shape, dtype, self.gpu is None)
         self.used[lease] = max(size, self.used.get(lease, 0))
         form = Form(dtype, shape, dense_strides(shape, dtype.itemsize), True, self.gpu)
         known = self.conflicts.setdefault(lease, set())

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from lanewise.ir import plan as p
 from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import Constant, Operand
-from lanewise.runtime.plans.arena import alignment_on
+from lanewise.runtime.plans.arena import aligned_size
 from lanewise.runtime.plans.arithmetic import function_for
 from lanewise.runtime.plans.held import Lease
 from lanewise.runtime.plans.lifetimes import allocated_in, leading_to, live_before
@@ -38,8 +37,7 @@ def sketch(plan: p.Plan, assumed: int, has_gpu: bool) -> Trace:
                 trace.begin_stage(name, others)
             case p.Allocate(_, result, element, shape) if result not in returned:
                 on_host = step.on_host or not has_gpu
-                unit = alignment_on(None if on_host else 0)
-                size = -(-math.prod(max(number(extent), 0) for extent in shape) * element.size // unit) * unit
+                size = aligned_size([max(number(extent), 0) for extent in shape], element.dtype, on_host)
                 leases[result] = len(trace.temporaries), 0
                 trace.allocate(result.name, on_host, size, leases[result], others)
     return trace

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lanewise.devices.base import Accelerator, Device
+from lanewise.devices.registry import DeviceId
 from lanewise.ir.plan import Choose
 from lanewise.language import signature as s
 from lanewise.runtime import transfer
@@ -16,6 +17,7 @@ from lanewise.runtime.arrays import DeviceArray, view_of
 from lanewise.runtime.batches import leading_axes
 from lanewise.runtime.binding import Binding, BoundArray
 from lanewise.runtime.frameworks import FRAMEWORKS
+from lanewise.runtime.launching import ordinal_of
 from lanewise.runtime.outputs import form_for_output, new_output
 from lanewise.runtime.placement import distinct_shape, form_on
 from lanewise.runtime.plans import recycling
@@ -40,10 +42,10 @@ class RunState:
     arenas: tuple[Arena, Arena]
     """The device's and the host's. With no GPU they are one."""
 
-    def __init__(self, gpu: int | None, stream: Stream, forms: Sequence[Form], arguments: Sequence[Any]) -> None:
+    def __init__(self, gpu: DeviceId | None, stream: Stream, forms: Sequence[Form], arguments: Sequence[Any]) -> None:
         """`forms` and `arguments` are the caller's, and tell what kind of array a result is."""
         self.gpu, self.stream, self.forms, self.arguments = gpu, stream, forms, arguments
-        self.results_on: int | None = None
+        self.results_on: DeviceId | None = None
         self._is_numpy = True
         for form in forms:
             self._is_numpy &= form.kind == "numpy"
@@ -60,7 +62,7 @@ class RunState:
             view = copy._replace(form=form_on(self.gpu, view.form))
         return Held(view)
 
-    def new_result(self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: int | None, lease: Lease) -> Held:
+    def new_result(self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: DeviceId | None, lease: Lease) -> Held:
         """Its elements are unspecified."""
         if gpu is None and self._is_numpy:
             view = host_view(recycling.empty(shape, dtype))
@@ -106,8 +108,8 @@ def views_of(binding: Binding, addresses: Sequence[int], owners: list[Any]) -> l
 
 
 def running(device: Device, views: Sequence[View], arguments: Sequence[Any]) -> AbstractContextManager[RunState]:
-    if device.name == "cuda":
-        return _running_on_gpu(cast(Accelerator, device), views, arguments)
+    if isinstance(device, Accelerator):
+        return _running_on_gpu(device, views, arguments)
     return nullcontext(RunState(None, DEFAULT_STREAM, [view.form for view in views], arguments))
 
 
@@ -119,7 +121,7 @@ def _running_on_gpu(device: Accelerator, views: Sequence[View], arguments: Seque
     stream = current_stream(*foreign[:1])
     others = set() if stream_is_chosen() else {each.handle for each in foreign} - {stream.handle}
     with on_stream(stream):
-        yield RunState(device.ordinal, stream, forms, arguments)
+        yield RunState(ordinal_of(device), stream, forms, arguments)
     for other in others:
         device.order_after(other, stream.handle)
     if not forms or any(form.gpu is None for form in forms):
