@@ -1,1 +1,1 @@
-"""Facts about a kernel, as side tables: uniformity, lane forms, intervals and liveness."""
+"""Analyses that compute facts about a kernel and leave it unchanged."""

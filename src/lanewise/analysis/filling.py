@@ -1,8 +1,9 @@
-"""Finds the arrays that a launch fills before it reads them, so that an `Out` need not be zeroed first.
+"""Finds the arrays that a launch writes in full before it reads them, so that an `Out` need not be zeroed first.
 
-A store fills its array if each index runs through its whole axis, independently of the others, and nothing but tests
-of those indices against their extents stands in the way. An index is some digits of a thread's global number, or a
-loop that strides on from them. Anything else proves nothing. A launch that fails a check gives no result anyway.
+A store writes a whole array if each index runs through its whole axis, independently of the others, and its only guards
+compare those indices with their extents. An index must be a quotient or remainder of the thread's global index
+(`Digits`), or the index of a loop that starts there and strides by its range (`StridedIndex`). Any other store proves
+nothing. Failed checks are ignored, since such a launch gives no result.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ class Scaled(NamedTuple):
 
 _Form: TypeAlias = Digits | StridedIndex | Scaled | Poly | None
 _Bound: TypeAlias = tuple[Operand, Operand]
-"""The first is below the second."""
+"""The condition that the first is less than the second."""
 _ZERO = Digits(0, 1, 1)
 
 
@@ -66,6 +67,7 @@ class Filling:
         }
 
     def fills(self, name: str, shape: Sequence[int], grid: Dim3) -> bool:
+        """Whether a launch of `grid` blocks writes every element of the array `name` before it reads it."""
         if name not in self._indices:
             return False
         last = [0, 0, 0]
@@ -98,7 +100,8 @@ class Filling:
     def _stores(
         self, region: n.Region, bounds: tuple[_Bound, ...], loops: tuple[n.For, ...]
     ) -> Iterator[tuple[n.Store, tuple[_Bound, ...], tuple[n.For, ...]]]:
-        """Those that a thread performs in every iteration of `loops` in which `bounds` hold."""
+        """Each store with its `bounds` and `loops`: a thread performs it in every iteration in which the bounds
+        hold."""
         for op in region.ops:
             if isinstance(op, n.Store):
                 yield op, bounds, loops
@@ -120,7 +123,7 @@ class Filling:
                     yield from self._stores(op.body, bounds, (*loops, op))
 
     def _bounds(self, condition: Operand, truth: bool) -> tuple[_Bound, ...] | None:
-        """What is enough for `condition` to be `truth`."""
+        """Comparisons that together make `condition` equal `truth`, or None if it has another form."""
         prim = None if isinstance(condition, Constant) else self._prims.get(condition)
         match prim and (prim.op, truth, prim.args):
             case ("lt", True, (a, b)) | ("ge", False, (a, b)) | ("gt", True, (b, a)) | ("le", False, (b, a)):
@@ -135,6 +138,7 @@ class Filling:
     def _covering(
         self, store: n.Store, bounds: Sequence[_Bound], loops: Sequence[n.For]
     ) -> list[Digits | StridedIndex]:
+        """The form of each index, if the store covers its array in a large enough launch. Otherwise an empty list."""
         place, buffer = store.place, store.place.buffer
         indices = [form for form in map(self._form, place.indices) if isinstance(form, Digits | StridedIndex)]
         if not _holds_scalars(buffer) or place.guard not in self._guards or len(indices) < len(place.indices):

@@ -28,18 +28,18 @@ _MAX_ALIGN = 1 << 30
 
 
 class Form(NamedTuple):
-    """Lane `l` holds `bases[l // run] + offsets[l]`, wrapped to the type. None stands for any other value."""
+    """Lane `l` holds `bases[l // run] + offsets[l]`, wrapped to the type. A value with no such form has None."""
 
     run: int
     offsets: tuple[int, ...]
     align: int = 1
     """A power of two that divides every base."""
     exact: bool = True
-    """With bases of 64 bits, the sum does not wrap between active lanes."""
+    """Computed in 64 bits, `base + offset` equals the value in every active lane: it does not wrap."""
 
     @property
     def flat_run(self) -> int:
-        """The longest aligned runs of lanes that hold one value."""
+        """The length of the longest aligned runs of lanes in each of which all lanes hold one value."""
         return _flat_run(self.offsets, self.run)
 
     @property
@@ -159,7 +159,7 @@ def _bits(truths: Sequence[bool]) -> int:
 
 
 def _evaluated(op: n.Prim, args: list[Form]) -> Form | None:
-    """Where every lane's value is known."""
+    """The result, if the arguments are constants in every lane."""
     if any(form.align != NO_BASE for form in args) or not (op.op in OPERATORS or op.op == "convert"):
         return None
     lanes = [np.array(form.offsets, arg.type.dtype) for form, arg in zip(args, op.args, strict=True)]
@@ -213,7 +213,7 @@ def _bitwise(op: n.Prim, args: list[Form]) -> Form | None:
 
 
 def _splits_between_warps(name: str, args: list[Form]) -> bool:
-    """Whether this is a comparison with a bound that cannot fall among a warp's lanes, like `thread_idx.x < 64`."""
+    """Whether this comparison has one outcome in all lanes of a warp, as `thread_idx.x < 64` does."""
     if name not in ("lt", "ge", "gt", "le"):
         return False
     lanes, bound = args if name in ("lt", "ge") else args[::-1]

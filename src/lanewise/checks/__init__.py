@@ -1,1 +1,1 @@
-"""Facts in, diagnostics out: collectives, bounds and races."""
+"""Checks of a kernel's collectives, bounds and races. They give `findings`, which `wording` makes diagnostics of."""

@@ -49,11 +49,11 @@ class Layout:
     unit_stride: tuple[str, ...] = ()
     """The global buffers whose last axis is dense."""
     small: bool = False
-    """Every size, every buffer's reach in stride units, and the threads along each axis are below `SMALL_LIMIT`."""
+    """Every size, every element's offset in stride units, and the thread count of each axis are below `SMALL_LIMIT`."""
     packed_rows: tuple[str, ...] = ()
     """Those of `unit_stride` whose last axis has a constant length, and whose rows follow each other with no gap."""
     huge: bool = False
-    """A buffer on the host has `HUGE_BYTES` or more. It only tells which code is worth compiling."""
+    """A buffer on the host has `HUGE_BYTES` or more. This is a hint for tuning: results must not depend on it."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Kernel:
     name: str
     span: Span
     sizes: Mapping[str, Value]
-    """The i64 for each size name, but those that `specialize` made constants. An `lw.Size` parameter is only here."""
+    """The i64 for each size name that `specialize` has not made a constant. `lw.Size` parameters are here too."""
     scalars: tuple[Value, ...]
     """The scalar parameters, with tuples and records taken apart."""
     arrays: tuple[Buffer, ...]

@@ -18,9 +18,10 @@ MAX_MESSAGE_VALUES = 16
 """The most values in the message of a `Check`."""
 
 LOOP_CUT_PERIOD = 256
-"""After a failed `Check`, a thread may leave the kernel at any back edge. Or it may break out of a loop and go on,
-but only at every 256th back edge, and together with the group over which the loop is uniform. So a proof may rely
-on what holds at every back edge, and on loops of fewer iterations than this, but not on why a longer loop ended."""
+"""A failed `Check` does not stop its thread, so a loop could then run for ever. Targets therefore *cut* loops: after
+a failure, a thread may leave the kernel at any back edge. Or it may break out of the loop and go on, but only at
+every 256th back edge, and together with the group over which the loop is uniform. So a proof may rely on what holds
+at every back edge, and on loops with fewer iterations than this, but not on why a longer loop ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,8 @@ class Check:
     conditions: tuple[Operand, ...]
     message: Message
     demanded: bool = False
-    """The user asked for it, as by `lw.Index[n](v)`. It is no access: `strict` allows it, and only a proof drops it."""
+    """The program asks for this check, as `lw.Index[n](v)` does. `strict` accepts it, and `check_bounds=False` keeps
+    it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,7 +257,7 @@ class Clock:
 
 @dataclass(frozen=True, slots=True)
 class Failed:
-    """Whether this thread can see yet that a `Check` of the launch has failed. Only lowering makes this."""
+    """Whether some `Check` of the launch has failed, as far as this thread can see yet. Only lowering makes this."""
 
     span: Span
     result: Value
@@ -270,10 +272,10 @@ class Sleep:
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """A request to what an actor lives in, with i64 arguments and results. It orders none of the user's memory.
+    """A request from an actor to its runtime, with i64 arguments and results. It orders none of the user's memory.
 
-    In a handler, `op` is a member of `ctx`, or `result` just before a `Return`. `lower.resident` leaves only those of
-    `library.mail.device`, whose first argument is the address of the host's function, to be called with the others.
+    In a handler, `op` names a member of `ctx`, or is `result` just before a `Return`. After `lower.resident`, only
+    those of `library.mail.device` are left. Each of them calls the host function whose address is its first argument.
     """
 
     span: Span
@@ -304,7 +306,7 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """Runs `body` until a `Break` gives the results. `params` start as `inits`, and each `Continue` renews them."""
+    """Runs `body` until a `Break` gives the results. `params` start as `inits`; each `Continue` gives the next ones."""
 
     span: Span
     results: tuple[Value, ...]
@@ -414,7 +416,7 @@ Op: TypeAlias = Leaf | Collective | If | Loop | For | Scope
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """Operations compare by content, so side tables key them by `id`, and values and labels by themselves."""
+    """A list of operations and its exit. Operations compare by content, so a table about them is keyed by `id(op)`."""
 
     ops: tuple[Op, ...]
     exit: Exit

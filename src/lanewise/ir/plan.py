@@ -26,7 +26,7 @@ class Packed:
 
 
 Parcel: TypeAlias = Operand | Packed
-"""Something that passes to Python."""
+"""A number, an array or a tuple of them, as it is passed to Python code or returned to the caller."""
 
 
 def contents(parcel: Parcel) -> tuple[Operand, ...]:
@@ -55,7 +55,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Assign:
-    """All at once."""
+    """Reads all the sources before it writes any target."""
 
     targets: tuple[Value, ...]
     sources: tuple[Operand, ...]
@@ -63,7 +63,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Jump:
-    """Goes on at the label, which stands among the steps."""
+    """Continues at the label, which is itself one of the steps."""
 
     to: n.Label
     unless: Operand = FALSE
@@ -79,7 +79,7 @@ class Allocate:
     shape: tuple[Operand, ...]
     zeroed: bool = False
     on_host: bool = False
-    """Whatever the device is."""
+    """It is in the host's memory, even if the plan runs on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Call:
-    """Calls a user's kernel, stencil or algorithm, or a check of the host's."""
+    """Calls a user's kernel, stencil or algorithm, or a check that runs on the host."""
 
     span: Span
     callee: Any
@@ -150,7 +150,7 @@ class Choose:
 
     span: Span
     measures: tuple[Operand, ...]
-    """The lengths of the nest, outermost first, and then that of its rows."""
+    """The length of each nested map, outermost first, and then the length of the innermost loop."""
     versions: Mapping[str, Callable[[], tuple[Step, ...]]]
     ranked: Callable[..., Sequence[str]]
     """The versions that are worth trying for these measures. The first is taken until tuning finds a better one."""
@@ -164,7 +164,7 @@ Step: TypeAlias = (
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Errand(n.Label):
-    """Labels an empty `Scope` that holds the place of a step, while an array function is still IR."""
+    """Labels an empty `Scope` that is a placeholder for a step of the host, while an array function is still IR."""
 
     step: Allocate | Trim | Call
     written: tuple[Value, ...] = ()

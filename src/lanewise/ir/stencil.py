@@ -1,7 +1,8 @@
-"""What a kernel that was written as a stencil tells beside its operations, and the arithmetic of its boundary.
+"""What a stencil's kernel records besides its operations, and the index arithmetic of each boundary mode.
 
-The kernel means the same without it. It names values of the frontend's IR, so it serves only until they are renamed.
-Axes are in the order of array indices: `(z, y, x)`, or the last one or two of those.
+The record only helps checks and optimisations: the kernel means the same without it. It refers to values of the
+frontend's IR, so it is void after any pass that renames them. Axes are in the order of array indices: `(z, y, x)`, or
+the last one or two of those.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class Stencil:
     cell: tuple[Operand, ...]
     extents: tuple[Operand, ...]
     inner: Value
-    """Whether the cell is at least `halo` from every edge. All that can leave the kernel comes after its `Prim`."""
+    """Whether the cell is at least `halo` from every edge. No thread can leave the kernel before this is computed."""
     taps: tuple[Tap, ...]
 
 

@@ -83,7 +83,7 @@ class Tile:
 
 @dataclass(frozen=True, slots=True)
 class Subset:
-    """Some lanes of each tile of `width` lanes: a half from `diverge`, or `active_lanes()`.
+    """Some lanes of each tile of `width` lanes: one of the two *halves* that `diverge` gives, or `active_lanes()`.
 
     `members` is a u64 with bit `l` set for lane `l` of the tile. It is the same in all lanes of `parent`. It is a
     constant where the set is known at compile time, and otherwise the result of a `diverge` or an `ActiveLanes`.

@@ -1,4 +1,7 @@
-"""Reads the parts of any operation, so that a pass names only the operations that it cares about."""
+"""Reads the parts of any operation, so that a pass names only the operations that it cares about.
+
+No function here has a default case. An operation that is not listed fails in mypy, and again when it is met.
+"""
 
 from __future__ import annotations
 

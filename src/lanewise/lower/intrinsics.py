@@ -1,7 +1,7 @@
 """Replaces the intrinsics that a target lacks with functions of the library.
 
-A function is typed once in a process, for each type, and copied from then on. Within it, intrinsics are replaced
-too, except for its own: that is how it leaves a rare case to the code generator.
+A function is typed once in a process, for each type, and copied from then on. The intrinsics within it are replaced
+too, except for the one that it implements. So it can call that one to leave a rare case to the code generator.
 """
 
 from __future__ import annotations

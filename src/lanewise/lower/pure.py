@@ -1,4 +1,4 @@
-"""Places pure operations as the simplifier rebuilds a kernel: folded, computed once, and outside loops."""
+"""Value numbering for the simplifier: each `Prim` is folded, computed only once, and hoisted out of loops."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from lanewise.records import dataclass
 CHEAP = frozenset(name for name, intrinsic in INTRINSICS.items() if intrinsic.family == "operator").difference(
     ("div", "strict_div", "floordiv", "mod", "ipow")
 ) | {"abs", "fma", "copysign", "isnan", "signbit"}
-"""What costs so little that it may run where the program would have skipped it."""
+"""The operations that are cheap enough to run speculatively, where the program would have skipped them."""
 
 
 def may_move(op: n.Prim) -> bool:
-    """An operation that moves is no longer `exact`, which only the 32-bit ones need: they are widened for use."""
+    """Moving an operation drops `exact`. A 32-bit one must keep it, since that makes widening its result cheap."""
     return not op.exact or op.result.type.bits == 64
 
 
@@ -89,7 +89,7 @@ class Placer:
         return best
 
     def reduced(self, op: str, args: tuple[Operand, ...], result: Scalar) -> tuple[str, tuple[Operand, ...]]:
-        """The same function by a shorter way. A `convert` to the same type stands for its argument."""
+        """Applies algebraic identities. To give an argument unchanged, it gives a `convert` to the same type."""
         if op == "select" and result is boolean:
             if args[2] == FALSE:
                 return "and", args[:2]

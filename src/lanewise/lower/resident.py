@@ -1,7 +1,7 @@
-"""Makes a resident kernel of a handler: puts it in a loop that takes messages, and spells out each use of `ctx`.
+"""Turns an actor's handler into a persistent kernel: a loop that takes messages, with each use of `ctx` expanded.
 
-Thread 0 does the work, between two barriers, and hands its block the answer through a stage in shared memory. The
-kernel gains two arrays, `mem` and `own`, and their sizes, and loses the scalars of the message.
+Thread 0 serves each request, between two barriers, and passes the answer to its block through a shared array, the
+*stage*. The kernel gains two arrays, `mem` and `own`, with their sizes, and loses the scalars of the message.
 """
 
 from __future__ import annotations
@@ -30,14 +30,14 @@ MEM, OWN = "mail.mem", "mail.own"
 """No parameter can have these names."""
 _ZERO = Constant(i64, 0)
 ARGUMENTS = 4
-"""Those of a request that come before its payload."""
+"""How many arguments of a request come before its payload."""
 _BLOCK_OR_THREAD_REQUESTS = at.REQUESTS[at.PENDING :]
-"""What a whole block may ask for together, and so may some of its threads alone."""
+"""The requests that either the whole block or single threads may make."""
 _WORD = fields_of(i64)[0]
 
 
 def tell_lone_requests(handler: Kernel) -> Kernel:
-    """Marks those that only part of the block may reach. Each of its threads then gets an answer of its own."""
+    """Marks the requests that only part of the block may reach. Each thread then gets an answer of its own."""
     while asked := [op for op in walk(handler.body) if _may_become_per_thread(op)]:
         facts = analyse(handler)
         per_thread = {op.results[0] for op in asked if isinstance(op, n.Service) and not facts.together(op, Block())}
@@ -117,7 +117,8 @@ class _ActorLoop:
         return replace(self.kernel, body=n.Region(tuple(body.ops), n.Return(span)))
 
     def check_mailbox(self, builder: Builder) -> None:
-        """With a check in it, a GPU's kernel polls its failure flag in long loops, by which the host can end it."""
+        """Checks the mailbox's type. Having a check also makes a GPU's loops poll the failure flag, so the host can
+        end them."""
         kind = Value(i64)
         builder.add(n.Load(self.span, kind, n.Place(self.own, (Constant(i64, at.MESSAGE_TYPE),), _WORD)))
         fits = builder.prim("eq", kind, constant(i64, type_id(self.message)))

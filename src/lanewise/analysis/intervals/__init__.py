@@ -1,7 +1,10 @@
-"""The range of every integer and boolean value, and which arithmetic cannot wrap.
+"""Interval analysis: the range of every integer and boolean value, and which arithmetic cannot wrap.
 
-A range holds in each thread that reaches the value's definition. It follows branches and `requires`, but never assumes
-that a check passed, nor why a loop ended, since a failed check may cut a loop short.
+A range holds in each thread that reaches the value's definition. Branch conditions and `requires` narrow it. Loops are
+solved by widening to a fixed point, and then narrowing once.
+
+The analysis never assumes that a check passed, since a thread goes on after a failed one. Nor does it assume that a
+loop ended because of its condition, since it may have been cut (see `LOOP_CUT_PERIOD`).
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ from lanewise.logic.ranges import Range
 from lanewise.records import dataclass
 
 _MAX_NESTED_FIXPOINTS = 3
-"""Each level multiplies the passes over the innermost body. Deeper loops know nothing of what they carry."""
+"""Each level multiplies the passes over the innermost body. The variables of deeper loops get their type's range."""
 
 _Ranges = list[Range]
 
@@ -32,7 +35,8 @@ _Ranges = list[Range]
 class Intervals:
     defined: dict[Value, Range] = field(default_factory=dict)
     arguments: dict[Value, Sequence[Range]] = field(default_factory=dict)
-    """By a `Prim`'s result or a `For`'s index: its operands there, where branches may have told more of them."""
+    """The ranges of the operands of each `Prim` (by its result) and `For` (by its index), as branches narrow them
+    there."""
     exact: set[Value] = field(default_factory=set)
     """The results of the integer `Prim`s that do not wrap."""
 
@@ -61,7 +65,8 @@ def _joined(arrivals: Iterable[_Ranges], values: Sequence[Value]) -> _Ranges:
 
 
 def _widened(old: Range, new: Range, scalar: Scalar) -> Range:
-    """Stops short of the type's end first, so that `i + 4 <= n` does not wrap and can bound `i`."""
+    """Widens to a quarter of the type's range before all of it, so that `i + 4 <= n` cannot wrap and still bounds
+    `i`."""
     lows, highs = (old[0], 0, scalar.lowest >> 2, scalar.lowest), (old[1], scalar.highest >> 2, scalar.highest)
     return max(low for low in lows if low <= min(old[0], new[0])), min(h for h in highs if h >= max(old[1], new[1]))
 
@@ -126,7 +131,7 @@ class _Analysis:
             self.known.define(value, span)
 
     def region(self, region: n.Region, condition: Operand | None = None, truth: bool = True) -> _Ranges | None:
-        """The ranges of what it yields, if it does."""
+        """Analyses `region` where `condition` is `truth`. Gives the ranges that it yields, or None if it jumps away."""
         mark = self.known.mark()
         if condition is not None:
             self.known.assume(condition, truth)
@@ -146,7 +151,7 @@ class _Analysis:
         return [op for op in self.enclosing[target + isinstance(exit, n.Continue) :] if isinstance(op, n.Loop)]
 
     def after_cut(self, value: Operand, loops: Sequence[n.Loop]) -> Range:
-        """A `Loop` that is cut takes one of its exits from the top, with zero for what the body would compute."""
+        """The range that an exit may pass if its `Loop` is cut: what the body would have computed is then zero."""
         kept = isinstance(value, Constant) or value in loops[0].params
         return self.found.of(value) if kept else ranges.hull(self.found.of(value), (0, 0))
 
@@ -220,7 +225,8 @@ class _Analysis:
             lanes = self.kernel.warp_size if isinstance(op.group, RawMask) else op.group.width
             spans = [(0, (1 << lanes) - 1)] * len(spans)
         elif op.operator in ("add", "min", "max") and not isinstance(op.group, RawMask):
-            # Branches that all members take alike may have told of this thread's value only, so use the definition.
+            # A branch may have narrowed only this thread's value, so use the range at the definition, which holds for
+            # all.
             each = self.found.of(op.args[0])
             members = self.kernel.block_threads if isinstance(op.group, Block) else op.group.width
             total = ranges.mul(each, (0, members)) if op.operator == "add" else each
@@ -245,6 +251,7 @@ class _Analysis:
         self.define(op.results, _joined([state, *broken] if isinstance(op, n.For) else broken, op.results))
 
     def index(self, op: n.For) -> int:
+        """Defines the range of the index, and gives the most iterations that the loop can have."""
         start, stop, step = self.found.arguments[op.index] = [self.known.now(v) for v in (op.start, op.stop, op.step)]
         low = start[0] if step[0] >= 0 else min(start[0], stop[0] + 1)
         high = start[1] if step[1] <= 0 else max(start[1], stop[1] - 1)

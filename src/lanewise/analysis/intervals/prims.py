@@ -31,7 +31,7 @@ _ARITHMETIC: dict[str, Callable[..., Range]] = {
 
 
 def full_range(scalar: Scalar) -> Range:
-    """Of a float, a range that nothing reads."""
+    """For a float type the answer is meaningless, and is never used."""
     return scalar.lowest, scalar.highest
 
 

@@ -1,4 +1,4 @@
-"""What the branches on the way to a point tell about the ranges of values there."""
+"""Narrows the ranges of values by the conditions of the branches that lead to a point."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "
 
 
 class Refinements:
-    """`defined` holds each range where its value is defined. What is assumed on top of that can be forgotten."""
+    """`defined` has each value's range at its definition. `assume` narrows ranges, and `forget` undoes that to a
+    `mark`."""
 
     def __init__(self, defined: dict[Value, Range], exact: set[Value]) -> None:
         self.defined = defined
@@ -123,7 +124,8 @@ class Refinements:
             self.limit(b, ranges.sub(self.now(a), span), depth - 1)
 
     def drift(self, origin: Value, values: Sequence[Operand]) -> Range | None:
-        """What each of `values` adds to `origin`, up to wrapping, if all of them are sums that start from it."""
+        """The range of `value - origin` over `values`, ignoring wrapping. None unless each is `origin` plus other
+        terms."""
         found: dict[Operand, Range | None] = {origin: (0, 0)}
 
         def of_all(operands: Sequence[Operand], depth: int) -> Range | None:

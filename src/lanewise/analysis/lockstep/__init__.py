@@ -1,7 +1,7 @@
-"""Finds every value's lane form, and where lanes part and meet again, for a warp that runs in lockstep.
+"""Finds every value's lane form, and where lanes diverge and reconverge, for a warp that runs in lockstep.
 
-This asks less than `uniformity`, which must hold on any target: here a warp reads memory in one step, so a load
-from one address is always the same in all of its lanes.
+The CPU runs a warp as one vector, so it may assume more than `uniformity`, which must hold on any target. For example,
+a warp reads memory in one step, so a load from one address gives the same value in all of its lanes.
 """
 
 from __future__ import annotations
@@ -9,8 +9,7 @@ from __future__ import annotations
 from dataclasses import field
 from typing import assert_never
 
-from lanewise.analysis import lane_forms
-from lanewise.analysis.lane_forms import Form
+from lanewise.analysis.lane_forms import Form, join, of_constant, of_prim, of_thread_index, stepped, uniform
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
@@ -25,7 +24,7 @@ class Junction:
 
     values: tuple[Value, ...]
     repeats: bool = False
-    """Exits from within may be taken in many iterations."""
+    """It is the end of a loop, so lanes may arrive from different iterations."""
     split: bool = False
     """Lanes may arrive at different times, and wait here."""
     leaks: bool = False
@@ -39,9 +38,10 @@ class Lockstep:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self.survives_failure = any(isinstance(op, n.Print) for op in walk(kernel.body))
-        """Only a print can show that a thread goes on after a failed check. Without one, the launch ends there."""
+        """Whether threads must run on after a failed check. Only a print could show that, so otherwise the launch
+        ends."""
         self._width = kernel.warp_size
-        self._uniform = lane_forms.uniform(self._width)
+        self._uniform = uniform(self._width)
         self._forms: dict[Operand, Form | None] = dict.fromkeys(
             (*kernel.sizes.values(), *kernel.scalars), self._uniform
         )
@@ -55,7 +55,7 @@ class Lockstep:
 
     def form(self, operand: Operand) -> Form | None:
         if isinstance(operand, Constant) and operand not in self._forms:
-            self._forms[operand] = lane_forms.of_constant(operand, self._width)
+            self._forms[operand] = of_constant(operand, self._width)
         # A result that no exit gives is never read by a thread.
         return self._forms.get(operand, self._uniform)
 
@@ -101,7 +101,7 @@ class Lockstep:
 
     def _widen(self, value: Value, form: Form | None) -> None:
         if value in self._forms:
-            form = lane_forms.join(self._forms[value], form, value.type)
+            form = join(self._forms[value], form, value.type)
             self._changed |= form != self._forms[value]
         self._forms[value] = form
 
@@ -111,9 +111,9 @@ class Lockstep:
                 forms = [self.form(arg) for arg in op.args]
                 if self._derived_from.get(op.result) != forms:
                     self._derived_from[op.result] = forms
-                    self._forms[op.result] = lane_forms.of_prim(op, forms, self._width)
+                    self._forms[op.result] = of_prim(op, forms, self._width)
             case n.Coordinate(kind="thread_idx"):
-                self._forms[op.result] = lane_forms.of_thread_index(self._kernel.block, op.axis, self._width)
+                self._forms[op.result] = of_thread_index(self._kernel.block, op.axis, self._width)
             case n.If():
                 junction = self._enter(op, (n.Yield, None), op.results)
                 junction.split = not self.is_uniform(op.condition)
@@ -132,7 +132,7 @@ class Lockstep:
         for param, init in zip(op.params, op.inits, strict=True):
             self._widen(param, self.form(init))
         if isinstance(op, n.For):
-            self._forms[op.index] = lane_forms.stepped(self.form(op.start), self.form(op.step), op.index.type)
+            self._forms[op.index] = stepped(self.form(op.start), self.form(op.step), op.index.type)
             if not self.is_uniform(op.start, op.stop, op.step):
                 self._split(end)
         self._within(op, (n.Continue, op.label), op.params, op.body)

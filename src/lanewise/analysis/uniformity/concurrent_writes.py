@@ -1,8 +1,8 @@
-"""Which loads read memory that no thread can write meanwhile.
+"""Finds whether some thread may write the memory that a load reads, while other threads are reading it.
 
-Every thread of a block passes the same barriers in the same order, since the checks refuse any other kernel. So a
-load and a write can overlap only if one barrier (or the start) leads to both, and both lead to one barrier (or the
-end), by paths that hold no other barrier.
+For global memory, any write in the kernel counts. For shared memory, barriers help. Every thread of a block passes the
+same barriers in the same order, since the checks refuse any other kernel. So a load and a write can overlap only if one
+barrier (or the start) leads to both, and both lead to one barrier (or the end), by paths with no other barrier.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _END = 0
 
 
 class ConcurrentWrites:
-    """Cuts the kernel into straight runs, with an edge wherever a thread goes on without passing a barrier."""
+    """Builds a graph of basic blocks, with an edge wherever a thread goes on without passing a barrier."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._edges: list[tuple[int, int]] = []
@@ -49,7 +49,7 @@ class ConcurrentWrites:
         return self._writes[writes.bit_length() - 1] if writes else None
 
     def _find_overlaps(self) -> list[int]:
-        """For each run, a bit for each write to shared memory that it may overlap."""
+        """For each basic block, a bit for each write to shared memory that it may overlap."""
         forward = sorted(self._edges)
         backward = [(target, source) for source, target in reversed(forward)]
         writes = [self._writes_in.get(block, 0) for block in range(self._block_count)]
@@ -88,7 +88,7 @@ class ConcurrentWrites:
             self._writes.append(op)
 
     def _enter(self, op: n.Op, block: int) -> int:
-        """Visits the regions of `op`, and gives the run that follows it."""
+        """Visits the regions of `op`, and gives the basic block that follows it."""
         starts = [self._new_block(block) for _ in regions_of(op)]
         after = self._new_block()
         if isinstance(op, n.Loop | n.For | n.Scope):
@@ -102,7 +102,7 @@ class ConcurrentWrites:
 
 
 def _propagate(bits: list[int], edges: list[tuple[int, int]]) -> list[int]:
-    """For each run, the bits of all runs that lead to it."""
+    """For each basic block, the union of the bits of all that lead to it."""
     bits, changed = list(bits), True
     while changed:
         changed = False

@@ -1,4 +1,4 @@
-"""What decides whether a thread reaches a point of the kernel."""
+"""Control dependence: the conditions that decide whether a thread reaches a point of the kernel."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ from lanewise.records import dataclass
 
 @dataclass(eq=False, slots=True)
 class Split:
-    """Threads that agree in `same` go the same way. The tree is kept so that a diagnostic can say why others may not.
+    """The tests on which reaching a point depends. Threads that are equivalent by `same` go the same way at all of
+    them.
 
-    A leaf is the test of one `branch`. Any other node stands for all its `parts`, earliest first.
+    It is a tree, so that a diagnostic can name the test at fault. A leaf is the test of one `branch`. Any other node
+    combines its `parts`, earliest first.
     """
 
     same: Equivalence
@@ -27,7 +29,8 @@ class Split:
 
 
 class Divergence(NamedTuple):
-    """A test that may part the members of a group, and the exit by which some of them then go, if any."""
+    """A test at which the members of a group may go different ways, and the exit that some of them then take, if
+    any."""
 
     branch: n.If | n.For
     exit: n.Exit | None
@@ -50,19 +53,21 @@ class Assumption:
 
 
 class Point(NamedTuple):
+    """What is known of control flow at one operation."""
+
     split: Split
     threads: int
-    """Those that may get here. The others surely do not."""
+    """The threads that may get here. The others surely do not."""
     narrowed: Mapping[Operand, Fact]
     """Tighter bounds that hold here, on bases that the whole block shares."""
     assumed: Assumption | None
 
 
 class ExitEdge(NamedTuple):
-    """An exit that some thread may take, on its way to its target."""
+    """An exit that some thread may take, while it is passed outwards to the operation that it targets."""
 
     exit: n.Exit
     split: Split
-    """Who takes it, of the threads that enter the operation that it has left so far."""
+    """What decides which threads take it, of those that enter the outermost operation that it has crossed so far."""
     point: Point
     facts: tuple[Fact, ...]

@@ -20,7 +20,7 @@ _MAX_IMPLIED = 64
 class Definitions:
     def __init__(self, kernel: Kernel, memory: ConcurrentWrites) -> None:
         self.op: dict[Value, n.Op] = {}
-        """For all but the kernel's parameters."""
+        """The operation that defines each value. The kernel's parameters have none."""
         self.loops: dict[Value, tuple[n.Label, ...]] = {}
         """The loops in whose iterations the value is defined anew, outermost first."""
         self.sources: dict[Value, list[Operand]] = defaultdict(list)
@@ -34,7 +34,8 @@ class Definitions:
         self._visit(kernel.body, (), None)
 
     def canonical(self, operand: Operand) -> Operand:
-        """One operand for all that compute the same pure expression. It need not be in scope where they are."""
+        """The representative of all operands with the same pure expression. It is for comparing: it may be out of
+        scope."""
         return self._canonical.get(operand, operand)
 
     def prim(self, operand: Operand) -> tuple[str, tuple[Operand, ...]]:
@@ -47,7 +48,7 @@ class Definitions:
         return "", ()
 
     def literal(self, condition: Operand) -> tuple[Hashable, bool]:
-        """A claim, and whether `condition` affirms or denies it. `a < b`, `b > a` and `a >= b` share their claim."""
+        """A proposition, and whether `condition` is it or its negation. `a < b`, `b > a` and `a >= b` share one."""
         affirmed = True
         op, args = self.prim(condition)
         while op == "not" and condition.type is boolean:

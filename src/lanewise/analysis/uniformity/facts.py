@@ -1,8 +1,8 @@
-"""What is known of a value across a block, and arithmetic on that knowledge.
+"""The abstract domain of the analysis: what is known of a value across a block, and arithmetic on that.
 
-An integer is `base + table[thread]`: the table is known exactly, and of the base only its bounds, its step and the
-groups over which it is the same. The arithmetic here is that of the mathematical integers. A value of a machine type
-equals the sum only modulo its width, until `Arithmetic.unwrapped` has been applied.
+An integer is `base + table[thread]`. The table is known exactly. Of the base, only its bounds, its step and the groups
+over which it is the same are known. The arithmetic here is that of unbounded integers. A value of a machine type equals
+the sum only modulo 2^bits, until `Arithmetic.unwrapped` has been applied.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class Fact(NamedTuple):
     """The base is one of `low, low + step, ..., high`. Of a float, only `same` says anything."""
 
     same: Equivalence
-    """Of the whole value."""
+    """Which threads hold the same value. `base_same` says which have the same base."""
     base_same: Equivalence
     table: ThreadTable
     step: int
@@ -152,7 +152,7 @@ class Arithmetic:
         a = self.split(a, 0)[0]
         if not a.step:
             return self.known(a.table.values + a.low < 0)
-        # Threads for which the bounds decide the answer agree, whatever their entries.
+        # Where the bounds on the base already decide the sign, threads agree even if their table entries differ.
         least, most = (min(max(bound, 0), a.table.span) for bound in (-a.high - 1, -a.low))
         return self._answer(a, np.clip(a.table.values, least, most)) if a.table.span else self.unknown(a.same, boolean)
 
@@ -168,7 +168,8 @@ class Arithmetic:
         return self.unknown(self.meet(a.base_same, self.threads.classes(keys)), boolean)
 
     def either(self, a: Fact, b: Fact, choice: Equivalence) -> Fact:
-        """`a` or `b`, where `choice` is the sameness of which. The result keeps the table of `a`."""
+        """The join of `a` and `b`. Threads that agree by `choice` take the same one. The result keeps the table of
+        `a`."""
         if a == b:
             return self.weakened(a, choice)
         a, b = self.small(a), self.small(b)

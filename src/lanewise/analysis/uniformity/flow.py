@@ -1,6 +1,6 @@
-"""Follows the control flow of a kernel until the facts at the head of every loop are stable.
+"""Follows the control flow of a kernel until the facts at the head of every loop reach a fixed point.
 
-Heads keep their facts from one visit to the next and only ever lose knowledge, so the passes over nested loops add
+A loop's head keeps its facts from one visit to the next, and they only get weaker. So the passes over nested loops add
 up and do not multiply. What is recorded comes from the last pass over each operation.
 """
 
@@ -31,7 +31,7 @@ class Flow:
         self.iterations: dict[n.Label, Split] = {}
         """What decides how many iterations of each loop a thread takes."""
         self.choices: dict[Value, Split] = {}
-        """What decides which of its sources a parameter or result copies, and when."""
+        """For a loop's parameter or a region's result: what decides which source it copies, and in which iteration."""
         self._heads: dict[n.Label, list[Fact]] = {}
         self._together = Split(self.threads.block)
         self._region(kernel.body, Point(self._together, self.threads.everyone, {}, None))
@@ -73,7 +73,7 @@ class Flow:
             for param in op.operator.params:
                 self.values.define(param, self.prims.unknown(self.threads.lane, param.type), point.threads)
             self._region(op.operator.body, point)
-        # The members of a new set are here together, whatever brought them.
+        # The members of a subset that is made here are together here, whatever branches led to it.
         if made := sum(self.values.subsets.family(mask) for mask in results_of(op)):
             same = self.threads.equivalence(point.split.same.partition, point.split.same.subsets | made)
             return point._replace(split=Split(same, (point.split,)))
@@ -109,7 +109,8 @@ class Flow:
         threads = reduce(int.__or__, (edge.point.threads for edge in arriving), 0)
         for result, fact in zip(results, self._joined(results, arriving, choice), strict=True):
             self.values.define(result, fact, threads)
-        # What held on the only way out of a branch still holds. Out of a loop, it held in iterations that may differ.
+        # If a branch has only one way out, its conditions still hold. Not so after a loop, which threads may leave in
+        # different iterations.
         only = len(arriving) == 1 and isinstance(arriving[0].exit, n.Yield | n.Leave)
         return arriving[0].point if only else before._replace(threads=threads)
 
@@ -154,7 +155,7 @@ class Flow:
         prims = self.prims
         start, stop, step = (prims.unwrapped(self.values.of(x, point), x.type) for x in (op.start, op.stop, op.step))
         start, step = prims.small(start), prims.flat(step)
-        # The bases of the indices that are tested: the first, and one step on from each that passes.
+        # Bound the base of every index that the loop tests: the first, and each one step after an index that passed.
         low = min(start.low, stop.low - start.table.span + step.low) if step.low < 0 else start.low
         high = max(start.high, stop.top + step.high) if step.high > 0 else start.high
         moved = prims.add(start, prims.mul(step, prims.between(self.threads.block, 0, 1 << 65)))
@@ -169,14 +170,15 @@ class Flow:
         return Split(same, branch=op)
 
     def _next_iteration(self, op: n.Loop | n.For, fact: Fact) -> Fact:
-        """What was the same over one iteration's subsets need not be so over the next iteration's."""
+        """Forgets the subsets that the loop makes, since the next iteration's have other members."""
         if not (stale := self.values.subsets.made_in.get(op.label, 0)):
             return fact
         same = self.threads.equivalence(fact.base_same.partition, fact.base_same.subsets & ~stale)
         return self.prims.weakened(fact, same)
 
     def _widened(self, op: n.Loop | n.For, heads: list[Fact], arriving: list[Fact]) -> list[Fact]:
-        """Heads that also cover `arriving`. A bound that moves jumps to the next of a few, so that this ends."""
+        """Widens `heads` to cover `arriving`. A bound that moves jumps to one of a few thresholds, so this
+        terminates."""
         widened = []
         for param, old, other in zip(op.params, heads, arriving, strict=True):
             scalar = param.type
@@ -188,7 +190,7 @@ class Flow:
         return widened
 
     def _out_of(self, op: n.Loop | n.For, edge: ExitEdge, iterations: Split) -> ExitEdge:
-        """Threads that leave in different iterations carry out different values, of those that the loop computes."""
+        """Weakens the values that the loop computes, since threads may leave it in different iterations."""
 
         def carried(operand: Operand, fact: Fact) -> Fact:
             varies = isinstance(operand, Value) and op.label in self.values.definitions.loops.get(operand, ())

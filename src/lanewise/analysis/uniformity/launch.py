@@ -1,4 +1,4 @@
-"""The facts that a launch gives: sizes as `requires` constrains them, and coordinates as the launch's shape does."""
+"""Bounds on the sizes, from `requires`, and on the coordinates, from the launch's shape."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class LaunchBounds:
             self.sizes[name] = self._arithmetic.bounded(size, low, high)
 
     def _congruent(self, a: Fact, b: Fact) -> Fact:
-        """A fact with the steps of both, for a number that both describe."""
+        """Combines the strides of two facts about one number, by the Chinese remainder theorem."""
         if not a.step or not b.step:
             return a
         common = math.gcd(a.step, b.step)

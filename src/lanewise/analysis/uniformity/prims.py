@@ -40,7 +40,7 @@ class Prims(Arithmetic):
         return self.either(a, b, condition.same)
 
     def compare(self, op: str, a: Fact, b: Fact) -> Fact:
-        """Of unwrapped integers."""
+        """`a` and `b` must have been `unwrapped`."""
         if op in ("eq", "ne"):
             holds = self.is_zero(self.sub(a, b))
         else:
@@ -94,7 +94,7 @@ class Prims(Arithmetic):
         return None
 
     def quotient(self, a: Fact, b: Fact) -> Fact:
-        """`b` is not negative. Dividing by a factor of it first often leaves no difference between lanes."""
+        """`a // b`, where `b` is not negative. Dividing by a known factor of `b` first often makes the lanes equal."""
         if b.constant == 0:
             return b
         part, _, unit = self.split(a, b.divisor)

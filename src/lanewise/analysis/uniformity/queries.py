@@ -13,7 +13,7 @@ from lanewise.ir.values import Block, Constant, Group, Operand, Tile, Value
 
 
 class Uniformity:
-    """Operations and exits are known by identity, so each must stand in the kernel once."""
+    """The results. Operations and exits are looked up by identity, so no object may occur twice in the kernel."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -69,6 +69,7 @@ class Uniformity:
         return 0 if fact.step else self.threads.where(self.arithmetic.values(fact, boolean))
 
     def widest(self, same: Equivalence, among: int) -> int:
+        """The widest tile whose lanes, of those `among` these threads, agree by `same`."""
         width = self.kernel.warp_size
         while not self.threads.agree(same.partition, LanePattern(width), among):
             width //= 2
@@ -82,7 +83,8 @@ class Uniformity:
         )
 
     def divergent_join(self, value: Value, group: Group) -> Divergence | None:
-        """A test that may give members of `group` different sources, or iterations, for a parameter or result."""
+        """A test that may make members of `group` get `value` from different sides of a branch, or different
+        iterations."""
         choice = self._flow.choices.get(value)
         return None if choice is None else self._first_divergence(choice, group, self._values.defined_in[value])
 

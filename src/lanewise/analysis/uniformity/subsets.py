@@ -1,4 +1,4 @@
-"""The groups of a kernel as the analysis sees them: a hull of lanes, and a bit for each set known only at run time."""
+"""Describes each group of a kernel by a pattern of lanes, and by a bit if its members are chosen at run time."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Subsets:
         self.made_in: dict[n.Label, int] = defaultdict(int)
         """The sets that each iteration of a loop makes anew."""
         self.fixed_by: dict[Hashable, int] = defaultdict(int)
-        """For a claim, the sets whose members were chosen for having one answer to it."""
+        """For a proposition, the sets whose members were chosen by it, and so all agree on its truth."""
         self._chosen_for: dict[tuple[Hashable, bool], int] = defaultdict(int)
         self._definitions = definitions
         deciding: list[tuple[Operand, bool, Operand]] = []
@@ -80,6 +80,7 @@ class Subsets:
         return found.bit if found else 0
 
     def family(self, mask: Operand) -> int:
+        """The bits of the run-time set with this mask, and of all the sets that are split from it."""
         found = self._sets.get(mask)
         return found.family if found else 0
 

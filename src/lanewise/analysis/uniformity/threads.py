@@ -1,4 +1,4 @@
-"""The threads of one block: tables over them, and the groups of them over which something is the same.
+"""Tables with a number for each thread of a block, and equivalence relations on those threads.
 
 Everything here is interned, so `is` compares it and each question about it is answered once. A set of threads is an
 `int` with bit `t` set for the thread of rank `t`.
@@ -33,7 +33,7 @@ class Partition:
 class Equivalence:
     """Two threads agree if they share a class of `partition`, or a run-time subset whose bit is in `subsets`.
 
-    That is claimed only of threads that are at the same point in the same iteration of every loop around it.
+    This speaks only of threads that are at the same point, in the same iteration of every loop around it.
     """
 
     partition: Partition
@@ -47,12 +47,12 @@ class ThreadTable:
     values: NDArray[np.int64]
     span: int
     divisor: int
-    """The greatest common one."""
+    """The greatest common divisor of the values."""
     same: Equivalence
 
 
 class Threads:
-    """`patterns` gives, for the lanes that run-time subsets are drawn from, the bits of those subsets."""
+    """`patterns` maps each pattern of lanes to the bits of the run-time subsets that are drawn from it."""
 
     def __init__(self, count: int, patterns: Mapping[LanePattern, int]) -> None:
         self.count = count
@@ -71,7 +71,7 @@ class Threads:
         self.lane = self.classes(self.ranks)
 
     def classes(self, keys: NDArray[Any]) -> Equivalence:
-        """The sameness of anything that is a function of `keys`."""
+        """The relation in which threads agree if they have equal `keys`."""
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         labels = first[inverse]
         if (key := labels.tobytes()) not in self._partitions:
@@ -90,13 +90,13 @@ class Threads:
         return self._equivalences[key]
 
     def within(self, pattern: LanePattern) -> Equivalence:
-        """The sameness of what all members of each group receive."""
+        """The relation in which the members of each group agree."""
         if pattern not in self._within:
             self._within[pattern] = self.classes(self.ranks // pattern.width * 2 + self.flags(self.members(pattern)))
         return self._within[pattern]
 
     def meet(self, a: Equivalence, b: Equivalence) -> Equivalence:
-        """The sameness of a function of two things."""
+        """The relation in which threads agree if they agree in both `a` and `b`."""
         if a is b or b is self.block:
             return a
         if a is self.block:
@@ -107,7 +107,7 @@ class Threads:
         return met
 
     def piecewise(self, first: NDArray[np.bool_], a: Equivalence, b: Equivalence) -> Equivalence:
-        """The sameness of one thing in the threads that `first` marks, and of another in the rest."""
+        """The relation that is `a` among the threads that `first` marks, and `b` among the rest."""
         partition = self.classes(np.where(first, a.partition.labels, b.partition.labels + self.count)).partition
         return self.equivalence(partition, a.subsets & b.subsets & self.classes(first).subsets)
 

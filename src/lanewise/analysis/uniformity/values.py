@@ -34,7 +34,7 @@ class Values:
         self.prims = Prims(self.threads)
         self.facts: dict[Value, Fact] = {}
         self.defined_in: dict[Value, int] = {}
-        """The threads that may have each value."""
+        """For each value, the threads that may reach its definition."""
         self._launch = LaunchBounds(kernel, self.prims)
         self._computed: dict[Hashable, Fact] = {}
         for name, value in kernel.sizes.items():
@@ -135,12 +135,13 @@ class Values:
         return Point(point.split, threads, narrowed, Assumption(condition, truth, point.assumed))
 
     def on_side(self, condition: Operand, truth: bool, facts: tuple[Fact, ...]) -> tuple[Fact, ...]:
-        """What one side of a branch gives is the same over each set that has no member on that side."""
+        """Marks the facts from one side of a branch as uniform over each subset that has no member on that side."""
         absent = self.subsets.absent(condition, truth) if facts else 0
         return tuple(self._also_uniform_over(fact, absent) for fact in facts)
 
     def _narrowings(self, condition: Value, truth: bool, point: Point) -> Iterable[tuple[Operand, Fact]]:
-        """Only of bases that the block shares: those bounds hold in every thread, whichever way it went."""
+        """The tighter bounds that a comparison gives. Only bases that the block shares get them: they hold in all
+        threads."""
         op, args = self.definitions.prim(condition)
         if op == "convert":
             op, args = "ne", (args[0], Constant(args[0].type, 0))
@@ -173,7 +174,7 @@ class Values:
         return reduce(self.threads.meet, (self.of(operand, point).same for operand in operands), self.threads.block)
 
     def _over_group(self, op: n.Collective, point: Point) -> Equivalence:
-        """The sameness of something that every member receives."""
+        """Which threads agree on a result that all members of a group receive."""
         match group := op.group:
             case Subset(members=Value() as mask):
                 return self.threads.equivalence(self.threads.lane.partition, self.subsets.family(mask))
@@ -182,6 +183,7 @@ class Values:
         return self.threads.within(self.subsets.pattern(group))
 
     def _moved(self, op: n.Collective, result: Value, moved: Fact, point: Point) -> Fact:
+        """The fact of the result of a shuffle or a broadcast."""
         assert op.lane is not None
         pattern = self.subsets.pattern(op.group)
         if not isinstance(op.group, RawMask | Subset) and self.threads.agree(
@@ -194,7 +196,7 @@ class Values:
             if op.op == "shuffle" and not isinstance(op.group, Block):
                 source = self.prims.remainder(source, self.prims.constant(pattern.width))
             same = self.threads.meet(self._over_group(op, point), source.same)
-        # A multiple of the step stays one. A lowered shuffle that reads outside its group gives anything.
+        # A shuffle keeps the bounds and stride. But in a subset, a lowered one may read a non-member and give anything.
         if isinstance(op.group, RawMask | Subset) or not result.type.is_integer:
             return self.prims.unknown(same, result.type)
         flat = self.prims.flat(self.prims.unwrapped(moved, result.type))

@@ -1,4 +1,8 @@
-"""Decides each run-time check: which conditions always hold, and whether an index is certain to fail."""
+"""Decides each run-time check: which of its conditions always hold, and whether an index is certain to fail.
+
+A condition is proved if the solver finds that its negation contradicts the path to it, with loop invariants if need be.
+It is refuted only by a witness: sizes and a thread that fail whatever the data. Any other keeps its check.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +49,7 @@ class OpenCheck:
 
 
 def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck]:
-    """By each check's result. A check that is not here always passes."""
+    """The checks that may fail, keyed by their results. A check that is not here always passes."""
     launch, invariants = run.launch, Invariants(run, solver)
     found: dict[Value, OpenCheck] = {}
     witnesses: dict[tuple[str, int], tuple[Obligation, Model]] = {}
@@ -143,6 +147,6 @@ def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formul
 
 
 def _minimums(point: Obligation) -> list[int]:
-    """Sizes that would hold the largest index that the message can show."""
+    """A size large enough for the largest index in the check's message, if that has a small bound."""
     highest = max((term.span[1] for term in point.shown if term.span[1] < 1 << 20), default=None)
     return [] if highest is None else [highest + 1]

@@ -1,7 +1,8 @@
-"""Bounds on the integers that a loop changes with no formula, as in a binary search or an insertion sort.
+"""Finds loop invariants that bound the integers with no closed form, as in a binary search or an insertion sort.
 
-It guesses many, and drops each that the loop's entry or back edge may break, until the rest hold by induction. They
-hold at the head of every iteration, so they also hold of a result that a cut loop gives.
+This is the Houdini algorithm: it guesses many candidates, and drops each that the loop's entry or back edge may break,
+until the rest hold by induction. They hold at the head of every iteration, so they also hold of the results of a loop
+that is cut.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ class _Candidate(NamedTuple):
 
 
 class Invariants:
-    """Nothing is guessed until a proof has failed that such a value is part of."""
+    """Works on demand: a variable gets candidates only once a proof that involves it has failed."""
 
     def __init__(self, run: SymbolicExecutor, solver: Solver) -> None:
         self.run, self.solver = run, solver
@@ -56,7 +57,7 @@ class Invariants:
         return self.answer(point, goal) is NoModel.IMPOSSIBLE
 
     def extend(self, leaves: Leaves) -> None:
-        """Settles the guesses for the values in `leaves`, and for those that they are computed from."""
+        """Finds the invariants of the variables in `leaves`, and of those that they are computed from."""
         fresh: list[UnsolvedLoop] = []
         while wanted := [pair for function, pair in self.owners.items() if function in leaves]:
             if not (wanted := [(unsolved, value) for unsolved, value in wanted if value not in self.tried]):
@@ -130,7 +131,7 @@ class Invariants:
         return self.solver.solve(self.run.launch.with_facts([~goal, *facts, *conditions]), quick=True)
 
     def within(self, point: TracePoint) -> list[Formula]:
-        """What is guessed of this iteration of each loop around the point."""
+        """The candidates of each loop around the point, for the current iteration."""
         return [
             candidate.of(candidate.value.head, iterations.counter)
             for unsolved, candidates in self.candidates.items()

@@ -1,4 +1,4 @@
-"""What an operator takes from around it. Any member may be the one to apply it, so all must take the same."""
+"""Finds what a reduction's operator captures. Any member may apply the operator, so all must capture the same."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 
 
 def captured_values(operator: n.Operator) -> Iterator[tuple[Value, Span]]:
-    """Each value that does not depend on the operator's arguments, with a place where it meets one that does."""
+    """Each value that does not depend on the operator's arguments, with the place where the operator uses it."""
     own: set[Value] = set(operator.params)
     users: list[n.Op | n.Exit] = []
     for op in walk(operator.body):

@@ -1,4 +1,4 @@
-"""Shows that only the members of a half reach its collective, from the conditions that held on the way there."""
+"""Proves that only the members of a subset reach its collective, from the conditions that held on the way there."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def only_members_reach(op: n.Collective, group: Subset, facts: Uniformity) -> bo
 
 
 class _TruthTable:
-    """Has a row, one bit of an `int`, for each way to answer the claims that a goal is built from."""
+    """A truth table over the propositions in a goal. A set of its rows is an `int`, with a bit for each."""
 
     def __init__(self, definitions: Definitions, goal: Operand) -> None:
         self._definitions = definitions
@@ -48,7 +48,7 @@ class _TruthTable:
         self._known: dict[Operand, tuple[int, int]] = {}
 
     def _propositions_of(self, goal: Operand) -> list[Hashable]:
-        """Takes the goal apart from the top, for as long as the table stays small."""
+        """Splits the goal at `and`, `or`, `not` and `select`, breadth first, for as long as the table stays small."""
         pending, propositions = [goal], dict[Hashable, None]()
         for _ in range(_MAX_DEPTH):
             if not pending:
@@ -66,7 +66,7 @@ class _TruthTable:
         return (op, args) if op in ("not", "and", "or", "select") and operand.type is boolean else ("", ())
 
     def rows(self, operand: Operand, depth: int = 0) -> tuple[int, int]:
-        """Those in which `operand` may be false, and those in which it may be true."""
+        """The rows in which `operand` may be false, and those in which it may be true."""
         if operand not in self._known:
             self._known[operand] = self._evaluate(operand, depth)
         return self._known[operand]

@@ -1,7 +1,7 @@
-"""Shows that a shuffle among some lanes of a warp reads only those lanes.
+"""Proves that a shuffle among some lanes of a warp reads only those lanes.
 
-Either arithmetic bounds the source to lanes that went the caller's way, or the source is a lane that the group
-itself has named, as `first()` of its own `match_any` is.
+There are two ways. The bounds on the source lane may keep it among lanes that took the same branches as the caller. Or
+the source may come from a mask of the group's own members, as `first()` of its `match_any` does.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ class _Reads:
         )
 
     def _within(self, mask: Operand) -> bool:
-        """Whether only members' bits can be set. A loop's parameter is taken to be so while its sources are read."""
+        """Whether `mask` can have only members' bits. For a loop's parameter, this is shown by induction."""
         if isinstance(mask, Constant):
             return not mask.value or (
                 isinstance(own := self._group.members, Constant) and not int(mask.value) & ~int(own.value)
@@ -129,6 +129,7 @@ class _Reads:
         return found
 
     def _has_lanes(self, mask: Operand, assumed: Assumption | None, first: n.Op) -> bool:
+        """Whether `mask` is surely not zero, by its definition or by a condition that held on the way."""
         match self._definitions.op.get(mask) if isinstance(mask, Value) else None:
             case n.Collective(op="match_any"):
                 return True

@@ -1,1 +1,15 @@
-"""Finds the pairs of accesses by two threads that nothing orders."""
+"""The static race finder: it looks for two threads that touch one scalar, with nothing to order them.
+
+The symbolic executor has run the kernel for one arbitrary thread, so each access has terms for its indices and a
+formula for reaching it. A race takes only two threads. So the finder renames the thread's symbols to get a second one,
+and asks the solver whether two conflicting accesses can have equal indices, with both reached and no sync in between
+(`sync_order`). It does so once for two threads of one block, and once for threads of different blocks, which no barrier
+orders. Two stores of the same value do not count as a race.
+
+A pair has one of four outcomes. With no solution, it is proved safe. A solution that uses nothing unknown is a witness,
+which is made as small as possible and reported as an error. One that needs a condition on data to go a certain way is a
+warning. Anything else is unproved, as is a pair that fences or atomics may order.
+
+Asking about every pair would take quadratic time, so similar accesses are first tried together (`access_groups`). The
+work is limited by a count of comparisons, not by time, so the verdict is the same on every machine.
+"""

@@ -1,6 +1,6 @@
-"""Many accesses taken as one, so that a single proof can clear every pair of two such crowds.
+"""Treats many accesses as one, so that a single proof can clear every pair from two such groups.
 
-Proving pair by pair would take time in the square of a kernel's length. A crowd is split only when its proof fails.
+A group is split in two only when its proof fails. A *phase* is the code between two consecutive barriers.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def _grouped(
 
 
 class AccessGroup:
-    """`by_phase` is for the threads of one block, whose accesses barriers keep apart."""
+    """`by_phase` is set when both threads are of one block, so that accesses in different phases cannot race."""
 
     def __init__(self, members: Sequence[SymbolicAccess], *, by_phase: bool) -> None:
         self.members, self.by_phase = members, by_phase
@@ -46,7 +46,7 @@ class AccessGroup:
 
     @cached_property
     def halves(self) -> tuple[AccessGroup, AccessGroup]:
-        """Keeps together those of one phase, and then those with like indices."""
+        """Splits by phase if there are several, then by the form of the indices, and last into single accesses."""
         groups = _grouped(self.members, _phase if self.spans_phases else _shape)
         groups = groups if len(groups) > 1 else [[access] for access in self.members]
         middle = len(groups) // 2
@@ -54,7 +54,7 @@ class AccessGroup:
         return AccessGroup(left, by_phase=self.by_phase), AccessGroup(right, by_phase=self.by_phase)
 
     def may_share_a_phase(self, other: AccessGroup) -> bool:
-        """Two accesses that no barrier parts have the same barrier before them, and the same after."""
+        """Two accesses with no barrier between them have the same barrier before them, and the same one after."""
         return bool(self.since & other.since and self.until & other.until)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Decides each pair of accesses to one scalar by two threads, of which one writes and not both are atomic."""
+"""Decides each pair of conflicting accesses: to one scalar, by two threads, with a write, and not both atomic."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class _Finder:
         self.suspects: set[int] = set()
         """The `id` of each operation in a race that is not ruled out."""
         self.warned: set[frozenset[int]] = set()
-        """Likewise, each pair that only a condition on data may keep from racing."""
+        """The `id`s of each pair that already has a warning."""
         self.pairs_left = _PAIRS_PER_KERNEL + _PAIRS_PER_ACCESS * len(self.accesses)
 
         launch = self.launch
@@ -175,7 +175,7 @@ class _Finder:
                 self.compare(half, b if larger is a else a, peer)
 
     def need_no_search(self, a: AccessGroup, b: AccessGroup) -> bool:
-        """Whether all are in doubt already, and no witness would come of looking further."""
+        """Whether all the accesses are suspects already, and searching further could give no new witness."""
         members = (*a.members, *b.members)
         if not all(id(access.op) in self.suspects for access in members):
             return False
@@ -196,7 +196,8 @@ class _Finder:
         return self.solver.impossible(self.with_facts(query, peer), quick=True)
 
     def step_count(self, side: str, key: Hashable, most: int) -> Term:
-        """Shared, so that like crowds ask the same question."""
+        """A symbol from 0 to `most`. It is reused, so that similar groups make equal queries, which the solver
+        caches."""
         return self.step_counts.setdefault((side, key, most), symbol("spread", (0, most)))
 
     def with_facts(self, query: Sequence[Formula], peer: _Peer) -> list[Formula]:
@@ -223,6 +224,7 @@ class _Finder:
         return term.degree < 2 and self.solver.impossible(self.launch.with_facts([outside, *access.facts]), quick=True)
 
     def decide(self, a: SymbolicAccess, b: SymbolicAccess, *, peer: _Peer) -> None:
+        """Records the verdict on one pair, unless the pair is proved safe."""
         other, pair = peer.terms, frozenset((id(a.op), id(b.op)))
         if pair in self.warned and FALSE in map(certainly, (*a.facts, *b.facts)):
             return
@@ -238,7 +240,7 @@ class _Finder:
         if FALSE in (collide, unordered, unequal):
             return
         paths = [*a.facts, *map(other.formula, b.facts)]
-        # Most pairs never meet, and asking without the values lets like pairs share one answer.
+        # Most pairs never collide. Asking first without the stored values lets similar pairs share a cached answer.
         if self.solver.impossible(self.with_facts([*meet, unordered, *paths], peer), quick=unequal is not TRUE):
             return
         answer = self.solver.solve(self.with_facts([*meet, unordered, *paths, unequal], peer))
@@ -257,7 +259,8 @@ class _Finder:
                     smaller(self.launch, known.model, place + other.term(place), place + known.other.term(place))
                 )
             if peer.sync_order and not unequal.leaves.isdisjoint(self.shuffled):
-                # Shuffles can leave a warp's lanes with one value in ways that are not followed.
+                # Shuffles may give a warp's lanes equal values in ways that are not modelled, so take threads of
+                # different warps.
                 needed.append(~peer.sync_order.together(Tile(self.launch.kernel.warp_size)))
             if race := self.witness(a, b, peer, needed, [unordered, *paths]):
                 self.suspects |= pair
@@ -283,6 +286,7 @@ class _Finder:
     def witness(
         self, a: SymbolicAccess, b: SymbolicAccess, peer: _Peer, meet: list[Formula], paths: list[Formula]
     ) -> Race | None:
+        """The smallest certain race, or else the smallest that needs only conditions on data to go its way."""
         launch, other = self.launch, peer.terms
         facts = launch.witness_facts()
         facts += [other.formula(fact) for fact in facts]

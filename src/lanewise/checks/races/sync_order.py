@@ -1,7 +1,8 @@
-"""When no barrier or sync orders the accesses of two threads of one block.
+"""Builds the condition that no barrier or sync lies between the accesses of two threads of one block.
 
-All of a group reach its syncs together, which the check of collectives has shown. So two members agree on how many lie
-between any two points, and either thread's terms can count them.
+The executor counts the syncs of each scope along the path, so none lies between two points if the counts are equal. All
+of a group reach its syncs together, as the check of collectives has shown. So two members have the same counts, and
+either thread's terms can be used.
 """
 
 from __future__ import annotations
@@ -15,13 +16,14 @@ from lanewise.logic.terms import Term
 
 
 class SyncOrder:
-    """`second` iterations the first thread's terms into those of another thread of its block."""
+    """`second` turns the first thread's terms into those of another thread of its block."""
 
     def __init__(self, run: SymbolicExecutor, second: Substitution) -> None:
         self.run, self.second = run, second
         self.apart = [~self.together(scope) for scope in run.sync_scopes]
 
     def together(self, scope: SyncScope) -> Formula:
+        """That both threads belong to one group of this scope."""
         if isinstance(scope, Block):
             return TRUE
         width = self.run.kernel.warp_size if scope == "untracked" else scope.width
@@ -32,7 +34,11 @@ class SyncOrder:
         return all_of([equal(tile, self.second.term(tile)), member, self.second.formula(member)])
 
     def unordered(self, a: TracePoint, b: TracePoint, *, certain: bool) -> Formula:
-        """For `a` in the first thread and `b`, which is no earlier in the source, in the second."""
+        """That nothing orders `a`, in the first thread, and `b`, in the second. `b` is no earlier in the source.
+
+        With `certain`, untracked syncs are taken to order them, as a witness needs. Otherwise they are not, as a proof
+        needs.
+        """
         return all_of(
             self.apart[at] | _Pair(a, b, at, self.second).no_sync_between(0)
             for at, scope in enumerate(self.run.sync_scopes)
@@ -95,18 +101,20 @@ class _Pair:
         return self.before(point, level) + (syncs.total if syncs else 0)
 
     def until_end(self, point: TracePoint, level: int) -> Formula:
-        """None from the point to the end of this iteration of its loop at `level`."""
+        """That there is no sync from the point to the end of this iteration of its loop at `level`."""
         syncs = point.loops[level].syncs[self.scope]
         return equal(syncs.length, self.after(point, level + 1)) & self.until_out(point, level + 1) if syncs else TRUE
 
     def since_start(self, point: TracePoint, level: int) -> Formula:
+        """That there is no sync from the start of this iteration of the loop at `level` to the point."""
         return equal(self.before(point, level + 1)) & self.since_in(point, level + 1)
 
     def until_out(self, point: TracePoint, level: int) -> Formula:
-        """None from the point to the end of its loop at `level`, if it has one."""
+        """That there is no sync from the point to the end of its loop at `level`, if it has one."""
         syncs = point.loops[level].syncs[self.scope] if level < len(point.loops) else None
         return self.until_end(point, level) & syncs.later_iterations if syncs else TRUE
 
     def since_in(self, point: TracePoint, level: int) -> Formula:
+        """That there is no sync from the entry of the loop at `level` to the point, if it has such a loop."""
         syncs = point.loops[level].syncs[self.scope] if level < len(point.loops) else None
         return self.since_start(point, level) & syncs.earlier_iterations if syncs else TRUE

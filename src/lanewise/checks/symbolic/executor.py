@@ -1,7 +1,7 @@
-"""Runs the operations that have no regions, and names what it cannot follow.
+"""Executes the operations that hold no control flow, and makes an unknown for each result that it cannot model.
 
-A float is an unknown integer that stands for its bits. An unknown is a function of the threads that share it and of
-the iterations of the loops around it, so two threads agree on it exactly where uniformity says that they do.
+A float is an unknown integer that stands for its bits. An unknown is a function of the thread's group and of the
+iterations of the loops around it, so two threads agree on it exactly where the uniformity analysis says that they do.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class SymbolicExecutor:
         self.functions: dict[Hashable, Function] = {}
         self.counters: dict[tuple[int, int], Term] = {}
         self.nonlinear: set[Atom | Function] = set()
-        """What some term depends on in a way that only a constant would make exact and linear."""
+        """The symbols that occur in a non-linear or unmodelled term. Unrolling a loop may make constants of them."""
         self.shuffled: set[Atom | Function] = set()
         """The results of shuffles."""
         self.unsolved_loops: list[UnsolvedLoop] = []
@@ -72,7 +72,8 @@ class SymbolicExecutor:
         groups = dict.fromkeys(
             _sync_scope_of(op.group) for op in ops if isinstance(op, n.Collective) and op.op == "sync"
         )
-        # Tiles nest, but other groups can pass an order along from one to the next, which no single clock shows.
+        # Tiles nest, but other groups can overlap and pass an order on from one to the next, which no single count
+        # shows.
         self.overlapping = len(groups) > 1 and any(isinstance(group, Subset) for group in groups)
         self.sync_scopes: list[SyncScope] = [Block(), *({**groups, "untracked": None} if self.overlapping else groups)]
 
@@ -111,6 +112,7 @@ class SymbolicExecutor:
         return truth(self.instance(Function(Unknown("loop-exit"), (0, 1), doubt), *self.launch.block, self.launch.rank))
 
     def instance(self, function: Function, *threads: Term) -> Term:
+        """The value of `function` for these threads, in the current iteration of each loop."""
         return apply(function, (*threads, *(loop.counter for loop in self.loops)))
 
     def bind(self, value: Value, term: Term) -> None:

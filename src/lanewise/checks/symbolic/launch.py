@@ -75,7 +75,7 @@ class LaunchFacts:
         return at_most(a, b) if constraint.relation == "<=" else less(b, a)
 
     def with_facts(self, formulas: Sequence[Formula], more: Iterable[Formula] = ()) -> list[Formula]:
-        """`formulas`, and those facts of the call and of `more` that bear on them."""
+        """`formulas`, with those facts of the call and of `more` that share symbols with them, directly or not."""
         leaves = set().union(*(formula.leaves for formula in formulas))
         left = [*self.in_grid, *more, *self.facts]
         if any(formula.has_products for formula in formulas):
@@ -88,7 +88,7 @@ class LaunchFacts:
         return chosen
 
     def witness_facts(self) -> list[Formula]:
-        """What makes sizes and a thread a call that can be made, whatever its data."""
+        """The conditions under which a witness is a call that can really be made, whatever its data."""
         kernel = self.kernel
         bounds = [*kernel.index_bounds.values(), *(array.index_bound for array in kernel.arrays if array.index_bound)]
         return [

@@ -1,4 +1,4 @@
-"""What one iteration of a loop, run on a symbolic counter, tells about the others."""
+"""Closed forms for a loop's variables, and what one symbolic iteration tells about the others."""
 
 from __future__ import annotations
 
@@ -79,11 +79,12 @@ def stride_of(param: Term, renewed: Term, varying: Leaves, limits: Range) -> tup
 
 
 def _unknown_condition(doubt: Doubt) -> Formula:
-    """For a condition that is not followed, and that only ever stands un-negated."""
+    """A fresh condition in place of one that is not modelled. It is sound only where it is not negated."""
     return truth(symbol(Unknown("loop-history"), (0, 1), doubt or Doubt.APPROXIMATE))
 
 
 def _slope(comparison: Formula, counter: Atom) -> tuple[Term, Term] | None:
+    """The `a` and `b` of a comparison whose term is `a * counter + b`, if it is linear in the counter."""
     slope, rest = comparison.term.factored(counter)
     return (slope, rest) if comparison.is_comparison and counter not in slope.leaves | rest.leaves else None
 
@@ -114,6 +115,7 @@ class Iteration:
         return all_of(facts), complete
 
     def reached(self) -> Formula:
+        """That no earlier iteration left the loop."""
         if self.continues is TRUE:
             return TRUE
         facts, complete = self.between

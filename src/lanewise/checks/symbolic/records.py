@@ -1,7 +1,7 @@
 """What a symbolic run records, and the state that it carries from point to point.
 
-A path is exact: a thread gets to a point if and only if its path holds there. What cannot be said exactly is a term in
-doubt, which a proof must allow any value and a witness must not use.
+A path condition is exact: a thread gets to a point if and only if the condition holds. What cannot be said exactly is
+an unknown within it, which a proof must allow any value and a witness must not use.
 """
 
 from __future__ import annotations
@@ -17,18 +17,18 @@ from lanewise.logic.terms import Term
 from lanewise.records import cached_property, dataclass
 
 SyncScope: TypeAlias = Block | Tile | Subset | Literal["untracked"]
-"""Counts one group's syncs. `doubt` counts those within a warp whose effect is not followed."""
+"""A kind of group whose syncs are counted. `untracked` stands for syncs within a warp whose effect is not modelled."""
 
 
 @dataclass(frozen=True)
 class PathState:
     path: tuple[Formula, ...]
     counts: tuple[Term, ...]
-    """For each clock, a count that rises at each sync since the innermost loop's iteration began."""
+    """For each scope, a count that rises at each sync since the innermost loop's iteration began."""
     since: int
-    """The barriers that may have been the last, as a set of bits. Each event has its own bit."""
+    """The barriers that may have been the last one passed: a bit for each, at its serial number. Bit 0 is the start."""
     pending: int
-    """The accesses that may have had no barrier after them."""
+    """The accesses that may have had no barrier after them yet, likewise as bits."""
 
     def where(self, condition: Formula) -> PathState:
         return self if condition is TRUE else replace(self, path=(*self.path, condition))
@@ -67,7 +67,7 @@ class LoopSyncs:
     later_iterations: Formula
     next_iteration: Formula
     further_iterations: Formula
-    """Given none in the next one."""
+    """That those after the next have none, given that the next has none."""
 
 
 @dataclass(eq=False)
@@ -101,13 +101,13 @@ class TracePoint:
 
 
 class UnsolvedVariable(NamedTuple):
-    """An integer that a loop changes in a way that has no formula."""
+    """An integer variable of a loop with no closed form: its term at the head, on entry, and at the back edge."""
 
     head: Term
     init: Term
     renewed: Term
     result: Term | None
-    """None unless it is the value at the head of some iteration, however the loop ends."""
+    """Its term after the loop, if every exit gives the value that it had at the head of some iteration."""
 
 
 @dataclass(eq=False)
@@ -121,6 +121,8 @@ class UnsolvedLoop:
 
 @dataclass(eq=False)
 class Obligation(TracePoint):
+    """A `Check`, with a goal to prove for each of its conditions."""
+
     op: n.Check
     goals: Sequence[Formula]
     shown: Sequence[Term]

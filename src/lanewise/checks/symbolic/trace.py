@@ -1,8 +1,8 @@
 """Follows a kernel's control flow on symbols.
 
-A loop's body runs once, on a counter: a value that moves by a fixed stride or in a short cycle is a term in the
-counter, and any other is unknown. A short loop that this would blur is unrolled. Nothing is concluded from why a long
-loop ended.
+Each loop gets a trial run, with a symbol for each variable, to find the recurrences. It is then run again with their
+closed forms, or unrolled if it is short and they would be imprecise. Nothing is concluded from why a long loop ended,
+since it may have been cut.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ class _Tracer(SymbolicExecutor):
         return super().instance(function, *threads)
 
     def region(self, region: n.Region, start: PathState) -> Arrival | None:
-        """Where it yields, if it may."""
+        """Runs `region`, and gives the state and values at its `Yield`, or None if no thread gets there."""
         state: PathState | None = None if start.path[-1:] == (FALSE,) else start
         for op in region.ops:
             if state is None:
@@ -177,7 +177,7 @@ class _Tracer(SymbolicExecutor):
         return range(start, stop, step) if step else range(0)
 
     def find_recurrences(self, op: _Loop, state: PathState) -> tuple[_BodyRun, _Recurrences, bool]:
-        """Finds the courses of carried values, and whether unrolling would tell more than they do."""
+        """Makes the trial run. Gives it, the recurrences that it shows, and whether unrolling would be more exact."""
         mark = len(self.unknowns)
         params = [symbol("a carried value", (-_ANY_ITERATIONS, _ANY_ITERATIONS)) for _ in op.params]
         inits = {param.atom: self.term(init) for param, init in zip(params, op.inits, strict=True)}
@@ -239,7 +239,7 @@ class _Tracer(SymbolicExecutor):
         return self.unknown(value, name)
 
     def unrolled(self, op: _Loop, state: PathState) -> list[Arrival] | None:
-        """The loop's exits, or None if constants do not end it soon."""
+        """Runs each iteration in full, and gives the loop's exits. None if constants do not end the loop soon."""
         indices = self.constant_range(op)
         if isinstance(op, n.For) and (indices is None or indices[_MAX_UNROLLED_ITERATIONS:]):
             return None
@@ -293,7 +293,7 @@ class _Tracer(SymbolicExecutor):
             for arrival in arrivals
         ]
         if isinstance(op, n.Loop):
-            # A cut takes an exit that is written, even one whose condition never holds.
+            # A loop that is cut may take any exit in its text, even one whose condition never holds.
             doubts += [(key, Doubt.NONE) for key in _exit_targets(op) if key not in run.exits]
         for key, doubt in doubts:
             if key != (n.Break, op.label):
@@ -327,7 +327,7 @@ class _Tracer(SymbolicExecutor):
     def results(
         self, op: _Loop, iteration: Iteration, recurrences: _Recurrences, is_grid_uniform: bool
     ) -> Iterator[Term]:
-        """Only what holds wherever a failed check may cut the loop short."""
+        """The terms for the loop's results. They must also hold if the loop is cut after a failed check."""
         indices = None if (n.Break, op.label) in _exit_targets(op) else self.constant_range(op)
         iterations = None if indices is None or indices[n.LOOP_CUT_PERIOD - 1 :] else number(len(indices))
         if isinstance(op, n.Loop) and op.results and (last := iteration.last(n.LOOP_CUT_PERIOD - 1)) is not None:

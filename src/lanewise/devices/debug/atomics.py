@@ -1,4 +1,4 @@
-"""Performs one atomic operation for many threads, as if they took turns in thread order."""
+"""Performs one atomic operation for many threads, as if they ran one after another in thread order."""
 
 from __future__ import annotations
 
@@ -26,21 +26,21 @@ def apply_in_order(op: AtomicOp, memory: Lanes, positions: Lanes, args: Sequence
     """Gives the value that each thread found."""
     if op == "load":
         return memory[positions]
-    # A table with a row for each element, whose column k is its value after k threads have had their turn.
+    # A table with a row for each element, whose column k is its value after k threads have updated it.
     order = positions.argsort(kind="stable")
     touched, starts, counts = np.unique(positions[order], return_index=True, return_counts=True)
-    row, turn = np.empty_like(order), np.empty_like(order)
+    row, column_of = np.empty_like(order), np.empty_like(order)
     row[order] = np.arange(len(touched)).repeat(counts)
-    turn[order] = np.arange(len(order)) - starts.repeat(counts)
+    column_of[order] = np.arange(len(order)) - starts.repeat(counts)
     table = np.zeros((len(touched), counts.max() + 1), memory.dtype)
     table[:, 0] = memory[touched]
     if isinstance(operator := OPERATORS.get(op), np.ufunc):
-        table[row, turn + 1] = args[0]
+        table[row, column_of + 1] = args[0]
         table = operator.accumulate(table, axis=1, dtype=table.dtype)
     else:
         for column in range(counts.max()):
-            now = (turn == column).nonzero()[0]
+            now = (column_of == column).nonzero()[0]
             table[row[now], column + 1] = _UPDATES[op](table[row[now], column], *(arg[now] for arg in args))
     memory[touched] = table[np.arange(len(touched)), counts]
-    found: Lanes = table[row, turn]
+    found: Lanes = table[row, column_of]
     return found

@@ -38,7 +38,7 @@ class CycleDetector:
         self.inside = list(walk(loop.body))
         self.controlling = _Dependences(loop, state).controlling()
         self.timed = any(isinstance(op, n.Clock) and op.result in self.controlling for op in self.inside)
-        # What an actor asks of its system may change at any time, and so may end any loop.
+        # The answer to an actor's request may change at any time, and so may end any loop.
         self.timed |= any(isinstance(op, n.Service) for op in self.inside)
         self.params = slots.all(param for param in loop.params if param in self.controlling)
         written = dict.fromkeys(buffer for op in self.inside for buffer in written_by(op))
@@ -97,6 +97,7 @@ class _Dependences:
         self._op(loop, ())
 
     def controlling(self) -> set[_Source]:
+        """The values and buffers on which the loop's exits and checks depend."""
         found, pending = set(), list(self.deciding)
         while pending:
             if (source := pending.pop()) not in found:

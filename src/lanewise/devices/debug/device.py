@@ -1,4 +1,4 @@
-"""The `debug` device. Blocks run one after another, in order, so every block that one may wait for has ended."""
+"""The `debug` device. Blocks run one after another, in order, so a block can wait for any that started before it."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ def present_lanes(mask: Mask, width: int) -> Lanes:
 
 
 class GroupCheck:
-    """Calls the roll of one collective's group."""
+    """Checks that exactly the members of a collective's group have reached it."""
 
     def __init__(self, group: Group, span: Span, spelling: str, slots: Slots) -> None:
         self.group = group

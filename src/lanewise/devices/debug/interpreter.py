@@ -1,6 +1,6 @@
-"""Turns a kernel's regions into closures, once: control flow, arithmetic, checks and prints.
+"""Compiles a kernel's regions to closures, once: control flow, arithmetic, checks and prints.
 
-Arithmetic is total, so it runs in every thread. Only effects and the values that leave a region heed the mask.
+Arithmetic cannot fail, so it runs in every thread. The mask applies only to effects, and to values that leave a region.
 """
 
 from __future__ import annotations
@@ -233,7 +233,7 @@ class Interpreter:
 
 
 def _iterations(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes, Mask | None]]:
-    """Without end: a range's index, and where it is within the range, or None if it is so in every thread."""
+    """Yields for ever: the index, and the threads in which it is within the range, or None if it is so in all."""
     rising = step > 0
     low, high = np.where(rising, start, stop), np.where(rising, stop, start)
     # Unsigned, because the length of a range and the magnitude of its step may not fit the index's type.

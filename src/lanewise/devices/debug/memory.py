@@ -48,7 +48,7 @@ class BufferMemory:
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
 
     def cells(self, positions: Lanes, field: Field) -> Lanes:
-        """A number for each scalar's address."""
+        """The number of the cell that holds `field` at each position. The race detector tracks cells."""
         if self.cells_per_unit == 1 and not field.offset:
             return positions
         cells: Lanes = positions * self.cells_per_unit + field.offset // self.grain
@@ -65,7 +65,7 @@ class BufferMemory:
 def allocate(
     kernel: Kernel, accesses: Sequence[n.Load | n.Store | n.Atomic | n.Clear], arrays: Sequence[ArrayArgument]
 ) -> dict[Buffer, BufferMemory]:
-    """A local buffer gets a last axis more, for the thread."""
+    """The memory of each buffer. A local one gets an extra last axis, for the thread."""
     memories = {buffer: BufferMemory(buffer, array) for buffer, array in zip(kernel.arrays, arrays, strict=True)}
     shadows: dict[int, ShadowMemory] = {}
     for op in accesses:

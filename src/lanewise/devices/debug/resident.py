@@ -1,6 +1,7 @@
-"""Interprets an actor's handler once for each message, as one block whose shared memory lasts.
+"""Interprets an actor's handler once for each message, as one block whose shared memory persists between them.
 
-The queues are not interpreted: each `Service` goes to the caller. So no barrier of theirs hides a race in the handler.
+The code of the message queues is not interpreted: each `Service` is passed to the caller. So the barriers in that code
+cannot hide a race in the handler.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""All that changes during one launch, and the conventions of the steps that change it.
+"""Everything that changes during one launch, and the types of the steps that change it.
 
 The threads of a block run in lockstep. A value is an array with an element for each thread, or a single element that
 stands for all, and is never changed in place. Its elements mean nothing in threads that did not reach its definition.

@@ -1,4 +1,4 @@
-"""What an operation of an array function reads and writes, with all that it holds."""
+"""What an operation of an array function reads and writes, including the operations inside it."""
 
 from __future__ import annotations
 
@@ -54,12 +54,12 @@ def accesses_in(ops: Iterable[n.Op]) -> Iterator[tuple[Buffer, bool]]:
 
 
 def leaves_early(op: n.Op) -> bool:
-    """By the program's own control flow, and not only after a failed check."""
+    """Whether the program itself can jump out of `op`. Leaving after a failed check does not count."""
     return any(not isinstance(jump, n.Return) and not isinstance(jump.label, Escape) for jump in jumps_out_of(op))
 
 
 class Effects(NamedTuple):
-    """An array stands here as its handle."""
+    """The values that an operation reads and writes. An array is represented by its handle."""
 
     reads: set[Value]
     writes: set[Value]

@@ -1,7 +1,7 @@
-"""Leaves only the collectives that a code generator spells itself.
+"""Rewrites collectives in terms of the few that every code generator implements.
 
 Those are, within a warp: `sync`, the votes, the shuffles and `match_any` of one scalar (an integer for `match_any`),
-and `reduce` with a named operator on a tile. A block is left with nothing but barriers.
+and `reduce` with a named operator on a tile. For a block, only barriers remain.
 """
 
 from __future__ import annotations

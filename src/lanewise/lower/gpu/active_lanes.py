@@ -1,8 +1,8 @@
 """Replaces `ActiveLanes` with masks that ballots carry through the control flow.
 
-A GPU's own snapshot of the active lanes does not tell which ones took a branch. So each branch that leads to an
-`ActiveLanes` starts with a ballot. Lanes that jump out of an operation first wait at its end, where one more ballot
-tells the others who stays. Wherever the analysis shows that the whole warp is together, there is no ballot.
+A GPU's `__activemask()` gives the lanes that happen to run together, which may be fewer than took a branch. So each
+branch that leads to an `ActiveLanes` starts with a ballot. Lanes that jump out of an operation first wait at its end,
+where one more ballot tells the others who stays. Where the whole warp is known to be together, there is no ballot.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class _MaskTracker:
         return any(self.wants_mask(inner) for region in regions_of(op) for inner in region.ops)
 
     def region(self, region: n.Region, mask: Operand) -> n.Region:
-        """`mask` is right at the start of `region`, if anything within wants one."""
+        """`mask` has the lanes that enter `region`. It need only be valid if something within needs a mask."""
         ops, builder = region.ops, Builder(region.exit.span)
         wanted = [self.wants_mask(op) for op in ops]
         end = max((at + 1 for at, wants in enumerate(wanted) if wants), default=0)
@@ -110,7 +110,7 @@ class _MaskTracker:
 
 
 def _side_that_stays(op: n.If) -> int | None:
-    """Where all lanes of one side jump, and none of the other, the ballot of the condition says it all."""
+    """The side (0 or 1) from which no lane jumps, if all lanes of the other do. Its ballot then tells who stays."""
     for side, (stays, leaves) in enumerate(((op.then, op.otherwise), (op.otherwise, op.then))):
         if not jumps_from(stays) and not isinstance(leaves.exit, n.Yield):
             return side
@@ -138,9 +138,10 @@ def _reaches(builder: Builder, loop: n.For, index: Operand, ahead: Operand | int
 def _reconverged(
     builder: Builder, body: n.Region, staying: n.Exit, kept: Sequence[Value]
 ) -> tuple[Operand, list[n.Op]]:
-    """Appends `body` as a scope that all its exits leave. Those like `staying` give their values to `kept`.
+    """Appends `body` in a scope that every exit leaves, so that lanes reconverge before any of them jumps.
 
-    Gives whether this lane left by such an exit, and the operations that then send the others on their way.
+    Exits with the target of `staying` give their values to `kept`. Returns whether this lane took such an exit, and the
+    operations that then make the other lanes' jumps.
     """
     span, label = builder.span, n.Label("rejoin")
 

@@ -1,8 +1,11 @@
 """Makes a GPU's loops end once a `Check` of the launch has failed, as `LOOP_CUT_PERIOD` describes.
 
-The threads that a collective may count on to take the same iterations vote. If they are all that any collective needs,
-they leave the kernel. Otherwise they only leave the loop, since others may read their lanes. This is the first
-pass: it sees the very loops and exits that the proofs allowed for, and later passes see a cut as any other exit.
+A loop polls the failure flag now and then. Threads that must stay together for a collective vote on it, so that all
+leave at once. If no collective of the kernel has a wider group than the voters, they return. Otherwise they only leave
+the loop, since other threads may still need them.
+
+This runs before the simplifier, so it sees the loops and exits that the proofs allowed for. To later passes, a cut is
+an ordinary exit.
 """
 
 from __future__ import annotations
@@ -29,7 +32,8 @@ def cut_loops(kernel: Kernel) -> Kernel:
 
 
 def _unbounded(kernel: Kernel, ops: list[n.Op]) -> set[n.Label]:
-    """All but the ranges that are short, or that cannot fail and are as long as if nothing had."""
+    """The loops that need a poll. A `For` with bounds that no failure can affect needs none if it is short or has no
+    check."""
     unaffected: set[Value] = {*kernel.sizes.values(), *kernel.scalars}
     unbounded = set()
 
@@ -63,7 +67,7 @@ class _Cutter:
         )
         widths = [group.width for group in self.groups if isinstance(group, Tile)]
         self.width = kernel.warp_size if self.has_subsets else max(widths, default=1)
-        """Of the widest group in use within a warp."""
+        """The width of the widest group that the kernel uses within a warp."""
         self.uniformity = analyse(kernel) if self.groups or self.has_subsets else None
         self.in_operators = {
             id(inner) for op in ops if isinstance(op, n.Collective) for body in regions_of(op) for inner in walk(body)
@@ -80,7 +84,7 @@ class _Cutter:
         if not (isinstance(op, n.Loop | n.For) and op.label in self.unbounded):
             return rebuilt
         assert isinstance(rebuilt, n.Loop | n.For)
-        span, iteration, nothing = op.span, Value(u32, "turn"), n.Region((), n.Yield(op.span))
+        span, iteration, nothing = op.span, Value(u32, "iteration"), n.Region((), n.Yield(op.span))
         poll = Builder(span)
         ending, needed_by_others = self.vote(op, poll)
         way_out = _nearest_exit(op, around) if needed_by_others else n.Return(span)
@@ -117,7 +121,8 @@ class _Cutter:
 
 
 def _nearest_exit(loop: n.Loop | n.For, around: tuple[n.Label, ...]) -> Jump:
-    """The loop's own nearest exit, which every analysis has allowed for. What the body computes for it is zero."""
+    """The loop's own nearest exit, which every analysis has allowed for. Values that the body would compute are
+    zero."""
     if isinstance(loop, n.For):
         return n.Break(loop.span, loop.label, loop.params)
     jumps = [jump for jump in jumps_from(loop.body) if not isinstance(jump, n.Return)]

@@ -1,7 +1,7 @@
-"""Rebuilds a kernel in one walk, without what is known at compile time or computed twice, then sweeps it.
+"""The simplifier: constant folding, value numbering, if-conversion and unrolling in one walk, then dead code removal.
 
-Every value and label of the result is fresh, so a region can be walked many times: that is how loops unroll.
-Only `Prim`s and `Coordinate`s ever move. Everything else is reached by the same threads as before, in the same order.
+Every value and label of the result is fresh, so a region can be walked many times: that is how loops unroll. Only
+`Prim`s and `Coordinate`s ever move. Everything else is reached by the same threads as before, in the same order.
 """
 
 from __future__ import annotations
@@ -84,6 +84,7 @@ class _Simplifier:
         return exit
 
     def taken(self, region: n.Region, results: Sequence[Value]) -> n.Exit | None:
+        """Inlines a region that surely runs, and binds `results` to what it yields."""
         if not isinstance(exit := self.splice(region), n.Yield):
             return exit
         self.bind(results, exit.values)
@@ -131,7 +132,7 @@ class _Simplifier:
         self.add(op)
 
     def join(self, results: Sequence[Value], arrivals: Sequence[Sequence[Operand]]) -> tuple[Value, ...]:
-        """Fresh results. One that is the same on every way in, and known outside, is read from outside instead."""
+        """Defines fresh results. One that gets the same outer value from every exit is replaced by that value."""
         fresh = self.define(results)
         for result, (first, *others) in zip(results, zip(*arrivals, strict=True), strict=False):
             if self.numbering.depth(first) < len(self.frames) and all(other == first for other in others):

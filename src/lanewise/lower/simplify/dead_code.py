@@ -1,7 +1,4 @@
-"""Removes what no effect depends on: operations, results of regions, and values carried round loops.
-
-A `Loop` always stays, since it may never end. So does a collective on a raw mask, whose partners are not known.
-"""
+"""Dead code elimination: removes the operations, results and loop variables on which no effect depends."""
 
 from __future__ import annotations
 
@@ -28,7 +25,7 @@ def remove_dead_code(body: n.Region) -> n.Region:
 
 
 class _Liveness:
-    """What each value and each operation keeps alive."""
+    """A graph from each value and operation to those that it keeps alive."""
 
     def __init__(self) -> None:
         self.needs: defaultdict[Hashable, list[Hashable]] = defaultdict(list)

@@ -1,7 +1,7 @@
 """Computes in 32 bits what intervals show to fit there, marks arithmetic that cannot wrap, and cheapens division.
 
-Each narrowed i64 keeps its definition, as a widening of its 32-bit twin, for the uses that stay wide. The widenings
-that nothing reads are swept away at the end.
+Each i64 that fits gets an i32 copy, and is itself redefined as a widening of that copy, for the uses that stay wide.
+The widenings that nothing reads are removed at the end.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class _Narrower:
         return result
 
     def converted(self, span: Span, operand: Operand, to: Scalar) -> Operand:
-        """`operand`, whose value `to` holds."""
+        """`operand` as the type `to`, which must be able to hold its value."""
         if isinstance(operand, Constant):
             return constant(to, operand.value)
         return operand if operand.type is to else self.emit(span, "convert", [operand], Value(to, operand.name), True)
@@ -66,13 +66,13 @@ class _Narrower:
         )
 
     def preferred(self, operand: Operand) -> Operand:
-        """For a place that takes either width."""
+        """The i32 copy of `operand` if it has one, for a use that accepts either width."""
         if isinstance(operand, Constant) and _I32[0] <= operand.value <= _I32[1]:
             return constant(i32, operand.value)
         return self.narrow_copies.get(operand, operand)
 
     def with_narrow_copies(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        """What is defined in place of `values`."""
+        """`values`, with a new i32 in place of each that fits one."""
         made = tuple(Value(i32, value.name) if self.fits(value) else value for value in values)
         self.narrow_copies.update((value, copy) for value, copy in zip(values, made, strict=True) if copy is not value)
         return made
@@ -140,7 +140,7 @@ class _Narrower:
         return replace(op, inits=inits, params=params, body=body, results=self.with_narrow_copies(op.results))
 
     def counts_in_32_bits(self, op: n.For) -> bool:
-        """With room for the step past the end, and for the distance between the ends."""
+        """Whether the index fits an i32, even one step past the end, and so does the distance between the ends."""
         start, stop, step = self.intervals.arguments[op.index]
         spans = start, stop, step, ranges.add(self.intervals.of(op.index), step), ranges.sub(stop, start)
         return self.fits(op.index) and all(ranges.within(span, _I32) for span in spans)

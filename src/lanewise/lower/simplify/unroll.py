@@ -1,4 +1,4 @@
-"""Decides how much code unrolling a loop is worth. The simplifier does the unrolling."""
+"""Decides how much code it is worth to unroll a loop. The simplifier does the unrolling."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fits a stencil to its target, and gives its inner cells a copy of the work that knows nothing of the boundary."""
+"""Optimises a stencil for its target, and gives inner cells a copy of the body with no boundary handling."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Asks a CPU for the memory that a stencil's later cells will need, which it does not foresee across pages."""
+"""Prefetches the memory that a stencil's later cells need, since a CPU's own prefetcher stops at page boundaries."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _CACHE_LINE = 64
 
 
 def prefetches(kernel: Kernel, stencil: Stencil) -> list[n.Op]:
-    """For blocks that lie along a row, and so run in memory's order. Past a row's end lies the next one's start."""
+    """Only for blocks that lie along a row, and so run in memory order. Past a row's end, it fetches the next row."""
     builder = Builder(kernel.span)
     if kernel.block[1:] != (1, 1):
         return []
@@ -29,7 +29,7 @@ def prefetches(kernel: Kernel, stencil: Stencil) -> list[n.Op]:
 
 
 def _leads(kernel: Kernel, stencil: Stencil) -> dict[Buffer, int]:
-    """For each array of the grid's shape, how far along the first axis a cell is the first to touch it."""
+    """For each array of the grid's shape, the greatest offset along the first axis at which a cell touches it."""
     places = (op.place for op in walk(kernel.body) if isinstance(op, n.Load | n.Store))
     leads = {place.buffer: 0 for place in places if place.indices == stencil.cell}
     for tap in stencil.taps:

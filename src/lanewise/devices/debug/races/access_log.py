@@ -1,7 +1,7 @@
 """Remembers the accesses to one array, and finds those to given cells.
 
-Adding is cheap, because nothing is sorted until someone asks or one block has added much. Sorted runs are merged
-as they grow. A merge forgets an access only if all that races with it also races with one that is kept.
+Adding is cheap, because nothing is sorted until a search, or until one block has added many batches. Sorted runs are
+merged as they grow. A merge drops an access only if anything that races with it also races with one that is kept.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _BATCHES_PER_SORT = 2048
 
 
 CELL, THREAD, KIND, TIME, ACCESS, BITS = range(6)
-"""The lines of a table, which has a column for each access. Threads are numbered across the whole grid."""
+"""The rows of a table, which has a column for each access. Threads are numbered across the whole grid."""
 
 
 class AccessBatch(NamedTuple):

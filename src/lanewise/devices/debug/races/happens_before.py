@@ -1,8 +1,8 @@
-"""Which accesses happen before which: the order that barriers, syncs, fences, releases and acquires build.
+"""The happens-before relation that barriers, syncs, fences, releases and acquires build.
 
-One clock ticks at each of those, and an access has the time at which it ran. It precedes what a thread does now if
-that thread has heard from the access's thread at a later time: at a barrier, at syncs within the warp, or through
-a `History` that it acquired.
+One logical clock ticks at each of those, and an access has the time at which it ran. It happens before what a thread
+does now if that thread has synchronised with the access's thread at a later time: at a barrier, through syncs within
+the warp, or by acquiring a `History`.
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ from lanewise.records import dataclass
 
 @dataclass(eq=False, slots=True)
 class History:
-    """A set of accesses, all before `time`: those of `parts`, and what one thread had done and heard of."""
+    """A set of accesses, all before `time`: those of `parts`, and all that precede one thread's release."""
 
     time: int
     parts: tuple[History, ...]
     thread: int | None = None
-    """Across the grid."""
+    """That thread, numbered across the grid."""
     barrier_time: int = 0
     lane_times: list[int] | None = None
 
@@ -39,7 +39,7 @@ def _union(histories: Iterable[History | None]) -> History | None:
 
 
 class _ThreadHistories:
-    """A history for each thread of the running block: what all share, and what it has besides."""
+    """A history for each thread of the running block, as a part that all share and a part of its own."""
 
     def __init__(self) -> None:
         self.common: History | None = None
@@ -66,7 +66,7 @@ class _ThreadHistories:
 
 
 class _Scope:
-    """What travels through atomics between the threads of the device, or of one block."""
+    """The histories that atomics pass between the threads of the device, or of one block."""
 
     def __init__(self) -> None:
         self.released: dict[tuple[int, int], History | None] = {}
@@ -90,7 +90,7 @@ class HappensBefore:
         self.first_thread = 0
         self.time = self.block_time = self.barrier_time = self.sync_time = 0
         self.lane_times = np.zeros((block_threads, warp_size), np.int64)
-        """When each thread last heard from each lane of its warp."""
+        """A vector clock for each thread: when it last synchronised with each lane of its warp."""
         self.acquired = _ThreadHistories()
         self.device, self.within_block = _Scope(), _Scope()
 

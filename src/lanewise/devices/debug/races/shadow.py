@@ -1,7 +1,7 @@
 """Finds, as each access happens, an earlier one that races with it.
 
-The log and the ordering decide, exactly. A summary of each cell spares most accesses that search: it clears an
-access if all that conflicts with it was done by the same thread, or by its block before a barrier.
+The log and the happens-before relation decide, exactly. A summary of each cell spares most accesses that search: an
+access is safe if all conflicting ones were made by the same thread, or by its block before a barrier.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _CONFLICTS = {
     AccessKind.ATOMIC_UPDATE: (AccessKind.LOAD, AccessKind.STORE),
 }
 _SUMMARY_CELLS = 1 << 26
-"""The cells of a larger array share summaries, which costs only searches."""
+"""In a larger array, several cells share a summary. That causes more searches, but no wrong answers."""
 _PAIRS_AT_ONCE = 1 << 20
 
 # A summary is 0, `_SEVERAL_BLOCKS`, or a stamp: the time of the last barrier * `_STAMP` + a thread or `_SEVERAL`.
