@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from lanewise.devices.base import Device, Launch, Program
+from lanewise.devices.base import ActorCode, ActorRunner, Device, Launch, Program
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.devices.debug.state import BlockAborted, LaunchState
 from lanewise.diagnostics.errors import KernelError
@@ -24,6 +24,11 @@ class DebugDevice(Device):
 
     def load(self, compiled: Kernel) -> Program:
         return DebugProgram(compiled)
+
+    def actor_runner(self, code: ActorCode, words: int) -> ActorRunner:
+        from lanewise.devices.debug.actors import DebugActorRunner
+
+        return DebugActorRunner(code, words)
 
 
 class DebugProgram(Program):
