@@ -73,7 +73,7 @@ def test_the_clock_follows_a_stamp_from_the_future(target):
     stamps = extra.payload
     assert abs(stamps.cause - time.time() * 1e6) < 60e6
     assert (stamps.ticked, stamps.wall, stamps.logical, stamps.node, extra.hlc) == (True, FAR, 11, 3, (FAR, 12, 3))
-    # The host has witnessed it, and stamps its next request accordingly.
+    # The host has received that stamp, and stamps its next request accordingly.
     second = actor.recv()
     assert (second.correlation_id, second.payload.cause) == (later, FAR)
     same(ticks[::2, 0], [FAR] * 17)

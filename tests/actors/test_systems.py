@@ -1,4 +1,4 @@
-"""What is refused when a system is built, and the forms in which an actor's code and envelopes can be had."""
+"""What is refused when a system is built, and how an actor's code and envelopes are shown and stored."""
 
 import pickle
 import subprocess
@@ -13,6 +13,8 @@ import lanewise as lw
 from lanewise import Array, Mut, Out, i64
 from lanewise.actors.envelope import cxx_header
 from lanewise.cli.main import main
+from lanewise.devices.base import Device
+from lanewise.devices.cpu.device import CpuDevice
 
 n = lw.size("n")
 INCLUDE = Path(lw.__file__).parent / "include"
@@ -75,6 +77,12 @@ def test_a_handler_is_checked_before_it_starts():
     with refused("data-race"):
         racy.start(np.zeros(1, np.int64))
     assert not lw.check(relay, to="anywhere", copies=2).warnings
+
+
+def test_a_device_with_no_runner_refuses_actors(monkeypatch):
+    monkeypatch.setattr(CpuDevice, "actor_runner", Device.actor_runner)
+    with lw.target("cpu"), fails(lw.TargetError, "unsupported-device", "actors do not run on `cpu`"):
+        server.start(seen=tally())
 
 
 def test_an_actor_is_not_called():

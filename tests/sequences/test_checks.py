@@ -102,3 +102,23 @@ def test_inputs_and_outputs():
             lw.Sequence(*arguments)
     with fails(lw.ArgumentError, "type-mismatch", "lw.algorithm"):
         lw.step(len)
+
+
+@pytest.mark.parametrize("written", [list[Array[f32, n]], dict[str, list[lw.OnDevice[Out[f32, n]]]]])
+def test_an_array_within_a_python_type_is_no_property(written):
+    def nested(x: written) -> None:
+        pass
+
+    with fails(lw.CompileError, "type-mismatch", "not a lanewise type"):
+        lw.algorithm(nested)([])
+
+
+def test_a_python_type_that_only_prints_like_an_array_is_a_property():
+    class RaggedArray(list):
+        pass
+
+    @lw.algorithm
+    def count(rows: RaggedArray[int]) -> i64:
+        return len(rows)
+
+    assert count(RaggedArray([1, 2])) == 2

@@ -20,6 +20,7 @@ import cloudpickle
 
 from lanewise.diagnostics.errors import CompileError
 from lanewise.language.definition import Definition
+from lanewise.language.file_text import FileText
 from lanewise.language.source import source_of
 from lanewise.language.struct import unaliased
 
@@ -89,7 +90,8 @@ def _fill(definition: Definition, state: tuple[Any, ...]) -> None:
     function, settings, text, enclosing, used_globals = state
     function.__globals__.update(used_globals | function.__globals__)
     type(definition).__init__(definition, function, settings)
-    definition.text, definition.enclosing = text, enclosing
+    # Older pickles hold only the list of lines.
+    definition.text, definition.enclosing = FileText(text) if isinstance(text, list) else text, enclosing
 
 
 def names_in_source(definition: Definition) -> set[str]:

@@ -14,7 +14,7 @@ from lanewise.actors.running.host_endpoint import HostEndpoint
 from lanewise.actors.setup.topology import HOST, Link, Topology, control_of
 from lanewise.library.mail import layout as at
 
-_CONTROL_WORDS = (at.STATE, at.ACKNOWLEDGED, at.COMPLETED, at.PROCESSED, at.CORRUPT, at.BLOCKED)
+_CONTROL_FIELDS = (at.STATE, at.ACKNOWLEDGED, at.COMPLETED, at.PROCESSED, at.CORRUPT, at.BLOCKED)
 
 
 class CounterSnapshot:
@@ -23,12 +23,12 @@ class CounterSnapshot:
     def __init__(self, topology: Topology, endpoint: HostEndpoint) -> None:
         self._topology, links = topology, topology.links.values()
         self._numbers = numbers = range(1, len(topology.members) + 1)
-        positions = [control_of(number) + word for word in _CONTROL_WORDS for number in numbers]
+        positions = [control_of(number) + word for word in _CONTROL_FIELDS for number in numbers]
         positions += [link.start + word for word in (at.TAKEN, at.SENT) for link in links]
         positions += [control_of(number) + at.BLOCKED for number in numbers]
         words = iter(endpoint.read(positions))
         self.state, self.acknowledged, self._completed, self.processed, self.corrupt, self._blocked = (
-            dict(zip(numbers, islice(words, len(numbers)), strict=True)) for _ in _CONTROL_WORDS
+            dict(zip(numbers, islice(words, len(numbers)), strict=True)) for _ in _CONTROL_FIELDS
         )
         self._taken, self._sent = (dict(zip(links, islice(words, len(links)), strict=True)) for _ in range(2))
         self._still_blocked = dict(zip(numbers, words, strict=True))

@@ -1,7 +1,7 @@
 """Runs one actor system: its threads, the host's commands, and every way in which it ends.
 
-The device gives the engine a job for each actor, and each job gets a Python thread that only waits for that actor to
-end or fail. Messages do not pass through here. The engine steers an actor by writing a command word (`PAUSED`,
+The device gives the engine a job for each actor, and each job gets a Python thread, which runs that actor or waits for
+it to end. Messages do not pass through here. The engine steers an actor by writing a command word (`PAUSED`,
 `STOPPING`, `HALTED`) that the actor reads between messages and while it waits. It learns what the actors are doing from
 snapshots of their counters. So it works alike on every device, and never has to stop an actor to look at it.
 
@@ -9,8 +9,9 @@ A stop has stages. `STOPPING` refuses new requests from the host, and a drain th
 handled. `PAUSED` lets each handler finish its message, and `HALTED` makes the actors leave their loops. A handler that
 still runs after a grace period is interrupted.
 
-There is no monitoring thread. A failed handler or a deadlock is recorded and halts all the actors, and the next host
-call raises it. However a system ends, `_end` runs once: it waits for the threads and returns the state to the caller.
+Deadlocks are found by the host's own calls while they wait. A deadlock or a failed handler halts all the actors, and
+the next host call raises the error. However a system ends, `_end` runs once: it waits for the threads and returns the
+state to the caller.
 """
 
 from __future__ import annotations
@@ -202,9 +203,8 @@ class Engine:
                 drained = self._wait_until(lambda counters: counters.is_quiescent(numbers), deadline)
                 self.command(numbers, add=at.PAUSED)
             # Halting at once would drop the response of a handler that is waiting for room in a queue.
-            grace = (
-                GRACE if self._wait_until(partial(self._are_safe_to_halt, numbers), time.monotonic() + GRACE) else 0.1
-            )
+            is_safe = self._wait_until(partial(self._are_safe_to_halt, numbers), time.monotonic() + GRACE)
+            grace = GRACE if is_safe else 0.1
             if self._holding_state - numbers:
                 others_go_on, grace = self._halt_some(numbers, grace), 0.0
         finally:

@@ -63,8 +63,7 @@ NOW, WAIT, WAKE, LOCK, UNLOCK, WAKEUP, KERNEL_ID, NODE, WALL, LOGICAL, SKEW, LAS
 CONTROL, MESSAGE_TYPE, MESSAGE_SIZE, INPUTS, INPUT_COUNT, NEXT_INPUT = range(COMMON_WORDS, COMMON_WORDS + 6)
 CONSUMED, SKIPPED, WAITS, IS_CLOSED, CLOCK_LOCK = range(NEXT_INPUT + 1, NEXT_INPUT + 6)
 CAUSE, CAUSE_PRIORITY, CAUSE_NUMBER, OUTPUTS = range(CLOCK_LOCK + 1, CLOCK_LOCK + 5)
-"""The first three are the correlation id, the priority and the number of the message that the handler was called with.
-"""
+"""The first three are the correlation id, priority and number of the message that the handler was called with."""
 
 # The staging buffer, through which thread 0 and its block exchange data. It starts with the last header taken.
 NUMBER = FIELD_WORDS
