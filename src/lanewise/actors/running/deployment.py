@@ -12,7 +12,7 @@ from lanewise.actors.setup.members import Member
 from lanewise.actors.setup.topology import Topology
 from lanewise.definitions.actors import host_code
 from lanewise.definitions.compilation import compiling
-from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ActorRunner, ArrayArgument, Device, Launch, Program
+from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ArrayArgument, Device, Launch, Program
 from lanewise.ir.kernel import Kernel
 from lanewise.runtime import cache, transfer
 from lanewise.runtime.frameworks import FRAMEWORKS
@@ -51,12 +51,7 @@ class Deployment:
 
     def __init__(self, device: Device, topology: Topology) -> None:
         self._topology, self._gpu = topology, ordinal_of(device)
-        make_runner: Callable[[ActorCode, int], ActorRunner] = device.actor_runner
-        if device.name == "debug":
-            from lanewise.devices.debug.actors import DebugActorRunner
-
-            make_runner = DebugActorRunner
-        self.runner = make_runner(_SystemCode(device, topology.members), topology.words)
+        self.runner = device.actor_runner(_SystemCode(device, topology.members), topology.words)
         self._copies: dict[int, list[tuple[Any, View]]] = {}
         """By actor: the host arrays that it writes, each with its copy on the GPU."""
 
