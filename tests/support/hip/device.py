@@ -16,9 +16,10 @@ import numpy as np
 from support.cuda import build
 from support.cuda.harness import HostKernel
 
+from lanewise.codegen.cxx.dialects.hip import HIP
 from lanewise.codegen.cxx.names import entry_name
 from lanewise.codegen.cxx.parameters import FAILURE_WORDS, PRINT_WORDS, parameters_of
-from lanewise.codegen.cxx.source import hip_source
+from lanewise.codegen.cxx.source import kernel_source
 from lanewise.devices.base import Allocation, Device, Program
 from lanewise.devices.cuda import program, reports
 from lanewise.devices.cuda.queue import Flight
@@ -48,7 +49,7 @@ class _Harness(Device):
         return "HIP on the harness"
 
     def compile(self, kernel):
-        source, sites = hip_source(kernel), tuple(map(Site.of, reporting_ops(kernel)))
+        source, sites = kernel_source(kernel, HIP), tuple(map(Site.of, reporting_ops(kernel)))
         if HAS_ROCM:
             compile_everywhere(source, kernel.warp_size)
         return program.Compiled(source, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)

@@ -1,1 +1,1 @@
-"""Lowered IR to readable C++ for GPUs, which needs no header."""
+"""Prints lowered IR as readable source for GPUs, in any language of the C family that has a table in `dialects`."""

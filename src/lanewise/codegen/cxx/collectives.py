@@ -1,82 +1,82 @@
-"""Spells the collectives within a warp. The IR counts lanes from the start of the tile, and the hardware does not."""
+"""Spells the collectives within a warp.
+
+The IR numbers lanes from the start of their tile, and the hardware from the start of the warp. So in a tile that is
+narrower than the warp, masks are shifted on the way in and on the way out.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import assert_never
 
-from lanewise.codegen.cxx.dialect import Dialect
-from lanewise.codegen.cxx.expressions import Expression, binary, call, cast, literal
+from lanewise.codegen.cxx.dialects.base import Dialect
+from lanewise.codegen.cxx.expressions import Expression, binary
 from lanewise.codegen.cxx.prims import convert
+from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3
-from lanewise.ir.types import boolean, i32, u32, u64
+from lanewise.ir.types import SCALARS, boolean, i32, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, constant
 
 LANE = "lw_lane"
-"""The variable that holds a thread's lane, which a kernel declares if it is used."""
+"""The variable that holds a thread's lane. A function declares it only if its body uses it."""
 
 
-def lane_declaration(block: Dim3, warp_size: int) -> str:
-    rank = "threadIdx.x"
-    if block[0] % warp_size and block[1:] != (1, 1):
-        rank = f"(threadIdx.x + {block[0]} * (threadIdx.y + {block[1]} * threadIdx.z))"
-    return f"const int {LANE} = {rank} % {warp_size};"
+def lane_declaration(dialect: Dialect, block: Dim3, warp_size: int) -> str:
+    x, y, z = (dialect.coordinate("thread_idx", axis) for axis in range(3))
+    x_is_enough = block[0] % warp_size == 0 or block[1:] == (1, 1)
+    rank = x if x_is_enough else f"({x} + {block[0]} * ({y} + {block[1]} * {z}))"
+    return f"const {dialect.types[i32]} {LANE} = {rank} % {warp_size};"
 
 
-def spell(op: n.Collective, dialect: Dialect, read: Callable[[Operand], Expression]) -> Expression:
-    group = op.group
+def spell(dialect: Dialect, op: n.Collective, warp_size: int, read: Callable[[Operand], Expression]) -> Expression:
+    group, mask_type = op.group, SCALARS[f"u{warp_size}"]
     assert not isinstance(group, Block)
-    width = dialect.warp_size if isinstance(group, RawMask) else group.width
+    width = warp_size if isinstance(group, RawMask) else group.width
     members = Constant(u64, (1 << width) - 1) if isinstance(group, Tile) else group.members
     if isinstance(members, Constant):
-        mask = Expression(f"{constant(dialect.mask, members.value).value:#x}{'u' if dialect.mask is u32 else 'ull'}")
+        mask = Expression(f"{constant(mask_type, members.value).value:#x}{dialect.integer_suffixes[mask_type]}")
     else:
-        mask = convert(read(members), u64, dialect.mask)
-    first = None if width == dialect.warp_size else binary(Expression(LANE), "&", Expression(f"~{width - 1}"))
-    if first:
-        mask = binary(mask, "<<", first)
+        mask = convert(dialect, read(members), u64, mask_type)
+    tile_start = None if width == warp_size else binary(Expression(LANE), "&", Expression(f"~{width - 1}"))
+    if tile_start:
+        mask = binary(mask, "<<", tile_start)
     if op.op == "sync":
-        return call("__syncwarp", mask)
+        return dialect.call("sync_warp", None, mask)
 
     (argument,) = op.args
-    value, whole = read(argument), group == Tile(dialect.warp_size)
+    value, scalar, whole_warp = read(argument), argument.type, group == Tile(warp_size)
+    # Shuffles and reductions move a boolean as a 32-bit word.
+    moved = u32 if scalar is boolean else scalar
+    word = convert(dialect, value, scalar, moved)
     match op.op:
-        case "any" | "all" if whole:
-            return cast(boolean, call(f"__{op.op}_sync", mask, value))
+        case "any" | "all" if whole_warp:
+            return dialect.cast(boolean, dialect.call(f"warp_{op.op}", scalar, mask, value))
         case "any" | "all":
-            return call(f"lw_{op.op}", mask, value)
+            return dialect.call(op.op, scalar, mask, value)
         case "ballot" | "match_any":
-            lanes = call(f"__{op.op}_sync" if whole else f"lw_{op.op}", mask, value)
-            return convert(binary(lanes, ">>", first) if first else lanes, dialect.mask, u64)
-
-    moved = u32 if argument.type is boolean else argument.type
-    value = convert(value, argument.type, moved)
-    if op.op != "reduce":
-        result = _shuffle(op, mask, value, width, dialect, read)
-    elif moved in (i32, u32) and (whole or not isinstance(group, Tile)):
-        result = call(f"lw_reduce_{op.operator}", mask, value)
-    else:
-        assert isinstance(group, Tile)
-        result = call(f"lw_butterfly<{width}, lw_combine_{op.operator}>", mask, value)
-    return convert(result, moved, argument.type)
-
-
-def _shuffle(
-    op: n.Collective,
-    mask: Expression,
-    value: Expression,
-    width: int,
-    dialect: Dialect,
-    read: Callable[[Operand], Expression],
-) -> Expression:
-    assert op.lane is not None
-    within = () if width == dialect.warp_size else (width,)
-    if isinstance(op.lane, Constant) and 0 <= op.lane.value < width:
-        return call(f"__{op.op.replace('shuffle', 'shfl')}_sync", mask, value, int(op.lane.value), *within)
-    lane = read(op.lane)
-    if op.op == "shuffle":
-        return call("__shfl_sync", mask, value, convert(lane, op.lane.type, i32), *within)
-    # The hardware reads only the low bits of a distance, and lets `xor` reach into an earlier tile.
-    own = cast(u64, binary(Expression(LANE), "&", literal(Constant(i32, width - 1))))
-    source = binary(own, {"shuffle_xor": "^", "shuffle_up": "-", "shuffle_down": "+"}[op.op], lane)
-    return call("lw_shuffle_or_own", mask, value, source, width)
+            lanes = dialect.call(f"warp_{op.op}" if whole_warp else op.op, scalar, mask, value)
+            return convert(dialect, binary(lanes, ">>", tile_start) if tile_start else lanes, mask_type, u64)
+        case "reduce" if moved in (i32, u32) and (whole_warp or not isinstance(group, Tile)):
+            result = dialect.call("reduce", moved, mask, word, operator=op.operator)
+        case "reduce":
+            assert isinstance(group, Tile)
+            result = dialect.call("butterfly", moved, mask, word, width=width, operator=op.operator)
+        case "shuffle" | "shuffle_xor" | "shuffle_up" | "shuffle_down":
+            assert op.lane is not None
+            lane, narrow_width = read(op.lane), () if width == warp_size else (width,)
+            if isinstance(op.lane, Constant) and 0 <= op.lane.value < width:
+                result = dialect.call(op.op, moved, mask, word, int(op.lane.value), *narrow_width)
+            elif op.op == "shuffle":
+                source = convert(dialect, lane, op.lane.type, i32)
+                result = dialect.call("shuffle", moved, mask, word, source, *narrow_width)
+            else:
+                # The hardware reads only the low bits of a distance, and lets `xor` reach into an earlier tile.
+                own = dialect.cast(u64, binary(Expression(LANE), "&", Expression(str(width - 1))))
+                source = binary(own, {"shuffle_xor": "^", "shuffle_up": "-", "shuffle_down": "+"}[op.op], lane)
+                result = dialect.call("shuffle_or_own", moved, mask, word, source, width)
+        case "match_all" | "broadcast" | "inclusive_scan" | "exclusive_scan" | "sort" | "diverge" | "merge":
+            raise InternalError(f"the {op.op} at {op.span} was not lowered for {dialect.name}")
+        case _:
+            assert_never(op.op)
+    return convert(dialect, result, moved, scalar)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from lanewise.codegen.cxx.expressions import C_TYPES, Binding, Expression, binary, call, cast, choice, literal
+from lanewise.codegen.cxx.dialects.base import Dialect
+from lanewise.codegen.cxx.expressions import Expression, binary, conditional
 from lanewise.codegen.cxx.names import Names
 from lanewise.codegen.cxx.parameters import strided_axes
 from lanewise.ir import nodes as n
@@ -16,9 +17,10 @@ from lanewise.ir.values import TRUE, Buffer, Constant, Operand, constant
 from lanewise.ir.walk import buffers_in, walk
 
 
-class Memory:
-    def __init__(self, kernel: Kernel, names: Names, read: Callable[[Operand], Expression]) -> None:
+class MemoryPrinter:
+    def __init__(self, kernel: Kernel, dialect: Dialect, names: Names, read: Callable[[Operand], Expression]) -> None:
         self._kernel = kernel
+        self._dialect = dialect
         self._read = read
         self._names = names
         self._buffers = {buffer: names.fresh(buffer.name) for buffer in kernel.arrays}
@@ -26,35 +28,37 @@ class Memory:
             buffer: [names.fresh(f"{name}_stride{axis}") for axis in range(strided_axes(kernel, buffer))]
             for buffer, name in self._buffers.items()
         }
-        self._inner = [buffer for buffer in buffers_in(kernel.body) if buffer.space != "global"]
-        self._buffers |= {buffer: names.fresh(buffer.name) for buffer in self._inner}
+        self._declared = [buffer for buffer in buffers_in(kernel.body) if buffer.space != "global"]
+        self._buffers |= {buffer: names.fresh(buffer.name) for buffer in self._declared}
         self._records: dict[Record, tuple[str, dict[str, str]]] = {}
         self._communicates = any(map(orders_memory, walk(kernel.body)))
 
     def pointer(self, buffer: Buffer) -> str:
-        """`__restrict__` lets a compiler move accesses across barriers, so memory that threads pass on lacks it."""
+        """The declaration of an array parameter."""
         aliased = any(buffer.name in pair for pair in self._kernel.settings.may_alias)
+        # `restrict` lets a compiler move accesses across barriers, so it is wrong where threads exchange data.
         restrict = not aliased and not (buffer.writable and self._communicates)
-        pointer = f"{'' if buffer.writable else 'const '}{self._type(buffer.element)}*"
-        return f"{pointer}{' __restrict__' * restrict} {self.name(buffer)}"
+        qualifiers = self._dialect.address_spaces[buffer.space] + ("" if buffer.writable else "const ")
+        pointer = f"{qualifiers}{self._type(buffer.element)}*"
+        return " ".join([pointer, *[self._dialect.restrict] * restrict, self.name(buffer)])
 
     def name(self, buffer: Buffer) -> str:
         return self._buffers[buffer]
 
     def stride(self, buffer: Buffer, axis: int) -> str:
-        """The parameter's name. It has none if the axis is known to be dense."""
+        """The name of a stride parameter, or "" if the axis is known to be contiguous and the stride goes unused."""
         return "".join(self._strides[buffer][axis : axis + 1])
 
     def declarations(self) -> list[str]:
-        """Of the shared and local buffers."""
+        """The declarations of the shared and local buffers."""
         return [
-            f"{'__shared__ ' * (buffer.space == 'shared')}{self._type(buffer.element)} {self.name(buffer)}"
+            f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)};"
-            for buffer in self._inner
+            for buffer in self._declared
         ]
 
     def structs(self) -> list[str]:
-        """Of the records that have been named so far, inner ones first."""
+        """The definitions of the records that have been used so far, each after those that it contains."""
         return [
             f"struct {name} {{\n"
             + "".join(f"    {self._type(element)} {members[field]};\n" for field, element in record.fields)
@@ -64,18 +68,20 @@ class Memory:
 
     def load(self, place: n.Place) -> Expression:
         value = self.element(place)
-        return self.guarded(place, cast(boolean, value) if place.field.type is boolean else value)
+        return self.guarded(place, self._dialect.cast(boolean, value) if place.field.type is boolean else value)
 
     def atomic(self, op: n.Atomic) -> Expression:
-        """Without its guard."""
+        """The call alone. The caller applies the guard."""
         scalar, address = op.result.type, f"&{self.element(op.place)}"
         floating = scalar.is_float and op.op in ("add", "sub", "min", "max")
-        return call(f"lw_atomic_{'float_' * floating}{op.op}", address, *map(self._read, op.args))
+        name = f"atomic_float_{op.op}" if floating else f"atomic_{op.op}"
+        return self._dialect.call(name, scalar, address, *map(self._read, op.args), space=op.place.buffer.space)
 
     def guarded(self, place: n.Place, value: Expression) -> Expression:
+        """`value` where the guard holds, and zero elsewhere."""
         if place.guard == TRUE:
             return value
-        return choice(self._read(place.guard), value, literal(constant(place.field.type, 0)))
+        return conditional(self._read(place.guard), value, self._dialect.literal(constant(place.field.type, 0)))
 
     def element(self, place: n.Place) -> Expression:
         buffer, indices = place.buffer, list(map(self._read, place.indices))
@@ -84,7 +90,9 @@ class Memory:
             text += "".join(f"[{index}]" for index in indices)
         else:
             narrow = self._kernel.layout.small and all(index.type is i32 for index in place.indices)
-            strides = [cast(i32, Expression(name)) if narrow else Expression(name) for name in self._strides[buffer]]
+            strides = list(map(Expression, self._strides[buffer]))
+            if narrow:
+                strides = [self._dialect.cast(i32, stride) for stride in strides]
             terms = [
                 binary(index, "*", stride)
                 for index, stride, operand in zip(indices, strides, place.indices, strict=False)
@@ -92,7 +100,7 @@ class Memory:
             ]
             dense = indices[len(strides) :]
             if terms and buffer.element.size != buffer.element.alignment:
-                text, terms = call("lw_advance", text, _sum(terms)).text, []
+                text, terms = self._dialect.call("advance", None, text, _sum(terms)).text, []
             text += f"[{_sum([*terms, *dense])}]"
         element = buffer.element
         for field in place.field.path:
@@ -103,19 +111,19 @@ class Memory:
         return Expression(text)
 
     def address(self, place: n.Place) -> Expression:
-        """Of a global element, in unsigned arithmetic, which is defined for indices that are out of bounds."""
+        """A global element's address as an integer. Unlike a pointer, that may be out of bounds."""
         element, strides = place.buffer.element, self._strides[place.buffer]
-        terms = [cast(u64, Expression(self.name(place.buffer)))]
+        terms = [self._dialect.cast(u64, Expression(self.name(place.buffer)))]
         for axis, index in enumerate(place.indices):
             factors = (strides[axis], element.alignment) if axis < len(strides) else (element.size,)
             steps = (Expression(str(factor)) for factor in factors)
-            terms.append(reduce(lambda a, b: binary(a, "*", b), steps, cast(u64, self._read(index))))
+            terms.append(reduce(lambda a, b: binary(a, "*", b), steps, self._dialect.cast(u64, self._read(index))))
         return _sum(terms)
 
     def _type(self, element: Element) -> str:
         if isinstance(element, Scalar):
-            # Any byte but 0 is true, and C++ allows a bool only 0 and 1.
-            return C_TYPES[u8 if element is boolean else element]
+            # A boolean in memory may be any byte, but a `bool` that is neither 0 nor 1 is undefined behaviour.
+            return self._dialect.types[u8 if element is boolean else element]
         if element not in self._records:
             members = Names()
             for _, inner in element.fields:
@@ -126,4 +134,4 @@ class Memory:
 
 
 def _sum(terms: Sequence[Expression]) -> Expression:
-    return reduce(lambda a, b: binary(a, "+", b), terms) if terms else Expression("0", Binding.ATOM)
+    return reduce(lambda a, b: binary(a, "+", b), terms) if terms else Expression("0")

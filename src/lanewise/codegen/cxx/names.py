@@ -1,4 +1,4 @@
-"""Turns the user's names into C++ identifiers that are valid, unique and mean nothing to the compiler."""
+"""Turns the user's names into identifiers that are valid, unique, and not reserved by the language or its headers."""
 
 from __future__ import annotations
 
@@ -9,21 +9,23 @@ from functools import cache
 from importlib.resources import files
 
 C_NAMES = {"abs": "fabs", "round": "rint", "muladd": "fma"}
-"""The functions of floats that C names otherwise than the IR does."""
+"""The float intrinsics whose name in C differs from their name in the IR."""
 _VENDOR_PREFIX = re.compile(r"lw_|cu(da)?[A-Z]|CUDA|CU_|NV_|hip[A-Z]|HIP_")
 LIKE_A_MACRO = re.compile(r"[A-Z][A-Z\d]{2,}|[A-Z][A-Z\d]*_\w*[^_]|(PRI|SCN)\w*[^_]")
 """Names that the system's headers may have defined, such as `EDOM`, `M_PI` and `L_tmpnam`."""
 
 
 class Names:
-    def __init__(self, called: Iterable[str] = ()) -> None:
-        """`called` are the intrinsics that the kernel uses. A variable `y0` is fine unless it hides one of those."""
+    """Hands out the identifiers of one scope."""
+
+    def __init__(self, called: Iterable[str] = (), keywords: Iterable[str] = ()) -> None:
+        """`called` are the intrinsics that the kernel uses: a variable may be named `y0` unless it would hide one."""
         used = {C_NAMES.get(name, name) + suffix for name in called for suffix in ("", "f")}
-        self._taken = used & _reserved()["functions"]
+        self._taken = (used & _reserved()["functions"]).union(keywords)
         self._counts: Counter[str] = Counter()
 
     def fresh(self, hint: str) -> str:
-        """`hint` itself, where that is legal and not yet taken."""
+        """A new identifier: `hint` itself if that is legal and free, and otherwise something close to it."""
         stem = name = identifier(hint, "keywords") if hint else "t"
         if LIKE_A_MACRO.fullmatch(name):
             name += "_"
@@ -36,11 +38,12 @@ class Names:
 
 
 def entry_name(kernel_name: str) -> str:
-    """The kernel's symbol, which must not be that of a function in the compiler's C library either."""
+    """The kernel's symbol, which must also differ from every function in the compiler's C library."""
     return identifier(kernel_name, "keywords", "functions", "symbols")
 
 
 def identifier(hint: str, *sections: str) -> str:
+    """`hint` in ASCII, changed if it is reserved by C++, by a vendor, or by one of the `sections` of reserved.txt."""
     name = "".join(
         c if c.isascii() and (c.isalnum() or c == "_") else f"_u{ord(c):04x}" for c in hint.replace(".", "_")
     )

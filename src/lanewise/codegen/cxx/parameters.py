@@ -11,10 +11,11 @@ from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Buffer
 
 FAILURE_WORDS = 7 + n.MAX_MESSAGE_VALUES
-"""A failure's 64-bit words: 1 + the site, the thread's x, y and z, the block's, and the message's values."""
+"""The 64-bit words of a failure record: the site plus 1, the thread's and the block's index, and the values."""
 PRINT_WORDS = 1 << 20
-"""A print log's 64-bit words: how many words and how many lost prints there were, then 1 + site and values for each."""
+"""The 64-bit words of a print log. After the header, each print has its site plus 1, and then its values."""
 PRINT_HEADER_WORDS = 2
+"""The number of words that prints have asked for, and the number of prints that did not fit."""
 
 
 class Parameter(NamedTuple):
@@ -22,12 +23,12 @@ class Parameter(NamedTuple):
     type: Scalar | None
     """None for a pointer."""
     position: int = 0
-    """Among the kernel's sizes, scalars or arrays."""
+    """Its index among the kernel's sizes, scalars or arrays."""
     axis: int = 0
 
 
 def parameters_of(kernel: Kernel, *, exported: bool = False) -> list[Parameter]:
-    """An exported kernel's depend on its signature alone, and not on its layout or on what was proved."""
+    """In order. An exported kernel keeps even those that it does not use, so that its signature decides them."""
     found = [Parameter("size", i64, position) for position in range(len(kernel.sizes))]
     found += [Parameter("scalar", value.type, position) for position, value in enumerate(kernel.scalars)]
     for position, buffer in enumerate(kernel.arrays):
@@ -43,5 +44,5 @@ def parameters_of(kernel: Kernel, *, exported: bool = False) -> list[Parameter]:
 
 
 def strided_axes(kernel: Kernel, buffer: Buffer) -> int:
-    """How many of the leading axes have a stride that comes with the launch."""
+    """The number of axes whose stride is a parameter: all of them, or all but the last if that is contiguous."""
     return max(0, len(buffer.shape) - (buffer.name in kernel.layout.unit_stride))

@@ -1,12 +1,14 @@
-"""Spells the operations that have no regions, and holds the variables and lines of the function being written."""
+"""Spells the operations that have no regions, and keeps the names of the values of the function being printed."""
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from lanewise.codegen.cxx import collectives, prims
-from lanewise.codegen.cxx.dialect import Dialect
-from lanewise.codegen.cxx.expressions import C_TYPES, Binding, Expression, binary, call, cast, literal, negation
-from lanewise.codegen.cxx.folding import Folding
-from lanewise.codegen.cxx.memory import Memory
+from lanewise.codegen.cxx.dialects.base import Dialect
+from lanewise.codegen.cxx.expressions import Expression, Precedence, binary, negation
+from lanewise.codegen.cxx.inlining import Inlining
+from lanewise.codegen.cxx.memory import MemoryPrinter
 from lanewise.codegen.cxx.names import Names
 from lanewise.codegen.cxx.parameters import PRINT_WORDS
 from lanewise.diagnostics.errors import InternalError
@@ -16,101 +18,105 @@ from lanewise.ir.sites import reporting_ops
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
 from lanewise.ir.walk import message_values, walk
 
-_COORDINATES = {"thread_idx": "threadIdx", "block_idx": "blockIdx", "grid_dim": "gridDim"}
-_FENCES = {"block": "__threadfence_block", "device": "__threadfence", "system": "__threadfence_system"}
 
-
-class Statements:
+class StatementPrinter:
     def __init__(self, kernel: Kernel, dialect: Dialect, first_site: int = 0) -> None:
-        self.dialect = dialect
-        self.names = Names({op.op for op in walk(kernel.body) if isinstance(op, n.Prim)})
-        self.folding = Folding(kernel.body)
-        self.spelt: dict[Value, Expression] = {}
+        """The kernel's checks and prints are numbered from `first_site`, since kernels may share a table of sites."""
+        if kernel.warp_size not in dialect.preambles:
+            raise InternalError(f"{dialect.name} has no warps of {kernel.warp_size} lanes")
+        self.kernel, self.dialect = kernel, dialect
+        self.names = Names({op.op for op in walk(kernel.body) if isinstance(op, n.Prim)}, dialect.keywords)
+        self.inlining = Inlining(kernel.body)
+        self.expressions: dict[Value, Expression] = {}
+        """How each value is read: its variable, or its whole expression if it is inlined."""
         for name, value in kernel.sizes.items():
             self.variable(value, name)
         for value in kernel.scalars:
             self.variable(value)
-        self.memory = Memory(kernel, self.names, self.read)
-        self._checks = any(isinstance(op, n.Check) for op in walk(kernel.body))
+        self.memory = MemoryPrinter(kernel, dialect, self.names, self.read)
+        self._has_checks = any(isinstance(op, n.Check) for op in walk(kernel.body))
         self._sites = {id(op): site for site, op in enumerate(reporting_ops(kernel), first_site)}
 
     def variable(self, value: Value, hint: str = "") -> str:
-        """Names `value`, and gives its declaration."""
-        self.spelt[value] = Expression(self.names.fresh(hint or value.name))
-        return f"{C_TYPES[value.type]} {self.spelt[value]}"
+        """Gives `value` a new variable, and returns its type and name."""
+        self.expressions[value] = Expression(self.names.fresh(hint or value.name))
+        return f"{self.dialect.types[value.type]} {self.expressions[value]}"
 
     def read(self, operand: Operand) -> Expression:
-        return literal(operand) if isinstance(operand, Constant) else self.spelt[operand]
+        return self.dialect.literal(operand) if isinstance(operand, Constant) else self.expressions[operand]
 
-    def lines(self, op: n.Op) -> list[str]:
+    def lines(self, op: n.Leaf | n.Collective) -> list[str]:
+        dialect, memory = self.dialect, self.memory
         match op:
-            case n.Prim() | n.Coordinate() | n.Load() if not self.folding.uses[op.result]:
+            case n.Prim() | n.Coordinate() | n.Load() if not self.inlining.uses[op.result]:
                 return []
             case n.Prim():
-                return self._define(op.result, prims.spell(op, list(map(self.read, op.args))))
+                return self._define(op.result, prims.spell(dialect, op, list(map(self.read, op.args))))
             case n.Coordinate():
-                return self._define(
-                    op.result, cast(op.result.type, Expression(f"{_COORDINATES[op.kind]}.{'xyz'[op.axis]}"))
-                )
+                return self._define(op.result, dialect.cast(op.result.type, dialect.coordinate(op.kind, op.axis)))
             case n.Load():
-                return self._define(op.result, self.memory.load(op.place))
+                return self._define(op.result, memory.load(op.place))
             case n.Store():
-                return self._under(op.place.guard, f"{self.memory.element(op.place)} = {self.read(op.value)}")
-            case n.Atomic() if op.op == "store" or not self.folding.uses[op.result]:
-                return self._under(op.place.guard, self.memory.atomic(op).text)
+                return self._guarded(op.place.guard, f"{memory.element(op.place)} = {self.read(op.value)}")
+            case n.Atomic() if op.op == "store" or not self.inlining.uses[op.result]:
+                return self._guarded(op.place.guard, memory.atomic(op))
             case n.Atomic():
-                return self._define(op.result, self.memory.guarded(op.place, self.memory.atomic(op)))
+                return self._define(op.result, memory.guarded(op.place, memory.atomic(op)))
             case n.Prefetch() if op.place.buffer.space != "global":
                 return []
             case n.Prefetch():
-                return self._under(op.place.guard, call(f"lw_prefetch_l{op.level}", self.memory.address(op.place)).text)
+                prefetch = dialect.call(f"prefetch_l{op.level}", None, memory.address(op.place))
+                return self._guarded(op.place.guard, prefetch)
             case n.Clear():
-                return [f"lw_clear({self.memory.name(op.buffer)});"]
+                return [f"{dialect.call('clear', None, memory.name(op.buffer))};"]
             case n.Check():
                 return self._check(op)
             case n.Print():
-                return [f"{call(f'lw_print<{PRINT_WORDS}>', 'lw_prints', *self._report(op))};  // line {op.span.line}"]
+                report = dialect.call("print", None, "lw_prints", *self._report(op), words=PRINT_WORDS)
+                return [f"{report};  // line {op.span.line}"]
             case n.Failed():
-                return self._define(op.result, call("lw_has_failed", "lw_failed") if self._checks else literal(FALSE))
+                failed = dialect.call("has_failed", None, "lw_failed") if self._has_checks else self.read(FALSE)
+                return self._define(op.result, failed)
             case n.Fence():
-                return [f"{_FENCES[op.scope]}();"]
+                return [f"{dialect.fences[op.scope]};"]
             case n.Barrier(vote=None):
-                return ["__syncthreads();"]
-            case n.Barrier(results=(result,)):
-                vote = call(f"__syncthreads_{op.vote}", self.read(op.predicate))
-                return self._define(result, vote if op.vote == "count" else cast(result.type, vote))
+                return [f"{dialect.barrier};"]
+            case n.Barrier():
+                (result,), vote = op.results, dialect.call(f"block_{op.vote}", None, self.read(op.predicate))
+                return self._define(result, vote if op.vote == "count" else dialect.cast(result.type, vote))
             case n.Collective():
-                spelt = collectives.spell(op, self.dialect, self.read)
-                return self._define(op.results[0], spelt) if op.results else [f"{spelt};"]
+                collective = collectives.spell(dialect, op, self.kernel.warp_size, self.read)
+                return self._define(op.results[0], collective) if op.results else [f"{collective};"]
             case n.Clock():
-                return self._define(op.result, call("clock64"))
+                return self._define(op.result, dialect.call("clock", None))
             case n.Sleep():
-                return [f"{call('__nanosleep', self.read(op.nanoseconds))};"]
-        raise InternalError(f"the {type(op).__name__} at {op.span} was not lowered for {self.dialect.name}")
+                return [f"{dialect.call('sleep', None, self.read(op.nanoseconds))};"]
+            case n.ActiveLanes() | n.DemandUniform() | n.Service():
+                raise InternalError(f"the {type(op).__name__} at {op.span} was not lowered for {dialect.name}")
+        assert_never(op)
 
     def _define(self, value: Value, expression: Expression) -> list[str]:
-        if value in self.folding.folded:
-            self.spelt[value] = expression
+        if value in self.inlining.inlined:
+            self.expressions[value] = expression
             return []
-        return [
-            f"const {self.variable(value)} = {expression};"
-            if self.folding.uses[value]
-            else f"(void){expression.within(Binding.PREFIX)};"
-        ]
+        if not self.inlining.uses[value]:
+            return [f"(void){expression.within(Precedence.PREFIX)};"]
+        return [f"const {self.variable(value)} = {expression};"]
 
-    def _under(self, guard: Operand, statement: str) -> list[str]:
+    def _guarded(self, guard: Operand, statement: Expression | str) -> list[str]:
         return [f"{statement};" if guard == TRUE else f"if ({self.read(guard)}) {statement};"]
 
     def _check(self, op: n.Check) -> list[str]:
-        holds, *more = [self.read(condition) for condition in op.conditions] or [literal(TRUE)]
+        holds, *more = map(self.read, op.conditions or [TRUE])
         for condition in more:
             holds = binary(holds, "&&", condition)
         lines = []
-        if self.folding.uses[op.result]:
+        if self.inlining.uses[op.result]:
             lines.append(f"const {self.variable(op.result, 'ok')} = {holds};")
             holds = self.read(op.result)
-        fail = call("lw_fail", "lw_failed", "lw_failure", *self._report(op))
+        fail = self.dialect.call("fail", None, "lw_failed", "lw_failure", *self._report(op))
         return [*lines, f"if ({negation(holds)}) {fail};  // {op.code}, line {op.span.line}"]
 
     def _report(self, op: n.Check | n.Print) -> list[Expression | int]:
+        """What the host needs to rebuild the message: the number of its site, and its values."""
         return [self._sites[id(op)], *map(self.read, message_values(op.message))]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from lanewise.codegen.cxx.names import Names
-from lanewise.codegen.cxx.source import listed
+from lanewise.codegen.cxx.source import with_arguments
 from lanewise.codegen.export.literals import string
 from lanewise.codegen.export.model import Export
 from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
@@ -90,7 +90,7 @@ class Launcher:
             *self._content_checks(),
             f"lw_launch({number}, lw_call, {grid}, {self._stream});",
         ]
-        head = listed(f"void {name}", [*declared, f"Stream {self._stream} = nullptr"], "    ")
+        head = with_arguments(f"void {name}", [*declared, f"Stream {self._stream} = nullptr"], "    ")
         return "".join([f"{head} const {{\n", *(f"        {line}\n" for line in lines), "    }"])
 
     def _type_of(self, parameter: s.Parameter) -> str:

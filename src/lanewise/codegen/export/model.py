@@ -9,10 +9,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from lanewise.codegen.cxx.dialect import CUDA, HIP
+from lanewise.codegen.cxx.dialects.base import Dialect
+from lanewise.codegen.cxx.dialects.cuda import CUDA
+from lanewise.codegen.cxx.dialects.hip import HIP
 from lanewise.codegen.cxx.names import entry_name
 from lanewise.codegen.cxx.parameters import parameters_of
-from lanewise.codegen.cxx.source import entry, kept_apart, source_file
+from lanewise.codegen.cxx.source import entry, scoped, source_file
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site, reporting_ops
 from lanewise.language.signature import Signature
@@ -61,10 +63,15 @@ class Build:
     warp_size: int
     exports: Sequence[Export]
 
+    @property
+    def dialect(self) -> Dialect:
+        return {"cuda": CUDA, "hip": HIP}[self.target]
+
     @cached_property
     def units(self) -> list[Unit]:
-        fast = [each for each in self.exports if each.general.settings.fast_math and self.target == "cuda"]
-        exact = [each for each in self.exports if not (each.general.settings.fast_math and self.target == "cuda")]
+        option = self.dialect.fast_math_option
+        fast = [each for each in self.exports if option and each.general.settings.fast_math]
+        exact = [each for each in self.exports if not (option and each.general.settings.fast_math)]
         stem = self.path.stem
         units = [Unit(stem, False, exact), Unit(f"{stem}.fast_math" if exact else stem, True, fast)]
         return [unit for unit in units if unit.exports]
@@ -83,17 +90,17 @@ class Build:
         ]
 
     def source(self, unit: Unit) -> str:
-        dialect = CUDA if self.target == "cuda" else HIP[self.warp_size]
         first_sites, count = {}, 0
         for symbol, sites in self._sites.items():
             first_sites[symbol], count = count, count + len(sites)
-        texts = kept_apart(
-            entry(kernel, dialect, symbol, parameters_of(kernel, exported=True), first_sites[symbol])
+        entries = (
+            entry(kernel, self.dialect, symbol, parameters_of(kernel, exported=True), first_sites[symbol])
             for export in unit.exports
             for symbol, kernel in export.entries.items()
         )
-        remark = f"The parameters follow format {FORMAT}." + " Compile with --use_fast_math." * unit.fast_math
-        return source_file(dialect, remark, texts)
+        remark = f"The parameters follow format {FORMAT}."
+        code = scoped(self.dialect, entries)
+        return source_file(self.dialect, self.warp_size, remark, code, fast_math=unit.fast_math)
 
 
 def _shown(file: str, folder: Path) -> str:

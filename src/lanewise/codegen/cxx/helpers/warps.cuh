@@ -1,24 +1,24 @@
 // Collectives on some lanes of a warp. A mask has one bit for each lane of a whole warp.
 
 // Other groups of the warp may vote in the same instruction, so their bits are masked off.
-template <class Mask> __device__ inline Mask lw_ballot(Mask mask, bool p) { return __ballot_sync(mask, p) & mask; }
+template <class Mask> __device__ inline Mask lw_ballot(Mask mask, bool p) { return $warp_ballot(mask, p) & mask; }
 
 template <class Mask> __device__ inline bool lw_any(Mask mask, bool p) { return lw_ballot(mask, p) != 0; }
 
 template <class Mask> __device__ inline bool lw_all(Mask mask, bool p) { return lw_ballot(mask, !p) == 0; }
 
-template <class Mask, class T> __device__ inline Mask lw_match_any(Mask mask, T v) { return __match_any_sync(mask, v) & mask; }
+template <class Mask, class T> __device__ inline Mask lw_match_any(Mask mask, T v) { return $warp_match_any(mask, v) & mask; }
 
 template <class Mask, class T> __device__ inline T lw_shuffle_or_own(Mask mask, T v, unsigned long long source, int width) {
-    const T other = __shfl_sync(mask, v, (int)source, width);
+    const T other = $shuffle(mask, v, (int)source, width);
     return source < (unsigned)width ? other : v;
 }
 
 struct lw_combine_add {
     template <class T> __device__ static T of(T a, T b) { return lw_add(a, b); }
     // These never fuse with a product before them, which would give each lane a different sum.
-    __device__ static float of(float a, float b) { return __fadd_rn(a, b); }
-    __device__ static double of(double a, double b) { return __dadd_rn(a, b); }
+    __device__ static float of(float a, float b) { return $strict_add_32(a, b); }
+    __device__ static double of(double a, double b) { return $strict_add_64(a, b); }
 };
 
 struct lw_combine_min {
@@ -43,13 +43,13 @@ struct lw_combine_xor { template <class T> __device__ static T of(T a, T b) { re
 
 template <int Width, class Combine, class Mask, class T> __device__ inline T lw_butterfly(Mask mask, T v) {
 #pragma unroll
-    for (int bit = Width / 2; bit > 0; bit /= 2) v = Combine::of(v, __shfl_xor_sync(mask, v, bit));
+    for (int bit = Width / 2; bit > 0; bit /= 2) v = Combine::of(v, $shuffle_xor(mask, v, bit));
     return v;
 }
 
 template <class Combine, class Mask, class T> __device__ inline T lw_reduce_by_shuffles(Mask mask, T v) {
     if (~mask == 0) return lw_butterfly<8 * sizeof mask, Combine>(mask, v);
-    T total = __shfl_sync(mask, v, lw_ctz(mask));
-    for (Mask rest = mask; (rest &= rest - 1) != 0;) total = Combine::of(total, __shfl_sync(mask, v, lw_ctz(rest)));
+    T total = $shuffle(mask, v, lw_ctz(mask));
+    for (Mask rest = mask; (rest &= rest - 1) != 0;) total = Combine::of(total, $shuffle(mask, v, lw_ctz(rest)));
     return total;
 }
