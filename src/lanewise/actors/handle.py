@@ -53,11 +53,9 @@ def _integer_setting(name: str, given: object, low: int, high: int) -> int:
 
 
 def _priority(given: object) -> int:
-    return (
-        given
-        if type(given) is int and 0 <= given < PRIORITIES
-        else _integer_setting("priority", given, 0, PRIORITIES - 1)
-    )
+    if type(given) is int and 0 <= given < PRIORITIES:
+        return given
+    return _integer_setting("priority", given, 0, PRIORITIES - 1)
 
 
 class ActorHandle(Stoppable):

@@ -197,9 +197,8 @@ class _SequencePlanner(Builder):
             (part,) = parts_of(buffer, self.wiring.buffers[buffer].type, self.span)
             return self.allocate(part, self.is_host(on_host), zeroed=True)
         source = wired.binding.sources[name]
-        if isinstance(declared, s.ArrayType) or (
-            isinstance(source, BufferPart) and isinstance(source.type, s.ArrayType)
-        ):
+        found = source.type if isinstance(source, BufferPart) else None
+        if isinstance(declared, s.ArrayType) or isinstance(found, s.ArrayType):
             return self.array(source, name, on_host)
         if isinstance(source, BufferPart):
             assert isinstance(source.type, DataType)
@@ -241,24 +240,25 @@ class _SequencePlanner(Builder):
         allocated = [step.result for step in inner.steps if isinstance(step, p.Allocate)]
         for value in allocated:
             value.name = f"({wired.name})"
-        for part, leaves in self.results(wired, iter(p.contents(inner.result)), on_host=False):
-            for value in set(allocated).intersection(leading_to(leaves, inner.steps)):
-                value.name = part.name
+        for name, array in self.results(wired, iter(p.contents(inner.result)), on_host=False):
+            for value in set(allocated).intersection(leading_to([array], inner.steps)):
+                value.name = name
 
     def result_parts(self, wired: WiredStep) -> list[BufferPart]:
         return [part for name in wired.results for part in parts_of(name, self.wiring.buffers[name].type, self.span)]
 
-    def results(
-        self, wired: WiredStep, leaves: Iterator[Operand], on_host: bool
-    ) -> list[tuple[BufferPart, list[Operand]]]:
-        """Binds the step's result buffers to `leaves`, and defines the sizes that only their shapes give."""
+    def results(self, wired: WiredStep, leaves: Iterator[Operand], on_host: bool) -> list[tuple[str, Value]]:
+        """Binds the step's result buffers to `leaves`, and defines the sizes that only their shapes give.
+
+        Gives the arrays among them, with their names.
+        """
         taken = []
         for part in self.result_parts(wired):
             if not isinstance(part.type, s.ArrayType):
                 self.define(part.name, [next(leaves) for _ in leaves_of(part.type)])
                 continue
             array = self.arrays[part.name, self.is_host(on_host)] = cast(Value, next(leaves))
-            taken.append((part, list[Operand]([array])))
+            taken.append((part.name, array))
             for axis, extent in enumerate(part.type.shape):
                 if extent.name is not None and extent.name not in self.sizes:
                     size = self.sizes[extent.name] = Value(i64, extent.name)

@@ -204,9 +204,8 @@ class StepBinding:
             if (difference := (expected - found).constant) == 0:
                 continue
             if origin is None and difference is None:
-                self.runtime_checks.append(
-                    ("size-mismatch", what, Constraint(found, "==", expected, f"size {declared}"))
-                )
+                constraint = Constraint(found, "==", expected, f"size {declared}")
+                self.runtime_checks.append(("size-mismatch", what, constraint))
                 continue
             binders = [each for each in extents if each.origin and each.declared.names & declared.names]
             notes = [

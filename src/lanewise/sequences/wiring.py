@@ -187,11 +187,8 @@ class Wiring:
 
     def _read(self, position: int, name: str) -> SequenceBuffer:
         if name not in self.buffers:
-            span, help, notes = (
-                self._written[position].span,
-                suggestion(name, self.buffers, "the buffers so far are"),
-                [],
-            )
+            span, notes = self._written[position].span, []
+            help = suggestion(name, self.buffers, "the buffers so far are")
             for later in self._written[position + 1 :]:
                 outs = [each.name for each in written_signature(later.definition).parameters if _is_out(each)]
                 if name in (*later.results, *map(later.wires.get, outs)):
@@ -217,9 +214,8 @@ class Wiring:
             raise refusal(
                 "multiple-producers", span, message, help, Note(earlier.origin, f"this produces `{name}` first")
             )
-        self.buffers[name] = SequenceBuffer(
-            produced := wired.binding.produced(name, declared, wired.unknown), span, wired.name
-        )
+        produced = wired.binding.produced(name, declared, wired.unknown)
+        self.buffers[name] = SequenceBuffer(produced, span, wired.name)
         if isinstance(produced, s.ArrayType) and name in wired.outs.values():
             for extent in produced.shape:
                 wired.binding.require_size(name, extent)

@@ -108,9 +108,8 @@ class Topology:
         for position, link in enumerate(inputs):
             self._fill_end(own[first_input + position * at.END_WORDS :], link, link.sender, wakeups)
         for position, receiver in enumerate(receivers):
-            self._fill_end(
-                own[first_output + position * at.END_WORDS :], self.links[number, receiver], receiver, wakeups
-            )
+            link = self.links[number, receiver]
+            self._fill_end(own[first_output + position * at.END_WORDS :], link, receiver, wakeups)
         return own
 
     def _fill_end(self, end: NDArray[np.int64], link: Link, peer: int, wakeups: Sequence[int]) -> None:

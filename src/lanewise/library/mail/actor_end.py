@@ -115,16 +115,7 @@ def _wait_for_room(mem: Any, own: Any, end: Any) -> Any:
 
 @func
 def _post(
-    mem: Any,
-    own: Any,
-    stage: Any,
-    output: Any,
-    cause: Any,
-    priority: Any,
-    tag: Any,
-    size: Any,
-    flags: Any,
-    waits: Any,
+    mem: Any, own: Any, stage: Any, output: Any, cause: Any, priority: Any, tag: Any, size: Any, flags: Any, waits: Any
 ) -> Any:
     """Sends the staged payload. Output 0 is the host, and uses one ring, so responses stay in order."""
     end = own[at.OUTPUTS + output]

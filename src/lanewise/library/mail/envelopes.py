@@ -8,15 +8,7 @@ from lanewise.library.mail import layout as at
 
 @func
 def write_header(
-    mem: Any,
-    own: Any,
-    end: Any,
-    slot: Any,
-    number: Any,
-    cause: Any,
-    priority: Any,
-    tag: Any,
-    size_and_flags: Any,
+    mem: Any, own: Any, end: Any, slot: Any, number: Any, cause: Any, priority: Any, tag: Any, size_and_flags: Any
 ) -> None:
     """`tag` is the type id. The stamp is the sender's clock as it stands, so the caller ticks that first."""
     mem[slot + at.MAGIC_AND_VERSION] = at.SIGNATURE
