@@ -137,6 +137,10 @@ WRONG = {
     "tuple": (lambda a, b, k: (a[0] + b[0], a[1] + 1), (0.0, 0), f32, lambda v: (v, 1)),
     "record": (lambda a, b, k: Mean(a.total + b.total, a.count + 1), Mean(0.0, 0), f32, lambda v: Mean(v, 1)),
     "no identity behind a branch": (lambda a, b, k: a + b if a < b else b + a, 5, i32),
+    "count after a shift": (lambda c, v, k: c + (v > 0), 0.0, f32, lambda v: v - 100.0),
+    "count after a division": (lambda c, v, k: c + (v > 0), 0, i32, lambda v: v // 100_000),
+    "squares after a threshold": (lambda t, v, k: t + v * v, 0.0, f32, lambda v: v if v > 100.0 else 0.0),
+    "slow decay": (lambda t, v, k: 0.99999 * t + v, 0.0, f64),
     "the last": (lambda a, b, k: b, 0.0),
 }
 RIGHT = {
@@ -196,6 +200,7 @@ def test_accepted(name):
         lambda op, x, a: lw.scan(op, 0, x),
         lambda op, x, a: lw.exclusive_scan(op, 0, x),
         lambda op, x, a: lw.segmented_scan(op, 0, a[:, 0] > 3, x),
+        lambda op, x, a: lw.segmented_scan(op, 0, x > 2, x),
         lambda op, x, a: lw.segmented_reduce(op, 0, a[0], x),
         lambda op, x, a: lw.hist(op, 0, 9, a[:, 0], x),
         lambda op, x, a: lw.map(lambda row: lw.reduce(op, 0, row), a),

@@ -180,6 +180,52 @@ def test_a_half_is_compared_in_its_own_type(target, half, dtype):
     same(k(np.array([0.1, 0.2, 0.4], dtype)), [[1, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]])
 
 
+def test_a_half_is_still_one_after_abs_or_max(target):
+    @lw.kernel(block=32, grid=1)
+    def k(x: Array[f16, 32], out: Out[boolean, 32, 4]) -> None:
+        i = lw.lane_idx
+        v = x[i]
+        out[i, 0], out[i, 1] = abs(-v) >= 0.1, (v if v > 0 else 0.0) == 0.1
+        out[i, 2], out[i, 3] = lw.warp().reduce_max(v) == 0.1, max(v, 0.3) == 0.3
+
+    assert k(np.full(32, 0.1, np.float16)).all()
+
+
+def test_a_python_float_leaves_an_array_function_as_an_f32(target):
+    @each
+    def scale(x: Array[i32, n], by: f32, out: Out[f32, n]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            out[i] = x[i] * by
+
+    @lw.parallel
+    def f(x: Array[i32, n]) -> tuple[f32, f64, f32, Array[f32, n]]:
+        mean = lw.sum(x) / n
+        return mean, mean, 0.1 if mean > 0 else 0.0, scale(x, 1.0 / n)
+
+    single, double, chosen, scaled = f(np.int32([1, 2, 4]))
+    assert (single, double, chosen) == (np.float32(7 / 3), 7 / 3, np.float32(0.1))
+    close(scaled, [1 / 3, 2 / 3, 4 / 3])
+
+
+def test_a_shuffled_constant_needs_no_f64(target):
+    @lw.kernel(block=32, grid=1)
+    def k(x: Array[f32, 32], out: Out[f32, 32]) -> None:
+        i = lw.lane_idx
+        out[i] = x[i] * lw.warp().shuffle(0.1 if i < 5 else 0.7, 31 - i)
+
+    same(k(np.ones(32, np.float32)), np.float32([0.7] * 27 + [0.1] * 5))
+    assert "double" not in k.source("cuda")
+
+
+@lw.func
+def alternating(i, count):
+    sign = 1.0
+    for _ in range(i):
+        sign = -sign
+    return sign
+
+
 @lw.func
 def chosen_in_a_loop(i, count):
     scale = 1.0
@@ -222,6 +268,7 @@ def scaled_by(factor, **settings):
         (lambda i, n: (i + 0.5) / n, False),
         (lambda i, n: max(0.1 if i % 2 else 0.7, i / n), False),
         (chosen_in_a_loop, False),
+        (alternating, False),
         (decayed, True),
         (lambda i, n: (i + 1e9) / n - 2.5e7, True),
         (lambda i, n: math.sin(1e5 * i), True),

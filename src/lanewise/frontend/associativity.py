@@ -43,8 +43,12 @@ _ENOUGH_SAMPLES = 5
 _GROUPS = len(_DOMAINS) * 3
 """A group of samples has one domain, and one choice of captured values."""
 _COUNT = _GROUPS * _SAMPLES
+_SCALES = (1, 64, 1 << 14, 1 << 22)
+"""Of the program's inputs. Code such as `x - 100` or `x // 1000` makes next to nothing of small ones."""
 _CELLS = 16
 """Made-up memory repeats after so many elements."""
+_TOLERANCES = {16: 3e-2, 32: 1e-4, 64: 1e-9}
+"""By the bits of the narrowest float that the operator computes."""
 _ASSOCIATIVE = frozenset(("add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor"))
 
 
@@ -101,7 +105,13 @@ def _fold_of(op: n.Op) -> _Fold | None:
 def _fault(fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> _Fault | None:
     with np.errstate(all="ignore"):
         trial = _Trial(fold, kernel, definitions)
-        return trial.fault([trial.any_element() for _ in range(4)]) and trial.fault(list(map(trial.element, range(4))))
+        if trial.fault([trial.any_element() for _ in range(4)]):
+            for scale in _SCALES:
+                trial.draws.rescale(scale)
+                elements = list(map(trial.element, range(4)))
+                if fault := trial.fault(elements) or trial.fault_within_a_segment(elements):
+                    return fault
+    return None
 
 
 @cache
@@ -123,7 +133,11 @@ class _Draws:
         )
         self.captures: dict[object, int] = {}
         self._memory: dict[object, Lanes] = {}
-        self._seed = 0
+        self._seed, self._scale = 0, 1
+
+    def rescale(self, scale: int) -> None:
+        self._scale = scale
+        self._memory.clear()
 
     def fresh(self, scalar: Scalar) -> Lanes:
         self._seed += 1
@@ -137,8 +151,7 @@ class _Draws:
             "constants": self._near[noise % len(self._near)],
         }
         drawn = np.choose(np.arange(_COUNT) // (3 * _SAMPLES), [by_domain[name] for name in _DOMAINS])
-        if scalar is boolean:
-            drawn = noise % 2
+        drawn = noise % 2 if scalar is boolean else drawn * self._scale
         return evaluate("convert", [drawn if scalar.is_float or scalar.is_signed else abs(drawn)], scalar)
 
     def captured(self, value: Value, key: object = None) -> Lanes:
@@ -161,8 +174,8 @@ class _Trial:
         self.types = [result.type for result in fold.operator.results]
         code = fold.operator.region(kernel.span)
         self.has_loops = any(isinstance(op, n.Loop | n.For) for op in walk(code))
-        is_coarse = any(r.type.is_float and r.type.bits < 32 for op in walk(code) for r in results_of(op))
-        self.tolerance = 3e-2 if is_coarse else 1e-4
+        float_bits = (r.type.bits for op in walk(code) for r in results_of(op) if r.type.is_float)
+        self.tolerance = _TOLERANCES[min(float_bits, default=64)]
         self.constants = list(dict.fromkeys(_constants_in(code)))
         self.looks_up_only_the_right = len(self.types) == 1 and not _loads_depend_on(fold.operator.params[0], code)
         self.draws = _Draws(self.constants)
@@ -224,6 +237,19 @@ class _Trial:
                 which = next(at for at, differs in enumerate(differences) if differs[sample])
                 return _worded(elements, in_order, others[which], sample, start if which >= len(regrouped) else None)
         return None
+
+    def fault_within_a_segment(self, elements: Sequence[_Data]) -> _Fault | None:
+        """Where most elements start a segment, a segmented scan's flags hide its operator. So they are cleared."""
+        operator, count = self.fold.operator, len(self.types)
+        flags = {operator.params[0], operator.params[count]}
+        prims = (op for op in operator.ops if isinstance(op, n.Prim) and op.result is operator.results[0])
+        if (
+            count < 2
+            or self.types[0] is not boolean
+            or not any(op.op == "or" and set(op.args) == flags for op in prims)
+        ):
+            return None
+        return self.fault([_Data([np.zeros(_COUNT, bool), *each.scalars[1:]], each.exists) for each in elements])
 
     def _identity(self) -> _Data | None:
         """One that comes from the arguments is checked at run time."""

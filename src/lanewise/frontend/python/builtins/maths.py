@@ -15,6 +15,7 @@ from lanewise.frontend.python.numbers.conversions import (
     integer,
     is_float,
     meeting_type,
+    narrows,
     numeric,
     python_float,
 )
@@ -46,7 +47,8 @@ def call_intrinsic(name: str, cx: TypingContext, *args: FrontValue) -> FrontValu
         for value in generic:
             integer(cx, value, f"the argument of `{name}`")
         scalar = i32 if met is boolean else (met or i64).computed
-        return Number(cx.prim(name, *operands(scalar)), natural=name in ("popc", "clz", "ctz", "ffs"))
+        bits = cx.prim(name, *operands(scalar))
+        return Number(bits, name in ("popc", "clz", "ctz", "ffs"), narrows=bits.type is i64 and narrows(generic))
     if all(isinstance(value, Literal) for value in values):
         result_type = intrinsic.result if isinstance(intrinsic.result, Scalar) else f64
         known = fold(name, [operand for operand in operands(f64) if isinstance(operand, Constant)], result_type)

@@ -22,8 +22,8 @@ from lanewise.frontend.python.numbers.conversions import (
     python_float,
 )
 from lanewise.ir.nodes import Formatted
-from lanewise.ir.types import Scalar, boolean, f64, i32, i64, u64
-from lanewise.ir.values import FALSE, TRUE, Constant, Operand
+from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64, u64
+from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
 
 _PYTHON: dict[str, tuple[str, Callable[..., Any]]] = {
     "add": ("+", operator.add),
@@ -54,6 +54,8 @@ OPERATOR_FUNCTIONS = {function: op for op, (_, function) in _PYTHON.items() if o
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _BITWISE = ("and", "or", "xor", "not", "shl", "shr")
 _KEEP_NATURAL = ("add", "mul", "floordiv", "mod", "min", "max", "and", "or", "xor", "shr")
+_KEEP_HALVES = ("convert", "neg", "abs", "min", "max", "fmin", "fmax", "select")
+_MAX_HALF_DEPTH = 8
 _MAX_LITERAL_BITS = 4096
 _MAX_MULTIPLIED_POWER = 4
 
@@ -108,10 +110,25 @@ def _compare(cx: TypingContext, op: str, a: Numeric, b: Numeric) -> Number:
 
 def _rounded_like(cx: TypingContext, value: Numeric, other: Numeric) -> Numeric:
     """As in NumPy, a 16-bit float is compared in its own type, so that it equals the literal that it was made from."""
-    if is_typed(value) or not (isinstance(other, Number) and other.type.is_float and other.type.bits == 16):
+    half = _half_of(cx, other.operand) if isinstance(other, Number) and is_typed(other) else None
+    if is_typed(value) or half is None:
         return value
     # A literal beyond the type's range becomes infinite here, and is not refused.
-    return Number(emit_as(cx, Number(emit_as(cx, value, f64)) if isinstance(value, Literal) else value, other.type))
+    return Number(emit_as(cx, Number(emit_as(cx, value, f64)) if isinstance(value, Literal) else value, half))
+
+
+def _half_of(cx: TypingContext, operand: Operand, depth: int = 0) -> Scalar | None:
+    """The 16-bit float type that holds `operand`, also where it became an f32 only to pass through `abs` or `max`."""
+    if not operand.type.is_float or operand.type.bits == 16:
+        return operand.type if operand.type.is_float else None
+    prim = cx.prims.get(operand) if isinstance(operand, Value) and operand.type is f32 else None
+    if prim is None or prim.op not in _KEEP_HALVES or depth > _MAX_HALF_DEPTH:
+        return None
+    floats = [arg for arg in prim.args if arg.type.is_float]
+    found = {_half_of(cx, arg, depth + 1) for arg in floats if isinstance(arg, Value)}
+    half = found.pop() if len(found) == 1 else None
+    constants = (arg for arg in floats if isinstance(arg, Constant))
+    return half if half and all(cx.convert(cx.convert(each, half), f32) == each for each in constants) else None
 
 
 def _fold(cx: TypingContext, op: str, numbers: list[int | float]) -> FrontValue | None:

@@ -2,7 +2,7 @@
 
 The front end computes every Python float in f64, and marks each conversion to a narrower float as `relaxed`. This pass
 looks at what such a conversion is given. If that is made only of constants, integers, products, quotients and choices
-among them, the same operations are done in f32, and the f64 ones are dropped unless something else reads them.
+among them, the same operations are done in f32 as well. Lowering then removes the f64 ones, unless they are still read.
 
 Anything else keeps its f64. A sum can cancel, a function such as `sin` can magnify an error, a product that a loop
 carries gathers one rounding in each iteration, and a long product can leave the range of f32 on its way.
@@ -16,8 +16,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
-from lanewise.ir.builder import Builder
-from lanewise.ir.rewrite import map_operands, map_regions
+from lanewise.ir.evaluate import fold
+from lanewise.ir.rewrite import map_regions
 from lanewise.ir.sweeps import SweepLabel
 from lanewise.ir.types import f32, f64
 from lanewise.ir.values import Constant, Operand, Value, constant
@@ -30,6 +30,7 @@ _SMALL = 1 << 22
 """A constant below this cannot cancel an integer that is too large for an f32 to hold exactly."""
 _CHOICES = ("select", "min", "max", "fmin", "fmax", "neg", "abs")
 """These give the magnitude of one of their arguments, so they round nothing."""
+_MOVES = ("broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 
 
 @dataclass(frozen=True)
@@ -49,31 +50,27 @@ class _Estimate:
 def narrow_roundings(body: n.Region) -> n.Region:
     graph = _DataFlow(body)
     estimates = _Estimates(graph)
-    roundings = {op.result for op in graph.prims.values() if op.relaxed and estimates.of(op.args[0])}
-    narrowed = graph.with_sources(graph.prims[result].args[0] for result in roundings)
-    others = (value for value in graph.sources if value not in narrowed and value not in roundings)
-    still_read = narrowed & graph.read.union(*(graph.sources[value] for value in others))
-    return _Narrower(graph, roundings, narrowed, graph.with_sources(still_read)).region(body, ())
+    rounded = [op.args[0] for op in graph.arithmetic.values() if op.relaxed and estimates.of(op.args[0])]
+    return _Narrower(graph, graph.with_sources(rounded)).region(body, ())
 
 
 class _DataFlow:
     def __init__(self, body: n.Region) -> None:
-        self.prims: dict[Value, n.Prim] = {}
         self.sources: defaultdict[Value, list[Operand]] = defaultdict(list)
-        """A `Prim`'s arguments, or all that the result of a branch or the parameter of a loop may be given."""
-        self.read: set[Operand] = set()
-        """By anything that is not in `sources`."""
+        """What a value is computed from or chosen among. A branch's result and a loop's parameter are choices too."""
+        self.arithmetic: dict[Value, n.Prim] = {}
+        """Those of `sources` that are no choices."""
         self.in_order: list[Value] = []
         self._targets: dict[n.Label, n.Loop | n.For | n.Scope] = {}
         self._region(body, ())
 
-    def with_sources(self, operands: Iterable[Operand], *, through_prims: bool = True) -> set[Value]:
+    def with_sources(self, operands: Iterable[Operand], *, only_choices: bool = False) -> set[Value]:
         """The f64 values among `operands`, and all those that they are made from."""
         found, waiting = set[Value](), list(operands)
         while waiting:
             if isinstance(value := waiting.pop(), Value) and value.type is f64 and value not in found:
                 found.add(value)
-                waiting += self.sources.get(value, ()) if through_prims or value not in self.prims else ()
+                waiting += () if only_choices and value in self.arithmetic else self.sources.get(value, ())
         return found
 
     def receivers(self, exit: n.Exit, yields: Sequence[Value]) -> Sequence[Value]:
@@ -85,23 +82,23 @@ class _DataFlow:
     def _pass(self, receivers: Sequence[Value], operands: Sequence[Operand]) -> None:
         for receiver, operand in zip(receivers, operands, strict=False):
             self.sources[receiver].append(operand)
-        self.read.update(operands[len(receivers) :])
 
     def _region(self, region: n.Region, yields: Sequence[Value], *, is_fixed: bool = False) -> None:
         for op in region.ops:
             is_sweep = isinstance(op, n.For) and isinstance(op.label, SweepLabel)
-            reads = operands_of(op)
             if isinstance(op, n.Prim):
-                self.prims[op.result], self.sources[op.result], reads = op, list(reads), ()
+                self.sources[op.result] = list(op.args)
+                if op.op not in _CHOICES:
+                    self.arithmetic[op.result] = op
+            elif isinstance(op, n.Collective) and (op.op in _MOVES or op.operator in ("min", "max")):
+                self._pass(op.results, op.args)
             elif isinstance(op, n.Loop | n.For | n.Scope) and not is_sweep and not is_fixed:
                 self._targets[op.label] = op
                 if not isinstance(op, n.Scope):
                     self._pass(op.params, op.inits)
-                    reads = reads[: len(reads) - len(op.inits)]
                 if isinstance(op, n.For):
                     # Each result is its parameter's last value, so the two have one type.
                     self._pass((*op.params, *op.results), (*op.results, *op.params))
-            self.read.update(reads)
             for inner in regions_of(op):
                 self._region(inner, op.results if isinstance(op, n.If) else (), is_fixed=is_sweep)
             self.in_order += (result for result in results_of(op) if result.type is f64)
@@ -115,27 +112,31 @@ class _Estimates:
         self.graph = graph
         self.known: dict[Value, _Estimate | None] = {}
         for value in graph.in_order:
-            self.known[value] = self._of_prim(graph.prims[value]) if value in graph.prims else self.of(value)
+            self.known[value] = self._of_prim(graph.arithmetic[value]) if value in graph.arithmetic else self.of(value)
 
     def of(self, operand: Operand) -> _Estimate | None:
         """None if f32 would not do."""
         if isinstance(operand, Constant):
             exponent = math.log2(abs(operand.value)) if 0 < abs(operand.value) < math.inf else 0
             return _Estimate(exponent, exponent, 0)
-        if operand in self.known or operand in self.graph.prims:
+        graph = self.graph
+        if operand in self.known or operand in graph.arithmetic:
             return self.known.get(operand)
-        joined = self.graph.with_sources([operand], through_prims=False)
-        if any(value not in self.graph.sources for value in joined):
+        if all(isinstance(each, Constant) or each in self.known for each in graph.sources.get(operand, [operand])):
+            return _widest([self.of(each) for each in graph.sources[operand] if each.type is f64])
+        # It is chosen around a loop, or comes from where this pass cannot look.
+        chosen = graph.with_sources([operand], only_choices=True)
+        if not chosen <= graph.sources.keys():
             return None
-        given = [source for value in joined - self.graph.prims.keys() for source in self.graph.sources[value]]
-        return _widest([self.of(each) for each in given if isinstance(each, Constant) or each in self.graph.prims])
+        given = [
+            each for value in chosen - graph.arithmetic.keys() for each in graph.sources[value] if each.type is f64
+        ]
+        return _widest([self.of(each) for each in given if isinstance(each, Constant) or each in graph.arithmetic])
 
     def _of_prim(self, op: n.Prim) -> _Estimate | None:
         if op.op == "convert":
             return None if op.args[0].type.is_float else _Estimate(0, op.args[0].type.highest.bit_length(), 0)
         parts = [self.of(arg) for arg in op.args if arg.type is f64]
-        if op.op in _CHOICES:
-            return _widest(parts)
         found = [part for part in parts if part is not None and part.is_in_range]
         if not found or len(found) < len(op.args):
             return None
@@ -154,7 +155,7 @@ class _Estimates:
         return None
 
     def _is_integer(self, operand: Operand) -> bool:
-        prim = self.graph.prims.get(operand) if isinstance(operand, Value) else None
+        prim = self.graph.arithmetic.get(operand) if isinstance(operand, Value) else None
         return prim is not None and prim.op == "convert" and not prim.args[0].type.is_float
 
 
@@ -171,55 +172,44 @@ def _widest(parts: Sequence[_Estimate | None]) -> _Estimate | None:
 
 
 class _Narrower:
-    """Gives each `narrowed` value an f32 twin, and drops the value itself unless it is `kept`."""
+    """Gives each `narrowed` value an f32 twin, and has the relaxed conversions read that."""
 
-    def __init__(self, graph: _DataFlow, roundings: set[Value], narrowed: set[Value], kept: set[Value]) -> None:
-        self.graph, self.roundings, self.dropped = graph, roundings, narrowed - kept
+    def __init__(self, graph: _DataFlow, narrowed: set[Value]) -> None:
+        self.graph = graph
         self.twins = {value: Value(f32, value.name) for value in narrowed}
-        self.replaced: dict[Value, Operand] = {}
 
-    def twin(self, operand: Operand, builder: Builder) -> Operand:
+    def twin(self, operand: Operand) -> Operand:
         if isinstance(operand, Constant):
-            return builder.convert(operand, f32) if operand.type is f64 else operand
+            return fold("convert", [operand], f32) if operand.type is f64 else operand
         return self.twins.get(operand, operand)
 
     def defined(self, values: Sequence[Value]) -> tuple[Value, ...]:
-        kept = (value for value in values if value not in self.dropped)
-        return (*kept, *(self.twins[value] for value in values if value in self.twins))
+        return tuple(self.twins[value] for value in values if value in self.twins)
 
-    def passed(self, operands: Sequence[Operand], receivers: Sequence[Value], builder: Builder) -> tuple[Operand, ...]:
-        pairs = list(zip(operands, receivers, strict=True))
-        kept = (operand for operand, receiver in pairs if receiver not in self.dropped)
-        return (*kept, *(self.twin(operand, builder) for operand, receiver in pairs if receiver in self.twins))
+    def passed(self, operands: Sequence[Operand], receivers: Sequence[Value]) -> tuple[Operand, ...]:
+        pairs = zip(operands, receivers, strict=False)
+        return tuple(self.twin(operand) for operand, receiver in pairs if receiver in self.twins)
 
     def region(self, region: n.Region, yields: Sequence[Value]) -> n.Region:
-        builder = Builder(region.exit.span)
-        for op in region.ops:
-            builder.span = op.span
-            self.op(map_operands(op, self.current), builder)
-        exit = map_operands(region.exit, self.current)
-        if (receivers := self.graph.receivers(exit, yields)) and not isinstance(exit, n.Return | n.Unreachable):
-            exit = replace(exit, values=self.passed(exit.values, receivers, builder))
-        return n.Region(tuple(builder.ops), exit)
+        exit = region.exit
+        if not isinstance(exit, n.Return | n.Unreachable):
+            exit = replace(exit, values=exit.values + self.passed(exit.values, self.graph.receivers(exit, yields)))
+        return n.Region(tuple(made for op in region.ops for made in self.ops(op)), exit)
 
-    def current(self, value: Value) -> Operand:
-        return self.replaced.get(value, value)
-
-    def op(self, op: n.Op, builder: Builder) -> None:
+    def ops(self, op: n.Op) -> list[n.Op]:
         if isinstance(op, n.Prim):
-            if op.result in self.twins:
-                builder.add(
-                    n.Prim(op.span, self.twins[op.result], op.op, tuple(self.twin(a, builder) for a in op.args))
-                )
-            if op.result in self.roundings:
-                self.replaced[op.result] = builder.convert(self.twin(op.args[0], builder), op.result.type)
-            elif op.result not in self.dropped:
-                builder.add(replace(op, relaxed=False) if op.relaxed else op)
-            return
+            args = tuple(map(self.twin, op.args))
+            if op.relaxed:
+                return [replace(op, args=args, relaxed=False)]
+            return [op, *(replace(op, result=twin, args=args) for twin in self.defined([op.result]))]
+        if isinstance(op, n.Collective) and (twins := self.defined(op.results)):
+            return [op, replace(op, results=twins, args=self.passed(op.args, op.results))]
         yields = op.results if isinstance(op, n.If) else ()
         op = map_regions(op, lambda inner: self.region(inner, yields))
         if isinstance(op, n.Loop | n.For):
-            op = replace(op, params=self.defined(op.params), inits=self.passed(op.inits, op.params, builder))
+            op = replace(
+                op, params=op.params + self.defined(op.params), inits=op.inits + self.passed(op.inits, op.params)
+            )
         if isinstance(op, n.If | n.Loop | n.For | n.Scope):
-            op = replace(op, results=self.defined(op.results))
-        builder.add(op)
+            op = replace(op, results=op.results + self.defined(op.results))
+        return [op]

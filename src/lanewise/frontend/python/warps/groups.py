@@ -169,7 +169,9 @@ class CollectiveCall:
             elif arg.type.is_float and operator in ("and", "or", "xor"):
                 raise cx.refuse("type-mismatch", f"`{self.spelling}` needs integers or booleans, not {arg.type}")
             results.append(self.emit(cx, op, [arg], operator=named)[0])
-        result = from_scalars(cx, _computed(data, sums=operator == "add"), iter(results))
+        # The least of 16-bit floats is one of them, and is compared with a literal as they are.
+        keeps_type = operator in ("min", "max") and isinstance(data, Scalar) and data.is_float
+        result = from_scalars(cx, data if keeps_type else _computed(data, sums=operator == "add"), iter(results))
         if operator == "add":
             return _like(v, result, math.prod(cx.block))
         return _like(v, result, 1) if op == "reduce" and operator in ("min", "max") else as_untyped_as(v, result)
