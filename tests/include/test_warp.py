@@ -25,7 +25,7 @@ MACHINES = {
     "hip": ("#define __GFX9__", 64, 64),
     "two warps in a wave": ("#define __GFX9__\n#define LANEWISE_WARP_SIZE 32", 32, 64),
 }
-"""What the compiler defines, the lanes of a warp, and those of the hardware."""
+"""For each machine: its compiler's macros, the warp size, and the hardware's number of lanes."""
 
 
 @pytest.fixture(params=MACHINES)
@@ -45,7 +45,7 @@ def rows_of(machine, name):
 
 
 def masks(members, width):
-    """For each thread, the bits of its group."""
+    """For each thread, the mask of the lanes in its group."""
     bits = members.reshape(-1, width).astype(np.uint64) << np.arange(width, dtype=np.uint64)
     return np.repeat(bits.sum(1), width).view(np.int64)
 
@@ -77,7 +77,7 @@ def test_a_whole_warp(machine):
     np.testing.assert_array_equal(rows_of(machine, "whole")[:13], collected(machine[1]))
 
 
-def test_tiles_that_go_their_own_ways(machine):
+def test_tiles_that_take_different_branches(machine):
     np.testing.assert_array_equal(rows_of(machine, "tiles")[:13], collected(8) * (THREAD // 8 % 2))
 
 

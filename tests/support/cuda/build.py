@@ -1,4 +1,4 @@
-"""Builds what the CUDA tests run, and keeps it under build/ by a hash of all that went into it."""
+"""Compiles the native code that the CUDA tests run, and caches it under build/ by a hash of its inputs."""
 
 import hashlib
 import os
@@ -10,8 +10,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-HERE = Path(__file__).parent
-STORE = HERE.parents[2] / "build" / "cuda"
+NATIVE = Path(__file__).parent / "native"
+STORE = NATIVE.parents[3] / "build" / "cuda"
 
 _KERNEL_FLAGS = [
     *("-std=c++20", "-O0", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-builtin", "-w", "-pipe"),
@@ -20,7 +20,8 @@ _KERNEL_FLAGS = [
 ]
 _FUSING_FLAGS = [
     *("-O1", "-fexpensive-optimizations", "-ffp-contract=fast", *["-mfma"] * (platform.machine() == "x86_64")),
-    # A barrier is known by its address, and shared memory changes behind the compiler's back.
+    # The scheduler identifies a barrier by its return address, so calls must not be copied. It also swaps shared
+    # memory between blocks, which the compiler cannot see.
     *("-fno-inline", "-fno-thread-jumps", "-fno-tree-dominator-opts", "-fno-tree-ch", "-fno-ipa-reference"),
     "-fno-ipa-modref",
 ]
@@ -36,7 +37,7 @@ extern "C" __attribute__((visibility("default"))) const harness::Kernel __harnes
 
 
 def fuses(entry):
-    """Whether this kernel's products are fused with its sums. A GPU's compiler is free to choose, and so are tests."""
+    """Whether to compile this kernel with fused multiply-adds. A GPU's compiler may do either, so tests patch this."""
     return False
 
 
@@ -58,7 +59,7 @@ def stored(name, make):
 @cache
 def _toolchain():
     compiler = Path(shutil.which("g++") or "g++").resolve()
-    sources = [path.read_bytes() for path in sorted(HERE.glob("*.[ch]pp"))]
+    sources = [path.read_bytes() for path in sorted(NATIVE.glob("*.[ch]pp"))]
     return digest(
         sources, _KERNEL_FLAGS, _FUSING_FLAGS, _ENTRY, str(compiler), compiler.stat().st_mtime, platform.machine()
     )
@@ -70,15 +71,15 @@ def _gxx(*arguments, source=None):
 
 
 def scheduler_library():
-    sources = HERE / "scheduler.cpp", HERE / "maths.cpp"
-    # Fibres switch stacks behind the back of a shadow stack, and of the checks that fortify `siglongjmp`.
+    sources = NATIVE / "scheduler.cpp", NATIVE / "maths.cpp"
+    # Fibres switch stacks, which would trip a shadow stack and the checks of a fortified `siglongjmp`.
     flags = "-std=c++17", "-O2", "-shared", "-fPIC", "-fcf-protection=none", "-U_FORTIFY_SOURCE"
     return stored(f"{_toolchain()}/libscheduler.so", lambda path: _gxx(*flags, *sources, "-o", path))
 
 
 def driver_library():
     flags = "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"
-    return stored(f"{_toolchain()}/libcuda.so.1", lambda path: _gxx(*flags, HERE / "libcuda.cpp", "-o", path))
+    return stored(f"{_toolchain()}/libcuda.so.1", lambda path: _gxx(*flags, NATIVE / "libcuda.cpp", "-o", path))
 
 
 def kernel_library(source, entry, arch, hip):
@@ -92,13 +93,13 @@ def kernel_library(source, entry, arch, hip):
         return f"::harness::{match[1].replace('.', '_')}({', '.join(operands)});"
 
     def precompile(path):
-        _gxx(*flags, "-x", "c++-header", HERE / "harness.hpp", "-o", path)
+        _gxx(*flags, "-x", "c++-header", NATIVE / "harness.hpp", "-o", path)
 
     def make(path):
         header = stored(f"{_toolchain()}/{'fusing' if fused else 'harness'}.hpp.gch", precompile).with_suffix("")
-        # A thread may poll with a volatile read, so others must get their turn there.
+        # A thread may poll with a volatile read, so the scheduler must be able to switch threads there.
         code = _ASM.sub(instruction, source).replace(_VOLATILE_READ, f"(::harness::pause(), {_VOLATILE_READ})")
-        vendor = f'#include "{HERE}/hip.hpp"' if hip else f"#define __CUDA_ARCH__ {arch * 10}"
+        vendor = f'#include "{NATIVE}/hip.hpp"' if hip else f"#define __CUDA_ARCH__ {arch * 10}"
         text = f"{vendor}\n{code}{_ENTRY % entry}"
         linking = "-shared", "-nostdlib", "-lgcc", "-o", path
         _gxx(*flags, "-include", header, "-x", "c++", "-", *linking, source=text)

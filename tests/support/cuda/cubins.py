@@ -1,4 +1,4 @@
-"""Compiles with the real NVRTC, remembers the results, and reads what is in a cubin."""
+"""Compiles with the real NVRTC, caches the results, and parses cubins."""
 
 import struct
 from pathlib import Path
@@ -14,7 +14,7 @@ _TOOLS = build.digest(nvrtc.version(), Path(nvrtc.__file__).read_bytes())
 
 
 def compile_everywhere(source, arch, fast_math, product):
-    """Takes the place of `nvrtc._compile`. It also compiles for `ARCHITECTURES`, and notes each cubin's source."""
+    """Replaces `nvrtc._compile`. It also compiles for `ARCHITECTURES`, and records each cubin's source."""
     if product != "CUBIN":
         return _compile(source, arch, fast_math, product)
     for other in ARCHITECTURES:
@@ -25,7 +25,7 @@ def compile_everywhere(source, arch, fast_math, product):
 
 
 def note_source(image, source):
-    """The stand-in runs a cubin's source in its place."""
+    """Records the source of a cubin. The stand-in driver cannot run machine code, so it runs the source."""
     build.stored(f"sources/{build.digest(image[: elf_size(image)])}.cu", lambda path: path.write_text(source))
 
 
@@ -39,7 +39,7 @@ def source_of(image):
 
 
 def elf_size(header):
-    """Of the whole file, from its first 64 bytes: the driver too gets no length."""
+    """The size of an ELF file, worked out from its first 64 bytes, since the driver is given no length."""
     programs, sections = struct.unpack_from("<QQ", header, 32)
     program_size, program_count, section_size, section_count = struct.unpack_from("<4H", header, 54)
     return max(programs + program_size * program_count, sections + section_size * section_count)
@@ -54,12 +54,12 @@ def sections_of(image):
 
 class Entry(NamedTuple):
     parameters: list
-    """The offset and size of each."""
+    """The offset and size of each parameter."""
     max_threads: int
 
 
 def entry_of(image, name):
-    """What NVRTC noted about a kernel for the driver, or None if there is no such kernel."""
+    """The kernel's metadata from the cubin's `.nv.info` section, or None if there is no such kernel."""
     if (notes := sections_of(image).get(f".nv.info.{name}")) is None:
         return None
     parameters, max_threads, at = [], 1024, 0

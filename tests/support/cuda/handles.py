@@ -1,16 +1,16 @@
-"""Streams that are not lanewise's own, and the release of whatever a test has dropped."""
+"""Makes and captures streams as another library would, and frees the arrays that a test has dropped."""
 
 import gc
 from contextlib import contextmanager
 
 import lanewise as lw
 from lanewise.devices.cuda.bindings import call
-from lanewise.runtime.targets import gpu
+from lanewise.devices.cuda.device import CudaDevice
 
 
 @contextmanager
 def new_streams(count, blocking=False):
-    context = gpu(0).queue.context
+    context = CudaDevice(0).queue.context
     with context as api:
         streams = [call(api.cuStreamCreate, int(not blocking)) for _ in range(count)]
     yield [int(stream) for stream in streams]
@@ -22,8 +22,8 @@ def new_streams(count, blocking=False):
 
 @contextmanager
 def capturing(stream):
-    """In PyTorch's default mode, which is the strictest. It raises at the end if the capture was invalidated."""
-    context = gpu(0).queue.context
+    """Captures a graph in PyTorch's default mode, the strictest. Raises at the end if the capture was invalidated."""
+    context = CudaDevice(0).queue.context
     with context as api:
         call(api.cuStreamBeginCapture, stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
     try:
@@ -34,7 +34,7 @@ def capturing(stream):
 
 
 def settle():
-    """Frees whatever nothing holds."""
+    """Collects garbage and waits for the GPU, so that all unreferenced device memory is freed."""
     for _ in range(2):
         gc.collect()
         lw.synchronize()

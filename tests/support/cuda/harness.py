@@ -1,4 +1,4 @@
-"""Runs CUDA C++ on the host, with a fibre for each thread: see scheduler.cpp."""
+"""Runs CUDA C++ on the host, with a fibre for each thread: see native/scheduler.cpp."""
 
 import ctypes
 import itertools

@@ -16,7 +16,7 @@ CUDA_INCLUDE = Path(nvidia.__path__[0], "cu13/include")
 
 
 def host_library(source, folder):
-    """`folder` holds a build's headers."""
+    """Compiles and loads the C++ file `source`, which includes the headers of the build in `folder`."""
     driver = build.driver_library() if stand_in() else "-l:libcuda.so.1"
     flags = "-std=c++17", *WARNINGS, "-shared", "-fPIC", "-isystem", CUDA_INCLUDE, "-I", folder
     run("g++", *flags, source, driver, "-o", folder / "host.so")

@@ -16,7 +16,7 @@ from lanewise.devices.cuda.device import CudaDevice, gpu_count
 
 @cache
 def stand_in():
-    """None on a real card. A process can hold only one libcuda.so.1, so one that is loaded already is used too."""
+    """The stand-in driver, or None if a real one is asked for or already loaded: a process can load only one."""
     if os.environ.get("LANEWISE_TEST_GPU") == "1":
         return None
     with suppress(OSError):
@@ -27,7 +27,7 @@ def stand_in():
 
 @contextmanager
 def cuda_target():
-    """Gives the stand-in, or None. It has cards only in here, so other tests still find a machine without a GPU."""
+    """Yields the stand-in, or None. It reports cards only inside this block, so other tests still see no GPU."""
     driver = stand_in()
     if driver is None:
         try:
@@ -49,7 +49,7 @@ def cuda_target():
 
 
 def _drain():
-    """A test's launches end with it. An error that it left pending fails it, and not the next test."""
+    """Waits for a test's launches, so that an error that it left pending fails this test and not the next."""
     pending = []
     for ordinal in range(gpu_count()):
         try:

@@ -1,6 +1,6 @@
-"""Runs a kernel's HIP source on the harness, with waves of 64 lanes, in place of the `cpu` target.
+"""Runs a kernel's HIP source on the harness, with wavefronts of 64 lanes, in place of the `cpu` target.
 
-Where ROCM_PATH is set, hipRTC also compiles the source for each of `ARCHITECTURES` that has lanes enough.
+Where ROCM_PATH is set, hipRTC also compiles the source for each of `ARCHITECTURES` that has enough lanes.
 """
 
 import ctypes
@@ -43,7 +43,7 @@ def compile_everywhere(source, warp_size):
 
 class _Harness(Device):
     name = "cuda"
-    """Which chooses the lowering."""
+    """The name selects the lowering passes, and HIP uses CUDA's."""
 
     def fingerprint(self):
         return "HIP on the harness"

@@ -145,11 +145,11 @@ class ControlPrinter:
             advance = {1: f"++{index}", -1: f"--{index}"}.get(by, f"{index} += {step}")
             return f"for ({declaration} = {start}; {binary(index, '<' if by > 0 else '>', stop)}; {advance})"
         # The index could overflow on its way past `stop`. Counting iterations avoids that, and still allows unrolling.
-        turns = self._statements.names.fresh(f"{index}_turns")
-        counted = f"{declaration} = {start}, {turns} = {call('turns', scalar, start, stop, step)}"
-        unsigned = self._dialect.cast(unsigned_of(scalar), Expression(turns))
-        advance = f"{turns} = {unsigned} - 1, {index} = {call('add', scalar, index, step)}"
-        return f"for ({counted}; {turns} != 0; {advance})"
+        remaining = self._statements.names.fresh(f"{index}_remaining")
+        counted = f"{declaration} = {start}, {remaining} = {call('trip_count', scalar, start, stop, step)}"
+        unsigned = self._dialect.cast(unsigned_of(scalar), Expression(remaining))
+        advance = f"{remaining} = {unsigned} - 1, {index} = {call('add', scalar, index, step)}"
+        return f"for ({counted}; {remaining} != 0; {advance})"
 
     def _scope(self, op: n.Scope) -> list[str]:
         on_break = (n.Leave, op.label)

@@ -23,7 +23,8 @@ class StatementPrinter:
     def __init__(self, kernel: Kernel, dialect: Dialect, first_site: int = 0) -> None:
         """The kernel's checks and prints are numbered from `first_site`, since kernels may share a table of sites."""
         if kernel.warp_size not in dialect.preambles:
-            raise InternalError(f"{dialect.name} has no warps of {kernel.warp_size} lanes")
+            supported = " or ".join(map(str, dialect.preambles))
+            raise InternalError(f"{dialect.name} has {supported} lanes in a warp, not {kernel.warp_size}")
         self.kernel, self.dialect = kernel, dialect
         self.names = Names({op.op for op in walk(kernel.body) if isinstance(op, n.Prim)}, dialect.keywords)
         self.inlining = Inlining(kernel.body)

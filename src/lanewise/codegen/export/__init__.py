@@ -1,1 +1,1 @@
-"""The files of `lanewise build`, for hosts with no Python. docs/exporting.md is their specification."""
+"""Writes the files of `lanewise build`, for programs without Python. docs/exporting.md is their specification."""

@@ -1,4 +1,4 @@
-"""The C++ headers of a build: a class with a launcher for each kernel, the compiled code, and what those rest on."""
+"""Writes a build's C++ headers: a class with a launcher for each kernel, the binaries, and copies of `host/`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
 from lanewise.codegen.export import literals
-from lanewise.codegen.export.launchers import Launcher, Types, free_names
+from lanewise.codegen.export.launchers import HostTypes, LauncherPrinter, header_names
 from lanewise.codegen.export.model import FORMAT, MARK, Build, Unit
 
 _SUPPORT = f"lanewise/format{FORMAT}"
@@ -36,12 +36,14 @@ public:
 
 
 def headers(build: Build, images: Mapping[str, Sequence[bytes]]) -> dict[str, str]:
-    """By file name. `images` has those of each unit by its stem, in the order in which a GPU is to try them."""
-    names, namespace = free_names(), free_names().fresh(build.path.stem)
+    """Each header's text, by file name. `images` maps each unit's stem to its binaries, in the order to try them."""
+    names, namespace = header_names(), header_names().fresh(build.path.stem)
     exports = [export for unit in build.units for export in unit.exports]
     functions = {name: names.fresh(name) for name in dict.fromkeys(export.name for export in exports)}
-    types = Types(names)
-    launchers = [Launcher(export, types).text(functions[export.name], number) for number, export in enumerate(exports)]
+    types = HostTypes(names)
+    launchers = [
+        LauncherPrinter(export, types).text(functions[export.name], number) for number, export in enumerate(exports)
+    ]
     data = f"{namespace}.data.hpp"
     header = _HEADER.format(
         notice=_NOTICE,

@@ -1,4 +1,4 @@
-"""The C++ function that checks one kernel's arguments and launches it, through host/call.hpp."""
+"""Writes launchers: the C++ functions that check a kernel's arguments with host/call.hpp, and then launch it."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
 from lanewise.language import signature as s
 from lanewise.logic.poly import Atom, Constraint, Poly
 
-TAKEN = ("std", "lanewise", "Kernels", "Stream", "Module", "synchronize")
-"""The names that the header itself needs."""
+_USED_BY_THE_HEADER = ("std", "lanewise", "Kernels", "Stream", "Module", "synchronize")
 _SCALARS = {"boolean": "bool", "f16": "lanewise::f16", "bf16": "lanewise::bf16", "f32": "float", "f64": "double"}
 _SIZE = "lanewise::host::Size"
 
 
-def free_names() -> Names:
+def header_names() -> Names:
+    """A scope in which the names that the header itself uses are already taken."""
     names = Names()
-    for name in TAKEN:
+    for name in _USED_BY_THE_HEADER:
         names.fresh(name)
     return names
 
 
-class Types:
-    """Spells types for the host, and collects the records among them."""
+class HostTypes:
+    """Spells types in the host's C++, and collects a declaration for each record among them."""
 
     def __init__(self, names: Names) -> None:
         self._names = names
@@ -35,21 +35,22 @@ class Types:
         self._records: dict[Record, str] = {}
         self.declarations: list[str] = []
 
-    def spelt(self, data: DataType) -> str:
+    def spell(self, data: DataType) -> str:
         if isinstance(data, Scalar):
             return _SCALARS.get(data.name) or f"std::{'' if data.is_signed else 'u'}int{data.bits}_t"
         if isinstance(data, TupleType):
-            return f"std::tuple<{', '.join(map(self.spelt, data.items))}>"
+            return f"std::tuple<{', '.join(map(self.spell, data.items))}>"
         if data not in self._records:
             members, name = Names(), self._names.fresh(data.name)
             self._records[data] = name
             self.fields[data] = {field: members.fresh(field) for field, _ in data.fields}
-            lines = [f"    {self.spelt(inner)} {self.fields[data][field]};\n" for field, inner in data.fields]
+            lines = [f"    {self.spell(inner)} {self.fields[data][field]};\n" for field, inner in data.fields]
             layout = f"static_assert(sizeof({name}) == {data.size} && alignof({name}) == {data.alignment});"
             self.declarations.append(f"struct {name} {{\n{''.join(lines)}}};\n{layout}")
         return f"struct {self._records[data]}"
 
     def leaves(self, value: str, data: DataType) -> Iterator[str]:
+        """An expression for each scalar in `value`, depth first."""
         if isinstance(data, Scalar):
             yield value
         elif isinstance(data, TupleType):
@@ -60,12 +61,12 @@ class Types:
                 yield from self.leaves(f"{value}.{self.fields[data][field]}", inner)
 
 
-class Launcher:
-    def __init__(self, export: Export, types: Types) -> None:
+class LauncherPrinter:
+    def __init__(self, export: Export, types: HostTypes) -> None:
         self._export, self._types, self._kernel = export, types, export.general
         self._parameters = [each for each in export.signature.parameters if not isinstance(each.type, s.ConstType)]
         self._buffers = {buffer.name: buffer for buffer in self._kernel.arrays}
-        names = free_names()
+        names = header_names()
         self._arguments = {parameter.name: names.fresh(parameter.name) for parameter in self._parameters}
         self._grid, self._stream = names.fresh("grid"), names.fresh("stream")
         self._extents = {
@@ -77,7 +78,7 @@ class Launcher:
         self._sizes = {name: names.fresh(name) for name in self._solving.values()}
 
     def text(self, name: str, number: int) -> str:
-        """A member function. `number` is the kernel's place in the module."""
+        """The launcher, as a member function. `number` is the kernel's index in the module."""
         declared = [f"{self._type_of(each)} {self._arguments[each.name]}" for each in self._parameters]
         if self._kernel.grid is None:
             declared, grid = [f"lanewise::Grid {self._grid}", *declared], self._grid
@@ -86,7 +87,7 @@ class Launcher:
         lines = [
             "lanewise::host::Call lw_call;",
             *self._size_checks(),
-            *self._passing(),
+            *self._packing(),
             *self._content_checks(),
             f"lw_launch({number}, lw_call, {grid}, {self._stream});",
         ]
@@ -95,8 +96,8 @@ class Launcher:
 
     def _type_of(self, parameter: s.Parameter) -> str:
         if (buffer := self._buffers.get(parameter.name)) is None:
-            return self._types.spelt(self._data(parameter.type))
-        element = f"{'' if buffer.writable else 'const '}{self._types.spelt(buffer.element)}"
+            return self._types.spell(self._data(parameter.type))
+        element = f"{'' if buffer.writable else 'const '}{self._types.spell(buffer.element)}"
         return f"lanewise::Array<{element}, {len(buffer.shape)}>"
 
     def _data(self, declared: s.ParameterType) -> DataType:
@@ -109,6 +110,7 @@ class Launcher:
                 return TupleType(tuple(map(self._data, items)))
             case Scalar() | Record() | TupleType():
                 return declared
+        # What remains is a type variable, for which this specialisation has chosen a type.
         return next(element for variable, element in self._export.special.types.items() if variable is declared)
 
     def _size_checks(self) -> Iterator[str]:
@@ -128,13 +130,13 @@ class Launcher:
             yield f"lw_call.require({holds}, {string(required.text)}, {{{shown}}});"
 
     def _extent(self, parameter: str, axis: int | None) -> str:
-        """For a message, the parameter and what it declares. Then what came."""
+        """Three arguments: the parameter's name and its declared extent, for messages, and its actual extent."""
         where = f" along axis {axis}" * ((parameter, 1) in self._extents)
         actual = self._arguments[parameter] + ("" if axis is None else f".shape[{axis}]")
         return f"{string(parameter)}, {string(f'{self._extents[parameter, axis]}{where}')}, {actual}"
 
-    def _passing(self) -> Iterator[str]:
-        """In the order of `parameters_of`."""
+    def _packing(self) -> Iterator[str]:
+        """The statements that pack the kernel's arguments, in the order of `parameters_of`."""
         yield from (f"lw_call.pass({self._sizes[name]});" for name in self._kernel.sizes)
         for parameter in self._parameters:
             if parameter.name not in self._buffers and not isinstance(parameter.type, s.SizeType):
@@ -156,7 +158,7 @@ class Launcher:
         return str(poly.constant) if poly.constant is not None else f"({self._size(poly)}).value"
 
     def _size(self, poly: Poly) -> str:
-        """Every operator has a `Size` on one side, so all of the arithmetic is checked."""
+        """`poly` in C++. Every operator has a `Size` operand, so all the arithmetic is checked for overflow."""
         terms = (
             " * ".join([*map(self._atom, monomial), *[str(factor)] * (factor != 1 or not monomial)])
             for monomial, factor in poly.terms

@@ -1,4 +1,4 @@
-"""Text and bytes as C++ that holds only printable ASCII, and in which nothing of the user's can be code."""
+"""Writes text and bytes as C++ literals. They hold only printable ASCII, so the user's text can never become code."""
 
 from __future__ import annotations
 
@@ -10,24 +10,25 @@ from lanewise.ir.types import Scalar, bf16
 
 _SIMPLE_SPEC = re.compile(r"([+ ]?0?\d{0,4}(?:\.\d{1,4})?)([deEfFgGxXo]?)")
 _KINDS = {"boolean": "b", "signed": "i", "unsigned": "u", "float": "f"}
-_BYTES_A_LINE = 40
+_BYTES_PER_LINE = 40
 
 
 def string(text: str) -> str:
-    """`?` is escaped too, since some compilers still read trigraphs."""
+    """A string literal. `?` is escaped too, since some compilers still read trigraphs."""
     data = text.encode(errors="backslashreplace")
     escaped = "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}" for byte in data)
     return f'std::string("{escaped}", {len(data)})' if 0 in data else f'"{escaped}"'
 
 
 def byte_array(name: str, data: bytes) -> str:
-    """With a zero at the end, which PTX needs."""
-    rows = (data[at : at + _BYTES_A_LINE] for at in range(0, len(data), _BYTES_A_LINE))
+    """The definition of an array that holds `data` and then a zero, which the driver needs after PTX."""
+    rows = (data[at : at + _BYTES_PER_LINE] for at in range(0, len(data), _BYTES_PER_LINE))
     numbers = "".join(f"{','.join(map(str, row))},\n" for row in rows)
     return f"alignas(16) inline const unsigned char {name}[] = {{\n{indent(numbers, '  ')}  0}};"
 
 
 def site(found: Site) -> str:
+    """An initialiser for a `Site` of host/reports.hpp."""
     pieces, text, values = [], "", zip(found.types, found.specs, strict=True)
     for part in found.parts:
         if part is None:
@@ -40,7 +41,7 @@ def site(found: Site) -> str:
 
 
 def _printf_format(scalar: Scalar, spec: str) -> str:
-    """Nothing for a format that `printf` lacks, so that the value is shown plainly."""
+    """A comma and the `printf` format for `spec`, or "" if there is none, so that the value is shown plainly."""
     if not spec or not (match := _SIMPLE_SPEC.fullmatch(spec)):
         return ""
     flags, letter = match.groups()

@@ -1,10 +1,10 @@
-"""The JSON that tells a host in any language how to launch each entry and read its reports."""
+"""Writes the manifest: JSON that tells a host in any language how to launch each entry and read its reports."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 from lanewise.codegen.cxx.parameters import parameters_of
 from lanewise.codegen.export.model import FORMAT, MARK, Build, Export, Unit
@@ -14,7 +14,7 @@ from lanewise.ir.types import Element, Scalar, fields_of
 
 
 def manifest(build: Build, files: Mapping[str, Sequence[str]]) -> str:
-    """`files` has the source and the images of each unit, by its stem."""
+    """`files` maps each unit's stem to the names of its source and its binaries."""
     whole = {
         "comment": MARK,
         "format": FORMAT,
@@ -64,6 +64,10 @@ def _parameters(kernel: Kernel) -> Iterator[dict[str, Any]]:
                 found["shape"] = list(map(str, array.shape))
                 if array.index_bound is not None:
                     found["index_below"] = str(array.index_bound)
+            case "failed" | "failure" | "prints":
+                pass
+            case _:
+                assert_never(role)
         yield found
 
 

@@ -1,1 +1,1 @@
-"""AMD GPUs: hipRTC compiles. Nothing here launches a kernel."""
+"""Compiles kernels for AMD GPUs with hipRTC. It cannot launch them."""

@@ -1,4 +1,7 @@
-"""Compiles HIP C++ to code objects, with no GPU. hipRTC runs in a subprocess, since an unknown target crashes it."""
+"""Compiles HIP C++ to code objects, which needs no GPU.
+
+hipRTC runs in a subprocess, because it crashes when it is given an architecture that it does not know.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ _EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 
 
 def lanes_of(arch: str) -> int:
-    """How many lanes the hardware's warps have."""
+    """The number of lanes in a wavefront of this architecture."""
     if not (match := _ARCHITECTURE.fullmatch(arch)) or int(match[1]) < 9:
         raise _unknown(arch)
     return 64 if match[1] == "9" else 32
@@ -39,6 +42,7 @@ def code_object(source: str, arch: str) -> bytes:
             return output.read_bytes()
         if done.returncode == worker.NO_LIBRARY:
             raise TargetError("missing-extra", f"hipRTC did not load ({log}): install ROCm, or set ROCM_PATH to it")
+        # If even an empty kernel fails, the fault is in the architecture and not in our code.
         if subprocess.run(command, input=_EMPTY_KERNEL.encode(), capture_output=True).returncode:
             raise _unknown(arch)
     raise InternalError(f"hipRTC refused the generated code (status {done.returncode}):\n{log}")

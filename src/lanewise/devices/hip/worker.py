@@ -1,6 +1,6 @@
 """A program that compiles its standard input with hipRTC: `worker.py LIBRARY OUTPUT OPTION...`.
 
-It imports nothing of lanewise's, so that it starts at once.
+It does not import lanewise, so that it starts quickly.
 """
 
 from __future__ import annotations

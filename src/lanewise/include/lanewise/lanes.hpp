@@ -1,4 +1,4 @@
-// The few instructions that warp.hpp needs, for CUDA, for HIP, and for a host compiler alone. Include warp.hpp.
+// The warp intrinsics that warp.hpp is built on, for CUDA, HIP and plain host compilers. Users include warp.hpp.
 #ifndef LANEWISE_LANES_HPP
 #define LANEWISE_LANES_HPP
 
@@ -44,11 +44,11 @@ using Mask = unsigned;
 
 namespace detail {
 
-enum class Move { from, up, down, across };
+enum class Shuffle { index, up, down, butterfly };
 
 template <class T> LANEWISE_DEVICE T add(T a, T b) { return a + b; }
 
-// A sum of floats must not fuse with a product before it, or each lane would round differently.
+// `add` of floats must not be fused with a preceding product, or each lane of a reduction would round differently.
 #if defined(LANEWISE_ON_CUDA)
 
 LANEWISE_DEVICE float add(float a, float b) { return __fadd_rn(a, b); }
@@ -64,10 +64,10 @@ LANEWISE_DEVICE int lane() {
     return lane;
 }
 
-template <Move move> LANEWISE_DEVICE unsigned shuffle(Mask mask, unsigned word, int by, int width) {
-    if constexpr (move == Move::from) return __shfl_sync(mask, word, by, width);
-    else if constexpr (move == Move::up) return __shfl_up_sync(mask, word, by, width);
-    else if constexpr (move == Move::down) return __shfl_down_sync(mask, word, by, width);
+template <Shuffle mode> LANEWISE_DEVICE unsigned shuffle(Mask mask, unsigned word, int by, int width) {
+    if constexpr (mode == Shuffle::index) return __shfl_sync(mask, word, by, width);
+    else if constexpr (mode == Shuffle::up) return __shfl_up_sync(mask, word, by, width);
+    else if constexpr (mode == Shuffle::down) return __shfl_down_sync(mask, word, by, width);
     else return __shfl_xor_sync(mask, word, by, width);
 }
 
@@ -86,7 +86,7 @@ LANEWISE_DEVICE double add(double a, double b) {
 LANEWISE_DEVICE void copy(void* to, const void* from, unsigned size) { __builtin_memcpy(to, from, size); }
 LANEWISE_DEVICE void trap() { __builtin_trap(); }
 
-// A wave runs in lockstep, so its lanes need no mask to meet. One of 64 lanes may hold two warps of 32.
+// A wavefront runs in lockstep, so these functions ignore the mask. A 64-lane wavefront may hold two warps of 32.
 LANEWISE_DEVICE void sync([[maybe_unused]] Mask mask) {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();
@@ -96,30 +96,30 @@ LANEWISE_DEVICE void sync([[maybe_unused]] Mask mask) {
 LANEWISE_DEVICE Mask ballot([[maybe_unused]] Mask mask, bool p) { return __ballot(p) >> (__lane_id() & -warp_size); }
 LANEWISE_DEVICE int lane() { return __lane_id() % warp_size; }
 
-template <Move move> LANEWISE_DEVICE unsigned shuffle([[maybe_unused]] Mask mask, unsigned word, int by, int width) {
-    if constexpr (move == Move::from) return __shfl(word, by, width);
-    else if constexpr (move == Move::up) return __shfl_up(word, by, width);
-    else if constexpr (move == Move::down) return __shfl_down(word, by, width);
+template <Shuffle mode> LANEWISE_DEVICE unsigned shuffle([[maybe_unused]] Mask mask, unsigned word, int by, int width) {
+    if constexpr (mode == Shuffle::index) return __shfl(word, by, width);
+    else if constexpr (mode == Shuffle::up) return __shfl_up(word, by, width);
+    else if constexpr (mode == Shuffle::down) return __shfl_down(word, by, width);
     else return __shfl_xor(word, by, width);
 }
 
 #else
 
-// The host plays lane 0 of a warp whose lanes all hold the same values.
+// On the host, code runs as lane 0 of a warp whose lanes all hold the same values.
 inline void copy(void* to, const void* from, unsigned size) { __builtin_memcpy(to, from, size); }
 inline void trap() { __builtin_trap(); }
 inline void sync(Mask) {}
 inline Mask ballot(Mask mask, bool p) { return p ? mask : 0; }
 inline int lane() { return 0; }
-template <Move> unsigned shuffle(Mask, unsigned word, int, int) { return word; }
+template <Shuffle> unsigned shuffle(Mask, unsigned word, int, int) { return word; }
 
 #endif
 
-template <Move move, class T> LANEWISE_DEVICE T shuffle_bytes(Mask mask, T value, int by, int width) {
+template <Shuffle mode, class T> LANEWISE_DEVICE T shuffle_bytes(Mask mask, T value, int by, int width) {
     static_assert(__is_trivially_copyable(T), "a shuffle copies bytes, so its type must be trivially copyable");
     unsigned words[(sizeof(T) + 3) / 4] = {};
     copy(words, &value, sizeof(T));
-    for (unsigned& word : words) word = shuffle<move>(mask, word, by, width);
+    for (unsigned& word : words) word = shuffle<mode>(mask, word, by, width);
     copy(&value, words, sizeof(T));
     return value;
 }

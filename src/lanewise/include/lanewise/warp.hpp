@@ -1,7 +1,7 @@
-// Typed warps for C++20 kernels: a shuffle needs a handle to a whole warp or tile, and a split takes that handle away.
+// Typed warps for C++20 kernels: a shuffle needs a handle to a whole warp or tile, and a split consumes that handle.
 //
-// What the types cannot refuse, the use of a handle that was taken, traps when it runs. In a kernel that makes no such
-// mistake, the optimiser removes that test with the rest of the handle.
+// C++ cannot refuse the use of a handle that has been consumed, so that mistake traps at run time. In a correct
+// kernel, the optimiser removes the test along with the rest of the handle.
 #ifndef LANEWISE_WARP_HPP
 #define LANEWISE_WARP_HPP
 
@@ -20,7 +20,7 @@ namespace lanewise {
 // A value that is the same in all lanes of the group that made it.
 template <class T> class Uniform {
 public:
-    // The caller's promise, which nothing checks.
+    // The caller promises that `value` is uniform. Nothing checks this.
     LANEWISE_DEVICE static constexpr Uniform from(T value) { return Uniform(value); }
     LANEWISE_DEVICE constexpr T get() const { return value_; }
 
@@ -44,7 +44,8 @@ private:
     T value_;
 };
 
-// Sets of lanes. A half's type is the path of splits that led to it. Lanes count from the start of the tile.
+// Sets of lanes, as types. A half's type records the splits that led to it, and `dynamic` says whether any of them
+// was decided at run time. Lanes count from the start of the tile.
 
 template <int Width> struct Tiled {
     static constexpr int width = Width;
@@ -55,7 +56,7 @@ template <int Width> struct Tiled {
 
 namespace detail {
 
-// The lanes of `Set` in which the bits `Bit` of the lane's number are `Value`.
+// The lanes of `Set` for which `(lane & Bit) == Value`. `Bit` is 0 for a split that is decided at run time.
 template <class Set, class Other, int Bit, int Value, Mask Lanes> struct Half {
     using Parent = Set;
     using Complement = Other;
@@ -113,21 +114,21 @@ public:
     Warp(const Warp&) = delete;
     Warp& operator=(const Warp&) = delete;
     LANEWISE_DEVICE Warp(Warp&& other) noexcept : chosen_(other.take()) {}
-    // It gives nothing, since nvcc would warn that a reference to a handle is discarded.
+    // It returns void, since nvcc would warn that a reference to a handle is discarded.
     LANEWISE_DEVICE void operator=(Warp&& other) noexcept {
         chosen_ = other.take();
-        held_ = true;
+        valid_ = true;
     }
 
     // True on the handle's own lanes.
     LANEWISE_DEVICE explicit operator bool() const {
-        need(held_);
+        trap_unless(valid_);
         return Set::has(lane()) && (!Set::dynamic || (chosen_ >> lane() & 1));
     }
 
-    // The members, as the bits that a raw intrinsic takes.
+    // The handle's lanes, as the mask that a raw intrinsic takes.
     LANEWISE_DEVICE Mask mask() const {
-        need(held_);
+        trap_unless(valid_);
         return (Set::dynamic ? Set::lanes & chosen_ : Set::lanes) << first_lane();
     }
 
@@ -136,14 +137,14 @@ public:
 
     template <int Width> LANEWISE_DEVICE Tile<Width> tile() const
         requires HasEveryLane<Set> && PowerOfTwoThatFits<Width, Set> {
-        need(held_);
+        trap_unless(valid_);
         return Tile<Width>(detail::every_lane);
     }
 
     LANEWISE_DEVICE Halves<EvenOf<Set>> diverge_even_odd() && { return split<EvenOf<Set>>(); }
     LANEWISE_DEVICE Halves<LowOf<Set>> diverge_halves() && requires HasTwoLanes<Set> { return split<LowOf<Set>>(); }
 
-    // `lanes` is the same in every lane, as a ballot is.
+    // Splits by a mask, which must be the same in every lane, as the result of a ballot is.
     LANEWISE_DEVICE Halves<ChosenOf<Set>> diverge_dynamic(Uniform<Mask> lanes) && {
         return split<ChosenOf<Set>>(lanes.get(), ~lanes.get());
     }
@@ -152,18 +153,19 @@ public:
         return split<ChosenOf<Set>>(Mask(lanes), ~Mask(lanes));
     }
 
-    // `source` is taken modulo the width. The others give the caller's own value when they point past either end.
+    // `source` is taken modulo the width. The other shuffles give the caller's own value if their source
+    // lies outside the tile.
     template <class T> LANEWISE_DEVICE PerLane<T> shuffle(PerLane<T> v, int source) const requires HasEveryLane<Set> {
-        return detail::shuffle_bytes<detail::Move::from>(mask(), v.get(), source, Set::width);
+        return detail::shuffle_bytes<detail::Shuffle::index>(mask(), v.get(), source, Set::width);
     }
     template <class T> LANEWISE_DEVICE PerLane<T> shuffle_xor(PerLane<T> v, int bits) const requires HasEveryLane<Set> {
-        return moved<detail::Move::across>(v.get(), bits);
+        return shuffle_by<detail::Shuffle::butterfly>(v.get(), bits);
     }
     template <class T> LANEWISE_DEVICE PerLane<T> shuffle_up(PerLane<T> v, unsigned by) const requires HasEveryLane<Set> {
-        return moved<detail::Move::up>(v.get(), by);
+        return shuffle_by<detail::Shuffle::up>(v.get(), by);
     }
     template <class T> LANEWISE_DEVICE PerLane<T> shuffle_down(PerLane<T> v, unsigned by) const requires HasEveryLane<Set> {
-        return moved<detail::Move::down>(v.get(), by);
+        return shuffle_by<detail::Shuffle::down>(v.get(), by);
     }
 
     LANEWISE_DEVICE Uniform<Mask> ballot(PerLane<bool> p) const requires HasEveryLane<Set> {
@@ -172,14 +174,14 @@ public:
 
     template <class T> LANEWISE_DEVICE Uniform<T> reduce_sum(PerLane<T> v) const requires HasEveryLane<Set> {
         T sum = v.get();
-        for (int bit = Set::width / 2; bit > 0; bit /= 2) sum = detail::add(sum, moved<detail::Move::across>(sum, bit));
+        for (int bit = Set::width / 2; bit > 0; bit /= 2) sum = detail::add(sum, shuffle_by<detail::Shuffle::butterfly>(sum, bit));
         return Uniform<T>::from(sum);
     }
 
     template <class T> LANEWISE_DEVICE PerLane<T> inclusive_sum(PerLane<T> v) const requires HasEveryLane<Set> {
         T sum = v.get();
         for (int by = 1; by < Set::width; by *= 2) {
-            const T before = moved<detail::Move::up>(sum, by);
+            const T before = shuffle_by<detail::Shuffle::up>(sum, by);
             if (lane() >= by) sum = before + sum;
         }
         return sum;
@@ -196,11 +198,12 @@ private:
 
     LANEWISE_DEVICE static int first_lane() { return Set::width == warp_size ? 0 : detail::lane() & -Set::width; }
     LANEWISE_DEVICE static int lane() { return Set::width == warp_size ? detail::lane() : detail::lane() & (Set::width - 1); }
-    LANEWISE_DEVICE static void need(bool holds) { if (!holds) detail::trap(); }
+    LANEWISE_DEVICE static void trap_unless(bool holds) { if (!holds) detail::trap(); }
 
+    // Consumes the handle.
     LANEWISE_DEVICE Mask take() {
-        need(held_);
-        held_ = false;
+        trap_unless(valid_);
+        valid_ = false;
         return chosen_;
     }
 
@@ -211,12 +214,12 @@ private:
     }
 
     // The hardware reads only the low bits of a distance, and lets `xor` reach into an earlier tile.
-    template <detail::Move move, class T> LANEWISE_DEVICE T moved(T value, unsigned by) const {
-        return detail::shuffle_bytes<move>(mask(), value, by < Set::width ? by : 0, Set::width);
+    template <detail::Shuffle mode, class T> LANEWISE_DEVICE T shuffle_by(T value, unsigned by) const {
+        return detail::shuffle_bytes<mode>(mask(), value, by < Set::width ? by : 0, Set::width);
     }
 
-    Mask chosen_;  // What the run-time splits on the way here have left.
-    bool held_ = true;
+    Mask chosen_;  // The lanes that remain after the run-time splits that led to this handle.
+    bool valid_ = true;
 };
 
 struct detail::Access {
@@ -225,9 +228,9 @@ struct detail::Access {
         const Mask one = a.take(), other = b.take();
         // Halves of two run-time splits have the same types, so only their lanes tell them apart.
         if constexpr (same<A, ChosenOf<Parent>> || same<B, ChosenOf<Parent>>)
-            a.need(Parent::dynamic ? !(one & other) : one == Mask(~other));
+            a.trap_unless(Parent::dynamic ? !(one & other) : one == Mask(~other));
         else
-            a.need(one == other);
+            a.trap_unless(one == other);
         return Warp<Parent>(one | other);
     }
 };
@@ -237,7 +240,8 @@ LANEWISE_DEVICE Warp<typename A::Parent> merge(Warp<A>&& a, Warp<B>&& b) require
     return detail::Access::merge(a, b);
 }
 
-// Calls each function on its own lanes with its half, and gives each lane its result. `warp` is taken meanwhile.
+// Calls each function on its own lanes with its half, and gives each lane its result. `warp` cannot be used
+// inside them.
 template <class Set, class Then, class Else>
 LANEWISE_DEVICE auto with_diverged(Warp<Set>& warp, bool condition, Then then_fn, Else else_fn) requires HasEveryLane<Set> {
     const Uniform<Mask> lanes = warp.ballot(condition);

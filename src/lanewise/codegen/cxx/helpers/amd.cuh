@@ -1,4 +1,4 @@
-// What only AMD's compilers understand, and what stands for the functions of CUDA's that HIP lacks.
+// Helpers for HIP alone: those that need AMD's built-ins, and replacements for CUDA functions that HIP lacks.
 
 __device__ inline float lw_f16_to_f32(lw_f16 a) { return lw_bits_as<_Float16>(a); }
 
@@ -11,6 +11,7 @@ __device__ inline lw_bf16 lw_f32_to_bf16(float a) {
     return {(unsigned short)(a != a ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
 
+// These three round their result: the compiler may not fuse them into a multiply-add.
 template <class F> __device__ inline F lw_unfused_add(F a, F b) {
 #pragma clang fp contract(off)
     return a + b;
@@ -26,17 +27,17 @@ template <class F> __device__ inline F lw_unfused_mul(F a, F b) {
     return a * b;
 }
 
-template <class F> __device__ inline int lw_ilogb(F a) { return a == 0 || a != a ? -0x7fffffff - 1 : (ilogb)((double)a); }
+template <class F> __device__ inline int lw_ilogb(F a) { return a == 0 || a != a ? -0x7fffffff - 1 : ilogb((double)a); }
 
-template <class F> __device__ inline F lw_jn(int n, F a) { return n < 0 ? __builtin_nan("") : (jn)(n, (double)a); }
+template <class F> __device__ inline F lw_jn(int n, F a) { return n < 0 ? __builtin_nan("") : jn(n, (double)a); }
 
-template <class F> __device__ inline F lw_yn(int n, F a) { return n < 0 ? __builtin_nan("") : (yn)(n, (double)a); }
+template <class F> __device__ inline F lw_yn(int n, F a) { return n < 0 ? __builtin_nan("") : yn(n, (double)a); }
 
 __device__ inline void lw_prefetch_l1(unsigned long long) {}
 
 __device__ inline void lw_prefetch_l2(unsigned long long) {}
 
-// One step is at most 64 cycles. As on CUDA, a sleep is at most a millisecond.
+// Each `s_sleep(1)` lasts at most 64 cycles. As on CUDA, a request for more than a millisecond is cut to that.
 __device__ inline void lw_sleep(unsigned nanoseconds) {
     for (unsigned slept = 0; slept < nanoseconds && slept < 1000000; slept += 32) __builtin_amdgcn_s_sleep(1);
 }
@@ -50,10 +51,10 @@ template <class T> __device__ inline void lw_atomic_store(T* p, T v) {
     __hip_atomic_store((U*)p, lw_bits_as<U>(v), __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-// Where this thread's warp starts in the hardware's wave, which may hold two warps of 32 lanes.
+// The lane at which this thread's warp starts in the wavefront, which may hold two warps of 32 lanes.
 template <class Mask> __device__ inline int lw_wave_offset(Mask) { return __lane_id() & -(8 * sizeof(Mask)); }
 
-// A wave runs in lockstep, so its lanes need no mask to meet.
+// A wavefront runs in lockstep, so there is nothing to wait for: this only orders memory, and ignores the mask.
 template <class Mask> __device__ inline void lw_wave_sync(Mask mask) {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();
@@ -78,7 +79,7 @@ template <class Mask, class T> __device__ inline T lw_wave_shfl_xor(Mask mask, T
     return __shfl_xor(v, bits, width);
 }
 
-// One turn for each distinct value.
+// Each iteration finds all the lanes that have one of the distinct values.
 template <class Mask, class T> __device__ inline Mask lw_wave_match_any(Mask mask, T v) {
     const auto own = lw_bits_as<lw_unsigned<T>>(v) + 0u;
     Mask found = 0;

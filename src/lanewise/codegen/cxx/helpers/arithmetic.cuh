@@ -1,4 +1,4 @@
-// Arithmetic with Python's and NumPy's meaning. A kernel gets only the paragraphs that it uses.
+// Arithmetic that gives Python's and NumPy's results. A generated file includes only the paragraphs that it uses.
 
 struct lw_f16 { unsigned short bits; };
 
@@ -56,6 +56,7 @@ template <class T> __device__ inline int lw_ctz(T a) {
 
 __device__ inline unsigned lw_byte_perm(unsigned a, unsigned b, unsigned c) { return __byte_perm(a, b, c & 0x7777); }
 
+// Whether `i` is still inside a range that ends at `stop`. A range with a step of 0 is empty.
 template <class T> __device__ inline bool lw_before(T i, T stop, T step) { return step > 0 ? i < stop : step < 0 && i > stop; }
 
 // The next index of a range, or `stop` itself after the last, so that it cannot overflow.
@@ -64,7 +65,7 @@ template <class T> __device__ inline T lw_next(T i, T stop, T step) {
     return (step > 0 ? (U)stop - i > (U)step : (U)i - stop > -(U)step) ? i + step : stop;
 }
 
-template <class T> __device__ inline T lw_turns(T start, T stop, T step) {
+template <class T> __device__ inline T lw_trip_count(T start, T stop, T step) {
     using U = lw_unsigned<T>;
     if (step > 0) return start < stop ? ((U)stop - start - 1) / step + 1 : 0;
     return start > stop ? ((U)start - stop - 1) / -(U)step + 1 : 0;
@@ -100,7 +101,7 @@ template <class F> __device__ inline F lw_float_mod(F a, F b) {
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-// Not floor(a / b), which is one too high where the quotient rounds up to a whole number.
+// floor(a / b) would be one too high where the quotient rounds up to a whole number.
 template <class F> __device__ inline F lw_float_floordiv(F a, F b) {
     if (b == 0) return a / b;
     const F rest = fmod(a, b);
@@ -121,7 +122,7 @@ template <class F> __device__ inline F lw_powi(F a, int b) {
     }
 }
 
-// Towards zero, saturating, with 0 for NaN.
+// Converts a float to an integer type: it rounds towards zero, saturates, and gives 0 for NaN.
 template <class T, class F> __device__ inline T lw_truncate(F a) {
     constexpr unsigned long long highest = ~0ull >> (64 - 8 * sizeof(T) + ((T)-1 < 0));
     constexpr T lowest = (T)~highest;
@@ -129,7 +130,8 @@ template <class T, class F> __device__ inline T lw_truncate(F a) {
     return a > (F)lowest ? (T)a : a == a ? lowest : 0;
 }
 
-// An inexact float gets its last bit set, so that rounding it again to fewer bits gives what one rounding would.
+// Truncates to a float, and sets the last bit if that was inexact. Rounding the result to a narrower type then
+// gives the same as rounding `a` directly.
 template <class T> __device__ inline float lw_round_to_odd(T a) {
     float f;
     if constexpr ((T)0.5 != 0) f = __double2float_rz(a);

@@ -1,6 +1,6 @@
-// What resident actors need beyond a kernel.
+// Helpers for actors, whose kernel stays on the GPU and exchanges messages with the host.
 
-// Mapped host memory has no sure read-modify-write, but aligned loads and stores are atomic at system scope.
+// A read-modify-write of mapped host memory is not atomic on every system, but an aligned load or store is.
 __device__ inline long long lw_mail_load(long long* p) {
     return __nv_atomic_load_n(p, __NV_ATOMIC_ACQUIRE, __NV_THREAD_SCOPE_SYSTEM);
 }
@@ -9,20 +9,20 @@ __device__ inline void lw_mail_store(long long* p, long long v) {
     __nv_atomic_store_n(p, v, __NV_ATOMIC_RELEASE, __NV_THREAD_SCOPE_SYSTEM);
 }
 
-// Microseconds. Unlike `clock64`, this timer is the same on every multiprocessor, whatever its frequency.
+// The time in microseconds. Unlike `clock64`, this timer is the same on every multiprocessor, whatever its frequency.
 __device__ inline long long lw_mail_now() {
     unsigned long long nanoseconds;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
     return nanoseconds / 1000;
 }
 
-// Nothing can wake a block, so it polls: at once at first, and then with naps of up to 4 microseconds.
-__device__ inline long long lw_mail_wait(long long turns) {
-    if (turns >= 64) __nanosleep(turns);
-    return turns < 4096 ? turns + 1 : turns;
+// Nothing can wake a block, so it polls. It spins for 64 polls, and then backs off to sleeps of 4 microseconds.
+__device__ inline long long lw_mail_wait(long long polls) {
+    if (polls >= 64) __nanosleep(polls);
+    return polls < 4096 ? polls + 1 : polls;
 }
 
-// For an actor that is narrower than its grid's blocks. The hardware counts whole warps, and none that have left.
+// A barrier for an actor that uses only the first `Threads` threads of its block. The hardware counts whole warps.
 template <int Threads> __device__ inline void lw_barrier() {
     asm volatile("barrier.sync 1, %0;" : : "n"((Threads + 31) / 32 * 32) : "memory");
 }
@@ -37,7 +37,7 @@ template <int Threads> static __device__ int lw_barrier_count(bool holds) {
     return votes;
 }
 
-// Lets one entry pass on arrays of records that each actor declares for itself.
+// Converts to any pointer, so that the entry can pass arrays of records whose types only the actors declare.
 struct lw_pointer {
     void* address;
     template <class T> __device__ operator T*() const { return (T*)address; }

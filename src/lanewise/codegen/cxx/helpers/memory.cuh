@@ -1,4 +1,4 @@
-// Records, atomics for every 32- and 64-bit type, and reports to the host.
+// Helpers for arrays of records, for atomics on every 32- and 64-bit type, and for reporting to the host.
 
 // The strides of an array of records count units of its alignment.
 template <class T> __device__ inline T* lw_advance(T* p, long long units) {
@@ -20,7 +20,8 @@ template <class T> __device__ inline T lw_atomic_cas(T* p, T expected, T v) {
     return lw_bits_as<T>(atomicCAS((U*)p, lw_bits_as<U>(expected), lw_bits_as<U>(v)));
 }
 
-// For what the hardware has no instruction for. What changes nothing writes nothing, so a maximum rarely contends.
+// A compare-and-swap loop, for updates that have no instruction. It does not write a value that is unchanged,
+// so an atomic maximum causes little contention.
 template <class T, class Change> __device__ inline T lw_atomic_update(T* p, Change change) {
     using U = lw_unsigned<T>;
     for (U old = *(volatile U*)p;;) {
@@ -71,7 +72,7 @@ template <class T> __device__ inline unsigned long long lw_word(T a) { return lw
 
 __device__ inline bool lw_has_failed(const volatile unsigned* failed) { return *failed != 0; }
 
-// The first thread to fail writes the record.
+// Records a failed check. Only the first thread to fail writes the record.
 template <class... T>
 __device__ inline void lw_fail(unsigned* failed, unsigned long long* record, unsigned site, T... values) {
     if (atomicExch(failed, 1u) != 0) return;
@@ -82,7 +83,8 @@ __device__ inline void lw_fail(unsigned* failed, unsigned long long* record, uns
     ((*record++ = lw_word(values)), ...);
 }
 
-// The log starts with the number of words asked for and of prints lost. A zero ends it where a print did not fit.
+// Appends to the print log. Word 0 counts the words that prints have asked for, and word 1 the prints that did not
+// fit. The first of those leaves a zero, which ends the log.
 template <unsigned long long Words, class... T>
 __device__ inline void lw_print(unsigned long long* log, unsigned site, T... values) {
     unsigned long long at = 2 + atomicAdd(log, 1ull + sizeof...(T));

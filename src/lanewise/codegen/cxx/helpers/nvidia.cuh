@@ -1,4 +1,4 @@
-// What only NVIDIA's compilers understand.
+// Helpers for CUDA alone, which use PTX or NVIDIA's built-ins.
 
 __device__ inline float lw_f16_to_f32(lw_f16 a) {
     float b;

@@ -1,4 +1,4 @@
-// The types that launchers take, and what can be told about an array from its address and strides.
+// The types of a launcher's parameters, and tests for overlap that need only an array's address and strides.
 #ifndef LANEWISE_FORMAT1_ARRAYS_HPP
 #define LANEWISE_FORMAT1_ARRAYS_HPP
 
@@ -17,10 +17,10 @@ inline namespace format1 {
 struct f16 { std::uint16_t bits; };
 struct bf16 { std::uint16_t bits; };
 
-// In blocks.
+// The number of blocks along each axis.
 struct Grid { std::int64_t x, y = 1, z = 1; };
 
-// Memory on the GPU, which this does not own. Strides count elements, and are those of C order unless given.
+// A view of memory on the GPU, which it does not own. Strides count elements, and default to row-major order.
 template <class T, int Rank> struct Array {
     Array(T* first, std::int64_t size) : data(first), shape{size}, strides{1} {
         static_assert(Rank == 1, "give a size for each axis: {pointer, {rows, columns}}");
@@ -48,7 +48,7 @@ namespace host {
 
 inline constexpr std::int64_t size_limit = std::int64_t(1) << 48, small_limit = 1 << 30;
 
-// An integer with Python's floor division, which throws where Python's would outgrow 64 bits.
+// An integer whose division rounds down, as in Python, and whose arithmetic throws if it overflows 64 bits.
 struct Size {
     Size(std::int64_t number) : value(number) {}
     std::int64_t value;
@@ -70,7 +70,7 @@ private:
 
 struct Axis { std::int64_t size, step; };
 
-// An array of any type. Steps are in bytes, and 0 where no index can use them.
+// An array with its type erased. Steps are strides in bytes, and are 0 for an axis of size 1 or an empty array.
 struct View {
     std::string name;
     std::int64_t address, element_size;
@@ -81,7 +81,8 @@ struct View {
         return std::any_of(axes.begin(), axes.end(), [](Axis axis) { return axis.size == 0; });
     }
 
-    // The first byte, and the one after the last. Axes whose steps are multiples of a `period` are left out.
+    // The half-open range of addresses that the array spans. With a `period`, the axes whose steps are multiples of
+    // it are ignored, which gives the range modulo that period.
     std::array<std::int64_t, 2> reach(std::int64_t period = 0) const {
         std::array<Size, 2> ends{address, Size(address) + element_size};
         for (const Axis axis : axes)
@@ -95,7 +96,7 @@ struct View {
                std::equal(axes.begin(), axes.end(), other.axes.begin(), other.axes.end(), same);
     }
 
-    // Each axis has to step over all that the finer ones reach.
+    // False if each axis steps past all the bytes that the axes with smaller steps span.
     bool may_overlap_itself() const {
         std::vector<Axis> ordered = axes;
         std::sort(ordered.begin(), ordered.end(), [](Axis a, Axis b) { return std::abs(a.step) < std::abs(b.step); });
@@ -107,7 +108,7 @@ struct View {
         return false;
     }
 
-    // False for arrays that lie apart, or that take turns with some period, as the columns of a matrix do.
+    // False for arrays that lie apart, or that interleave with some period, as two columns of a matrix do.
     bool may_overlap(const View& other) const {
         if (reach()[1] <= other.reach()[0] || other.reach()[1] <= reach()[0]) return false;
         std::vector<std::int64_t> periods{0};

@@ -1,4 +1,4 @@
-// Checks one launch's arguments as a call from Python does, and packs them.
+// Checks the arguments of one launch, as a call from Python does, and packs them for the driver.
 #ifndef LANEWISE_FORMAT1_CALL_HPP
 #define LANEWISE_FORMAT1_CALL_HPP
 
@@ -16,7 +16,7 @@ namespace host {
 
 class Call {
 public:
-    // The size for which `slope * size + rest`, which is written `declared`, is `actual`.
+    // Solves `slope * size + rest == actual` for the size. `declared` is the left side as the user wrote it.
     static Size solve(const char* parameter, const std::string& declared, std::int64_t actual, Size slope, Size rest) {
         const Size size = (actual - rest) / slope;
         if (slope.value == 0 || (slope * size + rest).value != actual || size.value < 0 || size.value >= size_limit)
@@ -44,7 +44,7 @@ public:
                                 std::to_string(value));
     }
 
-    // Each parameter lies at a multiple of its size.
+    // Appends an argument, at an offset that is a multiple of its size.
     template <class T> void pass(T value) {
         const std::size_t offset = (packed.size() + sizeof(T) - 1) / sizeof(T) * sizeof(T);
         packed.resize(offset + sizeof(T));
@@ -82,7 +82,7 @@ public:
         arrays.push_back(std::move(view));
     }
 
-    // `may_alias` has pairs of places among the arrays, the lower one first.
+    // `may_alias` lists the pairs of arrays that may be the same view, as indices with the lower one first.
     void check_aliasing(std::initializer_list<std::pair<std::size_t, std::size_t>> may_alias) const {
         for (std::size_t one = 0; one < arrays.size(); ++one) {
             const View& a = arrays[one];

@@ -1,4 +1,5 @@
-// The calls of CUDA's driver API that launchers make. Link with libcuda. Memory and streams may be the runtime's.
+// The calls that launchers make to CUDA's driver API. Link with libcuda. Memory and streams from the runtime API
+// work too.
 #ifndef LANEWISE_FORMAT1_CUDA_HPP
 #define LANEWISE_FORMAT1_CUDA_HPP
 
@@ -30,6 +31,7 @@ struct Cuda {
         return context;
     }
 
+    // Makes a context current until the end of the scope.
     struct Current {
         explicit Current(Place context) { check("cuCtxPushCurrent", cuCtxPushCurrent(context)); }
         Current(const Current&) = delete;

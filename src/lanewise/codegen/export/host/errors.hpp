@@ -1,4 +1,4 @@
-// What a launcher throws. The codes are those of `lanewise explain`.
+// The exceptions that launchers throw. `lanewise explain CODE` describes each code.
 #ifndef LANEWISE_FORMAT1_ERRORS_HPP
 #define LANEWISE_FORMAT1_ERRORS_HPP
 
@@ -15,7 +15,7 @@ struct Error : std::runtime_error {
     std::string code;
 };
 
-// A launch is refused, before anything is written.
+// A launch was refused, and nothing was written.
 struct ArgumentError : Error {
     ArgumentError(const std::string& its_code, const std::string& name, const std::string& expected, const std::string& got)
         : Error(its_code, "`" + name + "`: expected " + expected + ", got " + got), parameter(name) {}

@@ -1,4 +1,4 @@
-// The calls of HIP's runtime that launchers make. Link with libamdhip64.
+// The calls that launchers make to HIP's runtime. Link with libamdhip64.
 #ifndef LANEWISE_FORMAT1_HIP_HPP
 #define LANEWISE_FORMAT1_HIP_HPP
 
@@ -26,6 +26,7 @@ struct Hip {
         return device;
     }
 
+    // Makes a device current until the end of the scope.
     struct Current {
         explicit Current(Place device) : before(current()) { check("hipSetDevice", hipSetDevice(device)); }
         Current(const Current&) = delete;
@@ -39,7 +40,7 @@ struct Hip {
             const hipError_t status = hipModuleLoadData(&module, image);
             if (status == hipSuccess) return module;
             if (status == hipErrorOutOfMemory) check("hipModuleLoadData", status);
-            // Or the caller's next test of the last error would find this one.
+            // Clear the error, so that the caller's next hipGetLastError does not report it.
             (void)hipGetLastError();
         }
         throw TargetError("unsupported-device", "the kernels were not built for this GPU: add it with `lanewise build --arch`");

@@ -1,4 +1,4 @@
-// A file's kernels, loaded on one GPU, and the memory in which they report.
+// Loads a build's kernels on one GPU, and owns the memory in which they report failed checks and prints.
 #ifndef LANEWISE_FORMAT1_MODULE_HPP
 #define LANEWISE_FORMAT1_MODULE_HPP
 
@@ -22,6 +22,7 @@ struct Unit {
     std::vector<Entries> kernels;
 };
 
+// `Driver` is `Cuda` or `Hip`. Its `Place` identifies a GPU: a context for CUDA, and a device number for HIP.
 template <class Driver> class Module {
 public:
     using Stream = typename Driver::Stream;
@@ -49,7 +50,7 @@ public:
     }
 
 protected:
-    // On the GPU that is current in this thread.
+    // Loads the kernels on the GPU that is current in this thread.
     Module(const std::vector<Unit>& units, std::vector<Site> sites) : place_(Driver::current()), sites_(std::move(sites)) {
         for (const Unit& unit : units) {
             const auto module = Driver::load(unit.images);
@@ -73,11 +74,11 @@ protected:
             const typename Driver::Current current(place_);
             held_.clear();
         } catch (const TargetError&) {
-            // The context is gone, and what was held with it.
+            // The context has been destroyed, which freed the modules and the memory.
         }
     }
 
-    // Kernels trust an `lw.Index`, so the array is read back, which waits for the stream.
+    // Kernels do not check an `lw.Index`, so the host must. Reading the array back waits for the stream.
     void lw_check_indices(const View& view, Size bound, Stream stream) const {
         if (view.empty()) return;
         const typename Driver::Current current(place_);
@@ -101,20 +102,21 @@ protected:
     }
 
 private:
-    // The flag, the failure's record, and the two counts that start the print log.
+    // The report memory starts with the flag of failure, the failure record, and the print log's two counters.
     static constexpr std::size_t log_at = 1 + failure_words, head_words = log_at + 2;
 
-    // No record of the user's has such a name, so this hides none from the launchers.
+    // Launchers inherit this name. No record of the user's starts with `lw_`, so it cannot hide one.
     struct lw_Loaded {
         typename Driver::Function general, dense;
         Grid block;
     };
 
+    // Calls `release` when this object is destroyed, even if its constructor throws.
     template <class Release> void hold(Release release) {
         held_.emplace_back(nullptr, [release](void*) { release(); });
     }
 
-    // It waits, since the next launch may be on any stream.
+    // Waits until the memory is cleared, since the next launch may be on any stream.
     void clear_reports() {
         Driver::clear(reports_, head_words * sizeof(Word));
         Driver::wait_for(nullptr);

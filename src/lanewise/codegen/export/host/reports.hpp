@@ -1,4 +1,4 @@
-// Turns the words that a failed check or a `print` leaves into text.
+// Rebuilds the message of a failed check or a `print` from the 64-bit words that the kernel wrote.
 #ifndef LANEWISE_FORMAT1_REPORTS_HPP
 #define LANEWISE_FORMAT1_REPORTS_HPP
 
@@ -18,14 +18,15 @@ namespace host {
 using Word = std::uint64_t;
 inline constexpr std::size_t failure_words = 23, print_words = 1 << 20;
 
-// Some text, and then a value unless `kind` is 0.
+// Part of a message: some text, and then a value unless `kind` is 0.
 struct Piece {
     std::string text;
     char kind = 0;  // (b)oolean, (i)nteger, (u)nsigned, (f)loat, or (B)float16
     int bits = 0;
-    const char* format = nullptr;  // for printf, of a long long or a double
+    const char* format = nullptr;  // a printf format for a long long or a double
 };
 
+// A check or a `print` in the source.
 struct Site {
     const char *code, *file;
     int line;
@@ -46,7 +47,7 @@ inline double double_of(const Piece& piece, Word word) {
     return (word >> 15 & 1 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NAN : INFINITY);
 }
 
-// The fewest digits that give the value back, laid out as by Python.
+// The shortest text that parses back to the value, in the style of Python's `repr`.
 template <class Float> std::string shortest(Float value) {
     char digits[64];
     const bool plain = value == 0 || (std::abs(value) >= Float(1e-4) && std::abs(value) < Float(1e16));

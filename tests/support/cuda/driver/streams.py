@@ -1,6 +1,6 @@
 """The stand-in's streams. Work is done only when the host waits for it, and only the work that it waits for.
 
-So whatever relies on an order that it did not ask for, or on memory that it did not keep, goes wrong every time.
+So code that lacks a dependency between streams, or frees memory too early, fails every time and not just by luck.
 """
 
 import threading
@@ -8,7 +8,7 @@ from collections import deque
 
 
 class Stream:
-    """It has no order with the default stream, like PyTorch's. `is_blocking` matters only to graph capture."""
+    """Like PyTorch's, it is not ordered with the default stream. `is_blocking` matters only to graph capture."""
 
     def __init__(self, ordinal, is_blocking=False):
         self.ordinal, self.is_blocking = ordinal, is_blocking
@@ -37,7 +37,7 @@ class Event:
 
 
 class Resident(threading.Thread):
-    """A grid that runs beside the host."""
+    """A cooperative launch, which runs concurrently with the host."""
 
     def __init__(self, stream, work):
         super().__init__(daemon=True)

@@ -1,4 +1,4 @@
-"""A stand-in for libcuda.so.1, under the real cuda-bindings. It proves our calls, and nothing about a GPU.
+"""A stand-in for libcuda.so.1, under the real cuda-bindings. It tests our calls, but says nothing about a GPU.
 
 Each `cu...` method is that driver function. A call that breaks the driver's documented rules gets an error code and
 is noted in `misuses`, which `cuda_target` turns into a failed test. A kernel runs as its source, on the harness.
@@ -15,10 +15,11 @@ from contextlib import ExitStack
 from ctypes import c_float, c_int, c_size_t, c_uint64
 from functools import lru_cache, partial
 
-from support.cuda import build, captures, cubins
+from support.cuda import build, cubins
+from support.cuda.driver import captures
+from support.cuda.driver.memory import DeviceMemory
+from support.cuda.driver.streams import Event, Resident, Stream
 from support.cuda.harness import HostKernel
-from support.cuda.memory import DeviceMemory
-from support.cuda.streams import Event, Resident, Stream
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_FOUND, NOT_READY, LAUNCH_FAILED = 1, 2, 500, 600, 719
 NO_BINARY_FOR_GPU = 209
@@ -26,7 +27,7 @@ _ERROR_NAME = ctypes.create_string_buffer(b"CUDA_ERROR_OF_THE_STAND_IN")
 _CONTEXT = 0xC000
 _MAX_GRID, _MAX_BLOCK = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64)
 _MULTIPROCESSORS, _BLOCKS_ON_EACH = 2, 4
-"""The harness keeps eight blocks resident."""
+"""Their product is the number of blocks that the harness keeps resident."""
 _MAY_WAIT_FOR_THE_CARD = {
     *("cuCtxSynchronize", "cuMemAlloc", "cuMemHostAlloc", "cuMemFreeHost"),
     *("cuModuleLoadData", "cuModuleGetFunction", "cuModuleUnload", "cuLaunchCooperativeKernel"),
@@ -36,12 +37,12 @@ _MAY_WAIT_FOR_THE_CARD = {
 _host_kernel = lru_cache(HostKernel)
 
 
-def _give(pointer, value, kind=c_uint64):
+def _write_result(pointer, value, kind=c_uint64):
     kind.from_address(pointer).value = value
 
 
 class StandIn:
-    """Parameters are 64-bit, but for those annotated `int`."""
+    """A parameter of a driver function has 32 bits if it is annotated `int`, and otherwise 64."""
 
     def __init__(self):
         self.cards, self.fault_at_start = 0, 0
@@ -83,7 +84,7 @@ class StandIn:
 
     @property
     def contexts(self):
-        """This thread's stack of them."""
+        """This thread's stack of current contexts."""
         return vars(self._thread).setdefault("contexts", [])
 
     @property
@@ -93,7 +94,7 @@ class StandIn:
 
     def _new(self, pointer, thing):
         self._handles[number := next(self._numbers)] = thing
-        _give(pointer, number)
+        _write_result(pointer, number)
         return number
 
     def _invalidate(self, streams, cause):
@@ -119,7 +120,7 @@ class StandIn:
         return found
 
     def finish(self):
-        """Does all the work that is waiting, as a GPU would in time."""
+        """Runs all the queued work, as a GPU eventually would."""
         with self._lock:
             for stream in [*self._defaults.values(), *self._handles.values()]:
                 if isinstance(stream, Stream):
@@ -132,37 +133,39 @@ class StandIn:
         return self.fault_at_start
 
     def cuDriverGetVersion(self, out):
-        _give(out, self.version, c_int)
+        _write_result(out, self.version, c_int)
 
     def cuDeviceGetCount(self, out):
-        _give(out, self.cards, c_int)
+        _write_result(out, self.cards, c_int)
 
     def cuDeviceGet(self, out, ordinal: int):
         assert 0 <= ordinal < self.cards
-        _give(out, ordinal, c_int)
+        _write_result(out, ordinal, c_int)
 
     def cuDeviceGetName(self, out, length: int, card: int):
         ctypes.memmove(out, b"Stand-in\0", min(length, 9))
 
     def cuDeviceGetAttribute(self, out, attribute: int, card: int):
-        _give(out, {16: _MULTIPROCESSORS, 75: self.arch // 10, 76: self.arch % 10, 95: 1, 115: 1}[attribute], c_int)
+        _write_result(
+            out, {16: _MULTIPROCESSORS, 75: self.arch // 10, 76: self.arch % 10, 95: 1, 115: 1}[attribute], c_int
+        )
 
     def cuDevicePrimaryCtxRetain(self, out, card: int):
         self._retained.add(_CONTEXT + card)
-        _give(out, _CONTEXT + card)
+        _write_result(out, _CONTEXT + card)
 
     def cuCtxPushCurrent(self, context):
         assert context in self._retained
         self.contexts.append(context)
 
     def cuCtxPopCurrent(self, out):
-        _give(out, self.contexts.pop())
+        _write_result(out, self.contexts.pop())
 
     def cuCtxGetCurrent(self, out):
-        _give(out, self.contexts[-1] if self.contexts else 0)
+        _write_result(out, self.contexts[-1] if self.contexts else 0)
 
     def cuGetErrorName(self, status: int, out):
-        _give(out, ctypes.addressof(_ERROR_NAME))
+        _write_result(out, ctypes.addressof(_ERROR_NAME))
 
     def cuCtxSynchronize(self):
         assert self._ordinal >= 0
@@ -193,7 +196,7 @@ class StandIn:
     def cuStreamIsCapturing(self, stream, out):
         if stream <= 1 and self._blocking_captures():
             return captures.IMPLICIT
-        _give(out, self._stream(stream) in self._capturing, c_int)
+        _write_result(out, self._stream(stream) in self._capturing, c_int)
 
     def cuThreadExchangeStreamCaptureMode(self, pointer):
         mode = c_int.from_address(pointer)
@@ -231,7 +234,7 @@ class StandIn:
 
     def cuEventElapsedTime(self, out, start, end):
         assert all(self._handles[event].timed and not self.cuEventQuery(event) for event in (start, end))
-        _give(out, 1000 * (self._handles[end].time - self._handles[start].time), c_float)
+        _write_result(out, 1000 * (self._handles[end].time - self._handles[start].time), c_float)
 
     # Memory
 
@@ -249,7 +252,7 @@ class StandIn:
             return None
         memory = DeviceMemory(size, self._ordinal)
         self.memory[memory.address] = memory
-        _give(out, memory.address)
+        _write_result(out, memory.address)
         return memory
 
     def cuMemAlloc(self, out, size):
@@ -280,19 +283,19 @@ class StandIn:
         assert self._ordinal >= 0 and flags & 2
         pinned = ctypes.create_string_buffer(b"\xcd" * size, size)
         self._mapped[ctypes.addressof(pinned)] = pinned
-        _give(out, ctypes.addressof(pinned))
+        _write_result(out, ctypes.addressof(pinned))
 
     def cuMemFreeHost(self, host):
         del self._mapped[host]
 
     def cuMemHostGetDevicePointer(self, out, host, flags: int):
         assert host in self._mapped and flags == 0
-        _give(out, host)
+        _write_result(out, host)
 
     def cuPointerGetAttribute(self, out, attribute: int, address):
         assert attribute == 9
         found = [memory for memory in list(self.memory.values()) if memory.holds(address) and not memory.released]
-        return _give(out, found[0].ordinal, c_int) if found else INVALID_VALUE
+        return _write_result(out, found[0].ordinal, c_int) if found else INVALID_VALUE
 
     def _touch(self, stream, size, addresses, work):
         memories = {self._memory_at(address, size) for address in addresses}
@@ -330,9 +333,9 @@ class StandIn:
 
     def cuModuleLoadData(self, out, pointer):
         header = ctypes.string_at(pointer, 64)
-        # The flags have another layout from version 8 of NVIDIA's ABI on.
+        # The architecture moved within the ELF flags in version 8 of NVIDIA's ABI.
         arch = header[49 if header[8] >= 8 else 48]
-        # It has no compiler for PTX.
+        # The stand-in cannot compile PTX, so it accepts only cubins.
         if not header.startswith(b"\x7fELF") or arch // 10 != self.arch // 10 or arch > self.arch:
             return NO_BINARY_FOR_GPU
         module = self._ordinal, arch, ctypes.string_at(pointer, cubins.elf_size(header))
@@ -362,7 +365,7 @@ class StandIn:
             assert (key, size_key, end) == (1, 2, 0)
             arguments = ctypes.string_at(buffer, c_size_t.from_address(size).value)
         assert len(arguments) == max(map(sum, entry.parameters), default=0), "the parameters have another size"
-        # Only the memory that an argument points into is opened to the kernel.
+        # The kernel may touch only the allocations that its arguments point into.
         words = [int.from_bytes(arguments[at : at + 8], "little") for at, size in entry.parameters if size == 8]
         known = list(self.memory.values())
 
@@ -383,12 +386,12 @@ class StandIn:
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, out, function, threads: int, shared):
         assert threads <= self._handles[function][1].max_threads and shared == 0
-        _give(out, _BLOCKS_ON_EACH, c_int)
+        _write_result(out, _BLOCKS_ON_EACH, c_int)
 
     def cuLaunchCooperativeKernel(
         self, function, gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream, pointers
     ):
-        """The grid gets a thread of its own, which starts only once the host has asked about its stream."""
+        """Runs the grid on a thread of its own, which starts only when the host queries or waits for its stream."""
         (_, entry, _, kernel), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
         assert math.prod(grid) <= _MULTIPROCESSORS * _BLOCKS_ON_EACH, "the blocks cannot all be resident"
         assert math.prod(block) <= entry.max_threads and shared == 0 and stream > 2

@@ -11,7 +11,7 @@ _POTENTIALLY_UNSAFE = {
     *("cuEventQuery", "cuEventSynchronize", "cuStreamQuery", "cuStreamSynchronize", "cuStreamDestroy"),
     "cuModuleUnload",
 }
-"""cuda.h gives no list. These allocate, release, query or wait."""
+"""The calls that a capture forbids. cuda.h has no list, so these are the ones that allocate, free, query or wait."""
 
 
 class Capture(NamedTuple):
@@ -20,7 +20,7 @@ class Capture(NamedTuple):
 
 
 class Captures(threading.local):
-    """Each thread has its own mode."""
+    """The capture mode, which each thread sets for itself."""
 
     mode = GLOBAL
 

@@ -1,4 +1,4 @@
-// The stand-in driver's symbols, which driver.py supplies. cuda-bindings asks for each by name.
+// The stand-in driver's symbols, which driver/ supplies. cuda-bindings asks for each by name.
 extern "C" {
 void* (*stand_in_lookup)(const char*);
 

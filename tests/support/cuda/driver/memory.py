@@ -15,7 +15,7 @@ class DeviceMemory:
     def __init__(self, size, ordinal):
         self.size, self.ordinal = size, ordinal
         self.live = False
-        """Whether stream order has passed its allocation, and not yet its release."""
+        """Whether its stream has run the allocation, and has not yet run the release."""
         self.released = False
         self._users, self._counting = 0, threading.Lock()
         self._length = -(-(size + _ALIGNMENT) // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -31,6 +31,7 @@ class DeviceMemory:
 
     @contextmanager
     def opened(self):
+        """Makes the memory accessible, and afterwards checks that the bytes around it are untouched."""
         assert self.live, "memory is used outside its lifetime in stream order"
         self._count_users(1)
         try:
@@ -43,7 +44,7 @@ class DeviceMemory:
             self._count_users(-1)
 
     def _count_users(self, change):
-        """A copy may overlap with a resident grid."""
+        """The pages are accessible while they have a user. A copy and a resident grid may use them at once."""
         with self._counting:
             self._users += change
             _libc.mprotect(self._start, self._length, (mmap.PROT_READ | mmap.PROT_WRITE) * bool(self._users))

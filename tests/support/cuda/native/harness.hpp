@@ -1,7 +1,7 @@
 // CUDA's built-in names for a host compiler, so that a kernel's source runs unchanged, with a fibre for each thread.
 //
 // It includes no system header: their macros and functions would take names that a kernel is free to use.
-// Where CUDA is lenient, such as in converting an argument, this is strict, or does the worst that CUDA may do.
+// It is stricter than CUDA, as about converting arguments, and where CUDA leaves a choice it makes the least kind one.
 #ifndef LANEWISE_HARNESS_HPP
 #define LANEWISE_HARNESS_HPP
 
@@ -18,7 +18,7 @@ template <class To, class From> To bits_as(From a) {
 template <class T> T shuffle(Word mask, T v, int source, int width) {
     static_assert(sizeof(T) >= 4);
     if (width < 1 || width > lanes || (width & (width - 1))) fault("a shuffle's width is no power of two");
-    return bits_as<T>(meet(SHUFFLE, mask, bits_as<Word>(v), source));
+    return bits_as<T>(run_collective(SHUFFLE, mask, bits_as<Word>(v), source));
 }
 
 // Any other thread may run before an atomic.
@@ -43,7 +43,7 @@ template <class... T> void enter(void (*entry)(T...), const char* arguments) {
     Call{entry, argument<T>(arguments, next(sizeof(T)))...};
 }
 
-// PTX instructions, to which the build turns each `asm` statement.
+// PTX instructions. build.py replaces each `asm` statement with a call of one of these.
 inline void cvt_f32_f16(float& b, unsigned short a) { b = from_half(a); }
 inline void cvt_rn_f16_f32(unsigned short& b, float a) { b = to_half(a); }
 inline void cvt_rn_f16_f64(unsigned short& b, double a) { b = to_half(a); }
@@ -79,12 +79,12 @@ inline void __trap() { harness::fault("traps"); }
 inline long long clock64() { return harness::ticks(); }
 
 #define MASK harness::Word mask
-inline void __syncwarp(MASK) { harness::meet(harness::SYNC_LANES, mask, 0); }
-inline int __all_sync(MASK, int p) { return harness::meet(harness::ALL, mask, p != 0); }
-inline int __any_sync(MASK, int p) { return harness::meet(harness::ANY, mask, p != 0); }
-template <class Mask> Mask __ballot_sync(Mask mask, int p) { return harness::meet(harness::BALLOT, mask, p != 0); }
+inline void __syncwarp(MASK) { harness::run_collective(harness::SYNC_LANES, mask, 0); }
+inline int __all_sync(MASK, int p) { return harness::run_collective(harness::ALL, mask, p != 0); }
+inline int __any_sync(MASK, int p) { return harness::run_collective(harness::ANY, mask, p != 0); }
+template <class Mask> Mask __ballot_sync(Mask mask, int p) { return harness::run_collective(harness::BALLOT, mask, p != 0); }
 template <class Mask, class T> Mask __match_any_sync(Mask mask, T v) {
-    return harness::meet(harness::MATCH, mask, harness::bits_as<harness::Word>(v));
+    return harness::run_collective(harness::MATCH, mask, harness::bits_as<harness::Word>(v));
 }
 template <class T> T __shfl_sync(MASK, T v, int source, int width = harness::lanes) {
     return harness::shuffle(mask, v, (harness::lane() & -width) | (source & (width - 1)), width);
@@ -101,15 +101,15 @@ template <class T> T __shfl_xor_sync(MASK, T v, int bits, int width = harness::l
     const int own = harness::lane(), source = own ^ (bits & (harness::lanes - 1));
     return harness::shuffle(mask, v, source > (own | (width - 1)) ? own : source, width);
 }
-#define REDUCE(name, T, meeting) \
-    inline T __reduce_##name##_sync(MASK, T v) { return harness::meet(harness::meeting, mask, v); }
+#define REDUCE(name, T, collective) \
+    inline T __reduce_##name##_sync(MASK, T v) { return harness::run_collective(harness::collective, mask, v); }
 REDUCE(add, int, ADD) REDUCE(add, unsigned, ADD) REDUCE(min, int, MIN) REDUCE(min, unsigned, UMIN)
 REDUCE(max, int, MAX) REDUCE(max, unsigned, UMAX) REDUCE(and, unsigned, AND) REDUCE(or, unsigned, OR)
 REDUCE(xor, unsigned, XOR)
 #undef REDUCE
 #undef MASK
 
-// None but CUDA's own overloads.
+// Only the overloads that CUDA has, so that a call with any other type fails to compile.
 #define ATOMIC(name, T, change) \
     inline T atomic##name(T* p, T v) { return harness::update(p, [v](T old) -> T { return change; }); }
 #define ORDERED(T)                                                                                                 \

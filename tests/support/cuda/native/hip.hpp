@@ -1,4 +1,5 @@
-// HIP's built-in names, on top of harness.hpp. The lanes that meet are those of the calling helper's `mask`.
+// HIP's built-in names, on top of harness.hpp. HIP's warp functions take no mask, so these macros borrow the
+// variable `mask` from the helper that calls them.
 #define __HIPCC_RTC__
 #define __lane_id() (unsigned)::harness::lane()
 #define HARNESS_WAVE (::harness::Word)mask << (__lane_id() & -(8 * sizeof mask))

@@ -17,7 +17,7 @@
 #include <random>
 #include <vector>
 
-// Saves the callee-saved registers on this stack, and restores them from that one.
+// Saves the callee-saved registers on the current stack, whose pointer goes to `*from`, and resumes the stack `to`.
 extern "C" void harness_switch(void** from, void* to);
 #if defined(__x86_64__)
 constexpr int FRAME_WORDS = 8, RETURN_WORD = 6;
@@ -50,15 +50,15 @@ int lanes;
 namespace {
 
 constexpr size_t STACK_BYTES = 256 << 10, RESIDENT_BLOCKS = 8;
-constexpr int POLLS_A_TURN = 64;
+constexpr int POLLS_PER_SLICE = 64;
 constexpr Word GARBAGE = 0xcdcdcdcdcdcdcdcd;
 constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE};
 
 struct Fibre {
-    enum { READY, MEETING, AT_BARRIER, ENDED } state = READY;
+    enum { READY, AT_COLLECTIVE, AT_BARRIER, ENDED } state = READY;
     Dim3 thread;
     int rank, source;
-    Meeting meeting;
+    Collective collective;
     Word mask, value, result;
     void* stack_pointer;
 };
@@ -91,7 +91,7 @@ void wake(Fibre& other, Word result) {
     block->ready.push_back(&other);
 }
 
-// A barrier with a thread count opens when that many warps' worth have come, each but for its threads that have left.
+// A barrier for the first n threads opens when each of them has either reached it or returned.
 void try_counted_barrier() {
     if (!block->counted || block->waiting + lanes <= block->counted) return;
     const size_t reach = std::min(block->counted, block->fibres.size());
@@ -121,19 +121,19 @@ void start(Dim3 index, size_t shared_bytes) {
     for (unsigned rank = 0; rank < fresh.fibres.size(); ++rank) {
         Fibre& made = fresh.fibres[rank];
         made.rank = rank, made.thread = {rank % shape.x, rank / shape.x % shape.y, rank / shape.x / shape.y};
-        // Staggered, or the tops of all stacks would share a few sets of the cache.
+        // The tops of the stacks are staggered, or they would all map to the same few cache sets.
         void** frame = (void**)(fresh.stacks + (rank + 1) * STACK_BYTES - rank % 64 * 320) - FRAME_WORDS;
         frame[RETURN_WORD] = (void*)run_fibre, made.stack_pointer = frame;
         fresh.ready.push_back(&made);
     }
 }
 
-// Whether the block has ended. If not, it is polling.
+// Runs the block until it ends, which gives true, or until it has polled for a whole time slice.
 bool run_block(std::minstd_rand& random) {
     static std::vector<Fibre*> round;
     here.block = block->index;
     for (int polls = 0; !block->ready.empty(); polls += polled) {
-        if (polls == POLLS_A_TURN) return false;
+        if (polls == POLLS_PER_SLICE) return false;
         round.clear(), round.swap(block->ready), polled = false;
         std::shuffle(round.begin(), round.end(), random);
         for (Fibre* next : round) {
@@ -143,7 +143,7 @@ bool run_block(std::minstd_rand& random) {
     }
     for (Fibre& stuck : block->fibres) {
         here.thread = stuck.thread;
-        if (stuck.state == Fibre::MEETING) fault("waits at a collective that a lane in its mask does not reach with that mask");
+        if (stuck.state == Fibre::AT_COLLECTIVE) fault("waits at a collective that a lane in its mask does not reach with that mask");
     }
     for (Fibre& stuck : block->fibres) {
         here.thread = stuck.thread;
@@ -152,8 +152,8 @@ bool run_block(std::minstd_rand& random) {
     return true;
 }
 
-Word combine(Meeting meeting, Word a, Word b) {
-    switch (meeting) {
+Word combine(Collective collective, Word a, Word b) {
+    switch (collective) {
         case ADD: return a + b;
         case MIN: return std::min((int)a, (int)b);
         case MAX: return std::max((int)a, (int)b);
@@ -213,33 +213,33 @@ void pause() {
     suspend();
 }
 
-Word meet(Meeting meeting, Word mask, Word value, int source) {
+Word run_collective(Collective collective, Word mask, Word value, int source) {
     Fibre& own = *fibre;
     Fibre* const warp = &own - lane();
     if (!(mask >> lane() & 1)) fault("calls a collective with a mask that leaves it out");
-    // The lanes that a block's last warp lacks count as having left, as on a GPU.
+    // The lanes that a block's last warp lacks count as having returned, as on a GPU.
     const int present = std::min<size_t>(lanes, block->fibres.size() - warp->rank);
     const Word members = mask & ~0ull >> (64 - present);
     const auto each = [&](auto visit) {
         for (Word rest = members; rest; rest &= rest - 1) visit(warp[__builtin_ctzll(rest)], rest & -rest);
     };
-    own.state = Fibre::MEETING, own.meeting = meeting, own.mask = mask, own.value = value, own.source = source;
+    own.state = Fibre::AT_COLLECTIVE, own.collective = collective, own.mask = mask, own.value = value, own.source = source;
     for (Word rest = members; rest; rest &= rest - 1) {
         const Fibre& other = warp[__builtin_ctzll(rest)];
-        if (other.state != Fibre::MEETING || other.mask != mask) return suspend(), own.result;
+        if (other.state != Fibre::AT_COLLECTIVE || other.mask != mask) return suspend(), own.result;
     }
-    Word total = meeting == BALLOT ? 0 : own.value;
+    Word total = collective == BALLOT ? 0 : own.value;
     each([&](Fibre& other, Word bit) {
-        if (other.meeting != meeting) fault("meets a lane of its mask at another kind of collective");
-        if (meeting == BALLOT) total |= other.value ? bit : 0;
-        else if (&other != &own) total = combine(meeting, total, other.value);
+        if (other.collective != collective) fault("meets a lane of its mask at another kind of collective");
+        if (collective == BALLOT) total |= other.value ? bit : 0;
+        else if (&other != &own) total = combine(collective, total, other.value);
     });
-    // On a GPU, the lanes of other masks that happen to run the same instruction can show in a mask that it gives.
+    // On a GPU, a vote may include lanes outside the mask that happen to run the same instruction.
     const Word strangers = ~mask & GARBAGE;
     each([&](Fibre& other, Word) {
-        Word result = meeting == BALLOT ? total | strangers : meeting == MATCH ? strangers : total;
-        if (meeting == SHUFFLE) result = members >> other.source & 1 ? warp[other.source].value : GARBAGE;
-        if (meeting == MATCH) each([&](Fibre& third, Word bit) { result |= third.value == other.value ? bit : 0; });
+        Word result = collective == BALLOT ? total | strangers : collective == MATCH ? strangers : total;
+        if (collective == SHUFFLE) result = members >> other.source & 1 ? warp[other.source].value : GARBAGE;
+        if (collective == MATCH) each([&](Fibre& third, Word bit) { result |= third.value == other.value ? bit : 0; });
         wake(other, result);
     });
     return suspend(), own.result;
@@ -269,7 +269,7 @@ void counted_barrier(unsigned threads) {
 // Like a GPU's timer, it does not start at the host's epoch.
 Word nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-// Gives the fault, or null. Only one grid runs at a time.
+// Runs a grid, and returns the message of its fault, or null. Only one grid runs at a time.
 extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int warp_size, const char* packed, Word seed) {
     entry = kernel->entry, arguments = packed, lanes = warp_size, here.grid_dim = shape[0], here.block_dim = shape[1];
     struct sigaction handler = {}, before[std::size(SIGNALS)];

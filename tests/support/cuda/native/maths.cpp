@@ -42,7 +42,7 @@ double bessel_i(int order, double a) {
     return a != a ? a : order ? copysignl(sum, a) : sum;
 }
 
-// The nearest float of 16 bits, ties to even.
+// Rounds to the nearest 16-bit float, with ties to even.
 unsigned short narrowed(double a, int fraction_bits) {
     const int bias = (1 << (14 - fraction_bits)) - 1, infinity = (2 * bias + 1) << fraction_bits;
     if (a != a) return 0x7fff;

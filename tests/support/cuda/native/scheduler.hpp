@@ -1,4 +1,4 @@
-// What a kernel on the harness asks of scheduler.cpp and maths.cpp.
+// The functions of scheduler.cpp and maths.cpp that a kernel on the harness calls.
 #pragma once
 
 namespace harness {
@@ -6,7 +6,7 @@ namespace harness {
 using Word = unsigned long long;
 struct Dim3 { unsigned x, y, z; };
 struct Position { Dim3 thread, block, block_dim, grid_dim; };
-enum Meeting { SYNC_LANES, BALLOT, ALL, ANY, MATCH, SHUFFLE, ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR };
+enum Collective { SYNC_LANES, BALLOT, ALL, ANY, MATCH, SHUFFLE, ADD, MIN, MAX, UMIN, UMAX, AND, OR, XOR };
 enum Vote { NO_VOTE, COUNT_VOTE, AND_VOTE, OR_VOTE };
 enum Special { ERFINV, ERFCINV, SINPI, COSPI, BESSEL_I0, BESSEL_I1 };
 
@@ -18,7 +18,7 @@ struct Kernel {
 extern Position here;
 extern int lanes;
 int lane();
-Word meet(Meeting meeting, Word mask, Word value, int source = 0);
+Word run_collective(Collective collective, Word mask, Word value, int source = 0);
 int barrier(Vote vote, bool predicate, void* site);
 void counted_barrier(unsigned threads);
 Word nanoseconds();
