@@ -1,4 +1,4 @@
-"""Registers and SASS instructions, from the real compiler."""
+"""Generated CUDA needs about as many registers and SASS instructions as handwritten CUDA, when NVRTC compiles both."""
 
 import pytest
 from support.cuda.cubins import ARCHITECTURES, cost
@@ -45,7 +45,7 @@ extern "C" __global__ void total(int n, const float* __restrict__ x, float* out)
 
 
 @pytest.mark.parametrize(("kernel", "written"), [(saxpy, SAXPY), (total, TOTAL)], ids=["saxpy", "total"])
-def test_level_with_handwritten_cuda(kernel, written):
+def test_costs_about_as_much_as_handwritten_cuda(kernel, written):
     ours, theirs = cost(kernel.source("cuda")), cost(written)
     assert ours.registers <= 1.25 * theirs.registers
     assert len(ours.instructions) <= 1.25 * len(theirs.instructions)
@@ -98,7 +98,7 @@ def test_the_reduction_instruction_is_used_where_it_is_exact():
 @pytest.mark.parametrize(
     "name", ["dot", "histogram", "five_point", "black_scholes", "matmul", "transpose", "softmax", "offsets"]
 )
-def test_the_suite_is_level_too(name):
+def test_the_benchmarks_cost_about_as_much_as_handwritten_cuda(name):
     ours, theirs = cost(getattr(suite, name).source("cuda")), cost(by_hand.sources()[name])
     assert ours.registers <= 1.25 * theirs.registers
     assert len(ours.instructions) <= 1.25 * len(theirs.instructions)

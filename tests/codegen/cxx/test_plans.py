@@ -6,7 +6,7 @@ from support.hip.device import compile_everywhere
 from support.toolkits import needs_rocm
 
 import lanewise as lw
-from lanewise import Array, f32
+from lanewise import Array, f32, f64
 
 n, k = lw.sizes("n k")
 
@@ -27,3 +27,16 @@ def test_cuda():
 def test_hip(lanes):
     with lw.target(warp_size=lanes):
         assert len(compile_everywhere(positives.source("hip"), lanes)) == (3 if lanes == 32 else 2)
+
+
+@lw.parallel
+def in_the_band(x: Array[f32, n]) -> Array[f32, lw.some(k)]:
+    return lw.filter(lambda v: (v * v + v) * v - 1 > 0 and (f64(v) * v + v) * v - 9 < 0, x)
+
+
+@needs_rocm
+def test_hip_has_arithmetic_that_is_never_fused():
+    """A filter evaluates its predicate in two kernels, which must round alike."""
+    source = in_the_band.source("hip")
+    assert all(f"lw_unfused_{name}(" in source for name in ("add", "sub", "mul"))
+    assert len(compile_everywhere(source, 32)) == 3
