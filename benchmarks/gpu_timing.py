@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from benchmarks.harness import Rival
 from lanewise.devices.cuda.bindings import call
-from lanewise.runtime import targets
+from lanewise.devices.cuda.device import CudaDevice
 
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 15
 _SAMPLE_SECONDS, _MAX_CALLS = 0.02, 50
@@ -16,7 +16,7 @@ _SAMPLE_SECONDS, _MAX_CALLS = 0.02, 50
 
 def timed(rival: Rival, calls: int) -> float:
     """The seconds of one call. An untimed call goes first, so that the card is busy when the first event is reached."""
-    context = targets.gpu(0).queue.context
+    context = CudaDevice(0).queue.context
     with context as api:
         start, end = (call(api.cuEventCreate, 0) for _ in range(2))
         try:

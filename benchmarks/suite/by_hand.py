@@ -11,6 +11,7 @@ from benchmarks.suite.kernels import SEGMENT
 from lanewise.codegen.cxx.parameters import Parameter
 from lanewise.devices.base import ArrayArgument, Launch
 from lanewise.devices.cuda import nvrtc
+from lanewise.devices.cuda.device import CudaDevice
 from lanewise.devices.cuda.program import Compiled
 from lanewise.runtime import targets, transfer
 from lanewise.runtime.arrays import view_of
@@ -25,7 +26,7 @@ def sources() -> dict[str, str]:
 
 def _launcher(name, sizes, arrays, threads, block=(256,)):
     """Gives a function that launches the kernel and returns its last array."""
-    device = targets.gpu(0)
+    device = CudaDevice(0)
     block, threads = (*block, 1, 1)[:3], (*threads, 1, 1)[:3]
     parameters = [Parameter("size", lw.i32, at) for at in range(len(sizes))]
     parameters += [Parameter("array", None, at) for at in range(len(arrays))]

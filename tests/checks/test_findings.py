@@ -30,7 +30,7 @@ def test_an_index_out_of_bounds_has_the_smallest_witness_and_a_proved_remedy():
     (found,) = proved("y[i] = 1")
     assert isinstance(found, f.OutOfBounds)
     assert (found.sizes["n"], found.thread) == (1, f.ThreadId((1,), (0,), 1))
-    assert found.remedy == f.Requirement("n", "multiple", 128)
+    assert found.remedy == f.SizeCondition("n", "multiple", 128)
 
 
 def test_a_race_names_two_threads_and_their_element():

@@ -34,10 +34,10 @@ def check_last(): pass
 """
 # Python imports this in each worker. It makes the passes turn every multiplication of floats into an addition.
 FAULTY_COMPILER = """
-from lanewise.lower.pure import Placer
+from lanewise.lower.simplify.value_numbering import ValueNumbering
 
-right = Placer.prim
-Placer.prim = lambda self, span, result, op, *rest: right(
+right = ValueNumbering.prim
+ValueNumbering.prim = lambda self, span, result, op, *rest: right(
     self, span, result, "add" if op == "mul" and result.type.is_float else op, *rest
 )
 """

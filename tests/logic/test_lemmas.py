@@ -14,7 +14,7 @@ a, b, c = (symbol(name, (-3, 4)) for name in "abc")
 
 def models(m):
     atoms = [each.atom for each in (a, b, c, m)]
-    for values in product(*(range(atom.span[0], atom.span[1] + 1) for atom in atoms)):
+    for values in product(*(range(atom.bounds[0], atom.bounds[1] + 1) for atom in atoms)):
         yield Model(dict(zip(atoms, values, strict=True)))
 
 
@@ -27,7 +27,7 @@ def m(request):
 def test_the_row_major_split_follows_from_its_equality(rows, m):
     equality = equal(rows * m + c)
     split = lemmas.row_major_split(equality)
-    assert split.kind == "any" or m.span[0] < 0
+    assert split.kind == "any" or m.bounds[0] < 0
     assert all(model.holds(split) for model in models(m) if model.holds(equality))
 
 
@@ -40,7 +40,7 @@ def test_product_lemmas_follow_from_their_facts(m):
     facts = [less(a, b), at_least(a * 2, -3), equal(a + b, c)]
     monomials = [monomial for term in (a * m, b * m, c * m, a * b * m) for monomial in term.items]
     found = list(lemmas.product_lemmas(facts, monomials))
-    assert {is_equality for _, is_equality in found} == {True, m.span[0] < 0}
+    assert {is_equality for _, is_equality in found} == {True, m.bounds[0] < 0}
     for model in models(m):
         if all(map(model.holds, facts)):
             assert all(model.value(term) == 0 if is_equality else model.value(term) >= 0 for term, is_equality in found)

@@ -49,5 +49,5 @@ def test_ranges_as_sets():
     for a, b in product(RANGES, repeat=2):
         left, right = set(values(a)), set(values(b))
         assert ranges.hull(a, b) == (min(left | right), max(left | right))
-        assert set(values(ranges.meet(a, b))) == (left & right or left)
+        assert set(values(ranges.intersect(a, b))) == (left & right or left)
         assert ranges.within(a, b) == (left <= right)

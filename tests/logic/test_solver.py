@@ -162,7 +162,7 @@ def test_the_search_proves_what_kernels_need_and_no_more():
 @pytest.mark.parametrize("procedure", PROCEDURES)
 def test_a_bounded_function_is_zero_or_below_its_bound(procedure):
     bound, index, guard = terms.symbol("n", (0, 99)), terms.symbol("i", (0, 99)), terms.symbol("guard", (0, 1))
-    loaded = terms.apply(terms.Function("indices", (0, 99), terms.Doubt.DATA, bound), [index, guard])
+    loaded = terms.apply(terms.Function("indices", (0, 99), terms.Inexactness.DATA, bound), [index, guard])
     solve = PROCEDURES[procedure]
     assert solve([at_least(loaded, bound), at_least(bound, 1)]) is NoModel.IMPOSSIBLE
     assert solve([at_least(loaded, 1), equal(guard, 0)]) is NoModel.IMPOSSIBLE

@@ -38,10 +38,10 @@ def values_are_kept(seed, large):
     for point in sample(problem):
         model, expected = ModelAt(problem, point), problem.value(tree, point)
         assert model.value(term) == expected, (tree, point)
-        assert term.span[0] <= expected <= term.span[1], (tree, point)
+        assert term.bounds[0] <= expected <= term.bounds[1], (tree, point)
         assert model.holds(formula) == problem.value(condition, point) != model.holds(~formula), (condition, point)
         for atom, value in list(model.values.items()):
-            assert atom.span[0] <= value <= atom.span[1] and model.holds(definition(atom)), (atom, point)
+            assert atom.bounds[0] <= value <= atom.bounds[1] and model.holds(definition(atom)), (atom, point)
 
 
 @pytest.mark.parametrize("large", [False, True])
@@ -82,7 +82,7 @@ def test_what_is_certain_holds_whatever_the_unknown_function_is():
     for seed in SEEDS:
         problem = Problem(seed)
         condition = problem.random.choice(["and", "or"]), problem.condition(2), ("<", ("load", "x"), problem.term(1))
-        certain = formulas.certainly(problem.built(condition))
+        certain = formulas.exact_part(problem.built(condition))
         assert problem.function not in certain.leaves
         for point in sample(problem):
             if ModelAt(problem, point).holds(certain):

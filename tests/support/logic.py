@@ -102,7 +102,7 @@ class Problem:
         self.random, self.large = random.Random(seed), large
         self.ranges = {name: self._range() for name in NAMES}
         self.symbols = {name: terms.symbol(name, self.ranges[name]) for name in NAMES}
-        self.function = terms.Function("load", FUNCTION_RANGE, terms.Doubt.DATA)
+        self.function = terms.Function("load", FUNCTION_RANGE, terms.Inexactness.DATA)
         table = [self.random.randint(*FUNCTION_RANGE) for _ in range(11)]
         self.load = lambda index: table[index % len(table)]
         """One of the functions that the unknown one may be."""

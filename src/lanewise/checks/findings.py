@@ -42,7 +42,7 @@ class ThreadId(NamedTuple):
     rank: int
 
 
-class Requirement(NamedTuple):
+class SizeCondition(NamedTuple):
     """A promise about a size. `limit` is a number, or the name of another size."""
 
     size: str
@@ -178,7 +178,7 @@ class OutOfBounds(_Finding):
     sizes: Mapping[str, int]
     thread: ThreadId
     values: tuple[int | None, ...]
-    remedy: Requirement | None
+    remedy: SizeCondition | None
     """It is proved to rule the failure out."""
 
 

@@ -45,13 +45,13 @@ def thread_in(launch: LaunchFacts, value: Callable[[Term], int]) -> ThreadId:
 
 
 def exact_values(terms: Iterable[Term], value: Callable[[Term], int]) -> tuple[int | None, ...]:
-    return tuple(None if term.doubt else value(term) for term in terms)
+    return tuple(None if term.inexactness else value(term) for term in terms)
 
 
 def dependence(formulas: Iterable[Formula]) -> Reason | None:
     """The unknowns in the first of `formulas` that has any."""
     for formula in formulas:
-        names = (leaf.name if isinstance(leaf, Function) else leaf.head for leaf in formula.leaves if leaf.doubt)
+        names = (leaf.name if isinstance(leaf, Function) else leaf.head for leaf in formula.leaves if leaf.inexactness)
         if unknowns := frozenset(name for name in names if isinstance(name, Unknown)):
             # Arithmetic on something unknown is not the cause, so it is named only if nothing else is.
             causes = frozenset(each for each in unknowns if each.kind not in ("float", "unmodelled"))

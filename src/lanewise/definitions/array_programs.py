@@ -65,7 +65,7 @@ class Typed:
     def report(self) -> Report:
         """Raises `CompileError` for what `strict` refuses."""
         with compiling(self.program.kernel.name):
-            from lanewise.checks.array_bounds import check_indices
+            from lanewise.checks.bounds.array_functions import check_indices
 
             unproved, counts = check_indices(self.program.kernel)
         if unproved and self.program.kernel.settings.strict:

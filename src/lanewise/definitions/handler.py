@@ -113,10 +113,10 @@ class HandlerVariants(Variants):
 
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
         from lanewise.frontend.python.entries.actor import build_handler
-        from lanewise.lower.resident import tell_lone_requests
+        from lanewise.lower.resident import mark_per_thread_requests
 
         typed, self._responses = build_handler(definition, self.protocol, chosen)
-        return replace(typed, kernel=typed.kernel and tell_lone_requests(typed.kernel))
+        return replace(typed, kernel=typed.kernel and mark_per_thread_requests(typed.kernel))
 
     def _type(self, definition: Definition, chosen: Specialisation) -> Variant:
         variant = super()._type(definition, chosen)

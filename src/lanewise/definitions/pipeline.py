@@ -13,7 +13,7 @@ from lanewise.definitions.report import Report, in_source_order
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.errors import CompileError
 from lanewise.ir.kernel import Kernel, Layout
-from lanewise.lower.scratch import check_scratch
+from lanewise.lower.collectives.scratch import check_scratch
 
 
 def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> Report:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, TypeAlias
 
 from lanewise.logic import ranges
-from lanewise.logic.terms import ONE, ZERO, Atom, Doubt, Leaves, Node, Term, atom_term
+from lanewise.logic.terms import ONE, ZERO, Atom, Inexactness, Leaves, Node, Term, atom_term
 from lanewise.records import cached_property
 
 FormulaKind: TypeAlias = Literal[">=", "==", "!=", "all", "any"]
@@ -43,8 +43,8 @@ class Formula:
         return self.parts or (self.term,)
 
     @cached_property
-    def doubt(self) -> Doubt:
-        return max(node.doubt for node in self._nodes)
+    def inexactness(self) -> Inexactness:
+        return max(node.inexactness for node in self._nodes)
 
     @cached_property
     def leaves(self) -> Leaves:
@@ -128,7 +128,7 @@ def _connected(kind: Literal["all", "any"], given: Iterable[Formula]) -> Formula
 
 def _comparison(kind: Literal[">=", "=="], term: Term) -> Formula:
     """`term >= 0` or `term == 0` in a canonical form, so that equivalent comparisons are often equal objects."""
-    low, high = term.span
+    low, high = term.bounds
     if low >= 0 and (kind == ">=" or high == 0):
         return TRUE
     if high < 0 or (kind == "==" and low > 0):
@@ -190,11 +190,11 @@ def indicator(condition: Formula) -> Term:
     return choice(condition, ONE, ZERO, (0, 1))
 
 
-def choice(condition: Formula, then: Term, otherwise: Term, span: ranges.Range) -> Term:
-    """As `choose`, but as one atom with the range `span`, which must hold for every value of the symbols."""
+def choice(condition: Formula, then: Term, otherwise: Term, bounds: ranges.Range) -> Term:
+    """As `choose`, but as one atom with the range `bounds`, which must hold for every value of the symbols."""
     if not condition.parts and not condition.is_comparison:
         return then if condition is TRUE else otherwise
-    return atom_term("choice", condition, (then, otherwise), span, condition)
+    return atom_term("choice", condition, (then, otherwise), bounds, condition)
 
 
 def choose(condition: Formula, then: Term, otherwise: Term) -> Term:
@@ -204,19 +204,19 @@ def choose(condition: Formula, then: Term, otherwise: Term) -> Term:
     if condition is FALSE:
         return otherwise
     shared = Term({m: factor for m, factor in then.items.items() if otherwise.items.get(m) == factor})
-    if ranges.within(ranges.hull(then.span, otherwise.span), (0, 1)):
+    if ranges.within(ranges.hull(then.bounds, otherwise.bounds), (0, 1)):
         return indicator(either(condition, truth(then), truth(otherwise)))
     shared += min((then - shared).offset, (otherwise - shared).offset)
     then, otherwise = then - shared, otherwise - shared
-    return shared + choice(condition, then, otherwise, ranges.hull(then.span, otherwise.span))
+    return shared + choice(condition, then, otherwise, ranges.hull(then.bounds, otherwise.bounds))
 
 
 def minimum(a: Term, b: Term) -> Term:
-    return choice(at_most(a, b), a, b, (min(a.span[0], b.span[0]), min(a.span[1], b.span[1])))
+    return choice(at_most(a, b), a, b, (min(a.bounds[0], b.bounds[0]), min(a.bounds[1], b.bounds[1])))
 
 
 def maximum(a: Term, b: Term) -> Term:
-    return choice(at_least(a, b), a, b, (max(a.span[0], b.span[0]), max(a.span[1], b.span[1])))
+    return choice(at_least(a, b), a, b, (max(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])))
 
 
 def map_comparisons(formula: Formula, change: Callable[[Formula], Formula], done: dict[Formula, Formula]) -> Formula:
@@ -230,14 +230,18 @@ def map_comparisons(formula: Formula, change: Callable[[Formula], Formula], done
     return done[formula]
 
 
-def certainly(formula: Formula) -> Formula:
+def exact_part(formula: Formula) -> Formula:
     """An exact condition under which `formula` holds, whatever its inexact values are.
 
     Each comparison of an inexact term becomes false. That only strengthens a formula in negation normal form.
     """
-    return map_comparisons(formula, lambda part: FALSE if part.doubt else part, {}) if formula.doubt else formula
+    return (
+        map_comparisons(formula, lambda part: FALSE if part.inexactness else part, {})
+        if formula.inexactness
+        else formula
+    )
 
 
-def without_approximations(formula: Formula) -> Formula:
-    """As `certainly`, but it keeps the comparisons whose only inexact values are the caller's data."""
-    return map_comparisons(formula, lambda part: FALSE if part.doubt is Doubt.APPROXIMATE else part, {})
+def exact_or_data_part(formula: Formula) -> Formula:
+    """As `exact_part`, but it keeps the comparisons whose only inexact values are the caller's data."""
+    return map_comparisons(formula, lambda part: FALSE if part.inexactness is Inexactness.APPROXIMATE else part, {})

@@ -17,7 +17,7 @@ from lanewise.logic.formulas import (
     equal,
     less,
 )
-from lanewise.logic.terms import MAX_DEGREE, Atom, Monomial, Term, product, span_of, term_of
+from lanewise.logic.terms import MAX_DEGREE, Atom, Monomial, Term, bounds_of, product, term_of
 
 
 def definition(atom: Atom) -> Formula:
@@ -26,7 +26,7 @@ def definition(atom: Atom) -> Formula:
     if atom.kind == "choice":
         return either(condition_of(atom), equal(value, args[0]), equal(value, args[1]))
     if atom.kind == "wrapped":
-        low, high = atom.span
+        low, high = atom.bounds
         return equal(value, args[0] - (args[0] - low) // (high - low + 1) * (high - low + 1))
     if atom.kind == "apply" and atom.function.bound is not None:
         return equal(value) | (equal(args[-1], 1) & less(value, atom.function.bound))
@@ -57,10 +57,10 @@ def product_lemmas(facts: Sequence[Formula], monomials: Sequence[Monomial]) -> I
     known = {*monomials, *factors}
     terms = [(fact.term, fact.kind == "==") for fact in facts]
     for factor in factors:
-        low, high = span_of(factor)
+        low, high = bounds_of(factor)
         terms += [(Term({factor: 1}) - low, False), (Term({factor: -1}) + high, False)]
     for factor in factors:
-        signed = span_of(factor)[0] < 0
+        signed = bounds_of(factor)[0] < 0
         for term, is_equality in terms:
             if (is_equality or not signed) and all(product(m, factor) in known for m in term.items if m):
                 yield term * Term({factor: 1}), is_equality
@@ -76,7 +76,7 @@ def row_major_split(equality: Formula) -> Formula:
     for atom in equality.term.atoms:
         rows, rest = equality.term.factored(atom)
         signs = {factor > 0 for factor in rows.items.values()}
-        if atom.span[0] >= 0 and len(signs) == 2 and (best is None or len(rows.items) > len(best[0].items)):
+        if atom.bounds[0] >= 0 and len(signs) == 2 and (best is None or len(rows.items) > len(best[0].items)):
             best = rows, term_of(atom), rest
     if best is None:
         return TRUE

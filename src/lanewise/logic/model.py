@@ -45,7 +45,7 @@ class Model:
         return self.values[atom]
 
     def _computed(self, atom: Atom) -> int:
-        low, high = atom.span
+        low, high = atom.bounds
         if atom.kind == "choice":
             return self.value(atom.args[not self.holds(condition_of(atom))])
         args = tuple(map(self.value, atom.args))

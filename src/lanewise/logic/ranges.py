@@ -13,7 +13,7 @@ def hull(a: Range, b: Range) -> Range:
     return min(a[0], b[0]), max(a[1], b[1])
 
 
-def meet(a: Range, b: Range) -> Range:
+def intersect(a: Range, b: Range) -> Range:
     """The intersection. A range cannot be empty, so it is `a` if there is none: no value occurs then anyway."""
     low, high = max(a[0], b[0]), min(a[1], b[1])
     return (low, high) if low <= high else a
@@ -81,8 +81,8 @@ def bit_or(a: Range, b: Range) -> Range:
 
 
 def bit_xor(a: Range, b: Range) -> Range:
-    span = 1 << max(max(end, ~end) for end in (*a, *b)).bit_length()
-    return 0 if a[0] >= 0 and b[0] >= 0 else -span, span - 1
+    bounds = 1 << max(max(end, ~end) for end in (*a, *b)).bit_length()
+    return 0 if a[0] >= 0 and b[0] >= 0 else -bounds, bounds - 1
 
 
 def absolute(a: Range) -> Range:

@@ -17,7 +17,7 @@ from lanewise.logic.formulas import FALSE, Formula, any_of, at_least, at_most
 from lanewise.logic.lemmas import congruence, definition, product_lemmas, quotient_split, row_major_split
 from lanewise.logic.linear import Row, solve_linear
 from lanewise.logic.model import Model
-from lanewise.logic.terms import Atom, Monomial, Term, span_of
+from lanewise.logic.terms import Atom, Monomial, Term, bounds_of
 
 _MAX_SPLITS = 60
 
@@ -171,7 +171,7 @@ class _Case:
                 (equalities if is_equality else lemmas).append(row(term))
         for monomial, variable in variables.items():
             if monomial:
-                low, high = span_of(monomial)
+                low, high = bounds_of(monomial)
                 inequalities.append({variable: 1, 0: -low} if low else {variable: 1})
                 inequalities.append({variable: -1, 0: high} if high else {variable: -1})
         solution = solve_linear(equalities, inequalities, lemmas, len(variables), self.budget)

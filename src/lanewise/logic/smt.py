@@ -79,7 +79,7 @@ class _Script:
             return self.atoms[atom]
         name = self.atoms[atom] = f"x{len(self.atoms)}"
         self.lines.append(f"(declare-const {name} Int)")
-        self.lines.append(f"(assert (<= {_number(atom.span[0])} {name} {_number(atom.span[1])}))")
+        self.lines.append(f"(assert (<= {_number(atom.bounds[0])} {name} {_number(atom.bounds[1])}))")
         if atom.kind == "choice":
             arms = " ".join(map(self.term, atom.args))
             self.lines.append(f"(assert (= {name} (ite {self.formula(condition_of(atom))} {arms})))")

@@ -76,7 +76,7 @@ class Solver:
         """
         held = list(formulas)
         for measure in measures:
-            low, stride = measure.span[0], 1
+            low, stride = measure.bounds[0], 1
             while low < (best := model.value(measure)):
                 limit = min(low + stride - 1, (low + best - 1) // 2)
                 if stride == 16:
@@ -132,7 +132,7 @@ class Solver:
 
 def _fits(wrap: Atom) -> Formula:
     """That the value inside a wrap is within the range of its type."""
-    return at_least(wrap.args[0], wrap.span[0]) & at_most(wrap.args[0], wrap.span[1])
+    return at_least(wrap.args[0], wrap.bounds[0]) & at_most(wrap.args[0], wrap.bounds[1])
 
 
 def _compared_terms(formulas: Iterable[Formula]) -> list[Term]:

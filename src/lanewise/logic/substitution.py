@@ -19,7 +19,7 @@ class Substitution:
     def __init__(self, replacements: Mapping[Atom, Term]) -> None:
         self.atoms = dict(replacements)
         self.leaves = frozenset().union(*(atom.leaves for atom in replacements))
-        self.keeps_ranges = all(within(term.span, atom.span) for atom, term in replacements.items())
+        self.keeps_ranges = all(within(term.bounds, atom.bounds) for atom, term in replacements.items())
         self.formulas: dict[Formula, Formula] = {}
 
     def term(self, term: Term) -> Term:
@@ -54,12 +54,12 @@ class Substitution:
             condition = self.formula(condition_of(atom))
             # The old range may be tighter than `choose` would find, as for a minimum, so keep it if it still holds.
             if self.keeps_ranges and (args[0].atoms or args[1].atoms):
-                return args[0] if args[0] == args[1] else choice(condition, args[0], args[1], atom.span)
+                return args[0] if args[0] == args[1] else choice(condition, args[0], args[1], atom.bounds)
             return choose(condition, *args)
         if args == atom.args:
             return term_of(atom)
         if atom.kind == "apply":
             return apply(atom.function, args)
         if atom.kind == "wrapped":
-            return wrapped(args[0], atom.span)
+            return wrapped(args[0], atom.bounds)
         return args[0] // args[1] if atom.kind == "quotient" else args[0] % args[1]

@@ -2,7 +2,7 @@
 
 An atom is whatever a polynomial cannot express: a symbol, an unknown function's result, a quotient, a remainder, a
 value wrapped into a machine type, or a choice. Atoms are interned, so they compare by identity, and a term compares by
-content. Every term knows its `span`, a range that holds its value whatever the symbols are; its `leaves`, the symbols
+content. Every term knows its `bounds`, a range that holds its value whatever the symbols are; its `leaves`, the symbols
 and functions that it depends on; and whether any of those is inexact.
 """
 
@@ -24,7 +24,7 @@ MAX_DEGREE = 6
 """The highest degree of a product that is multiplied out. The number of its lemmas grows exponentially with that."""
 
 
-class Doubt(enum.IntEnum):
+class Inexactness(enum.IntEnum):
     """How far a term is from an exact function of the launch. A term takes the highest level among its parts.
 
     A proof may use any term. An error needs a witness that is sure to happen, so it may use only exact ones.
@@ -44,7 +44,7 @@ class Node(Protocol):
     """A term or a formula."""
 
     @property
-    def doubt(self) -> Doubt: ...
+    def inexactness(self) -> Inexactness: ...
     @property
     def leaves(self) -> Leaves: ...
     @property
@@ -55,12 +55,12 @@ class Node(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """An uninterpreted function, such as an array's contents: equal arguments give equal results, within `span`."""
+    """An uninterpreted function, such as an array's contents: equal arguments give equal results, within `bounds`."""
 
     name: Hashable
     """Tells a message what this stands for. The solver does not read it."""
-    span: Range
-    doubt: Doubt
+    bounds: Range
+    inexactness: Inexactness
     bound: Term | None = None
     """For a load from an array of indices, whose last argument is the load's guard.
 
@@ -76,21 +76,32 @@ _by_serial = attrgetter("serial")
 class Atom:
     """A factor of a monomial. `args` depends on `kind`:
 
-    - `symbol`: none. It is any value in `span`.
+    - `symbol`: none. It is any value in `bounds`.
     - `apply`: the arguments of `function`.
     - `quotient`, `remainder`: the dividend and the divisor. They are Python's `//` and `%`, but 0 for a divisor of 0.
-    - `wrapped`: one term, which is wrapped around into `span` as a machine integer is on overflow.
+    - `wrapped`: one term, which is wrapped around into `bounds` as a machine integer is on overflow.
     - `choice`: its value where the condition holds, and its value where it does not.
     """
 
-    __slots__ = ("__weakref__", "args", "depth", "doubt", "has_products", "head", "kind", "leaves", "serial", "span")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "bounds",
+        "depth",
+        "has_products",
+        "head",
+        "inexactness",
+        "kind",
+        "leaves",
+        "serial",
+    )
 
-    def __init__(self, kind: AtomKind, head: Hashable, args: tuple[Term, ...], span: Range, parts: Iterable[Node]):
-        self.kind, self.head, self.args, self.span = kind, head, args, span
+    def __init__(self, kind: AtomKind, head: Hashable, args: tuple[Term, ...], bounds: Range, parts: Iterable[Node]):
+        self.kind, self.head, self.args, self.bounds = kind, head, args, bounds
         """`head` is a symbol's name, an application's `Function`, or a choice's condition."""
         self.serial = next(_serials)
         nodes = [*args, *parts]
-        self.doubt: Doubt = max((node.doubt for node in nodes), default=Doubt.NONE)
+        self.inexactness: Inexactness = max((node.inexactness for node in nodes), default=Inexactness.NONE)
         self.leaves: Leaves = frozenset().union(*(node.leaves for node in nodes))
         self.depth: int = 1 + max((node.depth for node in nodes), default=0)
         self.has_products: bool = kind != "apply" and any(node.has_products for node in nodes)
@@ -108,15 +119,15 @@ Monomial: TypeAlias = tuple[Atom, ...]
 _interned: WeakValueDictionary[Hashable, Atom] = WeakValueDictionary()
 
 
-def atom_term(kind: AtomKind, head: Hashable, args: tuple[Term, ...], span: Range, *parts: Node) -> Term:
-    """The interned atom as a term, or a constant if `span` has one value. It depends on `parts` as well as `args`."""
-    if span[0] == span[1]:
-        return number(span[0])
-    key = (kind, head, args, span)
+def atom_term(kind: AtomKind, head: Hashable, args: tuple[Term, ...], bounds: Range, *parts: Node) -> Term:
+    """The interned atom as a term, or a constant if `bounds` has one value. It depends on `parts` as well as `args`."""
+    if bounds[0] == bounds[1]:
+        return number(bounds[0])
+    key = (kind, head, args, bounds)
     if (atom := _interned.get(key)) is None:
-        atom = Atom(kind, head, args, span, parts)
+        atom = Atom(kind, head, args, bounds, parts)
         if isinstance(head, Function):
-            atom.doubt = max(atom.doubt, head.doubt)
+            atom.inexactness = max(atom.inexactness, head.inexactness)
             atom.leaves = atom.leaves.union([head], head.bound.leaves if head.bound else ())
         _interned[key] = atom
     return Term({(atom,): 1})
@@ -126,11 +137,11 @@ def product(left: Monomial, right: Monomial) -> Monomial:
     return tuple(sorted(left + right, key=_by_serial)) if left and right else left or right
 
 
-def span_of(monomial: Monomial) -> Range:
-    span = monomial[0].span if monomial else (1, 1)
+def bounds_of(monomial: Monomial) -> Range:
+    bounds = monomial[0].bounds if monomial else (1, 1)
     for atom in monomial[1:]:
-        span = ranges.mul(span, atom.span)
-    return span
+        bounds = ranges.mul(bounds, atom.bounds)
+    return bounds
 
 
 class Term:
@@ -158,17 +169,17 @@ class Term:
         return tuple({atom: None for monomial in self.items for atom in monomial})
 
     @cached_property
-    def span(self) -> Range:
+    def bounds(self) -> Range:
         low = high = 0
         for monomial, factor in self.items.items():
-            least, most = span_of(monomial)
+            least, most = bounds_of(monomial)
             low += factor * (least if factor > 0 else most)
             high += factor * (most if factor > 0 else least)
         return low, high
 
     @cached_property
-    def doubt(self) -> Doubt:
-        return max((atom.doubt for atom in self.atoms), default=Doubt.NONE)
+    def inexactness(self) -> Inexactness:
+        return max((atom.inexactness for atom in self.atoms), default=Inexactness.NONE)
 
     @cached_property
     def leaves(self) -> Leaves:
@@ -267,32 +278,32 @@ def term_of(atom: Atom) -> Term:
     return Term({(atom,): 1})
 
 
-def symbol(name: Hashable, span: Range, doubt: Doubt = Doubt.NONE) -> Term:
+def symbol(name: Hashable, bounds: Range, inexactness: Inexactness = Inexactness.NONE) -> Term:
     """A new unknown, distinct from all others. `name` only tells a message what it stands for."""
-    if span[0] == span[1]:
-        return number(span[0])
-    atom = Atom("symbol", name, (), span, ())
-    atom.doubt, atom.leaves = doubt, frozenset([atom])
+    if bounds[0] == bounds[1]:
+        return number(bounds[0])
+    atom = Atom("symbol", name, (), bounds, ())
+    atom.inexactness, atom.leaves = inexactness, frozenset([atom])
     return term_of(atom)
 
 
 def apply(function: Function, args: Iterable[Term]) -> Term:
-    return atom_term("apply", function, tuple(args), function.span)
+    return atom_term("apply", function, tuple(args), function.bounds)
 
 
-def wrapped(term: Term, span: Range) -> Term:
-    """`term` wrapped around into the integer type whose values are `span`."""
-    length = span[1] - span[0] + 1
-    if ranges.within(term.span, span):
+def wrapped(term: Term, bounds: Range) -> Term:
+    """`term` wrapped around into the integer type whose values are `bounds`."""
+    length = bounds[1] - bounds[0] + 1
+    if ranges.within(term.bounds, bounds):
         return term
     # An inner wrap to a type that is at least as wide makes no difference, as the arithmetic is modular.
     for atom in term.atoms:
-        if atom.kind == "wrapped" and (atom.span[1] - atom.span[0] + 1) % length == 0:
+        if atom.kind == "wrapped" and (atom.bounds[1] - atom.bounds[0] + 1) % length == 0:
             slope, rest = term.factored(atom)
             if slope.degree + atom.args[0].degree <= MAX_DEGREE:
                 term = slope * atom.args[0] + rest
-    wraps = ranges.floordiv(ranges.sub(term.span, (span[0], span[0])), (length, length))
-    return term - wraps[0] * length if wraps[0] == wraps[1] else atom_term("wrapped", None, (term,), span)
+    wraps = ranges.floordiv(ranges.sub(term.bounds, (bounds[0], bounds[0])), (length, length))
+    return term - wraps[0] * length if wraps[0] == wraps[1] else atom_term("wrapped", None, (term,), bounds)
 
 
 def _divmod(dividend: Term, divisor: Term) -> tuple[Term, Term]:
@@ -307,7 +318,7 @@ def _divmod(dividend: Term, divisor: Term) -> tuple[Term, Term]:
         return quotient, -remainder
     whole = Term({m: factor for m, factor in dividend.items.items() if not m or factor % size == 0}).scaled_down(size)
     rest = dividend.plus(whole, -size)
-    if (low := rest.span[0] // size) == rest.span[1] // size:
+    if (low := rest.bounds[0] // size) == rest.bounds[1] // size:
         return whole + low, rest - low * size
     common = math.gcd(size, rest.common_factor)
     quotient, remainder = _divmod_atoms(rest.scaled_down(common), number(size // common))
@@ -317,6 +328,6 @@ def _divmod(dividend: Term, divisor: Term) -> tuple[Term, Term]:
 def _divmod_atoms(dividend: Term, divisor: Term) -> tuple[Term, Term]:
     args = dividend, divisor
     return (
-        atom_term("quotient", None, args, ranges.floordiv(dividend.span, divisor.span)),
-        atom_term("remainder", None, args, ranges.mod(dividend.span, divisor.span)),
+        atom_term("quotient", None, args, ranges.floordiv(dividend.bounds, divisor.bounds)),
+        atom_term("remainder", None, args, ranges.mod(dividend.bounds, divisor.bounds)),
     )

@@ -36,7 +36,7 @@ _BLOCK_OR_THREAD_REQUESTS = at.REQUESTS[at.PENDING :]
 _WORD = fields_of(i64)[0]
 
 
-def tell_lone_requests(handler: Kernel) -> Kernel:
+def mark_per_thread_requests(handler: Kernel) -> Kernel:
     """Marks the requests that only part of the block may reach. Each thread then gets an answer of its own."""
     while asked := [op for op in walk(handler.body) if _may_become_per_thread(op)]:
         facts = analyse(handler)

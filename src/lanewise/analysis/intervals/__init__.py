@@ -96,7 +96,7 @@ class _Analysis:
             ):
                 factor, offset = sign * slope, sign * rest - gap
                 holds = (-(offset // factor), span[1]) if factor > 0 else (0, offset // -factor)
-                span = ranges.meet(span, holds)
+                span = ranges.intersect(span, holds)
         return span
 
     def range_of(self, poly: Poly) -> Range:
@@ -123,7 +123,7 @@ class _Analysis:
         if not self.kernel.layout.small:
             blocks = (1, MAX_GRID[op.axis])
         if self.kernel.grid is not None:
-            blocks = ranges.meet(blocks, self.range_of(self.kernel.grid[op.axis]))
+            blocks = ranges.intersect(blocks, self.range_of(self.kernel.grid[op.axis]))
         return blocks if op.kind == "grid_dim" else (0, blocks[1] - 1)
 
     def define(self, values: Sequence[Value], spans: Sequence[Range]) -> None:
@@ -210,7 +210,7 @@ class _Analysis:
             span = unwrapped_range(op, args)
         if span is not None and (op.exact or ranges.within(span, full)):
             self.found.exact.add(op.result)
-            known.define(op.result, ranges.meet(full, span), op)
+            known.define(op.result, ranges.intersect(full, span), op)
         else:
             self.found.exact.discard(op.result)
             known.define(op.result, full, op)
@@ -261,7 +261,7 @@ class _Analysis:
                 high -= (high - start[0]) % step[0]
         elif step[1] <= 0:
             low = stop[0] + 1
-        self.known.define(op.index, ranges.meet(start if low > high else full_range(op.index.type), (low, high)))
+        self.known.define(op.index, ranges.intersect(start if low > high else full_range(op.index.type), (low, high)))
         return max_iterations(start, stop, step)
 
     def iteration(self, op: n.Loop | n.For, state: _Ranges) -> list[tuple[n.Break | n.Continue | n.Leave, _Ranges]]:
@@ -283,7 +283,7 @@ class _Analysis:
             if iterations is not None and param.type.is_integer:
                 step = self.known.drift(param, [exit.values[slot] for exit, _ in edges])
                 total = ranges.add(inits[slot], ranges.mul(step, (0, iterations))) if step else span
-                span = ranges.meet(span, total) if ranges.within(total, full_range(param.type)) else span
+                span = ranges.intersect(span, total) if ranges.within(total, full_range(param.type)) else span
             narrowed.append(span if param.type.is_integer else state[slot])
         if narrowed != state:
             self.iteration(op, narrowed)

@@ -106,7 +106,7 @@ class Refinements:
 
     def limit(self, operand: Operand, bounds: Range, depth: int) -> None:
         before = self.now(operand)
-        if isinstance(operand, Constant) or (span := ranges.meet(before, bounds)) == before:
+        if isinstance(operand, Constant) or (span := ranges.intersect(before, bounds)) == before:
             return
         self.trail.append((operand, self.refined.get(operand)))
         self.refined[operand] = span

@@ -13,7 +13,7 @@ from lanewise.records import dataclass
 
 
 @dataclass(eq=False, slots=True)
-class Split:
+class ControlDependence:
     """The tests on which reaching a point depends. Threads that are equivalent by `same` go the same way at all of
     them.
 
@@ -22,7 +22,7 @@ class Split:
     """
 
     same: Equivalence
-    parts: tuple[Split, ...] = ()
+    parts: tuple[ControlDependence, ...] = ()
     branch: n.If | n.For | None = None
     exit: n.Exit | None = None
     """The parts decide who takes this exit, and so misses what follows it."""
@@ -52,10 +52,10 @@ class Assumption:
             each = each.earlier
 
 
-class Point(NamedTuple):
+class ControlState(NamedTuple):
     """What is known of control flow at one operation."""
 
-    split: Split
+    split: ControlDependence
     threads: int
     """The threads that may get here. The others surely do not."""
     narrowed: Mapping[Operand, Fact]
@@ -67,7 +67,7 @@ class ExitEdge(NamedTuple):
     """An exit that some thread may take, while it is passed outwards to the operation that it targets."""
 
     exit: n.Exit
-    split: Split
+    split: ControlDependence
     """What decides which threads take it, of those that enter the outermost operation that it has crossed so far."""
-    point: Point
+    point: ControlState
     facts: tuple[Fact, ...]

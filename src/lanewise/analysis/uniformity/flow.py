@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from lanewise.analysis.uniformity.control import ExitEdge, Point, Split
+from lanewise.analysis.uniformity.control import ControlDependence, ControlState, ExitEdge
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.values import Values
 from lanewise.ir import nodes as n
@@ -18,7 +18,7 @@ from lanewise.ir.kernel import SIZE_LIMIT, Kernel
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, results_of
 
-_Outcome = tuple[list[ExitEdge], Point]
+_Outcome = tuple[list[ExitEdge], ControlState]
 """The exits that leave an operation, and the point after it."""
 
 
@@ -26,28 +26,28 @@ class Flow:
     def __init__(self, kernel: Kernel) -> None:
         self.values = Values(kernel)
         self.threads, self.prims = self.values.threads, self.values.prims
-        self.points: dict[int, Point] = {}
+        self.points: dict[int, ControlState] = {}
         """By the `id` of an operation or exit."""
-        self.iterations: dict[n.Label, Split] = {}
+        self.iterations: dict[n.Label, ControlDependence] = {}
         """What decides how many iterations of each loop a thread takes."""
-        self.choices: dict[Value, Split] = {}
+        self.choices: dict[Value, ControlDependence] = {}
         """For a loop's parameter or a region's result: what decides which source it copies, and in which iteration."""
         self._heads: dict[n.Label, list[Fact]] = {}
-        self._together = Split(self.threads.block)
-        self._region(kernel.body, Point(self._together, self.threads.everyone, {}, None))
+        self._together = ControlDependence(self.threads.block)
+        self._region(kernel.body, ControlState(self._together, self.threads.everyone, {}, None))
 
-    def _both(self, a: Split, b: Split) -> Split:
+    def _both(self, a: ControlDependence, b: ControlDependence) -> ControlDependence:
         if b.same is self.threads.block:
             return a
-        return b if a.same is self.threads.block else Split(self.threads.meet(a.same, b.same), (a, b))
+        return b if a.same is self.threads.block else ControlDependence(self.threads.meet(a.same, b.same), (a, b))
 
-    def _all(self, splits: Iterable[Split]) -> Split:
+    def _all(self, splits: Iterable[ControlDependence]) -> ControlDependence:
         return reduce(self._both, splits, self._together)
 
-    def _departures(self, exits: Iterable[ExitEdge]) -> Split:
-        return self._all(Split(edge.split.same, (edge.split,), exit=edge.exit) for edge in exits)
+    def _departures(self, exits: Iterable[ExitEdge]) -> ControlDependence:
+        return self._all(ControlDependence(edge.split.same, (edge.split,), exit=edge.exit) for edge in exits)
 
-    def _region(self, region: n.Region, point: Point) -> list[ExitEdge]:
+    def _region(self, region: n.Region, point: ControlState) -> list[ExitEdge]:
         exits: list[ExitEdge] = []
         gone = self._together
         for op in region.ops:
@@ -68,7 +68,7 @@ class Flow:
             exits.append(ExitEdge(region.exit, gone, point, facts))
         return exits
 
-    def _collective(self, op: n.Collective | n.ActiveLanes, point: Point) -> Point:
+    def _collective(self, op: n.Collective | n.ActiveLanes, point: ControlState) -> ControlState:
         if isinstance(op, n.Collective) and isinstance(op.operator, n.Operator):
             for param in op.operator.params:
                 self.values.define(param, self.prims.unknown(self.threads.lane, param.type), point.threads)
@@ -76,10 +76,10 @@ class Flow:
         # The members of a subset that is made here are together here, whatever branches led to it.
         if made := sum(self.values.subsets.family(mask) for mask in results_of(op)):
             same = self.threads.equivalence(point.split.same.partition, point.split.same.subsets | made)
-            return point._replace(split=Split(same, (point.split,)))
+            return point._replace(split=ControlDependence(same, (point.split,)))
         return point
 
-    def _structured(self, op: n.If | n.Loop | n.For | n.Scope, point: Point) -> _Outcome:
+    def _structured(self, op: n.If | n.Loop | n.For | n.Scope, point: ControlState) -> _Outcome:
         match op:
             case n.If():
                 return self._branch(op, point)
@@ -87,8 +87,8 @@ class Flow:
                 return self._arrive(op, self._region(op.body, point), point)
         return self._loop(op, point)
 
-    def _branch(self, op: n.If, point: Point) -> _Outcome:
-        test = Split(self.values.of(op.condition, point).same, branch=op)
+    def _branch(self, op: n.If, point: ControlState) -> _Outcome:
+        test = ControlDependence(self.values.of(op.condition, point).same, branch=op)
         inside = point._replace(split=self._both(point.split, test))
         arriving: list[ExitEdge] = []
         leaving: list[ExitEdge] = []
@@ -100,12 +100,14 @@ class Flow:
                     leaving.append(edge._replace(split=self._both(test, edge.split)))
         return leaving, self._rejoin(op.results, arriving, test, point)
 
-    def _arrive(self, op: n.Loop | n.For | n.Scope, exits: list[ExitEdge], point: Point) -> _Outcome:
+    def _arrive(self, op: n.Loop | n.For | n.Scope, exits: list[ExitEdge], point: ControlState) -> _Outcome:
         arriving = [edge for edge in exits if target_of(edge.exit)[1] is op.label]
         leaving = [edge for edge in exits if target_of(edge.exit)[1] is not op.label]
         return leaving, self._rejoin(op.results, arriving, self._all(edge.split for edge in arriving), point)
 
-    def _rejoin(self, results: Sequence[Value], arriving: list[ExitEdge], choice: Split, before: Point) -> Point:
+    def _rejoin(
+        self, results: Sequence[Value], arriving: list[ExitEdge], choice: ControlDependence, before: ControlState
+    ) -> ControlState:
         threads = reduce(int.__or__, (edge.point.threads for edge in arriving), 0)
         for result, fact in zip(results, self._joined(results, arriving, choice), strict=True):
             self.values.define(result, fact, threads)
@@ -114,7 +116,7 @@ class Flow:
         only = len(arriving) == 1 and isinstance(arriving[0].exit, n.Yield | n.Leave)
         return arriving[0].point if only else before._replace(threads=threads)
 
-    def _joined(self, targets: Sequence[Value], arriving: list[ExitEdge], choice: Split) -> list[Fact]:
+    def _joined(self, targets: Sequence[Value], arriving: list[ExitEdge], choice: ControlDependence) -> list[Fact]:
         self.choices.update(dict.fromkeys(targets, choice))
         edges = [(operands_of(edge.exit), edge.facts, edge.point.threads) for edge in arriving]
         return [
@@ -122,14 +124,14 @@ class Flow:
             for at, target in enumerate(targets)
         ]
 
-    def _loop(self, op: n.Loop | n.For, point: Point) -> _Outcome:
+    def _loop(self, op: n.Loop | n.For, point: ControlState) -> _Outcome:
         test = self._range(op, point) if isinstance(op, n.For) else self._together
         heads = [self.values.of(init, point) for init in op.inits]
         if op.label in self._heads:
             heads = self._widened(op, self._heads[op.label], heads)
         same = self._both(test, self.iterations.get(op.label, self._together)).same
         while True:
-            iterations = Split(same)
+            iterations = ControlDependence(same)
             for param, head in zip(op.params, heads, strict=True):
                 self.values.define(param, head, point.threads)
             exits = self._region(op.body, point._replace(split=self._both(point.split, iterations)))
@@ -150,7 +152,7 @@ class Flow:
             out.append(ExitEdge(n.Break(op.span, op.label, op.params), test, point, tuple(heads)))
         return self._arrive(op, [self._out_of(op, edge, iterations) for edge in out], point)
 
-    def _range(self, op: n.For, point: Point) -> Split:
+    def _range(self, op: n.For, point: ControlState) -> ControlDependence:
         """Defines the index, and gives the test that ends the loop."""
         prims = self.prims
         start, stop, step = (prims.unwrapped(self.values.of(x, point), x.type) for x in (op.start, op.stop, op.step))
@@ -167,7 +169,7 @@ class Flow:
         low = min(start.low, stop.low + 1 - start.table.span) if step.low < 0 else start.low
         high = max(start.low, stop.top - 1, start.high if step.low < 0 else start.low) if step.high > 0 else start.high
         self.values.define(op.index, prims.stored(prims.bounded(moved, low, high), op.index.type), point.threads)
-        return Split(same, branch=op)
+        return ControlDependence(same, branch=op)
 
     def _next_iteration(self, op: n.Loop | n.For, fact: Fact) -> Fact:
         """Forgets the subsets that the loop makes, since the next iteration's have other members."""
@@ -189,7 +191,7 @@ class Flow:
             widened.append(self.prims.bounded(new, low, high))
         return widened
 
-    def _out_of(self, op: n.Loop | n.For, edge: ExitEdge, iterations: Split) -> ExitEdge:
+    def _out_of(self, op: n.Loop | n.For, edge: ExitEdge, iterations: ControlDependence) -> ExitEdge:
         """Weakens the values that the loop computes, since threads may leave it in different iterations."""
 
         def carried(operand: Operand, fact: Fact) -> Fact:

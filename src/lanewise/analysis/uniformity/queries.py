@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.analysis.uniformity.control import Divergence, Point, Split
+from lanewise.analysis.uniformity.control import ControlDependence, ControlState, Divergence
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.flow import Flow
 from lanewise.analysis.uniformity.threads import Equivalence, LanePattern
@@ -57,7 +57,7 @@ class Uniformity:
             return Block()
         return Tile(self.widest(same, entering))
 
-    def point(self, op: n.Op | n.Exit) -> Point:
+    def point(self, op: n.Op | n.Exit) -> ControlState:
         return self._flow.points[id(op)]
 
     def fact(self, operand: Operand, at: n.Op | None = None) -> Fact:
@@ -94,9 +94,9 @@ class Uniformity:
             return True
         return self.threads.agree(same.partition, self.subsets.pattern(group), among)
 
-    def _first_divergence(self, split: Split, group: Group, among: int) -> Divergence | None:
-        pending: list[tuple[Split, n.Exit | None]] = [(split, None)]
-        seen: set[Split] = set()
+    def _first_divergence(self, split: ControlDependence, group: Group, among: int) -> Divergence | None:
+        pending: list[tuple[ControlDependence, n.Exit | None]] = [(split, None)]
+        seen: set[ControlDependence] = set()
         while pending:
             split, exit = pending.pop()
             if split in seen or self.holds(split.same, group, among):

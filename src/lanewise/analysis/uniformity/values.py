@@ -7,7 +7,7 @@ from functools import reduce
 from typing import assert_never
 
 from lanewise.analysis.uniformity.concurrent_writes import ConcurrentWrites
-from lanewise.analysis.uniformity.control import Assumption, Point
+from lanewise.analysis.uniformity.control import Assumption, ControlState
 from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.launch import LaunchBounds
@@ -42,7 +42,7 @@ class Values:
         for value in kernel.scalars:
             self.define(value, self.prims.unknown(self.threads.block, value.type), self.threads.everyone)
 
-    def of(self, operand: Operand, point: Point | None = None) -> Fact:
+    def of(self, operand: Operand, point: ControlState | None = None) -> Fact:
         if isinstance(operand, Constant):
             if operand.type.is_float:
                 return self.prims.unknown(self.threads.block, operand.type)
@@ -54,7 +54,7 @@ class Values:
             fact = self._also_uniform_over(fact, self.subsets.fixed_by.get(self.definitions.literal(value)[0], 0))
         self.facts[value], self.defined_in[value] = fact, defined_in
 
-    def run(self, op: n.Leaf | n.Collective, point: Point) -> None:
+    def run(self, op: n.Leaf | n.Collective, point: ControlState) -> None:
         """Defines the results of `op`, apart from any within its regions."""
         match op:
             case n.Prim(op="sub", args=(whole, part)) if unit := self._rounding_unit(whole, part):
@@ -95,7 +95,7 @@ class Values:
             case _:
                 assert_never(op)
 
-    def _define_unknown(self, op: n.Op, same: Equivalence, point: Point) -> None:
+    def _define_unknown(self, op: n.Op, same: Equivalence, point: ControlState) -> None:
         for result in results_of(op):
             self.define(result, self.prims.unknown(same, result.type), point.threads)
 
@@ -122,7 +122,7 @@ class Values:
             threads |= more
         return self.prims.stored(fact, target.type)
 
-    def assume(self, point: Point, condition: Operand, truth: bool) -> Point:
+    def assume(self, point: ControlState, condition: Operand, truth: bool) -> ControlState:
         """`point` for the threads in which `condition` is `truth`, with the same split."""
         threads, narrowed = point.threads, point.narrowed
         if isinstance(condition, Constant) and condition.value != truth:
@@ -132,14 +132,14 @@ class Values:
                 threads &= self.threads.where(self.prims.values(fact, boolean) == holds)
             for operand, bounded in self._narrowings(value, holds, point._replace(narrowed=narrowed)):
                 narrowed = {**narrowed, operand: bounded}
-        return Point(point.split, threads, narrowed, Assumption(condition, truth, point.assumed))
+        return ControlState(point.split, threads, narrowed, Assumption(condition, truth, point.assumed))
 
     def on_side(self, condition: Operand, truth: bool, facts: tuple[Fact, ...]) -> tuple[Fact, ...]:
         """Marks the facts from one side of a branch as uniform over each subset that has no member on that side."""
         absent = self.subsets.absent(condition, truth) if facts else 0
         return tuple(self._also_uniform_over(fact, absent) for fact in facts)
 
-    def _narrowings(self, condition: Value, truth: bool, point: Point) -> Iterable[tuple[Operand, Fact]]:
+    def _narrowings(self, condition: Value, truth: bool, point: ControlState) -> Iterable[tuple[Operand, Fact]]:
         """The tighter bounds that a comparison gives. Only bases that the block shares get them: they hold in all
         threads."""
         op, args = self.definitions.prim(condition)
@@ -170,10 +170,10 @@ class Values:
         same = self.threads.equivalence(fact.same.partition, fact.same.subsets | subsets)
         return fact._replace(same=same, base_same=fact.base_same if fact.table.span else same)
 
-    def _meet(self, operands: Iterable[Operand], point: Point) -> Equivalence:
+    def _meet(self, operands: Iterable[Operand], point: ControlState) -> Equivalence:
         return reduce(self.threads.meet, (self.of(operand, point).same for operand in operands), self.threads.block)
 
-    def _over_group(self, op: n.Collective, point: Point) -> Equivalence:
+    def _over_group(self, op: n.Collective, point: ControlState) -> Equivalence:
         """Which threads agree on a result that all members of a group receive."""
         match group := op.group:
             case Subset(members=Value() as mask):
@@ -182,7 +182,7 @@ class Values:
                 return self.threads.meet(self.threads.within(self.subsets.pattern(group)), self.of(mask, point).same)
         return self.threads.within(self.subsets.pattern(group))
 
-    def _moved(self, op: n.Collective, result: Value, moved: Fact, point: Point) -> Fact:
+    def _moved(self, op: n.Collective, result: Value, moved: Fact, point: ControlState) -> Fact:
         """The fact of the result of a shuffle or a broadcast."""
         assert op.lane is not None
         pattern = self.subsets.pattern(op.group)

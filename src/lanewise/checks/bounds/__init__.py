@@ -10,7 +10,7 @@ from dataclasses import field
 
 from lanewise.checks.bounds.invariants import Invariants
 from lanewise.checks.bounds.quotients import quotient_facts
-from lanewise.checks.findings import OutOfBounds, Reason, Requirement
+from lanewise.checks.findings import OutOfBounds, Reason, SizeCondition
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.records import Obligation
@@ -26,7 +26,7 @@ from lanewise.checks.witness import (
 )
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Value
-from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, at_most, certainly, equal
+from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, at_most, equal, exact_part
 from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
 from lanewise.logic.solver import Solver
@@ -58,7 +58,7 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
             continue
         op, open_goals = point.op, []
         for at, goal in enumerate(point.goals):
-            if op.result in found and at in found[op.result].conditions and certainly(~goal) is FALSE:
+            if op.result in found and at in found[op.result].conditions and exact_part(~goal) is FALSE:
                 continue
             if goal is TRUE or (answer := _counterexample(launch, solver, point, goal)) is NoModel.IMPOSSIBLE:
                 continue
@@ -104,7 +104,7 @@ def _reason(launch: LaunchFacts, point: Obligation, goal: Formula, answer: Model
 
 
 def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula, to_beat: Formula) -> Model | None:
-    failure = [certainly(formula) for formula in (~goal, to_beat, *point.conditions())]
+    failure = [exact_part(formula) for formula in (~goal, to_beat, *point.conditions())]
     if FALSE in failure:
         return None
     query = [*failure, *launch.witness_facts()]
@@ -123,7 +123,7 @@ def _refutation(launch: LaunchFacts, solver: Solver, point: Obligation, model: M
     return OutOfBounds(point.op.span, point.op, sizes_in(launch, model), thread, values, remedy)
 
 
-def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> Requirement | None:
+def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> SizeCondition | None:
     """A promise about one size that rules the failure out, and still lets some thread reach the access."""
 
     def is_cured_by(requirement: Formula) -> bool:
@@ -136,10 +136,10 @@ def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formul
     for name, size in sizes.items():
         steps = [step for step in (2, 4, *launch.kernel.block) if step > 1]
         others = {other: them for other, them in launch.sizes.items() if other != name}
-        options = [(Requirement(name, "multiple", step), equal(size % step)) for step in steps]
-        options += [(Requirement(name, "at-least", least), at_least(size, least)) for least in _minimums(point)]
-        options += [(Requirement(name, "at-least", other), at_least(size, them)) for other, them in others.items()]
-        options += [(Requirement(name, "at-most", 1 << bits), at_most(size, 1 << bits)) for bits in (32, 31, 30)]
+        options = [(SizeCondition(name, "multiple", step), equal(size % step)) for step in steps]
+        options += [(SizeCondition(name, "at-least", least), at_least(size, least)) for least in _minimums(point)]
+        options += [(SizeCondition(name, "at-least", other), at_least(size, them)) for other, them in others.items()]
+        options += [(SizeCondition(name, "at-most", 1 << bits), at_most(size, 1 << bits)) for bits in (32, 31, 30)]
         for requirement, formula in options:
             if is_cured_by(formula):
                 return requirement
@@ -148,5 +148,5 @@ def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formul
 
 def _minimums(point: Obligation) -> list[int]:
     """A size large enough for the largest index in the check's message, if that has a small bound."""
-    highest = max((term.span[1] for term in point.shown if term.span[1] < 1 << 20), default=None)
+    highest = max((term.bounds[1] for term in point.shown if term.bounds[1] < 1 << 20), default=None)
     return [] if highest is None else [highest + 1]

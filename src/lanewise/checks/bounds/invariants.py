@@ -50,7 +50,7 @@ class Invariants:
         self.tried: set[UnsolvedVariable] = set()
 
     def prove(self, point: TracePoint, goal: Formula) -> bool:
-        leaves = goal.leaves.union(*(condition.leaves for condition in point.conditions() if not goal.doubt))
+        leaves = goal.leaves.union(*(condition.leaves for condition in point.conditions() if not goal.inexactness))
         if leaves.isdisjoint(self.owners):
             return False
         self.extend(leaves)

@@ -21,7 +21,7 @@ def quotient_facts(launch: LaunchFacts, solver: Solver, goal: Formula, condition
     facts = []
     for atom in dict.fromkeys(quotients):
         (dividend, divisor), quotient = atom.args, term_of(atom)
-        if dividend.span[0] < 0 or divisor.span[0] < 0:
+        if dividend.bounds[0] < 0 or divisor.bounds[0] < 0:
             continue
         for limit in (*limits.get(dividend, ()), *(slack + dividend + 1 for slack in slacks)):
             if (share := _exactly(limit, divisor)) is not None:

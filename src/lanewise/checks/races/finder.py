@@ -33,10 +33,10 @@ from lanewise.logic.formulas import (
     Formula,
     all_of,
     any_of,
-    certainly,
     equal,
+    exact_or_data_part,
+    exact_part,
     less,
-    without_approximations,
 )
 from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
@@ -100,7 +100,7 @@ def _finding(launch: LaunchFacts, race: Race) -> DataRace | UnprovedRace:
 
 
 def _fresh_copies(atoms: Sequence[Atom]) -> dict[Atom, Term]:
-    return {atom: symbol(str(atom.head), atom.span) for atom in atoms}
+    return {atom: symbol(str(atom.head), atom.bounds) for atom in atoms}
 
 
 class _Finder:
@@ -180,7 +180,7 @@ class _Finder:
         if not all(id(access.op) in self.suspects for access in members):
             return False
         return len(self.witnessed) >= _MAX_WITNESSES or all(
-            any(index.doubt for index in access.indices) for access in members
+            any(index.inexactness for index in access.indices) for access in members
         )
 
     def same_view(self, a: SymbolicAccess, b: SymbolicAccess) -> list[Formula]:
@@ -226,13 +226,13 @@ class _Finder:
     def decide(self, a: SymbolicAccess, b: SymbolicAccess, *, peer: _Peer) -> None:
         """Records the verdict on one pair, unless the pair is proved safe."""
         other, pair = peer.terms, frozenset((id(a.op), id(b.op)))
-        if pair in self.warned and FALSE in map(certainly, (*a.facts, *b.facts)):
+        if pair in self.warned and FALSE in map(exact_part, (*a.facts, *b.facts)):
             return
         collide = all_of(
             self.same_index(a, x, b, y, other)
             for x, y in zip(self.unwrapped_indices(a), self.unwrapped_indices(b), strict=True)
         )
-        if certainly(collide) is FALSE and pair <= self.suspects:
+        if exact_part(collide) is FALSE and pair <= self.suspects:
             return
         unordered = peer.sync_order.unordered(a, b, certain=False) if peer.sync_order else TRUE
         unequal = TRUE if a.stored is None or b.stored is None else ~equal(a.stored, other.term(b.stored))
@@ -252,7 +252,7 @@ class _Finder:
         known = self.witnessed.get(lines)
         if known or len(self.witnessed) < _MAX_WITNESSES:
             unordered = peer.sync_order.unordered(a, b, certain=True) if peer.sync_order else TRUE
-            needed = [*map(certainly, meet), unequal]
+            needed = [*map(exact_part, meet), unequal]
             if known and known.model:
                 place = place_of(self.launch)
                 needed.append(
@@ -291,11 +291,11 @@ class _Finder:
         facts = launch.witness_facts()
         facts += [other.formula(fact) for fact in facts]
         verdict: Literal["certain", "guarded"] = "certain"
-        query = [*meet, *map(certainly, paths), *facts]
+        query = [*meet, *map(exact_part, paths), *facts]
         if not isinstance(model := self.solver.solve(query), Model):
-            if not any(path.doubt for path in paths) or (launch.kernel.grid is None and not peer.sync_order):
+            if not any(path.inexactness for path in paths) or (launch.kernel.grid is None and not peer.sync_order):
                 return None
-            verdict, query = "guarded", [*meet, *map(without_approximations, paths), *facts]
+            verdict, query = "guarded", [*meet, *map(exact_or_data_part, paths), *facts]
             if not isinstance(model := self.solver.solve(query), Model):
                 return None
         blocks = sum(launch.block, ZERO)

@@ -37,7 +37,7 @@ from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, Subset, 
 from lanewise.ir.walk import message_values, results_of, walk
 from lanewise.logic.formulas import Formula, all_of, indicator, truth
 from lanewise.logic.ranges import Range
-from lanewise.logic.terms import Atom, Doubt, Function, Term, apply, number, symbol, wrapped
+from lanewise.logic.terms import Atom, Function, Inexactness, Term, apply, number, symbol, wrapped
 from lanewise.records import cached_property
 
 _MAX_DEPTH = 30
@@ -92,7 +92,7 @@ class SymbolicExecutor:
             return number(int.from_bytes(struct.pack("<d", operand.value), "little"))
         return number(int(operand.value))
 
-    def span_of(self, value: Value) -> Range:
+    def bounds_of(self, value: Value) -> Range:
         return _FLOAT_BITS if value.type.is_float else self.intervals.of(value)
 
     def counter(self, iterations: int) -> Term:
@@ -102,14 +102,16 @@ class SymbolicExecutor:
             self.counters[key] = symbol("iteration", (0, key[1]))
         return self.counters[key]
 
-    def unknown(self, value: Value, name: Unknown, doubt: Doubt = Doubt.APPROXIMATE) -> Term:
-        function = Function(name, self.span_of(value), doubt)
+    def unknown(self, value: Value, name: Unknown, inexactness: Inexactness = Inexactness.APPROXIMATE) -> Term:
+        function = Function(name, self.bounds_of(value), inexactness)
         if self.uniformity.block_uniform(value):
             return self.instance(function, *self.launch.block)
         return self.instance(function, *self.launch.block, self.launch.rank // self.uniformity.width(value))
 
-    def unknown_condition(self, doubt: Doubt) -> Formula:
-        return truth(self.instance(Function(Unknown("loop-exit"), (0, 1), doubt), *self.launch.block, self.launch.rank))
+    def unknown_condition(self, inexactness: Inexactness) -> Formula:
+        return truth(
+            self.instance(Function(Unknown("loop-exit"), (0, 1), inexactness), *self.launch.block, self.launch.rank)
+        )
 
     def instance(self, function: Function, *threads: Term) -> Term:
         """The value of `function` for these threads, in the current iteration of each loop."""
@@ -120,10 +122,12 @@ class SymbolicExecutor:
             term = self.unknown(value, Unknown("too-long"))
         self.terms[value] = term
 
-    def function(self, key: Hashable, name: Unknown, span: Range, doubt: Doubt, bound: Term | None = None) -> Function:
-        if (key, span) not in self.functions:
-            self.functions[key, span] = Function(name, span, doubt, bound)
-        return self.functions[key, span]
+    def function(
+        self, key: Hashable, name: Unknown, bounds: Range, inexactness: Inexactness, bound: Term | None = None
+    ) -> Function:
+        if (key, bounds) not in self.functions:
+            self.functions[key, bounds] = Function(name, bounds, inexactness, bound)
+        return self.functions[key, bounds]
 
     def step(self, op: n.Leaf | n.Collective, state: PathState) -> PathState:
         if (effects := effects_of(op)).releases or effects.acquires:
@@ -173,7 +177,7 @@ class SymbolicExecutor:
         return replace(state, counts=tuple(count + 1 if scope in sync_scopes else count for scope, count in pairs))
 
     def prim(self, op: n.Prim) -> Term:
-        result, span = op.result, self.span_of(op.result)
+        result, span = op.result, self.bounds_of(op.result)
         if span[0] == span[1]:
             return number(span[0])
         args = [self.term(arg) for arg in op.args]
@@ -181,13 +185,15 @@ class SymbolicExecutor:
         if term is not None and (
             term.degree > 1 or (op.op in ("floordiv", "mod", "and", "or", "xor") and args[1].atoms)
         ):
-            self.nonlinear.update(() if term.doubt or not result.type.is_integer else term.leaves)
+            self.nonlinear.update(() if term.inexactness or not result.type.is_integer else term.leaves)
         if term is None:
             floats = result.type.is_float or op.args[0].type.is_float
-            on_data = max(arg.doubt for arg in args) is Doubt.DATA
+            on_data = max(arg.inexactness for arg in args) is Inexactness.DATA
             name = Unknown("float") if floats else Unknown("unmodelled", op.op)
-            doubt = Doubt.DATA if on_data else Doubt.APPROXIMATE
-            term = apply(self.function((op.op, op.args[0].type, result.type, doubt), name, span, doubt), args)
+            inexactness = Inexactness.DATA if on_data else Inexactness.APPROXIMATE
+            term = apply(
+                self.function((op.op, op.args[0].type, result.type, inexactness), name, span, inexactness), args
+            )
             self.nonlinear.update(() if floats or on_data else term.leaves)
         elif result.type.is_integer and result not in self.intervals.exact:
             term = wrapped(term, full_range(result.type))
@@ -202,7 +208,7 @@ class SymbolicExecutor:
         elif isinstance(op, n.Load) and is_constant:
             self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
         elif isinstance(op, n.Load):
-            self.terms[op.result] = self.unknown(op.result, Unknown("load", buffer.name), Doubt.DATA)
+            self.terms[op.result] = self.unknown(op.result, Unknown("load", buffer.name), Inexactness.DATA)
         serial = self.next_serial()
         if is_constant or buffer.space == "local":
             return state
@@ -213,4 +219,4 @@ class SymbolicExecutor:
     def contents(self, buffer: Buffer, op: n.Load) -> Function:
         bound = None if buffer.index_bound is None else self.launch.term(buffer.index_bound)
         name = Unknown("load", buffer.name)
-        return self.function((buffer, op.place.field), name, self.span_of(op.result), Doubt.DATA, bound)
+        return self.function((buffer, op.place.field), name, self.bounds_of(op.result), Inexactness.DATA, bound)

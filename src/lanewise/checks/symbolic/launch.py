@@ -11,7 +11,7 @@ from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, Kernel
 from lanewise.ir.values import Value
 from lanewise.logic.formulas import TRUE, Formula, any_of, at_least, at_most, equal, less
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.logic.terms import ZERO, Doubt, Term, number, symbol
+from lanewise.logic.terms import ZERO, Inexactness, Term, number, symbol
 
 
 class LaunchFacts:
@@ -24,12 +24,12 @@ class LaunchFacts:
         """In the order of the signature, as a witness gives them."""
         self.inputs: dict[Value, Term] = {value: self.sizes[name] for name, value in kernel.sizes.items()}
         for value in kernel.scalars:
-            self.inputs[value] = symbol(Unknown("argument", value.name), intervals.of(value), Doubt.DATA)
+            self.inputs[value] = symbol(Unknown("argument", value.name), intervals.of(value), Inexactness.DATA)
         if kernel.grid is None:
-            self.grid = [symbol(Unknown("grid"), (1, most), Doubt.DATA) for most in MAX_GRID]
+            self.grid = [symbol(Unknown("grid"), (1, most), Inexactness.DATA) for most in MAX_GRID]
         else:
             self.grid = [self.term(extent) for extent in kernel.grid]
-        limits = [max(1, min(extent.span[1], most)) for extent, most in zip(self.grid, MAX_GRID, strict=True)]
+        limits = [max(1, min(extent.bounds[1], most)) for extent, most in zip(self.grid, MAX_GRID, strict=True)]
         self.block = [symbol("block_idx", (0, limit - 1)) for limit in limits]
         self.thread = [symbol("thread_idx", (0, threads - 1)) for threads in kernel.block]
         self.rank = self.thread[0] + (self.thread[1] + self.thread[2] * kernel.block[1]) * kernel.block[0]
@@ -94,6 +94,6 @@ class LaunchFacts:
         return [
             *(at_least(size, 1) for size in self.sizes.values() if size.atoms),
             *(at_least(self.term(bound), 1) for bound in bounds),
-            *(fact for fact in (*self.facts, *self.element_limits) if not fact.doubt),
+            *(fact for fact in (*self.facts, *self.element_limits) if not fact.inexactness),
             *(map(equal, self.block) if kernel.grid is None else self.in_grid),
         ]

@@ -21,7 +21,7 @@ from lanewise.logic.formulas import (
 )
 from lanewise.logic.ranges import Range
 from lanewise.logic.substitution import Substitution
-from lanewise.logic.terms import ZERO, Atom, Doubt, Leaves, Term, number, symbol, wrapped
+from lanewise.logic.terms import ZERO, Atom, Inexactness, Leaves, Term, number, symbol, wrapped
 from lanewise.records import cached_property, dataclass
 
 _MAX_PERIOD = 4
@@ -73,14 +73,14 @@ def cycles(inits: Mapping[Atom, Term], renewed: Mapping[Atom, Term], varying: Le
 def stride_of(param: Term, renewed: Term, varying: Leaves, limits: Range) -> tuple[Term, bool] | None:
     """What every iteration adds to `param`, if that depends on nothing in `varying`, and whether the sum may wrap."""
     atom = renewed.atoms[0] if len(renewed.items) == 1 and renewed.degree == 1 else None
-    wraps = atom is not None and atom.kind == "wrapped" and atom.span == limits and renewed.items[atom,] == 1
+    wraps = atom is not None and atom.kind == "wrapped" and atom.bounds == limits and renewed.items[atom,] == 1
     stride = (renewed.atom.args[0] if wraps else renewed) - param
     return (stride, wraps) if varying.isdisjoint(stride.leaves) else None
 
 
-def _unknown_condition(doubt: Doubt) -> Formula:
+def _unknown_condition(inexactness: Inexactness) -> Formula:
     """A fresh condition in place of one that is not modelled. It is sound only where it is not negated."""
-    return truth(symbol(Unknown("loop-history"), (0, 1), doubt or Doubt.APPROXIMATE))
+    return truth(symbol(Unknown("loop-history"), (0, 1), inexactness or Inexactness.APPROXIMATE))
 
 
 def _slope(comparison: Formula, counter: Atom) -> tuple[Term, Term] | None:
@@ -119,7 +119,7 @@ class Iteration:
         if self.continues is TRUE:
             return TRUE
         facts, complete = self.between
-        rest = TRUE if complete else at_most(self.counter, 2) | _unknown_condition(self.continues.doubt)
+        rest = TRUE if complete else at_most(self.counter, 2) | _unknown_condition(self.continues.inexactness)
         ends = self.first.formula(self.continues), self.previous.formula(self.continues)
         return equal(self.counter) | all_of([*ends, facts, rest])
 
@@ -137,17 +137,17 @@ class Iteration:
         first, stride = recurrence.cycle[0], recurrence.stride.constant
         if stride == 0:
             return choose(any_of(equal(value, member) for member in recurrence.cycle), value, first)
-        if stride is None or recurrence.limits or first.doubt:
+        if stride is None or recurrence.limits or first.inexactness:
             return value
         iterations = (value - first) // stride
-        exact = [part for part in (*self.continues.conjuncts, self.in_range) if not part.doubt]
+        exact = [part for part in (*self.continues.conjuncts, self.in_range) if not part.inexactness]
         continued = Substitution({self.counter.atom: iterations - 1}).formula(all_of(exact))
         return choose(all_of([at_least(iterations, 1), equal((value - first) % stride), continued]), value, first)
 
     def syncs(self, length: Term, step: Term, unknown: Callable[[], Formula]) -> LoopSyncs:
         """`length` is the count at the end of any iteration, and `step` at the end of one that continues."""
         goes_on = self.continues & self.next.formula(self.in_range)
-        further = _unknown_condition(Doubt.APPROXIMATE) if self.counter.atom in step.leaves else TRUE
+        further = _unknown_condition(Inexactness.APPROXIMATE) if self.counter.atom in step.leaves else TRUE
         varies = self.counter.atom in length.leaves
         none_from_here = ~self.in_range | (equal(length) & (~goes_on | (unknown() if varies else TRUE)))
         return LoopSyncs(
@@ -157,7 +157,7 @@ class Iteration:
             | (self.previous.formula(equal(step)) & (at_most(self.counter, 1) | further)),
             later_iterations=~goes_on
             | self.next.formula(
-                equal(length) & (~goes_on | (_unknown_condition(Doubt.APPROXIMATE) if varies else TRUE))
+                equal(length) & (~goes_on | (_unknown_condition(Inexactness.APPROXIMATE) if varies else TRUE))
             ),
             next_iteration=self.next.formula(equal(step)),
             further_iterations=further,

@@ -87,7 +87,7 @@ def _condition(op: str, args: Sequence[Term]) -> Formula:
         case "convert":
             return ~equal(a)
     same = equal(a, b)
-    if ranges.within(ranges.hull(a.span, b.span), (0, 1)):
+    if ranges.within(ranges.hull(a.bounds, b.bounds), (0, 1)):
         same = either(truth(a), truth(b), ~truth(b))
     return same if op == "eq" else ~same
 
@@ -97,7 +97,7 @@ def _bit_and(a: Term, b: Term) -> Term | None:
         a, b = b, a
     if b.constant is not None:
         return _masked(a, b.constant) if a.atoms else number(a.offset & b.offset)
-    highest = min((side.span[1] for side in (a, b) if side.span[0] >= 0), default=1 << _MAX_BITS)
+    highest = min((side.bounds[1] for side in (a, b) if side.bounds[0] >= 0), default=1 << _MAX_BITS)
     if highest.bit_length() > _MAX_BITS:
         return None
     powers = [1 << bit for bit in range(highest.bit_length())]

@@ -34,7 +34,7 @@ from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import exits_in
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, less, truth
 from lanewise.logic.substitution import Substitution
-from lanewise.logic.terms import ZERO, Doubt, Function, Node, Term, number, symbol
+from lanewise.logic.terms import ZERO, Function, Inexactness, Node, Term, number, symbol
 from lanewise.records import dataclass
 
 _MAX_UNROLLED_ITERATIONS = 64
@@ -117,8 +117,8 @@ class _Tracer(SymbolicExecutor):
                 return self.loop(op, state)
             case n.Collective(operator=n.Operator(params, body)):
                 for param in params:
-                    self.terms[param] = symbol(Unknown("operator"), self.span_of(param), Doubt.APPROXIMATE)
-                self.region(body, state.where(self.unknown_condition(Doubt.APPROXIMATE)))
+                    self.terms[param] = symbol(Unknown("operator"), self.bounds_of(param), Inexactness.APPROXIMATE)
+                self.region(body, state.where(self.unknown_condition(Inexactness.APPROXIMATE)))
         return self.step(op, state)
 
     def joined(self, arrivals: Sequence[Arrival], results: Sequence[Value]) -> PathState | None:
@@ -190,7 +190,7 @@ class _Tracer(SymbolicExecutor):
         own = frozenset([run.iterations.counter.atom, *moving])
         varying = own.union(self.unknowns[mark:])
         fixed = Substitution({atom: init for atom, init in inits.items() if atom not in moving})
-        exact = {atom: fixed.term(term) for atom, term in moving.items() if not term.doubt}
+        exact = {atom: fixed.term(term) for atom, term in moving.items() if not term.inexactness}
         cyclic = cycles(inits, exact, varying)
         recurrences: _Recurrences = {}
         is_imprecise = not own.isdisjoint(self.nonlinear) or any(count.atoms for count in run.back.state.counts)
@@ -204,7 +204,7 @@ class _Tracer(SymbolicExecutor):
                 is_imprecise = True
                 self.nonlinear.update(init.leaves)
         escapes = any(label is not op.label for _, label in run.exits)
-        is_imprecise |= not run.iteration.continues.doubt and (escapes or not run.iteration.between[1])
+        is_imprecise |= not run.iteration.continues.inexactness and (escapes or not run.iteration.between[1])
         return run, recurrences, is_imprecise
 
     def run_body(self, op: _Loop, state: PathState, recurrences: _Recurrences) -> _BodyRun:
@@ -235,7 +235,7 @@ class _Tracer(SymbolicExecutor):
     def unknown_carried(self, value: Value, is_grid_uniform: bool = False) -> Term:
         name = Unknown("loop-variable", value.name)
         if is_grid_uniform:
-            return self.instance(Function(name, self.span_of(value), Doubt.APPROXIMATE))
+            return self.instance(Function(name, self.bounds_of(value), Inexactness.APPROXIMATE))
         return self.unknown(value, name)
 
     def unrolled(self, op: _Loop, state: PathState) -> list[Arrival] | None:
@@ -287,24 +287,24 @@ class _Tracer(SymbolicExecutor):
         if not self.is_trial_run:
             run.iterations.reached = run.iteration.reached()
             state = self.with_syncs(state, run, exits)
-        doubts = [
-            (key, all_of(arrival.state.path[len(run.head.path) :]).doubt)
+        inexact_exits = [
+            (key, all_of(arrival.state.path[len(run.head.path) :]).inexactness)
             for key, arrivals in run.exits.items()
             for arrival in arrivals
         ]
         if isinstance(op, n.Loop):
             # A loop that is cut may take any exit in its text, even one whose condition never holds.
-            doubts += [(key, Doubt.NONE) for key in _exit_targets(op) if key not in run.exits]
-        for key, doubt in doubts:
+            inexact_exits += [(key, Inexactness.NONE) for key in _exit_targets(op) if key not in run.exits]
+        for key, inexactness in inexact_exits:
             if key != (n.Break, op.label):
-                leaves = self.unknown_condition(doubt or Doubt.APPROXIMATE)
+                leaves = self.unknown_condition(inexactness or Inexactness.APPROXIMATE)
                 terms = [self.unknown_carried(value) for value in self.targets[key]]
                 self.arrivals.setdefault(key, []).append(Arrival(state.where(leaves), terms))
                 state = state.where(~leaves)
         if isinstance(op, n.Loop) and (n.Break, op.label) not in run.exits:
-            if (n.Break, op.label) not in dict(doubts):
+            if (n.Break, op.label) not in dict(inexact_exits):
                 return None
-            state = state.where(self.unknown_condition(Doubt.APPROXIMATE))
+            state = state.where(self.unknown_condition(Inexactness.APPROXIMATE))
         self.terms.update(zip(op.results, self.results(op, run.iteration, recurrences, is_grid_uniform), strict=True))
         return state
 
@@ -313,7 +313,7 @@ class _Tracer(SymbolicExecutor):
         lengths = merged([Arrival(end.state) for end in ends]).state.counts if ends else run.head.counts
         steps = run.back.state.counts if run.back else run.head.counts
         run.iterations.syncs = [
-            run.iteration.syncs(length, step, lambda: self.unknown_condition(Doubt.APPROXIMATE))
+            run.iteration.syncs(length, step, lambda: self.unknown_condition(Inexactness.APPROXIMATE))
             if length.items
             else None
             for length, step in zip(lengths, steps, strict=True)

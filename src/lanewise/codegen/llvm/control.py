@@ -18,7 +18,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.walk import operands_of
-from lanewise.lower.pure import CHEAP
+from lanewise.lower.simplify.value_numbering import CHEAP
 
 _MAX_UNTESTED = 12
 """The most cheap operations that run without first asking whether any lane wants them."""

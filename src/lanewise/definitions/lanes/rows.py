@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lanewise.analysis.uniformity import Uniformity, analyse
-from lanewise.analysis.uniformity.control import Point, Split
+from lanewise.analysis.uniformity.control import ControlDependence, ControlState
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -103,7 +103,7 @@ def _described(row: Row, statement: ast.stmt, steps: list[_Step], refused: set[S
     return replace(row, width=min(widths.values()), remark="; ".join(remarks))
 
 
-def _strips(point: Point, facts: Uniformity) -> Iterator[Strip]:
+def _strips(point: ControlState, facts: Uniformity) -> Iterator[Strip]:
     width = facts.kernel.warp_size
     is_fixed = all(isinstance(test, n.If) and not facts.fact(test.condition).step for test in _tests(point.split))
     for first in range(0, facts.kernel.block_threads, width):
@@ -111,7 +111,7 @@ def _strips(point: Point, facts: Uniformity) -> Iterator[Strip]:
         yield Strip(lanes, is_fixed or facts.holds(point.split.same, Tile(width), lanes << first))
 
 
-def _tests(split: Split) -> Iterator[n.If | n.For]:
+def _tests(split: ControlDependence) -> Iterator[n.If | n.For]:
     pending, seen = [split], {split}
     while pending:
         split = pending.pop()

@@ -15,7 +15,7 @@ from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import boolean, i32, u32
 from lanewise.ir.values import Block, Operand, Tile, constant
 from lanewise.ir.walk import regions_of, walk
-from lanewise.lower.scratch import Scratch, needs_scratch
+from lanewise.lower.collectives.scratch import Scratch, needs_scratch
 
 _SHUFFLES = ("shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 

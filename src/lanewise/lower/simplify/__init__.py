@@ -17,10 +17,10 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_operands
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import constant_range, exits_in, results_of
-from lanewise.lower.pure import CHEAP, Placer, RegionBuilder, may_move
 from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.lower.simplify.early_returns import as_nested_ifs
 from lanewise.lower.simplify.unroll import KERNEL_BUDGET, MAX_ITERATIONS, unrolling_budget
+from lanewise.lower.simplify.value_numbering import CHEAP, RegionBuilder, ValueNumbering, may_move
 
 _MAX_SPECULATED = 8
 """The most operations that both sides of an `If` may have, for it to become selects."""
@@ -37,7 +37,7 @@ class _Simplifier:
     def __init__(self, kernel: Kernel, tune_loops: bool) -> None:
         self.tune_loops = tune_loops
         self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
-        self.numbering = Placer(hoist=tune_loops)
+        self.numbering = ValueNumbering(hoist=tune_loops)
         self.frames = self.numbering.frames
         self.values: dict[Value, Operand] = {}
         self.labels: dict[n.Label, n.Label] = {}

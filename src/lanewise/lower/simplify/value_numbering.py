@@ -33,7 +33,7 @@ class RegionBuilder:
     known: dict[Hashable, Value] = field(default_factory=dict)
 
 
-class Placer:
+class ValueNumbering:
     """`frames` are the open regions, outermost first. An operation joins its region only once it is complete."""
 
     def __init__(self, hoist: bool) -> None:
