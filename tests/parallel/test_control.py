@@ -32,33 +32,33 @@ def test_branches_that_disagree_give_an_unknown_size():
 
 def test_a_loop_keeps_a_size_that_it_does_not_change():
     @lw.parallel
-    def f(x: Array[f64, n], turns: i64) -> Array[f64, n]:
+    def f(x: Array[f64, n], iterations: i64) -> Array[f64, n]:
         total, previous = lw.replicate(n, 0.0), x
-        for turn in range(turns):
-            if turn == 2:
+        for iteration in range(iterations):
+            if iteration == 2:
                 continue
             x, previous = lw.concat(x[1:], x[:1]) + previous, x
-            total += x * turn
+            total += x * iteration
         return total
 
-    for turns in (0, 1, 5):
+    for iterations in (0, 1, 5):
         x = previous = floats(50, dtype=np.float64)
         total = np.zeros(50)
-        for turn in set(range(turns)) - {2}:
+        for iteration in set(range(iterations)) - {2}:
             x, previous = np.roll(x, -1) + previous, x
-            total += x * turn
-        close(f(floats(50, dtype=np.float64), turns), total, rtol=1e-12, atol=1e-12)
+            total += x * iteration
+        close(f(floats(50, dtype=np.float64), iterations), total, rtol=1e-12, atol=1e-12)
 
 
-def test_arrays_that_change_size_together_stay_tied():
+def test_arrays_that_change_size_together_keep_equal_sizes():
     @lw.parallel
     def collatz(x: Array[i64, n]) -> Array[i64, n]:
-        steps, where, turn = lw.replicate(n, 0), lw.iota(n), 0
+        steps, where, iteration = lw.replicate(n, 0), lw.iota(n), 0
         while len(x) > 0:
-            steps = lw.scatter(steps, where, lw.replicate(len(x), turn))
+            steps = lw.scatter(steps, where, lw.replicate(len(x), iteration))
             x, where = lw.unzip(lw.filter(lambda pair: pair[0] != 1, lw.zip(x, where)))
             x = lw.where(x % 2 == 0, x // 2, 3 * x + 1)
-            turn += 1
+            iteration += 1
         return steps
 
     same(collatz(np.arange(1, 9)), [0, 1, 7, 2, 5, 8, 16, 3])
@@ -122,8 +122,8 @@ def test_arrays_in_branches_and_loops_within_a_map():
     def f(a: Array[i32, n, m]):
         def row_of(row):
             chosen = row[::-1] if row[0] > 0 else lw.scan(add, 0, row)
-            for turn in range(abs(row[1]) % 4):
-                chosen = lw.rotate(1, chosen) + chosen + i32(turn)
+            for iteration in range(abs(row[1]) % 4):
+                chosen = lw.rotate(1, chosen) + chosen + i32(iteration)
             while len(row) > 0 and lw.max(row) > 20:
                 top = lw.max(row)
                 row = lw.filter(lambda v: v < top, row)  # noqa: B023
@@ -133,8 +133,8 @@ def test_arrays_in_branches_and_loops_within_a_map():
 
     def row_of(row):
         chosen = row[::-1] if row[0] > 0 else row.cumsum()
-        for turn in range(abs(row[1]) % 4):
-            chosen = np.roll(chosen, -1) + chosen + turn
+        for iteration in range(abs(row[1]) % 4):
+            chosen = np.roll(chosen, -1) + chosen + iteration
         return chosen, row[row <= 20].sum(), np.sort(chosen)[len(row) // 2]
 
     for shape in [(9, 3), (3, 35)]:
@@ -252,7 +252,7 @@ def test_generic_functions_requirements_and_batches():
         f(ints(2, 5))
 
 
-def test_indices_are_checked_unless_their_type_vouches():
+def test_indices_are_checked_unless_their_type_proves_them_in_bounds():
     @lw.parallel
     def checked(x: Array[f32, n], at: Array[i64, m]) -> f32:
         return lw.sum(lw.map(lambda i: x[i], at))
@@ -375,7 +375,7 @@ def test_sizes_do_not_wrap():
             function(count)
 
 
-def test_indices_stay_tied_to_an_unknown_size(host_target):
+def test_indices_keep_an_unknown_size_as_their_bound(host_target):
     @lw.parallel
     def ranked(x: Array[f32, n]) -> tuple[Array[f32, lw.some(k)], Array[lw.Index[k], k]]:
         kept = lw.filter(lambda v: v > 0.0, x)

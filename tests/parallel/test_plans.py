@@ -10,11 +10,11 @@ import lanewise as lw
 from lanewise import Array, f32, i32, i64
 from lanewise.checks.collectives import check_collectives
 from lanewise.definitions.plans import kernels_in, typed_for
-from lanewise.frontend.python.arrays.context import ArrayContext
+from lanewise.frontend.python.arrays.core.context import ArrayContext
 
 n, m, p = lw.sizes("n m p")
 SMALL = 2048
-"""Bytes: room for the tiles' totals, and for no array."""
+"""Bytes: enough for the tiles' totals, but not for an array."""
 
 
 def function_of(body):
@@ -49,7 +49,7 @@ def test_what_is_fused(target, body, launches):
     assert plan.lower_bound_bytes <= plan.peak_bytes <= plan.no_reuse_bytes <= SMALL
 
 
-def test_what_is_dear_is_computed_once(target):
+def test_an_expensive_array_is_computed_once(target):
     @lw.parallel
     def chain(a: Array[f32, n, n]):
         for _ in (0, 1, 2, 3, 4):
@@ -63,11 +63,11 @@ def test_what_is_dear_is_computed_once(target):
 
 
 def smoothing(count):
-    turns = tuple(range(count))
+    iterations = tuple(range(count))
 
     @lw.parallel
     def smooth(x: Array[f32, n]):
-        for _ in turns:
+        for _ in iterations:
             x = (lw.rotate(1, x) + x + lw.rotate(-1, x)) / 3.0
         return x
 
@@ -159,7 +159,7 @@ def test_a_tile_that_is_read_in_streams(monkeypatch):
 
 
 @pytest.mark.parametrize("few_registers", [False, True])
-def test_each_shape_of_a_cpus_patches(monkeypatch, few_registers):
+def test_each_tile_shape_of_a_cpu(monkeypatch, few_registers):
     monkeypatch.setattr("lanewise.devices.cpu.device.CpuDevice.has_few_registers", few_registers)
     for rows, columns in [(1, 1), (7, 17), (19, 48), (24, 70)]:
         a, b = floats(rows, 9), floats(9, columns, seed=1)
@@ -215,7 +215,7 @@ def test_a_large_scan_takes_one_pass_on_the_cpu(monkeypatch):
     assert len(results) == 1
 
 
-def test_a_large_result_is_recycled_only_once_nothing_shows_it():
+def test_a_large_result_is_recycled_only_once_no_view_of_it_is_left():
     @lw.parallel
     def filled(value: i64):
         return lw.replicate(1 << 22, value)
@@ -259,3 +259,13 @@ def test_an_array_too_large_for_memory_is_an_error():
     with fails(lw.TargetError, "out-of-memory"):
         f(1 << 40)
     same(f(2), [[0, 1], [0, 1]])
+
+
+def test_a_sequence_prints_the_names_of_its_temporaries_whole():
+    @lw.parallel
+    def spread(x: Array[f32, n]) -> Array[f32, n]:
+        return lw.scan(add, 0.0, lw.scan(add, 0.0, x))
+
+    text = lw.Sequence({"x": Array[f32, n]}, [lw.step(spread, x="x").to("y")], ["y"]).source("plan")
+    assert "(spread).2" in text
+    assert all(line.count("(") == line.count(")") for line in text.splitlines())

@@ -1,17 +1,16 @@
 """Refuses an operator whose result depends on how threads share the elements, by finding a counterexample.
 
-Four elements are combined in order, as a loop would, and then in the groupings that threads may use, with the identity
-put in where an idle thread would put it. All must agree.
+Four sample elements are combined in order, as a loop would, and then in the groupings that threads may use, with the
+identity inserted where an idle thread would insert it. All results must agree.
 
-Many a correct operator is associative only on the data that it is meant for: a saturating sum on numbers that are not
-negative, or a merge of statistics on positive counts. So the samples come from several domains, and each scalar of the
-result is judged by itself. It is wrong if it fails in one domain and
+Many correct operators are associative only on the data that they are meant for: a saturating sum on non-negative
+numbers, or a merge of statistics on positive counts. So the samples come from several domains, and each scalar of the
+result is judged separately. A scalar is wrong if it fails in one domain, and one of these holds:
 
-- no domain shows it working, as for `count + (v > 0)`; or
-- it has no bound to saturate at and is a plain sum wherever it works, so it is meant for other data, as `max(a + b, 0)`
-  is; or
-- it is a commutative operator of its own in the domain where it works, but treats its two sides differently in the one
-  where it fails, as `total + abs(v)` does.
+- No domain shows it working, as for `count + (v > 0)`.
+- It is a plain sum wherever it works and has no bound to saturate at, as for `max(a + b, 0)`. Such an operator must be
+  meant for the data on which it fails.
+- It commutes in a domain where it works, but not in the one where it fails, as for `total + abs(v)`.
 
 Arbitrary elements are tried first, which clears most operators. One that fails there is refused only if it also fails
 on elements that the program's own code makes, since those may keep an invariant that the operator needs.
@@ -30,43 +29,50 @@ from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes, evaluate
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sampling import Sampler
-from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk
 
 _DOMAINS = ("positive", "fractions", "mixed", "negative", "bits", "constants")
 _CAPTURED = {False: (7, 4, 8), True: (7.0, 0.5, 2.0)}
-"""For an integer and a float from around the operator. There is a prime, a mask and a power of two."""
+"""Values for the variables that an operator captures, by whether they are floats.
+
+The integers are a prime that is also a bit mask, and two powers of two.
+"""
 _SAMPLES = 48
 _ENOUGH_SAMPLES = 5
 _GROUPS = len(_DOMAINS) * 3
-"""A group of samples has one domain, and one choice of captured values."""
+"""Samples come in groups, each with one domain and one choice of captured values."""
 _COUNT = _GROUPS * _SAMPLES
 _SCALES = (1, 64, 1 << 14, 1 << 22)
-"""Of the program's inputs. Code such as `x - 100` or `x // 1000` makes next to nothing of small ones."""
+"""Factors for the program's inputs. Code such as `x - 100` or `x // 1000` turns small inputs into trivial elements."""
 _CELLS = 16
-"""Made-up memory repeats after so many elements."""
+"""The period with which the made-up contents of an array repeat."""
 _TOLERANCES = {16: 3e-2, 32: 1e-4, 64: 1e-9}
-"""By the bits of the narrowest float that the operator computes."""
+"""The relative tolerance, by the bits of the narrowest float that the operator computes."""
 _ASSOCIATIVE = frozenset(("add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor"))
 
 
 def check_operators(kernel: Kernel) -> list[Diagnostic]:
-    """Those of a kernel's collectives, or of an array function's sweeps."""
+    """Checks the operators of a kernel's collectives, or of an array function's parallel loops."""
     found: dict[object, Diagnostic] = {}
     definitions: dict[Value, n.Op] = {}
     for op in walk(kernel.body):
         definitions.update(dict.fromkeys(results_of(op), op))
-        if (fold := _fold_of(op)) and op.span not in found and (fault := _fault(fold, kernel, definitions)):
-            found[op.span] = diagnose("type-mismatch", op.span, fault.message, help=fault.help)
+        if (
+            (fold := _fold_of(op))
+            and op.span not in found
+            and (counterexample := _counterexample(fold, kernel, definitions))
+        ):
+            found[op.span] = diagnose("type-mismatch", op.span, counterexample.message, help=counterexample.help)
     return list(found.values())
 
 
 def is_undefined_at(operator: Fragment, identity: Sequence[Constant]) -> bool:
-    """Whether two identities make a NaN or an error, as `0 / 0` and `-inf - -inf` do in a merge of statistics."""
-    draws = _Draws([])
-    sampler = Sampler(_COUNT, draws.captured, lambda place, _: np.ones(_COUNT, place.field.type.dtype), {})
+    """Whether combining two identities gives NaN or fails, as `0 / 0` does in a merge of statistics."""
+    generator = _Generator([])
+    sampler = Sampler(_COUNT, generator.captured, lambda place, _: np.ones(_COUNT, place.field.type.dtype), {})
     start = [np.full(_COUNT, part.value, part.type.dtype) for part in identity]
     results, finished = sampler.call(operator, start * 2)
     return not finished.any() or any((result != result).all() for result in results)
@@ -75,17 +81,17 @@ def is_undefined_at(operator: Fragment, identity: Sequence[Constant]) -> bool:
 class _Fold(NamedTuple):
     operator: Fragment
     identity: tuple[Operand, ...]
-    """Empty for a collective."""
+    """It is empty for a collective, which needs none."""
     element: Fragment
 
 
-class _Fault(NamedTuple):
+class _Counterexample(NamedTuple):
     message: str
     help: str
 
 
-class _Data(NamedTuple):
-    """One element or total for each sample, and which samples have one."""
+class _Samples(NamedTuple):
+    """One element or total for each sample. `exists` is false for the samples whose computation failed."""
 
     scalars: list[Lanes]
     exists: Lanes
@@ -95,28 +101,28 @@ def _fold_of(op: n.Op) -> _Fold | None:
     if isinstance(op, n.Collective) and isinstance(op.operator, n.Operator):
         body = op.operator.body
         return _Fold(Fragment(op.operator.params, body.ops, operands_of(body.exit)), (), Fragment(results=op.args))
-    sweep = Sweep.of(op)
-    if sweep is None or not sweep.identity:
+    loop = ParallelLoop.of(op)
+    if loop is None or not loop.identity:
         return None
-    names = sweep.operator.named_parts()
-    return None if names and _ASSOCIATIVE.issuperset(names) else _Fold(sweep.operator, sweep.identity, sweep.element)
+    names = loop.operator.intrinsic_names()
+    return None if names and _ASSOCIATIVE.issuperset(names) else _Fold(loop.operator, loop.identity, loop.element)
 
 
-def _fault(fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> _Fault | None:
+def _counterexample(fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> _Counterexample | None:
     with np.errstate(all="ignore"):
         trial = _Trial(fold, kernel, definitions)
-        if trial.fault([trial.any_element() for _ in range(4)]):
+        if trial.counterexample([trial.any_element() for _ in range(4)]):
             for scale in _SCALES:
-                trial.draws.rescale(scale)
+                trial.generator.rescale(scale)
                 elements = list(map(trial.element, range(4)))
-                if fault := trial.fault(elements) or trial.fault_within_a_segment(elements):
-                    return fault
+                if counterexample := trial.counterexample(elements) or trial.counterexample_in_a_segment(elements):
+                    return counterexample
     return None
 
 
 @cache
 def _noise(seed: int) -> Lanes:
-    """Scrambled counters, which no release of NumPy can change."""
+    """Gives pseudo-random numbers by hashing counters. NumPy's own generators may change between releases."""
     bits = np.arange(seed * _COUNT, (seed + 1) * _COUNT, dtype=np.uint64)
     for _ in range(3):
         bits = (bits + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -124,8 +130,8 @@ def _noise(seed: int) -> Lanes:
     return (bits >> np.uint64(33)).astype(np.int64)
 
 
-class _Draws:
-    """Makes up numbers. They are small and have few bits, so that most arithmetic on them is exact."""
+class _Generator:
+    """Generates sample values. They have few significant bits, so that most arithmetic on them is exact."""
 
     def __init__(self, constants: Sequence[float]) -> None:
         self._near = np.array(
@@ -168,6 +174,8 @@ class _Draws:
 
 
 class _Trial:
+    """Searches for a counterexample to one operator."""
+
     def __init__(self, fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> None:
         self.fold, self.definitions = fold, definitions
         self.arguments = {*kernel.sizes.values(), *kernel.scalars}
@@ -178,45 +186,48 @@ class _Trial:
         self.tolerance = _TOLERANCES[min(float_bits, default=64)]
         self.constants = list(dict.fromkeys(_constants_in(code)))
         self.looks_up_only_the_right = len(self.types) == 1 and not _loads_depend_on(fold.operator.params[0], code)
-        self.draws = _Draws(self.constants)
-        self.sampler = Sampler(_COUNT, self.draws.captured, self._captured_load, definitions)
+        self.generator = _Generator(self.constants)
+        self.sampler = Sampler(_COUNT, self.generator.captured, self._captured_load, definitions)
 
     def _captured_load(self, place: n.Place, indices: Sequence[Lanes]) -> Lanes | None:
-        """A table that the operator looks its arguments up in may be just what makes it associative.
+        """Makes up the value of a load in the operator, or gives None to discard the samples.
 
-        That is hardly so if it looks up only the right of two numbers, as `total + weights[v]` does.
+        A table that is indexed by the arguments may be what makes the operator associative, so its contents are not
+        made up. The exception is a table that only the right argument indexes, as in `total + weights[v]`.
         """
         if place.buffer.space != "global":
             return None
         if any((index != index[:, :1]).any() for index in map(_by_group, indices)):
-            return self.draws.memory(place, indices) if self.looks_up_only_the_right else None
+            return self.generator.memory(place, indices) if self.looks_up_only_the_right else None
         key = (place.buffer, place.field, *(index.tobytes() for index in indices))
-        return self.draws.captured(Value(place.field.type), key)
+        return self.generator.captured(Value(place.field.type), key)
 
-    def any_element(self) -> _Data:
-        return _Data([self.draws.fresh(scalar) for scalar in self.types], np.ones(_COUNT, bool))
+    def any_element(self) -> _Samples:
+        return _Samples([self.generator.fresh(scalar) for scalar in self.types], np.ones(_COUNT, bool))
 
-    def element(self, position: int) -> _Data:
-        """As the program makes it at this index or the next, or in this thread of the first block."""
+    def element(self, position: int) -> _Samples:
+        """Runs the program's own code for an element, at about this index, or in this thread of the first block."""
 
         def unknown(value: Value) -> Lanes:
             if isinstance(op := self.definitions.get(value), n.Coordinate):
                 known = {"thread_idx": position * (op.axis == 0), "block_idx": 0, "grid_dim": 1}
                 return np.full(_COUNT, known[op.kind], value.type.dtype)
-            return self.draws.captured(value) if value in self.arguments else self.draws.fresh(value.type)
+            return self.generator.captured(value) if value in self.arguments else self.generator.fresh(value.type)
 
-        code, sampler = self.fold.element, Sampler(_COUNT, unknown, self.draws.memory, self.definitions)
-        return _Data(*sampler.call(code, [position + np.arange(_COUNT) % 2] * len(code.params), heeds_checks=False))
+        code, sampler = self.fold.element, Sampler(_COUNT, unknown, self.generator.memory, self.definitions)
+        return _Samples(
+            *sampler.call(code, [position + np.arange(_COUNT) % 2] * len(code.params), applies_checks=False)
+        )
 
-    def combine(self, left: _Data, right: _Data) -> _Data:
+    def combine(self, left: _Samples, right: _Samples) -> _Samples:
         scalars, finished = self.sampler.call(self.fold.operator, [*left.scalars, *right.scalars])
-        return _Data(scalars, finished & left.exists & right.exists)
+        return _Samples(scalars, finished & left.exists & right.exists)
 
-    def fault(self, elements: Sequence[_Data]) -> _Fault | None:
+    def counterexample(self, elements: Sequence[_Samples]) -> _Counterexample | None:
         (a, b, c, d), op = elements, self.combine
         start = self._identity()
 
-        def started(total: _Data) -> _Data:
+        def started(total: _Samples) -> _Samples:
             return total if start is None else op(start, total)
 
         in_order = reduce(op, [started(a), b, c, d])
@@ -228,18 +239,20 @@ class _Trial:
             fails, misgroups = np.any(differences, axis=0), np.any(differences[: len(regrouped)], axis=0)
             if not fails.any():
                 continue
-            shows_it = np.all(agreements, axis=0) & self._is_busy(elements, in_order, k)
+            shows_it = np.all(agreements, axis=0) & self._is_informative(elements, in_order, k)
             works = ~_by_group(fails).any(axis=1) & (_by_group(shows_it).sum(axis=1) >= _ENOUGH_SAMPLES)
-            works &= self._heeds_both_sides(elements, k)
+            works &= self._depends_on_both_sides(elements, k)
             evidence = self._evidence(elements, in_order, k, works, fails, misgroups)
             if evidence.any():
                 sample = int(np.argmax(evidence * (1 + misgroups)))
                 which = next(at for at, differs in enumerate(differences) if differs[sample])
-                return _worded(elements, in_order, others[which], sample, start if which >= len(regrouped) else None)
+                return _described(elements, in_order, others[which], sample, start if which >= len(regrouped) else None)
         return None
 
-    def fault_within_a_segment(self, elements: Sequence[_Data]) -> _Fault | None:
-        """Where most elements start a segment, a segmented scan's flags hide its operator. So they are cleared."""
+    def counterexample_in_a_segment(self, elements: Sequence[_Samples]) -> _Counterexample | None:
+        """Tries a segmented operator with its flags cleared, since elements that start a segment hide the user's
+        operator.
+        """
         operator, count = self.fold.operator, len(self.types)
         flags = {operator.params[0], operator.params[count]}
         prims = (op for op in operator.ops if isinstance(op, n.Prim) and op.result is operator.results[0])
@@ -249,88 +262,103 @@ class _Trial:
             or not any(op.op == "or" and set(op.args) == flags for op in prims)
         ):
             return None
-        return self.fault([_Data([np.zeros(_COUNT, bool), *each.scalars[1:]], each.exists) for each in elements])
+        return self.counterexample(
+            [_Samples([np.zeros(_COUNT, bool), *each.scalars[1:]], each.exists) for each in elements]
+        )
 
-    def _identity(self) -> _Data | None:
-        """One that comes from the arguments is checked at run time."""
+    def _identity(self) -> _Samples | None:
+        """The identity, if it is constant. One that is computed is checked at run time instead."""
         if not self.fold.identity or not all(isinstance(part, Constant) for part in self.fold.identity):
             return None
-        return _Data(*self.sampler.call(Fragment(results=self.fold.identity), []))
+        return _Samples(*self.sampler.call(Fragment(results=self.fold.identity), []))
 
-    def _compare(self, one: _Data, other: _Data, k: int) -> tuple[Lanes, Lanes]:
-        """Where scalar `k` agrees, and where it differs. An overflow or a NaN shows neither."""
+    def _compare(self, one: _Samples, other: _Samples, k: int) -> tuple[Lanes, Lanes]:
+        """Gives the samples where scalar `k` agrees, and those where it differs. An overflow or a NaN is neither."""
         x, y, exists = one.scalars[k], other.scalars[k], one.exists & other.exists
         if not self.types[k].is_float:
             return exists & (x == y), exists & (x != y)
-        # A scalar that holds another's rounding error is noise beside that other.
+        # The tolerance also scales with the largest scalar, since one may hold another's rounding error, as in Kahan
+        # summation.
         largest = np.max([np.nan_to_num(abs(part), posinf=0) for part in one.scalars if part.dtype.kind == "f"], axis=0)
         is_close = abs(x - y) <= self.tolerance * (np.maximum(abs(x), abs(y)) + largest / 100)
         finite = exists & np.isfinite(x) & np.isfinite(y)
         return (finite & is_close) | (exists & (x == y)), finite & ~is_close
 
-    def _is_busy(self, elements: Sequence[_Data], total: _Data, k: int) -> Lanes:
-        """Little is combined where most elements are zero, as guards make them, or where the last starts a segment."""
-        busy: Lanes = np.sum([np.any([part != 0 for part in each.scalars], axis=0) for each in elements], axis=0) >= 3
-        if boolean in self.types and self.types[k] is not boolean:
-            busy &= total.scalars[k] != elements[-1].scalars[k]
-        return busy
+    def _is_informative(self, elements: Sequence[_Samples], total: _Samples, k: int) -> Lanes:
+        """The samples that really exercise the operator.
 
-    def _heeds_both_sides(self, elements: Sequence[_Data], k: int) -> Lanes:
-        """By group. `count + (v > 0)` ignores negative elements, which does not show it working."""
+        One does not if most of its elements are zero, as guarded loads make them, or if its last element starts a
+        segment.
+        """
+        informative: Lanes = (
+            np.sum([np.any([part != 0 for part in each.scalars], axis=0) for each in elements], axis=0) >= 3
+        )
+        if boolean in self.types and self.types[k] is not boolean:
+            informative &= total.scalars[k] != elements[-1].scalars[k]
+        return informative
+
+    def _depends_on_both_sides(self, elements: Sequence[_Samples], k: int) -> Lanes:
+        """The groups in which the result depends on both arguments.
+
+        `count + (v > 0)` ignores negative elements, so agreeing on those is no sign that it works.
+        """
         for a, b, c, _ in ([_mixed(each, each, k) for each in elements], elements):
             result = self.combine(a, b)
             left, right = (self._compare(result, self.combine(*pair), k)[1] for pair in ((c, b), (a, c)))
-            if (heeds := _by_group(left).any(axis=1) & _by_group(right).any(axis=1)).any():
+            if (depends := _by_group(left).any(axis=1) & _by_group(right).any(axis=1)).any():
                 break
-        return np.asarray(heeds)
+        return np.asarray(depends)
 
     def _evidence(
-        self, elements: Sequence[_Data], total: _Data, k: int, works: Lanes, fails: Lanes, misgroups: Lanes
+        self, elements: Sequence[_Samples], total: _Samples, k: int, works: Lanes, fails: Lanes, misgroups: Lanes
     ) -> Lanes:
-        """The samples that count against scalar `k`, given the groups in which it works."""
+        """The samples that count against scalar `k` by the rules at the top, given the groups in which it works."""
         (a, b, c, d), nowhere, scalar = elements, np.zeros(_COUNT, bool), self.types[k]
         result, swapped = (self.combine(_mixed(x, x, k), _mixed(y, y, k)) for x, y in ((a, b), (b, a)))
         if self._compare(result, self.combine(_mixed(a, c, k), _mixed(b, d, k)), k)[1].any():
-            # It needs other scalars, whose invariants are unknown.
+            # This scalar depends on the others, whose invariants are unknown, so one working group clears it.
             return nowhere if works.any() else fails
-        lopsided = self._compare(result, swapped, k)[1]
+        asymmetric = self._compare(result, swapped, k)[1]
         if scalar.is_float:
-            lopsided |= (
+            asymmetric |= (
                 result.exists & swapped.exists & (np.isfinite(result.scalars[k]) != np.isfinite(swapped.scalars[k]))
             )
-        commutes = ~_by_group(lopsided).any(axis=1)
-        # On 0 and 1, nearly anything that commutes is `and`, `or` or `xor`.
+        commutes = ~_by_group(asymmetric).any(axis=1)
+        # Success on bits shows nothing: there, nearly any commutative operator is `and`, `or` or `xor`.
         works = works & ~(commutes & (np.arange(_GROUPS) // 3 == _DOMAINS.index("bits")))
         if not works.any():
             return fails
-        plain_sum = _Data([a.scalars[k] + b.scalars[k]] * len(self.types), result.exists)
+        plain_sum = _Samples([a.scalars[k] + b.scalars[k]] * len(self.types), result.exists)
         if (
-            not (any(self.constants) or self.draws.captures)
+            not (any(self.constants) or self.generator.captures)
             and not _by_group(self._compare(result, plain_sum, k)[1])[works].any()
         ):
             return misgroups
         if not (works & commutes).any():
             return nowhere
-        # A test for overflow or a loop often assumes a sign, so what they make of negative numbers does not count.
+        # Overflow tests and loops often assume non-negative numbers, so ignore the samples that break that.
         for each in (result, swapped, total) if scalar.is_integer else ():
-            lopsided &= (each.scalars[k] < scalar.highest // 2) & (each.scalars[k] >= scalar.lowest // 2)
+            asymmetric &= (each.scalars[k] < scalar.highest // 2) & (each.scalars[k] >= scalar.lowest // 2)
         for each in elements if self.has_loops else ():
-            lopsided &= each.scalars[k] >= 0
-        return np.asarray(misgroups & lopsided)
+            asymmetric &= each.scalars[k] >= 0
+        return np.asarray(misgroups & asymmetric)
 
 
 def _by_group(samples: Lanes) -> Lanes:
     return samples.reshape(_GROUPS, _SAMPLES)
 
 
-def _mixed(own: _Data, rest: _Data, k: int) -> _Data:
-    """Scalar `k` of one, and the others of another. Flags are off, so a segmented operator is the user's own."""
+def _mixed(own: _Samples, rest: _Samples, k: int) -> _Samples:
+    """Takes scalar `k` from `own` and the others from `rest`.
+
+    Their flags are cleared, so that a segmented operator reduces to the user's own.
+    """
     parts = [np.zeros_like(part) if part.dtype == bool else part for part in rest.scalars]
-    return _Data([*parts[:k], own.scalars[k], *parts[k + 1 :]], own.exists & rest.exists)
+    return _Samples([*parts[:k], own.scalars[k], *parts[k + 1 :]], own.exists & rest.exists)
 
 
 def _loads_depend_on(value: Value, code: n.Region) -> bool:
-    """Whatever a branch or a loop gives is taken to depend on it."""
+    """Whether any load in `code` depends on `value`. The results of branches and loops are assumed to depend on it."""
     derived: set[Operand] = {value}
     for op in walk(code):
         if regions_of(op) or not derived.isdisjoint(operands_of(op)):
@@ -341,7 +369,10 @@ def _loads_depend_on(value: Value, code: n.Region) -> bool:
 
 
 def _constants_in(code: n.Region) -> Iterator[float]:
-    """An operator's branches turn on them. NaN and infinity are among them only if it tests for those."""
+    """The constants of an operator, near which its branches are likely to switch.
+
+    NaN and infinity are included only if it tests for them.
+    """
     for op in walk(code):
         if isinstance(op, n.Prim) and op.args[0].type.is_float:
             if op.op in ("isnan", "isfinite") or (op.op in ("eq", "ne") and op.args[0] is op.args[1]):
@@ -353,8 +384,10 @@ def _constants_in(code: n.Region) -> Iterator[float]:
             yield from (float(value) for value in constants if abs(value) < np.inf)
 
 
-def _worded(elements: Sequence[_Data], in_order: _Data, other: _Data, sample: int, identity: _Data | None) -> _Fault:
-    def shown(data: _Data) -> str:
+def _described(
+    elements: Sequence[_Samples], in_order: _Samples, other: _Samples, sample: int, identity: _Samples | None
+) -> _Counterexample:
+    def shown(data: _Samples) -> str:
         parts: list[Any] = [part[sample].item() for part in data.scalars]
         text = ", ".join(f"{part:.6g}" if isinstance(part, float) else str(part) for part in parts)
         return text if len(parts) == 1 else f"({text})"
@@ -362,8 +395,8 @@ def _worded(elements: Sequence[_Data], in_order: _Data, other: _Data, sample: in
     example = f"{', '.join(map(shown, elements))} make {shown(in_order)} in order, but {shown(other)}"
     if identity is not None:
         message = f"{shown(identity)} is no identity of this operator: {example} with it among them"
-        return _Fault(message, "start from the identity, and combine the result afterwards")
-    return _Fault(
+        return _Counterexample(message, "start from the identity, and combine the result afterwards")
+    return _Counterexample(
         f"this operator is not associative, so the result would depend on how threads share the elements: {example} "
         "in another grouping",
         "both arguments may be totals: do the work on each element first, or write a `for` loop, which runs in order",

@@ -1,6 +1,7 @@
-"""What the host does for an array function or a sequence: a flat list of steps over numbers and arrays.
+"""A plan is the host's program for an array function or a sequence: a flat list of steps over numbers and arrays.
 
-An array is a `Value` too, whose type means nothing. A value may be defined in several places.
+It is not in SSA form: control flow is by labels and jumps, and a value may be assigned in several places. An array is
+represented by a `Value` too, called its handle, whose type is ignored.
 """
 
 from __future__ import annotations
@@ -19,22 +20,23 @@ from lanewise.records import dataclass
 
 @dataclass(frozen=True)
 class Packed:
-    """A tuple, or an instance of a record or of a class of records that hold arrays."""
+    """A compound value for Python. `kind` is a record type or a class to call with the parts, or None for a tuple."""
 
     kind: Record | type | None
     parts: tuple[Parcel, ...]
 
 
 Parcel: TypeAlias = Operand | Packed
-"""A number, an array or a tuple of them, as it is passed to Python code or returned to the caller."""
+"""A number, an array or a compound of them, which the plan passes to Python."""
 
 
-def contents(parcel: Parcel) -> tuple[Operand, ...]:
-    return tuple(leaf for part in parcel.parts for leaf in contents(part)) if isinstance(parcel, Packed) else (parcel,)
+def contents(value: Parcel) -> tuple[Operand, ...]:
+    """The numbers and arrays in `value`, in order."""
+    return tuple(leaf for part in value.parts for leaf in contents(part)) if isinstance(value, Packed) else (value,)
 
 
 EXTENT = "extent"
-"""An operation of the host alone: the length of an array along an axis."""
+"""An operation for `Compute` that only the host has: the length of an array along an axis."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckOrPrint:
     """A `print`, or a check, which raises `KernelError` unless all `conditions` hold."""
 
     site: Site
@@ -55,7 +57,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Assign:
-    """Reads all the sources before it writes any target."""
+    """Assigns all targets simultaneously."""
 
     targets: tuple[Value, ...]
     sources: tuple[Operand, ...]
@@ -63,7 +65,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Jump:
-    """Continues at the label, which is itself one of the steps."""
+    """Continues at the label `to`, which is itself a step, unless a condition holds."""
 
     to: n.Label
     unless: Operand = FALSE
@@ -71,7 +73,7 @@ class Jump:
 
 @dataclass(frozen=True)
 class Allocate:
-    """A dense array. Unless it may become a result, it lives in an arena for as long as a later step may use it."""
+    """Allocates a dense array. Unless it may become a result, it has a place in an arena for as long as it is live."""
 
     span: Span
     result: Value
@@ -79,12 +81,12 @@ class Allocate:
     shape: tuple[Operand, ...]
     zeroed: bool = False
     on_host: bool = False
-    """It is in the host's memory, even if the plan runs on a GPU."""
+    """Whether it is in host memory even when the plan runs on a GPU."""
 
 
 @dataclass(frozen=True)
 class Trim:
-    """The first `length` rows of an array, which is not used again."""
+    """Takes the first `length` rows of an array, without copying. The original is not used again."""
 
     result: Value
     array: Value
@@ -103,12 +105,15 @@ class Read:
 
 @dataclass(frozen=True)
 class Run:
-    """Launches a kernel that lanewise made. Its sizes are `sizes`, and then the extents of each array."""
+    """Launches a kernel that the planner made.
+
+    Its size arguments are `sizes`, followed by the extents of each array.
+    """
 
     kernel: Kernel
     blocks: Operand
-    turns: Operand
-    """About how many elements each block goes through, which tells a CPU how many threads to wake."""
+    iterations: Operand
+    """An estimate of how many elements each block processes. A CPU decides from it how many workers to wake."""
     sizes: tuple[Operand, ...]
     scalars: tuple[Operand, ...]
     arrays: tuple[Value, ...]
@@ -116,13 +121,13 @@ class Run:
 
 @dataclass(frozen=True)
 class Call:
-    """Calls a user's kernel, stencil or algorithm, or a check that runs on the host."""
+    """Calls a Python object: a user's kernel, stencil or algorithm, or a check that runs on the host."""
 
     span: Span
     callee: Any
     arguments: tuple[tuple[str, Parcel], ...]
     results: tuple[Value, ...] = ()
-    """If there are any, the callee gives a number or a `View` for each."""
+    """If there are any, the callee returns a number or a `View` for each."""
     by_position: bool = False
     is_launch: bool = True
     shape: Parcel | None = None
@@ -131,7 +136,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Copy:
-    """Between the host and the device, into a dense array of the same shape."""
+    """Copies an array between the host and the device, into a dense array of the same shape."""
 
     source: Value
     target: Value
@@ -139,32 +144,32 @@ class Copy:
 
 @dataclass(frozen=True)
 class Stage:
-    """Starts a step of a sequence."""
+    """Marks where a named step of a sequence begins, for errors, timings and pictures."""
 
     name: str
 
 
 @dataclass(frozen=True)
 class Choose:
-    """Takes one of several ways to fill the same arrays. A version's steps are made when they are first needed."""
+    """Runs one of several versions of a nest, which all fill the same arrays. Each is planned when first needed."""
 
     span: Span
     measures: tuple[Operand, ...]
-    """The length of each nested map, outermost first, and then the length of the innermost loop."""
+    """The sizes that decide: the lengths of the nest, outermost first, and then that of its longest inner loop."""
     versions: Mapping[str, Callable[[], tuple[Step, ...]]]
     ranked: Callable[..., Sequence[str]]
-    """The versions that are worth trying for these measures. The first is taken until tuning finds a better one."""
+    """Gives the versions worth trying for these measures. The first is used unless tuning has found a better one."""
     reads: tuple[Value, ...]
 
 
 Step: TypeAlias = (
-    Compute | Report | Assign | Jump | n.Label | Allocate | Trim | Read | Run | Call | Copy | Stage | Choose
+    Compute | CheckOrPrint | Assign | Jump | n.Label | Allocate | Trim | Read | Run | Call | Copy | Stage | Choose
 )
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class Errand(n.Label):
-    """Labels an empty `Scope` that is a placeholder for a step of the host, while an array function is still IR."""
+    """Labels an empty `Scope` that stands in for a step of the plan, while an array function is still IR."""
 
     step: Allocate | Trim | Call
     written: tuple[Value, ...] = ()
@@ -172,13 +177,13 @@ class Errand(n.Label):
 
 @dataclass(frozen=True)
 class ArrayProgram:
-    """An array function as one thread would run it, with a sweep for each parallel loop."""
+    """A typed array function: a kernel for one thread, in which the parallel loops are marked."""
 
     kernel: Kernel
     handles: Mapping[Buffer, Value]
-    """Which array of the plan each buffer stands for."""
+    """For each buffer, the value that stands for its array in the plan."""
     naturals: frozenset[Value]
-    """The values that are from 0 to 2^48 - 1, and so may be a kernel's sizes."""
+    """The values that are known to be from 0 to 2^48 - 1, and so may be passed to a kernel as sizes."""
     result: Parcel
 
 
@@ -193,11 +198,11 @@ class Plan:
 
 
 def reads_of(step: Step) -> tuple[Operand, ...]:
-    """An array that a step fills counts as read, since the step needs its memory."""
+    """The operands that a step needs. They include the arrays that it fills, whose memory must exist."""
     match step:
         case Compute(args=operands) | Assign(sources=operands) | Allocate(shape=operands):
             return operands
-        case Report():
+        case CheckOrPrint():
             return (*step.conditions, *step.values)
         case Jump():
             return (step.unless,)
@@ -206,10 +211,10 @@ def reads_of(step: Step) -> tuple[Operand, ...]:
         case Read():
             return (step.array, *step.indices)
         case Run():
-            return (step.blocks, step.turns, *step.sizes, *step.scalars, *step.arrays)
+            return (step.blocks, step.iterations, *step.sizes, *step.scalars, *step.arrays)
         case Call():
-            parcels = [*(parcel for _, parcel in step.arguments), *([step.shape] if step.shape else [])]
-            return tuple(leaf for parcel in parcels for leaf in contents(parcel))
+            values = [*(value for _, value in step.arguments), *([step.shape] if step.shape else [])]
+            return tuple(leaf for value in values for leaf in contents(value))
         case Copy():
             return step.source, step.target
         case Choose():
@@ -225,13 +230,27 @@ def defined_by(step: Step) -> tuple[Value, ...]:
             return (step.result,)
         case Assign(targets=values) | Call(results=values):
             return values
-        case Report() | Jump() | n.Label() | Run() | Copy() | Stage() | Choose():
+        case CheckOrPrint() | Jump() | n.Label() | Run() | Copy() | Stage() | Choose():
+            return ()
+    assert_never(step)
+
+
+def aliases_of(step: Step) -> tuple[tuple[Operand, Value], ...]:
+    """Pairs of an operand, and a value that may refer to the same memory after the step."""
+    match step:
+        case Trim():
+            return ((step.array, step.result),)
+        case Assign():
+            return tuple(zip(step.sources, step.targets, strict=True))
+        case Compute() | CheckOrPrint() | Jump() | n.Label() | Allocate() | Read() | Run() | Call():
+            return ()
+        case Copy() | Stage() | Choose():
             return ()
     assert_never(step)
 
 
 def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[Step, ...]:
-    """Drops the numbers that nothing needs, and the jumps that go nowhere. An unused `Read` would wait for a GPU."""
+    """Removes dead values, jumps to the next step, and unused labels. A dead `Read` would wait for the GPU in vain."""
     sources: dict[Operand, list[Operand]] = {}
     pending = list(results)
     for step in steps:
@@ -256,5 +275,5 @@ def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[S
             kept[-1] = step
         elif not isinstance(step, Compute | Read | Trim) or step.result in needed:
             kept.append(step)
-    goals = {step.to for step in kept if isinstance(step, Jump)}
-    return tuple(step for step in kept if not isinstance(step, n.Label) or step in goals)
+    jump_targets = {step.to for step in kept if isinstance(step, Jump)}
+    return tuple(step for step in kept if not isinstance(step, n.Label) or step in jump_targets)

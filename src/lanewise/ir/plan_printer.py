@@ -1,4 +1,4 @@
-"""Writes a plan as text. Arithmetic on sizes is written where it is used."""
+"""Prints a plan as text. An unnamed number that is used only once is printed as a formula where it is used."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ _INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 def print_plan(plan: p.Plan) -> str:
-    printer = _Printer()
+    printer = _PlanPrinter()
     inputs, sizes = printer.listed([*plan.arrays, *plan.scalars]), printer.listed(plan.sizes.values())
     printer.lines.append(f"plan {plan.name}({inputs})" + (sizes and f" for {sizes}"))
     printer.steps(plan.steps, 1, p.contents(plan.result))
-    return "\n".join([*printer.lines, f"  return {printer.parcel(plan.result)}"]) + "\n"
+    return "\n".join([*printer.lines, f"  return {printer.host_value(plan.result)}"]) + "\n"
 
 
-class _Printer:
+class _PlanPrinter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.names: dict[Value | n.Label, str] = {}
+        self.formulas: dict[Operand, str] = {}
         self.taken: Counter[str] = Counter()
 
     def show(self, part: Operand | n.Label) -> str:
@@ -41,19 +42,20 @@ class _Printer:
         return ", ".join(map(self.bare, operands))
 
     def bare(self, operand: Operand) -> str:
-        text = self.show(operand)
-        return text[1:-1] if text.startswith("(") else text
+        """Shows an operand where a formula needs no brackets."""
+        return self.formulas.get(operand) or self.show(operand)
 
-    def parcel(self, parcel: p.Parcel) -> str:
-        if not isinstance(parcel, p.Packed):
-            return self.bare(parcel)
-        return f"{getattr(parcel.kind, '__name__', parcel.kind) or ''}({', '.join(map(self.parcel, parcel.parts))})"
+    def host_value(self, value: p.Parcel) -> str:
+        if not isinstance(value, p.Packed):
+            return self.bare(value)
+        return f"{getattr(value.kind, '__name__', value.kind) or ''}({', '.join(map(self.host_value, value.parts))})"
 
     def steps(self, steps: Sequence[p.Step], depth: int, results: Sequence[Operand] = ()) -> None:
         uses = Counter([*results, *(operand for step in steps for operand in p.reads_of(step))])
         for step in steps:
             if isinstance(step, p.Compute) and uses[step.result] == 1 and not step.result.name:
-                self.names[step.result] = self.formula(step)
+                formula = self.formulas[step.result] = self.formula(step)
+                self.names[step.result] = f"({formula})" if step.op in _INFIX else formula
                 continue
             self.lines.append("  " * depth + self.text(step))
             for name, version in step.versions.items() if isinstance(step, p.Choose) else ():
@@ -62,15 +64,14 @@ class _Printer:
 
     def formula(self, step: p.Compute) -> str:
         if step.op in _INFIX:
-            return f"({self.show(step.args[0])} {_INFIX[step.op]} {self.show(step.args[1])})"
+            return f"{self.show(step.args[0])} {_INFIX[step.op]} {self.show(step.args[1])}"
         return f"{step.result.type if step.op == 'convert' else step.op}({self.listed(step.args)})"
 
     def text(self, step: p.Step) -> str:
         match step:
             case p.Compute(result):
-                formula = self.formula(step)
-                return f"{self.show(result)} = {formula[1:-1] if formula.startswith('(') else formula}"
-            case p.Report(site, conditions, values):
+                return f"{self.show(result)} = {self.formula(step)}"
+            case p.CheckOrPrint(site, conditions, values):
                 return (
                     f"check {self.listed(conditions)}, else {site.code}"
                     if conditions
@@ -92,7 +93,7 @@ class _Printer:
                 grid = f"{self.show(blocks)} blocks of {kernel.block[0]}"
                 return f"launch {kernel.name}({self.listed(step.arrays)}) with {grid}, from line {kernel.span.line}"
             case p.Call(_, callee, arguments, results):
-                given = ", ".join(f"{name and name + '='}{self.parcel(parcel)}" for name, parcel in arguments)
+                given = ", ".join(f"{name and name + '='}{self.host_value(value)}" for name, value in arguments)
                 return f"{self.listed(results)}{' = ' * bool(results)}call {callee.name}({given})"
             case p.Copy(source, target):
                 return f"copy {self.show(source)} to {self.show(target)}"

@@ -1,9 +1,9 @@
 """Fixes where floats are rounded, so that two copies of one piece of code give the same bits.
 
-A compiler may fuse a multiplication with an addition in one place and not in the next, as the code around suggests.
-That is harmless until copies must agree: a filter counts in one kernel what it keeps in another, and an array that is
-not stored is computed again for each reader. So such code has only `strict_` arithmetic, which is never fused, and
-`muladd`, which always is.
+A back end may contract a multiplication and an addition into an FMA in one place and not in another, depending on the
+code around them. That is harmless until copies must agree: a filter counts in one kernel what it keeps in another, and
+an array that is not stored is computed again for each reader. So such code is rewritten to use only `strict_`
+arithmetic, which is never contracted, and `muladd`, which always is.
 """
 
 from __future__ import annotations
@@ -32,7 +32,11 @@ def with_fused_products(region: n.Region) -> n.Region:
 
 
 def _fixed(region: n.Region, fuses: Callable[[n.Prim, Operand, Operand], bool]) -> n.Region:
-    """`fuses` takes a sum or a difference, a product that is one of its terms, and the other term."""
+    """Makes all float arithmetic strict or fused.
+
+    `fuses` decides for each sum or difference with a product among its terms. It is given that operation, the product
+    and the other term.
+    """
     factors: dict[Operand, tuple[Operand, ...]] = {}
 
     def change(op: n.Op) -> Replacement | None:

@@ -1,7 +1,7 @@
-"""The one parallel node of array functions: a fused map, scan and reduction over a range.
+"""The one parallel construct of array functions: a fused map, scan and reduction over a range.
 
-A sweep is held as a `For` with a `SweepLabel`, in a fixed form. So every walk and rewrite works on it, and it can
-always run as the sequential loop that it is. `Sweep` is the same thing taken apart.
+In the IR it is a `For` with a `ParallelLabel`, whose body has a fixed form. So every walk and rewrite handles it with
+no special case, and it is also correct as a sequential loop. `ParallelLoop` is a view of such a `For` by its parts.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from lanewise.ir.walk import operands_of
 from lanewise.logic.poly import Poly
 from lanewise.records import dataclass
 
-Order: TypeAlias = Literal["ranked", "any", "counting"]
-"""How elements may be combined: only in order; in any order; or as the sum of one i64 that is 0 or 1."""
+Order: TypeAlias = Literal["ordered", "any", "counting"]
+"""How elements may be combined: only in their order, in any order, or as a count of flags that are 0 or 1."""
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
@@ -30,19 +30,20 @@ class SweepLabel(n.Label):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Escape(n.Label):
-    """Labels the scope around one part of a sweep, which is left early only after a failed check."""
+class FailureLabel(n.Label):
+    """Labels the scope around one part of a parallel loop. That scope is left early only after a failed check."""
 
 
 @dataclass(frozen=True)
 class Fragment:
-    """Operations with holes. They may read values from around them."""
+    """A piece of code with parameters and results, like a lambda. It may also read values from around it."""
 
     params: tuple[Value, ...] = ()
     ops: tuple[n.Op, ...] = ()
     results: tuple[Operand, ...] = ()
 
     def emit(self, builder: Builder, *args: Operand) -> tuple[Operand, ...]:
+        """Inlines a copy with these arguments, and gives its results."""
         if not self.ops and not self.results:
             return ()
         body = clone(self.region(builder.span), dict(zip(self.params, args, strict=True)))
@@ -53,8 +54,8 @@ class Fragment:
     def region(self, span: Span) -> n.Region:
         return n.Region(self.ops, n.Yield(span, self.results))
 
-    def named_parts(self) -> list[str] | None:
-        """Of an operator: the intrinsic that combines each scalar, if there is nothing more to it."""
+    def intrinsic_names(self) -> list[str] | None:
+        """For an operator that only applies one intrinsic to each pair of scalars, the names of those intrinsics."""
         prims = {op.result: op for op in self.ops if isinstance(op, n.Prim)}
         count, names = len(self.results), []
         for k, result in enumerate(self.results):
@@ -66,28 +67,33 @@ class Fragment:
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """Turns are independent but for `operator`, which is associative and starts from `identity`."""
+class ParallelLoop:
+    """A loop whose iterations are independent, except that an associative `operator` combines their elements."""
 
     span: Span
     label: SweepLabel
     length: Operand
     element: Fragment
-    """From the index to what is combined. A map stores here, and gives nothing."""
+    """Takes the index, and gives the scalars to combine. In a plain map it stores its result, and gives nothing."""
     identity: tuple[Operand, ...] = ()
     operator: Fragment = Fragment()
     sink: Fragment = Fragment()
-    """Takes the index, the total up to and with this element (without it when counting), and the element."""
+    """Consumes a scan.
+
+    It takes the index, the running total and the element. The total includes this element, except where the order is
+    `counting`.
+    """
     results: tuple[Value, ...] = ()
 
     @staticmethod
-    def of(op: n.Op) -> Sweep | None:
+    def of(op: n.Op) -> ParallelLoop | None:
+        """Takes `op` apart, if it is a parallel loop."""
         if not isinstance(op, n.For) or not isinstance(op.label, SweepLabel):
             return None
         element, operator, *sink = op.body.ops
         assert isinstance(element, n.Scope) and isinstance(operator, n.Scope)
         running = op.params if op.label.order == "counting" else operator.results
-        return Sweep(
+        return ParallelLoop(
             op.span,
             op.label,
             op.stop,
@@ -98,7 +104,8 @@ class Sweep:
             op.results,
         )
 
-    def loop(self) -> n.For:
+    def to_op(self) -> n.For:
+        """The inverse of `of`."""
         body = Builder(self.span)
 
         def part(fragment: Fragment, args: Sequence[Operand]) -> tuple[Operand, ...]:

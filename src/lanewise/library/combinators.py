@@ -1,6 +1,7 @@
-"""The combinators that are built from others. The frontend calls these once it has checked the arguments.
+"""The combinators that are built from others. The front end inlines these once it has checked the arguments.
 
-`_at` reads an index that is right by construction. `_blank_like` gives memory that `_each` then fills.
+They may use unchecked primitives. `_at(x, i)` reads an index that is in bounds by construction. `_empty_like(x)` gives
+uninitialised memory, `_each(n, f)` runs `f` in parallel to fill it, and `_precedes` is the order of `lw.sort`.
 """
 
 from typing import Any
@@ -12,14 +13,14 @@ from lanewise.language.definition import Func, func
 from lanewise.language.sizes import cdiv
 from lanewise.language.stubs import stubs
 
-_at, _blank_like, _each, _precedes = stubs("_at _blank_like _each _precedes")
+_at, _empty_like, _each, _precedes = stubs("_at _empty_like _each _precedes")
 _PIECE = 32
-"""How many elements one thread merges, after one search."""
+"""How many elements one thread merges after each binary search."""
 
 
 @func
 def first_where(low: Any, high: Any, holds: Any) -> Any:
-    """The first index of the range at which `holds`, which stays true from there on. `high` if there is none."""
+    """Binary search: the first index at which `holds` is true, or `high`. It must stay true from there on."""
     while low < high:
         middle = (low + high) >> 1
         if holds(middle):
@@ -30,9 +31,9 @@ def first_where(low: Any, high: Any, holds: Any) -> Any:
 
 
 @func
-def one_after_another(elements: Any) -> Any:
-    """For elements that launch kernels, or need memory of a size that only they know."""
-    result = _blank_like(elements)
+def sequential_map(elements: Any) -> Any:
+    """Stores an array by a loop on the host, for elements that launch kernels or need memory of unbounded size."""
+    result = _empty_like(elements)
     for i in range(len(elements)):
         result[i] = _at(elements, i)
     return result.contents
@@ -42,13 +43,14 @@ def one_after_another(elements: Any) -> Any:
 def merged(runs: Any, width: Any, before: Any) -> Any:
     """Merges neighbouring runs of `width` elements. Of equal elements, the left run's come first."""
     count, piece = len(runs), min(2 * width, _PIECE)
-    result = _blank_like(runs)
+    result = _empty_like(runs)
 
     def merge_piece(number: Any) -> Any:
         first = number * piece
         start = first & -(2 * width)
         middle, stop = min(start + width, count), min(start + 2 * width, count)
-        # The two cursors always add up to this, plus the position that is written.
+        # Merge path: search for where the piece starts in the left run. At each position of the output, `left + right`
+        # equals `middle + position`.
         left = first_where(
             max(start, first + middle - stop),
             min(middle, first),
@@ -67,7 +69,7 @@ def merged(runs: Any, width: Any, before: Any) -> Any:
 
 @func
 def sorted_by_first(elements: Any, has_payload: Any) -> Any:
-    """Stable. With a payload, an element is a pair, and only its first item is compared."""
+    """A stable merge sort. If `has_payload`, the elements are pairs, and only their first items are compared."""
     width = 1
     while width < len(elements):
         elements = merged(elements, width, lambda a, b: _precedes(a[0], b[0]) if has_payload else _precedes(a, b))
@@ -77,28 +79,31 @@ def sorted_by_first(elements: Any, has_payload: Any) -> Any:
 
 @func
 def running_total(counts: Any) -> Any:
-    """It stops at a size that is too large, in place of wrapping round to one that is not."""
+    """Gives the prefix sums of `counts`, and their total. They saturate, so an overflow cannot pass as a valid size."""
     ends = lw.scan(lambda a, b: min(a + b, SIZE_LIMIT), 0, min(counts, SIZE_LIMIT))
     return ends, _at(ends, len(ends) - 1) if len(ends) else 0
 
 
 @func
 def owners_of(ends: Any, size: Any) -> Any:
-    """For each position of an expansion, whose part holds it. The last part to end at a position marks it."""
+    """For each output position of `lw.expand`, the index of the input element that makes it.
+
+    The start of each part is marked with its owner by a scatter, and a scan of maxima fills in the rest.
+    """
     marks = lw.map(lambda i: ends[i] if i + 1 == len(ends) or _at(ends, i + 1) > ends[i] else -1, lw.indices(ends))
     return lw.scan(max, 0, lw.scatter(lw.replicate(size, i64(0)), marks, lw.indices(ends) + 1))
 
 
 @func
 def owner_of(ends: Any, owners: Any, position: Any) -> Any:
-    """Whose part of an expansion holds `position`, and where in that part."""
+    """The input element that makes this output position of `lw.expand`, and the offset within its part."""
     owner = first_where(0, len(ends), lambda i: _at(ends, i) > position) if owners is None else _at(owners, position)
     return owner, position - (_at(ends, owner - 1) if owner else 0)
 
 
 @func
 def hist_by_sorting(op: Any, identity: Any, bins: Any, indices: Any, values: Any) -> Any:
-    """For an operator that no atomic instruction has."""
+    """A histogram for an operator that has no atomic instruction: sorts by bin, and reduces each segment."""
     keys, positions = lw.unzip(sorted_by_first(lw.zip(lw.map(i64, indices), lw.indices(indices)), 1))
     offsets = lw.map(lambda bin: first_where(0, len(keys), lambda i: _at(keys, i) >= bin), lw.iota(bins + 1))
     return lw.segmented_reduce(op, identity, offsets, lw.map(lambda i: _at(values, i), positions))
@@ -106,11 +111,11 @@ def hist_by_sorting(op: Any, identity: Any, bins: Any, indices: Any, values: Any
 
 @func
 def scan_rows(op: Any, identity: Any, rows: Any) -> Any:
-    """For an operator that mixes the columns of its rows. Each round doubles how far back a row reaches."""
-    reach = 1
-    while reach < len(rows):
-        rows = lw.map(lambda i: op(_at(rows, i - reach), rows[i]) if i >= reach else rows[i], lw.indices(rows))  # noqa: B023
-        reach *= 2
+    """A Hillis-Steele scan, for an operator that mixes the columns of its rows."""
+    distance = 1
+    while distance < len(rows):
+        rows = lw.map(lambda i: op(_at(rows, i - distance), rows[i]) if i >= distance else rows[i], lw.indices(rows))  # noqa: B023
+        distance *= 2
     return rows
 
 

@@ -1,7 +1,9 @@
-"""The parallel skeletons. A `team` is a warp or a block, and works through one range together.
+"""The skeletons of the kernels that array functions launch. The planner inlines them with a `ParallelLoop`'s parts.
 
-Values are tuples of scalars. `element` gives the value at an index, and `combine` is associative. A fold's `way`
-tells whether to read in streams, and gives the `length` that `library.blocked` takes.
+- A `group` is a warp or a block, whose threads work through one range together.
+- Elements and totals are tuples of scalars. `element(i)` gives one, and `combine` is associative.
+- A fold's `options` are whether to read in several streams, and the length class of `blocked.py`.
+- A `method` is a fold skeleton together with its options.
 """
 
 from typing import Any
@@ -11,103 +13,112 @@ from lanewise.language.definition import func
 from lanewise.language.names import block_idx, global_idx, lane_idx, warp, warp_size
 from lanewise.library.blocked import folded, in_blocks, is_short
 
-_PUBLISHED, _ALL_UP_TO_HERE = 1, 2
-"""What is known of a tile's total."""
-_PATIENCE = 48
+_PUBLISHED, _PREFIX_PUBLISHED = 1, 2
+"""A tile's status in a single-pass scan: its total is written, or so are those of all earlier tiles too."""
+_MAX_POLLS = 48
+"""How often a block polls an earlier tile's status before it computes that tile's total itself."""
 _LONG_ENOUGH_TO_PART = 16384
 
 
 @func
-def each(team: Any, start: Any, stop: Any, work: Any) -> None:
-    for base in range(start, stop, team.size):
-        if base + team.rank < stop:
-            work(base + team.rank)
+def each(group: Any, start: Any, stop: Any, work: Any) -> None:
+    for base in range(start, stop, group.size):
+        if base + group.rank < stop:
+            work(base + group.rank)
 
 
 @func
-def _accumulate(team: Any, start: Any, stop: Any, step: Any, combine: Any, identity: Any, way: Any) -> Any:
-    """Each thread takes `step` from its total at each of its indices, of which the last may be `stop` or more."""
-    in_streams, length = way
+def _accumulate(group: Any, start: Any, stop: Any, step: Any, combine: Any, identity: Any, options: Any) -> Any:
+    """Gives each thread's total, by applying `step(total, i)` at each of its indices. The last may be past `stop`."""
+    in_streams, length_class = options
     if not in_streams:
         return folded(
-            start, stop, team.size, lambda total, base: step(total, base + team.rank), combine, identity, length
+            start, stop, group.size, lambda total, base: step(total, base + group.rank), combine, identity, length_class
         )
-    # A core fetches four streams faster than one.
+    # A CPU core reads four sequential streams faster than one, so interleave the four quarters of a long range.
     shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
-    turns = (((stop - start - 1) // team.size) >> shift) + 1
+    iterations = (((stop - start - 1) // group.size) >> shift) + 1
 
-    def step_in_a_stream(total: Any, turn: Any) -> Any:
-        return step(total, start + (((turn & ((1 << shift) - 1)) * turns + (turn >> shift)) * team.size + team.rank))
+    def step_in_a_stream(total: Any, iteration: Any) -> Any:
+        return step(
+            total,
+            start + (((iteration & ((1 << shift) - 1)) * iterations + (iteration >> shift)) * group.size + group.rank),
+        )
 
-    return folded(0, turns << shift, 1, step_in_a_stream, combine, identity, length)
+    return folded(0, iterations << shift, 1, step_in_a_stream, combine, identity, length_class)
 
 
 @func
-def fold(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, way: Any) -> Any:
-    """For an operator that commutes: each thread has a total of its own until the end."""
+def fold(group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, options: Any) -> Any:
+    """Reduces with an operator that commutes. Each thread keeps its own total, and these are combined at the end."""
 
     def step(total: Any, i: Any) -> Any:
         return combine(total, element(i)) if i < stop else total
 
-    return team.reduce(combine, _accumulate(team, start, stop, step, combine, identity, way))
+    return group.reduce(combine, _accumulate(group, start, stop, step, combine, identity, options))
 
 
 @func
-def fold_in_order(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, way: Any) -> Any:
-    def step(total: Any, i: Any) -> Any:
-        return combine(total, team.reduce(combine, element(i) if i < stop else identity))
-
-    return _accumulate(team, start, stop, step, combine, identity, way)
-
-
-@func
-def fold_flags(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, way: Any) -> Any:
-    """For a warp, and elements that are 0 or 1."""
+def fold_in_order(group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, options: Any) -> Any:
+    """Reduces with an operator that may not commute, so the group combines its elements in every iteration."""
 
     def step(total: Any, i: Any) -> Any:
-        return (total[0] + team.ballot(i < stop and element(i)[0] != 0).count(),)
+        return combine(total, group.reduce(combine, element(i) if i < stop else identity))
 
-    return _accumulate(team, start, stop, step, combine, identity, way)
+    return _accumulate(group, start, stop, step, combine, identity, options)
 
 
 @func
-def scan(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any) -> Any:
-    """Goes on from `total`, and gives the new one. It loads one turn ahead, so that no turn waits for memory."""
+def fold_flags(group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, options: Any) -> Any:
+    """Counts elements that are 0 or 1 with ballots. The group must be a warp."""
+
+    def step(total: Any, i: Any) -> Any:
+        return (total[0] + group.ballot(i < stop and element(i)[0] != 0).count(),)
+
+    return _accumulate(group, start, stop, step, combine, identity, options)
+
+
+@func
+def scan(group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any) -> Any:
+    """Passes each running total to `sink`, starting from `total`, and returns the last.
+
+    It loads one iteration ahead, to hide the latency of memory.
+    """
     value = identity
-    for base in range(start - team.size, stop, team.size):
-        i = base + team.rank
-        following = element(i + team.size) if i + team.size < stop else identity
+    for base in range(start - group.size, stop, group.size):
+        i = base + group.rank
+        following = element(i + group.size) if i + group.size < stop else identity
         if base >= start:
-            within = team.inclusive_scan(combine, value)
+            within = group.inclusive_scan(combine, value)
             if i < stop:
                 sink(i, combine(total, within), value)
-            total = combine(total, team.broadcast(within, team.size - 1))
+            total = combine(total, group.broadcast(within, group.size - 1))
         value = following
     return total
 
 
 @func
 def scan_in_blocks(
-    team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any
+    group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any
 ) -> Any:
-    """As `scan`, for an operator that rounds."""
+    """Like `scan`, but with blocked summation, for an operator that rounds."""
 
     def piece(first: Any, last: Any, before: Any) -> Any:
         def sink_after(i: Any, running: Any, value: Any) -> None:
             sink(i, combine(before, running), value)
 
-        return scan(team, first, last, element, combine, identity, identity, sink_after)
+        return scan(group, first, last, element, combine, identity, identity, sink_after)
 
-    return combine(total, in_blocks(start, stop, team.size, total, piece, combine, identity))
-
-
-@func
-def fold_alone(stop: Any, element: Any, combine: Any, identity: Any, length: Any) -> Any:
-    return folded(0, stop, 1, lambda total, i: combine(total, element(i)), combine, identity, length)
+    return combine(total, in_blocks(start, stop, group.size, total, piece, combine, identity))
 
 
 @func
-def scan_alone(stop: Any, element: Any, combine: Any, identity: Any, length: Any, sink: Any) -> Any:
+def fold_sequential(stop: Any, element: Any, combine: Any, identity: Any, length_class: Any) -> Any:
+    return folded(0, stop, 1, lambda total, i: combine(total, element(i)), combine, identity, length_class)
+
+
+@func
+def scan_sequential(stop: Any, element: Any, combine: Any, identity: Any, length_class: Any, sink: Any) -> Any:
     def piece(first: Any, last: Any, before: Any) -> Any:
         running = identity
         for i in range(first, last):
@@ -116,31 +127,31 @@ def scan_alone(stop: Any, element: Any, combine: Any, identity: Any, length: Any
             sink(i, running if before is None else combine(before, running), value)
         return running
 
-    if is_short(0, stop, 1, length):
+    if is_short(0, stop, 1, length_class):
         return piece(0, stop, None)
     return in_blocks(0, stop, 1, identity, piece, combine, identity)
 
 
 @func
-def count(team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any) -> Any:
-    """As `scan`, for elements that are 0 or 1. `sink` gets the count before each."""
+def count(group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any) -> Any:
+    """Like `scan`, but for elements that are 0 or 1, and `sink` gets the count before each."""
 
     def count_before(i: Any, running: Any, flag: Any) -> None:
         sink(i, running[0] - flag[0], flag)
 
-    return scan(team, start, stop, element, combine, identity, total, count_before)
+    return scan(group, start, stop, element, combine, identity, total, count_before)
 
 
 @func
-def count_by_votes(
-    team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any
+def count_by_ballots(
+    group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any, total: Any, sink: Any
 ) -> Any:
-    """As `count`, for a warp."""
+    """Like `count`, but with ballots. The group must be a warp."""
     before = total[0]
-    for base in range(start, stop, team.size):
-        i = base + team.rank
+    for base in range(start, stop, group.size):
+        i = base + group.rank
         flag = i < stop and element(i)[0] != 0
-        flags = team.ballot(flag)
+        flags = group.ballot(flag)
         if flag:
             sink(i, before + flags.count_below(), i64(1))
         elif i < stop:
@@ -150,66 +161,75 @@ def count_by_votes(
 
 
 @func
-def _fold_as(how: Any, team: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
-    skeleton, way = how
-    return skeleton(team, start, stop, element, combine, identity, way)
+def _fold_by(method: Any, group: Any, start: Any, stop: Any, element: Any, combine: Any, identity: Any) -> Any:
+    skeleton, options = method
+    return skeleton(group, start, stop, element, combine, identity, options)
 
 
 @func
 def fold_tile(
-    team: Any, length: Any, tile: Any, how: Any, element: Any, combine: Any, identity: Any, publish: Any
+    group: Any, length: Any, tile: Any, method: Any, element: Any, combine: Any, identity: Any, publish: Any
 ) -> None:
-    """A block is a team, and folds one tile."""
+    """Reduces this block's tile, and publishes its total. The group is the whole block."""
     start = min(block_idx.x * tile, length)
-    total = _fold_as(how, team, start, min(start + tile, length), element, combine, identity)
-    if team.rank == 0:
+    total = _fold_by(method, group, start, min(start + tile, length), element, combine, identity)
+    if group.rank == 0:
         publish(block_idx.x, total)
 
 
 @func
 def scan_tile(
-    team: Any, length: Any, tile: Any, hows: Any, elements: Any, monoid: Any, sink: Any, publish: Any
+    group: Any, length: Any, tile: Any, methods: Any, elements: Any, monoid: Any, sink: Any, publish: Any
 ) -> None:
-    """Starts from the totals that `fold_tile` has published for the tiles before. The last tile publishes the whole."""
-    (fold_how, scan_how), (element, published), (combine, identity) = hows, elements, monoid
+    """Scans this block's tile, from the earlier tiles' published totals. The last tile publishes the grand total."""
+    (fold_method, scan_skeleton), (element, published), (combine, identity) = methods, elements, monoid
     start = min(block_idx.x * tile, length)
-    before = _fold_as(fold_how, team, 0, block_idx.x, published, combine, identity)
-    total = scan_how(team, start, min(start + tile, length), element, combine, identity, before, sink)
-    if team.rank == 0 and start + tile >= length:
+    before = _fold_by(fold_method, group, 0, block_idx.x, published, combine, identity)
+    total = scan_skeleton(group, start, min(start + tile, length), element, combine, identity, before, sink)
+    if group.rank == 0 and start + tile >= length:
         publish(total)
 
 
 @func
-def scan_tile_at_once(
-    team: Any, length: Any, tile: Any, hows: Any, elements: Any, monoid: Any, sink: Any, publish: Any, own: Any
+def scan_tile_single_pass(
+    group: Any,
+    length: Any,
+    tile: Any,
+    methods: Any,
+    elements: Any,
+    monoid: Any,
+    sink: Any,
+    publish: Any,
+    look_back: Any,
 ) -> None:
-    """`fold_tile` and then `scan_tile`, while the tile is still in the cache. The result is theirs, bit for bit.
+    """Does `fold_tile` and then `scan_tile` while the tile is still in the cache, with the same result bit for bit.
 
-    A total that an earlier block is slow to publish is computed here too, so no block depends on another's progress.
+    A block looks back over the earlier tiles. If one is slow to publish its total, this block computes it too, so no
+    block depends on another's progress.
     """
-    how, publish_tile, state_of, set_state = own
+    method, publish_tile, state_of, set_state = look_back
     at = block_idx.x
     while at >= 0:
         state, tries = i32(0), 0
-        while state == 0 and tries < (_PATIENCE if at < block_idx.x else 1):
-            state, tries = team.broadcast(state_of(at)[0] if team.rank == 0 else 0, 0), tries + 1
-        if state == _ALL_UP_TO_HERE:
+        while state == 0 and tries < (_MAX_POLLS if at < block_idx.x else 1):
+            state, tries = group.broadcast(state_of(at)[0] if group.rank == 0 else 0, 0), tries + 1
+        if state == _PREFIX_PUBLISHED:
             break
         if state == 0:
             start = min(at * tile, length)
-            total = _fold_as(how, team, start, min(start + tile, length), elements[0], *monoid)
-            if team.rank == 0:
+            total = _fold_by(method, group, start, min(start + tile, length), elements[0], *monoid)
+            if group.rank == 0:
                 publish_tile(at, total)
                 set_state(at, i32(_PUBLISHED))
         at -= 1
-    if team.rank == 0:
-        set_state(block_idx.x, i32(_ALL_UP_TO_HERE))
-    scan_tile(team, length, tile, hows, elements, monoid, sink, publish)
+    if group.rank == 0:
+        set_state(block_idx.x, i32(_PREFIX_PUBLISHED))
+    scan_tile(group, length, tile, methods, elements, monoid, sink, publish)
 
 
 @func
-def with_own_bins(block: Any, length: Any, tile: Any, bins: Any, clear: Any, work: Any, merge: Any) -> None:
-    """A block takes one tile of a histogram."""
+def with_private_bins(block: Any, length: Any, tile: Any, bins: Any, clear: Any, work: Any, merge: Any) -> None:
+    """Adds one tile of a histogram to bins in shared memory, and then merges those into the global ones."""
     each(block, 0, bins, clear)
     block.sync()
     start = min(block_idx.x * tile, length)
@@ -231,7 +251,7 @@ def warp_for_each(length: Any, work: Any) -> None:
 
 
 @func
-def block_for_each(length: Any, work: Any) -> None:
+def block_for_each(work: Any) -> None:
     work(block_idx.x)
 
 
@@ -246,9 +266,9 @@ def along_rows(rows: Any, columns: Any, pieces: Any, reach: Any, work: Any) -> N
 
 @func
 def in_patches(rows: Any, columns: Any, bands: Any, width: Any, work: Any) -> None:
-    """A warp takes `width` columns of a band of rows. The next takes the band below, and finds the columns cached."""
+    """A warp takes `width` columns of a band of rows. The next warp takes the band below, whose columns are cached."""
     number = global_idx.x // warp_size
     column = number // bands * width + lane_idx % width
     if column < columns:
-        # A band that is cut short does its last row again, which needs no mask.
+        # An incomplete band repeats its last row, which needs no mask.
         work(min(number % bands * (warp_size // width) + lane_idx // width, rows - 1), column)

@@ -1,4 +1,7 @@
-"""Makes one pass of independent maps and reductions over one range. The frontend has fused producers into consumers."""
+"""Horizontal fusion: merges independent maps and reductions of one length into one loop.
+
+Vertical fusion, of a producer into its consumer, has already happened in the front end.
+"""
 
 from __future__ import annotations
 
@@ -7,41 +10,46 @@ from dataclasses import replace
 
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
+from lanewise.ir.effects import effects_of
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.values import Buffer, Value
-from lanewise.lower.arrays.effects import Effects, is_sweep, leaves_early, within
+from lanewise.lower.arrays.dependencies import Dependencies, is_parallel_loop, leaves_early, walk_ops
 
 _MAX_TOTALS = 16
-"""More would not stay in registers."""
+"""The most scalars that a fused loop may reduce. More would not stay in registers."""
 
 
 def fuse(ops: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> tuple[n.Op, ...]:
     done, pending = list[n.Op](), list(ops)
     while pending:
         first = pending.pop(0)
-        if (rearranged := _with_a_partner(first, pending, handles)) is not None:
+        if (rearranged := _fused_with_later(first, pending, handles)) is not None:
             pending = rearranged
-        elif sweep := Sweep.of(first):
-            done.append(replace(sweep, element=replace(sweep.element, ops=fuse(sweep.element.ops, handles))).loop())
+        elif loop := ParallelLoop.of(first):
+            done.append(replace(loop, element=replace(loop.element, ops=fuse(loop.element.ops, handles))).to_op())
         else:
             done.append(map_regions(first, lambda region: n.Region(fuse(region.ops, handles), region.exit)))
     return tuple(done)
 
 
-def _with_a_partner(first: n.Op, later: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> list[n.Op] | None:
-    """What needs `first` moves behind the fused sweep, and the rest stays in front."""
-    if (sweep := Sweep.of(first)) is None or sweep.sink.ops:
+def _fused_with_later(first: n.Op, later: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> list[n.Op] | None:
+    """Fuses `first` with the next loop in `later` that allows it, and gives the reordered operations, or None.
+
+    Of the operations between the two, those that depend on `first` move after the fused loop, and the rest go before
+    it.
+    """
+    if (loop := ParallelLoop.of(first)) is None or loop.sink.ops:
         return None
-    delayed = Effects.of(first, handles)
+    delayed = Dependencies.of(first, handles)
     before, after = list[n.Op](), list[n.Op]()
     for position, op in enumerate(later):
-        effects = Effects.of(op, handles)
+        effects = Dependencies.of(op, handles)
         must_follow = effects.must_follow(delayed)
-        if not must_follow and (other := Sweep.of(op)) is not None and _fit(sweep, other):
-            return [*before, _fused(sweep, other).loop(), *after, *later[position + 1 :]]
-        # What follows a check may rely on it without reading its result.
-        if leaves_early(op) or (must_follow and any(isinstance(each, n.Check | n.Print) for each in within([op]))):
+        if not must_follow and (other := ParallelLoop.of(op)) is not None and _can_fuse(loop, other):
+            return [*before, _fused(loop, other).to_op(), *after, *later[position + 1 :]]
+        # Later code may rely on a check without reading its result, so nothing that can fail or print is delayed.
+        if leaves_early(op) or (must_follow and any(map(_is_observable, walk_ops([op])))):
             return None
         (after if must_follow else before).append(op)
         if must_follow:
@@ -50,14 +58,19 @@ def _with_a_partner(first: n.Op, later: Sequence[n.Op], handles: Mapping[Buffer,
     return None
 
 
-def _fit(a: Sweep, b: Sweep) -> bool:
+def _is_observable(op: n.Op) -> bool:
+    """Whether `op` has an effect beyond memory, such as a failure. That a loop may never end does not count."""
+    return effects_of(op).other and not isinstance(op, n.Loop)
+
+
+def _can_fuse(a: ParallelLoop, b: ParallelLoop) -> bool:
     if b.sink.ops or a.label.size != b.label.size or len(a.identity) + len(b.identity) > _MAX_TOTALS:
         return False
-    a_nests, b_nests = (any(map(is_sweep, within(sweep.element.ops))) for sweep in (a, b))
+    a_nests, b_nests = (any(map(is_parallel_loop, walk_ops(loop.element.ops))) for loop in (a, b))
     return a_nests == b_nests and (not a_nests or bool(a.identity) == bool(b.identity))
 
 
-def _fused(a: Sweep, b: Sweep) -> Sweep:
+def _fused(a: ParallelLoop, b: ParallelLoop) -> ParallelLoop:
     element, operator = Builder(a.span), Builder(a.span)
     index = a.element.params[0]
     values = (*a.element.emit(element, index), *b.element.emit(element, index))
@@ -67,9 +80,9 @@ def _fused(a: Sweep, b: Sweep) -> Sweep:
         *a.operator.emit(operator, *left[:cut], *right[:cut]),
         *b.operator.emit(operator, *left[cut:], *right[cut:]),
     )
-    return Sweep(
+    return ParallelLoop(
         a.span,
-        a.label if a.label.order == "ranked" else b.label,
+        a.label if a.label.order == "ordered" else b.label,
         a.length,
         Fragment((index,), tuple(element.ops), values),
         (*a.identity, *b.identity),

@@ -1,4 +1,4 @@
-"""Reads a map as a nest: the maps that lie directly within it, the row that remains, and how that reads memory."""
+"""Analyses a map as a loop nest: collapses the maps directly inside it, and estimates how the rest accesses memory."""
 
 from __future__ import annotations
 
@@ -6,86 +6,103 @@ from collections.abc import Iterator, Sequence
 
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
+from lanewise.ir.effects import written_by
 from lanewise.ir.rewrite import rewrite
-from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of
-from lanewise.lower.arrays.effects import defined_in, is_sweep, within
+from lanewise.lower.arrays.dependencies import defined_in, is_parallel_loop, walk_ops
 from lanewise.records import dataclass
 
-_CONSTANT, _BY_ONE, _ANYHOW = range(3)
-"""How a value changes from one index to the next."""
+_CONSTANT, _UNIT_STRIDE, _IRREGULAR = range(3)
+"""The stride of a value from one index to the next: zero, one, or anything else."""
 
 
 @dataclass(frozen=True)
 class Nest:
+    """Perfectly nested maps, and the body that remains inside them. One run of that body is called a row."""
+
     lengths: tuple[Operand, ...]
-    """The host knows them all."""
+    """The length of each map, outermost first. The host knows them all."""
     row: Fragment
-    """Takes an index for each length."""
+    """The body, which takes an index for each length."""
 
     @staticmethod
-    def of(sweep: Sweep) -> Nest:
-        nest = Nest((sweep.length,), sweep.element)
+    def of(loop: ParallelLoop) -> Nest:
+        nest = Nest((loop.length,), loop.element)
         while (deeper := nest._collapsed()) is not None:
             nest = deeper
         return nest
 
     def _collapsed(self) -> Nest | None:
-        """The code around a single inner map is repeated for each of its elements, so it must be light and pure."""
-        heavy = [op for op in own_ops(self.row.ops) if isinstance(op, n.For | n.Loop | n.Store | n.Print | n.Clear)]
-        inner = Sweep.of(heavy[0]) if len(heavy) == 1 else None
+        """Makes the body's only inner map a level of the nest, if it can.
+
+        The code around that map is then repeated for each of its elements, so it must have no loops and no side
+        effects.
+        """
+        heavy = [
+            op
+            for op in walk_outside_parallel_loops(self.row.ops)
+            if isinstance(op, n.For | n.Loop | n.Print) or written_by(op)
+        ]
+        inner = ParallelLoop.of(heavy[0]) if len(heavy) == 1 else None
         if inner is None or inner.identity or not self.is_known(inner.length):
             return None
-        index, turn = Value(i64, "j"), Builder(inner.span)
-        inner.element.emit(turn, index)
+        index, inner_body = Value(i64, "j"), Builder(inner.span)
+        inner.element.emit(inner_body, index)
         body = rewrite(
             n.Region(self.row.ops, n.Yield(inner.span)),
-            lambda op: (turn.ops, ()) if isinstance(op, n.For) and op.label is inner.label else None,
+            lambda op: (inner_body.ops, ()) if isinstance(op, n.For) and op.label is inner.label else None,
         )
         return Nest((*self.lengths, inner.length), Fragment((*self.row.params, index), body.ops))
 
     def is_known(self, length: Operand) -> bool:
+        """Whether `length` is defined outside the nest, so that the host knows it."""
         return length not in self.row.params and length not in defined_in(self.row.ops)
 
     @property
-    def sweeps(self) -> list[Sweep]:
-        return [sweep for op in own_ops(self.row.ops) if (sweep := Sweep.of(op)) is not None]
+    def inner_loops(self) -> list[ParallelLoop]:
+        return [loop for op in walk_outside_parallel_loops(self.row.ops) if (loop := ParallelLoop.of(op)) is not None]
 
     @property
     def only_reduces(self) -> bool:
-        return not any(isinstance(op, n.Store | n.Atomic) for sweep in self.sweeps for op in within([sweep.loop()]))
+        return not any(written_by(op) for loop in self.inner_loops for op in walk_ops([loop.to_op()]))
 
     @property
     def has_local_arrays(self) -> bool:
-        return any(isinstance(op, n.Clear) for op in own_ops(self.row.ops))
+        return any(isinstance(op, n.Clear) for op in walk_outside_parallel_loops(self.row.ops))
 
     def gathers(self) -> tuple[int, int]:
-        """How many accesses of the inner sweeps jump about if lanes differ in the last index, or in the sweeps'."""
-        loops = [op for op in own_ops(self.row.ops) if isinstance(op, n.For) and is_sweep(op)]
-        places = [op.place for op in within(loops) if isinstance(op, n.Load | n.Store)]
+        """Counts the accesses of the inner loops that would not be contiguous across a warp.
+
+        The first count is for a thread for each row, and the second for threads that share a row's inner loops.
+        """
+        loops = [
+            op for op in walk_outside_parallel_loops(self.row.ops) if isinstance(op, n.For) and is_parallel_loop(op)
+        ]
+        places = [op.place for op in walk_ops(loops) if isinstance(op, n.Load | n.Store)]
 
         def count(indices: Sequence[Value]) -> int:
-            steps = _steps(self.row.ops, indices)
+            steps = _strides(self.row.ops, indices)
             changes = [[steps.get(index, _CONSTANT) for index in place.indices] for place in places]
-            return sum(any(outer) or last == _ANYHOW for *outer, last in changes)
+            return sum(any(outer) or last == _IRREGULAR for *outer, last in changes)
 
         return count(self.row.params[-1:]), count([loop.index for loop in loops])
 
 
-def own_ops(ops: Sequence[n.Op]) -> Iterator[n.Op]:
-    """At any depth, but for those within a sweep."""
+def walk_outside_parallel_loops(ops: Sequence[n.Op]) -> Iterator[n.Op]:
+    """Yields `ops` and everything nested in them, but does not enter parallel loops."""
     for op in ops:
         yield op
-        for region in () if is_sweep(op) else regions_of(op):
-            yield from own_ops(region.ops)
+        for region in () if is_parallel_loop(op) else regions_of(op):
+            yield from walk_outside_parallel_loops(region.ops)
 
 
-def _steps(ops: Sequence[n.Op], indices: Sequence[Value]) -> dict[Operand, int]:
-    steps: dict[Operand, int] = dict.fromkeys(indices, _BY_ONE)
-    for op in within(ops):
+def _strides(ops: Sequence[n.Op], indices: Sequence[Value]) -> dict[Operand, int]:
+    steps: dict[Operand, int] = dict.fromkeys(indices, _UNIT_STRIDE)
+    for op in walk_ops(ops):
         if step := max((steps.get(operand, _CONSTANT) for operand in operands_of(op)), default=_CONSTANT):
             keeps = isinstance(op, n.Prim) and op.op in ("add", "sub", "min", "max")
-            steps.update(dict.fromkeys(results_of(op), step if keeps else _ANYHOW))
+            steps.update(dict.fromkeys(results_of(op), step if keeps else _IRREGULAR))
     return steps

@@ -1,4 +1,4 @@
-"""Makes kernels of parts of an array function, and the host's steps around them."""
+"""Builds the steps of a plan, and outlines parts of an array function into kernels."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from lanewise.frontend.python.core.values import FrontValue, Function, Number, T
 from lanewise.frontend.python.entries.inline import inline
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.buffers import with_buffers
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.plan import Allocate, ArrayProgram, Compute, Read, Run, Step
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.rounding import with_fused_totals
-from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import Record, fields_of, i64
 from lanewise.ir.values import Buffer, Constant, Operand, Value
-from lanewise.ir.walk import results_of
 from lanewise.language.definition import Func
 from lanewise.library import sweeps
 from lanewise.logic.poly import Poly
-from lanewise.lower.arrays.accuracy import Known, length_of, rounds
-from lanewise.lower.arrays.effects import accesses_in, defined_in, read_in
+from lanewise.lower.arrays.accuracy import LengthClasses, length_class_of, rounds
+from lanewise.lower.arrays.dependencies import accesses_in, defined_in, read_in
 from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.records import dataclass
@@ -33,21 +33,21 @@ ZERO, ONE = Constant(i64, 0), Constant(i64, 1)
 
 
 @dataclass(frozen=True, eq=False)
-class _Spliced(Function):
-    """A fragment as a function for a skeleton. It takes scalars in any grouping, and gives a tuple."""
+class _FragmentFunction(Function):
+    """Wraps a fragment as a function that a skeleton can call. It flattens its arguments, and returns a tuple."""
 
     fragment: Fragment
 
     def describe(self) -> str:
-        return "a part of a sweep"
+        return "a part of a parallel loop"
 
     def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
         scalars = [leaf for arg in args for leaf in to_scalars(cx, arg, data_type(cx, arg, "a value"), "a value")]
         return Tuple(tuple(map(Number, self.fragment.emit(cx, *scalars))))
 
 
-class Host(Builder):
-    """Collects steps. Arithmetic that is built here becomes steps too."""
+class PlanBuilder(Builder):
+    """Collects the steps of a plan. Arithmetic that is emitted through it becomes `Compute` steps."""
 
     def __init__(self, program: ArrayProgram, schedule: Schedule, span: Span) -> None:
         super().__init__(span)
@@ -55,11 +55,11 @@ class Host(Builder):
         self.handles = dict(program.handles)
         self.naturals: set[Operand] = set(program.naturals)
         self.steps: list[Step] = []
-        self.known: Known = {}
+        self.length_classes: LengthClasses = {}
 
-    def apart(self) -> Host:
-        """For a version, which has steps of its own."""
-        other = Host(self.program, self.schedule, self.span)
+    def fork(self) -> PlanBuilder:
+        """Gives a builder with the same arrays and no steps, for one version of a nest."""
+        other = PlanBuilder(self.program, self.schedule, self.span)
         other.handles, other.naturals = self.handles, self.naturals
         return other
 
@@ -68,14 +68,14 @@ class Host(Builder):
         self.steps.append(Compute(op.result, op.op, op.args))
 
     def size(self, op: str, a: Operand | int, b: Operand | int) -> Operand:
-        """Arithmetic on sizes, with `cdiv`."""
+        """Computes a size from two others. `op` is an intrinsic, or `cdiv` for division that rounds up."""
         if op == "cdiv":
             op, a = "floordiv", self.prim("add", a, self.prim("sub", b, 1))
         self.naturals.add(size := self.prim(op, a, b))
         return size
 
     def table(self, like: Sequence[Operand], length: Operand, *, zeroed: bool = False) -> Buffer:
-        """Memory for `length` rows of scalars."""
+        """Allocates `length` rows, each of which holds scalars with the types of `like`."""
         record = Record("Row", tuple((f"_{k}", scalar.type) for k, scalar in enumerate(like)))
         buffer = Buffer(
             "totals", "global", like[0].type if len(like) == 1 else record, (Poly.of("?"),), False, self.span
@@ -89,31 +89,50 @@ class Host(Builder):
             self.steps.append(Read(result, self.handles[table], (row,), field))
 
     def call(self, builder: Builder, block: int, skeleton: Func, *args: object) -> tuple[Operand, ...]:
+        """Inlines a skeleton into `builder`, for blocks of `block` threads."""
+
         def value(arg: object) -> object:
-            return _Spliced(arg) if isinstance(arg, Fragment) else tuple(map(value, arg)) if type(arg) is tuple else arg
+            return (
+                _FragmentFunction(arg)
+                if isinstance(arg, Fragment)
+                else tuple(map(value, arg))
+                if type(arg) is tuple
+                else arg
+            )
 
         return inline(skeleton, list(map(value, args)), builder, replace(self.program.kernel, block=(block, 1, 1)))
 
-    def launch(self, kind: str, blocks: Operand, block: int, turns: Operand, skeleton: Func, *args: object) -> None:
-        """`turns` is about how many elements a block goes through."""
+    def launch(
+        self, kind: str, blocks: Operand, block: int, iterations: Operand, skeleton: Func, *args: object
+    ) -> None:
+        """Adds a launch of a skeleton. `iterations` estimates how many elements one block processes."""
         self.call(body := Builder(self.span), block, skeleton, *args)
-        self.run(kind, blocks, block, turns, body.ops)
+        self.run(kind, blocks, block, iterations, body.ops)
 
-    def _in_blocks(self, body: n.Region, block: int) -> n.Region:
-        """The sweeps that are left in a kernel are each run by one thread."""
+    def _with_blocked_sums(self, body: n.Region, block: int) -> n.Region:
+        """Applies blocked summation to the parallel loops that are left in a kernel, which each run on one thread."""
 
         def change(op: n.Op) -> Replacement | None:
-            if (sweep := Sweep.of(op)) is None or not rounds(sweep):
+            if (loop := ParallelLoop.of(op)) is None or not rounds(loop):
                 return None
-            parts = (sweep.length, sweep.element, sweep.operator, sweep.identity, length_of(sweep, 1, self.known))
-            skeleton, sink = (sweeps.scan_alone, [sweep.sink]) if sweep.sink.ops else (sweeps.fold_alone, [])
+            parts = (
+                loop.length,
+                loop.element,
+                loop.operator,
+                loop.identity,
+                length_class_of(loop, 1, self.length_classes),
+            )
+            skeleton, sink = (sweeps.scan_sequential, [loop.sink]) if loop.sink.ops else (sweeps.fold_sequential, [])
             totals = self.call(loops := Builder(op.span), block, skeleton, *parts, *sink)
             return loops.ops, totals
 
         return rewrite(body, change)
 
-    def run(self, kind: str, blocks: Operand, block: int, turns: Operand, ops: Sequence[n.Op]) -> None:
-        body = remove_dead_code(with_fused_totals(self._in_blocks(n.Region(tuple(ops), n.Return(self.span)), block)))
+    def run(self, kind: str, blocks: Operand, block: int, iterations: Operand, ops: Sequence[n.Op]) -> None:
+        """Adds a launch of `ops`, as a kernel whose parameters are the values and buffers that they use."""
+        body = remove_dead_code(
+            with_fused_totals(self._with_blocked_sums(n.Region(tuple(ops), n.Return(self.span)), block))
+        )
         defined = defined_in(body.ops)
         free = [value for value in read_in(body.ops) if value not in defined]
         sizes = [value for value in free if value in self.naturals]
@@ -128,14 +147,8 @@ class Host(Builder):
             shape = tuple(Poly.of(own) if it.names else it for it, own in zip(buffer.shape, extents, strict=True))
             arrays[buffer] = Buffer(name, "global", buffer.element, shape, buffer in written, buffer.span)
 
-        def with_own_buffers(op: n.Op) -> tuple[list[n.Op], Sequence[Operand]] | None:
-            if not isinstance(op, n.Load | n.Store | n.Atomic) or op.place.buffer not in arrays:
-                return None
-            place = replace(op.place, buffer=arrays[op.place.buffer])
-            if isinstance(op, n.Atomic) and op.op == "exchange" and self.schedule.plain_scatter:
-                return [n.Store(op.span, place, op.args[0])], op.args
-            return [replace(op, place=place)], results_of(op)
-
+        if self.schedule.plain_scatter:
+            body = rewrite(body, _exchange_as_store)
         whole = self.program.kernel
         kernel = Kernel(
             f"{whole.name}_{kind}",
@@ -146,12 +159,18 @@ class Host(Builder):
             (block, 1, 1),
             None,
             whole.warp_size,
-            rewrite(body, with_own_buffers),
+            with_buffers(body, arrays),
             settings=whole.settings,
         )
         self.steps.append(
-            Run(kernel, blocks, turns, tuple(sizes), scalars, tuple(map(self.handles.__getitem__, arrays)))
+            Run(kernel, blocks, iterations, tuple(sizes), scalars, tuple(map(self.handles.__getitem__, arrays)))
         )
+
+
+def _exchange_as_store(op: n.Op) -> Replacement | None:
+    if isinstance(op, n.Atomic) and op.op == "exchange" and op.place.buffer.space == "global":
+        return [n.Store(op.span, op.place, op.args[0])], op.args
+    return None
 
 
 def _stem(name: str, otherwise: str) -> str:
@@ -159,7 +178,10 @@ def _stem(name: str, otherwise: str) -> str:
 
 
 def row_writer(span: Span, table: Buffer, row: Operand | None = None, *, ignores_row: bool = False) -> Fragment:
-    """Takes a row's number, unless one is fixed here and not `ignores_row`, and then its scalars."""
+    """Gives a fragment that takes a row's index and its scalars, and stores them in `table`.
+
+    If `row` is given, that row is always written, and the fragment takes an index only if `ignores_row`.
+    """
     number, values = Value(i64), [Value(field.type) for field in fields_of(table.element)]
     places = (n.Place(table, (row or number,), field) for field in fields_of(table.element))
     stores = tuple(n.Store(span, place, value) for place, value in zip(places, values, strict=True))

@@ -1,89 +1,114 @@
-"""Turns what lies outside the sweeps into the host's steps. A loop with no sweep is a kernel of one thread."""
+"""Turns the code outside the parallel loops into steps of the host, and hands each parallel loop to its planner.
+
+Structured control flow becomes labels and jumps. A sequential loop that needs no host step becomes a kernel of one
+thread, which is far quicker than having the executor interpret it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_out_of
-from lanewise.ir.plan import ArrayProgram, Assign, Jump, Plan, Read, Report, contents, without_unused
+from lanewise.ir.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, Read, contents, without_unused
 from lanewise.ir.sites import Site
-from lanewise.ir.sweeps import Sweep
+from lanewise.ir.sweeps import ParallelLoop
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import message_values, operands_of, results_of
 from lanewise.lower.arrays.accuracy import approximation_of, approximations_on_the_device
-from lanewise.lower.arrays.bins import plan_with_bins
-from lanewise.lower.arrays.effects import defined_in, errand_of, is_sweep, within
+from lanewise.lower.arrays.dependencies import defined_in, host_step_of, is_parallel_loop, walk_ops
 from lanewise.lower.arrays.fusion import fuse
-from lanewise.lower.arrays.outline import ONE, ZERO, Host, row_writer
+from lanewise.lower.arrays.histograms import plan_with_bins
+from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
 from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.arrays.tiles import plan_tiles
 from lanewise.lower.arrays.versions import plan_map
 
-_Goal = Callable[[Sequence[Operand]], None]
-"""Emits the steps of an exit that passes these values."""
+_ExitAction = Callable[[Sequence[Operand]], None]
+"""Emits the steps for one way out of a region, given the values that it passes."""
 
 
 def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     whole = program.kernel
-    host = Host(program, schedule, whole.span)
+    host = PlanBuilder(program, schedule, whole.span)
     plan_ops(host, fuse(whole.body.ops, host.handles))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))
     return Plan(whole.name, whole.sizes, whole.scalars, arrays, steps, program.result)
 
 
-def plan_ops(host: Host, ops: Sequence[n.Op]) -> None:
+def plan_ops(host: PlanBuilder, ops: Sequence[n.Op]) -> None:
     planner = _Planner(host)
     for op in ops:
         planner.op(op)
 
 
 class _Planner:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: PlanBuilder) -> None:
         self.host = host
         self.approximations = approximations_on_the_device(host.program.kernel)
-        self.goals: dict[tuple[type, n.Label], _Goal] = {}
+        self.exit_actions: dict[tuple[type, n.Label], _ExitAction] = {}
         self.passed: set[Operand] = set()
-        """The results of checks. The host raises at once, so they are true."""
+        """The results of checks. The host raises as soon as a check fails, so afterwards they are known to be true."""
 
     def op(self, op: n.Op) -> None:
         host = self.host
         host.span = op.span
-        if errand := errand_of(op):
-            host.steps.append(errand.step)
-        elif sweep := Sweep.of(op):
-            host.naturals.add(sweep.length)
-            if sweep.identity:
-                plan_tiles(host, sweep)
+        if host_step := host_step_of(op):
+            host.steps.append(host_step.step)
+        elif loop := ParallelLoop.of(op):
+            host.naturals.add(loop.length)
+            if loop.identity:
+                plan_tiles(host, loop)
             else:
-                plan_with_bins(host, sweep, partial(plan_map, host, sweep, plan_ops))
-        elif isinstance(op, n.Store) or self.is_sequential(op):
+                plan_with_bins(host, loop, partial(plan_map, host, loop, plan_ops))
+        elif self.is_sequential(op) or approximation_of(op, host.program.kernel) in self.approximations:
             self.on_one_thread(op)
-        elif approximation_of(op, host.program.kernel) in self.approximations:
-            self.on_one_thread(op)
-        elif isinstance(op, n.Prim):
-            host.add(op)
-        elif isinstance(op, n.Check | n.Print):
-            conditions = op.conditions if isinstance(op, n.Check) else ()
-            host.steps += [Report(Site.of(op), conditions, message_values(op.message))]
-            self.assign(results_of(op), [TRUE] * isinstance(op, n.Check))
-            self.passed.update(results_of(op))
-        elif isinstance(op, n.Load):
-            self.load(op)
-        elif isinstance(op, n.If):
-            self.branch(op)
-        elif isinstance(op, n.Loop | n.For | n.Scope):
-            end = n.Label()
-            self.goals[n.Leave if isinstance(op, n.Scope) else n.Break, op.label] = self.goal(op.results, end)
-            self.region(op.body) if isinstance(op, n.Scope) else self.loop(op)
-            host.steps.append(end)
+        else:
+            self.scalar_op(op)
+
+    def scalar_op(self, op: n.Op) -> None:
+        host = self.host
+        match op:
+            case n.Prim():
+                host.add(op)
+            case n.Check():
+                host.steps.append(CheckOrPrint(Site.of(op), op.conditions, message_values(op.message)))
+                self.assign([op.result], [TRUE])
+                self.passed.add(op.result)
+            case n.Print():
+                host.steps.append(CheckOrPrint(Site.of(op), (), message_values(op.message)))
+            case n.Load():
+                self.load(op)
+            case n.Store() | n.Atomic():
+                self.on_one_thread(op)
+            case n.If():
+                self.branch(op)
+            case n.Loop() | n.For() | n.Scope():
+                end = n.Label()
+                self.exit_actions[n.Leave if isinstance(op, n.Scope) else n.Break, op.label] = self.jump_action(
+                    op.results, end
+                )
+                self.region(op.body) if isinstance(op, n.Scope) else self.loop(op)
+                host.steps.append(end)
+            case n.DemandUniform() | n.Prefetch():
+                pass
+            case n.Coordinate() | n.Barrier() | n.Collective() | n.ActiveLanes() | n.Fence() | n.Clock() | n.Sleep():
+                raise AssertionError(f"an array function has no threads: {op}")
+            case n.Clear() | n.Failed() | n.Service():
+                raise AssertionError(f"only a kernel can run this: {op}")
+            case _:
+                assert_never(op)
 
     def is_sequential(self, op: n.Op) -> bool:
-        ops = list(within([op]))
-        if not any(isinstance(each, n.Loop | n.For) for each in ops) or any(is_sweep(e) or errand_of(e) for e in ops):
+        """Whether `op` holds a loop, and can run as a kernel of one thread because nothing in it needs the host."""
+        ops = list(walk_ops([op]))
+        if not any(isinstance(each, n.Loop | n.For) for each in ops) or any(
+            is_parallel_loop(e) or host_step_of(e) for e in ops
+        ):
             return False
         carries_arrays = not defined_in([op]).isdisjoint(self.host.handles.values())
         return not carries_arrays and all(isinstance(jump, n.Return) for jump in jumps_out_of(op))
@@ -102,19 +127,19 @@ class _Planner:
         if targets:
             self.host.steps.append(Assign(tuple(targets), tuple(sources)))
 
-    def goal(self, targets: Sequence[Value], label: n.Label) -> _Goal:
+    def jump_action(self, targets: Sequence[Value], label: n.Label) -> _ExitAction:
         def go(values: Sequence[Operand]) -> None:
             self.assign(targets, values)
             self.host.steps.append(Jump(label))
 
         return go
 
-    def region(self, region: n.Region, on_yield: _Goal | None = None) -> None:
+    def region(self, region: n.Region, on_yield: _ExitAction | None = None) -> None:
         for op in region.ops:
             self.op(op)
         exit = region.exit
         if isinstance(exit, n.Break | n.Continue | n.Leave):
-            self.goals[type(exit), exit.label](exit.values)
+            self.exit_actions[type(exit), exit.label](exit.values)
         elif isinstance(exit, n.Yield) and on_yield is not None:
             on_yield(operands_of(exit))
 
@@ -132,7 +157,7 @@ class _Planner:
             return self.region(op.then, lambda values: self.assign(op.results, values))
         otherwise, end = n.Label(), n.Label()
         self.host.steps.append(Jump(otherwise, op.condition))
-        self.region(op.then, self.goal(op.results, end))
+        self.region(op.then, self.jump_action(op.results, end))
         self.host.steps.append(otherwise)
         self.region(op.otherwise, lambda values: self.assign(op.results, values))
         return self.host.steps.append(end)
@@ -141,11 +166,11 @@ class _Planner:
         host, top, exhausted = self.host, n.Label(), n.Label()
         if isinstance(op, n.Loop):
             self.assign(op.params, op.inits)
-            self.goals[n.Continue, op.label] = self.goal(op.params, top)
+            self.exit_actions[n.Continue, op.label] = self.jump_action(op.params, top)
             host.steps.append(top)
             return self.region(op.body)
-        again = self.goal((op.index, *op.params), top)
-        self.goals[n.Continue, op.label] = lambda values: again([host.prim("add", op.index, op.step), *values])
+        again = self.jump_action((op.index, *op.params), top)
+        self.exit_actions[n.Continue, op.label] = lambda values: again([host.prim("add", op.index, op.step), *values])
         self.assign((op.index, *op.params), (op.start, *op.inits))
         host.steps.append(top)
         rising, falling = host.prim("lt", op.index, op.stop), host.prim("gt", op.index, op.stop)

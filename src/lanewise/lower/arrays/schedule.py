@@ -1,4 +1,7 @@
-"""The shapes that suit each target. None depends on the number of threads, so no result does."""
+"""The block sizes, tile sizes and thresholds with which each kind of device runs array functions.
+
+None depends on the number of cores or worker threads, so results do not either.
+"""
 
 from __future__ import annotations
 
@@ -14,31 +17,32 @@ BLOCK = 256
 class Schedule:
     warp_size: int
     team: int
-    """The threads of a block that folds or scans one tile, or whose threads each run a loop."""
+    """The threads in a block that folds or scans a tile, or whose threads each run a loop of their own."""
     least_tile: int
-    most_tiles: int
+    """The fewest elements in a tile of a reduction, a scan or a histogram."""
+    max_tiles: int
     reach: int
-    """How many columns of a row one warp maps."""
+    """How many columns of one row a warp takes, in a nest with no inner loops."""
     enough_threads: int
-    """With fewer, the machine stands partly idle."""
+    """How many threads it takes to keep the device busy."""
     few_rows: int
-    """So few long rows are best done one after another, each by the whole grid."""
+    """Up to this many long rows are best done one after another, each by the whole grid."""
     short_row: int
-    """A shorter row is not worth a warp."""
+    """A row shorter than this gets one thread, not a warp."""
     many_ragged_rows: float = math.inf
-    """From so many on, rows whose lengths come from the data get a thread each. A CPU would have to gather them."""
+    """From this many rows of data-dependent length on, each gets one thread. On a CPU that never pays."""
     beyond_the_cache: int | None = None
-    """A scan of so many elements is worth doing in one pass. That needs blocks that start in order."""
+    """From this length on, a scan takes a single pass. It is None unless blocks start in order."""
     folds_in_streams: bool = False
-    """Whether a tile of one or two arrays is read in several places at once."""
+    """Whether a reduction over one or two arrays reads its tile at four places at once, to use more bandwidth."""
     bytes_for_bins: int = 0
-    """Of shared memory, for a block's own histogram. On the CPU, each worker has one already."""
+    """The shared memory for a block's private histogram. A CPU needs none, since its workers privatise atomics."""
     stacked_rows: int = 8
-    """How many rows of a tiled nest share what they load."""
+    """How many neighbouring rows one thread computes in the `tiled` version, so that they share loads."""
     stacks_in_a_warp: int = 1
-    """With more, each has fewer columns, and they share those too."""
+    """How many such stacks of rows a warp takes. With more, each has fewer columns, and they share those loads too."""
     plain_scatter: bool = True
-    """Whether stores of whole words may race. The sanitizer would report it."""
+    """Whether a scatter may use plain stores, which race harmlessly on duplicates. `debug` would report that race."""
 
 
 def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:

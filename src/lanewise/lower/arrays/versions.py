@@ -1,4 +1,4 @@
-"""The ways to spread a map over threads, and which to take for which sizes."""
+"""The versions of a nest, which are the ways to map it to threads, and the heuristic that picks one by its sizes."""
 
 from __future__ import annotations
 
@@ -8,65 +8,68 @@ from functools import partial, reduce
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.plan import Choose, Jump, Step
-from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Tile, Value
 from lanewise.library import sweeps
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
-from lanewise.lower.arrays.effects import accesses_in, read_in
+from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.fusion import fuse
+from lanewise.lower.arrays.groups import distribute_row
 from lanewise.lower.arrays.nests import Nest
-from lanewise.lower.arrays.outline import ONE, ZERO, Host
+from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder
 from lanewise.lower.arrays.schedule import BLOCK
-from lanewise.lower.arrays.teams import shared_out
 
-PlanOps = Callable[[Host, Sequence[n.Op]], None]
+PlanOps = Callable[[PlanBuilder, Sequence[n.Op]], None]
 _GUESSED_LENGTH = Constant(i64, 6)
-"""Of rows whose lengths come from the data."""
+"""The length that is assumed for an inner loop whose real length depends on the data."""
 _LONG_ROW = 1 << 15
-_MOST_ROWS_IN_TURN = 256
-_MOST_BLOCKS = 1 << 20
+_MAX_SEQUENTIAL_ROWS = 256
+_MAX_BLOCKS = 1 << 20
 
 
-def plan_map(host: Host, sweep: Sweep, plan_ops: PlanOps) -> None:
-    versions = _Versions(host, Nest.of(sweep), plan_ops)
+def plan_map(host: PlanBuilder, loop: ParallelLoop, plan_ops: PlanOps) -> None:
+    versions = _Versions(host, Nest.of(loop), plan_ops)
     if len(versions.names) == 1:
         host.steps += versions.steps(versions.names[0])
         return
-    loop, measures = sweep.loop(), (*versions.nest.lengths, versions.inner)
-    arrays = [host.handles[buffer] for buffer, _ in accesses_in([loop])]
-    reads = tuple(dict.fromkeys([*read_in([loop]), *arrays, *(v for v in [versions.rows] if isinstance(v, Value))]))
+    op, measures = loop.to_op(), (*versions.nest.lengths, versions.inner)
+    arrays = [host.handles[buffer] for buffer, _ in accesses_in([op])]
+    reads = tuple(dict.fromkeys([*read_in([op]), *arrays, *(v for v in [versions.rows] if isinstance(v, Value))]))
     makers = {name: partial(versions.steps, name) for name in versions.names}
     host.steps.append(Choose(host.span, measures, makers, versions.ranked, reads))
 
 
 class _Versions:
-    """- `flat`: a thread for each row, in one line.
-    - `thread`: likewise, but a warp keeps to one line of the nest's last axis.
-    - `tiled`: likewise, and a thread takes several neighbours along the axis before, which share their loads.
-    - `warp`, `block`: a team for each row.
-    - `grid`: the rows one after another, each with all threads.
+    """Plans each version of one nest.
+
+    - `flat`: one thread for each row, with all the nest's axes flattened into one.
+    - `thread`: one thread for each row, and a warp's threads differ only in the last index.
+    - `tiled`: as `thread`, but each thread computes a stack of neighbouring rows, which share their loads.
+    - `warp`, `block`: a group of threads for each row.
+    - `grid`: the host loops over the rows, and all threads work on each.
     """
 
-    def __init__(self, host: Host, nest: Nest, plan_ops: PlanOps) -> None:
+    def __init__(self, host: PlanBuilder, nest: Nest, plan_ops: PlanOps) -> None:
         self.host, self.span, self.nest, self.plan_ops = host, host.span, nest, plan_ops
-        self.schedule, inner = host.schedule, nest.sweeps
+        self.schedule, inner = host.schedule, nest.inner_loops
         self.rows = reduce(partial(host.size, "mul"), nest.lengths)
-        lengths = [sweep.length if nest.is_known(sweep.length) else _GUESSED_LENGTH for sweep in inner]
+        lengths = [loop.length if nest.is_known(loop.length) else _GUESSED_LENGTH for loop in inner]
         self.inner = reduce(partial(host.size, "max"), dict.fromkeys(lengths or [ONE]))
         self.names = ["flat"] + ["thread"] * (len(nest.lengths) > 1)
         self.block = self.schedule.team if inner else BLOCK
         if inner:
-            self.thread_gathers, self.team_gathers = nest.gathers()
-            self.is_ragged = not all(nest.is_known(sweep.length) for sweep in inner)
+            self.thread_gathers, self.group_gathers = nest.gathers()
+            self.is_ragged = not all(nest.is_known(loop.length) for loop in inner)
             self.names += ["tiled"] * (len(nest.lengths) > 1 and nest.only_reduces)
             self.names += ["warp", "block"] + ["grid"] * (not nest.has_local_arrays)
 
     def ranked(self, *measures: int) -> list[str]:
+        """The versions worth trying for these lengths, with the likely best first."""
         *lengths, inner = measures
         rows = reduce(int.__mul__, lengths)
-        hopeless = {"grid": rows > _MOST_ROWS_IN_TURN, "block": rows > _MOST_BLOCKS}
+        hopeless = {"grid": rows > _MAX_SEQUENTIAL_ROWS, "block": rows > _MAX_BLOCKS}
         best = self._best(lengths, rows, inner)
         return [best, *(name for name in self.names if name != best and not hopeless.get(name))]
 
@@ -81,27 +84,27 @@ class _Versions:
             return by_thread if rows >= schedule.many_ragged_rows else "warp"
         if inner < schedule.short_row:
             return by_thread
-        if self.thread_gathers < max(self.team_gathers, 1) and rows >= schedule.enough_threads and fills_warps:
+        if self.thread_gathers < max(self.group_gathers, 1) and rows >= schedule.enough_threads and fills_warps:
             stacks = "tiled" in self.names and lengths[-2] >= schedule.stacked_rows
             return "tiled" if stacks and rows >= schedule.stacked_rows * schedule.enough_threads else by_thread
         needs_blocks = rows * schedule.warp_size < 4 * schedule.enough_threads and inner >= 2 * BLOCK
         return "block" if needs_blocks and schedule.team == BLOCK else "warp"
 
     def steps(self, name: str) -> tuple[Step, ...]:
-        host = self.host.apart()
+        host = self.host.fork()
         host.span = self.span
         plan, threads = getattr(self, f"_{name}"), {"warp": self.schedule.warp_size, "block": BLOCK}.get(name, 1)
-        known = [sweep.length for sweep in self.nest.sweeps if rounds(sweep) and self.nest.is_known(sweep.length)]
+        known = [loop.length for loop in self.nest.inner_loops if rounds(loop) and self.nest.is_known(loop.length)]
         lengths: list[Operand] = [length for length in dict.fromkeys(known) if isinstance(length, Value)]
         if lengths and name != "grid":
-            # Short rows get a kernel of their own, since the loops for long ones would take its registers.
+            # Short rows get a separate kernel, because the blocked loops for long ones need many more registers.
             are_long, end = n.Label(), n.Label()
             longest = reduce(partial(host.size, "max"), lengths)
             host.steps.append(Jump(are_long, host.prim("le", longest, PIECE * threads)))
-            host.known = {(length, threads): SHORT for length in lengths}
+            host.length_classes = {(length, threads): SHORT for length in lengths}
             plan(host)
             host.steps += [Jump(end), are_long]
-            host.known = {(longest, threads): LONG}
+            host.length_classes = {(longest, threads): LONG}
             plan(host)
             host.steps.append(end)
         else:
@@ -113,54 +116,56 @@ class _Versions:
         row.emit(body, *_unravelled(body, number, self.nest.lengths))
         return Fragment((number,), tuple(body.ops))
 
-    def _flat(self, host: Host) -> None:
-        blocks, turns = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
-        host.launch("map", blocks, self.block, turns, sweeps.thread_for_each, self.rows, self._by_number(self.nest.row))
+    def _flat(self, host: PlanBuilder) -> None:
+        blocks, iterations = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
+        host.launch(
+            "map", blocks, self.block, iterations, sweeps.thread_for_each, self.rows, self._by_number(self.nest.row)
+        )
 
-    def _by_stack(self, host: Host, stacked: int) -> tuple[Operand, Fragment]:
-        """How many stacks of rows there are, and the work for one column of one."""
+    def _by_stack(self, host: PlanBuilder, stacked: int) -> tuple[Operand, Fragment]:
+        """Stacks rows along the last axis but one. Gives the number of stacks, and the code for one column of one."""
         *outer, second, _ = self.nest.lengths
         stacks = host.size("cdiv", second, stacked)
         line, column, body = Value(i64, "row"), Value(i64, "column"), Builder(self.span)
         *indices, stack = _unravelled(body, line, [*outer, stacks])
         for k in range(stacked):
             index = body.prim("add", body.prim("mul", stack, stacked), k)
-            # A stack that is cut short does its last row again.
+            # An incomplete stack repeats its last row, which needs no branch.
             self.nest.row.emit(
                 body, *indices, body.prim("min", index, body.prim("sub", second, 1)) if k else index, column
             )
         work = Fragment((line, column), fuse(body.ops, host.handles) if stacked > 1 else tuple(body.ops))
         return reduce(partial(host.size, "mul"), outer, stacks), work
 
-    def _thread(self, host: Host) -> None:
+    def _thread(self, host: PlanBuilder) -> None:
         (lines, work), columns, width = self._by_stack(host, 1), self.nest.lengths[-1], self.schedule.warp_size
-        reach, block = width if self.nest.sweeps else self.schedule.reach, self.schedule.team
+        reach, block = width if self.nest.inner_loops else self.schedule.reach, self.schedule.team
         pieces = host.size("cdiv", columns, reach)
         blocks = host.size("cdiv", host.size("mul", lines, pieces), block // width)
-        turns = host.size("mul", host.size("min", columns, reach), host.size("mul", self.inner, block // width))
-        host.launch("rows", blocks, block, turns, sweeps.along_rows, lines, columns, pieces, reach, work)
+        iterations = host.size("mul", host.size("min", columns, reach), host.size("mul", self.inner, block // width))
+        host.launch("rows", blocks, block, iterations, sweeps.along_rows, lines, columns, pieces, reach, work)
 
-    def _tiled(self, host: Host) -> None:
+    def _tiled(self, host: PlanBuilder) -> None:
         schedule, columns = self.schedule, self.nest.lengths[-1]
         lines, work = self._by_stack(host, schedule.stacked_rows)
         width = schedule.warp_size // schedule.stacks_in_a_warp
         bands = host.size("cdiv", lines, schedule.stacks_in_a_warp)
         warps = host.size("mul", bands, host.size("cdiv", columns, width))
         blocks = host.size("cdiv", warps, schedule.team // schedule.warp_size)
-        turns = host.size("mul", self.inner, schedule.stacked_rows * schedule.team)
-        host.launch("tiled", blocks, schedule.team, turns, sweeps.in_patches, lines, columns, bands, width, work)
+        iterations = host.size("mul", self.inner, schedule.stacked_rows * schedule.team)
+        host.launch("tiled", blocks, schedule.team, iterations, sweeps.in_patches, lines, columns, bands, width, work)
 
-    def _warp(self, host: Host) -> None:
-        work = self._by_number(shared_out(host, self.nest.row, Tile(self.schedule.warp_size), self.block))
+    def _warp(self, host: PlanBuilder) -> None:
+        work = self._by_number(distribute_row(host, self.nest.row, Tile(self.schedule.warp_size), self.block))
         warps = self.block // self.schedule.warp_size
-        blocks, turns = host.size("cdiv", self.rows, warps), host.size("mul", self.inner, warps)
-        host.launch("warps", blocks, self.block, turns, sweeps.warp_for_each, self.rows, work)
+        blocks, iterations = host.size("cdiv", self.rows, warps), host.size("mul", self.inner, warps)
+        host.launch("warps", blocks, self.block, iterations, sweeps.warp_for_each, self.rows, work)
 
-    def _block(self, host: Host) -> None:
-        work = self._by_number(shared_out(host, self.nest.row, Block(), BLOCK))
-        host.launch("blocks", self.rows, BLOCK, self.inner, sweeps.block_for_each, self.rows, work)
+    def _block(self, host: PlanBuilder) -> None:
+        work = self._by_number(distribute_row(host, self.nest.row, Block(), BLOCK))
+        host.launch("blocks", self.rows, BLOCK, self.inner, sweeps.block_for_each, work)
 
-    def _grid(self, host: Host) -> None:
+    def _grid(self, host: PlanBuilder) -> None:
         work, label = self._by_number(self.nest.row), n.Label()
         host.naturals.add(work.params[0])
         body = n.Region(work.ops, n.Continue(self.span, label))

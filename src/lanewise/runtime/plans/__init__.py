@@ -1,1 +1,1 @@
-"""Runs the plans of array functions and sequences, with their temporaries in arenas."""
+"""Runs the plans of array functions and sequences, and keeps their temporaries in arenas. Start at `executor.py`."""

@@ -1,4 +1,4 @@
-"""The action of an `Allocate`: a place in an arena for a temporary, and memory of its own for a result."""
+"""Executes an `Allocate` step: a temporary gets a place in an arena, and a result gets memory of its own."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.plan import Allocate
 from lanewise.runtime.plans.arena import TooLarge, aligned_size
-from lanewise.runtime.plans.held import Held, Lease
+from lanewise.runtime.plans.held import Held, TemporaryId
 from lanewise.runtime.plans.state import RunState, Slots
 
 
-class Site(NamedTuple):
-    """In slots."""
+class AllocationSlots(NamedTuple):
+    """The slots of the new array, of its extents, and of the plan's other arrays that are live or dead at this step."""
 
     target: int
     extents: Sequence[int]
@@ -23,31 +23,32 @@ class Site(NamedTuple):
     dead: Sequence[int]
 
 
-def leases_in(live: Sequence[int], slots: Slots) -> list[Lease]:
-    """A slot may hold a number that stands in for an array until a loop's first turn."""
-    return [held.lease for slot in live if type(held := slots.get(slot)) is Held and held.lease is not None]
+def temporaries_in(live: Sequence[int], slots: Slots) -> list[TemporaryId]:
+    """Identifies the temporaries in these slots. Before a loop's first iteration, a slot may hold a dummy number."""
+    return [array.lease for slot in live if type(array := slots.get(slot)) is Held and array.lease is not None]
 
 
 def allocating(
-    step: Allocate, site: Site, gpu: DeviceId | None, plan: str, *, is_result: bool
+    step: Allocate, site: AllocationSlots, gpu: DeviceId | None, plan: str, *, is_result: bool
 ) -> Callable[[Slots, RunState], None]:
+    """Builds the step's action. If the shape and the live arrays are as last time, it reuses last time's array."""
     (target, extents, live, dead), dtype = site, step.element.dtype
-    which, zeroed, situation = int(step.on_host), step.zeroed, itemgetter(*extents, *live)
+    which, zeroed, cache_key = int(step.on_host), step.zeroed, itemgetter(*extents, *live)
 
     def take(slots: Slots, state: RunState) -> Held:
         shape, lease = tuple([slots[slot] for slot in extents]), (target, 0)
-        others = [] if is_result and state.trace is None else leases_in(live, slots)
+        others = [] if is_result and state.trace is None else temporaries_in(live, slots)
         while lease in others:
             lease = target, lease[1] + 1
         arena = state.arenas[which]
         try:
             if is_result:
                 slots[target] = None
-                held = state.new_result(dtype, shape, gpu, lease)
+                array = state.new_result(dtype, shape, gpu, lease)
             else:
-                held = arena.take(lease, others, dtype, shape, lambda: slots.update(dict.fromkeys(dead)))
+                array = arena.take(lease, others, dtype, shape, lambda: slots.update(dict.fromkeys(dead)))
                 if all(arena.holds(slots[slot]) for slot in live):
-                    arena.note_usual(target, situation(slots), held)
+                    arena.remember(target, cache_key(slots), array)
         except (TooLarge, MemoryError, ValueError) as error:
             why = "more memory than there is"
             if isinstance(error, TooLarge):
@@ -58,18 +59,18 @@ def allocating(
         if state.trace is not None:
             size = aligned_size(shape, dtype, gpu is None)
             state.trace.allocate(step.result.name, gpu is None, size, lease, others)
-        return held
+        return array
 
     def allocate(slots: Slots, state: RunState) -> None:
         arena = state.arenas[which]
-        usual = arena.usual.get(target)
-        if usual is not None and usual[0] == situation(slots) and state.trace is None:
-            _, held, lease, size = usual
+        last_taken = arena.last_taken.get(target)
+        if last_taken is not None and last_taken[0] == cache_key(slots) and state.trace is None:
+            _, array, lease, size = last_taken
             arena.used.setdefault(lease, size)
         else:
-            held = take(slots, state)
-        slots[target] = held
+            array = take(slots, state)
+        slots[target] = array
         if zeroed:
-            held.clear(state.stream)
+            array.clear(state.stream)
 
     return allocate

@@ -1,7 +1,8 @@
-"""One block of memory for a plan's temporaries, on the host or on one GPU stream. One run at a time may use it.
+"""One block of memory for a plan's temporaries, on the host or on one GPU stream. Only one run may use it at a time.
 
-Sizes can come from the data, so the arena learns. A temporary that has no place yet, has outgrown it, or is live with
-one that it never met, gets memory of its own for this run. Afterwards all are placed anew.
+Sizes can depend on the data, so the layout is learnt from earlier runs. A temporary gets separate memory for one run if
+it has no place yet, has outgrown its place, or is live together with one that it may overlap. After such a run, all
+temporaries are placed again. Once the sizes settle, runs allocate nothing.
 """
 
 from __future__ import annotations
@@ -15,16 +16,18 @@ import numpy as np
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import transfer
-from lanewise.runtime.plans.held import Held, Lease
+from lanewise.runtime.plans.held import Held, TemporaryId
 from lanewise.runtime.plans.offsets import extent_of, place
 from lanewise.runtime.targets import Stream
 from lanewise.runtime.views import Form, View, dense_strides
 
 _HEADROOM = 1.25
-"""For a temporary that has outgrown its place, since it is likely to vary."""
+"""A temporary that has outgrown its place is likely to grow again, so its new place is larger by this factor."""
 
 
 class TooLarge(Exception):
+    """The temporaries would exceed the arena's limit."""
+
     def __init__(self, needed: int) -> None:
         self.needed = needed
 
@@ -42,35 +45,37 @@ class Arena:
     def __init__(self, gpu: DeviceId | None, stream: Stream, limit: int | None = None) -> None:
         self.gpu, self.stream, self.limit = gpu, stream, limit
         self.alignment = _alignment(gpu is None)
-        self.conflicts: dict[Lease, set[Lease]] = {}
-        self.capacities: dict[Lease, int] = {}
-        self.offsets: dict[Lease, int] = {}
+        self.conflicts: dict[TemporaryId, set[TemporaryId]] = {}
+        """For each temporary, those that have been live together with it, and so must not overlap it."""
+        self.capacities: dict[TemporaryId, int] = {}
+        self.offsets: dict[TemporaryId, int] = {}
         self.size = 0
         self._memory: View | None = None
-        self._ready: dict[Lease, tuple[Held, int]] = {}
-        self.used: dict[Lease, int] = {}
-        """The sizes in this run."""
-        self.usual: dict[int, tuple[object, Held, Lease, int]] = {}
-        """What a step took last, with its shape and the very arrays that were live. With those it can take it again."""
+        self._ready: dict[TemporaryId, tuple[Held, int]] = {}
+        """The arrays that have been made over the block, with their sizes in bytes."""
+        self.used: dict[TemporaryId, int] = {}
+        """The size in bytes of each temporary in this run."""
+        self.last_taken: dict[int, tuple[object, Held, TemporaryId, int]] = {}
+        """By step, the array that it took last, keyed by the shape and the arrays that were live then."""
         self._is_outdated = False
 
-    def holds(self, held: Held) -> bool:
-        ready = self._ready.get(held.lease) if type(held) is Held and held.lease else None
-        return ready is not None and ready[0] is held
+    def holds(self, array: Held) -> bool:
+        ready = self._ready.get(array.lease) if type(array) is Held and array.lease else None
+        return ready is not None and ready[0] is array
 
-    def note_usual(self, site: int, situation: object, held: Held) -> None:
-        if held.lease is not None and self.holds(held):
-            self.usual[site] = situation, held, held.lease, self._ready[held.lease][1]
+    def remember(self, site: int, cache_key: object, array: Held) -> None:
+        if array.lease is not None and self.holds(array):
+            self.last_taken[site] = cache_key, array, array.lease, self._ready[array.lease][1]
 
     def take(
         self,
-        lease: Lease,
-        live: Sequence[Lease],
+        lease: TemporaryId,
+        live: Sequence[TemporaryId],
         dtype: np.dtype[Any],
         shape: tuple[int, ...],
-        tidy: Callable[[], None],
+        drop_dead: Callable[[], None],
     ) -> Held:
-        """`tidy` drops the arrays that are dead, before memory is taken from elsewhere."""
+        """Gives memory that overlaps none of `live`. Before allocating outside the block, it calls `drop_dead`."""
         ready = self._ready.get(lease)
         if ready is not None and ready[0].shape == shape and self.conflicts[lease].issuperset(live):
             self.used.setdefault(lease, ready[1])
@@ -84,12 +89,12 @@ class Arena:
                 self._ready[lease] = Held(self._view(self.offsets[lease], form), lease), size
                 return self._ready[lease][0]
             except (MemoryError, TargetError):
-                # The block is laid out for the largest run so far, and this one may need far less.
+                # The block is sized for the largest run so far. This run may need far less, so start afresh.
                 self.capacities, self.offsets = {}, {}
         self._is_outdated = True
         self.offsets.pop(lease, None)
         self._ready.pop(lease, None)
-        self.usual.clear()
+        self.last_taken.clear()
         for other in set(live) - known:
             known.add(other)
             self.conflicts.setdefault(other, set()).add(lease)
@@ -97,7 +102,7 @@ class Arena:
             if (needed := extent_of(place(self.used, self.conflicts, self.limit), self.used)) > self.limit:
                 del self.used[lease]
                 raise TooLarge(needed)
-        tidy()
+        drop_dead()
         return Held(transfer.allocate(form, self.stream, zeroed=False), lease)
 
     def _view(self, offset: int, form: Form) -> View:
@@ -110,21 +115,21 @@ class Arena:
             address + offset, form, np.ndarray(form.shape, form.dtype, owner, offset) if self.gpu is None else owner
         )
 
-    def forget(self) -> None:
-        """After a run that found no memory. Its sizes must not shape the block for later runs."""
+    def reset(self) -> None:
+        """Discards the layout after a run that ran out of memory, whose sizes must not affect later runs."""
         self.capacities, self.offsets, self._is_outdated = {}, {}, True
         self.used.clear()
 
     def finish(self, most_to_keep: float = math.inf) -> None:
-        """After each run, whether or not it failed."""
+        """Ends a run, even a failed one. Frees the block if it is outdated or larger than `most_to_keep` bytes."""
         if self._is_outdated:
-            self._place_anew()
+            self._lay_out_again()
         if self._is_outdated or self.size > most_to_keep:
-            self._memory, self._ready, self.usual = None, {}, {}
+            self._memory, self._ready, self.last_taken = None, {}, {}
         self._is_outdated = False
         self.used.clear()
 
-    def _place_anew(self) -> None:
+    def _lay_out_again(self) -> None:
         exact, roomy = dict(self.capacities), dict(self.capacities)
         for lease, size in self.used.items():
             if size > exact.setdefault(lease, size):

@@ -1,4 +1,4 @@
-"""The host's arithmetic. What sizes need runs on Python's integers, and the rest as constant folding does."""
+"""Executes `Compute` steps. Common operations use Python's operators, and the rest use the slower constant folder."""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""Turns a plan's steps into Python closures once, and runs those."""
+"""Runs a plan on a device.
+
+A call on small arrays is dominated by the Python that runs between launches. So a plan is not interpreted step by step:
+each step is translated once into a closure, called an action, with all that does not depend on the arguments worked out
+in advance. Every operand gets a numbered slot. A run copies the table of constants, adds its inputs, and calls the
+actions in order. Only jumps return a position to continue at.
+
+Compilation is lazy. A kernel is compiled when a launch first needs it, once for each layout of its arrays, and a
+version of a nest is translated when it is first chosen.
+
+Liveness analysis (`lifetimes.py`) tells each allocation which other arrays are live, so that temporaries can share an
+arena (`arena.py`). Whatever a run changes is in its slots and its `RunState`, and it borrows a pair of arenas from a
+pool for its stream. So runs on several threads do not disturb each other.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +20,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, assert_never
 
 from lanewise.devices.base import Device, Launch, Program
 from lanewise.diagnostics.errors import KernelError, TargetError
@@ -19,7 +32,7 @@ from lanewise.ir.values import Constant, Operand
 from lanewise.language.struct import class_of
 from lanewise.runtime import transfer
 from lanewise.runtime.launching import ordinal_of
-from lanewise.runtime.plans.allocation import Site, allocating, leases_in
+from lanewise.runtime.plans.allocation import AllocationSlots, allocating, temporaries_in
 from lanewise.runtime.plans.arena import Arena
 from lanewise.runtime.plans.arithmetic import function_for
 from lanewise.runtime.plans.held import Held
@@ -29,27 +42,29 @@ from lanewise.runtime.plans.state import RunState, Slots
 from lanewise.runtime.views import View
 
 Action: TypeAlias = Callable[[Slots, RunState], int | None]
-"""Does one step. Gives the position of the next, if that is not the following one."""
+"""Executes one step. Returns the position of the next action if it jumps, and otherwise None."""
 
 
 class Compiler(Protocol):
+    """Compiles a plan's kernels. It is passed in because the compiler is in a higher layer."""
+
     def program(self, kernel: Kernel, device: Device, layout: Layout) -> Program: ...
 
     def lock(self) -> AbstractContextManager[None]: ...
 
 
 class Executor:
-    """Any number of threads may run it at once."""
+    """A plan, prepared for one device. Any number of threads may run it at once."""
 
     def __init__(
         self, plan: p.Plan, device: Device, compiler: Compiler, limit: int | None = None, most_to_keep: float = math.inf
     ) -> None:
-        """`limit` caps an arena. One that is larger than `most_to_keep` gives its memory back after each run."""
+        """`limit` caps an arena's bytes. An arena larger than `most_to_keep` frees its memory after each run."""
         self.plan, self.device, self.gpu, self._compiler = plan, device, ordinal_of(device), compiler
         self._limit, self._most_to_keep = limit, most_to_keep
         self._slots: dict[Operand, int] = {}
         self._idle: dict[int, list[tuple[Arena, Arena]]] = {}
-        """By stream."""
+        """The pairs of device and host arenas that no run is using, by stream."""
         self._results = leading_to(p.contents(plan.result), plan.steps)
         self._inputs = self._many([*plan.sizes.values(), *plan.scalars, *plan.arrays])
         self._result_slots = self._many(p.contents(plan.result))
@@ -58,7 +73,7 @@ class Executor:
         self._constants = self._constants_so_far()
 
     def run(self, inputs: Iterable[Any], state: RunState) -> Any:
-        """`inputs` are the plan's sizes, scalars and arrays."""
+        """Runs the plan and returns its result. `inputs` are its sizes, scalars and arrays, in that order."""
         slots = self._constants.copy()
         slots.update(zip(self._inputs, inputs, strict=True))
         idle = self._idle.setdefault(state.stream.handle, [])
@@ -70,11 +85,11 @@ class Executor:
         try:
             self._body(slots, state)
             if state.trace is not None:
-                state.trace.forget([getattr(slots[slot], "lease", None) for slot in self._result_slots])
+                state.trace.exclude(temporaries_in(self._result_slots, slots))
             return self._result(slots, state)
         except (MemoryError, TargetError):
             for arena in state.arenas:
-                arena.forget()
+                arena.reset()
             raise
         finally:
             for arena in state.arenas:
@@ -90,10 +105,11 @@ class Executor:
     def _constants_so_far(self) -> Slots:
         return {slot: operand.value for operand, slot in self._slots.items() if isinstance(operand, Constant)}
 
-    def _block(self, steps: Sequence[p.Step], outlasting: Set[Operand]) -> Action:
-        arrays = allocated_in(steps) | outlasting
-        live = live_before(steps, arrays, outlasting)
-        # Labels are no actions, and position 0 is taken, so that a position is never false.
+    def _block(self, steps: Sequence[p.Step], live_after: Set[Operand]) -> Action:
+        """Translates a list of steps into one action. `live_after` are the arrays that are still live after it."""
+        arrays = allocated_in(steps) | live_after
+        live = live_before(steps, arrays, live_after)
+        # A dummy action takes position 0, so that the position which a jump returns is never false.
         places, actions = dict[n.Label, int](), list[Action]([lambda slots, state: None])
         for position, step in enumerate(steps):
             if isinstance(step, n.Label):
@@ -128,16 +144,16 @@ class Executor:
                 return lambda slots, state: slots.__setitem__(
                     defines[0], slots[reads[0]].scalar(tuple([slots[slot] for slot in reads[1:]]), field, state.stream)
                 )
-            case p.Report():
+            case p.CheckOrPrint():
                 return partial(self._report, step, reads[: len(step.conditions)], reads[len(step.conditions) :])
             case p.Copy():
                 return partial(_copy, reads[0], reads[1])
             case p.Stage(name):
-                return _beginning(name, self._many(live))
+                return _starting_stage(name, self._many(live))
             case p.Allocate():
                 return allocating(
                     step,
-                    Site(defines[0], reads, self._many(live), self._many(arrays - live)),
+                    AllocationSlots(defines[0], reads, self._many(live), self._many(arrays - live)),
                     None if step.on_host else self.gpu,
                     self.plan.name,
                     is_result=step.result in self._results,
@@ -148,9 +164,13 @@ class Executor:
                 return self._calling(step, defines)
             case p.Choose():
                 return self._choosing(step, live)
-        raise AssertionError(step)
+            case n.Label():
+                raise AssertionError("a label has no action")
+        assert_never(step)
 
-    def _report(self, step: p.Report, conditions: list[int], values: list[int], slots: Slots, state: RunState) -> None:
+    def _report(
+        self, step: p.CheckOrPrint, conditions: list[int], values: list[int], slots: Slots, state: RunState
+    ) -> None:
         site = step.site
         if site.code == "print":
             sys.stdout.write(site.text([slots[slot] for slot in values]))
@@ -161,13 +181,13 @@ class Executor:
 
     def _launching(self, step: p.Run) -> Action:
         kernel, programs = step.kernel, dict[Hashable, Program]()
-        blocks, turns = self._slot(step.blocks), self._slot(step.turns)
+        blocks, iterations = self._slot(step.blocks), self._slot(step.iterations)
         size_slots, scalar_slots, array_slots = map(self._many, (step.sizes, step.scalars, step.arrays))
 
         def launch(slots: Slots, state: RunState) -> None:
             if not (count := slots[blocks]):
                 return
-            sizes, arrays = [slots[slot] for slot in size_slots], [slots[slot].launched() for slot in array_slots]
+            sizes, arrays = [slots[slot] for slot in size_slots], [slots[slot].launch_info() for slot in array_slots]
             largest = max(count * kernel.block[0], 0, *sizes)
             if largest >= SIZE_LIMIT or not 0 < count <= MAX_GRID[0] or min(sizes, default=0) < 0:
                 message = f"`{self.plan.name}` makes an array of more elements than a launch can have"
@@ -176,14 +196,14 @@ class Executor:
             key = (largest < SMALL_LIMIT and all(are_small), any(are_huge), *dense_axes)
             for argument in arguments:
                 sizes += argument.shape
-            is_large = count * slots[turns] >= WORTH_A_COMPILATION
+            is_large = count * slots[iterations] >= WORTH_A_COMPILATION
             fixed = short_sizes(sizes, [argument.shape for argument in arguments]) if is_large else ()
             if (program := programs.get((key, fixed))) is None:
                 exact = with_sizes(kernel, fixed) if fixed else kernel
                 program = programs[key, fixed] = self._compiler.program(exact, self.device, layout_for(exact, *key))
             scalars = tuple([slots[slot] for slot in scalar_slots])
             program.launch_with(
-                Launch((count, 1, 1), tuple(sizes), scalars, arguments, state.stream.handle), slots[turns]
+                Launch((count, 1, 1), tuple(sizes), scalars, arguments, state.stream.handle), slots[iterations]
             )
             if state.trace is not None:
                 state.trace.launches += 1
@@ -192,9 +212,9 @@ class Executor:
 
     def _calling(self, step: p.Call, results: list[int]) -> Action:
         callee = step.callee
-        parts = [self._unpacker(parcel, as_result=False) for _, parcel in step.arguments]
+        parts = [self._unpacker(value, as_result=False) for _, value in step.arguments]
         names, launches = [name for name, _ in step.arguments], int(step.is_launch)
-        plain = [self._slot(parcel) for _, parcel in step.arguments if not isinstance(parcel, p.Packed)]
+        plain = [self._slot(value) for _, value in step.arguments if not isinstance(value, p.Packed)]
         is_plain = step.by_position and len(plain) == len(parts) and step.shape is None
         shape = step.shape and self._unpacker(step.shape, as_result=False)
 
@@ -202,7 +222,7 @@ class Executor:
             if is_plain:
                 arguments = []
                 for slot in plain:  # A comprehension would be one more call.
-                    arguments.append(it.passed if type(it := slots[slot]) is Held else it)
+                    arguments.append(it.user_array if type(it := slots[slot]) is Held else it)
                 given = callee(*arguments)
             else:
                 arguments = [part(slots, state) for part in parts]
@@ -233,15 +253,16 @@ class Executor:
 
         return choose
 
-    def _unpacker(self, parcel: p.Parcel, *, as_result: bool) -> Callable[[Slots, RunState], Any]:
-        if isinstance(parcel, p.Packed):
-            parts = [self._unpacker(part, as_result=as_result) for part in parcel.parts]
-            make = class_of(parcel.kind) if isinstance(parcel.kind, Record) else parcel.kind or (lambda *items: items)
+    def _unpacker(self, value: p.Parcel, *, as_result: bool) -> Callable[[Slots, RunState], Any]:
+        """Builds a function that reads `value` from the slots, either as a result or as an argument for a callee."""
+        if isinstance(value, p.Packed):
+            parts = [self._unpacker(part, as_result=as_result) for part in value.parts]
+            make = class_of(value.kind) if isinstance(value.kind, Record) else value.kind or (lambda *items: items)
             return lambda slots, state: make(*[part(slots, state) for part in parts])
-        slot, scalar = self._slot(parcel), parcel.type.dtype.type
+        slot, scalar = self._slot(value), value.type.dtype.type
         if as_result:
-            return lambda slots, state: state.left(it) if type(it := slots[slot]) is Held else scalar(it)
-        return lambda slots, state: it.passed if type(it := slots[slot]) is Held else it
+            return lambda slots, state: state.export_result(it) if type(it := slots[slot]) is Held else scalar(it)
+        return lambda slots, state: it.user_array if type(it := slots[slot]) is Held else it
 
 
 def layout_for(kernel: Kernel, small: int, huge: int, *dense_axes: int) -> Layout:
@@ -265,12 +286,12 @@ def _copy(source: int, target: int, slots: Slots, state: RunState) -> None:
         state.trace.copies += 1
 
 
-def _beginning(name: str, live: Sequence[int]) -> Action:
+def _starting_stage(name: str, live: Sequence[int]) -> Action:
     def begin(slots: Slots, state: RunState) -> None:
         state.stage = name
         if state.on_stage is not None:
             state.on_stage(name)
         if state.trace is not None:
-            state.trace.begin_stage(name, leases_in(live, slots))
+            state.trace.begin_stage(name, temporaries_in(live, slots))
 
     return begin

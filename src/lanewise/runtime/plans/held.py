@@ -1,4 +1,4 @@
-"""An array while a plan runs, with all that a launch or a call needs of it worked out once."""
+"""An array during a run of a plan. It caches what launches and calls need to know about it."""
 
 from __future__ import annotations
 
@@ -14,33 +14,41 @@ from lanewise.runtime.arrays import DeviceArray
 from lanewise.runtime.targets import Stream
 from lanewise.runtime.views import View
 
-Lease: TypeAlias = tuple[int, int]
-"""Names a temporary: the step that allocates it, and which it is among those of that step that are live."""
+TemporaryId: TypeAlias = tuple[int, int]
+"""Identifies a temporary: the slot of the step that allocates it, and a serial number.
+
+The number is needed in loops, where several arrays from one step can be live at once.
+"""
 
 
-class Launched(NamedTuple):
+class LaunchInfo(NamedTuple):
+    """How an array is passed to a kernel, and the properties for which kernels are specialised."""
+
     argument: ArrayArgument
     dense_axes: int
-    """How many of the last two axes have no gaps."""
+    """How many of the last two axes are contiguous."""
     is_small: bool
     is_huge: bool
 
 
 class Held:
-    __slots__ = ("_bytes", "_launched", "lease", "origin", "passed", "shape", "view")
-
-    def __init__(self, view: View, lease: Lease | None = None, origin: tuple[Any, View] | None = None) -> None:
+    def __init__(self, view: View, lease: TemporaryId | None = None, origin: tuple[Any, View] | None = None) -> None:
         self.view, self.shape, self.lease = view, view.form.shape, lease
         self.origin = origin
-        """For a result, the caller's kind of array, of which this is all or the first rows."""
+        """For a result: the array object that the caller will get, and its view.
+
+        This array may be only its first rows.
+        """
         on_host = view.form.gpu is None
-        self.passed = view.owner if on_host else DeviceArray(view._replace(form=view.form._replace(kind="lanewise")))
-        """What a user's kernel or algorithm gets."""
-        self._launched: Launched | None = None
+        self.user_array = (
+            view.owner if on_host else DeviceArray(view._replace(form=view.form._replace(kind="lanewise")))
+        )
+        """The object that a user's kernel or algorithm receives."""
+        self._launch_info: LaunchInfo | None = None
         self._bytes: Any = None
 
-    def launched(self) -> Launched:
-        if self._launched is None:
+    def launch_info(self) -> LaunchInfo:
+        if self._launch_info is None:
             address, form, owner = self.view
             unit = form.dtype.alignment if form.dtype.names else form.dtype.itemsize
             *outer, last = form.steps
@@ -49,8 +57,10 @@ class Held:
             argument = ArrayArgument(address, self.shape, tuple([step // unit for step in (*outer, last)]), owner)
             dense_axes = 0 if last != form.dtype.itemsize else 1 + (outer[-1:] == [last * self.shape[-1]])
             is_small = max((stop - start) // unit, *self.shape) < SMALL_LIMIT
-            self._launched = Launched(argument, dense_axes, is_small, form.gpu is None and stop - start >= HUGE_BYTES)
-        return self._launched
+            self._launch_info = LaunchInfo(
+                argument, dense_axes, is_small, form.gpu is None and stop - start >= HUGE_BYTES
+            )
+        return self._launch_info
 
     def trimmed(self, length: int) -> Held:
         address, form, owner = self.view
@@ -71,7 +81,7 @@ class Held:
         return number
 
     def clear(self, stream: Stream) -> None:
-        """It is dense."""
+        """Fills the array, which must be dense, with zeros."""
         if self._bytes is None:
             if self.view.form.gpu is not None:
                 return transfer.clear(self.view, stream)

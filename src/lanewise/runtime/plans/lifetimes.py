@@ -5,16 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 
 from lanewise.ir import nodes as n
-from lanewise.ir.plan import Allocate, Assign, Jump, Step, Trim, defined_by, reads_of
+from lanewise.ir.plan import Allocate, Jump, Step, aliases_of, defined_by, reads_of
 from lanewise.ir.values import FALSE, Operand
-
-
-def _flows(steps: Sequence[Step]) -> list[tuple[Operand, Operand]]:
-    """Pairs of a value and one that may be the same memory afterwards."""
-    flows: list[tuple[Operand, Operand]] = [(step.array, step.result) for step in steps if isinstance(step, Trim)]
-    return flows + [
-        p for step in steps if isinstance(step, Assign) for p in zip(step.sources, step.targets, strict=True)
-    ]
 
 
 def _reached(starts: Iterable[Operand], edges: Sequence[tuple[Operand, Operand]]) -> set[Operand]:
@@ -25,14 +17,18 @@ def _reached(starts: Iterable[Operand], edges: Sequence[tuple[Operand, Operand]]
 
 
 def allocated_in(steps: Sequence[Step]) -> set[Operand]:
-    return _reached((step.result for step in steps if isinstance(step, Allocate)), _flows(steps))
+    """The values that may refer to memory that these steps allocate."""
+    edges = [pair for step in steps for pair in aliases_of(step)]
+    return _reached((step.result for step in steps if isinstance(step, Allocate)), edges)
 
 
 def leading_to(results: Iterable[Operand], steps: Sequence[Step]) -> set[Operand]:
-    return _reached(results, [(end, start) for start, end in _flows(steps)])
+    """The values whose memory may end up as one of `results`."""
+    return _reached(results, [(new, old) for step in steps for old, new in aliases_of(step)])
 
 
 def live_before(steps: Sequence[Step], arrays: Set[Operand], at_end: Set[Operand]) -> list[Set[Operand]]:
+    """For each step, the arrays that are live just before it, by backward data-flow analysis."""
     places = {step: position for position, step in enumerate(steps) if isinstance(step, n.Label)}
     live: list[Set[Operand]] = [frozenset()] * len(steps) + [at_end]
     effects = [(arrays & set(reads_of(step)), set(defined_by(step))) for step in steps]

@@ -26,9 +26,10 @@ def extent_of(offsets: Mapping[Key, int], sizes: Mapping[Key, int]) -> int:
 
 
 def place(sizes: Mapping[Key, int], conflicts: Mapping[Key, Set[Key]], enough: int = 0) -> dict[Key, int]:
-    """`sizes` are in order of allocation. The search stops at an extent that is small `enough`.
+    """Gives each buffer an offset. `sizes` are in order of allocation, and the search stops at an extent of `enough`.
 
-    It tries that order, then the largest first, and then again and again with the topmost buffer moved to the front.
+    It tries first-fit in that order, then with the largest first, and then repeatedly with the topmost buffer moved to
+    the front.
     """
     best = first_fit(list(sizes), sizes, conflicts)
     order = sorted(sizes, key=lambda key: -sizes[key])

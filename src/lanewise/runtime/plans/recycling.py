@@ -1,6 +1,6 @@
-"""Gives a large result the memory of one that has died.
+"""Reuses the memory of a large NumPy result, once it has been garbage-collected, for the next of the same size.
 
-`malloc` does that for small blocks, but hands large ones back to the system, which must then clear every page anew.
+`malloc` does that for small blocks. It returns large ones to the system, which must then zero every page again.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ _RECYCLED_BYTES = range(32 << 20, (128 << 20) + 1)
 _dead: deque[np.ndarray[Any, Any]] = deque(maxlen=2)
 
 
-class _Loan:
-    """The base of a result and of every view of it, so it outlives them all."""
+class _RecycledBlock:
+    """The `base` of a result and of all its views. So when it is collected, nothing refers to the block any more."""
 
     def __init__(self, block: np.ndarray[Any, Any]) -> None:
         self.block, self.__array_interface__ = block, block.__array_interface__
@@ -32,9 +32,9 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     with suppress(IndexError):
         while len(block := _dead.pop()) != size:
             pass
-        return _lent(block, shape, dtype)
-    return _lent(np.empty(size, np.uint8), shape, dtype)
+        return _array_over(block, shape, dtype)
+    return _array_over(np.empty(size, np.uint8), shape, dtype)
 
 
-def _lent(block: np.ndarray[Any, Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    return np.asarray(_Loan(block)).view(dtype).reshape(shape)
+def _array_over(block: np.ndarray[Any, Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    return np.asarray(_RecycledBlock(block)).view(dtype).reshape(shape)

@@ -1,4 +1,4 @@
-"""All that belongs to one run of a plan: where it runs, its arenas, and the arrays that enter and leave."""
+"""The state of one run of a plan: its device, stream and arenas, and the conversion of its arguments and results."""
 
 from __future__ import annotations
 
@@ -22,28 +22,28 @@ from lanewise.runtime.outputs import form_for_output, new_output
 from lanewise.runtime.placement import distinct_shape, form_on
 from lanewise.runtime.plans import recycling
 from lanewise.runtime.plans.arena import Arena
-from lanewise.runtime.plans.held import Held, Lease
+from lanewise.runtime.plans.held import Held, TemporaryId
 from lanewise.runtime.plans.trace import Trace
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, on_stream, stream_is_chosen
 from lanewise.runtime.views import Form, View, array_over, host_view
 
 Slots: TypeAlias = dict[int, Any]
-"""The numbers and arrays of a run."""
+"""The numbers and arrays of a run, by slot number."""
 _SPARE_BYTES = 1024
-"""A result may hold twice its own size, and this much more."""
+"""A result may keep alive twice its own size plus this many bytes. Beyond that it is copied."""
 
 
 class RunState:
     trace: Trace | None = None
     choose: Callable[[Choose, tuple[int, ...]], str | None] | None = None
-    """Overrules a plan's own choice of versions."""
+    """If set, it may override the version that a `Choose` step takes."""
     on_stage: Callable[[str], None] | None = None
     stage = ""
     arenas: tuple[Arena, Arena]
-    """The device's and the host's. With no GPU they are one."""
+    """The device's arena and the host's. Without a GPU they are the same."""
 
     def __init__(self, gpu: DeviceId | None, stream: Stream, forms: Sequence[Form], arguments: Sequence[Any]) -> None:
-        """`forms` and `arguments` are the caller's, and tell what kind of array a result is."""
+        """`forms` and `arguments` describe the caller's arrays, which decide the type and the location of results."""
         self.gpu, self.stream, self.forms, self.arguments = gpu, stream, forms, arguments
         self.results_on: DeviceId | None = None
         self._is_numpy = True
@@ -52,7 +52,7 @@ class RunState:
             self.results_on = self.results_on if form.gpu is None else form.gpu
 
     def entered(self, view: View) -> Held:
-        """An argument, on the device."""
+        """Makes an argument available on the device, by copying it there if necessary."""
         if view.form.gpu is not None:
             transfer.bring_to(self.stream, view)
         elif self.gpu is not None:
@@ -62,8 +62,10 @@ class RunState:
             view = copy._replace(form=form_on(self.gpu, view.form))
         return Held(view)
 
-    def new_result(self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: DeviceId | None, lease: Lease) -> Held:
-        """Its elements are unspecified."""
+    def new_result(
+        self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: DeviceId | None, lease: TemporaryId
+    ) -> Held:
+        """Allocates an uninitialised result, as the caller's type of array if it is on the right device for that."""
         if gpu is None and self._is_numpy:
             view = host_view(recycling.empty(shape, dtype))
             return Held(view, lease, (view.owner, view))
@@ -79,28 +81,28 @@ class RunState:
             array = DeviceArray(view) if form.kind == "lanewise" else view.owner
         return Held(view, lease, (array, view))
 
-    def left(self, held: Held) -> Any:
-        """A result, as the caller's kind of array and where the caller's arrays are."""
-        if held.origin is None or _wastes_memory(held.view.form, held.origin[1].form):
-            source = held.view
+    def export_result(self, result: Held) -> Any:
+        """Converts a result to the caller's type of array, on the device where the caller's arrays are."""
+        if result.origin is None or _wastes_memory(result.view.form, result.origin[1].form):
+            source = result.view
             if self._is_numpy and source.form.gpu is not None:
                 return transfer.read(source, self.stream)
-            held = self.new_result(source.form.dtype, source.form.shape, self.results_on, (0, 0))
-            transfer.copy(held.view, source, self.stream)
-        assert held.origin is not None
-        array, whole = held.origin
+            result = self.new_result(source.form.dtype, source.form.shape, self.results_on, (0, 0))
+            transfer.copy(result.view, source, self.stream)
+        assert result.origin is not None
+        array, whole = result.origin
         if framework := FRAMEWORKS.get(whole.form.kind):
             array = framework.written(array, whole)
-        return array if held.shape == whole.form.shape else array[: held.shape[0]]
+        return array if result.shape == whole.form.shape else array[: result.shape[0]]
 
 
 def _wastes_memory(part: Form, whole: Form) -> bool:
-    """A filter's result is made as long as its input. A view of a few rows would keep all of that alive."""
+    """A filter's result is allocated as long as its input, and a view of a few rows would keep all of that alive."""
     return (whole.count - 2 * part.count) * part.dtype.itemsize > _SPARE_BYTES
 
 
 def views_of(binding: Binding, addresses: Sequence[int], owners: list[Any]) -> list[View]:
-    """Takes what `Binder.read` gave. A batch becomes one axis, in `owners` too."""
+    """Makes views from the output of `Binder.read`. The axes of a batch are merged into one, in `owners` too."""
     for which, array in enumerate(binding.arrays):
         if array.shape != array.form.shape and array.form.gpu is None:
             owners[which] = array_over(addresses[which], array.form, owners[which])
@@ -115,7 +117,7 @@ def running(device: Device, views: Sequence[View], arguments: Sequence[Any]) -> 
 
 @contextmanager
 def _running_on_gpu(device: Accelerator, views: Sequence[View], arguments: Sequence[Any]) -> Iterator[RunState]:
-    """Chooses the stream as a kernel's call does, and leaves the arrays as ready as that would."""
+    """Chooses the stream, and synchronises afterwards, by the same rules as a call of a kernel."""
     forms = [view.form for view in views]
     foreign = [view.owner.stream for view in views if view.form.gpu is not None and view.form.kind != "lanewise"]
     stream = current_stream(*foreign[:1])

@@ -1,4 +1,4 @@
-"""A record of one run, and what `lw.plan` tells from it."""
+"""A record of the launches and allocations of one run, from which `lw.plan` makes its report."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import field
 
 from lanewise.ir.plan import Choose
 from lanewise.records import dataclass
-from lanewise.runtime.plans.held import Lease
+from lanewise.runtime.plans.held import TemporaryId
 from lanewise.runtime.plans.offsets import extent_of, place
 
 
@@ -16,8 +16,8 @@ class Temporary:
     name: str
     on_host: bool
     size: int
-    lease: Lease
-    live_with: Sequence[Lease]
+    lease: TemporaryId
+    live_with: Sequence[TemporaryId]
     first_stage: int
     last_stage: int
 
@@ -30,37 +30,37 @@ class Trace:
     temporaries: list[Temporary] = field(default_factory=list)
     choices: list[tuple[Choose, tuple[int, ...], str]] = field(default_factory=list)
 
-    def allocate(self, name: str, on_host: bool, size: int, lease: Lease, live: Sequence[Lease]) -> None:
+    def allocate(self, name: str, on_host: bool, size: int, lease: TemporaryId, live: Sequence[TemporaryId]) -> None:
         stage = max(len(self.stages) - 1, 0)
         self.temporaries.append(Temporary(name, on_host, size, lease, live, stage, stage))
 
-    def begin_stage(self, name: str, live: Sequence[Lease]) -> None:
+    def begin_stage(self, name: str, live: Sequence[TemporaryId]) -> None:
         latest = {temporary.lease: temporary for temporary in self.temporaries}
         for lease in latest.keys() & live:
             latest[lease].last_stage = len(self.stages)
         self.stages.append(name)
 
-    def forget(self, results: Sequence[Lease | None]) -> None:
-        """What turned out to be a result is no temporary."""
+    def exclude(self, results: Sequence[TemporaryId]) -> None:
+        """Removes the allocations that turned out to be results."""
         self.temporaries = [temporary for temporary in self.temporaries if temporary.lease not in results]
 
 
 @dataclass(frozen=True)
 class Placed:
-    """The temporaries of one arena."""
+    """The temporaries of one arena, with their offsets. `lower_bound` is the most bytes that are live at once."""
 
     temporaries: Sequence[Temporary]
-    sizes: dict[Lease, int]
-    conflicts: dict[Lease, set[Lease]]
-    offsets: dict[Lease, int]
+    sizes: dict[TemporaryId, int]
+    conflicts: dict[TemporaryId, set[TemporaryId]]
+    offsets: dict[TemporaryId, int]
     peak: int
     lower_bound: int
 
     @staticmethod
     def of(temporaries: Sequence[Temporary]) -> Placed:
-        sizes: dict[Lease, int] = {}
-        latest: dict[Lease, int] = {}
-        conflicts: dict[Lease, set[Lease]] = {temporary.lease: set() for temporary in temporaries}
+        sizes: dict[TemporaryId, int] = {}
+        latest: dict[TemporaryId, int] = {}
+        conflicts: dict[TemporaryId, set[TemporaryId]] = {temporary.lease: set() for temporary in temporaries}
         bound = 0
         for each in temporaries:
             sizes[each.lease], latest[each.lease] = max(each.size, sizes.get(each.lease, 0)), each.size
@@ -74,7 +74,7 @@ class Placed:
 
 
 def arenas_of(trace: Trace) -> dict[str, Placed]:
-    """By where they are. With no GPU, all is on the host."""
+    """Lays out the temporaries of the host, and those of the device if there are any."""
     places = {"host": [each for each in trace.temporaries if each.on_host]}
     places["device"] = [each for each in trace.temporaries if not each.on_host]
     return {name: Placed.of(temporaries) for name, temporaries in places.items() if temporaries}

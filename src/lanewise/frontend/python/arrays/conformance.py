@@ -1,4 +1,4 @@
-"""Holds whole arrays, and the records that hold them, to annotations."""
+"""Checks arrays, and the tuples and records that hold them, against type annotations."""
 
 from __future__ import annotations
 
@@ -9,12 +9,19 @@ from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.lengths import COERCE_HELP, are_equal, as_size, origins_of, shown, vouched
-from lanewise.frontend.python.arrays.maps import elementwise
-from lanewise.frontend.python.arrays.placing import opaque
-from lanewise.frontend.python.arrays.pull import Pull, recast, reformed
-from lanewise.frontend.python.arrays.views import resized, unzip, zipped
+from lanewise.frontend.python.arrays.combinators.maps import elementwise
+from lanewise.frontend.python.arrays.combinators.views import resized, unzip, zipped
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.lengths import (
+    COERCE_HELP,
+    are_equal,
+    as_size,
+    assume_size,
+    opaque_size,
+    origins_of,
+    shown,
+)
+from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
 from lanewise.frontend.python.core.context import CallFrame
 from lanewise.frontend.python.core.sizes import compute_size, equal_sizes, resolve_size, visible_sizes
 from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue, Tuple
@@ -32,9 +39,12 @@ from lanewise.language.struct import Struct
 def pairs_in(
     cx: ArrayContext, declared: s.ParameterType, value: FrontValue
 ) -> Iterator[tuple[s.ParameterType, FrontValue]]:
-    """Each part of `value` with its part of the type. What does not have the declared form stays whole."""
+    """Pairs each leaf of the declared type with its part of `value`.
+
+    A value whose structure differs from the type's is not taken apart.
+    """
     parts: Sequence[FrontValue] = ()
-    is_zipped = isinstance(value, Pull) and isinstance(value.innermost, Tuple)
+    is_zipped = isinstance(value, PullArray) and isinstance(value.innermost, Tuple)
     if isinstance(declared, s.ZippedType | s.TupleOf) and is_zipped:
         parts = unzip(cx, value).items
     elif isinstance(declared, s.BundleType | s.TupleOf):
@@ -49,6 +59,7 @@ def pairs_in(
 def binding_parts(
     cx: ArrayContext, given: Sequence[tuple[s.Parameter, FrontValue]]
 ) -> list[tuple[s.Parameter, FrontValue]]:
+    """Splits compound arguments into their leaves, from which generic sizes and types are then inferred."""
     return [
         (replace(parameter, name=f"{parameter.name}[{k}]" if k else parameter.name, type=declared), part)
         for parameter, value in given
@@ -59,16 +70,17 @@ def binding_parts(
 def conformed(
     cx: ArrayContext, value: FrontValue, wanted: s.ParameterType, what: str, where: Span | None
 ) -> FrontValue | None:
-    if isinstance(wanted, s.TupleOf) and isinstance(value, Pull) and isinstance(value.innermost, Tuple):
+    """Checks and converts `value` to `wanted`. Gives None if the rules for kernels apply instead."""
+    if isinstance(wanted, s.TupleOf) and isinstance(value, PullArray) and isinstance(value.innermost, Tuple):
         return conform(cx, unzip(cx, value), wanted, what, where)
     if any(name.startswith(UNKNOWN) for name in s.size_names(wanted) - cx.frame.sizes.keys()):
         return _with_unknown_sizes(cx, value, wanted, what)
     match wanted, value:
-        case s.ArrayType(), Pull():
+        case s.ArrayType(), PullArray():
             return _array(cx, value, wanted, what, where)
-        case s.ZippedType(items, rank), Pull(innermost=Tuple() as like) if len(like.items) == len(items):
+        case s.ZippedType(items, rank), PullArray(innermost=Tuple() as like) if len(like.items) == len(items):
             parts = (conform(cx, *pair, what, where) for pair in zip(unzip(cx, value).items, items, strict=True))
-            return zipped(cx, [part for part in parts if isinstance(part, Pull)], rank)
+            return zipped(cx, [part for part in parts if isinstance(part, PullArray)], rank)
         case s.BundleType(struct, names, items), RecordValue() if value.record == struct._record:
             cx.bundles[value.record] = struct
             fields = zip(names, parts_of(value), items, strict=True)
@@ -80,7 +92,11 @@ def conformed(
 
 
 def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.ParameterType, what: str) -> FrontValue:
-    """Each `lw.some(k)` takes the size that it finds, and the caller learns no more of it than the type tells."""
+    """Checks a result whose type has `lw.some(k)`.
+
+    Each such `k` is solved from the actual shape. The caller then gets a fresh name for it, so it can rely on nothing
+    that the annotation does not say.
+    """
     frame, outer = cx.frame, cx.frame.sizes
     frame.sizes = dict(outer)
     try:
@@ -88,7 +104,7 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
         axes = [
             axis
             for declared, part in pairs_in(cx, wanted, value)
-            if isinstance(declared, s.ArrayType) and isinstance(part, Pull)
+            if isinstance(declared, s.ArrayType) and isinstance(part, PullArray)
             for axis in zip(declared.shape, part.shape, strict=False)
         ]
         for extent, length in sorted(axes, key=lambda axis: axis[0].name is None):
@@ -98,11 +114,15 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
                     continue
                 if extent.name is None:
                     length = as_size(cx, cx.prim("sub", length, compute_size(cx, line[1], frame.sizes)), f"`{name}`")
-                size = opaque(cx, length, f"the `{name}` of this result")
+                size = opaque_size(cx, length, f"the `{name}` of this result")
                 for spelling in {unknown, name} - outer.keys():
                     frame.sizes[spelling], hidden[spelling] = length, size
         if open_names := [name for name in s.size_names(wanted) - frame.sizes.keys() if name.startswith(UNKNOWN)]:
-            if isinstance(wanted, s.ArrayType) and isinstance(value, Pull) and len(value.shape) == len(wanted.shape):
+            if (
+                isinstance(wanted, s.ArrayType)
+                and isinstance(value, PullArray)
+                and len(value.shape) == len(wanted.shape)
+            ):
                 message = f"`lw.some({open_names[0].removeprefix(UNKNOWN)})` must be an axis's size, less a known one"
                 raise cx.refuse("unbound-size", message)
             raise cx.refuse("type-mismatch", f"{what} does not have the declared form: this is {value.describe()}")
@@ -115,20 +135,21 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
 def _hiding(
     cx: ArrayContext, value: FrontValue, declared: s.ParameterType, sizes: Mapping[str, Operand], hidden: frozenset[str]
 ) -> FrontValue:
-    if isinstance(value, Pull) and isinstance(declared, s.ArrayType | s.ZippedType):
+    """Rewrites the lengths and index bounds of `value` in terms of the fresh sizes named in `hidden`."""
+    if isinstance(value, PullArray) and isinstance(declared, s.ArrayType | s.ZippedType):
         while isinstance(declared, s.ZippedType):
             declared = declared.items[0]
         lengths = list(value.shape)
         for axis, extent in enumerate(declared.shape):
             if extent.names & hidden:
                 size = compute_size(cx, extent, sizes)
-                lengths[axis] = size if size in cx.naturals else vouched(cx, size)
-                cx.limits[lengths[axis]] = ("max", [value.shape[axis]])
+                lengths[axis] = size if size in cx.naturals else assume_size(cx, size)
+                cx.upper_bounds[lengths[axis]] = ("max", [value.shape[axis]])
         array = resized(cx, value, lengths)
         if (bound := declared.index_bound) is None or not bound.names & hidden or isinstance(array.innermost, Tuple):
             return array
         renamed = resolve_size(cx, bound, sizes)
-        indices: FrontValue = recast(cx, array, reformed(array, lambda like: replace(like, index_bound=renamed)))
+        indices: FrontValue = recast(cx, array, map_sample(array, lambda like: replace(like, index_bound=renamed)))
         return indices
     if isinstance(value, Number) and isinstance(declared, s.IndexType):
         return replace(value, index_bound=resolve_size(cx, declared.bound, sizes))
@@ -140,9 +161,9 @@ def _hiding(
     return value
 
 
-def _array(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str, where: Span | None) -> FrontValue:
+def _array(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what: str, where: Span | None) -> FrontValue:
+    notes = [Note(where, "declared here")] if where else []
     if wanted.mode != "Array":
-        notes = [Note(where, "declared here")] if where else []
         message = f"{what} is written, but the arrays of an array function never change"
         raise cx.refuse("write-to-input", message, "return a new array", notes)
     if len(wanted.shape) != len(array.shape) or isinstance(array.innermost, Tuple):
@@ -151,20 +172,20 @@ def _array(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str, where:
     if what is RESULT and (unbound := sorted(s.size_names(wanted) - sizes.keys())):
         message = f"no parameter of this function gives the size `{unbound[0]}` a value"
         help = f"if only the data tells it, declare it as `lw.some({unbound[0]})`"
-        raise cx.refuse("unbound-size", message, help, [Note(where, "declared here")] if where else [])
+        raise cx.refuse("unbound-size", message, help, notes)
     for axis, (extent, found) in enumerate(zip(wanted.shape, array.shape, strict=True)):
         if not are_equal(cx, expected := compute_size(cx, extent, sizes), found):
             spelt = f"`{str(extent).replace(UNKNOWN, '')}`"
             spelt += "" if spelt == shown(cx, expected) else f", which here is {shown(cx, expected)}"
             subject = what if len(array.shape) == 1 else f"axis {axis} of {what}"
-            notes = [Note(where, "declared here")] if where else []
             message = f"{subject} must have size {spelt}, but this has size {shown(cx, found)}"
             help = COERCE_HELP if what is not RESULT else f"declare a size from the data as `lw.some(k)`; {COERCE_HELP}"
             raise cx.refuse("size-mismatch", message, help, [*notes, *origins_of(cx, expected, found)])
     return _with_elements(cx, array, wanted, what)
 
 
-def _with_elements(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str) -> FrontValue:
+def _with_elements(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what: str) -> FrontValue:
+    """Converts the elements of `array` to the declared element type, if they do not have it already."""
     element, like = wanted.element, array.innermost
     declared: s.ParameterType = element
     if isinstance(element, TypeVar):
@@ -187,7 +208,7 @@ def _with_elements(cx: ArrayContext, array: Pull, wanted: s.ArrayType, what: str
 def construct(
     cx: ArrayContext, struct: type[Struct], args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
 ) -> FrontValue:
-    """A record that holds arrays or functions. Its fields tell its sizes."""
+    """Builds a record that holds arrays or functions, and infers its generic sizes from the fields."""
     try:
         declared = s.read_type(struct)
     except s.BadAnnotation as bad:
@@ -207,8 +228,8 @@ def construct(
 
 
 def generic_frame(cx: ArrayContext) -> AbstractContextManager[None]:
-    """For sizes and types of their own, apart from those of the function being typed."""
+    """Enters a frame with no generic sizes or types bound, so that a callee's names do not meet the caller's."""
     outer = cx.frame
-    return cx.changed(
+    return cx.overriding(
         frames=[*cx.frames, CallFrame(outer.definition, outer.source, outer.names, outer.key, outer.call)]
     )

@@ -1,4 +1,4 @@
-"""What an array function may write that a kernel may not: the hooks of `Context`, filled in."""
+"""Fills in the hooks of `TypingContext` with what only an array function may write, and lists the combinators."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.python.arrays import conformance, folds, maps, placing, views
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.indexing import subscript
-from lanewise.frontend.python.arrays.joins import join_type_of_arrays
+from lanewise.frontend.python.arrays import conformance, folds
+from lanewise.frontend.python.arrays.combinators import data_dependent, maps, views
+from lanewise.frontend.python.arrays.combinators.indexing import subscript
+from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.joins import join_type_of_arrays
+from lanewise.frontend.python.arrays.core.lazy import is_function
+from lanewise.frontend.python.arrays.core.pull import PullArray, equivalent_help
 from lanewise.frontend.python.arrays.launches import ShapedKernel, launch
-from lanewise.frontend.python.arrays.lazy import is_function
-from lanewise.frontend.python.arrays.private import PRIVATE
-from lanewise.frontend.python.arrays.pull import Pull, way_to
 from lanewise.frontend.python.builtins.table import builtin_for
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.errors import PathConflict
@@ -34,12 +35,12 @@ _COMBINATORS: dict[str, Implementation] = {
     **{name: getattr(views, name) for name in "transpose flatten unflatten".split()},
     **{name: getattr(folds, name) for name in "reduce scan exclusive_scan segmented_scan segmented_reduce".split()},
     **{name: partial(folds.along_axis, name) for name in "sum min max argmin argmax".split()},
-    **{name: getattr(placing, name) for name in "partition scatter hist sort expand".split()},
+    **{name: getattr(data_dependent, name) for name in "partition scatter hist sort expand".split()},
     "zip": views.zip_arrays,
     "map": maps.map_arrays,
     "where": maps.where,
-    "filter": placing.filter_array,
-    **PRIVATE,
+    "filter": data_dependent.filter_array,
+    **PRIMITIVES,
 }
 
 
@@ -52,20 +53,20 @@ class ArrayTranslator(ArrayContext):
         if isinstance(target, Stub) and target.name in _COMBINATORS:
             return Builtin(str(target), _COMBINATORS[target.name]).call(self, args, keywords)
         if isinstance(target, ArrayDefinition):
-            with self.changed(requires=self.requires):
+            with self.overriding(requires=self.requires):
                 return calls.inline_definition(self, target, args, keywords)
         if isinstance(target, Launchable):
             return launch(self, target, args, keywords)
         if is_bundle(target):
             return conformance.construct(self, target, args, keywords)
-        if target is None or not any(isinstance(arg, Pull) for arg in args):
+        if target is None or not any(isinstance(arg, PullArray) for arg in args):
             return super().call(callee, args, keywords)
-        if target is len and len(args) == 1 and isinstance(args[0], Pull):
+        if target is len and len(args) == 1 and isinstance(args[0], PullArray):
             return natural(args[0].length)
         if target is zip or (len(args) == 1 and any(target is each for each in (sum, min, max))):
             return self.call(Static(Stub(target.__name__)), args, keywords)
         if getattr(target, "__module__", "") in ("builtins", "numpy") and not builtin_for(target):
-            if help := way_to(getattr(target, "__name__", "")):
+            if help := equivalent_help(getattr(target, "__name__", "")):
                 raise self.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
         is_conversion = isinstance(element_type(target), Scalar) or isinstance(target, Spelling)
         if is_conversion or (
@@ -74,13 +75,13 @@ class ArrayTranslator(ArrayContext):
             return maps.elementwise(self, lambda *each: self.call(callee, each, keywords), args, callee.describe())
         return super().call(callee, args, keywords)
 
-    def array_attribute(self, array: Pull, name: str) -> FrontValue:
+    def array_attribute(self, array: PullArray, name: str) -> FrontValue:
         if name == "T" and len(array.shape) == 2:
             return views.transpose(self, array)
         if isinstance(array.innermost, RecordValue) and name in array.innermost.fields:
             position = list(array.innermost.fields).index(name)
             return maps.elementwise(self, lambda record: parts_of(record)[position], [array], name)
-        raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", way_to(name))
+        raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", equivalent_help(name))
 
     array_item, array_operation, array_join_type = subscript, maps.operate, join_type_of_arrays
 
@@ -96,7 +97,7 @@ class ArrayTranslator(ArrayContext):
         return conformance.conformed(self, value, wanted, what, where)
 
     def list_of(self, items: Callable[[], Sequence[FrontValue]]) -> FrontValue:
-        return views.listed(self, items())
+        return views.from_list(self, items())
 
     def binding_parts(
         self, given: Sequence[tuple[s.Parameter, FrontValue]]

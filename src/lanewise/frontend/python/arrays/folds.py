@@ -1,4 +1,4 @@
-"""Reductions and scans."""
+"""Reductions and scans, plain and segmented."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from lanewise.frontend.python.arrays.context import SWEEP_COST, ArrayContext
-from lanewise.frontend.python.arrays.indexing import sliced
-from lanewise.frontend.python.arrays.lazy import lazy
-from lanewise.frontend.python.arrays.lengths import as_size, demand_equal
-from lanewise.frontend.python.arrays.monoids import Combine, monoid
-from lanewise.frontend.python.arrays.pull import Pull, array_argument
-from lanewise.frontend.python.arrays.rows import by_columns
-from lanewise.frontend.python.arrays.storage import may_store, room_for, stored
-from lanewise.frontend.python.arrays.sweeps import sweep
-from lanewise.frontend.python.arrays.views import counting, transpose, zipped
+from lanewise.frontend.python.arrays.combinators.indexing import sliced
+from lanewise.frontend.python.arrays.combinators.monoids import Combine, monoid
+from lanewise.frontend.python.arrays.combinators.rows import by_columns
+from lanewise.frontend.python.arrays.combinators.views import index_array, transpose, zipped
+from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, ArrayContext
+from lanewise.frontend.python.arrays.core.lazy import lazy
+from lanewise.frontend.python.arrays.core.lengths import as_size, demand_equal
+from lanewise.frontend.python.arrays.core.parallel_loops import emit_loop
+from lanewise.frontend.python.arrays.core.pull import PullArray, array_argument
+from lanewise.frontend.python.arrays.core.storage import allocate_like, may_store, stored
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
@@ -41,6 +41,7 @@ def operator_of(cx: ArrayContext, op: FrontValue) -> Combine:
 
 
 def from_library(cx: ArrayContext, name: str, *args: FrontValue | Combine) -> FrontValue:
+    """Inlines the function of `library/combinators.py` that has this name."""
     values = [
         arg if isinstance(arg, FrontValue) else Builtin("op", lambda _, a, b, combine=arg: combine(a, b))
         for arg in args
@@ -48,9 +49,13 @@ def from_library(cx: ArrayContext, name: str, *args: FrontValue | Combine) -> Fr
     return cx.call(Static(cx.library[name]), values)
 
 
-def without_nests(cx: ArrayContext, array: Pull) -> Pull:
-    """Only a map is spread over its inner sweeps too, so elements that hold sweeps get a map of their own."""
-    return stored(cx, array) if not cx.nest and array.cost >= SWEEP_COST and may_store(cx, array) else array
+def store_if_nested(cx: ArrayContext, array: PullArray) -> PullArray:
+    """Stores an array whose elements hold parallel loops.
+
+    The planner can run inner loops in parallel only within a plain map, so such elements are not fused into a reduction
+    or a scatter.
+    """
+    return stored(cx, array) if not cx.nest and array.cost >= PARALLEL_LOOP_COST and may_store(cx, array) else array
 
 
 def reduce(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue) -> FrontValue:
@@ -58,21 +63,21 @@ def reduce(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue
 
 
 def reduced(
-    cx: ArrayContext, combine: Combine, identity: FrontValue, array: Pull, order: Order | None = None
+    cx: ArrayContext, combine: Combine, identity: FrontValue, array: PullArray, order: Order | None = None
 ) -> FrontValue:
     if holds_whole_arrays(array.like):
         found = by_columns(cx, combine, identity, array, partial(reduced, cx))
         return found or from_library(cx, "reduce_rows", combine, identity, array)
-    array = without_nests(cx, array)
+    array = store_if_nested(cx, array)
     it = monoid(cx, combine, identity, array.like, order)
-    return it.value(sweep(cx, array.length, lambda i: it.scalars(array.get(i)), it.identity, it.operator, it.order))
+    return it.value(emit_loop(cx, array.length, lambda i: it.scalars(array.get(i)), it.identity, it.operator, it.order))
 
 
-def scan(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue) -> Pull:
+def scan(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue) -> PullArray:
     return scanned(cx, operator_of(cx, op), identity, array_argument(cx, x, "what `lw.scan` scans"))
 
 
-def exclusive_scan(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue) -> Pull:
+def exclusive_scan(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue) -> PullArray:
     array = array_argument(cx, x, "what `lw.exclusive_scan` scans")
     return scanned(cx, operator_of(cx, op), identity, array, is_exclusive=True)
 
@@ -81,43 +86,45 @@ def scanned(
     cx: ArrayContext,
     combine: Combine,
     identity: FrontValue,
-    array: Pull,
+    array: PullArray,
     *,
     is_exclusive: bool = False,
     kept: Callable[[FrontValue], FrontValue] = lambda total: total,
-) -> Pull:
-    """`kept` picks the part of each total that is stored."""
+) -> PullArray:
+    """Emits a scan, and gives its stored result. `kept` selects the part of each running total that is stored."""
     if holds_whole_arrays(array.like):
         if columns := by_columns(cx, combine, identity, array, partial(scanned, cx, is_exclusive=is_exclusive)):
             return transpose(cx, columns)
         rows = from_library(cx, "exclusive_scan_rows" if is_exclusive else "scan_rows", combine, identity, array)
-        assert isinstance(rows, Pull)
+        assert isinstance(rows, PullArray)
         totals = rows
         return lazy(cx, totals.length, lambda i: kept(totals.get(i)))
-    array = without_nests(cx, array)
+    array = store_if_nested(cx, array)
     it = monoid(cx, combine, identity, array.like)
-    room = room_for(cx, replace(array, like=kept(it.value([Value(start.type) for start in it.identity]))))
+    storage = allocate_like(cx, replace(array, like=kept(it.value([Value(start.type) for start in it.identity]))))
 
     def sink(index: Operand, *scalars: Operand) -> None:
         total = it.value(scalars[: len(it.identity)])
         if not is_exclusive:
-            return room.put(index, kept(total))
+            return storage.put(index, kept(total))
         following = cx.prim("add", index, 1)
-        room.put(following, total, cx.prim("lt", following, array.length))
-        return room.put(index, it.value(it.identity), cx.prim("eq", index, 0))
+        storage.put(following, total, cx.prim("lt", following, array.length))
+        return storage.put(index, it.value(it.identity), cx.prim("eq", index, 0))
 
-    sweep(cx, array.length, lambda i: it.scalars(array.get(i)), it.identity, it.operator, it.order, sink)
-    return room.contents()
+    emit_loop(cx, array.length, lambda i: it.scalars(array.get(i)), it.identity, it.operator, it.order, sink)
+    return storage.contents()
 
 
-def segmented_scan(cx: ArrayContext, op: FrontValue, identity: FrontValue, starts: FrontValue, x: FrontValue) -> Pull:
+def segmented_scan(
+    cx: ArrayContext, op: FrontValue, identity: FrontValue, starts: FrontValue, x: FrontValue
+) -> PullArray:
     flags, array = (array_argument(cx, each, "what `lw.segmented_scan` scans") for each in (starts, x))
     demand_equal(cx, "`lw.segmented_scan`", flags, array)
     if flags.element is not boolean or len(flags.shape) > 1:
         message = f"`starts` must be an array of booleans, not {flags.describe()}"
         raise cx.refuse("type-mismatch", message, "compare it: `... != 0`")
 
-    def segments(combine: Combine, start: FrontValue, values: Pull) -> Pull:
+    def segments(combine: Combine, start: FrontValue, values: PullArray) -> PullArray:
         def within_segments(a: FrontValue, b: FrontValue) -> FrontValue:
             (a_starts, a_value), (b_starts, b_value) = parts_of(a), parts_of(b)
             value = cx.branch(truth(cx, b_starts), lambda: b_value, lambda: combine(a_value, b_value))
@@ -133,7 +140,7 @@ def segmented_scan(cx: ArrayContext, op: FrontValue, identity: FrontValue, start
 
 def segmented_reduce(
     cx: ArrayContext, op: FrontValue, identity: FrontValue, offsets: FrontValue, x: FrontValue
-) -> Pull:
+) -> PullArray:
     ends, array = (array_argument(cx, each, "what `lw.segmented_reduce` reduces") for each in (offsets, x))
 
     def segment(i: Operand) -> FrontValue:
@@ -144,10 +151,10 @@ def segmented_reduce(
 
 
 def along_axis(name: str, cx: ArrayContext, x: FrontValue, axis: FrontValue = NONE) -> FrontValue:
-    """`lw.sum`, `lw.min`, `lw.max`, `lw.argmin` and `lw.argmax`."""
+    """Types `lw.sum`, `lw.min`, `lw.max`, `lw.argmin` or `lw.argmax`, according to `name`."""
     array = array_argument(cx, x, f"the argument of `lw.{name}`")
     rank = len(array.shape)
-    if name in ("min", "max") and (isinstance(axis, Pull) or (isinstance(axis, Numeric) and is_float(axis))):
+    if name in ("min", "max") and (isinstance(axis, PullArray) or (isinstance(axis, Numeric) and is_float(axis))):
         message = f"`lw.{name}` reduces one array, and its second argument is an axis, not {axis.describe()}"
         raise cx.refuse("type-mismatch", message, f"to compare element by element, write `{name}(x, y)`")
     if axis == NONE and rank > 1:
@@ -159,23 +166,23 @@ def along_axis(name: str, cx: ArrayContext, x: FrontValue, axis: FrontValue = NO
     numeric(cx, array.innermost, f"an element for `lw.{name}`")
     if name != "sum":
         has_one = cx.prim("gt", array.shape[number], 0)
-        cx.insist(cx.check("out-of-bounds", [has_one], (f"takes the {name} of an empty array",), demanded=True))
+        cx.exit_unless(cx.check("out-of-bounds", [has_one], (f"takes the {name} of an empty array",), demanded=True))
     return _along(cx, name, array, number % rank)
 
 
 def _along(cx: ArrayContext, name: str, array: FrontValue, axis: int) -> FrontValue:
-    assert isinstance(array, Pull)
+    assert isinstance(array, PullArray)
     if len(array.shape) == 1:
         return _sum(cx, array) if name == "sum" else _extreme(cx, name, array)
     rows = array if axis else transpose(cx, array)
     return lazy(cx, rows.length, lambda i: _along(cx, name, rows.get(i), max(axis - 1, 0)))
 
 
-def _converted(cx: ArrayContext, array: Pull, to: Scalar) -> Pull:
+def _converted(cx: ArrayContext, array: PullArray, to: Scalar) -> PullArray:
     return lazy(cx, array.length, lambda i: Number(emit_as(cx, numeric(cx, array.get(i), "an element"), to)))
 
 
-def _sum(cx: ArrayContext, array: Pull) -> FrontValue:
+def _sum(cx: ArrayContext, array: PullArray) -> FrontValue:
     like, add = numeric(cx, array.like, "an element"), partial(apply, cx, "add")
     own = array.element
     if is_float(like) or (isinstance(own, Scalar) and own.bits == 64):
@@ -186,7 +193,7 @@ def _sum(cx: ArrayContext, array: Pull) -> FrontValue:
     return replace(total, natural=is_unsigned or is_natural(like), narrows=True)
 
 
-def _extreme(cx: ArrayContext, name: str, array: Pull) -> FrontValue:
+def _extreme(cx: ArrayContext, name: str, array: PullArray) -> FrontValue:
     like = numeric(cx, array.like, "an element")
     like = like if isinstance(like, Number) else common_number(cx, [like])
     own = like.type
@@ -205,14 +212,14 @@ def _extreme(cx: ArrayContext, name: str, array: Pull) -> FrontValue:
         x, y = (cx.convert(each, i64) if scalar is boolean else each for each in (x, y))
         beats, ties = cx.prim("lt" if is_least else "gt", y, x), cx.prim("eq", y, x)
         if scalar.is_float:
-            # As in NumPy, NaN is the extreme.
+            # As in NumPy, a NaN wins both `argmin` and `argmax`.
             x_is_nan, y_is_nan = cx.prim("ne", x, x), cx.prim("ne", y, y)
             beats = cx.prim("or", beats, cx.prim("and", y_is_nan, cx.prim("not", x_is_nan)))
             ties = cx.prim("or", ties, cx.prim("and", x_is_nan, y_is_nan))
         return choose(cx, cx.prim("or", beats, cx.prim("and", ties, cx.prim("lt", j, i))), b, a)
 
     nowhere = Number(Constant(i64, i64.highest))
-    pairs = zipped(cx, [values, counting(cx, array.length)], 1)
+    pairs = zipped(cx, [values, index_array(cx, array.length)], 1)
     position = parts_of(reduced(cx, first_best, Tuple((start, nowhere)), pairs, "any"))[1]
     assert isinstance(position, Number)
     return Number(position.operand, natural=True, index_bound=poly_of(cx, array.length))

@@ -1,18 +1,19 @@
-"""Types a whole array function."""
+"""The entry point: types a whole array function, from its parameters to its result."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from typing import assert_never
 
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.frontend.associativity import check_operators
-from lanewise.frontend.python.arrays.context import NO_THREADS, NO_THREADS_HELP, ArrayMemory
+from lanewise.frontend.python.arrays.combinators.views import zipped
+from lanewise.frontend.python.arrays.core.context import NO_THREADS, NO_THREADS_HELP, ArrayDecisions
+from lanewise.frontend.python.arrays.core.pull import PullArray
+from lanewise.frontend.python.arrays.core.storage import array_in
 from lanewise.frontend.python.arrays.dialect import ArrayTranslator
 from lanewise.frontend.python.arrays.launches import in_own_memory, packed
-from lanewise.frontend.python.arrays.pull import Pull
-from lanewise.frontend.python.arrays.storage import array_in
-from lanewise.frontend.python.arrays.views import zipped
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Fatal, Refusal
@@ -23,9 +24,10 @@ from lanewise.frontend.python.syntax.translator import until_stable
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import accesses_of
 from lanewise.ir.plan import ArrayProgram, Packed, Parcel
 from lanewise.ir.structured import JumpTarget
-from lanewise.ir.sweeps import Sweep
+from lanewise.ir.sweeps import ParallelLoop
 from lanewise.ir.types import i64
 from lanewise.ir.values import Buffer, Value
 from lanewise.ir.walk import regions_of
@@ -50,8 +52,11 @@ def build_function(
     functions: Mapping[str, object],
     library: Mapping[str, Func],
 ) -> TypedFunction:
-    """`functions` are the arguments that are functions, by their flat names."""
-    memory, flat = ArrayMemory(), flat_signature(signature)
+    """Types `definition` until no decision changes.
+
+    `functions` holds the arguments that are functions, by their names in the flattened signature.
+    """
+    memory, flat = ArrayDecisions(), flat_signature(signature)
 
     def run(cx: TypingContext) -> ArrayProgram:
         assert isinstance(cx, ArrayTranslator)
@@ -68,7 +73,7 @@ def build_function(
         cx, program = until_stable(lambda: ArrayTranslator(signature.span, memory, fixed, library), run)
     except Fatal as fatal:
         return TypedFunction(None, [fatal.diagnostic], memory.captures)
-    errors = cx.errors or list(_misplaced(program.kernel.body, None))[:1] or check_operators(program.kernel)
+    errors = cx.errors or list(_kernel_only_errors(program.kernel.body, None))[:1] or check_operators(program.kernel)
     return TypedFunction(program, errors, memory.captures)
 
 
@@ -93,6 +98,7 @@ def _argument(
 
 
 def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[FrontValue]) -> FrontValue:
+    """Rebuilds an argument of a compound type from the leaves that the flattened signature passes."""
     if not isinstance(declared, s.ZippedType | s.BundleType | s.TupleOf):
         return next(leaves)
     parts = [_assembled(cx, item, leaves) for item in declared.items]
@@ -103,7 +109,7 @@ def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[
         return RecordValue(declared.struct._record, dict(zip(declared.names, parts, strict=True)))
     if isinstance(declared, s.TupleOf):
         return Tuple(tuple(parts))
-    return zipped(cx, [part for part in parts if isinstance(part, Pull)], declared.rank)
+    return zipped(cx, [part for part in parts if isinstance(part, PullArray)], declared.rank)
 
 
 def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValue]) -> Parcel:
@@ -130,16 +136,29 @@ def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValu
     return Packed(None, ())
 
 
-def _misplaced(region: n.Region, own: set[Buffer] | None) -> Iterator[Diagnostic]:
-    """What belongs to a kernel's threads. `own` are the local arrays of the innermost sweep, if there is one."""
+def _kernel_only_errors(region: n.Region, own: set[Buffer] | None) -> Iterator[Diagnostic]:
+    """Reports the operations that have a meaning only in a kernel.
+
+    `own` collects the local arrays of the innermost parallel loop, and is None outside any.
+    """
     for op in region.ops:
-        place = getattr(op, "place", None)
         if isinstance(op, n.Clear) and own is not None:
             own.add(op.buffer)
-        elif isinstance(op, n.Clear) or (place and place.buffer.space != "global" and place.buffer not in (own or ())):
+        elif any(buffer.space != "global" and buffer not in (own or ()) for _, buffer, _ in accesses_of(op)):
             message = "here `lw.shared` has no meaning, and `lw.local` serves only the one element that declares it"
             yield diagnose("unsupported", op.span, message, help="make an array with `lw.replicate` or `lw.map`")
-        elif isinstance(op, n.Coordinate | n.Barrier | n.Collective | n.ActiveLanes | n.Fence | n.Clock | n.Sleep):
+        elif _needs_threads(op):
             yield diagnose("unsupported", op.span, NO_THREADS, help=NO_THREADS_HELP)
         for inner in regions_of(op):
-            yield from _misplaced(inner, set() if Sweep.of(op) else own)
+            yield from _kernel_only_errors(inner, set() if ParallelLoop.of(op) else own)
+
+
+def _needs_threads(op: n.Op) -> bool:
+    match op:
+        case n.Coordinate() | n.Barrier() | n.Collective() | n.ActiveLanes() | n.Fence() | n.Clock() | n.Sleep():
+            return True
+        case n.Prim() | n.Check() | n.Print() | n.If() | n.Loop() | n.For() | n.Scope() | n.DemandUniform():
+            return False
+        case n.Load() | n.Store() | n.Atomic() | n.Prefetch() | n.Clear() | n.Failed() | n.Service():
+            return False
+    assert_never(op)

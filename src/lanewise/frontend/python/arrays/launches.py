@@ -1,4 +1,4 @@
-"""Calls of kernels and stencils from an array function, and what else passes between a plan and Python."""
+"""Calls of kernels and stencils from an array function, and the values that a plan passes to Python."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from typing import TypeVar
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.arrays.conformance import generic_frame
-from lanewise.frontend.python.arrays.context import SWEEP_COST, ArrayContext
-from lanewise.frontend.python.arrays.lazy import is_function
-from lanewise.frontend.python.arrays.lengths import as_size
-from lanewise.frontend.python.arrays.pull import Pull, recast, reformed
-from lanewise.frontend.python.arrays.storage import allocate, array_in, owned, stored
+from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, ArrayContext
+from lanewise.frontend.python.arrays.core.lazy import is_function
+from lanewise.frontend.python.arrays.core.lengths import as_size
+from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
+from lanewise.frontend.python.arrays.core.storage import allocate, array_in, owned, stored
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import compute_size
@@ -34,7 +34,7 @@ from lanewise.records import dataclass
 
 @dataclass(frozen=True, eq=False)
 class ShapedKernel(Function):
-    """`kernel[grid, block]`."""
+    """The value of `kernel[grid, block]`, before it is called."""
 
     kernel: Launchable
     shape: FrontValue
@@ -54,10 +54,13 @@ def launch(
     keywords: Mapping[str, FrontValue],
     given_shape: FrontValue = NONE,
 ) -> FrontValue:
-    """Gives the `Out`s, as a call from Python does."""
+    """Emits a host step that calls a kernel or a stencil.
+
+    Allocates and returns its `Out`s, as a call from Python does.
+    """
     message = f"`{callee.name}` launches threads of its own, so an operator cannot call it"
     cx.needs_host(cx.refuse("unsupported", message, "call it in a `for` loop, or give it all the rows at once"))
-    cx.cost += SWEEP_COST
+    cx.cost += PARALLEL_LOOP_COST
     try:
         parameters = callee.call_signature().parameters
     except CompileError as error:
@@ -82,7 +85,7 @@ def launch(
             value = conform(
                 cx, value, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span, parameter.name
             )
-            value = stored(cx, value) if isinstance(value, Pull) else value
+            value = stored(cx, value) if isinstance(value, PullArray) else value
             if not cx.nest:
                 arguments.append((parameter.name, packed(cx, value)))
         for name, declared in outs.items():
@@ -94,34 +97,35 @@ def launch(
             arguments.append((name, cx.handles[buffer]))
             array, example = array_in(cx, buffer, shape), cx.frame.examples.get(declared.element, NONE)
             results.append(
-                array if example == NONE else recast(cx, array, reformed(array, partial(as_untyped_as, example)))
+                array if example == NONE else recast(cx, array, map_sample(array, partial(as_untyped_as, example)))
             )
-    # Within a nest, the code is only tried and then thrown away.
+    # Inside a parallel loop this is only a probe, or a pass that will be repeated, so no step is needed.
     if not cx.nest:
         in_order = tuple((parameter.name, dict(arguments)[parameter.name]) for parameter in parameters)
         by_position = not any(parameter.keyword_only for parameter in parameters)
         grid_and_block = None if given_shape == NONE else packed(cx, given_shape)
-        cx.errand(Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block), written)
+        cx.host_step(Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block), written)
     return NONE if not results else results[0] if len(results) == 1 else Tuple(tuple(results))
 
 
 def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:
+    """Stores each array in `value`, so that no result shares memory with an argument."""
     if isinstance(value, RecordValue):
         return RecordValue(value.record, {name: in_own_memory(cx, part) for name, part in value.fields.items()})
     if isinstance(value, Tuple):
         return Tuple(tuple(in_own_memory(cx, item) for item in value.items))
-    return owned(cx, value) if isinstance(value, Pull) else value
+    return owned(cx, value) if isinstance(value, PullArray) else value
 
 
 def packed(cx: ArrayContext, value: FrontValue) -> Parcel:
-    """Its arrays are stored. One of tuples becomes a tuple of arrays."""
+    """Describes a value for Python. Its arrays must be stored already. An array of tuples becomes a tuple of arrays."""
     if isinstance(value, Numeric):
         return with_default_type(cx, value).operand
-    if isinstance(value, Pull):
+    if isinstance(value, PullArray):
         handles = (cx.handles[column] for column in value.columns or ())
 
         def columns(like: FrontValue) -> Parcel:
-            if isinstance(like, Pull):
+            if isinstance(like, PullArray):
                 return columns(like.like)
             return Packed(None, tuple(map(columns, like.items))) if isinstance(like, Tuple) else next(handles)
 

@@ -1,32 +1,31 @@
-"""Gives each block of a histogram its own bins in shared memory, since atomics on one address take turns."""
+"""Gives each block of a histogram private bins in shared memory, because atomics on one address are serialised."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.buffers import with_buffers
 from lanewise.ir.builder import Builder
 from lanewise.ir.plan import Allocate, Jump
-from lanewise.ir.rewrite import rewrite
-from lanewise.ir.sweeps import Fragment, Sweep
+from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import Scalar, i64
-from lanewise.ir.values import Block, Buffer, Constant, Operand, Value, constant
-from lanewise.ir.walk import results_of
+from lanewise.ir.values import Block, Buffer, Constant, Value, constant
 from lanewise.library import sweeps
 from lanewise.logic.poly import Poly
-from lanewise.lower.arrays.effects import is_sweep, within
-from lanewise.lower.arrays.outline import Host
+from lanewise.lower.arrays.dependencies import is_parallel_loop, walk_ops
+from lanewise.lower.arrays.outline import PlanBuilder
 from lanewise.lower.arrays.schedule import BLOCK
 
-_ELEMENTS_FOR_A_BIN = 4
-"""With fewer in a tile, clearing and merging the bins costs more than they save."""
+_MIN_ELEMENTS_PER_BIN = 4
+"""A tile has at least so many elements for each bin. With fewer, clearing and merging cost more than they save."""
 
 
-def plan_with_bins(host: Host, sweep: Sweep, otherwise: Callable[[], None]) -> None:
-    """`otherwise` plans what is no histogram, and a histogram with too many bins."""
-    atomics = _accumulations(sweep) if host.schedule.bytes_for_bins else {}
+def plan_with_bins(host: PlanBuilder, loop: ParallelLoop, otherwise: Callable[[], None]) -> None:
+    """Plans `loop` with private bins if it is a histogram whose bins fit. `otherwise` plans every other case."""
+    atomics = _accumulations(loop) if host.schedule.bytes_for_bins else {}
     shapes = {step.result: step.shape for step in host.steps if isinstance(step, Allocate)}
     counts = {shapes.get(host.handles[buffer], ()) for buffer in atomics}
     if len(counts) != 1 or len(shape := counts.pop()) != 1:
@@ -39,37 +38,30 @@ def plan_with_bins(host: Host, sweep: Sweep, otherwise: Callable[[], None]) -> N
     too_many, end = n.Label(), n.Label()
     host.naturals.add(bins)
     host.steps.append(Jump(too_many, host.prim("le", bins, capacity)))
-    least = host.size("max", host.size("mul", bins, _ELEMENTS_FOR_A_BIN), schedule.least_tile)
-    tile = host.size("max", host.size("cdiv", sweep.length, schedule.most_tiles), least)
-    clear, merge = _clearing_and_merging(sweep, atomics, own)
-    parts = (Block(), sweep.length, tile, bins, clear, _redirected(sweep, own), merge)
-    host.launch("bins", host.size("cdiv", sweep.length, tile), BLOCK, tile, sweeps.with_own_bins, *parts)
+    least = host.size("max", host.size("mul", bins, _MIN_ELEMENTS_PER_BIN), schedule.least_tile)
+    tile = host.size("max", host.size("cdiv", loop.length, schedule.max_tiles), least)
+    clear, merge = _clearing_and_merging(loop, atomics, own)
+    update = replace(loop.element, ops=with_buffers(loop.element.region(loop.span), own).ops)
+    parts = (Block(), loop.length, tile, bins, clear, update, merge)
+    host.launch("bins", host.size("cdiv", loop.length, tile), BLOCK, tile, sweeps.with_private_bins, *parts)
     host.steps += [Jump(end), too_many]
     otherwise()
     return host.steps.append(end)
 
 
-def _accumulations(sweep: Sweep) -> dict[Buffer, n.Atomic]:
-    ops = list(within(sweep.element.ops))
+def _accumulations(loop: ParallelLoop) -> dict[Buffer, n.Atomic]:
+    """The atomic update of each buffer, if the loop is a histogram whose bins can be privatised."""
+    ops = list(walk_ops(loop.element.ops))
     atomics = [op for op in ops if isinstance(op, n.Atomic)]
-    if any(map(is_sweep, ops)) or any(op.op == "exchange" or op.place.field.path for op in atomics):
+    if any(map(is_parallel_loop, ops)) or any(op.op == "exchange" or op.place.field.path for op in atomics):
         return {}
     return {op.place.buffer: op for op in atomics}
 
 
-def _redirected(sweep: Sweep, own: Mapping[Buffer, Buffer]) -> Fragment:
-    def change(op: n.Op) -> tuple[list[n.Op], Sequence[Operand]] | None:
-        if not isinstance(op, n.Atomic):
-            return None
-        return [replace(op, place=replace(op.place, buffer=own[op.place.buffer]))], results_of(op)
-
-    return replace(sweep.element, ops=rewrite(n.Region(sweep.element.ops, n.Yield(sweep.span)), change).ops)
-
-
 def _clearing_and_merging(
-    sweep: Sweep, atomics: Mapping[Buffer, n.Atomic], own: Mapping[Buffer, Buffer]
+    loop: ParallelLoop, atomics: Mapping[Buffer, n.Atomic], own: Mapping[Buffer, Buffer]
 ) -> tuple[Fragment, Fragment]:
-    index, clear, merge = Value(i64, "bin"), Builder(sweep.span), Builder(sweep.span)
+    index, clear, merge = Value(i64, "bin"), Builder(loop.span), Builder(loop.span)
     for buffer, op in atomics.items():
         field, total = op.place.field, Value(op.result.type, "total")
         place, nothing = n.Place(own[buffer], (index,), field), _neutral(op.op, field.type)

@@ -1,4 +1,8 @@
-"""An array as a length and a rule for each element, and the samples that stand for its elements' form."""
+"""Pull arrays, and the samples that describe their elements.
+
+A sample is a value that is used as a type: its scalar types and row lengths are real, and its other operands are
+undefined. Variables that hold one are called `like`.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from dataclasses import field, replace
 from typing import Any
 
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.python.arrays.context import SWEEP_COST, ArrayContext
+from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, ArrayContext
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import (
     FrontValue,
@@ -28,7 +32,8 @@ from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.records import dataclass
 
 Fetch = Callable[[Operand], FrontValue]
-_WAYS = {
+"""A rule: it emits the code for the element at an index, and gives that element."""
+_EQUIVALENTS = {
     **{name: f"lw.{name}(x)" for name in "sum min max argmin argmax sort transpose flatten".split()},
     "all": "lw.sum(~flags) == 0",
     "any": "lw.sum(flags) > 0",
@@ -50,47 +55,48 @@ _WAYS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Pull(WholeArray):
-    """The elements of a matrix are its rows, which are `Pull`s again."""
+class PullArray(WholeArray):
+    """An array as a length and a rule for its elements. The elements of a matrix are pull arrays too: its rows."""
 
     cx: ArrayContext
     length: Operand
     like: FrontValue
-    """A sample element. Its types and lengths are those of every element, and its other operands mean nothing."""
+    """A sample element."""
     fetch: Fetch
     span: Span
     cost: int = 1
-    """Of one innermost element."""
+    """The cost of computing one innermost element."""
     has_slow_rows: bool = False
-    """Taking a row runs a loop, before any element of it is read."""
+    """Whether taking a row runs a loop, even before any element of the row is read."""
     columns: tuple[Buffer, ...] | None = None
-    """The memory that is exactly this array: one buffer for each number or record in a tuple."""
+    """The buffers that hold exactly this array, if it is stored. An array of tuples has one for each item."""
     _seen: dict[Operand, tuple[OpenRegion, FrontValue]] = field(default_factory=dict)
+    """The elements that have been emitted, by index, to be reused while their region is visible."""
 
     def __post_init__(self) -> None:
-        # `replace` would share it with an array that has other elements.
+        # `dataclasses.replace` would otherwise share this cache with an array that has other elements.
         object.__setattr__(self, "_seen", {})
 
     def get(self, index: Operand) -> FrontValue:
-        """`index` is within the length."""
+        """Emits the element at `index`, which must be within bounds."""
         cx, seen = self.cx, self._seen.get(index)
         if seen is None or not seen[0].visible:
             seen = self._seen[index] = cx.region, self.sample() if cx.is_probing else self.fetch(index)
         return seen[1]
 
     def sample(self) -> FrontValue:
-        """Stands for an element, and is charged like one."""
+        """Gives a sample in place of an element, and adds that element's cost to the context."""
         is_row = holds_whole_arrays(self.like)
-        self.cx.cost += SWEEP_COST * self.has_slow_rows if is_row else self.cost
+        self.cx.cost += PARALLEL_LOOP_COST * self.has_slow_rows if is_row else self.cost
         return sample_of(self.cx, self.like, self.cost, self.has_slow_rows)
 
     @property
     def shape(self) -> tuple[Operand, ...]:
-        return (self.length, *(self.like.shape if isinstance(self.like, Pull) else ()))
+        return (self.length, *(self.like.shape if isinstance(self.like, PullArray) else ()))
 
     @property
     def innermost(self) -> FrontValue:
-        return self.like.innermost if isinstance(self.like, Pull) else self.like
+        return self.like.innermost if isinstance(self.like, PullArray) else self.like
 
     @property
     def element(self) -> Element | None:
@@ -128,9 +134,9 @@ class Pull(WholeArray):
         return self.cx.array_join_type(values)
 
 
-def way_to(name: str) -> str:
-    """How to do what Python or NumPy does under this name."""
-    return f"write `{_WAYS[name]}`" if name in _WAYS else ""
+def equivalent_help(name: str) -> str:
+    """Gives a help text with our equivalent of the Python or NumPy function of this name, if there is one."""
+    return f"write `{_EQUIVALENTS[name]}`" if name in _EQUIVALENTS else ""
 
 
 def element_of(like: FrontValue) -> Element | None:
@@ -138,12 +144,12 @@ def element_of(like: FrontValue) -> Element | None:
 
 
 def sample_of(cx: ArrayContext, like: FrontValue, cost: int = 1, has_slow_rows: bool = False) -> FrontValue:
-    """Something of the same form, made of values that nothing defines."""
+    """Gives a sample with the structure of `like`, made of fresh undefined values."""
 
     match like:
-        case Pull():
+        case PullArray():
             inner, slow = like.like, has_slow_rows and holds_whole_arrays(like.like)
-            return Pull(cx, like.length, inner, lambda _: sample_of(cx, inner, cost, slow), like.span, cost, slow)
+            return PullArray(cx, like.length, inner, lambda _: sample_of(cx, inner, cost, slow), like.span, cost, slow)
         case Tuple() | RecordValue():
             return with_parts(like, [sample_of(cx, part, cost, has_slow_rows) for part in parts_of(like)])
         case Number():
@@ -154,35 +160,36 @@ def sample_of(cx: ArrayContext, like: FrontValue, cost: int = 1, has_slow_rows: 
 
 def leaves_in(like: FrontValue) -> Iterator[FrontValue]:
     """The numbers and records of a sample, each of which is stored in a buffer of its own."""
-    if isinstance(like, Pull | Tuple):
-        for part in [like.like] if isinstance(like, Pull) else like.items:
+    if isinstance(like, PullArray | Tuple):
+        for part in [like.like] if isinstance(like, PullArray) else like.items:
             yield from leaves_in(part)
     else:
         yield like
 
 
 def extents_in(like: FrontValue) -> list[Operand]:
-    if isinstance(like, Pull):
+    """The lengths of all arrays in a sample, outermost first."""
+    if isinstance(like, PullArray):
         return [like.length, *extents_in(like.like)]
     return [extent for part in parts_of(like) for extent in extents_in(part)]
 
 
-def reformed(
+def map_sample(
     like: FrontValue, leaf: Callable[[Any], FrontValue] | None = None, extents: Iterator[Operand] | None = None
 ) -> Any:
-    """A sample with other leaves, or other lengths."""
-    if isinstance(like, Pull):
+    """Copies a sample, with `leaf` applied to each number or record, and lengths taken from `extents`."""
+    if isinstance(like, PullArray):
         length = like.length if extents is None else next(extents)
-        return replace(like, length=length, like=reformed(like.like, leaf, extents), columns=None)
+        return replace(like, length=length, like=map_sample(like.like, leaf, extents), columns=None)
     if isinstance(like, Tuple):
-        return Tuple(tuple(reformed(item, leaf, extents) for item in like.items))
+        return Tuple(tuple(map_sample(item, leaf, extents) for item in like.items))
     return like if leaf is None else leaf(like)
 
 
 def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
-    """`value` with the types of `like`, and with its lengths, which are equal to its own."""
-    if isinstance(like, Pull):
-        assert isinstance(value, Pull)
+    """Converts `value` to the types of `like`, and gives it the lengths of `like`, which must equal its own."""
+    if isinstance(like, PullArray):
+        assert isinstance(value, PullArray)
         array, inner = value, like.like
         is_same = list(map(element_of, leaves_in(array))) == list(map(element_of, leaves_in(like)))
         columns = array.columns if is_same else None
@@ -197,8 +204,8 @@ def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
     return value
 
 
-def array_argument(cx: TypingContext, value: FrontValue, role: str) -> Pull:
-    if not isinstance(value, Pull):
+def array_argument(cx: TypingContext, value: FrontValue, role: str) -> PullArray:
+    if not isinstance(value, PullArray):
         help = "`lw.zip` makes one array of several" if holds_whole_arrays(value) else ""
         raise cx.refuse("type-mismatch", f"{role} must be an array, not {value.describe()}", help)
     return value

@@ -1,4 +1,7 @@
-"""Puts arrays into memory, which the host allocates. Within a nest, every turn has its own part of that memory."""
+"""Stores arrays in buffers that the host allocates.
+
+Inside parallel loops, a buffer gets a leading axis for each loop, so that every iteration has its own part.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.lengths import limit_of, origins_of, shown
-from lanewise.frontend.python.arrays.pull import Pull, element_of, extents_in, leaves_in, recast, reformed
-from lanewise.frontend.python.arrays.sweeps import each
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.lengths import origins_of, shown, upper_bound_of
+from lanewise.frontend.python.arrays.core.parallel_loops import emit_map
+from lanewise.frontend.python.arrays.core.pull import PullArray, element_of, extents_in, leaves_in, map_sample, recast
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.conversions import python_float
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
@@ -23,15 +26,16 @@ from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)
-class Room:
-    """Memory for one array of the form of `like`."""
+class Storage:
+    """The memory for one array with the types and lengths of `like`."""
 
     cx: ArrayContext
-    like: Pull
+    like: PullArray
     buffers: tuple[Buffer, ...]
     prefix: tuple[Operand, ...] = ()
+    """The indices on the buffers' leading axes, which select this array's part."""
 
-    def fill(self, array: Pull) -> None:
+    def fill(self, array: PullArray) -> None:
         _write(self.cx, recast(self.cx, array, self.like), iter(self.buffers), self.prefix)
 
     def put(self, index: Operand, element: FrontValue, condition: Operand = TRUE) -> None:
@@ -42,27 +46,31 @@ class Room:
         self.cx.branch(condition, write, lambda: NONE)
 
     def places(self, index: Operand) -> list[n.Place]:
-        """Of an element that holds no rows."""
+        """The place of each scalar of one element, which must hold no rows."""
         indices = (*self.prefix, index)
         return [n.Place(buffer, indices, field) for buffer in self.buffers for field in fields_of(buffer.element)]
 
-    def contents(self) -> Pull:
+    def contents(self) -> PullArray:
         array = _read(self.cx, replace(self.like, span=self.cx.span), iter(self.buffers), self.prefix)
-        assert isinstance(array, Pull)
+        assert isinstance(array, PullArray)
         return array if self.prefix else replace(array, columns=self.buffers)
 
-    def trimmed(self, length: Operand) -> Room:
-        """Its elements hold no rows."""
+    def trimmed(self, length: Operand) -> Storage:
+        """The first `length` elements, which must hold no rows."""
         cx, buffers = self.cx, self.buffers
         if not self.prefix:
             buffers = tuple(new_buffer(cx, old.element, [length]) for old in self.buffers)
             for old, new in zip(self.buffers, buffers, strict=True):
-                cx.errand(Trim(cx.handles[new], cx.handles[old], length))
+                cx.host_step(Trim(cx.handles[new], cx.handles[old], length))
         return replace(self, like=replace(self.like, length=length), buffers=buffers)
 
 
 def new_buffer(cx: ArrayContext, element: Element, shape: Sequence[Operand], handle: Value | None = None) -> Buffer:
-    """Each kernel that uses it decides whether it is written, and names the extents that are not constant."""
+    """Declares a buffer, but does not allocate it.
+
+    When kernels are outlined, each gets its own copy of the declaration, which says whether it is written and names the
+    `?` extents.
+    """
     extents = tuple(Poly.of(int(extent.value) if isinstance(extent, Constant) else "?") for extent in shape)
     buffer = Buffer("t", "global", element, extents, False, cx.span)
     cx.handles[buffer] = handle or Value(i64, "t")
@@ -73,12 +81,12 @@ def allocate(cx: ArrayContext, element: Element, shape: Sequence[Operand], *, ze
     buffer = new_buffer(cx, element, shape)
     if not cx.is_probing:
         with cx.on_host():
-            cx.errand(Allocate(cx.span, cx.handles[buffer], element, tuple(shape), zeroed))
+            cx.host_step(Allocate(cx.span, cx.handles[buffer], element, tuple(shape), zeroed))
     return buffer
 
 
-def typed(cx: ArrayContext, like: Pull) -> Pull:
-    """A sample in which literals are numbers that memory can hold. They still take the type of what they meet."""
+def with_storable_types(cx: ArrayContext, like: PullArray) -> PullArray:
+    """Replaces the literals of a sample by numbers that memory can hold. They stay weakly typed, as literals are."""
 
     def leaf(value: FrontValue) -> FrontValue:
         if not isinstance(value, Literal):
@@ -87,13 +95,13 @@ def typed(cx: ArrayContext, like: Pull) -> Pull:
             return python_float(Value(cx.python_float))
         return Number(Value(i64), value.value >= 0, (value.value, value.value), adapts=True)
 
-    sample: Pull = reformed(like, leaf)
+    sample: PullArray = map_sample(like, leaf)
     return sample
 
 
 def columns_of(like: FrontValue, outer: tuple[Operand, ...] = ()) -> Iterator[tuple[Element, tuple[Operand, ...]]]:
-    """The element and the shape of each buffer."""
-    if isinstance(like, Pull):
+    """The element type and the shape of each buffer that an array like this needs."""
+    if isinstance(like, PullArray):
         yield from columns_of(like.like, (*outer, like.length))
     elif isinstance(like, Tuple):
         for item in like.items:
@@ -105,56 +113,65 @@ def columns_of(like: FrontValue, outer: tuple[Operand, ...] = ()) -> Iterator[tu
 
 
 def capacity(cx: ArrayContext, length: Operand) -> Operand:
+    """The extent to allocate for `length`: the length itself on the host, and an upper bound inside a parallel loop."""
     if cx.is_probing or not cx.nest:
         return length
-    if (limit := limit_of(cx, length)) is None:
+    if (limit := upper_bound_of(cx, length)) is None:
         message = f"this needs memory for every element, but nothing outside bounds its size {shown(cx, length)}"
         help = "flatten the work with `lw.expand` and `lw.segmented_scan`, or bound the size with `min(size, n)`"
         cx.needs_host(cx.refuse("irregular-array", message, help, origins_of(cx, length)))
     return limit or length
 
 
-def room_for(cx: ArrayContext, like: Pull, leading: Sequence[Operand] = ()) -> Room:
-    """`leading` are further axes, before the array's own. The caller adds their indices to the prefix."""
+def allocate_like(cx: ArrayContext, like: PullArray, leading: Sequence[Operand] = ()) -> Storage:
+    """Allocates memory for an array like this.
+
+    `leading` adds axes before the array's own, and the caller must add their indices to the prefix.
+    """
     indices = tuple(level.index for level in cx.nest if level.index is not None)
     if len(indices) < len(cx.nest):
         help = "keep it to arithmetic, `map` and `reduce`"
         raise cx.refuse("unsupported", "the operator of a reduction or a scan cannot make an array in memory", help)
-    like = typed(cx, like)
+    like = with_storable_types(cx, like)
     outer = (*(level.length for level in cx.nest), *leading)
     buffers = [
         allocate(cx, element, [capacity(cx, extent) for extent in shape]) for element, shape in columns_of(like, outer)
     ]
-    return Room(cx, like, tuple(buffers), indices)
+    return Storage(cx, like, tuple(buffers), indices)
 
 
-def may_store(cx: ArrayContext, array: Pull) -> bool:
-    """Whether storing it is possible, and changes no type."""
+def may_store(cx: ArrayContext, array: PullArray) -> bool:
+    """Whether the array can be stored here, without changing the type of its elements."""
     if any(isinstance(leaf, Literal) for leaf in leaves_in(array)):
         return False
     if any(level.index is None for level in cx.nest):
         return False
     lengths = [*(level.length for level in cx.nest), *extents_in(array)]
-    return cx.is_probing or not cx.nest or all(limit_of(cx, length) is not None for length in lengths)
+    return cx.is_probing or not cx.nest or all(upper_bound_of(cx, length) is not None for length in lengths)
 
 
-def stored(cx: ArrayContext, array: Pull) -> Pull:
+def stored(cx: ArrayContext, array: PullArray) -> PullArray:
     return array if array.columns is not None else copied(cx, array)
 
 
-def owned(cx: ArrayContext, array: Pull) -> Pull:
-    """Stored, and in no argument's memory."""
+def owned(cx: ArrayContext, array: PullArray) -> PullArray:
+    """Stores the array, unless it is already in memory that belongs to no argument."""
     return array if array.columns is not None and cx.inputs.isdisjoint(array.columns) else copied(cx, array)
 
 
-def copied(cx: ArrayContext, array: Pull) -> Pull:
-    room = room_for(cx, array)
-    room.fill(array)
-    return replace(room.contents(), span=array.span)
+def copied(cx: ArrayContext, array: PullArray) -> PullArray:
+    return replace(filled(cx, array).contents(), span=array.span)
 
 
-def with_quick_rows(cx: ArrayContext, array: Pull) -> Pull:
-    """For a view that takes a row anew for each element."""
+def filled(cx: ArrayContext, array: PullArray) -> Storage:
+    """Allocates memory for `array`, and stores it there."""
+    storage = allocate_like(cx, array)
+    storage.fill(array)
+    return storage
+
+
+def with_quick_rows(cx: ArrayContext, array: PullArray) -> PullArray:
+    """Stores an array whose rows are slow to take. Views call this if they take a row again for each element."""
     return copied(cx, array) if array.has_slow_rows and may_store(cx, array) else array
 
 
@@ -163,9 +180,9 @@ def _take(buffers: Iterator[Buffer], like: FrontValue) -> list[Buffer]:
 
 
 def _write(cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...]) -> None:
-    if isinstance(value, Pull):
+    if isinstance(value, PullArray):
         array, own = value, _take(buffers, value)
-        each(cx, array.length, lambda i: _write(cx, array.get(i), iter(own), (*indices, i)))
+        emit_map(cx, array.length, lambda i: _write(cx, array.get(i), iter(own), (*indices, i)))
     elif isinstance(value, Tuple):
         for part in parts_of(value):
             _write(cx, part, buffers, indices)
@@ -177,9 +194,9 @@ def _write(cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indic
 
 
 def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...]) -> FrontValue:
-    if isinstance(like, Pull):
+    if isinstance(like, PullArray):
         inner, own = like.like, _take(buffers, like)
-        return Pull(cx, like.length, inner, lambda i: _read(cx, inner, iter(own), (*indices, i)), like.span)
+        return PullArray(cx, like.length, inner, lambda i: _read(cx, inner, iter(own), (*indices, i)), like.span)
     if isinstance(like, Tuple):
         return Tuple(tuple(_read(cx, item, buffers, indices) for item in like.items))
     buffer = next(buffers)
@@ -191,13 +208,13 @@ def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices
     return from_scalars(cx, buffer.element, (load.result for load in loads))
 
 
-def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: Poly | None = None) -> Pull:
-    """The whole of a buffer. With a `bound`, its elements are `lw.Index`es."""
+def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: Poly | None = None) -> PullArray:
+    """Gives a whole buffer as an array. With a `bound`, its elements have the type `lw.Index[bound]`."""
     like = from_scalars(cx, buffer.element, (Value(field.type) for field in fields_of(buffer.element)))
     if isinstance(like, Number) and bound is not None:
         like = replace(like, natural=True, index_bound=bound)
     for length in reversed(shape):
-        like = Pull(cx, length, like, Number, cx.span)
-    assert isinstance(like, Pull)
+        like = PullArray(cx, length, like, Number, cx.span)
+    assert isinstance(like, PullArray)
     cx.naturals.update(shape)
-    return Room(cx, like, (buffer,)).contents()
+    return Storage(cx, like, (buffer,)).contents()

@@ -1,15 +1,15 @@
-"""What the library's combinators use beyond the language: memory that they fill themselves, and the order of keys."""
+"""The unchecked primitives that only `library/combinators.py` may call."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.indexing import element_at
-from lanewise.frontend.python.arrays.lengths import vouched
-from lanewise.frontend.python.arrays.pull import Pull
-from lanewise.frontend.python.arrays.storage import Room, room_for
-from lanewise.frontend.python.arrays.sweeps import each
+from lanewise.frontend.python.arrays.combinators.indexing import element_at
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.lengths import assume_size
+from lanewise.frontend.python.arrays.core.parallel_loops import emit_map
+from lanewise.frontend.python.arrays.core.pull import PullArray
+from lanewise.frontend.python.arrays.core.storage import Storage, allocate_like
 from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numeric
@@ -21,31 +21,31 @@ from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)
-class _Blank(FrontValue):
-    """Takes `blank[i] = element` with no check, and then gives its `.contents`."""
+class _Uninitialised(FrontValue):
+    """Uninitialised memory. `array[i] = element` writes it with no bounds check, and `.contents` reads it."""
 
-    room: Room
+    storage: Storage
 
     def describe(self) -> str:
-        return "an array in the making"
+        return "an uninitialised array"
 
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
-        self.room.put(emit_as(cx, numeric(cx, index, "an index"), i64), value)
+        self.storage.put(emit_as(cx, numeric(cx, index, "an index"), i64), value)
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
-        return self.room.contents()
+        return self.storage.contents()
 
 
-def _blank_like(cx: ArrayContext, array: Pull) -> FrontValue:
-    return _Blank(room_for(cx, array))
+def _empty_like(cx: ArrayContext, array: PullArray) -> FrontValue:
+    return _Uninitialised(allocate_like(cx, array))
 
 
 def _each(cx: ArrayContext, count: Number, work: FrontValue) -> FrontValue:
-    each(cx, vouched(cx, count.operand), lambda i: cx.call(work, [natural(i)]))
+    emit_map(cx, assume_size(cx, count.operand), lambda i: cx.call(work, [natural(i)]))
     return NONE
 
 
-def _at(cx: ArrayContext, array: Pull, index: FrontValue) -> FrontValue:
+def _at(cx: ArrayContext, array: PullArray, index: FrontValue) -> FrontValue:
     return element_at(cx, array, index, None)
 
 
@@ -58,7 +58,7 @@ def _scalars(cx: ArrayContext, key: FrontValue) -> Iterator[Operand]:
 
 
 def _precedes(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
-    """Tuples and records compare part by part, and NaN comes last."""
+    """The order of `lw.sort`: tuples and records compare lexicographically, and NaN comes last."""
 
     def less(x: Operand, y: Operand) -> Operand:
         if not x.type.is_float:
@@ -71,4 +71,4 @@ def _precedes(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
     return Number(result)
 
 
-PRIVATE: dict[str, Implementation] = {"_blank_like": _blank_like, "_each": _each, "_at": _at, "_precedes": _precedes}
+PRIMITIVES: dict[str, Implementation] = {"_empty_like": _empty_like, "_each": _each, "_at": _at, "_precedes": _precedes}

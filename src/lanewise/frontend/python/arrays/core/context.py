@@ -1,4 +1,4 @@
-"""What one pass over an array function knows beyond a kernel's: where it is in the nest of sweeps, and its sizes."""
+"""The state of one typing pass over an array function: the parallel loops around the code, and facts about sizes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.plan import Allocate, Call, Errand, Trim, defined_by
-from lanewise.ir.sweeps import Escape
+from lanewise.ir.sweeps import FailureLabel
 from lanewise.ir.types import Record, Scalar, i64
 from lanewise.ir.values import TRUE, Buffer, Operand, Value, constant
 from lanewise.language.definition import Func
@@ -28,50 +28,58 @@ from lanewise.language.struct import Struct
 from lanewise.logic.poly import Poly
 from lanewise.records import dataclass
 
-# Costs count simple operations. These two are so far apart that a total also tells what it includes.
+# A cost counts simple operations. These two are so large that comparing a total with them tells whether it includes a
+# sequential loop, or a parallel one.
 LOOP_COST = 10**3
-SWEEP_COST = 10**9
+PARALLEL_LOOP_COST = 10**9
 _MATHS_COST = 10
 NO_THREADS = "an array function has no threads, warps or blocks"
 NO_THREADS_HELP = "put this in an `@lw.kernel`, and call that"
 
 
 @dataclass
-class ArrayMemory(Inferred):
+class ArrayDecisions(Inferred):
+    """What earlier typing passes have decided, by position in the source."""
+
     stored: set[Hashable] = field(default_factory=set)
-    """The places in the source whose arrays cost more to compute again than to keep."""
+    """The arrays that are cheaper to store than to compute again for each reader."""
     serial: set[Hashable] = field(default_factory=set)
-    """The places whose elements need the host, which therefore makes them one after another."""
+    """The maps that run as a sequential loop on the host, because their elements allocate or launch kernels."""
 
 
 @dataclass(frozen=True)
-class Level:
-    """One sweep around the code being typed. An operator has no `index`, since it does not run once for each."""
+class NestLevel:
+    """One parallel loop around the code being typed. Inside the operator of a reduction, `index` is None."""
 
     index: Value | None
     length: Operand
 
 
 @dataclass
-class Ties:
-    """The sizes of one loop that start equal. They stay one size until a turn shows that they part."""
+class LengthClasses:
+    """Partitions the array lengths that one loop carries into classes of equal lengths.
 
-    leaders: dict[Hashable, Operand] = field(default_factory=dict)
+    Lengths that are equal on entry start in one class, which is split if an iteration gives them different values.
+    """
+
+    representatives: dict[Hashable, Operand] = field(default_factory=dict)
+    """The operand that stands for all lengths of a class."""
     given: dict[Hashable, list[Poly]] = field(default_factory=dict)
+    """The distinct values that one exit of the loop body gives to the lengths of a class."""
 
 
 @dataclass
-class WayOut:
-    """Where a turn of a sweep goes once its sizes have proved wrong."""
+class FailureExit:
+    """Where an iteration of a parallel loop jumps after a failed check, and the dummy values that it then gives."""
 
-    label: Escape = field(default_factory=Escape)
+    label: FailureLabel = field(default_factory=FailureLabel)
     values: tuple[Operand, ...] = ()
     is_used: bool = False
 
 
 class ArrayContext(Translator):
-    memory: ArrayMemory
-    # Syntax on whole arrays needs the combinators, which need this class. The subclass that imports them sets these.
+    memory: ArrayDecisions
+    # These need the combinators, which import this class. `ArrayTranslator` supplies them, to avoid a cycle.
     array_attribute: Callable[..., FrontValue]
     array_item: Callable[..., FrontValue]
     array_operation: Callable[..., FrontValue]
@@ -84,34 +92,39 @@ class ArrayContext(Translator):
         }
     )
 
-    def __init__(self, span: Span, memory: ArrayMemory, fixed: Specialisation, library: Mapping[str, Func]) -> None:
+    def __init__(self, span: Span, memory: ArrayDecisions, fixed: Specialisation, library: Mapping[str, Func]) -> None:
         super().__init__(span, memory, (1, 1, 1), fixed.warp_size)
         self.library = library
         self.checks_bounds = fixed.settings.check_bounds
-        self.nest: tuple[Level, ...] = ()
-        self.host = self.region
-        """Where the outermost sweep of `nest` will stand."""
-        self.way_out: WayOut | None = None
-        self.maker: Hashable = None
-        """The place of the outermost map to whose elements the code being typed belongs."""
+        self.nest: tuple[NestLevel, ...] = ()
+        """The parallel loops around the code being typed, outermost first. It is empty in code that the host runs."""
+        self.host_region = self.region
+        """The region into which the outermost loop of `nest` will be emitted."""
+        self.failure_exit: FailureExit | None = None
+        self.outer_map: Hashable = None
+        """The source position of the outermost map whose element is being typed."""
         self.depth = 0
-        """How many loops and sweeps are around here."""
+        """The number of loops around the code being typed, both sequential and parallel."""
         self.cost = 0
         self.is_probing = False
-        """The code being typed is thrown away: only the form and the cost of its result are wanted."""
-        self.replays = 0
+        """Whether the code being typed will be thrown away, because only its type and cost are wanted."""
+        self.rule_depth = 0
+        """How many rules of pull arrays are running, one inside another."""
         self.levels: dict[Value, int] = {}
-        """The length of `nest` where a value is defined."""
+        """For each value, the length of `nest` at its definition."""
         self.handles: dict[Buffer, Value] = {}
+        """For each buffer, the value that stands for its array in the plan."""
         self.inputs: set[Buffer] = set()
         self.naturals: set[Operand] = set()
-        """What is known to be a size: from 0 to 2^48 - 1."""
-        self.limits: dict[Operand, tuple[str, Sequence[Operand]]] = {}
-        """A length is at most the `max`, `add` or `mul` of these others."""
+        """The operands that are known to be valid sizes, from 0 to 2^48 - 1."""
+        self.upper_bounds: dict[Operand, tuple[str, Sequence[Operand]]] = {}
+        """For a length, an operation (`max`, `add` or `mul`) and the operands from which that gives an upper bound."""
         self.origins: dict[str, Note] = {}
+        """For each name of a size, a note that tells the user where it comes from."""
         self.bundles: dict[Record, type[Struct]] = {}
-        self.ties: dict[Hashable, Ties] = {}
-        self.spellings: dict[Poly, list[Operand]] = {}
+        self.length_classes: dict[Hashable, LengthClasses] = {}
+        self.equal_operands: dict[Poly, list[Operand]] = {}
+        """The operands that have been seen to compute each size."""
         self._integers: dict[Hashable, Operand] = {}
 
     @property
@@ -131,7 +144,7 @@ class ArrayContext(Translator):
             self.homes[value], self.levels[value] = self.region, len(self.nest)
 
     def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None) -> Operand:
-        """An integer is computed once, so that a size that is written twice is one size."""
+        """Reuses an integer that has been computed before, so that equal size expressions give the same operand."""
         known = self._integers.get(key := (op, args, to))
         if known is None or not self.visible(known) or self.level_of(known) > len(self.nest):
             known = super().prim(op, *args, to=to)
@@ -148,24 +161,27 @@ class ArrayContext(Translator):
         if code == "out-of-bounds" and not demanded and not self.checks_bounds:
             return TRUE
         passed = super().check(code, conditions, message, demanded=demanded)
-        return self.insist(passed) if code in ("size-mismatch", "unmet-requirement") else passed
+        return self.exit_unless(passed) if code in ("size-mismatch", "unmet-requirement") else passed
 
-    def insist(self, passed: Operand) -> Operand:
-        """Gives up this turn of the sweep unless a check has `passed`, so that sizes never disagree further on."""
+    def exit_unless(self, passed: Operand) -> Operand:
+        """Leaves this iteration of the parallel loop unless `passed` holds, so that later code may rely on it."""
         if passed != TRUE:
-            span, way_out = self.span, self.way_out
+            span, failure_exit = self.span, self.failure_exit
 
             def make() -> n.Op:
-                exit = n.Return(span) if way_out is None else n.Leave(span, way_out.label, way_out.values)
+                exit = (
+                    n.Return(span) if failure_exit is None else n.Leave(span, failure_exit.label, failure_exit.values)
+                )
                 return n.If(span, (), passed, n.Region((), n.Yield(span)), n.Region((), exit))
 
             self.add_later(make, ())
-            if way_out is not None:
-                way_out.is_used = True
+            if failure_exit is not None:
+                failure_exit.is_used = True
         return TRUE
 
     @contextmanager
     def repeating(self) -> Iterator[None]:
+        """Accounts for the code in this `with` as the body of a loop."""
         self.depth += 1
         self.cost += LOOP_COST
         try:
@@ -174,7 +190,8 @@ class ArrayContext(Translator):
             self.depth -= 1
 
     @contextmanager
-    def changed(self, **state: Any) -> Iterator[None]:
+    def overriding(self, **state: Any) -> Iterator[None]:
+        """Sets attributes of this context for the duration of a `with`."""
         before = {name: getattr(self, name) for name in state}
         vars(self).update(state)
         try:
@@ -183,38 +200,44 @@ class ArrayContext(Translator):
             vars(self).update(before)
 
     def on_host(self) -> Any:
-        """Code goes before the outermost sweep within this `with`."""
-        return self.changed(region=self.host if self.nest else self.region, nest=(), way_out=None, cost=self.cost)
+        """Within this `with`, code is emitted before the outermost parallel loop, where the host runs it."""
+        return self.overriding(
+            region=self.host_region if self.nest else self.region, nest=(), failure_exit=None, cost=self.cost
+        )
 
     def needs_host(self, refusal: Refusal) -> None:
-        """For what no thread can do. If a map is in the way, the next pass has the host go through its elements."""
+        """Declares that only the host can run the code being typed.
+
+        Inside a map, the next pass makes that map sequential. If that cannot help, `refusal` is raised.
+        """
         if self.nest and not self.is_probing:
-            if self.maker is not None and self.maker not in self.memory.serial:
-                self.memory.serial.add(self.maker)
+            if self.outer_map is not None and self.outer_map not in self.memory.serial:
+                self.memory.serial.add(self.outer_map)
                 self.outdated = True
             if not self.outdated:
                 raise refusal
 
-    def errand(self, step: Allocate | Trim | Call, written: Sequence[Value] = ()) -> None:
+    def host_step(self, step: Allocate | Trim | Call, written: Sequence[Value] = ()) -> None:
+        """Emits a placeholder for a step of the plan. `written` are the arrays that the step fills."""
         label, results = Errand(step=step, written=tuple(written)), defined_by(step)
         exit = n.Leave(self.span, label, tuple(constant(i64, 0) for _ in results))
         self.add(n.Scope(self.span, results, label, n.Region((), exit)))
 
     def unknown_size(self, size: Operand, why: str) -> None:
-        """Names a length that equals no other, unless it is known already."""
+        """Gives `size` a fresh name such as `?1`, which equals no other size, unless it already has a formula."""
         self.naturals.add(size)
         if isinstance(size, Value) and size not in self.polys:
             name = f"?{1 + sum(name.startswith('?') for name in self.origins)}"
             self.polys[size], self.origins[name] = Poly.of(name), Note(self.span, f"`{name}` is {why}")
 
-    def remembered(self, action: Callable[[Operand], Any], maker: Hashable) -> Callable[[Operand], Any]:
-        """`action` as it would run now, however the variables that it reads are assigned afterwards."""
+    def with_current_variables(self, action: Callable[[Operand], Any], outer_map: Hashable) -> Callable[[Operand], Any]:
+        """Wraps a rule so that it sees variables as they are now, even if they are assigned before it runs."""
         place = {
             "span": self.span,
             "node": self.node,
             "unrolled": self.unrolled,
             "requires": self.requires,
-            "maker": maker,
+            "outer_map": outer_map,
         }
         frames = list(self.frames)
         states = [(dict(frame.variables), frame.sizes, frame.sealed) for frame in frames]
@@ -228,7 +251,7 @@ class ArrayContext(Translator):
         def replay(index: Operand) -> Any:
             later = exchange(states)
             try:
-                with self.changed(**place, frames=list(frames), replays=self.replays + 1):
+                with self.overriding(**place, frames=list(frames), rule_depth=self.rule_depth + 1):
                     return action(index)
             finally:
                 exchange(later)

@@ -1,13 +1,13 @@
-"""Reads one of two elements, by a condition, without touching the other's memory."""
+"""Reads one of two elements by a condition, without loading the other, whose index may be out of bounds."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from lanewise.frontend.python.arrays.context import LOOP_COST, ArrayContext
-from lanewise.frontend.python.arrays.lazy import lazy
-from lanewise.frontend.python.arrays.pull import Pull
+from lanewise.frontend.python.arrays.core.context import LOOP_COST, ArrayContext
+from lanewise.frontend.python.arrays.core.lazy import lazy
+from lanewise.frontend.python.arrays.core.pull import PullArray
 from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of, with_parts
 from lanewise.frontend.python.types.joins import choose
@@ -16,25 +16,34 @@ from lanewise.ir.values import TRUE, Constant, Operand, constant
 
 Side = Callable[[], FrontValue]
 _MAX_GUARDED_COST = 16
+"""Up to this cost, both sides are computed under guards. Above it, a branch is cheaper."""
 
 
-def either(
+def select_element(
     cx: ArrayContext, condition: Operand, then: Side, otherwise: Side, like: FrontValue, cost: int
 ) -> FrontValue:
-    """`like` has the rows that both sides have, and `cost` is the dearer side's. Rows are chosen element by element."""
+    """Gives `then()` if `condition` holds, and else `otherwise()`.
+
+    `like` is a sample of both sides, and `cost` is the larger of their costs. A choice between rows becomes a row of
+    choices between their elements.
+    """
     if isinstance(condition, Constant):
         return then() if condition.value else otherwise()
-    if isinstance(like, Pull):
+    if isinstance(like, PullArray):
         inner = like.like
 
         def fetch(index: Operand) -> FrontValue:
-            return either(cx, condition, lambda: _at(then(), index), lambda: _at(otherwise(), index), inner, cost)
+            return select_element(
+                cx, condition, lambda: _at(then(), index), lambda: _at(otherwise(), index), inner, cost
+            )
 
         return lazy(cx, like.length, fetch)
     if holds_whole_arrays(like):
 
         def part(k: int, sample: FrontValue) -> FrontValue:
-            return either(cx, condition, lambda: parts_of(then())[k], lambda: parts_of(otherwise())[k], sample, cost)
+            return select_element(
+                cx, condition, lambda: parts_of(then())[k], lambda: parts_of(otherwise())[k], sample, cost
+            )
 
         return Tuple(tuple(part(k, sample) for k, sample in enumerate(parts_of(like))))
     if cost > _MAX_GUARDED_COST:
@@ -43,12 +52,16 @@ def either(
 
 
 def _at(row: FrontValue, index: Operand) -> FrontValue:
-    assert isinstance(row, Pull)
+    assert isinstance(row, PullArray)
     return row.get(index)
 
 
 def _guarded(cx: ArrayContext, condition: Operand, side: Side) -> FrontValue:
-    """Arithmetic is total, so only what reads memory or can fail needs the condition. That leaves no branch."""
+    """Emits `side`, whose value matters only if `condition` holds.
+
+    Arithmetic cannot fail, so if `side` has only arithmetic and loads, guards on the loads are enough. Anything else
+    gets a branch.
+    """
     with cx.nested() as region:
         value = side()
 
@@ -58,7 +71,7 @@ def _guarded(cx: ArrayContext, condition: Operand, side: Side) -> FrontValue:
 
     if not all(isinstance(item, n.Prim | n.Load) for item in region.items):
         return cx.branch(condition, typed_side, lambda: _zero_like(value))
-    # The region stays closed, so that nothing that was read under the condition is taken for read without it.
+    # The operations are copied and the region stays closed, so that no later read reuses a guarded load.
     for op in region.finish_ops():
         if isinstance(op, n.Load):
             op = replace(op, place=replace(op.place, guard=cx.prim("and", op.place.guard, condition)))
@@ -72,9 +85,9 @@ def _zero_like(like: FrontValue) -> FrontValue:
     return replace(like, operand=constant(like.type, 0)) if isinstance(like, Number) else like
 
 
-def element_if(cx: ArrayContext, array: Pull, index: Operand, inside: Operand) -> FrontValue:
-    """The element at an index that is known to be within the length only where `inside`."""
+def element_if(cx: ArrayContext, array: PullArray, index: Operand, inside: Operand) -> FrontValue:
+    """Reads `array[index]`, where `inside` tells at run time whether the index is within bounds."""
     if inside == TRUE or not cx.nest or holds_whole_arrays(array.like) or array.cost >= LOOP_COST:
-        cx.insist(inside)
+        cx.exit_unless(inside)
         return array.get(index)
     return _guarded(cx, inside, lambda: array.get(index))

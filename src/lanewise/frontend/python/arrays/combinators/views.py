@@ -6,13 +6,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from lanewise.frontend.python.arrays.choice import either
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.indexing import sliced
-from lanewise.frontend.python.arrays.lazy import demand_element, lazy
-from lanewise.frontend.python.arrays.lengths import are_equal, as_size, demand_equal, mismatch, shown, size_argument
-from lanewise.frontend.python.arrays.pull import Pull, array_argument, extents_in, leaves_in, recast, reformed
-from lanewise.frontend.python.arrays.storage import with_quick_rows
+from lanewise.frontend.python.arrays.combinators.conditional import select_element
+from lanewise.frontend.python.arrays.combinators.indexing import sliced
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
+from lanewise.frontend.python.arrays.core.lengths import (
+    are_equal,
+    as_size,
+    demand_equal,
+    mismatch,
+    shown,
+    size_argument,
+)
+from lanewise.frontend.python.arrays.core.pull import (
+    PullArray,
+    array_argument,
+    extents_in,
+    leaves_in,
+    map_sample,
+    recast,
+)
+from lanewise.frontend.python.arrays.core.storage import with_quick_rows
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
@@ -23,36 +37,39 @@ from lanewise.ir.types import i64, u64
 from lanewise.ir.values import Constant, Operand
 
 
-def counting(cx: ArrayContext, length: Operand) -> Pull:
+def index_array(cx: ArrayContext, length: Operand) -> PullArray:
+    """The array of the indices from 0 to `length - 1`."""
     bound = poly_of(cx, length)
     return lazy(cx, length, lambda i: Number(i, natural=True, index_bound=bound))
 
 
-def iota(cx: ArrayContext, n: FrontValue) -> Pull:
-    return counting(cx, size_argument(cx, n, "the size of `lw.iota`"))
+def iota(cx: ArrayContext, n: FrontValue) -> PullArray:
+    return index_array(cx, size_argument(cx, n, "the size of `lw.iota`"))
 
 
-def indices(cx: ArrayContext, x: FrontValue) -> Pull:
-    return counting(cx, array_argument(cx, x, "the argument of `lw.indices`").length)
+def indices(cx: ArrayContext, x: FrontValue) -> PullArray:
+    return index_array(cx, array_argument(cx, x, "the argument of `lw.indices`").length)
 
 
-def replicate(cx: ArrayContext, n: FrontValue, v: FrontValue) -> Pull:
+def replicate(cx: ArrayContext, n: FrontValue, v: FrontValue) -> PullArray:
     return lazy(cx, size_argument(cx, n, "the size of `lw.replicate`"), lambda _: v)
 
 
-def zip_arrays(cx: ArrayContext, x: FrontValue, *others: FrontValue) -> Pull:
+def zip_arrays(cx: ArrayContext, x: FrontValue, *others: FrontValue) -> PullArray:
     arrays = [array_argument(cx, each, "an argument of `lw.zip`") for each in (x, *others)]
     demand_equal(cx, "`lw.zip`", *arrays)
     return zipped(cx, arrays, 1)
 
 
-def zipped(cx: ArrayContext, arrays: Sequence[Pull], rank: int) -> Pull:
-    """The first `rank` axes are in common."""
+def zipped(cx: ArrayContext, arrays: Sequence[PullArray], rank: int) -> PullArray:
+    """Zips arrays along their first `rank` axes."""
 
     def fetch(index: Operand) -> FrontValue:
         items = [array.get(index) for array in arrays]
         return (
-            zipped(cx, [row for row in items if isinstance(row, Pull)], rank - 1) if rank > 1 else Tuple(tuple(items))
+            zipped(cx, [row for row in items if isinstance(row, PullArray)], rank - 1)
+            if rank > 1
+            else Tuple(tuple(items))
         )
 
     result = lazy(cx, arrays[0].length, fetch)
@@ -69,43 +86,43 @@ def unzip(cx: ArrayContext, x: FrontValue) -> Tuple:
     for k, item in enumerate(array.innermost.items):
         last = first + len(list(leaves_in(item)))
         part = _projected(cx, array, k)
-        assert isinstance(part, Pull)
+        assert isinstance(part, PullArray)
         parts.append(part if array.columns is None else replace(part, columns=array.columns[first:last]))
         first = last
     return Tuple(tuple(parts))
 
 
 def _projected(cx: ArrayContext, value: FrontValue, k: int) -> FrontValue:
-    """Never stored by itself: if that pays, the whole tuples are, which computes them once."""
-    if not isinstance(value, Pull):
+    """Takes item `k` of each tuple. This bypasses `lazy`, so that the tuples are stored whole and computed once."""
+    if not isinstance(value, PullArray):
         return parts_of(value)[k]
     array = value
     like = _projected(cx, array.like, k)
     return replace(array, like=like, fetch=lambda i: _projected(cx, array.get(i), k), columns=None)
 
 
-def _matrix(cx: ArrayContext, x: FrontValue, name: str) -> tuple[Pull, Operand]:
+def _matrix(cx: ArrayContext, x: FrontValue, name: str) -> tuple[PullArray, Operand]:
     array = array_argument(cx, x, f"the argument of `lw.{name}`")
     if len(array.shape) < 2:
         raise cx.refuse("type-mismatch", f"`lw.{name}` needs two dimensions or more, not {array.describe()}")
     return with_quick_rows(cx, array), array.shape[1]
 
 
-def cell(array: Pull, row: Operand, column: Operand) -> FrontValue:
+def cell(array: PullArray, row: Operand, column: Operand) -> FrontValue:
     found = array.get(row)
-    assert isinstance(found, Pull)
+    assert isinstance(found, PullArray)
     return found.get(column)
 
 
-def transpose(cx: ArrayContext, x: FrontValue) -> Pull:
+def transpose(cx: ArrayContext, x: FrontValue) -> PullArray:
     array, columns = _matrix(cx, x, "transpose")
     return lazy(cx, columns, lambda j: lazy(cx, array.length, lambda i: cell(array, i, j)))
 
 
-def flatten(cx: ArrayContext, x: FrontValue) -> Pull:
+def flatten(cx: ArrayContext, x: FrontValue) -> PullArray:
     array, columns = _matrix(cx, x, "flatten")
     if not cx.nest and array.columns is None:
-        # Views cost no memory, so nothing else keeps the product from wrapping.
+        # A view needs no memory, so nothing else limits its size, and the product could overflow.
         fits = cx.prim("le", columns, cx.prim("floordiv", SIZE_LIMIT - 1, cx.prim("max", array.length, 1)))
         message = ("flattens ", n.Formatted(array.length), " by ", n.Formatted(columns), ", but a size is below 2^48")
         cx.check("size-mismatch", [fits], message, demanded=True)
@@ -116,12 +133,12 @@ def flatten(cx: ArrayContext, x: FrontValue) -> Pull:
 def _combined(cx: ArrayContext, op: str, a: Operand, b: Operand) -> Operand:
     length = cx.prim(op, a, b)
     if length not in (a, b):
-        cx.limits[length] = (op, [a, b])
+        cx.upper_bounds[length] = (op, [a, b])
     cx.naturals.add(length)
     return length
 
 
-def unflatten(cx: ArrayContext, x: FrontValue, n: FrontValue, m: FrontValue) -> Pull:
+def unflatten(cx: ArrayContext, x: FrontValue, n: FrontValue, m: FrontValue) -> PullArray:
     array = array_argument(cx, x, "the first argument of `lw.unflatten`")
     rows, columns = (size_argument(cx, size, "a size of `lw.unflatten`") for size in (n, m))
     if not are_equal(cx, array.length, total := cx.prim("mul", rows, columns)):
@@ -132,7 +149,7 @@ def unflatten(cx: ArrayContext, x: FrontValue, n: FrontValue, m: FrontValue) -> 
     )
 
 
-def rotate(cx: ArrayContext, r: FrontValue, x: FrontValue) -> Pull:
+def rotate(cx: ArrayContext, r: FrontValue, x: FrontValue) -> PullArray:
     array = array_argument(cx, x, "the second argument of `lw.rotate`")
     given = integer(cx, r, "the first argument of `lw.rotate`")
     wide = u64 if isinstance(given, Number) and given.type is u64 else i64
@@ -148,31 +165,31 @@ def rotate(cx: ArrayContext, r: FrontValue, x: FrontValue) -> Pull:
     return lazy(cx, array.length, fetch)
 
 
-def demand_like(cx: ArrayContext, what: str, a: FrontValue, b: FrontValue, code: str = "size-mismatch") -> None:
-    """Two elements have rows in the same places, and of the same lengths."""
-    if isinstance(a, Pull) and isinstance(b, Pull):
+def demand_like(cx: ArrayContext, what: str, a: FrontValue, b: FrontValue) -> None:
+    """Refuses two elements unless they have the same structure of tuples and rows, with equal lengths."""
+    if isinstance(a, PullArray) and isinstance(b, PullArray):
         if not are_equal(cx, a.length, b.length):
             message = f"{what} needs rows of one size, not {shown(cx, a.length)} and {shown(cx, b.length)}"
-            raise mismatch(cx, message, a.length, b.length) if code == "size-mismatch" else cx.refuse(code, message)
-        demand_like(cx, what, a.like, b.like, code)
+            raise mismatch(cx, message, a.length, b.length)
+        demand_like(cx, what, a.like, b.like)
     elif isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
         for pair in zip(a.items, b.items, strict=True):
-            demand_like(cx, what, *pair, code)
-    elif isinstance(a, Pull | Tuple) or isinstance(b, Pull | Tuple):
+            demand_like(cx, what, *pair)
+    elif isinstance(a, PullArray | Tuple) or isinstance(b, PullArray | Tuple):
         raise cx.refuse("type-mismatch", f"{what} needs elements of one type, not {a.describe()} and {b.describe()}")
 
 
-def concat(cx: ArrayContext, x: FrontValue, y: FrontValue, *others: FrontValue) -> Pull:
+def concat(cx: ArrayContext, x: FrontValue, y: FrontValue, *others: FrontValue) -> PullArray:
     arrays = [with_quick_rows(cx, array_argument(cx, each, "an argument of `lw.concat`")) for each in (x, y, *others)]
     return reduce(partial(_joined, cx), arrays)
 
 
-def _joined(cx: ArrayContext, a: Pull, b: Pull) -> Pull:
+def _joined(cx: ArrayContext, a: PullArray, b: PullArray) -> PullArray:
     demand_like(cx, "`lw.concat`", a.like, b.like)
 
     def fetch(i: Operand) -> FrontValue:
         sides = (lambda: a.get(i), lambda: b.get(cx.prim("sub", i, a.length)))
-        return either(cx, cx.prim("lt", i, a.length), *sides, a.like, max(a.cost, b.cost))
+        return select_element(cx, cx.prim("lt", i, a.length), *sides, a.like, max(a.cost, b.cost))
 
     return lazy(cx, _combined(cx, "add", a.length, b.length), fetch)
 
@@ -183,26 +200,29 @@ def split(cx: ArrayContext, x: FrontValue, j: FrontValue) -> Tuple:
     return Tuple(tuple(sliced(cx, array, part, "x") for part in (Slice(None, at, None), Slice(at, None, None))))
 
 
-def listed(cx: ArrayContext, items: Sequence[FrontValue]) -> Pull:
-    """`[a, b, c]`."""
+def from_list(cx: ArrayContext, items: Sequence[FrontValue]) -> PullArray:
+    """Gives the array for a list display such as `[a, b, c]`.
+
+    An element is selected by a binary tree of comparisons.
+    """
     if not items:
         raise cx.refuse("unsupported", "an empty list has no type", "write `lw.replicate(0, f32(0))`")
     for item in items:
         demand_element(cx, item)
         demand_like(cx, "a list", items[0], item)
-    parts = [with_quick_rows(cx, item) if isinstance(item, Pull) else item for item in items]
+    parts = [with_quick_rows(cx, item) if isinstance(item, PullArray) else item for item in items]
 
     def among(index: Operand, low: int, high: int) -> FrontValue:
         if high - low == 1:
             return parts[low]
         middle = (low + high) // 2
         sides = (lambda: among(index, low, middle), lambda: among(index, middle, high))
-        return either(cx, cx.prim("lt", index, middle), *sides, parts[0], 0)
+        return select_element(cx, cx.prim("lt", index, middle), *sides, parts[0], 0)
 
     return lazy(cx, Constant(i64, len(items)), lambda i: among(i, 0, len(items)))
 
 
-def coerce(cx: ArrayContext, x: FrontValue, size: FrontValue, *others: FrontValue) -> Pull:
+def coerce(cx: ArrayContext, x: FrontValue, size: FrontValue, *others: FrontValue) -> PullArray:
     array = array_argument(cx, x, "the first argument of `lw.coerce`")
     if len(others) >= len(array.shape):
         raise cx.refuse("type-mismatch", f"`lw.coerce` is given {1 + len(others)} sizes for {array.describe()}")
@@ -214,7 +234,7 @@ def coerce(cx: ArrayContext, x: FrontValue, size: FrontValue, *others: FrontValu
     return replace(resized(cx, array, sizes), span=cx.span)
 
 
-def resized(cx: ArrayContext, array: Pull, sizes: Sequence[Operand]) -> Pull:
-    """The same array, under other names for the lengths of its first axes."""
-    result: Pull = recast(cx, array, reformed(array, extents=iter([*sizes, *extents_in(array)[len(sizes) :]])))
+def resized(cx: ArrayContext, array: PullArray, sizes: Sequence[Operand]) -> PullArray:
+    """Gives the same array with `sizes` as the lengths of its first axes. They must equal the old ones at run time."""
+    result: PullArray = recast(cx, array, map_sample(array, extents=iter([*sizes, *extents_in(array)[len(sizes) :]])))
     return result

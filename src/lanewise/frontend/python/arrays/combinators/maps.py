@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.lazy import lazy
-from lanewise.frontend.python.arrays.lengths import demand_equal
-from lanewise.frontend.python.arrays.pull import Pull, array_argument
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.lazy import lazy
+from lanewise.frontend.python.arrays.core.lengths import demand_equal
+from lanewise.frontend.python.arrays.core.pull import PullArray, array_argument
 from lanewise.frontend.python.builtins.maths import call_intrinsic
 from lanewise.frontend.python.core.values import FrontValue
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
@@ -15,7 +15,7 @@ from lanewise.frontend.python.types.joins import choose
 from lanewise.ir.intrinsics import INTRINSICS
 
 
-def map_arrays(cx: ArrayContext, f: FrontValue, x: FrontValue, *others: FrontValue) -> Pull:
+def map_arrays(cx: ArrayContext, f: FrontValue, x: FrontValue, *others: FrontValue) -> PullArray:
     arrays = [array_argument(cx, each, "what `lw.map` maps over") for each in (x, *others)]
     demand_equal(cx, "`lw.map`", *arrays)
     return lazy(cx, arrays[0].length, lambda i: cx.call(f, [array.get(i) for array in arrays]))
@@ -24,8 +24,8 @@ def map_arrays(cx: ArrayContext, f: FrontValue, x: FrontValue, *others: FrontVal
 def elementwise(
     cx: ArrayContext, function: Callable[..., FrontValue], operands: Sequence[FrontValue], what: str
 ) -> FrontValue:
-    """Operands that are not arrays go to every element."""
-    arrays = [operand for operand in operands if isinstance(operand, Pull)]
+    """Applies `function` to the innermost elements of arrays of one shape. Other operands go to every call."""
+    arrays = [operand for operand in operands if isinstance(operand, PullArray)]
     if not arrays:
         return function(*operands)
     for other in arrays:
@@ -37,7 +37,7 @@ def elementwise(
         cx,
         arrays[0].length,
         lambda i: elementwise(
-            cx, function, [each.get(i) if isinstance(each, Pull) else each for each in operands], what
+            cx, function, [each.get(i) if isinstance(each, PullArray) else each for each in operands], what
         ),
     )
 

@@ -1,4 +1,8 @@
-"""An operator with its identity: finds the type that it works in, and what its form tells of it."""
+"""Types the operator of a reduction or a scan: infers the type of its totals, checks its identity, and tests whether it
+commutes.
+
+The check that it is associative comes later, in `frontend/associativity.py`.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +10,10 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 
 from lanewise.frontend.associativity import is_undefined_at
-from lanewise.frontend.python.arrays.context import ArrayContext
-from lanewise.frontend.python.arrays.lazy import demand_element, lazy
-from lanewise.frontend.python.arrays.pull import Pull, sample_of
-from lanewise.frontend.python.arrays.sweeps import fragment
+from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
+from lanewise.frontend.python.arrays.core.parallel_loops import fragment
+from lanewise.frontend.python.arrays.core.pull import PullArray, sample_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.join_types import common_number
@@ -28,13 +32,15 @@ _MAX_WIDENINGS = 4
 
 @dataclass(frozen=True)
 class Monoid:
+    """A typed operator and its identity, both flattened to scalars."""
+
     cx: ArrayContext
     data: DataType
     identity: tuple[Operand, ...]
     operator: Fragment
     order: Order
     example: FrontValue
-    """Of a total. It tells which parts are Python floats, and which may narrow."""
+    """A sample total. It records which parts are untyped Python floats, and which integers may narrow."""
 
     def scalars(self, value: FrontValue) -> list[Operand]:
         return _scalars(self.cx, value, self.data, "an element")
@@ -46,12 +52,12 @@ class Monoid:
 def monoid(
     cx: ArrayContext, combine: Combine, identity: FrontValue, like: FrontValue, order: Order | None = None
 ) -> Monoid:
-    """For elements that hold no rows."""
+    """Types `combine` for elements like `like`, which hold no rows. The type is widened until the result fits it."""
     demand_element(cx, identity)
-    example = _meeting(cx, identity, like)
+    example = _total_type(cx, identity, like)
     for _ in range(_MAX_WIDENINGS):
         result = lazy(cx, Constant(i64, 1), lambda _: combine(sample_of(cx, example), sample_of(cx, example))).like  # noqa: B023
-        before, example = data_type(cx, example, "a total"), _meeting(cx, example, result)
+        before, example = data_type(cx, example, "a total"), _total_type(cx, example, result)
         if (data := data_type(cx, example, "a total")) == before:
             break
     types = [leaf.computed for leaf in leaves_of(data)]
@@ -61,9 +67,9 @@ def monoid(
         return _scalars(cx, combine(*(as_untyped_as(example, side) for side in sides)), data, "the operator's result")
 
     operator, start = fragment(cx, None, types * 2, body), tuple(_scalars(cx, identity, data, "the identity"))
-    order = order or ("any" if _commutes(operator) else "ranked")
+    order = order or ("any" if _commutes(operator) else "ordered")
     constants = [part for part in start if isinstance(part, Constant)]
-    if len(constants) == len(start) and not operator.named_parts() and is_undefined_at(operator, constants):
+    if len(constants) == len(start) and not operator.intrinsic_names() and is_undefined_at(operator, constants):
         operator = _defined_at(cx, operator, constants)
     else:
         _demand_identity(cx, operator, start)
@@ -74,8 +80,8 @@ def _scalars(cx: ArrayContext, value: FrontValue, data: DataType, role: str) -> 
     return [cx.convert(leaf, leaf.type.computed) for leaf in to_scalars(cx, value, data, role)]
 
 
-def _meeting(cx: ArrayContext, first: FrontValue, second: FrontValue) -> FrontValue:
-    """An example of a total of such values. Integers with no type of their own are totalled in 64 bits."""
+def _total_type(cx: ArrayContext, first: FrontValue, second: FrontValue) -> FrontValue:
+    """Gives a sample total for values of these two types. Untyped integers are totalled in 64 bits."""
     if isinstance(first, Numeric) and isinstance(second, Numeric):
         met = common_number(cx, [first, second])
         if met.adapts and met.type.is_integer:
@@ -84,14 +90,17 @@ def _meeting(cx: ArrayContext, first: FrontValue, second: FrontValue) -> FrontVa
     if isinstance(first, RecordValue) and isinstance(second, RecordValue) and first.record == second.record:
         return first
     if isinstance(first, Tuple) and isinstance(second, Tuple) and len(first.items) == len(second.items):
-        return Tuple(tuple(_meeting(cx, *pair) for pair in zip(first.items, second.items, strict=True)))
+        return Tuple(tuple(_total_type(cx, *pair) for pair in zip(first.items, second.items, strict=True)))
     message = f"the identity, the elements and the operator's result must have one type, not {first.describe()}"
-    help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, Pull)
+    help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, PullArray)
     raise cx.refuse("type-mismatch", f"{message} and {second.describe()}", help)
 
 
 def _demand_identity(cx: ArrayContext, operator: Fragment, identity: Sequence[Operand]) -> None:
-    """Every thread starts from the identity, so any other start would count once for each of them."""
+    """Checks that combining the identity with itself gives the identity, at run time if it is not constant.
+
+    Every thread starts from it, so any other start would be counted once for each thread.
+    """
     known: dict[Operand, Operand] = dict(zip(operator.params, [*identity, *identity], strict=True))
     for op in operator.ops:
         if isinstance(op, n.Prim):
@@ -111,7 +120,10 @@ def _demand_identity(cx: ArrayContext, operator: Fragment, identity: Sequence[Op
 
 
 def _defined_at(cx: ArrayContext, operator: Fragment, identity: Sequence[Constant]) -> Fragment:
-    """Two idle threads combine two identities, which a loop over the elements never does. They make the identity."""
+    """Wraps `operator` so that two identities give the identity.
+
+    Idle threads combine two identities, which a sequential loop never does, so a correct operator may give NaN there.
+    """
     body = Builder(cx.span)
     tests = [body.prim("eq", *pair) for pair in zip(operator.params, [*identity, *identity], strict=True)]
     results = tuple(Value(part.type) for part in identity)
@@ -122,7 +134,10 @@ def _defined_at(cx: ArrayContext, operator: Fragment, identity: Sequence[Constan
 
 
 def _commutes(operator: Fragment) -> bool:
-    """By its form alone. False leaves the order of the elements as it is, which is always right."""
+    """Whether swapping the arguments gives the same expression, by value numbering.
+
+    A false negative only keeps the elements in order, which is always correct.
+    """
     if not all(isinstance(op, n.Prim) for op in operator.ops):
         return False
     numbers: dict[Hashable, int] = {}

@@ -1,0 +1,1 @@
+"""The operations on whole arrays: `lw.map`, `lw.reduce`, subscripts and the rest."""

@@ -1,0 +1,1 @@
+"""Pull arrays, their lengths and storage, and the parallel loops that read them."""

@@ -1,0 +1,1 @@
+"""What array functions add to the IR: parallel loops, and the plans that the host runs."""
