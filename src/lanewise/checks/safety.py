@@ -29,7 +29,7 @@ from lanewise.ir.builder import simplified
 from lanewise.ir.kernel import Kernel, Settings
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import boolean
-from lanewise.ir.values import TRUE, Operand, Value
+from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.ir.walk import walk
 from lanewise.logic.solver import Solver
 from lanewise.records import dataclass
@@ -73,7 +73,17 @@ def prove(kernel: Kernel) -> Proofs:
     checks = (check for check in open_checks.values() if check.error or _is_of_an_access(check.op))
     found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
     findings = _reported([*found, *races], kernel.settings)
-    return Proofs(_without_proved(kernel, open_checks), findings, _verdicts(kernel, open_checks, races))
+    checked = replace(_without_proved(kernel, open_checks), watched=_watched(races, kernel.settings))
+    return Proofs(checked, findings, _verdicts(kernel, open_checks, races))
+
+
+def _accesses_in(race: _Race) -> list[n.Load | n.Store | n.Atomic]:
+    return [side.op if isinstance(side, RacingAccess) else side for side in (race.first, race.second)]
+
+
+def _watched(races: Sequence[_Race], settings: Settings) -> frozenset[tuple[Span, Buffer]]:
+    warned = [race for race in races if race.severity == "warning" and race.code not in settings.allow]
+    return frozenset((op.span, op.place.buffer) for race in warned for op in _accesses_in(race))
 
 
 def _is_of_an_access(check: n.Check) -> bool:
@@ -115,8 +125,7 @@ def _without_proved(kernel: Kernel, open_checks: Mapping[Value, OpenCheck]) -> K
 def _verdicts(
     kernel: Kernel, open_checks: Mapping[Value, OpenCheck], races: Sequence[_Race]
 ) -> dict[tuple[Span, type], str]:
-    sides = (side for race in races for side in (race.first, race.second))
-    racing = {id(side.op if isinstance(side, RacingAccess) else side) for side in sides}
+    racing = {id(op) for race in races for op in _accesses_in(race)}
     may_fail: set[Operand] = {result for result, check in open_checks.items() if _is_of_an_access(check.op)}
     order = ("proved", "checked", "unproved")
     verdicts: dict[tuple[Span, type], str] = {}

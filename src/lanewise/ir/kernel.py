@@ -81,6 +81,9 @@ class Kernel:
     settings: Settings = Settings()
     layout: Layout = Layout()
     stencil: Stencil | None = None
+    watched: frozenset[tuple[Span, Buffer]] = frozenset()
+    """The accesses that a `possible-race` names, each by its span and its buffer, which passes keep. The checks set it.
+    It is empty if `allow` silences the warning."""
 
     @property
     def block_threads(self) -> int:
