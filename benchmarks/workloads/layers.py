@@ -1,0 +1,216 @@
+"""Layers of a transformer that work on rows or single elements: norms, the loss and activations."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+import lanewise as lw
+from benchmarks.workloads.workload import Workload, flattened, normal
+from lanewise import Array, Mut, f16, f32, i32
+
+N, C = lw.sizes("N C")
+EPSILON = 1e-5
+GELU_SCALE = math.sqrt(2 / math.pi)
+
+
+@lw.kernel(block=128, threads=N * 32)
+def layernorm_rows(
+    x: Array[f32, N, C], weight: Array[f32, C], bias: Array[f32, C], out: Mut[f32, N, C], rstd: Mut[f32, N]
+) -> None:
+    warp, lane, row = lw.warp(), lw.lane_idx, lw.block_idx.x * 4 + lw.warp_idx
+    if row >= N:
+        return
+    total = 0.0
+    for j in range(lane, C, 32):
+        total += x[row, j]
+    mean = warp.reduce_sum(total) / C
+    squares = 0.0
+    for j in range(lane, C, 32):
+        squares += (x[row, j] - mean) * (x[row, j] - mean)
+    scale = lw.rsqrt(warp.reduce_sum(squares) / C + EPSILON)
+    if lane == 0:
+        rstd[row] = scale
+    for j in range(lane, C, 32):
+        out[row, j] = (x[row, j] - mean) * scale * weight[j] + bias[j]
+
+
+@lw.kernel(block=128, threads=N * 32)
+def layernorm_flat(
+    x: Array[f32, N * C], weight: Array[f32, C], bias: Array[f32, C], out: Mut[f32, N * C], rstd: Mut[f32, N]
+) -> None:
+    warp, lane, row = lw.warp(), lw.thread_idx.x % 32, lw.global_idx.x // 32
+    if row < N:
+        total = 0.0
+        for j in range(lane, C, 32):
+            total += x[row * C + j]
+        mean = warp.reduce_sum(total) / C
+        squares = 0.0
+        for j in range(lane, C, 32):
+            squares += (x[row * C + j] - mean) * (x[row * C + j] - mean)
+        scale = lw.rsqrt(warp.reduce_sum(squares) / C + EPSILON)
+        if lane == 0:
+            rstd[row] = scale
+        for j in range(lane, C, 32):
+            out[row * C + j] = (x[row * C + j] - mean) * scale * weight[j] + bias[j]
+
+
+def layernorm_forward(random, rows, channels):
+    x, weight, bias = normal(random, rows, channels), normal(random, channels), normal(random, channels)
+    rstd = 1 / np.sqrt(x.var(1) + EPSILON)
+    return (x, weight, bias), ((x - x.mean(1, keepdims=True)) * rstd[:, None] * weight + bias, rstd)
+
+
+@lw.kernel(block=128, threads=N * 32)
+def layernorm_gradients(
+    dout: Array[f32, N, C],
+    x: Array[f32, N, C],
+    weight: Array[f32, C],
+    mean: Array[f32, N],
+    rstd: Array[f32, N],
+    dx: Mut[f32, N, C],
+    dweight: Mut[f32, C],
+    dbias: Mut[f32, C],
+) -> None:
+    warp, lane, row = lw.warp(), lw.lane_idx, lw.global_idx.x // 32
+    if row >= N:
+        return
+    centre, scale = mean[row], rstd[row]
+    plain, weighted = 0.0, 0.0
+    for j in range(lane, C, 32):
+        dnorm = weight[j] * dout[row, j]
+        plain += dnorm
+        weighted += dnorm * (x[row, j] - centre) * scale
+    plain, weighted = warp.reduce_sum(plain) / C, warp.reduce_sum(weighted) / C
+    for j in range(lane, C, 32):
+        norm = (x[row, j] - centre) * scale
+        lw.atomic_add(dbias, j, dout[row, j])
+        lw.atomic_add(dweight, j, norm * dout[row, j])
+        dx[row, j] = (weight[j] * dout[row, j] - plain - norm * weighted) * scale
+
+
+def layernorm_backward(random, rows, channels):
+    dout, x, weight = normal(random, rows, channels), normal(random, rows, channels), normal(random, channels)
+    mean, rstd = x.mean(1), 1 / np.sqrt(x.var(1) + EPSILON)
+    norm, dnorm = (x - mean[:, None]) * rstd[:, None], dout * weight
+    dx = (dnorm - dnorm.mean(1, keepdims=True) - norm * (dnorm * norm).mean(1, keepdims=True)) * rstd[:, None]
+    return (dout, x, weight, mean, rstd), (dx, (norm * dout).sum(0), dout.sum(0))
+
+
+@lw.kernel(block=256, grid=N)
+def losses_thread_on_left(logits: Array[f32, N, C], targets: Array[i32, N], losses: Mut[f32, N]) -> None:
+    t, row, warp = lw.thread_idx.x, lw.block_idx.x, lw.warp()
+    maxima, sums, row_max = lw.shared(f32, 8), lw.shared(f32, 8), lw.shared(f32, 1)
+    largest = -math.inf
+    for j in range(t, C, 256):
+        largest = lw.fmax(largest, logits[row, j])
+    largest = warp.reduce_max(largest)
+    if t % 32 == 0:
+        maxima[t // 32] = largest
+    lw.sync_threads()
+    if t < 32:
+        largest = warp.reduce_max(maxima[t] if t < 8 else -math.inf)
+        if t == 0:
+            row_max[0] = largest
+    lw.sync_threads()
+    largest, total = row_max[0], 0.0
+    for j in range(t, C, 256):
+        total += lw.exp(logits[row, j] - largest)
+    total = warp.reduce_sum(total)
+    if t % 32 == 0:
+        sums[t // 32] = total
+    lw.sync_threads()
+    if t < 32:
+        total = warp.reduce_sum(sums[t] if t < 8 else 0.0)
+        if t == 0:
+            losses[row] = lw.log(total) + largest - logits[row, targets[row]]
+
+
+@lw.kernel(block=256, grid=N)
+def losses_thread_on_right(logits: Array[f32, N, C], targets: Array[i32, N], losses: Mut[f32, N]) -> None:
+    t, row, warp = lw.thread_idx.x, lw.block_idx.x, lw.warp()
+    maxima, sums, row_max = lw.shared(f32, 8), lw.shared(f32, 8), lw.shared(f32, 1)
+    largest, j = -math.inf, t
+    while C > j:
+        largest = lw.fmax(largest, logits[row, j])
+        j += lw.block_dim.x
+    largest = warp.reduce_max(largest)
+    if 0 == t & 31:
+        maxima[t >> 5] = largest
+    lw.sync_threads()
+    if 32 > t:
+        largest = warp.reduce_max(maxima[t] if 8 > t else -math.inf)
+        if 0 == t:
+            row_max[0] = largest
+    lw.sync_threads()
+    largest, total, j = row_max[0], 0.0, t
+    while C > j:
+        total += lw.exp(logits[row, j] - largest)
+        j += lw.block_dim.x
+    total = warp.reduce_sum(total)
+    if 0 == t & 31:
+        sums[t >> 5] = total
+    lw.sync_threads()
+    if 32 > t:
+        total = warp.reduce_sum(sums[t] if 8 > t else 0.0)
+        if 0 == t:
+            losses[row] = lw.log(total) + largest - logits[row, targets[row]]
+
+
+def cross_entropy(random, rows, classes):
+    logits, targets = normal(random, rows, classes), random.integers(0, classes, rows, np.int32)
+    return (logits, targets), (special.logsumexp(logits, 1) - logits[np.arange(rows), targets],)
+
+
+@lw.func
+def gelu(x):
+    return 0.5 * x * (1.0 + lw.tanh(GELU_SCALE * (x + 0.044715 * x * x * x)))
+
+
+@lw.kernel(threads=N)
+def gelu_in_loop(x: Array[f32, 4 * N], out: Mut[f32, 4 * N]) -> None:
+    i = lw.global_idx.x
+    if i < N:
+        for k in range(4):
+            out[4 * i + k] = gelu(x[4 * i + k])
+
+
+@lw.kernel(threads=N)
+def gelu_unpacked(x: Array[f32, N, 4], out: Mut[f32, N, 4]) -> None:
+    i = lw.global_idx.x
+    if i < N:
+        a, b, c, d = x[i]
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = gelu(a), gelu(b), gelu(c), gelu(d)
+
+
+def gelu_four_floats(random, threads):
+    x = normal(random, threads, 4)
+    return (x,), (0.5 * x * (1 + np.tanh(GELU_SCALE * (x + 0.044715 * x * x * x))),)
+
+
+@lw.kernel(threads=lw.cdiv(N, 8), requires=[N % 8 == 0])
+def add_halves(a: Array[f16, N], b: Array[f16, N], out: Mut[f16, N]) -> None:
+    first = lw.global_idx.x * 8
+    if first >= N:
+        return
+    packed = lw.local(f16, 8)
+    for k in range(8):
+        packed[k] = f16(f32(a[first + k]) + f32(b[first + k]))
+    for k in range(8):
+        out[first + k] = packed[k]
+
+
+def residual_eight_halves(random, length):
+    a, b = normal(random, 2, length).astype(np.float16)
+    return (a, b), (a + b,)
+
+
+WORKLOADS = [
+    Workload(
+        layernorm_forward, {"x[r, j]": layernorm_rows, "x[r * n + j]": flattened(layernorm_flat)}, (4096, 768), (5, 70)
+    ),
+    Workload(layernorm_backward, {"": layernorm_gradients}, (2048, 768), (5, 70)),
+    Workload(cross_entropy, {"t < 32": losses_thread_on_left, "32 > t": losses_thread_on_right}, (64, 32003), (2, 300)),
+    Workload(gelu_four_floats, {"loop": flattened(gelu_in_loop), "unpacked": gelu_unpacked}, (1 << 18,), (70,)),
+    Workload(residual_eight_halves, {"": add_halves}, (1 << 23,), (560,), 2e-3),
+]

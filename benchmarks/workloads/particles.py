@@ -1,0 +1,71 @@
+"""Forces between particles: all pairs, and lists of neighbours."""
+
+import numpy as np
+
+import lanewise as lw
+from benchmarks.workloads.workload import Workload, normal
+from lanewise import Array, Mut, f32, i32
+
+N, K = lw.sizes("N K")
+BLOCK, SOFTENING, CUTOFF_SQUARED = 128, 0.01, 30.5
+
+
+@lw.kernel(block=BLOCK, threads=N)
+def accelerations(bodies: Array[f32, N, 4], out: Mut[f32, N, 3]) -> None:
+    t, i, tile = lw.thread_idx.x, lw.global_idx.x, lw.shared(f32, BLOCK, 4)
+    x, y, z, _ = bodies[min(i, N - 1)]
+    ax, ay, az = 0.0, 0.0, 0.0
+    for first in range(0, N, BLOCK):
+        for k in range(4):
+            tile[t, k] = bodies[first + t, k] if first + t < N else 0.0
+        lw.sync_threads()
+        for j in range(BLOCK):
+            dx, dy, dz = tile[j, 0] - x, tile[j, 1] - y, tile[j, 2] - z
+            inverse = lw.rsqrt(dx * dx + dy * dy + dz * dz + SOFTENING)
+            pull = tile[j, 3] * inverse * inverse * inverse
+            ax, ay, az = ax + dx * pull, ay + dy * pull, az + dz * pull
+        lw.sync_threads()
+    if i < N:
+        out[i, 0], out[i, 1], out[i, 2] = ax, ay, az
+
+
+def tiled_gravity(random, count):
+    bodies = abs(normal(random, count, 4))
+    apart = bodies[None, :, :3] - bodies[:, None, :3]
+    pull = bodies[:, 3] * (np.einsum("ijk,ijk->ij", apart, apart) + SOFTENING) ** -1.5
+    return (bodies,), (np.einsum("ijk,ij->ik", apart, pull),)
+
+
+@lw.kernel(block=BLOCK, threads=N)
+def forces(positions: Array[f32, N, 3], neighbours: Array[i32, K, N], out: Mut[f32, N, 3]) -> None:
+    i = lw.global_idx.x
+    if i >= N:
+        return
+    x, y, z = positions[i]
+    fx, fy, fz = 0.0, 0.0, 0.0
+    for k in range(K):
+        j = neighbours[k, i]
+        dx, dy, dz = x - positions[j, 0], y - positions[j, 1], z - positions[j, 2]
+        squared = dx * dx + dy * dy + dz * dz
+        if squared < CUTOFF_SQUARED:
+            r2 = lw.rcp(squared)
+            r6 = r2 * r2 * r2
+            force = r2 * r6 * (48.0 * r6 - 24.0)
+            fx, fy, fz = fx + dx * force, fy + dy * force, fz + dz * force
+    out[i, 0], out[i, 1], out[i, 2] = fx, fy, fz
+
+
+def lennard_jones(random, side, count):
+    total = side**3
+    positions = (np.argwhere(np.ones((side,) * 3)) + 0.1 * random.random((total, 3))).astype(np.float32, "C")
+    neighbours = np.int32((np.arange(total) + random.integers(1, 8 * side, (count, total))) % total)
+    apart = positions - positions[neighbours]
+    squared = (apart * apart).sum(2, np.float64, keepdims=True)
+    force = np.where(squared < CUTOFF_SQUARED, 48 * squared**-7 - 24 * squared**-4, 0)
+    return (positions, neighbours), ((apart * force).sum(0),)
+
+
+WORKLOADS = [
+    Workload(tiled_gravity, {"": accelerations}, (3000,), (70,)),
+    Workload(lennard_jones, {"": forces}, (28, 48), (4, 5)),
+]

@@ -1,0 +1,77 @@
+"""Matrix products: one with 4-bit weights, and one tiled in shared memory and registers."""
+
+import numpy as np
+
+import lanewise as lw
+from benchmarks.workloads.workload import Workload, normal
+from lanewise import Array, Mut, f32, i32, u8
+
+M, N, K, G = lw.sizes("M N K G")
+TILE, DEPTH, EACH = 128, 8, 8
+
+
+@lw.kernel(block=128, threads=M * 32)
+def matvec_4_bits(
+    packed: Array[u8, M, 16 * G], scales: Array[f32, M, G], x: Array[f32, 32 * G], out: Mut[f32, M]
+) -> None:
+    """A warp for each row. A lane takes four bytes at a time, and 32 weights have one scale."""
+    row, lane = lw.global_idx.x // 32, lw.lane_idx
+    if row >= M:
+        return
+    total = 0.0
+    for word in range(lane, 4 * G, 32):
+        part = 0.0
+        for k in range(4):
+            byte = i32(packed[row, 4 * word + k])
+            part += f32((byte & 15) - 8) * x[8 * word + 2 * k] + f32((byte >> 4) - 8) * x[8 * word + 2 * k + 1]
+        total += part * scales[row, word // 4]
+    total = lw.warp().reduce_sum(total)
+    if lane == 0:
+        out[row] = total
+
+
+def quantised_matvec(random, rows, groups):
+    packed = random.integers(0, 256, (rows, 16 * groups), np.uint8)
+    scales, x = normal(random, rows, groups), normal(random, 32 * groups)
+    weights = np.stack([packed & 15, packed >> 4], 2).reshape(rows, -1).astype(np.float32) - 8
+    return (packed, scales, x), ((weights * scales.repeat(32, 1)) @ x,)
+
+
+@lw.kernel(block=256, grid=(lw.cdiv(N, TILE), lw.cdiv(M, TILE)))
+def gemm(a: Array[f32, M, K], b: Array[f32, K, N], c: Mut[f32, M, N]) -> None:
+    t, top, left = lw.thread_idx.x, lw.block_idx.y * TILE, lw.block_idx.x * TILE
+    ty, tx = t // 16, t % 16
+    a_tile, b_tile = lw.shared(f32, TILE, DEPTH), lw.shared(f32, DEPTH, TILE)
+    acc, a_part, b_part = lw.local(f32, EACH, EACH), lw.local(f32, EACH), lw.local(f32, EACH)
+    for first in range(0, K, DEPTH):
+        for e in range(t, TILE * DEPTH, 256):
+            r, k = e // DEPTH, e % DEPTH
+            a_tile[r, k] = a[top + r, first + k] if top + r < M and first + k < K else 0.0
+            k, s = e // TILE, e % TILE
+            b_tile[k, s] = b[first + k, left + s] if first + k < K and left + s < N else 0.0
+        lw.sync_threads()
+        for k in range(DEPTH):
+            for i in range(EACH):
+                a_part[i] = a_tile[ty * EACH + i, k]
+            for j in range(EACH):
+                b_part[j] = b_tile[k, tx * EACH + j]
+            for i in range(EACH):
+                for j in range(EACH):
+                    acc[i, j] += a_part[i] * b_part[j]
+        lw.sync_threads()
+    for i in range(EACH):
+        for j in range(EACH):
+            row, column = top + ty * EACH + i, left + tx * EACH + j
+            if row < M and column < N:
+                c[row, column] = acc[i, j]
+
+
+def register_tiled_gemm(random, rows, columns, depth):
+    a, b = normal(random, rows, depth), normal(random, depth, columns)
+    return (a, b), (a @ b,)
+
+
+WORKLOADS = [
+    Workload(quantised_matvec, {"": matvec_4_bits}, (2048, 128), (5, 9)),
+    Workload(register_tiled_gemm, {"": gemm}, (512, 512, 384), (19, 21, 11)),
+]

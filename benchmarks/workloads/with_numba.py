@@ -1,0 +1,308 @@
+"""The workloads as one writes them for a CPU: threads take rows, and inner loops are contiguous and free of atomics.
+
+Indices that come from data are made unsigned, which spares Numba its test for negative ones.
+"""
+
+import math
+
+import numpy as np
+from numba import float32, int32, prange, uint32, uint64
+
+from benchmarks.workloads.graphs import DAMPING
+from benchmarks.workloads.layers import EPSILON, GELU_SCALE
+from benchmarks.workloads.numba_tools import from_half, halves_as_bits, parallel, to_half
+from benchmarks.workloads.particles import CUTOFF_SQUARED, SOFTENING
+
+PARTS = 16
+
+
+@parallel
+def layernorm_forward(x, weight, bias, out, rstd):
+    rows, channels = x.shape
+    for r in prange(rows):
+        total, squares = float32(0), float32(0)
+        for j in range(channels):
+            total += x[r, j]
+        mean = total / float32(channels)
+        for j in range(channels):
+            squares += (x[r, j] - mean) * (x[r, j] - mean)
+        rstd[r] = scale = float32(1 / math.sqrt(squares / channels + EPSILON))
+        for j in range(channels):
+            out[r, j] = (x[r, j] - mean) * scale * weight[j] + bias[j]
+
+
+@parallel
+def _layernorm_backward(dout, x, weight, mean, rstd, dx, dweights, dbiases):
+    rows, channels = x.shape
+    for part in prange(PARTS):
+        dweight, dbias = dweights[part], dbiases[part]
+        for r in range(part * rows // PARTS, (part + 1) * rows // PARTS):
+            upstream, row, into, centre, scale = dout[r], x[r], dx[r], mean[r], rstd[r]
+            plain, weighted = float32(0), float32(0)
+            for j in range(channels):
+                plain += weight[j] * upstream[j]
+                weighted += weight[j] * upstream[j] * (row[j] - centre) * scale
+            plain, weighted = plain / float32(channels), weighted / float32(channels)
+            for j in range(channels):
+                into[j] = (weight[j] * upstream[j] - plain - (row[j] - centre) * scale * weighted) * scale
+            for j in range(channels):
+                dbias[j] += upstream[j]
+                dweight[j] += (row[j] - centre) * scale * upstream[j]
+
+
+def layernorm_backward(dout, x, weight, mean, rstd, dx, dweight, dbias):
+    dweights, dbiases = np.zeros((2, PARTS, len(weight)), np.float32)
+    _layernorm_backward(dout, x, weight, mean, rstd, dx, dweights, dbiases)
+    dweight += dweights.sum(0)
+    dbias += dbiases.sum(0)
+
+
+@parallel
+def cross_entropy(logits, targets, losses):
+    for r in prange(len(logits)):
+        row, largest, total = logits[r], logits[r, 0], float32(0)
+        for j in range(len(row)):
+            largest = max(largest, row[j])
+        for j in range(len(row)):
+            total += math.exp(row[j] - largest)
+        losses[r] = math.log(total) + largest - row[targets[r]]
+
+
+@parallel
+def gelu_four_floats(x, out):
+    source, into = x.reshape(-1), out.reshape(-1)
+    for i in prange(len(source)):
+        # The same function through `exp`, which the C library computes several times faster than `tanh`.
+        v = source[i]
+        into[i] = v / (float32(1) + math.exp(float32(-2 * GELU_SCALE) * (v + float32(0.044715) * v * v * v)))
+
+
+@halves_as_bits
+@parallel
+def residual_eight_halves(a, b, out):
+    for i in prange(len(a)):
+        out[i] = to_half(from_half(a[i]) + from_half(b[i]))
+
+
+@parallel
+def embedding_forward(tokens, wte, wpe, out):
+    for t in prange(tokens.shape[1]):
+        for b in range(len(tokens)):
+            word, position, into = wte[tokens[b, t]], wpe[t], out[b, t]
+            for c in range(len(into)):
+                into[c] = word[c] + position[c]
+
+
+@parallel
+def embedding_backward(tokens, dout, dwte, dwpe):
+    # Each row of either gradient belongs to one part.
+    for part in prange(PARTS):
+        for b in range(len(tokens)):
+            for t in range(tokens.shape[1]):
+                token = tokens[b, t]
+                if token % PARTS == part:
+                    for c in range(dout.shape[2]):
+                        dwte[uint32(token), c] += dout[b, t, c]
+    for t in prange(tokens.shape[1]):
+        for b in range(len(tokens)):
+            for c in range(dout.shape[2]):
+                dwpe[t, c] += dout[b, t, c]
+
+
+@parallel
+def rotary(positions, x, cos_sin, out):
+    half = x.shape[2] // 2
+    for t in prange(len(x)):
+        cos, sin = cos_sin[positions[t], :half], cos_sin[positions[t], half:]
+        for h in range(x.shape[1]):
+            a, b, low, high = x[t, h, :half], x[t, h, half:], out[t, h, :half], out[t, h, half:]
+            for d in range(half):
+                low[d] = a[d] * cos[d] - b[d] * sin[d]
+            for d in range(half):
+                high[d] = b[d] * cos[d] + a[d] * sin[d]
+
+
+@parallel
+def permute_qkv(qkv, q, k, v):
+    batch, heads, length, width = q.shape
+    for t in prange(length):
+        for b in range(batch):
+            for h in range(heads):
+                for d in range(width):
+                    q[b, h, t, d] = qkv[b, t, 0, h, d]
+                for d in range(width):
+                    k[b, h, t, d] = qkv[b, t, 1, h, d]
+                for d in range(width):
+                    v[b, h, t, d] = qkv[b, t, 2, h, d]
+
+
+@parallel
+def causal_attention(q, k, v, out):
+    heads, length, width = q.shape
+    for h in prange(heads):
+        scores = np.empty(length, np.float32)
+        for i in range(length):
+            largest, total, into = float32(-1e30), float32(0), out[h, i]
+            for j in range(i + 1):
+                score = float32(0)
+                for d in range(width):
+                    score += q[h, i, d] * k[h, j, d]
+                scores[j] = score * float32(width**-0.5)
+                largest = max(largest, scores[j])
+            for j in range(i + 1):
+                scores[j] = math.exp(scores[j] - largest)
+                total += scores[j]
+            for d in range(width):
+                into[d] = 0
+            for j in range(i + 1):
+                p = scores[j] / total
+                for d in range(width):
+                    into[d] += p * v[h, j, d]
+
+
+@parallel
+def _quantised_matvec(packed, scales, even, odd, out):
+    for r in prange(len(packed)):
+        row, total, products = packed[r], float32(0), np.empty(packed.shape[1], np.float32)
+        for j in range(len(row)):
+            low, high = int32(int32(row[j] & 15) - 8), int32(int32(row[j] >> 4) - 8)
+            products[j] = float32(low) * even[j] + float32(high) * odd[j]
+        for g in range(scales.shape[1]):
+            part = float32(0)
+            for j in range(16):
+                part += products[uint64(16 * g + j)]
+            total += part * scales[r, g]
+        out[r] = total
+
+
+def quantised_matvec(packed, scales, x, out):
+    _quantised_matvec(packed, scales, x[::2].copy(), x[1::2].copy(), out)
+
+
+@parallel
+def register_tiled_gemm(a, b, c):
+    # Each pass over two rows of `c` takes four rows of `b`. The sizes are multiples of those.
+    for pair in prange(len(a) // 2):
+        upper, lower, p, q = c[2 * pair], c[2 * pair + 1], a[2 * pair], a[2 * pair + 1]
+        for j in range(len(upper)):
+            upper[j] = lower[j] = 0
+        for k in range(0, len(b), 4):
+            p0, p1, p2, p3, q0, q1, q2, q3 = p[k], p[k + 1], p[k + 2], p[k + 3], q[k], q[k + 1], q[k + 2], q[k + 3]
+            b0, b1, b2, b3 = b[k], b[k + 1], b[k + 2], b[k + 3]
+            for j in range(len(upper)):
+                w, x, y, z = b0[j], b1[j], b2[j], b3[j]
+                upper[j] += p0 * w + p1 * x + p2 * y + p3 * z
+                lower[j] += q0 * w + q1 * x + q2 * y + q3 * z
+
+
+@parallel
+def pagerank_step(offsets, sources, shares, ranks):
+    for v in prange(len(ranks)):
+        total = float32(0)
+        for e in range(uint64(offsets[v]), uint64(offsets[v + 1])):
+            total += shares[uint32(sources[e])]
+        ranks[v] = float32(1 - DAMPING) + float32(DAMPING) * total
+
+
+@parallel
+def breadth_first_step(offsets, targets, levels, level, reached):
+    for v in prange(len(levels)):
+        if levels[v] == level:
+            for e in range(uint64(offsets[v]), uint64(offsets[v + 1])):
+                u = uint32(targets[e])
+                if levels[u] < 0:
+                    reached[u] = 1
+
+
+@parallel
+def binary_search(table, keys, out):
+    for i in prange(len(keys)):
+        key, low, count = keys[i], 0, len(table)
+        while count > 1:
+            half = count >> 1
+            low += half * (table[uint64(low + half - 1)] < key)
+            count -= half
+        out[i] = low + (table[uint64(low)] < key)
+
+
+@parallel
+def nearest_centre(points, centres, out):
+    for i in prange(len(points)):
+        least, nearest = float32(1e30), 0
+        for k in range(len(centres)):
+            squares = float32(0)
+            for d in range(points.shape[1]):
+                difference = points[i, d] - centres[k, d]
+                squares += difference * difference
+            if squares < least:
+                least, nearest = squares, k
+        out[i] = nearest
+
+
+@parallel
+def _tiled_gravity(x, y, z, mass, out):
+    for i in prange(len(x)):
+        ax, ay, az = float32(0), float32(0), float32(0)
+        for j in range(len(x)):
+            dx, dy, dz = x[j] - x[i], y[j] - y[i], z[j] - z[i]
+            inverse = float32(1) / math.sqrt(dx * dx + dy * dy + dz * dz + float32(SOFTENING))
+            pull = mass[j] * inverse * inverse * inverse
+            ax += dx * pull
+            ay += dy * pull
+            az += dz * pull
+        out[i, 0], out[i, 1], out[i, 2] = ax, ay, az
+
+
+def tiled_gravity(bodies, out):
+    _tiled_gravity(*bodies.T.copy(), out)
+
+
+@parallel
+def lennard_jones(positions, neighbours, out):
+    for i in prange(len(positions)):
+        x, y, z = positions[i, 0], positions[i, 1], positions[i, 2]
+        fx, fy, fz = float32(0), float32(0), float32(0)
+        for k in range(len(neighbours)):
+            j = uint32(neighbours[k, i])
+            dx, dy, dz = x - positions[j, 0], y - positions[j, 1], z - positions[j, 2]
+            squared = dx * dx + dy * dy + dz * dz
+            r2 = float32(squared < float32(CUTOFF_SQUARED)) / squared
+            r6 = r2 * r2 * r2
+            force = r2 * r6 * (float32(48) * r6 - float32(24))
+            fx += dx * force
+            fy += dy * force
+            fz += dz * force
+        out[i, 0], out[i, 1], out[i, 2] = fx, fy, fz
+
+
+@parallel
+def _convolution(padded, filters, out):
+    features, height, width = out.shape
+    for f in prange(features):
+        for y in range(height):
+            for x in range(width):
+                out[f, y, x] = 0
+        for c in range(len(padded)):
+            for i in range(3):
+                left, middle, right = filters[f, c, i, 0], filters[f, c, i, 1], filters[f, c, i, 2]
+                for y in range(height):
+                    row, into = padded[c, y + i], out[f, y]
+                    for x in range(width):
+                        into[x] += left * row[x] + middle * row[x + 1] + right * row[x + 2]
+
+
+def convolution(image, filters, out):
+    _convolution(np.pad(image, ((0, 0), (1, 1), (1, 1))), filters, out)
+
+
+@parallel
+def max_pool(image, out):
+    for c in prange(len(image)):
+        tallest = np.empty(image.shape[2], np.float32)
+        for y in range(out.shape[1]):
+            above, row, below, into = image[c, max(2 * y - 1, 0)], image[c, 2 * y], image[c, 2 * y + 1], out[c, y]
+            for x in range(len(row)):
+                tallest[x] = max(above[x], row[x], below[x])
+            into[0] = max(tallest[0], tallest[1])
+            for x in range(len(into) - 1):
+                into[x + 1] = max(tallest[2 * x + 1], tallest[2 * x + 2], tallest[2 * x + 3])
