@@ -60,12 +60,8 @@ def check_operators(kernel: Kernel) -> list[Diagnostic]:
     definitions: dict[Value, n.Op] = {}
     for op in walk(kernel.body):
         definitions.update(dict.fromkeys(results_of(op), op))
-        if (
-            (fold := _fold_of(op))
-            and op.span not in found
-            and (counterexample := _counterexample(fold, kernel, definitions))
-        ):
-            found[op.span] = diagnose("type-mismatch", op.span, counterexample.message, help=counterexample.help)
+        if (fold := _fold_of(op)) and op.span not in found and (wrong := _search(fold, kernel, definitions)):
+            found[op.span] = diagnose("type-mismatch", op.span, wrong.message, help=wrong.help)
     return list(found.values())
 
 
@@ -90,7 +86,7 @@ class _Counterexample(NamedTuple):
     help: str
 
 
-class _Samples(NamedTuple):
+class _Batch(NamedTuple):
     """One element or total for each sample. `exists` is false for the samples whose computation failed."""
 
     scalars: list[Lanes]
@@ -108,7 +104,7 @@ def _fold_of(op: n.Op) -> _Fold | None:
     return None if names and _ASSOCIATIVE.issuperset(names) else _Fold(loop.operator, loop.identity, loop.element)
 
 
-def _counterexample(fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> _Counterexample | None:
+def _search(fold: _Fold, kernel: Kernel, definitions: Mapping[Value, n.Op]) -> _Counterexample | None:
     with np.errstate(all="ignore"):
         trial = _Trial(fold, kernel, definitions)
         if trial.counterexample([trial.any_element() for _ in range(4)]):
@@ -202,10 +198,10 @@ class _Trial:
         key = (place.buffer, place.field, *(index.tobytes() for index in indices))
         return self.generator.captured(Value(place.field.type), key)
 
-    def any_element(self) -> _Samples:
-        return _Samples([self.generator.fresh(scalar) for scalar in self.types], np.ones(_COUNT, bool))
+    def any_element(self) -> _Batch:
+        return _Batch([self.generator.fresh(scalar) for scalar in self.types], np.ones(_COUNT, bool))
 
-    def element(self, position: int) -> _Samples:
+    def element(self, position: int) -> _Batch:
         """Runs the program's own code for an element, at about this index, or in this thread of the first block."""
 
         def unknown(value: Value) -> Lanes:
@@ -215,19 +211,17 @@ class _Trial:
             return self.generator.captured(value) if value in self.arguments else self.generator.fresh(value.type)
 
         code, sampler = self.fold.element, Sampler(_COUNT, unknown, self.generator.memory, self.definitions)
-        return _Samples(
-            *sampler.call(code, [position + np.arange(_COUNT) % 2] * len(code.params), applies_checks=False)
-        )
+        return _Batch(*sampler.call(code, [position + np.arange(_COUNT) % 2] * len(code.params), applies_checks=False))
 
-    def combine(self, left: _Samples, right: _Samples) -> _Samples:
+    def combine(self, left: _Batch, right: _Batch) -> _Batch:
         scalars, finished = self.sampler.call(self.fold.operator, [*left.scalars, *right.scalars])
-        return _Samples(scalars, finished & left.exists & right.exists)
+        return _Batch(scalars, finished & left.exists & right.exists)
 
-    def counterexample(self, elements: Sequence[_Samples]) -> _Counterexample | None:
+    def counterexample(self, elements: Sequence[_Batch]) -> _Counterexample | None:
         (a, b, c, d), op = elements, self.combine
         start = self._identity()
 
-        def started(total: _Samples) -> _Samples:
+        def started(total: _Batch) -> _Batch:
             return total if start is None else op(start, total)
 
         in_order = reduce(op, [started(a), b, c, d])
@@ -249,7 +243,7 @@ class _Trial:
                 return _described(elements, in_order, others[which], sample, start if which >= len(regrouped) else None)
         return None
 
-    def counterexample_in_a_segment(self, elements: Sequence[_Samples]) -> _Counterexample | None:
+    def counterexample_in_a_segment(self, elements: Sequence[_Batch]) -> _Counterexample | None:
         """Tries a segmented operator with its flags cleared, since elements that start a segment hide the user's
         operator.
         """
@@ -262,17 +256,16 @@ class _Trial:
             or not any(op.op == "or" and set(op.args) == flags for op in prims)
         ):
             return None
-        return self.counterexample(
-            [_Samples([np.zeros(_COUNT, bool), *each.scalars[1:]], each.exists) for each in elements]
-        )
+        cleared = [_Batch([np.zeros(_COUNT, bool), *each.scalars[1:]], each.exists) for each in elements]
+        return self.counterexample(cleared)
 
-    def _identity(self) -> _Samples | None:
+    def _identity(self) -> _Batch | None:
         """The identity, if it is constant. One that is computed is checked at run time instead."""
         if not self.fold.identity or not all(isinstance(part, Constant) for part in self.fold.identity):
             return None
-        return _Samples(*self.sampler.call(Fragment(results=self.fold.identity), []))
+        return _Batch(*self.sampler.call(Fragment(results=self.fold.identity), []))
 
-    def _compare(self, one: _Samples, other: _Samples, k: int) -> tuple[Lanes, Lanes]:
+    def _compare(self, one: _Batch, other: _Batch, k: int) -> tuple[Lanes, Lanes]:
         """Gives the samples where scalar `k` agrees, and those where it differs. An overflow or a NaN is neither."""
         x, y, exists = one.scalars[k], other.scalars[k], one.exists & other.exists
         if not self.types[k].is_float:
@@ -284,20 +277,19 @@ class _Trial:
         finite = exists & np.isfinite(x) & np.isfinite(y)
         return (finite & is_close) | (exists & (x == y)), finite & ~is_close
 
-    def _is_informative(self, elements: Sequence[_Samples], total: _Samples, k: int) -> Lanes:
+    def _is_informative(self, elements: Sequence[_Batch], total: _Batch, k: int) -> Lanes:
         """The samples that really exercise the operator.
 
         One does not if most of its elements are zero, as guarded loads make them, or if its last element starts a
         segment.
         """
-        informative: Lanes = (
-            np.sum([np.any([part != 0 for part in each.scalars], axis=0) for each in elements], axis=0) >= 3
-        )
+        is_nonzero = [np.any([part != 0 for part in each.scalars], axis=0) for each in elements]
+        informative: Lanes = np.sum(is_nonzero, axis=0) >= 3
         if boolean in self.types and self.types[k] is not boolean:
             informative &= total.scalars[k] != elements[-1].scalars[k]
         return informative
 
-    def _depends_on_both_sides(self, elements: Sequence[_Samples], k: int) -> Lanes:
+    def _depends_on_both_sides(self, elements: Sequence[_Batch], k: int) -> Lanes:
         """The groups in which the result depends on both arguments.
 
         `count + (v > 0)` ignores negative elements, so agreeing on those is no sign that it works.
@@ -310,7 +302,7 @@ class _Trial:
         return np.asarray(depends)
 
     def _evidence(
-        self, elements: Sequence[_Samples], total: _Samples, k: int, works: Lanes, fails: Lanes, misgroups: Lanes
+        self, elements: Sequence[_Batch], total: _Batch, k: int, works: Lanes, fails: Lanes, misgroups: Lanes
     ) -> Lanes:
         """The samples that count against scalar `k` by the rules at the top, given the groups in which it works."""
         (a, b, c, d), nowhere, scalar = elements, np.zeros(_COUNT, bool), self.types[k]
@@ -320,15 +312,14 @@ class _Trial:
             return nowhere if works.any() else fails
         asymmetric = self._compare(result, swapped, k)[1]
         if scalar.is_float:
-            asymmetric |= (
-                result.exists & swapped.exists & (np.isfinite(result.scalars[k]) != np.isfinite(swapped.scalars[k]))
-            )
+            one_overflows = np.isfinite(result.scalars[k]) != np.isfinite(swapped.scalars[k])
+            asymmetric |= result.exists & swapped.exists & one_overflows
         commutes = ~_by_group(asymmetric).any(axis=1)
         # Success on bits shows nothing: there, nearly any commutative operator is `and`, `or` or `xor`.
         works = works & ~(commutes & (np.arange(_GROUPS) // 3 == _DOMAINS.index("bits")))
         if not works.any():
             return fails
-        plain_sum = _Samples([a.scalars[k] + b.scalars[k]] * len(self.types), result.exists)
+        plain_sum = _Batch([a.scalars[k] + b.scalars[k]] * len(self.types), result.exists)
         if (
             not (any(self.constants) or self.generator.captures)
             and not _by_group(self._compare(result, plain_sum, k)[1])[works].any()
@@ -348,13 +339,13 @@ def _by_group(samples: Lanes) -> Lanes:
     return samples.reshape(_GROUPS, _SAMPLES)
 
 
-def _mixed(own: _Samples, rest: _Samples, k: int) -> _Samples:
+def _mixed(own: _Batch, rest: _Batch, k: int) -> _Batch:
     """Takes scalar `k` from `own` and the others from `rest`.
 
     Their flags are cleared, so that a segmented operator reduces to the user's own.
     """
     parts = [np.zeros_like(part) if part.dtype == bool else part for part in rest.scalars]
-    return _Samples([*parts[:k], own.scalars[k], *parts[k + 1 :]], own.exists & rest.exists)
+    return _Batch([*parts[:k], own.scalars[k], *parts[k + 1 :]], own.exists & rest.exists)
 
 
 def _loads_depend_on(value: Value, code: n.Region) -> bool:
@@ -385,9 +376,9 @@ def _constants_in(code: n.Region) -> Iterator[float]:
 
 
 def _described(
-    elements: Sequence[_Samples], in_order: _Samples, other: _Samples, sample: int, identity: _Samples | None
+    elements: Sequence[_Batch], in_order: _Batch, other: _Batch, sample: int, identity: _Batch | None
 ) -> _Counterexample:
-    def shown(data: _Samples) -> str:
+    def shown(data: _Batch) -> str:
         parts: list[Any] = [part[sample].item() for part in data.scalars]
         text = ", ".join(f"{part:.6g}" if isinstance(part, float) else str(part) for part in parts)
         return text if len(parts) == 1 else f"({text})"

@@ -37,15 +37,13 @@ def _accumulate(group: Any, start: Any, stop: Any, step: Any, combine: Any, iden
         )
     # A CPU core reads four sequential streams faster than one, so interleave the four quarters of a long range.
     shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
-    iterations = (((stop - start - 1) // group.size) >> shift) + 1
+    per_stream = (((stop - start - 1) // group.size) >> shift) + 1
 
     def step_in_a_stream(total: Any, iteration: Any) -> Any:
-        return step(
-            total,
-            start + (((iteration & ((1 << shift) - 1)) * iterations + (iteration >> shift)) * group.size + group.rank),
-        )
+        position = (iteration & ((1 << shift) - 1)) * per_stream + (iteration >> shift)
+        return step(total, start + (position * group.size + group.rank))
 
-    return folded(0, iterations << shift, 1, step_in_a_stream, combine, identity, length_class)
+    return folded(0, per_stream << shift, 1, step_in_a_stream, combine, identity, length_class)
 
 
 @func
@@ -192,22 +190,14 @@ def scan_tile(
 
 @func
 def scan_tile_single_pass(
-    group: Any,
-    length: Any,
-    tile: Any,
-    methods: Any,
-    elements: Any,
-    monoid: Any,
-    sink: Any,
-    publish: Any,
-    look_back: Any,
+    group: Any, length: Any, tile: Any, methods: Any, elements: Any, monoid: Any, sink: Any, publish: Any, extras: Any
 ) -> None:
     """Does `fold_tile` and then `scan_tile` while the tile is still in the cache, with the same result bit for bit.
 
     A block looks back over the earlier tiles. If one is slow to publish its total, this block computes it too, so no
     block depends on another's progress.
     """
-    method, publish_tile, state_of, set_state = look_back
+    method, publish_tile, state_of, set_state = extras
     at = block_idx.x
     while at >= 0:
         state, tries = i32(0), 0

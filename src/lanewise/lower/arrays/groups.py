@@ -57,7 +57,7 @@ def distribute_row(host: PlanBuilder, row: Fragment, group: ThreadGroup, block: 
             if loop is None:
                 _by_the_first_member(builder, op, group, block)
             else:
-                totals = _distributed_loop(host, builder, loop, group, block)
+                totals = _distribute(host, builder, loop, group, block)
                 builder.add(_named(op, loop, totals))
             builder.ops += [replace(barrier)] * needs_barrier
         return tuple(builder.ops)
@@ -65,7 +65,7 @@ def distribute_row(host: PlanBuilder, row: Fragment, group: ThreadGroup, block: 
     return replace(row, ops=visit(row.ops))
 
 
-def _distributed_loop(
+def _distribute(
     host: PlanBuilder, builder: Builder, loop: ParallelLoop, group: ThreadGroup, block: int
 ) -> tuple[Operand, ...]:
     common = (group, ZERO, loop.length, loop.element)

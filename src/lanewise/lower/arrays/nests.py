@@ -41,11 +41,7 @@ class Nest:
         The code around that map is then repeated for each of its elements, so it must have no loops and no side
         effects.
         """
-        heavy = [
-            op
-            for op in walk_outside_parallel_loops(self.row.ops)
-            if isinstance(op, n.For | n.Loop | n.Print) or written_by(op)
-        ]
+        heavy = [op for op in _outer_ops(self.row.ops) if isinstance(op, n.For | n.Loop | n.Print) or written_by(op)]
         inner = ParallelLoop.of(heavy[0]) if len(heavy) == 1 else None
         if inner is None or inner.identity or not self.is_known(inner.length):
             return None
@@ -63,7 +59,7 @@ class Nest:
 
     @property
     def inner_loops(self) -> list[ParallelLoop]:
-        return [loop for op in walk_outside_parallel_loops(self.row.ops) if (loop := ParallelLoop.of(op)) is not None]
+        return [loop for op in _outer_ops(self.row.ops) if (loop := ParallelLoop.of(op)) is not None]
 
     @property
     def only_reduces(self) -> bool:
@@ -71,16 +67,14 @@ class Nest:
 
     @property
     def has_local_arrays(self) -> bool:
-        return any(isinstance(op, n.Clear) for op in walk_outside_parallel_loops(self.row.ops))
+        return any(isinstance(op, n.Clear) for op in _outer_ops(self.row.ops))
 
     def gathers(self) -> tuple[int, int]:
         """Counts the accesses of the inner loops that would not be contiguous across a warp.
 
         The first count is for a thread for each row, and the second for threads that share a row's inner loops.
         """
-        loops = [
-            op for op in walk_outside_parallel_loops(self.row.ops) if isinstance(op, n.For) and is_parallel_loop(op)
-        ]
+        loops = [op for op in _outer_ops(self.row.ops) if isinstance(op, n.For) and is_parallel_loop(op)]
         places = [op.place for op in walk_ops(loops) if isinstance(op, n.Load | n.Store)]
 
         def count(indices: Sequence[Value]) -> int:
@@ -91,12 +85,12 @@ class Nest:
         return count(self.row.params[-1:]), count([loop.index for loop in loops])
 
 
-def walk_outside_parallel_loops(ops: Sequence[n.Op]) -> Iterator[n.Op]:
+def _outer_ops(ops: Sequence[n.Op]) -> Iterator[n.Op]:
     """Yields `ops` and everything nested in them, but does not enter parallel loops."""
     for op in ops:
         yield op
         for region in () if is_parallel_loop(op) else regions_of(op):
-            yield from walk_outside_parallel_loops(region.ops)
+            yield from _outer_ops(region.ops)
 
 
 def _strides(ops: Sequence[n.Op], indices: Sequence[Value]) -> dict[Operand, int]:

@@ -77,9 +77,8 @@ class PlanBuilder(Builder):
     def table(self, like: Sequence[Operand], length: Operand, *, zeroed: bool = False) -> Buffer:
         """Allocates `length` rows, each of which holds scalars with the types of `like`."""
         record = Record("Row", tuple((f"_{k}", scalar.type) for k, scalar in enumerate(like)))
-        buffer = Buffer(
-            "totals", "global", like[0].type if len(like) == 1 else record, (Poly.of("?"),), False, self.span
-        )
+        element = like[0].type if len(like) == 1 else record
+        buffer = Buffer("totals", "global", element, (Poly.of("?"),), False, self.span)
         handle = self.handles[buffer] = Value(i64, "totals")
         self.steps.append(Allocate(self.span, handle, buffer.element, (length,), zeroed))
         return buffer
@@ -92,13 +91,9 @@ class PlanBuilder(Builder):
         """Inlines a skeleton into `builder`, for blocks of `block` threads."""
 
         def value(arg: object) -> object:
-            return (
-                _FragmentFunction(arg)
-                if isinstance(arg, Fragment)
-                else tuple(map(value, arg))
-                if type(arg) is tuple
-                else arg
-            )
+            if type(arg) is tuple:
+                return tuple(map(value, arg))
+            return _FragmentFunction(arg) if isinstance(arg, Fragment) else arg
 
         return inline(skeleton, list(map(value, args)), builder, replace(self.program.kernel, block=(block, 1, 1)))
 
@@ -115,13 +110,8 @@ class PlanBuilder(Builder):
         def change(op: n.Op) -> Replacement | None:
             if (loop := ParallelLoop.of(op)) is None or not rounds(loop):
                 return None
-            parts = (
-                loop.length,
-                loop.element,
-                loop.operator,
-                loop.identity,
-                length_class_of(loop, 1, self.length_classes),
-            )
+            length_class = length_class_of(loop, 1, self.length_classes)
+            parts = (loop.length, loop.element, loop.operator, loop.identity, length_class)
             skeleton, sink = (sweeps.scan_sequential, [loop.sink]) if loop.sink.ops else (sweeps.fold_sequential, [])
             totals = self.call(loops := Builder(op.span), block, skeleton, *parts, *sink)
             return loops.ops, totals
@@ -130,9 +120,8 @@ class PlanBuilder(Builder):
 
     def run(self, kind: str, blocks: Operand, block: int, iterations: Operand, ops: Sequence[n.Op]) -> None:
         """Adds a launch of `ops`, as a kernel whose parameters are the values and buffers that they use."""
-        body = remove_dead_code(
-            with_fused_totals(self._with_blocked_sums(n.Region(tuple(ops), n.Return(self.span)), block))
-        )
+        body = self._with_blocked_sums(n.Region(tuple(ops), n.Return(self.span)), block)
+        body = remove_dead_code(with_fused_totals(body))
         defined = defined_in(body.ops)
         free = [value for value in read_in(body.ops) if value not in defined]
         sizes = [value for value in free if value in self.naturals]
@@ -150,21 +139,11 @@ class PlanBuilder(Builder):
         if self.schedule.plain_scatter:
             body = rewrite(body, _exchange_as_store)
         whole = self.program.kernel
-        kernel = Kernel(
-            f"{whole.name}_{kind}",
-            self.span,
-            names,
-            scalars,
-            tuple(arrays.values()),
-            (block, 1, 1),
-            None,
-            whole.warp_size,
-            with_buffers(body, arrays),
-            settings=whole.settings,
-        )
-        self.steps.append(
-            Run(kernel, blocks, iterations, tuple(sizes), scalars, tuple(map(self.handles.__getitem__, arrays)))
-        )
+        body, buffers = with_buffers(body, arrays), tuple(arrays.values())
+        signature = (f"{whole.name}_{kind}", self.span, names, scalars, buffers)
+        kernel = Kernel(*signature, (block, 1, 1), None, whole.warp_size, body, settings=whole.settings)
+        handles = tuple(self.handles[buffer] for buffer in arrays)
+        self.steps.append(Run(kernel, blocks, iterations, tuple(sizes), scalars, handles))
 
 
 def _exchange_as_store(op: n.Op) -> Replacement | None:

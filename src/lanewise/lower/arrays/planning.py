@@ -50,7 +50,7 @@ class _Planner:
     def __init__(self, host: PlanBuilder) -> None:
         self.host = host
         self.approximations = approximations_on_the_device(host.program.kernel)
-        self.exit_actions: dict[tuple[type, n.Label], _ExitAction] = {}
+        self.exits: dict[tuple[type, n.Label], _ExitAction] = {}
         self.passed: set[Operand] = set()
         """The results of checks. The host raises as soon as a check fails, so afterwards they are known to be true."""
 
@@ -89,7 +89,7 @@ class _Planner:
                 self.branch(op)
             case n.Loop() | n.For() | n.Scope():
                 end = n.Label()
-                self.exit_actions[n.Leave if isinstance(op, n.Scope) else n.Break, op.label] = self.jump_action(
+                self.exits[n.Leave if isinstance(op, n.Scope) else n.Break, op.label] = self.jump_action(
                     op.results, end
                 )
                 self.region(op.body) if isinstance(op, n.Scope) else self.loop(op)
@@ -106,9 +106,8 @@ class _Planner:
     def is_sequential(self, op: n.Op) -> bool:
         """Whether `op` holds a loop, and can run as a kernel of one thread because nothing in it needs the host."""
         ops = list(walk_ops([op]))
-        if not any(isinstance(each, n.Loop | n.For) for each in ops) or any(
-            is_parallel_loop(e) or host_step_of(e) for e in ops
-        ):
+        needs_host = any(is_parallel_loop(each) or host_step_of(each) for each in ops)
+        if needs_host or not any(isinstance(each, n.Loop | n.For) for each in ops):
             return False
         carries_arrays = not defined_in([op]).isdisjoint(self.host.handles.values())
         return not carries_arrays and all(isinstance(jump, n.Return) for jump in jumps_out_of(op))
@@ -139,7 +138,7 @@ class _Planner:
             self.op(op)
         exit = region.exit
         if isinstance(exit, n.Break | n.Continue | n.Leave):
-            self.exit_actions[type(exit), exit.label](exit.values)
+            self.exits[type(exit), exit.label](exit.values)
         elif isinstance(exit, n.Yield) and on_yield is not None:
             on_yield(operands_of(exit))
 
@@ -166,11 +165,11 @@ class _Planner:
         host, top, exhausted = self.host, n.Label(), n.Label()
         if isinstance(op, n.Loop):
             self.assign(op.params, op.inits)
-            self.exit_actions[n.Continue, op.label] = self.jump_action(op.params, top)
+            self.exits[n.Continue, op.label] = self.jump_action(op.params, top)
             host.steps.append(top)
             return self.region(op.body)
         again = self.jump_action((op.index, *op.params), top)
-        self.exit_actions[n.Continue, op.label] = lambda values: again([host.prim("add", op.index, op.step), *values])
+        self.exits[n.Continue, op.label] = lambda values: again([host.prim("add", op.index, op.step), *values])
         self.assign((op.index, *op.params), (op.start, *op.inits))
         host.steps.append(top)
         rising, falling = host.prim("lt", op.index, op.stop), host.prim("gt", op.index, op.stop)

@@ -118,9 +118,8 @@ class _Versions:
 
     def _flat(self, host: PlanBuilder) -> None:
         blocks, iterations = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
-        host.launch(
-            "map", blocks, self.block, iterations, sweeps.thread_for_each, self.rows, self._by_number(self.nest.row)
-        )
+        work = self._by_number(self.nest.row)
+        host.launch("map", blocks, self.block, iterations, sweeps.thread_for_each, self.rows, work)
 
     def _by_stack(self, host: PlanBuilder, stacked: int) -> tuple[Operand, Fragment]:
         """Stacks rows along the last axis but one. Gives the number of stacks, and the code for one column of one."""

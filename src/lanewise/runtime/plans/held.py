@@ -39,10 +39,8 @@ class Held:
 
         This array may be only its first rows.
         """
-        on_host = view.form.gpu is None
-        self.user_array = (
-            view.owner if on_host else DeviceArray(view._replace(form=view.form._replace(kind="lanewise")))
-        )
+        _, form, owner = view
+        self.user_array = owner if form.gpu is None else DeviceArray(view._replace(form=form._replace(kind="lanewise")))
         """The object that a user's kernel or algorithm receives."""
         self._launch_info: LaunchInfo | None = None
         self._bytes: Any = None
@@ -57,9 +55,8 @@ class Held:
             argument = ArrayArgument(address, self.shape, tuple([step // unit for step in (*outer, last)]), owner)
             dense_axes = 0 if last != form.dtype.itemsize else 1 + (outer[-1:] == [last * self.shape[-1]])
             is_small = max((stop - start) // unit, *self.shape) < SMALL_LIMIT
-            self._launch_info = LaunchInfo(
-                argument, dense_axes, is_small, form.gpu is None and stop - start >= HUGE_BYTES
-            )
+            is_huge = form.gpu is None and stop - start >= HUGE_BYTES
+            self._launch_info = LaunchInfo(argument, dense_axes, is_small, is_huge)
         return self._launch_info
 
     def trimmed(self, length: int) -> Held:

@@ -118,11 +118,8 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
                 for spelling in {unknown, name} - outer.keys():
                     frame.sizes[spelling], hidden[spelling] = length, size
         if open_names := [name for name in s.size_names(wanted) - frame.sizes.keys() if name.startswith(UNKNOWN)]:
-            if (
-                isinstance(wanted, s.ArrayType)
-                and isinstance(value, PullArray)
-                and len(value.shape) == len(wanted.shape)
-            ):
+            rank = len(value.shape) if isinstance(value, PullArray) else None
+            if isinstance(wanted, s.ArrayType) and rank == len(wanted.shape):
                 message = f"`lw.some({open_names[0].removeprefix(UNKNOWN)})` must be an axis's size, less a known one"
                 raise cx.refuse("unbound-size", message)
             raise cx.refuse("type-mismatch", f"{what} does not have the declared form: this is {value.describe()}")
@@ -230,6 +227,5 @@ def construct(
 def generic_frame(cx: ArrayContext) -> AbstractContextManager[None]:
     """Enters a frame with no generic sizes or types bound, so that a callee's names do not meet the caller's."""
     outer = cx.frame
-    return cx.overriding(
-        frames=[*cx.frames, CallFrame(outer.definition, outer.source, outer.names, outer.key, outer.call)]
-    )
+    frame = CallFrame(outer.definition, outer.source, outer.names, outer.key, outer.call)
+    return cx.overriding(frames=[*cx.frames, frame])

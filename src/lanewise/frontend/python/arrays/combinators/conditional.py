@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from lanewise.frontend.python.arrays.core.context import LOOP_COST, ArrayContext
 from lanewise.frontend.python.arrays.core.lazy import lazy
@@ -27,28 +28,24 @@ def select_element(
     `like` is a sample of both sides, and `cost` is the larger of their costs. A choice between rows becomes a row of
     choices between their elements.
     """
+
+    def select_part(part: Callable[[FrontValue], FrontValue], sample: FrontValue) -> FrontValue:
+        return select_element(cx, condition, lambda: part(then()), lambda: part(otherwise()), sample, cost)
+
     if isinstance(condition, Constant):
         return then() if condition.value else otherwise()
     if isinstance(like, PullArray):
-        inner = like.like
-
-        def fetch(index: Operand) -> FrontValue:
-            return select_element(
-                cx, condition, lambda: _at(then(), index), lambda: _at(otherwise(), index), inner, cost
-            )
-
-        return lazy(cx, like.length, fetch)
+        row = like
+        return lazy(cx, row.length, lambda i: select_part(lambda side: _at(side, i), row.like))
     if holds_whole_arrays(like):
-
-        def part(k: int, sample: FrontValue) -> FrontValue:
-            return select_element(
-                cx, condition, lambda: parts_of(then())[k], lambda: parts_of(otherwise())[k], sample, cost
-            )
-
-        return Tuple(tuple(part(k, sample) for k, sample in enumerate(parts_of(like))))
+        return Tuple(tuple(select_part(partial(_item, k), sample) for k, sample in enumerate(parts_of(like))))
     if cost > _MAX_GUARDED_COST:
         return cx.branch(condition, then, otherwise)
     return choose(cx, condition, _guarded(cx, condition, then), _guarded(cx, cx.prim("not", condition), otherwise))
+
+
+def _item(k: int, value: FrontValue) -> FrontValue:
+    return parts_of(value)[k]
 
 
 def _at(row: FrontValue, index: Operand) -> FrontValue:

@@ -14,13 +14,11 @@ from lanewise.frontend.python.core.values import FrontValue
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 
+Fold = Callable[[Combine, FrontValue, PullArray], FrontValue]
+
 
 def by_columns(
-    cx: ArrayContext,
-    combine: Combine,
-    identity: FrontValue,
-    array: PullArray,
-    work: Callable[[Combine, FrontValue, PullArray], FrontValue],
+    cx: ArrayContext, combine: Combine, identity: FrontValue, array: PullArray, work: Fold
 ) -> PullArray | None:
     """Gives the array of `work(operator, identity, column)` for each column, or None if the operator mixes columns."""
     demand_like(cx, "the operator's identity", identity, array.like)
@@ -50,11 +48,8 @@ def _mixes_columns(cx: ArrayContext, combine: Combine, row: PullArray) -> bool:
         read.append(at)
         return sample_of(cx, row.like)
 
-    nest = (*cx.nest, NestLevel(index, row.length))
-    with (
-        cx.nested() as region,
-        cx.overriding(nest=nest, host_region=region, failure_exit=FailureExit(), is_probing=False, cost=cx.cost),
-    ):
+    in_loop = {"nest": (*cx.nest, NestLevel(index, row.length)), "failure_exit": FailureExit()}
+    with cx.nested() as region, cx.overriding(**in_loop, host_region=region, is_probing=False, cost=cx.cost):
         sides = [replace(row, fetch=fetch, cost=1, has_slow_rows=False, columns=None) for _ in range(2)]
         result = combine(*sides)
         demand_like(cx, "the operator", row, result)

@@ -166,17 +166,15 @@ class ArrayContext(Translator):
     def exit_unless(self, passed: Operand) -> Operand:
         """Leaves this iteration of the parallel loop unless `passed` holds, so that later code may rely on it."""
         if passed != TRUE:
-            span, failure_exit = self.span, self.failure_exit
+            span, target = self.span, self.failure_exit
 
             def make() -> n.Op:
-                exit = (
-                    n.Return(span) if failure_exit is None else n.Leave(span, failure_exit.label, failure_exit.values)
-                )
+                exit = n.Return(span) if target is None else n.Leave(span, target.label, target.values)
                 return n.If(span, (), passed, n.Region((), n.Yield(span)), n.Region((), exit))
 
             self.add_later(make, ())
-            if failure_exit is not None:
-                failure_exit.is_used = True
+            if target is not None:
+                target.is_used = True
         return TRUE
 
     @contextmanager
@@ -201,9 +199,13 @@ class ArrayContext(Translator):
 
     def on_host(self) -> Any:
         """Within this `with`, code is emitted before the outermost parallel loop, where the host runs it."""
-        return self.overriding(
-            region=self.host_region if self.nest else self.region, nest=(), failure_exit=None, cost=self.cost
-        )
+        region = self.host_region if self.nest else self.region
+        return self.overriding(region=region, nest=(), failure_exit=None, cost=self.cost)
+
+    def in_parallel_loop(self, level: NestLevel, failure_exit: FailureExit) -> Any:
+        """Within this `with`, code is typed as a part of one more parallel loop."""
+        region = self.host_region if self.nest else self.region
+        return self.overriding(nest=(*self.nest, level), host_region=region, failure_exit=failure_exit)
 
     def needs_host(self, refusal: Refusal) -> None:
         """Declares that only the host can run the code being typed.
@@ -232,13 +234,7 @@ class ArrayContext(Translator):
 
     def with_current_variables(self, action: Callable[[Operand], Any], outer_map: Hashable) -> Callable[[Operand], Any]:
         """Wraps a rule so that it sees variables as they are now, even if they are assigned before it runs."""
-        place = {
-            "span": self.span,
-            "node": self.node,
-            "unrolled": self.unrolled,
-            "requires": self.requires,
-            "outer_map": outer_map,
-        }
+        place = {name: getattr(self, name) for name in ("span", "node", "unrolled", "requires")}
         frames = list(self.frames)
         states = [(dict(frame.variables), frame.sizes, frame.sealed) for frame in frames]
 
@@ -251,7 +247,7 @@ class ArrayContext(Translator):
         def replay(index: Operand) -> Any:
             later = exchange(states)
             try:
-                with self.overriding(**place, frames=list(frames), rule_depth=self.rule_depth + 1):
+                with self.overriding(**place, outer_map=outer_map, frames=list(frames), rule_depth=self.rule_depth + 1):
                     return action(index)
             finally:
                 exchange(later)

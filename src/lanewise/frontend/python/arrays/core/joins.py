@@ -91,12 +91,10 @@ class _BranchArray(JoinedArray):
         if self.storage is None:
             bounds = [Value(i64) for _ in extents]
             self.cx.adopt(bounds)
-            self.cx.upper_bounds.update(
-                zip(bounds, (("max", axis) for axis in zip(*self.sources, strict=True)), strict=True)
-            )
-            self.storage = allocate_like(
-                self.cx, map_sample(self.like, extents=iter(bounds)), [Constant(i64, self.slot_count)]
-            )
+            for bound, *lengths in zip(bounds, *self.sources, strict=True):
+                self.cx.upper_bounds[bound] = ("max", lengths)
+            largest = map_sample(self.like, extents=iter(bounds))
+            self.storage = allocate_like(self.cx, largest, [Constant(i64, self.slot_count)])
         like = map_sample(self.like, extents=iter(extents))
         return replace(self.storage, like=like, prefix=(*self.storage.prefix, slot))
 

@@ -61,11 +61,8 @@ def lazy(cx: ArrayContext, length: Operand, fetch: Fetch) -> PullArray:
 def _probe(cx: ArrayContext, length: Operand, fetch: Fetch) -> tuple[FrontValue, int]:
     """Runs a rule in a region that is thrown away, and gives a sample element and its cost."""
     index = Value(i64)
-    nest, host_region = (*cx.nest, NestLevel(index, length)), cx.host_region if cx.nest else cx.region
-    with (
-        cx.overriding(nest=nest, host_region=host_region, is_probing=True, cost=0, failure_exit=FailureExit()),
-        cx.nested(),
-    ):
+    level = NestLevel(index, length)
+    with cx.in_parallel_loop(level, FailureExit()), cx.overriding(is_probing=True, cost=0), cx.nested():
         cx.adopt([index])
         sample = fetch(index)
         demand_element(cx, sample)

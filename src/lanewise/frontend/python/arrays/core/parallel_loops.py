@@ -26,12 +26,7 @@ def fragment(cx: ArrayContext, length: Operand | None, types: Sequence[Scalar], 
     if length is not None:
         params.insert(0, Value(i64, "i"))
         level, cx.upper_bounds[params[0]] = NestLevel(params[0], length), ("max", [length])
-    host_region = cx.host_region if cx.nest else cx.region
-    with (
-        cx.overriding(nest=(*cx.nest, level), host_region=host_region, failure_exit=failure_exit),
-        cx.repeating(),
-        cx.nested() as region,
-    ):
+    with cx.in_parallel_loop(level, failure_exit), cx.repeating(), cx.nested() as region:
         cx.adopt(params)
         results = tuple(body(*params) or ())
     failure_exit.values = tuple(constant(result.type, 0) for result in results)
