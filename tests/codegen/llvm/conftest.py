@@ -5,20 +5,20 @@ from lanewise.codegen.llvm.machine import AVX2, Machine, host
 from lanewise.runtime.targets import host_device
 
 EARLY_ZEN = Machine(AVX2.triple, AVX2.cpu, f"{AVX2.features},+sse4a")
-LESSER = {"avx2": AVX2, "sse4a": EARLY_ZEN, "sse2": Machine(AVX2.triple, "x86-64", "+sse2")}
-"""SSE2 has no masks, gathers or packing, so it runs the paths that AArch64 takes."""
+SUBSETS = {"avx2": AVX2, "sse4a": EARLY_ZEN, "sse2": Machine(AVX2.triple, "x86-64", "+sse2")}
+"""Subsets of x86. SSE2 has no masked, gather or compress instructions, so it runs the same paths as AArch64."""
 
 
-@pytest.fixture(params=["host", *LESSER])
+@pytest.fixture(params=["host", *SUBSETS])
 def machine(request, monkeypatch):
-    """Runs `cpu` with only some of the processor's instructions. Kernels must be fresh: `kernel.options()`.
+    """Runs `cpu` with a subset of the processor's instructions. A kernel must not be compiled yet: use `.options()`.
 
-    AVX2's code is that for huge arrays, which has the most paths.
+    On AVX2 every array counts as huge, because the code for huge arrays has the most paths.
     """
-    if request.param in LESSER:
+    if request.param in SUBSETS:
         if not host().has(request.param):
             pytest.skip(f"this processor has no {request.param}")
-        monkeypatch.setattr(host_device("cpu"), "machine", LESSER[request.param])
+        monkeypatch.setattr(host_device("cpu"), "machine", SUBSETS[request.param])
     if request.param in ("avx2", "sse4a"):
         monkeypatch.setattr("lanewise.runtime.placement.HUGE_BYTES", 0)
     with lw.target("cpu"):

@@ -1,4 +1,4 @@
-"""The code for other processors than this one: it runs if it can, and else it compiles to vectors."""
+"""Code for other processors. It is run where this one can run it, and otherwise checked for vector instructions."""
 
 import re
 

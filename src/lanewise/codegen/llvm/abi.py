@@ -1,9 +1,12 @@
-"""The block of memory through which the host and a compiled kernel talk. Loading a cached kernel needs only this.
+"""The layout of the argument buffer, through which the host and a compiled kernel communicate.
 
-The entry is `void kernel(ptr block, i64 worker)`. Any number of workers may call it with one block: each takes
-chunks of the grid, in order, until none is left. The block is 64-bit words, of which these are the positions. The
-arguments follow them: each size, each scalar with its bits at the low end, and each array's address and strides.
-A launch starts with every word before `KERNEL` zero.
+Loading a cached kernel needs only this module. The kernel's entry point is `void kernel(ptr buffer, i64 worker)`. Any
+number of worker threads may call it with the same buffer, and each claims chunks of the grid, in order, until none is
+left.
+
+The buffer is an array of 64-bit words, and the constants below are positions in it. The kernel's arguments start at
+`ARGUMENTS`: each size, then each scalar in the low bits of a word, then each array's address and strides. Every word
+before `KERNEL` must be zero when a launch starts.
 """
 
 from __future__ import annotations
@@ -15,24 +18,27 @@ ENTRY = "kernel"
 STOP = 0
 """Zero, or why the launch ends early: `INTERRUPTED`, `OUT_OF_MEMORY`, or 1 + the number of the site that failed."""
 CALLER = 1
-"""The Python thread state of worker 0, if it is to handle signals."""
+"""The Python thread state of worker 0, if that worker is to run Python's signal handlers."""
 SIGNALS_DUE = 2
-"""When it does so next."""
+"""The time at which worker 0 next runs the signal handlers."""
 NEXT_BLOCK = 8
 FAILED_BLOCK = 9
 FAILED_THREAD = 10
 FAILED_VALUES = 11
 KERNEL = FAILED_VALUES + MAX_MESSAGE_VALUES
-"""The address of the entry."""
+"""The address of the kernel's entry point."""
 WORKERS = KERNEL + 1
-"""The most threads that are to run the launch."""
+"""The maximum number of worker threads for this launch."""
 CHUNK = KERNEL + 2
-"""The fewest blocks that a worker takes at once."""
+"""The minimum number of blocks that a worker claims at once."""
 ATTEND = KERNEL + 3
-"""The address of `i64 attend(ptr block, i64 worker, i64 nanoseconds)`, which a worker calls about once a millisecond.
-It sleeps for that long, unless that is `NO_SLEEP`, and gives `STOP`."""
+"""The address of the host's callback `i64 attend(ptr buffer, i64 worker, i64 nanoseconds)`.
+
+A worker calls it about once a millisecond, so that a launch can be interrupted. It sleeps for `nanoseconds`, unless
+that is `NO_SLEEP`, and returns the word at `STOP`.
+"""
 PRINTER = KERNEL + 4
-"""The address of `i64 print(ptr block, i64 site, ptr words)`, which gives 0 unless the launch is to end."""
+"""The address of `i64 print(ptr buffer, i64 site, ptr words)`, which returns 0 unless the launch must end."""
 GRID = KERNEL + 5
 ARGUMENTS = GRID + 3
 

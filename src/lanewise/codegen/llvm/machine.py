@@ -1,4 +1,4 @@
-"""A processor to generate code for, and the LLVM passes that turn text into its machine code."""
+"""Describes the processor to generate code for, and runs LLVM to turn IR text into machine code for it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from lanewise.records import dataclass
 
 LLVM_LOCK = threading.RLock()
-"""Held while using LLVM."""
+"""Must be held during every call into LLVM, which is not thread-safe."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +30,17 @@ class Machine:
 
     @property
     def is_early_zen(self) -> bool:
-        """Before Zen 4. Their masked stores are very slow."""
+        """Whether this is an AMD Zen before Zen 4. Masked stores are very slow on those."""
         return self.is_zen and not self.masks_are_free
 
     @property
     def gathers_quickly(self) -> bool:
+        """Whether the processor has a gather instruction that is faster than separate loads."""
         return self.has("avx2") and not self.is_early_zen
 
     @property
     def is_zen(self) -> bool:
-        """Only AMD has SSE4a."""
+        """Whether this is an AMD Zen. Only AMD implements SSE4a, so that feature identifies the vendor."""
         return self.has("sse4a") and self.has("avx2")
 
     @property
@@ -47,25 +48,22 @@ class Machine:
         return self.has("f16c") or self.has("neon")
 
     def object_code(self, source: str, *, optimise: bool = True) -> bytes:
-        """Without `optimise`, the code is quick to make and slow to run."""
+        """Compiles `source` to an object file. Without `optimise`, the code is quick to make but slow to run."""
         with LLVM_LOCK:
             module = self._optimised(source) if optimise else self._parsed(source)
             return bytes(_target_machine(self, 2 if optimise else 0).emit_object(module))
 
     def assembly(self, source: str) -> str:
         with LLVM_LOCK:
-            return str(self._target().emit_assembly(self._optimised(source)))
+            return str(_target_machine(self, 2).emit_assembly(self._optimised(source)))
 
     def optimised_source(self, source: str) -> str:
         with LLVM_LOCK:
             return str(self._optimised(source))
 
-    def _target(self) -> Any:
-        return _target_machine(self, 2)
-
     def _parsed(self, source: str) -> Any:
-        target = self._target()
-        # A context keeps every constant that it has seen, so each module gets its own.
+        target = _target_machine(self, 2)
+        # An LLVM context never frees its constants, so each module gets a context of its own.
         module = llvm.parse_assembly(
             f'target triple = "{self.triple}"\ntarget datalayout = "{target.target_data}"\n{source}',
             llvm.create_context(),
@@ -74,13 +72,13 @@ class Machine:
         return module
 
     def _optimised(self, source: str) -> Any:
-        target, module = self._target(), self._parsed(source)
+        target, module = _target_machine(self, 2), self._parsed(source)
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target, options)
         passes = builder.getModulePassManager()
         passes.run(module, builder)
-        # llvmlite never frees a pass manager, since its first base class hides this method.
+        # llvmlite leaks pass managers, because their first base class hides this method. So we call it ourselves.
         llvm.newpassmanagers.NewPassManager._dispose(passes)
         passes.detach()
         return module

@@ -1,41 +1,43 @@
-"""Turns lowered IR into LLVM's, with one warp as one vector."""
+"""The entry points of the generator: a lowered kernel as LLVM IR, as optimised IR, or as assembly."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from lanewise.codegen.llvm.control import Control
-from lanewise.codegen.llvm.driver import Driver
+from lanewise.codegen.llvm.control.regions import ControlFlow
+from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.machine import Machine, host
-from lanewise.codegen.llvm.warp import Warp
+from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 
 
 class Generated(NamedTuple):
+    """An LLVM module, and the facts that the host needs to divide a launch among workers."""
+
     source: str
     work: int
-    """A guess at the vector operations in one block."""
+    """An estimate of the number of vector operations in one block."""
     polls: bool
-    """Whether a block may wait for another."""
+    """Whether a block may wait in a loop for another block."""
     gang: int
-    """The most blocks that a worker runs at once, taking turns."""
+    """The maximum number of blocks that one worker interleaves."""
     gathers: tuple[n.Load | n.Store, ...]
-    """The accesses that go lane by lane."""
+    """The accesses that were compiled to a gather or a scatter."""
 
 
 def generate(kernel: Kernel, machine: Machine) -> Generated:
-    driver = Driver(Warp(kernel, machine))
-    control = Control(driver)
+    driver = Driver(WarpState(kernel, machine))
+    control = ControlFlow(driver)
     control.kernel()
     control.operations.reports.epilogue()
     gathers = tuple(control.operations.accesses.gathers.values())
-    source = driver.function()
-    return Generated(source, driver.shape.work * driver.warp_count, bool(driver.shape.polling), driver.gang, gathers)
+    source, work = driver.function(), driver.structure.work * driver.warp_count
+    return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers)
 
 
 def llvm_source(kernel: Kernel, machine: Machine | None = None) -> str:
-    """After LLVM's passes, which make it far easier to read."""
+    """The LLVM IR after optimisation, which is far easier to read than the generator's own output."""
     machine = machine or host()
     return machine.optimised_source(generate(kernel, machine).source)
 

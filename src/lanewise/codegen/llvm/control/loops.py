@@ -1,0 +1,227 @@
+"""Emits loops, which keep running under a shrinking mask until their last lane has left.
+
+Two kinds of `for` loop get faster code. If the range differs between lanes, the iterations that all lanes take run
+first, with no new mask. A uniform innermost loop with a step of 1 is strip-mined, so that it spends fuel once for
+thousands of iterations.
+
+This module and `regions.py` call each other, because loops and regions nest.
+"""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+from lanewise.codegen.llvm.control.join_points import JoinPoint, PhiSlot
+from lanewise.codegen.llvm.emit.writer import element_of, literal
+from lanewise.codegen.llvm.structure import trip_count
+from lanewise.codegen.llvm.values.arithmetic import combine
+from lanewise.codegen.llvm.values.prims import compare
+from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpValue
+from lanewise.ir import nodes as n
+from lanewise.ir.values import Constant
+from lanewise.ir.walk import constant_range
+
+if TYPE_CHECKING:
+    from lanewise.codegen.llvm.control.regions import ControlFlow
+
+_MAX_STRIP_LENGTH = 4096
+_MAX_UNROLLED_OPS = 16
+"""A simple loop with at most this many operations is unrolled by two."""
+
+
+def loop(control: ControlFlow, op: n.Loop | n.For) -> None:
+    with control.out.widening() if _needs_wide_masks(control, op) else nullcontext():
+        (_ForWriter(control, op) if isinstance(op, n.For) else _LoopWriter(control, op)).write()
+        control.close()
+
+
+def _needs_wide_masks(control: ControlFlow, op: n.Loop | n.For) -> bool:
+    """Whether lanes leave the loop at data-dependent times, on a processor whose masks are ordinary vectors."""
+    warp = control.warp
+    if not warp.machine.has("avx2") or warp.machine.masks_are_free or control.structure.may_suspend(op):
+        return False
+    bounds = (op.start, op.stop, op.step) if isinstance(op, n.For) else ()
+    return warp.lockstep.junction(op, n.Continue).leaks or any(isinstance(warp[bound], Vector) for bound in bounds)
+
+
+class _LoopWriter:
+    def __init__(self, control: ControlFlow, op: n.Loop | n.For) -> None:
+        warp = control.warp
+        self.control, self.warp, self.out, self.op = control, warp, control.out, op
+        self.persistent = control.structure.may_suspend(op)
+        self.end = control.open_join(op, (n.Break, op.label), self.persistent)
+        self.junction = warp.lockstep.junction(op, n.Continue)
+        self.slots = [PhiSlot(warp, param, self.persistent) for param in op.params]
+        for slot, init in zip(self.slots, op.inits, strict=True):
+            slot.put(warp[init])
+        self.head = self.out.fresh("loop")
+        self.shrinks = self.junction.leaks or (isinstance(op, n.For) and not self.has_uniform_range(op))
+        """Whether an iteration may have fewer active lanes than the one before."""
+        self.active = self.out.variable(warp.full.reg.type, persistent=self.persistent) if self.shrinks else None
+        self.is_innermost = not any(isinstance(other, n.Loop | n.For) for other in control.structure.within(op)[1:])
+        is_brief = isinstance(op, n.For) and constant_range(op) is not None and trip_count(op) <= _MAX_STRIP_LENGTH
+        self.is_fuel_spent = is_brief and self.is_innermost
+        """Whether the loop's work is accounted for elsewhere, so that an iteration need not spend fuel."""
+
+    def has_uniform_range(self, op: n.For) -> bool:
+        return self.warp.lockstep.is_uniform(op.start, op.stop, op.step)
+
+    def write(self) -> None:
+        self.jump_to_head()
+        self.start_iteration()
+        self.iteration()
+        self.jump_to_head(self.out.loop_hint())
+
+    def jump_to_head(self, hint: str = "") -> None:
+        if self.active:
+            self.out.put(self.active, self.warp.mask.reg)
+        self.out.jump(self.head, hint)
+
+    def start_iteration(self) -> None:
+        self.out.start(self.head, resumable=self.persistent)
+        entered = self.end.entered
+        self.warp.mask = Vector(self.out.get(self.active), may=entered.may) if self.active else entered
+
+    def iteration(self) -> None:
+        """Emits the loop's body. Afterwards the active lanes are those that continue."""
+        control, warp, op = self.control, self.warp, self.op
+        inner = control.structure.within(op)
+        if not self.is_fuel_spent and id(op) not in control.structure.polling | control.structure.striding:
+            # This branch precedes the body. After it, LLVM would sink code below the branch, away from its loads.
+            control.driver.spend_fuel(len(inner))
+        join = JoinPoint(warp, (n.Continue, op.label), self.junction, self.persistent, self.slots)
+        join.bind()
+        control.open.append(join)
+        control.region(op.body)
+        control.open.pop()
+        join.close(control.idle())
+        if id(op) in control.structure.polling:
+            control.driver.yield_while_polling()
+        elif id(op) in control.structure.striding:
+            control.driver.yield_periodically()
+
+
+class _ForWriter(_LoopWriter):
+    op: n.For
+
+    def write(self) -> None:
+        warp, out, op = self.warp, self.out, self.op
+        self.control.operations.accesses.before_loop(op)
+        self.index = PhiSlot(warp, op.index, self.persistent)
+        self.index.put(warp[op.start])
+        first = self.precedes(warp[op.start], warp[op.stop])
+        hinted = isinstance(first, Vector) and first.all_true is not None
+        is_plain = self.is_innermost and not (self.is_fuel_spent or self.shrinks or self.persistent)
+        if isinstance(first, UniformValue) and is_plain and isinstance(op.step, Constant) and op.step.value == 1:
+            self.strip_mined(first)
+        elif hinted and not self.junction.leaks and self.control.is_worth_versioning(op.body.ops):
+            unmasked = out.fresh("unmasked")
+            self.enter(first, unmasked)
+            out.start(unmasked, resumable=self.persistent)
+            warp.mask = self.end.entered
+            self.enter(self.counted_iteration(), unmasked, out.loop_hint())
+            with self.control.without_versioning():
+                self.masked_loop()
+        else:
+            self.enter(first)
+            self.masked_loop()
+
+    def strip_mined(self, first: UniformValue) -> None:
+        """Emits an outer loop that spends fuel for a strip of iterations, around an inner loop that spends none."""
+        warp, out, op = self.warp, self.out, self.op
+        (index,), stop = self.index.variables, warp.scalar(op.stop)
+        strip, done = out.fresh("strip"), out.fresh("done")
+        out.branch(first.reg, strip, done)
+        out.start(strip)
+        left = out.binary("sub", stop, out.get(index))
+        iterations = out.call(left.type, "llvm.umin", left, literal(left.type, _MAX_STRIP_LENGTH))
+        end = out.binary("add", out.get(index), iterations)
+        work = out.binary("mul", out.resize(iterations, "i64"), len(self.control.structure.within(op)))
+        self.control.driver.spend_fuel(work)
+        self.is_fuel_spent = True
+        self.jump_to_head()
+        self.start_iteration()
+        warp.values[op.index] = self.index.get()
+        self.iteration()
+        out.put(index, following := out.binary("add nsw", out.get(index), 1))
+        out.jump_unless(out.binary("icmp ne", following, end), strip_done := out.fresh("strip_done"))
+        body, accesses = op.body.ops, self.control.operations.accesses
+        is_simple = len(body) <= _MAX_UNROLLED_OPS and all(isinstance(inner, n.Prim | n.Load) for inner in body)
+        is_simple &= not any(id(inner) in accesses.row_tiles or id(inner) in accesses.gathers for inner in body)
+        self.jump_to_head(out.loop_hint(2 if is_simple else 1))
+        out.start(strip_done)
+        out.branch(out.binary("icmp eq", following, stop), done, strip)
+        out.start(done)
+        self.control.leave(self.end.key, [slot.get() for slot in self.slots])
+
+    def masked_loop(self) -> None:
+        self.start_iteration()
+        self.enter(self.counted_iteration(), hint=self.out.loop_hint())
+
+    def enter(self, within: UniformValue | Vector, unmasked: str | None = None, hint: str = "") -> None:
+        """Starts an iteration with the lanes whose index is `within` the range, and sends the others out of the loop.
+
+        If all lanes are within it and the label `unmasked` is given, it jumps there instead.
+        """
+        warp, out, mask = self.warp, self.out, self.warp.mask
+        if isinstance(within, UniformValue):
+            stay, done = out.fresh("again"), out.fresh("done")
+            out.branch(within.reg, stay, done)
+            out.start(done)
+            self.control.leave(self.end.key, [slot.get() for slot in self.slots])
+            out.start(stay)
+            self.jump_to_head(hint)
+            return
+        if unmasked is not None and within.all_true is not None:
+            stay, diverging = out.fresh("again"), out.fresh("diverging")
+            out.branch(within.all_true, stay, diverging)
+            out.start(stay)
+            out.jump(unmasked, hint)
+            out.start(diverging)
+            hint = ""
+        self.end.receive([slot.get() for slot in self.slots], warp.both(mask, warp.negated(within)))
+        warp.mask = warp.both(mask, within)
+        out.jump_unless(warp.any(warp.mask), self.end.idle)
+        self.jump_to_head(hint)
+
+    def counted_iteration(self) -> UniformValue | Vector:
+        """Emits an iteration and advances the index. Returns which lanes have another iteration to run."""
+        warp, out, op = self.warp, self.out, self.op
+        warp.values[op.index] = self.index.get()
+        self.iteration()
+        index, step, stop, element = self.index.get(), warp[op.step], warp[op.stop], element_of(op.index.type)
+        following: WarpValue
+        if isinstance(index, BaseOffset):
+            wide = warp.wide_lane(step, op.step.type, 0)
+            following = BaseOffset(tuple(out.binary("add", base, wide) for base in index.bases), index.form)
+        elif isinstance(index, UniformValue):
+            following = UniformValue(out.binary("add", index.reg, warp.scalar(op.step)))
+        else:
+            following = Vector(out.binary("add", index.reg, warp.vector(op.step)))
+        self.index.put(following)
+        if op.index.type.bits == 32 or (isinstance(op.step, Constant) and abs(op.step.value) == 1):
+            return self.precedes(following, stop)
+        # Stepping past the end may overflow, so we compare the old index with `stop - step` instead.
+        if isinstance(stop, UniformValue) and isinstance(step, UniformValue):
+            return self.precedes(index, UniformValue(out.call(stop.reg.type, "llvm.ssub.sat", stop.reg, step.reg)))
+        stops = warp.expand(stop, element)
+        return self.precedes(index, Vector(out.call(stops.type, "llvm.ssub.sat", stops, warp.vector(op.step))))
+
+    def precedes(self, index: WarpValue, bound: WarpValue) -> UniformValue | Vector:
+        """Whether `index` comes before `bound`, in the direction of the step."""
+        warp, out, op = self.warp, self.out, self.op
+        scalar, step, zero = op.index.type, warp[op.step], warp[Constant(op.index.type, 0)]
+        if self.has_uniform_range(op):
+            assert isinstance(index, UniformValue) and isinstance(bound, UniformValue)
+            by, at, end = warp.scalar(op.step), index.reg, bound.reg
+            up = out.binary("and", out.binary("icmp sgt", by, 0), combine(warp, "lt", at, end, scalar))
+            down = out.binary("and", out.binary("icmp slt", by, 0), combine(warp, "gt", at, end, scalar))
+            return UniformValue(out.binary("or", up, down))
+        if op.step in self.control.structure.positives:
+            return compare(warp, "lt", index, bound, scalar)
+        if isinstance(op.step, Constant) and op.step.value:
+            return compare(warp, "gt", index, bound, scalar)
+        rising = warp.both(compare(warp, "gt", step, zero, scalar), compare(warp, "lt", index, bound, scalar))
+        falling = warp.both(compare(warp, "lt", step, zero, scalar), compare(warp, "gt", index, bound, scalar))
+        return warp.either(rising, falling)

@@ -1,0 +1,109 @@
+"""Dispatches each operation that is not control flow to the module that emits it."""
+
+from __future__ import annotations
+
+import time
+from typing import assert_never
+
+from lanewise.codegen.llvm import abi
+from lanewise.codegen.llvm.driver.reports import HostReports
+from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, Driver
+from lanewise.codegen.llvm.emit.writer import BIT, I8, I32, I64, NO, Reg, Type, element_of
+from lanewise.codegen.llvm.memory.accesses import Accesses
+from lanewise.codegen.llvm.memory.addresses import Addresses
+from lanewise.codegen.llvm.memory.atomics import Atomics
+from lanewise.codegen.llvm.values.collectives import collective
+from lanewise.codegen.llvm.values.prims import prim, thread_index
+from lanewise.codegen.llvm.values.warp import UniformValue
+from lanewise.ir import nodes as n
+from lanewise.ir.kernel import SIZE_LIMIT, SMALL_LIMIT
+from lanewise.ir.types import boolean
+from lanewise.ir.walk import results_of
+
+
+class Operations:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.warp, self.out = driver, driver.warp, driver.out
+        self._read_arguments()
+        self.addresses = Addresses(self.warp, driver.structure)
+        self.accesses = Accesses(self.addresses)
+        self.atomics = Atomics(self.addresses)
+        self.reports = HostReports(driver)
+
+    def _read_arguments(self) -> None:
+        warp, out, kernel = self.warp, self.out, self.warp.kernel
+        sizes = range(SMALL_LIMIT if kernel.layout.small else SIZE_LIMIT)
+        for position, size in enumerate(kernel.sizes.values(), abi.ARGUMENTS):
+            warp.values[size] = UniformValue(warp.argument(position, within=sizes))
+        for position, scalar in enumerate(kernel.scalars, abi.ARGUMENTS + len(kernel.sizes)):
+            if scalar.type is boolean:
+                held = out.hoist(out.entry, BIT, f"icmp ne {warp.argument(position, I8)}, 0")
+            else:
+                held = warp.argument(position, Type(element_of(scalar.type)))
+            warp.values[scalar] = UniformValue(held)
+
+    def perform(self, op: n.Leaf | n.Collective) -> None:
+        warp, out = self.warp, self.out
+        # An operation may be emitted in several versions, and facts about one version do not hold for the next.
+        for result in results_of(op):
+            warp.prefix_counts.pop(result, None)
+            warp.in_memory.pop(result, None)
+        match op:
+            case n.Prim():
+                warp.values[op.result] = prim(warp, op)
+            case n.Coordinate(kind="thread_idx"):
+                warp.values[op.result] = thread_index(warp, op)
+            case n.Coordinate():
+                wide = (BLOCK_INDEX if op.kind == "block_idx" else self.driver.grid)[op.axis]
+                warp.values[op.result] = UniformValue(out.resize(wide, element_of(op.result.type)))
+            case n.Load():
+                self.accesses.load(op)
+            case n.Store():
+                self.accesses.store(op)
+            case n.Clear():
+                self.accesses.clear(op)
+            case n.Prefetch():
+                self.accesses.prefetch(op)
+            case n.Atomic():
+                self.atomics.perform(op)
+            case n.Check():
+                self.reports.check(op)
+            case n.Print():
+                self.reports.print(op)
+            case n.Barrier():
+                self.driver.barrier(op)
+            case n.Collective():
+                collective(warp, op)
+            case n.ActiveLanes():
+                warp.values[op.result] = UniformValue(out.resize(out.bits(warp.mask.reg), "i64", signed=False))
+            case n.Fence():
+                # A block runs on one worker thread, which sees its own accesses in order, so a block fence needs no
+                # code.
+                if op.scope != "block":
+                    out.emit("fence seq_cst")
+            case n.Clock():
+                warp.values[op.result] = UniformValue(self._clock())
+            case n.Sleep():
+                asked = warp.pick(op.nanoseconds, warp.first_lane(warp.mask))
+                self.driver.attend(out.resize(asked, "i64", signed=False))
+            case n.Service():
+                (result,), lane = op.results, warp.first_lane(warp.mask)
+                address, *args = (warp.pick(arg, lane) for arg in op.args)
+                callee = out.cast("inttoptr", address, "ptr").name
+                call = f"call i64 {callee}({', '.join(map(str, args))}) nounwind"
+                warp.values[result] = UniformValue(out.op(I64, call))
+            case n.Failed():
+                # A failed check normally leaves the kernel at once, so code that is still running has seen no failure.
+                warp.values[op.result] = UniformValue(NO)
+            case n.DemandUniform():
+                pass
+            case _:
+                assert_never(op)
+
+    def _clock(self) -> Reg:
+        out = self.out
+        out.declarations.add("declare i32 @clock_gettime(i32, ptr)")
+        moment = out.allocate(16, persistent=False)
+        out.call(I32, "clock_gettime", f"i32 {time.CLOCK_MONOTONIC}", moment)
+        seconds, nanoseconds = (out.op(I64, f"load i64, {out.gep(moment, part, 'i64')}") for part in (0, 1))
+        return out.binary("add", out.binary("mul", seconds, 10**9), nanoseconds)

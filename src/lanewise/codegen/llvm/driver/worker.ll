@@ -1,0 +1,142 @@
+; The function that every worker runs. worker.py describes its loops, and fills in the fields in braces.
+; Without alignstack, LLVM may spill vectors across cache lines.
+define void @{abi.ENTRY}(ptr %arguments, i64 %worker) nounwind alignstack(64) "prefer-vector-width"="512" "min-legal-vector-width"="512" "no-builtins" "no-jump-tables"="true" {{
+entry:
+  %scratch = {scratch}
+{frames_apart}
+{entry}
+  %next_block = getelementptr i64, ptr %arguments, i64 {abi.NEXT_BLOCK}
+  %chunk_word = getelementptr i64, ptr %arguments, i64 {abi.CHUNK}
+  %least = load i64, ptr %chunk_word
+  %workers_word = getelementptr i64, ptr %arguments, i64 {abi.WORKERS}
+  %workers = load i64, ptr %workers_word
+  %shares = mul i64 %workers, {chunks}
+  %plane = mul i64 {d.grid[0].name}, {d.grid[1].name}
+  %blocks = mul i64 %plane, {d.grid[2].name}
+  store i64 {fuel}, {d.fuel.address}
+  store i32 {polls}, {d.until_yield.address}
+  store i32 0, {d.votes.address}
+  %no_memory = icmp eq ptr %scratch, null
+  br i1 %no_memory, label %out_of_memory, label %prologue
+out_of_memory:
+  %refused = cmpxchg ptr %arguments, i64 0, i64 {abi.OUT_OF_MEMORY} monotonic monotonic
+  ret void
+prologue:
+{prologue}
+  br label %take_chunk
+; Claim the next chunk of blocks: a share of those that remain, clamped between a minimum and a maximum.
+take_chunk:
+  %taken = load atomic i64, ptr %next_block monotonic, align 8
+  %untaken = call i64 @llvm.usub.sat(i64 {divisible}, i64 %taken)
+  %share = udiv i64 %untaken, %shares
+  %wanted = call i64 @llvm.umax(i64 %least, i64 %share)
+  %chunk = call i64 @llvm.umin(i64 %wanted, i64 {max_chunk})
+  %first = atomicrmw add ptr %next_block, i64 %chunk monotonic
+  %stop = load atomic i64, ptr %arguments monotonic, align 8
+  %goes_on = icmp eq i64 %stop, 0
+  %is_left = icmp ult i64 %first, %blocks
+  %is_taken = and i1 %goes_on, %is_left
+  br i1 %is_taken, label %begin_chunk, label %finish
+begin_chunk:
+  %chunk_end = add i64 %first, %chunk
+  %end = call i64 @llvm.umin(i64 %chunk_end, i64 %blocks)
+  %first_x = urem i64 %first, {d.grid[0].name}
+  %first_row = udiv i64 %first, {d.grid[0].name}
+  %first_y = urem i64 %first_row, {d.grid[1].name}
+  %first_z = udiv i64 %first_row, {d.grid[1].name}
+  br label %begin_pass
+; One pass over the blocks of the chunk. Only the interleaved and warp-major orders need more than one.
+begin_pass:
+  %resumed = phi i1 [false, %begin_chunk], [{resumes}, %end_pass]
+  %pass = phi i64 [0, %begin_chunk], [%pass_after, %end_pass]
+  store i1 false, {d.unfinished.address}
+  br label %begin_block
+begin_block:
+  %block = phi i64 [%first, %begin_pass], [%block_after, %step_block]
+  %block_x = phi i64 [%first_x, %begin_pass], [%next_x, %step_block]
+  %block_y = phi i64 [%first_y, %begin_pass], [%next_y, %step_block]
+  %block_z = phi i64 [%first_z, %begin_pass], [%next_z, %step_block]
+  %in_chunk = sub nuw i64 %block, %first
+  %block_offset = mul nuw nsw i64 %in_chunk, {block_bytes}
+  %block_memory = getelementptr i8, ptr %scratch, i64 %block_offset
+  %frames = getelementptr i8, {frames}
+  br i1 %resumed, label %go_on, label %first_round
+first_round:
+{begin_block}
+  br label %block_begun
+block_begun:
+  br label %begin_round
+go_on:
+  br label %begin_round
+; One round over the warps of the block. While the barrier is closed, the warps that wait at it are skipped.
+begin_round:
+  %closed = phi i1 [false, %block_begun], [true, %go_on], [false, %open_barrier]
+  store i1 false, {d.suspended.address}
+  store i1 false, {d.yielded.address}
+  br label %begin_warp
+begin_warp:
+  %warp = phi i64 [{first_warp}, %begin_round], [%warp_after, %next_warp]
+  %frame_offset = mul nuw nsw i64 %warp, {stride}
+  %frame = getelementptr i8, ptr %frames, i64 %frame_offset
+{warp_entry}
+{dispatch}
+{body}
+next_warp:
+  %warp_after = add nuw nsw i64 %warp, 1
+  %more_warps = icmp ult i64 %warp_after, {last_warp}
+  br i1 %more_warps, label %begin_warp, label %end_round{warp_hint}
+; If a warp yielded, the barrier stays closed. Otherwise every warp has ended or is waiting at the barrier.
+end_round:
+  %has_yielded = load i1, {d.yielded.address}
+  br i1 %has_yielded, label %{after_yield}, label %none_yielded
+leave_block:
+  store i1 true, {d.unfinished.address}
+  br label %end_block
+none_yielded:
+  %has_suspended = load i1, {d.suspended.address}
+  %is_waiting = or i1 %has_suspended, %closed
+  br i1 %is_waiting, label %open_barrier, label %end_block
+open_barrier:
+  %voted = load i32, {d.votes.address}
+  store i32 %voted, {d.outcome.address}
+  store i32 0, {d.votes.address}
+  br label %begin_round{no_unroll[1]}
+; Spend fuel for the block, so that a kernel without loops also reaches the host regularly.
+end_block:
+  %fuel = load i64, {d.fuel.address}
+  %fuel_left = sub i64 %fuel, {work}
+  store i64 %fuel_left, {d.fuel.address}
+  %is_due = icmp slt i64 %fuel_left, 0
+  br i1 %is_due, label %attend, label %step_block, !prof !{{!"branch_weights", i32 1, i32 2000}}
+attend:
+  store i64 {fuel}, {d.fuel.address}
+  %attend_word = getelementptr i64, ptr %arguments, i64 {abi.ATTEND}
+  %host = load ptr, ptr %attend_word
+  %answer = call i64 %host(ptr %arguments, i64 %worker, i64 {abi.NO_SLEEP}) nounwind memory(inaccessiblemem: readwrite)
+  %stays = icmp eq i64 %answer, 0
+  br i1 %stays, label %step_block, label %finish
+; Advance the block's coordinates with carries, which is cheaper than dividing its number.
+step_block:
+  %block_after = add i64 %block, 1
+  %x_after = add i64 %block_x, 1
+  %ends_row = icmp eq i64 %x_after, {d.grid[0].name}
+  %next_x = select i1 %ends_row, i64 0, i64 %x_after
+  %y_step = zext i1 %ends_row to i64
+  %y_after = add i64 %block_y, %y_step
+  %ends_plane = icmp eq i64 %y_after, {d.grid[1].name}
+  %next_y = select i1 %ends_plane, i64 0, i64 %y_after
+  %z_step = zext i1 %ends_plane to i64
+  %next_z = add i64 %block_z, %z_step
+  %more_blocks = icmp ult i64 %block_after, %end
+  br i1 %more_blocks, label %begin_block, label %end_pass{no_unroll[0]}
+end_pass:
+  %unfinished = load i1, {d.unfinished.address}
+  %pass_after = add i64 %pass, 1
+  %more_passes = icmp ult i64 %pass_after, {passes}
+  %passes_again = or i1 %unfinished, %more_passes
+  br i1 %passes_again, label %begin_pass, label %take_chunk{no_unroll[2]}
+finish:
+{exit}
+  {release}
+  ret void
+}}

@@ -1,0 +1,262 @@
+"""The CPU driver: the function that each worker thread runs, with one warp's code in its innermost loop.
+
+A worker repeatedly claims a chunk of consecutive blocks from a shared counter. A block stays on one worker, so its
+shared memory is ordinary memory and needs no atomics. The worker runs the block's warps one after another. `worker.ll`
+holds these loops, and `Driver.function` fills it in.
+
+Warps are stackless coroutines. At a barrier, a warp saves its resume point and live values in its frame, and the next
+warp runs. One visit to every warp of the block is a round. A warp also yields, every so often, in a loop that may be
+waiting for another warp or block, which would otherwise never get to run. A barrier opens after a round in which no
+warp yielded, because every warp has then either reached it or ended. If all barriers are outside branches and loops,
+`warp_loops.py` replaces this machinery with plain loops.
+
+Normally a block ends before the next one starts. Two other orders make several passes over the chunk, so that memory is
+read more sequentially:
+
+- Interleaved, for grid-stride loops. Each block of the chunk has its own memory, warps yield every few iterations, and
+  each pass gives every block one round.
+- Warp-major, for 2D and 3D blocks whose warps are independent. Pass `w` runs warp `w` of every block, which follows the
+  rows of the array.
+
+Native code cannot be interrupted from Python. So a worker spends fuel in proportion to its work, at the end of each
+block and in long loops, and calls the host's `attend` when the fuel runs out. That is how it learns of Ctrl-C, or of
+another worker's failed check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lanewise.codegen.llvm import abi
+from lanewise.codegen.llvm.driver.active_warps import active_warp_counts
+from lanewise.codegen.llvm.driver.warp_loops import ENDED, WarpLoops
+from lanewise.codegen.llvm.emit.spills import spill_across_segments
+from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Reg, element_of, literal, literals
+from lanewise.codegen.llvm.structure import KernelStructure
+from lanewise.codegen.llvm.values.warp import WARP_NUMBER, UniformValue, Vector, WarpState
+from lanewise.ir import nodes as n
+from lanewise.ir.kernel import MAX_GRID
+
+_MAX_STACK_SCRATCH = 96 * 1024
+_FUEL = 1 << 20
+"""The number of operations between two calls of the host's `attend`."""
+_POLLS_BEFORE_YIELDING = 64
+_ITERATIONS_BEFORE_YIELDING = 4
+_MAX_INTERLEAVED_THREADS = 1 << 16
+_MAX_INTERLEAVED_BYTES = 1 << 18
+_WARP_MAJOR_CHUNK = 256
+_CHUNKS_FOR_A_WORKER = 4
+"""A chunk is the remaining blocks divided by this number times the workers (guided self-scheduling).
+
+Long chunks keep neighbouring blocks in one cache, and the short last ones let the workers finish together.
+"""
+BLOCK_NUMBER = Reg(I64, "%block")
+BLOCK_INDEX = tuple(Reg(I64, f"%block_{axis}") for axis in "xyz")
+
+
+class Driver:
+    def __init__(self, warp: WarpState) -> None:
+        self.warp, self.out, self.structure = warp, warp.out, KernelStructure(warp.kernel, warp.lockstep)
+        out = self.out
+        self.warp_count = -(-warp.kernel.block_threads // warp.width)
+        self.grid = [warp.argument(abi.GRID + axis, within=range(1, MAX_GRID[axis] + 1)) for axis in range(3)]
+        self.fuel = out.variable(I64)
+        self.resumes: dict[int, str] = {0: "start"}
+        has_state = self.structure.returns_early if self.structure.top_level_barriers else self.structure.suspends
+        self.state = out.variable(I32, persistent=True) if has_state else None
+        """The warp's resume point: 0 at the start, positive after a barrier, negative after a yield, or `ENDED`."""
+        self.suspended, self.yielded = out.variable(BIT), out.variable(BIT)
+        """Whether any warp was suspended in this round, and whether any yielded."""
+        self.until_yield = out.variable(I32)
+        self.votes, self.outcome = out.variable(I32), out.variable(I32)
+        """The vote count of the barrier that warps are arriving at, and the final count of the one they are leaving."""
+        self.unfinished = out.variable(BIT)
+        """Whether any of the interleaved blocks has yielded in this pass, and so needs another."""
+        self.interleaved = 1
+        """The maximum number of blocks that a worker interleaves. `function` sets it."""
+        self._mask_partial_warp()
+
+    def _mask_partial_warp(self) -> None:
+        """Deactivates the lanes past the end of a block whose size is not a multiple of the warp size."""
+        warp, out = self.warp, self.out
+        whole, left_over = divmod(warp.kernel.block_threads, warp.width)
+        if left_over and not whole:
+            warp.mask = warp.known((1 << left_over) - 1)
+        elif left_over:
+            is_whole = out.binary("icmp ult", WARP_NUMBER, whole)
+            last = literals("i1", [lane < left_over for lane in range(warp.width)])
+            warp.mask = Vector(out.select(is_whole, warp.full.reg, last), is_whole, must=(1 << left_over) - 1)
+
+    def end_warp(self, label: str) -> None:
+        self.end = label
+        self.out.start(label, resumable=self.structure.suspends)
+        if self.state:
+            self.out.put(self.state, literal(I32, ENDED))
+        self.out.jump("next_warp")
+
+    def spend_fuel(self, work: Reg | int) -> None:
+        out = self.out
+        left = out.binary("sub", out.get(self.fuel), work)
+        out.put(self.fuel, left)
+        with out.when(out.binary("icmp slt", left, 0), likely=False):
+            out.put(self.fuel, literal(I64, _FUEL))
+            self.attend(literal(I64, abi.NO_SLEEP))
+
+    def drain_fuel(self) -> None:
+        """Empties the fuel after a failed check, so that the launch ends the next time that fuel is spent."""
+        self.out.put(self.fuel, literal(I64, 0))
+
+    def attend(self, nanoseconds: Reg) -> None:
+        """Calls the host, which may sleep for `nanoseconds`, and leaves the kernel if the launch has been stopped."""
+        function = self.warp.argument(abi.ATTEND, PTR).name
+        call = f"call i64 {function}(ptr %arguments, i64 %worker, {nanoseconds}) nounwind"
+        # The callback touches none of the kernel's data, so LLVM may keep loaded values in registers across it.
+        self.stop_if(self.out.op(I64, f"{call} memory(inaccessiblemem: readwrite)"))
+
+    def stop_if(self, stop: Reg) -> None:
+        self.out.jump_unless(self.out.binary("icmp eq", stop, 0), "finish", likely=True)
+
+    def barrier(self, op: n.Barrier) -> None:
+        warp, out = self.warp, self.out
+        if op.vote:
+            truth = warp.truth(op.predicate)
+            bits = out.bits(warp.both(warp.mask, warp.negated(truth) if op.vote == "and" else truth).reg)
+            count = out.resize(out.popcount(bits), "i32")
+            out.put(self.votes, out.binary("add", out.get(self.votes), count))
+        self._suspend(len(self.resumes))
+        for result in op.results:
+            count = out.get(self.outcome)
+            if op.vote != "count":
+                count = out.binary("icmp eq" if op.vote == "and" else "icmp ne", count, 0)
+            warp.values[result] = UniformValue(out.resize(count, element_of(result.type)))
+
+    def yield_while_polling(self) -> None:
+        """In a loop that may be waiting, lets the other warps and other OS threads run every so many iterations."""
+        with self._yield_when_due():
+            self.out.put(self.until_yield, literal(I32, _POLLS_BEFORE_YIELDING))
+            self.attend(literal(I64, 0))
+
+    def yield_periodically(self) -> None:
+        """In a grid-stride loop, lets the warps of the other interleaved blocks run every few iterations."""
+        self.out.warp_entry.append(f"  store i32 {_ITERATIONS_BEFORE_YIELDING}, {self.until_yield.address}")
+        with self._yield_when_due():
+            pass
+
+    @contextmanager
+    def _yield_when_due(self) -> Iterator[None]:
+        """Counts down `until_yield`. When it reaches zero, runs the `with` body and yields."""
+        out = self.out
+        left, go_on = out.binary("sub", out.get(self.until_yield), 1), out.fresh("go_on")
+        out.put(self.until_yield, left)
+        out.jump_unless(out.binary("icmp sle", left, 0), go_on, likely=False)
+        yield
+        out.put(self.yielded, YES)
+        self._suspend(-len(self.resumes))
+        out.jump(go_on)
+        out.start(go_on, resumable=True)
+
+    def _suspend(self, state: int) -> None:
+        """Records the resume point `state`, passes control to the next warp, and starts the code that resumes here."""
+        out = self.out
+        self.resumes[state] = out.fresh("resume")
+        if self.state:
+            out.put(self.state, literal(I32, state))
+        if not self.structure.top_level_barriers:
+            out.put(self.suspended, YES)
+        out.jump("next_warp")
+        out.start(self.resumes[state], resumable=True)
+
+    def function(self) -> str:
+        """Returns the text of the whole LLVM module. Call it after the warp's code has been emitted."""
+        out = self.out
+        body = spill_across_segments(out)
+        stride = -(-out.frame_size // abi.CACHE_LINE) * abi.CACHE_LINE
+        if not self.structure.suspends:
+            size, stride = out.shared_size + stride, 0
+        else:
+            # An odd number of cache lines keeps the warps' frames from mapping to the same cache sets.
+            stride |= abi.CACHE_LINE
+            size = out.shared_size + stride * self.warp_count
+        block_bytes = 0
+        if self.structure.striding:
+            block_bytes = size | abi.CACHE_LINE
+            by_threads = _MAX_INTERLEAVED_THREADS // self.warp.kernel.block_threads
+            self.interleaved = max(min(by_threads, _MAX_INTERLEAVED_BYTES // block_bytes), 1)
+            size = block_bytes * self.interleaved
+        on_stack = size <= _MAX_STACK_SCRATCH
+        frames, frames_apart = f"ptr %block_memory, i64 {out.shared_size}", ""
+        if on_stack and self.structure.top_level_barriers:
+            # With frames and shared memory in separate allocations, LLVM can promote one to registers without the
+            # other.
+            frames, frames_apart = "ptr %apart, i64 0", f"  %apart = alloca [{size - out.shared_size} x i8], align 64"
+            size = out.shared_size
+        if not on_stack:
+            out.declarations |= {"declare noalias ptr @aligned_alloc(i64, i64)", "declare void @free(ptr)"}
+        begin_block, dispatch, warp_hint = self._begin_block(stride), self._dispatch(), out.loop_hint()
+        warp_major = self.structure.warp_major
+        last_warp = 0 if warp_major else self.warp_count
+        if self.structure.top_level_barriers:
+            counts, last = active_warp_counts(self.warp, self.structure), len(self.resumes) - 1
+            loops, last_warp = WarpLoops(out, body, [*self.resumes.values()], counts, self.state), counts[last]
+            begin_block = loops.all_but_last(stride, self.end, self.votes, self.outcome)
+            body, dispatch, warp_hint = loops.bodies[last], loops.dispatch(last), loops.hint(last)
+        scratch = f"alloca [{size} x i8], align 64" if on_stack else f"call ptr @aligned_alloc(i64 64, i64 {size})"
+        template = Path(__file__).with_name("worker.ll").read_text(encoding="utf-8")
+        text = template.format(
+            abi=abi,
+            scratch=scratch,
+            release="" if on_stack else "call void @free(ptr %scratch)",
+            entry="\n".join(out.entry),
+            prologue="\n".join(out.prologue),
+            warp_entry="\n".join(out.warp_entry),
+            body="\n".join(body),
+            exit="\n".join(out.exit),
+            d=self,
+            fuel=_FUEL,
+            polls=_POLLS_BEFORE_YIELDING,
+            work=min(self.structure.work, len(self.structure.ops) + 1) * (1 if warp_major else self.warp_count),
+            frames=frames,
+            frames_apart=frames_apart,
+            stride=stride,
+            block_bytes=block_bytes,
+            max_chunk=self.interleaved if block_bytes else _WARP_MAJOR_CHUNK if warp_major else -1,
+            chunks=_CHUNKS_FOR_A_WORKER,
+            divisible=0 if block_bytes or self.structure.polling else "%blocks",
+            resumes="true" if block_bytes else "false",
+            passes=self.warp_count if warp_major else 0,
+            first_warp="%pass" if warp_major else 0,
+            last_warp=last_warp,
+            warp_hint=warp_hint,
+            after_yield="leave_block" if block_bytes else "go_on",
+            begin_block=begin_block,
+            dispatch=dispatch,
+            no_unroll=[out.loop_hint() for _ in range(3)],
+        )
+        metadata = (f"!{number} = {node}" for number, node in enumerate(out.metadata))
+        return "\n".join([text, *sorted(out.declarations), *metadata]) + "\n"
+
+    def _begin_block(self, stride: int) -> str:
+        """The code that sets every warp's resume point to the start."""
+        if not self.state:
+            return ""
+        return "\n".join(
+            f"  %state{warp} = getelementptr i8, ptr %frames, i64 {warp * stride}\n"
+            f"  store i32 0, ptr %state{warp}, {self.state.suffix}"
+            for warp in range(self.warp_count)
+        )
+
+    def _dispatch(self) -> str:
+        """The code that jumps to a warp's resume point, or skips the warp if it has ended or its barrier is closed."""
+        if not self.state:
+            return "  br label %start"
+        cases = " ".join(f"i32 {state}, label %{label}" for state, label in self.resumes.items())
+        return (
+            f"  %state = load i32, ptr %frame, {self.state.suffix}\n"
+            "  %at_barrier = icmp sgt i32 %state, 0\n"
+            "  %held = and i1 %at_barrier, %closed\n"
+            "  br i1 %held, label %next_warp, label %dispatch\n"
+            "dispatch:\n"
+            f"  switch i32 %state, label %next_warp [{cases}]"
+        )

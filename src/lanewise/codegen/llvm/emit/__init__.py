@@ -1,0 +1,1 @@
+"""Builds the text of an LLVM function. It knows nothing of warps or kernels."""

@@ -1,0 +1,1 @@
+"""Loads, stores and atomics. `accesses.py` explains how an access is emitted."""

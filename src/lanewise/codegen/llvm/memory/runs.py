@@ -1,0 +1,105 @@
+"""Loads and stores for lanes whose addresses are small constant distances apart.
+
+A run is an aligned group of lanes that share one base address. Its pattern lists the element that each lane touches,
+counted from the lowest. A run becomes one scalar access, one vector access, or a wider vector access and a shuffle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from lanewise.analysis.lane_forms import MAX_RUNS
+from lanewise.codegen.llvm.emit.writer import Reg, Type, literals
+from lanewise.codegen.llvm.memory.addresses import Runs
+from lanewise.codegen.llvm.memory.masked import MaskedAccess
+
+_MAX_SPAN = 4
+"""A run is accessed as a vector and shuffled only if it spans at most this many elements for each lane."""
+
+
+def vectorisable_runs(access: MaskedAccess, found: Runs, broadcasts: bool) -> Runs | None:
+    """Splits `found` into runs that each fit a vector access, or returns None if it needs a gather or scatter.
+
+    `broadcasts` allows several lanes to share an element, which suits a load but not a store.
+    """
+    if any(offset % access.size for offset in found.offsets):
+        return None
+    lengths = [run for run in (found.run >> shift for shift in range(4)) if run * MAX_RUNS >= access.warp.width]
+
+    def is_direct(pattern: Sequence[int]) -> bool:
+        return list(pattern) == list(range(len(pattern))) or (broadcasts and not any(pattern))
+
+    def is_compact(pattern: Sequence[int]) -> bool:
+        repeats = len(set(pattern)) < len(pattern)
+        return max(pattern) - min(pattern) < _MAX_SPAN * len(pattern) and (broadcasts or not repeats)
+
+    for fits in (is_direct, is_compact):
+        for run in lengths:
+            firsts = range(0, access.warp.width, run)
+            offsets = [found.offsets[lane] - found.offsets[lane - lane % run] for lane in range(access.warp.width)]
+            if all(fits([offset // access.size for offset in offsets[first : first + run]]) for first in firsts):
+                starts = (access.out.gep(found.starts[first // found.run], found.offsets[first]) for first in firsts)
+                return Runs(tuple(starts), tuple(offsets))
+    return None
+
+
+def load_runs(access: MaskedAccess, runs: Runs, mask: Reg | None) -> Reg:
+    return access.out.concatenate([_load_run(access, *run) for run in _parts(access, runs, mask)])
+
+
+def store_runs(access: MaskedAccess, value: Reg, runs: Runs, mask: Reg | None) -> None:
+    for position, run in enumerate(_parts(access, runs, mask)):
+        _store_run(access, access.out.shuffle(value, range(position * runs.run, (position + 1) * runs.run)), *run)
+
+
+def _parts(access: MaskedAccess, runs: Runs, mask: Reg | None) -> Iterator[tuple[Reg, list[int], Reg | None]]:
+    """Yields, for each run, its lowest address, its pattern, and its part of the mask."""
+    for start, first in zip(runs.starts, range(0, access.warp.width, runs.run), strict=True):
+        offsets = runs.offsets[first : first + runs.run]
+        low = min(offsets)
+        part = mask and access.out.shuffle(mask, range(first, first + runs.run))
+        yield access.out.gep(start, low) if low else start, [(at - low) // access.size for at in offsets], part
+
+
+def _load_run(access: MaskedAccess, address: Reg, pattern: list[int], mask: Reg | None) -> Reg:
+    out, length = access.out, _span(pattern)
+    if mask is None and len(set(pattern)) < length and any(pattern) and not access.warp.machine.masks_are_free:
+        # Two overlapping half vectors read nothing outside the lanes' own span, so they need no mask.
+        half, second = length // 2, max(pattern) + 1 - length // 2
+        type = Type(access.type.element, half)
+        low, high = (access.read(type, out.gep(address, at * access.size)) for at in (0, second))
+        return out.shuffle(low, [at if at < half else at - second + half for at in pattern], high)
+    if any(pattern):
+        wanted = _element_mask(access, pattern, mask)
+        return out.shuffle(access.read(Type(access.type.element, length), address, wanted), pattern)
+    if mask is not None:
+        address = out.select(out.any(mask), address, access.warp.word_address(0))
+    return out.splat(access.read(access.type, address), len(pattern))
+
+
+def _store_run(access: MaskedAccess, value: Reg, address: Reg, pattern: list[int], mask: Reg | None) -> None:
+    lanes = {element: lane for lane, element in enumerate(pattern)}
+    if mask is None and len(lanes) < _span(pattern) and access.warp.machine.is_early_zen:
+        for element, lane in lanes.items():
+            access.write(access.out.extract(value, lane), access.out.gep(address, element * access.size))
+        return
+    placed = access.out.shuffle(value, [lanes.get(element, 0) for element in range(_span(pattern))])
+    access.write(placed, address, _element_mask(access, pattern, mask))
+
+
+def _element_mask(access: MaskedAccess, pattern: list[int], mask: Reg | None) -> Reg | None:
+    """Converts a mask of lanes to a mask of the elements that they point at. None means all elements."""
+    out = access.out
+    users = [[lane for lane, at in enumerate(pattern) if at == element] for element in range(_span(pattern))]
+    if mask is None:
+        return None if all(users) else literals("i1", [bool(lanes) for lanes in users])
+    wanted = None
+    for nth in range(max(map(len, users))):
+        more = out.shuffle(mask, [lanes[nth] if nth < len(lanes) else len(pattern) for lanes in users])
+        wanted = more if wanted is None else out.binary("or", wanted, more)
+    return wanted
+
+
+def _span(pattern: Sequence[int]) -> int:
+    """The number of elements that `pattern` spans, rounded up to a power of two."""
+    return 1 << max(pattern).bit_length()

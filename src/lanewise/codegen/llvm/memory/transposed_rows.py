@@ -1,0 +1,164 @@
+"""Replaces gathers and scatters with transposed tiles, in loops where each lane walks along its own row.
+
+A tile holds up to 16 consecutive elements of each lane's row. It is loaded with one vector access for each row and then
+transposed, so that each of its columns is the vector for one iteration. Stores work the other way round.
+
+A load may read beyond where the loop ends, but never outside its row. A store writes only what the loop has stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.codegen.llvm.abi import CACHE_LINE
+from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, Variable, Writer, literal, zero
+from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
+from lanewise.codegen.llvm.memory.row_walks import row_walks
+from lanewise.codegen.llvm.values.warp import UniformValue
+from lanewise.ir import nodes as n
+
+_MAX_LENGTH = 16
+_AHEAD = 8 * CACHE_LINE
+_MIN_LEFT_TO_ALIGN = 64
+
+
+def row_tiles_for(addresses: Addresses, loop: n.For) -> dict[int, RowTile]:
+    """Sets up a tile for each suitable access, keyed by the access's id. Call it just before emitting the loop."""
+    warp = addresses.warp
+    if (warp.mask.may & warp.all_lanes).bit_count() < _MAX_LENGTH:
+        return {}
+    return {
+        id(op): RowTile(addresses, loop, op.place)
+        for op in row_walks(addresses, loop)
+        if addresses.is_product(op.place.buffer.shape[-1])
+    }
+
+
+class RowTile:
+    def __init__(self, addresses: Addresses, loop: n.For, place: n.Place) -> None:
+        self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
+        self.loop, self.place = loop, place
+        self.element, self.size, width = stored_type(place.field).element, place.field.type.size, self.warp.width
+        self.length = min(CACHE_LINE // self.size, _MAX_LENGTH)
+        self.columns = self.out.allocate(self.length * width * self.size, persistent=False)
+        self.rows = self.out.variable(Type("ptr", width))
+        self.dummy = self._in_row(self.out.allocate(CACHE_LINE, persistent=False))
+        """Stands in for the row of each inactive lane."""
+        self.out.put(self.dummy, zero(self.dummy.type))
+        self.count, self.upcoming = self.out.temporary(literal(I64, 0)), self.out.variable(PTR)
+        """`upcoming` points into the next warp's rows.
+
+        Each tile prefetches a tile's worth of them, in address order.
+        """
+        self.position = self.out.temporary(literal(I64, self.length))
+        """The column for the current iteration, or `length` when a new tile is needed."""
+
+    def load(self, gather: Callable[[], Reg]) -> Reg:
+        out = self.out
+        loaded, done = out.variable(Type(self.element, self.warp.width)), out.fresh("loaded")
+        with out.when(self._is_used_up()):
+            fits, first = self._window()
+            with out.when(out.invert(fits), then=done):
+                out.put(loaded, gather())
+            self._begin(first)
+            with out.for_range(self.warp.width // self.length) as square:
+                rows = [self._row(square, lane) for lane in range(self.length)]
+                for column, vector in enumerate(_transposed(out, [out.get(row) for row in rows])):
+                    out.put(self._part(column, square), vector)
+        out.put(loaded, out.get(self._next_column()))
+        out.fall_into(done)
+        return out.get(loaded)
+
+    def store(self, value: Reg, scatter: Callable[[Reg], None]) -> None:
+        warp, out, done = self.warp, self.out, self.out.fresh("stored")
+        with out.when(self._is_used_up()):
+            remaining = out.binary("sub", warp.scalar(self.loop.stop), warp.scalar(self.loop.index))
+            with out.when(out.binary("icmp ult", remaining, self.length), then=done):
+                scatter(value)
+            self._begin(literal(I64, 0))
+        out.put(self._next_column(), value)
+        with out.when(self._is_used_up()), out.for_range(warp.width // self.length) as square:
+            columns = [out.get(self._part(column, square)) for column in range(self.length)]
+            for lane, vector in enumerate(_transposed(out, columns)):
+                out.put(self._row(square, lane), vector)
+        out.fall_into(done)
+
+    def _is_used_up(self) -> Reg:
+        return self.out.binary("icmp eq", self.out.get(self.position), self.length)
+
+    def _window(self) -> tuple[Reg, Reg]:
+        """Emits a test that a whole tile fits in the rows. Also returns the current iteration's column in that tile.
+
+        A tile may start before the current element: at the end of a row so that it fits, and in a long row so that it
+        is aligned to a cache line.
+        """
+        warp, out, index = self.warp, self.out, self.place.indices[-1]
+        extent = self.addresses.extent(self.place.buffer.shape[-1])
+        last_start = out.binary("sub", extent, self.length)
+        is_long = out.binary("icmp sge", last_start, 0)
+        if isinstance(warp[index], UniformValue):
+            column = out.resize(warp.scalar(index), "i64")
+            fits = out.binary("and", is_long, out.binary("icmp ult", column, extent))
+            address = out.cast("ptrtoint", self.addresses.of_lane(self.place, 0), "i64")
+            into_line = out.binary("urem", out.binary("udiv", address, self.size), self.length)
+            is_inside = out.binary("icmp sgt", out.binary("sub", last_start, column), _MIN_LEFT_TO_ALIGN)
+            aligns = out.binary("and", is_inside, out.binary("icmp ule", into_line, column))
+            return fits, out.select(aligns, into_line, out.call(I64, "llvm.usub.sat", column, last_start))
+        beyond = out.binary("icmp ugt", out.resize(warp.vector(index), "i64"), out.splat(last_start, warp.width))
+        all_inside = out.invert(out.any(out.binary("and", beyond, warp.mask.reg)))
+        return out.binary("and", is_long, all_inside), literal(I64, 0)
+
+    def _begin(self, position: Reg) -> None:
+        warp, out = self.warp, self.out
+        here = self.addresses.pointers(self.addresses.of(self.place))
+        starts = out.op(here.type, f"getelementptr {self.element}, {here}, {out.binary('mul', position, -1)}")
+        out.put(self.rows, out.select(warp.mask.reg, starts, out.splat(self.dummy.address, warp.width)))
+        out.put(self.position, position)
+        last, before = (out.cast("ptrtoint", out.extract(starts, warp.width - back), "i64") for back in (1, 2))
+        done, step = out.get(self.count), self.length * self.size
+        out.put(self.count, out.binary("add", done, 1))
+        beyond = out.binary("add", out.binary("sub", last, before), out.binary("mul", done, (warp.width - 1) * step))
+        out.put(self.upcoming, out.gep(out.extract(starts, warp.width - 1), beyond))
+
+    def _next_column(self) -> Variable:
+        out, type = self.out, Type(self.element, self.warp.width)
+        position = out.get(self.position)
+        out.put(self.position, out.binary("add", position, 1))
+        return Variable(type, out.gep(self.columns, position, str(type)), f"align {self.size}")
+
+    def _row(self, square: Reg, lane: int) -> Variable:
+        """One lane's row of the tile, in the array.
+
+        It also prefetches, as hardware follows only a few streams at once.
+        """
+        out = self.out
+        pointer = out.gep(out.gep(self.rows.address, lane, "ptr"), square, f"[{self.length} x ptr]")
+        start = out.op(PTR, f"load ptr, {pointer}")
+        step = self.length * self.size
+        upcoming = out.gep(out.get(self.upcoming), square, f"[{step * self.length} x i8]")
+        for address in (out.gep(start, _AHEAD), out.gep(upcoming, lane * step)):
+            out.prefetch(address, level=2)
+        return self._in_row(start)
+
+    def _in_row(self, address: Reg) -> Variable:
+        tag = self.addresses.storage(self.place.buffer).tag
+        return Variable(Type(self.element, self.length), address, f"align {self.size}{tag}")
+
+    def _part(self, column: int, square: Reg) -> Variable:
+        """The piece of a column that belongs to one square of `length` lanes."""
+        out, type = self.out, Type(self.element, self.length)
+        start = out.gep(self.columns, column * self.warp.width, self.element)
+        return Variable(type, out.gep(start, square, str(type)), f"align {self.size}")
+
+
+def _transposed(out: Writer, vectors: list[Reg]) -> list[Reg]:
+    """Transposes a square matrix by swapping its off-diagonal quadrants, and then those of each quadrant."""
+    count = len(vectors)
+    for side in (count >> shift for shift in range(1, count.bit_length())):
+        upper = [count + at - side if at & side else at for at in range(count)]
+        lower = [count + at if at & side else at + side for at in range(count)]
+        vectors = [
+            out.shuffle(vectors[row & ~side], lower if row & side else upper, vectors[row | side])
+            for row in range(count)
+        ]
+    return vectors

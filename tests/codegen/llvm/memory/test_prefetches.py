@@ -1,0 +1,26 @@
+"""Which accesses get a software prefetch on the CPU."""
+
+import numpy as np
+from support.expect import close, floats
+
+import lanewise as lw
+from lanewise import Array, Out, f32
+
+m, n = lw.sizes("m n")
+
+
+@lw.kernel(block=32, grid=m)
+def centre(x: Array[f32, m, n], twice: lw.Const[lw.boolean], y: Out[f32, m, n]) -> None:
+    row, total = lw.block_idx.x, f32(0)
+    if twice:
+        for j in range(lw.lane_idx, n, 32):
+            total += x[row, j]
+    mean = lw.warp().reduce_sum(total) / n
+    for j in range(lw.lane_idx, n, 32):
+        y[row, j] = x[row, j] - mean
+
+
+def test_only_a_second_pass_over_a_row_prefetches_the_next(target):
+    x = floats(3, 100)
+    close(centre(x, True), x - np.mean(x, 1, keepdims=True), atol=1e-5)
+    assert ["@llvm.prefetch" in centre.source("llvm", x, twice) for twice in (True, False)] == [True, False]

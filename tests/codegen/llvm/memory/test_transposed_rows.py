@@ -1,0 +1,93 @@
+"""Threads that each walk along a row, for which the CPU loads and stores transposed tiles."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise import Array, Mut, Out, f32, i32, i64, u8
+
+n, m = lw.sizes("n m")
+
+
+def running_sums_of(scalar):
+    @lw.kernel(block=48, threads=n)
+    def running_sums(a: Mut[scalar, n, m], skip: i64):
+        i = lw.global_idx.x
+        if i < n and i % 5 != 3:
+            total = scalar(0)
+            for j in range(skip, m):
+                total = scalar(total + a[i, j])
+                a[i, j] = total
+
+    return running_sums
+
+
+def check_running_sums(scalar, widths):
+    kernel = running_sums_of(scalar)
+    for width in widths:
+        whole = np.random.default_rng(width).integers(0, 9, (70, width + 2)).astype(scalar.dtype)
+        expected, rows = whole.copy(), np.arange(70) % 5 != 3
+        expected[rows, 3:-1] = whole[rows, 3:-1].cumsum(1, scalar.dtype)
+        kernel(whole[:, 1:-1], 2)
+        np.testing.assert_array_equal(whole, expected)
+
+
+def test_in_place(target):
+    check_running_sums(i32, [37])
+
+
+@pytest.mark.parametrize("scalar", [u8, f32, i64])
+def test_in_place_on_each_machine(machine, scalar):
+    check_running_sums(scalar, [1, 7, 15, 16, 17, 18, 34, 53])
+
+
+def test_ragged_rows_that_end_early(target):
+    @lw.kernel(threads=n)
+    def sums(starts: Array[i64, n + 1], values: Array[i32, m], out: Out[i32, n]):
+        i = lw.global_idx.x
+        if i < n:
+            total = i32(0)
+            for j in range(starts[i], starts[i + 1]):
+                if values[j] == 0:
+                    break
+                total += values[j]
+            out[i] = total
+
+    random = np.random.default_rng(0)
+    starts = np.r_[0, random.integers(0, 60, 100).cumsum()]
+    values = random.integers(0, 50, starts[-1], np.int32)
+    expected = [(row * (row != 0).cumprod()).sum() for row in np.split(values, starts[1:-1])]
+    np.testing.assert_array_equal(sums(starts, values), expected)
+
+
+def test_a_row_that_reads_what_it_wrote_and_skips_iterations(target):
+    @lw.kernel(threads=n)
+    def walk(a: Array[i32, n * m], sums: Mut[i32, n, m], odd: Mut[i32, n, m]):
+        i = lw.global_idx.x
+        if i < n:
+            for j in range(1, m):
+                sums[i, j] = sums[i, j - 1] + a[i * m + j]
+            for j in range(m):
+                if a[i * m + j] % 2 == 0:
+                    continue
+                odd[i, j] = a[i * m + j]
+
+    a = np.random.default_rng(0).integers(0, 50, (40, 41), np.int32)
+    sums, odd = a.copy(), np.zeros_like(a)
+    walk(a.ravel(), sums, odd)
+    np.testing.assert_array_equal(sums, a.cumsum(1))
+    np.testing.assert_array_equal(odd, a * (a % 2))
+
+
+def test_walking_off_the_end_is_reported(target):
+    @lw.kernel(threads=n)
+    def sums(a: Array[i32, n, m], count: i64, out: Out[i32, n]):
+        i = lw.global_idx.x
+        if i < n:
+            total = i32(0)
+            for j in range(count):
+                total += a[i, j]
+            out[i] = total
+
+    with pytest.raises(lw.KernelError, match="out-of-bounds"):
+        np.asarray(sums(np.ones((40, 20), np.int32), 21))

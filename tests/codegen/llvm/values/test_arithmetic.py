@@ -1,0 +1,19 @@
+import numpy as np
+
+import lanewise as lw
+from lanewise import Array, Out, f32
+
+n = lw.size("n")
+
+
+def test_rsqrt_is_within_two_ulp_over_the_whole_range(machine):
+    @lw.kernel(threads=n)
+    def roots(x: Array[f32, n], out: Out[f32, n]):
+        if lw.global_idx.x < n:
+            out[lw.global_idx.x] = lw.rsqrt(x[lw.global_idx.x])
+
+    x = np.arange(1, 0x7F800000, 1021, np.uint32).view(np.float32)
+    exact = 1 / np.sqrt(x.astype(np.float64))
+    assert (abs(roots(x) - exact) <= 2 * np.spacing(exact.astype(np.float32))).all()
+    specials = np.float32([0, -0.0, np.inf, -np.inf, -1, -1e-44, np.nan, 4])
+    np.testing.assert_array_equal(roots(specials), [np.inf, -np.inf, 0, np.nan, np.nan, np.nan, np.nan, 0.5])

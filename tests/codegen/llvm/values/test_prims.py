@@ -1,0 +1,25 @@
+"""Division of consecutive integers by one number, which the CPU does once for a warp where it can."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise import Out
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_neighbours_divided_by_one_number(dtype):
+    scalar = {np.int32: lw.i32, np.uint32: lw.u32, np.int64: lw.i64}[dtype]
+
+    @lw.kernel(block=64, grid=2)
+    def divide(first: scalar, by: scalar, out: Out[scalar, 4, 128]):
+        i = lw.global_idx.x
+        v = first + scalar(i)
+        out[0, i], out[1, i], out[2, i], out[3, i] = v // by, v % by, v // 1000, (first - scalar(i)) % by
+
+    limits, steps = np.iinfo(dtype), np.arange(128, dtype=dtype)
+    for first in (0, 990, limits.max - 40, limits.min + 40, *[-70] * (limits.min < 0)):
+        for by in (1, 31, 32, 50, 1000, limits.max, *[-1, -50, limits.min] * (limits.min < 0)):
+            up, down, by = dtype(first) + steps, dtype(first) - steps, dtype(by)
+            with np.errstate(over="ignore"):
+                np.testing.assert_array_equal(divide(first, by), [up // by, up % by, up // 1000, down % by])
