@@ -23,17 +23,19 @@ n = lw.size("n")
 
 
 @dataclass(frozen=True)
-class Function:
+class Reference:
+    """The correct results of one intrinsic, and how far a target may be from them."""
+
     bounds: tuple[int, int]
-    """In f32 and f64: the language's 4 ulp for exp, log, sin, cos, tanh and erf, and otherwise what CUDA documents."""
+    """The most ulps for f32 and f64: 4 for exp, log, sin, cos, tanh and erf, and otherwise what CUDA documents."""
     double: Callable
-    """The reference for f32, and for special values."""
+    """The reference in double precision, which serves for f32 and for special values."""
     exact: Callable | None = None
-    """The reference for f64, unless `double` is exact."""
+    """The mpmath reference for f64, or None if `double` is already correctly rounded."""
     ranges: tuple[tuple[float, float], ...] = ((-1, 1), (-10, 10))
-    """Where to sample densely, beside the whole range."""
-    slack: tuple[float, float] = (0.0, 0.0)
-    """The absolute error that CUDA allows instead, for functions with zeros that floats cannot follow."""
+    """The intervals to sample densely, in addition to the samples from the type's whole range."""
+    absolute_bounds: tuple[float, float] = (0.0, 0.0)
+    """The absolute error that CUDA allows instead, for functions whose zeros make a relative bound impossible."""
 
 
 def _exact_fma(a, b, c):
@@ -41,7 +43,7 @@ def _exact_fma(a, b, c):
 
 
 def _fma(a, b, c):
-    """Rounds to odd, so that rounding again to f32 gives what rounding once would."""
+    """`a * b + c` in f64, rounded to odd, so that a second rounding to f32 gives the correctly rounded result."""
     if not all(map(math.isfinite, (a, b, c))):
         return c if math.isfinite(a) and math.isfinite(b) else a * b + c
     exact = _exact_fma(a, b, c)
@@ -76,7 +78,7 @@ def _at_infinity(function, value):
 
 
 def _bessel_j(order, x):
-    """SciPy loses the phase of a huge argument."""
+    """J of any order. Huge arguments go to mpmath, because SciPy loses their phase."""
     size = np.abs(x)
     values = np.array(special.jv(order, x))
     for at in np.flatnonzero((size > 1e6) & np.isfinite(x)):
@@ -94,94 +96,96 @@ def _bessel_y(order, x):
 
 
 def _odd(function):
-    """SciPy drops the sign of a zero."""
+    """Gives an odd function the sign of its argument, because SciPy drops the sign of a zero."""
     return lambda x: np.copysign(function(x), x)
 
 
 def _log_gamma(x):
-    """SciPy overflows on subnormals."""
+    """`lgamma`, corrected for tiny arguments, on which SciPy overflows."""
     return np.where(np.isinf(x), np.inf, np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)), special.gammaln(x)))
 
 
 def _gamma(x):
-    """SciPy loses the sign where it underflows."""
+    """`tgamma`, corrected at the poles and where SciPy loses the sign in an underflow."""
     signed = np.copysign(special.gamma(x), np.where((x < 0) & (np.floor(x) % 2 == 1), -1, 1))
     return np.where(x == 0, 1 / x, np.where((x < 0) & (x == np.floor(x)), np.nan, signed))
 
 
 _UNIT = ((-1, 1), (0.99, 1), (-0.01, 0.01))
-_GROWING = ((-1, 1), (-10, 10), (-110, 110), (-760, 760))
+_EXPONENTIAL = ((-1, 1), (-10, 10), (-110, 110), (-760, 760))
 _POSITIVE = ((0.5, 2), (0.99, 1.01), (0, 100))
 _ANGLES = ((-1, 1), (-10, 10), (-2e5, 2e5), (-2e12, 2e12))
-_BELL = ((-1, 1), (-7, 7), (-15, 15), (-40, 40))
-_WAVES = ((-8, 8), (0, 60))
+_SIGMOID = ((-1, 1), (-7, 7), (-15, 15), (-40, 40))
+_OSCILLATING = ((-8, 8), (0, 60))
 _BESSEL = (2.2e-6, 5e-12)
 
 FUNCTIONS = {
-    "abs": Function((0, 0), np.abs),
-    "sqrt": Function((0, 0), np.sqrt),
-    "rsqrt": Function((2, 1), lambda x: 1 / np.sqrt(x), lambda x: 1 / mp.sqrt(x), _POSITIVE),
-    "cbrt": Function((1, 1), np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x))),
-    "floor": Function((0, 0), np.floor),
-    "ceil": Function((0, 0), np.ceil),
-    "trunc": Function((0, 0), np.trunc),
-    "round": Function((0, 0), np.rint),
-    "hypot": Function((3, 2), np.hypot, mp.hypot),
-    "fma": Function((0, 0), np.vectorize(_fma, [float]), _exact_fma),
-    "fmin": Function((0, 0), np.fmin),
-    "fmax": Function((0, 0), np.fmax),
-    "fmod": Function((0, 0), np.fmod),
-    "remainder": Function((0, 0), np.vectorize(_remainder, [float])),
-    "copysign": Function((0, 0), np.copysign),
-    "fdim": Function((0, 0), lambda a, b: np.where(a <= b, 0.0, a - b)),
-    "sin": Function((4, 4), np.sin, mp.sin, _ANGLES),
-    "cos": Function((4, 4), np.cos, mp.cos, _ANGLES),
-    "tan": Function((4, 2), np.tan, mp.tan, _ANGLES),
-    "asin": Function((2, 2), np.arcsin, mp.asin, _UNIT),
-    "acos": Function((2, 2), np.arccos, mp.acos, _UNIT),
-    "atan": Function((2, 2), np.arctan, mp.atan),
-    "atan2": Function((3, 2), np.arctan2, mp.atan2),
-    "sinpi": Function((1, 2), _of_pi(mp.sinpi, lambda x: math.copysign(0, x)), mp.sinpi),
-    "cospi": Function((1, 2), _of_pi(mp.cospi, lambda x: 0.0), mp.cospi),
-    "sinh": Function((3, 2), np.sinh, mp.sinh, _GROWING),
-    "cosh": Function((2, 1), np.cosh, mp.cosh, _GROWING),
-    "tanh": Function((4, 4), np.tanh, mp.tanh, _BELL),
-    "asinh": Function((3, 3), np.arcsinh, mp.asinh),
-    "acosh": Function((4, 3), np.arccosh, mp.acosh, _POSITIVE),
-    "atanh": Function((3, 2), np.arctanh, mp.atanh, _UNIT),
-    "exp": Function((4, 4), np.exp, mp.exp, _GROWING),
-    "exp2": Function((2, 1), np.exp2, lambda x: mp.exp(x * mp.ln2), (*_GROWING, (-1100, 1100))),
-    "exp10": Function((2, 1), lambda x: 10.0**x, lambda x: mp.exp(x * mp.ln10), _GROWING),
-    "expm1": Function((1, 1), np.expm1, mp.expm1, _GROWING),
-    "log": Function((4, 4), np.log, mp.log, _POSITIVE),
-    "log2": Function((1, 1), np.log2, lambda x: mp.log(x, 2), _POSITIVE),
-    "log10": Function((2, 1), np.log10, mp.log10, _POSITIVE),
-    "log1p": Function((1, 1), np.log1p, mp.log1p, (*_UNIT, (0, 10))),
-    "pow": Function((4, 2), np.power, mp.power, ((0, 2), (0, 30), (0, 150))),
-    "ldexp": Function((0, 0), lambda x, k: np.ldexp(x, k.astype(np.int32))),
-    "scalbn": Function((0, 0), lambda x, k: np.ldexp(x, k.astype(np.int32))),
-    "powi": Function((4, 2), np.power, mp.power, ((-2, 2), (0.9, 1.1))),
-    "erf": Function((4, 4), special.erf, mp.erf, _BELL),
-    "erfc": Function((4, 5), special.erfc, _erfc, _BELL),
-    "erfinv": Function(
+    "abs": Reference((0, 0), np.abs),
+    "sqrt": Reference((0, 0), np.sqrt),
+    "rsqrt": Reference((2, 1), lambda x: 1 / np.sqrt(x), lambda x: 1 / mp.sqrt(x), _POSITIVE),
+    "cbrt": Reference((1, 1), np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x))),
+    "floor": Reference((0, 0), np.floor),
+    "ceil": Reference((0, 0), np.ceil),
+    "trunc": Reference((0, 0), np.trunc),
+    "round": Reference((0, 0), np.rint),
+    "hypot": Reference((3, 2), np.hypot, mp.hypot),
+    "fma": Reference((0, 0), np.vectorize(_fma, [float]), _exact_fma),
+    "fmin": Reference((0, 0), np.fmin),
+    "fmax": Reference((0, 0), np.fmax),
+    "fmod": Reference((0, 0), np.fmod),
+    "remainder": Reference((0, 0), np.vectorize(_remainder, [float])),
+    "copysign": Reference((0, 0), np.copysign),
+    "fdim": Reference((0, 0), lambda a, b: np.where(a <= b, 0.0, a - b)),
+    "sin": Reference((4, 4), np.sin, mp.sin, _ANGLES),
+    "cos": Reference((4, 4), np.cos, mp.cos, _ANGLES),
+    "tan": Reference((4, 2), np.tan, mp.tan, _ANGLES),
+    "asin": Reference((2, 2), np.arcsin, mp.asin, _UNIT),
+    "acos": Reference((2, 2), np.arccos, mp.acos, _UNIT),
+    "atan": Reference((2, 2), np.arctan, mp.atan),
+    "atan2": Reference((3, 2), np.arctan2, mp.atan2),
+    "sinpi": Reference((1, 2), _of_pi(mp.sinpi, lambda x: math.copysign(0, x)), mp.sinpi),
+    "cospi": Reference((1, 2), _of_pi(mp.cospi, lambda x: 0.0), mp.cospi),
+    "sinh": Reference((3, 2), np.sinh, mp.sinh, _EXPONENTIAL),
+    "cosh": Reference((2, 1), np.cosh, mp.cosh, _EXPONENTIAL),
+    "tanh": Reference((4, 4), np.tanh, mp.tanh, _SIGMOID),
+    "asinh": Reference((3, 3), np.arcsinh, mp.asinh),
+    "acosh": Reference((4, 3), np.arccosh, mp.acosh, _POSITIVE),
+    "atanh": Reference((3, 2), np.arctanh, mp.atanh, _UNIT),
+    "exp": Reference((4, 4), np.exp, mp.exp, _EXPONENTIAL),
+    "exp2": Reference((2, 1), np.exp2, lambda x: mp.exp(x * mp.ln2), (*_EXPONENTIAL, (-1100, 1100))),
+    "exp10": Reference((2, 1), lambda x: 10.0**x, lambda x: mp.exp(x * mp.ln10), _EXPONENTIAL),
+    "expm1": Reference((1, 1), np.expm1, mp.expm1, _EXPONENTIAL),
+    "log": Reference((4, 4), np.log, mp.log, _POSITIVE),
+    "log2": Reference((1, 1), np.log2, lambda x: mp.log(x, 2), _POSITIVE),
+    "log10": Reference((2, 1), np.log10, mp.log10, _POSITIVE),
+    "log1p": Reference((1, 1), np.log1p, mp.log1p, (*_UNIT, (0, 10))),
+    "pow": Reference((4, 2), np.power, mp.power, ((0, 2), (0, 30), (0, 150))),
+    "ldexp": Reference((0, 0), lambda x, k: np.ldexp(x, k.astype(np.int32))),
+    "scalbn": Reference((0, 0), lambda x, k: np.ldexp(x, k.astype(np.int32))),
+    "powi": Reference((4, 2), np.power, mp.power, ((-2, 2), (0.9, 1.1))),
+    "erf": Reference((4, 4), special.erf, mp.erf, _SIGMOID),
+    "erfc": Reference((4, 5), special.erfc, _erfc, _SIGMOID),
+    "erfinv": Reference(
         (2, 5), _odd(special.erfinv), lambda y: mp.erfinv(y) if abs(y) < 0.9 else _erfcinv(1 - y), _UNIT
     ),
-    "erfcinv": Function((4, 6), lambda q: special.erfcinv(q) + 0.0, _erfcinv, ((0, 2), (0, 0.3), (0, 1e-4))),
-    "lgamma": Function((6, 4), _log_gamma, lambda x: mp.re(mp.loggamma(x)), ((-2, 4), (0, 200))),
-    "tgamma": Function((5, 10), _gamma, mp.gamma, ((-10, 10), (-180, 180))),
-    "rcp": Function((0, 0), lambda x: 1 / x),
-    "saturate": Function((0, 0), lambda x: np.where(x > 0, np.minimum(x, 1), 0.0)),
-    "fast_div": Function((2, 0), np.divide),
-    "j0": Function((9, 7), lambda x: _bessel_j(0, x), mp.j0, _WAVES, _BESSEL),
-    "j1": Function((9, 7), lambda x: _bessel_j(1, x), mp.j1, _WAVES, _BESSEL),
-    "y0": Function((9, 7), lambda x: _bessel_y(0, x), lambda x: mp.bessely(0, x), _WAVES, _BESSEL),
-    "y1": Function((9, 7), lambda x: _bessel_y(1, x), lambda x: mp.bessely(1, x), _WAVES, _BESSEL),
-    "jn": Function((9, 7), _bessel_j, mp.besselj, _WAVES, _BESSEL),
-    "yn": Function((64, 64), _bessel_y, mp.bessely, _WAVES, _BESSEL),
-    "normcdf": Function((5, 5), special.ndtr, lambda x: _erfc(-x / mp.sqrt(2)) / 2, _BELL),
-    "normcdfinv": Function((5, 8), special.ndtri, lambda p: -mp.sqrt(2) * _erfcinv(2 * p), ((0, 1), (0, 1e-4))),
-    "cyl_bessel_i0": Function((6, 6), _at_infinity(special.i0, np.abs), lambda x: mp.besseli(0, x), _GROWING),
-    "cyl_bessel_i1": Function((6, 6), _odd(_at_infinity(special.i1, np.abs)), lambda x: mp.besseli(1, x), _GROWING),
+    "erfcinv": Reference((4, 6), lambda q: special.erfcinv(q) + 0.0, _erfcinv, ((0, 2), (0, 0.3), (0, 1e-4))),
+    "lgamma": Reference((6, 4), _log_gamma, lambda x: mp.re(mp.loggamma(x)), ((-2, 4), (0, 200))),
+    "tgamma": Reference((5, 10), _gamma, mp.gamma, ((-10, 10), (-180, 180))),
+    "rcp": Reference((0, 0), lambda x: 1 / x),
+    "saturate": Reference((0, 0), lambda x: np.where(x > 0, np.minimum(x, 1), 0.0)),
+    "fast_div": Reference((2, 0), np.divide),
+    "j0": Reference((9, 7), lambda x: _bessel_j(0, x), mp.j0, _OSCILLATING, _BESSEL),
+    "j1": Reference((9, 7), lambda x: _bessel_j(1, x), mp.j1, _OSCILLATING, _BESSEL),
+    "y0": Reference((9, 7), lambda x: _bessel_y(0, x), lambda x: mp.bessely(0, x), _OSCILLATING, _BESSEL),
+    "y1": Reference((9, 7), lambda x: _bessel_y(1, x), lambda x: mp.bessely(1, x), _OSCILLATING, _BESSEL),
+    "jn": Reference((9, 7), _bessel_j, mp.besselj, _OSCILLATING, _BESSEL),
+    "yn": Reference((64, 64), _bessel_y, mp.bessely, _OSCILLATING, _BESSEL),
+    "normcdf": Reference((5, 5), special.ndtr, lambda x: _erfc(-x / mp.sqrt(2)) / 2, _SIGMOID),
+    "normcdfinv": Reference((5, 8), special.ndtri, lambda p: -mp.sqrt(2) * _erfcinv(2 * p), ((0, 1), (0, 1e-4))),
+    "cyl_bessel_i0": Reference((6, 6), _at_infinity(special.i0, np.abs), lambda x: mp.besseli(0, x), _EXPONENTIAL),
+    "cyl_bessel_i1": Reference(
+        (6, 6), _odd(_at_infinity(special.i1, np.abs)), lambda x: mp.besseli(1, x), _EXPONENTIAL
+    ),
 }
 _SLOW_REFERENCES = ("j0", "j1", "y0", "y1", "jn", "yn", "fma", "sinpi", "cospi")
 
@@ -194,7 +198,7 @@ def special_values(dtype):
 
 
 def arguments(name, dtype, count):
-    """One row for each parameter: special values, `count` from the whole range, and `count` from each dense range."""
+    """Returns a row for each parameter: special values, then `count` from the whole range and from each dense one."""
     random = np.random.default_rng(zlib.crc32(name.encode()))
     params, info = INTRINSICS[name].params, np.finfo(dtype)
     specials = special_values(dtype)
@@ -222,14 +226,14 @@ def arguments(name, dtype, count):
     elif name == "fast_div":
         rows[1][np.abs(rows[1]) > 2.0**126] = 3
     elif name == "lgamma":
-        # CUDA promises nothing between its zeros.
+        # CUDA gives no bound for lgamma in the interval that holds its negative zeros.
         rows[0][(rows[0] > -23.001) & (rows[0] < -2.26)] *= -1
     return rows
 
 
 @cache
 def cases(name, dtype, count):
-    """The arguments, and the correctly rounded results."""
+    """Returns the arguments to try, and their correctly rounded results."""
     function = FUNCTIONS[name]
     quick = name not in _SLOW_REFERENCES and (dtype is np.float32 or function.exact is None)
     args = arguments(name, dtype, count * (20 if quick else 1))
@@ -237,7 +241,8 @@ def cases(name, dtype, count):
         expected = np.array(function.double(*(arg.astype(np.float64) for arg in args)))
         if dtype is np.float64 and function.exact is not None:
             ordinary = np.all([np.isfinite(arg) & (arg != 0) for arg in args], axis=0) & ~np.isnan(expected)
-            # SciPy gives 0 and infinity a little too soon. Elsewhere those are limits and poles, and right.
+            # SciPy underflows and overflows these a little early, so mpmath decides. Its other zeros and infinities are
+            # true limits and poles.
             early = (
                 name.startswith(("erfc", "normcdf", "cyl", "tgamma")) & (np.abs(args[-1]) < 800) & (args[-1] % 1 != 0)
             )
@@ -258,12 +263,12 @@ def ulps(actual, expected):
 
 
 def _kernel(names, real, slots):
-    """Applies each function to its own row of `floats`, and of `whole` where it takes an integer."""
+    """A kernel that applies each function to its own row of `floats`, and of `integers` if it takes an integer."""
     functions, rows = tuple(getattr(lw, name) for name in names), len(names)
-    arity, whole_first, whole_last = len(slots), slots[0] != "T", slots[-1] != "T"
+    arity, integer_first, integer_last = len(slots), slots[0] != "T", slots[-1] != "T"
 
     @lw.kernel(block=64, threads=n)
-    def apply(floats: Array[real, rows, 3, n], whole: Array[lw.i32, rows, n], out: Out[real, rows, n]) -> None:
+    def apply(floats: Array[real, rows, 3, n], integers: Array[lw.i32, rows, n], out: Out[real, rows, n]) -> None:
         i = lw.global_idx.x
         if i >= n:
             return
@@ -273,10 +278,10 @@ def _kernel(names, real, slots):
                 out[row, i] = function(floats[row, 0, i])
             elif arity == 3:
                 out[row, i] = function(floats[row, 0, i], floats[row, 1, i], floats[row, 2, i])
-            elif whole_first:
-                out[row, i] = function(whole[row, i], floats[row, 1, i])
-            elif whole_last:
-                out[row, i] = function(floats[row, 0, i], whole[row, i])
+            elif integer_first:
+                out[row, i] = function(integers[row, i], floats[row, 1, i])
+            elif integer_last:
+                out[row, i] = function(floats[row, 0, i], integers[row, i])
             else:
                 out[row, i] = function(floats[row, 0, i], floats[row, 1, i])
             row += 1
@@ -285,23 +290,23 @@ def _kernel(names, real, slots):
 
 
 def measure(names, dtype, count):
-    """For each function, on the chosen target: its worst error, and a description of the case."""
+    """Measures each function on the current target. Returns its worst error, and a description of that case."""
     worst, column = {}, int(dtype is np.float64)
     for slots in dict.fromkeys(INTRINSICS[name].params for name in names):
         alike = [name for name in names if INTRINSICS[name].params == slots]
         tables = [cases(name, dtype, count) for name in alike]
         longest = max(expected.size for _, expected in tables)
-        floats, whole = np.ones((len(alike), 3, longest), dtype), np.ones((len(alike), longest), np.int32)
+        floats, integers = np.ones((len(alike), 3, longest), dtype), np.ones((len(alike), longest), np.int32)
         for row, (args, _) in enumerate(tables):
             for position, arg in enumerate(args):
-                (whole[row] if arg.dtype == np.int32 else floats[row, position])[: arg.size] = arg
-        results = _kernel(alike, (lw.f32, lw.f64)[column], slots)(floats, whole)
+                (integers[row] if arg.dtype == np.int32 else floats[row, position])[: arg.size] = arg
+        results = _kernel(alike, (lw.f32, lw.f64)[column], slots)(floats, integers)
         for name, result, (args, expected) in zip(alike, results, tables, strict=True):
             actual = result[: expected.size]
             errors = ulps(actual, expected)
             with np.errstate(all="ignore"):
-                if slack := FUNCTIONS[name].slack[column]:
-                    errors[np.abs(actual - expected) <= slack] = 0
+                if absolute_bounds := FUNCTIONS[name].absolute_bounds[column]:
+                    errors[np.abs(actual - expected) <= absolute_bounds] = 0
             if name in ("fmin", "fmax", "saturate"):
                 errors[actual == expected] = 0  # C leaves the sign of a zero open.
             at = errors.argmax()

@@ -19,6 +19,8 @@ WORKING_BITS = 160
 
 @dataclass(frozen=True)
 class Format:
+    """A floating-point format. `precision` counts the significand's bits, including the implicit one."""
+
     module: str
     bits: int
     precision: int
@@ -29,7 +31,7 @@ class Format:
             return float(+mpf(value))
 
     def split(self, value, precision=None):
-        """A leading part of `precision` bits, and the rest."""
+        """Splits `value` into a high part of `precision` bits and a low part for the remainder."""
         high = self.rounded(value, precision)
         return high, self.rounded(value - high)
 
@@ -44,13 +46,17 @@ FORMATS = (Format("single", 32, 24, 127), Format("double", 64, 53, 1023))
 
 
 def fit(function, low, high, tolerance, weight=None):
-    """Coefficients, highest first, with `weight * error` below `tolerance`. The default weight makes it relative."""
+    """Fits a polynomial on `[low, high]` until `weight * error` is below `tolerance`.
+
+    It returns the coefficients, highest power first. The default weight makes the error relative.
+    """
     low, high = mpf(low), mpf(high)
     points = [(low + high) / 2 + (high - low) / 2 * mpmath.cospi(mpf(2 * k + 1) / (2 * NODES)) for k in range(NODES)]
     values = [function(x) for x in points]
     weights = [1 / y if weight is None else weight(x, y) for x, y in zip(points, values, strict=True)]
     residual = [w * y for w, y in zip(weights, values, strict=True)]
-    # Polynomials that are orthogonal on the points, each as its weighted values and as its coefficients.
+    # We build polynomials that are orthogonal on the points, and keep both the weighted values and the coefficients of
+    # each.
     basis, terms, older, older_terms, older_norm = weights, [mpf(1)], [0] * NODES, [], 1
     total = []
     while max(map(abs, residual)) > tolerance:
@@ -68,29 +74,34 @@ def fit(function, low, high, tolerance, weight=None):
 
 
 def of_square(function):
+    """`function` in terms of `z = x**2`, for a fit in even powers."""
     return lambda z: function(mpmath.sqrt(z))
 
 
-def layout(form):
-    mantissa = form.precision - 1
-    yield "MANTISSA", mantissa, "The stored bits of a significand"
-    yield "BIAS", form.bias, "Of the exponent"
-    yield "SMALLEST_NORMAL", 2.0 ** (1 - form.bias), "Below this are the subnormal numbers"
-    yield "NORMALISER", 2.0**mantissa, "Makes a subnormal number normal"
-    yield "NEGLIGIBLE", 2.0 ** -(form.precision + 1), "Adding less than this to 1 changes nothing"
-    yield "WHOLE", 1.5 * 2.0**mantissa, "Adding this to a small whole number leaves it in the low bits"
-    yield "SQRT_HALF_BITS", form.word(0.5**0.5), "The bits of sqrt(1 / 2)"
+def representation(fp):
+    mantissa = fp.precision - 1
+    yield "MANTISSA", mantissa, "The number of stored bits in a significand"
+    yield "BIAS", fp.bias, "The bias of the stored exponent"
+    yield "SMALLEST_NORMAL", 2.0 ** (1 - fp.bias), "Positive numbers below this are subnormal"
+    yield "NORMALISER", 2.0**mantissa, "Multiplying by this makes any subnormal number normal"
+    yield "NEGLIGIBLE", 2.0 ** -(fp.precision + 1), "Adding less than this to 1 changes nothing"
+    yield "SHIFTER", 1.5 * 2.0**mantissa, "Adding this to a small number rounds it to an integer in the low bits"
+    yield "SQRT_HALF_BITS", fp.word(0.5**0.5), "The bits of sqrt(1 / 2)"
 
 
-def exponentials(form, unit):
-    short = form.precision - form.bias.bit_length() - 1
+def exponentials(fp, unit):
+    short = fp.precision - fp.bias.bit_length() - 1
     ln2, ln10 = mpmath.log(2), mpmath.log(10)
-    yield "EXP_LIMIT", form.choose(110.0, 760.0), "Well past where exp overflows, and where it underflows to 0"
-    yield "LN2", form.split(ln2, short), "In two parts, of which the first times any exponent is exact"
-    yield "LOG10_2", form.split(ln2 / ln10, short), "Likewise"
-    yield "LOG2_E", form.split(1 / ln2), "In two parts"
-    yield "LOG10_E", form.split(1 / ln10), "In two parts"
-    yield "TWO_THIRDS", form.split(mpf(2) / 3), "In two parts"
+    yield (
+        "EXP_LIMIT",
+        fp.choose(110.0, 760.0),
+        "exp overflows well before this, and underflows well before its negative",
+    )
+    yield "LN2", fp.split(ln2, short), "log(2) in two parts; the first times any exponent is exact"
+    yield "LOG10_2", fp.split(ln2 / ln10, short), "log10(2), split in the same way"
+    yield "LOG2_E", fp.split(1 / ln2), "log2(e) as a high and a low part"
+    yield "LOG10_E", fp.split(1 / ln10), "log10(e) as a high and a low part"
+    yield "TWO_THIRDS", fp.split(mpf(2) / 3), "2 / 3 as a high and a low part"
     yield (
         "EXP",
         fit(lambda r: (mpmath.expm1(r) - r) / r**2, -0.35, 0.35, unit / 4, lambda r, _: r),
@@ -105,15 +116,15 @@ def exponentials(form, unit):
     long_tail = of_square(lambda s: 2 * (mpmath.atanh(s) - s - s**3 / 3) / s**5)
     yield (
         "LOG_LONG",
-        fit(long_tail, 0, top, unit / (8 * form.bias), lambda z, _: z * z / 2),
+        fit(long_tail, 0, top, unit / (8 * fp.bias), lambda z, _: z * z / 2),
         "(2 atanh(s) - 2 s - 2 s**3 / 3) / s**5, in s**2, with the spare bits that pow needs",
     )
 
 
-def trigonometry(form, unit):
-    first, second = form.split(mpmath.pi / 2)
-    yield "HALF_PI", (first, second, form.rounded(mpmath.pi / 2 - first - second)), "In three parts"
-    yield "ANGLE_LIMIT", form.choose(2.0**17, 2.0**40), "Up to here, three parts reduce an angle accurately"
+def trigonometry(fp, unit):
+    first, second = fp.split(mpmath.pi / 2)
+    yield "HALF_PI", (first, second, fp.rounded(mpmath.pi / 2 - first - second)), "pi / 2 in three parts"
+    yield "ANGLE_LIMIT", fp.choose(2.0**17, 2.0**40), "HALF_PI reduces angles up to this accurately"
     yield (
         "SIN",
         fit(of_square(lambda r: (mpmath.sin(r) - r) / r**3), 0, 0.65, unit / 5, lambda z, _: z),
@@ -136,8 +147,8 @@ def trigonometry(form, unit):
     )
 
 
-def error_functions(form, unit):
-    limit = form.choose(4.0, 6.0)
+def error_functions(fp, unit):
+    limit = fp.choose(4.0, 6.0)
     middle = (1 + limit) / 2
     yield "ERF_LIMIT", limit, "From here on, erf rounds to 1"
     yield (
@@ -155,7 +166,7 @@ def error_functions(form, unit):
         x = 3 * (1 + t) / (1 - t)
         return (1 + 2 * x) * mpmath.exp(x * x) * mpmath.erfc(x) - 1
 
-    reach = form.choose(11, 28)
+    reach = fp.choose(11, 28)
     yield "ERFC_LIMIT", float(reach), "From here on, erfc rounds to 0"
     yield (
         "ERFC",
@@ -172,7 +183,7 @@ def error_functions(form, unit):
         fit(inverse_tail, 1 / 28, 0.85, 2e-5),
         "Roughly erfcinv(exp(-t**2)) / t, in 1 / t",
     )
-    yield "ERFINV_STEPS", form.choose(1, 2), "Of Newton's method, after that guess"
+    yield "ERFINV_STEPS", fp.choose(1, 2), "The number of Newton steps that refine that guess"
 
 
 @cache
@@ -195,26 +206,27 @@ def bessel(unit):
         yield f"I{order}_FAR", fit(scaled, -1, 1, unit / 2), f"I{order}(x) exp(-x) sqrt(x), in 12 / x - 1"
 
 
-def module_text(form):
+def module_text(fp):
     lines = [
-        f'"""The constants of the maths functions in f{form.bits}. Written by tools/coefficients.py: do not edit.',
+        f'"""The constants of the maths functions in f{fp.bits}. Written by tools/coefficients.py: do not edit.',
         "",
-        "A polynomial is a tuple of its coefficients, highest first.",
+        "A polynomial is a tuple of its coefficients, highest power first. The comment above it gives",
+        "the function that it approximates, and its variable.",
         '"""',
         "",
-        f"from lanewise.ir.types import f{form.bits}, u{form.bits}",
+        f"from lanewise.ir.types import f{fp.bits}, u{fp.bits}",
         "",
-        f"real, word = f{form.bits}, u{form.bits}",
+        f"real, word = f{fp.bits}, u{fp.bits}",
         "",
         "# fmt: off",
     ]
     with mpmath.workprec(WORKING_BITS):
-        unit = mpf(2) ** -form.precision
-        parts = (layout(form), exponentials(form, unit), trigonometry(form, unit), error_functions(form, unit))
+        unit = mpf(2) ** -fp.precision
+        parts = (representation(fp), exponentials(fp, unit), trigonometry(fp, unit), error_functions(fp, unit))
         for name, value, meaning in (entry for part in (*parts, bessel(unit)) for entry in part):
             lines.append(f"# {meaning}")
             if isinstance(value, list):
-                texts = [f"{form.rounded(coefficient)!r}," for coefficient in value]
+                texts = [f"{fp.rounded(coefficient)!r}," for coefficient in value]
                 lines += [
                     f"{name} = (",
                     *("    " + " ".join(texts[at : at + 4]) for at in range(0, len(texts), 4)),

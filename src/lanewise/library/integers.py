@@ -1,4 +1,4 @@
-"""Integer intrinsics that a processor has no instruction for."""
+"""Integer intrinsics for targets that have no instruction for them."""
 
 from typing import Any
 
@@ -9,6 +9,10 @@ from lanewise.language.names import clz, ctz
 
 @func
 def ipow(base: Any, exponent: Any) -> Any:
+    """Exponentiation by squaring.
+
+    `base & 0` is a zero of `base`'s type, and `clz(exponent & 0)` is its type's width.
+    """
     result = (base & 0) + 1
     for bit in range(clz(exponent & 0) - clz(exponent)):
         result = result * base if (exponent >> bit) & 1 else result
@@ -23,7 +27,7 @@ def ffs(x: Any) -> Any:
 
 
 @func
-def _joined(low: Any, high: Any) -> Any:
+def _concatenate(low: Any, high: Any) -> Any:
     return u64(high) << 32 | u64(low)
 
 
@@ -38,9 +42,9 @@ def byte_perm(low: Any, high: Any, selector: Any) -> Any:
 
 @func
 def funnel_shift_left(low: Any, high: Any, count: Any) -> Any:
-    return u32(_joined(low, high) << (count & 31) >> 32)
+    return u32(_concatenate(low, high) << (count & 31) >> 32)
 
 
 @func
 def funnel_shift_right(low: Any, high: Any, count: Any) -> Any:
-    return u32(_joined(low, high) >> (count & 31))
+    return u32(_concatenate(low, high) >> (count & 31))

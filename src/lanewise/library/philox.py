@@ -9,7 +9,7 @@ from lanewise.language.names import cospi, log, sqrt
 
 @func
 def philox(seed: Any, stream: Any, counter: Any) -> Any:
-    """All four words. The key is `seed`, and the 128-bit counter has `stream` in its high half."""
+    """Returns the four 32-bit outputs. The key is `seed`, and the 128-bit counter has `stream` in its high half."""
     key_low, key_high = u32(seed), u32(seed >> 32)
     a, b, c, d = u32(counter), u32(counter >> 32), u32(stream), u32(stream >> 32)
     for _ in range(10):
@@ -21,7 +21,8 @@ def philox(seed: Any, stream: Any, counter: Any) -> Any:
 
 
 @func
-def _fraction(word: Any) -> Any:
+def _unit_float(word: Any) -> Any:
+    """An f32 in [0, 1), from the top 24 bits of `word`."""
     return f32(i32(word >> 8)) * 2.0**-24
 
 
@@ -32,10 +33,11 @@ def random_bits(seed: Any, stream: Any, counter: Any) -> Any:
 
 @func
 def random_uniform(seed: Any, stream: Any, counter: Any) -> Any:
-    return _fraction(philox(seed, stream, counter)[0])
+    return _unit_float(philox(seed, stream, counter)[0])
 
 
 @func
 def random_normal(seed: Any, stream: Any, counter: Any) -> Any:
+    """The Box-Muller transform. Adding `2**-24` keeps the logarithm's argument above zero."""
     words = philox(seed, stream, counter)
-    return sqrt(-2.0 * log(_fraction(words[0]) + 2.0**-24)) * cospi(2.0 * _fraction(words[1]))
+    return sqrt(-2.0 * log(_unit_float(words[0]) + 2.0**-24)) * cospi(2.0 * _unit_float(words[1]))

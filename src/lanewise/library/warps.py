@@ -1,8 +1,11 @@
-"""Scans and sorts within a warp, from shuffles and votes.
+"""Scans and sorts within a warp, built from shuffles and votes.
 
-A *regular* group has `2 ** levels` members, `stride` lanes apart, so its shuffles have constant distances. Any other
-group is given by `members`, its mask, and `below`, the part of the mask below the caller. A shuffle here may point at
-a lane outside the group, but what it gives is then never used: an operator sees only the members' values.
+A *regular* group has `2 ** levels` members that are `stride` lanes apart, so its shuffles have constant distances. Any
+other group is described by two masks: `members`, and `below`, the members in lower lanes than the caller. A member's
+rank is its position among the members.
+
+A shuffle here may read a lane outside the group, but that result is never used, so an operator sees only the values of
+members.
 """
 
 from typing import Any
@@ -14,7 +17,7 @@ from lanewise.language.names import clz, ctz, popc
 
 @func
 def scan_regular(group: Any, combine: Any, value: Any, rank: Any, levels: Any, stride: Any) -> Any:
-    """Reads only lower lanes, so it also serves the last warp of a block, whose upper lanes may not exist."""
+    """A Hillis-Steele inclusive scan. It reads only lower lanes, so it also works in a block's partial last warp."""
     for level in range(levels):
         earlier = group.shuffle_up(value, stride << level)
         if rank >= i32(1 << level):
@@ -24,13 +27,13 @@ def scan_regular(group: Any, combine: Any, value: Any, rank: Any, levels: Any, s
 
 @func
 def highest_lane(mask: Any) -> Any:
-    """-1 for an empty mask."""
+    """The number of the highest set bit, or -1 for an empty mask."""
     return clz(mask & 0) - 1 - clz(mask)
 
 
 @func
 def scan_masked(group: Any, combine: Any, value: Any, below: Any, levels: Any) -> Any:
-    """Each member points at the one before those that it has combined, and takes over that one's pointer."""
+    """An inclusive scan by pointer jumping. `source` is the nearest member whose value is not yet included."""
     source = highest_lane(below)
     for _ in range(levels):
         earlier = group.shuffle(value, source)
@@ -43,7 +46,7 @@ def scan_masked(group: Any, combine: Any, value: Any, below: Any, levels: Any) -
 
 @func
 def lane_of_rank(members: Any, rank: Any, levels: Any) -> Any:
-    """A binary search for the highest lane that has no more than `rank` members below it."""
+    """The lane of the member with this rank, by binary search for the last lane with at most `rank` members below."""
     from_rank_up = popc(members) - rank
     lane = members & 0
     step = (lane + 1) << levels
@@ -55,7 +58,7 @@ def lane_of_rank(members: Any, rank: Any, levels: Any) -> Any:
 
 @func
 def sort_regular(group: Any, lesser: Any, greater: Any, value: Any, rank: Any, levels: Any, stride: Any) -> Any:
-    """A bitonic network. Each merge starts by mirroring its run, so every comparator puts the lesser value lower."""
+    """A bitonic sort. Each merge first mirrors its sequence, so every comparator puts the lesser value lower."""
     for level in range(levels):
         for step in range(level + 1):
             bit = 1 << (level - step)
@@ -67,7 +70,7 @@ def sort_regular(group: Any, lesser: Any, greater: Any, value: Any, rank: Any, l
 
 @func
 def lane_with(group: Any, number: Any, wanted: Any, members: Any, levels: Any) -> Any:
-    """The member whose `number` is the caller's `wanted`, found by a vote on each bit."""
+    """The lane of the member whose `number` equals the caller's `wanted`, found by one ballot for each bit."""
     candidates = u64(members)
     for level in range(levels):
         with_bit = group.ballot(number >> i32(level) & 1 == 1).bits
@@ -77,5 +80,5 @@ def lane_with(group: Any, number: Any, wanted: Any, members: Any, levels: Any) -
 
 @func
 def continued(combine: Any, earlier_warps: Any, value: Any, warp_index: Any) -> Any:
-    """Makes a warp's scan part of its block's."""
+    """Turns a warp's scan into the block's, by combining it with the total of the earlier warps."""
     return combine(earlier_warps, value) if warp_index > 0 else value

@@ -1,7 +1,9 @@
-"""Maths functions that the CPU runs on a whole warp at once.
+"""Maths functions for the CPU, written in lanewise so that they compile to vector code for a whole warp.
 
-Each takes `form`, the module of constants for its type (`single` or `double`), and then the intrinsic's arguments.
-They compute every case and select, so that lanes do not part; only a rare, slow case stands under an `if`.
+Each takes `fp`, the module of constants for its floating-point type (`single` or `double`), and then the intrinsic's
+arguments. They compute every case and select among the results, so that lanes do not diverge. Only rare, slow cases are
+under an `if`.
 
-A code generator may fuse any product with a sum. So where the rounding of a product matters, it is an `fma`.
+A code generator may fuse any product with a following sum. So where the rounding of a product matters, the code calls
+`fma` explicitly.
 """

@@ -1,6 +1,7 @@
 """The constants of the maths functions in f64. Written by tools/coefficients.py: do not edit.
 
-A polynomial is a tuple of its coefficients, highest first.
+A polynomial is a tuple of its coefficients, highest power first. The comment above it gives
+the function that it approximates, and its variable.
 """
 
 from lanewise.ir.types import f64, u64
@@ -8,31 +9,31 @@ from lanewise.ir.types import f64, u64
 real, word = f64, u64
 
 # fmt: off
-# The stored bits of a significand
+# The number of stored bits in a significand
 MANTISSA = 52
-# Of the exponent
+# The bias of the stored exponent
 BIAS = 1023
-# Below this are the subnormal numbers
+# Positive numbers below this are subnormal
 SMALLEST_NORMAL = 2.2250738585072014e-308
-# Makes a subnormal number normal
+# Multiplying by this makes any subnormal number normal
 NORMALISER = 4503599627370496.0
 # Adding less than this to 1 changes nothing
 NEGLIGIBLE = 5.551115123125783e-17
-# Adding this to a small whole number leaves it in the low bits
-WHOLE = 6755399441055744.0
+# Adding this to a small number rounds it to an integer in the low bits
+SHIFTER = 6755399441055744.0
 # The bits of sqrt(1 / 2)
 SQRT_HALF_BITS = 4604544271217802189
-# Well past where exp overflows, and where it underflows to 0
+# exp overflows well before this, and underflows well before its negative
 EXP_LIMIT = 760.0
-# In two parts, of which the first times any exponent is exact
+# log(2) in two parts; the first times any exponent is exact
 LN2 = (0.6931471805598903, 5.497923018708371e-14)
-# Likewise
+# log10(2), split in the same way
 LOG10_2 = (0.30102999566395283, 2.8363394551044964e-14)
-# In two parts
+# log2(e) as a high and a low part
 LOG2_E = (1.4426950408889634, 2.0355273740931033e-17)
-# In two parts
+# log10(e) as a high and a low part
 LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
-# In two parts
+# 2 / 3 as a high and a low part
 TWO_THIRDS = (0.6666666666666666, 3.700743415417188e-17)
 # (exp(r) - 1 - r) / r**2
 EXP = (
@@ -50,9 +51,9 @@ LOG_LONG = (
     0.1320115997484892, 0.13256259317157543, 0.1538678330011212, 0.18181783749295324,
     0.2222222252778535, 0.2857142857004943, 0.4000000000000238,
 )
-# In three parts
+# pi / 2 in three parts
 HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591691e-33)
-# Up to here, three parts reduce an angle accurately
+# HALF_PI reduces angles up to this accurately
 ANGLE_LIMIT = 1099511627776.0
 # (sin(r) - r) / r**3, in r**2
 SIN = (
@@ -122,7 +123,7 @@ ERFINV_GUESS = (
     -7.356143210944392, 3.6005078821353886, -1.4492242730622562, -0.03291212914651605,
     1.0003880575177144,
 )
-# Of Newton's method, after that guess
+# The number of Newton steps that refine that guess
 ERFINV_STEPS = 2
 # I0(x) / x**0, in x**2, up to 6
 I0_NEAR = (

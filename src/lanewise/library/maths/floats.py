@@ -1,4 +1,4 @@
-"""The steps that the other functions share, and the functions that are one expression."""
+"""Helpers that the other maths functions share, and the intrinsics that are a single expression."""
 
 import math
 from typing import Any
@@ -10,6 +10,7 @@ from lanewise.language.names import bitcast, sqrt
 
 @func
 def polynomial(x: Any, coefficients: Any) -> Any:
+    """Horner's rule. The coefficient of the highest power comes first."""
     total = coefficients[0]
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
@@ -17,44 +18,44 @@ def polynomial(x: Any, coefficients: Any) -> Any:
 
 
 @func
-def low_bits(form: Any, whole: Any) -> Any:
-    """A word that ends in the bits of a small whole number. That is cheaper than a conversion, which saturates."""
-    return bitcast(whole + form.WHOLE, form.word)
+def low_bits(fp: Any, integer: Any) -> Any:
+    """An unsigned word whose low bits are those of a small integer held in a float. It is cheaper than a conversion."""
+    return bitcast(integer + fp.SHIFTER, fp.word)
 
 
 @func
-def power_of_two(form: Any, whole: Any) -> Any:
-    """For an exponent of a normal number."""
-    return bitcast(bitcast(whole + (form.WHOLE + form.BIAS), form.word) << form.MANTISSA, form.real)
+def power_of_two(fp: Any, integer: Any) -> Any:
+    """`2**integer`, built from its bits. The result must be a normal number."""
+    return bitcast(bitcast(integer + (fp.SHIFTER + fp.BIAS), fp.word) << fp.MANTISSA, fp.real)
 
 
 @func
-def rcp(form: Any, x: Any) -> Any:
+def rcp(fp: Any, x: Any) -> Any:
     return 1.0 / x
 
 
 @func
-def fast_div(form: Any, x: Any, y: Any) -> Any:
+def fast_div(fp: Any, x: Any, y: Any) -> Any:
     return x / y
 
 
 @func
-def saturate(form: Any, x: Any) -> Any:
+def saturate(fp: Any, x: Any) -> Any:
     return (x if x < 1.0 else 1.0) if x > 0.0 else 0.0
 
 
 @func
-def fdim(form: Any, x: Any, y: Any) -> Any:
+def fdim(fp: Any, x: Any, y: Any) -> Any:
     return 0.0 if x <= y else x - y
 
 
 @func
-def isnormal(form: Any, x: Any) -> Any:
-    return form.SMALLEST_NORMAL <= abs(x) < math.inf
+def isnormal(fp: Any, x: Any) -> Any:
+    return fp.SMALLEST_NORMAL <= abs(x) < math.inf
 
 
 @func
-def hypot(form: Any, x: Any, y: Any) -> Any:
-    """For f32, whose squares always fit an f64."""
+def hypot(fp: Any, x: Any, y: Any) -> Any:
+    """Only for f32, whose squares cannot overflow or underflow in f64."""
     length = f32(sqrt(f64(x) * f64(x) + f64(y) * f64(y)))
     return math.inf if (abs(x) == math.inf) | (abs(y) == math.inf) else length

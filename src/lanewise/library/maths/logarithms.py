@@ -11,65 +11,66 @@ from lanewise.library.maths.floats import polynomial, power_of_two
 
 
 @func
-def _taken_apart(form: Any, x: Any) -> Any:
-    """`e` and `m`, with `sqrt(1 / 2) <= m < sqrt(2)`, for a positive and finite `x`."""
-    subnormal = x < form.SMALLEST_NORMAL
-    bits = lw.bitcast(x * form.NORMALISER if subnormal else x, form.word)
-    bits += (form.BIAS << form.MANTISSA) - form.SQRT_HALF_BITS
-    biased = form.real(i32(bits >> form.MANTISSA))
-    m = lw.bitcast((bits & ((1 << form.MANTISSA) - 1)) + form.SQRT_HALF_BITS, form.real)
-    return biased - (form.real(form.BIAS + form.MANTISSA) if subnormal else form.real(form.BIAS)), m
+def _split_exponent(fp: Any, x: Any) -> Any:
+    """Splits a positive, finite `x` into `e` and `m`, where `x = 2**e * m` and `sqrt(1 / 2) <= m < sqrt(2)`."""
+    subnormal = x < fp.SMALLEST_NORMAL
+    bits = lw.bitcast(x * fp.NORMALISER if subnormal else x, fp.word)
+    bits += (fp.BIAS << fp.MANTISSA) - fp.SQRT_HALF_BITS
+    biased = fp.real(i32(bits >> fp.MANTISSA))
+    m = lw.bitcast((bits & ((1 << fp.MANTISSA) - 1)) + fp.SQRT_HALF_BITS, fp.real)
+    return biased - (fp.real(fp.BIAS + fp.MANTISSA) if subnormal else fp.real(fp.BIAS)), m
 
 
 @func
-def _log_terms(form: Any, x: Any) -> Any:
-    """`log(x)` is `e * log(2) + f + rest`, where `e` and `f` are exact and `rest` is small."""
-    e, m = _taken_apart(form, x)
+def _log_terms(fp: Any, x: Any) -> Any:
+    """Returns `e`, `f` and `rest`: `log(x) = e * log(2) + f + rest`, with `e` and `f` exact and `rest` small."""
+    e, m = _split_exponent(fp, x)
     f = m - 1.0
     s = f / (m + 1.0)
     z = s * s
     half_square = 0.5 * f * f
-    return e, f, s * (half_square + z * polynomial(z, form.LOG)) - half_square
+    return e, f, s * (half_square + z * polynomial(z, fp.LOG)) - half_square
 
 
 @func
 def _or_special(x: Any, logarithm: Any) -> Any:
+    """`logarithm` if `x` is positive and finite, and otherwise the special value that IEEE 754 gives `log(x)`."""
     special = -math.inf if x == 0.0 else x if x > 0.0 else math.nan
     return logarithm if 0.0 < x < math.inf else special
 
 
 @func
-def log(form: Any, x: Any) -> Any:
-    e, f, rest = _log_terms(form, x)
-    return _or_special(x, e * form.LN2[0] + (f + (rest + e * form.LN2[1])))
+def log(fp: Any, x: Any) -> Any:
+    e, f, rest = _log_terms(fp, x)
+    return _or_special(x, e * fp.LN2[0] + (f + (rest + e * fp.LN2[1])))
 
 
 @func
-def log2(form: Any, x: Any) -> Any:
-    e, f, rest = _log_terms(form, x)
-    return _or_special(x, e + lw.fma(f, form.LOG2_E[0], rest * form.LOG2_E[0] + f * form.LOG2_E[1]))
+def log2(fp: Any, x: Any) -> Any:
+    e, f, rest = _log_terms(fp, x)
+    return _or_special(x, e + lw.fma(f, fp.LOG2_E[0], rest * fp.LOG2_E[0] + f * fp.LOG2_E[1]))
 
 
 @func
-def log10(form: Any, x: Any) -> Any:
-    e, f, rest = _log_terms(form, x)
-    small = rest * form.LOG10_E[0] + (f * form.LOG10_E[1] + e * form.LOG10_2[1])
-    return _or_special(x, e * form.LOG10_2[0] + lw.fma(f, form.LOG10_E[0], small))
+def log10(fp: Any, x: Any) -> Any:
+    e, f, rest = _log_terms(fp, x)
+    small = rest * fp.LOG10_E[0] + (f * fp.LOG10_E[1] + e * fp.LOG10_2[1])
+    return _or_special(x, e * fp.LOG10_2[0] + lw.fma(f, fp.LOG10_E[0], small))
 
 
 @func
-def log1p(form: Any, x: Any) -> Any:
+def log1p(fp: Any, x: Any) -> Any:
     whole = 1.0 + x
-    lost = x - (whole - 1.0) if x < 1.0 else 1.0 - (whole - x)
-    e, f, rest = _log_terms(form, whole)
-    result = _or_special(whole, e * form.LN2[0] + (f + (rest + (e * form.LN2[1] + lost / whole))))
-    return x if abs(x) < form.NEGLIGIBLE else result
+    error = x - (whole - 1.0) if x < 1.0 else 1.0 - (whole - x)
+    e, f, rest = _log_terms(fp, whole)
+    result = _or_special(whole, e * fp.LN2[0] + (f + (rest + (e * fp.LN2[1] + error / whole))))
+    return x if abs(x) < fp.NEGLIGIBLE else result
 
 
 @func
-def _long_log(form: Any, x: Any) -> Any:
-    """`log(x)` as the sum of two floats. A power magnifies its error by up to `EXP_LIMIT`."""
-    e, m = _taken_apart(form, x)
+def _extended_log(fp: Any, x: Any) -> Any:
+    """`log(x)` as a high and a low part. `pow` needs the extra bits: it magnifies the error up to `EXP_LIMIT` times."""
+    e, m = _split_exponent(fp, x)
     f = m - 1.0
     divisor = m + 1.0
     inverse = 1.0 / divisor
@@ -79,23 +80,23 @@ def _long_log(form: Any, x: Any) -> Any:
     cube = z * s
     cube_low = lw.fma(z, s, -cube) + lw.fma(s, s, -z) * s
 
-    octaves = e * form.LN2[0]
-    linear = octaves + 2.0 * s
-    cubic = lw.fma(cube, form.TWO_THIRDS[0], linear)
-    low = ((octaves - linear) + 2.0 * s) + lw.fma(cube, form.TWO_THIRDS[0], linear - cubic)
-    low += cube * form.TWO_THIRDS[1] + cube_low * form.TWO_THIRDS[0] + 2.0 * s_low * (1.0 + z + z * z)
-    low += e * form.LN2[1] + cube * z * polynomial(z, form.LOG_LONG)
+    e_ln2 = e * fp.LN2[0]
+    linear = e_ln2 + 2.0 * s
+    cubic = lw.fma(cube, fp.TWO_THIRDS[0], linear)
+    low = ((e_ln2 - linear) + 2.0 * s) + lw.fma(cube, fp.TWO_THIRDS[0], linear - cubic)
+    low += cube * fp.TWO_THIRDS[1] + cube_low * fp.TWO_THIRDS[0] + 2.0 * s_low * (1.0 + z + z * z)
+    low += e * fp.LN2[1] + cube * z * polynomial(z, fp.LOG_LONG)
     high = cubic + low
     return high, (cubic - high) + low
 
 
 @func
-def pow(form: Any, x: Any, y: Any) -> Any:
+def pow(fp: Any, x: Any, y: Any) -> Any:
     base = abs(x)
-    high, low = _long_log(form, base)
+    high, low = _extended_log(fp, base)
     high = _or_special(base, high)
     product = y * high
-    result = exp_times(form, product, lw.fma(y, high, -product) + y * low, 1.0)
+    result = exp_times(fp, product, lw.fma(y, high, -product) + y * low, 1.0)
     result = 1.0 if (base == 1.0) & (abs(y) == math.inf) else result
 
     whole = lw.floor(y) == y
@@ -107,10 +108,10 @@ def pow(form: Any, x: Any, y: Any) -> Any:
 
 
 @func
-def powi(form: Any, x: Any, n: Any) -> Any:
-    if form.MANTISSA > 23:
+def powi(fp: Any, x: Any, n: Any) -> Any:
+    if fp.MANTISSA > 23:
         return lw.pow(x, f64(n))
-    # An f32 cannot hold every `n`. Repeated squaring is quicker too, and in f64 it loses nothing that an f32 shows.
+    # An f32 cannot hold every `n`. Repeated squaring is also faster, and its error in f64 is too small to show in f32.
     square = f64(x)
     result = f64(1.0)
     left = abs(i64(n))
@@ -122,12 +123,12 @@ def powi(form: Any, x: Any, n: Any) -> Any:
 
 
 @func
-def cbrt(form: Any, x: Any) -> Any:
-    e, f, rest = _log_terms(form, abs(x))
+def cbrt(fp: Any, x: Any) -> Any:
+    e, f, rest = _log_terms(fp, abs(x))
     k = lw.round(e * (1.0 / 3.0))
-    cube = (1.0 + f) * power_of_two(form, e - 3.0 * k)
+    cube = (1.0 + f) * power_of_two(fp, e - 3.0 * k)
     root = lw.exp(((e - 3.0 * k) * math.log(2.0) + f + rest) * (1.0 / 3.0))
     square = root * root
     excess = lw.fma(square, root, -cube) + lw.fma(root, root, -square) * root
-    result = lw.copysign((root - excess / (3.0 * square)) * power_of_two(form, k), x)
+    result = lw.copysign((root - excess / (3.0 * square)) * power_of_two(fp, k), x)
     return result if 0.0 < abs(x) < math.inf else x

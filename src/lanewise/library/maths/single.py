@@ -1,6 +1,7 @@
 """The constants of the maths functions in f32. Written by tools/coefficients.py: do not edit.
 
-A polynomial is a tuple of its coefficients, highest first.
+A polynomial is a tuple of its coefficients, highest power first. The comment above it gives
+the function that it approximates, and its variable.
 """
 
 from lanewise.ir.types import f32, u32
@@ -8,31 +9,31 @@ from lanewise.ir.types import f32, u32
 real, word = f32, u32
 
 # fmt: off
-# The stored bits of a significand
+# The number of stored bits in a significand
 MANTISSA = 23
-# Of the exponent
+# The bias of the stored exponent
 BIAS = 127
-# Below this are the subnormal numbers
+# Positive numbers below this are subnormal
 SMALLEST_NORMAL = 1.1754943508222875e-38
-# Makes a subnormal number normal
+# Multiplying by this makes any subnormal number normal
 NORMALISER = 8388608.0
 # Adding less than this to 1 changes nothing
 NEGLIGIBLE = 2.9802322387695312e-08
-# Adding this to a small whole number leaves it in the low bits
-WHOLE = 12582912.0
+# Adding this to a small number rounds it to an integer in the low bits
+SHIFTER = 12582912.0
 # The bits of sqrt(1 / 2)
 SQRT_HALF_BITS = 1060439283
-# Well past where exp overflows, and where it underflows to 0
+# exp overflows well before this, and underflows well before its negative
 EXP_LIMIT = 110.0
-# In two parts, of which the first times any exponent is exact
+# log(2) in two parts; the first times any exponent is exact
 LN2 = (0.693145751953125, 1.428606765330187e-06)
-# Likewise
+# log10(2), split in the same way
 LOG10_2 = (0.30103302001953125, -3.024355464731343e-06)
-# In two parts
+# log2(e) as a high and a low part
 LOG2_E = (1.4426950216293335, 1.925963033500011e-08)
-# In two parts
+# log10(e) as a high and a low part
 LOG10_E = (0.4342944920063019, -1.0103049952192578e-08)
-# In two parts
+# 2 / 3 as a high and a low part
 TWO_THIRDS = (0.6666666865348816, -1.9868215517249155e-08)
 # (exp(r) - 1 - r) / r**2
 EXP = (
@@ -47,9 +48,9 @@ LOG = (
 LOG_LONG = (
     0.2342706322669983, 0.2854672968387604, 0.40000155568122864,
 )
-# In three parts
+# pi / 2 in three parts
 HALF_PI = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)
-# Up to here, three parts reduce an angle accurately
+# HALF_PI reduces angles up to this accurately
 ANGLE_LIMIT = 131072.0
 # (sin(r) - r) / r**3, in r**2
 SIN = (
@@ -103,7 +104,7 @@ ERFINV_GUESS = (
     -7.356142997741699, 3.600507974624634, -1.4492242336273193, -0.032912127673625946,
     1.0003880262374878,
 )
-# Of Newton's method, after that guess
+# The number of Newton steps that refine that guess
 ERFINV_STEPS = 1
 # I0(x) / x**0, in x**2, up to 6
 I0_NEAR = (
