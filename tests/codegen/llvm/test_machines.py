@@ -5,13 +5,13 @@ import re
 import pytest
 from fuzz.kernels import random_kernel
 from fuzz.trials import try_kernel
+from support.ir import lowered_ir
 
 from benchmarks.suite import kernels, with_lanewise
 from benchmarks.suite.problems import PROBLEMS
 from lanewise.codegen.llvm.machine import AARCH64, AVX2
 from lanewise.codegen.llvm.source import assembly
 from lanewise.definitions.kernel import Kernel
-from lanewise.definitions.sources import compilation_for
 
 KERNELS = {name: kernel for name, kernel in vars(kernels).items() if isinstance(kernel, Kernel)}
 
@@ -34,10 +34,8 @@ def test_random_kernels_agree_with_debug(machine):
 
 @pytest.mark.parametrize("name", ["saxpy", "dot", "black_scholes", "mandelbrot", "matmul", "softmax"])
 def test_compiles_to_vectors(name):
-    compilation, layout = compilation_for(KERNELS[name], KERNELS[name].variants(), 32, (), {}, "cpu")
-    lowered = compilation.lowered("cpu", layout)
+    lowered = lowered_ir(KERNELS[name], "cpu")
     neon, avx2 = assembly(lowered, AARCH64), assembly(lowered, AVX2)
-    # A transpose only moves its floats.
-    assert re.search(r"\bstr\s+q\d+, \[x" if name == "transpose" else r"\bf\w+\s+v\d+\.4s", neon)
+    assert re.search(r"\bf\w+\s+v\d+\.4s", neon)
     assert not re.search(r"\bbl\s+(exp|log|erf|fma)", neon)
     assert re.search(r"\bv\w+ps\s.*%ymm", avx2) and "%zmm" not in avx2
