@@ -12,7 +12,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise.ir.intrinsics import FLOATS, INTEGERS, INTRINSICS, NUMBERS
-from lanewise.lower.intrinsics import is_replaced
+from lanewise.lower.intrinsics import IN_LIBRARY, is_replaced
 
 MEASURED = Path(__file__).with_name("accuracy.json")
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "intrinsics.md"
@@ -141,7 +141,7 @@ def family_section(family, measured):
         if inexact:
             errors = (accuracy.FUNCTIONS[name].bounds, measured[name]) if name in measured else ((0, 0), (0, 0))
             rows[-1] += [" / ".join(map(str, pair)) for pair in errors]
-            vector = [str(real) for real in FLOATS if is_replaced(name, real, "cpu") and name not in ("jn", "yn")]
+            vector = [str(real) for real in FLOATS if is_replaced(name, real, IN_LIBRARY) and name not in ("jn", "yn")]
             rows[-1].append(" ".join(vector))
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"## {FAMILIES[family]}\n\n{table}" + (f"\n{NOTES[family]}\n" if family in NOTES else "")

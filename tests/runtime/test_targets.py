@@ -12,7 +12,7 @@ from support.expect import fails, floats, same
 import lanewise as lw
 from lanewise import Array, Out, f32, i64
 from lanewise.devices.cuda.bindings import call, driver
-from lanewise.runtime import targets
+from lanewise.devices.cuda.device import CudaDevice
 
 n = lw.size("n")
 
@@ -37,7 +37,7 @@ def shifted(x: Array[f32, n], shift: i64, y: Out[f32, n]) -> None:
 @contextmanager
 def new_stream():
     api = driver()
-    with targets.gpu(0).queue.context:
+    with CudaDevice(0).queue.context:
         handle = call(api.cuStreamCreate, int(api.CUstream_flags.CU_STREAM_NON_BLOCKING))
     yield handle
     lw.synchronize()

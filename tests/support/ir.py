@@ -1,6 +1,7 @@
 """A kernel's IR at each stage, for these arguments or else for small, dense arrays."""
 
 from lanewise.definitions.sources import compilation_for
+from lanewise.devices.registry import TARGETS
 from lanewise.runtime.targets import chosen
 
 
@@ -18,5 +19,5 @@ def checked_ir(kernel, *args):
 
 
 def lowered_ir(kernel, target, *args):
-    compilation, layout = _compilation(kernel, args, target)
-    return compilation.lowered(target, layout)
+    compilation, layout = _compilation(kernel, args, TARGETS[target])
+    return compilation.lowered(TARGETS[target], layout)

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
 
 from lanewise.cli.discovery import definitions_in
 from lanewise.cli.findings import check_definition, import_failure
@@ -17,6 +16,7 @@ from lanewise.cli.loading import Misuse, imported
 from lanewise.codegen.export.model import MARK, Build, Export
 from lanewise.definitions import exporting
 from lanewise.definitions.kernel import Kernel
+from lanewise.devices.registry import Target
 from lanewise.diagnostics.errors import ArgumentError, CompileError, TargetError
 from lanewise.language.definition import Definition, Func
 from lanewise.runtime.targets import chosen
@@ -24,12 +24,12 @@ from lanewise.runtime.targets import chosen
 _BINARIES = (".cubin", ".hsaco")
 
 
-def build(path: Path, folder: Path, target: Literal["cuda", "hip"], archs: Sequence[str], only: Sequence[str]) -> int:
+def build(path: Path, folder: Path, target: Target, archs: Sequence[str], only: Sequence[str]) -> int:
     if not path.is_file():
         raise Misuse(f"{path} is not a file")
     warp_size = chosen().warp_size
     try:
-        archs = exporting.architectures(target, warp_size, archs)
+        archs = exporting.toolchain(target.name).architectures(archs, warp_size)
     except (ArgumentError, TargetError) as error:
         raise Misuse(error.message) from None
     with ExitStack() as stack:
@@ -38,7 +38,8 @@ def build(path: Path, folder: Path, target: Literal["cuda", "hip"], archs: Seque
         except (Exception, SystemExit) as error:
             write_text(import_failure(path, error), sys.stderr)
             return 1
-        plan = Build(path, target, warp_size, _exports(path, module, only, warp_size))
+        assert target.dialect is not None
+        plan = Build(path, target.name, target.dialect(), warp_size, _exports(path, module, only, target, warp_size))
         sources = exporting.sources(plan)
     try:
         files = sources | exporting.compiled(plan, sources, archs)
@@ -53,7 +54,7 @@ def build(path: Path, folder: Path, target: Literal["cuda", "hip"], archs: Seque
     return 0
 
 
-def _exports(path: Path, module: ModuleType, only: Sequence[str], warp_size: int) -> list[Export]:
+def _exports(path: Path, module: ModuleType, only: Sequence[str], target: Target, warp_size: int) -> list[Export]:
     exports, errors = [], []
     for name, definition in _chosen(path, module, only).items():
         reason = "only kernels and stencils run without Python"
@@ -64,7 +65,7 @@ def _exports(path: Path, module: ModuleType, only: Sequence[str], warp_size: int
                 continue
             if not (unchecked := [each for each in found if each.code == "unchecked"]):
                 write_text(found, sys.stderr)
-                exports += exporting.exports_of(name, definition, warp_size)
+                exports += exporting.exports_of(name, definition, target, warp_size)
                 continue
             reason = f"{unchecked[0].notes[0].message}: give it a default or constraints"
         if only:

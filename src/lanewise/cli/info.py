@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from lanewise import __version__
+from lanewise.devices.registry import TARGETS, Target
 from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import cache, targets
 
@@ -35,31 +36,11 @@ def versions() -> dict[str, str]:
     return own | {package: _version(package) for package in _PACKAGES}
 
 
-def describe_target(name: str) -> str:
-    """The device that the target runs on. Raises `TargetError` to say why there is none."""
-    if name == "cuda":
-        from lanewise.devices.cuda.device import describe
-
-        return describe()
-    if name == "cpu":
-        from llvmlite import binding
-
-        return f"{platform.machine()}, {binding.get_host_cpu_name()}"
-    return "an interpreter"
-
-
-def _availability(name: str) -> str:
+def _availability(target: Target) -> str:
     try:
-        return f"available: {describe_target(name)}"
+        return f"available: {target.describe()}" if target.open_device else target.describe()
     except TargetError as error:
         return f"unavailable: {' '.join(error.message.split())}"
-
-
-def _hip() -> str:
-    from lanewise.devices.hip.hiprtc import library
-
-    found = library().exists()
-    return "builds, and does not run" if found else f"source only: there is no {library()}, so set ROCM_PATH"
 
 
 def info(*, include_dir: bool = False) -> int:
@@ -69,7 +50,7 @@ def info(*, include_dir: bool = False) -> int:
     choice = targets.chosen()
     sections = {
         "Versions": versions(),
-        "Targets": {name: _availability(name) for name in targets.TARGETS} | {"hip": _hip()},
+        "Targets": {name: _availability(target) for name, target in TARGETS.items()},
         "Settings": {
             "target": choice.name or "follows the arguments",
             "warp size": str(choice.warp_size),

@@ -18,7 +18,8 @@ from lanewise.cli.formats import WRITERS, write_text
 from lanewise.cli.info import info
 from lanewise.cli.loading import Misuse
 from lanewise.cli.show import show
-from lanewise.definitions.sources import KINDS
+from lanewise.definitions.sources import kernel_kinds
+from lanewise.devices.registry import CUDA, TARGETS, WARP_SIZES, runnable_names
 from lanewise.diagnostics.errors import CompileError, Error
 from lanewise.runtime import targets
 
@@ -55,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     showing = commands.add_parser("show", help="print generated code, a plan, a configuration or a picture")
     showing.add_argument("kernel", metavar="FILE:NAME")
     showing.add_argument(
-        "--as", dest="kind", choices=[*KINDS, "plan", "config", "memory"], help="the default is ir, or plan"
+        "--as", dest="kind", choices=[*kernel_kinds(), "plan", "config", "memory"], help="the default is ir, or plan"
     )
     showing.set_defaults(run=lambda given: show(given.kernel, given.kind))
 
@@ -71,7 +72,8 @@ def _parser() -> argparse.ArgumentParser:
     building = commands.add_parser("build", help="write a file's kernels as source, binaries and a C++ header")
     building.add_argument("file", type=Path, metavar="FILE", help="is imported, though not as __main__")
     building.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-    building.add_argument("--target", choices=("cuda", "hip"), default="cuda", help="the default is cuda")
+    exportable = [name for name, target in TARGETS.items() if target.toolchain]
+    building.add_argument("--target", choices=exportable, default=CUDA.name, help="the default is %(default)s")
     listing: dict[str, Any] = {"action": "extend", "type": lambda text: text.split(","), "default": []}
     building.add_argument("--arch", **listing, metavar="ARCH,...", help="such as sm_90 or gfx942")
     building.add_argument("--only", **listing, metavar="NAME,...", help="build these kernels, and not all")
@@ -82,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         "--target",
         action="append",
         default=[],
-        choices=targets.TARGETS,
+        choices=runnable_names(),
         help="test this one, and fail if it is missing",
     )
     testing.add_argument("--only", **listing, metavar="TEXT,...", help="run the programs with this in their names")
@@ -93,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     telling.add_argument("--include-dir", action="store_true", help="print only the folder of lanewise/warp.hpp")
     telling.set_defaults(run=lambda given: info(include_dir=given.include_dir))
     for command in (checking, showing, building):
-        command.add_argument("--warp-size", type=int, choices=targets.WARP_SIZES, help="64 is as on AMD's GPUs")
+        command.add_argument("--warp-size", type=int, choices=WARP_SIZES, help="64 is as on AMD's GPUs")
     return parser
 
 
@@ -106,7 +108,7 @@ def _run_sequence(given: argparse.Namespace) -> int:
 def _build(given: argparse.Namespace) -> int:
     from lanewise.cli.build import build
 
-    return build(given.file, given.output, given.target, given.arch, given.only)
+    return build(given.file, given.output, TARGETS[given.target], given.arch, given.only)
 
 
 def _selftest(given: argparse.Namespace) -> int:

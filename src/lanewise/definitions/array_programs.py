@@ -12,6 +12,7 @@ from lanewise.definitions.report import Report, in_source_order
 from lanewise.definitions.tuning import Tuning
 from lanewise.definitions.variants import Variants
 from lanewise.devices.base import Device, Program
+from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.core.captures import Captures
@@ -25,7 +26,6 @@ from lanewise.language.specialisation import Specialisation
 from lanewise.records import cached_property
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
-from lanewise.runtime.targets import host_device
 
 _MOST_TO_KEEP = 64 << 20
 """Bytes of temporaries that an array function holds on to between calls."""
@@ -72,17 +72,11 @@ class Typed:
             raise CompileError(in_source_order(unproved))
         return Report([], in_source_order(unproved), counts)
 
-    def plan(self, target: str) -> Plan:
+    def plan(self, target: Target) -> Plan:
         with compiling(self.program.kernel.name):
             from lanewise.lower.arrays.planning import plan_for
-            from lanewise.lower.arrays.schedule import cpu_schedule, debug_schedule, gpu_schedule
 
-            warp_size = self.program.kernel.warp_size
-            if target == "cpu":
-                schedule = cpu_schedule(warp_size, host_device(target).has_few_registers)
-            else:
-                schedule = debug_schedule(warp_size) if target == "debug" else gpu_schedule(warp_size)
-            made = plan_for(self.program, schedule)
+            made = plan_for(self.program, target.schedule(self.program.kernel.warp_size))
         steps = (replace(it, callee=self._allowing(it.callee)) if isinstance(it, Call) else it for it in made.steps)
         return replace(made, steps=tuple(steps))
 
@@ -97,7 +91,7 @@ class Typed:
     def executor(self, device: Device) -> Executor:
         if device not in self._executors:
             with compiling(name := self.program.kernel.name):
-                made = Executor(self.plan(device.name), device, KernelCompiler(name), most_to_keep=_MOST_TO_KEEP)
+                made = Executor(self.plan(target_of(device)), device, KernelCompiler(name), most_to_keep=_MOST_TO_KEEP)
                 self._executors.setdefault(device, made)
         return self._executors[device]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.definitions.report import Report
 from lanewise.devices.base import Device, Program
+from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.errors import Error, InternalError
 from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.printer import print_kernel
@@ -83,14 +84,14 @@ class Compilation:
         cache.store(self._key, report)
         return checked, report
 
-    def lowered(self, target: str, layout: Layout) -> Kernel:
+    def lowered(self, target: Target, layout: Layout) -> Kernel:
         with compiling(self.kernel.name):
             from lanewise.definitions import pipeline
 
             return pipeline.lower(self.checked(), target, layout)
 
     def program(self, device: Device, layout: Layout) -> Program:
-        variant = (device, Layout() if device.name == "debug" else layout)
+        variant = (device, layout if target_of(device).passes else Layout())
         if variant not in self._programs:
             with compiling(self.kernel.name):
                 if variant not in self._programs:
@@ -101,7 +102,8 @@ class Compilation:
         return cache.key_of(self._key, device.name, device.fingerprint(), repr(layout))
 
     def _compiled(self, device: Device, layout: Layout) -> object:
-        if device.name == "debug":
+        target = target_of(device)
+        if target.passes is None:
             # The interpreter is the oracle for the proofs and the passes, so it takes what none of them has touched.
             if self._checked is None:
                 self.report()
@@ -109,6 +111,6 @@ class Compilation:
         key = self.key_for(device, layout)
         compiled = cache.load(key)
         if compiled is None:
-            compiled = device.compile(self.lowered(device.name, layout))
+            compiled = device.compile(self.lowered(target, layout))
             cache.store(key, compiled)
         return compiled

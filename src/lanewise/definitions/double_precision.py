@@ -18,6 +18,7 @@ from lanewise.definitions.handler import Handler
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.definitions.plans import kernels_in
+from lanewise.devices.registry import CUDA
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.span import Span
 from lanewise.ir import kernel as ir
@@ -40,7 +41,7 @@ def f64_arithmetic(definition: Kernel | Handler | Parallel) -> Iterator[Diagnost
     """The definition must pass its checks without arguments. Each choice of its `TypeVar`s is looked at."""
     signature = s.read_signature(definition, allow_optional=isinstance(definition, Handler))
     declared = [*(parameter.type for parameter in signature.parameters), signature.result]
-    for special in definition.variants().without_arguments(chosen().warp_size, "cuda"):
+    for special in definition.variants().without_arguments(chosen().warp_size, CUDA):
         if not any(_has_f64(each, special.types) for each in declared):
             with compiling(definition.name):
                 notes = _notes(*_typed_and_lowered(definition, special))
@@ -70,11 +71,11 @@ def _typed_and_lowered(
         function, compiler = definition.variants().function(definition, special, {}), KernelCompiler(definition.name)
         typed, compilations = (
             function.program.kernel,
-            map(compiler.compilation, kernels_in(function.plan("cuda").steps)),
+            map(compiler.compilation, kernels_in(function.plan(CUDA).steps)),
         )
-        return typed, (compilation.lowered("cuda", ir.Layout()) for compilation in compilations)
+        return typed, (compilation.lowered(CUDA, ir.Layout()) for compilation in compilations)
     only = definition.variants().typed(definition, special).compilation
-    return only.kernel, (compilation.lowered("cuda", ir.Layout()) for compilation in [only])
+    return only.kernel, (compilation.lowered(CUDA, ir.Layout()) for compilation in [only])
 
 
 def _notes(typed: ir.Kernel, lowered: Iterable[ir.Kernel]) -> list[Diagnostic]:

@@ -2,49 +2,33 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from lanewise.codegen.export.header import headers
 from lanewise.codegen.export.manifest import manifest
-from lanewise.codegen.export.model import MARK, Build, Export, Unit
+from lanewise.codegen.export.model import Build, Export, Unit
 from lanewise.definitions.compilation import compiling
 from lanewise.definitions.kernel import Kernel
-from lanewise.devices.cuda import nvrtc
-from lanewise.devices.hip import hiprtc
-from lanewise.diagnostics.errors import ArgumentError
+from lanewise.devices.registry import TARGETS, Target, Toolchain
 from lanewise.ir.kernel import Layout
 
-_CUDA_ARCHITECTURES = ("sm_75", "sm_80", "sm_90", "sm_100", "sm_120")
-_HIP_ARCHITECTURES = ("gfx90a", "gfx942", "gfx1100")
 
-
-def exports_of(name: str, definition: Kernel, warp_size: int) -> list[Export]:
+def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) -> list[Export]:
     """One for each choice among its types' constraints. `lw.check` must accept it without arguments."""
     variants, exports = definition.variants(), []
-    for special in variants.without_arguments(warp_size, "cuda"):
+    for special in variants.without_arguments(warp_size, target):
         compilation = variants.typed(definition, special).compilation
         dense = Layout(tuple(array.name for array in compilation.kernel.arrays), small=True)
-        lowered = (compilation.lowered("cuda", layout) for layout in (Layout(), dense))
+        lowered = (compilation.lowered(target, layout) for layout in (Layout(), dense))
         unique_name = "_".join([name, *map(str, special.types.values())])
         exports.append(Export(name, unique_name, variants.signature, special, *lowered))
     return exports
 
 
-def architectures(target: str, warp_size: int, given: Sequence[str]) -> list[str]:
-    """Those that are given, if they suit, or else the common ones."""
-    if target == "hip":
-        for arch in given:
-            if hiprtc.lanes_of(arch) < warp_size:
-                raise ArgumentError("bad-setting", "--warp-size", f"32 for {arch}", str(warp_size))
-        return list(dict.fromkeys(given)) or [arch for arch in _HIP_ARCHITECTURES if hiprtc.lanes_of(arch) >= warp_size]
-    if warp_size != 32:
-        raise ArgumentError("bad-setting", "--warp-size", "32 for NVIDIA's GPUs", str(warp_size))
-    for arch in given:
-        if not re.fullmatch(r"sm_[1-9][0-9]+", arch):
-            help = "add `--target hip`" * arch.startswith("gfx")
-            raise ArgumentError("bad-setting", "--arch", "a name such as sm_90", repr(arch), help)
-    return sorted(set(given or _CUDA_ARCHITECTURES), key=_number)
+def toolchain(name: str) -> Toolchain:
+    make = TARGETS[name].toolchain
+    assert make is not None
+    return make()
 
 
 def sources(build: Build) -> dict[str, bytes]:
@@ -66,16 +50,9 @@ def compiled(build: Build, texts: dict[str, bytes], archs: Sequence[str]) -> dic
 
 
 def _images(build: Build, unit: Unit, source: str, archs: Sequence[str]) -> dict[str, bytes]:
-    """The newest first. PTX is last: it is for the oldest, and any later GPU's driver can compile it."""
-    if build.target == "hip":
-        return {f"{unit.stem}.{arch}.hsaco": hiprtc.code_object(source, arch) for arch in archs}
-    images = {f"{unit.stem}.{arch}.cubin": nvrtc.cubin(source, _number(arch), unit.fast_math) for arch in archs[::-1]}
-    return images | {f"{unit.stem}.ptx": f"// {MARK}.\n{nvrtc.ptx(source, _number(archs[0]), unit.fast_math)}".encode()}
+    binaries = toolchain(build.target).binaries(source, archs, unit.fast_math)
+    return {f"{unit.stem}.{extension}": binary for extension, binary in binaries.items()}
 
 
 def _source_name(build: Build, unit: Unit) -> str:
-    return f"{unit.stem}.{'cu' if build.target == 'cuda' else 'hip'}"
-
-
-def _number(arch: str) -> int:
-    return int(arch.removeprefix("sm_"))
+    return f"{unit.stem}.{toolchain(build.target).suffix}"

@@ -7,6 +7,7 @@ from lanewise.codegen.llvm.source import generate
 from lanewise.definitions.compilation import compiling
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.sources import compilation_for
+from lanewise.devices.registry import CPU
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.ir import nodes as n
 from lanewise.runtime.targets import chosen
@@ -16,9 +17,9 @@ _HELP = "if the algorithm allows, let the last index rise by one from lane to la
 
 def gathers(kernel: Kernel) -> list[Diagnostic]:
     """The kernel must pass its checks without arguments."""
-    compilation, layout = compilation_for(kernel, kernel.variants(), chosen().warp_size, (), {}, "cpu")
+    compilation, layout = compilation_for(kernel, kernel.variants(), chosen().warp_size, (), {}, CPU)
     with compiling(kernel.name):
-        found = generate(compilation.lowered("cpu", layout), host()).gathers
+        found = generate(compilation.lowered(CPU, layout), host()).gathers
     return list(dict.fromkeys(map(_note, found)))
 
 

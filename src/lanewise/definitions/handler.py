@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lanewise.definitions.compilation import Compilation, compiling
 from lanewise.definitions.settings import DEFAULTS, check_names
 from lanewise.definitions.variants import Variant, Variants
+from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import Dim3, Kernel, Layout
@@ -53,7 +54,7 @@ class HandlerCompilation(Compilation):
     def _key(self) -> str:
         return cache.key_of(print_kernel(self.kernel, spans=True), "actor", str(type_id(self.message)))
 
-    def lowered(self, target: str, layout: Layout) -> Kernel:
+    def lowered(self, target: Target, layout: Layout) -> Kernel:
         with compiling(self.kernel.name):
             from lanewise.definitions import pipeline
             from lanewise.lower.resident import MEM, OWN, make_resident
@@ -106,7 +107,7 @@ class HandlerVariants(Variants):
         constants: Mapping[str, Leaves],
         sizes: Mapping[str, int],
         given_block: Dim3 | None = None,
-        target: str | None = None,
+        target: Target | None = None,
     ) -> Specialisation:
         one = Poly.of(1)
         return replace(super().specialisation(warp_size, types, constants, sizes), grid=(one, one, one))

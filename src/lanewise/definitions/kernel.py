@@ -15,6 +15,7 @@ from lanewise.definitions.compilation import compiling
 from lanewise.definitions.grids import checked_block, checked_grid, given_shape
 from lanewise.definitions.settings import DEFAULTS, check_names
 from lanewise.definitions.variants import Variants
+from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
@@ -118,8 +119,9 @@ class Kernel(Entry, Launchable):
         variants = self.variants()
         binding = variants.binder.bind(forms, values)
         device = device_for(choice, binding.arrays)
+        target = target_of(device)
         special = variants.specialisation(
-            choice.warp_size, binding.types, binding.constants, binding.sizes, given and given[1], device.name
+            choice.warp_size, binding.types, binding.constants, binding.sizes, given and given[1], target
         )
         compilation, captures = variants.typed(self, special)
         if given:
@@ -133,7 +135,7 @@ class Kernel(Entry, Launchable):
         variants.warn(compilation.report().warnings)
         program = compilation.program(device, layout)
         # `debug` is the oracle for every analysis, so it relies on none.
-        left_out = [array for array in binding.arrays if not array.is_given and device.name != "debug"]
+        left_out = [array for array in binding.arrays if not array.is_given and target.passes]
         filled = {array.name for array in left_out if compilation.filling().fills(array.name, array.form.shape, grid)}
         launcher = Launcher(binding, device, program, grid, compilation.kernel.sizes, filled)
         return _KnownCall(launcher, captures, any(array.form.kind == "torch" for array in binding.arrays))

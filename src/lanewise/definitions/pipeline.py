@@ -10,10 +10,11 @@ from lanewise.checks.collectives import check_collectives
 from lanewise.checks.safety import prove
 from lanewise.checks.stencil import check_halo, check_neighbours
 from lanewise.definitions.report import Report, in_source_order
+from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic
-from lanewise.diagnostics.errors import CompileError
+from lanewise.diagnostics.errors import CompileError, TargetError
 from lanewise.ir.kernel import Kernel, Layout
-from lanewise.lower.collectives.scratch import check_scratch
+from lanewise.lower.collectives.scratch import check_scratch, shared_bytes
 
 
 def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> Report:
@@ -33,13 +34,22 @@ def check(kernel: Kernel) -> tuple[Kernel, Report]:
     return proofs.kernel, report + Report(proofs.warnings, proofs.unproved, proofs.counts)
 
 
-def lower(checked: Kernel, target: str, layout: Layout) -> Kernel:
-    from lanewise.lower.passes import lowering
-
+def lower(checked: Kernel, target: Target, layout: Layout) -> Kernel:
+    """Runs the target's passes. Raises `TargetError` if the result is more than the target can run."""
+    assert target.passes is not None
     kernel = replace(checked, layout=layout)
-    for step in lowering("cpu" if target == "cpu" else "cuda"):
+    for step in target.passes():
         kernel = _verified(step.run(kernel), step.name)
+    _check_limit(kernel, target, kernel.block_threads, target.limits.block_threads, "threads")
+    if target.limits.shared_bytes is not None:
+        _check_limit(kernel, target, shared_bytes(kernel), target.limits.shared_bytes, "bytes of shared memory")
     return kernel
+
+
+def _check_limit(kernel: Kernel, target: Target, needed: int, limit: int, unit: str) -> None:
+    if needed > limit:
+        message = f"a block of `{kernel.name}` needs {needed:,} {unit}, and on `{target.name}` it has at most {limit:,}"
+        raise TargetError("unsupported-device", message)
 
 
 def _verified(kernel: Kernel, after: str) -> Kernel:

@@ -127,14 +127,12 @@ def typed_for(function: Parallel, warp_size: int, args: tuple[Any, ...], kwargs:
 
 
 def function_source(function: Parallel, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-    from lanewise.definitions.sources import KINDS, compiled_text, target_for, warp_size_for
+    from lanewise.definitions.sources import check_kind, code_kinds, compiled_text, warp_size_for
     from lanewise.ir.plan_printer import print_plan
 
-    if kind not in (kinds := ["plan", *(each for each in KINDS if each != "lanes")]):
-        raise ArgumentError("bad-setting", "kind", f"one of {', '.join(kinds)}", repr(kind))
-    made = typed_for(function, warp_size_for(kind), args, kwargs).plan(
-        target_for(kind) or targets.chosen().name or "cpu"
-    )
+    check_kind(kind, ["plan", "ir", *code_kinds()])
+    target = code_kinds().get(kind) or targets.chosen().target
+    made = typed_for(function, warp_size_for(kind), args, kwargs).plan(target)
     compiler = KernelCompiler(function.name)
     with compiler.lock():
         if kind == "plan":
@@ -143,8 +141,8 @@ def function_source(function: Parallel, kind: str, args: tuple[Any, ...], kwargs
             (compiler.compilation(kernel), layout_for(kernel, True, False, *[2] * len(kernel.arrays)))
             for kernel in kernels_in(made.steps)
         ]
-        if kind in ("cuda", "hip"):
-            from lanewise.codegen.cxx.source import joint_source
+        if target.dialect and kind not in ("ir", *target.printers):
+            from lanewise.codegen.cxx.source import plan_source
 
-            return joint_source([compilation.lowered("cuda", layout) for compilation, layout in parts], kind)
+            return plan_source([compilation.lowered(target, layout) for compilation, layout in parts], target.dialect())
         return "\n".join(compiled_text(compilation, kind, layout) for compilation, layout in parts)

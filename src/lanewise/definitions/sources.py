@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from operator import mul
 from typing import Any
 
 from lanewise.definitions.compilation import Compilation, compiling
 from lanewise.definitions.variants import Variants
+from lanewise.devices.registry import CUDA, TARGETS, Target
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import Layout
 from lanewise.ir.printer import print_kernel
@@ -16,44 +17,51 @@ from lanewise.language.source import source_of
 from lanewise.runtime.placement import layout_of
 from lanewise.runtime.targets import chosen
 
-KINDS = ("ir", "cuda", "hip", "ptx", "llvm", "asm", "lanes")
+
+def code_kinds() -> dict[str, Target]:
+    """The kinds of `source` that print lowered code, each with its target. C-family targets come first."""
+    targets = sorted(TARGETS.values(), key=lambda target: target.dialect is None)
+    dialects = {target.name: target for target in targets if target.dialect}
+    return dialects | {kind: target for target in targets for kind in target.printers}
+
+
+def kernel_kinds() -> list[str]:
+    return ["ir", *code_kinds(), "lanes"]
+
+
+def check_kind(kind: str, kinds: Sequence[str]) -> None:
+    if kind not in kinds:
+        raise ArgumentError("bad-setting", "kind", f"one of {', '.join(kinds)}", repr(kind))
 
 
 def source_text(
     definition: Definition, variants: Variants, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> str:
-    if kind not in KINDS:
-        raise ArgumentError("bad-setting", "kind", f"one of {', '.join(KINDS)}", repr(kind))
-    compilation, layout = compilation_for(definition, variants, warp_size_for(kind), args, kwargs, target_for(kind))
+    check_kind(kind, kernel_kinds())
+    # The picture shows a stencil in the tiles that it has on a GPU.
+    target = CUDA if kind == "lanes" else code_kinds().get(kind)
+    compilation, layout = compilation_for(definition, variants, warp_size_for(kind), args, kwargs, target)
     with compiling(definition.name):
         return _lanes(definition, compilation) if kind == "lanes" else compiled_text(compilation, kind, layout)
 
 
 def warp_size_for(kind: str) -> int:
-    return 32 if kind in ("cuda", "ptx") else chosen().warp_size
-
-
-def target_for(kind: str) -> str | None:
-    return {"ir": None, "plan": None, "llvm": "cpu", "asm": "cpu"}.get(kind, "cuda")
+    """The chosen warp size, unless the target of this kind of code lacks it."""
+    target, size = code_kinds().get(kind), chosen().warp_size
+    return size if target is None or size in target.warp_sizes else target.warp_sizes[0]
 
 
 def compiled_text(compilation: Compilation, kind: str, layout: Layout) -> str:
     if kind == "ir":
         return print_kernel(compilation.checked())
-    if kind in ("llvm", "asm"):
-        from lanewise.codegen.llvm.source import assembly, llvm_source
+    target = code_kinds()[kind]
+    lowered = compilation.lowered(target, layout)
+    if kind in target.printers:
+        return target.printers[kind](lowered)
+    from lanewise.codegen.cxx.source import kernel_source
 
-        return (llvm_source if kind == "llvm" else assembly)(compilation.lowered("cpu", layout))
-    from lanewise.codegen.cxx.source import cuda_source, hip_source
-
-    if kind == "hip":
-        return hip_source(compilation.lowered("cuda", layout))
-    source = cuda_source(compilation.lowered("cuda", layout))
-    if kind == "cuda":
-        return source
-    from lanewise.devices.cuda import nvrtc
-
-    return nvrtc.ptx(source, fast_math=compilation.kernel.settings.fast_math)
+    assert target.dialect is not None
+    return kernel_source(lowered, target.dialect())
 
 
 def _lanes(definition: Definition, compilation: Compilation) -> str:
@@ -75,7 +83,7 @@ def compilation_for(
     warp_size: int,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
-    target: str | None = None,
+    target: Target | None = None,
 ) -> tuple[Compilation, Layout]:
     """What a call with these arguments would compile. With none, a call with small, dense arrays."""
     if args or kwargs:

@@ -13,6 +13,7 @@ from lanewise.definitions.grids import checked_block, given_shape
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.settings import DEFAULTS, check_names
 from lanewise.definitions.variants import Variants
+from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import MAX_GRID, Dim3
@@ -63,13 +64,13 @@ class StencilVariants(Variants):
         constants: Mapping[str, Leaves],
         sizes: Mapping[str, int],
         given_block: Dim3 | None = None,
-        target: str | None = None,
+        target: Target | None = None,
     ) -> Specialisation:
         """Where `sizes` make more tiles than a launch may have blocks, the grid is the largest there is."""
         special = super().specialisation(warp_size, types, constants, sizes)
         extents = self._shape(special).extents[::-1]
         x, y, z = self._tile or _TILES[len(extents)]
-        if (target or chosen().name or "cpu") == "cpu":
+        if (target or chosen().target).prefers_rows:
             is_narrow = extents[0].names <= sizes.keys() and extents[0].evaluate(sizes) < _ROW[0] // 2
             x, y, z = _TILES[len(extents)] if is_narrow else _ROW
         block = x, y if len(extents) > 1 else 1, z if len(extents) > 2 else 1

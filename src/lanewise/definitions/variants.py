@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from lanewise.definitions.compilation import Compilation, compiling
 from lanewise.definitions.settings import read_settings
+from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span
@@ -74,7 +75,7 @@ class Variants:
         constants: Mapping[str, Leaves],
         sizes: Mapping[str, int],
         given_block: Dim3 | None = None,
-        target: str | None = None,
+        target: Target | None = None,
     ) -> Specialisation:
         """With `given_block`, the call gives the grid too. A stencil shapes its blocks to suit `target`."""
         settings = self.settings
@@ -120,7 +121,7 @@ class Variants:
                 notes.append(Note(parameter.span, f"the block depends on `{open_sizes[0]}`"))
         return notes
 
-    def without_arguments(self, warp_size: int, target: str | None = None) -> Iterator[Specialisation]:
+    def without_arguments(self, warp_size: int, target: Target | None = None) -> Iterator[Specialisation]:
         """One for each choice among the types' constraints, with defaults. No argument may be needed."""
         parameters = self.signature.parameters
         variables = list(dict.fromkeys(each for parameter in parameters for each in variables_in(parameter.type)))

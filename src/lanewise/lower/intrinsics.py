@@ -7,7 +7,6 @@ too, except for the one that it implements. So it can call that one to leave a r
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
 from dataclasses import replace
 
 from lanewise.diagnostics.span import Span
@@ -34,31 +33,29 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 """The module of the library that has each intrinsic, under the same name. It is imported only when it is needed."""
 
-REPLACED: Mapping[str, frozenset[str]] = {
-    "cpu": frozenset(_HOMES),
-    "cuda": frozenset(("ipow", *_MODULES["philox"].split())),
-}
+IN_LIBRARY = frozenset(_HOMES)
+ABSENT_ON_GPUS = frozenset(("ipow", *_MODULES["philox"].split()))
 _ONLY_IN_F32 = ("tan", "cosh", "hypot")
 """In f64, these would be less accurate than on a GPU, so libm serves."""
 
-_templates: dict[tuple[str, str, Scalar], n.Operator] = {}
+_templates: dict[tuple[frozenset[str], str, Scalar], n.Operator] = {}
 
 
-def lower_intrinsics(kernel: Kernel, *, target: str) -> Kernel:
-    if not any(isinstance(op, n.Prim) and is_replaced(op.op, op.args[-1].type, target) for op in walk(kernel.body)):
+def lower_intrinsics(kernel: Kernel, *, names: frozenset[str]) -> Kernel:
+    if not any(isinstance(op, n.Prim) and is_replaced(op.op, op.args[-1].type, names) for op in walk(kernel.body)):
         return kernel
-    return replace(kernel, body=_replaced(kernel.body, kernel, target))
+    return replace(kernel, body=_replaced(kernel.body, kernel, names))
 
 
-def is_replaced(name: str, scalar: Scalar, target: str) -> bool:
-    return name in REPLACED[target] and not (scalar is f64 and name in _ONLY_IN_F32)
+def is_replaced(name: str, scalar: Scalar, names: frozenset[str]) -> bool:
+    return name in names and not (scalar is f64 and name in _ONLY_IN_F32)
 
 
-def _replaced(region: n.Region, kernel: Kernel, target: str, but: str = "") -> n.Region:
+def _replaced(region: n.Region, kernel: Kernel, names: frozenset[str], but: str = "") -> n.Region:
     def change(op: n.Op) -> Replacement | None:
-        if not isinstance(op, n.Prim) or op.op == but or not is_replaced(op.op, op.args[-1].type, target):
+        if not isinstance(op, n.Prim) or op.op == but or not is_replaced(op.op, op.args[-1].type, names):
             return None
-        template = _template(op, kernel, target)
+        template = _template(op, kernel, names)
         body = clone(template.body, dict(zip(template.params, op.args, strict=True)))
         assert isinstance(body.exit, n.Yield)
         return body.ops, body.exit.values
@@ -66,15 +63,15 @@ def _replaced(region: n.Region, kernel: Kernel, target: str, but: str = "") -> n
     return rewrite(region, change)
 
 
-def _template(op: n.Prim, kernel: Kernel, target: str) -> n.Operator:
+def _template(op: n.Prim, kernel: Kernel, names: frozenset[str]) -> n.Operator:
     params = tuple(Value(arg.type) for arg in op.args)
     scalar = next((param.type for param in params if param.type.is_float), params[0].type)
-    if (key := (target, op.op, scalar)) not in _templates:
+    if (key := (names, op.op, scalar)) not in _templates:
         function = getattr(importlib.import_module(f"lanewise.library.{_HOMES[op.op]}"), op.op)
         constants = {f32: ["single"], f64: ["double"]}.get(scalar, [])
         forms = [importlib.import_module(f"lanewise.library.maths.{name}") for name in constants]
         builder = Builder(Span(f"<{op.op}>", 1))
         results = inline(function, (*forms, *params), builder, kernel)
         body = with_fused_products(n.Region(tuple(builder.ops), n.Yield(builder.span, results)))
-        _templates[key] = n.Operator(params, _replaced(body, kernel, target, but=op.op))
+        _templates[key] = n.Operator(params, _replaced(body, kernel, names, but=op.op))
     return _templates[key]

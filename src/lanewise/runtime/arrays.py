@@ -44,7 +44,7 @@ class DeviceArray(dlpack.Export):
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<DeviceArray {describe(self.dtype)}{list(self.shape)} on {place_name(self._view.form.gpu)}>"
+        return f"<DeviceArray {describe(self.dtype)}{list(self.shape)} on {self._view.form.gpu or 'the host'}>"
 
     def __getitem__(self, index: Any) -> DeviceArray:
         parts = index if isinstance(index, tuple) else (index,)
@@ -84,13 +84,10 @@ class DeviceArray(dlpack.Export):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._view.form.gpu is None:
-            raise AttributeError("this DeviceArray is on the host, so it has no `__cuda_array_interface__`")
+        gpu = self._view.form.gpu
+        if gpu is None or gpu.target.dlpack_type != dlpack.DL_CUDA:
+            raise AttributeError(f"this DeviceArray is on {gpu or 'the host'}, so it has no `__cuda_array_interface__`")
         return cuda_interface.export_view(self._view)
-
-
-def place_name(ordinal: int | None) -> str:
-    return "the host" if ordinal is None else f"GPU {ordinal}"
 
 
 def zeros(shape: Any, dtype: Any) -> DeviceArray:

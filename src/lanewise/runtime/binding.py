@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import Element, i64
@@ -20,7 +21,7 @@ from lanewise.language.signature import ArrayType, ConstType, IndexType, Signatu
 from lanewise.logic.poly import Constraint
 from lanewise.records import dataclass
 from lanewise.runtime.aliasing import check_alone, check_apart
-from lanewise.runtime.arrays import place_name, view_of
+from lanewise.runtime.arrays import view_of
 from lanewise.runtime.batches import common_axes, folded
 from lanewise.runtime.elements import describe
 from lanewise.runtime.generics import bind_types, data_type, variables_in
@@ -235,9 +236,9 @@ def _array_extents(name: str, declared: ArrayType, form: Form | None, types: Map
     ]
 
 
-def _check_memory(name: str, form: Form, element: Element, gpu: int | None, *, is_written: bool) -> None:
+def _check_memory(name: str, form: Form, element: Element, gpu: DeviceId | None, *, is_written: bool) -> None:
     if form.gpu not in (None, gpu):
-        raise ArgumentError("device-mismatch", name, f"an array on {place_name(gpu)}", f"one on {place_name(form.gpu)}")
+        raise ArgumentError("device-mismatch", name, f"an array on {gpu}", f"one on {form.gpu}")
     if any(step % element.alignment for step in form.steps):
         raise _misaligned(name, element.alignment, f"strides {form.strides}")
     if is_written:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.runtime import transfer
 from lanewise.runtime.targets import LEGACY_STREAM_HANDLE, stream_of
 from lanewise.runtime.views import Form, GpuMemory, View, dense_strides
@@ -24,7 +25,8 @@ def import_view(source: object, interface: dict[str, Any]) -> View:
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     if len(strides) != len(shape) or min(shape, default=0) < 0:
         raise BufferError(f"it has shape {shape} and strides {strides}")
-    form = Form(dtype, shape, strides, not read_only, 0 if 0 in shape else device_of(address), "other")
+    gpu = DeviceId(CUDA.name, 0 if 0 in shape else device_of(address))
+    form = Form(dtype, shape, strides, not read_only, gpu, "other")
     return View(int(address or 0), form, GpuMemory(source, stream_of(interface.get("stream") or 0, source)))
 
 

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.ir.types import SCALARS, bf16
 from lanewise.runtime import transfer
-from lanewise.runtime.targets import DEFAULT_STREAM, LEGACY_STREAM_HANDLE, Stream, current_stream, gpu, stream_of
+from lanewise.runtime.targets import DEFAULT_STREAM, LEGACY_STREAM_HANDLE, Stream, current_stream, stream_of
 from lanewise.runtime.views import Form, GpuMemory, Kind, View, array_over, dense_strides
 
-CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-ON_GPU = (CUDA, CUDA_MANAGED)
+DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
+ON_GPU = (DL_CUDA, DL_CUDA_MANAGED)
+_EXTENSION = 12
+"""The device type for memory that DLPack has no name for. Such an array is exported only as a copy on the host."""
 _READ_ONLY, _IS_COPY = 1, 2
 _VERSIONED = b"dltensor_versioned"
 _BFLOAT = 4
@@ -70,7 +73,7 @@ def import_view(source: Any, kind: Kind, stream: Stream = DEFAULT_STREAM, *, is_
     The view keeps the capsule unconsumed, so the capsule's own destructor releases the memory.
     """
     device_type, ordinal = source.__dlpack_device__()
-    if device_type not in (CPU, CUDA, CUDA_HOST, CUDA_MANAGED):
+    if device_type not in (DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED):
         raise BufferError(f"it is on DLPack device type {int(device_type)}, neither the host nor a CUDA device")
     on_gpu = device_type in ON_GPU
     handle = (stream.handle or LEGACY_STREAM_HANDLE) if on_gpu else None
@@ -88,7 +91,8 @@ def import_view(source: Any, kind: Kind, stream: Stream = DEFAULT_STREAM, *, is_
     if not tensor.data and 0 not in shape:
         raise BufferError("it has no memory")
     writable = is_ours or not flags & (_READ_ONLY | _IS_COPY)
-    form = Form(dtype, shape, strides, writable, int(ordinal) if on_gpu else None, kind)
+    gpu = DeviceId(CUDA.name, int(ordinal)) if on_gpu else None
+    form = Form(dtype, shape, strides, writable, gpu, kind)
     address = tensor.data + tensor.byte_offset
     return View(address, form, GpuMemory(capsule, stream) if on_gpu else array_over(address, form, capsule))
 
@@ -122,9 +126,9 @@ class Export:
     ) -> Any:
         view, here = self._view, self.__dlpack_device__()
         there = here if dl_device is None else tuple(dl_device)
-        if there not in (here, (CPU, 0)) or (there != here and copy is False):
+        if there not in (here, (DL_CPU, 0)) or there[0] == _EXTENSION or (there != here and copy is False):
             raise BufferError(f"an array on DLPack device {here} cannot be exported to {there} with copy={copy}")
-        if there == (CPU, 0) and stream not in (None, -1):
+        if there == (DL_CPU, 0) and stream not in (None, -1):
             raise BufferError(f"memory on the host has no streams, so `stream` must be None, not {stream}")
         if copy or there != here:
             form = view.form.dense(view.form.shape)._replace(gpu=view.form.gpu if there == here else None)
@@ -133,12 +137,12 @@ class Export:
         transfer.share(view)
         # A stream of -1 asks for no ordering.
         if view.form.gpu is not None and stream != -1:
-            gpu(view.form.gpu).order_after(stream_of(stream or 0).handle, view.owner.stream.handle)
+            view.form.gpu.device.order_after(stream_of(stream or 0).handle, view.owner.stream.handle)
         return _capsule(view, max_version, is_copy=view is not self._view)
 
 
 def _device_of(form: Form) -> tuple[int, int]:
-    return (CPU, 0) if form.gpu is None else (CUDA, form.gpu)
+    return (DL_CPU, 0) if form.gpu is None else (form.gpu.target.dlpack_type or _EXTENSION, form.gpu.ordinal)
 
 
 def _capsule(view: View, max_version: tuple[int, int] | None, *, is_copy: bool) -> object:

@@ -14,6 +14,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, TypeVar
 
+from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.diagnostics.errors import Error
 from lanewise.runtime import cuda_interface, dlpack
 from lanewise.runtime.targets import current_stream, stream_of
@@ -122,7 +123,8 @@ class _CuPy(Framework):
         with array.device:
             view = cuda_interface.import_view(array, array.__cuda_array_interface__)
         view.owner.home = view.owner.stream.handle
-        return view._replace(form=view.form._replace(dtype=array.dtype, gpu=array.device.id, kind="cupy"))
+        gpu = DeviceId(CUDA.name, array.device.id)
+        return view._replace(form=view.form._replace(dtype=array.dtype, gpu=gpu, kind="cupy"))
 
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         cupy = import_module("cupy")

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from lanewise.devices.base import Accelerator, ArrayArgument, Device, Launch, Prepared, Program
+from lanewise.devices.registry import DeviceId
 from lanewise.ir.kernel import Dim3
 from lanewise.runtime import transfer
 from lanewise.runtime.binding import Binding
@@ -20,8 +21,8 @@ from lanewise.runtime.views import View, array_over
 _make = tuple.__new__
 
 
-def ordinal_of(device: Device) -> int | None:
-    return device.ordinal if isinstance(device, Accelerator) else None
+def ordinal_of(device: Device) -> DeviceId | None:
+    return DeviceId(device.name, device.ordinal) if isinstance(device, Accelerator) else None
 
 
 class Launcher:
@@ -131,7 +132,7 @@ class Launcher:
             identity = (addresses[which], form.dtype, form.shape, form.steps)
             if identity not in copies:
                 shape = distinct_shape(form)
-                dense = form.dense(shape)._replace(gpu=device.ordinal)
+                dense = form.dense(shape)._replace(gpu=ordinal_of(device))
                 copies[identity] = transfer.allocate(dense, stream, zeroed=False)
                 transfer.write(copies[identity], owner[tuple(map(slice, shape))], stream)
             addresses[which], _, owners[which] = copies[identity]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from lanewise.devices.base import Device
+from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Layout
 from lanewise.ir.types import Element
 from lanewise.runtime import targets
-from lanewise.runtime.arrays import place_name
 from lanewise.runtime.binding import Binding, BoundArray
 from lanewise.runtime.targets import Choice
 from lanewise.runtime.views import Form, dense_strides
@@ -17,20 +17,21 @@ from lanewise.runtime.views import Form, dense_strides
 
 def device_for(choice: Choice, arrays: Sequence[BoundArray]) -> Device:
     given = [array for array in arrays if array.is_given]
-    on_gpu = next((array for array in given if array.form.gpu is not None), None)
     on_host = next((array for array in given if array.form.gpu is None), None)
-    if on_gpu is None and choice.name != "cuda":
-        return targets.host_device(choice.name or "cpu")
-    ordinal = on_gpu.form.gpu if on_gpu else None
-    if on_gpu and choice.name not in (None, "cuda"):
+    name, gpu = next(((array.name, array.form.gpu) for array in given if array.form.gpu), ("", None))
+    if gpu is None:
+        targets.check_warp_size(choice.name, choice.warp_size)
+        return choice.target.device()
+    if choice.name not in (None, gpu.kind):
         expected = f"an array on the host, for the target `{choice.name}`"
-        raise ArgumentError("device-mismatch", on_gpu.name, expected, f"one on {place_name(ordinal)}")
-    if on_gpu and on_host and choice.name is None:
-        expected = f"an array on {place_name(ordinal)}, like `{on_gpu.name}`"
-        help = 'move it with `lw.to_device`, or call under `lw.target("cuda")`, which copies it in and back'
-        raise ArgumentError("device-mismatch", on_host.name, expected, "one on the host", help)
-    targets.check_warp_size("cuda", choice.warp_size)
-    return targets.gpu(ordinal or 0)
+        raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")
+    if on_host and choice.name is None:
+        help = f'move it with `lw.to_device`, or call under `lw.target("{gpu.kind}")`, which copies it in and back'
+        raise ArgumentError(
+            "device-mismatch", on_host.name, f"an array on {gpu}, like `{name}`", "one on the host", help
+        )
+    targets.check_warp_size(gpu.kind, choice.warp_size)
+    return gpu.device
 
 
 def distinct_shape(form: Form) -> tuple[int, ...]:
@@ -38,7 +39,7 @@ def distinct_shape(form: Form) -> tuple[int, ...]:
     return tuple(size if step else min(size, 1) for size, step in zip(form.shape, form.strides, strict=True))
 
 
-def form_on(gpu: int | None, form: Form) -> Form:
+def form_on(gpu: DeviceId | None, form: Form) -> Form:
     """A host array goes to a GPU as a dense copy of its distinct elements."""
     if form.gpu == gpu:
         return form
@@ -55,7 +56,7 @@ def unit_strides(form: Form, element: Element) -> tuple[int, ...]:
     return tuple(step // element.alignment for step in (*outer, last))
 
 
-def layout_of(binding: Binding, gpu: int | None, threads: Iterable[int]) -> Layout:
+def layout_of(binding: Binding, gpu: DeviceId | None, threads: Iterable[int]) -> Layout:
     dense, packed, magnitudes = [], [], [*binding.sizes.values(), *threads]
     for array in binding.arrays:
         form, element = form_on(gpu, array.form), array.element

@@ -7,24 +7,26 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, Token
 from functools import cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from lanewise.devices.base import Accelerator, Device
+from lanewise.devices.registry import CPU, TARGETS, WARP_SIZES, DeviceId, Target, open_accelerators, runnable_names
 from lanewise.diagnostics.errors import ArgumentError, TargetError
-
-TARGETS = ("cpu", "cuda", "debug")
-WARP_SIZES = (32, 64)
 
 
 class Choice(NamedTuple):
     name: str | None
     """None if the target follows the arguments."""
     warp_size: int
+
+    @property
+    def target(self) -> Target:
+        """The target of a call whose arrays are all on the host."""
+        return TARGETS[self.name or CPU.name]
 
 
 class Stream(NamedTuple):
@@ -41,7 +43,6 @@ _PER_THREAD_HANDLE = 2
 
 _override: ContextVar[tuple[str | None, int | None]] = ContextVar("lanewise.target", default=(None, None))
 _stream: ContextVar[Stream | None] = ContextVar("lanewise.stream", default=None)
-_gpus: dict[int, Accelerator] = {}
 
 override = _override.get
 
@@ -64,10 +65,19 @@ def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_
 
 
 def _target_name(setting: str, name: object) -> str:
-    if not isinstance(name, str) or name not in TARGETS:
-        help = "nothing launches on AMD's GPUs: `lanewise build --target hip` exports kernels" * (str(name) == "hip")
-        raise ArgumentError("bad-setting", setting, "`cpu`, `cuda` or `debug`", repr(name), help)
-    return name
+    known = TARGETS.get(name) if isinstance(name, str) else None
+    if known is not None and known.open_device is not None:
+        return known.name
+    help = ""
+    if known is not None:
+        help = f"nothing launches on {known.vendor}'s GPUs: `lanewise build --target {name}` exports kernels"
+    raise ArgumentError("bad-setting", setting, alternatives(runnable_names()), repr(name), help)
+
+
+def alternatives(names: Iterable[str]) -> str:
+    """Lists names for a message, as "`a`, `b` or `c`"."""
+    *others, last = (f"`{name}`" for name in names)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _warp_size(setting: str, size: object) -> int:
@@ -77,9 +87,12 @@ def _warp_size(setting: str, size: object) -> int:
 
 
 def check_warp_size(name: str | None, warp_size: int | None) -> None:
-    if name == "cuda" and warp_size not in (None, 32):
-        help = "NVIDIA's warps have 32 lanes: choose `cpu` or `debug` for 64"
-        raise ArgumentError("bad-setting", "warp_size", "32 on `cuda`", str(warp_size), help)
+    if name is None or warp_size is None or warp_size in TARGETS[name].warp_sizes:
+        return
+    sizes = " or ".join(map(str, TARGETS[name].warp_sizes))
+    others = alternatives(other for other in runnable_names() if warp_size in TARGETS[other].warp_sizes)
+    help = f"{TARGETS[name].vendor or name}'s warps have {sizes} lanes: choose {others} for {warp_size}"
+    raise ArgumentError("bad-setting", "warp_size", f"{sizes} on `{name}`", str(warp_size), help)
 
 
 def target(name: str | None = None, *, warp_size: int | None = None) -> AbstractContextManager[None]:
@@ -149,43 +162,25 @@ def stream_is_chosen() -> bool:
 
 def synchronize() -> None:
     """Waits for all GPU work that lanewise has started, and raises the `KernelError` of a launch that failed."""
-    for device in list(_gpus.values()):
+    for device in open_accelerators():
         device.synchronize()
 
 
-def gpu(ordinal: int) -> Accelerator:
-    if ordinal not in _gpus:
-        from lanewise.devices.cuda.device import CudaDevice
-
-        _gpus.setdefault(ordinal, CudaDevice(ordinal))
-    return _gpus[ordinal]
-
-
-@cache
-def host_device(name: str) -> Device:
-    if name == "debug":
-        from lanewise.devices.debug.device import DebugDevice
-
-        return DebugDevice()
-    from lanewise.devices.cpu.device import CpuDevice
-
-    return CpuDevice()
-
-
-def home_of_new_arrays() -> int | None:
+def home_of_new_arrays() -> DeviceId | None:
     """The GPU on which to allocate, or None for the host."""
-    name = chosen().name
-    if name is None:
-        from lanewise.devices.cuda.device import gpu_count
-
+    choice = chosen()
+    if choice.name is not None:
+        return DeviceId(choice.name, 0) if choice.target.has_own_memory else None
+    for each in TARGETS.values():
         try:
-            return 0 if gpu_count() else None
+            if each.count_devices and each.count_devices():
+                return DeviceId(each.name, 0)
         except TargetError as error:
             message = (
-                f"this array is on the host, because NVIDIA's driver is installed but cannot be used: {error.message}. "
-                "To mean the host, set LANEWISE_TARGET=cpu"
+                f"this array is on the host, because {each.vendor or each.name}'s driver is installed but cannot be "
+                f"used: {error.message}. To mean the host, set LANEWISE_TARGET=cpu"
             )
-            # It points at the call of `lw.zeros`, `lw.empty` or `lw.to_device`.
+            # The warning points at the call of `lw.zeros`, `lw.empty` or `lw.to_device`.
             warnings.warn(message, RuntimeWarning, stacklevel=4)
-            return None
-    return 0 if name == "cuda" else None
+            break
+    return None

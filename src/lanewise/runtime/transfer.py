@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.devices.base import Allocation, ArrayArgument
-from lanewise.runtime import targets
 from lanewise.runtime.targets import Stream
 from lanewise.runtime.views import Form, GpuMemory, View, host_view
 
@@ -22,14 +21,14 @@ def allocate(form: Form, stream: Stream, *, zeroed: bool) -> View:
         array = (np.zeros if zeroed else np.empty)(form.shape, form.dtype)
         return host_view(array, form.kind)
     size = max(1, form.count * form.dtype.itemsize)
-    allocation = targets.gpu(form.gpu).allocate(size, stream.handle, zeroed=zeroed)
+    allocation = form.gpu.device.allocate(size, stream.handle, zeroed=zeroed)
     return View(allocation.address, form, GpuMemory(allocation, stream, home=stream.handle))
 
 
 def share(view: View) -> None:
     """Comes before another library is given the address."""
     if view.form.gpu is not None and isinstance(view.owner.keep, Allocation):
-        targets.gpu(view.form.gpu).share(view.owner.keep)
+        view.form.gpu.device.share(view.owner.keep)
         view.owner.home = 0
 
 
@@ -37,7 +36,7 @@ def clear(view: View, stream: Stream) -> None:
     """Zeroes a dense array on a GPU."""
     assert view.form.gpu is not None
     bring_to(stream, view)
-    targets.gpu(view.form.gpu).clear(_argument(view), _bytes_in(view.form), stream.handle)
+    view.form.gpu.device.clear(_argument(view), _bytes_in(view.form), stream.handle)
 
 
 def bring_to(stream: Stream, view: View) -> None:
@@ -45,7 +44,7 @@ def bring_to(stream: Stream, view: View) -> None:
     memory: GpuMemory = view.owner
     if memory.stream.handle != stream.handle:
         assert view.form.gpu is not None
-        targets.gpu(view.form.gpu).order_after(stream.handle, memory.stream.handle)
+        view.form.gpu.device.order_after(stream.handle, memory.stream.handle)
         memory.stream = stream
 
 
@@ -56,7 +55,7 @@ def read(view: View, stream: Stream) -> NDArray[Any]:
         return array
     if not view.form.count:
         return np.empty(view.form.shape, view.form.dtype)
-    device = targets.gpu(view.form.gpu)
+    device = view.form.gpu.device
     start, stop = view.form.reach
     if stop - start > 2 * _bytes_in(view.form) + _WORTH_GATHERING:
         view = _dense_copy(view, stream)
@@ -77,12 +76,12 @@ def write(view: View, source: NDArray[Any], stream: Stream) -> None:
     elif form.steps == form.dense(form.shape).steps:
         bring_to(stream, view)
         raw = np.ascontiguousarray(source).reshape(-1).view(np.uint8)
-        targets.gpu(form.gpu).copy_in(view.address, raw, stream.handle)
+        form.gpu.device.copy_in(view.address, raw, stream.handle)
     else:
         staged = allocate(form.dense(form.shape), stream, zeroed=False)
         write(staged, source, stream)
         copy(view, staged, stream)
-        targets.gpu(form.gpu).finish(stream.handle)
+        form.gpu.device.finish(stream.handle)
 
 
 def copy(target: View, source: View, stream: Stream) -> None:
@@ -101,7 +100,7 @@ def _dense_copy(view: View, stream: Stream) -> View:
 
 def _enqueue_copy(target: View, source: View, stream: Stream) -> None:
     assert target.form.gpu is not None
-    device = targets.gpu(target.form.gpu)
+    device = target.form.gpu.device
     foreign_streams = {view.owner.stream.handle for view in (target, source) if view.form.kind != "lanewise"}
     bring_to(stream, target)
     bring_to(stream, source)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.devices.registry import DeviceId
 from lanewise.records import dataclass
 from lanewise.runtime.targets import Stream
 
@@ -27,7 +28,7 @@ class Form(NamedTuple):
     strides: tuple[int, ...]
     """In bytes."""
     writable: bool = True
-    gpu: int | None = None
+    gpu: DeviceId | None = None
     """None for the host's memory."""
     kind: Kind = "numpy"
     """Whose array it is."""

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from lanewise.definitions.parallel import Parallel
+from lanewise.devices.registry import Target
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.sizes import compute_size
@@ -68,13 +69,13 @@ class _HostCall(NamedTuple):
         self.function(*args)
 
 
-def plan_sequence(wiring: Wiring, target: str, warp_size: int, on_gpu: Sequence[bool]) -> SequencePlan:
+def plan_sequence(wiring: Wiring, target: Target, warp_size: int, on_gpu: Sequence[bool]) -> SequencePlan:
     """`on_gpu` tells for each input array whether it is on the GPU. If it is empty, all are on the host."""
     return _SequencePlanner(wiring, target, warp_size).build(on_gpu)
 
 
 class _SequencePlanner(Builder):
-    def __init__(self, wiring: Wiring, target: str, warp_size: int) -> None:
+    def __init__(self, wiring: Wiring, target: Target, warp_size: int) -> None:
         super().__init__(wiring.signature.span)
         self.wiring, self.target, self.warp_size = wiring, target, warp_size
         self.steps: list[p.Step] = []
@@ -119,7 +120,7 @@ class _SequencePlanner(Builder):
 
     def is_host(self, wanted: bool) -> bool:
         """Where an array goes, given whether it is `wanted` on the host. Without a GPU, everything is there."""
-        return wanted or self.target != "cuda"
+        return wanted or not self.target.has_own_memory
 
     def define(self, part: str, leaves: Sequence[Operand]) -> None:
         """Records the value of a scalar buffer. An integer may also serve as a size."""
@@ -130,7 +131,7 @@ class _SequencePlanner(Builder):
     def allocate(self, part: BufferPart, on_host: bool, *, zeroed: bool) -> Value:
         assert isinstance(part.type, s.ArrayType) and isinstance(part.type.element, Scalar | Record)
         value = self.arrays[part.name, on_host] = Value(i64, part.name)
-        shape, only_on_host = tuple(map(self.size, part.type.shape)), on_host and self.target == "cuda"
+        shape, only_on_host = tuple(map(self.size, part.type.shape)), on_host and self.target.has_own_memory
         self.steps.append(p.Allocate(self.span, value, part.type.element, shape, zeroed, only_on_host))
         return value
 
@@ -269,7 +270,7 @@ class _SequencePlanner(Builder):
         self.validate_indices(wired, on_host=True)
         written = definition.written.result if wired.results else None
         result = written and _result_type(written, wired.binding.types, wired.unknown)
-        call = AlgorithmCall(definition, result, self.target)
+        call = AlgorithmCall(definition, result, self.target.name)
         arguments += [("", self.size(wired.binding.sizes[name])) for name in call.known_sizes]
         values = [
             [Value(leaf, part.name) for leaf in ([i64] if isinstance(part.type, s.ArrayType) else leaves_of(part.type))]

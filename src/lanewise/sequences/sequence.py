@@ -13,6 +13,7 @@ from lanewise.definitions.parallel import Parallel
 from lanewise.definitions.report import Report
 from lanewise.definitions.tuning import Tuning
 from lanewise.devices.base import Device
+from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.captures import Captures
@@ -134,7 +135,7 @@ class Sequence:
         self._binder, self._flat_parameters = Binder(flat), flat.parameters
         self._loaded: dict[Hashable, _LoadedPlan] = {}
         self._known: dict[Hashable, tuple[Binding, _LoadedPlan]] = {}
-        self._idle_streams: dict[int, list[targets.Stream]] = {}
+        self._idle_streams: dict[Device, list[targets.Stream]] = {}
 
     def _for_workers(self) -> tuple[bytes, Captures]:
         """Pickles the sequence with the values that its steps capture. The `Captures` tell when one has changed."""
@@ -199,10 +200,12 @@ class Sequence:
                 if kind == "memory"
                 else print_plan(self._batch(inputs).loaded.planned.plan)
             )
-        name, warp_size = targets.chosen()
+        choice = targets.chosen()
         with compiling("sequence"):
-            plan = plan_sequence(self._wiring, name or "cpu", warp_size, ()).plan
-        return print_plan(plan) if kind == "plan" else draw(sketch(plan, _ASSUMED_SIZE, name == "cuda"), _ASSUMED_SIZE)
+            plan = plan_sequence(self._wiring, choice.target, choice.warp_size, ()).plan
+        if kind == "plan":
+            return print_plan(plan)
+        return draw(sketch(plan, _ASSUMED_SIZE, choice.target.has_own_memory), _ASSUMED_SIZE)
 
     def checked(self) -> Report:
         return self._wiring.report
@@ -244,7 +247,7 @@ class Sequence:
         with compiling("sequence"):
             loaded = self._loaded.get(key := (device, choice.warp_size, on_gpu))
             if loaded is None or any(captures.changed() for captures in loaded.planned.captures):
-                planned = plan_sequence(self._wiring, device.name, choice.warp_size, on_gpu)
+                planned = plan_sequence(self._wiring, target_of(device), choice.warp_size, on_gpu)
                 loaded = self._loaded[key] = _LoadedPlan(planned, device, choice.warp_size, self._limit)
             return loaded
 

@@ -191,7 +191,7 @@ def _outcome(sequence: Sequence, number: int, checked: Callable[[], BoundBatch],
 @contextmanager
 def _own_stream(sequence: Sequence, device: Accelerator) -> Iterator[Callable[[], None]]:
     """Runs on an idle CUDA stream, and gives a function that waits for it. Streams are reused with their arenas."""
-    idle = sequence._idle_streams.setdefault(device.ordinal, [])
+    idle = sequence._idle_streams.setdefault(device, [])
     try:
         stream = idle.pop()
     except IndexError:

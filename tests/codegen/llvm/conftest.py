@@ -2,7 +2,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.codegen.llvm.machine import AVX2, Machine, host
-from lanewise.runtime.targets import host_device
+from lanewise.devices.registry import CPU
 
 EARLY_ZEN = Machine(AVX2.triple, AVX2.cpu, f"{AVX2.features},+sse4a")
 SUBSETS = {"avx2": AVX2, "sse4a": EARLY_ZEN, "sse2": Machine(AVX2.triple, "x86-64", "+sse2")}
@@ -18,8 +18,8 @@ def machine(request, monkeypatch):
     if request.param in SUBSETS:
         if not host().has(request.param):
             pytest.skip(f"this processor has no {request.param}")
-        monkeypatch.setattr(host_device("cpu"), "machine", SUBSETS[request.param])
+        monkeypatch.setattr(CPU.device(), "machine", SUBSETS[request.param])
     if request.param in ("avx2", "sse4a"):
         monkeypatch.setattr("lanewise.runtime.placement.HUGE_BYTES", 0)
     with lw.target("cpu"):
-        yield host_device("cpu").machine
+        yield CPU.device().machine

@@ -10,7 +10,7 @@ from support.expect import fails, floats, same
 import lanewise as lw
 from lanewise import Array, Out, f32
 from lanewise.devices.cuda import releases
-from lanewise.runtime.targets import gpu
+from lanewise.devices.cuda.device import CudaDevice
 
 n = lw.size("n")
 
@@ -24,7 +24,7 @@ def double(x: Array[f32, n], y: Out[f32, n]) -> None:
 def things_to_drop(stream):
     """Memory on two streams, a module and a stream."""
     kernel = double.options(block=64)
-    things = [kernel, kernel(lw.to_device(floats(40))), gpu(0).new_stream()]
+    things = [kernel, kernel(lw.to_device(floats(40))), CudaDevice(0).new_stream()]
     with lw.stream(stream):
         things.append(lw.zeros(40, f32))
     lw.synchronize()
@@ -51,8 +51,13 @@ def test_collecting_during_a_capture_leaves_it_valid(on_cuda, monkeypatch, block
 
 
 def test_a_free_in_the_default_mode_does_invalidate_one(driver):
-    address = gpu(0).allocate(4, 0, zeroed=False)
-    with new_streams(1) as (stream,), pytest.raises(lw.TargetError), capturing(stream), gpu(0).queue.context as api:
+    address = CudaDevice(0).allocate(4, 0, zeroed=False)
+    with (
+        new_streams(1) as (stream,),
+        pytest.raises(lw.TargetError),
+        capturing(stream),
+        CudaDevice(0).queue.context as api,
+    ):
         api.cuMemFreeAsync(address.address, 0)
     assert driver.misuses.pop() == "cuMemFreeAsync invalidated a graph capture"
 

@@ -16,7 +16,6 @@ import lanewise as lw
 from lanewise import Array, Mut, Out, bf16, boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lanewise.devices.cuda.device import CudaDevice, describe, device_of
 from lanewise.devices.cuda.queue import MAX_IN_FLIGHT
-from lanewise.runtime.targets import gpu
 
 n = lw.size("n")
 
@@ -96,7 +95,7 @@ def test_the_host_waits_rather_than_queue_without_bound(driver):
     x = lw.zeros(1, f32)
     for _ in range(2 * MAX_IN_FLIGHT):
         shift(x, 1.0)
-    assert len(gpu(0).queue._streams[0]) <= MAX_IN_FLIGHT
+    assert len(CudaDevice(0).queue._streams[0]) <= MAX_IN_FLIGHT
     same(x.numpy(), [2 * MAX_IN_FLIGHT])
 
 
@@ -139,7 +138,7 @@ def test_full_memory_is_an_error_once_dropped_arrays_are_freed(driver):
 
 @pytest.mark.parametrize("arch", [75, 89, 103])
 def test_each_card_gets_code_for_its_generation(driver, arch):
-    with mock.patch.object(driver, "arch", arch), mock.patch.object(gpu(0).queue.context, "arch", arch):
+    with mock.patch.object(driver, "arch", arch), mock.patch.object(CudaDevice(0).queue.context, "arch", arch):
         same(double.options(block=32)(floats(3)), 2 * floats(3))
         assert f"(sm_{arch})" in describe()
 

@@ -8,6 +8,7 @@ import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -20,12 +21,12 @@ from lanewise.codegen.cxx.dialects.hip import HIP
 from lanewise.codegen.cxx.names import entry_name
 from lanewise.codegen.cxx.parameters import FAILURE_WORDS, PRINT_WORDS, parameters_of
 from lanewise.codegen.cxx.source import kernel_source
+from lanewise.devices import registry
 from lanewise.devices.base import Allocation, Device, Program
 from lanewise.devices.cuda import program, reports
 from lanewise.devices.cuda.queue import Flight
 from lanewise.devices.hip import hiprtc
 from lanewise.ir.sites import Site, reporting_ops
-from lanewise.runtime import targets
 
 ARCHITECTURES = ("gfx90a", "gfx942", "gfx1100")
 HAS_ROCM = "ROCM_PATH" in os.environ
@@ -42,8 +43,7 @@ def compile_everywhere(source, warp_size):
 
 
 class _Harness(Device):
-    name = "cuda"
-    """The name selects the lowering passes, and HIP uses CUDA's."""
+    name = "cpu"
 
     def fingerprint(self):
         return "HIP on the harness"
@@ -75,11 +75,10 @@ class _Program(Program):
             raise error
 
 
-_DEVICE = _Harness()
+_TARGET = replace(registry.HIP, name="cpu", open_device=_Harness)
 
 
 @contextmanager
 def hip_as_cpu():
-    real = targets.host_device
-    with mock.patch.object(targets, "host_device", lambda name: _DEVICE if name == "cpu" else real(name)):
+    with mock.patch.dict(registry.TARGETS, cpu=_TARGET):
         yield

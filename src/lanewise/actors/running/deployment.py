@@ -13,6 +13,7 @@ from lanewise.actors.setup.topology import Topology
 from lanewise.definitions.actors import host_code
 from lanewise.definitions.compilation import compiling
 from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ArrayArgument, Device, Launch, Program
+from lanewise.devices.registry import target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.runtime import cache, transfer
 from lanewise.runtime.frameworks import FRAMEWORKS
@@ -35,7 +36,8 @@ class _SystemCode(ActorCode):
         with compiling(members[0].name):
             if (compiled := cache.load(system_key := cache.key_of("system", *keys))) is None:
                 distinct = dict(zip(keys, members, strict=True))
-                lowered = {key: each.compilation.lowered(device.name, each.layout) for key, each in distinct.items()}
+                target = target_of(device)
+                lowered = {key: each.compilation.lowered(target, each.layout) for key, each in distinct.items()}
                 cache.store(system_key, compiled := compile([lowered[key] for key in keys]))
         return compiled
 

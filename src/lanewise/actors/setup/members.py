@@ -148,8 +148,8 @@ def _device(states: Mapping[str, ActorState]) -> Device:
     ]
     device = device_for(chosen(), arrays)
     for array in arrays:
-        if array.form.gpu not in (None, ordinal := ordinal_of(device)):
-            raise ArgumentError("device-mismatch", array.name, f"an array on GPU {ordinal}", f"GPU {array.form.gpu}")
+        if array.form.gpu not in (None, gpu := ordinal_of(device)):
+            raise ArgumentError("device-mismatch", array.name, f"an array on {gpu}", str(array.form.gpu))
     return device
 
 

@@ -18,7 +18,7 @@ from lanewise.cli.info import print_section, versions
 from lanewise.cli.loading import Misuse
 from lanewise.cli.selftest.programs import MODULES, programs_in
 from lanewise.cli.selftest.supervisor import TargetRun
-from lanewise.runtime.targets import TARGETS
+from lanewise.devices.registry import runnable_names
 
 _SETTINGS = ("LANEWISE_THREADS", "LANEWISE_VERIFY")
 
@@ -32,7 +32,8 @@ def selftest(required: Sequence[str], only: Sequence[str], timeout: float, modul
     print_section("Machine", _machine())
     sys.stdout.flush()
     with tempfile.TemporaryDirectory(prefix="lanewise-selftest-", ignore_cleanup_errors=True) as cache:
-        runs = [TargetRun(target, modules, names, timeout, cache) for target in dict.fromkeys(required or TARGETS)]
+        targets = dict.fromkeys(required or runnable_names())
+        runs = [TargetRun(target, modules, names, timeout, cache) for target in targets]
         try:
             with ThreadPoolExecutor(len(runs)) as pool:
                 try:

@@ -13,9 +13,9 @@ import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from lanewise.cli.info import describe_target
 from lanewise.cli.selftest.expect import Mismatch
 from lanewise.cli.selftest.programs import programs_in
+from lanewise.devices.registry import TARGETS, Target
 from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import targets
 
@@ -34,13 +34,11 @@ def failure_of(program: Callable[[], None]) -> str | None:
     return None
 
 
-def _raise_if_refused() -> None:
+def _exit_if_driver_fails(target: Target) -> None:
     """A machine with no GPU, or an installation without the `cuda` extra, is fine. A driver that fails is not."""
-    from lanewise.devices.cuda.device import describe, gpu_count
-
     try:
-        if gpu_count():
-            describe()
+        if target.count_devices and target.count_devices():
+            target.describe()
     except TargetError as error:
         if error.code != "missing-extra":
             sys.exit(str(error))
@@ -53,10 +51,9 @@ def serve(connection: Connection) -> None:
     target, modules, names = connection.recv()
     programs = programs_in(modules)
     try:
-        connection.send((True, describe_target(target)))
+        connection.send((True, TARGETS[target].describe()))
     except TargetError as error:
-        if target == "cuda":
-            _raise_if_refused()
+        _exit_if_driver_fails(TARGETS[target])
         connection.send((False, " ".join(error.message.split())))
         return
     with targets.target(target, warp_size=32):

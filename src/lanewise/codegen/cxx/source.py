@@ -95,22 +95,3 @@ def _declaration(parameter: Parameter, statements: StatementPrinter) -> str:
             word = dialect.types[u32 if parameter.role == "failed" else u64]
             return f"{dialect.address_spaces['global']}{word}* lw_{parameter.role}"
     assert_never(parameter.role)
-
-
-def cuda_source(kernel: Kernel) -> str:
-    from lanewise.codegen.cxx.dialects.cuda import CUDA
-
-    return kernel_source(kernel, CUDA)
-
-
-def hip_source(kernel: Kernel) -> str:
-    from lanewise.codegen.cxx.dialects.hip import HIP
-
-    return kernel_source(kernel, HIP)
-
-
-def joint_source(kernels: Sequence[Kernel], target: str) -> str:
-    from lanewise.codegen.cxx.dialects.cuda import CUDA
-    from lanewise.codegen.cxx.dialects.hip import HIP
-
-    return plan_source(kernels, HIP if target == "hip" else CUDA)

@@ -7,11 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Literal
 
 from lanewise.codegen.cxx.dialects.base import Dialect
-from lanewise.codegen.cxx.dialects.cuda import CUDA
-from lanewise.codegen.cxx.dialects.hip import HIP
 from lanewise.codegen.cxx.names import entry_name
 from lanewise.codegen.cxx.parameters import parameters_of
 from lanewise.codegen.cxx.source import entry, scoped, source_file
@@ -61,13 +58,11 @@ class Unit:
 class Build:
     path: Path
     """The Python file that defines the kernels."""
-    target: Literal["cuda", "hip"]
+    target: str
+    """Its name, for the manifest and the host's header."""
+    dialect: Dialect
     warp_size: int
     exports: Sequence[Export]
-
-    @property
-    def dialect(self) -> Dialect:
-        return {"cuda": CUDA, "hip": HIP}[self.target]
 
     @cached_property
     def units(self) -> list[Unit]:

@@ -14,11 +14,11 @@ from lanewise.devices.base import ArrayArgument, Launch
 from lanewise.devices.cpu.direct import DirectLaunch
 from lanewise.devices.cpu.program import CpuProgram
 from lanewise.devices.cpu.wakeups import Wakeups, wakeups_code
+from lanewise.devices.registry import CPU
 from lanewise.ir.kernel import SIZE_LIMIT, Layout
 from lanewise.language.definition import Func
 from lanewise.library.mail import actor_end, host_end
 from lanewise.runtime import cache as disk
-from lanewise.runtime.targets import host_device
 
 HEAP = ArrayArgument(0, (SIZE_LIMIT - 1,), (1,), None)
 """The process's memory as an array of words, so that an address divided by 8 is an index."""
@@ -26,7 +26,7 @@ ONE_BLOCK = (1, 1, 1)
 
 
 def _cached(name: str, make: Callable[[], Any]) -> Any:
-    key = disk.key_of("mail", name, host_device("cpu").fingerprint())
+    key = disk.key_of("mail", name, CPU.device().fingerprint())
     with compiling(name):
         if (found := disk.load(key)) is None:
             disk.store(key, found := make())
@@ -39,7 +39,7 @@ def _program(function: Func, arrays: tuple[str, ...], scalars: tuple[str, ...]) 
         from lanewise.definitions import pipeline
         from lanewise.lower.resident import standalone
 
-        return host_device("cpu").compile(pipeline.lower(standalone(function, arrays, scalars), "cpu", Layout(arrays)))
+        return CPU.device().compile(pipeline.lower(standalone(function, arrays, scalars), CPU, Layout(arrays)))
 
     with compiling(function.name):
         return CpuProgram(_cached(function.name, make))

@@ -7,20 +7,18 @@ from typing import Any
 
 from lanewise.definitions.compilation import compiling
 from lanewise.definitions.handler import Handler
-from lanewise.definitions.sources import compilation_for, source_text
+from lanewise.definitions.sources import code_kinds, compilation_for, source_text, warp_size_for
 from lanewise.diagnostics.errors import ArgumentError
+from lanewise.runtime.targets import alternatives
 
 
 def actor_source(actor: Handler, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-    if kind == "hip":
-        expected, help = "`ir`, `cuda`, `ptx`, `llvm` or `asm` for an actor", "actors do not run on AMD's GPUs"
-        raise ArgumentError("bad-setting", "kind", expected, repr(kind), help)
-    if kind not in ("cuda", "ptx"):
+    if (target := code_kinds().get(str(kind))) is None:
         return source_text(actor, actor.variants(), kind, args, kwargs)
-    compilation, layout = compilation_for(actor, actor.variants(), 32, args, kwargs, "cuda")
+    if kind not in target.actor_printers:
+        kinds = [each for each, owner in code_kinds().items() if each in owner.actor_printers]
+        help = f"actors do not run on {target.vendor or target.name}'s GPUs"
+        raise ArgumentError("bad-setting", "kind", f"{alternatives(['ir', *kinds])} for an actor", repr(kind), help)
+    compilation, layout = compilation_for(actor, actor.variants(), warp_size_for(kind), args, kwargs, target)
     with compiling(actor.name):
-        from lanewise.codegen.cxx.actors import system_source
-        from lanewise.devices.cuda import nvrtc
-
-        source = system_source([compilation.lowered("cuda", layout)])
-        return source if kind == "cuda" else nvrtc.ptx(source, fast_math=compilation.kernel.settings.fast_math)
+        return target.actor_printers[kind](compilation.lowered(target, layout))

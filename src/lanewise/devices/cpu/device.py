@@ -12,6 +12,14 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site, reporting_ops
 
 
+def describe() -> str:
+    import platform
+
+    from llvmlite import binding
+
+    return f"{platform.machine()}, {binding.get_host_cpu_name()}"
+
+
 class CpuDevice(Device):
     name = "cpu"
 

@@ -70,12 +70,13 @@ class CudaDevice(Accelerator):
         return f"cuda sm_{self.queue.context.arch} nvrtc {nvrtc.version()}"
 
     def compile(self, kernel: Kernel) -> Compiled:
+        from lanewise.codegen.cxx.dialects.cuda import CUDA
         from lanewise.codegen.cxx.names import entry_name
         from lanewise.codegen.cxx.parameters import parameters_of
-        from lanewise.codegen.cxx.source import cuda_source
+        from lanewise.codegen.cxx.source import kernel_source
         from lanewise.ir.sites import Site, reporting_ops
 
-        image = nvrtc.image(cuda_source(kernel), self.queue.context.arch, kernel.settings.fast_math)
+        image = nvrtc.image(kernel_source(kernel, CUDA), self.queue.context.arch, kernel.settings.fast_math)
         sites = tuple(map(Site.of, reporting_ops(kernel)))
         return Compiled(image, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)
 

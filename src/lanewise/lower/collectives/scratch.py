@@ -48,7 +48,7 @@ def check_scratch(kernel: Kernel) -> list[Diagnostic]:
     users = [op for op in walk(kernel.body) if isinstance(op, n.Collective) and needs_scratch(op)]
     if not users:
         return []
-    own = sum(_padded_bytes(buffer) for buffer in buffers_in(kernel.body) if buffer.space == "shared")
+    own = shared_bytes(kernel)
     scratch = Scratch(kernel)
     for op in users:
         scratch.buffers_for(op)
@@ -56,6 +56,10 @@ def check_scratch(kernel: Kernel) -> list[Diagnostic]:
         if own + extra > MAX_SHARED_BYTES:
             return [word(ScratchOverflow(op.span, op, extra, own), kernel)]
     return []
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    return sum(_padded_bytes(buffer) for buffer in buffers_in(kernel.body) if buffer.space == "shared")
 
 
 def _padded_bytes(buffer: Buffer) -> int:

@@ -14,7 +14,7 @@ from lanewise.lower.stencil.prefetching import prefetches
 from lanewise.lower.stencil.staging import staged
 
 
-def lower_stencil(kernel: Kernel, *, target: str) -> Kernel:
+def lower_stencil(kernel: Kernel, *, stage_tiles: bool = False, prefetch: bool = False) -> Kernel:
     """Comes before any pass that renames values."""
     stencil = kernel.stencil
     if stencil is None:
@@ -22,13 +22,13 @@ def lower_stencil(kernel: Kernel, *, target: str) -> Kernel:
     body, inner = kernel.body, stencil.inner
     # Which threads run together must stay as the source has it.
     if not any(isinstance(op, n.ActiveLanes | n.Collective | n.Barrier) for op in walk(body)):
-        if target == "cuda":
+        if stage_tiles:
             body = staged(kernel, stencil)
         loaded = {op.result for op in walk(body) if isinstance(op, n.Load)}
         in_place = [tap for tap in stencil.taps if tap.is_neighbour and loaded.intersection(tap.loads)]
         if in_place and stencil.boundary != "interior":
             body = _after(inner, body, lambda rest: _split(rest, inner))
-    if target == "cpu":
+    if prefetch:
         body = _after(inner, body, lambda rest: n.Region((*prefetches(kernel, stencil), *rest.ops), rest.exit))
     return replace(kernel, body=body, stencil=None)
 

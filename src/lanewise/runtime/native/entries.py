@@ -10,10 +10,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lanewise.devices.registry import CPU
 from lanewise.diagnostics.errors import ArgumentError, CompileError, KernelError, TargetError
 from lanewise.runtime import cache as disk
 from lanewise.runtime.frameworks import untraced
-from lanewise.runtime.targets import host_device
 
 if TYPE_CHECKING:
     from lanewise.runtime.native.recipes import Recipe
@@ -61,7 +61,7 @@ class _MethodDefinition(ctypes.Structure):
 def _function_maker() -> Callable[[object], Callable[..., Any]]:
     from lanewise.devices.cpu.loader import Library
 
-    key = disk.key_of("launcher", host_device("cpu").fingerprint())
+    key = disk.key_of("launcher", CPU.device().fingerprint())
     if (compiled := disk.load(key)) is None:
         from lanewise.codegen.llvm.machine import host
 
