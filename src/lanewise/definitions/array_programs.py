@@ -28,11 +28,11 @@ from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
 
 _MOST_TO_KEEP = 64 << 20
-"""Bytes of temporaries that an array function holds on to between calls."""
+"""The most bytes of temporaries that an array function keeps allocated between calls."""
 
 
 class _Generated(Compilation):
-    """A kernel that lanewise made from its skeletons, which need no checks."""
+    """A kernel that lanewise generated for a plan. It is correct by construction, so the checks are skipped."""
 
     def _check(self) -> tuple[Kernel, Report]:
         self._checked = self.kernel
@@ -40,6 +40,8 @@ class _Generated(Compilation):
 
 
 class KernelCompiler:
+    """Compiles the generated kernels of one plan, each when the executor first needs it."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._compilations: dict[int, Compilation] = {}
@@ -55,6 +57,8 @@ class KernelCompiler:
 
 
 class Typed:
+    """One specialisation of an array function, with its executor for each device."""
+
     def __init__(self, program: ArrayProgram, captures: Captures, allow: tuple[str, ...]) -> None:
         self.program, self.captures, self._allow = program, captures, allow
         self._copies: dict[Any, Any] = {}
@@ -63,7 +67,7 @@ class Typed:
 
     @cached_property
     def report(self) -> Report:
-        """Raises `CompileError` for what `strict` refuses."""
+        """The result of the bounds checks. Under `strict`, an unproved index raises `CompileError`."""
         with compiling(self.program.kernel.name):
             from lanewise.checks.bounds.array_functions import check_indices
 
@@ -81,7 +85,7 @@ class Typed:
         return replace(made, steps=tuple(steps))
 
     def _allowing(self, callee: Any) -> Any:
-        """A kernel with this function's `allow` added to its own."""
+        """A copy of a called kernel, with this function's `allow` added to its own."""
         if not self._allow:
             return callee
         if callee not in self._copies:
@@ -96,14 +100,14 @@ class Typed:
         return self._executors[device]
 
     def callees(self) -> Iterator[Any]:
-        """But for those whose block the call gives."""
+        """The kernels that this function calls, except those that it calls as `kernel[grid, block]`."""
         labels = (getattr(op, "label", None) for op in walk(self.program.kernel.body))
         steps = (label.step for label in labels if isinstance(label, Errand))
         return (self._allowing(step.callee) for step in steps if isinstance(step, Call) and step.shape is None)
 
 
 class ArrayVariants(Variants):
-    """Its `signature` has the parameters taken apart. `written` is the user's."""
+    """`written` is the signature as the user wrote it. In `signature`, tuples and records of arrays are flattened."""
 
     def __init__(self, definition: Definition) -> None:
         self.written = s.read_signature(definition)
@@ -111,7 +115,7 @@ class ArrayVariants(Variants):
         self._functions: dict[Hashable, Typed] = {}
 
     def function(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> Typed:
-        """`functions` are the arguments that are functions."""
+        """The typed function, reused unless a captured name was rebound. `functions` are its function arguments."""
         types = frozenset(chosen.types.items())
         key = (chosen.warp_size, types, repr((chosen.constants, chosen.sizes)), tuple(functions.values()))
         found = self._functions.get(key)

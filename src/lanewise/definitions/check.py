@@ -24,7 +24,7 @@ from lanewise.runtime.targets import chosen
 
 @runtime_checkable
 class SelfChecking(Protocol):
-    """A sequence or an algorithm."""
+    """A definition that runs its own checks: a sequence or an algorithm."""
 
     def checked(self) -> Report: ...
 
@@ -59,7 +59,8 @@ def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
             report += _report(definition, special)
         except CompileError as error:
             if open_sizes := [name for name in variants.settings.specialize if name not in special.sizes]:
-                # What passes with a size left open passes for each value, but what fails may only lack the value.
+                # Checking with a symbolic size is stricter than with any one value, so an error here may be a false
+                # one.
                 reason = (
                     f"without a value for `{open_sizes[0]}`, it gives {error.code} on line {error.diagnostics[0].line}"
                 )
@@ -94,7 +95,7 @@ def _with_types(found: Diagnostic, special: Specialisation) -> Diagnostic:
 
 
 def _check_func(helper: Func, warp_size: int) -> Report:
-    """Bounds and races depend on the caller, so they are checked there."""
+    """Checks a helper's types and collectives. Bounds and races depend on the caller, so they are checked there."""
     with compiling(helper.name):
         from lanewise.definitions import pipeline
         from lanewise.frontend.python.entries.kernel import check_func

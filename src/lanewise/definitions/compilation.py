@@ -1,4 +1,4 @@
-"""Takes one typed kernel to loaded programs, doing each step at most once, and not at all if the disk cache has it."""
+"""Checks, lowers, compiles and loads one typed kernel. Each step is done once, or read from the disk cache."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ if TYPE_CHECKING:
     from lanewise.analysis.filling import Filling
 
 _RECURSION_LIMIT = 8000
-"""Enough for every pass on a program within `frontend.python.core.limits`."""
+"""Python frames enough for any pass over a program that is within `frontend.python.core.limits`."""
 _lock = threading.RLock()
-# A child must not inherit a compiler that another thread is halfway through.
+# `fork` waits for the lock, so that a child never inherits a compilation that is half done.
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @contextmanager
 def compiling(name: str) -> Iterator[None]:
-    """Lets one thread at a time into the compiler, and lets only lanewise's own errors out."""
+    """Holds the compiler's global lock, and turns any unexpected exception into an `InternalError`."""
     with _lock:
         recursion_limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
@@ -45,7 +45,7 @@ def compiling(name: str) -> Iterator[None]:
 
 
 class Compilation:
-    """Every method checks the kernel first, and raises `CompileError` if it is refused."""
+    """One typed kernel and its programs. Asking for any result runs the checks, which may raise `CompileError`."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -104,7 +104,7 @@ class Compilation:
     def _compiled(self, device: Device, layout: Layout) -> object:
         target = target_of(device)
         if target.passes is None:
-            # The interpreter is the oracle for the proofs and the passes, so it takes what none of them has touched.
+            # An interpreter is the reference for the proofs and the passes, so it takes the IR from before them.
             if self._checked is None:
                 self.report()
             return device.compile(self.kernel)

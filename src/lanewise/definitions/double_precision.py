@@ -38,7 +38,7 @@ _COMBINING_ATOMICS = ("add", "sub", "min", "max")
 
 
 def f64_arithmetic(definition: Kernel | Handler | Parallel) -> Iterator[Diagnostic]:
-    """The definition must pass its checks without arguments. Each choice of its `TypeVar`s is looked at."""
+    """The notes for every choice of the definition's `TypeVar`s. It must pass `lw.check` without arguments."""
     signature = s.read_signature(definition, allow_optional=isinstance(definition, Handler))
     declared = [*(parameter.type for parameter in signature.parameters), signature.result]
     for special in definition.variants().without_arguments(chosen().warp_size, CUDA):
@@ -83,14 +83,14 @@ def _notes(typed: ir.Kernel, lowered: Iterable[ir.Kernel]) -> list[Diagnostic]:
     if not written:
         return []
     surviving = {_users_span(op.span) for kernel in lowered for op in _run_time_ops(kernel) if _computes_in_f64(op)}
-    # A helper's expression is there once for each call, and the first call stands for them all.
+    # Inlining repeats a helper's expression for each call. Only the first copy is reported.
     by_place = {replace(op.span, caller=None): op for op in reversed(written) if op.span in surviving}
     producers = {value: op for op in walk(typed.body) for value in (*results_of(op), *params_of(op))}
     return [_note(by_place[span], producers) for span in _outermost(by_place)]
 
 
 def _run_time_ops(kernel: ir.Kernel) -> Iterator[n.Op]:
-    """Leaves out maths on constants, which lowering leaves for the GPU's own compiler to fold."""
+    """The kernel's operations, except those on constants, which the GPU's own compiler will fold."""
     folded: set[Value] = set()
     for op in walk(kernel.body):
         if isinstance(op, n.Prim) and all(arg in folded for arg in op.args if isinstance(arg, Value)):
@@ -104,10 +104,10 @@ def _computes_in_f64(op: n.Op) -> bool:
         case n.Prim():
             is_arithmetic = op.op not in _MOVES
         case n.Atomic():
-            # With no `f64` parameter, a global one is a bin of `lw.hist`, which sums even `f32`s in `f64`.
+            # With no `f64` parameter, a global `f64` can only be a bin of `lw.hist`, which the user did not ask for.
             is_arithmetic = op.op in _COMBINING_ATOMICS and op.place.buffer.space != "global"
         case n.Collective():
-            # An operator that the user wrote has a body, whose operations are found by themselves.
+            # A user's operator has a body of its own, in which the walk finds the `f64` operations.
             is_arithmetic = isinstance(op.operator, str) or op.op == "sort"
         case _:
             is_arithmetic = False
@@ -119,7 +119,7 @@ def _is_in_library(span: Span) -> bool:
 
 
 def _users_span(span: Span) -> Span | None:
-    """For library code, the user's expression that called it."""
+    """The span itself, or for library code the user's expression that called it."""
     return next((each for each in (span, *span.callers()) if not _is_in_library(each)), None)
 
 

@@ -1,4 +1,4 @@
-"""Takes definitions to the files of `lanewise build`, as names and contents. It needs no GPU."""
+"""Makes the files of `lanewise build`, as a mapping from names to contents. It needs no GPU."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lanewise.ir.kernel import Layout
 
 
 def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) -> list[Export]:
-    """One for each choice among its types' constraints. `lw.check` must accept it without arguments."""
+    """One export for each choice of the kernel's `TypeVar`s. It must pass `lw.check` without arguments."""
     variants, exports = definition.variants(), []
     for special in variants.without_arguments(warp_size, target):
         compilation = variants.typed(definition, special).compilation
@@ -37,7 +37,7 @@ def sources(build: Build) -> dict[str, bytes]:
 
 
 def compiled(build: Build, texts: dict[str, bytes], archs: Sequence[str]) -> dict[str, bytes]:
-    """All the files but the sources, which are `texts`."""
+    """The binaries, headers and manifest that go with the source files `texts`."""
     with compiling(build.path.name):
         images = {
             unit.stem: _images(build, unit, texts[_source_name(build, unit)].decode(), archs) for unit in build.units

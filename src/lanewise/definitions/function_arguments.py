@@ -1,7 +1,7 @@
-"""Takes a plain Python function that is passed to an array function for a helper.
+"""Turns a plain Python function that is passed to an array function into an `lw.func`.
 
-A lambda that is written in a call is a new object each time. It gets the helper of an earlier one with the same code
-and the same captured values, so that it is compiled once.
+A lambda that is written in a call is a new object each time. It shares the `lw.func` of an earlier one with the same
+code and the same captured values, so that it is compiled only once.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from lanewise.runtime.bounded import remember
 from lanewise.runtime.scalars import value_key
 
 _helpers: dict[Hashable, Func] = {}
-"""Each keeps alive the objects whose `id` is in its key."""
+"""Each value keeps alive the objects whose `id`s are in its key, so those `id`s cannot be reused."""
 
 
 def shared_helper(function: FunctionType) -> Func:
-    """For the values that the function has captured now."""
+    """The `lw.func` for this function's code and the values that it captures at this moment."""
     closure = closure_of(function)
     named: list[dict[str, Any]] = [closure, function.__kwdefaults__ or {}, function.__annotations__]
     if function.__name__ != "<lambda>":
@@ -35,7 +35,10 @@ def shared_helper(function: FunctionType) -> Func:
 
 
 def _key_of(value: object) -> Hashable:
-    """Compiled code reads data by its value. Of any other object it reads attributes, which each call checks."""
+    """Numbers, tuples and records are keyed by value, since they are compiled in. Others are keyed by identity.
+
+    Compiled code can only read attributes of those others, and each call checks that the attributes are unchanged.
+    """
     if isinstance(value, tuple):
         return type(value), *map(_key_of, value)
     if isinstance(value, Struct):

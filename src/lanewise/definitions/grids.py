@@ -1,4 +1,4 @@
-"""Launch shapes, held to CUDA's limits on every target."""
+"""Validates grids and blocks. CUDA's limits apply on every target, so that programs are portable."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lanewise.ir.kernel import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, Dim3
 
 
 def given_shape(name: str, written: object) -> Dim3:
-    """One side of `kernel[grid, block]`."""
+    """Reads the grid or the block of `kernel[grid, block]`."""
     extents = tuple(written) if isinstance(written, tuple | list) else (written,)
     whole = [extent for extent in extents if type(extent) is int or _is_integer(extent)]
     if not 1 <= len(whole) == len(extents) <= 3 or min(whole) < 0:

@@ -44,7 +44,7 @@ def whole_setting(name: str, written: object) -> int:
 
 
 class HandlerCompilation(Compilation):
-    """The checks see one message handled. What is lowered is the resident kernel, which handles them all."""
+    """The checks see the handling of one message. Lowering first wraps that in the loop that takes messages."""
 
     def __init__(self, kernel: Kernel, message: Record, responses: tuple[Record, ...]) -> None:
         super().__init__(kernel)
@@ -64,7 +64,7 @@ class HandlerCompilation(Compilation):
 
 
 class _StateBinder(Binder):
-    """Takes the arguments of `bind`, and sees only the state among them."""
+    """Binds the arguments of an actor's `bind`. It ignores the addresses among them, and binds only the state."""
 
     protocol: HandlerSignature
 
@@ -86,7 +86,7 @@ class _StateBinder(Binder):
 
 
 class HandlerVariants(Variants):
-    """`signature` is that of the state."""
+    """`signature` has only the parameters that are the actor's state. `protocol` has the rest."""
 
     binder: _StateBinder
 

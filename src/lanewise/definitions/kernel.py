@@ -1,7 +1,8 @@
 """`@lw.kernel`: a definition that a call checks, compiles and launches.
 
-A call looks up its arguments' forms among those of earlier calls, so that only what can differ is checked again.
-Once a call has been repeated, the native launcher serves those that are like it.
+A call takes one of three paths. The first call with given element types, shapes and strides binds the arguments in
+full, and compiles. Later ones find that work in a table, and check only addresses and scalars. From the third such call
+on, the native launcher (`runtime.native`) does that with no Python at all.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class _KnownCall:
     captures: Captures
     takes_tensors: bool
     count: int = 0
-    """Of the calls that Python has served."""
+    """How many calls have been served in Python, and not by the native launcher."""
 
 
 class Kernel(Entry, Launchable):
@@ -94,7 +95,8 @@ class Kernel(Entry, Launchable):
             return self._call_under_autograd(known.launcher, sources, values, addresses, owners)
         results = known.launcher.run(values, addresses, owners)
         count = known.count = known.count + 1
-        # At the 2nd, 4th, 8th, ... call, so that neither a single call nor those that no recipe fits pay for it.
+        # Record at the 2nd, 4th, 8th, ... call, so that a single call pays nothing, and calls that cannot have a fast
+        # path pay little.
         if count > 1 and count & (count - 1) == 0:
             from lanewise.runtime.native.recording import record
 
@@ -134,23 +136,23 @@ class Kernel(Entry, Launchable):
         layout = layout_of(binding, ordinal_of(device), map(mul, grid, special.block))
         variants.warn(compilation.report().warnings)
         program = compilation.program(device, layout)
-        # `debug` is the oracle for every analysis, so it relies on none.
+        # An interpreter is the reference for every analysis, so it always gets zeroed outputs.
         left_out = [array for array in binding.arrays if not array.is_given and target.passes]
         filled = {array.name for array in left_out if compilation.filling().fills(array.name, array.form.shape, grid)}
         launcher = Launcher(binding, device, program, grid, compilation.kernel.sizes, filled)
         return _KnownCall(launcher, captures, any(array.form.kind == "torch" for array in binding.arrays))
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
-        """The code as `ir`, `cuda`, `hip`, `ptx`, `llvm` or `asm`, or an SVG of its `lanes`.
+        """The code as `ir`, `cuda`, `hip`, `ptx`, `llvm` or `asm`, or an SVG picture of its `lanes`.
 
-        It is that for these arguments, or with none, for small, dense arrays.
+        It is the code that a call with these arguments would run. With no arguments, small, dense arrays are assumed.
         """
         from lanewise.definitions.sources import source_text
 
         return source_text(self, self.variants(), kind, args, kwargs)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """A notebook shows its lanes, or else why it cannot."""
+        """In a notebook, a kernel is shown as the picture of its lanes, or as the error that prevents drawing it."""
         try:
             return {"image/svg+xml": self.source("lanes")}
         except Error as error:

@@ -61,7 +61,7 @@ class Parallel(ArrayDefinition):
     def flat_arguments(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """One for each part of a parameter, and then by name those that are functions."""
+        """The arguments with tuples and records of arrays flattened, and the function arguments by name."""
         variants = self.variants()
         given = zip(variants.written.parameters, self._ordering.arrange(args, kwargs), strict=True)
         flat = tuple(

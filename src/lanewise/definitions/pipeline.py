@@ -1,4 +1,4 @@
-"""The passes from typed IR to what a device compiles. A hit in the disk cache never imports this."""
+"""Runs the checks and a target's passes on typed IR. A hit in the disk cache never imports this module."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from lanewise.lower.collectives.scratch import check_scratch, shared_bytes
 
 
 def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> Report:
-    """The checks that hold for part of a kernel too. Raises what they find together with the frontend's `errors`."""
+    """Checks collectives and barriers, and raises their errors together with the front end's `errors`.
+
+    This check is also sound on a helper, and on the part of a kernel that was typed before an error.
+    """
     found = in_source_order([*errors, *(check_collectives(_verified(kernel, "the frontend")) if kernel else ())])
     if refusals := [diagnostic for diagnostic in found if diagnostic.severity == "error"]:
         raise CompileError(refusals)

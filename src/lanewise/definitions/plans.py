@@ -30,14 +30,14 @@ class PlanReport:
 
     launches: int
     peak_bytes: int
-    """The size of the arenas."""
+    """The total size of the arenas, from which the temporaries are allocated."""
     lower_bound_bytes: int
-    """The most that is live at once."""
+    """The most bytes that are live at one time. No allocator could do with less."""
     no_reuse_bytes: int
     copies: int
-    """Between the host and a GPU, within the plan."""
+    """How many copies the plan made between the host and a GPU."""
     versions: tuple[str, ...]
-    """The version that each nest took."""
+    """For each nest of maps and reductions, the name of the version that ran."""
     _plan: Plan = field(repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class Traced(Protocol):
 
 
 def plan(definition: Any, /, *args: Any, **kwargs: Any) -> PlanReport:
-    """Runs an array function or a sequence once, and tells its launches and its memory."""
+    """Runs an array function or a sequence once, and reports its launches and its use of memory."""
     if not isinstance(definition, Traced):
         raise ArgumentError("type-mismatch", "definition", "an `lw.parallel` or an `lw.Sequence`", repr(definition))
     made, trace = definition.traced(args, kwargs)
@@ -105,7 +105,7 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
 
 
 def kernels_in(steps: Sequence[Step]) -> Iterator[Kernel]:
-    """Those of every version."""
+    """The kernels that a plan may launch, including those of every version of each nest."""
     for step in steps:
         if isinstance(step, Run):
             yield step.kernel

@@ -1,4 +1,4 @@
-"""What checking tells of a definition that is accepted."""
+"""What `lw.check` returns for a definition that it accepts."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Report:
 
 
 def in_source_order(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """Without repeats. What lies in a helper stands where the definition calls it."""
+    """Sorts and removes duplicates. A diagnostic inside a helper is sorted by the line that calls the helper."""
 
     def place(diagnostic: Diagnostic) -> list[tuple[str, int, int]]:
         chain = (diagnostic.span, *diagnostic.span.callers())

@@ -45,14 +45,14 @@ class KernelSettings:
         return checked_block(extent.evaluate(sizes) for extent in self.block)
 
     def grid_for(self, block: Dim3) -> Shape | None:
-        """In blocks. None if only `kernel[grid, block]` can launch it."""
+        """The grid, in blocks. None if the settings give none, so that only `kernel[grid, block]` can launch it."""
         if self.threads is None:
             return self.grid
         x, y, z = map(Poly.cdiv, self.threads, block)
         return x, y, z
 
     def size_names(self) -> dict[str, set[str]]:
-        """By setting."""
+        """The names of the sizes that each setting uses."""
         parts: dict[str, Sequence[Poly | Constraint]] = {
             "threads": self.threads or (),
             "grid": self.grid or (),
@@ -89,7 +89,7 @@ def read_settings(written: Mapping[str, Any], signature: Signature) -> KernelSet
         may_alias=tuple(_alias_pair(pair, signature) for pair in _listed("may_alias", given["may_alias"])),
     )
     threads, grid = (None if given[name] is None else _shape(name, given[name]) for name in ("threads", "grid"))
-    # A comparison of two constants is already True.
+    # Python has already evaluated a comparison of two constants.
     requires = tuple(_constraint(item) for item in _listed("requires", given["requires"]) if item is not True)
     return KernelSettings(block, threads, grid, requires, specialize, checks)
 
@@ -131,7 +131,7 @@ def _constraint(written: object) -> Constraint:
 
 
 def _allowed(written: object) -> tuple[str, ...]:
-    """Whoever allows a certain race needs no word on a possible one."""
+    """Allowing `data-race` implies allowing `possible-race`."""
     codes = [_allowable(code) for code in _listed("allow", written)]
     return tuple(dict.fromkeys(codes + ["possible-race"] * ("data-race" in codes)))
 

@@ -65,7 +65,7 @@ def compiled_text(compilation: Compilation, kind: str, layout: Layout) -> str:
 
 
 def _lanes(definition: Definition, compilation: Compilation) -> str:
-    """Also of a kernel that the checks refuse."""
+    """The picture of the lanes. A kernel that the checks refuse is drawn too, with its errors."""
     from lanewise.definitions.lanes.picture import draw
     from lanewise.definitions.lanes.rows import rows_of
 
@@ -85,7 +85,7 @@ def compilation_for(
     kwargs: Mapping[str, Any],
     target: Target | None = None,
 ) -> tuple[Compilation, Layout]:
-    """What a call with these arguments would compile. With none, a call with small, dense arrays."""
+    """The compilation and layout that a call with these arguments would use. The default is small, dense arrays."""
     if args or kwargs:
         forms, values, _, _ = variants.binder.read(args, kwargs)
         binding = variants.binder.bind(forms, values)

@@ -1,4 +1,4 @@
-"""`@lw.stencil`: a kernel whose launch follows from the shape of its grid, and whose `lw.GridPos` no call passes."""
+"""`@lw.stencil`: a kernel with a thread for each cell of a grid. The launch follows from the grid's shape."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ _SETTINGS: Mapping[str, Any] = {"halo": 1, "boundary": "interior", "tile": None}
 }
 _MAX_HALO = 1 << 20
 _TILES: Mapping[int, Dim3] = {1: (256, 1, 1), 2: (32, 8, 1), 3: (32, 4, 4)}
-"""By the grid's number of axes."""
+"""The default block, by the grid's number of axes."""
 _ROW: Dim3 = (256, 1, 1)
-"""A CPU is quickest if it goes through memory in order, so it takes no hint. Only short rows would leave warps idle."""
+"""The block on a target that `prefers_rows`. It overrides `tile`, but not where short rows would leave warps idle."""
 
 
 class StencilVariants(Variants):
-    """`signature` is that of a call, so it lacks the position."""
+    """`signature` is the one that callers see, without the `lw.GridPos` parameter."""
 
     def __init__(self, definition: Definition) -> None:
         from lanewise.frontend.python.entries.stencil import StencilSource
@@ -66,7 +66,7 @@ class StencilVariants(Variants):
         given_block: Dim3 | None = None,
         target: Target | None = None,
     ) -> Specialisation:
-        """Where `sizes` make more tiles than a launch may have blocks, the grid is the largest there is."""
+        """Chooses the block and the grid. If the tiles outnumber the largest grid, each block loops over several."""
         special = super().specialisation(warp_size, types, constants, sizes)
         extents = self._shape(special).extents[::-1]
         x, y, z = self._tile or _TILES[len(extents)]

@@ -16,7 +16,10 @@ def situation(choice: Choose, measures: Sequence[int]) -> Hashable:
 
 
 class Tuning:
-    """Every version gives the right result, so an entry that outlives a changed helper can only cost time."""
+    """The choices that `lw.tune` made for one function on one device, kept in the disk cache.
+
+    The key does not cover helpers. Every version gives the right result, so a stale entry can only cost time.
+    """
 
     def __init__(self, identity: Sequence[str], device: Device) -> None:
         self._identity, self._device = identity, device

@@ -1,4 +1,4 @@
-"""The specialisations of one kernel definition, each typed once, and again whenever a name that it captured changes."""
+"""The specialisations of one kernel. Each is typed once, and again if a name that it captured is rebound."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Variant(NamedTuple):
 
 
 class Variants:
-    """Making one reads the signature and the settings, and raises what is wrong with them."""
+    """The constructor reads the definition's signature and settings, and raises if they are invalid."""
 
     def __init__(self, definition: Definition, signature: s.Signature | None = None) -> None:
         self.signature = signature or s.read_signature(definition)
@@ -77,7 +77,7 @@ class Variants:
         given_block: Dim3 | None = None,
         target: Target | None = None,
     ) -> Specialisation:
-        """With `given_block`, the call gives the grid too. A stencil shapes its blocks to suit `target`."""
+        """`given_block` is that of `kernel[grid, block]`, whose grid is no constant. Only stencils use `target`."""
         settings = self.settings
         fixed = {name: sizes[name] for name in settings.specialize if name in sizes}
         block = given_block or settings.block_for(fixed)
@@ -110,7 +110,7 @@ class Variants:
         return Variant(Compilation(typed.kernel), typed.captures)
 
     def needed_arguments(self) -> list[Note]:
-        """The parameters without whose arguments there is no kernel to check."""
+        """A note for each parameter whose argument must be known before the kernel can be typed."""
         notes, in_block = [], {name for extent in self.settings.block for name in extent.names}
         for parameter in self.signature.parameters:
             if isinstance(parameter.type, s.ConstType) and parameter.default is s.NO_DEFAULT:
@@ -122,7 +122,7 @@ class Variants:
         return notes
 
     def without_arguments(self, warp_size: int, target: Target | None = None) -> Iterator[Specialisation]:
-        """One for each choice among the types' constraints, with defaults. No argument may be needed."""
+        """A specialisation for each choice of the `TypeVar`s, with default arguments. No argument may be needed."""
         parameters = self.signature.parameters
         variables = list(dict.fromkeys(each for parameter in parameters for each in variables_in(parameter.type)))
         for elements in product(*map(s.allowed_types, variables)):
@@ -151,7 +151,7 @@ def _size_names(parameter: s.Parameter) -> set[str]:
 
 
 def setting_span(definition: Definition, setting: str) -> Span:
-    """Where the decorator gives a setting, or else the definition itself."""
+    """The span of a setting in the decorator, or of the whole definition if it is not written there."""
     source = source_of(definition)
     calls = [each for each in getattr(source.node, "decorator_list", ()) if isinstance(each, ast.Call)]
     keywords = [keyword for call in calls for keyword in call.keywords if keyword.arg == setting]

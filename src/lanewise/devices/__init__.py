@@ -1,1 +1,1 @@
-"""The targets: each compiles, loads and launches kernels, and owns its memory."""
+"""The targets. `registry.py` has a record for each, `base.py` has the interfaces, and each folder implements them."""

@@ -1,4 +1,4 @@
-"""What the runtime asks of a target."""
+"""The interfaces that a target's device implements: compiling, loading, launching, memory and actors."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ class ArrayArgument(NamedTuple):
     """An array in the target's own memory."""
 
     address: int
-    """Of the element whose indices are all 0."""
+    """The address of the element whose indices are all 0."""
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """In units of the element's alignment."""
     owner: Any
-    """Keeps the memory alive. In host memory it is a NumPy array of these very elements.
+    """Keeps the memory alive. On the host, it is a NumPy array of exactly these elements.
 
-    On a GPU, its `home` may name a stream in whose order the memory is freed.
+    On a GPU, it may have an attribute `home`: the stream on which its allocator will free the memory.
     """
 
     @staticmethod
@@ -39,7 +39,7 @@ class Launch(NamedTuple):
     """Arguments that have been checked, in the order of `Kernel.sizes`, `.scalars` and `.arrays`."""
 
     grid: Dim3
-    """Never empty."""
+    """No extent is 0."""
     sizes: tuple[int, ...]
     scalars: tuple[int | float, ...]
     """Each is exactly representable in its type."""
@@ -48,17 +48,17 @@ class Launch(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """A launch on the host, in the form in which native code can repeat it. It keeps the program alive."""
+    """A launch on the host that native code can repeat with other arguments. It keeps the program alive."""
 
     block: bytes
-    """64-bit words, of which each launch needs a copy of its own."""
+    """The arguments, as 64-bit words. Each launch needs a copy of its own."""
     scalar_words: tuple[int, ...]
     array_words: tuple[int, ...]
-    """Where each array's address is."""
+    """For each array, the index in `block` of its address."""
     run: int
-    """The address of `i64 run(ptr block)`, which is called with the GIL, and gives 0 if all went well."""
+    """The address of `i64 run(ptr block)`, which is called with the GIL held, and returns 0 on success."""
     finish: Callable[[int], None]
-    """Takes the address of the block after any other result, unless `run` has set a Python exception, and raises."""
+    """Called with the block's address if `run` returns anything else and sets no exception. It raises the failure."""
 
 
 class Program(ABC):
@@ -73,13 +73,13 @@ class Program(ABC):
         self.launch(launch)
 
     def prepare(self, launch: Launch) -> Prepared | None:
-        """None if only `launch` can run it."""
+        """The launch in a form that native code can repeat, or None if this device has no such form."""
         return None
 
 
 @dataclass(frozen=True, eq=False)
 class Allocation:
-    """Memory on a target, which is freed when `owner` is."""
+    """Memory on a device. It is freed when `owner` is collected."""
 
     address: int
     size: int
@@ -151,22 +151,30 @@ class ActorRunner(ABC):
 
 
 class Device(ABC):
-    """`cpu`, `debug`, or one GPU. Importing and constructing one is cheap: compilers load in `compile`."""
+    """The host's processor, an interpreter, or one GPU. Constructing one is cheap: compilers load in `compile`."""
 
     name: str
 
     @property
     def has_few_registers(self) -> bool:
-        """Whether they hold only about four values for each lane of a warp."""
+        """Whether the vector registers hold only about four values for each lane of a warp."""
         return False
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """All that `compile` depends on besides the kernel and lanewise's source: tool versions and hardware."""
+        """Everything that the result of `compile` depends on, besides the kernel and lanewise's own source.
+
+        It goes into the disk cache's key, so it names the hardware, the tools' versions, and any passes or tables that
+        are not part of lanewise.
+        """
 
     @abstractmethod
     def compile(self, kernel: Kernel) -> Any:
-        """Takes lowered IR, or on `debug` checked IR. The result pickles, for the disk cache."""
+        """Takes the kernel after its target's passes, and returns something that pickles, for the disk cache.
+
+        A target with no passes, such as `debug`, gets the IR exactly as the front end made it, with every run-time
+        check still in it. Its result is not cached.
+        """
 
     @abstractmethod
     def load(self, compiled: Any) -> Program: ...
@@ -183,11 +191,11 @@ class Accelerator(Device):
 
     @abstractmethod
     def allocate(self, size: int, stream: int, *, zeroed: bool) -> Allocation:
-        """It is freed in the order of `stream`."""
+        """The memory is usable, and is later freed, in the order of `stream`."""
 
     @abstractmethod
     def share(self, allocation: Allocation) -> None:
-        """Another library is given it, so from now on it is freed in the order of the default stream."""
+        """Called before another library gets the address. From then on the memory is freed on the default stream."""
 
     @abstractmethod
     def clear(self, array: ArrayArgument, size: int, stream: int) -> None:
@@ -195,19 +203,19 @@ class Accelerator(Device):
 
     @abstractmethod
     def copy(self, target: ArrayArgument, source: ArrayArgument, itemsize: int, stream: int) -> None:
-        """Between arrays on this device that have one shape, some elements, and no overlap. Strides are in bytes."""
+        """Copies between disjoint, non-empty arrays of one shape on this device. Strides are in bytes."""
 
     @abstractmethod
     def new_stream(self) -> tuple[int, object]:
-        """A handle, and what keeps the stream alive. It does not wait for the default stream."""
+        """Returns a new stream's handle, and an object that keeps it alive. It does not wait for the default stream."""
 
     @abstractmethod
     def copy_in(self, address: int, source: NDArray[np.uint8], stream: int) -> None:
-        """`source` may be changed as soon as this returns."""
+        """Copies from the host. `source` may be changed as soon as this returns."""
 
     @abstractmethod
     def copy_out(self, destination: NDArray[np.uint8], address: int, stream: int) -> None:
-        """Waits for the stream, and raises the `KernelError` of any launch that has failed."""
+        """Copies to the host, and then does as `finish`."""
 
     @abstractmethod
     def finish(self, stream: int) -> None:

@@ -1,1 +1,1 @@
-"""Between a call and a launch: argument binding, targets, arrays and the disk cache."""
+"""Everything between a call and a launch: arguments, arrays, the choice of device, plans and the disk cache."""

@@ -1,4 +1,4 @@
-"""Whether arrays share bytes: exactly, from their addresses and strides alone, and with bounded work."""
+"""Refuses written arrays that overlap. The test is exact, reads only addresses and strides, and does bounded work."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.runtime.views import Form, array_over
 
 _MAX_WORK: Any = 100_000
-"""Candidate solutions that NumPy may try: some milliseconds. Views made by slicing need a handful."""
+"""How many candidates `np.shares_memory` may try, which takes milliseconds. Views made by slicing need a handful."""
 _ANY_ADDRESS = 1 << 60
 _TOO_INTRICATE = "strides too intricate to tell"
 
 
 def check_alone(name: str, form: Form) -> None:
-    """No two elements of a written array may share a byte."""
+    """Raises if two elements of a written array share a byte."""
     if not form.count:
         return
     rest = array_over(_ANY_ADDRESS, form)
-    # Two elements differ first along some axis, and only their distance along it matters.
+    # Any two elements first differ along some axis, and only their distance along it matters. So it is enough to
+    # compare the first slice of each axis with the others.
     for _ in form.shape:
         if (shared := _share(rest[:1], rest[1:])) is not False:
             got = f"shape {form.shape} with strides {form.strides}" if shared else _TOO_INTRICATE
@@ -33,7 +34,7 @@ def check_alone(name: str, form: Form) -> None:
 
 @lru_cache(maxsize=256)
 def check_apart(written: str, form: Form, other: str, other_form: Form, distance: int, may_alias: bool) -> None:
-    """`distance` is from the written array's address to the other's."""
+    """Raises if the arrays share a byte. `distance` is the other array's address minus the written one's."""
     layouts = [(each.dtype, each.shape, each.steps) for each in (form, other_form)]
     is_same_view = distance == 0 and layouts[0] == layouts[1]
     if is_same_view and may_alias:

@@ -1,4 +1,8 @@
-"""`lw.DeviceArray`, the ways to make one, and the view of any array that a user may pass."""
+"""`lw.DeviceArray`, and the conversion of any array that a user may pass into a `View`.
+
+The runtime works only on views (`views.py`). The other modules here make them from other libraries' arrays, lend them
+to those libraries, and allocate and copy the memory behind them.
+"""
 
 from __future__ import annotations
 
@@ -132,7 +136,7 @@ def _dtype_spelt(written: Any) -> np.dtype[Any]:
 
 
 def view_of(parameter: str, value: Any) -> View:
-    """Never a copy."""
+    """A view of the memory of any supported array. It never copies, and raises `ArgumentError` for anything else."""
     if isinstance(value, DeviceArray):
         return value._view
     if isinstance(value, np.ndarray):
@@ -145,7 +149,8 @@ def view_of(parameter: str, value: Any) -> View:
             return framework.view(value)
         if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
             if interface.get("version", 0) < 3 and hasattr(value, "__dlpack__"):
-                # Only DLPack can then make the launch wait for the producer's work. It has no records, though.
+                # Before version 3, the interface has no stream to wait for, so DLPack is preferred. It fails for arrays
+                # of records.
                 with suppress(BufferError):
                     return dlpack.import_view(value, "other", current_stream())
             return cuda_interface.import_view(value, interface)

@@ -1,7 +1,7 @@
-"""Keeps PyTorch's autograd from passing over a call, which would drop a gradient in silence.
+"""Makes sure that PyTorch's autograd never silently drops the gradient of a lanewise call.
 
-Each float that a call computes from a tensor that requires a gradient joins the graph, by a node whose backward pass
-raises `not-differentiable`. Where a result cannot join the graph, the call itself is refused.
+Each float result of a call on a tensor that requires a gradient is attached to the autograd graph, by a node whose
+backward pass raises `not-differentiable`. If a result cannot be attached, the call itself is refused.
 """
 
 from __future__ import annotations
@@ -50,12 +50,12 @@ def check_written(arrays: Iterable[BoundArray], values: Sequence[Any]) -> None:
 
 
 def without_gradient(name: str, result: Any, sources: Sequence[Any]) -> Any:
-    """`result`, of which autograd now knows that it came from `sources`. A float becomes a tensor with no axes."""
+    """Attaches `result` to the graph as computed from `sources`, and returns it. A float becomes a 0-d tensor."""
     torch = sys.modules["torch"]
     if isinstance(result, tuple):
         return tuple([without_gradient(name, item, sources) for item in result])
     if isinstance(result, Struct):
-        # Its constructor would take only numbers for fields that are scalars.
+        # The constructor is bypassed, since it would refuse a tensor in a scalar field.
         record = object.__new__(type(result))
         vars(record).update({field: without_gradient(name, it, sources) for field, it in vars(result).items()})
         return record
@@ -64,7 +64,7 @@ def without_gradient(name: str, result: Any, sources: Sequence[Any]) -> Any:
     if isinstance(result, float | np.generic) and _holds_floats(dtype := np.asarray(result).dtype):
         result = torch.tensor(float(result), dtype=getattr(torch, dtype.name), device=sources[0].device)
     if isinstance(result, torch.Tensor) and result.is_floating_point():
-        # Every view of the same memory then finds the node too.
+        # The node goes on the base tensor, so that every view of the same memory has it.
         base = _base_of(result)
         with torch.enable_grad():
             _node_type().apply(base, name, *(each for each in sources if _base_of(each) is not base))

@@ -1,4 +1,4 @@
-"""`lw.batch`: any number of leading axes as one, without a copy."""
+"""`lw.batch`: treats any number of leading axes as one axis, without a copy."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def leading_axes(declared: ArrayType, shape: tuple[int, ...]) -> tuple[int, ...]
 
 
 def common_axes(arrays: Iterable[tuple[str, ArrayType, tuple[int, ...]]]) -> dict[Poly, tuple[int, ...]]:
-    """The leading axes of each batch. Arrays that share one must agree in those, and not only in their product."""
+    """The leading axes of each batch. Arrays that share a batch must have the same axes, not just the same product."""
     first: dict[Poly, tuple[str, tuple[int, ...]]] = {}
     for name, declared, shape in arrays:
         leading = leading_axes(declared, shape)
@@ -29,7 +29,7 @@ def common_axes(arrays: Iterable[tuple[str, ArrayType, tuple[int, ...]]]) -> dic
 
 
 def folded(name: str, declared: ArrayType, form: Form) -> Form:
-    """The form with as many axes as are declared."""
+    """Merges the leading axes into one, so that the form has as many axes as are declared."""
     if len(form.shape) < len(declared.shape) - 1:
         expected = f"the at least {len(declared.shape) - 1}-dimensional {declared}"
         raise ArgumentError("size-mismatch", name, expected, f"shape {form.shape}")

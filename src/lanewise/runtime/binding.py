@@ -1,7 +1,9 @@
 """Checks a call's arguments against a signature. Nothing here writes, copies or converts an array.
 
-The work has three parts. `Binder.read` and `Binding.check_contents` run at every call. `Binder.bind` does the bulk,
-and its result holds for every call that `read` gives the same key.
+The work is split so that most of it can be cached. `Binder.read` runs at every call, and makes a key of the arrays'
+forms, the constants and the types. `Binder.bind` solves the sizes and does all the checks that depend only on that key,
+so its `Binding` serves every call with the same key. `Binding.check_contents` runs at every call, and checks what the
+key leaves out: addresses, scalars and indices.
 """
 
 from __future__ import annotations
@@ -38,18 +40,22 @@ _ndarray = np.ndarray
 class BoundArray(NamedTuple):
     name: str
     position: int
-    """Among all parameters."""
+    """Its index among all the parameters."""
     declared: ArrayType
     element: Element
     form: Form
-    """With a batch as one axis. For an `Out` that is left out, the form to allocate."""
+    """A batch's axes are merged into one. For an `Out` that the call leaves out, it is the form to allocate."""
     is_given: bool
     shape: tuple[int, ...]
-    """As the caller sees it."""
+    """The shape that the caller sees, with a batch's axes unmerged."""
 
 
 class Pair(NamedTuple):
-    """Two arrays, by their place among the arrays, whose bytes interleave if `low < distance < high`."""
+    """Two arrays that must not overlap, as indices into `Binding.arrays`.
+
+    Their byte ranges intersect if the distance between their addresses is strictly between `low` and `high`. Only then
+    is the exact test needed.
+    """
 
     written: int
     other: int
@@ -108,7 +114,8 @@ class Binder:
     def read(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Hashable, ...], Sequence[Any], list[int], list[Any]]:
-        """The key, each parameter's value, and each array's address and owner. The key starts with their forms."""
+        """Returns the key (which starts with the forms), the parameters' values, and the arrays' addresses and owners.
+        """
         values = args if len(args) == self._ordering.complete and not kwargs else self._ordering.arrange(args, kwargs)
         key: list[Hashable] = []
         addresses: list[int] = []
@@ -116,7 +123,7 @@ class Binder:
         for position, name, mode in self._arrays:
             value = values[position]
             if type(value) is _ndarray:
-                # `host_view`, spelt out, since this is most of the time of a small call.
+                # This is `host_view`, inlined, since it takes most of the time of a small call.
                 key.append((value.dtype, value.shape, value.strides, mode != "Array" and value.flags.writeable))
                 addresses.append(word_at(id(value) + DATA_OFFSET).value)
                 owners.append(value)
@@ -130,7 +137,7 @@ class Binder:
         return tuple(key), values, addresses, owners
 
     def bind(self, key: Sequence[Any], values: Sequence[Any]) -> Binding:
-        """Takes what `read` gave."""
+        """Takes the key and the values that `read` returned."""
         forms: dict[int, Form | None] = {}
         shapes: dict[int, tuple[int, ...]] = {}
         for (position, name, _), parts in zip(self._arrays, key, strict=False):
@@ -219,7 +226,7 @@ class Binder:
 
 
 def _array_extents(name: str, declared: ArrayType, form: Form | None, types: Mapping[TypeVar, Element]) -> list[Extent]:
-    """Checks the element type and the number of axes on the way."""
+    """Checks an array's element type and rank, and pairs each declared extent with the actual one."""
     element = types.get(declared.element) if isinstance(declared.element, TypeVar) else declared.element
     if element is None:
         raise ArgumentError("type-mismatch", name, f"an argument that tells the type of {declared}", "none")

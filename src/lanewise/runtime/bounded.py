@@ -1,4 +1,4 @@
-"""Keeps a table of earlier work from growing without end, so that the compiled code in it is freed."""
+"""Bounds the size of the in-memory caches, so that compiled code that is no longer used gets freed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _T = TypeVar("_T")
 
 
 def remember(table: dict[Hashable, _T], key: Hashable, value: _T, limit: int = 256) -> _T:
-    """A full table drops its older half. Threads may share one."""
+    """Stores and returns `value`. A full table first drops its older half. It is safe to call from several threads."""
     if len(table) >= limit:
         for old in list(table)[: limit // 2]:
             table.pop(old, None)

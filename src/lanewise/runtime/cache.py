@@ -19,7 +19,7 @@ import numpy as np
 
 SIZE_LIMIT = 256 << 20
 _SHARDS = 16
-"""Each folder is trimmed by itself, so that a store looks at a fraction of the entries."""
+"""The number of subfolders. Each is trimmed separately, so that a store lists only a fraction of the entries."""
 _SUFFIX = ".lwc"
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -31,13 +31,13 @@ def folder() -> Path:
 
 
 def key_of(*parts: str) -> str:
-    """Also stands for the compiler itself."""
+    """A key made of `parts`, lanewise's own source, and the versions of Python, NumPy and Z3."""
     return hashlib.sha256(ascii((_compiler_digest(), *parts)).encode()).hexdigest()
 
 
 @cache
 def _compiler_digest() -> str:
-    # The solver is told by its file, since asking for its version means loading it.
+    # Z3 is identified by its file's size and time, since asking for its version would load it.
     solver = importlib.util.find_spec("z3")
     installed = solver and solver.origin and os.stat(solver.origin)
     tools = (sys.version, np.__version__, installed and (installed.st_size, installed.st_mtime_ns))
@@ -92,7 +92,7 @@ def store(key: str, value: object) -> None:
 
 
 def _trim(shard: Path) -> None:
-    """Deletes the entries that were used longest ago, and no file of anyone else's."""
+    """Deletes the least recently used entries until the shard fits. Other files are left alone."""
     entries = []
     for name in os.listdir(shard):
         if name.endswith(_SUFFIX):

@@ -1,4 +1,4 @@
-"""Version 3 of the CUDA array interface, both ways."""
+"""Imports and exports arrays through version 3 of the CUDA array interface."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lanewise.runtime.views import Form, GpuMemory, View, dense_strides
 
 
 def import_view(source: object, interface: dict[str, Any]) -> View:
-    """`source` is kept, since it owns the memory and the stream."""
+    """The view keeps `source` alive, since that owns the memory and the stream."""
     from lanewise.devices.cuda.device import device_of
 
     if interface.get("mask") is not None:

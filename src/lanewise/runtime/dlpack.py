@@ -1,4 +1,4 @@
-"""DLPack 1.0, both ways, for memory on the host and on CUDA devices. Failures are `BufferError`s, as it asks."""
+"""Imports and exports host and CUDA arrays through DLPack 1.0. Failures are `BufferError`s, as the standard asks."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ def _dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any]:
 
 
 class Export:
-    """Offers a view to any consumer."""
+    """Implements DLPack's producer protocol for a view."""
 
     __slots__ = ("_view",)
 
@@ -146,7 +146,7 @@ def _device_of(form: Form) -> tuple[int, int]:
 
 
 def _capsule(view: View, max_version: tuple[int, int] | None, *, is_copy: bool) -> object:
-    """NumPy makes it, since its deleter has to be native code. What NumPy cannot know is then corrected."""
+    """NumPy makes the capsule, since its deleter must be native code. The device and `bf16` are then patched in."""
     is_bfloat = view.form.dtype.name == "bfloat16"
     form = view.form._replace(dtype=np.dtype(np.uint16)) if is_bfloat else view.form
     capsule = array_over(view.address, form, view.owner).__dlpack__(max_version=max_version)

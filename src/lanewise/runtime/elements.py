@@ -1,4 +1,4 @@
-"""Tells the lanewise type of a NumPy `dtype`."""
+"""Maps NumPy's dtypes to lanewise's element types."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 class Framework(ABC):
     @abstractmethod
     def view(self, array: Any) -> View:
-        """Raises whatever the framework does if the memory cannot be shared."""
+        """A view of the array's memory. If that cannot be shared, the framework's own exception is raised."""
 
     @abstractmethod
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
@@ -36,7 +36,7 @@ class Framework(ABC):
         return array.copy()
 
     def written(self, array: Any, view: View) -> Any:
-        """What the caller gets for an array that a launch has written, or on a GPU will write."""
+        """Tells the framework that a launch writes the array, and returns the array that the caller should get."""
         return array
 
 
@@ -56,7 +56,7 @@ class _Torch(Framework):
         return view
 
     def _refuse_transforms(self, torch: Any, array: Any) -> None:
-        """A tracer would record that the result is allocated, and not that it is written."""
+        """Refuses tracing, which would record a result's allocation but not its writing, and forward-mode autograd."""
         proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
         help = "wrap the call in a `torch.library.custom_op`"
         if torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None):
@@ -82,7 +82,7 @@ class _Torch(Framework):
         return tensor, view
 
     def written(self, array: Any, view: View) -> Any:
-        # A backward pass that saved the old contents then fails, and does not give a wrong gradient.
+        # A backward pass that saved the old contents now raises, where it would have given a wrong gradient.
         if not array.is_inference():
             import_module("torch").autograd.graph.increment_version(array)
         return array
@@ -90,7 +90,7 @@ class _Torch(Framework):
 
 class _Jax(Framework):
     def view(self, array: Any) -> View:
-        """JAX's arrays are immutable, but its capsules do not say so."""
+        """The view is marked read-only: JAX's arrays are immutable, but its capsules do not say so."""
         if isinstance(array, import_module("jax").core.Tracer):
             raise BufferError("it is being traced and has no memory yet, so call the kernel in `jax.pure_callback`")
         if array.is_deleted():
@@ -99,27 +99,27 @@ class _Jax(Framework):
         return view._replace(form=view.form._replace(writable=False))
 
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
-        """Nobody else has seen the new array, so it can still be written."""
+        """The view is writable, which is safe because nothing else has seen the new array yet."""
         jax = import_module("jax")
         with self._exactly(form):
             array = jax.numpy.zeros(form.shape, form.dtype, device=like.device)
         return array, dlpack.import_view(array, "jax", current_stream(), is_ours=True)
 
     def written(self, array: Any, view: View) -> Any:
-        """JAX tells nobody its stream, except when it imports memory."""
+        """Imports a GPU array back into JAX. Only then does JAX reveal its stream, which must wait for the launch."""
         if view.form.gpu is None:
             return array
         with self._exactly(view.form):
             return import_module("jax.dlpack").from_dlpack(dlpack.Export(view))
 
     def _exactly(self, form: Form) -> Any:
-        """By default, JAX narrows 64-bit types."""
+        """A context in which JAX keeps a 64-bit element type, which by default it narrows."""
         return import_module("jax").enable_x64(True) if form.dtype.itemsize == 8 else nullcontext()
 
 
 class _CuPy(Framework):
     def view(self, array: Any) -> View:
-        """The interface cannot spell `bf16`, nor tell the GPU of an empty array."""
+        """The dtype and the GPU come from CuPy, since the interface cannot express `bf16` or an empty array's GPU."""
         with array.device:
             view = cuda_interface.import_view(array, array.__cuda_array_interface__)
         view.owner.home = view.owner.stream.handle
@@ -147,7 +147,7 @@ def framework_of(cls: type) -> Framework | None:
 
 
 def untraced(function: Callable[..., _T], *args: Any) -> _T:
-    """Calls it. `torch.compile` breaks its graph here, since tracing into lanewise's own Python would fail."""
+    """Calls `function` outside `torch.compile`, which would fail if it traced into lanewise's own Python."""
     if "torch._dynamo" not in sys.modules:
         return function(*args)
     result: _T = _untraced_caller()(function, *args)

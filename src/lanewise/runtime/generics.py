@@ -29,7 +29,7 @@ def variables_in(declared: ParameterType) -> Iterator[TypeVar]:
 
 
 def data_type(declared: ParameterType, types: Mapping[TypeVar, Element]) -> DataType | None:
-    """The type of a parameter that is plain data."""
+    """The concrete type of a parameter that is a scalar, a tuple or a record. None for any other."""
     match declared:
         case TypeVar():
             return types[declared]
@@ -42,10 +42,10 @@ def data_type(declared: ParameterType, types: Mapping[TypeVar, Element]) -> Data
 
 
 def bind_types(arguments: Iterable[tuple[str, ParameterType, Any]]) -> dict[TypeVar, Element]:
-    """Takes names, types and values, with a `Form` for an array. The first of the most telling values decides.
+    """Takes each parameter's name, type and value, where an array's value is its `Form`.
 
-    Arrays tell more than NumPy scalars, those more than Python floats, and those more than Python integers. That
-    the other values agree is for the caller to check.
+    If several arguments use one `TypeVar`, records decide first, then arrays, NumPy scalars, Python floats and Python
+    integers. The caller checks that the other arguments agree.
     """
     uses = [use for name, declared, value in arguments for use in _uses(name, declared, value)]
     types: dict[TypeVar, Element] = {}
@@ -69,7 +69,7 @@ def _uses(name: str, declared: ParameterType, value: Any) -> Iterator[tuple[str,
 
 
 def _rank(value: object) -> int:
-    # A record comes first because it has a name, which the dtype of an array of it lacks.
+    # A record outranks an array of records, since the array's dtype does not have the record's name.
     kinds = (Form, np.generic, float, bool, int)
     rank = next((rank for rank, kind in enumerate(kinds) if isinstance(value, kind)), None)
     if rank is None:

@@ -25,10 +25,10 @@ def index_converter(name: str, bound: int) -> Converter:
 
 
 def check_index_array(name: str, view: View, bound: int) -> None:
-    """`view` is not empty. One on a GPU is read back, which waits for the work on it."""
+    """Checks every element of a non-empty array. An array on a GPU is copied back, which waits for the work on it."""
     stream = current_stream() if view.form.gpu is None else current_stream(view.owner.stream)
     indices = transfer.read(view, stream)[tuple(slice(None if step else 1) for step in view.form.steps)]
-    # As unsigned numbers, the negative ones are the largest.
+    # Viewed as unsigned, negative indices are huge, so one comparison checks both ends.
     unsigned = indices.view(np.uint64)
     if int(unsigned.max()) >= bound:
         first = np.unravel_index(np.argmax(unsigned >= max(bound, 0)), indices.shape)

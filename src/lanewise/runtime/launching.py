@@ -17,7 +17,7 @@ from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, stream_is_chosen
 from lanewise.runtime.views import View, array_over
 
-# Twice as quick as a named tuple's own constructor.
+# This builds a named tuple twice as fast as its own constructor does.
 _make = tuple.__new__
 
 
@@ -26,7 +26,7 @@ def ordinal_of(device: Device) -> DeviceId | None:
 
 
 class Launcher:
-    """Serves every call that has one `Binding`. It keeps no array alive."""
+    """Launches one program for all the calls that share a `Binding`. It keeps no array alive."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Launcher:
     ) -> None:
         self.binding = binding
         self.filled = filled
-        """The `Out`s that need no zeros, since the launch writes every element before it reads it."""
+        """The names of the `Out`s that need not be zeroed, since the kernel writes every element before reading it."""
         self.program = program
         self._accelerator = device if isinstance(device, Accelerator) else None
         self._grid = grid
@@ -63,7 +63,7 @@ class Launcher:
         ]
 
     def run(self, values: Sequence[Any], addresses: list[int], owners: list[Any]) -> Any:
-        """Takes what `Binder.read` gave, and returns the `Out`s."""
+        """Takes the values, addresses and owners from `Binder.read`, and returns the `Out`s."""
         for which, form in self._folded:
             owners[which] = array_over(addresses[which], form, owners[which])
         scalars = self.binding.check_contents(values, addresses, owners)
@@ -88,7 +88,7 @@ class Launcher:
         return values[self._outs[0]] if len(self._outs) == 1 else tuple([values[at] for at in self._outs])
 
     def prepare(self, values: Sequence[Any], addresses: list[int], owners: list[Any]) -> Prepared | None:
-        """For a call that `run` has accepted."""
+        """The launch in a form that native code can repeat, if there is one. `run` must have accepted the call."""
         if self._is_empty or self._accelerator is not None:
             return None
         scalars = self.binding.check_contents(values, addresses, owners)
@@ -109,7 +109,7 @@ class Launcher:
         return _make(Launch, (self._grid, self._sizes, scalars, arrays, stream))
 
     def _stream_for(self, owners: Sequence[Any]) -> Stream:
-        """Another library's array names the stream on which that library works."""
+        """The stream of `lw.stream`, or else that of the first GPU array from another library, or else the default."""
         for array, owner in zip(self.binding.arrays, owners, strict=True):
             if array.is_given and array.form.gpu is not None and array.form.kind != "lanewise":
                 return current_stream(owner.stream)
@@ -128,7 +128,7 @@ class Launcher:
                     foreign_streams.add(owner.stream.handle)
                 transfer.bring_to(stream, View(addresses[which], form, owner))
                 continue
-            # Arguments that are one view on the host have to be one on the GPU too.
+            # Arguments that are the same view on the host must share one copy on the GPU.
             identity = (addresses[which], form.dtype, form.shape, form.steps)
             if identity not in copies:
                 shape = distinct_shape(form)
@@ -140,7 +140,7 @@ class Launcher:
                 written.append((owner, copies[identity]))
         self.program.launch(self.launch_of(scalars, addresses, owners, stream.handle))
         if not stream_is_chosen():
-            # Each library goes on with its arrays on its own stream.
+            # Other libraries will go on using their arrays on their own streams, so those must wait.
             for other in foreign_streams - {stream.handle}:
                 device.order_after(other, stream.handle)
         # Only a call whose arrays are all on the GPU returns before its kernel has run.

@@ -17,7 +17,7 @@ class Ordering:
         self._most = sum(not parameter.keyword_only for parameter in signature.parameters)
         self._least = max((at + 1 for at, value in enumerate(self._defaults) if value is NO_DEFAULT), default=0)
         self.complete = self._most if self._most == len(self._defaults) else None
-        """The number of positional arguments that need no arranging."""
+        """With this many positional arguments and no keywords, a call can skip `arrange`."""
 
     def arrange(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         """A value for each parameter. It is None for an `Out` that is left out."""

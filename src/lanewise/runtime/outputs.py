@@ -16,9 +16,10 @@ from lanewise.runtime.views import Form, View, dense_strides
 
 
 def form_for_output(dtype: np.dtype[Any], shape: tuple[int, ...], given: Sequence[Form]) -> Form:
-    """On the arguments' GPU if they have one. There, the first argument that is not NumPy's tells the kind.
+    """The form of a new result. It is on the arguments' GPU if they have one, and else on the host.
 
-    What that kind cannot hold, such as records, is a NumPy array on the host and a `DeviceArray` on a GPU.
+    It belongs to the library of the first argument there that is not a NumPy array. If there is none, or if that
+    library has no records and the result does, it is a NumPy array on the host and a `DeviceArray` on a GPU.
     """
     gpu = next((form.gpu for form in given if form.gpu is not None), None)
     plain = Form(dtype, shape, dense_strides(shape, dtype.itemsize), True, gpu, "numpy" if gpu is None else "lanewise")
@@ -31,9 +32,9 @@ def form_for_output(dtype: np.dtype[Any], shape: tuple[int, ...], given: Sequenc
 def new_output(
     form: Form, shape: tuple[int, ...], arguments: Iterable[Any], stream: Stream, *, zeroed: bool = True
 ) -> tuple[Any, View]:
-    """An array for the caller, with `shape`, and the view of it that has `form`.
+    """Allocates a result. Returns the caller's array, which has `shape`, and a view of it that has `form`.
 
-    Once it is written, a framework's array has to go through `Framework.written`.
+    A framework's array must go through `Framework.written` once it has been written.
     """
     whole = form if shape == form.shape else form.dense(shape)
     if framework := FRAMEWORKS.get(form.kind):

@@ -1,4 +1,4 @@
-"""Which device runs a call, and how its arrays lie in that device's memory."""
+"""Chooses the device for a call, and works out how the call's arrays are laid out in that device's memory."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ def device_for(choice: Choice, arrays: Sequence[BoundArray]) -> Device:
 
 
 def distinct_shape(form: Form) -> tuple[int, ...]:
-    """The shape without the repeats of a broadcast."""
+    """The shape with each broadcast axis (stride 0) reduced to one element."""
     return tuple(size if step else min(size, 1) for size, step in zip(form.shape, form.strides, strict=True))
 
 
 def form_on(gpu: DeviceId | None, form: Form) -> Form:
-    """A host array goes to a GPU as a dense copy of its distinct elements."""
+    """The form that an array has once it is on `gpu`. A host array becomes a dense copy of its distinct elements."""
     if form.gpu == gpu:
         return form
     dense = dense_strides(distinct_shape(form), form.dtype.itemsize)
@@ -49,7 +49,7 @@ def form_on(gpu: DeviceId | None, form: Form) -> Form:
 
 
 def unit_strides(form: Form, element: Element) -> tuple[int, ...]:
-    """As a launch gives them. A last axis whose stride does not matter counts as dense."""
+    """The strides in units of the element's alignment, as launches take them. An unused last stride counts as dense."""
     *outer, last = form.steps
     if form.shape[-1] == 1 or not form.count:
         last = element.size
@@ -57,6 +57,7 @@ def unit_strides(form: Form, element: Element) -> tuple[int, ...]:
 
 
 def layout_of(binding: Binding, gpu: DeviceId | None, threads: Iterable[int]) -> Layout:
+    """What the compiled code may assume of these arguments: which are dense, and whether 32-bit indices suffice."""
     dense, packed, magnitudes = [], [], [*binding.sizes.values(), *threads]
     for array in binding.arrays:
         form, element = form_on(gpu, array.form), array.element

@@ -1,4 +1,4 @@
-"""Takes numbers, tuples and records apart into the scalars of a launch, each exactly of its declared type."""
+"""Flattens numbers, tuples and records into the scalars of a launch, each converted to its declared type."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 def converter(name: str, data: DataType) -> Converter:
-    """The result raises `ArgumentError` for a value that is not of type `data`."""
+    """Makes a function that flattens a value of type `data`, and raises `ArgumentError` for any other value."""
     if isinstance(data, Scalar):
         return _scalar_converter(name, data)
     if isinstance(data, TupleType):
@@ -46,7 +46,7 @@ def _record_items(value: object, record: Record) -> tuple[Any, ...] | None:
 
 
 def _scalar_converter(name: str, scalar: Scalar) -> Converter:
-    """Python's own numbers take a short way to the result of `host_scalar`."""
+    """The same as `host_scalar`, with shortcuts for Python's `int` and `float`."""
     pack, unpack, lowest, highest = _FLOAT.pack, _FLOAT.unpack, scalar.lowest, scalar.highest
 
     def general(value: Any) -> Leaves:
@@ -66,7 +66,7 @@ def _scalar_converter(name: str, scalar: Scalar) -> Converter:
 
 
 def brief(value: object) -> str:
-    """For a message: short, whatever the value."""
+    """A short description of any value, for an error message."""
     if hasattr(value, "shape") and not isinstance(value, np.generic):
         return f"an array of shape {value.shape}"
     text = repr(value)
@@ -74,14 +74,14 @@ def brief(value: object) -> str:
 
 
 def type_key(value: object) -> object:
-    """Equal for values from which a `TypeVar` is bound alike."""
+    """A cache key that is equal for values that bind a `TypeVar` to the same type."""
     if isinstance(value, tuple):
         return tuple(map(type_key, value))
     return value.dtype if isinstance(value, np.void) else type(value)
 
 
 def value_key(value: object) -> object:
-    """Equal only for values of one type with the same bits, unlike 1, 1.0 and True, or 0.0 and -0.0."""
+    """A cache key for a value's type and bits. It tells 1 from True, and 0.0 from -0.0."""
     if type(value) is int:
         return value
     if isinstance(value, tuple):

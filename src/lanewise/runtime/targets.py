@@ -1,6 +1,6 @@
-"""Which target, warp size and stream the caller has chosen, and the one `Device` of each kind.
+"""The target, warp size and stream that the caller has chosen. `devices/registry.py` defines the targets.
 
-A choice made with `with` belongs to its thread or task, and outranks the environment.
+A choice made with `with` belongs to its thread or task, and overrides the environment variables.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ DEFAULT_STREAM = Stream(0)
 LEGACY_STREAM_HANDLE = 1
 """How DLPack and the CUDA array interface spell the default stream."""
 _PER_THREAD_HANDLE = 2
-"""It names another stream in each thread. The legacy stream waits for them all, and they for it, so that stands in."""
+"""CUDA's per-thread default stream. It is replaced by the legacy one, which synchronises with those of all threads."""
 
 _override: ContextVar[tuple[str | None, int | None]] = ContextVar("lanewise.target", default=(None, None))
 _stream: ContextVar[Stream | None] = ContextVar("lanewise.stream", default=None)
@@ -47,7 +47,7 @@ _stream: ContextVar[Stream | None] = ContextVar("lanewise.stream", default=None)
 override = _override.get
 
 _overrides: dict[object, tuple[str | None, int | None]] = {}
-"""One object for each, since the native launcher compares them by identity."""
+"""Interns the overrides, since the native launcher compares them by identity."""
 
 
 def chosen() -> Choice:
@@ -104,7 +104,7 @@ def target(name: str | None = None, *, warp_size: int | None = None) -> Abstract
 
 
 class _Overriding(AbstractContextManager[None]):
-    """Warns if it is never entered: whoever wrote it believes that the target has changed."""
+    """The context manager of `lw.target`. It warns if it is never entered, since the call alone changes nothing."""
 
     def __init__(self, name: str | None, warp_size: int | None) -> None:
         self._name, self._warp_size, self._is_used = name, warp_size, False

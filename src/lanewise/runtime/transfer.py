@@ -12,11 +12,11 @@ from lanewise.runtime.targets import Stream
 from lanewise.runtime.views import Form, GpuMemory, View, host_view
 
 _WORTH_GATHERING = 1 << 20
-"""A read whose gaps take fewer bytes than this downloads them too, which is quicker than a launch."""
+"""A strided read with fewer bytes than this in its gaps downloads the gaps too. That beats launching a gather."""
 
 
 def allocate(form: Form, stream: Stream, *, zeroed: bool) -> View:
-    """`form` is dense."""
+    """Allocates an array with a dense `form`."""
     if form.gpu is None:
         array = (np.zeros if zeroed else np.empty)(form.shape, form.dtype)
         return host_view(array, form.kind)
@@ -26,7 +26,7 @@ def allocate(form: Form, stream: Stream, *, zeroed: bool) -> View:
 
 
 def share(view: View) -> None:
-    """Comes before another library is given the address."""
+    """Must be called before another library is given the array's address."""
     if view.form.gpu is not None and isinstance(view.owner.keep, Allocation):
         view.form.gpu.device.share(view.owner.keep)
         view.owner.home = 0
@@ -49,7 +49,7 @@ def bring_to(stream: Stream, view: View) -> None:
 
 
 def read(view: View, stream: Stream) -> NDArray[Any]:
-    """The elements on the host: the array itself if it is there."""
+    """Returns the elements as a NumPy array. For a view on the host that is the array itself, not a copy."""
     if view.form.gpu is None:
         array: NDArray[Any] = view.owner
         return array
@@ -85,7 +85,7 @@ def write(view: View, source: NDArray[Any], stream: Stream) -> None:
 
 
 def copy(target: View, source: View, stream: Stream) -> None:
-    """Between arrays of one shape and type, which may overlap. Within one GPU it is enqueued, as a launch is."""
+    """Copies between arrays of one shape and type, which may overlap. Within one GPU, the copy is only enqueued."""
     if target.form.gpu is None or target.form.gpu != source.form.gpu:
         write(target, read(source, stream), stream)
     elif target.form.count:

@@ -1,4 +1,4 @@
-"""One description of an array's memory, whoever owns it and wherever it lies. Nothing here reads that memory."""
+"""`View` describes any array's memory, whichever library owns it and wherever it is. Nothing here reads that memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Kind: TypeAlias = Literal["numpy", "lanewise", "torch", "jax", "cupy", "other"]
 
 
 class Form(NamedTuple):
-    """All but the address. Calls whose arrays have the same forms bind in the same way."""
+    """An array's metadata: everything except its address. Calls whose arrays have equal forms share one `Binding`."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -31,7 +31,7 @@ class Form(NamedTuple):
     gpu: DeviceId | None = None
     """None for the host's memory."""
     kind: Kind = "numpy"
-    """Whose array it is."""
+    """The library that owns the array."""
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -39,13 +39,13 @@ class Form(NamedTuple):
 
     @property
     def reach(self) -> tuple[int, int]:
-        """The offsets from the address of the first byte, and of the one after the last. For a `count` above 0."""
+        """The range of bytes that a non-empty array spans, as a start and a stop relative to its address."""
         ends = [stride * (extent - 1) for extent, stride in zip(self.shape, self.strides, strict=True)]
         return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + self.dtype.itemsize
 
     @property
     def steps(self) -> tuple[int, ...]:
-        """The strides, with 0 for those that no index can use, which producers fill with anything."""
+        """The strides, with 0 for each that no index can use. Libraries put arbitrary values in those."""
         empty = 0 in self.shape
         return tuple(0 if empty or size == 1 else step for size, step in zip(self.shape, self.strides, strict=True))
 
@@ -55,13 +55,13 @@ class Form(NamedTuple):
 
 @dataclass(eq=False)
 class GpuMemory:
-    """Shared by all views of one allocation."""
+    """The owner of an array on a GPU. All views of one allocation share it."""
 
     keep: object
     stream: Stream
-    """Where the latest work on it was enqueued."""
+    """The stream on which the latest work on this memory was enqueued."""
     home: int | None = None
-    """The stream in whose order its allocator frees it, if known. A launch there need not keep it alive."""
+    """The stream on which its allocator will free it, if known. A launch on that stream need not keep it alive."""
 
 
 class View(NamedTuple):

@@ -1,4 +1,4 @@
-"""Draws a kernel's rows as SVG. Warps that look alike on every line share one column."""
+"""Draws a kernel as SVG: its source beside the lanes that reach each line. Warps that look alike share a column."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _title(warps: Sequence[int]) -> str:
 
 
 def _bars(x: float, y: float, strip: Strip, same: int, lanes: int, kernel: Kernel) -> Iterator[str]:
-    """Neighbours that hold one value are one bar."""
+    """Draws one warp at one line. Adjacent lanes that hold the same value merge into one bar."""
     pitch = _STRIP / kernel.warp_size
     for (_, is_on), run in groupby(range(lanes), lambda lane: _bar_of(lane, strip, same)):
         first, *others = run
@@ -104,6 +104,6 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def _text(x: float, y: float, text: str, colour: str) -> str:
-    """Spaces do not break, since pages that embed a picture collapse the others. XML has no control characters."""
+    """Uses no-break spaces, since web pages collapse plain ones, and drops the control characters that XML forbids."""
     shown = escape(re.sub(r"[\x00-\x1f\ufffe\uffff]", " ", text), quote=False).replace(" ", "&#160;")
     return shown and f'<text x="{x:g}" y="{y + 13:g}" fill="{colour}">{shown}</text>'

@@ -1,4 +1,4 @@
-"""Reads, for each line of a definition, what the uniformity analysis knows there."""
+"""Collects what the uniformity analysis knows at each source line of a kernel, for the picture of its lanes."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ class Strip(NamedTuple):
     """One warp at one line."""
 
     lanes: int
-    """Those that may get here, a bit for each."""
+    """A bit mask of the lanes that may reach the line."""
     together: bool
-    """All of those do, or none."""
+    """Whether either all of those lanes reach it, or none does."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Row:
     number: int
     text: str
     strips: tuple[Strip, ...] = ()
-    """One for each warp, or none if nothing runs here."""
+    """One entry for each warp of the block. Empty if the line has no code."""
     width: int = 1
-    """The lanes over which the line's value is the same."""
+    """How many adjacent lanes are known to share the line's value."""
     remark: str = ""
     errors: tuple[Diagnostic, ...] = ()
 
@@ -49,7 +49,7 @@ class _Step(NamedTuple):
 
 
 def rows_of(source: Source, kernel: Kernel, errors: Sequence[Diagnostic]) -> list[Row]:
-    """A helper's work stands at its call. A line that is compiled several times is shown at one of them."""
+    """A helper's operations count for the line that calls it. Of a line that was compiled twice, one copy is shown."""
     numbers = range(source.node.lineno, (source.node.end_lineno or source.node.lineno) + 1)
     texts = [source.lines[number - 1].rstrip().expandtabs(4) for number in numbers]
     indent = len(texts[0]) - len(texts[0].lstrip())
@@ -76,7 +76,7 @@ def rows_of(source: Source, kernel: Kernel, errors: Sequence[Diagnostic]) -> lis
 def _steps(region: n.Region, depth: int) -> Iterator[_Step]:
     for op in region.ops:
         yield _Step(op, depth)
-        # An operator's body belongs to its collective.
+        # The body of a collective's operator is not shown separately.
         for inner in () if isinstance(op, n.Collective) else regions_of(op):
             yield from _steps(inner, depth + 1)
     if not isinstance(region.exit, n.Yield | n.Unreachable):
@@ -122,7 +122,7 @@ def _tests(split: ControlDependence) -> Iterator[n.If | n.For]:
 
 
 def _values(statement: ast.stmt, steps: list[_Step]) -> dict[str, Operand]:
-    """What the statement tests or assigns, by name."""
+    """The values that the statement tests or assigns, by name."""
     if isinstance(statement, ast.If | ast.While):
         tests = {step.depth: step.op.condition for step in steps if isinstance(step.op, n.If)}
         return {"condition": tests[min(tests)]} if tests else {}
@@ -136,7 +136,7 @@ def _values(statement: ast.stmt, steps: list[_Step]) -> dict[str, Operand]:
 
 
 def _width(value: Operand, threads: int, facts: Uniformity) -> int:
-    """1 where no two of `threads` share a run, since the analysis then finds anything the same."""
+    """How many adjacent lanes share `value`, or 1 if no such group holds two of `threads`."""
     width = facts.width(value)
     runs = (threads >> first & (1 << width) - 1 for first in range(0, facts.kernel.block_threads, width))
     return width if any(run.bit_count() > 1 for run in runs) else 1

@@ -1,4 +1,4 @@
-"""The one door to `cuda-bindings`, where whatever is missing or fails becomes a `TargetError`."""
+"""Loads and calls `cuda-bindings`. Anything that is missing or fails becomes a `TargetError`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def module(name: str) -> Any:
 
 
 def has_driver() -> bool:
-    """Far quicker than importing the bindings, on the many machines that have no GPU."""
+    """Tries to load the library. On the many machines with no GPU, that is far quicker than importing the bindings."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -34,7 +34,7 @@ def has_driver() -> bool:
 
 
 def cards_are_hidden() -> bool:
-    """These are the usual ways to ask for no GPU."""
+    """Whether the user has asked for no GPU, in either of the usual ways."""
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
@@ -66,7 +66,7 @@ def driver() -> Any:
 
 
 def call(function: Any, *args: Any) -> Any:
-    """What a driver function gives besides its status, if anything."""
+    """Calls a driver function, raises if it fails, and returns its last result."""
     outcome = function(*args)
     if outcome[0]:
         raise failure(function.__name__, outcome[0])

@@ -17,7 +17,7 @@ from lanewise.diagnostics.errors import TargetError
 
 OLDEST_ARCH = 75
 _POOL_KEEPS = 1 << 30
-"""Freed bytes that stay with the pool. At the default of none, each allocation after a wait maps memory anew."""
+"""How many freed bytes the pool keeps. With CUDA's default of 0, each allocation after a wait maps memory again."""
 
 
 class Context:
@@ -65,16 +65,16 @@ class Context:
         self.api.cuCtxPopCurrent()
 
     def allocate(self, size: int, stream: int) -> Allocation:
-        """Within the context."""
+        """The context must be current."""
         address = int(call(self.api.cuMemAllocFromPoolAsync, max(size, 1), self._pool, stream))
         return Allocation(address, size, self.releases.memory(Block(address, size, stream)))
 
     def tidy(self) -> None:
-        """Within the context. Releases the modules, streams and pinned memory that were dropped."""
+        """Releases the modules, streams and pinned memory that were dropped. The context must be current."""
         if not self._residents:
             self.releases.release_others()
 
-    # While an actor system's grid is resident, whatever waits for the whole card waits for ever.
+    # An actor system's grid runs until it is told to stop, so any call that waits for the whole card would hang.
 
     @property
     def has_resident(self) -> bool:
@@ -89,7 +89,7 @@ class Context:
             )
 
     def admit(self, grid: object) -> None:
-        """Until `dismiss`, freed memory stays with the pool, and `tidy` does nothing."""
+        """Notes that a grid is resident. Until it ends, the pool keeps all freed memory, and nothing is released."""
         with self._admitting:
             self.require_no_resident("starting another system")
             self._residents.append(grid)

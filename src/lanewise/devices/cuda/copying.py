@@ -19,7 +19,7 @@ _WIDEST_WORD = 16
 
 
 class Axis(NamedTuple):
-    """Its strides are in bytes."""
+    """One axis of a copy. The strides are in bytes."""
 
     extent: int
     target_stride: int
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 def byte_axes(
     shape: Sequence[int], target_strides: Sequence[int], source_strides: Sequence[int], itemsize: int
 ) -> list[Axis]:
-    """The fewest axes that reach the same bytes. The first is a run without gaps in either array."""
+    """Merges axes where possible. The first of the result is a run of bytes that is contiguous in both arrays."""
     given = [Axis(*axis) for axis in zip(shape, target_strides, source_strides, strict=True) if axis[0] > 1]
     axes = [Axis(itemsize, 1, 1)]
     for axis in sorted(given, key=lambda axis: abs(axis.target_stride)):
@@ -43,7 +43,7 @@ def byte_axes(
 
 @cache
 def copier(queue: Queue) -> Program:
-    """One kernel serves every type and layout, so it can be loaded before an actor system forbids loading."""
+    """The copy kernel. One serves every type and layout, so it can be loaded before an actor system forbids loading."""
     declared = "".join(f", i64 extent{k}, i64 target_stride{k}, i64 source_stride{k}" for k in range(_AXES))
     steps = "".join(
         f"if (rest) {{ const i64 at = rest % extent{k}; rest /= extent{k}; "

@@ -25,7 +25,7 @@ _opening = threading.Lock()
 
 
 def gpu_count() -> int:
-    """0 on a machine that has none to offer. Raises `TargetError` if there is a driver that cannot be used."""
+    """The number of usable GPUs, which is 0 with no driver. Raises `TargetError` if there is a driver that fails."""
     return int(call(driver().cuDeviceGetCount)) if has_driver() and not cards_are_hidden() else 0
 
 
@@ -36,7 +36,7 @@ def device_of(address: int) -> int:
 
 
 def describe(ordinal: int = 0) -> str:
-    """The card and its tools. Raises `TargetError` to say why they cannot be used."""
+    """Names the card, the driver and NVRTC. Raises `TargetError` to say why they cannot be used."""
     context = _open(ordinal).context
     cuda = version_text(call(context.api.cuDriverGetVersion))
     return f"{context.name} (sm_{context.arch}), driver for CUDA {cuda}, NVRTC {nvrtc.version()}"
@@ -55,7 +55,7 @@ def _open(ordinal: int) -> Queue:
 
 
 class CudaDevice(Accelerator):
-    """Instances with one ordinal share everything. The driver is first touched by the first method that needs it."""
+    """Instances with the same ordinal share one `Queue`. The driver is not loaded until a method needs it."""
 
     name = "cuda"
 
@@ -98,7 +98,8 @@ class CudaDevice(Accelerator):
             except TargetError as error:
                 if error.code != "out-of-memory":
                     raise
-                # Launches in flight hold arrays that the user may have dropped.
+                # Pending launches may be keeping dropped arrays alive. Let them finish, wait for the frees, and try
+                # again.
                 queue.wait()
                 queue.retire()
                 queue.wait()

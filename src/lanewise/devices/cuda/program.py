@@ -57,7 +57,7 @@ class CudaProgram(Program):
         queue, stream = self._queue, launch.stream
         with queue.context as api:
             queue.prepare(stream)
-            # The lock also guards `_arguments`, which the driver has copied by the time that it returns.
+            # The lock also guards `_arguments`, which the driver copies before it returns.
             with queue.lock:
                 flight = Flight(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
                 if self._checks:
@@ -69,7 +69,7 @@ class CudaProgram(Program):
                     extra = ctypes.addressof(self._extra) if self._readers else 0
                     call(api.cuLaunchKernel, self._function, *launch.grid, *self._block, 0, stream, 0, extra)
                 finally:
-                    # Also after Ctrl-C, which may have come once the kernel was on its way.
+                    # Ctrl-C may arrive after the kernel was enqueued, so the launch is tracked in any case.
                     queue.add(flight, stream)
 
 

@@ -1,7 +1,17 @@
-"""The work in flight on one card: what it keeps alive, and what it has to report when it is done.
+"""Tracks the unfinished work on one card: what it keeps alive, and what it must report when it is done.
 
-An event follows each launch. Until it has passed, the launch's code is held, and so is each array whose allocator
-could otherwise reuse it too soon.
+A launch returns before its kernel has run, which leaves two jobs for later. The kernel's module and arrays must outlive
+it, even if the user drops them at once. And its failed checks and prints must reach the user. So each launch is
+followed by a CUDA event, and is listed under its stream as `PendingWork`.
+
+No thread or callback watches the events. Each later call polls them (`retire`), releases what the finished work held,
+writes its prints, and stores its error. The error is raised in the thread that made the launch, at that thread's next
+call. If that thread has ended, any thread gets it; `lw.synchronize()` raises those of all threads; and one that is left
+at exit is printed.
+
+An array need not be held if its allocator frees it on the launch's own stream, since the free then comes after the
+kernel. Holding the others delays their reuse, so a host that runs far ahead of the card could fill its memory.
+`prepare` therefore waits when a stream has too many launches pending, or they hold too many elements.
 """
 
 from __future__ import annotations
@@ -25,13 +35,15 @@ from lanewise.ir.sites import Site
 from lanewise.records import dataclass
 
 MAX_IN_FLIGHT = 64
-"""On one stream. The host waits beyond this."""
+"""The most unfinished launches on one stream. The host waits before it adds another."""
 MAX_HELD_ELEMENTS = 1 << 25
-"""The host also waits while the launches before a stream's latest hold more than this of other arrays than its."""
+"""The host also waits while a stream's launches hold more elements than this, not counting the latest one's arrays."""
 
 
 @dataclass(slots=True)
 class Flight:
+    """One enqueued launch, copy or allocation, with all that must stay alive until its event has passed."""
+
     held: object
     sites: Sequence[Site] = ()
     slot: FailureSlot | None = None
@@ -42,12 +54,12 @@ class Flight:
 
 
 def to_hold(arrays: Iterable[ArrayArgument], stream: int) -> list[ArrayArgument]:
-    """Memory that is freed in the order of `stream` cannot be reused before the work that is there."""
+    """The arrays that work on `stream` must keep alive: all except those that will be freed on that same stream."""
     return [array for array in arrays if getattr(array.owner, "home", None) != stream]
 
 
 class Queue:
-    """Its methods are called within the context. `lock` is never held while waiting for a kernel of another thread."""
+    """The context must be current in every method. `lock` is never held while waiting for another thread's kernel."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -57,29 +69,29 @@ class Queue:
         context.releases.busy_streams = self._streams
         self._events: list[Any] = []
         self._errors: dict[threading.Thread, KernelError] = {}
-        """The first error that each thread has not been given yet. It must not go to another thread in its place."""
+        """For each thread, the first error of its launches that has not been raised in it yet."""
         self._shown: set[threading.Thread] = set()
         atexit.register(self._report_at_exit)
 
     def add(self, flight: Flight, stream: int) -> None:
-        """`flight` is the last work that was put on `stream`."""
+        """Starts to track the work that was just enqueued on `stream`."""
         with self.lock:
             flight.thread, flight.event = threading.current_thread(), self._record(stream)
             self._streams.setdefault(stream, deque()).append(flight)
 
-    def hold(self, thing: object, stream: int) -> None:
-        """Until the work that is on `stream` now is done."""
+    def hold(self, kept: object, stream: int) -> None:
+        """Keeps an object alive until the work that is now on `stream` is done."""
         with self.lock:
             if flights := self._streams.get(stream):
-                flights[-1].held = flights[-1].held, thing
+                flights[-1].held = flights[-1].held, kept
 
     def require_not_capturing(self, stream: int) -> None:
-        """An event that a graph has captured can never be queried, so all later calls would fail."""
+        """Refuses a stream that a CUDA graph is capturing, since a captured event can never be queried."""
         if call(self.context.api.cuStreamIsCapturing, stream):
             raise capture_refused()
 
     def prepare(self, stream: int) -> None:
-        """Comes before any work is put on `stream` that stays in flight. Raises an earlier launch's error."""
+        """Call it before enqueuing work. It waits if too much is pending, and raises an earlier launch's error."""
         self.require_not_capturing(stream)
         self.retire(stream)
         while (oldest := self._in_the_way(stream)) is not None:
@@ -108,7 +120,7 @@ class Queue:
             self._events.append(event)
 
     def retire(self, current: int = 0) -> None:
-        """Lets go of the work that is done, writes what it printed, keeps its errors, and frees dropped memory.
+        """Stops tracking finished work, writes its prints, stores its errors, and frees dropped memory.
 
         `current` is the caller's stream.
         """
@@ -146,7 +158,7 @@ class Queue:
                     raise error
 
     def wait(self) -> None:
-        """For all work on the card, or beside a resident grid for all of lanewise's own."""
+        """Waits for all work on the card. While an actor system is running, it waits only for lanewise's other work."""
         api = self.context.api
         if not self.context.has_resident:
             call(api.cuCtxSynchronize)

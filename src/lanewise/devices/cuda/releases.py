@@ -17,21 +17,21 @@ from typing import Any
 from lanewise.records import dataclass
 
 _MAX_WAITING_BYTES = 1 << 30
-"""More than this does not wait for a call that may never come, since another library may need the room."""
+"""Once this much has been dropped, the finalizer frees it at once, since another library may need the room."""
 
 
 @dataclass(slots=True)
 class Block:
-    """Memory of the pool."""
+    """One allocation from the memory pool."""
 
     address: int
     size: int
     stream: int
-    """It is freed in this stream's order. Whoever uses it on another has to keep it alive until that work is done."""
+    """The stream on which it is freed. Work on any other stream must keep it alive until that work is done."""
 
 
 class Resource:
-    """Stands for something of the driver's, which is released some time after this is collected."""
+    """A handle to something that the driver owns. That is released at some time after the handle is collected."""
 
     __slots__ = ("__weakref__", "block")
     block: Block
@@ -49,7 +49,11 @@ def beside_captures(api: Any) -> Iterator[None]:
 
 
 class Releases:
-    """Takes no lock, since a finalizer may interrupt its holder. A broken context is for other calls to report."""
+    """What has been dropped and is waiting to be released.
+
+    It takes no lock, since a finalizer may interrupt the thread that holds one. It ignores the driver's errors, which
+    the next ordinary call will report.
+    """
 
     def __init__(self, api: Any, context: Any) -> None:
         self._api, self._context, self._process = api, context, os.getpid()
@@ -57,7 +61,7 @@ class Releases:
         self._others: deque[tuple[Any, Any]] = deque()
         self._waiting_bytes = 0
         self.busy_streams: Container[int] = ()
-        """Those with work in flight."""
+        """The streams that have unfinished work."""
 
     def memory(self, block: Block) -> Resource:
         resource = self._watched(self._drop, block)
@@ -84,7 +88,10 @@ class Releases:
                 self._api.cuCtxPopCurrent()
 
     def free_memory(self, current: int = 0) -> None:
-        """Within the context. Only `current` and the default stream are used: any other may have been destroyed."""
+        """Frees dropped memory on `current` or on the default stream, since any other stream may have been destroyed.
+
+        The context must be current.
+        """
         if not self._blocks:
             return
         api, self._waiting_bytes = self._api, 0
@@ -99,7 +106,7 @@ class Releases:
                     api.cuMemFreeAsync(block.address, stream)
 
     def release_others(self) -> None:
-        """Within the context. It may wait for the whole card."""
+        """Releases everything except pool memory, which may wait for the whole card. The context must be current."""
         if self._others:
             with beside_captures(self._api):
                 for release, handle in _taken(self._others):
@@ -107,7 +114,7 @@ class Releases:
 
 
 def _taken(items: deque[Any]) -> Iterator[Any]:
-    """Removes those that are there now. Another thread may be doing the same."""
+    """Pops the items that are there now. Another thread may be popping them too."""
     for _ in range(len(items)):
         try:
             yield items.popleft()

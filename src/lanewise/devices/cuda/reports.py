@@ -1,6 +1,6 @@
 """The memory in which a launch reports its first failed check and its prints, and how the host reads it.
 
-Each launch has its own, so that a failure ends the loops of that launch only. All is read after the launch is done.
+Each launch has its own, so that a failure stops the loops of that launch only. The host reads it after the launch.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ _SLOTS_AT_A_TIME = 128
 @dataclass(slots=True)
 class FailureSlot:
     flag: int
-    """In device memory, where threads can claim it and poll it."""
+    """The address of a flag in device memory. The first thread that fails sets it, and long loops poll it."""
     record: int
-    """In mapped host memory, so that a launch that did not fail needs no copy."""
+    """The address of the failure's details in mapped host memory, so that a successful launch needs no copy."""
     words: NDArray[np.uint64]
     flag_is_clear: bool = False
 
@@ -43,7 +43,7 @@ class FailureSlot:
 
 
 class FailureSlots:
-    """Used within the context. Slots are reused and never freed: there are as many as launches in flight."""
+    """A pool of slots, which grows to the number of pending launches and never shrinks. The context must be current."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._api = context, context.api

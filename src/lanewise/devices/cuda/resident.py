@@ -1,6 +1,7 @@
 """The cooperative grid of an actor system, and the mapped host memory that it shares with the host.
 
-All that it needs is allocated and loaded before its launch, on streams that no other work waits for.
+Loading a module or allocating may wait for the whole card, and so for this grid. All that it needs is therefore made
+before its launch, and it runs on a stream that no other work waits for.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ class CompiledSystem:
 
     @property
     def codes(self) -> str:
-        """Of all the entry's parameters, for `struct`."""
+        """The `struct` format of all the entry's parameters."""
         return "Q" + "".join(struct_code(parameter.type) for own in self.parameters for parameter in own)
 
 
@@ -74,7 +75,7 @@ def compile_system(kernels: Sequence[Kernel], arch: int) -> CompiledSystem:
 
 
 class ResidentGrid:
-    """Raises `TargetError` if the card cannot hold it. Actors are given by their positions."""
+    """The constructor raises `TargetError` if the card cannot hold the grid. Actors are numbered from 0."""
 
     def __init__(self, compiled: CompiledSystem, queue: Queue, words: int) -> None:
         self._compiled, self._queue, count = compiled, queue, len(compiled.blocks)
@@ -129,7 +130,7 @@ class ResidentGrid:
         return stream
 
     def launch(self, launches: Sequence[Launch]) -> None:
-        """After all work that was enqueued before. Whatever happens, `finish` must follow."""
+        """Launches the grid once all earlier work is done. `finish` must be called afterwards, even if this raises."""
         compiled, values = self._compiled, list[object]([self._left_address])
         for parameters, launch, slot in zip(compiled.parameters, launches, self._slots, strict=True):
             values += [reader(parameter)(launch, Flight(None, slot=slot, log=self._log)) for parameter in parameters]
@@ -145,7 +146,7 @@ class ResidentGrid:
             call(api.cuLaunchCooperativeKernel, self._function, *shape, 0, self._stream, pointers.ctypes.data)
 
     def is_running(self) -> bool:
-        """A grid is only sure to make progress while the host keeps asking this."""
+        """Queries the grid's stream. The grid is only sure to make progress while the host keeps doing so."""
         with self._context as api:
             (status,) = api.cuStreamQuery(self._stream)
             if status and status != api.CUresult.CUDA_ERROR_NOT_READY:
@@ -156,20 +157,20 @@ class ResidentGrid:
         return list(np.flatnonzero(self._left).tolist())
 
     def failure_of(self, position: int) -> KernelError | None:
-        """For an actor that has left. The record has a thread's rank where its coordinates belong."""
+        """The error of an actor that has ended, if any. The recorded thread is a rank, which is made coordinates."""
         slot, (width, height, _) = self._slots[position], self._compiled.blocks[position]
         rank = int(slot.words[1])
         slot.words[1:7] = rank % width, rank // width % height, rank // (width * height), 0, 0, 0
         return slot.take(self._compiled.sites)
 
     def interrupt(self, position: int) -> None:
-        """Sets the actor's failure flag, which its long loops poll. A copy needs no multiprocessor."""
+        """Sets the actor's failure flag, which its long loops poll. A copy needs no free multiprocessor."""
         with self._context as api:
             call(api.cuMemcpyHtoDAsync, self._slots[position].flag, _SET.ctypes.data, 4, self._side_stream)
             call(api.cuStreamSynchronize, self._side_stream)
 
     def finish(self) -> None:
-        """Once every actor has been told to halt."""
+        """Waits for the grid and releases it. Every actor must have been told to halt."""
         with self._context as api:
             try:
                 call(api.cuStreamSynchronize, self._stream)

@@ -1,4 +1,4 @@
-"""Objects whose calls go straight to the native launcher once they have a recipe."""
+"""A base class whose calls go straight to the native launcher once they have a fast path."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _METH_FASTCALL_AND_KEYWORDS = 0x82
 
 
 class Entry:
-    """Calling it calls `call_in_python`, unless one of its recipes fits."""
+    """Calling it runs the first fast path whose guards pass, or else `call_in_python`."""
 
     _recipes: tuple[Recipe, ...] = ()
 
@@ -31,14 +31,14 @@ class Entry:
 
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     else:
-        # A method would cost a Python frame, which is as much as all the rest of a small call.
+        # A method would need a Python frame, which costs as much as all the rest of a small call.
         __call__ = property(attrgetter("_entry"))
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return untraced(self.call_in_python, args, kwargs)
         except (ArgumentError, CompileError, KernelError, TargetError) as error:
-            # The message says it all, and a dozen frames of ours would bury it.
+            # Our own frames would only bury the message, so they are dropped from the traceback.
             error.with_traceback(None)
             raise
 
@@ -46,7 +46,10 @@ class Entry:
         raise NotImplementedError
 
     def learn(self, recipe: Recipe) -> None:
-        """A call in progress holds the function that it entered, and so all that its recipes point to."""
+        """Adds a fast path, and drops the oldest if there are too many.
+
+        This makes a new function. A call in progress keeps the old one alive, and with it the old fast paths.
+        """
         recipes = self._recipes = (recipe, *self._recipes[: _MAX_RECIPES - 1])
         in_python = Entry._entry.__get__(self)
         table = b"".join((struct.pack("Q", id(in_python)), *map(bytes, recipes), bytes(8)))
@@ -71,7 +74,7 @@ def _function_maker() -> Callable[[object], Callable[..., Any]]:
         disk.store(key, compiled)
     code = Library(compiled, ["launcher"], permanent=True).addresses["launcher"]
     method = _MethodDefinition(b"launch", code, _METH_FASTCALL_AND_KEYWORDS, None)
-    # Functions point into it, and may be called while the interpreter shuts down, so it is never freed.
+    # The functions point into `method`, and may be called during shutdown, so it is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_size_t, ctypes.py_object, ctypes.c_void_p)
     new_function = signature(("PyCFunction_NewEx", ctypes.pythonapi))

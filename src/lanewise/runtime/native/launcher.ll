@@ -1,5 +1,5 @@
-; A METH_FASTCALL | METH_KEYWORDS function that follows recipes. recipes.py describes their layout and each step.
-; `self` is a tuple whose first item is the table: the function to fall back on, the recipes, and a zero.
+; A METH_FASTCALL | METH_KEYWORDS function that interprets fast paths. fast_paths.py describes each step.
+; `self` is a tuple whose first item is the table: the function to fall back on, the fast paths, and a zero.
 
 declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyDict_GetItem(ptr, ptr)
@@ -40,10 +40,10 @@ entry:
   br label %try
 
 try:
-  %recipe = phi ptr [ %first, %entry ], [ %following, %miss ]
-  %length = load i64, ptr %recipe
-  %following = getelementptr i64, ptr %recipe, i64 %length
-  %steps = getelementptr i64, ptr %recipe, i64 1
+  %path = phi ptr [ %first, %entry ], [ %following, %miss ]
+  %length = load i64, ptr %path
+  %following = getelementptr i64, ptr %path, i64 %length
+  %steps = getelementptr i64, ptr %path, i64 1
   %none_left = icmp eq i64 %length, 0
   br i1 %none_left, label %fall_back, label %dispatch
 
@@ -268,10 +268,10 @@ give.only:
   %only = call ptr @PyTuple_GetItem(ptr %results, i64 0)
   br label %give.it
 give.it:
-  %gift = phi ptr [ %b.ptr, %give ], [ %only, %give.only ]
-  call void @Py_IncRef(ptr %gift)
+  %return_value = phi ptr [ %b.ptr, %give ], [ %only, %give.only ]
+  call void @Py_IncRef(ptr %return_value)
   call void @Py_DecRef(ptr %results)
-  ret ptr %gift
+  ret ptr %return_value
 
 fail:
   call void @Py_DecRef(ptr %results)

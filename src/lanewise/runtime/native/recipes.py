@@ -1,8 +1,8 @@
-"""The steps that `launcher.ll` follows, and the methods that write them.
+"""The instructions that `launcher.ll` interprets, and an assembler for them.
 
-A recipe is 64-bit words: its length, and then five for each step. Steps look at one current object, and fill a copy
-of the launch's argument block. One that finds a difference *misses*, and the next recipe is tried. So no step that
-can miss may follow `results`.
+A fast path is an array of 64-bit words: its length, and then five for each step, an opcode and four operands. The
+interpreter has one register, the *current object*, and a copy of the launch's argument block, which the steps fill in.
+A guard that fails abandons the path, and the next is tried. No guard may follow `results`, whose tuple would leak.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class _Op(IntEnum):
 
 
 class Recipe:
-    """It keeps alive every object that its words point to."""
+    """One fast path. Each method appends steps. It keeps alive every object whose address is in its words."""
 
     def __init__(self, prepared: Prepared, positional: int, names: tuple[str, ...]) -> None:
         assert fits(prepared)
@@ -60,11 +60,11 @@ class Recipe:
         return id(kept)
 
     def argument(self, index: int) -> None:
-        """Keyword arguments follow the positional ones."""
+        """Makes an argument the current object. Keyword arguments are numbered after the positional ones."""
         self._step(_Op.ARGUMENT, index)
 
     def attribute(self, name: str) -> None:
-        """Goes on to an object that the current one holds."""
+        """Makes an attribute of the current object current. The object must keep that attribute alive."""
         self._step(_Op.ATTRIBUTE, self._pointer(name))
 
     def is_identical(self, expected: object) -> None:
@@ -84,27 +84,27 @@ class Recipe:
             self._step(_Op.BITS, _FLAGS, _WRITABLE, _WRITABLE)
 
     def address(self, word: int, alignment: int = 1) -> None:
-        """Of the current object, which is a NumPy array."""
+        """Stores the current NumPy array's data address in a word of the block, and guards its alignment."""
         self._step(_Op.ADDRESS, _DATA, word, alignment - 1)
 
     def integer(self, word: int, lowest: int, highest: int) -> None:
         self._step(_Op.INTEGER, word, lowest, min(highest, _ALL_BITS >> 1) - lowest)
 
     def real(self, word: int, bits: int) -> None:
-        """With 32 bits, it misses unless the number is finite."""
+        """Stores the current object in a word as a float. With 32 bits, it also guards that the float is finite."""
         self._step(_Op.FLOAT, word, bits)
 
     def distance(self, start_word: int, end_word: int, first: int, last: int) -> None:
-        """From one address to another. The range wraps around if `last` is below `first`."""
+        """Guards that the distance between two addresses is in a range, which wraps if `last` is below `first`."""
         self._step(_Op.DISTANCE, start_word, end_word, first, last - first)
 
     def entry_is(self, mapping: dict[Any, Any], key: Hashable, expected: object, absent: object) -> None:
-        """The key has to be missing if `expected` is `absent`."""
+        """Guards that `mapping[key]` is `expected`, or that the key is missing if `expected` is `absent`."""
         self._step(_Op.LOOKUP, self._pointer(mapping), self._pointer(key))
         self._step(_Op.IS, 0 if expected is absent else self._pointer(expected))
 
     def variable_is_unchanged(self, name: str) -> None:
-        """Of the environment, which `os.environ` keeps in step with C's. An empty one is as good as none."""
+        """Guards an environment variable, which `os.environ` keeps in step with C's. Empty and unset count as equal."""
         texts = os.fsencode(name), os.fsencode(os.environ.get(name, ""))
         self._kept.append(texts)
         self._step(_Op.VARIABLE, *map(_address_in, texts))
@@ -114,7 +114,7 @@ class Recipe:
         self.is_identical(expected)
 
     def results(self, count: int) -> None:
-        """The call returns None, its only result, or a tuple."""
+        """Starts the tuple of results. The call returns None if it is empty, and the item itself if it has one."""
         self._result_count = count
         if count:
             self._step(_Op.RESULTS, count)

@@ -1,4 +1,4 @@
-"""Writes the recipe for a call that Python has accepted. Each step stands for a check in `runtime.binding`."""
+"""Writes the fast path for a call that Python has accepted. Each guard stands for a check that `Binder` makes."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _INTEGERS = (int, bool, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint
 _FLOATS = (float, np.float16, np.float32, np.float64)
 _EXACT_IN_A_DOUBLE = 1 << 53
 _VARIABLES = ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")
-"""Those of the environment on which a launch depends."""
+"""The environment variables on which a launch depends."""
 
 
 class _Unusual(Exception):
-    """Only Python can check such a call."""
+    """The call has an argument that no guard can check, so it gets no fast path."""
 
 
 def record(
@@ -38,7 +38,7 @@ def record(
     call: tuple[tuple[Any, ...], Mapping[str, Any]],
     read: tuple[Sequence[Any], list[int], list[Any]],
 ) -> Recipe | None:
-    """`read` is what `Binder.read` gave for the call's arguments and keywords."""
+    """Returns None if the call can have no fast path. `read` is the values, addresses and owners from `Binder.read`."""
     binding, (args, kwargs), (values, addresses, owners) = launcher.binding, call, read
     if binding.index_bounds or any(array.form.kind not in ("numpy", "lanewise") for array in binding.arrays):
         return None
@@ -86,7 +86,8 @@ def _arrays(
         recipe.is_array_like(value, is_written=array.declared.mode != "Array")
         recipe.address(word, array.element.alignment)
     for written, other, low, high, _ in binding.pairs:
-        # Arrays that interleave were found to be apart, or allowed to alias, at this one distance.
+        # Arrays whose byte ranges intersect passed the exact test at this distance only. Any others must keep their
+        # ranges apart.
         distance = addresses[other] - addresses[written]
         first, last = (distance, distance) if low < distance < high else (high, low)
         recipe.distance(prepared.array_words[written], prepared.array_words[other], first, last)
@@ -100,7 +101,7 @@ def _scalars(
     values: Sequence[Any],
     parameters: Sequence[Parameter],
 ) -> None:
-    """A parameter that the call leaves out has its default in the block already."""
+    """Guards and stores the scalars that the call passes. The block already holds the defaults of the others."""
     words, at = {}, 0
     for position, convert in binding.converters:
         words[position] = prepared.scalar_words[at : at + len(convert(values[position]))]
@@ -109,7 +110,7 @@ def _scalars(
         if isinstance(parameter.type, ArrayType) or parameter.name not in places:
             continue
         recipe.argument(places[parameter.name])
-        # The type is part of the recipe, since it may have bound a `TypeVar`.
+        # The exact type is guarded, since it may have bound a `TypeVar`.
         recipe.is_exactly(type(value))
         if isinstance(parameter.type, ConstType | SizeType):
             _constant(recipe, value)
@@ -142,7 +143,7 @@ def _number(recipe: Recipe, word: int, scalar: Scalar, given: type) -> None:
 
 
 def _surroundings(recipe: Recipe, captures: Captures) -> None:
-    """The chosen target, and the names that the kernel captured."""
+    """Guards the chosen target, the environment, and the names that the kernel captured."""
     recipe.answer_is(targets.override, targets.override())
     for variable in _VARIABLES:
         recipe.variable_is_unchanged(variable)
