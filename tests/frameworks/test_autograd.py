@@ -149,3 +149,21 @@ def test_a_reader_may_refill_a_tensor():
     buffer = torch.zeros(100)
     results = chain.map({"x": buffer.fill_(value)} for value in range(20))
     assert [result["y"].sum().item() for result in results] == [100 * value for value in range(20)]
+
+
+@pytest.mark.parametrize("copy_of", [lw.to_device, lambda x: (y := lw.zeros(4, f32)).copy_from(x) or y])
+def test_a_tracked_tensor_is_not_copied_into_a_device_array(copy_of):
+    x = torch.ones(4, requires_grad=True)
+    for tracked in (x, 2 * x):
+        with fails(lw.ArgumentError, "not-differentiable", "detach"):
+            copy_of(tracked)
+    assert copy_of(x.detach()).numpy().tolist() == [1] * 4
+    with torch.no_grad():
+        assert copy_of(x).numpy().tolist() == [1] * 4
+
+
+def test_tracked_tensors_in_a_list_are_not_copied_either():
+    x = torch.ones(4, requires_grad=True)
+    for rows in ([x, x], [x[0], x[1]]):
+        with pytest.raises(RuntimeError, match="requires grad"):
+            lw.to_device(rows)

@@ -70,7 +70,7 @@ class DeviceArray(dlpack.Export):
 
     def copy_from(self, source: Any) -> None:
         """Sets the elements from an array of the same shape and type."""
-        view = view_of("source", source)
+        view = _view_to_copy("source", source)
         if view.form.dtype != self.dtype:
             raise ArgumentError("type-mismatch", "source", describe(self.dtype), describe(view.form.dtype))
         if view.form.shape != self.shape:
@@ -110,10 +110,21 @@ def to_device(array: Any) -> DeviceArray:
         # `np.array` would drop the masks of masked rows.
         rows = np.ma.array(array)
         array = rows if np.ma.is_masked(rows) else rows.data
-    view = view_of("array", array)
+    view = _view_to_copy("array", array)
     copy = _new(view.form.shape, view.form.dtype, zeroed=False)
     transfer.copy(copy._view, view, current_stream())
     return copy
+
+
+def _view_to_copy(parameter: str, value: Any) -> View:
+    """Autograd cannot follow a value into a `DeviceArray`, so such a copy would silently lose its gradient."""
+    if (framework := framework_of(value.__class__)) and framework.needs_gradient(value):
+        expected, got = (
+            "a tensor that needs no gradient, since a `DeviceArray` has none",
+            "one that requires a gradient",
+        )
+        raise ArgumentError("not-differentiable", parameter, expected, got, "pass `.detach()`")
+    return view_of(parameter, value)
 
 
 def _new(shape: Any, written: Any, *, zeroed: bool) -> DeviceArray:

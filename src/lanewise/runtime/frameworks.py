@@ -35,6 +35,10 @@ class Framework(ABC):
     def copy(self, array: Any) -> Any:
         return array.copy()
 
+    def needs_gradient(self, array: Any) -> bool:
+        """Whether automatic differentiation is recording the uses of this array."""
+        return False
+
     def written(self, array: Any, view: View) -> Any:
         """Tells the framework that a launch writes the array, and returns the array that the caller should get."""
         return array
@@ -67,6 +71,9 @@ class _Torch(Framework):
 
     def copy(self, array: Any) -> Any:
         return array.detach().clone()
+
+    def needs_gradient(self, array: Any) -> bool:
+        return bool(array.requires_grad and import_module("torch").is_grad_enabled())
 
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         torch = import_module("torch")
