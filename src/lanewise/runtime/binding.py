@@ -114,7 +114,7 @@ class Binder:
     def read(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Hashable, ...], Sequence[Any], list[int], list[Any]]:
-        """Returns the key (which starts with the forms), the parameters' values, and the arrays' addresses and owners."""
+        """Returns the key, which starts with the forms, all the values, and the arrays' addresses and owners."""
         values = args if len(args) == self._ordering.complete and not kwargs else self._ordering.arrange(args, kwargs)
         key: list[Hashable] = []
         addresses: list[int] = []
