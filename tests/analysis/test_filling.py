@@ -29,7 +29,7 @@ def kernel_of(body, **settings):
 def is_claimed(kernel, shape, grid):
     variants = kernel.variants()
     compilation, _ = variants.typed(kernel, variants.specialisation(32, {}, {}, {}))
-    return compilation.filling().fills("y", shape, (*grid, 1))
+    return compilation.full_writes().fills("y", shape, (*grid, 1))
 
 
 ROWS = "if g // 4 < m:; for j in range(t % 4, n, 4):;  "

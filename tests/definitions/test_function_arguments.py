@@ -10,7 +10,8 @@ from support.expect import fails, same
 
 import lanewise as lw
 from lanewise import Array, Out, f32, i64
-from lanewise.definitions import array_programs, variants
+from lanewise.definitions.arrays import typed
+from lanewise.definitions.driver import variants
 from lanewise.devices.cpu import loader
 from lanewise.runtime.bounded import remember
 
@@ -77,7 +78,7 @@ def test_code_for_changing_values_is_freed(apply, monkeypatch):
     def put(value: lw.Const[int], out: Out[i64, 1]) -> None:
         out[0] = value
 
-    for module in (array_programs, variants, lw.definitions.parallel, lw.definitions.kernel):
+    for module in (typed, variants, lw.definitions.parallel, lw.definitions.kernel):
         monkeypatch.setattr(module, "remember", lambda table, key, value, *_: remember(table, key, value, 2))
     before = live_libraries()
     with lw.target("cpu"):

@@ -9,8 +9,8 @@ from support.snippets import snippet, typed
 
 import lanewise as lw
 from lanewise.definitions.kernel import Kernel
-from lanewise.definitions.lanes.rows import Strip, rows_of
 from lanewise.language.source import source_of
+from lanewise.visualise.source_lines import WarpLanes, rows_of
 
 ALL, EVEN = (1 << 32) - 1, 0x55555555
 
@@ -38,10 +38,10 @@ def test_each_line_has_the_lanes_that_reach_it():
             return
         v += 5
     """)
-    assert found["v += 1"].strips == (Strip(EVEN, True),) * 2
-    assert found["v += 2"].strips == (Strip(0b10101010, True), Strip(0, True))
-    assert found["v += 3"].strips == found["if v == 0:"].strips == (Strip(ALL, True),) * 2
-    assert found["v -= 4"].strips == found["return"].strips == found["v += 5"].strips == (Strip(ALL, False),) * 2
+    assert found["v += 1"].warps == (WarpLanes(EVEN, True),) * 2
+    assert found["v += 2"].warps == (WarpLanes(0b10101010, True), WarpLanes(0, True))
+    assert found["v += 3"].warps == found["if v == 0:"].warps == (WarpLanes(ALL, True),) * 2
+    assert found["v -= 4"].warps == found["return"].warps == found["v += 5"].warps == (WarpLanes(ALL, False),) * 2
 
 
 def test_each_line_tells_how_far_its_value_is_the_same():

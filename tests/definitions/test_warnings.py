@@ -116,7 +116,7 @@ def test_allow_silences_it(kind, code):
 def test_it_comes_from_the_cache_too(monkeypatch):
     with heard():
         kernel()[1]()
-    monkeypatch.setattr("lanewise.definitions.pipeline.check", None)
+    monkeypatch.setattr("lanewise.definitions.driver.pipeline.check", None)
     made, _ = kernel()
     with heard() as found:
         line, _ = sys._getframe().f_lineno, made(X, 7)

@@ -8,7 +8,7 @@ from support.ir import typed_ir
 
 import lanewise as lw
 from lanewise import Out, i64
-from lanewise.definitions.variants import Variants
+from lanewise.definitions.driver.variants import Variants
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.entries.kernel import TypedKernel
 from lanewise.ir import nodes as n

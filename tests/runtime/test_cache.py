@@ -13,7 +13,7 @@ import pytest
 from support.snippets import snippet
 
 import lanewise as lw
-from lanewise.definitions import pipeline
+from lanewise.definitions.driver import pipeline
 from lanewise.runtime import cache
 
 SCRIPT = """\
@@ -25,7 +25,7 @@ from helpers import GAIN, scaled
 def fill(y: lw.Out[lw.f32, 2]) -> None:
     y[lw.thread_idx.x] = scaled(lw.thread_idx.x) + GAIN
 
-print(*fill(), "compiled" if "lanewise.definitions.pipeline" in sys.modules else "loaded")
+print(*fill(), "compiled" if "lanewise.definitions.driver.pipeline" in sys.modules else "loaded")
 """
 HELPERS = "import lanewise as lw\nGAIN = 10.0\n@lw.func\ndef scaled(v):\n    return 2 * v\n"
 

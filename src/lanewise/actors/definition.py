@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, overload
 
-from lanewise.definitions.handler import SETTINGS, Handler
-from lanewise.definitions.settings import check_names
+from lanewise.definitions.actors.handler import SETTINGS, Handler
+from lanewise.definitions.driver.settings import check_names
 from lanewise.diagnostics.errors import Error
 from lanewise.records import dataclass
 

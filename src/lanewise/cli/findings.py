@@ -12,12 +12,12 @@ from types import ModuleType
 
 from lanewise.cli.discovery import definitions_in
 from lanewise.cli.loading import imported
+from lanewise.definitions.actors.handler import Handler
 from lanewise.definitions.check import check
-from lanewise.definitions.handler import Handler
+from lanewise.definitions.driver.report import in_source_order
+from lanewise.definitions.driver.variants import setting_span
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
-from lanewise.definitions.report import in_source_order
-from lanewise.definitions.variants import setting_span
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
 from lanewise.diagnostics.span import Span
@@ -74,11 +74,11 @@ def check_module(module: ModuleType, *, performance: Collection[str] = ()) -> Fi
 
 def _performance_notes(definition: Definition, codes: Collection[str]) -> Iterator[Diagnostic]:
     if "gather" in codes and isinstance(definition, Kernel):
-        from lanewise.definitions.gathers import gathers
+        from lanewise.definitions.notes.gathers import gathers
 
         yield from gathers(definition)
     if "f64-arithmetic" in codes and isinstance(definition, Kernel | Handler | Parallel):
-        from lanewise.definitions.double_precision import f64_arithmetic
+        from lanewise.definitions.notes.double_precision import f64_arithmetic
 
         yield from f64_arithmetic(definition)
 

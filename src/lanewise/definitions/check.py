@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
-from lanewise.definitions.array_programs import Typed
-from lanewise.definitions.compilation import compiling
-from lanewise.definitions.handler import Handler
+from lanewise.definitions.actors.handler import Handler
+from lanewise.definitions.arrays.typed import TypedFunction
+from lanewise.definitions.driver.compilation import compiling
+from lanewise.definitions.driver.report import Report, in_source_order
+from lanewise.definitions.driver.variants import setting_span
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.definitions.plans import typed_for
-from lanewise.definitions.report import Report, in_source_order
-from lanewise.definitions.variants import setting_span
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.language.definition import Definition, Func
@@ -77,11 +77,11 @@ def _report(definition: Kernel | Handler | Parallel, special: Specialisation) ->
     return definition.variants().typed(definition, special).compilation.report()
 
 
-def _with_callees(typed: Typed) -> Report:
+def _with_callees(typed: TypedFunction) -> Report:
     return sum((report for _, report in callee_reports(typed)), typed.report)
 
 
-def callee_reports(typed: Typed) -> list[tuple[Kernel, Report]]:
+def callee_reports(typed: TypedFunction) -> list[tuple[Kernel, Report]]:
     """The warnings of each kernel that an array function calls. One that needs arguments is checked when it runs."""
     return [
         (callee, Report([found for found in check(callee).warnings if found.code != "unchecked"]))
@@ -97,7 +97,7 @@ def _with_types(found: Diagnostic, special: Specialisation) -> Diagnostic:
 def _check_func(helper: Func, warp_size: int) -> Report:
     """Checks a helper's types and collectives. Bounds and races depend on the caller, so they are checked there."""
     with compiling(helper.name):
-        from lanewise.definitions import pipeline
+        from lanewise.definitions.driver import pipeline
         from lanewise.frontend.python.entries.kernel import check_func
 
         typed = check_func(helper, warp_size)

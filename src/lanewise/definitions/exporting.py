@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewise.codegen.export.header import headers
 from lanewise.codegen.export.manifest import manifest
 from lanewise.codegen.export.model import Build, Export, Unit
-from lanewise.definitions.compilation import compiling
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.kernel import Kernel
 from lanewise.devices.registry import TARGETS, Target, Toolchain
 from lanewise.ir.kernel import Layout

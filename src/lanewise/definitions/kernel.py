@@ -12,10 +12,10 @@ from functools import partial
 from operator import getitem, mul
 from typing import Any, Self, TypeAlias, overload
 
-from lanewise.definitions.compilation import compiling
-from lanewise.definitions.grids import checked_block, checked_grid, given_shape
-from lanewise.definitions.settings import DEFAULTS, check_names
-from lanewise.definitions.variants import Variants
+from lanewise.definitions.driver.compilation import compiling
+from lanewise.definitions.driver.grids import checked_block, checked_grid, given_shape
+from lanewise.definitions.driver.settings import DEFAULTS, check_names
+from lanewise.definitions.driver.variants import Variants
 from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures
@@ -25,8 +25,8 @@ from lanewise.language.signature import Signature
 from lanewise.records import dataclass
 from lanewise.runtime import autograd
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.launching import Launcher, ordinal_of
-from lanewise.runtime.native.entries import Entry
+from lanewise.runtime.launching import BoundLauncher, ordinal_of
+from lanewise.runtime.native.callable import NativeCallable
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import Choice, chosen
 
@@ -35,14 +35,14 @@ _GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
 
 @dataclass(slots=True)
 class _KnownCall:
-    launcher: Launcher
+    launcher: BoundLauncher
     captures: Captures
     takes_tensors: bool
     count: int = 0
     """How many calls have been served in Python, and not by the native launcher."""
 
 
-class Kernel(Entry, Launchable):
+class Kernel(NativeCallable, Launchable):
     """One thread's work. Calling it launches it, and returns its `Out` arrays."""
 
     known_settings = DEFAULTS
@@ -84,7 +84,9 @@ class Kernel(Entry, Launchable):
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._call(self, None, args, kwargs)
 
-    def _call(self, entry: Entry, given: _GridAndBlock | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(
+        self, entry: NativeCallable, given: _GridAndBlock | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         choice, variants = chosen(), self._variants or self.variants()
         forms, values, addresses, owners = variants.binder.read(args, kwargs)
         key = (choice, given, forms)
@@ -102,12 +104,17 @@ class Kernel(Entry, Launchable):
 
             with compiling(self.name):
                 read, parameters = (values, addresses, owners), variants.signature.parameters
-                if recipe := record(known.launcher, parameters, known.captures, (args, kwargs), read):
-                    entry.learn(recipe)
+                if path := record(known.launcher, parameters, known.captures, (args, kwargs), read):
+                    entry.add_fast_path(path)
         return results
 
     def _call_under_autograd(
-        self, launcher: Launcher, sources: list[Any], values: Sequence[Any], addresses: list[int], owners: list[Any]
+        self,
+        launcher: BoundLauncher,
+        sources: list[Any],
+        values: Sequence[Any],
+        addresses: list[int],
+        owners: list[Any],
     ) -> Any:
         arrays = launcher.binding.arrays
         autograd.check_written(arrays, values)
@@ -138,8 +145,10 @@ class Kernel(Entry, Launchable):
         program = compilation.program(device, layout)
         # An interpreter is the reference for every analysis, so it always gets zeroed outputs.
         left_out = [array for array in binding.arrays if not array.is_given and target.passes]
-        filled = {array.name for array in left_out if compilation.filling().fills(array.name, array.form.shape, grid)}
-        launcher = Launcher(binding, device, program, grid, compilation.kernel.sizes, filled)
+        fully_written = {
+            array.name for array in left_out if compilation.full_writes().fills(array.name, array.form.shape, grid)
+        }
+        launcher = BoundLauncher(binding, device, program, grid, compilation.kernel.sizes, fully_written)
         return _KnownCall(launcher, captures, any(array.form.kind == "torch" for array in binding.arrays))
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
@@ -159,7 +168,7 @@ class Kernel(Entry, Launchable):
             return {"text/plain": f"{self!r}\n{error}"}
 
 
-class _KernelWithShape(Entry):
+class _KernelWithShape(NativeCallable):
     def __init__(self, kernel: Kernel, given: _GridAndBlock) -> None:
         self._kernel, self._given = kernel, given
 

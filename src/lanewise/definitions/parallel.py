@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, overload
 
-from lanewise.definitions.array_programs import ArrayVariants, Typed
-from lanewise.definitions.compilation import compiling
-from lanewise.definitions.function_arguments import compiled_function
-from lanewise.definitions.settings import DEFAULTS, check_names
-from lanewise.definitions.tuning import Tuning
+from lanewise.definitions.arrays.function_arguments import compiled_function
+from lanewise.definitions.arrays.tuning import Tuning
+from lanewise.definitions.arrays.typed import ArrayVariants, TypedFunction
+from lanewise.definitions.driver.compilation import compiling
+from lanewise.definitions.driver.settings import DEFAULTS, check_names
 from lanewise.devices.base import Device
 from lanewise.ir.plan import Plan
 from lanewise.language import signature as s
@@ -22,7 +22,7 @@ from lanewise.runtime import autograd, targets
 from lanewise.runtime.binding import Binding
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.frameworks import untraced
-from lanewise.runtime.ordering import Ordering
+from lanewise.runtime.ordering import ArgumentMatcher
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes
@@ -36,7 +36,7 @@ _SETTINGS = {
 @dataclass(frozen=True, slots=True)
 class KnownCall:
     binding: Binding
-    typed: Typed
+    typed: TypedFunction
     executor: Executor
     tuning: Tuning
 
@@ -54,7 +54,7 @@ class Parallel(ArrayDefinition):
         if self._variants is None:
             with compiling(self.name):
                 variants = ArrayVariants(self)
-                self._ordering = Ordering(variants.written)
+                self._matcher = ArgumentMatcher(variants.written)
                 self._variants = self._variants or variants
         return self._variants
 
@@ -63,7 +63,7 @@ class Parallel(ArrayDefinition):
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments with tuples and records of arrays flattened, and the function arguments by name."""
         variants = self.variants()
-        given = zip(variants.written.parameters, self._ordering.arrange(args, kwargs), strict=True)
+        given = zip(variants.written.parameters, self._matcher.arrange(args, kwargs), strict=True)
         flat = tuple(
             [part for parameter, value in given for part in flat_values(parameter.name, parameter.type, value)]
         )

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any, Protocol, runtime_checkable
 
-from lanewise.definitions.array_programs import KernelCompiler, Typed
+from lanewise.definitions.arrays.tuning import tuning_key
+from lanewise.definitions.arrays.typed import KernelCompiler, TypedFunction
 from lanewise.definitions.parallel import Parallel
-from lanewise.definitions.tuning import situation
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.plan import Choose, Plan, Run, Step
@@ -80,7 +80,7 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
     chosen: dict[Hashable, str] = {}
 
     def overrule(state: RunState) -> None:
-        state.choose = lambda choice, measures: chosen.get(situation(choice, measures))
+        state.choose = lambda choice, measures: chosen.get(tuning_key(choice, measures))
 
     def seconds() -> float:
         start = time.perf_counter()
@@ -90,7 +90,7 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
 
     report: dict[str, dict[str, float]] = {}
     for choice, measures, _ in trace.choices:
-        if (key := situation(choice, measures)) in chosen:
+        if (key := tuning_key(choice, measures)) in chosen:
             continue
         times = report[f"{choice.span}, for {' by '.join(map(str, measures))}"] = {}
         for name in choice.ranked(*measures):
@@ -113,7 +113,7 @@ def kernels_in(steps: Sequence[Step]) -> Iterator[Kernel]:
             yield from kernels_in(version())
 
 
-def typed_for(function: Parallel, warp_size: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Typed:
+def typed_for(function: Parallel, warp_size: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> TypedFunction:
     variants = function.variants()
     if args or kwargs:
         flat, functions = function.flat_arguments(args, kwargs)

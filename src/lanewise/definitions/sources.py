@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from operator import mul
 from typing import Any
 
-from lanewise.definitions.compilation import Compilation, compiling
-from lanewise.definitions.variants import Variants
+from lanewise.definitions.driver.compilation import Compilation, compiling
+from lanewise.definitions.driver.variants import Variants
 from lanewise.devices.registry import CUDA, TARGETS, Target
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import Layout
@@ -66,8 +66,8 @@ def compiled_text(compilation: Compilation, kind: str, layout: Layout) -> str:
 
 def _lanes(definition: Definition, compilation: Compilation) -> str:
     """The picture of the lanes. A kernel that the checks refuse is drawn too, with its errors."""
-    from lanewise.definitions.lanes.picture import draw
-    from lanewise.definitions.lanes.rows import rows_of
+    from lanewise.visualise.lanes import draw
+    from lanewise.visualise.source_lines import rows_of
 
     errors = []
     try:

@@ -8,11 +8,11 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args, overload
 
-from lanewise.definitions.compilation import compiling
-from lanewise.definitions.grids import checked_block, given_shape
+from lanewise.definitions.driver.compilation import compiling
+from lanewise.definitions.driver.grids import checked_block, given_shape
+from lanewise.definitions.driver.settings import DEFAULTS, check_names
+from lanewise.definitions.driver.variants import Variants
 from lanewise.definitions.kernel import Kernel
-from lanewise.definitions.settings import DEFAULTS, check_names
-from lanewise.definitions.variants import Variants
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError

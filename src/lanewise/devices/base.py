@@ -47,7 +47,7 @@ class Launch(NamedTuple):
     stream: int = 0
 
 
-class Prepared(NamedTuple):
+class NativeLaunch(NamedTuple):
     """A launch on the host that native code can repeat with other arguments. It keeps the program alive."""
 
     block: bytes
@@ -72,7 +72,7 @@ class Program(ABC):
         """As `launch`, given about how many elements each block goes through in its loops."""
         self.launch(launch)
 
-    def prepare(self, launch: Launch) -> Prepared | None:
+    def prepare(self, launch: Launch) -> NativeLaunch | None:
         """The launch in a form that native code can repeat, or None if this device has no such form."""
         return None
 

@@ -17,7 +17,7 @@ _ANY_ADDRESS = 1 << 60
 _TOO_INTRICATE = "strides too intricate to tell"
 
 
-def check_alone(name: str, form: Form) -> None:
+def check_no_self_overlap(name: str, form: Form) -> None:
     """Raises if two elements of a written array share a byte."""
     if not form.count:
         return
@@ -33,7 +33,7 @@ def check_alone(name: str, form: Form) -> None:
 
 
 @lru_cache(maxsize=256)
-def check_apart(written: str, form: Form, other: str, other_form: Form, distance: int, may_alias: bool) -> None:
+def check_disjoint(written: str, form: Form, other: str, other_form: Form, distance: int, may_alias: bool) -> None:
     """Raises if the arrays share a byte. `distance` is the other array's address minus the written one's."""
     layouts = [(each.dtype, each.shape, each.steps) for each in (form, other_form)]
     is_same_view = distance == 0 and layouts[0] == layouts[1]

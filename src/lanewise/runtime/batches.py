@@ -28,7 +28,7 @@ def common_axes(arrays: Iterable[tuple[str, ArrayType, tuple[int, ...]]]) -> dic
     return {batch: leading for batch, (_, leading) in first.items()}
 
 
-def folded(name: str, declared: ArrayType, form: Form) -> Form:
+def merge_leading_axes(name: str, declared: ArrayType, form: Form) -> Form:
     """Merges the leading axes into one, so that the form has as many axes as are declared."""
     if len(form.shape) < len(declared.shape) - 1:
         expected = f"the at least {len(declared.shape) - 1}-dimensional {declared}"

@@ -22,13 +22,13 @@ from lanewise.ir.types import Element, i64
 from lanewise.language.signature import ArrayType, ConstType, IndexType, Signature, SizeType
 from lanewise.logic.poly import Constraint
 from lanewise.records import dataclass
-from lanewise.runtime.aliasing import check_alone, check_apart
+from lanewise.runtime.aliasing import check_disjoint, check_no_self_overlap
 from lanewise.runtime.arrays import view_of
-from lanewise.runtime.batches import common_axes, folded
+from lanewise.runtime.batches import common_axes, merge_leading_axes
 from lanewise.runtime.elements import describe
 from lanewise.runtime.generics import bind_types, data_type, variables_in
 from lanewise.runtime.indices import check_index_array, index_converter
-from lanewise.runtime.ordering import Ordering
+from lanewise.runtime.ordering import ArgumentMatcher
 from lanewise.runtime.outputs import form_for_output
 from lanewise.runtime.scalars import Converter, Leaves, converter, type_key, value_key
 from lanewise.runtime.sizes import Extent, check_requirements, solve_sizes
@@ -50,7 +50,7 @@ class BoundArray(NamedTuple):
     """The shape that the caller sees, with a batch's axes unmerged."""
 
 
-class Pair(NamedTuple):
+class OverlapCheck(NamedTuple):
     """Two arrays that must not overlap, as indices into `Binding.arrays`.
 
     Their byte ranges intersect if the distance between their addresses is strictly between `low` and `high`. Only then
@@ -72,7 +72,7 @@ class Binding:
     arrays: tuple[BoundArray, ...]
     converters: tuple[tuple[int, Converter], ...]
     alignments: tuple[tuple[int, int], ...]
-    pairs: tuple[Pair, ...]
+    pairs: tuple[OverlapCheck, ...]
     index_bounds: tuple[tuple[int, int], ...]
 
     def check_contents(self, values: Sequence[Any], addresses: Sequence[int], owners: Sequence[Any]) -> Leaves:
@@ -83,7 +83,7 @@ class Binding:
         for written, other, low, high, may_alias in self.pairs:
             if low < (distance := addresses[other] - addresses[written]) < high:
                 first, second = self.arrays[written], self.arrays[other]
-                check_apart(first.name, first.form, second.name, second.form, distance, may_alias)
+                check_disjoint(first.name, first.form, second.name, second.form, distance, may_alias)
         scalars: Leaves = ()
         for position, convert in self.converters:
             scalars += convert(values[position])
@@ -100,7 +100,7 @@ class Binder:
         self._parameters = signature.parameters
         self._requires = tuple(requires)
         self._may_alias = {frozenset(pair) for pair in may_alias}
-        self._ordering = Ordering(signature)
+        self._matcher = ArgumentMatcher(signature)
         self._arrays: list[tuple[int, str, str]] = []
         self._keyed = []
         for position, parameter in enumerate(signature.parameters):
@@ -115,7 +115,7 @@ class Binder:
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Hashable, ...], Sequence[Any], list[int], list[Any]]:
         """Returns the key, which starts with the forms, all the values, and the arrays' addresses and owners."""
-        values = args if len(args) == self._ordering.complete and not kwargs else self._ordering.arrange(args, kwargs)
+        values = args if len(args) == self._matcher.complete and not kwargs else self._matcher.arrange(args, kwargs)
         key: list[Hashable] = []
         addresses: list[int] = []
         owners: list[Any] = []
@@ -144,7 +144,7 @@ class Binder:
             if form is not None:
                 shapes[position] = form.shape
                 if isinstance(declared := self._parameters[position].type, ArrayType) and declared.is_batched:
-                    forms[position] = folded(name, declared, form)
+                    forms[position] = merge_leading_axes(name, declared, form)
         types = bind_types(
             (parameter.name, parameter.type, forms.get(position, values[position]))
             for position, parameter in enumerate(self._parameters)
@@ -211,7 +211,7 @@ class Binder:
             arrays.append(BoundArray(name, position, declared, element, form, is_given, shapes.get(position, shape)))
         return tuple(arrays)
 
-    def _pairs(self, present: Iterable[tuple[int, BoundArray]]) -> tuple[Pair, ...]:
+    def _pairs(self, present: Iterable[tuple[int, BoundArray]]) -> tuple[OverlapCheck, ...]:
         pairs = []
         for one, another in combinations(present, 2):
             (written, first), (other, second) = (
@@ -220,7 +220,7 @@ class Binder:
             if first.declared.mode != "Array" and first.form.gpu == second.form.gpu:
                 (start, stop), (other_start, other_stop) = first.form.reach, second.form.reach
                 may_alias = {first.name, second.name} in self._may_alias
-                pairs.append(Pair(written, other, start - other_stop, stop - other_start, may_alias))
+                pairs.append(OverlapCheck(written, other, start - other_stop, stop - other_start, may_alias))
         return tuple(pairs)
 
 
@@ -251,7 +251,7 @@ def _check_memory(name: str, form: Form, element: Element, gpu: DeviceId | None,
         if not form.writable:
             help = "JAX's arrays never change: make it an `Out`, and leave it out of the call" * (form.kind == "jax")
             raise ArgumentError("read-only-argument", name, "an array that can be written", "a read-only one", help)
-        check_alone(name, form)
+        check_no_self_overlap(name, form)
 
 
 def _misaligned(name: str, alignment: int, got: str) -> ArgumentError:

@@ -105,7 +105,7 @@ def _dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any]:
     return scalar.dtype
 
 
-class Export:
+class Producer:
     """Implements DLPack's producer protocol for a view."""
 
     __slots__ = ("_view",)

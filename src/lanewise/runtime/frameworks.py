@@ -117,7 +117,7 @@ class _Jax(Framework):
         if view.form.gpu is None:
             return array
         with self._exactly(view.form):
-            return import_module("jax.dlpack").from_dlpack(dlpack.Export(view))
+            return import_module("jax.dlpack").from_dlpack(dlpack.Producer(view))
 
     def _exactly(self, form: Form) -> Any:
         """A context in which JAX keeps a 64-bit element type, which by default it narrows."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from lanewise.devices.base import Accelerator, ArrayArgument, Device, Launch, Prepared, Program
+from lanewise.devices.base import Accelerator, ArrayArgument, Device, Launch, NativeLaunch, Program
 from lanewise.devices.registry import DeviceId
 from lanewise.ir.kernel import Dim3
 from lanewise.runtime import transfer
@@ -25,7 +25,7 @@ def ordinal_of(device: Device) -> DeviceId | None:
     return DeviceId(device.name, device.ordinal) if isinstance(device, Accelerator) else None
 
 
-class Launcher:
+class BoundLauncher:
     """Launches one program for all the calls that share a `Binding`. It keeps no array alive."""
 
     def __init__(
@@ -35,10 +35,10 @@ class Launcher:
         program: Program,
         grid: Dim3,
         sizes: Iterable[str],
-        filled: Container[str],
+        fully_written: Container[str],
     ) -> None:
         self.binding = binding
-        self.filled = filled
+        self.fully_written = fully_written
         """The names of the `Out`s that need not be zeroed, since the kernel writes every element before reading it."""
         self.program = program
         self._accelerator = device if isinstance(device, Accelerator) else None
@@ -51,12 +51,12 @@ class Launcher:
         ]
         self._left_out = [(which, array) for which, array in enumerate(binding.arrays) if not array.is_given]
         self._outs = [array.position for array in binding.arrays if array.declared.mode == "Out"]
-        self._folded = [
+        self._batched = [
             (which, array.form)
             for which, array in enumerate(binding.arrays)
             if array.is_given and array.shape != array.form.shape and array.form.gpu is None
         ]
-        self._lent = [
+        self._written_foreign = [
             (which, array, FRAMEWORKS[array.form.kind])
             for which, array in enumerate(binding.arrays)
             if array.declared.mode != "Array" and array.form.kind in FRAMEWORKS
@@ -64,7 +64,7 @@ class Launcher:
 
     def run(self, values: Sequence[Any], addresses: list[int], owners: list[Any]) -> Any:
         """Takes the values, addresses and owners from `Binder.read`, and returns the `Out`s."""
-        for which, form in self._folded:
+        for which, form in self._batched:
             owners[which] = array_over(addresses[which], form, owners[which])
         scalars = self.binding.check_contents(values, addresses, owners)
         stream = DEFAULT_STREAM if self._accelerator is None else self._stream_for(owners)
@@ -76,7 +76,7 @@ class Launcher:
             self.program.launch(self.launch_of(scalars, addresses, owners))
         else:
             self._launch_on_gpu(self._accelerator, scalars, addresses[:], owners[:], stream)
-        for which, array, framework in self._lent:
+        for which, array, framework in self._written_foreign:
             view = View(addresses[which], array.form.dense(array.shape), owners[which])
             values = [
                 *values[: array.position],
@@ -87,7 +87,7 @@ class Launcher:
             return None
         return values[self._outs[0]] if len(self._outs) == 1 else tuple([values[at] for at in self._outs])
 
-    def prepare(self, values: Sequence[Any], addresses: list[int], owners: list[Any]) -> Prepared | None:
+    def prepare(self, values: Sequence[Any], addresses: list[int], owners: list[Any]) -> NativeLaunch | None:
         """The launch in a form that native code can repeat, if there is one. `run` must have accepted the call."""
         if self._is_empty or self._accelerator is not None:
             return None
@@ -97,7 +97,7 @@ class Launcher:
     def _allocate(self, values: list[Any], addresses: list[int], owners: list[Any], stream: Stream) -> list[Any]:
         for which, array in self._left_out:
             values[array.position], view = new_output(
-                array.form, array.shape, values, stream, zeroed=array.name not in self.filled
+                array.form, array.shape, values, stream, zeroed=array.name not in self.fully_written
             )
             addresses[which], _, owners[which] = view
         return values

@@ -9,7 +9,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language.signature import NO_DEFAULT, ArrayType, Parameter, Signature
 
 
-class Ordering:
+class ArgumentMatcher:
     def __init__(self, signature: Signature) -> None:
         self._name = signature.name
         self._positions = {parameter.name: position for position, parameter in enumerate(signature.parameters)}

@@ -166,7 +166,7 @@ def synchronize() -> None:
         device.synchronize()
 
 
-def home_of_new_arrays() -> DeviceId | None:
+def gpu_for_new_arrays() -> DeviceId | None:
     """The GPU on which to allocate, or None for the host."""
     choice = chosen()
     if choice.name is not None:

@@ -7,9 +7,9 @@ from typing import Any, get_args
 
 import numpy as np
 
-from lanewise.definitions.report import Report
-from lanewise.definitions.settings import check_names
-from lanewise.definitions.variants import Variants
+from lanewise.definitions.driver.report import Report
+from lanewise.definitions.driver.settings import check_names
+from lanewise.definitions.driver.variants import Variants
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
@@ -21,7 +21,7 @@ from lanewise.records import cached_property
 from lanewise.runtime import targets, transfer
 from lanewise.runtime.arrays import DeviceArray, view_of
 from lanewise.runtime.binding import Binder
-from lanewise.runtime.ordering import Ordering
+from lanewise.runtime.ordering import ArgumentMatcher
 from lanewise.runtime.outputs import new_output
 from lanewise.runtime.scalars import brief
 from lanewise.runtime.views import View, host_view
@@ -53,7 +53,9 @@ class Algorithm(Definition):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Checks the arguments and passes them on unchanged. Gives the function's result, or else its `Out`s."""
         parameters, binder = self.written.parameters, self.variants().binder
-        given = dict(zip([each.name for each in parameters], Ordering(self.written).arrange(args, kwargs), strict=True))
+        given = dict(
+            zip([each.name for each in parameters], ArgumentMatcher(self.written).arrange(args, kwargs), strict=True)
+        )
         flat = tuple(part for each in parameters for part in flat_values(each.name, each.type, given[each.name]))
         forms, values, addresses, owners = binder.read(flat, {})
         binding = binder.bind(forms, values)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lanewise.definitions.array_programs import KernelCompiler
-from lanewise.definitions.compilation import compiling
+from lanewise.definitions.arrays.tuning import Tuning
+from lanewise.definitions.arrays.typed import KernelCompiler
+from lanewise.definitions.driver.compilation import compiling
+from lanewise.definitions.driver.report import Report
 from lanewise.definitions.parallel import Parallel
-from lanewise.definitions.report import Report
-from lanewise.definitions.tuning import Tuning
 from lanewise.devices.base import Device
 from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError
@@ -187,8 +187,8 @@ class Sequence:
         from lanewise.ir.plan_printer import print_plan
         from lanewise.runtime.plans.sketch import sketch
         from lanewise.sequences.configuration import as_toml
-        from lanewise.sequences.picture import draw
         from lanewise.sequences.planning import plan_sequence
+        from lanewise.visualise.memory import draw
 
         if kind not in ("plan", "config", "memory"):
             raise ArgumentError("bad-setting", "kind", "`plan`, `config` or `memory`, for a sequence", repr(kind))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from lanewise.definitions.function_arguments import compiled_function
+from lanewise.definitions.arrays.function_arguments import compiled_function
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
 
-from lanewise.definitions.compilation import compiling
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.devices.base import Accelerator
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures

@@ -8,9 +8,9 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from lanewise.definitions.check import callee_reports
+from lanewise.definitions.driver.report import Report
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
-from lanewise.definitions.report import Report
 from lanewise.diagnostics.diagnostic import Diagnostic, Note
 from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span

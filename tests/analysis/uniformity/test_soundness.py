@@ -13,8 +13,8 @@ from support.snippets import snippet, typed
 import lanewise as lw
 from lanewise.analysis.uniformity import analyse
 from lanewise.checks.collectives import check_collectives
-from lanewise.definitions.compilation import Compilation
-from lanewise.definitions.report import Report
+from lanewise.definitions.driver.compilation import Compilation
+from lanewise.definitions.driver.report import Report
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.ir.values import Block, Subset, Tile, Value
 from lanewise.ir.walk import operands_of

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lanewise.actors.setup.members import Member
 from lanewise.actors.setup.topology import Topology
 from lanewise.definitions.actors import host_code
-from lanewise.definitions.compilation import compiling
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ArrayArgument, Device, Launch, Program
 from lanewise.devices.registry import target_of
 from lanewise.ir.kernel import Kernel

@@ -8,14 +8,14 @@ from itertools import count, permutations
 from typing import Any
 
 from lanewise.actors.payloads import Codec, codec_finder
-from lanewise.definitions.handler import Handler, HandlerCompilation, whole_setting
+from lanewise.definitions.actors.handler import Handler, HandlerCompilation, whole_setting
 from lanewise.devices.base import Device
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Layout
 from lanewise.language.signature import NO_DEFAULT
 from lanewise.library.mail import layout as at
 from lanewise.records import dataclass
-from lanewise.runtime.aliasing import check_apart
+from lanewise.runtime.aliasing import check_disjoint
 from lanewise.runtime.binding import Binding, BoundArray
 from lanewise.runtime.launching import ordinal_of
 from lanewise.runtime.placement import device_for, layout_of
@@ -136,7 +136,7 @@ def _check_apart(states: Mapping[str, ActorState]) -> None:
             (start, stop), (other_start, other_stop) = view.form.reach, other.form.reach
             if start - other_stop < (distance := other.address - view.address) < stop - other_start:
                 try:
-                    check_apart(name, view.form, other_name, other.form, distance, False)
+                    check_disjoint(name, view.form, other_name, other.form, distance, False)
                 except ArgumentError as error:
                     help = "actors share only arrays that they read: give each its own, and send what others need"
                     raise ArgumentError(error.code, name, error.expected, error.got, help) from None

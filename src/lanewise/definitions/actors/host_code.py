@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.definitions.compilation import compiling
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.devices.base import ArrayArgument, Launch
 from lanewise.devices.cpu.direct import DirectLaunch
 from lanewise.devices.cpu.program import CpuProgram
@@ -36,7 +36,7 @@ def _cached(name: str, make: Callable[[], Any]) -> Any:
 @cache
 def _program(function: Func, arrays: tuple[str, ...], scalars: tuple[str, ...]) -> CpuProgram:
     def make() -> Any:
-        from lanewise.definitions import pipeline
+        from lanewise.definitions.driver import pipeline
         from lanewise.lower.resident import standalone
 
         return CPU.device().compile(pipeline.lower(standalone(function, arrays, scalars), CPU, Layout(arrays)))

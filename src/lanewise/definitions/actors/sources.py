@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from lanewise.definitions.compilation import compiling
-from lanewise.definitions.handler import Handler
+from lanewise.definitions.actors.handler import Handler
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.sources import code_kinds, compilation_for, source_text, warp_size_for
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.runtime.targets import alternatives

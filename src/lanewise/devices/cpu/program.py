@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.codegen.llvm import abi
-from lanewise.devices.base import Launch, Prepared, Program
+from lanewise.devices.base import Launch, NativeLaunch, Program
 from lanewise.devices.cpu.loader import Library
 from lanewise.devices.cpu.pool import pool, thread_limit
 from lanewise.ir.kernel import Dim3
@@ -71,13 +71,13 @@ class CpuProgram(Program):
                 raise printing.error
             self.raise_failure(buffer)
 
-    def prepare(self, launch: Launch) -> Prepared | None:
+    def prepare(self, launch: Launch) -> NativeLaunch | None:
         if self.prints:
             return None
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
         arrays = tuple(accumulate((1 + rank for rank in self.compiled.ranks), initial=scalars.stop))[:-1]
-        return Prepared(bytes(self.argument_buffer(launch)), tuple(scalars), arrays, self.run_address, self._finish)
+        return NativeLaunch(bytes(self.argument_buffer(launch)), tuple(scalars), arrays, self.run_address, self._finish)
 
     def _finish(self, address: int) -> None:
         self.raise_failure(self._buffer_type.from_address(address)[:])

@@ -47,7 +47,7 @@ class CudaActorRunner(ActorRunner):
     def _watch(self) -> None:
         try:
             while self._grid.is_running():
-                for position in self._grid.departed():
+                for position in self._grid.ended():
                     self._ended[position].set()
                 time.sleep(_QUERY_PERIOD)
         finally:

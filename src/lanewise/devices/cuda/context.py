@@ -12,7 +12,7 @@ from typing import Any
 
 from lanewise.devices.base import Allocation
 from lanewise.devices.cuda.bindings import call, driver
-from lanewise.devices.cuda.releases import Block, Releases
+from lanewise.devices.cuda.releases import DeferredReleases, PoolBlock
 from lanewise.diagnostics.errors import TargetError
 
 OLDEST_ARCH = 75
@@ -42,9 +42,9 @@ class Context:
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = ordinal
-        self._admitting = threading.Lock()
+        self._residents_lock = threading.Lock()
         self._residents: list[object] = []
-        self.releases = Releases(api, self._handle)
+        self.releases = DeferredReleases(api, self._handle)
         with self:
             self._pool = call(api.cuMemPoolCreate, properties)
             self._let_pool_keep(_POOL_KEEPS)
@@ -67,9 +67,9 @@ class Context:
     def allocate(self, size: int, stream: int) -> Allocation:
         """The context must be current."""
         address = int(call(self.api.cuMemAllocFromPoolAsync, max(size, 1), self._pool, stream))
-        return Allocation(address, size, self.releases.memory(Block(address, size, stream)))
+        return Allocation(address, size, self.releases.memory(PoolBlock(address, size, stream)))
 
-    def tidy(self) -> None:
+    def release_dropped(self) -> None:
         """Releases the modules, streams and pinned memory that were dropped. The context must be current."""
         if not self._residents:
             self.releases.release_others()
@@ -88,15 +88,15 @@ class Context:
                 "put all actors in one `lw.ActorSystem`, and call each kernel once before it starts",
             )
 
-    def admit(self, grid: object) -> None:
+    def add_resident(self, grid: object) -> None:
         """Notes that a grid is resident. Until it ends, the pool keeps all freed memory, and nothing is released."""
-        with self._admitting:
+        with self._residents_lock:
             self.require_no_resident("starting another system")
             self._residents.append(grid)
         self._let_pool_keep((1 << 64) - 1)
 
-    def dismiss(self, grid: object) -> None:
-        with self._admitting:
+    def remove_resident(self, grid: object) -> None:
+        with self._residents_lock:
             if grid in self._residents:
                 self._residents.clear()
                 self._let_pool_keep(_POOL_KEEPS)

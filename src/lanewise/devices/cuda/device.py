@@ -127,7 +127,7 @@ class CudaDevice(Accelerator):
     def new_stream(self) -> tuple[int, object]:
         context = self.queue.context
         with context as api:
-            context.tidy()
+            context.release_dropped()
             stream = call(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING)
             return int(stream), context.releases.resource(api.cuStreamDestroy, stream)
 

@@ -48,7 +48,7 @@ class CudaProgram(Program):
         )
         with queue.context as api:
             queue.context.require_no_resident(f"loading the kernel `{compiled.entry}`")
-            queue.context.tidy()
+            queue.context.release_dropped()
             module = call(api.cuModuleLoadData, compiled.image)
             self._module = queue.context.releases.resource(api.cuModuleUnload, module)
             self._function = call(api.cuModuleGetFunction, module, compiled.entry.encode())
@@ -59,18 +59,18 @@ class CudaProgram(Program):
             queue.prepare(stream)
             # The lock also guards `_arguments`, which the driver copies before it returns.
             with queue.lock:
-                flight = Flight(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
+                work = Flight(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
                 if self._checks:
-                    flight.slot = queue.slots.acquire(stream)
+                    work.slot = queue.slots.acquire(stream)
                 if self._prints:
-                    flight.log = new_print_log(queue.context, stream)
+                    work.log = new_print_log(queue.context, stream)
                 try:
-                    self._layout.pack_into(self._arguments, 0, *[read(launch, flight) for read in self._readers])
+                    self._layout.pack_into(self._arguments, 0, *[read(launch, work) for read in self._readers])
                     extra = ctypes.addressof(self._extra) if self._readers else 0
                     call(api.cuLaunchKernel, self._function, *launch.grid, *self._block, 0, stream, 0, extra)
                 finally:
                     # Ctrl-C may arrive after the kernel was enqueued, so the launch is tracked in any case.
-                    queue.add(flight, stream)
+                    queue.add(work, stream)
 
 
 def struct_code(scalar: Scalar | None) -> str:
@@ -91,8 +91,8 @@ def reader(parameter: Parameter) -> Callable[[Launch, Flight], object]:
         case "stride":
             return lambda launch, _: launch.arrays[position].strides[axis]
         case "failed":
-            return lambda _, flight: flight.slot and flight.slot.flag
+            return lambda _, work: work.slot and work.slot.flag
         case "failure":
-            return lambda _, flight: flight.slot and flight.slot.record
+            return lambda _, work: work.slot and work.slot.record
         case "prints":
-            return lambda _, flight: flight.log and flight.log.address
+            return lambda _, work: work.log and work.log.address

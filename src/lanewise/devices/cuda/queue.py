@@ -28,7 +28,7 @@ from typing import Any
 from lanewise.devices.base import Allocation, ArrayArgument
 from lanewise.devices.cuda.bindings import call, capture_refused, failure
 from lanewise.devices.cuda.context import Context
-from lanewise.devices.cuda.releases import beside_captures
+from lanewise.devices.cuda.releases import relaxed_capture_mode
 from lanewise.devices.cuda.reports import FailureSlot, FailureSlots, write_prints
 from lanewise.diagnostics.errors import Error, KernelError
 from lanewise.ir.sites import Site
@@ -70,20 +70,20 @@ class Queue:
         self._events: list[Any] = []
         self._errors: dict[threading.Thread, KernelError] = {}
         """For each thread, the first error of its launches that has not been raised in it yet."""
-        self._shown: set[threading.Thread] = set()
+        self._reported: set[threading.Thread] = set()
         atexit.register(self._report_at_exit)
 
-    def add(self, flight: Flight, stream: int) -> None:
+    def add(self, work: Flight, stream: int) -> None:
         """Starts to track the work that was just enqueued on `stream`."""
         with self.lock:
-            flight.thread, flight.event = threading.current_thread(), self._record(stream)
-            self._streams.setdefault(stream, deque()).append(flight)
+            work.thread, work.event = threading.current_thread(), self._record(stream)
+            self._streams.setdefault(stream, deque()).append(work)
 
     def hold(self, kept: object, stream: int) -> None:
         """Keeps an object alive until the work that is now on `stream` is done."""
         with self.lock:
-            if flights := self._streams.get(stream):
-                flights[-1].held = flights[-1].held, kept
+            if pending := self._streams.get(stream):
+                pending[-1].held = pending[-1].held, kept
 
     def require_not_capturing(self, stream: int) -> None:
         """Refuses a stream that a CUDA graph is capturing, since a captured event can never be queried."""
@@ -94,22 +94,22 @@ class Queue:
         """Call it before enqueuing work. It waits if too much is pending, and raises an earlier launch's error."""
         self.require_not_capturing(stream)
         self.retire(stream)
-        while (oldest := self._in_the_way(stream)) is not None:
-            with beside_captures(self.context.api):
+        while (oldest := self._event_to_wait_for(stream)) is not None:
+            with relaxed_capture_mode(self.context.api):
                 call(self.context.api.cuEventSynchronize, oldest)
             self.retire(stream)
         self.raise_errors()
 
-    def _in_the_way(self, stream: int) -> Any:
+    def _event_to_wait_for(self, stream: int) -> Any:
         """The event to wait for before `stream` takes more work, if any."""
         with self.lock:
-            if len(flights := self._streams.get(stream, deque())) < 2:
+            if len(pending := self._streams.get(stream, deque())) < 2:
                 return None
-            held = {array.address: array.shape for flight in flights for array in flight.arrays}
-            for array in flights[-1].arrays:
+            held = {array.address: array.shape for work in pending for array in work.arrays}
+            for array in pending[-1].arrays:
                 held.pop(array.address, None)
-            is_full = len(flights) >= MAX_IN_FLIGHT or sum(map(math.prod, held.values())) > MAX_HELD_ELEMENTS
-            return flights[0].event if is_full else None
+            is_full = len(pending) >= MAX_IN_FLIGHT or sum(map(math.prod, held.values())) > MAX_HELD_ELEMENTS
+            return pending[0].event if is_full else None
 
     def order_after(self, stream: int, producer: int) -> None:
         self.require_not_capturing(stream)
@@ -125,20 +125,20 @@ class Queue:
         `current` is the caller's stream.
         """
         if self._streams:
-            with self.lock, beside_captures(self.context.api):
-                self._land_finished()
+            with self.lock, relaxed_capture_mode(self.context.api):
+                self._retire_finished()
         self.context.releases.free_memory(current)
 
-    def _land_finished(self) -> None:
+    def _retire_finished(self) -> None:
         api = self.context.api
-        for stream, flights in list(self._streams.items()):
-            while flights:
-                (status,) = api.cuEventQuery(flights[0].event)
+        for stream, pending in list(self._streams.items()):
+            while pending:
+                (status,) = api.cuEventQuery(pending[0].event)
                 if status == api.CUresult.CUDA_ERROR_NOT_READY:
                     break
                 if status:
                     raise failure("a launch", status)
-                self._land(flights.popleft())
+                self._retire_one(pending.popleft())
             else:
                 del self._streams[stream]
 
@@ -147,14 +147,14 @@ class Queue:
         with self.lock:
             for thread, error in list(self._errors.items()):
                 own = thread is threading.current_thread() or not thread.is_alive()
-                shown = thread in self._shown
+                reported = thread in self._reported
                 if own:
                     del self._errors[thread]
-                    self._shown.discard(thread)
-                    if not shown or thread.is_alive():
+                    self._reported.discard(thread)
+                    if not reported or thread.is_alive():
                         raise error
-                elif of_all_threads and not shown:
-                    self._shown.add(thread)
+                elif of_all_threads and not reported:
+                    self._reported.add(thread)
                     raise error
 
     def wait(self) -> None:
@@ -164,7 +164,7 @@ class Queue:
             call(api.cuCtxSynchronize)
             return
         with self.lock:
-            events = [flights[-1].event for flights in self._streams.values() if flights]
+            events = [pending[-1].event for pending in self._streams.values() if pending]
         for event in events:
             call(api.cuEventSynchronize, event)
         call(api.cuStreamSynchronize, 0)
@@ -172,7 +172,7 @@ class Queue:
     def synchronize(self) -> None:
         self.wait()
         self.retire()
-        self.context.tidy()
+        self.context.release_dropped()
         self.raise_errors(of_all_threads=True)
 
     def _record(self, stream: int) -> Any:
@@ -182,16 +182,16 @@ class Queue:
         call(api.cuEventRecord, event, stream)
         return event
 
-    def _land(self, flight: Flight) -> None:
-        self._events.append(flight.event)
-        if flight.slot is not None:
-            flight.slot.flag_is_clear = True
-            if error := flight.slot.take(flight.sites):
-                assert flight.thread is not None
-                self._errors.setdefault(flight.thread, error)
-            self.slots.free.append(flight.slot)
-        if flight.log is not None:
-            write_prints(self.context, flight.log, flight.sites)
+    def _retire_one(self, work: Flight) -> None:
+        self._events.append(work.event)
+        if work.slot is not None:
+            work.slot.flag_is_clear = True
+            if error := work.slot.take(work.sites):
+                assert work.thread is not None
+                self._errors.setdefault(work.thread, error)
+            self.slots.free.append(work.slot)
+        if work.log is not None:
+            write_prints(self.context, work.log, work.sites)
 
     def _report_at_exit(self) -> None:
         if os.getpid() != self.context.process or not (self._streams or self._errors):

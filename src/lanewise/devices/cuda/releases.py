@@ -21,7 +21,7 @@ _MAX_WAITING_BYTES = 1 << 30
 
 
 @dataclass(slots=True)
-class Block:
+class PoolBlock:
     """One allocation from the memory pool."""
 
     address: int
@@ -34,11 +34,11 @@ class Resource:
     """A handle to something that the driver owns. That is released at some time after the handle is collected."""
 
     __slots__ = ("__weakref__", "block")
-    block: Block
+    block: PoolBlock
 
 
 @contextmanager
-def beside_captures(api: Any) -> Iterator[None]:
+def relaxed_capture_mode(api: Any) -> Iterator[None]:
     """Tells the driver that this thread's calls have nothing to do with any graph that is being captured."""
     _, before = api.cuThreadExchangeStreamCaptureMode(api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     try:
@@ -48,7 +48,7 @@ def beside_captures(api: Any) -> Iterator[None]:
             api.cuThreadExchangeStreamCaptureMode(before)
 
 
-class Releases:
+class DeferredReleases:
     """What has been dropped and is waiting to be released.
 
     It takes no lock, since a finalizer may interrupt the thread that holds one. It ignores the driver's errors, which
@@ -57,13 +57,13 @@ class Releases:
 
     def __init__(self, api: Any, context: Any) -> None:
         self._api, self._context, self._process = api, context, os.getpid()
-        self._blocks: deque[Block] = deque()
+        self._blocks: deque[PoolBlock] = deque()
         self._others: deque[tuple[Any, Any]] = deque()
         self._waiting_bytes = 0
         self.busy_streams: Container[int] = ()
         """The streams that have unfinished work."""
 
-    def memory(self, block: Block) -> Resource:
+    def memory(self, block: PoolBlock) -> Resource:
         resource = self._watched(self._drop, block)
         resource.block = block
         return resource
@@ -77,7 +77,7 @@ class Releases:
         weakref.finalize(resource, note, dropped).atexit = False
         return resource
 
-    def _drop(self, block: Block) -> None:
+    def _drop(self, block: PoolBlock) -> None:
         self._blocks.append(block)
         self._waiting_bytes += block.size
         is_urgent = self._waiting_bytes > _MAX_WAITING_BYTES and os.getpid() == self._process
@@ -95,8 +95,8 @@ class Releases:
         if not self._blocks:
             return
         api, self._waiting_bytes = self._api, 0
-        with beside_captures(api):
-            for block in _taken(self._blocks):
+        with relaxed_capture_mode(api):
+            for block in _drain(self._blocks):
                 stream = current if block.stream == current else 0
                 is_in_use = block.stream != stream and block.stream in self.busy_streams
                 # The query fails for the default stream while a stream that it waits for is capturing.
@@ -108,12 +108,12 @@ class Releases:
     def release_others(self) -> None:
         """Releases everything except pool memory, which may wait for the whole card. The context must be current."""
         if self._others:
-            with beside_captures(self._api):
-                for release, handle in _taken(self._others):
+            with relaxed_capture_mode(self._api):
+                for release, handle in _drain(self._others):
                     release(handle)
 
 
-def _taken(items: deque[Any]) -> Iterator[Any]:
+def _drain(items: deque[Any]) -> Iterator[Any]:
     """Pops the items that are there now. Another thread may be popping them too."""
     for _ in range(len(items)):
         try:

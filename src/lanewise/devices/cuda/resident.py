@@ -86,7 +86,7 @@ class ResidentGrid:
             )
         with context as api:
             context.require_no_resident("starting another system")
-            context.tidy()
+            context.release_dropped()
             # No kernel can be loaded while the grid runs, and a copy may need this one.
             copier(queue)
             module = call(api.cuModuleLoadData, compiled.image)
@@ -99,11 +99,11 @@ class ResidentGrid:
             call(api.cuMemsetD8Async, self._flags.address, 0, 4 * count, 0)
             self._log = new_print_log(context, 0) if any(site.code == "print" for site in compiled.sites) else None
             queue.slots.reserve()
-        self.mem, self._left = whole[:words], whole[words : words + count]
-        self._left_address = self.address + 8 * words
+        self.mem, self._ended = whole[:words], whole[words : words + count]
+        self._ended_address = self.address + 8 * words
         records = whole[words + count :].view(np.uint64).reshape(count, FAILURE_WORDS)
         self._slots = [
-            FailureSlot(self._flags.address + 4 * k, self._left_address + 8 * (count + k * FAILURE_WORDS), records[k])
+            FailureSlot(self._flags.address + 4 * k, self._ended_address + 8 * (count + k * FAILURE_WORDS), records[k])
             for k in range(count)
         ]
 
@@ -131,7 +131,7 @@ class ResidentGrid:
 
     def launch(self, launches: Sequence[Launch]) -> None:
         """Launches the grid once all earlier work is done. `finish` must be called afterwards, even if this raises."""
-        compiled, values = self._compiled, list[object]([self._left_address])
+        compiled, values = self._compiled, list[object]([self._ended_address])
         for parameters, launch, slot in zip(compiled.parameters, launches, self._slots, strict=True):
             values += [reader(parameter)(launch, Flight(None, slot=slot, log=self._log)) for parameter in parameters]
         cells = (ctypes.c_uint64 * len(values))()
@@ -141,7 +141,7 @@ class ResidentGrid:
         self._held.append(launches)
         with self._context as api:
             self._queue.synchronize()
-            self._context.admit(self)
+            self._context.add_resident(self)
             shape = len(launches), 1, 1, compiled.widest, 1, 1
             call(api.cuLaunchCooperativeKernel, self._function, *shape, 0, self._stream, pointers.ctypes.data)
 
@@ -153,8 +153,8 @@ class ResidentGrid:
                 raise failure("the actors' grid", status)
             return bool(status)
 
-    def departed(self) -> list[int]:
-        return list(np.flatnonzero(self._left).tolist())
+    def ended(self) -> list[int]:
+        return list(np.flatnonzero(self._ended).tolist())
 
     def failure_of(self, position: int) -> KernelError | None:
         """The error of an actor that has ended, if any. The recorded thread is a rank, which is made coordinates."""
@@ -175,7 +175,7 @@ class ResidentGrid:
             try:
                 call(api.cuStreamSynchronize, self._stream)
             finally:
-                self._context.dismiss(self)
+                self._context.remove_resident(self)
             self._held.clear()
             if self._log is not None:
                 write_prints(self._context, self._log, self._compiled.sites)

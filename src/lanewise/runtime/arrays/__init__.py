@@ -18,11 +18,11 @@ from lanewise.language.struct import element_type
 from lanewise.runtime import cuda_interface, dlpack, transfer
 from lanewise.runtime.elements import describe, element_of
 from lanewise.runtime.frameworks import framework_of
-from lanewise.runtime.targets import current_stream, home_of_new_arrays
+from lanewise.runtime.targets import current_stream, gpu_for_new_arrays
 from lanewise.runtime.views import Form, View, array_over, dense_strides, host_view
 
 
-class DeviceArray(dlpack.Export):
+class DeviceArray(dlpack.Producer):
     """An array on a GPU or on the host, from `lw.to_device`, `lw.zeros` or `lw.empty`. Slices share its memory."""
 
     __slots__ = ("__weakref__", "_owner")
@@ -132,7 +132,7 @@ def _new(shape: Any, written: Any, *, zeroed: bool) -> DeviceArray:
     if not all(isinstance(extent, Integral) and int(extent) >= 0 for extent in extents):
         raise ArgumentError("size-mismatch", "shape", "whole numbers that are not negative", repr(shape))
     extents, dtype = tuple(map(int, extents)), _dtype_spelt(written)
-    form = Form(dtype, extents, dense_strides(extents, dtype.itemsize), True, home_of_new_arrays(), "lanewise")
+    form = Form(dtype, extents, dense_strides(extents, dtype.itemsize), True, gpu_for_new_arrays(), "lanewise")
     return DeviceArray(transfer.allocate(form, current_stream(), zeroed=zeroed))
 
 

@@ -86,12 +86,12 @@ dispatch:
     i64 9, label %float
     i64 10, label %distance
     i64 11, label %lookup
-    i64 12, label %ask
+    i64 12, label %call
     i64 13, label %make_results
     i64 14, label %allocate
     i64 15, label %keep
     i64 16, label %run
-    i64 17, label %give
+    i64 17, label %return
     i64 18, label %variable
   ]
 
@@ -116,8 +116,8 @@ begin.copy:
 
 argument:
   %slot = getelementptr ptr, ptr %args, i64 %a
-  %given = load ptr, ptr %slot
-  store ptr %given, ptr %current
+  %returnn = load ptr, ptr %slot
+  store ptr %returnn, ptr %current
   br label %next
 
 attribute:
@@ -200,17 +200,17 @@ lookup:
   store ptr %found, ptr %current
   br label %next
 
-ask:
+call:
   %answer = call ptr @PyObject_CallNoArgs(ptr %a.ptr)
   store ptr %answer, ptr %current
   call void @Py_DecRef(ptr %answer)
   %no_answer = icmp eq ptr %answer, null
-  br i1 %no_answer, label %ask.raised, label %next
-ask.raised:
+  br i1 %no_answer, label %call.raised, label %next
+call.raised:
   %matches = call i32 @PyErr_ExceptionMatches(ptr %b.ptr)
   %is_interruption = icmp eq i32 %matches, 0
-  br i1 %is_interruption, label %fail, label %ask.forget
-ask.forget:
+  br i1 %is_interruption, label %fail, label %call.forget
+call.forget:
   call void @PyErr_Clear()
   br label %miss
 
@@ -260,15 +260,15 @@ run.finish:
   %raised = icmp eq ptr %finished, null
   br i1 %raised, label %fail, label %next
 
-give:
-  switch i64 %a, label %give.all [ i64 0, label %give.it  i64 1, label %give.only ]
-give.all:
+return:
+  switch i64 %a, label %return.all [ i64 0, label %return.it  i64 1, label %return.only ]
+return.all:
   ret ptr %results
-give.only:
+return.only:
   %only = call ptr @PyTuple_GetItem(ptr %results, i64 0)
-  br label %give.it
-give.it:
-  %return_value = phi ptr [ %b.ptr, %give ], [ %only, %give.only ]
+  br label %return.it
+return.it:
+  %return_value = phi ptr [ %b.ptr, %return ], [ %only, %return.only ]
   call void @Py_IncRef(ptr %return_value)
   call void @Py_DecRef(ptr %results)
   ret ptr %return_value

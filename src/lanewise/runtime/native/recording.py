@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.devices.base import Prepared
+from lanewise.devices.base import NativeLaunch
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.ir.types import Scalar, boolean, f32, f64
 from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType
@@ -16,8 +16,8 @@ from lanewise.runtime import targets
 from lanewise.runtime.arrays import DeviceArray
 from lanewise.runtime.binding import Binding, BoundArray
 from lanewise.runtime.generics import data_type
-from lanewise.runtime.launching import Launcher
-from lanewise.runtime.native.recipes import UNUSED_WORD, Recipe, fits
+from lanewise.runtime.launching import BoundLauncher
+from lanewise.runtime.native.fast_paths import UNUSED_WORD, FastPath, fits
 from lanewise.runtime.outputs import new_output
 
 _INTEGERS = (int, bool, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
@@ -27,17 +27,17 @@ _VARIABLES = ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")
 """The environment variables on which a launch depends."""
 
 
-class _Unusual(Exception):
+class _CannotGuard(Exception):
     """The call has an argument that no guard can check, so it gets no fast path."""
 
 
 def record(
-    launcher: Launcher,
+    launcher: BoundLauncher,
     parameters: Sequence[Parameter],
     captures: Captures,
     call: tuple[tuple[Any, ...], Mapping[str, Any]],
     read: tuple[Sequence[Any], list[int], list[Any]],
-) -> Recipe | None:
+) -> FastPath | None:
     """Returns None if the call can have no fast path. `read` is the values, addresses and owners from `Binder.read`."""
     binding, (args, kwargs), (values, addresses, owners) = launcher.binding, call, read
     if binding.index_bounds or any(array.form.kind not in ("numpy", "lanewise") for array in binding.arrays):
@@ -46,58 +46,58 @@ def record(
     if prepared is None or not fits(prepared):
         return None
     names = [parameter.name for parameter in parameters]
-    places = {name: index for index, name in enumerate((*names[: len(args)], *kwargs))}
-    recipe = Recipe(prepared, len(args), tuple(kwargs))
+    indices = {name: index for index, name in enumerate((*names[: len(args)], *kwargs))}
+    path = FastPath(prepared, len(args), tuple(kwargs))
     try:
-        _arrays(recipe, binding, prepared, places, values, addresses)
-        _scalars(recipe, binding, prepared, places, values, parameters)
-    except _Unusual:
+        _arrays(path, binding, prepared, indices, values, addresses)
+        _scalars(path, binding, prepared, indices, values, parameters)
+    except _CannotGuard:
         return None
-    _surroundings(recipe, captures)
-    _results(recipe, launcher, prepared, places)
-    recipe.run()
-    return recipe
+    _environment(path, captures)
+    _results(path, launcher, prepared, indices)
+    path.run()
+    return path
 
 
 def _arrays(
-    recipe: Recipe,
+    path: FastPath,
     binding: Binding,
-    prepared: Prepared,
-    places: Mapping[str, int],
+    prepared: NativeLaunch,
+    indices: Mapping[str, int],
     values: Sequence[Any],
     addresses: Sequence[int],
 ) -> None:
     for array, word in zip(binding.arrays, prepared.array_words, strict=True):
         value = values[array.position]
-        if array.name not in places:
+        if array.name not in indices:
             if array.is_given:
-                raise _Unusual
+                raise _CannotGuard
             continue
-        recipe.argument(places[array.name])
+        path.argument(indices[array.name])
         if not array.is_given:
-            recipe.is_identical(None)
+            path.is_identical(None)
             continue
         if type(value) is DeviceArray:
-            recipe.is_exactly(DeviceArray)
-            recipe.attribute("_owner")
+            path.is_exactly(DeviceArray)
+            path.attribute("_owner")
             value = value._owner
         if type(value) is not np.ndarray:
-            raise _Unusual
-        recipe.is_array_like(value, is_written=array.declared.mode != "Array")
-        recipe.address(word, array.element.alignment)
+            raise _CannotGuard
+        path.is_array_like(value, is_written=array.declared.mode != "Array")
+        path.address(word, array.element.alignment)
     for written, other, low, high, _ in binding.pairs:
         # Arrays whose byte ranges intersect passed the exact test at this distance only. Any others must keep their
         # ranges apart.
         distance = addresses[other] - addresses[written]
         first, last = (distance, distance) if low < distance < high else (high, low)
-        recipe.distance(prepared.array_words[written], prepared.array_words[other], first, last)
+        path.distance(prepared.array_words[written], prepared.array_words[other], first, last)
 
 
 def _scalars(
-    recipe: Recipe,
+    path: FastPath,
     binding: Binding,
-    prepared: Prepared,
-    places: Mapping[str, int],
+    prepared: NativeLaunch,
+    indices: Mapping[str, int],
     values: Sequence[Any],
     parameters: Sequence[Parameter],
 ) -> None:
@@ -107,68 +107,68 @@ def _scalars(
         words[position] = prepared.scalar_words[at : at + len(convert(values[position]))]
         at += len(words[position])
     for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-        if isinstance(parameter.type, ArrayType) or parameter.name not in places:
+        if isinstance(parameter.type, ArrayType) or parameter.name not in indices:
             continue
-        recipe.argument(places[parameter.name])
+        path.argument(indices[parameter.name])
         # The exact type is guarded, since it may have bound a `TypeVar`.
-        recipe.is_exactly(type(value))
+        path.is_exactly(type(value))
         if isinstance(parameter.type, ConstType | SizeType):
-            _constant(recipe, value)
+            _constant(path, value)
         elif isinstance(parameter.type, IndexType) and type(value) in _INTEGERS:
-            recipe.integer(words[position][0], 0, parameter.type.bound.evaluate(binding.sizes) - 1)
+            path.integer(words[position][0], 0, parameter.type.bound.evaluate(binding.sizes) - 1)
         elif isinstance(scalar := data_type(parameter.type, binding.types), Scalar):
-            _number(recipe, words[position][0], scalar, type(value))
+            _number(path, words[position][0], scalar, type(value))
         else:
-            raise _Unusual
+            raise _CannotGuard
 
 
-def _constant(recipe: Recipe, value: Any) -> None:
+def _constant(path: FastPath, value: Any) -> None:
     if type(value) in _INTEGERS and abs(int(value)) < _EXACT_IN_A_DOUBLE:
-        recipe.integer(UNUSED_WORD, int(value), int(value))
+        path.integer(UNUSED_WORD, int(value), int(value))
     elif type(value) in _FLOATS:
-        recipe.is_identical(value)
+        path.is_identical(value)
     else:
-        raise _Unusual
+        raise _CannotGuard
 
 
-def _number(recipe: Recipe, word: int, scalar: Scalar, given: type) -> None:
+def _number(path: FastPath, word: int, scalar: Scalar, given: type) -> None:
     if given in _INTEGERS and (scalar.is_integer or scalar is boolean):
-        recipe.integer(word, scalar.lowest, scalar.highest)
+        path.integer(word, scalar.lowest, scalar.highest)
     elif scalar in (f32, f64) and given in (*_INTEGERS, *_FLOATS):
         if given in _INTEGERS:
-            recipe.integer(UNUSED_WORD, -_EXACT_IN_A_DOUBLE, _EXACT_IN_A_DOUBLE)
-        recipe.real(word, scalar.bits)
+            path.integer(UNUSED_WORD, -_EXACT_IN_A_DOUBLE, _EXACT_IN_A_DOUBLE)
+        path.real(word, scalar.bits)
     else:
-        raise _Unusual
+        raise _CannotGuard
 
 
-def _surroundings(recipe: Recipe, captures: Captures) -> None:
+def _environment(path: FastPath, captures: Captures) -> None:
     """Guards the chosen target, the environment, and the names that the kernel captured."""
-    recipe.answer_is(targets.override, targets.override())
+    path.result_is(targets.override, targets.override())
     for variable in _VARIABLES:
-        recipe.variable_is_unchanged(variable)
+        path.variable_is_unchanged(variable)
     for namespace, name, seen in captures.globals.values():
-        recipe.entry_is(namespace, name, seen, MISSING)
+        path.entry_is(namespace, name, seen, MISSING)
     for owner, name, seen in captures.attributes.values():
-        recipe.answer_is(partial(getattr, owner, name, MISSING), seen)
+        path.result_is(partial(getattr, owner, name, MISSING), seen)
 
 
-def _results(recipe: Recipe, launcher: Launcher, prepared: Prepared, places: Mapping[str, int]) -> None:
+def _results(path: FastPath, launcher: BoundLauncher, prepared: NativeLaunch, indices: Mapping[str, int]) -> None:
     binding = launcher.binding
     outs = [pair for pair in zip(binding.arrays, prepared.array_words, strict=True) if pair[0].declared.mode == "Out"]
-    recipe.results(len(outs))
+    path.results(len(outs))
     for result, (array, word) in enumerate(outs):
         if array.is_given:
-            recipe.argument(places[array.name])
-            recipe.keep(result)
+            path.argument(indices[array.name])
+            path.keep(result)
             continue
-        zeroed = array.name not in launcher.filled
+        zeroed = array.name not in launcher.fully_written
         if array.form.kind == "numpy":
-            recipe.allocate(result, partial(np.zeros if zeroed else np.empty, array.shape, array.form.dtype))
+            path.allocate(result, partial(np.zeros if zeroed else np.empty, array.shape, array.form.dtype))
         else:
-            recipe.allocate(result, partial(_device_array, array, zeroed))
-            recipe.attribute("_owner")
-        recipe.address(word)
+            path.allocate(result, partial(_device_array, array, zeroed))
+            path.attribute("_owner")
+        path.address(word)
 
 
 def _device_array(array: BoundArray, zeroed: bool) -> object:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from lanewise.checks.collectives import check_collectives
 from lanewise.checks.safety import prove
 from lanewise.checks.stencil import check_halo, check_neighbours
-from lanewise.definitions.report import Report, in_source_order
+from lanewise.definitions.driver.report import Report, in_source_order
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.errors import CompileError, TargetError

@@ -7,9 +7,9 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lanewise.definitions.compilation import Compilation, compiling
-from lanewise.definitions.settings import DEFAULTS, check_names
-from lanewise.definitions.variants import Variant, Variants
+from lanewise.definitions.driver.compilation import Compilation, compiling
+from lanewise.definitions.driver.settings import DEFAULTS, check_names
+from lanewise.definitions.driver.variants import Variant, Variants
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
@@ -56,7 +56,7 @@ class HandlerCompilation(Compilation):
 
     def lowered(self, target: Target, layout: Layout) -> Kernel:
         with compiling(self.kernel.name):
-            from lanewise.definitions import pipeline
+            from lanewise.definitions.driver import pipeline
             from lanewise.lower.resident import MEM, OWN, make_resident
 
             layout = replace(layout, unit_stride=(*layout.unit_stride, MEM, OWN))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lanewise.definitions.report import Report
+from lanewise.definitions.driver.report import Report
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.errors import Error, InternalError
@@ -51,20 +51,20 @@ class Compilation:
         self.kernel = kernel
         self._checked: Kernel | None = None
         self._report: Report | None = None
-        self._filling: Filling | None = None
+        self._full_writes: Filling | None = None
         self._programs: dict[tuple[Device, Layout], Program] = {}
 
     @cached_property
     def _key(self) -> str:
         return cache.key_of(print_kernel(self.kernel, spans=True))
 
-    def filling(self) -> Filling:
+    def full_writes(self) -> Filling:
         # Not a `cached_property`, whose lock in Python 3.11 a child of `fork` could inherit.
         with compiling(self.kernel.name):
             from lanewise.analysis.filling import Filling
 
-            self._filling = self._filling or Filling(self.kernel)
-            return self._filling
+            self._full_writes = self._full_writes or Filling(self.kernel)
+            return self._full_writes
 
     def report(self) -> Report:
         if self._report is None:
@@ -77,7 +77,7 @@ class Compilation:
             return self._checked or self._check()[0]
 
     def _check(self) -> tuple[Kernel, Report]:
-        from lanewise.definitions import pipeline
+        from lanewise.definitions.driver import pipeline
 
         checked, report = pipeline.check(self.kernel)
         self._checked, self._report = checked, report
@@ -86,7 +86,7 @@ class Compilation:
 
     def lowered(self, target: Target, layout: Layout) -> Kernel:
         with compiling(self.kernel.name):
-            from lanewise.definitions import pipeline
+            from lanewise.definitions.driver import pipeline
 
             return pipeline.lower(self.checked(), target, layout)
 

@@ -22,7 +22,7 @@ from lanewise.records import dataclass
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
-class Strip(NamedTuple):
+class WarpLanes(NamedTuple):
     """One warp at one line."""
 
     lanes: int
@@ -32,10 +32,10 @@ class Strip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class SourceLine:
     number: int
     text: str
-    strips: tuple[Strip, ...] = ()
+    warps: tuple[WarpLanes, ...] = ()
     """One entry for each warp of the block. Empty if the line has no code."""
     width: int = 1
     """How many adjacent lanes are known to share the line's value."""
@@ -48,12 +48,14 @@ class _Step(NamedTuple):
     depth: int
 
 
-def rows_of(source: Source, kernel: Kernel, errors: Sequence[Diagnostic]) -> list[Row]:
+def rows_of(source: Source, kernel: Kernel, errors: Sequence[Diagnostic]) -> list[SourceLine]:
     """A helper's operations count for the line that calls it. Of a line that was compiled twice, one copy is shown."""
     numbers = range(source.node.lineno, (source.node.end_lineno or source.node.lineno) + 1)
     texts = [source.lines[number - 1].rstrip().expandtabs(4) for number in numbers]
     indent = len(texts[0]) - len(texts[0].lstrip())
-    rows = {number: Row(number, text.removeprefix(" " * indent)) for number, text in zip(numbers, texts, strict=True)}
+    rows = {
+        number: SourceLine(number, text.removeprefix(" " * indent)) for number, text in zip(numbers, texts, strict=True)
+    }
 
     def lines_of(span: Span) -> list[int]:
         return [each.line for each in (span, *span.callers()) if each.file == source.file and each.line in numbers]
@@ -89,26 +91,28 @@ def _head_lines(statement: ast.stmt) -> range:
     return range(statement.lineno, max(end, statement.lineno + 1))
 
 
-def _described(row: Row, statement: ast.stmt, steps: list[_Step], refused: set[Span], facts: Uniformity) -> Row:
+def _described(
+    row: SourceLine, statement: ast.stmt, steps: list[_Step], refused: set[Span], facts: Uniformity
+) -> SourceLine:
     steps = [step for step in steps if isinstance(statement, _JUMPS) or not isinstance(step.op, n.Exit)]
-    if row.strips or not steps:
+    if row.warps or not steps:
         return row
     ops = [step.op for step in sorted(steps, key=lambda step: step.depth)]
     shown = next((op for op in ops if op.span in refused and isinstance(op, n.Barrier | n.Collective)), ops[0])
-    row = replace(row, strips=tuple(_strips(facts.point(shown), facts)))
+    row = replace(row, warps=tuple(_warp_lanes(facts.point(shown), facts)))
     if shown.span in refused or not (values := _values(statement, steps)):
         return row
     widths = {name: _width(value, facts.point(shown).threads, facts) for name, value in values.items()}
-    remarks = (f"{name}: {_sameness(value, widths[name], facts)}" for name, value in values.items())
+    remarks = (f"{name}: {_uniformity_text(value, widths[name], facts)}" for name, value in values.items())
     return replace(row, width=min(widths.values()), remark="; ".join(remarks))
 
 
-def _strips(point: ControlState, facts: Uniformity) -> Iterator[Strip]:
+def _warp_lanes(point: ControlState, facts: Uniformity) -> Iterator[WarpLanes]:
     width = facts.kernel.warp_size
     is_fixed = all(isinstance(test, n.If) and not facts.fact(test.condition).step for test in _tests(point.split))
     for first in range(0, facts.kernel.block_threads, width):
         lanes = point.threads >> first & (1 << width) - 1
-        yield Strip(lanes, is_fixed or facts.holds(point.split.same, Tile(width), lanes << first))
+        yield WarpLanes(lanes, is_fixed or facts.holds(point.split.same, Tile(width), lanes << first))
 
 
 def _tests(split: ControlDependence) -> Iterator[n.If | n.For]:
@@ -142,7 +146,7 @@ def _width(value: Operand, threads: int, facts: Uniformity) -> int:
     return width if any(run.bit_count() > 1 for run in runs) else 1
 
 
-def _sameness(value: Operand, width: int, facts: Uniformity) -> str:
+def _uniformity_text(value: Operand, width: int, facts: Uniformity) -> str:
     if facts.block_uniform(value):
         return "same in the block"
     return {1: "per lane", facts.kernel.warp_size: "same in a warp"}.get(width, f"same in {width} lanes")

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise.definitions.grids import checked_block
+from lanewise.definitions.driver.grids import checked_block
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Dim3, Settings
 from lanewise.language.signature import ArrayType, Signature

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-from lanewise.definitions.compilation import Compilation, compiling
-from lanewise.definitions.report import Report, in_source_order
-from lanewise.definitions.tuning import Tuning
-from lanewise.definitions.variants import Variants
+from lanewise.definitions.arrays.tuning import Tuning
+from lanewise.definitions.driver.compilation import Compilation, compiling
+from lanewise.definitions.driver.report import Report, in_source_order
+from lanewise.definitions.driver.variants import Variants
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.diagnostic import Note
@@ -56,7 +56,7 @@ class KernelCompiler:
         return compiling(self._name)
 
 
-class Typed:
+class TypedFunction:
     """One specialisation of an array function, with its executor for each device."""
 
     def __init__(self, program: ArrayProgram, captures: Captures, allow: tuple[str, ...]) -> None:
@@ -112,9 +112,9 @@ class ArrayVariants(Variants):
     def __init__(self, definition: Definition) -> None:
         self.written = s.read_signature(definition)
         super().__init__(definition, flat_signature(self.written))
-        self._functions: dict[Hashable, Typed] = {}
+        self._functions: dict[Hashable, TypedFunction] = {}
 
-    def function(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> Typed:
+    def function(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> TypedFunction:
         """The typed function, reused unless a captured name was rebound. `functions` are its function arguments."""
         types = frozenset(chosen.types.items())
         key = (chosen.warp_size, types, repr((chosen.constants, chosen.sizes)), tuple(functions.values()))
@@ -123,7 +123,7 @@ class ArrayVariants(Variants):
             found = remember(self._functions, key, self.retyped(definition, chosen, functions))
         return found
 
-    def retyped(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> Typed:
+    def retyped(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> TypedFunction:
         with compiling(definition.name):
             from lanewise.frontend.python.arrays.function import build_function
             from lanewise.library.combinators import COMBINATORS
@@ -131,7 +131,7 @@ class ArrayVariants(Variants):
             typed = build_function(definition, self.written, chosen, functions, COMBINATORS)
             if typed.errors or typed.program is None:
                 raise CompileError(in_source_order(typed.errors))
-            found = Typed(typed.program, typed.captures, chosen.settings.allow)
+            found = TypedFunction(typed.program, typed.captures, chosen.settings.allow)
         if chosen.settings.strict:
             _ = found.report
         return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.codegen.llvm.machine import host
 from lanewise.codegen.llvm.source import generate
-from lanewise.definitions.compilation import compiling
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.sources import compilation_for
 from lanewise.devices.registry import CPU

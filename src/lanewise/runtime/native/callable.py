@@ -16,16 +16,16 @@ from lanewise.runtime import cache as disk
 from lanewise.runtime.frameworks import untraced
 
 if TYPE_CHECKING:
-    from lanewise.runtime.native.recipes import Recipe
+    from lanewise.runtime.native.fast_paths import FastPath
 
-_MAX_RECIPES = 8
+_MAX_FAST_PATHS = 8
 _METH_FASTCALL_AND_KEYWORDS = 0x82
 
 
-class Entry:
+class NativeCallable:
     """Calling it runs the first fast path whose guards pass, or else `call_in_python`."""
 
-    _recipes: tuple[Recipe, ...] = ()
+    _fast_paths: tuple[FastPath, ...] = ()
 
     if TYPE_CHECKING:
 
@@ -45,15 +45,15 @@ class Entry:
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def learn(self, recipe: Recipe) -> None:
+    def add_fast_path(self, path: FastPath) -> None:
         """Adds a fast path, and drops the oldest if there are too many.
 
         This makes a new function. A call in progress keeps the old one alive, and with it the old fast paths.
         """
-        recipes = self._recipes = (recipe, *self._recipes[: _MAX_RECIPES - 1])
-        in_python = Entry._entry.__get__(self)
-        table = b"".join((struct.pack("Q", id(in_python)), *map(bytes, recipes), bytes(8)))
-        self._entry = _function_maker()((table, in_python, recipes))  # type: ignore[method-assign]
+        paths = self._fast_paths = (path, *self._fast_paths[: _MAX_FAST_PATHS - 1])
+        in_python = NativeCallable._entry.__get__(self)
+        table = b"".join((struct.pack("Q", id(in_python)), *map(bytes, paths), bytes(8)))
+        self._entry = _function_maker()((table, in_python, paths))  # type: ignore[method-assign]
 
 
 class _MethodDefinition(ctypes.Structure):

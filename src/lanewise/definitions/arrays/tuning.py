@@ -10,7 +10,7 @@ from lanewise.records import cached_property
 from lanewise.runtime import cache
 
 
-def situation(choice: Choose, measures: Sequence[int]) -> Hashable:
+def tuning_key(choice: Choose, measures: Sequence[int]) -> Hashable:
     places = tuple((span.line, span.column) for span in (choice.span, *choice.span.callers()))
     return places, tuple(choice.versions), tuple([measure.bit_length() for measure in measures])
 
@@ -33,7 +33,7 @@ class Tuning:
         return cache.load(self._key) or {}
 
     def best(self, choice: Choose, measures: tuple[int, ...]) -> str | None:
-        return self.found.get(situation(choice, measures)) if self.found else None
+        return self.found.get(tuning_key(choice, measures)) if self.found else None
 
     def keep(self, found: dict[Hashable, str]) -> None:
         self.found.update(found)

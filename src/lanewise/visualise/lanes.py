@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from lanewise.definitions.lanes.rows import Row, Strip
 from lanewise.ir.kernel import Kernel
+from lanewise.visualise.source_lines import SourceLine, WarpLanes
 
 _CHARACTER, _LINE, _MARGIN, _GAP, _BAR = 7.3, 20, 14, 16, 13
 """In pixels."""
-_STRIP = 192
+_WARP_WIDTH = 192
 _MOST_COLUMNS = 3
 _INK, _FAINT, _RED, _RED_GROUND = "#1f2430", "#667085", "#b42318", "#fdecea"
 _TOGETHER, _MAYBE, _IDLE = "#2563b0", "#f2b036", "#e3e6eb"
@@ -25,22 +25,22 @@ _LEGEND = (
 )
 
 
-def draw(kernel: Kernel, rows: Sequence[Row]) -> str:
+def draw(kernel: Kernel, rows: Sequence[SourceLine]) -> str:
     alike: dict[object, list[int]] = defaultdict(list)
     for warp, first in enumerate(range(0, kernel.block_threads, kernel.warp_size)):
         lanes = min(kernel.warp_size, kernel.block_threads - first)
-        alike[lanes, *(row.strips[warp] for row in rows if row.strips)].append(warp)
+        alike[lanes, *(row.warps[warp] for row in rows if row.warps)].append(warp)
     columns = list(alike.values())[:_MOST_COLUMNS]
 
     source_x = _MARGIN + _CHARACTER * (len(str(rows[-1].number)) + 2)
-    strips_x = source_x + _CHARACTER * max(40, *(len(row.text) for row in rows[1:] or rows)) + _GAP
-    remarks_x = strips_x + len(columns) * (_STRIP + _GAP)
+    lanes_x = source_x + _CHARACTER * max(40, *(len(row.text) for row in rows[1:] or rows)) + _GAP
+    remarks_x = lanes_x + len(columns) * (_WARP_WIDTH + _GAP)
     width = max(remarks_x + _CHARACTER * max(len(row.remark) for row in rows), _CHARACTER * 122) + _MARGIN
     width = max(width, source_x + _CHARACTER * len(rows[0].text) + _MARGIN)
 
     y = _MARGIN
     shapes = [_text(_MARGIN, y, f"a block of {kernel.block_threads} threads, in warps of {kernel.warp_size}", _FAINT)]
-    shapes += (_text(strips_x + at * (_STRIP + _GAP), y, _title(warps), _FAINT) for at, warps in enumerate(columns))
+    shapes += (_text(lanes_x + at * (_WARP_WIDTH + _GAP), y, _title(warps), _FAINT) for at, warps in enumerate(columns))
     y += 6
     for row in rows:
         y += _LINE
@@ -51,9 +51,9 @@ def draw(kernel: Kernel, rows: Sequence[Row]) -> str:
         if messages:
             shapes.append(_box(0, y - 1, width, _LINE * (1 + len(messages)), _RED_GROUND))
         shapes += (_text(_MARGIN, y, str(row.number), _FAINT), _text(source_x, y, row.text, _INK))
-        for at, warps in enumerate(columns if row.strips else ()):
+        for at, warps in enumerate(columns if row.warps else ()):
             lanes = min(kernel.warp_size, kernel.block_threads - warps[0] * kernel.warp_size)
-            shapes += _bars(strips_x + at * (_STRIP + _GAP), y, row.strips[warps[0]], row.width, lanes, kernel)
+            shapes += _bars(lanes_x + at * (_WARP_WIDTH + _GAP), y, row.warps[warps[0]], row.width, lanes, kernel)
         shapes.append(_text(remarks_x, y, row.remark, _FAINT))
         for message in messages:
             y += _LINE
@@ -78,17 +78,17 @@ def _title(warps: Sequence[int]) -> str:
     return f"warp{'s' * (len(warps) > 1)} {', '.join(parts if len(parts) <= 4 else [*parts[:3], '...'])}"
 
 
-def _bars(x: float, y: float, strip: Strip, same: int, lanes: int, kernel: Kernel) -> Iterator[str]:
+def _bars(x: float, y: float, warp: WarpLanes, same: int, lanes: int, kernel: Kernel) -> Iterator[str]:
     """Draws one warp at one line. Adjacent lanes that hold the same value merge into one bar."""
-    pitch = _STRIP / kernel.warp_size
-    for (_, is_on), run in groupby(range(lanes), lambda lane: _bar_of(lane, strip, same)):
+    pitch = _WARP_WIDTH / kernel.warp_size
+    for (_, is_on), run in groupby(range(lanes), lambda lane: _bar_of(lane, warp, same)):
         first, *others = run
-        colour = _IDLE if not is_on else _TOGETHER if strip.together else _MAYBE
+        colour = _IDLE if not is_on else _TOGETHER if warp.together else _MAYBE
         yield _box(round(x) + first * pitch, y + 2, (1 + len(others)) * pitch - 1, _BAR, colour)
 
 
-def _bar_of(lane: int, strip: Strip, same: int) -> tuple[int, bool]:
-    return (lane // same, True) if strip.lanes >> lane & 1 else (lane, False)
+def _bar_of(lane: int, warp: WarpLanes, same: int) -> tuple[int, bool]:
+    return (lane // same, True) if warp.lanes >> lane & 1 else (lane, False)
 
 
 def _legend(y: float) -> Iterator[str]:

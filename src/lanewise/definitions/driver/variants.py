@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from lanewise.definitions.compilation import Compilation, compiling
-from lanewise.definitions.settings import read_settings
+from lanewise.definitions.driver.compilation import Compilation, compiling
+from lanewise.definitions.driver.settings import read_settings
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import CompileError
@@ -103,7 +103,7 @@ class Variants:
     def _type(self, definition: Definition, chosen: Specialisation) -> Variant:
         typed = self._build(definition, chosen)
         if typed.errors:
-            from lanewise.definitions import pipeline
+            from lanewise.definitions.driver import pipeline
 
             pipeline.check_control(typed.kernel, typed.errors)
         assert typed.kernel is not None

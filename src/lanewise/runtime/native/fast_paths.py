@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.devices.base import Prepared
+from lanewise.devices.base import NativeLaunch
 
 BLOCK_WORDS = 512
 UNUSED_WORD = BLOCK_WORDS - 1
@@ -32,14 +32,14 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyBytes_AsS
 
 
 class _Op(IntEnum):
-    BEGIN, ARGUMENT, ATTRIBUTE, IS, BITS, ITEM, EQUAL, ADDRESS, INTEGER, FLOAT, DISTANCE, LOOKUP, ASK = range(13)
-    RESULTS, ALLOCATE, KEEP, RUN, GIVE, VARIABLE = range(13, 19)
+    BEGIN, ARGUMENT, ATTRIBUTE, IS, BITS, ITEM, EQUAL, ADDRESS, INTEGER, FLOAT, DISTANCE, LOOKUP, CALL = range(13)
+    RESULTS, ALLOCATE, KEEP, RUN, RETURN, VARIABLE = range(13, 19)
 
 
-class Recipe:
+class FastPath:
     """One fast path. Each method appends steps. It keeps alive every object whose address is in its words."""
 
-    def __init__(self, prepared: Prepared, positional: int, names: tuple[str, ...]) -> None:
+    def __init__(self, prepared: NativeLaunch, positional: int, names: tuple[str, ...]) -> None:
         assert fits(prepared)
         self._prepared = prepared
         self._words = array("Q", [1])
@@ -109,8 +109,8 @@ class Recipe:
         self._kept.append(texts)
         self._step(_Op.VARIABLE, *map(_address_in, texts))
 
-    def answer_is(self, ask: Callable[[], object], expected: object) -> None:
-        self._step(_Op.ASK, self._pointer(ask), self._pointer(Exception))
+    def result_is(self, function: Callable[[], object], expected: object) -> None:
+        self._step(_Op.CALL, self._pointer(function), self._pointer(Exception))
         self.is_identical(expected)
 
     def results(self, count: int) -> None:
@@ -127,8 +127,8 @@ class Recipe:
 
     def run(self) -> None:
         self._step(_Op.RUN, self._prepared.run, self._pointer(self._prepared.finish))
-        self._step(_Op.GIVE, self._result_count, id(None))
+        self._step(_Op.RETURN, self._result_count, id(None))
 
 
-def fits(prepared: Prepared) -> bool:
+def fits(prepared: NativeLaunch) -> bool:
     return len(prepared.block) <= 8 * UNUSED_WORD

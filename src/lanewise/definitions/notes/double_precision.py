@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from lanewise.definitions.array_programs import KernelCompiler
-from lanewise.definitions.compilation import compiling
-from lanewise.definitions.handler import Handler
+from lanewise.definitions.actors.handler import Handler
+from lanewise.definitions.arrays.typed import KernelCompiler
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.definitions.plans import kernels_in

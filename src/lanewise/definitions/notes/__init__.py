@@ -1,0 +1,1 @@
+"""The notes on performance that `lanewise check` adds to its findings."""
