@@ -16,8 +16,8 @@ from lanewise.language.definition import Definition
 from lanewise.language.mail import type_id, words_of
 from lanewise.language.signature import annotation_of
 from lanewise.language.struct import Struct, class_of, element_type
-from lanewise.runtime.elements import describe
-from lanewise.runtime.scalars import brief
+from lanewise.runtime.arguments.scalars import brief
+from lanewise.runtime.arrays.elements import describe
 
 _CODES = {"i64": "q", "u64": "Q"}
 """The `struct` codes of these types. NumPy's code is that of a C `long`, which `struct` takes for four bytes."""

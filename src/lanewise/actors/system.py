@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lanewise.actors.definition import Actor, BoundActor, start_engine
 from lanewise.actors.stopping import Stoppable
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.runtime.scalars import brief
+from lanewise.runtime.arguments.scalars import brief
 
 if TYPE_CHECKING:
     from lanewise.actors.handle import ActorHandle

@@ -25,7 +25,7 @@ from lanewise.language.signature import Signature
 from lanewise.records import dataclass
 from lanewise.runtime import autograd
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.launching import BoundLauncher, ordinal_of
+from lanewise.runtime.launching import BoundLauncher, gpu_of
 from lanewise.runtime.native.callable import NativeCallable
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import Choice, chosen
@@ -140,7 +140,7 @@ class Kernel(NativeCallable, Launchable):
         else:
             help = f"give `threads=` or `grid=` to `@lw.kernel`, or call `{self.name}[grid, block](...)`"
             raise ArgumentError("bad-launch", "grid", "a number of threads or blocks", "none", help)
-        layout = layout_of(binding, ordinal_of(device), map(mul, grid, special.block))
+        layout = layout_of(binding, gpu_of(device), map(mul, grid, special.block))
         variants.warn(compilation.report().warnings)
         program = compilation.program(device, layout)
         # An interpreter is the reference for every analysis, so it always gets zeroed outputs.

@@ -19,10 +19,10 @@ from lanewise.language.parts import flat_values
 from lanewise.language.specialisation import Specialisation
 from lanewise.records import dataclass
 from lanewise.runtime import autograd, targets
-from lanewise.runtime.binding import Binding
+from lanewise.runtime.arguments.binding import Binding
+from lanewise.runtime.arguments.matching import ArgumentMatcher
+from lanewise.runtime.arrays.frameworks import untraced
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.frameworks import untraced
-from lanewise.runtime.ordering import ArgumentMatcher
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes

@@ -23,8 +23,8 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.specialisation import Specialisation
 from lanewise.logic.poly import Poly
+from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.targets import chosen
 
 if TYPE_CHECKING:

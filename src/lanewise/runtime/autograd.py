@@ -18,7 +18,7 @@ from lanewise.language.struct import Struct
 from lanewise.runtime.arrays import DeviceArray
 
 if TYPE_CHECKING:
-    from lanewise.runtime.binding import BoundArray
+    from lanewise.runtime.arguments.binding import BoundArray
 
 _WITHOUT_GRADIENTS = "call it under `torch.no_grad()`, or pass `.detach()`"
 

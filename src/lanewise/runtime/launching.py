@@ -9,19 +9,19 @@ from lanewise.devices.base import Accelerator, ArrayArgument, Device, Launch, Na
 from lanewise.devices.registry import DeviceId
 from lanewise.ir.kernel import Dim3
 from lanewise.runtime import transfer
-from lanewise.runtime.binding import Binding
-from lanewise.runtime.frameworks import FRAMEWORKS
-from lanewise.runtime.outputs import new_output
+from lanewise.runtime.arguments.binding import Binding
+from lanewise.runtime.arguments.scalars import Leaves
+from lanewise.runtime.arrays.frameworks import FRAMEWORKS
+from lanewise.runtime.arrays.outputs import new_output
+from lanewise.runtime.arrays.views import View, array_over
 from lanewise.runtime.placement import distinct_shape, form_on, unit_strides
-from lanewise.runtime.scalars import Leaves
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, stream_is_chosen
-from lanewise.runtime.views import View, array_over
 
 # This builds a named tuple twice as fast as its own constructor does.
 _make = tuple.__new__
 
 
-def ordinal_of(device: Device) -> DeviceId | None:
+def gpu_of(device: Device) -> DeviceId | None:
     return DeviceId(device.name, device.ordinal) if isinstance(device, Accelerator) else None
 
 
@@ -46,7 +46,7 @@ class BoundLauncher:
         self._is_empty = 0 in grid
         self._sizes = tuple(binding.sizes[name] for name in sizes)
         self._geometry = [
-            (which, array.form.shape, unit_strides(form_on(ordinal_of(device), array.form), array.element))
+            (which, array.form.shape, unit_strides(form_on(gpu_of(device), array.form), array.element))
             for which, array in enumerate(binding.arrays)
         ]
         self._left_out = [(which, array) for which, array in enumerate(binding.arrays) if not array.is_given]
@@ -126,13 +126,13 @@ class BoundLauncher:
             if form.gpu is not None:
                 if form.kind != "lanewise":
                     foreign_streams.add(owner.stream.handle)
-                transfer.bring_to(stream, View(addresses[which], form, owner))
+                transfer.order_on(stream, View(addresses[which], form, owner))
                 continue
             # Arguments that are the same view on the host must share one copy on the GPU.
             identity = (addresses[which], form.dtype, form.shape, form.steps)
             if identity not in copies:
                 shape = distinct_shape(form)
-                dense = form.dense(shape)._replace(gpu=ordinal_of(device))
+                dense = form.dense(shape)._replace(gpu=gpu_of(device))
                 copies[identity] = transfer.allocate(dense, stream, zeroed=False)
                 transfer.write(copies[identity], owner[tuple(map(slice, shape))], stream)
             addresses[which], _, owners[which] = copies[identity]

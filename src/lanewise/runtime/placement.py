@@ -10,9 +10,9 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Layout
 from lanewise.ir.types import Element
 from lanewise.runtime import targets
-from lanewise.runtime.binding import Binding, BoundArray
+from lanewise.runtime.arguments.binding import Binding, BoundArray
+from lanewise.runtime.arrays.views import Form, dense_strides
 from lanewise.runtime.targets import Choice
-from lanewise.runtime.views import Form, dense_strides
 
 
 def device_for(choice: Choice, arrays: Sequence[BoundArray]) -> Device:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.devices.base import Allocation, ArrayArgument
+from lanewise.runtime.arrays.views import Form, GpuMemory, View, host_view
 from lanewise.runtime.targets import Stream
-from lanewise.runtime.views import Form, GpuMemory, View, host_view
 
 _WORTH_GATHERING = 1 << 20
 """A strided read with fewer bytes than this in its gaps downloads the gaps too. That beats launching a gather."""
@@ -35,11 +35,11 @@ def share(view: View) -> None:
 def clear(view: View, stream: Stream) -> None:
     """Zeroes a dense array on a GPU."""
     assert view.form.gpu is not None
-    bring_to(stream, view)
+    order_on(stream, view)
     view.form.gpu.device.clear(_argument(view), _bytes_in(view.form), stream.handle)
 
 
-def bring_to(stream: Stream, view: View) -> None:
+def order_on(stream: Stream, view: View) -> None:
     """Makes later work on `stream` wait for the work on a GPU array."""
     memory: GpuMemory = view.owner
     if memory.stream.handle != stream.handle:
@@ -61,7 +61,7 @@ def read(view: View, stream: Stream) -> NDArray[Any]:
         view = _dense_copy(view, stream)
         start, stop = view.form.reach
     raw = np.empty(stop - start, np.uint8)
-    bring_to(stream, view)
+    order_on(stream, view)
     device.copy_out(raw, view.address + start, stream.handle)
     return np.ndarray(view.form.shape, view.form.dtype, raw, -start, view.form.strides)
 
@@ -74,7 +74,7 @@ def write(view: View, source: NDArray[Any], stream: Stream) -> None:
     elif not form.count:
         return
     elif form.steps == form.dense(form.shape).steps:
-        bring_to(stream, view)
+        order_on(stream, view)
         raw = np.ascontiguousarray(source).reshape(-1).view(np.uint8)
         form.gpu.device.copy_in(view.address, raw, stream.handle)
     else:
@@ -102,8 +102,8 @@ def _enqueue_copy(target: View, source: View, stream: Stream) -> None:
     assert target.form.gpu is not None
     device = target.form.gpu.device
     foreign_streams = {view.owner.stream.handle for view in (target, source) if view.form.kind != "lanewise"}
-    bring_to(stream, target)
-    bring_to(stream, source)
+    order_on(stream, target)
+    order_on(stream, source)
     device.copy(_argument(target), _argument(source), target.form.dtype.itemsize, stream.handle)
     # Another library may go on to overwrite its array, on its own stream.
     for other in foreign_streams:

@@ -19,12 +19,12 @@ from lanewise.language.spellings import ArraySpelling, Spelling
 from lanewise.logic.poly import Poly
 from lanewise.records import cached_property
 from lanewise.runtime import targets, transfer
+from lanewise.runtime.arguments.binding import Binder
+from lanewise.runtime.arguments.matching import ArgumentMatcher
+from lanewise.runtime.arguments.scalars import brief
 from lanewise.runtime.arrays import DeviceArray, view_of
-from lanewise.runtime.binding import Binder
-from lanewise.runtime.ordering import ArgumentMatcher
-from lanewise.runtime.outputs import new_output
-from lanewise.runtime.scalars import brief
-from lanewise.runtime.views import View, host_view
+from lanewise.runtime.arrays.outputs import new_output
+from lanewise.runtime.arrays.views import View, host_view
 
 _SETTINGS = {"requires": ()}
 

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.language.signature import ArrayType, Parameter
 from lanewise.runtime import autograd, transfer
 from lanewise.runtime.arrays import DeviceArray, view_of
-from lanewise.runtime.frameworks import framework_of
+from lanewise.runtime.arrays.frameworks import framework_of
 from lanewise.runtime.targets import current_stream
 
 

@@ -20,8 +20,8 @@ from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.types import Record, Scalar, TupleType, boolean, i64
 from lanewise.language import signature as s
 from lanewise.language.struct import Struct, class_of
-from lanewise.runtime.generics import data_type
-from lanewise.runtime.scalars import brief, converter
+from lanewise.runtime.arguments.generics import data_type
+from lanewise.runtime.arguments.scalars import brief, converter
 from lanewise.sequences.steps import Step, frozen
 from lanewise.sequences.wiring import WiredStep, Wiring, suggestion, written_signature
 

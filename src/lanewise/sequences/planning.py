@@ -36,11 +36,11 @@ from lanewise.language import signature as s
 from lanewise.language.parts import Compound, flat_signature, part_names
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import RELATIONS, Constraint, Poly
+from lanewise.runtime.arguments.generics import data_type
+from lanewise.runtime.arguments.indices import check_index_array, index_converter
+from lanewise.runtime.arguments.scalars import converter
 from lanewise.runtime.arrays import view_of
-from lanewise.runtime.generics import data_type
-from lanewise.runtime.indices import check_index_array, index_converter
 from lanewise.runtime.plans.lifetimes import leading_to
-from lanewise.runtime.scalars import converter
 from lanewise.sequences.algorithm import Algorithm, AlgorithmCall
 from lanewise.sequences.step_binding import BufferPart, Property, parts_of, scalar_size
 from lanewise.sequences.wiring import WiredStep, Wiring, written_signature

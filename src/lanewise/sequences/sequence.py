@@ -20,16 +20,16 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.plan import Choose, Plan
 from lanewise.language.parts import flat_signature, flat_values
 from lanewise.runtime import autograd, targets, transfer
-from lanewise.runtime.binding import Binder, Binding
+from lanewise.runtime.arguments.binding import Binder, Binding
+from lanewise.runtime.arguments.scalars import Leaves
+from lanewise.runtime.arrays.frameworks import untraced
+from lanewise.runtime.arrays.views import GpuMemory, View, host_view
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.frameworks import untraced
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.held import Held
 from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
-from lanewise.runtime.scalars import Leaves
-from lanewise.runtime.views import GpuMemory, View, host_view
 from lanewise.sequences.batches import copy_of_argument, without_gradients
 from lanewise.sequences.steps import Step, require_name, span_of_call
 

@@ -18,10 +18,10 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Func
 from lanewise.language.parts import Compound, flat_types, flat_values, part_names
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.runtime.elements import describe
-from lanewise.runtime.generics import bind_types, data_type
-from lanewise.runtime.scalars import Leaves, brief, converter
-from lanewise.runtime.views import host_view
+from lanewise.runtime.arguments.generics import bind_types, data_type
+from lanewise.runtime.arguments.scalars import Leaves, brief, converter
+from lanewise.runtime.arrays.elements import describe
+from lanewise.runtime.arrays.views import host_view
 
 
 class BufferPart(NamedTuple):

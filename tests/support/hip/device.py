@@ -24,7 +24,7 @@ from lanewise.codegen.cxx.source import kernel_source
 from lanewise.devices import registry
 from lanewise.devices.base import Allocation, Device, Program
 from lanewise.devices.cuda import program, reports
-from lanewise.devices.cuda.queue import Flight
+from lanewise.devices.cuda.queue import PendingWork
 from lanewise.devices.hip import hiprtc
 from lanewise.ir.sites import Site, reporting_ops
 
@@ -66,7 +66,7 @@ class _Program(Program):
         parameters, sites = self._compiled.parameters, self._compiled.sites
         flag, record, log = (np.zeros(count, np.uint64) for count in (1, FAILURE_WORDS, PRINT_WORDS))
         slot = reports.FailureSlot(flag.ctypes.data, record.ctypes.data, record)
-        flight = Flight(None, slot=slot, log=Allocation(log.ctypes.data, log.nbytes, log))
+        flight = PendingWork(None, slot=slot, log=Allocation(log.ctypes.data, log.nbytes, log))
         layout = "@" + "".join(program.struct_code(parameter.type) for parameter in parameters)
         arguments = struct.pack(layout, *[program.reader(parameter)(launch, flight) for parameter in parameters])
         self._kernel.run(launch.grid, self._compiled.block, arguments, warp_size=64)

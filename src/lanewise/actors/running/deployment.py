@@ -16,11 +16,11 @@ from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ArrayArgumen
 from lanewise.devices.registry import target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.runtime import cache, transfer
-from lanewise.runtime.frameworks import FRAMEWORKS
-from lanewise.runtime.launching import ordinal_of
+from lanewise.runtime.arrays.frameworks import FRAMEWORKS
+from lanewise.runtime.arrays.views import View
+from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.placement import distinct_shape, form_on, unit_strides
 from lanewise.runtime.targets import DEFAULT_STREAM
-from lanewise.runtime.views import View
 
 
 class _SystemCode(ActorCode):
@@ -52,7 +52,7 @@ class Deployment:
     """A system on its device. Making one compiles and loads the actors, and `start` starts them."""
 
     def __init__(self, device: Device, topology: Topology) -> None:
-        self._topology, self._gpu = topology, ordinal_of(device)
+        self._topology, self._gpu = topology, gpu_of(device)
         self.runner = device.actor_runner(_SystemCode(device, topology.members), topology.words)
         self._copies: dict[int, list[tuple[Any, View]]] = {}
         """By actor: the host arrays that it writes, each with its copy on the GPU."""

@@ -15,13 +15,13 @@ from lanewise.ir.kernel import Layout
 from lanewise.language.signature import NO_DEFAULT
 from lanewise.library.mail import layout as at
 from lanewise.records import dataclass
-from lanewise.runtime.aliasing import check_disjoint
-from lanewise.runtime.binding import Binding, BoundArray
-from lanewise.runtime.launching import ordinal_of
+from lanewise.runtime.arguments.aliasing import check_disjoint
+from lanewise.runtime.arguments.binding import Binding, BoundArray
+from lanewise.runtime.arguments.scalars import Leaves, brief
+from lanewise.runtime.arrays.views import View, array_over
+from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.placement import device_for, layout_of
-from lanewise.runtime.scalars import Leaves, brief
 from lanewise.runtime.targets import chosen
-from lanewise.runtime.views import View, array_over
 
 _MOST_ACTORS = (1 << at.RECEIVER_BITS) - 1
 
@@ -148,7 +148,7 @@ def _device(states: Mapping[str, ActorState]) -> Device:
     ]
     device = device_for(chosen(), arrays)
     for array in arrays:
-        if array.form.gpu not in (None, gpu := ordinal_of(device)):
+        if array.form.gpu not in (None, gpu := gpu_of(device)):
             raise ArgumentError("device-mismatch", array.name, f"an array on {gpu}", str(array.form.gpu))
     return device
 
@@ -170,7 +170,7 @@ def _member(
         variants.capacity,
         state,
         compilation,
-        layout_of(binding, ordinal_of(device), special.block),
+        layout_of(binding, gpu_of(device), special.block),
         codec(protocol.message),
         tuple(map(codec, compilation.responses)),
         protocol.result is not None and not protocol.whole.optional_result,

@@ -23,8 +23,8 @@ from lanewise.language.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.records import cached_property
 from lanewise.runtime import cache
-from lanewise.runtime.binding import Binder
-from lanewise.runtime.scalars import Leaves
+from lanewise.runtime.arguments.binding import Binder
+from lanewise.runtime.arguments.scalars import Leaves
 
 if TYPE_CHECKING:
     from lanewise.frontend.python.entries.actor import HandlerSignature

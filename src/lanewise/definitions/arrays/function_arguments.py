@@ -16,8 +16,8 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language.definition import Func, named_locals
 from lanewise.language.functions import closure_of, copied
 from lanewise.language.struct import Struct
+from lanewise.runtime.arguments.scalars import value_key
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.scalars import value_key
 
 _helpers: dict[Hashable, Func] = {}
 """Each value keeps alive the objects whose `id`s are in its key, so those `id`s cannot be reused."""

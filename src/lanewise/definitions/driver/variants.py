@@ -21,10 +21,10 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.source import source_of
 from lanewise.language.specialisation import Specialisation
-from lanewise.runtime.binding import Binder
+from lanewise.runtime.arguments.binding import Binder
+from lanewise.runtime.arguments.generics import data_type, variables_in
+from lanewise.runtime.arguments.scalars import Leaves, converter
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.generics import data_type, variables_in
-from lanewise.runtime.scalars import Leaves, converter
 
 if TYPE_CHECKING:
     from lanewise.frontend.python.entries.kernel import TypedKernel

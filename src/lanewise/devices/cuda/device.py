@@ -14,7 +14,7 @@ from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_d
 from lanewise.devices.cuda.context import Context
 from lanewise.devices.cuda.copying import byte_axes, launch_copy
 from lanewise.devices.cuda.program import Compiled, CudaProgram
-from lanewise.devices.cuda.queue import Flight, Queue, to_hold
+from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.diagnostics.errors import TargetError
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class CudaDevice(Accelerator):
             if zeroed and size:
                 call(api.cuMemsetD8Async, allocation.address, 0, size, stream)
             if stream:
-                queue.add(Flight(None), stream)
+                queue.add(PendingWork(None), stream)
             return allocation
 
     def share(self, allocation: Allocation) -> None:
@@ -122,7 +122,7 @@ class CudaDevice(Accelerator):
             if size:
                 queue.prepare(stream)
                 call(api.cuMemsetD8Async, array.address, 0, size, stream)
-                queue.add(Flight(None, arrays=to_hold([array], stream)), stream)
+                queue.add(PendingWork(None, arrays=to_hold([array], stream)), stream)
 
     def new_stream(self) -> tuple[int, object]:
         context = self.queue.context
@@ -138,7 +138,7 @@ class CudaDevice(Accelerator):
         with queue.context as api:
             queue.prepare(stream)
             call(api.cuMemcpyDtoDAsync, target.address, source.address, axes[0].extent, stream)
-            queue.add(Flight(None, arrays=to_hold([target, source], stream)), stream)
+            queue.add(PendingWork(None, arrays=to_hold([target, source], stream)), stream)
 
     def copy_in(self, address: int, source: NDArray[np.uint8], stream: int) -> None:
         with self.queue.context as api:

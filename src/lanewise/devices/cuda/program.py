@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.codegen.cxx.parameters import Parameter
 from lanewise.devices.base import Launch, Program
 from lanewise.devices.cuda.bindings import call
-from lanewise.devices.cuda.queue import Flight, Queue, to_hold
+from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.sites import Site
@@ -59,7 +59,7 @@ class CudaProgram(Program):
             queue.prepare(stream)
             # The lock also guards `_arguments`, which the driver copies before it returns.
             with queue.lock:
-                work = Flight(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
+                work = PendingWork(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
                 if self._checks:
                     work.slot = queue.slots.acquire(stream)
                 if self._prints:
@@ -77,7 +77,7 @@ def struct_code(scalar: Scalar | None) -> str:
     return "Q" if scalar is None else _STRUCT_CODES.get(scalar.name) or scalar.dtype.char
 
 
-def reader(parameter: Parameter) -> Callable[[Launch, Flight], object]:
+def reader(parameter: Parameter) -> Callable[[Launch, PendingWork], object]:
     position, axis = parameter.position, parameter.axis
     match parameter.role:
         case "size":

@@ -41,7 +41,7 @@ MAX_HELD_ELEMENTS = 1 << 25
 
 
 @dataclass(slots=True)
-class Flight:
+class PendingWork:
     """One enqueued launch, copy or allocation, with all that must stay alive until its event has passed."""
 
     held: object
@@ -65,7 +65,7 @@ class Queue:
         self.context = context
         self.lock = threading.RLock()
         self.slots = FailureSlots(context)
-        self._streams: dict[int, deque[Flight]] = {}
+        self._streams: dict[int, deque[PendingWork]] = {}
         context.releases.busy_streams = self._streams
         self._events: list[Any] = []
         self._errors: dict[threading.Thread, KernelError] = {}
@@ -73,7 +73,7 @@ class Queue:
         self._reported: set[threading.Thread] = set()
         atexit.register(self._report_at_exit)
 
-    def add(self, work: Flight, stream: int) -> None:
+    def add(self, work: PendingWork, stream: int) -> None:
         """Starts to track the work that was just enqueued on `stream`."""
         with self.lock:
             work.thread, work.event = threading.current_thread(), self._record(stream)
@@ -182,7 +182,7 @@ class Queue:
         call(api.cuEventRecord, event, stream)
         return event
 
-    def _retire_one(self, work: Flight) -> None:
+    def _retire_one(self, work: PendingWork) -> None:
         self._events.append(work.event)
         if work.slot is not None:
             work.slot.flag_is_clear = True

@@ -22,7 +22,7 @@ from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, failure
 from lanewise.devices.cuda.copying import copier
 from lanewise.devices.cuda.program import reader, struct_code
-from lanewise.devices.cuda.queue import Flight, Queue
+from lanewise.devices.cuda.queue import PendingWork, Queue
 from lanewise.devices.cuda.reports import FailureSlot, new_print_log, write_prints
 from lanewise.diagnostics.errors import KernelError, TargetError
 from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3
@@ -133,7 +133,9 @@ class ResidentGrid:
         """Launches the grid once all earlier work is done. `finish` must be called afterwards, even if this raises."""
         compiled, values = self._compiled, list[object]([self._ended_address])
         for parameters, launch, slot in zip(compiled.parameters, launches, self._slots, strict=True):
-            values += [reader(parameter)(launch, Flight(None, slot=slot, log=self._log)) for parameter in parameters]
+            values += [
+                reader(parameter)(launch, PendingWork(None, slot=slot, log=self._log)) for parameter in parameters
+            ]
         cells = (ctypes.c_uint64 * len(values))()
         for position, (code, value) in enumerate(zip(compiled.codes, values, strict=True)):
             struct.pack_into(code, cells, 8 * position, value)

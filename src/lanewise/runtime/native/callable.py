@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lanewise.devices.registry import CPU
 from lanewise.diagnostics.errors import ArgumentError, CompileError, KernelError, TargetError
 from lanewise.runtime import cache as disk
-from lanewise.runtime.frameworks import untraced
+from lanewise.runtime.arrays.frameworks import untraced
 
 if TYPE_CHECKING:
     from lanewise.runtime.native.fast_paths import FastPath

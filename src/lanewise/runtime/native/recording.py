@@ -13,12 +13,12 @@ from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.ir.types import Scalar, boolean, f32, f64
 from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType
 from lanewise.runtime import targets
+from lanewise.runtime.arguments.binding import Binding, BoundArray
+from lanewise.runtime.arguments.generics import data_type
 from lanewise.runtime.arrays import DeviceArray
-from lanewise.runtime.binding import Binding, BoundArray
-from lanewise.runtime.generics import data_type
+from lanewise.runtime.arrays.outputs import new_output
 from lanewise.runtime.launching import BoundLauncher
 from lanewise.runtime.native.fast_paths import UNUSED_WORD, FastPath, fits
-from lanewise.runtime.outputs import new_output
 
 _INTEGERS = (int, bool, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 _FLOATS = (float, np.float16, np.float32, np.float64)

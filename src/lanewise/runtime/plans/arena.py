@@ -16,10 +16,10 @@ import numpy as np
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
 from lanewise.runtime import transfer
+from lanewise.runtime.arrays.views import Form, View, dense_strides
 from lanewise.runtime.plans.held import Held, TemporaryId
 from lanewise.runtime.plans.offsets import extent_of, place
 from lanewise.runtime.targets import Stream
-from lanewise.runtime.views import Form, View, dense_strides
 
 _HEADROOM = 1.25
 """A temporary that has outgrown its place is likely to grow again, so its new place is larger by this factor."""

@@ -31,7 +31,8 @@ from lanewise.ir.types import Record
 from lanewise.ir.values import Constant, Operand
 from lanewise.language.struct import class_of
 from lanewise.runtime import transfer
-from lanewise.runtime.launching import ordinal_of
+from lanewise.runtime.arrays.views import View
+from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.plans.allocation import AllocationSlots, allocating, temporaries_in
 from lanewise.runtime.plans.arena import Arena
 from lanewise.runtime.plans.arithmetic import function_for
@@ -39,7 +40,6 @@ from lanewise.runtime.plans.held import Held
 from lanewise.runtime.plans.lifetimes import allocated_in, leading_to, live_before
 from lanewise.runtime.plans.short_rows import WORTH_A_COMPILATION, short_sizes, with_sizes
 from lanewise.runtime.plans.state import RunState, Slots
-from lanewise.runtime.views import View
 
 Action: TypeAlias = Callable[[Slots, RunState], int | None]
 """Executes one step. Returns the position of the next action if it jumps, and otherwise None."""
@@ -60,7 +60,7 @@ class Executor:
         self, plan: p.Plan, device: Device, compiler: Compiler, limit: int | None = None, most_to_keep: float = math.inf
     ) -> None:
         """`limit` caps an arena's bytes. An arena larger than `most_to_keep` frees its memory after each run."""
-        self.plan, self.device, self.gpu, self._compiler = plan, device, ordinal_of(device), compiler
+        self.plan, self.device, self.gpu, self._compiler = plan, device, gpu_of(device), compiler
         self._limit, self._most_to_keep = limit, most_to_keep
         self._slots: dict[Operand, int] = {}
         self._idle: dict[int, list[tuple[Arena, Arena]]] = {}

@@ -11,8 +11,8 @@ from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT
 from lanewise.ir.types import Field
 from lanewise.runtime import transfer
 from lanewise.runtime.arrays import DeviceArray
+from lanewise.runtime.arrays.views import View
 from lanewise.runtime.targets import Stream
-from lanewise.runtime.views import View
 
 TemporaryId: TypeAlias = tuple[int, int]
 """Identifies a temporary: the slot of the step that allocates it, and a serial number.

@@ -13,19 +13,19 @@ from lanewise.devices.registry import DeviceId
 from lanewise.ir.plan import Choose
 from lanewise.language import signature as s
 from lanewise.runtime import transfer
+from lanewise.runtime.arguments.batches import leading_axes
+from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import DeviceArray, view_of
-from lanewise.runtime.batches import leading_axes
-from lanewise.runtime.binding import Binding, BoundArray
-from lanewise.runtime.frameworks import FRAMEWORKS
-from lanewise.runtime.launching import ordinal_of
-from lanewise.runtime.outputs import form_for_output, new_output
+from lanewise.runtime.arrays.frameworks import FRAMEWORKS
+from lanewise.runtime.arrays.outputs import form_for_output, new_output
+from lanewise.runtime.arrays.views import Form, View, array_over, host_view
+from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.placement import distinct_shape, form_on
 from lanewise.runtime.plans import recycling
 from lanewise.runtime.plans.arena import Arena
 from lanewise.runtime.plans.held import Held, TemporaryId
 from lanewise.runtime.plans.trace import Trace
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, on_stream, stream_is_chosen
-from lanewise.runtime.views import Form, View, array_over, host_view
 
 Slots: TypeAlias = dict[int, Any]
 """The numbers and arrays of a run, by slot number."""
@@ -54,7 +54,7 @@ class RunState:
     def entered(self, view: View) -> Held:
         """Makes an argument available on the device, by copying it there if necessary."""
         if view.form.gpu is not None:
-            transfer.bring_to(self.stream, view)
+            transfer.order_on(self.stream, view)
         elif self.gpu is not None:
             shape = distinct_shape(view.form)
             copy = transfer.allocate(view.form.dense(shape)._replace(gpu=self.gpu), self.stream, zeroed=False)
@@ -75,7 +75,7 @@ class RunState:
         if form.kind in FRAMEWORKS:
             array, view = new_output(form, shape, self.arguments, self.stream, zeroed=False)
             if gpu is not None:
-                transfer.bring_to(self.stream, view)
+                transfer.order_on(self.stream, view)
         else:
             view = transfer.allocate(form, self.stream, zeroed=False)
             array = DeviceArray(view) if form.kind == "lanewise" else view.owner
@@ -123,7 +123,7 @@ def _running_on_gpu(device: Accelerator, views: Sequence[View], arguments: Seque
     stream = current_stream(*foreign[:1])
     others = set() if stream_is_chosen() else {each.handle for each in foreign} - {stream.handle}
     with on_stream(stream):
-        yield RunState(ordinal_of(device), stream, forms, arguments)
+        yield RunState(gpu_of(device), stream, forms, arguments)
     for other in others:
         device.order_after(other, stream.handle)
     if not forms or any(form.gpu is None for form in forms):

@@ -12,9 +12,9 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import DataType, Element, Scalar, TupleType, boolean, f64, i64
 from lanewise.language.signature import ArrayType, ConstType, ParameterType, TupleOf, UniformType, allowed_types
 from lanewise.language.struct import element_type
-from lanewise.runtime.elements import describe, element_of
-from lanewise.runtime.scalars import brief
-from lanewise.runtime.views import Form
+from lanewise.runtime.arguments.scalars import brief
+from lanewise.runtime.arrays.elements import describe, element_of
+from lanewise.runtime.arrays.views import Form
 
 
 def variables_in(declared: ParameterType) -> Iterator[TypeVar]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.runtime import transfer
+from lanewise.runtime.arrays.views import Form, GpuMemory, View, dense_strides
 from lanewise.runtime.targets import LEGACY_STREAM_HANDLE, stream_of
-from lanewise.runtime.views import Form, GpuMemory, View, dense_strides
 
 
 def import_view(source: object, interface: dict[str, Any]) -> View:

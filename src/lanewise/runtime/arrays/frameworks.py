@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.diagnostics.errors import Error
-from lanewise.runtime import cuda_interface, dlpack
+from lanewise.runtime.arrays import cuda_interface, dlpack
+from lanewise.runtime.arrays.views import Form, View
 from lanewise.runtime.targets import current_stream, stream_of
-from lanewise.runtime.views import Form, View
 
 _T = TypeVar("_T")
 

@@ -22,17 +22,17 @@ from lanewise.ir.types import Element, i64
 from lanewise.language.signature import ArrayType, ConstType, IndexType, Signature, SizeType
 from lanewise.logic.poly import Constraint
 from lanewise.records import dataclass
-from lanewise.runtime.aliasing import check_disjoint, check_no_self_overlap
+from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_overlap
+from lanewise.runtime.arguments.batches import common_axes, merge_leading_axes
+from lanewise.runtime.arguments.generics import bind_types, data_type, variables_in
+from lanewise.runtime.arguments.indices import check_index_array, index_converter
+from lanewise.runtime.arguments.matching import ArgumentMatcher
+from lanewise.runtime.arguments.scalars import Converter, Leaves, converter, type_key, value_key
+from lanewise.runtime.arguments.sizes import Extent, check_requirements, solve_sizes
 from lanewise.runtime.arrays import view_of
-from lanewise.runtime.batches import common_axes, merge_leading_axes
-from lanewise.runtime.elements import describe
-from lanewise.runtime.generics import bind_types, data_type, variables_in
-from lanewise.runtime.indices import check_index_array, index_converter
-from lanewise.runtime.ordering import ArgumentMatcher
-from lanewise.runtime.outputs import form_for_output
-from lanewise.runtime.scalars import Converter, Leaves, converter, type_key, value_key
-from lanewise.runtime.sizes import Extent, check_requirements, solve_sizes
-from lanewise.runtime.views import DATA_OFFSET, Form, View, word_at
+from lanewise.runtime.arrays.elements import describe
+from lanewise.runtime.arrays.outputs import form_for_output
+from lanewise.runtime.arrays.views import DATA_OFFSET, Form, View, word_at
 
 _ndarray = np.ndarray
 

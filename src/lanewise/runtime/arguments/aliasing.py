@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.runtime.views import Form, array_over
+from lanewise.runtime.arrays.views import Form, array_over
 
 _MAX_WORK: Any = 100_000
 """How many candidates `np.shares_memory` may try, which takes milliseconds. Views made by slicing need a handful."""

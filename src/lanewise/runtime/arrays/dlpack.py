@@ -11,8 +11,8 @@ import numpy as np
 from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.ir.types import SCALARS, bf16
 from lanewise.runtime import transfer
+from lanewise.runtime.arrays.views import Form, GpuMemory, Kind, View, array_over, dense_strides
 from lanewise.runtime.targets import DEFAULT_STREAM, LEGACY_STREAM_HANDLE, Stream, current_stream, stream_of
-from lanewise.runtime.views import Form, GpuMemory, Kind, View, array_over, dense_strides
 
 DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
 ON_GPU = (DL_CUDA, DL_CUDA_MANAGED)

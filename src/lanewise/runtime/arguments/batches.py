@@ -9,7 +9,7 @@ from itertools import pairwise
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language.signature import ArrayType
 from lanewise.logic.poly import Poly
-from lanewise.runtime.views import Form
+from lanewise.runtime.arrays.views import Form
 
 
 def leading_axes(declared: ArrayType, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from lanewise.runtime import transfer
 from lanewise.runtime.arrays import DeviceArray
-from lanewise.runtime.dlpack import ON_GPU
-from lanewise.runtime.frameworks import FRAMEWORKS, framework_of
+from lanewise.runtime.arrays.dlpack import ON_GPU
+from lanewise.runtime.arrays.frameworks import FRAMEWORKS, framework_of
+from lanewise.runtime.arrays.views import Form, View, dense_strides
 from lanewise.runtime.targets import Stream
-from lanewise.runtime.views import Form, View, dense_strides
 
 
 def form_for_output(dtype: np.dtype[Any], shape: tuple[int, ...], given: Sequence[Form]) -> Form:
