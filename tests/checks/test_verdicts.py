@@ -32,7 +32,7 @@ def assert_marked(kernel, diagnostics):
     assert all(lines & marks.keys() for lines, _ in places), shown
 
 
-@each_kernel("safe_indexing", "safe_sharing")
+@each_kernel("safe_indexing", "flat_indexing", "safe_sharing")
 def test_it_is_proved(kernel):
     report = lw.check(kernel.options(strict=True))
     assert (report.warnings, report.unproved) == ([], [])

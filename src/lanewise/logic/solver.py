@@ -5,14 +5,16 @@ is a proof, on which a run-time check is deleted, so it must never be wrong. A `
 witness in an error message; every model is evaluated against the formulas before it is returned. `UNKNOWN` is always
 safe, and only costs a run-time check or a note.
 
-A query goes through up to three stages.
+A query goes through up to four stages.
 
 1. Machine arithmetic wraps, and the checks write that down as `wrapped` terms, which are costly to reason about. Where
    the query's own facts keep a value within its type, the wrap is replaced by the plain value.
-2. `search` looks for a model or a proof. It solves the comparisons as a linear system (`linear`), in which each
+2. A query with products is tried by algebra, which can only prove. `polynomial_bounds` bounds a flat index, and
+   `mixed_radix` compares two of them digit by digit.
+3. `search` looks for a model or a proof. It solves the comparisons as a linear system (`linear`), in which each
    product, quotient or load is one more variable, and `lemmas` add true facts about those. Where the solution breaks a
    disjunction, it splits into cases.
-3. If that gives up, Z3 is asked (`smt`).
+4. If that gives up, Z3 is asked (`smt`).
 
 Our own search comes first because indices are nonlinear in a few regular ways, such as `row * columns + column`. A
 handful of lemmas decides those quickly, where Z3 often runs out of its limit. Most kernels never need to import Z3.
@@ -26,15 +28,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from lanewise.logic.budget import Budget
-from lanewise.logic.formulas import FALSE, Formula, at_least, at_most, condition_of
+from lanewise.logic.budget import Budget, BudgetExhausted
+from lanewise.logic.formulas import FALSE, Formula, at_least, at_most, condition_of, equal
+from lanewise.logic.mixed_radix import digit_equalities
 from lanewise.logic.model import Model
+from lanewise.logic.polynomial_bounds import PolynomialBounds
 from lanewise.logic.search import NoModel, search
 from lanewise.logic.smt import ask_z3
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import Atom, Term
 
 _STEPS_PER_QUERY = 8_000
+_STEPS_PER_ALGEBRA = 3_000
 _STEPS_PER_WRAP = 1_500
 _STEPS_PER_KERNEL = 200_000
 _STEPS_PER_OPERATION = 300
@@ -113,9 +118,35 @@ class Solver:
         key = frozenset(formulas), steps
         if key not in self.searches and self.steps.left:
             budget = Budget(min(steps, self.steps.left))
-            self.searches[key] = search(formulas, budget, self.definitions)
+            self.searches[key] = (
+                NoModel.IMPOSSIBLE if self._refutes_products(formulas) else search(formulas, budget, self.definitions)
+            )
             self.steps.spent += budget.spent
         return self.searches.get(key, NoModel.UNKNOWN)
+
+    def _refutes_products(self, formulas: Sequence[Formula]) -> bool:
+        """Whether the algebra of flat indices shows that `formulas` are impossible. The first is the goal."""
+        if not any(formula.has_products for formula in formulas):
+            return False
+        budget = Budget(min(_STEPS_PER_ALGEBRA, self.steps.left))
+        goal, *facts = formulas
+        cases = goal.parts if goal.kind == "any" else (goal,)
+        zeros = [formula.term for formula in formulas if formula.kind == "=="]
+        try:
+            if all(case.kind == ">=" for case in cases):
+                bounds = PolynomialBounds(facts, budget)
+                if all(bounds.is_natural((~case).term) for case in cases):
+                    return True
+            if not any(zero.has_products for zero in zeros):
+                return False
+            digits = digit_equalities(zeros, PolynomialBounds(formulas, budget))
+            linear = [formula for formula in (*map(equal, digits), *formulas) if not formula.has_products]
+            linear += [equal(digit) for digit in digits if not any(atom.has_products for atom in digit.atoms)]
+            return digits != zeros and search(linear, budget, self.definitions) is NoModel.IMPOSSIBLE
+        except BudgetExhausted:
+            return False
+        finally:
+            self.steps.spent += budget.spent
 
     def _without_wraps(self, formulas: Sequence[Formula]) -> Sequence[Formula]:
         """Equivalent formulas, without the wraps that their own comparisons prove to change nothing."""

@@ -11,12 +11,13 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from operator import attrgetter
 from typing import Literal, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 from lanewise.logic import ranges
+from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
 from lanewise.records import cached_property, dataclass
 
@@ -105,6 +106,9 @@ class Atom:
         self.leaves: Leaves = frozenset().union(*(node.leaves for node in nodes))
         self.depth: int = 1 + max((node.depth for node in nodes), default=0)
         self.has_products: bool = kind != "apply" and any(node.has_products for node in nodes)
+        if kind in ("quotient", "remainder") and args[1].atoms:
+            # Its definition multiplies the quotient by the divisor.
+            self.has_products = True
 
     @property
     def function(self) -> Function:
@@ -135,6 +139,21 @@ def atom_term(kind: AtomKind, head: Hashable, args: tuple[Term, ...], bounds: Ra
 
 def product(left: Monomial, right: Monomial) -> Monomial:
     return tuple(sorted(left + right, key=_by_serial)) if left and right else left or right
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    """`monomial / factors`, if that is a monomial."""
+    left = list(monomial)
+    for atom in factors:
+        if atom not in left:
+            return None
+        left.remove(atom)
+    return tuple(left)
+
+
+def _graded_order(monomial: Monomial) -> tuple[int, list[int]]:
+    """An order of monomials that multiplication keeps, so that long division ends."""
+    return len(monomial), [atom.serial for atom in reversed(monomial)]
 
 
 def bounds_of(monomial: Monomial) -> Range:
@@ -257,6 +276,21 @@ class Term:
                 rest[monomial] = factor
         return Term(slope), Term(rest)
 
+    def divided(self, divisor: Term) -> tuple[Term, Term]:
+        """Long division of polynomials: `(a, b)` such that this is `a * divisor + b`. The divisor is not `ZERO`."""
+        leading = max(divisor.items, key=_graded_order)
+        quotient, rest, left = {}, {}, self
+        while left.items:
+            monomial = max(left.items, key=_graded_order)
+            factor, others = left.items[monomial], _without(monomial, leading)
+            if others is None or factor % divisor.items[leading]:
+                rest[monomial] = factor
+                left -= Term({monomial: factor})
+            else:
+                quotient[others] = factor // divisor.items[leading]
+                left -= Term({others: quotient[others]}) * divisor
+        return Term(quotient), Term(rest)
+
     def scaled_down(self, divisor: int) -> Term:
         """Divides each coefficient, rounding down."""
         return Term({monomial: part for monomial, factor in self.items.items() if (part := factor // divisor)})
@@ -276,6 +310,19 @@ ZERO, ONE = number(0), number(1)
 
 def term_of(atom: Atom) -> Term:
     return Term({(atom,): 1})
+
+
+def term_of_poly(poly: Poly, sizes: Mapping[str, Term]) -> Term:
+    total = ZERO
+    for monomial, coefficient in poly.terms:
+        part = number(coefficient)
+        for atom in monomial:
+            if isinstance(atom, str):
+                part *= sizes[atom]
+            else:
+                part *= term_of_poly(atom.numerator, sizes) // term_of_poly(atom.denominator, sizes)
+        total += part
+    return total
 
 
 def symbol(name: Hashable, bounds: Range, inexactness: Inexactness = Inexactness.NONE) -> Term:

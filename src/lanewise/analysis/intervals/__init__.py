@@ -1,7 +1,8 @@
 """Interval analysis: the range of every integer and boolean value, and which arithmetic cannot wrap.
 
 A range holds in each thread that reaches the value's definition. Branch conditions and `requires` narrow it. Loops are
-solved by widening to a fixed point, and then narrowing once.
+solved by widening to a fixed point, and then narrowing once. Where a range is too wide to be of use, `symbolic` tries
+to bound the value by the sizes.
 
 The analysis never assumes that a check passed, since a thread goes on after a failed one. Nor does it assume that a
 loop ended because of its condition, since it may have been cut (see `LOOP_CUT_PERIOD`).
@@ -15,9 +16,10 @@ from typing import assert_never
 
 from lanewise.analysis.intervals.prims import full_range, unwrapped_range
 from lanewise.analysis.intervals.refinement import Refinements
+from lanewise.analysis.intervals.symbolic import SymbolicBounds
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, SMALL_LIMIT, Kernel
-from lanewise.ir.types import Scalar
+from lanewise.ir.types import Scalar, i32
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Value
 from lanewise.ir.walk import results_of
 from lanewise.logic import ranges
@@ -83,6 +85,7 @@ class _Analysis:
         self.define(list(kernel.sizes.values()), list(self.sizes.values()))
         for value, bound in kernel.index_bounds.items():
             self.known.define(value, self.below(bound))
+        self.symbolic = SymbolicBounds(kernel, self.sizes, [self.blocks(axis)[1] for axis in range(3)], self.known)
 
     def required_range(self, name: str) -> Range:
         span = (0, (SMALL_LIMIT if self.kernel.layout.small else SIZE_LIMIT) - 1)
@@ -115,15 +118,16 @@ class _Analysis:
     def below(self, bound: Poly) -> Range:
         return 0, min(max(0, self.range_of(bound)[1] - 1), (1 << 63) - 1)
 
-    def coordinate(self, op: n.Coordinate) -> Range:
-        threads = self.kernel.block[op.axis]
-        if op.kind == "thread_idx":
-            return 0, threads - 1
-        blocks = (1, min(MAX_GRID[op.axis], -(-SMALL_LIMIT // threads)))
+    def blocks(self, axis: int) -> Range:
+        blocks = (1, min(MAX_GRID[axis], -(-SMALL_LIMIT // self.kernel.block[axis])))
         if not self.kernel.layout.small:
-            blocks = (1, MAX_GRID[op.axis])
-        if self.kernel.grid is not None:
-            blocks = ranges.intersect(blocks, self.range_of(self.kernel.grid[op.axis]))
+            blocks = (1, MAX_GRID[axis])
+        return blocks if self.kernel.grid is None else ranges.intersect(blocks, self.range_of(self.kernel.grid[axis]))
+
+    def coordinate(self, op: n.Coordinate) -> Range:
+        if op.kind == "thread_idx":
+            return 0, self.kernel.block[op.axis] - 1
+        blocks = self.blocks(op.axis)
         return blocks if op.kind == "grid_dim" else (0, blocks[1] - 1)
 
     def define(self, values: Sequence[Value], spans: Sequence[Range]) -> None:
@@ -170,7 +174,7 @@ class _Analysis:
                 if not op.result.type.is_float:
                     self.prim(op)
             case n.Coordinate():
-                known.define(op.result, self.coordinate(op))
+                known.define(op.result, self.coordinate(op), op)
             case n.Check():
                 known.define(op.result, (min((known.now(part)[0] for part in op.conditions), default=1), 1), op)
             case n.Load() if op.place.buffer.index_bound is not None:
@@ -203,11 +207,16 @@ class _Analysis:
     def prim(self, op: n.Prim) -> None:
         known, full = self.known, full_range(op.result.type)
         args = self.found.arguments[op.result] = [known.now(arg) for arg in op.args]
+        self.symbolic.forget(op.result)
         span: Range | None
         if op.op == "select":
             span = ranges.hull(known.given(op.args[0], True, op.args[1]), known.given(op.args[0], False, op.args[2]))
         else:
             span = unwrapped_range(op, args)
+            # A small call wants to know what fits 32 bits, and any other only what cannot wrap.
+            wanted = ranges.intersect(full, full_range(i32)) if self.kernel.layout.small else full
+            if span is not None and (op.op == "sub" or not ranges.within(span, wanted)):
+                span = self.symbolic.narrowed(op, span)
         if span is not None and (op.exact or ranges.within(span, full)):
             self.found.exact.add(op.result)
             known.define(op.result, ranges.intersect(full, span), op)
@@ -261,7 +270,8 @@ class _Analysis:
                 high -= (high - start[0]) % step[0]
         elif step[1] <= 0:
             low = stop[0] + 1
-        self.known.define(op.index, ranges.intersect(start if low > high else full_range(op.index.type), (low, high)))
+        span = ranges.intersect(start if low > high else full_range(op.index.type), (low, high))
+        self.known.define(op.index, span, op)
         return max_iterations(start, stop, step)
 
     def iteration(self, op: n.Loop | n.For, state: _Ranges) -> list[tuple[n.Break | n.Continue | n.Leave, _Ranges]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from lanewise.analysis.intervals.prims import full_range
 from lanewise.ir import nodes as n
@@ -14,6 +15,7 @@ from lanewise.logic.ranges import Range
 _FAR = 1 << 65
 _MAX_DEPTH = 8
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+_Source: TypeAlias = n.Prim | n.Check | n.If | n.For | n.Coordinate
 
 
 class Refinements:
@@ -23,11 +25,13 @@ class Refinements:
     def __init__(self, defined: dict[Value, Range], exact: set[Value]) -> None:
         self.defined = defined
         self.exact = exact
-        self.sources: dict[Value, n.Prim | n.Check | n.If] = {}
+        self.sources: dict[Operand, _Source] = {}
         self.refined: dict[Value, Range] = {}
         self.trail: list[tuple[Value, Range | None]] = []
+        self.orders: list[tuple[Operand, Operand, int]] = []
+        """Each `(a, b, gap)` for which `a + gap <= b` is assumed."""
 
-    def define(self, value: Value, span: Range, source: n.Prim | n.Check | n.If | None = None) -> None:
+    def define(self, value: Value, span: Range, source: _Source | None = None) -> None:
         self.defined[value] = span
         if source is not None:
             self.sources[value] = source
@@ -39,11 +43,12 @@ class Refinements:
             return int(operand.value), int(operand.value)
         return self.refined.get(operand) or self.defined.get(operand) or full_range(operand.type)
 
-    def mark(self) -> int:
-        return len(self.trail)
+    def mark(self) -> tuple[int, int]:
+        return len(self.trail), len(self.orders)
 
-    def forget(self, mark: int) -> None:
-        while len(self.trail) > mark:
+    def forget(self, mark: tuple[int, int]) -> None:
+        del self.orders[mark[1] :]
+        while len(self.trail) > mark[0]:
             value, before = self.trail.pop()
             if before is None:
                 del self.refined[value]
@@ -101,6 +106,7 @@ class Refinements:
                 self.limit(value, (low + (barred == (low, low)), high - (barred == (high, high))), _MAX_DEPTH)
 
     def order(self, lower: Operand, upper: Operand, gap: int) -> None:
+        self.orders.append((lower, upper, gap))
         self.limit(lower, (-_FAR, self.now(upper)[1] - gap), _MAX_DEPTH)
         self.limit(upper, (self.now(lower)[0] + gap, _FAR), _MAX_DEPTH)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import field
 
 from lanewise.checks.bounds.invariants import Invariants
-from lanewise.checks.bounds.quotients import quotient_facts
 from lanewise.checks.findings import OutOfBounds, Reason, SizeCondition
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.launch import LaunchFacts
@@ -78,7 +77,6 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
 
 def _counterexample(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> Model | NoModel:
     conditions = point.conditions()
-    conditions += quotient_facts(launch, solver, goal, conditions)
     known = set(conditions)
     for part in goal.conjuncts:
         if part in known:

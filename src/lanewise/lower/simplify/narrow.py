@@ -154,6 +154,13 @@ class _Narrower:
             args = [self.narrowed(op.span, arg) for arg in op.args]
             self.arithmetic(replace(op, result=self.with_narrow_copies([result])[0], args=tuple(args)), spans, True)
             self.widen(op.span, [result])
+        elif self.divides_a_narrow_value(op, spans):
+            # Every divisor above the dividend gives the same result, so a wide one is clamped.
+            dividend, divisor = op.args
+            clamped = self.emit(op.span, "min", [divisor, constant(i64, _I32[1])], Value(i64))
+            args = [self.narrowed(op.span, dividend), self.narrowed(op.span, clamped)]
+            self.arithmetic(replace(op, result=self.with_narrow_copies([result])[0], args=tuple(args)), spans, True)
+            self.widen(op.span, [result])
         else:
             self.arithmetic(op, spans, exact)
             if self.fits(result):
@@ -167,6 +174,11 @@ class _Narrower:
             and all(ranges.within(span, _I32) for span in spans)
             and (op.op != "shl" or spans[1][1] < i32.bits)
         )
+
+    def divides_a_narrow_value(self, op: n.Prim, spans: Sequence[Range]) -> bool:
+        if op.op not in ("floordiv", "mod") or not self.fits(op.result):
+            return False
+        return ranges.within(spans[0], (0, _I32[1] - 1)) and spans[1][0] >= 0
 
     def convert(self, op: n.Prim, exact: bool) -> None:
         source = self.narrow_copies.get(op.args[0], op.args[0])
