@@ -208,6 +208,8 @@ class DataRace(_Finding):
     different_iterations: bool
     condition: Reason | None
     """What may yet keep one of the threads away, in a `PossibleRace`."""
+    arguments: tuple[tuple[str, int], ...] = ()
+    """The integer and boolean arguments that the witness of a `PossibleRace` chooses, with their values."""
 
 
 class PossibleRace(DataRace):
@@ -222,13 +224,38 @@ class UnprovedRace(_Finding):
     reason: Reason
 
 
+RacePattern: TypeAlias = Literal["no-sync", "read-modify-write", "no-acquire", "no-release"]
+
+
+@dataclass(frozen=True)
+class SuspectedRace(UnprovedRace):
+    """There is no witness, but the pair has the form of a common mistake."""
+
+    code, severity = "possible-race", "warning"
+    pattern: RacePattern
+    atomic: n.Atomic | None = None
+    """For a missing acquire or release, the atomic that the load follows."""
+
+
+@dataclass(frozen=True)
+class UninitializedRead(_Finding):
+    """With these sizes, this thread reads an element of shared memory that no store can have written before."""
+
+    code = "uninitialized-read"
+    op: n.Load | n.Atomic
+    sizes: Mapping[str, int]
+    thread: ThreadId
+    indices: tuple[int | None, ...]
+
+
 @dataclass(frozen=True)
 class WrittenNeighbour(_Finding):
-    """A stencil reads a neighbour in an array that it also writes."""
+    """A stencil reads a neighbour in an array that it also writes. `sizes` are those of a witness, if there is one."""
 
     code = "data-race"
     array: str
     write: Span
+    sizes: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -268,6 +295,7 @@ Finding: TypeAlias = (
     | UnprovedBounds
     | DataRace
     | UnprovedRace
+    | UninitializedRead
     | WrittenNeighbour
     | HaloExceeded
     | Allowed

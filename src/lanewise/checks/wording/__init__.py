@@ -11,6 +11,7 @@ from lanewise.checks import findings as f
 from lanewise.checks.wording.collectives import collective_text
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
 from lanewise.checks.wording.races import race_text, unproved_race_text
+from lanewise.checks.wording.uninitialized import uninitialized_text
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.ir.kernel import MAX_SHARED_BYTES, Kernel
 
@@ -38,8 +39,11 @@ def _text(found: f.Finding, kernel: Kernel) -> Text:
             return race_text(found, kernel)
         case f.UnprovedRace():
             return unproved_race_text(found)
+        case f.UninitializedRead():
+            return uninitialized_text(found)
         case f.WrittenNeighbour():
             message = f"this reads a neighbour in `{found.array}`, which the stencil writes"
+            message = with_sizes(dict(found.sizes)) + message
             notes = [Note(found.write, "the neighbour writes its own cell here")]
             help = "write to a second array, and swap the two between steps"
             return Text(message, "may get the old value or the new one", help, notes)

@@ -1,0 +1,20 @@
+"""The words for a read of shared memory that nothing has written."""
+
+from __future__ import annotations
+
+from lanewise.checks.findings import UninitializedRead
+from lanewise.checks.wording.phrases import Text, coordinates, number, of_block, with_sizes
+from lanewise.diagnostics.diagnostic import Note
+from lanewise.ir import nodes as n
+
+
+def uninitialized_text(read: UninitializedRead) -> Text:
+    buffer, path = read.op.place.buffer, read.op.place.field.path
+    element = ".".join([f"{buffer.name}[{', '.join(map(number, read.indices))}]", *path])
+    verb = "reads" if isinstance(read.op, n.Load) else "uses the old value of"
+    thread = f"thread {coordinates(read.thread.thread)}{of_block(read.thread)}"
+    message = f"{with_sizes(read.sizes)}{thread} {verb} {element}, which no thread of its block has written"
+    help = f"write every element of `{buffer.name}` that is read, then call `lw.sync_threads()`"
+    return Text(
+        message, "may hold anything", help, [Note(buffer.span, "shared memory starts unwritten in every block")]
+    )
