@@ -138,6 +138,22 @@ def test_arrays_stay_on_a_new_target_and_choose_it(toy):
     assert toy.device().waits == 1
 
 
+def test_a_new_target_runs_a_sequence_and_refuses_actors(toy):
+    class Message(lw.Struct):
+        value: f32
+
+    @lw.actor
+    def echo(ctx: lw.ActorContext, message: Message) -> Message:
+        return message
+
+    steps = [lw.step(double, x="x", y="twice"), lw.step(double, x="twice", y="y")]
+    with lw.target("toy"):
+        same(lw.Sequence({"x": Array[f32, n]}, steps, ["y"]).run(x=floats(8))["y"], 4 * floats(8))
+        assert toy.device().uploads == 1
+        with fails(lw.TargetError, "unsupported-device", "actors do not run on `toy`"):
+            echo.launch()
+
+
 def test_the_memory_of_a_new_target_is_not_taken_for_cudas(toy, gpu):
     with lw.target("toy"):
         x = lw.to_device(floats(8))

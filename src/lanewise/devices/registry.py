@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, cast
 
 from lanewise.devices.base import Accelerator, Device
 from lanewise.ir.kernel import MAX_BLOCK_THREADS, Kernel
@@ -97,9 +97,7 @@ class DeviceId(NamedTuple):
 
     @property
     def device(self) -> Accelerator:
-        device = self.target.device(self.ordinal)
-        assert isinstance(device, Accelerator)
-        return device
+        return cast(Accelerator, TARGETS[self.kind].device(self.ordinal))
 
     def __str__(self) -> str:
         return f"GPU {self.ordinal}" if self.kind == CUDA.name else f"{self.kind}:{self.ordinal}"
