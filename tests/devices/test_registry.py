@@ -128,6 +128,15 @@ def test_a_new_target_runs_a_kernel_a_stencil_and_an_array_function(toy, lowered
     assert lowered[:2] == ["double", "neighbours"] and len(lowered) == toy.device().loaded > 2
 
 
+def test_a_stencils_default_block_fits_a_new_target(toy):
+    @lw.stencil(halo=0)
+    def negated(pos: lw.GridPos, x: Array[f32, n, m, 5], y: Out[f32, n, m, 5]) -> None:
+        y[pos] = -x[pos]
+
+    with lw.target("toy"):
+        same(negated(floats(7, 6, 5)), -floats(7, 6, 5))
+
+
 def test_arrays_stay_on_a_new_target_and_choose_it(toy):
     with lw.target("toy"):
         x = lw.to_device(floats(8))
@@ -151,7 +160,7 @@ def test_a_new_target_runs_a_sequence_and_refuses_actors(toy):
         same(lw.Sequence({"x": Array[f32, n]}, steps, ["y"]).run(x=floats(8))["y"], 4 * floats(8))
         assert toy.device().uploads == 1
         with fails(lw.TargetError, "unsupported-device", "actors do not run on `toy`"):
-            echo.launch()
+            echo.start()
 
 
 def test_the_memory_of_a_new_target_is_not_taken_for_cudas(toy, gpu):

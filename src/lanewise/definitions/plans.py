@@ -120,10 +120,7 @@ def typed_for(function: Parallel, warp_size: int, args: tuple[Any, ...], kwargs:
         binding = variants.binder.bind(*variants.binder.read(flat, {})[:2])
         special = variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes)
         return variants.function(function, special, functions)
-    if needed := variants.needed_arguments():
-        help = f"{needed[0].message}, so pass them: `{function.name}.source(kind, ...)`"
-        raise ArgumentError("unchecked", function.name, "example arguments", "none", help)
-    return variants.function(function, next(variants.without_arguments(warp_size)), {})
+    return variants.function(function, variants.default_for_source(warp_size), {})
 
 
 def function_source(function: Parallel, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:

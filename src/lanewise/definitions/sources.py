@@ -93,10 +93,7 @@ def compilation_for(
         grid = (extent.evaluate(binding.sizes) for extent in special.grid) if special.grid else (1, 1, 1)
         layout = layout_of(binding, None, map(mul, grid, special.block))
         return variants.typed(definition, special).compilation, layout
-    if needed := variants.needed_arguments():
-        help = f"{needed[0].message}, so pass them: `{definition.name}.source(kind, ...)`"
-        raise ArgumentError("unchecked", definition.name, "example arguments", "none", help)
-    compilation = variants.typed(definition, next(variants.without_arguments(warp_size, target))).compilation
+    compilation = variants.typed(definition, variants.default_for_source(warp_size, target)).compilation
     arrays = compilation.kernel.arrays
     packed = tuple(array.name for array in arrays if array.shape[1:] and array.shape[-1].constant)
     return compilation, Layout(tuple(array.name for array in arrays), small=True, packed_rows=packed)

@@ -69,8 +69,10 @@ class StencilVariants(Variants):
         """Chooses the block and the grid. If the tiles outnumber the largest grid, each block loops over several."""
         special = super().specialisation(warp_size, types, constants, sizes)
         extents = self._shape(special).extents[::-1]
-        x, y, z = self._tile or _TILES[len(extents)]
-        if (target or chosen().target).prefers_rows:
+        target = target or chosen().target
+        x, y, z = _TILES[len(extents)]
+        x, y, z = self._tile or (x, y, min(z, max(1, target.limits.block_threads // (x * y))))
+        if target.prefers_rows:
             is_narrow = extents[0].names <= sizes.keys() and extents[0].evaluate(sizes) < _ROW[0] // 2
             x, y, z = _TILES[len(extents)] if is_narrow else _ROW
         block = x, y if len(extents) > 1 else 1, z if len(extents) > 2 else 1

@@ -14,7 +14,7 @@ from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.outputs import new_output
 from lanewise.runtime.arrays.views import View, array_over
-from lanewise.runtime.placement import distinct_shape, form_on, unit_strides
+from lanewise.runtime.placement import copy_to, form_on, unit_strides
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, stream_is_chosen
 
 # This builds a named tuple twice as fast as its own constructor does.
@@ -131,10 +131,7 @@ class BoundLauncher:
             # Arguments that are the same view on the host must share one copy on the GPU.
             identity = (addresses[which], form.dtype, form.shape, form.steps)
             if identity not in copies:
-                shape = distinct_shape(form)
-                dense = form.dense(shape)._replace(gpu=gpu_of(device))
-                copies[identity] = transfer.allocate(dense, stream, zeroed=False)
-                transfer.write(copies[identity], owner[tuple(map(slice, shape))], stream)
+                copies[identity] = copy_to(gpu_of(device), form, owner, stream)
             addresses[which], _, owners[which] = copies[identity]
             if array.declared.mode != "Array":
                 written.append((owner, copies[identity]))

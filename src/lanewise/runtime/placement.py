@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from lanewise.devices.base import Device
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Layout
 from lanewise.ir.types import Element
-from lanewise.runtime import targets
+from lanewise.runtime import targets, transfer
 from lanewise.runtime.arguments.binding import Binding, BoundArray
-from lanewise.runtime.arrays.views import Form, dense_strides
-from lanewise.runtime.targets import Choice
+from lanewise.runtime.arrays.views import Form, View, dense_strides
+from lanewise.runtime.targets import Choice, Stream
 
 
 def device_for(choice: Choice, arrays: Sequence[BoundArray]) -> Device:
@@ -46,6 +49,14 @@ def form_on(gpu: DeviceId | None, form: Form) -> Form:
     dense = dense_strides(distinct_shape(form), form.dtype.itemsize)
     strides = tuple(stride if step else 0 for stride, step in zip(dense, form.steps, strict=True))
     return form._replace(strides=strides, gpu=gpu)
+
+
+def copy_to(gpu: DeviceId | None, form: Form, array: NDArray[Any], stream: Stream) -> View:
+    """A dense copy on `gpu` of the distinct elements of a host array that has `form`."""
+    shape = distinct_shape(form)
+    copy = transfer.allocate(form.dense(shape)._replace(gpu=gpu), stream, zeroed=False)
+    transfer.write(copy, array[tuple(map(slice, shape))], stream)
+    return copy
 
 
 def unit_strides(form: Form, element: Element) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ from lanewise.runtime import cache, transfer
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.views import View
 from lanewise.runtime.launching import gpu_of
-from lanewise.runtime.placement import distinct_shape, form_on, unit_strides
+from lanewise.runtime.placement import copy_to, form_on, unit_strides
 from lanewise.runtime.targets import DEFAULT_STREAM
 
 
@@ -71,19 +71,15 @@ class Deployment:
         for array, view in member.state.arrays():
             if view.form.gpu != self._gpu:
                 identity = (view.address, view.form.dtype, view.form.shape, view.form.steps)
-                copies[identity] = copy = copies.get(identity) or self._copy_in(view)
+                if identity not in copies:
+                    copies[identity] = copy_to(self._gpu, view.form, view.owner, DEFAULT_STREAM)
+                copy = copies[identity]
                 if array.declared.mode != "Array":
                     self._copies.setdefault(member.number, []).append((view.owner, copy))
                 view = copy
             strides = unit_strides(form_on(self._gpu, array.form), array.element)
             arrays.append(ArrayArgument(view.address, array.form.shape, strides, view.owner))
         return Launch(host_code.ONE_BLOCK, member.sizes, member.state.scalars, tuple(arrays))
-
-    def _copy_in(self, view: View) -> View:
-        shape = distinct_shape(view.form)
-        copy = transfer.allocate(view.form.dense(shape)._replace(gpu=self._gpu), DEFAULT_STREAM, zeroed=False)
-        transfer.write(copy, np.asarray(view.owner)[tuple(map(slice, shape))], DEFAULT_STREAM)
-        return copy
 
     def return_state(self, member: Member) -> None:
         """Once an actor has ended: copies back what it wrote, and tells the arrays' frameworks of the writes."""

@@ -11,7 +11,7 @@ from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.settings import read_settings
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
-from lanewise.diagnostics.errors import CompileError
+from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.diagnostics.warning import WarnOnce
 from lanewise.frontend.python.core.captures import Captures
@@ -120,6 +120,13 @@ class Variants:
             elif open_sizes := sorted(_size_names(parameter) & in_block - self._default_sizes().keys()):
                 notes.append(Note(parameter.span, f"the block depends on `{open_sizes[0]}`"))
         return notes
+
+    def default_for_source(self, warp_size: int, target: Target | None = None) -> Specialisation:
+        """The specialisation that `source` shows when it is given no arguments. Raises if it needs some."""
+        if needed := self.needed_arguments():
+            help = f"{needed[0].message}, so pass them: `{self.signature.name}.source(kind, ...)`"
+            raise ArgumentError("unchecked", self.signature.name, "example arguments", "none", help)
+        return next(self.without_arguments(warp_size, target))
 
     def without_arguments(self, warp_size: int, target: Target | None = None) -> Iterator[Specialisation]:
         """A specialisation for each choice of the `TypeVar`s, with default arguments. No argument may be needed."""

@@ -20,7 +20,7 @@ from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.outputs import form_for_output, new_output
 from lanewise.runtime.arrays.views import Form, View, array_over, host_view
 from lanewise.runtime.launching import gpu_of
-from lanewise.runtime.placement import distinct_shape, form_on
+from lanewise.runtime.placement import copy_to, form_on
 from lanewise.runtime.plans import recycling
 from lanewise.runtime.plans.arena import Arena
 from lanewise.runtime.plans.held import Held, TemporaryId
@@ -56,9 +56,7 @@ class RunState:
         if view.form.gpu is not None:
             transfer.order_on(self.stream, view)
         elif self.gpu is not None:
-            shape = distinct_shape(view.form)
-            copy = transfer.allocate(view.form.dense(shape)._replace(gpu=self.gpu), self.stream, zeroed=False)
-            transfer.write(copy, view.owner[tuple(map(slice, shape))], self.stream)
+            copy = copy_to(self.gpu, view.form, view.owner, self.stream)
             view = copy._replace(form=form_on(self.gpu, view.form))
         return Held(view)
 
