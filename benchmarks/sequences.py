@@ -12,7 +12,7 @@ import numpy as np
 import lanewise as lw
 from benchmarks.harness import measure, table, times
 from lanewise.runtime.plans.offsets import extent_of, first_fit
-from lanewise.runtime.plans.trace import Placed
+from lanewise.runtime.plans.trace import ArenaLayout
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -45,7 +45,7 @@ def overhead(count: int) -> list[str]:
 def tightness(name: str, runs: list[tuple[lw.Sequence, dict[str, np.ndarray]]]) -> list[str]:
     ratios, plain = [], []
     for sequence, inputs in runs:
-        arena = Placed.of(sequence.traced((), inputs)[1].temporaries)
+        arena = ArenaLayout.of(sequence.traced((), inputs)[1].temporaries)
         ratios.append(arena.peak / arena.lower_bound)
         in_order = first_fit(list(arena.sizes), arena.sizes, arena.conflicts)
         plain.append(extent_of(in_order, arena.sizes) / arena.lower_bound)

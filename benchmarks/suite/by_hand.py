@@ -8,13 +8,13 @@ import numpy as np
 import lanewise as lw
 from benchmarks.suite import constants
 from benchmarks.suite.kernels import SEGMENT
-from lanewise.codegen.cxx.parameters import Parameter
+from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import ArrayArgument, Launch
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.device import CudaDevice
-from lanewise.devices.cuda.program import Compiled
-from lanewise.runtime import targets, transfer
-from lanewise.runtime.arrays import view_of
+from lanewise.devices.cuda.program import CudaBinary
+from lanewise.runtime import targets
+from lanewise.runtime.arrays import transfer, view_of
 
 
 def sources() -> dict[str, str]:
@@ -28,10 +28,10 @@ def _launcher(name, sizes, arrays, threads, block=(256,)):
     """Gives a function that launches the kernel and returns its last array."""
     device = CudaDevice(0)
     block, threads = (*block, 1, 1)[:3], (*threads, 1, 1)[:3]
-    parameters = [Parameter("size", lw.i32, at) for at in range(len(sizes))]
-    parameters += [Parameter("array", None, at) for at in range(len(arrays))]
+    parameters = [EntryParameter("size", lw.i32, at) for at in range(len(sizes))]
+    parameters += [EntryParameter("array", None, at) for at in range(len(arrays))]
     image = nvrtc.image(sources()[name], device.queue.context.arch, fast_math=False)
-    program = device.load(Compiled(image, name, block, tuple(parameters), ()))
+    program = device.load(CudaBinary(image, name, block, tuple(parameters), ()))
     grid = tuple(-(-count // size) for count, size in zip(threads, block, strict=True))
     views = [view_of(name, each) for each in arrays]
     launch = Launch(grid, sizes, (), tuple(ArrayArgument(view.address, (), (), view.owner) for view in views))

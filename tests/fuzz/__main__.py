@@ -21,9 +21,9 @@ from fuzz.mutants import random_mutant, try_mutant
 from fuzz.proofs import try_proofs
 from fuzz.shrinking import shrink
 from fuzz.trials import TARGETS, Outcome, try_kernel
-from lanewise.codegen.llvm import streaming
+from lanewise.codegen.llvm.memory import nontemporal
 from lanewise.runtime import placement
-from lanewise.runtime.plans import held
+from lanewise.runtime.plans import runtime_array
 
 _PATIENCE = 60
 
@@ -80,7 +80,9 @@ def main():
     parser.add_argument("--huge", action="store_true", help="compile as for huge arrays, and stream whenever possible")
     options = parser.parse_args()
     if options.huge:
-        placement.HUGE_BYTES = held.HUGE_BYTES = streaming.LEAST_BYTES_FOR_A_WORKER = streaming.HIGH_SCORE = 0
+        placement.HUGE_BYTES = runtime_array.HUGE_BYTES = nontemporal.LEAST_BYTES_FOR_A_WORKER = (
+            nontemporal.HIGH_SCORE
+        ) = 0
     kinds = {
         "kernels": (lambda seed: random_kernel(seed)[0], partial(try_kernel, targets=options.targets)),
         "proofs": (indexing.random_kernel, partial(try_proofs, targets=options.targets)),

@@ -40,8 +40,8 @@ def unchanged(x):
 
 
 def _with_small_tiles(program, schedule):
-    small = replace(schedule, least_tile=schedule.team, reach=schedule.warp_size)
-    return plan_for(program, replace(small, beyond_the_cache=schedule.beyond_the_cache and 35))
+    small = replace(schedule, min_tile=schedule.block_size, reach=schedule.warp_size)
+    return plan_for(program, replace(small, single_pass_length=schedule.single_pass_length and 35))
 
 
 def _as_numpy(source, *args):
@@ -71,7 +71,7 @@ def try_program(source, targets=("cpu",)):
             saved(source) as path,
             imported(path) as module,
             mock.patch("lanewise.lower.arrays.planning.plan_for", _with_small_tiles),
-            mock.patch("lanewise.library.sweeps._LONG_ENOUGH_TO_PART", 20),
+            mock.patch("lanewise.library.skeletons._MIN_STREAMED_LENGTH", 20),
         ):
             return _compare(module.program, calls, expected)
     except (lw.CompileError, lw.KernelError) as error:

@@ -15,7 +15,7 @@ from fuzz.proofs import try_proofs
 from fuzz.shrinking import shrink
 from fuzz.trials import TARGETS, try_kernel
 from lanewise import f32
-from lanewise.frontend.python.arrays import folds
+from lanewise.frontend.python.arrays.combinators import folds
 from lanewise.ir.evaluate import OPERATORS
 
 
@@ -76,7 +76,7 @@ def test_array_functions_agree_with_numpy_fused_and_unfused(seed, targets):
 
 
 def test_a_wrong_array_function_is_found_out():
-    with mock.patch.dict("lanewise.frontend.python.arrays.dialect._COMBINATORS", exclusive_scan=folds.scan):
+    with mock.patch.dict("lanewise.frontend.python.arrays.translator._COMBINATORS", exclusive_scan=folds.scan):
         source = HEAD + "    return (lw.exclusive_scan(add, 0, x),)\n"
         assert try_program(source).summary == "fused on cpu disagrees"
 

@@ -145,7 +145,7 @@ def test_a_large_launch_is_compiled_for_its_short_rows(target, monkeypatch):
 
 
 def test_a_tile_that_is_read_in_streams(monkeypatch):
-    monkeypatch.setattr("lanewise.library.sweeps._LONG_ENOUGH_TO_PART", 100)
+    monkeypatch.setattr("lanewise.library.skeletons._MIN_STREAMED_LENGTH", 100)
 
     @lw.parallel
     def f(x: Array[i32, n], y: Array[i32, n]):

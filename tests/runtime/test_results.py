@@ -9,7 +9,7 @@ from support.expect import fails, floats, same
 
 import lanewise as lw
 from lanewise import Array, Out, f32, i64
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 
 n, m, k = lw.sizes("n m k")
 Rows = Array[f32, lw.batch(m), 1]

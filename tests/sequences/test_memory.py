@@ -11,7 +11,7 @@ from support.steps import positives, random_sequence, reconstruction, scale
 
 import lanewise as lw
 from lanewise import Array, f32
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.plans.offsets import extent_of, first_fit, place
 
 n, m = lw.sizes("n m")

@@ -13,7 +13,7 @@ from lanewise.cli.discovery import definitions_in
 from lanewise.cli.findings import check_definition, import_failure
 from lanewise.cli.formats import write_text
 from lanewise.cli.loading import Misuse, imported
-from lanewise.codegen.export.model import MARK, Build, Export
+from lanewise.codegen.export.model import GENERATED_MARKER, Build, ExportedKernel
 from lanewise.definitions import exporting
 from lanewise.definitions.kernel import Kernel
 from lanewise.devices.registry import Target
@@ -54,7 +54,9 @@ def build(path: Path, folder: Path, target: Target, archs: Sequence[str], only: 
     return 0
 
 
-def _exports(path: Path, module: ModuleType, only: Sequence[str], target: Target, warp_size: int) -> list[Export]:
+def _exports(
+    path: Path, module: ModuleType, only: Sequence[str], target: Target, warp_size: int
+) -> list[ExportedKernel]:
     exports, errors = [], []
     for name, definition in _chosen(path, module, only).items():
         reason = "only kernels and stencils run without Python"
@@ -99,7 +101,7 @@ def _chosen(path: Path, module: ModuleType, only: Sequence[str]) -> dict[str, De
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
     try:
         for path in (folder / name for name in files if not name.endswith(_BINARIES)):
-            if path.exists() and MARK.encode() not in path.read_bytes()[:64]:
+            if path.exists() and GENERATED_MARKER.encode() not in path.read_bytes()[:64]:
                 raise Misuse(f"{path} is not lanewise's, so nothing was written: move it, or choose another folder")
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -17,8 +17,8 @@ from lanewise.definitions.plans import typed_for
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.language.definition import Definition, Func
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.source import source_of
-from lanewise.language.specialisation import Specialisation
 from lanewise.runtime.targets import chosen
 
 

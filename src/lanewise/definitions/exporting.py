@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from lanewise.codegen.export.header import headers
 from lanewise.codegen.export.manifest import manifest
-from lanewise.codegen.export.model import Build, Export, Unit
+from lanewise.codegen.export.model import Build, ExportedKernel, TranslationUnit
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.kernel import Kernel
 from lanewise.devices.registry import TARGETS, Target, Toolchain
 from lanewise.ir.kernel import Layout
 
 
-def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) -> list[Export]:
+def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) -> list[ExportedKernel]:
     """One export for each choice of the kernel's `TypeVar`s. It must pass `lw.check` without arguments."""
     variants, exports = definition.variants(), []
     for special in variants.without_arguments(warp_size, target):
@@ -21,7 +21,7 @@ def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) ->
         dense = Layout(tuple(array.name for array in compilation.kernel.arrays), small=True)
         lowered = (compilation.lowered(target, layout) for layout in (Layout(), dense))
         unique_name = "_".join([name, *map(str, special.types.values())])
-        exports.append(Export(name, unique_name, variants.signature, special, *lowered))
+        exports.append(ExportedKernel(name, unique_name, variants.signature, special, *lowered))
     return exports
 
 
@@ -49,10 +49,10 @@ def compiled(build: Build, texts: dict[str, bytes], archs: Sequence[str]) -> dic
     return binaries | {name: text.encode() for name, text in written.items()}
 
 
-def _images(build: Build, unit: Unit, source: str, archs: Sequence[str]) -> dict[str, bytes]:
+def _images(build: Build, unit: TranslationUnit, source: str, archs: Sequence[str]) -> dict[str, bytes]:
     binaries = toolchain(build.target).binaries(source, archs, unit.fast_math)
     return {f"{unit.stem}.{extension}": binary for extension, binary in binaries.items()}
 
 
-def _source_name(build: Build, unit: Unit) -> str:
+def _source_name(build: Build, unit: TranslationUnit) -> str:
     return f"{unit.stem}.{toolchain(build.target).suffix}"

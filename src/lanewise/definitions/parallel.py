@@ -12,11 +12,11 @@ from lanewise.definitions.arrays.typed import ArrayVariants, TypedFunction
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.settings import DEFAULTS, check_names
 from lanewise.devices.base import Device
-from lanewise.ir.plan import Plan
+from lanewise.ir.arrays.plan import Plan
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition
-from lanewise.language.parts import flat_values
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.flattening import flat_values
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.records import dataclass
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.arguments.binding import Binding
@@ -98,7 +98,7 @@ class Parallel(ArrayDefinition):
             if prepare is not None:
                 prepare(state)
             sizes = [binding.sizes[name] for name in executor.plan.sizes]
-            result = executor.run([*sizes, *scalars, *map(state.entered, views)], state)
+            result = executor.run([*sizes, *scalars, *map(state.import_argument, views)], state)
         return with_leading_axes(result, variants.written.result, binding.arrays), known
 
     def traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Plan, Trace]:

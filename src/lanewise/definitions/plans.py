@@ -11,8 +11,8 @@ from lanewise.definitions.arrays.tuning import tuning_key
 from lanewise.definitions.arrays.typed import KernelCompiler, TypedFunction
 from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
+from lanewise.ir.arrays.plan import Choose, LaunchKernel, Plan, Step
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.plan import Choose, Plan, Run, Step
 from lanewise.records import dataclass
 from lanewise.runtime import targets
 from lanewise.runtime.plans.executor import layout_for
@@ -41,7 +41,7 @@ class PlanReport:
     _plan: Plan = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        from lanewise.ir.plan_printer import print_plan
+        from lanewise.ir.arrays.plan_printer import print_plan
 
         memory = f"{self.peak_bytes:,} bytes of temporaries (at least {self.lower_bound_bytes:,}"
         return f"{print_plan(self._plan)}{self.launches} launches, {memory}; {self.no_reuse_bytes:,} with no reuse)"
@@ -107,7 +107,7 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
 def kernels_in(steps: Sequence[Step]) -> Iterator[Kernel]:
     """The kernels that a plan may launch, including those of every version of each nest."""
     for step in steps:
-        if isinstance(step, Run):
+        if isinstance(step, LaunchKernel):
             yield step.kernel
         for version in step.versions.values() if isinstance(step, Choose) else ():
             yield from kernels_in(version())
@@ -125,7 +125,7 @@ def typed_for(function: Parallel, warp_size: int, args: tuple[Any, ...], kwargs:
 
 def function_source(function: Parallel, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
     from lanewise.definitions.sources import check_kind, code_kinds, compiled_text, warp_size_for
-    from lanewise.ir.plan_printer import print_plan
+    from lanewise.ir.arrays.plan_printer import print_plan
 
     check_kind(kind, ["plan", "ir", *code_kinds()])
     target = code_kinds().get(kind) or targets.chosen().target

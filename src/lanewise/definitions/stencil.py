@@ -21,7 +21,7 @@ from lanewise.ir.stencil import Boundary
 from lanewise.ir.types import Element
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.bounded import remember

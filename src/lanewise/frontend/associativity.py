@@ -26,10 +26,10 @@ import numpy as np
 
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
+from lanewise.ir.arrays.sampling import Sampler
 from lanewise.ir.evaluate import Lanes, evaluate
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.sampling import Sampler
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk

@@ -18,7 +18,7 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
     return values
 
 
-def copied(function: FunctionType, globals: dict[str, Any], closure: Mapping[str, Any]) -> FunctionType:
+def copy_function(function: FunctionType, globals: dict[str, Any], closure: Mapping[str, Any]) -> FunctionType:
     """The copy has its own cells, so rebinding a variable that `function` captured does not change it."""
     cells = tuple(CellType(closure[name]) if name in closure else CellType() for name in function.__code__.co_freevars)
     copy = FunctionType(function.__code__, globals, None, function.__defaults__, cells)

@@ -79,6 +79,6 @@ def lane_with(group: Any, number: Any, wanted: Any, members: Any, levels: Any) -
 
 
 @func
-def continued(combine: Any, earlier_warps: Any, value: Any, warp_index: Any) -> Any:
+def add_earlier_warps(combine: Any, earlier_warps: Any, value: Any, warp_index: Any) -> Any:
     """Turns a warp's scan into the block's, by combining it with the total of the earlier warps."""
     return combine(earlier_warps, value) if warp_index > 0 else value

@@ -149,7 +149,7 @@ class _ActorLoop:
         if op.op == "header":
             answer = self.read(builder, range(at.FIELD_WORDS), op.op)
         elif op.op == "processed":
-            answer = [builder.prim("sub", *self.read(builder, [at.NUMBER], op.op), 1)]
+            answer = [builder.prim("sub", *self.read(builder, [at.TAKEN_COUNT], op.op), 1)]
         elif op.uniform:
             builder.add(n.Barrier(op.span))
             self.by_first_thread(builder, op.op, op.args)

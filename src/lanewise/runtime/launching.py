@@ -8,9 +8,9 @@ from typing import Any
 from lanewise.devices.base import Accelerator, ArrayArgument, Device, Launch, NativeLaunch, Program
 from lanewise.devices.registry import DeviceId
 from lanewise.ir.kernel import Dim3
-from lanewise.runtime import transfer
 from lanewise.runtime.arguments.binding import Binding
 from lanewise.runtime.arguments.scalars import Leaves
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.outputs import new_output
 from lanewise.runtime.arrays.views import View, array_over

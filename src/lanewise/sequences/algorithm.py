@@ -13,16 +13,16 @@ from lanewise.definitions.driver.variants import Variants
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.parts import flat_signature, flat_types, flat_values
+from lanewise.language.signature.flattening import flat_signature, flat_types, flat_values
 from lanewise.language.sizes import UNKNOWN
 from lanewise.language.spellings import ArraySpelling, Spelling
 from lanewise.logic.poly import Poly
 from lanewise.records import cached_property
-from lanewise.runtime import targets, transfer
+from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binder
 from lanewise.runtime.arguments.matching import ArgumentMatcher
 from lanewise.runtime.arguments.scalars import brief
-from lanewise.runtime.arrays import DeviceArray, view_of
+from lanewise.runtime.arrays import DeviceArray, transfer, view_of
 from lanewise.runtime.arrays.outputs import new_output
 from lanewise.runtime.arrays.views import View, host_view
 

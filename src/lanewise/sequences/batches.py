@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.language.signature import ArrayType, Parameter
-from lanewise.runtime import autograd, transfer
-from lanewise.runtime.arrays import DeviceArray, view_of
+from lanewise.runtime import autograd
+from lanewise.runtime.arrays import DeviceArray, transfer, view_of
 from lanewise.runtime.arrays.frameworks import framework_of
 from lanewise.runtime.targets import current_stream
 

@@ -1,8 +1,8 @@
 """Turns a checked sequence into a plan for one target.
 
-A plan (`ir.plan`) is a list of steps for the host: compute a size, allocate, copy, call. Array functions compile to the
-same kind of plan, so one executor runs both. The planner goes through the sequence's steps in order. A kernel or an
-algorithm becomes a `Call`, after the allocation of its `Out`s. An array function's own plan is inlined, so that its
+A plan (`ir.arrays.plan`) is a list of steps for the host: compute a size, allocate, copy, call. Array functions compile
+to the same kind of plan, so one executor runs both. The planner goes through the sequence's steps in order. A kernel or
+an algorithm becomes a `Call`, after the allocation of its `Out`s. An array function's own plan is inlined, so that its
 temporaries share one arena with the sequence's buffers.
 
 Sizes stay symbolic. They are computed from the inputs' sizes, or from a result's shape or an integer buffer once the
@@ -28,12 +28,12 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.ir import nodes as n
-from lanewise.ir import plan as p
+from lanewise.ir.arrays import plan as p
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import DataType, Record, Scalar, TupleType, fields_of, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.language import signature as s
-from lanewise.language.parts import Compound, flat_signature, part_names
+from lanewise.language.signature.flattening import Compound, flat_signature, part_names
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import RELATIONS, Constraint, Poly
 from lanewise.runtime.arguments.generics import data_type
@@ -146,7 +146,7 @@ class _SequencePlanner(Builder):
             )
         return self.arrays[source.name, on_host]
 
-    def output(self, name: str, declared: s.ParameterType, for_gpu: bool) -> p.Parcel:
+    def output(self, name: str, declared: s.ParameterType, for_gpu: bool) -> p.HostValue:
         if isinstance(declared, Compound):
             parts = zip(part_names(name, declared), declared.items, strict=True)
             return p.Packed(getattr(declared, "struct", None), tuple(self.output(*part, for_gpu) for part in parts))
@@ -186,7 +186,7 @@ class _SequencePlanner(Builder):
         arguments = tuple(("", arg) for arg in args)
         self.steps.append(p.Call(self.span, _HostCall(name, function), arguments, by_position=True, is_launch=False))
 
-    def argument(self, wired: WiredStep, name: str, declared: s.ParameterType, on_host: bool) -> p.Parcel:
+    def argument(self, wired: WiredStep, name: str, declared: s.ParameterType, on_host: bool) -> p.HostValue:
         if isinstance(declared, Compound):
             parts = zip(part_names(name, declared), declared.items, strict=True)
             return p.Packed(
@@ -266,7 +266,7 @@ class _SequencePlanner(Builder):
                     self.steps.append(p.Compute(size, p.EXTENT, (array, Constant(i64, axis))))
         return taken
 
-    def algorithm(self, wired: WiredStep, definition: Algorithm, arguments: list[tuple[str, p.Parcel]]) -> None:
+    def algorithm(self, wired: WiredStep, definition: Algorithm, arguments: list[tuple[str, p.HostValue]]) -> None:
         self.validate_indices(wired, on_host=True)
         written = definition.written.result if wired.results else None
         result = written and _result_type(written, wired.binding.types, wired.unknown)
@@ -295,7 +295,7 @@ def _result_type(declared: s.ParameterType, types: Mapping[Any, Any], unknown: M
     return i64 if isinstance(declared, s.SizeType) else data_type(declared, types) or declared
 
 
-def _packed(data: DataType, leaves: Iterator[Operand]) -> p.Parcel:
+def _packed(data: DataType, leaves: Iterator[Operand]) -> p.HostValue:
     if isinstance(data, Scalar):
         return next(leaves)
     items = data.items if isinstance(data, TupleType) else [field for _, field in data.fields]

@@ -17,17 +17,18 @@ from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.captures import Captures
-from lanewise.ir.plan import Choose, Plan
-from lanewise.language.parts import flat_signature, flat_values
-from lanewise.runtime import autograd, targets, transfer
+from lanewise.ir.arrays.plan import Choose, Plan
+from lanewise.language.signature.flattening import flat_signature, flat_values
+from lanewise.runtime import autograd, targets
 from lanewise.runtime.arguments.binding import Binder, Binding
 from lanewise.runtime.arguments.scalars import Leaves
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.frameworks import untraced
 from lanewise.runtime.arrays.views import GpuMemory, View, host_view
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
-from lanewise.runtime.plans.held import Held
+from lanewise.runtime.plans.runtime_array import RuntimeArray
 from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
 from lanewise.sequences.batches import copy_of_argument, without_gradients
@@ -46,7 +47,7 @@ class _LoadedPlan:
         self.planned, self.warp_size = planned, warp_size
         self.executor = Executor(planned.plan, device, KernelCompiler("sequence"), limit)
         self._constants = [self._placed(*constant) for constant in planned.constants]
-        self._by_stream: dict[int, list[Held]] = {}
+        self._by_stream: dict[int, list[RuntimeArray]] = {}
         self._tunings: dict[str, Tuning] = {}
 
     def _placed(self, array: Any, on_host: bool) -> View:
@@ -57,13 +58,13 @@ class _LoadedPlan:
         transfer.write(copy, array, stream)
         return copy
 
-    def constants(self, stream: targets.Stream) -> list[Held]:
+    def constants(self, stream: targets.Stream) -> list[RuntimeArray]:
         """The constants for use on `stream`. Their copies have finished, so no stream has to wait for another."""
         if stream.handle not in self._by_stream:
             views = (
                 it if it.form.gpu is None else it._replace(owner=GpuMemory(it.owner, stream)) for it in self._constants
             )
-            self._by_stream[stream.handle] = list(map(Held, views))
+            self._by_stream[stream.handle] = list(map(RuntimeArray, views))
         return self._by_stream[stream.handle]
 
     def tuned(self, choice: Choose, measures: tuple[int, ...]) -> str | None:
@@ -184,8 +185,8 @@ class Sequence:
 
     def source(self, kind: str, /, **inputs: Any) -> str:
         """The `plan`, the `config` as TOML, or the `memory` as SVG. With inputs, that is the memory of such a run."""
-        from lanewise.ir.plan_printer import print_plan
-        from lanewise.runtime.plans.sketch import sketch
+        from lanewise.ir.arrays.plan_printer import print_plan
+        from lanewise.runtime.plans.estimate import estimate_trace
         from lanewise.sequences.configuration import as_toml
         from lanewise.sequences.planning import plan_sequence
         from lanewise.visualise.memory import draw
@@ -205,7 +206,7 @@ class Sequence:
             plan = plan_sequence(self._wiring, choice.target, choice.warp_size, ()).plan
         if kind == "plan":
             return print_plan(plan)
-        return draw(sketch(plan, _ASSUMED_SIZE, choice.target.has_own_memory), _ASSUMED_SIZE)
+        return draw(estimate_trace(plan, _ASSUMED_SIZE, choice.target.has_own_memory), _ASSUMED_SIZE)
 
     def checked(self) -> Report:
         return self._wiring.report
@@ -264,7 +265,9 @@ class Sequence:
                     *batch.scalars,
                     *loaded.planned.properties,
                 ]
-                arrays = [Held(view) if view.form.gpu is None else state.entered(view) for view in batch.views]
+                arrays = [
+                    RuntimeArray(view) if view.form.gpu is None else state.import_argument(view) for view in batch.views
+                ]
                 results = loaded.executor.run([*numbers, *arrays, *loaded.constants(state.stream)], state)
                 if state.on_stage is not None:
                     state.on_stage("")

@@ -19,7 +19,7 @@ import numpy as np
 
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.language.definition import Definition, Func
-from lanewise.language.functions import copied
+from lanewise.language.functions import copy_function
 from lanewise.language.pickling import names_in_source
 from lanewise.language.source import source_of
 from lanewise.language.struct import Struct, is_bundle
@@ -73,7 +73,7 @@ class _Copier:
 
     def _definition(self, original: Definition) -> Definition:
         old = original.function
-        new = copied(old, {"__name__": old.__module__}, {})
+        new = copy_function(old, {"__name__": old.__module__}, {})
         copy = type(original)(new, original.settings)
         self._copies[id(original)] = original, copy
         nodes = list(ast.walk(source_of(original).node))

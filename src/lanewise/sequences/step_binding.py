@@ -16,7 +16,7 @@ from lanewise.frontend.python.numbers.conversions import widens
 from lanewise.ir.types import DataType, Element, Scalar, TupleType, i64
 from lanewise.language import signature as s
 from lanewise.language.definition import Func
-from lanewise.language.parts import Compound, flat_types, flat_values, part_names
+from lanewise.language.signature.flattening import Compound, flat_types, flat_values, part_names
 from lanewise.logic.poly import Constraint, Poly
 from lanewise.runtime.arguments.generics import bind_types, data_type
 from lanewise.runtime.arguments.scalars import Leaves, brief, converter

@@ -17,8 +17,8 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
 from lanewise.language.struct import Struct, is_bundle
 from lanewise.records import dataclass
-from lanewise.runtime import autograd, transfer
-from lanewise.runtime.arrays import view_of
+from lanewise.runtime import autograd
+from lanewise.runtime.arrays import transfer, view_of
 from lanewise.runtime.targets import current_stream
 from lanewise.sequences.algorithm import Algorithm
 

@@ -16,9 +16,9 @@ from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.ir.types import DataType, TupleType
 from lanewise.language import signature as s
-from lanewise.language.parts import flat_signature, flat_types
+from lanewise.language.signature.flattening import flat_signature, flat_types
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.sizes import UNKNOWN
-from lanewise.language.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.runtime.targets import chosen
 from lanewise.sequences.algorithm import Algorithm

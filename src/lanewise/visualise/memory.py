@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from html import escape
 
-from lanewise.runtime.plans.trace import Placed, Trace, arenas_of
+from lanewise.runtime.plans.trace import ArenaLayout, Trace, arenas_of
 
 _LEFT, _TOP, _HEIGHT, _BELOW, _COLUMN, _CHARACTER = 76, 34, 320, 110, 96, 6.6
 """In pixels."""
@@ -15,7 +15,7 @@ _FILLS = ("#b9d3f5", "#f7d794", "#b7e1c4", "#e4c3ee", "#f5c0b5", "#c3e5ea")
 
 
 def draw(trace: Trace, assumed_size: int | None = None) -> str:
-    arenas = arenas_of(trace) or {"host": Placed.of([])}
+    arenas = arenas_of(trace) or {"host": ArenaLayout.of([])}
     width = _LEFT + max(_COLUMN * len(trace.stages), 640) + 20
     panel = _TOP + _HEIGHT + _BELOW
     height = panel * len(arenas) + 24 * (assumed_size is not None)
@@ -36,7 +36,7 @@ def draw(trace: Trace, assumed_size: int | None = None) -> str:
     return "\n".join([*parts, "</svg>"]) + "\n"
 
 
-def _panel(name: str, arena: Placed, trace: Trace, width: float) -> Iterator[str]:
+def _panel(name: str, arena: ArenaLayout, trace: Trace, width: float) -> Iterator[str]:
     column, floor = width / max(len(trace.stages), 1), _TOP + _HEIGHT
     scale = _HEIGHT / max(arena.peak, 1)
     unshared = sum(each.size for each in arena.temporaries)
@@ -54,7 +54,7 @@ def _panel(name: str, arena: Placed, trace: Trace, width: float) -> Iterator[str
     for number, each in enumerate(arena.temporaries):
         x, long = _LEFT + each.first_stage * column + 2, (each.last_stage - each.first_stage + 1) * column - 4
         tall = max(each.size * scale, 1)
-        y, tip = floor - arena.offsets[each.lease] * scale - tall, _escaped(f"{each.name}: {each.size:,} bytes")
+        y, tip = floor - arena.offsets[each.temporary_id] * scale - tall, _escaped(f"{each.name}: {each.size:,} bytes")
         shape = f'x="{x:.1f}" y="{y:.1f}" width="{long:.1f}" height="{tall:.1f}" fill="{_FILLS[number % len(_FILLS)]}"'
         yield f'<rect {shape} stroke="{_FAINT}" stroke-width="0.6"><title>{tip}</title></rect>'
         if tall >= 12:

@@ -1,11 +1,11 @@
 import pytest
 
 import lanewise as lw
-from lanewise.codegen.llvm.machine import AVX2, Machine, host
+from lanewise.codegen.llvm.machine import AVX2, CpuModel, host
 from lanewise.devices.registry import CPU
 
-EARLY_ZEN = Machine(AVX2.triple, AVX2.cpu, f"{AVX2.features},+sse4a")
-SUBSETS = {"avx2": AVX2, "sse4a": EARLY_ZEN, "sse2": Machine(AVX2.triple, "x86-64", "+sse2")}
+EARLY_ZEN = CpuModel(AVX2.triple, AVX2.cpu, f"{AVX2.features},+sse4a")
+SUBSETS = {"avx2": AVX2, "sse4a": EARLY_ZEN, "sse2": CpuModel(AVX2.triple, "x86-64", "+sse2")}
 """Subsets of x86. SSE2 has no masked, gather or compress instructions, so it runs the same paths as AArch64."""
 
 

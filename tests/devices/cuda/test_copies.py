@@ -8,7 +8,7 @@ from support.expect import floats, same
 import lanewise as lw
 from lanewise import Mut, f32
 from lanewise.devices.cuda.copying import byte_axes
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 
 n = lw.size("n")
 

@@ -52,7 +52,7 @@ class _Harness(Device):
         source, sites = kernel_source(kernel, HIP), tuple(map(Site.of, reporting_ops(kernel)))
         if HAS_ROCM:
             compile_everywhere(source, kernel.warp_size)
-        return program.Compiled(source, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)
+        return program.CudaBinary(source, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)
 
     def load(self, compiled):
         return _Program(compiled)

@@ -15,7 +15,8 @@ from lanewise.definitions.driver.compilation import compiling
 from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ArrayArgument, Device, Launch, Program
 from lanewise.devices.registry import target_of
 from lanewise.ir.kernel import Kernel
-from lanewise.runtime import cache, transfer
+from lanewise.runtime import cache
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.views import View
 from lanewise.runtime.launching import gpu_of

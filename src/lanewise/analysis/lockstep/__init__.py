@@ -9,7 +9,15 @@ from __future__ import annotations
 from dataclasses import field
 from typing import assert_never
 
-from lanewise.analysis.lane_forms import Form, join, of_constant, of_prim, of_thread_index, stepped, uniform
+from lanewise.analysis.lockstep.lane_forms import (
+    LaneForm,
+    join,
+    of_constant,
+    of_prim,
+    of_thread_index,
+    stepped,
+    uniform,
+)
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
@@ -19,7 +27,7 @@ from lanewise.records import dataclass
 
 
 @dataclass(eq=False)
-class Junction:
+class ReconvergencePoint:
     """Where some exits lead: the end of an `If`, a `Scope`, one iteration of a loop, a whole loop, or the kernel."""
 
     values: tuple[Value, ...]
@@ -42,18 +50,18 @@ class Lockstep:
         ends."""
         self._width = kernel.warp_size
         self._uniform = uniform(self._width)
-        self._forms: dict[Operand, Form | None] = dict.fromkeys(
+        self._forms: dict[Operand, LaneForm | None] = dict.fromkeys(
             (*kernel.sizes.values(), *kernel.scalars), self._uniform
         )
-        self._derived_from: dict[Value, list[Form | None]] = {}
-        self._junctions: dict[tuple[int, type], Junction] = {}
-        self._open: list[tuple[ExitTarget, Junction]] = []
+        self._derived_from: dict[Value, list[LaneForm | None]] = {}
+        self._junctions: dict[tuple[int, type], ReconvergencePoint] = {}
+        self._open: list[tuple[ExitTarget, ReconvergencePoint]] = []
         self._changed = True
         while self._changed:
             self._changed = False
             self._within(kernel, (n.Return, None), (), kernel.body)
 
-    def form(self, operand: Operand) -> Form | None:
+    def form(self, operand: Operand) -> LaneForm | None:
         if isinstance(operand, Constant) and operand not in self._forms:
             self._forms[operand] = of_constant(operand, self._width)
         # A result that no exit gives is never read by a thread.
@@ -62,11 +70,13 @@ class Lockstep:
     def is_uniform(self, *operands: Operand) -> bool:
         return all((form := self.form(operand)) is not None and form.is_uniform for operand in operands)
 
-    def junction(self, owner: n.Op | Kernel, exit: type) -> Junction:
+    def junction(self, owner: n.Op | Kernel, exit: type) -> ReconvergencePoint:
         return self._junctions[id(owner), exit]
 
-    def _enter(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...]) -> Junction:
-        junction = self._junctions.setdefault((id(owner), key[0]), Junction(values, repeats=key[0] is n.Break))
+    def _enter(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...]) -> ReconvergencePoint:
+        junction = self._junctions.setdefault(
+            (id(owner), key[0]), ReconvergencePoint(values, repeats=key[0] is n.Break)
+        )
         self._open.append((key, junction))
         return junction
 
@@ -95,11 +105,11 @@ class Lockstep:
                 target.mixed.add(value)
             self._widen(value, None if value in target.mixed else self.form(operand))
 
-    def _split(self, junction: Junction) -> None:
+    def _split(self, junction: ReconvergencePoint) -> None:
         self._changed |= not junction.split
         junction.split = True
 
-    def _widen(self, value: Value, form: Form | None) -> None:
+    def _widen(self, value: Value, form: LaneForm | None) -> None:
         if value in self._forms:
             form = join(self._forms[value], form, value.type)
             self._changed |= form != self._forms[value]

@@ -75,14 +75,14 @@ class _ActorPrinter(StatementPrinter):
         return self.dialect.cast(scalar, index)
 
 
-def distinct(kernels: Sequence[Kernel]) -> list[Kernel]:
+def distinct_kernels(kernels: Sequence[Kernel]) -> list[Kernel]:
     """Each kernel once, since actors with the same kernel share its code. Sites are numbered in this order."""
     return list({id(kernel): kernel for kernel in kernels}.values())
 
 
 def shared_bytes(kernels: Sequence[Kernel]) -> int:
     """An upper bound on a block's shared memory, which holds the shared arrays of all the kernels."""
-    unique = distinct(kernels)
+    unique = distinct_kernels(kernels)
     shared = [buffer for kernel in unique for buffer in buffers_in(kernel.body) if buffer.space == "shared"]
     words_for_votes = len(unique)
     return 8 * (words_for_votes + sum(-(-math.prod(each.constant_shape) * each.element.size // 8) for each in shared))
@@ -93,7 +93,7 @@ def system_source(kernels: Sequence[Kernel]) -> str:
 
     The entry takes an array in which each actor sets a flag when it has finished, and then each actor's own parameters.
     """
-    widest, unique = max(kernel.block_threads for kernel in kernels), distinct(kernels)
+    widest, unique = max(kernel.block_threads for kernel in kernels), distinct_kernels(kernels)
     namespaces = {id(kernel): identifier(f"actor{k}_{kernel.name}") for k, kernel in enumerate(unique)}
     first_sites = accumulate((len(reporting_ops(kernel)) for kernel in unique), initial=0)
     uses = Counter(map(id, kernels))

@@ -18,7 +18,7 @@ PRINT_HEADER_WORDS = 2
 """The number of words that prints have asked for, and the number of prints that did not fit."""
 
 
-class Parameter(NamedTuple):
+class EntryParameter(NamedTuple):
     role: Literal["size", "scalar", "array", "stride", "failed", "failure", "prints"]
     type: Scalar | None
     """None for a pointer."""
@@ -27,19 +27,19 @@ class Parameter(NamedTuple):
     axis: int = 0
 
 
-def parameters_of(kernel: Kernel, *, exported: bool = False) -> list[Parameter]:
+def parameters_of(kernel: Kernel, *, exported: bool = False) -> list[EntryParameter]:
     """In order. An exported kernel keeps even those that it does not use, so that its signature decides them."""
-    found = [Parameter("size", i64, position) for position in range(len(kernel.sizes))]
-    found += [Parameter("scalar", value.type, position) for position, value in enumerate(kernel.scalars)]
+    found = [EntryParameter("size", i64, position) for position in range(len(kernel.sizes))]
+    found += [EntryParameter("scalar", value.type, position) for position, value in enumerate(kernel.scalars)]
     for position, buffer in enumerate(kernel.arrays):
-        found.append(Parameter("array", None, position))
+        found.append(EntryParameter("array", None, position))
         axes = len(buffer.shape) if exported else strided_axes(kernel, buffer)
-        found += [Parameter("stride", i64, position, axis) for axis in range(axes)]
+        found += [EntryParameter("stride", i64, position, axis) for axis in range(axes)]
     reports = {n.Check, n.Print} if exported else {type(op) for op in reporting_ops(kernel)}
     if n.Check in reports:
-        found += [Parameter("failed", None), Parameter("failure", None)]
+        found += [EntryParameter("failed", None), EntryParameter("failure", None)]
     if n.Print in reports:
-        found.append(Parameter("prints", None))
+        found.append(EntryParameter("prints", None))
     return found
 
 

@@ -7,11 +7,11 @@ from importlib.resources import files
 
 from lanewise.codegen.export import literals
 from lanewise.codegen.export.launchers import HostTypes, LauncherPrinter, header_names
-from lanewise.codegen.export.model import FORMAT, MARK, Build, Unit
+from lanewise.codegen.export.model import FORMAT, GENERATED_MARKER, Build, TranslationUnit
 
 _SUPPORT = f"lanewise/format{FORMAT}"
 _COMMON_HEADERS = ("errors", "arrays", "call", "reports", "module")
-_NOTICE = f"// {MARK}. The next build replaces it."
+_NOTICE = f"// {GENERATED_MARKER}. The next build replaces it."
 
 _HEADER = """\
 {notice}
@@ -73,7 +73,7 @@ def _data(build: Build, images: Mapping[str, Sequence[bytes]]) -> str:
     return "\n\n".join([_NOTICE, *tables[1:], *arrays, tables[0]]) + "\n"
 
 
-def _entries(unit: Unit) -> str:
+def _entries(unit: TranslationUnit) -> str:
     rows = (
         f"{{{', '.join(map(literals.string, export.entries))}, {{{', '.join(map(str, export.general.block))}}}}}"
         for export in unit.exports

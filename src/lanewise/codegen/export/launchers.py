@@ -8,7 +8,7 @@ from itertools import combinations
 from lanewise.codegen.cxx.names import Names
 from lanewise.codegen.cxx.source import with_arguments
 from lanewise.codegen.export.literals import string
-from lanewise.codegen.export.model import Export
+from lanewise.codegen.export.model import ExportedKernel
 from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
 from lanewise.language import signature as s
 from lanewise.logic.poly import Atom, Constraint, Poly
@@ -62,7 +62,7 @@ class HostTypes:
 
 
 class LauncherPrinter:
-    def __init__(self, export: Export, types: HostTypes) -> None:
+    def __init__(self, export: ExportedKernel, types: HostTypes) -> None:
         self._export, self._types, self._kernel = export, types, export.general
         self._parameters = [each for each in export.signature.parameters if not isinstance(each.type, s.ConstType)]
         self._buffers = {buffer.name: buffer for buffer in self._kernel.arrays}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, assert_never
 
 from lanewise.codegen.cxx.parameters import parameters_of
-from lanewise.codegen.export.model import FORMAT, MARK, Build, Export, Unit
+from lanewise.codegen.export.model import FORMAT, GENERATED_MARKER, Build, ExportedKernel, TranslationUnit
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Element, Scalar, fields_of
@@ -16,7 +16,7 @@ from lanewise.ir.types import Element, Scalar, fields_of
 def manifest(build: Build, files: Mapping[str, Sequence[str]]) -> str:
     """`files` maps each unit's stem to the names of its source and its binaries."""
     whole = {
-        "comment": MARK,
+        "comment": GENERATED_MARKER,
         "format": FORMAT,
         "target": build.target,
         "warp_size": build.warp_size,
@@ -26,7 +26,7 @@ def manifest(build: Build, files: Mapping[str, Sequence[str]]) -> str:
     return json.dumps(whole, indent=2) + "\n"
 
 
-def _kernel(export: Export, unit: Unit, files: Sequence[str]) -> dict[str, Any]:
+def _kernel(export: ExportedKernel, unit: TranslationUnit, files: Sequence[str]) -> dict[str, Any]:
     kernel, (general, dense) = export.general, export.entries
     return {
         "name": export.name,

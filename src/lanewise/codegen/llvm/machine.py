@@ -15,7 +15,7 @@ LLVM_LOCK = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Machine:
+class CpuModel:
     triple: str
     cpu: str
     features: str
@@ -84,17 +84,17 @@ class Machine:
         return module
 
 
-AVX2 = Machine("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2,+f16c,+fma")
-AARCH64 = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
+AVX2 = CpuModel("x86_64-unknown-linux-gnu", "x86-64-v3", "+avx2,+f16c,+fma")
+AARCH64 = CpuModel("aarch64-unknown-linux-gnu", "generic", "+neon")
 
 
 @cache
-def host() -> Machine:
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+def host() -> CpuModel:
+    return CpuModel(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @cache
-def _target_machine(machine: Machine, level: int) -> Any:
+def _target_machine(machine: CpuModel, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(machine.triple)

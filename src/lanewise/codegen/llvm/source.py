@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.llvm.control.regions import ControlFlow
 from lanewise.codegen.llvm.driver.worker import Driver
-from lanewise.codegen.llvm.machine import Machine, host
+from lanewise.codegen.llvm.machine import CpuModel, host
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -20,13 +20,13 @@ class Generated(NamedTuple):
     """An estimate of the number of vector operations in one block."""
     polls: bool
     """Whether a block may wait in a loop for another block."""
-    gang: int
+    interleaved: int
     """The maximum number of blocks that one worker interleaves."""
     gathers: tuple[n.Load | n.Store, ...]
     """The accesses that were compiled to a gather or a scatter."""
 
 
-def generate(kernel: Kernel, machine: Machine) -> Generated:
+def generate(kernel: Kernel, machine: CpuModel) -> Generated:
     driver = Driver(WarpState(kernel, machine))
     control = ControlFlow(driver)
     control.kernel()
@@ -36,12 +36,12 @@ def generate(kernel: Kernel, machine: Machine) -> Generated:
     return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers)
 
 
-def llvm_source(kernel: Kernel, machine: Machine | None = None) -> str:
+def llvm_source(kernel: Kernel, machine: CpuModel | None = None) -> str:
     """The LLVM IR after optimisation, which is far easier to read than the generator's own output."""
     machine = machine or host()
     return machine.optimised_source(generate(kernel, machine).source)
 
 
-def assembly(kernel: Kernel, machine: Machine | None = None) -> str:
+def assembly(kernel: Kernel, machine: CpuModel | None = None) -> str:
     machine = machine or host()
     return machine.assembly(generate(kernel, machine).source)

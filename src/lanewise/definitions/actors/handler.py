@@ -19,7 +19,7 @@ from lanewise.ir.types import Element, Record, TupleType
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.mail import AddressType, holds_address, type_id
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.records import cached_property
 from lanewise.runtime import cache

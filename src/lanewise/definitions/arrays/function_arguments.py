@@ -14,7 +14,7 @@ import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language.definition import Func, named_locals
-from lanewise.language.functions import closure_of, copied
+from lanewise.language.functions import closure_of, copy_function
 from lanewise.language.struct import Struct
 from lanewise.runtime.arguments.scalars import value_key
 from lanewise.runtime.bounded import remember
@@ -31,7 +31,9 @@ def shared_helper(function: FunctionType) -> Func:
         named.append(named_locals(function))
     values = (function.__defaults__, *(tuple(each.items()) for each in named))
     key = id(function.__code__), id(function.__globals__), _key_of(values)
-    return _helpers.get(key) or remember(_helpers, key, Func(copied(function, function.__globals__, closure), {}))
+    return _helpers.get(key) or remember(
+        _helpers, key, Func(copy_function(function, function.__globals__, closure), {})
+    )
 
 
 def _key_of(value: object) -> Hashable:

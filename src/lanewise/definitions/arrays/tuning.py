@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from lanewise.devices.base import Device
-from lanewise.ir.plan import Choose
+from lanewise.ir.arrays.plan import Choose
 from lanewise.records import cached_property
 from lanewise.runtime import cache
 

@@ -16,13 +16,13 @@ from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.core.captures import Captures
+from lanewise.ir.arrays.plan import ArrayProgram, Call, HostStep, Plan
 from lanewise.ir.kernel import Kernel, Layout
-from lanewise.ir.plan import ArrayProgram, Call, Errand, Plan
 from lanewise.ir.walk import walk
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.parts import flat_signature
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.flattening import flat_signature
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.records import cached_property
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
@@ -95,14 +95,16 @@ class TypedFunction:
     def executor(self, device: Device) -> Executor:
         if device not in self._executors:
             with compiling(name := self.program.kernel.name):
-                made = Executor(self.plan(target_of(device)), device, KernelCompiler(name), most_to_keep=_MOST_TO_KEEP)
+                made = Executor(
+                    self.plan(target_of(device)), device, KernelCompiler(name), max_kept_bytes=_MOST_TO_KEEP
+                )
                 self._executors.setdefault(device, made)
         return self._executors[device]
 
     def callees(self) -> Iterator[Any]:
         """The kernels that this function calls, except those that it calls as `kernel[grid, block]`."""
         labels = (getattr(op, "label", None) for op in walk(self.program.kernel.body))
-        steps = (label.step for label in labels if isinstance(label, Errand))
+        steps = (label.step for label in labels if isinstance(label, HostStep))
         return (self._allowing(step.callee) for step in steps if isinstance(step, Call) and step.shape is None)
 
 

@@ -19,7 +19,7 @@ from lanewise.records import cached_property
 from lanewise.runtime import cache
 
 if TYPE_CHECKING:
-    from lanewise.analysis.filling import Filling
+    from lanewise.analysis.full_writes import FullWrites
 
 _RECURSION_LIMIT = 8000
 """Python frames enough for any pass over a program that is within `frontend.python.core.limits`."""
@@ -51,19 +51,19 @@ class Compilation:
         self.kernel = kernel
         self._checked: Kernel | None = None
         self._report: Report | None = None
-        self._full_writes: Filling | None = None
+        self._full_writes: FullWrites | None = None
         self._programs: dict[tuple[Device, Layout], Program] = {}
 
     @cached_property
     def _key(self) -> str:
         return cache.key_of(print_kernel(self.kernel, spans=True))
 
-    def full_writes(self) -> Filling:
+    def full_writes(self) -> FullWrites:
         # Not a `cached_property`, whose lock in Python 3.11 a child of `fork` could inherit.
         with compiling(self.kernel.name):
-            from lanewise.analysis.filling import Filling
+            from lanewise.analysis.full_writes import FullWrites
 
-            self._full_writes = self._full_writes or Filling(self.kernel)
+            self._full_writes = self._full_writes or FullWrites(self.kernel)
             return self._full_writes
 
     def report(self) -> Report:

@@ -19,8 +19,8 @@ from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import Element
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.source import source_of
-from lanewise.language.specialisation import Specialisation
 from lanewise.runtime.arguments.binding import Binder
 from lanewise.runtime.arguments.generics import data_type, variables_in
 from lanewise.runtime.arguments.scalars import Leaves, converter

@@ -23,13 +23,13 @@ from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.span import Span
 from lanewise.ir import kernel as ir
 from lanewise.ir import nodes as n
-from lanewise.ir.sweeps import SweepLabel
+from lanewise.ir.arrays.loops import ParallelLabel
 from lanewise.ir.types import Element, Record, TupleType, f64
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 from lanewise.language import signature as s
 from lanewise.language.mail import AddressType
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.targets import chosen
 
 _LIBRARY = Path(__file__).parents[1] / "library"
@@ -163,7 +163,7 @@ def _repair(op: n.Op, producers: Mapping[Value, n.Op]) -> str:
                 pending += (operand for exit in exits_in(body) for operand in operands_of(exit))
             case n.Load(place=place) if place.buffer.space != "global":
                 return f"make `{place.buffer.name}` an array of `f32`"
-            case n.For(label=SweepLabel(), body=body):
+            case n.For(label=ParallelLabel(), body=body):
                 pending += (result for inner in body.ops for result in results_of(inner))
             case n.Loop() | n.For() | n.If() if value.name.isidentifier() and not _is_in_library(producer.span):
                 return f"give `{value.name}` that type where it is first assigned: `{value.name} = lw.f32(...)`"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import llvmlite
 
-from lanewise.codegen.llvm.machine import Machine, host
+from lanewise.codegen.llvm.machine import CpuModel, host
 from lanewise.devices.base import ActorCode, ActorRunner, Device, Program
 from lanewise.devices.cpu.pool import pool_code
 from lanewise.devices.cpu.program import CpuBinary, CpuProgram
@@ -23,7 +23,7 @@ def describe() -> str:
 class CpuDevice(Device):
     name = "cpu"
 
-    def __init__(self, machine: Machine | None = None) -> None:
+    def __init__(self, machine: CpuModel | None = None) -> None:
         """By default it compiles for this processor. Another `machine` may have only a subset of its features."""
         self.machine = machine or host()
 
@@ -48,7 +48,7 @@ class CpuDevice(Device):
             tuple(map(Site.of, reporting_ops(kernel))),
             generated.work,
             generated.polls,
-            generated.gang,
+            generated.interleaved,
         )
 
     def load(self, compiled: CpuBinary) -> Program:

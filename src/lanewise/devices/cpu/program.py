@@ -40,7 +40,7 @@ class CpuBinary(NamedTuple):
     """A guess at the vector operations in one block."""
     polls: bool
     """Whether a block may wait for another."""
-    gang: int
+    interleaved: int
     """The most blocks that one worker interleaves."""
 
 
@@ -105,9 +105,9 @@ class CpuProgram(Program):
             return 1, blocks
         if self.compiled.polls:
             return workers, 1
-        if self.compiled.gang > 1:
-            gangs = workers * -(-blocks // (workers * self.compiled.gang))
-            return workers, -(-blocks // gangs)
+        if self.compiled.interleaved > 1:
+            chunks = workers * -(-blocks // (workers * self.compiled.interleaved))
+            return workers, -(-blocks // chunks)
         return workers, max(blocks // (workers * _CHUNKS_FOR_A_THREAD), _WORK_IN_A_CHUNK // work, 1)
 
     def raise_failure(self, buffer: Sequence[int]) -> None:

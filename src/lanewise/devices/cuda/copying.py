@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from lanewise.codegen.cxx.parameters import Parameter
+from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import ArrayArgument, Launch, Program
 from lanewise.devices.cuda import nvrtc
-from lanewise.devices.cuda.program import Compiled, CudaProgram
+from lanewise.devices.cuda.program import CudaBinary, CudaProgram
 from lanewise.devices.cuda.queue import Queue
 from lanewise.ir.types import i64
 
@@ -68,10 +68,10 @@ extern "C" __global__ void lw_copy(char* target, const char* source, i64 count, 
 }}
 }}
 """
-    parameters = [Parameter("array", None, k) for k in range(2)]
-    parameters += [Parameter("size", i64, k) for k in range(2 + 3 * _AXES)]
+    parameters = [EntryParameter("array", None, k) for k in range(2)]
+    parameters += [EntryParameter("size", i64, k) for k in range(2 + 3 * _AXES)]
     image = nvrtc.image(source, queue.context.arch, fast_math=False)
-    return CudaProgram(Compiled(image, "lw_copy", (_BLOCK, 1, 1), tuple(parameters), ()), queue)
+    return CudaProgram(CudaBinary(image, "lw_copy", (_BLOCK, 1, 1), tuple(parameters), ()), queue)
 
 
 def launch_copy(queue: Queue, target: ArrayArgument, source: ArrayArgument, axes: Sequence[Axis], stream: int) -> None:

@@ -13,7 +13,7 @@ from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, version_text
 from lanewise.devices.cuda.context import Context
 from lanewise.devices.cuda.copying import byte_axes, launch_copy
-from lanewise.devices.cuda.program import Compiled, CudaProgram
+from lanewise.devices.cuda.program import CudaBinary, CudaProgram
 from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.diagnostics.errors import TargetError
 
@@ -69,7 +69,7 @@ class CudaDevice(Accelerator):
     def fingerprint(self) -> str:
         return f"cuda sm_{self.queue.context.arch} nvrtc {nvrtc.version()}"
 
-    def compile(self, kernel: Kernel) -> Compiled:
+    def compile(self, kernel: Kernel) -> CudaBinary:
         from lanewise.codegen.cxx.dialects.cuda import CUDA
         from lanewise.codegen.cxx.names import entry_name
         from lanewise.codegen.cxx.parameters import parameters_of
@@ -78,9 +78,9 @@ class CudaDevice(Accelerator):
 
         image = nvrtc.image(kernel_source(kernel, CUDA), self.queue.context.arch, kernel.settings.fast_math)
         sites = tuple(map(Site.of, reporting_ops(kernel)))
-        return Compiled(image, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)
+        return CudaBinary(image, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)
 
-    def load(self, compiled: Compiled) -> Program:
+    def load(self, compiled: CudaBinary) -> Program:
         return CudaProgram(compiled, self.queue)
 
     def actor_runner(self, code: ActorCode, words: int) -> ActorRunner:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanewise.codegen.cxx.parameters import Parameter
+from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import Launch, Program
 from lanewise.devices.cuda.bindings import call
 from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
@@ -24,16 +24,16 @@ _STRUCT_CODES = {"i64": "q", "u64": "Q", "bf16": "H"}
 
 
 @dataclass(frozen=True)
-class Compiled:
+class CudaBinary:
     image: bytes
     entry: str
     block: Dim3
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[EntryParameter, ...]
     sites: tuple[Site, ...]
 
 
 class CudaProgram(Program):
-    def __init__(self, compiled: Compiled, queue: Queue) -> None:
+    def __init__(self, compiled: CudaBinary, queue: Queue) -> None:
         self._queue = queue
         self._block, self._sites = compiled.block, compiled.sites
         roles = {parameter.role for parameter in compiled.parameters}
@@ -77,7 +77,7 @@ def struct_code(scalar: Scalar | None) -> str:
     return "Q" if scalar is None else _STRUCT_CODES.get(scalar.name) or scalar.dtype.char
 
 
-def reader(parameter: Parameter) -> Callable[[Launch, PendingWork], object]:
+def reader(parameter: EntryParameter) -> Callable[[Launch, PendingWork], object]:
     position, axis = parameter.position, parameter.axis
     match parameter.role:
         case "size":

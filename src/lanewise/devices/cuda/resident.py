@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.codegen.cxx.parameters import FAILURE_WORDS, Parameter
+from lanewise.codegen.cxx.parameters import FAILURE_WORDS, EntryParameter
 from lanewise.devices.base import Launch
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, failure
@@ -41,7 +41,7 @@ class CompiledSystem:
     image: bytes
     entry: str
     blocks: tuple[Dim3, ...]
-    parameters: tuple[tuple[Parameter, ...], ...]
+    parameters: tuple[tuple[EntryParameter, ...], ...]
     sites: tuple[Site, ...]
 
     @property
@@ -59,11 +59,11 @@ def _too_large(reason: str) -> TargetError:
 
 
 def compile_system(kernels: Sequence[Kernel], arch: int) -> CompiledSystem:
-    from lanewise.codegen.cxx.actors import ENTRY, distinct, shared_bytes, system_source
+    from lanewise.codegen.cxx.actors import ENTRY, distinct_kernels, shared_bytes, system_source
     from lanewise.codegen.cxx.parameters import parameters_of
     from lanewise.ir.sites import reporting_ops
 
-    sites = tuple(Site.of(op) for kernel in distinct(kernels) for op in reporting_ops(kernel))
+    sites = tuple(Site.of(op) for kernel in distinct_kernels(kernels) for op in reporting_ops(kernel))
     parameters = tuple(tuple(parameters_of(kernel)) for kernel in kernels)
     compiled = CompiledSystem(b"", ENTRY, tuple(kernel.block for kernel in kernels), parameters, sites)
     if (size := shared_bytes(kernels)) > MAX_SHARED_BYTES:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lanewise.codegen.cxx.actors import system_source
 from lanewise.codegen.cxx.dialects.cuda import CUDA
 from lanewise.codegen.cxx.source import kernel_source
-from lanewise.codegen.export.model import MARK
+from lanewise.codegen.export.model import GENERATED_MARKER
 from lanewise.devices.cuda import nvrtc
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Kernel
@@ -43,7 +43,9 @@ class CudaToolchain:
     def binaries(self, source: str, architectures: Sequence[str], fast_math: bool) -> dict[str, bytes]:
         """Cubins, newest first. Then PTX for the oldest architecture, which the driver of any later GPU can compile."""
         cubins = {f"{arch}.cubin": nvrtc.cubin(source, _number(arch), fast_math) for arch in architectures[::-1]}
-        return cubins | {"ptx": f"// {MARK}.\n{nvrtc.ptx(source, _number(architectures[0]), fast_math)}".encode()}
+        return cubins | {
+            "ptx": f"// {GENERATED_MARKER}.\n{nvrtc.ptx(source, _number(architectures[0]), fast_math)}".encode()
+        }
 
 
 def _number(arch: str) -> int:

@@ -64,7 +64,7 @@ class _MessageLoop:
         if op.op == "header":
             return list(self._stage[: at.FIELD_WORDS].tolist())
         if op.op == "processed":
-            return [int(self._stage[at.NUMBER]) - 1]
+            return [int(self._stage[at.TAKEN_COUNT]) - 1]
         if op.op == "result":
             self._finish = [1, 0, *args]
             return []

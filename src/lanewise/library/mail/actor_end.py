@@ -66,7 +66,7 @@ def _receive(mem: Any, own: Any, stage: Any, words: Any, takes: Any) -> Any:
                 return True
             for word in range(at.FIELD_WORDS):
                 stage[word] = mem[slot + word]
-            stage[at.NUMBER] += 1
+            stage[at.TAKEN_COUNT] += 1
             clock.receive(own, clock.physical(own), stage[at.HLC_WALL], stage[at.HLC_LOGICAL])
         else:
             own[at.SKIPPED] += 1
@@ -93,7 +93,7 @@ def _next(mem: Any, own: Any, stage: Any, words: Any) -> Any:
             return False
         if not command & at.PAUSED and _receive(mem, own, stage, words, True):
             own[at.CAUSE], own[at.CAUSE_PRIORITY] = stage[at.CORRELATION_ID], stage[at.NODE_AND_PRIORITY] >> 32
-            own[at.CAUSE_NUMBER] = stage[at.NUMBER]
+            own[at.CAUSE_NUMBER] = stage[at.TAKEN_COUNT]
             return True
         if completed == own[at.CONSUMED]:
             token = wait(own[at.WAIT], own[at.WAKEUP], token, _SPINS, 0)
@@ -192,7 +192,7 @@ def perform(mem: Any, own: Any, stage: Any, request: Any, words: Any, a: Any, b:
     elif request >= at.PENDING:
         stage[at.ANSWER] = observe(mem, own, request)
     elif request == at.BEGIN:
-        stage[at.NUMBER] = 0
+        stage[at.TAKEN_COUNT] = 0
         if own[at.NOW] == 0:
             # A GPU's timer has no fixed origin, so the host has set the clock to the time of the launch.
             own[at.SKEW] = own[at.WALL] - now(0)
@@ -210,13 +210,13 @@ def perform(mem: Any, own: Any, stage: Any, request: Any, words: Any, a: Any, b:
         atomic_store(mem, own[at.CONTROL] + at.STATE, at.ENDED if request == at.END else at.CLOSED)
     elif request == at.FINISH:
         # This comes before the response, so that whoever receives that finds the message counted.
-        atomic_store(mem, own[at.CONTROL] + at.PROCESSED, stage[at.NUMBER])
+        atomic_store(mem, own[at.CONTROL] + at.PROCESSED, stage[at.TAKEN_COUNT])
         if a:
             _post(mem, own, stage, 0, own[at.CAUSE], own[at.CAUSE_PRIORITY], tag, size, 0, True)
     else:
         cause, inherited = stage[at.CORRELATION_ID], stage[at.NODE_AND_PRIORITY] >> 32
         if request == at.RESPOND:
-            flags = a if stage[at.NUMBER] == own[at.CAUSE_NUMBER] else 0
+            flags = a if stage[at.TAKEN_COUNT] == own[at.CAUSE_NUMBER] else 0
             _post(mem, own, stage, 0, cause, inherited, tag, size, flags, True)
         else:
             _read_command(mem, own)

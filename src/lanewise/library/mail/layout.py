@@ -66,9 +66,9 @@ CAUSE, CAUSE_PRIORITY, CAUSE_NUMBER, OUTPUTS = range(CLOCK_LOCK + 1, CLOCK_LOCK 
 """The first three are the correlation id, priority and number of the message that the handler was called with."""
 
 # The staging buffer, through which thread 0 and its block exchange data. It starts with the last header taken.
-NUMBER = FIELD_WORDS
+TAKEN_COUNT = FIELD_WORDS
 """How many messages have been taken."""
-ANSWER = NUMBER + 1
+ANSWER = TAKEN_COUNT + 1
 STAGED = ANSWER + 3
 
 REQUESTS = (

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import ParallelLoop
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.sweeps import ParallelLoop
 from lanewise.ir.values import Constant, Operand
 from lanewise.library.blocked import EITHER, LONG, PIECE, SHORT
 from lanewise.lower.arrays.dependencies import is_parallel_loop, walk_ops

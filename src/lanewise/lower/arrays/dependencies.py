@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import FailureLabel, ParallelLabel
+from lanewise.ir.arrays.plan import HostStep, reads_of
 from lanewise.ir.effects import AccessKind, accesses_of
 from lanewise.ir.exits import jumps_out_of
-from lanewise.ir.plan import Errand, reads_of
-from lanewise.ir.sweeps import FailureLabel, SweepLabel
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of
 
@@ -22,11 +22,11 @@ def walk_ops(ops: Iterable[n.Op]) -> Iterator[n.Op]:
 
 
 def is_parallel_loop(op: n.Op) -> bool:
-    return isinstance(op, n.For) and isinstance(op.label, SweepLabel)
+    return isinstance(op, n.For) and isinstance(op.label, ParallelLabel)
 
 
-def host_step_of(op: n.Op) -> Errand | None:
-    return op.label if isinstance(op, n.Scope) and isinstance(op.label, Errand) else None
+def host_step_of(op: n.Op) -> HostStep | None:
+    return op.label if isinstance(op, n.Scope) and isinstance(op.label, HostStep) else None
 
 
 def defined_in(ops: Iterable[n.Op]) -> set[Value]:

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import effects_of
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.values import Buffer, Value
 from lanewise.lower.arrays.dependencies import Dependencies, is_parallel_loop, leaves_early, walk_ops
 

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import written_by
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.values import Block, Operand, Tile
 from lanewise.language.definition import Func
-from lanewise.library import sweeps
+from lanewise.library import skeletons
 from lanewise.library.blocked import SHORT
 from lanewise.lower.arrays.accuracy import length_class_of
 from lanewise.lower.arrays.dependencies import accesses_in
@@ -27,13 +27,13 @@ ThreadGroup = Tile | Block
 
 def fold_for(loop: ParallelLoop, group: ThreadGroup) -> Func:
     if loop.label.order == "counting" and isinstance(group, Tile):
-        return sweeps.fold_flags  # type: ignore[no-any-return]
-    return sweeps.fold_in_order if loop.label.order == "ordered" else sweeps.fold  # type: ignore[no-any-return]
+        return skeletons.fold_flags  # type: ignore[no-any-return]
+    return skeletons.fold_in_order if loop.label.order == "ordered" else skeletons.fold  # type: ignore[no-any-return]
 
 
 def scan_for(loop: ParallelLoop, group: ThreadGroup, length: int) -> Func:
-    counter = sweeps.count_by_ballots if isinstance(group, Tile) else sweeps.count
-    scanner = sweeps.scan if length == SHORT else sweeps.scan_in_blocks
+    counter = skeletons.count_by_ballots if isinstance(group, Tile) else skeletons.count
+    scanner = skeletons.scan if length == SHORT else skeletons.scan_in_blocks
     return counter if loop.label.order == "counting" else scanner  # type: ignore[no-any-return]
 
 
@@ -70,7 +70,7 @@ def _distribute(
 ) -> tuple[Operand, ...]:
     common = (group, ZERO, loop.length, loop.element)
     if not loop.identity:
-        return host.call(builder, block, sweeps.each, *common)
+        return host.call(builder, block, skeletons.each, *common)
     length = length_class_of(loop, group.width if isinstance(group, Tile) else block, host.length_classes)
     if not loop.sink.ops:
         return host.call(builder, block, fold_for(loop, group), *common, loop.operator, loop.identity, (False, length))

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.buffers import with_buffers
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
+from lanewise.ir.arrays.plan import Allocate, Jump
 from lanewise.ir.builder import Builder
-from lanewise.ir.plan import Allocate, Jump
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Block, Buffer, Constant, Value, constant
-from lanewise.library import sweeps
+from lanewise.library import skeletons
 from lanewise.logic.poly import Poly
 from lanewise.lower.arrays.dependencies import is_parallel_loop, walk_ops
 from lanewise.lower.arrays.outline import PlanBuilder
@@ -38,12 +38,12 @@ def plan_with_bins(host: PlanBuilder, loop: ParallelLoop, otherwise: Callable[[]
     too_many, end = n.Label(), n.Label()
     host.naturals.add(bins)
     host.steps.append(Jump(too_many, host.prim("le", bins, capacity)))
-    least = host.size("max", host.size("mul", bins, _MIN_ELEMENTS_PER_BIN), schedule.least_tile)
+    least = host.size("max", host.size("mul", bins, _MIN_ELEMENTS_PER_BIN), schedule.min_tile)
     tile = host.size("max", host.size("cdiv", loop.length, schedule.max_tiles), least)
     clear, merge = _clearing_and_merging(loop, atomics, own)
     update = replace(loop.element, ops=with_buffers(loop.element.region(loop.span), own).ops)
     parts = (Block(), loop.length, tile, bins, clear, update, merge)
-    host.launch("bins", host.size("cdiv", loop.length, tile), BLOCK, tile, sweeps.with_private_bins, *parts)
+    host.launch("bins", host.size("cdiv", loop.length, tile), BLOCK, tile, skeletons.with_private_bins, *parts)
     host.steps += [Jump(end), too_many]
     otherwise()
     return host.steps.append(end)

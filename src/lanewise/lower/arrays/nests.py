@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import written_by
 from lanewise.ir.rewrite import rewrite
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of

@@ -12,16 +12,16 @@ from lanewise.frontend.python.entries.inline import inline
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.buffers import with_buffers
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
+from lanewise.ir.arrays.plan import Allocate, ArrayProgram, Compute, LaunchKernel, Read, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.plan import Allocate, ArrayProgram, Compute, Read, Run, Step
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.rounding import with_fused_totals
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import Record, fields_of, i64
 from lanewise.ir.values import Buffer, Constant, Operand, Value
 from lanewise.language.definition import Func
-from lanewise.library import sweeps
+from lanewise.library import skeletons
 from lanewise.logic.poly import Poly
 from lanewise.lower.arrays.accuracy import LengthClasses, length_class_of, rounds
 from lanewise.lower.arrays.dependencies import accesses_in, defined_in, read_in
@@ -112,7 +112,9 @@ class PlanBuilder(Builder):
                 return None
             length_class = length_class_of(loop, 1, self.length_classes)
             parts = (loop.length, loop.element, loop.operator, loop.identity, length_class)
-            skeleton, sink = (sweeps.scan_sequential, [loop.sink]) if loop.sink.ops else (sweeps.fold_sequential, [])
+            skeleton, sink = (
+                (skeletons.scan_sequential, [loop.sink]) if loop.sink.ops else (skeletons.fold_sequential, [])
+            )
             totals = self.call(loops := Builder(op.span), block, skeleton, *parts, *sink)
             return loops.ops, totals
 
@@ -143,7 +145,7 @@ class PlanBuilder(Builder):
         signature = (f"{whole.name}_{kind}", self.span, names, scalars, buffers)
         kernel = Kernel(*signature, (block, 1, 1), None, whole.warp_size, body, settings=whole.settings)
         handles = tuple(self.handles[buffer] for buffer in arrays)
-        self.steps.append(Run(kernel, blocks, iterations, tuple(sizes), scalars, handles))
+        self.steps.append(LaunchKernel(kernel, blocks, iterations, tuple(sizes), scalars, handles))
 
 
 def _exchange_as_store(op: n.Op) -> Replacement | None:

@@ -11,11 +11,11 @@ from functools import partial
 from typing import assert_never
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import ParallelLoop
+from lanewise.ir.arrays.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, Read, contents, without_unused
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_out_of
-from lanewise.ir.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, Read, contents, without_unused
 from lanewise.ir.sites import Site
-from lanewise.ir.sweeps import ParallelLoop
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import message_values, operands_of, results_of
 from lanewise.lower.arrays.accuracy import approximation_of, approximations_on_the_device

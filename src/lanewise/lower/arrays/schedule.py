@@ -16,9 +16,9 @@ BLOCK = 256
 @dataclass(frozen=True)
 class Schedule:
     warp_size: int
-    team: int
+    block_size: int
     """The threads in a block that folds or scans a tile, or whose threads each run a loop of their own."""
-    least_tile: int
+    min_tile: int
     """The fewest elements in a tile of a reduction, a scan or a histogram."""
     max_tiles: int
     reach: int
@@ -31,7 +31,7 @@ class Schedule:
     """A row shorter than this gets one thread, not a warp."""
     many_ragged_rows: float = math.inf
     """From this many rows of data-dependent length on, each gets one thread. On a CPU that never pays."""
-    beyond_the_cache: int | None = None
+    single_pass_length: int | None = None
     """From this length on, a scan takes a single pass. It is None unless blocks start in order."""
     folds_in_streams: bool = False
     """Whether a reduction over one or two arrays reads its tile at four places at once, to use more bandwidth."""
@@ -50,7 +50,7 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
     if few_registers:
         # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
         cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
-    return replace(cpu, beyond_the_cache=1 << 21, folds_in_streams=True)
+    return replace(cpu, single_pass_length=1 << 21, folds_in_streams=True)
 
 
 def gpu_schedule(warp_size: int) -> Schedule:

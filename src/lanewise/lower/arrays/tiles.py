@@ -7,11 +7,11 @@ it scans each tile, starting from the total of the tiles before it. With a singl
 from __future__ import annotations
 
 from lanewise.ir import nodes as n
-from lanewise.ir.plan import Jump
-from lanewise.ir.sweeps import Fragment, ParallelLoop
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
+from lanewise.ir.arrays.plan import Jump
 from lanewise.ir.types import fields_of, i32, i64
 from lanewise.ir.values import Block, Operand, Tile, Value
-from lanewise.library import sweeps
+from lanewise.library import skeletons
 from lanewise.library.blocked import LONG, SHORT
 from lanewise.lower.arrays.accuracy import rounds
 from lanewise.lower.arrays.dependencies import accesses_in
@@ -21,16 +21,16 @@ from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_reader, ro
 
 def plan_tiles(host: PlanBuilder, loop: ParallelLoop) -> None:
     schedule, length, span = host.schedule, loop.length, host.span
-    block = schedule.team
+    block = schedule.block_size
     group = Tile(block) if block == schedule.warp_size else Block()
     widest = host.size("mul", host.size("cdiv", length, schedule.max_tiles * block), block)
-    tile = host.size("max", widest, schedule.least_tile)
+    tile = host.size("max", widest, schedule.min_tile)
     tiles, iterations = host.size("max", host.size("cdiv", length, tile), 1), host.size("min", tile, length)
     # One row for each tile's total, and a last one for the grand total.
     totals = host.table(loop.identity, host.size("add", tiles, 1))
     several, single_tile = host.prim("gt", tiles, 1), n.Label()
     monoid, published = (loop.operator, loop.identity), row_reader(span, totals)
-    fold_totals = sweeps.fold_in_order if loop.label.order == "ordered" else sweeps.fold, (False, SHORT)
+    fold_totals = skeletons.fold_in_order if loop.label.order == "ordered" else skeletons.fold, (False, SHORT)
 
     has_few_arrays = len(set(accesses_in(loop.element.ops))) in (1, 2)
     in_streams = schedule.folds_in_streams and has_few_arrays and loop.label.order != "ordered"
@@ -38,25 +38,25 @@ def plan_tiles(host: PlanBuilder, loop: ParallelLoop) -> None:
     method = fold_for(loop, group), (in_streams, tile_length)
     first = (group, length, tile, method, loop.element, *monoid, row_writer(span, totals))
     if not loop.sink.ops:
-        host.launch("reduce", tiles, block, iterations, sweeps.fold_tile, *first)
+        host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *first)
         host.steps.append(Jump(single_tile, several))
         last = (group, tiles, tiles, fold_totals, published, *monoid, row_writer(span, totals, tiles, ignores_row=True))
-        host.launch("total", ONE, block, tiles, sweeps.fold_tile, *last)
+        host.launch("total", ONE, block, tiles, skeletons.fold_tile, *last)
         host.steps.append(single_tile)
         host.read_row(totals, host.prim("select", several, tiles, ZERO), loop.results)
         return
     parts = ((fold_totals, scan_for(loop, group, tile_length)), (loop.element, published), monoid, loop.sink)
     second = (group, length, tile, *parts, row_writer(span, totals, tiles))
     kind, in_two_passes, done = "filter" if loop.label.order == "counting" else "scan", n.Label(), n.Label()
-    if schedule.beyond_the_cache is not None:
-        host.steps.append(Jump(in_two_passes, host.prim("ge", length, schedule.beyond_the_cache)))
+    if schedule.single_pass_length is not None:
+        host.steps.append(Jump(in_two_passes, host.prim("ge", length, schedule.single_pass_length)))
         own = (method, row_writer(span, totals), *_status_accessors(host, tiles))
-        host.launch(f"{kind}_single_pass", tiles, block, iterations, sweeps.scan_tile_single_pass, *second, own)
+        host.launch(f"{kind}_single_pass", tiles, block, iterations, skeletons.scan_tile_single_pass, *second, own)
         host.steps += [Jump(done), in_two_passes]
     host.steps.append(Jump(single_tile, several))
-    host.launch("reduce", tiles, block, iterations, sweeps.fold_tile, *first)
+    host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *first)
     host.steps.append(single_tile)
-    host.launch(kind, tiles, block, iterations, sweeps.scan_tile, *second)
+    host.launch(kind, tiles, block, iterations, skeletons.scan_tile, *second)
     host.steps.append(done)
     host.read_row(totals, tiles, loop.results)
 

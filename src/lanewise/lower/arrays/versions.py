@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment, ParallelLoop
+from lanewise.ir.arrays.plan import Choose, Jump, Step
 from lanewise.ir.builder import Builder
-from lanewise.ir.plan import Choose, Jump, Step
-from lanewise.ir.sweeps import Fragment, ParallelLoop
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Tile, Value
-from lanewise.library import sweeps
+from lanewise.library import skeletons
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
 from lanewise.lower.arrays.dependencies import accesses_in, read_in
@@ -58,7 +58,7 @@ class _Versions:
         lengths = [loop.length if nest.is_known(loop.length) else _GUESSED_LENGTH for loop in inner]
         self.inner = reduce(partial(host.size, "max"), dict.fromkeys(lengths or [ONE]))
         self.names = ["flat"] + ["thread"] * (len(nest.lengths) > 1)
-        self.block = self.schedule.team if inner else BLOCK
+        self.block = self.schedule.block_size if inner else BLOCK
         if inner:
             self.thread_gathers, self.group_gathers = nest.gathers()
             self.is_ragged = not all(nest.is_known(loop.length) for loop in inner)
@@ -88,7 +88,7 @@ class _Versions:
             stacks = "tiled" in self.names and lengths[-2] >= schedule.stacked_rows
             return "tiled" if stacks and rows >= schedule.stacked_rows * schedule.enough_threads else by_thread
         needs_blocks = rows * schedule.warp_size < 4 * schedule.enough_threads and inner >= 2 * BLOCK
-        return "block" if needs_blocks and schedule.team == BLOCK else "warp"
+        return "block" if needs_blocks and schedule.block_size == BLOCK else "warp"
 
     def steps(self, name: str) -> tuple[Step, ...]:
         host = self.host.fork()
@@ -119,7 +119,7 @@ class _Versions:
     def _flat(self, host: PlanBuilder) -> None:
         blocks, iterations = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
         work = self._by_number(self.nest.row)
-        host.launch("map", blocks, self.block, iterations, sweeps.thread_for_each, self.rows, work)
+        host.launch("map", blocks, self.block, iterations, skeletons.thread_for_each, self.rows, work)
 
     def _by_stack(self, host: PlanBuilder, stacked: int) -> tuple[Operand, Fragment]:
         """Stacks rows along the last axis but one. Gives the number of stacks, and the code for one column of one."""
@@ -138,11 +138,11 @@ class _Versions:
 
     def _thread(self, host: PlanBuilder) -> None:
         (lines, work), columns, width = self._by_stack(host, 1), self.nest.lengths[-1], self.schedule.warp_size
-        reach, block = width if self.nest.inner_loops else self.schedule.reach, self.schedule.team
+        reach, block = width if self.nest.inner_loops else self.schedule.reach, self.schedule.block_size
         pieces = host.size("cdiv", columns, reach)
         blocks = host.size("cdiv", host.size("mul", lines, pieces), block // width)
         iterations = host.size("mul", host.size("min", columns, reach), host.size("mul", self.inner, block // width))
-        host.launch("rows", blocks, block, iterations, sweeps.along_rows, lines, columns, pieces, reach, work)
+        host.launch("rows", blocks, block, iterations, skeletons.along_rows, lines, columns, pieces, reach, work)
 
     def _tiled(self, host: PlanBuilder) -> None:
         schedule, columns = self.schedule, self.nest.lengths[-1]
@@ -150,19 +150,21 @@ class _Versions:
         width = schedule.warp_size // schedule.stacks_in_a_warp
         bands = host.size("cdiv", lines, schedule.stacks_in_a_warp)
         warps = host.size("mul", bands, host.size("cdiv", columns, width))
-        blocks = host.size("cdiv", warps, schedule.team // schedule.warp_size)
-        iterations = host.size("mul", self.inner, schedule.stacked_rows * schedule.team)
-        host.launch("tiled", blocks, schedule.team, iterations, sweeps.in_patches, lines, columns, bands, width, work)
+        blocks = host.size("cdiv", warps, schedule.block_size // schedule.warp_size)
+        iterations = host.size("mul", self.inner, schedule.stacked_rows * schedule.block_size)
+        host.launch(
+            "tiled", blocks, schedule.block_size, iterations, skeletons.in_patches, lines, columns, bands, width, work
+        )
 
     def _warp(self, host: PlanBuilder) -> None:
         work = self._by_number(distribute_row(host, self.nest.row, Tile(self.schedule.warp_size), self.block))
         warps = self.block // self.schedule.warp_size
         blocks, iterations = host.size("cdiv", self.rows, warps), host.size("mul", self.inner, warps)
-        host.launch("warps", blocks, self.block, iterations, sweeps.warp_for_each, self.rows, work)
+        host.launch("warps", blocks, self.block, iterations, skeletons.warp_for_each, self.rows, work)
 
     def _block(self, host: PlanBuilder) -> None:
         work = self._by_number(distribute_row(host, self.nest.row, Block(), BLOCK))
-        host.launch("blocks", self.rows, BLOCK, self.inner, sweeps.block_for_each, work)
+        host.launch("blocks", self.rows, BLOCK, self.inner, skeletons.block_for_each, work)
 
     def _grid(self, host: PlanBuilder) -> None:
         work, label = self._by_number(self.nest.row), n.Label()

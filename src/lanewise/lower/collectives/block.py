@@ -61,7 +61,7 @@ class BlockGroup:
             return within
         self.publish(inclusive, self.warp_index, self.ends_warp)
         earlier = self.combined(combine, self.warp_index)
-        return self.warp.call(warps.continued, combine, packed(earlier), packed(within), self.warp_index)
+        return self.warp.call(warps.add_earlier_warps, combine, packed(earlier), packed(within), self.warp_index)
 
     def publish(self, value: Scalars, slot: Operand, writer: Operand) -> None:
         span = self.builder.span

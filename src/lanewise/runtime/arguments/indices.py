@@ -6,8 +6,8 @@ import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import i64
-from lanewise.runtime import transfer
 from lanewise.runtime.arguments.scalars import Converter, Leaves, converter
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import View
 from lanewise.runtime.targets import current_stream
 

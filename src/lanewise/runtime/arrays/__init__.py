@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.language.struct import element_type
-from lanewise.runtime import transfer
-from lanewise.runtime.arrays import cuda_interface, dlpack
+from lanewise.runtime.arrays import cuda_interface, dlpack, transfer
 from lanewise.runtime.arrays.elements import describe, element_of
 from lanewise.runtime.arrays.frameworks import framework_of
 from lanewise.runtime.arrays.views import Form, View, array_over, dense_strides, host_view

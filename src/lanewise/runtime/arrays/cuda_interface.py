@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.devices.registry import CUDA, DeviceId
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, GpuMemory, View, dense_strides
 from lanewise.runtime.targets import LEGACY_STREAM_HANDLE, stream_of
 

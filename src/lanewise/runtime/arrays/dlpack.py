@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.ir.types import SCALARS, bf16
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, GpuMemory, Kind, View, array_over, dense_strides
 from lanewise.runtime.targets import DEFAULT_STREAM, LEGACY_STREAM_HANDLE, Stream, current_stream, stream_of
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.runtime import transfer
-from lanewise.runtime.arrays import DeviceArray
+from lanewise.runtime.arrays import DeviceArray, transfer
 from lanewise.runtime.arrays.dlpack import ON_GPU
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS, framework_of
 from lanewise.runtime.arrays.views import Form, View, dense_strides

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
-from lanewise.ir.plan import Allocate
+from lanewise.ir.arrays.plan import Allocate
 from lanewise.runtime.plans.arena import TooLarge, aligned_size
-from lanewise.runtime.plans.held import Held, TemporaryId
+from lanewise.runtime.plans.runtime_array import RuntimeArray, TemporaryId
 from lanewise.runtime.plans.state import RunState, Slots
 
 
@@ -25,7 +25,11 @@ class AllocationSlots(NamedTuple):
 
 def temporaries_in(live: Sequence[int], slots: Slots) -> list[TemporaryId]:
     """Identifies the temporaries in these slots. Before a loop's first iteration, a slot may hold a dummy number."""
-    return [array.lease for slot in live if type(array := slots.get(slot)) is Held and array.lease is not None]
+    return [
+        array.temporary_id
+        for slot in live
+        if type(array := slots.get(slot)) is RuntimeArray and array.temporary_id is not None
+    ]
 
 
 def allocating(
@@ -35,18 +39,18 @@ def allocating(
     (target, extents, live, dead), dtype = site, step.element.dtype
     which, zeroed, cache_key = int(step.on_host), step.zeroed, itemgetter(*extents, *live)
 
-    def take(slots: Slots, state: RunState) -> Held:
-        shape, lease = tuple([slots[slot] for slot in extents]), (target, 0)
+    def take(slots: Slots, state: RunState) -> RuntimeArray:
+        shape, temporary_id = tuple([slots[slot] for slot in extents]), (target, 0)
         others = [] if is_result and state.trace is None else temporaries_in(live, slots)
-        while lease in others:
-            lease = target, lease[1] + 1
+        while temporary_id in others:
+            temporary_id = target, temporary_id[1] + 1
         arena = state.arenas[which]
         try:
             if is_result:
                 slots[target] = None
-                array = state.new_result(dtype, shape, gpu, lease)
+                array = state.new_result(dtype, shape, gpu, temporary_id)
             else:
-                array = arena.take(lease, others, dtype, shape, lambda: slots.update(dict.fromkeys(dead)))
+                array = arena.take(temporary_id, others, dtype, shape, lambda: slots.update(dict.fromkeys(dead)))
                 if all(arena.holds(slots[slot]) for slot in live):
                     arena.remember(target, cache_key(slots), array)
         except (TooLarge, MemoryError, ValueError) as error:
@@ -58,15 +62,15 @@ def allocating(
             raise TargetError("out-of-memory", message) from None
         if state.trace is not None:
             size = aligned_size(shape, dtype, gpu is None)
-            state.trace.allocate(step.result.name, gpu is None, size, lease, others)
+            state.trace.allocate(step.result.name, gpu is None, size, temporary_id, others)
         return array
 
     def allocate(slots: Slots, state: RunState) -> None:
         arena = state.arenas[which]
         last_taken = arena.last_taken.get(target)
         if last_taken is not None and last_taken[0] == cache_key(slots) and state.trace is None:
-            _, array, lease, size = last_taken
-            arena.used.setdefault(lease, size)
+            _, array, temporary_id, size = last_taken
+            arena.used.setdefault(temporary_id, size)
         else:
             array = take(slots, state)
         slots[target] = array

@@ -15,10 +15,10 @@ import numpy as np
 
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import TargetError
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, View, dense_strides
-from lanewise.runtime.plans.held import Held, TemporaryId
 from lanewise.runtime.plans.offsets import extent_of, place
+from lanewise.runtime.plans.runtime_array import RuntimeArray, TemporaryId
 from lanewise.runtime.targets import Stream
 
 _HEADROOM = 1.25
@@ -51,59 +51,62 @@ class Arena:
         self.offsets: dict[TemporaryId, int] = {}
         self.size = 0
         self._memory: View | None = None
-        self._ready: dict[TemporaryId, tuple[Held, int]] = {}
+        self._ready: dict[TemporaryId, tuple[RuntimeArray, int]] = {}
         """The arrays that have been made over the block, with their sizes in bytes."""
         self.used: dict[TemporaryId, int] = {}
         """The size in bytes of each temporary in this run."""
-        self.last_taken: dict[int, tuple[object, Held, TemporaryId, int]] = {}
+        self.last_taken: dict[int, tuple[object, RuntimeArray, TemporaryId, int]] = {}
         """By step, the array that it took last, keyed by the shape and the arrays that were live then."""
         self._is_outdated = False
 
-    def holds(self, array: Held) -> bool:
-        ready = self._ready.get(array.lease) if type(array) is Held and array.lease else None
+    def holds(self, array: RuntimeArray) -> bool:
+        ready = self._ready.get(array.temporary_id) if type(array) is RuntimeArray and array.temporary_id else None
         return ready is not None and ready[0] is array
 
-    def remember(self, site: int, cache_key: object, array: Held) -> None:
-        if array.lease is not None and self.holds(array):
-            self.last_taken[site] = cache_key, array, array.lease, self._ready[array.lease][1]
+    def remember(self, site: int, cache_key: object, array: RuntimeArray) -> None:
+        if array.temporary_id is not None and self.holds(array):
+            self.last_taken[site] = cache_key, array, array.temporary_id, self._ready[array.temporary_id][1]
 
     def take(
         self,
-        lease: TemporaryId,
+        temporary_id: TemporaryId,
         live: Sequence[TemporaryId],
         dtype: np.dtype[Any],
         shape: tuple[int, ...],
         drop_dead: Callable[[], None],
-    ) -> Held:
+    ) -> RuntimeArray:
         """Gives memory that overlaps none of `live`. Before allocating outside the block, it calls `drop_dead`."""
-        ready = self._ready.get(lease)
-        if ready is not None and ready[0].shape == shape and self.conflicts[lease].issuperset(live):
-            self.used.setdefault(lease, ready[1])
+        ready = self._ready.get(temporary_id)
+        if ready is not None and ready[0].shape == shape and self.conflicts[temporary_id].issuperset(live):
+            self.used.setdefault(temporary_id, ready[1])
             return ready[0]
         size = aligned_size(shape, dtype, self.gpu is None)
-        self.used[lease] = max(size, self.used.get(lease, 0))
+        self.used[temporary_id] = max(size, self.used.get(temporary_id, 0))
         form = Form(dtype, shape, dense_strides(shape, dtype.itemsize), True, self.gpu)
-        known = self.conflicts.setdefault(lease, set())
-        if lease in self.offsets and size <= self.capacities[lease] and known.issuperset(live):
+        known = self.conflicts.setdefault(temporary_id, set())
+        if temporary_id in self.offsets and size <= self.capacities[temporary_id] and known.issuperset(live):
             try:
-                self._ready[lease] = Held(self._view(self.offsets[lease], form), lease), size
-                return self._ready[lease][0]
+                self._ready[temporary_id] = (
+                    RuntimeArray(self._view(self.offsets[temporary_id], form), temporary_id),
+                    size,
+                )
+                return self._ready[temporary_id][0]
             except (MemoryError, TargetError):
                 # The block is sized for the largest run so far. This run may need far less, so start afresh.
                 self.capacities, self.offsets = {}, {}
         self._is_outdated = True
-        self.offsets.pop(lease, None)
-        self._ready.pop(lease, None)
+        self.offsets.pop(temporary_id, None)
+        self._ready.pop(temporary_id, None)
         self.last_taken.clear()
         for other in set(live) - known:
             known.add(other)
-            self.conflicts.setdefault(other, set()).add(lease)
+            self.conflicts.setdefault(other, set()).add(temporary_id)
         if self.limit is not None and sum(self.used.values()) > self.limit:
             if (needed := extent_of(place(self.used, self.conflicts, self.limit), self.used)) > self.limit:
-                del self.used[lease]
+                del self.used[temporary_id]
                 raise TooLarge(needed)
         drop_dead()
-        return Held(transfer.allocate(form, self.stream, zeroed=False), lease)
+        return RuntimeArray(transfer.allocate(form, self.stream, zeroed=False), temporary_id)
 
     def _view(self, offset: int, form: Form) -> View:
         if self._memory is None:
@@ -120,21 +123,24 @@ class Arena:
         self.capacities, self.offsets, self._is_outdated = {}, {}, True
         self.used.clear()
 
-    def finish(self, most_to_keep: float = math.inf) -> None:
-        """Ends a run, even a failed one. Frees the block if it is outdated or larger than `most_to_keep` bytes."""
+    def finish(self, max_kept_bytes: float = math.inf) -> None:
+        """Ends a run, even a failed one. Frees the block if it is outdated or larger than `max_kept_bytes` bytes."""
         if self._is_outdated:
             self._lay_out_again()
-        if self._is_outdated or self.size > most_to_keep:
+        if self._is_outdated or self.size > max_kept_bytes:
             self._memory, self._ready, self.last_taken = None, {}, {}
         self._is_outdated = False
         self.used.clear()
 
     def _lay_out_again(self) -> None:
         exact, roomy = dict(self.capacities), dict(self.capacities)
-        for lease, size in self.used.items():
-            if size > exact.setdefault(lease, size):
-                exact[lease], roomy[lease] = size, int(size * _HEADROOM) // self.alignment * self.alignment
-            roomy.setdefault(lease, size)
+        for temporary_id, size in self.used.items():
+            if size > exact.setdefault(temporary_id, size):
+                exact[temporary_id], roomy[temporary_id] = (
+                    size,
+                    int(size * _HEADROOM) // self.alignment * self.alignment,
+                )
+            roomy.setdefault(temporary_id, size)
         for sizes in (roomy, exact, dict(self.used), {}):
             self.capacities, self.offsets = sizes, place(sizes, self.conflicts, max(sizes.values(), default=0))
             self.size = extent_of(self.offsets, sizes)

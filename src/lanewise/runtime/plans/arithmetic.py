@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from lanewise.ir.arrays.plan import EXTENT, Compute
 from lanewise.ir.evaluate import fold
-from lanewise.ir.plan import EXTENT, Compute
 from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import Constant
 

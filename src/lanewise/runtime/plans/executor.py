@@ -25,19 +25,19 @@ from typing import Any, Protocol, TypeAlias, assert_never
 from lanewise.devices.base import Device, Launch, Program
 from lanewise.diagnostics.errors import KernelError, TargetError
 from lanewise.ir import nodes as n
-from lanewise.ir import plan as p
+from lanewise.ir.arrays import plan as p
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, SMALL_LIMIT, Kernel, Layout
 from lanewise.ir.types import Record
 from lanewise.ir.values import Constant, Operand
 from lanewise.language.struct import class_of
-from lanewise.runtime import transfer
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import View
 from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.plans.allocation import AllocationSlots, allocating, temporaries_in
 from lanewise.runtime.plans.arena import Arena
 from lanewise.runtime.plans.arithmetic import function_for
-from lanewise.runtime.plans.held import Held
 from lanewise.runtime.plans.lifetimes import allocated_in, leading_to, live_before
+from lanewise.runtime.plans.runtime_array import RuntimeArray
 from lanewise.runtime.plans.short_rows import WORTH_A_COMPILATION, short_sizes, with_sizes
 from lanewise.runtime.plans.state import RunState, Slots
 
@@ -57,11 +57,16 @@ class Executor:
     """A plan, prepared for one device. Any number of threads may run it at once."""
 
     def __init__(
-        self, plan: p.Plan, device: Device, compiler: Compiler, limit: int | None = None, most_to_keep: float = math.inf
+        self,
+        plan: p.Plan,
+        device: Device,
+        compiler: Compiler,
+        limit: int | None = None,
+        max_kept_bytes: float = math.inf,
     ) -> None:
-        """`limit` caps an arena's bytes. An arena larger than `most_to_keep` frees its memory after each run."""
+        """`limit` caps an arena's bytes. An arena larger than `max_kept_bytes` frees its memory after each run."""
         self.plan, self.device, self.gpu, self._compiler = plan, device, gpu_of(device), compiler
-        self._limit, self._most_to_keep = limit, most_to_keep
+        self._limit, self._most_to_keep = limit, max_kept_bytes
         self._slots: dict[Operand, int] = {}
         self._idle: dict[int, list[tuple[Arena, Arena]]] = {}
         """The pairs of device and host arenas that no run is using, by stream."""
@@ -139,7 +144,7 @@ class Executor:
             case p.Jump(to):
                 return lambda slots, state: None if slots[reads[0]] else places[to]
             case p.Trim():
-                return _computing(Held.trimmed, reads, defines[0])
+                return _computing(RuntimeArray.trimmed, reads, defines[0])
             case p.Read(field=field):
                 return lambda slots, state: slots.__setitem__(
                     defines[0], slots[reads[0]].scalar(tuple([slots[slot] for slot in reads[1:]]), field, state.stream)
@@ -158,7 +163,7 @@ class Executor:
                     self.plan.name,
                     is_result=step.result in self._results,
                 )
-            case p.Run():
+            case p.LaunchKernel():
                 return self._launching(step)
             case p.Call():
                 return self._calling(step, defines)
@@ -179,7 +184,7 @@ class Executor:
             message = f"{'it' if state.stage else f'`{self.plan.name}`'} {site.text(numbers)}"
             raise KernelError(site.code, message, site.span, (0, 0, 0), (0, 0, 0), numbers)
 
-    def _launching(self, step: p.Run) -> Action:
+    def _launching(self, step: p.LaunchKernel) -> Action:
         kernel, programs = step.kernel, dict[Hashable, Program]()
         blocks, iterations = self._slot(step.blocks), self._slot(step.iterations)
         size_slots, scalar_slots, array_slots = map(self._many, (step.sizes, step.scalars, step.arrays))
@@ -222,14 +227,16 @@ class Executor:
             if is_plain:
                 arguments = []
                 for slot in plain:  # A comprehension would be one more call.
-                    arguments.append(it.user_array if type(it := slots[slot]) is Held else it)
+                    arguments.append(it.user_array if type(it := slots[slot]) is RuntimeArray else it)
                 given = callee(*arguments)
             else:
                 arguments = [part(slots, state) for part in parts]
                 entry = callee[shape(slots, state)] if shape else callee
                 given = entry(*arguments) if step.by_position else entry(**dict(zip(names, arguments, strict=True)))
             if results:
-                slots.update(zip(results, [Held(it) if isinstance(it, View) else it for it in given], strict=True))
+                slots.update(
+                    zip(results, [RuntimeArray(it) if isinstance(it, View) else it for it in given], strict=True)
+                )
             if state.trace is not None:
                 state.trace.launches += launches
 
@@ -253,7 +260,7 @@ class Executor:
 
         return choose
 
-    def _unpacker(self, value: p.Parcel, *, as_result: bool) -> Callable[[Slots, RunState], Any]:
+    def _unpacker(self, value: p.HostValue, *, as_result: bool) -> Callable[[Slots, RunState], Any]:
         """Builds a function that reads `value` from the slots, either as a result or as an argument for a callee."""
         if isinstance(value, p.Packed):
             parts = [self._unpacker(part, as_result=as_result) for part in value.parts]
@@ -261,8 +268,10 @@ class Executor:
             return lambda slots, state: make(*[part(slots, state) for part in parts])
         slot, scalar = self._slot(value), value.type.dtype.type
         if as_result:
-            return lambda slots, state: state.export_result(it) if type(it := slots[slot]) is Held else scalar(it)
-        return lambda slots, state: it.user_array if type(it := slots[slot]) is Held else it
+            return lambda slots, state: (
+                state.export_result(it) if type(it := slots[slot]) is RuntimeArray else scalar(it)
+            )
+        return lambda slots, state: it.user_array if type(it := slots[slot]) is RuntimeArray else it
 
 
 def layout_for(kernel: Kernel, small: int, huge: int, *dense_axes: int) -> Layout:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 
 from lanewise.ir import nodes as n
-from lanewise.ir.plan import Allocate, Jump, Step, aliases_of, defined_by, reads_of
+from lanewise.ir.arrays.plan import Allocate, Jump, Step, aliases_of, defined_by, reads_of
 from lanewise.ir.values import FALSE, Operand
 
 

@@ -10,12 +10,11 @@ import numpy as np
 
 from lanewise.devices.base import Accelerator, Device
 from lanewise.devices.registry import DeviceId
-from lanewise.ir.plan import Choose
+from lanewise.ir.arrays.plan import Choose
 from lanewise.language import signature as s
-from lanewise.runtime import transfer
 from lanewise.runtime.arguments.batches import leading_axes
 from lanewise.runtime.arguments.binding import Binding, BoundArray
-from lanewise.runtime.arrays import DeviceArray, view_of
+from lanewise.runtime.arrays import DeviceArray, transfer, view_of
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.outputs import form_for_output, new_output
 from lanewise.runtime.arrays.views import Form, View, array_over, host_view
@@ -23,7 +22,7 @@ from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.placement import copy_to, form_on
 from lanewise.runtime.plans import recycling
 from lanewise.runtime.plans.arena import Arena
-from lanewise.runtime.plans.held import Held, TemporaryId
+from lanewise.runtime.plans.runtime_array import RuntimeArray, TemporaryId
 from lanewise.runtime.plans.trace import Trace
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, on_stream, stream_is_chosen
 
@@ -51,25 +50,25 @@ class RunState:
             self._is_numpy &= form.kind == "numpy"
             self.results_on = self.results_on if form.gpu is None else form.gpu
 
-    def entered(self, view: View) -> Held:
+    def import_argument(self, view: View) -> RuntimeArray:
         """Makes an argument available on the device, by copying it there if necessary."""
         if view.form.gpu is not None:
             transfer.order_on(self.stream, view)
         elif self.gpu is not None:
             copy = copy_to(self.gpu, view.form, view.owner, self.stream)
             view = copy._replace(form=form_on(self.gpu, view.form))
-        return Held(view)
+        return RuntimeArray(view)
 
     def new_result(
-        self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: DeviceId | None, lease: TemporaryId
-    ) -> Held:
+        self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: DeviceId | None, temporary_id: TemporaryId
+    ) -> RuntimeArray:
         """Allocates an uninitialised result, as the caller's type of array if it is on the right device for that."""
         if gpu is None and self._is_numpy:
             view = host_view(recycling.empty(shape, dtype))
-            return Held(view, lease, (view.owner, view))
+            return RuntimeArray(view, temporary_id, (view.owner, view))
         form = form_for_output(dtype, shape, self.forms)
         if gpu != self.results_on:
-            return Held(transfer.allocate(form._replace(gpu=gpu), self.stream, zeroed=False), lease)
+            return RuntimeArray(transfer.allocate(form._replace(gpu=gpu), self.stream, zeroed=False), temporary_id)
         if form.kind in FRAMEWORKS:
             array, view = new_output(form, shape, self.arguments, self.stream, zeroed=False)
             if gpu is not None:
@@ -77,9 +76,9 @@ class RunState:
         else:
             view = transfer.allocate(form, self.stream, zeroed=False)
             array = DeviceArray(view) if form.kind == "lanewise" else view.owner
-        return Held(view, lease, (array, view))
+        return RuntimeArray(view, temporary_id, (array, view))
 
-    def export_result(self, result: Held) -> Any:
+    def export_result(self, result: RuntimeArray) -> Any:
         """Converts a result to the caller's type of array, on the device where the caller's arrays are."""
         if result.origin is None or _wastes_memory(result.view.form, result.origin[1].form):
             source = result.view

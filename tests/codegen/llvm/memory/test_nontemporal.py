@@ -6,7 +6,7 @@ from support.expect import same
 
 import lanewise as lw
 from lanewise import Array, Mut, f32, i64
-from lanewise.codegen.llvm import streaming
+from lanewise.codegen.llvm.memory import nontemporal
 
 n, m = lw.sizes("n m")
 pytestmark = pytest.mark.parametrize("machine", ["sse4a"], indirect=True)
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.parametrize("machine", ["sse4a"], indirect=True)
 @pytest.fixture(autouse=True)
 def low_thresholds(monkeypatch, tmp_path):
     monkeypatch.setenv("LANEWISE_CACHE", str(tmp_path))
-    monkeypatch.setattr(streaming, "LEAST_BYTES_FOR_A_WORKER", 0)
-    monkeypatch.setattr(streaming, "HIGH_SCORE", 2)
+    monkeypatch.setattr(nontemporal, "LEAST_BYTES_FOR_A_WORKER", 0)
+    monkeypatch.setattr(nontemporal, "HIGH_SCORE", 2)
 
 
 @pytest.mark.parametrize("scalar", [f32, i64])

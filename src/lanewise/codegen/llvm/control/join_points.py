@@ -1,16 +1,16 @@
 """Join points: the places where lanes that took different paths come together again.
 
-There is one for each `Junction` of `analysis.lockstep`, and it collects the values and the mask that exits bring. If
-the junction is not split, all active lanes arrive at once, by a jump. If it is split, an exit only records its lanes,
-and control passes to the innermost lanes that are still waiting to run.
+There is one for each `ReconvergencePoint` of `analysis.lockstep`, and it collects the values and the mask that exits
+bring. If the junction is not split, all active lanes arrive at once, by a jump. If it is split, an exit only records
+its lanes, and control passes to the innermost lanes that are still waiting to run.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.analysis.lane_forms import NO_BASE
-from lanewise.analysis.lockstep import Junction
+from lanewise.analysis.lockstep import ReconvergencePoint
+from lanewise.analysis.lockstep.lane_forms import NO_BASE
 from lanewise.codegen.llvm.emit.writer import I64, Type, element_of, literal, zero
 from lanewise.codegen.llvm.values.prims import base_offset
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
@@ -70,7 +70,12 @@ class JoinPoint:
     """One join point. It is `persistent` if the warp may be suspended before all lanes have arrived."""
 
     def __init__(
-        self, warp: WarpState, key: ExitTarget, junction: Junction, persistent: bool, slots: list[PhiSlot] | None = None
+        self,
+        warp: WarpState,
+        key: ExitTarget,
+        junction: ReconvergencePoint,
+        persistent: bool,
+        slots: list[PhiSlot] | None = None,
     ) -> None:
         self.warp, self.key, self.junction, self.persistent = warp, key, junction, persistent
         self.label = self.idle = warp.out.fresh("join")

@@ -26,10 +26,10 @@ from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, ele
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
 from lanewise.codegen.llvm.memory.compress_store import compress_store
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
+from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.memory.runs import load_runs, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
-from lanewise.codegen.llvm.streaming import NontemporalStores
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
 from lanewise.ir import nodes as n

@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise.analysis.lane_forms import MAX_RUNS
+from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, element_of, literal, literals
 from lanewise.codegen.llvm.structure import KernelStructure

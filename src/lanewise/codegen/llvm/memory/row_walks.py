@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.analysis.lane_forms import MAX_RUNS
+from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
 from lanewise.codegen.llvm.memory.addresses import Addresses
 from lanewise.codegen.llvm.structure import trip_count
 from lanewise.ir import nodes as n

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from lanewise.analysis.lane_forms import MAX_RUNS
+from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
 from lanewise.codegen.llvm.emit.writer import Reg, Type, literals
 from lanewise.codegen.llvm.memory.addresses import Runs
 from lanewise.codegen.llvm.memory.masked import MaskedAccess

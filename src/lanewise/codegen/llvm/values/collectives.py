@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from lanewise.analysis.lane_forms import NO_BASE
+from lanewise.analysis.lockstep.lane_forms import NO_BASE
 from lanewise.codegen.llvm.emit.writer import Reg, Type, Writer, literals, zero
 from lanewise.codegen.llvm.values.arithmetic import combine
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState, WarpValue

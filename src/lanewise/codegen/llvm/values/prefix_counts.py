@@ -6,7 +6,7 @@ The lanes in `mask` hold consecutive numbers. So when exactly those lanes store 
 
 from __future__ import annotations
 
-from lanewise.analysis.lane_forms import NO_BASE, is_index
+from lanewise.analysis.lockstep.lane_forms import NO_BASE, is_index
 from lanewise.codegen.llvm.emit.writer import I32, Reg, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.warp import PrefixCount, UniformValue, WarpState

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lanewise.analysis.lane_forms import NO_BASE, Form, known_outcomes, thread_divisors
+from lanewise.analysis.lockstep.lane_forms import NO_BASE, LaneForm, known_outcomes, thread_divisors
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, element_of, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
@@ -46,7 +46,7 @@ def prim(warp: WarpState, op: n.Prim) -> WarpValue:
     return base_offset(warp, form, wide_at)
 
 
-def base_offset(warp: WarpState, form: Form, value_at: Callable[[int], Reg]) -> BaseOffset:
+def base_offset(warp: WarpState, form: LaneForm, value_at: Callable[[int], Reg]) -> BaseOffset:
     """Builds the value with the lane form `form`. `value_at(lane)` emits one lane's value as an i64."""
     firsts = range(0, warp.width, form.run)
     if form.align == NO_BASE:

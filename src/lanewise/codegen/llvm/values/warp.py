@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lanewise.analysis.lane_forms import Form
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.lane_forms import LaneForm
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.wide_masks import WideMaskWriter
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, Type, Variable, element_of, literal, literals
-from lanewise.codegen.llvm.machine import Machine
+from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.nodes import Prim
 from lanewise.ir.types import Scalar
@@ -37,7 +37,7 @@ class BaseOffset(NamedTuple):
     """An integer held as one i64 base for each run of lanes. `form` gives each lane's constant offset from its base."""
 
     bases: tuple[Reg, ...]
-    form: Form
+    form: LaneForm
 
 
 class Vector(NamedTuple):
@@ -73,7 +73,7 @@ WARP_NUMBER = Reg(I64, "%warp")
 
 
 class WarpState:
-    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+    def __init__(self, kernel: Kernel, machine: CpuModel) -> None:
         self.kernel = kernel
         self.machine = machine
         self.width = kernel.warp_size

@@ -12,8 +12,8 @@ from lanewise.frontend.python.arrays.combinators.views import zipped
 from lanewise.frontend.python.arrays.core.context import NO_THREADS, NO_THREADS_HELP, ArrayDecisions
 from lanewise.frontend.python.arrays.core.pull import PullArray
 from lanewise.frontend.python.arrays.core.storage import array_in
-from lanewise.frontend.python.arrays.dialect import ArrayTranslator
 from lanewise.frontend.python.arrays.launches import in_own_memory, packed
+from lanewise.frontend.python.arrays.translator import ArrayTranslator
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Fatal, Refusal
@@ -24,17 +24,17 @@ from lanewise.frontend.python.syntax.translator import until_stable
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import ParallelLoop
+from lanewise.ir.arrays.plan import ArrayProgram, HostValue, Packed
 from lanewise.ir.effects import accesses_of
-from lanewise.ir.plan import ArrayProgram, Packed, Parcel
 from lanewise.ir.structured import JumpTarget
-from lanewise.ir.sweeps import ParallelLoop
 from lanewise.ir.types import i64
 from lanewise.ir.values import Buffer, Value
 from lanewise.ir.walk import regions_of
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition, Func
-from lanewise.language.parts import flat_signature
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.flattening import flat_signature
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.records import dataclass
 
 
@@ -112,7 +112,7 @@ def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[
     return zipped(cx, [part for part in parts if isinstance(part, PullArray)], declared.rank)
 
 
-def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValue]) -> Parcel:
+def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValue]) -> HostValue:
     frame = cx.frame
     frame.result = signature.result
 

@@ -25,7 +25,7 @@ from lanewise.frontend.python.types.annotations import bind_generics, conform
 from lanewise.frontend.python.types.data import as_untyped_as
 from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.frontend.python.types.names import bound_type
-from lanewise.ir.plan import Call, Packed, Parcel
+from lanewise.ir.arrays.plan import Call, HostValue, Packed
 from lanewise.ir.values import Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Launchable
@@ -76,7 +76,7 @@ def launch(
             message = f"`{callee.name}` writes `{parameter.name}`, but the arrays of an array function never change"
             help = "make it an `Out` and leave it out: the call then returns it"
             raise cx.refuse("write-to-input", message, help, [Note(parameter.span, "declared here")])
-    arguments: list[tuple[str, Parcel]] = []
+    arguments: list[tuple[str, HostValue]] = []
     results: list[FrontValue] = []
     written: list[Value] = []
     with generic_frame(cx):
@@ -117,14 +117,14 @@ def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:
     return owned(cx, value) if isinstance(value, PullArray) else value
 
 
-def packed(cx: ArrayContext, value: FrontValue) -> Parcel:
+def packed(cx: ArrayContext, value: FrontValue) -> HostValue:
     """Describes a value for Python. Its arrays must be stored already. An array of tuples becomes a tuple of arrays."""
     if isinstance(value, Numeric):
         return with_default_type(cx, value).operand
     if isinstance(value, PullArray):
         handles = (cx.handles[column] for column in value.columns or ())
 
-        def columns(like: FrontValue) -> Parcel:
+        def columns(like: FrontValue) -> HostValue:
             if isinstance(like, PullArray):
                 return columns(like.like)
             return Packed(None, tuple(map(columns, like.items))) if isinstance(like, Tuple) else next(handles)

@@ -32,7 +32,7 @@ from lanewise.language.mail import (
     type_id,
     words_of,
 )
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.records import dataclass
 
 _ZERO, _INHERITED = Constant(i64, 0), Constant(i64, -1)

@@ -25,8 +25,8 @@ from lanewise.ir.types import DataType, TupleType, f32, f64, fields_of, i64, lea
 from lanewise.ir.values import Buffer, Constant, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.source import source_of
-from lanewise.language.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.records import dataclass
 

@@ -22,7 +22,7 @@ from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.records import dataclass
 
 

@@ -16,9 +16,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import ParallelLabel
 from lanewise.ir.evaluate import fold
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.sweeps import SweepLabel
 from lanewise.ir.types import f32, f64
 from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.ir.walk import operands_of, regions_of, results_of
@@ -85,14 +85,14 @@ class _DataFlow:
 
     def _region(self, region: n.Region, yields: Sequence[Value], *, is_fixed: bool = False) -> None:
         for op in region.ops:
-            is_sweep = isinstance(op, n.For) and isinstance(op.label, SweepLabel)
+            is_parallel = isinstance(op, n.For) and isinstance(op.label, ParallelLabel)
             if isinstance(op, n.Prim):
                 self.sources[op.result] = list(op.args)
                 if op.op not in _CHOICES:
                     self.arithmetic[op.result] = op
             elif isinstance(op, n.Collective) and (op.op in _MOVES or op.operator in ("min", "max")):
                 self._pass(op.results, op.args)
-            elif isinstance(op, n.Loop | n.For | n.Scope) and not is_sweep and not is_fixed:
+            elif isinstance(op, n.Loop | n.For | n.Scope) and not is_parallel and not is_fixed:
                 self._targets[op.label] = op
                 if not isinstance(op, n.Scope):
                     self._pass(op.params, op.inits)
@@ -100,7 +100,7 @@ class _DataFlow:
                     # Each result is its parameter's last value, so the two have one type.
                     self._pass((*op.params, *op.results), (*op.results, *op.params))
             for inner in regions_of(op):
-                self._region(inner, op.results if isinstance(op, n.If) else (), is_fixed=is_sweep)
+                self._region(inner, op.results if isinstance(op, n.If) else (), is_fixed=is_parallel)
             self.in_order += (result for result in results_of(op) if result.type is f64)
         self._pass(self.receivers(region.exit, yields), operands_of(region.exit))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.frontend.python.arrays.combinators.conditional import select_element
+from lanewise.frontend.python.arrays.combinators.folds import from_library, operator_of, store_if_nested
 from lanewise.frontend.python.arrays.combinators.indexing import element_at, part_of
 from lanewise.frontend.python.arrays.combinators.maps import map_arrays
 from lanewise.frontend.python.arrays.combinators.monoids import Combine, Monoid, monoid
@@ -19,7 +20,6 @@ from lanewise.frontend.python.arrays.core.lengths import demand_equal, opaque_si
 from lanewise.frontend.python.arrays.core.parallel_loops import emit_loop, emit_map, fragment
 from lanewise.frontend.python.arrays.core.pull import PullArray, array_argument, recast
 from lanewise.frontend.python.arrays.core.storage import Storage, allocate_like, filled, with_quick_rows
-from lanewise.frontend.python.arrays.folds import from_library, operator_of, store_if_nested
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural

@@ -18,8 +18,8 @@ from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, Re
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.join_types import common_number
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment, Order
 from lanewise.ir.builder import Builder, simplified
-from lanewise.ir.sweeps import Fragment, Order
 from lanewise.ir.types import DataType, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import walk

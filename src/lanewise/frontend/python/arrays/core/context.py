@@ -16,14 +16,14 @@ from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.values import FrontValue, JoinedArray
 from lanewise.frontend.python.syntax.translator import Translator
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import FailureLabel
+from lanewise.ir.arrays.plan import Allocate, Call, HostStep, Trim, defined_by
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.kernel import Dim3
-from lanewise.ir.plan import Allocate, Call, Errand, Trim, defined_by
-from lanewise.ir.sweeps import FailureLabel
 from lanewise.ir.types import Record, Scalar, i64
 from lanewise.ir.values import TRUE, Buffer, Operand, Value, constant
 from lanewise.language.definition import Func
-from lanewise.language.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.struct import Struct
 from lanewise.logic.poly import Poly
 from lanewise.records import dataclass
@@ -221,7 +221,7 @@ class ArrayContext(Translator):
 
     def host_step(self, step: Allocate | Trim | Call, written: Sequence[Value] = ()) -> None:
         """Emits a placeholder for a step of the plan. `written` are the arrays that the step fills."""
-        label, results = Errand(step=step, written=tuple(written)), defined_by(step)
+        label, results = HostStep(step=step, written=tuple(written)), defined_by(step)
         exit = n.Leave(self.span, label, tuple(constant(i64, 0) for _ in results))
         self.add(n.Scope(self.span, results, label, n.Region((), exit)))
 

@@ -9,7 +9,7 @@ from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, Arr
 from lanewise.frontend.python.arrays.core.lengths import assume_size, hoisted
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.ir import nodes as n
-from lanewise.ir.sweeps import Fragment, Order, ParallelLoop, SweepLabel
+from lanewise.ir.arrays.loops import Fragment, Order, ParallelLabel, ParallelLoop
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Operand, Value, constant
 
@@ -50,7 +50,7 @@ def emit_loop(
     """Emits a parallel loop, and gives its total. The parameters are the fields of `ParallelLoop`."""
     types = [start.type for start in identity]
     parts = fragment(cx, length, (), element), fragment(cx, length, types * 2, sink) if sink else Fragment()
-    label = SweepLabel(size=poly_of(cx, length), order=order)
+    label = ParallelLabel(size=poly_of(cx, length), order=order)
     results = tuple(Value(scalar) for scalar in types)
     length = _hoisted_length(cx, length)
     made = ParallelLoop(cx.span, label, length, parts[0], tuple(identity), operator or Fragment(), parts[1], results)

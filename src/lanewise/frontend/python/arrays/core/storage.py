@@ -18,7 +18,7 @@ from lanewise.frontend.python.numbers.conversions import python_float
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir import nodes as n
-from lanewise.ir.plan import Allocate, Trim
+from lanewise.ir.arrays.plan import Allocate, Trim
 from lanewise.ir.types import Element, fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.logic.poly import Poly

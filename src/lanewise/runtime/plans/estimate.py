@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any, assert_never
 
 from lanewise.ir import nodes as n
-from lanewise.ir import plan as p
+from lanewise.ir.arrays import plan as p
 from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import Constant, Operand
 from lanewise.runtime.plans.arena import aligned_size
 from lanewise.runtime.plans.arithmetic import function_for
-from lanewise.runtime.plans.held import TemporaryId
 from lanewise.runtime.plans.lifetimes import allocated_in, leading_to, live_before
+from lanewise.runtime.plans.runtime_array import TemporaryId
 from lanewise.runtime.plans.trace import Trace
 
 
-def sketch(plan: p.Plan, assumed: int, has_gpu: bool) -> Trace:
+def estimate_trace(plan: p.Plan, assumed: int, has_gpu: bool) -> Trace:
     """Goes through the steps once, ignoring jumps. Every number that depends on the inputs is taken as `assumed`."""
     trace, arrays, results = Trace(), allocated_in(plan.steps), p.contents(plan.result)
     numbers: dict[Operand, Any] = {}
@@ -42,7 +42,7 @@ def sketch(plan: p.Plan, assumed: int, has_gpu: bool) -> Trace:
                 trace.allocate(result.name, on_host, size, temporary_ids[result], others)
             case p.Compute() | p.Allocate() | p.Trim() | p.Read() | p.CheckOrPrint() | p.Jump() | n.Label():
                 pass
-            case p.Run() | p.Call() | p.Copy() | p.Choose():
+            case p.LaunchKernel() | p.Call() | p.Copy() | p.Choose():
                 pass
             case _:
                 assert_never(step)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from lanewise.ir import nodes as n
-from lanewise.ir import plan as p
+from lanewise.ir.arrays import plan as p
 from lanewise.ir.values import FALSE, Constant, Operand, Value
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "and": "and", "or": "or"}
@@ -45,7 +45,7 @@ class _PlanPrinter:
         """Shows an operand where a formula needs no brackets."""
         return self.formulas.get(operand) or self.show(operand)
 
-    def host_value(self, value: p.Parcel) -> str:
+    def host_value(self, value: p.HostValue) -> str:
         if not isinstance(value, p.Packed):
             return self.bare(value)
         return f"{getattr(value.kind, '__name__', value.kind) or ''}({', '.join(map(self.host_value, value.parts))})"
@@ -89,7 +89,7 @@ class _PlanPrinter:
             case p.Read(result, array, indices, field):
                 place = f"{self.show(array)}[{self.listed(indices)}]"
                 return f"{self.show(result)} = read {'.'.join([place, *field.path])}"
-            case p.Run(kernel, blocks):
+            case p.LaunchKernel(kernel, blocks):
                 grid = f"{self.show(blocks)} blocks of {kernel.block[0]}"
                 return f"launch {kernel.name}({self.listed(step.arrays)}) with {grid}, from line {kernel.span.line}"
             case p.Call(_, callee, arguments, results):

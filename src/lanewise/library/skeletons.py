@@ -17,7 +17,7 @@ _PUBLISHED, _PREFIX_PUBLISHED = 1, 2
 """A tile's status in a single-pass scan: its total is written, or so are those of all earlier tiles too."""
 _MAX_POLLS = 48
 """How often a block polls an earlier tile's status before it computes that tile's total itself."""
-_LONG_ENOUGH_TO_PART = 16384
+_MIN_STREAMED_LENGTH = 16384
 
 
 @func
@@ -36,7 +36,7 @@ def _accumulate(group: Any, start: Any, stop: Any, step: Any, combine: Any, iden
             start, stop, group.size, lambda total, base: step(total, base + group.rank), combine, identity, length_class
         )
     # A CPU core reads four sequential streams faster than one, so interleave the four quarters of a long range.
-    shift = 2 if stop - start >= _LONG_ENOUGH_TO_PART else 0
+    shift = 2 if stop - start >= _MIN_STREAMED_LENGTH else 0
     per_stream = (((stop - start - 1) // group.size) >> shift) + 1
 
     def step_in_a_stream(total: Any, iteration: Any) -> Any:

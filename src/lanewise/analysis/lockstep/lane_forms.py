@@ -27,7 +27,7 @@ _MAX_OFFSET = 1 << 24
 _MAX_ALIGN = 1 << 30
 
 
-class Form(NamedTuple):
+class LaneForm(NamedTuple):
     """Lane `l` holds `bases[l // run] + offsets[l]`, wrapped to the type. A value with no such form has None."""
 
     run: int
@@ -68,21 +68,21 @@ class Form(NamedTuple):
 
 
 @cache
-def uniform(width: int) -> Form:
-    return Form(width, (0,) * width)
+def uniform(width: int) -> LaneForm:
+    return LaneForm(width, (0,) * width)
 
 
 def is_index(scalar: Scalar) -> bool:
     return scalar.is_integer and scalar.bits >= 32
 
 
-def of_constant(operand: Constant, width: int) -> Form:
+def of_constant(operand: Constant, width: int) -> LaneForm:
     if not is_index(operand.type):
         return uniform(width)
     value = int(operand.value)
     if abs(value) < _MAX_OFFSET:
-        return Form(width, (value,) * width, NO_BASE)
-    return Form(width, (0,) * width, min(_alignment([value]), _MAX_ALIGN))
+        return LaneForm(width, (value,) * width, NO_BASE)
+    return LaneForm(width, (0,) * width, min(_alignment([value]), _MAX_ALIGN))
 
 
 def thread_divisors(block: Dim3, axis: int) -> tuple[int, int | None]:
@@ -92,7 +92,7 @@ def thread_divisors(block: Dim3, axis: int) -> tuple[int, int | None]:
 
 
 @cache
-def of_thread_index(block: Dim3, axis: int, width: int) -> Form | None:
+def of_thread_index(block: Dim3, axis: int, width: int) -> LaneForm | None:
     below, modulus = thread_divisors(block, axis)
     warps = -(-block[0] * block[1] * block[2] // width)
     index = np.arange(warps * width) // below % (modulus or warps * width)
@@ -100,12 +100,12 @@ def of_thread_index(block: Dim3, axis: int, width: int) -> Form | None:
         runs = index.reshape(warps, -1, run)
         offsets = runs - runs[:, :, :1]
         if (offsets == offsets[0]).all():
-            form = Form(run, tuple(offsets[0].ravel().tolist()), _alignment(runs[:, :, 0].ravel().tolist()))
+            form = LaneForm(run, tuple(offsets[0].ravel().tolist()), _alignment(runs[:, :, 0].ravel().tolist()))
             return form
     return None
 
 
-def join(old: Form | None, new: Form | None, scalar: Scalar) -> Form | None:
+def join(old: LaneForm | None, new: LaneForm | None, scalar: Scalar) -> LaneForm | None:
     """A form that both fit, with the offsets of `old`."""
     if old is None or new is None or old == new:
         return old and new
@@ -114,19 +114,19 @@ def join(old: Form | None, new: Form | None, scalar: Scalar) -> Form | None:
     if run * MAX_RUNS < len(gaps):
         return None
     align = min(old.align, new.align, _alignment(gaps))
-    return Form(run, old.offsets, align, old.exact and new.exact and (scalar.bits == 32 or old.within(align)))
+    return LaneForm(run, old.offsets, align, old.exact and new.exact and (scalar.bits == 32 or old.within(align)))
 
 
-def stepped(start: Form | None, step: Form | None, scalar: Scalar) -> Form | None:
+def stepped(start: LaneForm | None, step: LaneForm | None, scalar: Scalar) -> LaneForm | None:
     """The form of a loop's index. It stays in its range, so it does not wrap in active lanes."""
     if start is None or step is None or not step.is_uniform:
         return None
     align = min(start.align, step.align, _alignment(step.offsets[:1]), _MAX_ALIGN)
     exact = start.exact and (scalar.bits == 32 or start.within(align))
-    return Form(start.run, start.offsets, align, exact)
+    return LaneForm(start.run, start.offsets, align, exact)
 
 
-def of_prim(op: n.Prim, forms: Sequence[Form | None], width: int) -> Form | None:
+def of_prim(op: n.Prim, forms: Sequence[LaneForm | None], width: int) -> LaneForm | None:
     args = [form for form in forms if form is not None]
     if len(args) < len(forms):
         return None
@@ -138,10 +138,10 @@ def of_prim(op: n.Prim, forms: Sequence[Form | None], width: int) -> Form | None
     run = min(form.flat_run for form in args)
     if run == width or _splits_between_warps(op.op, args):
         return uniform(width)
-    return Form(run, (0,) * width) if is_index(scalar) and run * MAX_RUNS >= width else None
+    return LaneForm(run, (0,) * width) if is_index(scalar) and run * MAX_RUNS >= width else None
 
 
-def known_outcomes(name: str, a: Form | None, b: Form | None, scalar: Scalar) -> tuple[int, int]:
+def known_outcomes(name: str, a: LaneForm | None, b: LaneForm | None, scalar: Scalar) -> tuple[int, int]:
     """A bit for each lane in which a comparison may hold, and one for each in which it must."""
     if a is None or b is None:
         return -1, 0
@@ -158,23 +158,23 @@ def _bits(truths: Sequence[bool]) -> int:
     return sum(truth << lane for lane, truth in enumerate(truths))
 
 
-def _evaluated(op: n.Prim, args: list[Form]) -> Form | None:
+def _evaluated(op: n.Prim, args: list[LaneForm]) -> LaneForm | None:
     """The result, if the arguments are constants in every lane."""
     if any(form.align != NO_BASE for form in args) or not (op.op in OPERATORS or op.op == "convert"):
         return None
     lanes = [np.array(form.offsets, arg.type.dtype) for form, arg in zip(args, op.args, strict=True)]
     offsets = tuple(evaluate(op.op, lanes, op.result.type).tolist())
-    return Form(len(offsets), offsets, NO_BASE)
+    return LaneForm(len(offsets), offsets, NO_BASE)
 
 
-def _linear(op: n.Prim, args: list[Form]) -> Form | None:
+def _linear(op: n.Prim, args: list[LaneForm]) -> LaneForm | None:
     a, b = args[0], args[-1]
     exact = op.exact and a.exact and b.exact
     match op.op:
         case "add" | "sub":
             sign = 1 if op.op == "add" else -1
             offsets = tuple(x + sign * y for x, y in zip(a.offsets, b.offsets, strict=True))
-            return Form(min(a.run, b.run), offsets, min(a.align, b.align), exact)
+            return LaneForm(min(a.run, b.run), offsets, min(a.align, b.align), exact)
         case "neg":
             return _scaled(a, -1, exact)
         case "mul" if (factor := _literal(op.args[1])) is not None:
@@ -183,7 +183,7 @@ def _linear(op: n.Prim, args: list[Form]) -> Form | None:
             return _scaled(b, factor, exact)
         case "mul" if a.is_uniform and b.is_uniform:
             align = min(a.align, _alignment(a.offsets[:1])) * min(b.align, _alignment(b.offsets[:1]))
-            return Form(a.run, (0,) * a.run, min(align, _MAX_ALIGN))
+            return LaneForm(a.run, (0,) * a.run, min(align, _MAX_ALIGN))
         case "shl" if (count := _literal(op.args[1])) is not None and 0 <= count < 24:
             return _scaled(a, 1 << count, exact)
         case "convert" | "bitcast" if a.exact or op.result.type.bits <= op.args[0].type.bits:
@@ -191,7 +191,7 @@ def _linear(op: n.Prim, args: list[Form]) -> Form | None:
     return None
 
 
-def _bitwise(op: n.Prim, args: list[Form]) -> Form | None:
+def _bitwise(op: n.Prim, args: list[LaneForm]) -> LaneForm | None:
     """Operations with a constant that touch only bits which are zero in the base, or only shift those out."""
     a, known = args[0], _literal(op.args[-1])
     if known is None or len(args) != 2 or a.is_uniform:
@@ -202,9 +202,9 @@ def _bitwise(op: n.Prim, args: list[Form]) -> Form | None:
     elif name == "mod" and known > 0 and known & (known - 1) == 0:
         name, known = "and", known - 1
     if name == "floordiv" and known > 0 and a.align % known == 0 and a.exact:
-        return Form(a.run, tuple(offset // known for offset in a.offsets), max(a.align // known, 1))
+        return LaneForm(a.run, tuple(offset // known for offset in a.offsets), max(a.align // known, 1))
     if name == "and" and 0 <= known < a.align:
-        return Form(len(a.offsets), tuple(offset & known for offset in a.offsets), NO_BASE)
+        return LaneForm(len(a.offsets), tuple(offset & known for offset in a.offsets), NO_BASE)
     if name == "and" and -a.align <= known < 0:
         return a._replace(offsets=tuple(offset & known for offset in a.offsets))
     if name in ("or", "xor") and 0 <= known < a.align:
@@ -212,7 +212,7 @@ def _bitwise(op: n.Prim, args: list[Form]) -> Form | None:
     return None
 
 
-def _splits_between_warps(name: str, args: list[Form]) -> bool:
+def _splits_between_warps(name: str, args: list[LaneForm]) -> bool:
     """Whether this comparison has one outcome in all lanes of a warp, as `thread_idx.x < 64` does."""
     if name not in ("lt", "ge", "gt", "le"):
         return False
@@ -221,12 +221,12 @@ def _splits_between_warps(name: str, args: list[Form]) -> bool:
     return bound.is_uniform and lanes.run == len(lanes.offsets) and lanes.within(size)
 
 
-def _scaled(form: Form, factor: int, exact: bool) -> Form:
+def _scaled(form: LaneForm, factor: int, exact: bool) -> LaneForm:
     align = NO_BASE if form.align == NO_BASE else min(form.align * _alignment([factor]), _MAX_ALIGN)
-    return Form(form.run, tuple(offset * factor for offset in form.offsets), align, exact)
+    return LaneForm(form.run, tuple(offset * factor for offset in form.offsets), align, exact)
 
 
-def _normalised(form: Form, scalar: Scalar) -> Form | None:
+def _normalised(form: LaneForm, scalar: Scalar) -> LaneForm | None:
     low, high = min(form.offsets), max(form.offsets)
     if max(-low, high) >= _MAX_OFFSET:
         return None

@@ -31,7 +31,7 @@ from lanewise.frontend.python.numbers.conversions import (
 )
 from lanewise.frontend.python.types.join_types import common_number, holds_whole_arrays, parts_of
 from lanewise.frontend.python.types.joins import choose
-from lanewise.ir.sweeps import Order
+from lanewise.ir.arrays.loops import Order
 from lanewise.ir.types import Scalar, boolean, i64
 from lanewise.ir.values import FALSE, Constant, Operand, Value, constant
 

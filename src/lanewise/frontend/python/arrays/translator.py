@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.python.arrays import conformance, folds
-from lanewise.frontend.python.arrays.combinators import data_dependent, maps, views
+from lanewise.frontend.python.arrays import conformance
+from lanewise.frontend.python.arrays.combinators import data_dependent, folds, maps, views
 from lanewise.frontend.python.arrays.combinators.indexing import subscript
 from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
 from lanewise.frontend.python.arrays.core.context import ArrayContext

@@ -23,14 +23,14 @@ class Packed:
     """A compound value for Python. `kind` is a record type or a class to call with the parts, or None for a tuple."""
 
     kind: Record | type | None
-    parts: tuple[Parcel, ...]
+    parts: tuple[HostValue, ...]
 
 
-Parcel: TypeAlias = Operand | Packed
+HostValue: TypeAlias = Operand | Packed
 """A number, an array or a compound of them, which the plan passes to Python."""
 
 
-def contents(value: Parcel) -> tuple[Operand, ...]:
+def contents(value: HostValue) -> tuple[Operand, ...]:
     """The numbers and arrays in `value`, in order."""
     return tuple(leaf for part in value.parts for leaf in contents(part)) if isinstance(value, Packed) else (value,)
 
@@ -104,7 +104,7 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Run:
+class LaunchKernel:
     """Launches a kernel that the planner made.
 
     Its size arguments are `sizes`, followed by the extents of each array.
@@ -125,12 +125,12 @@ class Call:
 
     span: Span
     callee: Any
-    arguments: tuple[tuple[str, Parcel], ...]
+    arguments: tuple[tuple[str, HostValue], ...]
     results: tuple[Value, ...] = ()
     """If there are any, the callee returns a number or a `View` for each."""
     by_position: bool = False
     is_launch: bool = True
-    shape: Parcel | None = None
+    shape: HostValue | None = None
     """The grid and the block, for `kernel[grid, block]`."""
 
 
@@ -163,12 +163,24 @@ class Choose:
 
 
 Step: TypeAlias = (
-    Compute | CheckOrPrint | Assign | Jump | n.Label | Allocate | Trim | Read | Run | Call | Copy | Stage | Choose
+    Compute
+    | CheckOrPrint
+    | Assign
+    | Jump
+    | n.Label
+    | Allocate
+    | Trim
+    | Read
+    | LaunchKernel
+    | Call
+    | Copy
+    | Stage
+    | Choose
 )
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
-class Errand(n.Label):
+class HostStep(n.Label):
     """Labels an empty `Scope` that stands in for a step of the plan, while an array function is still IR."""
 
     step: Allocate | Trim | Call
@@ -184,7 +196,7 @@ class ArrayProgram:
     """For each buffer, the value that stands for its array in the plan."""
     naturals: frozenset[Value]
     """The values that are known to be from 0 to 2^48 - 1, and so may be passed to a kernel as sizes."""
-    result: Parcel
+    result: HostValue
 
 
 @dataclass(frozen=True)
@@ -194,7 +206,7 @@ class Plan:
     scalars: tuple[Value, ...]
     arrays: tuple[Value, ...]
     steps: tuple[Step, ...]
-    result: Parcel
+    result: HostValue
 
 
 def reads_of(step: Step) -> tuple[Operand, ...]:
@@ -210,7 +222,7 @@ def reads_of(step: Step) -> tuple[Operand, ...]:
             return step.array, step.length
         case Read():
             return (step.array, *step.indices)
-        case Run():
+        case LaunchKernel():
             return (step.blocks, step.iterations, *step.sizes, *step.scalars, *step.arrays)
         case Call():
             values = [*(value for _, value in step.arguments), *([step.shape] if step.shape else [])]
@@ -230,7 +242,7 @@ def defined_by(step: Step) -> tuple[Value, ...]:
             return (step.result,)
         case Assign(targets=values) | Call(results=values):
             return values
-        case CheckOrPrint() | Jump() | n.Label() | Run() | Copy() | Stage() | Choose():
+        case CheckOrPrint() | Jump() | n.Label() | LaunchKernel() | Copy() | Stage() | Choose():
             return ()
     assert_never(step)
 
@@ -242,7 +254,7 @@ def aliases_of(step: Step) -> tuple[tuple[Operand, Value], ...]:
             return ((step.array, step.result),)
         case Assign():
             return tuple(zip(step.sources, step.targets, strict=True))
-        case Compute() | CheckOrPrint() | Jump() | n.Label() | Allocate() | Read() | Run() | Call():
+        case Compute() | CheckOrPrint() | Jump() | n.Label() | Allocate() | Read() | LaunchKernel() | Call():
             return ()
         case Copy() | Stage() | Choose():
             return ()

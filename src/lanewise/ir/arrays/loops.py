@@ -24,7 +24,7 @@ Order: TypeAlias = Literal["ordered", "any", "counting"]
 
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
-class SweepLabel(n.Label):
+class ParallelLabel(n.Label):
     size: Poly
     order: Order
 
@@ -71,7 +71,7 @@ class ParallelLoop:
     """A loop whose iterations are independent, except that an associative `operator` combines their elements."""
 
     span: Span
-    label: SweepLabel
+    label: ParallelLabel
     length: Operand
     element: Fragment
     """Takes the index, and gives the scalars to combine. In a plain map it stores its result, and gives nothing."""
@@ -88,7 +88,7 @@ class ParallelLoop:
     @staticmethod
     def of(op: n.Op) -> ParallelLoop | None:
         """Takes `op` apart, if it is a parallel loop."""
-        if not isinstance(op, n.For) or not isinstance(op.label, SweepLabel):
+        if not isinstance(op, n.For) or not isinstance(op.label, ParallelLabel):
             return None
         element, operator, *sink = op.body.ops
         assert isinstance(element, n.Scope) and isinstance(operator, n.Scope)

@@ -9,8 +9,7 @@ import numpy as np
 from lanewise.devices.base import ArrayArgument
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT
 from lanewise.ir.types import Field
-from lanewise.runtime import transfer
-from lanewise.runtime.arrays import DeviceArray
+from lanewise.runtime.arrays import DeviceArray, transfer
 from lanewise.runtime.arrays.views import View
 from lanewise.runtime.targets import Stream
 
@@ -31,9 +30,11 @@ class LaunchInfo(NamedTuple):
     is_huge: bool
 
 
-class Held:
-    def __init__(self, view: View, lease: TemporaryId | None = None, origin: tuple[Any, View] | None = None) -> None:
-        self.view, self.shape, self.lease = view, view.form.shape, lease
+class RuntimeArray:
+    def __init__(
+        self, view: View, temporary_id: TemporaryId | None = None, origin: tuple[Any, View] | None = None
+    ) -> None:
+        self.view, self.shape, self.temporary_id = view, view.form.shape, temporary_id
         self.origin = origin
         """For a result: the array object that the caller will get, and its view.
 
@@ -59,10 +60,12 @@ class Held:
             self._launch_info = LaunchInfo(argument, dense_axes, is_small, is_huge)
         return self._launch_info
 
-    def trimmed(self, length: int) -> Held:
+    def trimmed(self, length: int) -> RuntimeArray:
         address, form, owner = self.view
         form = form._replace(shape=(length, *form.shape[1:]))
-        return Held(View(address, form, owner[:length] if form.gpu is None else owner), self.lease, self.origin)
+        return RuntimeArray(
+            View(address, form, owner[:length] if form.gpu is None else owner), self.temporary_id, self.origin
+        )
 
     def scalar(self, indices: tuple[int, ...], field: Field, stream: Stream) -> int | float:
         address, form, owner = self.view

@@ -12,8 +12,8 @@ from typing import assert_never
 import numpy as np
 
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays.loops import Fragment
 from lanewise.ir.evaluate import Lanes, evaluate
-from lanewise.ir.sweeps import Fragment
 from lanewise.ir.values import Buffer, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, results_of
 

@@ -52,7 +52,7 @@ _Bound: TypeAlias = tuple[Operand, Operand]
 _ZERO = Digits(0, 1, 1)
 
 
-class Filling:
+class FullWrites:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._ops = kernel, list(walk(kernel.body))
         self._prims = {op.result: op for op in self._ops if isinstance(op, n.Prim)}
