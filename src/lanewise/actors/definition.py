@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 from lanewise.definitions.actors.handler import SETTINGS, Handler
 from lanewise.definitions.driver.settings import check_names
 from lanewise.diagnostics.errors import Error
-from lanewise.records import dataclass
 
 if TYPE_CHECKING:
     from lanewise.actors.handle import ActorHandle

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -18,7 +19,6 @@ from lanewise.actors.stopping import Stoppable, deadline_of
 from lanewise.diagnostics.errors import ActorError, ArgumentError
 from lanewise.language.mail import PRIORITIES
 from lanewise.library.mail import layout as at
-from lanewise.records import dataclass
 
 _PAYLOAD_OFFSET = DATA_OFFSET + 8 * at.FIELD_WORDS
 _TYPE_WORD = at.CALL_DATA + at.TYPE_ID

@@ -7,13 +7,13 @@ Python, and another front end can word the same finding in its own terms.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from lanewise.diagnostics.diagnostic import Severity
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Group, Subset, Value
-from lanewise.records import dataclass
 
 
 class Unknown(NamedTuple):

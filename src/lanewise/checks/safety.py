@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lanewise.analysis import intervals
@@ -32,7 +32,6 @@ from lanewise.ir.types import boolean
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.ir.walk import walk
 from lanewise.logic.solver import Solver
-from lanewise.records import dataclass
 
 _Race: TypeAlias = DataRace | UnprovedRace
 

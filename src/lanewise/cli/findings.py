@@ -6,7 +6,7 @@ import linecache
 import traceback
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
@@ -22,7 +22,6 @@ from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
 from lanewise.diagnostics.span import Span
 from lanewise.language.definition import Definition, Func
-from lanewise.records import dataclass
 
 PERFORMANCE_CODES = ("gather", "f64-arithmetic")
 """The notes about speed, which are worked out only on request."""

@@ -8,6 +8,7 @@ on, the native launcher (`runtime.native`) does that with no Python at all.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import getitem, mul
 from typing import Any, Self, TypeAlias, overload
@@ -22,7 +23,6 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.language.definition import Launchable
 from lanewise.language.signature import Signature
-from lanewise.records import dataclass
 from lanewise.runtime import autograd
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.launching import BoundLauncher, gpu_of

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
 
@@ -17,7 +18,6 @@ from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition
 from lanewise.language.signature.flattening import flat_values
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.records import dataclass
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.arguments.binding import Binding
 from lanewise.runtime.arguments.matching import ArgumentMatcher

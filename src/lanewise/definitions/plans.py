@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from lanewise.definitions.arrays.tuning import tuning_key
@@ -13,7 +13,6 @@ from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.arrays.plan import Choose, LaunchKernel, Plan, Step
 from lanewise.ir.kernel import Kernel
-from lanewise.records import dataclass
 from lanewise.runtime import targets
 from lanewise.runtime.plans.executor import layout_for
 from lanewise.runtime.plans.state import RunState

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Record
-from lanewise.records import dataclass
 
 
 class ArrayArgument(NamedTuple):

@@ -8,13 +8,12 @@ targets that it uses.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, cast
 
 from lanewise.devices.base import Accelerator, Device
 from lanewise.ir.kernel import MAX_BLOCK_THREADS, Kernel
-from lanewise.records import dataclass
 
 if TYPE_CHECKING:
     from lanewise.codegen.cxx.dialects.base import Dialect
@@ -66,7 +65,7 @@ class Target:
     vendor: str = ""
     """For messages."""
     warp_sizes: tuple[int, ...] = WARP_SIZES
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     prefers_rows: bool = False
     """Whether a stencil's blocks should be rows, which go through memory in order, and not tiles."""
     dialect: Callable[[], Dialect] | None = None

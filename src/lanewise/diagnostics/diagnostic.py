@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from lanewise.diagnostics.span import Span
-from lanewise.records import dataclass
+from lanewise.diagnostics.stored import StoredRecord
 
 Severity = Literal["error", "warning", "note"]
 
 
-@dataclass(frozen=True, slots=True)
-class _Located:
+@dataclass(frozen=True)
+class _Located(StoredRecord):
     span: Span
 
     @property
@@ -29,14 +30,14 @@ class _Located:
         return self.span.column + 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Note(_Located):
     """A second place that explains a diagnostic."""
 
     message: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Diagnostic(_Located):
     """An error, a warning or a note about a place. `label` goes under the marked source, and `help` is the repair."""
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from lanewise.records import dataclass
+from lanewise.diagnostics.stored import StoredRecord
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+@dataclass(frozen=True)
+class Span(StoredRecord):
     """Lines count from 1. Columns count characters from 0, and `end_column` is exclusive."""
 
     file: str

@@ -5,10 +5,10 @@ Every one is total. Each target owns its spellings, and `ir.evaluate` is the ref
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.ir.types import SCALARS, Scalar, boolean, f32, f64, i32, i64, u32, u64
-from lanewise.records import dataclass
 
 FLOATS = (f32, f64)
 INTEGERS = (i32, u32, i64, u64)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.nodes import Region
 from lanewise.ir.values import Buffer, Value
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.records import dataclass
 
 if TYPE_CHECKING:
     from lanewise.ir.stencil import Stencil

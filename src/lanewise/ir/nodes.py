@@ -7,12 +7,12 @@ selected, printed, and passed into and out of regions.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.types import Field
 from lanewise.ir.values import TRUE, Buffer, Group, Operand, Value
-from lanewise.records import dataclass
 
 MAX_MESSAGE_VALUES = 16
 """The most values in the message of a `Check`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.span import Span
@@ -11,7 +12,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Scalar, bf16, boolean, f64
 from lanewise.ir.walk import message_values, walk
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,13 +7,13 @@ the last one or two of those.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
-from lanewise.records import dataclass
 
 Boundary: TypeAlias = Literal["interior", "zero", "clamp", "wrap", "reflect"]
 NO_OFFSET = Constant(i64, 0)

@@ -15,7 +15,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from lanewise.diagnostics.span import Span
@@ -23,7 +23,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import results_of
-from lanewise.records import dataclass
 
 Held = TypeVar("Held")
 """What a front end's variables hold, and its expressions give."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.types import Element, Scalar, boolean
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 
 @dataclass(eq=False, slots=True)

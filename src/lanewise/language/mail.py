@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import Element, Record, Scalar, i64, u32, u64
 from lanewise.language.struct import element_type
-from lanewise.records import dataclass
 
 HEADER = Record(
     "Header",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.logic.poly import Constraint, Poly, Relation
-from lanewise.records import dataclass
 
 
 def _arithmetic(symbol: str, combine: Callable[[Poly, Poly], Poly], *, swap: bool = False) -> Callable[..., Size]:

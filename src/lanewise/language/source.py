@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 from typing import TypeAlias
@@ -13,7 +14,6 @@ from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.language.definition import Definition
-from lanewise.records import dataclass
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Positioned: TypeAlias = ast.expr | ast.stmt | ast.arg | ast.keyword

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
-
-from lanewise.records import dataclass
 
 Mode = Literal["Array", "Mut", "Out"]
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from lanewise.diagnostics.errors import Error
-from lanewise.records import dataclass
+from lanewise.diagnostics.stored import StoredRecord
 
 COMBINATORS = frozenset(
     "map reduce scan exclusive_scan segmented_scan segmented_reduce sum min max argmin argmax where filter partition"
@@ -14,8 +15,8 @@ COMBINATORS = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Stub:
+@dataclass(frozen=True)
+class Stub(StoredRecord):
     """A placeholder that the frontend recognises by `name`, which is its path from `lw`."""
 
     name: str

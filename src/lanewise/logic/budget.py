@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.records import dataclass
+from dataclasses import dataclass
 
 
 class BudgetExhausted(Exception):

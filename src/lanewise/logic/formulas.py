@@ -7,11 +7,11 @@ also simplify it, using the ranges of its terms, so many questions are decided b
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from lanewise.logic import ranges
 from lanewise.logic.terms import ONE, ZERO, Atom, Inexactness, Leaves, Node, Term, atom_term
-from lanewise.records import cached_property
 
 FormulaKind: TypeAlias = Literal[">=", "==", "!=", "all", "any"]
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from lanewise.records import dataclass
+from lanewise.diagnostics.stored import StoredRecord
 
 
-@dataclass(frozen=True, slots=True)
-class Quotient:
+@dataclass(frozen=True)
+class Quotient(StoredRecord):
     """`numerator // denominator`, rounding down. It is 0 if the denominator is 0."""
 
     numerator: Poly
@@ -29,8 +30,8 @@ Atom: TypeAlias = str | Quotient
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Poly:
+@dataclass(frozen=True)
+class Poly(StoredRecord):
     terms: tuple[tuple[Monomial, int], ...]
     """Sorted, with no zero coefficient. The constant term has the empty monomial and comes last."""
 
@@ -182,8 +183,8 @@ RELATIONS: dict[Relation, Callable[[int, int], bool]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Constraint:
+@dataclass(frozen=True)
+class Constraint(StoredRecord):
     """One entry of `requires`. `a % b` is held as `a - b * (a // b)`; `text` is how the user wrote it."""
 
     left: Poly

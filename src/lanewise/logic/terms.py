@@ -19,7 +19,6 @@ from weakref import WeakValueDictionary
 from lanewise.logic import ranges
 from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
-from lanewise.records import cached_property, dataclass
 
 MAX_DEGREE = 6
 """The highest degree of a product that is multiplied out. The number of its lemmas grows exponentially with that."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from lanewise.ir.kernel import Kernel
@@ -14,7 +15,6 @@ from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsi
 from lanewise.lower.simplify import simplify
 from lanewise.lower.simplify.narrow import narrow
 from lanewise.lower.stencil import lower_stencil
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, slots=True)

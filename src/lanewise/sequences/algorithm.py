@@ -17,7 +17,6 @@ from lanewise.language.signature.flattening import flat_signature, flat_types, f
 from lanewise.language.sizes import UNKNOWN
 from lanewise.language.spellings import ArraySpelling, Spelling
 from lanewise.logic.poly import Poly
-from lanewise.records import cached_property
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binder
 from lanewise.runtime.arguments.matching import ArgumentMatcher
@@ -30,20 +29,21 @@ _SETTINGS = {"requires": ()}
 
 
 class Algorithm(Definition):
+    _written: s.Signature | None = None
+    _variants: Variants | None = None
+
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
         check_names(settings, _SETTINGS)
         super().__init__(function, settings)
 
-    @cached_property
+    @property
     def written(self) -> s.Signature:
         """The signature as the user wrote it, before records and tuples of arrays are flattened."""
-        return s.read_signature(self, read_one=_type_or_anything)
-
-    @cached_property
-    def _variants(self) -> Variants:
-        return Variants(self, flat_signature(self.written))
+        self._written = self._written or s.read_signature(self, read_one=_type_or_anything)
+        return self._written
 
     def variants(self) -> Variants:
+        self._variants = self._variants or Variants(self, flat_signature(self.written))
         return self._variants
 
     def checked(self) -> Report:
@@ -67,13 +67,10 @@ class Algorithm(Definition):
         outs = [given[array.name] for array in binding.arrays if array.declared.mode == "Out"]
         return result if result is not None or not outs else outs[0] if len(outs) == 1 else tuple(outs)
 
-    @cached_property
-    def _keywords(self) -> list[str]:
-        return [parameter.name for parameter in self.written.parameters if parameter.keyword_only]
-
     def invoke(self, arguments: Sequence[Any]) -> Any:
-        cut = len(arguments) - len(self._keywords)
-        returned = self.function(*arguments[:cut], **dict(zip(self._keywords, arguments[cut:], strict=True)))
+        keywords = [parameter.name for parameter in self.written.parameters if parameter.keyword_only]
+        cut = len(arguments) - len(keywords)
+        returned = self.function(*arguments[:cut], **dict(zip(keywords, arguments[cut:], strict=True)))
         if returned is not None and self.written.result in (None, s.AnyType()):
             self._refuse_undeclared(returned, arguments)
         return returned

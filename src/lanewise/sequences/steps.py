@@ -6,7 +6,7 @@ import inspect
 import linecache
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +16,6 @@ from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
 from lanewise.language.struct import Struct, is_bundle
-from lanewise.records import dataclass
 from lanewise.runtime import autograd
 from lanewise.runtime.arrays import transfer, view_of
 from lanewise.runtime.targets import current_stream

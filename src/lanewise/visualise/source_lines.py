@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lanewise.analysis.uniformity import Uniformity, analyse
@@ -17,7 +17,6 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Operand, Tile
 from lanewise.ir.walk import regions_of, results_of
 from lanewise.language.source import Source
-from lanewise.records import dataclass
 
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 

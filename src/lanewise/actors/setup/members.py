@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from itertools import count, permutations
 from typing import Any
 
@@ -14,7 +14,6 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Layout
 from lanewise.language.signature import NO_DEFAULT
 from lanewise.library.mail import layout as at
-from lanewise.records import dataclass
 from lanewise.runtime.arguments.aliasing import check_disjoint
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arguments.scalars import Leaves, brief

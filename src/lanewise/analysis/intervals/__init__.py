@@ -11,7 +11,7 @@ loop ended because of its condition, since it may have been cut (see `LOOP_CUT_P
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import assert_never
 
 from lanewise.analysis.intervals.prims import full_range, unwrapped_range
@@ -25,7 +25,6 @@ from lanewise.ir.walk import results_of
 from lanewise.logic import ranges
 from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
-from lanewise.records import dataclass
 
 _MAX_NESTED_FIXPOINTS = 3
 """Each level multiplies the passes over the innermost body. The variables of deeper loops get their type's range."""

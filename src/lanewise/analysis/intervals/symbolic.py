@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from lanewise.analysis.intervals.refinement import Refinements
@@ -19,7 +20,6 @@ from lanewise.logic import ranges
 from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
 from lanewise.logic.terms import MAX_DEGREE, ONE, Term, number, symbol, term_of, term_of_poly
-from lanewise.records import cached_property
 
 _MAX_DEPTH = 16
 _MAX_ITEMS = 32

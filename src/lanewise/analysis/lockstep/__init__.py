@@ -6,7 +6,7 @@ a warp reads memory in one step, so a load from one address gives the same value
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import assert_never
 
 from lanewise.analysis.lockstep.lane_forms import (
@@ -23,7 +23,6 @@ from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand, Tile, Value
 from lanewise.ir.walk import group_operands, operands_of, results_of, walk
-from lanewise.records import dataclass
 
 
 @dataclass(eq=False)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.threads import Equivalence
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Operand
-from lanewise.records import dataclass
 
 
 @dataclass(eq=False, slots=True)

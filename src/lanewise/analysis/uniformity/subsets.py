@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.threads import LanePattern
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Block, Constant, Group, Operand, Subset, Tile
-from lanewise.records import dataclass
 
 
 @dataclass(slots=True)

@@ -7,12 +7,11 @@ Everything here is interned, so `is` compares it and each question about it is a
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from lanewise.records import dataclass
 
 
 class LanePattern(NamedTuple):

@@ -6,7 +6,7 @@ It is refuted only by a witness: sizes and a thread that fail whatever the data.
 
 from __future__ import annotations
 
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from lanewise.checks.bounds.invariants import Invariants
 from lanewise.checks.findings import OutOfBounds, Reason, SizeCondition
@@ -30,7 +30,6 @@ from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
 from lanewise.logic.solver import Solver
 from lanewise.logic.terms import ZERO
-from lanewise.records import dataclass
 
 _LONG_PATH = 8
 _MAX_WITNESSES = 10

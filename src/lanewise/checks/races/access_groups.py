@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.logic.formulas import Formula
 from lanewise.logic.terms import Term
-from lanewise.records import cached_property
 
 _MAX_VARYING = 3
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -43,7 +43,6 @@ from lanewise.logic.search import NoModel
 from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Atom, Term, symbol
-from lanewise.records import dataclass
 
 _MAX_WITNESSES = 5
 _PAIRS_PER_KERNEL, _PAIRS_PER_ACCESS = 3_000, 30

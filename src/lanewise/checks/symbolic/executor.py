@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 from typing import assert_never
 
 from lanewise.analysis import uniformity
@@ -38,7 +39,6 @@ from lanewise.ir.walk import message_values, results_of, walk
 from lanewise.logic.formulas import Formula, all_of, indicator, truth
 from lanewise.logic.ranges import Range
 from lanewise.logic.terms import Atom, Function, Inexactness, Term, apply, number, symbol, wrapped
-from lanewise.records import cached_property
 
 _MAX_DEPTH = 30
 _MAX_ITEMS = 40

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.records import LoopSyncs
@@ -22,7 +24,6 @@ from lanewise.logic.formulas import (
 from lanewise.logic.ranges import Range
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Atom, Inexactness, Leaves, Term, number, symbol, wrapped
-from lanewise.records import cached_property, dataclass
 
 _MAX_PERIOD = 4
 

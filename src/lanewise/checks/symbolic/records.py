@@ -7,14 +7,14 @@ an unknown within it, which a proof must allow any value and a witness must not 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Block, Subset, Tile
 from lanewise.logic.formulas import TRUE, Formula, all_of, choose
 from lanewise.logic.terms import Term
-from lanewise.records import cached_property, dataclass
 
 SyncScope: TypeAlias = Block | Tile | Subset | Literal["untracked"]
 """A kind of group whose syncs are counted. `untracked` stands for syncs within a warp whose effect is not modelled."""

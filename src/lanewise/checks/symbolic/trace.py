@@ -8,7 +8,7 @@ since it may have been cut.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lanewise.analysis.intervals import Intervals, max_iterations
@@ -35,7 +35,6 @@ from lanewise.ir.walk import exits_in
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, less, truth
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Function, Inexactness, Node, Term, number, symbol
-from lanewise.records import dataclass
 
 _MAX_UNROLLED_ITERATIONS = 64
 _FUEL, _FUEL_PER_OPERATION = 8_000, 20

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site, reporting_ops
 from lanewise.language.signature import Signature
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.records import cached_property, dataclass
 
 FORMAT = 1
 """The version of the parameters, the reports and the manifest. A change that a host could notice needs a new number."""

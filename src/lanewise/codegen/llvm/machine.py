@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
-
-from lanewise.records import dataclass
 
 LLVM_LOCK = threading.RLock()
 """Must be held during every call into LLVM, which is not thread-safe."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,7 +22,6 @@ from lanewise.language.definition import Definition
 from lanewise.language.mail import AddressType, holds_address, type_id
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
-from lanewise.records import cached_property
 from lanewise.runtime import cache
 from lanewise.runtime.arguments.binding import Binder
 from lanewise.runtime.arguments.scalars import Leaves

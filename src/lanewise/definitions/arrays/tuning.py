@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 
 from lanewise.devices.base import Device
 from lanewise.ir.arrays.plan import Choose
-from lanewise.records import cached_property
 from lanewise.runtime import cache
 
 
@@ -23,14 +22,17 @@ class Tuning:
 
     def __init__(self, identity: Sequence[str], device: Device) -> None:
         self._identity, self._device = identity, device
+        self._found: dict[Hashable, str] | None = None
 
-    @cached_property
+    @property
     def _key(self) -> str:
         return cache.key_of("tuning", self._device.fingerprint(), *self._identity)
 
-    @cached_property
+    @property
     def found(self) -> dict[Hashable, str]:
-        return cache.load(self._key) or {}
+        if self._found is None:
+            self._found = cache.load(self._key) or {}
+        return self._found
 
     def best(self, choice: Choose, measures: tuple[int, ...]) -> str | None:
         return self.found.get(tuning_key(choice, measures)) if self.found else None

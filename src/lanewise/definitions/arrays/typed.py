@@ -23,7 +23,6 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.flattening import flat_signature
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.records import cached_property
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
 
@@ -61,20 +60,23 @@ class TypedFunction:
 
     def __init__(self, program: ArrayProgram, captures: Captures, allow: tuple[str, ...]) -> None:
         self.program, self.captures, self._allow = program, captures, allow
+        self._report: Report | None = None
         self._copies: dict[Any, Any] = {}
         self.tunings: dict[Device, Tuning] = {}
         self._executors: dict[Device, Executor] = {}
 
-    @cached_property
+    @property
     def report(self) -> Report:
         """The result of the bounds checks. Under `strict`, an unproved index raises `CompileError`."""
-        with compiling(self.program.kernel.name):
-            from lanewise.checks.bounds.array_functions import check_indices
+        if self._report is None:
+            with compiling(self.program.kernel.name):
+                from lanewise.checks.bounds.array_functions import check_indices
 
-            unproved, counts = check_indices(self.program.kernel)
-        if unproved and self.program.kernel.settings.strict:
-            raise CompileError(in_source_order(unproved))
-        return Report([], in_source_order(unproved), counts)
+                unproved, counts = check_indices(self.program.kernel)
+            if unproved and self.program.kernel.settings.strict:
+                raise CompileError(in_source_order(unproved))
+            self._report = Report([], in_source_order(unproved), counts)
+        return self._report
 
     def plan(self, target: Target) -> Plan:
         with compiling(self.program.kernel.name):

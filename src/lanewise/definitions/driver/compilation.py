@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from lanewise.definitions.driver.report import Report
@@ -15,7 +16,6 @@ from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.errors import Error, InternalError
 from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.printer import print_kernel
-from lanewise.records import cached_property
 from lanewise.runtime import cache
 
 if TYPE_CHECKING:
@@ -56,10 +56,10 @@ class Compilation:
 
     @cached_property
     def _key(self) -> str:
+        """Read only within `compiling`. In Python 3.11 this takes a lock, which a child of `fork` must not inherit."""
         return cache.key_of(print_kernel(self.kernel, spans=True))
 
     def full_writes(self) -> FullWrites:
-        # Not a `cached_property`, whose lock in Python 3.11 a child of `fork` could inherit.
         with compiling(self.kernel.name):
             from lanewise.analysis.full_writes import FullWrites
 
@@ -99,7 +99,8 @@ class Compilation:
         return self._programs[variant]
 
     def key_for(self, device: Device, layout: Layout) -> str:
-        return cache.key_of(self._key, device.name, device.fingerprint(), repr(layout))
+        with compiling(self.kernel.name):
+            return cache.key_of(self._key, device.name, device.fingerprint(), repr(layout))
 
     def _compiled(self, device: Device, layout: Layout) -> object:
         target = target_of(device)

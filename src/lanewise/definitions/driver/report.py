@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from lanewise.diagnostics.diagnostic import Diagnostic
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

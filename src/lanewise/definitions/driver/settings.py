@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,6 @@ from lanewise.ir.kernel import Dim3, Settings
 from lanewise.language.signature import ArrayType, Signature
 from lanewise.language.sizes import Requirement, as_size
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.records import dataclass
 
 Shape: TypeAlias = tuple[Poly, Poly, Poly]
 

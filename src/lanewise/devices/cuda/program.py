@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, bf16
-from lanewise.records import dataclass
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
 """The keys of `cuLaunchKernel`'s `extra` list."""

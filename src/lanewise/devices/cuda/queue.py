@@ -23,6 +23,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from lanewise.devices.base import Allocation, ArrayArgument
@@ -32,7 +33,6 @@ from lanewise.devices.cuda.releases import relaxed_capture_mode
 from lanewise.devices.cuda.reports import FailureSlot, FailureSlots, write_prints
 from lanewise.diagnostics.errors import Error, KernelError
 from lanewise.ir.sites import Site
-from lanewise.records import dataclass
 
 MAX_IN_FLIGHT = 64
 """The most unfinished launches on one stream. The host waits before it adds another."""

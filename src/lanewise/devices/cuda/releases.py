@@ -12,9 +12,8 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
-
-from lanewise.records import dataclass
 
 _MAX_WAITING_BYTES = 1 << 30
 """Once this much has been dropped, the finalizer frees it at once, since another library may need the room."""

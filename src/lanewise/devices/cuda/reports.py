@@ -9,6 +9,7 @@ import ctypes
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,6 @@ from lanewise.devices.cuda.bindings import call
 from lanewise.devices.cuda.context import Context
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir.sites import Site
-from lanewise.records import dataclass
 
 _SLOTS_AT_A_TIME = 128
 

@@ -10,7 +10,7 @@ import ctypes
 import os
 import struct
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +27,6 @@ from lanewise.devices.cuda.reports import FailureSlot, new_print_log, write_prin
 from lanewise.diagnostics.errors import KernelError, TargetError
 from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3
 from lanewise.ir.sites import Site
-from lanewise.records import dataclass
 
 if TYPE_CHECKING:
     from lanewise.ir.kernel import Kernel

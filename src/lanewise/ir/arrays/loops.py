@@ -7,6 +7,7 @@ no special case, and it is also correct as a sequential loop. `ParallelLoop` is 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
@@ -17,7 +18,6 @@ from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import operands_of
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 Order: TypeAlias = Literal["ordered", "any", "counting"]
 """How elements may be combined: only in their order, in any order, or as a count of flags that are 0 or 1."""

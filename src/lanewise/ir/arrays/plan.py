@@ -7,6 +7,7 @@ represented by a `Value` too, called its handle, whose type is ignored.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias, assert_never
 
 from lanewise.diagnostics.span import Span
@@ -15,7 +16,6 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Element, Field, Record
 from lanewise.ir.values import FALSE, Buffer, Operand, Value
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import ast
 import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,7 +22,6 @@ from lanewise.language.source import source_of
 from lanewise.language.spellings import ArraySpelling, LaneSet, Mode, Spelling
 from lanewise.language.struct import Struct, element_type, is_bundle, unaliased
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lanewise.ir.kernel import Dim3, Settings
 from lanewise.ir.types import Element
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
@@ -13,7 +14,6 @@ from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of
 from lanewise.lower.arrays.dependencies import defined_in, is_parallel_loop, walk_ops
-from lanewise.records import dataclass
 
 _CONSTANT, _UNIT_STRIDE, _IRREGULAR = range(3)
 """The stride of a value from one index to the next: zero, one, or anything else."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.context import TypingContext
@@ -27,7 +27,6 @@ from lanewise.lower.arrays.accuracy import LengthClasses, length_class_of, round
 from lanewise.lower.arrays.dependencies import accesses_in, defined_in, read_in
 from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.simplify.dead_code import remove_dead_code
-from lanewise.records import dataclass
 
 ZERO, ONE = Constant(i64, 0), Constant(i64, 1)
 

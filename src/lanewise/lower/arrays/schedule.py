@@ -6,9 +6,7 @@ None depends on the number of cores or worker threads, so results do not either.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
-
-from lanewise.records import dataclass
+from dataclasses import dataclass, replace
 
 BLOCK = 256
 

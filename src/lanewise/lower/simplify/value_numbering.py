@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -11,7 +11,6 @@ from lanewise.ir.builder import simplified
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import FALSE, TRUE, Operand, Value
-from lanewise.records import dataclass
 
 CHEAP = frozenset(name for name, intrinsic in INTRINSICS.items() if intrinsic.family == "operator").difference(
     ("div", "strict_div", "floordiv", "mod", "ipow")

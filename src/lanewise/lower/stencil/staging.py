@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lanewise.analysis.aliasing import global_writes
 from lanewise.ir import nodes as n
@@ -19,7 +20,6 @@ from lanewise.ir.types import fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import buffers_in, constant_range, regions_of
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 _SHARED_BYTES = 32 * 1024
 """For all tiles together. More would leave too few blocks on a multiprocessor."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,7 +22,6 @@ from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import Element, i64
 from lanewise.language.signature import ArrayType, ConstType, IndexType, Signature, SizeType
 from lanewise.logic.poly import Constraint
-from lanewise.records import dataclass
 from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_overlap
 from lanewise.runtime.arguments.batches import common_axes, merge_leading_axes
 from lanewise.runtime.arguments.generics import bind_types, data_type, variables_in

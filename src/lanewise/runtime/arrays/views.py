@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import math
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.devices.registry import DeviceId
-from lanewise.records import dataclass
 from lanewise.runtime.targets import Stream
 
 # NumPy's ABI puts the data pointer right after the object's header. `a.ctypes.data` takes five times as long.

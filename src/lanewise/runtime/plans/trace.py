@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from lanewise.ir.arrays.plan import Choose
-from lanewise.records import dataclass
 from lanewise.runtime.plans.offsets import extent_of, place
 from lanewise.runtime.plans.runtime_array import TemporaryId
 

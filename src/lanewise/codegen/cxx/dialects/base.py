@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
 from string import Template
 
@@ -17,7 +19,6 @@ import numpy as np
 from lanewise.codegen.cxx.expressions import Expression, Precedence, unsigned_of
 from lanewise.ir.types import Scalar, boolean, f32, i32
 from lanewise.ir.values import Constant
-from lanewise.records import cached_property, dataclass
 
 _HELPER_NAME = re.compile(r"\blw_\w+")
 _DEFINED_NAME = re.compile(r"^(?!//).*?\b(lw_\w+)", re.MULTILINE)

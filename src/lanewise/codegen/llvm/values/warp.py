@@ -9,6 +9,7 @@ poison.
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +25,6 @@ from lanewise.ir.nodes import Prim
 from lanewise.ir.types import Scalar
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import walk
-from lanewise.records import cached_property
 
 
 class UniformValue(NamedTuple):

@@ -8,13 +8,13 @@ the warp, or by acquiring a `History`.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.nodes import AtomicOp
-from lanewise.records import dataclass
 
 
 @dataclass(eq=False, slots=True)

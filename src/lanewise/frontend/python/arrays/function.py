@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import assert_never
 
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
@@ -35,7 +36,6 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition, Func
 from lanewise.language.signature.flattening import flat_signature
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -29,7 +29,6 @@ from lanewise.ir.arrays.plan import Call, HostValue, Packed
 from lanewise.ir.values import Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Launchable
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

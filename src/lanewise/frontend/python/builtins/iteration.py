@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 
 from lanewise.frontend.python.core.builtin import Implementation
@@ -13,7 +14,6 @@ from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, 
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.types import i64
 from lanewise.ir.values import FALSE, Constant, Operand
-from lanewise.records import dataclass
 
 _ZERO = Literal(0)
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Function
-from lanewise.records import dataclass
 
 Implementation: TypeAlias = Callable[..., FrontValue]
 """Takes the context, and then the call's arguments under the names that users write."""

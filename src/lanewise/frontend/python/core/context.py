@@ -11,7 +11,7 @@ import ast
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,7 +30,6 @@ from lanewise.language.definition import Definition
 from lanewise.language.signature import Parameter, ParameterType
 from lanewise.language.source import Source
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.records import dataclass
 
 Fact = TypeVar("Fact")
 

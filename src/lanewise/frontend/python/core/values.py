@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lanewise.diagnostics.diagnostic import Note
@@ -12,7 +13,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.types import Element, Record, Scalar
 from lanewise.ir.values import TRUE, Operand
 from lanewise.logic.poly import Poly
-from lanewise.records import cached_property, dataclass
 
 if TYPE_CHECKING:
     from lanewise.frontend.python.core.context import TypingContext

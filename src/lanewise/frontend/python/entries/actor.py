@@ -6,7 +6,7 @@ Each use of `ctx` becomes a `Service`. So the checks see no queue and no loop, a
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lanewise.frontend.python.core.builtin import Builtin
@@ -33,7 +33,6 @@ from lanewise.language.mail import (
     words_of,
 )
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.records import dataclass
 
 _ZERO, _INHERITED = Constant(i64, 0), Constant(i64, -1)
 _LATEST = 1 << 62

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Diagnostic
@@ -28,7 +29,6 @@ from lanewise.language.definition import Definition
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.source import source_of
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ An access through it has no run-time check: the array has the grid's shape, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lanewise.diagnostics.diagnostic import Note
@@ -22,7 +22,6 @@ from lanewise.ir.stencil import NO_OFFSET, Boundary, Tap, neighbour
 from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 _DIRECTIONS = {
     "west": (-1, 0, 0),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from lanewise.diagnostics.diagnostic import diagnose
@@ -23,7 +23,6 @@ from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLabel
@@ -22,7 +22,6 @@ from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import f32, f64
 from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.ir.walk import operands_of, regions_of, results_of
-from lanewise.records import dataclass
 
 _MAX_ROUNDINGS = 8
 _F32_EXPONENTS = (-126, 127)

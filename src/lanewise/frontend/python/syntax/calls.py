@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -49,7 +49,6 @@ from lanewise.language.source import FunctionNode, Source, source_of
 from lanewise.language.spellings import Index, Spelling
 from lanewise.language.struct import Struct, element_type
 from lanewise.language.stubs import COMBINATORS, Stub
-from lanewise.records import dataclass
 
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _READ: WeakKeyDictionary[Definition, tuple[Source, s.Signature]] = WeakKeyDictionary()

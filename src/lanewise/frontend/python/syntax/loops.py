@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -54,7 +54,6 @@ from lanewise.frontend.python.types.views import ArrayView, AxisMap
 from lanewise.ir.structured import Edge, JumpTarget, OpenLoop
 from lanewise.ir.types import i32, i64
 from lanewise.ir.values import Constant, Operand, Value, constant
-from lanewise.records import dataclass
 
 
 @dataclass

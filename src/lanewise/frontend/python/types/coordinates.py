@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from lanewise.frontend.python.core.context import TypingContext
@@ -11,7 +12,6 @@ from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.ir import nodes as n
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.records import dataclass
 
 
 def coordinate(cx: TypingContext, kind: Literal["block_idx", "grid_dim"], axis: int) -> Operand:

@@ -6,7 +6,7 @@ Which group a handle stands for is known at compile time, so handles never pass 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.span import Span
@@ -19,7 +19,6 @@ from lanewise.ir.types import u64
 from lanewise.ir.values import TRUE, Block, Constant, Group, Operand, Subset, Tile, Value
 from lanewise.ir.walk import group_operands
 from lanewise.language.spellings import All, LaneSet
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

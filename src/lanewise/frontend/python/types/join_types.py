@@ -7,7 +7,7 @@ by `leaves`, and `rebuild` makes one value again from the region's results.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lanewise.frontend.python.core.context import TypingContext
@@ -41,7 +41,6 @@ from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.views import ZERO, ArrayView, AxisMap, MultiIndex, Window
 from lanewise.ir.types import i32, i64
 from lanewise.ir.values import FALSE, TRUE, Operand, Value
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lanewise.frontend.python.core.builtin import Builtin
@@ -12,7 +12,6 @@ from lanewise.frontend.python.core.values import FrontValue, Number
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
 from lanewise.ir.types import i64, u64
 from lanewise.ir.values import Operand
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ anywhere, and its floats the widest float type. A boolean or an integer stays on
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
@@ -28,7 +28,6 @@ from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Value
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)

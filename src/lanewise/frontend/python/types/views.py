@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Element, Field, Record, boolean, fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
-from lanewise.records import dataclass
 
 ZERO = Constant(i64, 0)
 

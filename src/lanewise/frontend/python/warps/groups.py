@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
@@ -32,7 +32,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Scalar, TupleType, boolean, i32, i64, u64
 from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, Tile, Value, constant
 from lanewise.language.spellings import All, Even, HighHalf, LaneSet, LowHalf, Odd
-from lanewise.records import dataclass
 
 
 def group_attribute(cx: TypingContext, handle: Handle, name: str) -> FrontValue:

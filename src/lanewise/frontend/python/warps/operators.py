@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.context import TypingContext
@@ -13,7 +14,6 @@ from lanewise.ir.rewrite import clone
 from lanewise.ir.types import DataType, leaves_of
 from lanewise.ir.values import Value
 from lanewise.ir.walk import operands_of, walk
-from lanewise.records import dataclass
 
 
 def build_operator(

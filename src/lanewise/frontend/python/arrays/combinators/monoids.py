@@ -7,6 +7,7 @@ The check that it is associative comes later, in `frontend/associativity.py`.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 
 from lanewise.frontend.associativity import is_undefined_at
@@ -23,7 +24,6 @@ from lanewise.ir.builder import Builder, simplified
 from lanewise.ir.types import DataType, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import walk
-from lanewise.records import dataclass
 
 Combine = Callable[[FrontValue, FrontValue], FrontValue]
 _COMMUTATIVE = frozenset("add mul min max fmin fmax and or xor eq ne".split())

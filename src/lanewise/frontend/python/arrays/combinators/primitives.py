@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from lanewise.frontend.python.arrays.combinators.indexing import element_at
 from lanewise.frontend.python.arrays.core.context import ArrayContext
@@ -17,7 +18,6 @@ from lanewise.frontend.python.numbers.conversions import emit_as, natural, numer
 from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir.types import boolean, i32, i64
 from lanewise.ir.values import FALSE, Operand
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True, eq=False)

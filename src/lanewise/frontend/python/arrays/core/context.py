@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
@@ -26,7 +26,6 @@ from lanewise.language.definition import Func
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.struct import Struct
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 # A cost counts simple operations. These two are so large that comparing a total with them tells whether it includes a
 # sequential loop, or a parallel one.

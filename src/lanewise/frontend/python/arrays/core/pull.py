@@ -7,7 +7,7 @@ undefined. Variables that hold one are called `like`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise.diagnostics.span import Span
@@ -29,7 +29,6 @@ from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import Element
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
-from lanewise.records import dataclass
 
 Fetch = Callable[[Operand], FrontValue]
 """A rule: it emits the code for the element at an index, and gives that element."""

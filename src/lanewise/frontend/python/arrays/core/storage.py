@@ -6,7 +6,7 @@ Inside parallel loops, a buffer gets a leading axis for each loop, so that every
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from lanewise.frontend.python.arrays.core.context import ArrayContext
@@ -22,7 +22,6 @@ from lanewise.ir.arrays.plan import Allocate, Trim
 from lanewise.ir.types import Element, fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.logic.poly import Poly
-from lanewise.records import dataclass
 
 
 @dataclass(frozen=True)
