@@ -12,6 +12,8 @@ import enum
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import Literal, Protocol, TypeAlias
 from weakref import WeakValueDictionary
