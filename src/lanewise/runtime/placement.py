@@ -12,8 +12,9 @@ from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Layout
 from lanewise.ir.types import Element
-from lanewise.runtime import targets, transfer
+from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
+from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, View, dense_strides
 from lanewise.runtime.targets import Choice, Stream
 
