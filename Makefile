@@ -78,7 +78,7 @@ $(REHEARSAL)/.ready: pyproject.toml
 	rm -rf $(REHEARSAL)
 	$(PYTHON) -m venv $(REHEARSAL)
 	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile numpy ml_dtypes rich cloudpickle scipy mpmath matplotlib \
-		pytest pytest-xdist hypothesis llvmlite==0.48.0 cuda-bindings==12.9.0 nvidia-cuda-nvrtc-cu12==12.8.61
+		pytest pytest-xdist llvmlite==0.48.0 cuda-bindings==12.9.0 nvidia-cuda-nvrtc-cu12==12.8.61
 	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile --target $(REHEARSAL)/carried \
 		$$(grep -o 'z3-solver==[0-9.]*' pyproject.toml)
 	touch $@
@@ -96,7 +96,7 @@ on-cuda: $(READY)
 # The three targets below fetch what is too large for `make test`, and run the tests that need it.
 test-frameworks: $(FRAMEWORKS)/.ready
 	$(FRAMEWORKS)/bin/python -c "import jax, torch"
-	$(FRAMEWORKS)/bin/pytest tests/frameworks tests/docs/test_snippets.py tests/diagnostics/test_pages.py \
+	$(FRAMEWORKS)/bin/pytest tests/runtime/arrays/frameworks tests/docs/test_snippets.py tests/diagnostics/test_pages.py \
 		-k "frameworks or differentiable"
 
 $(FRAMEWORKS)/.ready: pyproject.toml
@@ -106,7 +106,7 @@ $(FRAMEWORKS)/.ready: pyproject.toml
 
 test-nvcc: $(READY) $(TOOLKIT)/.ready
 	CUDACXX="$(CURDIR)/$(TOOLKIT)/nvidia/cu13/bin/nvcc" PATH="$(CURDIR)/$(TOOLKIT)/cmake/data/bin:$$PATH" \
-		$(BIN)/pytest --numprocesses 2 -m nvcc tests/include tests/export
+		$(BIN)/pytest --numprocesses 2 -m nvcc tests/include tests/codegen/export
 
 # The links give the wheels the layout that nvcc and CMake look for.
 $(TOOLKIT)/.ready: | $(READY)
@@ -119,13 +119,13 @@ $(TOOLKIT)/.ready: | $(READY)
 # The kernel tests' `cpu` runs become HIP on the harness, with warps of each size, and hipRTC compiles each kernel.
 # ROCm exists for x86-64 only, so other machines do the first part alone.
 HIP_TESTS := $(patsubst %,tests/kernels/test_%.py,atomics bits collectives failures maths unsafe) \
-	tests/stencils/test_positions.py
+	tests/frontend/python/entries/test_stencil_positions.py
 ifeq ($(shell uname -m),x86_64)
 test-hip: export ROCM_PATH := $(CURDIR)/$(ROCM)
 test-hip: $(ROCM)/.ready
 endif
 test-hip: $(READY)
-	$(BIN)/pytest --numprocesses 2 -m rocm tests/codegen/cxx tests/include tests/export
+	$(BIN)/pytest --numprocesses 2 -m rocm tests/codegen/cxx tests/include tests/codegen/export
 	PYTHONPATH=tests $(BIN)/pytest --numprocesses 2 -p support.hip.plugin -k cpu $(HIP_TESTS)
 
 $(ROCM)/.ready:

@@ -47,7 +47,9 @@ def main():
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_PLUGINS="xdist.plugin")
         statuses["in parallel"] = _pytest(options.workers, start + _SHARED_SHARE * options.seconds, *shared, *rest)
-        statuses["actors, alone"] = _pytest(1, start + options.seconds, "--alone", *alone, *(rest or ["tests/actors"]))
+        statuses["actors, alone"] = _pytest(
+            1, start + options.seconds, "--alone", *alone, *(rest or ["tests/actors", "tests/examples/test_actors.py"])
+        )
     ran = {stage: status for stage, status in statuses.items() if status != pytest.ExitCode.NO_TESTS_COLLECTED}
     words = {0: "passed", INCOMPLETE: "CUT SHORT"}
     outcomes = "; ".join(f"{stage}: {words.get(status, 'FAILED')}" for stage, status in ran.items())

@@ -8,13 +8,14 @@ _MOST_TELLING = (
     "tests/devices/cuda/test_launches.py",
     "tests/kernels/",
     "tests/devices/cuda/",
-    "tests/parallel/",
-    "tests/frameworks/",
+    "tests/frontend/python/arrays/",
+    "tests/lower/arrays/",
+    "tests/runtime/arrays/frameworks/",
     "tests/docs/",
     "tests/runtime/",
-    "tests/stencils/",
+    "tests/frontend/",
     "tests/sequences/",
-    "tests/export/",
+    "tests/codegen/export/",
 )
 """First what the stand-in cannot show: the real driver, warps, maths and memory, and other libraries on the card."""
 
@@ -35,12 +36,12 @@ def uses_the_card(item):
         page = item.callspec.params["page"]
         return page.name == "README.md" or "```python gpu" in page.read_text(encoding="utf-8")
     opens_it = bool(fixtures & {"gpu", "on_cuda", "host"}) or "cuda_target" in item.function.__code__.co_names
-    return opens_it or item.nodeid.startswith("tests/frameworks/")
+    return opens_it or item.nodeid.startswith("tests/runtime/arrays/frameworks/")
 
 
 def needs_it_alone(item):
     """An actor's grid stays resident and polls. Processes take turns on a card, so it would slow all the others."""
-    return item.nodeid.startswith("tests/actors/")
+    return item.nodeid.startswith(("tests/actors/", "tests/examples/test_actors.py"))
 
 
 def most_telling_first(items):

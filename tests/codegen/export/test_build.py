@@ -159,6 +159,6 @@ def test_hip_gives_code_objects_and_a_header_that_links(build, lanes, archs):
     assert all(f"{name}.kd".encode() in code for name in entries() for code in objects.values())
     user = '#include "k.hpp"\nint main() { lanewise::exported::k::Kernels().saxpy(1, {nullptr, 0}, {nullptr, 0}); }'
     flags = "-std=c++17", *WARNINGS, "-D__HIP_PLATFORM_AMD__", "-I", "out"
-    flags += "-isystem", f"{ROCM}/include", "-idirafter", Path(__file__).parents[1] / "support"
+    flags += "-isystem", f"{ROCM}/include", "-idirafter", Path(__file__).parents[2] / "support"
     linking = f"-L{ROCM}/lib", "-lamdhip64", "-Wl,--allow-shlib-undefined", "-o", "host"
     assert not run("g++", *flags, "-x", "c++", "-", *linking, source=user)

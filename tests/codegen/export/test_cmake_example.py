@@ -10,7 +10,7 @@ from support.toolkits import NVCC, needs_nvcc, run
 
 @needs_nvcc
 def test_it_builds_links_and_runs(tmp_path, capfd):
-    example, tools = Path(__file__).parents[2] / "examples/cmake", Path(sys.executable).parent
+    example, tools = Path(__file__).parents[3] / "examples/cmake", Path(sys.executable).parent
     with cuda_target() as driver:
         settings = ["-DBUILD_SHARED_LIBS=ON", f"-DCMAKE_PROGRAM_PATH={tools}", f"-DCMAKE_CUDA_COMPILER={NVCC}"]
         settings += [f"-DCUDA_cuda_driver_LIBRARY={build.driver_library()}"] * bool(driver)
