@@ -25,6 +25,11 @@ class Emitter(StructuredBuilder[FrontValue]):
         self.trusted = trusted
         """Library code gets no run-time checks."""
         self.prims: dict[Value, n.Prim] = {}
+        self.coordinates: dict[Value, n.Coordinate] = {}
+        self.phis: dict[Value, Sequence[Operand]] = {}
+        """What each path gives for a value that is defined where paths meet."""
+        self.loop_bounds: dict[Value, tuple[Operand, Operand, Operand]] = {}
+        """The start, stop and step for the index of each `for`."""
         self.work = self.nesting = 0
 
     def add(self, op: n.Op) -> None:
@@ -32,6 +37,8 @@ class Emitter(StructuredBuilder[FrontValue]):
         super().add(op)
         if isinstance(op, n.Prim):
             self.prims[op.result] = op
+        elif isinstance(op, n.Coordinate):
+            self.coordinates[op.result] = op
 
     def spend(self, operations: int = 1) -> None:
         self.work += operations

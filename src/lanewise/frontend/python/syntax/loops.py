@@ -308,6 +308,7 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
     else:
         start, step = Constant(i64, 0), Constant(i64, 1)
         stop = source.shape[0] if isinstance(source, ArrayView | WholeArray) else coordinate(cx, "grid_dim", 0)
+    cx.loop_bounds[index] = start, stop, step
 
     def take() -> None:
         cx.adopt([index])
