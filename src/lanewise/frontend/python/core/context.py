@@ -22,6 +22,7 @@ from lanewise.frontend.python.core.emitter import Emitter
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.usage import VariableUsage
 from lanewise.frontend.python.core.values import FrontValue
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.structured import IsLive, JumpTarget, OpenRegion
 from lanewise.ir.types import Element, f64
@@ -121,7 +122,8 @@ class TypingContext(Emitter):
         """
         self.python_float = f64
         """The type in which Python floats are computed."""
-        self.rounds_python_floats = False
+        self.rounds_python_floats = self.has_operators = False
+        """Most kernels need neither of the passes that these call for, and are spared importing them."""
         self.requires: tuple[Constraint, ...] = ()
         self.polys: dict[Value, Poly] = {}
         self.allocated: dict[Buffer, None] = {}
@@ -166,6 +168,14 @@ class TypingContext(Emitter):
                 yield region
         finally:
             self.open_outside.pop()
+
+    def finish(self) -> n.Region:
+        """The code of the outermost region, which has ended."""
+        if not self.rounds_python_floats:
+            return self.region.finish()
+        from lanewise.frontend.roundings import narrow_roundings
+
+        return narrow_roundings(self.region.finish())
 
     def report(self, refusal: Refusal) -> None:
         found = refusal.diagnostic

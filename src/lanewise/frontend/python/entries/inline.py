@@ -11,7 +11,6 @@ from lanewise.frontend.python.core.errors import Fatal, Refusal
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
-from lanewise.frontend.python.numbers.roundings import narrow_roundings
 from lanewise.frontend.python.syntax.translator import Translator, until_stable
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.frontend.python.types.handles import Handle
@@ -51,8 +50,8 @@ def inline(func: Func, args: Sequence[object], builder: Builder, kernel: Kernel)
         raise InternalError(f"library code was refused:\n{fatal.diagnostic}") from None
     if cx.errors:
         raise InternalError(f"library code was refused:\n{cx.errors[0]}")
-    body = n.Region(cx.region.finish_ops(), n.Yield(builder.span, results))
-    body = narrow_roundings(body) if cx.rounds_python_floats else body
+    cx.end(n.Yield(builder.span, results))
+    body = cx.finish()
     for op in body.ops:
         builder.add(op)
     return operands_of(body.exit)

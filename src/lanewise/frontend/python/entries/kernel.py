@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Diagnostic
-from lanewise.frontend.associativity import check_operators
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import CallFrame, Inferred, TypingContext
 from lanewise.frontend.python.core.errors import Fatal, Refusal
@@ -16,7 +15,6 @@ from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.core.usage import usage_of
 from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Static
 from lanewise.frontend.python.numbers.conversions import natural
-from lanewise.frontend.python.numbers.roundings import narrow_roundings
 from lanewise.frontend.python.syntax import calls, statements
 from lanewise.frontend.python.syntax.translator import Translator, until_stable
 from lanewise.frontend.python.types.data import from_scalars
@@ -126,7 +124,7 @@ class KernelInputs:
 
     def kernel(self) -> Kernel:
         cx, fixed = self.cx, self.fixed
-        grid, body = fixed.grid, cx.region.finish()
+        grid = fixed.grid
         if grid is not None:
             grid = (grid[0].substitute(fixed.sizes), grid[1].substitute(fixed.sizes), grid[2].substitute(fixed.sizes))
         return Kernel(
@@ -138,7 +136,7 @@ class KernelInputs:
             fixed.block,
             grid,
             fixed.warp_size,
-            narrow_roundings(body) if cx.rounds_python_floats else body,
+            cx.finish(),
             cx.requires,
             self.index_bounds,
             fixed.settings,
@@ -168,7 +166,11 @@ def build(
         cx, kernel = until_stable(lambda: Translator(signature.span, memory, fixed.block, fixed.warp_size), run)
     except Fatal as fatal:
         return TypedKernel(None, [fatal.diagnostic], memory.captures)
-    return TypedKernel(kernel, cx.errors or check_operators(kernel), memory.captures)
+    if cx.errors or not cx.has_operators:
+        return TypedKernel(kernel, cx.errors, memory.captures)
+    from lanewise.frontend.associativity import check_operators
+
+    return TypedKernel(kernel, check_operators(kernel), memory.captures)
 
 
 def run_definition(inputs: KernelInputs, given: dict[str, FrontValue] | None = None) -> None:

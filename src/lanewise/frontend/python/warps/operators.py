@@ -37,6 +37,7 @@ def build_operator(
         ):
             if only is prim.result and len(left) == 1 and set(prim.args) == {*left, *right}:
                 return named
+    cx.has_operators = True
     return n.Operator((*left, *right), body)
 
 
