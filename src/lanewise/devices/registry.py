@@ -151,7 +151,7 @@ CPU = register(
         schedule=_cpu_schedule,
         open_device=_function("devices.cpu.device", "CpuDevice"),
         prefers_rows=True,
-        printers=_LLVM_PRINTERS,
+        printers={"schedule": _function("codegen.llvm.source", "schedule_text"), **_LLVM_PRINTERS},
         actor_printers=_LLVM_PRINTERS,
     )
 )

@@ -150,6 +150,8 @@ class Lockstep:
         self._open.pop()
 
     def _gives_one_value(self, op: n.Leaf | n.Collective) -> bool:
+        if self._width == 1:
+            return True
         match op:
             case n.Load(place=place):
                 return place.buffer.space != "local" and self.is_uniform(*operands_of(op))
@@ -169,3 +171,19 @@ class Lockstep:
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 return True
         assert_never(op)
+
+
+class SingleLane(Lockstep):
+    """The same facts for code in which only one lane is active: every value is uniform, and nothing diverges."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.survives_failure, self._uniform = False, uniform(kernel.warp_size)
+
+    def form(self, operand: Operand) -> LaneForm:
+        return self._uniform
+
+    def junction(self, owner: n.Op | Kernel, exit: type) -> ReconvergencePoint:
+        assert not isinstance(owner, Kernel)
+        return ReconvergencePoint(
+            owner.params if exit is n.Continue and isinstance(owner, n.Loop | n.For) else results_of(owner)
+        )

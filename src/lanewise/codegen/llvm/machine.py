@@ -18,9 +18,16 @@ class CpuModel:
     triple: str
     cpu: str
     features: str
+    forced_width: int | None = None
+    forced_serial_lanes: int | None = None
+    """These two replace the cost model's choices wherever that is safe, so that tests can reach every schedule."""
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
+
+    @property
+    def vector_bits(self) -> int:
+        return 512 if self.has("avx512f") else 256 if self.has("avx2") else 128
 
     @property
     def masks_are_free(self) -> bool:

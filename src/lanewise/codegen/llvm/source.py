@@ -1,12 +1,16 @@
-"""The entry points of the generator: a lowered kernel as LLVM IR, as optimised IR, or as assembly."""
+"""The entry points of the generator: a lowered kernel as a schedule, as LLVM IR, optimised or not, or as assembly."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from lanewise.codegen.llvm.control.regions import ControlFlow
 from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.machine import CpuModel, host
+from lanewise.codegen.llvm.schedule.planner import plan
+from lanewise.codegen.llvm.schedule.record import CpuSchedule
+from lanewise.codegen.llvm.schedule.widths import vector_width
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -27,13 +31,28 @@ class Generated(NamedTuple):
 
 
 def generate(kernel: Kernel, machine: CpuModel) -> Generated:
-    driver = Driver(WarpState(kernel, machine))
+    warp = _narrowed(kernel, machine)
+    driver = Driver(warp, *plan(warp.kernel, machine, warp.lockstep))
     control = ControlFlow(driver)
     control.kernel()
     control.operations.reports.epilogue()
     gathers = tuple(control.operations.accesses.gathers.values())
     source, work = driver.function(), driver.structure.work * driver.warp_count
     return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers)
+
+
+def _narrowed(kernel: Kernel, machine: CpuModel) -> WarpState:
+    """A lowered kernel has its warp size built in, so the generator may take any narrower vector for a warp."""
+    return WarpState(replace(kernel, warp_size=vector_width(kernel, machine)), machine)
+
+
+def schedule_of(kernel: Kernel, machine: CpuModel | None = None) -> CpuSchedule:
+    warp = _narrowed(kernel, machine or host())
+    return plan(warp.kernel, warp.machine, warp.lockstep)[0]
+
+
+def schedule_text(kernel: Kernel) -> str:
+    return str(schedule_of(kernel))
 
 
 def llvm_source(kernel: Kernel, machine: CpuModel | None = None) -> str:

@@ -2,7 +2,7 @@
 
 Two kinds of `for` loop get faster code. If the range differs between lanes, the iterations that all lanes take run
 first, with no new mask. A uniform innermost loop with a step of 1 is strip-mined, so that it spends fuel once for
-thousands of iterations.
+thousands of iterations. The schedule may also have the last lanes, or all, run one at a time (`serial_loops.py`).
 
 This module and `regions.py` call each other, because loops and regions nest.
 """
@@ -13,6 +13,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from lanewise.codegen.llvm.control.join_points import JoinPoint, PhiSlot
+from lanewise.codegen.llvm.control.serial_loops import run_serially
 from lanewise.codegen.llvm.emit.writer import element_of, literal
 from lanewise.codegen.llvm.structure import trip_count
 from lanewise.codegen.llvm.values.arithmetic import combine
@@ -31,31 +32,43 @@ _MAX_UNROLLED_OPS = 16
 
 
 def loop(control: ControlFlow, op: n.Loop | n.For) -> None:
-    with control.out.widening() if _needs_wide_masks(control, op) else nullcontext():
-        (_ForWriter(control, op) if isinstance(op, n.For) else _LoopWriter(control, op)).write()
+    warp, schedule = control.warp, control.driver.schedule.loops[id(op)]
+    state = [warp[operand] for operand in ((*op.inits, op.start) if isinstance(op, n.For) else op.inits)]
+    serial_lanes = schedule.serial_lanes if warp.lockstep.junction(op, n.Break).split else 0
+    writer = _ForWriter if isinstance(op, n.For) else _LoopWriter
+
+    def lockstep_loop(own_state: list[WarpValue]) -> None:
+        writer(control, op, own_state).write()
         control.close()
 
-
-def _needs_wide_masks(control: ControlFlow, op: n.Loop | n.For) -> bool:
-    """Whether lanes leave the loop at data-dependent times, on a processor whose masks are ordinary vectors."""
-    warp = control.warp
-    if not warp.machine.has("avx2") or warp.machine.masks_are_free or control.structure.may_suspend(op):
-        return False
-    bounds = (op.start, op.stop, op.step) if isinstance(op, n.For) else ()
-    return warp.lockstep.junction(op, n.Continue).leaks or any(isinstance(warp[bound], Vector) for bound in bounds)
+    if not (warp.lockstep.junction(op, n.Break).split or warp.lockstep.junction(op, n.Continue).leaks):
+        # The schedule is for the general case, but in this version of the code all lanes stay together.
+        lockstep_loop(state)
+    elif serial_lanes == warp.width:
+        control.open_join(op, (n.Break, op.label), False)
+        run_serially(control, op, state, lockstep_loop)
+        control.close()
+    else:
+        with control.out.widening() if schedule.wide_masks else nullcontext():
+            vectorised = writer(control, op, state, serial_lanes)
+            vectorised.write()
+            if serial_lanes:
+                run_serially(control, op, vectorised.hand_over(), lockstep_loop)
+            control.close()
 
 
 class _LoopWriter:
-    def __init__(self, control: ControlFlow, op: n.Loop | n.For) -> None:
-        warp = control.warp
+    def __init__(self, control: ControlFlow, op: n.Loop | n.For, state: list[WarpValue], serial_lanes: int = 0) -> None:
+        """`state` holds the first values of the parameters, and then that of the index of a `For`."""
+        warp, self.state, self.serial_lanes = control.warp, state, serial_lanes
         self.control, self.warp, self.out, self.op = control, warp, control.out, op
         self.persistent = control.structure.may_suspend(op)
         self.end = control.open_join(op, (n.Break, op.label), self.persistent)
         self.junction = warp.lockstep.junction(op, n.Continue)
         self.slots = [PhiSlot(warp, param, self.persistent) for param in op.params]
-        for slot, init in zip(self.slots, op.inits, strict=True):
-            slot.put(warp[init])
-        self.head = self.out.fresh("loop")
+        for slot, init in zip(self.slots, state, strict=False):
+            slot.put(init)
+        self.head, self.few_left = self.out.fresh("loop"), self.out.fresh("few_left")
         self.shrinks = self.junction.leaks or (isinstance(op, n.For) and not self.has_uniform_range(op))
         """Whether an iteration may have fewer active lanes than the one before."""
         self.active = self.out.variable(warp.full.reg.type, persistent=self.persistent) if self.shrinks else None
@@ -82,12 +95,22 @@ class _LoopWriter:
         self.out.start(self.head, resumable=self.persistent)
         entered = self.end.entered
         self.warp.mask = Vector(self.out.get(self.active), may=entered.may) if self.active else entered
+        if self.serial_lanes:
+            count = self.out.popcount(self.out.bits(self.warp.mask.reg))
+            self.out.jump_unless(self.out.binary("icmp ugt", count, self.serial_lanes), self.few_left)
+
+    def hand_over(self) -> list[WarpValue]:
+        """Starts the code that is reached when few lanes are left. Returns their state for the next iteration."""
+        assert self.active
+        self.out.start(self.few_left)
+        self.warp.mask = Vector(self.out.get(self.active), may=self.end.entered.may)
+        return [slot.get() for slot in self.slots]
 
     def iteration(self) -> None:
         """Emits the loop's body. Afterwards the active lanes are those that continue."""
         control, warp, op = self.control, self.warp, self.op
-        inner = control.structure.within(op)
-        if not self.is_fuel_spent and id(op) not in control.structure.polling | control.structure.striding:
+        inner, schedule = control.structure.within(op), control.driver.schedule.loops[id(op)]
+        if not (self.is_fuel_spent or schedule.polls or schedule.strides):
             # This branch precedes the body. After it, LLVM would sink code below the branch, away from its loads.
             control.driver.spend_fuel(len(inner))
         join = JoinPoint(warp, (n.Continue, op.label), self.junction, self.persistent, self.slots)
@@ -96,9 +119,9 @@ class _LoopWriter:
         control.region(op.body)
         control.open.pop()
         join.close(control.idle())
-        if id(op) in control.structure.polling:
+        if schedule.polls:
             control.driver.yield_while_polling()
-        elif id(op) in control.structure.striding:
+        elif schedule.strides:
             control.driver.yield_periodically()
 
 
@@ -109,8 +132,8 @@ class _ForWriter(_LoopWriter):
         warp, out, op = self.warp, self.out, self.op
         self.control.operations.accesses.before_loop(op)
         self.index = PhiSlot(warp, op.index, self.persistent)
-        self.index.put(warp[op.start])
-        first = self.precedes(warp[op.start], warp[op.stop])
+        self.index.put(self.state[-1])
+        first = self.precedes(self.state[-1], warp[op.stop])
         hinted = isinstance(first, Vector) and first.all_true is not None
         is_plain = self.is_innermost and not (self.is_fuel_spent or self.shrinks or self.persistent)
         if isinstance(first, UniformValue) and is_plain and isinstance(op.step, Constant) and op.step.value == 1:
@@ -126,6 +149,9 @@ class _ForWriter(_LoopWriter):
         else:
             self.enter(first)
             self.masked_loop()
+
+    def hand_over(self) -> list[WarpValue]:
+        return [*super().hand_over(), self.index.get()]
 
     def strip_mined(self, first: UniformValue) -> None:
         """Emits an outer loop that spends fuel for a strip of iterations, around an inner loop that spends none."""

@@ -41,8 +41,7 @@ class ControlFlow:
         self.out = self.warp.out
         self.operations = Operations(driver)
         self.open: list[JoinPoint] = []
-        self.versioning_limit = 80 if self.warp.machine.masks_are_free else 400
-        """The size, in operations, of the largest region that is worth emitting twice."""
+        self.versioning_limit = driver.schedule.versioning_limit
 
     def kernel(self) -> None:
         kernel = self.warp.kernel

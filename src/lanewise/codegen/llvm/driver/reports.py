@@ -46,7 +46,9 @@ class HostReports:
             out.jump_unless(warp.any(failing), passed, likely=False)
         lane = warp.first_lane(failing)
         out.put(self.site, literal(I64, self.sites[id(op)] + 1))
-        out.put(self.thread, out.binary("add", out.binary("mul", WARP_NUMBER, warp.width), lane))
+        out.put(
+            self.thread, out.binary("add", out.binary("mul", WARP_NUMBER, warp.width), self.driver.serial_lane or lane)
+        )
         self._write(self.words, message_values(op.message), lane)
         if warp.lockstep.survives_failure:
             self.driver.drain_fuel()

@@ -21,7 +21,9 @@ _NAME = re.compile(r"%\w+")
 
 
 class WarpLoops:
-    def __init__(self, out: Writer, body: list[str], labels: Sequence[str], counts: list[int], state: Variable | None):
+    def __init__(
+        self, out: Writer, body: list[str], labels: Sequence[str], counts: Sequence[int], state: Variable | None
+    ):
         """Interval `i` starts at `labels[i]` and is run by `counts[i]` warps. `state` is given if warps may return."""
         self.out, self.labels, self.counts, self.state = out, labels, counts, state
         starts = [body.index(f"{label}:") for label in labels]

@@ -30,10 +30,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lanewise.codegen.llvm import abi
-from lanewise.codegen.llvm.driver.active_warps import active_warp_counts
 from lanewise.codegen.llvm.driver.warp_loops import ENDED, WarpLoops
 from lanewise.codegen.llvm.emit.spills import spill_across_segments
 from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Reg, element_of, literal, literals
+from lanewise.codegen.llvm.schedule.record import CpuSchedule, Order, Suspension
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import WARP_NUMBER, UniformValue, Vector, WarpState
 from lanewise.ir import nodes as n
@@ -57,14 +57,15 @@ BLOCK_INDEX = tuple(Reg(I64, f"%block_{axis}") for axis in "xyz")
 
 
 class Driver:
-    def __init__(self, warp: WarpState) -> None:
-        self.warp, self.out, self.structure = warp, warp.out, KernelStructure(warp.kernel, warp.lockstep)
+    def __init__(self, warp: WarpState, schedule: CpuSchedule, structure: KernelStructure) -> None:
+        self.warp, self.out, self.schedule, self.structure = warp, warp.out, schedule, structure
+        self.is_fissioned = schedule.suspension is Suspension.FISSION
         out = self.out
         self.warp_count = -(-warp.kernel.block_threads // warp.width)
         self.grid = [warp.argument(abi.GRID + axis, within=range(1, MAX_GRID[axis] + 1)) for axis in range(3)]
         self.fuel = out.variable(I64)
         self.resumes: dict[int, str] = {0: "start"}
-        has_state = self.structure.returns_early if self.structure.top_level_barriers else self.structure.suspends
+        has_state = self.structure.returns_early if self.is_fissioned else self.structure.suspends
         self.state = out.variable(I32, persistent=True) if has_state else None
         """The warp's resume point: 0 at the start, positive after a barrier, negative after a yield, or `ENDED`."""
         self.suspended, self.yielded = out.variable(BIT), out.variable(BIT)
@@ -76,6 +77,8 @@ class Driver:
         """Whether any of the interleaved blocks has yielded in this pass, and so needs another."""
         self.interleaved = 1
         """The maximum number of blocks that a worker interleaves. `function` sets it."""
+        self.serial_lane: Reg | None = None
+        """In a loop that runs one thread at a time, the lane that the emitter takes for lane 0."""
         self._mask_partial_warp()
 
     def _mask_partial_warp(self) -> None:
@@ -163,7 +166,7 @@ class Driver:
         self.resumes[state] = out.fresh("resume")
         if self.state:
             out.put(self.state, literal(I32, state))
-        if not self.structure.top_level_barriers:
+        if not self.is_fissioned:
             out.put(self.suspended, YES)
         out.jump("next_warp")
         out.start(self.resumes[state], resumable=True)
@@ -180,14 +183,14 @@ class Driver:
             stride |= abi.CACHE_LINE
             size = out.shared_size + stride * self.warp_count
         block_bytes = 0
-        if self.structure.striding:
+        if self.schedule.order is Order.INTERLEAVED:
             block_bytes = size | abi.CACHE_LINE
             by_threads = _MAX_INTERLEAVED_THREADS // self.warp.kernel.block_threads
             self.interleaved = max(min(by_threads, _MAX_INTERLEAVED_BYTES // block_bytes), 1)
             size = block_bytes * self.interleaved
         on_stack = size <= _MAX_STACK_SCRATCH
         frames, frames_apart = f"ptr %block_memory, i64 {out.shared_size}", ""
-        if on_stack and self.structure.top_level_barriers:
+        if on_stack and self.is_fissioned:
             # With frames and shared memory in separate allocations, LLVM can promote one to registers without the
             # other.
             frames, frames_apart = "ptr %apart, i64 0", f"  %apart = alloca [{size - out.shared_size} x i8], align 64"
@@ -195,10 +198,10 @@ class Driver:
         if not on_stack:
             out.declarations |= {"declare noalias ptr @aligned_alloc(i64, i64)", "declare void @free(ptr)"}
         begin_block, dispatch, warp_hint = self._begin_block(stride), self._dispatch(), out.loop_hint()
-        warp_major = self.structure.warp_major
+        warp_major = self.schedule.order is Order.WARP_MAJOR
         last_warp = 0 if warp_major else self.warp_count
-        if self.structure.top_level_barriers:
-            counts, last = active_warp_counts(self.warp, self.structure), len(self.resumes) - 1
+        if self.is_fissioned:
+            counts, last = self.schedule.active_warps, len(self.resumes) - 1
             loops, last_warp = WarpLoops(out, body, [*self.resumes.values()], counts, self.state), counts[last]
             begin_block = loops.all_but_last(stride, self.end, self.votes, self.outcome)
             body, dispatch, warp_hint = loops.bodies[last], loops.dispatch(last), loops.hint(last)

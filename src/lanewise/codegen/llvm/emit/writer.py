@@ -203,6 +203,8 @@ class Writer:
         return self.op(type, f"bitcast {mask} to {type}")
 
     def popcount(self, bits: Reg) -> Reg:
+        """The number of set bits, in a type wide enough that it is not negative."""
+        bits = self.cast("zext", bits, f"i{max(bits.type.bits, 8)}")
         return self.call(bits.type, "llvm.ctpop", bits)
 
     def conjunction(self, conditions: Iterable[Reg]) -> Reg:

@@ -11,7 +11,7 @@ def compress_store(warp: WarpState, value: Reg, address: Reg, tag: str) -> None:
     out, machine, size = warp.out, warp.machine, value.type.bits // 8
     if machine.has("avx512f") and (size >= 4 or machine.has("avx512vbmi2")):
         _with_avx512(warp, value, address, tag)
-    elif machine.has("avx2") and size == 4:
+    elif machine.has("avx2") and size == 4 and warp.width >= 8:
         _with_avx2(warp, value, address, tag)
     else:
         held, cursor = out.temporary(value), out.temporary(address)

@@ -1,0 +1,106 @@
+"""Finds the kernels that read memory more sequentially if a worker does not run one block at a time.
+
+`driver/worker.py` describes the two other orders.
+"""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from lanewise.analysis.lockstep import Lockstep
+from lanewise.codegen.llvm.structure import KernelStructure, trip_count
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import accesses_of, effects_of
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Constant, Operand
+
+_LONG_COLUMN = 64
+_MAX_WARP_MAJOR_WORK = 2000
+"""With more work than this, it is better to run a block's warps together, because they share cached data."""
+_SHORT_STEP = 4
+"""The largest stride that still counts as moving along a row, such as from one RGBA pixel to the next."""
+
+
+def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockstep) -> set[int]:
+    """The ids of the loops that stride over the grid or down a column.
+
+    Loops down a column do not count in 2D and 3D blocks, whose rows read the same columns and share them in the cache.
+    """
+    if structure.polling or any(map(_forbids_interleaving, structure.ops)):
+        return set()
+    steps: set[Operand] = set()
+    for op in structure.ops:
+        if isinstance(op, n.Coordinate) and op.kind == "grid_dim":
+            steps.add(op.result)
+        elif isinstance(op, n.Prim) and op.op in ("mul", "shl", "convert") and steps.intersection(op.args):
+            steps.add(op.result)
+
+    def walks_down(loop: n.For, op: n.Op) -> bool:
+        if kernel.block[1:] != (1, 1) or not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "global":
+            return False
+        *row, column = op.place.indices
+        form = lockstep.form(column)
+        is_long = trip_count(loop) >= _LONG_COLUMN
+        return is_long and loop.index in row and lockstep.is_uniform(*row) and form is not None and form.step == 1
+
+    def strides(loop: n.Loop | n.For) -> bool:
+        inner = structure.within(loop)[1:]
+        if any(isinstance(op, n.Loop | n.For | n.Barrier) for op in inner):
+            return False
+        if not any(access.buffer.space == "global" for op in inner for access in accesses_of(op)):
+            return False
+        if isinstance(loop, n.For) and (loop.step in steps or any(walks_down(loop, op) for op in inner)):
+            return True
+        sums = (op.args for op in inner if isinstance(op, n.Prim) and op.op == "add")
+        return any(steps.intersection(args) and set(loop.params).intersection(args) for args in sums)
+
+    # A nested loop may reread the same memory each time, and interleaving would evict that from the cache.
+    loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]
+    nested = {id(op) for loop in loops for op in structure.within(loop)[1:]}
+    return {id(loop) for loop in loops if id(loop) not in nested and strides(loop)}
+
+
+def suits_warp_major(kernel: Kernel, structure: KernelStructure) -> bool:
+    """Whether the warps of a block are independent, and `thread_idx.x` selects only a position within a row."""
+    if kernel.block[1:] == (1, 1) or kernel.block_threads <= kernel.warp_size:
+        return False
+    if structure.suspends or structure.work > _MAX_WARP_MAJOR_WORK or any(map(_forbids_interleaving, structure.ops)):
+        return False
+    if any(access.buffer.space == "shared" for op in structure.ops for access in accesses_of(op)):
+        return False
+    along: set[Operand] = set()
+    for op in structure.ops:
+        match op:
+            case n.Coordinate(kind="thread_idx", axis=0):
+                along.add(op.result)
+            case n.Prim() if along.intersection(op.args):
+                if op.op == "mul" and op.result.type.is_integer and not any(map(_is_short_step, op.args)):
+                    return False
+                along.add(op.result)
+            case n.Load(place=place) | n.Store(place=place) | n.Atomic(place=place):
+                extents = (extent.constant for extent in reversed(place.buffer.shape[1:]))
+                short = len(list(takewhile(lambda extent: extent is not None and extent <= _SHORT_STEP, extents)))
+                if along.intersection(place.indices[: -1 - short]):
+                    return False
+    return True
+
+
+def _forbids_interleaving(op: n.Op) -> bool:
+    """Whether `op` requires a worker to finish one block before it starts another.
+
+    Printed lines must come in block order, and a worker has only one counter for a barrier's votes. Also, a thread that
+    polls another block's flag a bounded number of times must not find that block suspended.
+    """
+    match op:
+        case n.Atomic():
+            return op.op in ("load", "cas") and op.place.buffer.space == "global"
+        case n.Barrier():
+            return op.vote is not None
+        case n.Check() | n.Loop() | n.Prefetch() | n.Failed() | n.Sleep() | n.Collective():
+            return False
+    # That leaves prints and services. A new operation with effects of its own is assumed to forbid it too.
+    return effects_of(op).other
+
+
+def _is_short_step(factor: Operand) -> bool:
+    return isinstance(factor, Constant) and abs(factor.value) <= _SHORT_STEP

@@ -1,0 +1,68 @@
+"""The schedule of a kernel on a CPU, and its text, which `lanewise show --as schedule` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from lanewise.diagnostics.span import Span
+
+
+class Order(Enum):
+    """The order in which a worker runs the warps of its blocks. `driver/worker.py` describes each."""
+
+    BY_BLOCK = "one block at a time"
+    INTERLEAVED = "interleaved blocks"
+    WARP_MAJOR = "warp-major"
+
+
+class Suspension(Enum):
+    """How a warp waits for others, at a barrier or in a loop that yields."""
+
+    NONE = "none"
+    FISSION = "loop fission at each barrier"
+    COROUTINES = "coroutines"
+
+
+class LoopSchedule(NamedTuple):
+    span: Span
+    serial_lanes: int = 0
+    """Once no more lanes than this are left in the loop, they finish it one thread at a time, in scalar code."""
+    polls: bool = False
+    """It may be waiting for another block, so it yields every so often."""
+    strides: bool = False
+    """It reads memory in order only if the warps alternate, so it yields every few iterations."""
+    wide_masks: bool = False
+    """Its masks are kept at 32 bits for each lane."""
+
+
+class CpuSchedule(NamedTuple):
+    width: int
+    """The number of threads in one vector. From here on, the generator calls those threads a warp."""
+    order: Order
+    suspension: Suspension
+    active_warps: tuple[int, ...]
+    """With loop fission: for each interval between barriers, how many of the block's first warps run it."""
+    versioning_limit: int
+    """The size, in operations, of the largest region that is emitted a second time without a mask."""
+    loops: Mapping[int, LoopSchedule]
+    """Every loop, by id, in source order."""
+
+    def __str__(self) -> str:
+        lines = [f"width: {self.width}", f"order: {self.order.value}", f"suspension: {self.suspension.value}"]
+        if self.active_warps:
+            lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
+        lines.append(f"unmasked versions: up to {self.versioning_limit} operations")
+        lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
+        return "\n".join(lines) + "\n"
+
+    def _describe(self, loop: LoopSchedule) -> str:
+        if loop.serial_lanes >= self.width or self.width == 1:
+            how = "one thread at a time"
+        elif loop.serial_lanes:
+            how = f"vectorised until {loop.serial_lanes} lanes are left, then one thread at a time"
+        else:
+            how = "vectorised"
+        notes = {"yields while it waits": loop.polls, "interleaved": loop.strides, "wide masks": loop.wide_masks}
+        return ", ".join([how, *(note for note, holds in notes.items() if holds)])

@@ -1,0 +1,82 @@
+"""The choices of the cost model, on fixed processors."""
+
+import pytest
+from support.ir import lowered_ir
+
+import lanewise as lw
+from benchmarks.suite import kernels as suite
+from benchmarks.workloads import graphs
+from lanewise import Array, Out, f32, i32
+from lanewise.codegen.llvm.machine import AARCH64, AVX2
+from lanewise.codegen.llvm.schedule.record import Order, Suspension
+from lanewise.codegen.llvm.source import schedule_of
+
+n, m = lw.sizes("n m")
+
+
+def scheduled(kernel, machine=AVX2):
+    return schedule_of(lowered_ir(kernel, "cpu"), machine)
+
+
+def serial_lanes(kernel, machine=AVX2):
+    (loop,) = scheduled(kernel, machine).loops.values()
+    return loop.serial_lanes
+
+
+@pytest.mark.parametrize("machine", [AVX2, AARCH64], ids=["avx2", "aarch64"])
+def test_sparse_rows_run_a_thread_at_a_time_and_arithmetic_stays_vectorised(machine):
+    for kernel in (graphs.pull_nested, graphs.pull_early, graphs.pull_slice):
+        assert serial_lanes(kernel, machine) >= 16
+    assert serial_lanes(graphs.pull_nested, machine) == 32
+    assert serial_lanes(graphs.expand_frontier, machine) >= 8
+    assert serial_lanes(suite.mandelbrot, machine) == 0
+
+
+def test_a_chain_of_dependent_loads_stays_vectorised_while_most_lanes_are_left():
+    assert serial_lanes(graphs.lower_bound) < 8
+
+
+def test_lanes_that_share_a_row_stay_vectorised():
+    @lw.kernel(block=32, grid=n)
+    def warp_for_each_row(offsets: Array[i32, n + 1], at: Array[i32, m], x: Array[f32, n], out: Out[f32, n, 32]):
+        row, total = lw.block_idx.x, 0.0
+        e = offsets[row] + lw.lane_idx
+        while e < offsets[row + 1]:
+            total += x[at[e]]
+            e += 32
+        out[row, lw.lane_idx] = total
+
+    assert serial_lanes(warp_for_each_row) == 0
+
+
+def test_a_loop_that_may_wait_for_another_lane_stays_vectorised():
+    @lw.kernel(block=32, grid=1)
+    def wait(at: Array[i32, 32], out: Out[i32, 32]):
+        t, flags = lw.thread_idx.x, lw.shared(i32, 32)
+        flags[t] = 0
+        lw.sync_threads()
+        while lw.atomic_load(flags, at[at[t]]) == 0:
+            lw.atomic_store(flags, t, 1)
+        out[t] = 1
+
+    assert serial_lanes(wait) == 0
+
+
+@pytest.mark.parametrize(
+    ("kernel", "order", "suspension"),
+    [
+        (suite.saxpy, Order.BY_BLOCK, Suspension.NONE),
+        (suite.dot, Order.INTERLEAVED, Suspension.COROUTINES),
+        (suite.softmax, Order.BY_BLOCK, Suspension.FISSION),
+        (suite.matmul, Order.BY_BLOCK, Suspension.COROUTINES),
+    ],
+    ids=["saxpy", "dot", "softmax", "matmul"],
+)
+def test_order_and_suspension(kernel, order, suspension):
+    schedule = scheduled(kernel)
+    assert (schedule.order, schedule.suspension) == (order, suspension)
+
+
+def test_the_text_names_each_loop():
+    line = graphs.pull_nested.__wrapped__.__code__.co_firstlineno + 5
+    assert f"loop at line {line}: one thread at a time\n" in graphs.pull_nested.source("schedule")
