@@ -8,7 +8,9 @@ from functools import partial
 
 from lanewise.ir.kernel import Kernel
 from lanewise.lower.collectives import lower_collectives
+from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
 from lanewise.lower.cpu.top_barriers import lift_barriers
+from lanewise.lower.cpu.version_short_loops import version_short_loops
 from lanewise.lower.gpu.active_lanes import carry_active_lanes
 from lanewise.lower.gpu.cut_loops import cut_loops
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
@@ -31,6 +33,8 @@ CPU_PASSES = (
     Pass("stencil", partial(lower_stencil, prefetch=True)),
     Pass("top barriers", lift_barriers),
     _CPU_SIMPLIFY,
+    Pass("version short loops", version_short_loops),
+    Pass("hoist row loads", hoist_row_loads),
     Pass("collectives", lower_collectives),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=IN_LIBRARY)),

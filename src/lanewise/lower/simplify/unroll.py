@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Value
 from lanewise.ir.walk import constant_range, walk
@@ -12,13 +14,17 @@ KERNEL_BUDGET = 20_000
 _TO_MAKE_CONSTANTS = 2000
 _TO_SAVE_BRANCHES = 256
 _TO_LIFT_BARRIERS = 500
+_MAX_ELEMENTS_IN_REGISTERS = 16
+"""A CPU has about this many vector registers, and each element of a local array needs at least one."""
+_MAX_ITERATIONS_OVER_MEMORY = 8
 
 
 def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> int:
     """The most operations that all iterations together may have: 0 if the loop should stay a loop.
 
     It pays most where a shuffle's distance or a local array's index becomes a constant. With `small_loops`, it also
-    pays where barriers come to stand at the top of the kernel.
+    pays where barriers come to stand at the top of the kernel, but not for a local array that is too large for the
+    registers. Unrolled, its elements would be copied to the stack and back, which is slower to compile and to run.
     """
     if isinstance(loop, n.For):
         if (indices := constant_range(loop)) is None or indices[MAX_ITERATIONS:]:
@@ -28,21 +34,27 @@ def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> i
     elif not any(isinstance(init, Constant) for init in loop.inits):
         return 0
     ops = list(walk(loop.body))
-    budget = 0
+    budget, is_straight = 0, all(isinstance(op, n.Prim | n.Load | n.Store) for op in ops)
     if any(isinstance(op, n.Barrier) for op in ops):
         if small_loops and at_top and not any(isinstance(op, n.Loop | n.For) for op in ops):
             budget = _TO_LIFT_BARRIERS
+    elif small_loops and any(_indexed_elements(op) > _MAX_ELEMENTS_IN_REGISTERS for op in ops):
+        is_short = isinstance(loop, n.For) and indices and len(indices) <= _MAX_ITERATIONS_OVER_MEMORY
+        budget = _TO_SAVE_BRANCHES if is_short and is_straight else 0
     elif any(map(_wants_constant, ops)):
         budget = _TO_MAKE_CONSTANTS
-    elif small_loops and isinstance(loop, n.For) and all(isinstance(op, n.Prim | n.Load | n.Store) for op in ops):
+    elif small_loops and isinstance(loop, n.For) and is_straight:
         budget = _TO_SAVE_BRANCHES
     return 0 if isinstance(loop, n.For) and indices and len(indices) * len(ops) > budget else budget
 
 
 def _wants_constant(op: n.Op) -> bool:
-    match op:
-        case n.Load(place=place) | n.Store(place=place):
-            return place.buffer.space == "local" and any(isinstance(index, Value) for index in place.indices)
-        case n.Collective(lane=Value()):
-            return True
-    return False
+    return _indexed_elements(op) > 0 or (isinstance(op, n.Collective) and isinstance(op.lane, Value))
+
+
+def _indexed_elements(op: n.Op) -> int:
+    """The size of the local array that `op` accesses with a variable index, or else 0."""
+    if not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "local":
+        return 0
+    is_variable = any(isinstance(index, Value) for index in op.place.indices)
+    return math.prod(op.place.buffer.constant_shape) if is_variable else 0

@@ -67,6 +67,7 @@ class ControlFlow:
         self.sequence(region.ops, region.exit)
 
     def sequence(self, ops: Sequence[n.Op], exit: n.Exit) -> None:
+        self.operations.accesses.interleaved.plan(ops)
         for position, op in enumerate(ops):
             match op:
                 case n.If():

@@ -6,6 +6,7 @@ addresses of an access relate. In order of preference, the access then becomes:
 
 - one scalar access, if all lanes have the same address or only one lane is active;
 - a column of a transposed tile, if each lane walks along its own row (`transposed_rows.py`);
+- part of one wide access for each lane, if the thread also touches the adjacent elements (`interleaved/`);
 - a compress store, if the index is a prefix count (`compress_store.py`);
 - one or a few vector accesses, with a shuffle if needed, if the offsets between lanes are small constants (`runs.py`);
 - the same after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
@@ -25,6 +26,7 @@ from contextlib import contextmanager
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, element_of, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
 from lanewise.codegen.llvm.memory.compress_store import compress_store
+from lanewise.codegen.llvm.memory.interleaved import InterleavedAccesses
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
@@ -70,6 +72,7 @@ class Accesses:
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
+        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles)
 
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
@@ -85,7 +88,7 @@ class Accesses:
                 reg = tile.load(access.load_lanes)
                 self.gathers.pop(id(op), None)
             elif lane is None:
-                reg = access.load_lanes()
+                reg = self.interleaved.load(op) or access.load_lanes()
             else:
                 reg = access.read(access.type, self.addresses.of_lane(place, lane))
             reg = out.binary("icmp ne", reg, 0) if place.field.type is boolean else reg
@@ -104,7 +107,8 @@ class Accesses:
             elif self.addresses.is_uniform(place):
                 value = warp.pick(op.value, warp.first_lane(warp.mask))
             else:
-                access.store_vector(out.cast("zext", warp.vector(op.value), access.type.element))
+                if not self.interleaved.store(op):
+                    access.store_vector(out.cast("zext", warp.vector(op.value), access.type.element))
                 return
             access.write(out.cast("zext", value, access.type.element), self.addresses.of_lane(place, lane or 0))
 
@@ -208,7 +212,9 @@ class _WarpAccess(MaskedAccess):
         """
         out = self.out
         if isinstance(found, Runs) or not self.addresses.may_be_runs(self.place):
-            self.accesses.gathers[id(self.op)] = self.op
+            # A versioned loop keeps its gathers only for the threads at an array's edge, which is not worth reporting.
+            if self.op.span not in self.accesses.interleaved.merged:
+                self.accesses.gathers[id(self.op)] = self.op
             yield
             return
         (in_runs, runs), done = self.addresses.as_runs(found, self.size), out.fresh("accessed")

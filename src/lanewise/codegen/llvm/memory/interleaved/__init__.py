@@ -1,0 +1,151 @@
+"""Replaces a thread's accesses to adjacent elements with one wide access for each lane, and a transposition.
+
+This is the CPU's form of CUDA's `float4`. On their own, `x[4 * i]` to `x[4 * i + 3]` are four strided accesses, and
+`x[j, 0]` to `x[j, 3]` are four gathers. LLVM's vectoriser calls such a set an interleave group.
+
+A group's loads all happen at the first of them, and its stores at the last. Only the bytes that the program names are
+touched, and inactive lanes are pointed at dummy memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from lanewise.codegen.llvm.emit.writer import Reg, Type
+from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered
+from lanewise.codegen.llvm.memory.interleaved.groups import GroupFinder, InterleaveGroup
+from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave, interleave
+from lanewise.codegen.llvm.memory.masked import MaskedAccess
+from lanewise.codegen.llvm.memory.prefetches import Prefetches
+from lanewise.diagnostics.span import Span
+from lanewise.ir import nodes as n
+
+_MAX_STEP_TO_SHUFFLE = 4
+"""Up to this many small elements apart, a whole vector and a shuffle for each access beat a load for each lane."""
+
+
+class InterleavedAccesses:
+    def __init__(self, prefetches: Prefetches, row_walks: Container[int]) -> None:
+        self.prefetches, self.addresses, self.row_walks = prefetches, prefetches.addresses, row_walks
+        self.finder = GroupFinder(self.addresses)
+        self.groups: dict[int, InterleaveGroup] = {}
+        """The group of each access that has one, by id."""
+        self.merged: set[Span] = set()
+        """Where in the source the accesses are that have been merged so far."""
+        self._open: dict[InterleaveGroup, _GroupAccess | None] = {}
+
+    def plan(self, ops: Sequence[n.Op]) -> None:
+        """Finds the groups among `ops`, which are about to be emitted one after another."""
+        warp = self.addresses.warp
+        for op in ops:
+            self.groups.pop(id(op), None)
+        if warp.width > 1 and not warp.lockstep.survives_failure:
+            self.groups.update((id(op), group) for group in self.finder.groups_in(ops) for op in group.members)
+
+    def load(self, op: n.Load) -> Reg | None:
+        """The vector that `op` loads, or None if it must be emitted on its own."""
+        if (access := self._access_for(op)) is None:
+            return None
+        if op is access.group.members[0]:
+            access.load()
+        return access.vectors[access.group.positions[id(op)]]
+
+    def store(self, op: n.Store) -> bool:
+        """Returns whether `op` is stored with its group."""
+        if (access := self._access_for(op)) is None:
+            return False
+        value = access.out.cast("zext", access.warp.vector(op.value), access.type.element)
+        access.vectors[access.group.positions[id(op)]] = value
+        if op is access.group.members[-1]:
+            access.store()
+        return True
+
+    def _access_for(self, op: n.Load | n.Store) -> _GroupAccess | None:
+        if (group := self.groups.get(id(op))) is None:
+            return None
+        if op is group.members[0]:
+            self._open[group] = access = self._begin(group)
+            if access:
+                self.merged.update(member.span for member in group.members)
+        return self._open.pop(group, None) if op is group.members[-1] else self._open.get(group)
+
+    def _begin(self, group: InterleaveGroup) -> _GroupAccess | None:
+        """Returns None if the members are better emitted one by one."""
+        addresses, place = self.addresses, group.members[0].place
+        if any(id(op) in self.row_walks or addresses.is_uniform(op.place) for op in group.members):
+            return None
+        found, size = addresses.of(place), place.field.type.size
+        if isinstance(found, Scattered):
+            return None if addresses.may_be_runs(place) else _GroupAccess(addresses, group, found)
+        access, step = _GroupAccess(addresses, group, found), abs(found.offsets[1])
+        is_cheap_alone = step < group.count * size or (size < 4 and step <= _MAX_STEP_TO_SHUFFLE * size)
+        if found.run > 1 and is_cheap_alone and not access.is_dense:
+            return None
+        for op in group.members:
+            self.prefetches.before(op, found)
+        return access
+
+
+class _GroupAccess(MaskedAccess):
+    """One execution of a group. `found` has the addresses of its first member."""
+
+    def __init__(self, addresses: Addresses, group: InterleaveGroup, found: Runs | Scattered) -> None:
+        super().__init__(addresses, group.members[0].place)
+        self.group, self.found = group, found
+        self.lane_bytes, self.before = group.count * self.size, group.positions[id(group.members[0])] * self.size
+        self.is_dense = isinstance(found, Runs) and found.run > 1 and _is_dense(found, self.lane_bytes)
+        """Whether, within each run, a lane's elements end where the next lane's begin."""
+        self.vectors: dict[int, Reg] = {}
+        """The vector for each position in the group."""
+
+    def load(self) -> None:
+        out, count, width = self.out, self.group.count, self.warp.width
+        loaded = [out.variable(Type(self.type.element, width)) for _ in range(count)]
+
+        def read(starts: list[Reg]) -> None:
+            piece = Type(self.type.element, count * width // len(starts))
+            for variable, vector in zip(
+                loaded, deinterleave(out, [self.read(piece, start) for start in starts], count), strict=True
+            ):
+                out.put(variable, vector)
+
+        # Only shuffles within 16 bytes are cheap, so the loads themselves should put each 16 bytes in its place.
+        is_transposed = self.lane_bytes > 4 and SEGMENT_BYTES % self.lane_bytes == 0
+        self._with_starts(read, SEGMENT_BYTES // self.lane_bytes if is_transposed else width)
+        self.vectors = dict(enumerate(map(out.get, loaded)))
+
+    def store(self) -> None:
+        vectors = [self.vectors[position] for position in range(self.group.count)]
+
+        def write(starts: list[Reg]) -> None:
+            for piece, start in zip(interleave(self.out, vectors, len(starts)), starts, strict=True):
+                self.write(piece, start)
+
+        self._with_starts(write, self.warp.width)
+
+    def _with_starts(self, access: Callable[[list[Reg]], None], max_lanes: int) -> None:
+        """Emits `access` with the address of each piece of memory. A piece serves one lane, or up to `max_lanes`."""
+        warp, out, found, mask = self.warp, self.out, self.found, self.warp.mask
+        lanes = range(warp.width)
+        if isinstance(found, Scattered) and mask == warp.full:
+            start, unit = out.gep(found.start, -self.before), f"[{found.unit} x i8]"
+            access([out.gep(start, out.extract(found.counts, lane), unit) for lane in lanes])
+            return
+        done = out.fresh("accessed")
+        if isinstance(found, Runs):
+            firsts = lanes[:: min(found.run, max_lanes) if self.is_dense else 1]
+            starts = [out.gep(found.starts[lane // found.run], found.offsets[lane] - self.before) for lane in firsts]
+            if mask == warp.full:
+                access(starts)
+                return
+            with out.when(mask.all_true or out.all(mask.reg), likely=True, then=done):
+                access(starts)
+        pointers = self.addresses.pointers(found)
+        pointers = out.op(pointers.type, f"getelementptr i8, {pointers}, i64 {-self.before}")
+        pointers = out.select(mask.reg, pointers, out.splat(warp.dummy, warp.width))
+        access([out.extract(pointers, lane) for lane in lanes])
+        out.fall_into(done)
+
+
+def _is_dense(runs: Runs, step: int) -> bool:
+    return all(offset == lane % runs.run * step for lane, offset in enumerate(runs.offsets))
