@@ -1,7 +1,8 @@
 """Seeded kernels that are mostly index arithmetic, guards, loops and barriers, for the prover.
 
 Each access to written memory is a line of its own that matches `ACCESS`. No other line depends on it, so any of them
-can be taken out, and the rest happen as before.
+can be taken out, and the rest happen as before. Indices, conditions and stored values may use the integer argument `q`
+and the local array `own`. Some kernels leave part of their shared memory unwritten.
 """
 
 import random
@@ -26,7 +27,8 @@ def kernel(
     t = lw.thread_idx.x + (lw.thread_idx.y + lw.thread_idx.z * lw.block_dim.y) * lw.block_dim.x
     b = lw.block_idx.x + lw.block_idx.y * lw.grid_dim.x
     g = b * {threads} + t
-    for first in range(t, {room}, {threads}):
+    own = lw.local(i64, 4)
+    for first in range(t, {filled}, {threads}):
         s[first] = 0
     lw.sync_threads()
 """
@@ -46,6 +48,9 @@ class _Writer:
         self.lines, self.names = [], 0
         self.uniform, self.varying = ["n", "m"], ["t", "t", "g", "g", "lw.thread_idx.x", "lw.global_idx.x"]
         self.habit = self.pick(["t", "g"])
+        self.filled = self.pick([0, self.room // 2, self.room - 1]) if self.often(0.15) else self.room
+        self.uses_argument, self.uses_local = self.often(0.3), self.often(0.35)
+        self.uniform += ["i64(q)"] * self.uses_argument
 
     def program(self):
         launch = self.pick(["grid=1", "grid=1", "grid=2", "threads=n", "threads=n", "grid=m", "threads=(n, m)"])
@@ -55,7 +60,7 @@ class _Writer:
         if {"x", "y"} <= set(self.arrays):
             settings.append('may_alias=[("x", "y")]')
         self.statements(1, self.chance.randint(2, 6), together=True, in_loop=False)
-        head = _HEAD.format(settings=", ".join(settings), room=self.room, threads=self.threads)
+        head = _HEAD.format(settings=", ".join(settings), room=self.room, filled=self.filled, threads=self.threads)
         return head + "\n".join(self.lines) + "\n"
 
     def often(self, share):
@@ -75,6 +80,8 @@ class _Writer:
         if depth == 0 or self.often(0.3):
             if self.often(0.04):
                 return "i64(q)" if uniform else self.pick(["i64(q)", "data[t % 16]"])
+            if self.uses_local and not uniform and self.often(0.05):
+                return self.local_element()
             if uniform:
                 return self.pick([*self.uniform, *self.uniform[2:], f"i64({self.number()})"])
             return self.pick([*self.varying, *self.varying[6:], *self.uniform[2:], "b"])
@@ -86,6 +93,9 @@ class _Writer:
         rare += [f"i64(u32({a}))", f"i64(i8({a}))", f"i64(i32({a}) * {1 << 26})", f"{a} * {1 << 62}", f"1 << ({b} & 3)"]
         rare += [f"{a} if {self.condition(uniform, 0)} else {b}"]
         return f"({self.pick(rare if self.often(0.25) else common)})"
+
+    def local_element(self):
+        return f"own[{self.pick([0, 0, 1, f'{self.term(self.often(0.7), 0)} & 3'])}]"
 
     def condition(self, uniform, depth=1):
         if depth and self.often(0.3):
@@ -118,6 +128,7 @@ class _Writer:
         place, mark = ", ".join(indices), f"g * 1000 + {len(self.lines)}"
         forms = [f"{array}[{place}] = {mark}", f"lw.atomic_add(seen, 0, {array}[{place}])"] * 4
         forms += [f"{array}[{place}] = 7", f"lw.atomic_max({array}, ({place}), {mark})"]
+        forms += [f"{array}[{place}] = {self.local_element()}" for _ in range(8 * self.uses_local)]
         self.add(depth + 1, self.pick(forms))
 
     def statements(self, depth, count, *, together, in_loop):
@@ -126,10 +137,13 @@ class _Writer:
         self.add(depth, "pass")
         for _ in range(count):
             kinds = ["access"] * 5 + ["let"] + ["sync"] * 3 * together + ["if", "for", "for", "while"] * (depth < 3)
+            kinds += ["local"] * 5 * self.uses_local
             kind = self.pick(kinds + ["jump"] * (2 if in_loop else self.often(0.3)))
             uniform = together and self.often(0.7)
             if kind == "access":
                 self.access(depth)
+            elif kind == "local":
+                self.add(depth, f"{self.local_element()} {self.pick(['=', '=', '+='])} {self.term(self.often(0.5), 1)}")
             elif kind == "let":
                 self.add(depth, f"{(name := self.name())} = {self.term(uniform)}")
                 (self.uniform if uniform else self.varying).append(name)

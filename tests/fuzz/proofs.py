@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 from support.cuda.target import cuda_target
 from support.ir import typed_ir
+from support.verdicts import unchecked
 
 import lanewise as lw
 from fuzz.indexing import ACCESS
@@ -17,7 +18,6 @@ from lanewise.ir.walk import walk
 
 _SIZES = [(0, 2), (1, 0), (1, 1), (2, 3), (32, 4), (33, 2), (64, 5), (70, 7), (160, 4)]
 _LARGEST_WITNESS = 3_000
-_FAULTS = ["out-of-bounds", "data-race"]
 
 
 class _Fault(Exception):
@@ -30,9 +30,10 @@ def try_proofs(source, targets=()):
         with _keeping(source, _accesses(source)) as kernel:
             proofs = prove(typed_ir(kernel))
         checked = {op.span.line for op in walk(proofs.kernel.body) if isinstance(op, Check)}
-        replayed = [_replay(source, error, checked) for error in proofs.errors]
+        witnesses = [*proofs.errors, *filter(_has_witness, proofs.warnings)]
+        replayed = [_replay(source, found, checked) for found in witnesses]
         doubted = {span.line for (span, _), verdict in proofs.verdicts.items() if verdict != "proved"}
-        _run_clean(source, _accesses(source) - doubted, targets)
+        _run_clean(_filled(source), _accesses(source) - doubted, targets)
     except lw.CompileError as error:
         return Outcome(False, f"refused before the proofs: {error.code}", str(error))
     except _Fault as fault:
@@ -62,11 +63,11 @@ def _keeping(source, accesses):
         yield module.kernel
 
 
-def _run(kernel, target, n, m, *, aliased, seed=0):
+def _run(kernel, target, n, m, *, aliased, seed=0, q=None):
     """What the kernel leaves in its arrays, or None if it does not take such sizes."""
     random = np.random.default_rng(seed)
     x, y, grid, flat, seen = (random.integers(1, 99, shape) for shape in (n, n, (n, m), n * m, 1))
-    data, q = random.integers(-3, 40, 16), int(random.integers(-2, 9))
+    data, q = random.integers(-3, 40, 16), int(random.integers(-2, 9)) if q is None else q
     try:
         with cuda_target() if target == "cuda" else nullcontext(), lw.target(target):
             kernel(x, x if aliased else y, grid, flat, seen, data, q)
@@ -77,19 +78,32 @@ def _run(kernel, target, n, m, *, aliased, seed=0):
     return np.concatenate([x, y, grid, flat, seen], axis=None)
 
 
+def _has_witness(warning):
+    """Whether it names a value of the argument with which the race is sure to happen."""
+    return warning.code == "possible-race" and " q = " in warning.message and "unless" not in warning.message
+
+
 def _replay(source, error, checked):
-    n, m = (int(re.search(rf"\b{name} = (\d+)", error.message)[1]) for name in "nm")
-    if n * m > _LARGEST_WITNESS:
+    given = {name: int(value) for name, value in re.findall(r"\b([nmq]) = (-?\d+)", error.message)}
+    if given["n"] * given["m"] > _LARGEST_WITNESS or abs(given.get("q", 0)) > _LARGEST_WITNESS:
         return False
-    # `debug` stops at its first finding, so an overrun on the same lines may hide a race.
+    # `debug` stops at its first finding, so an overrun or an unwritten element on the same lines may hide another.
     overruns = not checked.isdisjoint(_lines(error))
-    with _keeping(source, _lines(error)) as kernel:
+    if error.code != "uninitialized-read":
+        source = _filled(source)
+    with _keeping(source, _lines(error)) as kernel, unchecked():
         try:
-            _run(kernel.options(allow=_FAULTS), "debug", n, m, aliased="may_alias" in source)
+            _run(kernel, "debug", aliased="may_alias" in source, **given)
         except lw.KernelError as failure:
-            if failure.code == error.code or failure.code == "data-race" or overruns:
+            if failure.code in (error.code, "data-race") or overruns:
                 return True
     raise _Fault(f"a witness of {error.code} does not reproduce", str(error))
+
+
+def _filled(source):
+    """The kernel with all of its shared memory written at the start."""
+    room = re.search(r"lw.shared\(i64, (\d+)\)", source)[1]
+    return re.sub(r"(?<=for first in range\(t, )\d+", room, source)
 
 
 def _run_clean(source, accesses, targets):

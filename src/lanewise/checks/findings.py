@@ -218,7 +218,8 @@ class PossibleRace(DataRace):
 
 @dataclass(frozen=True)
 class UnprovedRace(_Finding):
-    code, severity = "unproved", "note"
+    code = "unproved"
+    severity: ClassVar[Severity] = "note"
     first: n.Load | n.Store | n.Atomic
     second: n.Load | n.Store | n.Atomic
     reason: Reason

@@ -20,7 +20,9 @@ from lanewise.checks.findings import (
     UnprovedRace,
 )
 from lanewise.checks.races.finder import find_races
+from lanewise.checks.stencil import with_stencil_terms
 from lanewise.checks.symbolic.trace import trace
+from lanewise.checks.uninitialized import find_uninitialized_reads
 from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
@@ -71,7 +73,7 @@ def prove(kernel: Kernel) -> Proofs:
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
     checks = (check for check in open_checks.values() if check.error or _is_of_an_access(check.op))
     found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
-    findings = _reported([*found, *races], kernel.settings)
+    findings = _reported([*found, *with_stencil_terms(races, kernel), *find_uninitialized_reads(run)], kernel.settings)
     checked = replace(_without_proved(kernel, open_checks), watched=_watched(races, kernel.settings))
     return Proofs(checked, findings, _verdicts(kernel, open_checks, races))
 

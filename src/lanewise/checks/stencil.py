@@ -1,10 +1,11 @@
-"""A stencil's own two rules: offsets stay within the halo, and no neighbour is read from an array that is written."""
+"""A stencil's own two rules: offsets stay within the halo, and no neighbour is read while it is written."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lanewise.analysis import intervals
-from lanewise.analysis.aliasing import global_writes
-from lanewise.checks.findings import HaloExceeded, WrittenNeighbour
+from lanewise.checks.findings import DataRace, Finding, HaloExceeded, PossibleRace, UnprovedRace, WrittenNeighbour
 from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.ir import nodes as n
@@ -14,15 +15,26 @@ from lanewise.ir.values import Value
 from lanewise.ir.walk import walk
 
 
-def check_neighbours(kernel: Kernel) -> list[Diagnostic]:
-    """Parts of arrays, and all that `allow` lets through, are left to the prover."""
-    if kernel.stencil is None or "data-race" in kernel.settings.allow:
-        return []
-    written, found = global_writes(kernel), []
-    for tap in kernel.stencil.taps:
-        if tap.is_neighbour and tap.whole is not None and (writes := written.pop(tap.whole.name, None)):
-            found.append(word(WrittenNeighbour(tap.span, tap.whole.name, writes[0].span), kernel))
-    return found
+def with_stencil_terms(races: Sequence[DataRace | UnprovedRace], kernel: Kernel) -> list[Finding]:
+    """`races`, with one `WrittenNeighbour` for each array in place of those that are about reading a neighbour in it.
+
+    Nearly all such reads race, so one that is not proved safe is refused. Only a race that takes certain integer
+    arguments stays a warning, as does that of red-black ordering around an edge of odd length.
+    """
+    taps = kernel.stencil.taps if kernel.stencil and "data-race" not in kernel.settings.allow else ()
+    neighbours = {load: tap for tap in taps if tap.is_neighbour and tap.whole for load in tap.loads}
+    others: list[Finding] = []
+    written: dict[str, WrittenNeighbour] = {}
+    for race in sorted(races, key=lambda race: not isinstance(race, DataRace)) if neighbours else races:
+        a, b = (race.first.op, race.second.op) if isinstance(race, DataRace) else (race.first, race.second)
+        load, write = (a, b) if isinstance(a, n.Load) else (b, a)
+        tap = neighbours.get(load.result) if isinstance(load, n.Load) else None
+        if tap is None or (isinstance(race, PossibleRace) and race.arguments and not race.condition):
+            others.append(race)
+        else:
+            name, sizes = load.place.buffer.name, tuple(race.sizes.items()) if isinstance(race, DataRace) else ()
+            written.setdefault(name, WrittenNeighbour(tap.span, name, write.span, sizes))
+    return [*written.values(), *others]
 
 
 def check_halo(proved: Kernel) -> list[Diagnostic]:

@@ -8,7 +8,7 @@ either thread's terms can be used.
 from __future__ import annotations
 
 from lanewise.checks.symbolic.executor import SymbolicExecutor
-from lanewise.checks.symbolic.records import OrderingPoint, SyncScope, TracePoint
+from lanewise.checks.symbolic.records import SyncScope, TracePoint
 from lanewise.ir.values import Block, Constant, Subset
 from lanewise.logic.formulas import TRUE, Formula, all_of, any_of, at_most, equal, less
 from lanewise.logic.substitution import Substitution
@@ -45,21 +45,16 @@ class SyncOrder:
             if certain or scope != "untracked"
         )
 
+    def no_sync_at_all(self, a: TracePoint, b: TracePoint) -> Formula:
+        """That no sync of any group lies between the two, whether or not both threads belong to it."""
+        return all_of(_Pair(a, b, at, self.second).no_sync_between(0) for at in range(len(self.run.sync_scopes)))
+
 
 def _in_set(lane: Term, lanes: list[int]) -> Formula:
     step = lanes[1] - lanes[0] if len(lanes) > 1 else 1
     if lanes and lanes == list(range(lanes[0], lanes[-1] + 1, step)):
         return all_of([~less(lane, lanes[0]), at_most(lane, lanes[-1]), equal(lane % step, lanes[0] % step)])
     return any_of(equal(lane, member) for member in lanes)
-
-
-def may_be_ordered_by_atomics(orderings: list[OrderingPoint], a: TracePoint, b: TracePoint) -> bool:
-    """Whether a release may follow one of them, and an acquire come before the other."""
-    return any(
-        any(point.releases and first.may_precede(point) for point in orderings)
-        and any(point.acquires and point.may_precede(then) for point in orderings)
-        for first, then in ((a, b), (b, a))
-    )
 
 
 class _Pair:

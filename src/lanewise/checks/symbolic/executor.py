@@ -7,7 +7,7 @@ iterations of the loops around it, so two threads agree on it exactly where the 
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import assert_never
@@ -20,6 +20,8 @@ from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import (
+    Derivation,
+    LocalStore,
     Obligation,
     OrderingPoint,
     PathState,
@@ -66,6 +68,7 @@ class SymbolicExecutor:
         self.shuffled: set[Atom | Function] = set()
         """The results of shuffles."""
         self.unsolved_loops: list[UnsolvedLoop] = []
+        self.derivations: dict[Function, Derivation] = {}
         ops = list(walk(kernel.body))
         self.operations = len(ops)
         self.written = global_writes(kernel, atomic_loads=True)
@@ -119,8 +122,13 @@ class SymbolicExecutor:
 
     def bind(self, value: Value, term: Term) -> None:
         if term.depth > _MAX_DEPTH or len(term.items) > _MAX_ITEMS:
-            term = self.unknown(value, Unknown("too-long"))
+            term = self.derived(self.unknown(value, Unknown("too-long")), Derivation([term]))
         self.terms[value] = term
+
+    def derived(self, unknown: Term, derivation: Derivation) -> Term:
+        """Records where `unknown` comes from, and returns it. It is a constant if its range has only one value."""
+        self.derivations.update((atom.function, derivation) for atom in unknown.atoms)
+        return unknown
 
     def function(
         self, key: Hashable, name: Unknown, bounds: Range, inexactness: Inexactness, bound: Term | None = None
@@ -131,7 +139,8 @@ class SymbolicExecutor:
 
     def step(self, op: n.Leaf | n.Collective, state: PathState) -> PathState:
         if (effects := effects_of(op)).releases or effects.acquires:
-            self.points.append(OrderingPoint(self.serial + 1, state, self.loops, effects.releases, effects.acquires))
+            point = OrderingPoint(self.serial + 1, state, self.loops, op, effects.releases, effects.acquires)
+            self.points.append(point)
         match op:
             case n.Prim():
                 self.bind(op.result, self.prim(op))
@@ -148,7 +157,7 @@ class SymbolicExecutor:
             case n.Fence():
                 self.next_serial()
             case n.Barrier():
-                self.unknown_results(op, Unknown("vote"))
+                self.unknown_results(op, Unknown("vote"), [op.predicate])
                 bit = 1 << self.next_serial()
                 self.points.append(PhaseEnd(self.serial, state, self.loops, bit))
                 return replace(self.after_sync(state, Block()), since=bit, pending=0)
@@ -158,7 +167,7 @@ class SymbolicExecutor:
             case n.Service():
                 self.unknown_results(op, Unknown("service", op.op))
             case n.Collective():
-                self.unknown_results(op, Unknown("collective", op.spelling or op.op))
+                self.unknown_results(op, Unknown("collective", op.spelling or op.op), op.args)
                 if op.op.startswith("shuffle"):
                     self.shuffled.update(atom.function for value in op.results for atom in self.terms[value].atoms)
             case n.ActiveLanes() | n.Clock() | n.Failed():
@@ -169,8 +178,9 @@ class SymbolicExecutor:
                 assert_never(op)
         return state
 
-    def unknown_results(self, op: n.Op, name: Unknown) -> None:
-        self.terms.update((value, self.unknown(value, name)) for value in results_of(op))
+    def unknown_results(self, op: n.Op, name: Unknown, operands: Sequence[Operand] = ()) -> None:
+        derivation = Derivation([self.term(operand) for operand in operands], op)
+        self.terms.update((value, self.derived(self.unknown(value, name), derivation)) for value in results_of(op))
 
     def after_sync(self, state: PathState, *sync_scopes: SyncScope) -> PathState:
         pairs = zip(self.sync_scopes, state.counts, strict=True)
@@ -203,17 +213,24 @@ class SymbolicExecutor:
         place, buffer = op.place, op.place.buffer
         indices, guard = [self.term(index) for index in place.indices], self.term(place.guard)
         is_constant = buffer.space == "global" and buffer.name not in self.written
-        if isinstance(op, n.Atomic):
-            self.unknown_results(op, Unknown("atomic", buffer.name))
-        elif isinstance(op, n.Load) and is_constant:
-            self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
-        elif isinstance(op, n.Load):
-            self.terms[op.result] = self.unknown(op.result, Unknown("load", buffer.name), Inexactness.DATA)
         serial = self.next_serial()
-        if is_constant or buffer.space == "local":
+        if isinstance(op, n.Load) and is_constant:
+            self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
+            return state
+        if isinstance(op, n.Store) and buffer.space == "local":
+            self.points.append(LocalStore(serial, state, self.loops, op, indices, truth(guard), self.term(op.value)))
             return state
         stored = self.term(op.value) if isinstance(op, n.Store) else None
-        self.points.append(SymbolicAccess(serial, state, self.loops, op, indices, truth(guard), stored))
+        point = SymbolicAccess(serial, state, self.loops, op, indices, truth(guard), stored)
+        if not isinstance(op, n.Store):
+            if isinstance(op, n.Atomic):
+                result = self.unknown(op.result, Unknown("atomic", buffer.name))
+            else:
+                result = self.unknown(op.result, Unknown("load", buffer.name), Inexactness.DATA)
+            self.terms[op.result] = self.derived(result, Derivation([*indices, guard], op, point))
+        if buffer.space == "local":
+            return state
+        self.points.append(point)
         return replace(state, pending=state.pending | 1 << serial)
 
     def contents(self, buffer: Buffer, op: n.Load) -> Function:

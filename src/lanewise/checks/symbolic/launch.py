@@ -11,7 +11,7 @@ from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, Kernel
 from lanewise.ir.values import Value
 from lanewise.logic.formulas import TRUE, Formula, any_of, at_least, at_most, equal, less
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.logic.terms import ZERO, Inexactness, Term, number, symbol
+from lanewise.logic.terms import Inexactness, Term, number, symbol, term_of_poly
 
 
 class LaunchFacts:
@@ -25,6 +25,9 @@ class LaunchFacts:
         self.inputs: dict[Value, Term] = {value: self.sizes[name] for name, value in kernel.sizes.items()}
         for value in kernel.scalars:
             self.inputs[value] = symbol(Unknown("argument", value.name), intervals.of(value), Inexactness.DATA)
+        integers = [value for value in kernel.scalars if not value.type.is_float]
+        self.arguments = {atom: value for value in integers for atom in self.inputs[value].atoms}
+        """The integer and boolean arguments, by their symbols."""
         if kernel.grid is None:
             self.grid = [symbol(Unknown("grid"), (1, most), Inexactness.DATA) for most in MAX_GRID]
         else:
@@ -54,16 +57,7 @@ class LaunchFacts:
         self.element_limits = [less(count, SIZE_LIMIT) for count in dict.fromkeys(counts) if count.degree > 1]
 
     def term(self, poly: Poly) -> Term:
-        total = ZERO
-        for monomial, coefficient in poly.terms:
-            part = number(coefficient)
-            for atom in monomial:
-                if isinstance(atom, str):
-                    part *= self.sizes[atom]
-                else:
-                    part *= self.term(atom.numerator) // self.term(atom.denominator)
-            total += part
-        return total
+        return term_of_poly(poly, self.sizes)
 
     def requirement(self, constraint: Constraint) -> Formula:
         a, b = self.term(constraint.left), self.term(constraint.right)

@@ -82,6 +82,8 @@ class SymbolicLoop:
     reached: Formula = TRUE
     """That no earlier iteration left the loop."""
     syncs: list[LoopSyncs | None] = field(default_factory=list)
+    control: Sequence[Formula] = ()
+    """The conditions that decide, in each iteration, whether the loop goes on and by which exit it ends."""
 
 
 @dataclass(eq=False)
@@ -144,9 +146,29 @@ class SymbolicAccess(TracePoint):
 
 
 @dataclass(eq=False)
+class LocalStore(TracePoint):
+    op: n.Store
+    indices: Sequence[Term]
+    guard: Formula
+    stored: Term
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """What an unknown is computed from."""
+
+    inputs: Sequence[Term | Formula]
+    op: n.Op | None = None
+    """The operation whose result it is. None if its thread computes it from `inputs` alone, as a loop's variable."""
+    access: SymbolicAccess | None = None
+    """For a load or an atomic. That of a local array is not among the run's points."""
+
+
+@dataclass(eq=False)
 class OrderingPoint(TracePoint):
     """A fence, or an atomic that releases or acquires."""
 
+    op: n.Op
     releases: bool
     acquires: bool
 

@@ -18,6 +18,7 @@ from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.loops import Iteration, Recurrence, cycles, stride_of
 from lanewise.checks.symbolic.records import (
     Arrival,
+    Derivation,
     PathState,
     PhaseEnd,
     SymbolicAccess,
@@ -32,7 +33,7 @@ from lanewise.ir.exits import ExitTarget, jumps_from, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import exits_in
-from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, less, truth
+from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, indicator, less, truth
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Function, Inexactness, Node, Term, number, symbol
 
@@ -143,7 +144,9 @@ class _Tracer(SymbolicExecutor):
         run = self.run_body(op, state, recurrences)
         for point in self.points[mark:]:
             point.state = _across_back_edge(point.state, run)
+        body_unknowns = len(self.unknowns)
         following = self.after(op, state, run, recurrences, is_grid_uniform)
+        self.record_derivations(op, run, recurrences, self.unknowns[body_unknowns:])
         if run.back is not None:
             back_edge = TracePoint(self.next_serial(), run.back.state, (*self.loops, run.iterations))
             kept = dict(zip(_sources(op), op.results, strict=True)) if following else {}
@@ -156,6 +159,26 @@ class _Tracer(SymbolicExecutor):
             ]
             self.unsolved_loops += [UnsolvedLoop(entry, back_edge, carried)] if carried else []
         return following
+
+    def record_derivations(self, op: _Loop, run: _BodyRun, recurrences: _Recurrences, later: list[Function]) -> None:
+        """Records what the loop's unknown variables depend on. `later` are the unknowns made for what follows it."""
+        exits = [arrival for arrivals in run.exits.values() for arrival in arrivals]
+        taken = [all_of(arrival.state.path[len(run.head.path) :]) for arrival in exits]
+        control = run.iterations.control = [run.iteration.in_range, run.iteration.continues, *taken]
+        renewed = run.back.values if run.back else [ZERO] * len(op.params)
+        variables = [[self.term(init), value] for init, value in zip(op.inits, renewed, strict=True)]
+        for param, terms in zip(op.params, variables, strict=True):
+            if param not in recurrences:
+                self.derived(self.terms[param], Derivation([*terms, *control]))
+        given = [value for arrival in exits for value in arrival.values]
+        self.derivations.update(dict.fromkeys(later, Derivation([*given, *control])))
+        for slot, result in enumerate(op.results):
+            terms = [arrival.values[slot] for arrival in run.exits.get((n.Break, op.label), ())]
+            terms += variables[slot] if isinstance(op, n.For) else []
+            for function in self.terms.get(result, ZERO).leaves.intersection(later):
+                assert isinstance(function, Function)
+                # Where a search ends is its result, so here the conditions count as values.
+                self.derivations[function] = Derivation([*terms, *map(indicator, control)])
 
     def is_grid_uniform(self, op: _Loop, find_recurrences: _BodyRun) -> bool:
         """Whether the loop does the same in every thread of the grid."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lanewise.checks.findings import DataRace, RacingAccess, UnprovedRace
+from lanewise.checks.findings import DataRace, RacingAccess, SuspectedRace, UnprovedRace
+from lanewise.checks.races.findings import RaceUnlessEqual
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
@@ -11,10 +12,38 @@ from lanewise.ir.kernel import Kernel
 
 
 def unproved_race_text(race: UnprovedRace) -> Text:
+    if isinstance(race, SuspectedRace):
+        return _suspected_race_text(race)
     a, b = race.first, race.second
     message = f"cannot prove that no two threads race on `{b.place.buffer.name}`: {because(race.reason)}"
     notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]
     return Text(message, "may race", "run it on the `debug` target, which finds races as they happen", notes)
+
+
+def _suspected_race_text(race: SuspectedRace) -> Text:
+    a, b, name = race.first, race.second, race.second.place.buffer.name
+    if race.pattern == "read-modify-write":
+        message = f"threads may update one element of `{name}` at once and lose an update: {because(race.reason)}"
+        help = f"update it in one step with an atomic, such as `lw.atomic_add({name}, index, value)`"
+        help += ', or give `allow=["data-race"]` if no two threads ever have the same index'
+        notes = [] if a.span.line == b.span.line else [Note(a.span, f"another thread {_verb(a)} here")]
+        return Text(message, "not atomic", help, notes)
+    if race.atomic is None:
+        message = f"no sync lies between a write and a read of `{name}`, and two threads may touch one element"
+        notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]
+        help = "call `lw.sync_threads()` between the two; a loop also needs one before its next iteration"
+        return Text(f"{message}: {because(race.reason)}", f"one thread {_verb(b)} here", help, notes)
+    message, written = (
+        f"this may read an old value of what another block writes to `{name}`",
+        f"another block {_verb(a)}",
+    )
+    if race.pattern == "no-acquire":
+        notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "this atomic orders no other access")]
+        help = "call `lw.thread_fence()` after the atomic and before this load, or wait with `lw.atomic_load`"
+        return Text(f"{message}: no fence or acquire follows the atomic", "not ordered after the write", help, notes)
+    help = "call `lw.thread_fence()` after the write and before the atomic, or publish with `lw.atomic_store`"
+    notes = [Note(a.span, f"{written} here, and no release follows")]
+    return Text(f"{message}: no fence or release publishes the write", "not ordered after the write", help, notes)
 
 
 def race_text(race: DataRace, kernel: Kernel) -> Text:
@@ -34,7 +63,11 @@ def race_text(race: DataRace, kernel: Kernel) -> Text:
     if a.span.caller != b.span.caller:
         notes += [Note(call, "reached through this call") for call in a.span.callers()]
     guard = f", unless a condition keeps one of them away: {because(race.condition)}" if race.condition else ""
-    message = f"{with_sizes(race.sizes)}{who} both {verb} {elements[0]}{alias}, {why}{guard}"
+    if isinstance(race, RaceUnlessEqual) and race.condition:
+        guard = f", unless they write the same value: {because(race.condition)}"
+    message = (
+        f"{with_sizes({**race.sizes, **dict(race.arguments)})}{who} both {verb} {elements[0]}{alias}, {why}{guard}"
+    )
     return Text(message, f"thread {threads[1]} {_verb(b)} {elements[1]}", _repair(race, kernel, wraps), notes)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from lanewise.checks.collectives import check_collectives
 from lanewise.checks.safety import prove
-from lanewise.checks.stencil import check_halo, check_neighbours
+from lanewise.checks.stencil import check_halo
 from lanewise.definitions.driver.report import Report, in_source_order
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic
@@ -30,7 +30,7 @@ def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> R
 
 def check(kernel: Kernel) -> tuple[Kernel, Report]:
     """The kernel without the run-time checks that are proved needless. Raises `CompileError`."""
-    report = check_control(kernel, [*check_scratch(kernel), *check_neighbours(kernel)])
+    report = check_control(kernel, check_scratch(kernel))
     proofs = prove(kernel)
     if errors := [*proofs.errors, *check_halo(proofs.kernel)]:
         raise CompileError(in_source_order(errors))

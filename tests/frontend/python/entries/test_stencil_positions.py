@@ -137,8 +137,8 @@ def test_the_grid_is_the_shape_of_all_arrays_if_none_is_reached_through_the_posi
     same(shift(a), np.pad(a[:-2, 2:], 1))
 
 
-def test_red_black_ordering_in_place_where_the_race_is_allowed(target):
-    @lw.stencil(allow=["data-race"])
+def test_red_black_ordering_in_place(target):
+    @lw.stencil(strict=True)
     def relax(a: Mut[i32, h, w], colour: i64, pos: lw.GridPos) -> None:
         if (pos.x + pos.y) % 2 == colour:
             a[pos] = pos.north(a) + pos.south(a) + pos.east(a) + pos.west(a)

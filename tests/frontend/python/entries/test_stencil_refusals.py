@@ -110,6 +110,30 @@ def test_the_own_cell_of_a_written_array_and_neighbours_of_an_unwritten_one_are_
     assert not lw.check(update).warnings
 
 
+def red_black(diagonal=0, **settings):
+    @lw.stencil(**settings)
+    def relax(a: Mut[f32, h, w], colour: i32, pos: lw.GridPos) -> None:
+        if (pos.x + pos.y) % 2 == colour:
+            a[pos] = pos.at(a, diagonal, 1) + pos.north(a) + pos.south(a) + pos.west(a)
+
+    return relax
+
+
+@pytest.mark.parametrize("boundary", ["interior", "zero", "clamp", "reflect"])
+def test_red_black_ordering_is_proved(boundary):
+    assert not lw.check(red_black(boundary=boundary, strict=True)).warnings
+
+
+def test_red_black_ordering_wraps_safely_only_around_even_sizes():
+    assert {found.code for found in lw.check(red_black(boundary="wrap")).warnings} == {"possible-race"}
+    assert not lw.check(red_black(boundary="wrap", requires=[h % 2 == 0, w % 2 == 0], strict=True)).warnings
+
+
+def test_red_black_ordering_does_not_cover_a_diagonal_neighbour():
+    (found,) = lw.check(red_black(diagonal=1)).warnings
+    assert found.code == "possible-race" and "colour = 0" in found.message
+
+
 def test_cells_that_write_one_element_race():
     @lw.stencil
     def add_up(a: Array[f32, h, w], rows: Out[f32, h], pos: lw.GridPos) -> None:

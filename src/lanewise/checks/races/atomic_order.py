@@ -1,0 +1,118 @@
+"""What atomics and fences may do for a pair of accesses.
+
+The prover does not follow the values that pass through atomics, so it never proves such a pair safe. It only looks at
+which operations come before and after each access, and which atomics decide whether a thread gets there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+from lanewise.checks.symbolic.dependences import Dependences
+from lanewise.checks.symbolic.executor import SymbolicExecutor
+from lanewise.checks.symbolic.records import OrderingPoint, SymbolicAccess
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import access_kind
+
+
+def _is_global(access: SymbolicAccess) -> bool:
+    return access.op.place.buffer.space == "global"
+
+
+class AtomicOrder:
+    def __init__(self, run: SymbolicExecutor, dependences: Dependences, accesses: Sequence[SymbolicAccess]) -> None:
+        self.dependences = dependences
+        self.atomics = [access for access in accesses if isinstance(access.op, n.Atomic)]
+        self.orderings = [point for point in run.points if isinstance(point, OrderingPoint) and self.atomics]
+
+    def may_order(self, a: SymbolicAccess, b: SymbolicAccess) -> bool:
+        """Whether a release may follow one of them, and an acquire come before the other."""
+        return any(
+            any(point.releases and first.may_precede(point) for point in self.orderings)
+            and any(point.acquires and point.may_precede(then) for point in self.orderings)
+            for first, then in ((a, b), (b, a))
+        )
+
+    def guards(self, access: SymbolicAccess) -> list[SymbolicAccess]:
+        """The atomics whose results decide whether a thread makes `access`. One that hands out its index is not one."""
+        if not self.atomics:
+            return []
+        tickets = self.dependences.atomics(access.indices)
+        return [atomic for atomic in self.dependences.atomics(access.facts) if atomic not in tickets]
+
+    def is_elected(self, access: SymbolicAccess, *, across_blocks: bool) -> bool:
+        """Whether an atomic chooses the block that makes `access`, or else the thread. A lock admits many in turn."""
+        direct = frozenset().union(*(fact.leaves for fact in access.facts))
+        in_thread = [self.dependences.derivations[leaf].access for leaf in self.dependences.derivations.keys() & direct]
+        return any(
+            (_is_global(atomic) if across_blocks else atomic in in_thread) and not self._is_lock(atomic, access)
+            for atomic in self.guards(access)
+        )
+
+    def _is_lock(self, atomic: SymbolicAccess, access: SymbolicAccess) -> bool:
+        assert isinstance(atomic.op, n.Atomic)
+        return atomic.op.op in ("cas", "exchange") and any(
+            later.op.place.buffer is atomic.op.place.buffer and later.serial > access.serial for later in self.atomics
+        )
+
+    @cached_property
+    def _spins(self) -> list[SymbolicAccess]:
+        """The atomics that a loop repeats until their result ends it."""
+        return [
+            atomic
+            for atomic in self.atomics
+            if atomic.loops and atomic in self.dependences.atomics(atomic.loops[-1].control)
+        ]
+
+    def awaited(self, load: SymbolicAccess) -> list[SymbolicAccess]:
+        """The atomics on global memory by which a thread may learn that it is time to make `load`."""
+        if not isinstance(load.op, n.Load) or not _is_global(load):
+            return []
+        spins = [spin for spin in self._spins if spin.serial < load.serial and spin.loops[-1] not in load.loops]
+        return list(filter(_is_global, [*self.guards(load), *spins]))
+
+    def missing(
+        self, write: SymbolicAccess, load: SymbolicAccess
+    ) -> tuple[Literal["no-acquire", "no-release"], n.Atomic] | None:
+        """If `load` waits for an atomic, which half of its ordering after another block's `write` is absent."""
+        if not (awaited := self.awaited(load)):
+            return None
+        last = max(awaited, key=lambda atomic: atomic.serial).op
+        assert isinstance(last, n.Atomic)
+        if not any(self._acquires(atomic, load) for atomic in awaited):
+            return "no-acquire", last
+        return None if self._is_released(write) else ("no-release", last)
+
+    @cached_property
+    def _between_blocks(self) -> list[OrderingPoint]:
+        """The fences and atomics that can order the accesses of two blocks."""
+        return [
+            point
+            for point in self.orderings
+            if (isinstance(point.op, n.Fence) and point.op.scope != "block")
+            or (isinstance(point.op, n.Atomic) and point.op.place.buffer.space == "global")
+        ]
+
+    def _acquires(self, atomic: SymbolicAccess, load: SymbolicAccess) -> bool:
+        acquires = [point for point in self._between_blocks if point.acquires]
+        if atomic.serial < load.serial:
+            return any(atomic.serial <= point.serial < load.serial for point in acquires)
+        return any(atomic.may_precede(point) and point.may_precede(load) for point in acquires)
+
+    def _is_released(self, write: SymbolicAccess) -> bool:
+        """Whether an atomic store may follow `write`, or a fence and then an atomic update."""
+        updates = [
+            atomic
+            for atomic in self.atomics
+            if _is_global(atomic) and access_kind(atomic.op).writes
+            # What only the elected block does, such as resetting the counter, cannot publish every block's writes.
+            if set(self.guards(atomic)) <= set(self.guards(write))
+        ]
+        return any(
+            point.releases
+            and write.may_precede(point)
+            and (isinstance(point.op, n.Atomic) or any(map(point.may_precede, updates)))
+            for point in self._between_blocks
+        )

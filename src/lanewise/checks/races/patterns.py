@@ -1,0 +1,134 @@
+"""Recognises three common mistakes among the pairs that have neither a proof nor a witness.
+
+- A write and a read of shared memory, with no sync at all between them.
+- A plain read-modify-write, by several threads, at an index that comes from data.
+- A load of another block's data that waits for an atomic, where the acquire or the release is missing.
+
+A plain scatter is none of these, since its indices are usually distinct. Nor is a store by the block or thread that an
+atomic has elected.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+
+from lanewise.checks.findings import RacePattern, Reason, SuspectedRace, Unknown
+from lanewise.checks.races.atomic_order import AtomicOrder
+from lanewise.checks.races.peers import RaceQuery
+from lanewise.checks.races.witnesses import WitnessSearch
+from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
+from lanewise.checks.symbolic.records import SymbolicAccess
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import access_kind
+from lanewise.logic.formulas import Formula, at_least, at_most, exact_or_data_part, less
+from lanewise.logic.model import Model
+from lanewise.logic.terms import Atom, Function, Term, term_of
+
+
+class RacePatterns:
+    def __init__(
+        self, accesses: Sequence[SymbolicAccess], dependences: Dependences, order: AtomicOrder, search: WitnessSearch
+    ) -> None:
+        self.accesses, self.dependences, self.order, self.search = accesses, dependences, order, search
+        self.solver = search.solver
+
+    def may_involve(self, access: SymbolicAccess) -> bool:
+        return access.op.place.buffer.space == "shared" or access in self._updates or bool(self.order.awaited(access))
+
+    def missing_ordering(self, query: RaceQuery) -> SuspectedRace | None:
+        a, b = query.first, query.second
+        write, load = (b, a) if isinstance(a.op, n.Load) else (a, b)
+        if query.peer.sync_order or not (missing := self.order.missing(write, load)):
+            return None
+        if self.order.is_elected(write, across_blocks=True):
+            return None
+        # Where an atomic hands out the indices, a block that reads the place that it writes has that place to itself.
+        has_tickets = bool(self.dependences.atomics(write.indices))
+        is_known = write.indices != load.indices if has_tickets else all(map(self.search.is_determined, write.indices))
+        if not is_known or self._is_impossible(query):
+            return None
+        return SuspectedRace(load.op.span, write.op, load.op, Reason("atomics"), *missing)
+
+    def unprotected(self, query: RaceQuery, reason: Reason) -> SuspectedRace | None:
+        """For a pair that no atomics and fences may order."""
+        pattern: RacePattern | None = None
+        if self._is_contended_update(query):
+            pattern = "read-modify-write"
+        elif self._lacks_sync(query):
+            pattern = "no-sync"
+        return pattern and SuspectedRace(query.second.op.span, query.first.op, query.second.op, reason, pattern)
+
+    def is_elected(self, query: RaceQuery) -> bool:
+        """Whether an atomic chooses who makes a write of the pair."""
+        writes = [access for access in (query.first, query.second) if access_kind(access.op).writes]
+        return any(self.order.is_elected(write, across_blocks=not query.peer.sync_order) for write in writes)
+
+    def _is_impossible(self, query: RaceQuery, *assumed: Formula) -> bool:
+        formulas = [*query.meet, *assumed, *query.paths, *query.unequal]
+        return self.solver.impossible(query.peer.with_nonzero_sizes(formulas))
+
+    def _lacks_sync(self, query: RaceQuery) -> bool:
+        a, b, peer = query.first, query.second, query.peer
+        if not peer.sync_order or a.op.place.buffer.space != "shared" or type(a.op) is type(b.op):
+            return False
+        no_sync = exact_or_data_part(peer.sync_order.no_sync_at_all(a, b))
+        # The indices need only be unproved, but there must be a way from one access to the other.
+        both_arrive = peer.with_nonzero_sizes([no_sync, peer.differs, *query.paths])
+        return isinstance(self.solver.solve(both_arrive), Model) and not self._is_impossible(query, no_sync)
+
+    @cached_property
+    def _updates(self) -> set[SymbolicAccess]:
+        """The load and the store of each read-modify-write at an index from data."""
+        found: set[SymbolicAccess] = set()
+        dependences = self.dependences
+        for store in self.accesses:
+            if store.stored is None or not dependences.is_from_data(store.indices):
+                continue
+            # `if v > best[k]: best[k] = v` is one too. A flag that all threads set alike, as in `seen[k] = 1`, is not.
+            varies = any(not store.stored.leaves.isdisjoint(axis.leaves) for axis in self._coordinates)
+            used: list[Expression] = [store.stored, *(store.state.path if varies else ())]
+            for function in dependences.reached(used, dependences.is_private):
+                load = dependences.load_from(function, "global", "shared")
+                if load and load.op.place.buffer is store.op.place.buffer and load.indices == store.indices:
+                    found.update((load, store))
+        return found
+
+    @property
+    def _coordinates(self) -> list[Term]:
+        return [*self.search.launch.thread, *self.search.launch.block]
+
+    def _is_contended_update(self, query: RaceQuery) -> bool:
+        if not self._updates.issuperset((query.first, query.second)) or self.is_elected(query):
+            return False
+        return not self._is_impossible(query, *self._rising_offsets(query))
+
+    def _rising_offsets(self, query: RaceQuery) -> list[Formula]:
+        """In `for j in range(starts[i], starts[i + 1])`, `starts` is taken to rise, so that no segments overlap.
+
+        Such an array is one that an index is computed from, and that also has an entry above the index.
+        """
+        access = query.first
+        loads = [atom for atom in atoms_in(access.facts) if self._is_vector_load(atom)]
+        offsets: set[Function] = {
+            end.function
+            for index in access.indices
+            for end in loads
+            if end.function in index.leaves
+            and self.solver.impossible(
+                query.peer.with_facts([at_least(index, term_of(end)), *access.facts]), quick=True
+            )
+        }
+        entries = [atom for atom in atoms_in([*query.meet, *query.paths]) if atom.head in offsets]
+        return [
+            less(later.args[0], entry.args[0]) | at_most(term_of(entry), term_of(later))
+            for entry, later in itertools.permutations(entries, 2)
+            if entry.function is later.function
+        ]
+
+    def _is_vector_load(self, atom: Atom) -> bool:
+        """Whether it is an element of a read-only array of one axis. The arguments are the index and the guard."""
+        if atom.kind != "apply" or len(atom.args) != 2 or atom.function in self.dependences.derivations:
+            return False
+        return isinstance(atom.function.name, Unknown) and atom.function.name.kind == "load"

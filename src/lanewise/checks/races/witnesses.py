@@ -1,0 +1,145 @@
+"""Looks for the smallest call and threads that show a race.
+
+A witness that uses only sizes and threads is certain. Failing that, it may also choose the integer arguments, and
+failing that, the way that conditions on data go. It never chooses data for an index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from lanewise.checks.findings import DataRace, PossibleRace, RacingAccess, Reason
+from lanewise.checks.races.findings import RaceUnlessEqual
+from lanewise.checks.races.peers import Peer, RaceQuery
+from lanewise.checks.symbolic.dependences import Expression, atoms_in
+from lanewise.checks.symbolic.executor import SymbolicExecutor
+from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
+from lanewise.checks.witness import GAVE_UP, dependence, size_measures, sizes_in, thread_in
+from lanewise.ir import nodes as n
+from lanewise.ir.types import boolean
+from lanewise.logic.formulas import (
+    FALSE,
+    TRUE,
+    Formula,
+    all_of,
+    at_least,
+    at_most,
+    choice,
+    exact_or_data_part,
+    exact_part,
+    map_comparisons,
+)
+from lanewise.logic.model import Model
+from lanewise.logic.solver import Solver
+from lanewise.logic.terms import ZERO, Atom, Term, term_of
+
+
+class RaceWitness(NamedTuple):
+    finding: DataRace
+    model: Model
+    peer: Peer
+
+
+class WitnessSearch:
+    def __init__(self, run: SymbolicExecutor, solver: Solver) -> None:
+        self.launch, self.solver = run.launch, solver
+        self.obligations = [point for point in run.points if isinstance(point, Obligation)]
+
+    def is_determined(self, expression: Expression) -> bool:
+        """Whether the sizes, the threads and the integer arguments decide it."""
+        return all(leaf in self.launch.arguments for leaf in expression.leaves if leaf.inexactness)
+
+    def determined_part(self, formula: Formula) -> Formula:
+        """As `exact_part`, but it keeps the comparisons whose only unknowns are integer arguments."""
+        if self.is_determined(formula):
+            return formula
+        return map_comparisons(formula, lambda part: part if self.is_determined(part) else FALSE, {})
+
+    def certain(self, query: RaceQuery, needed: Sequence[Formula]) -> RaceWitness | None:
+        formulas = [*map(exact_part, query.meet), *query.unequal, *needed, *map(exact_part, query.paths)]
+        return self._smallest(DataRace, query, formulas, None)
+
+    def possible(self, query: RaceQuery, values_differ: Formula, *, on_data: bool) -> RaceWitness | None:
+        """`values_differ` makes sure that two stores differ. With `on_data`, the threads may need data to get there."""
+        meet = [*map(self.determined_part, query.meet), *query.unequal]
+        if any(formula.inexactness for formula in query.meet):
+            # A huge stride that overflows makes almost any two indices equal, and says nothing about the kernel.
+            wraps = [atom for atom in atoms_in(query.meet) if atom.kind == "wrapped"]
+            meet += [at_least(each.args[0], each.bounds[0]) & at_most(each.args[0], each.bounds[1]) for each in wraps]
+        determined = [*map(self.determined_part, query.paths)]
+        found = self._smallest(PossibleRace, query, [*meet, values_differ, *determined], None)
+        if not found and values_differ is not TRUE:
+            found = self._smallest(RaceUnlessEqual, query, [*meet, *determined], dependence(query.unequal) or GAVE_UP)
+        if found or not on_data or determined == query.paths:
+            return found
+        guarded = [*map(exact_or_data_part, query.paths)]
+        return self._smallest(PossibleRace, query, [*meet, *guarded], dependence(query.paths) or GAVE_UP)
+
+    def _smallest(
+        self, kind: type[DataRace], query: RaceQuery, formulas: list[Formula], condition: Reason | None
+    ) -> RaceWitness | None:
+        if FALSE in formulas:
+            return None
+        launch, a, b, other = self.launch, query.first, query.second, query.peer.terms
+        arguments = self._arguments_in(formulas)
+        facts = launch.witness_facts()
+        facts += [other.formula(fact) for fact in facts]
+        facts += [fact for fact in launch.facts if not fact.leaves.isdisjoint(launch.arguments)]
+        formulas = [*formulas, *facts]
+        if not isinstance(model := self.solver.solve(formulas), Model):
+            return None
+        if arguments:
+            # If it can, the witness passes the earlier checks, so that the race is the first thing to go wrong.
+            passing = [*formulas, self._checks_pass(a), other.formula(self._checks_pass(b))]
+            if isinstance(better := self.solver.solve(passing, quick=True), Model):
+                formulas, model = passing, better
+        blocks = sum(launch.block, ZERO)
+        writer = launch.rank if isinstance(a.op, n.Store) or isinstance(b.op, n.Load) else other.term(launch.rank)
+        places = [blocks + other.term(blocks), launch.rank + other.term(launch.rank), writer, blocks]
+        iterations = [*(loop.counter for loop in a.loops), *(other.term(loop.counter) for loop in b.loops)]
+        measures = [*size_measures(launch), *map(_magnitude, arguments), *places, *iterations]
+        model = self.solver.smallest(formulas, model, measures)
+        return RaceWitness(self._finding(kind, query, model, condition, arguments), model, query.peer)
+
+    def _arguments_in(self, formulas: Iterable[Formula]) -> list[Atom]:
+        """Those that matter by themselves, and not only beside data."""
+        comparisons = (part for formula in formulas if formula.inexactness for part in formula.comparisons())
+        leaves = frozenset().union(*(part.leaves for part in comparisons if self.is_determined(part)))
+        return [atom for atom in self.launch.arguments if atom in leaves]
+
+    def _checks_pass(self, access: SymbolicAccess) -> Formula:
+        """That the checks before `access`, in the same iterations, do not fail because of an argument."""
+        passes = [
+            ~all_of(check.state.path) | all_of(check.goals)
+            for check in self.obligations
+            if check.serial < access.serial and check.loops == access.loops[: len(check.loops)]
+        ]
+        return all_of(each if each.inexactness and self.is_determined(each) else TRUE for each in passes)
+
+    def _finding(
+        self, kind: type[DataRace], query: RaceQuery, model: Model, condition: Reason | None, arguments: Sequence[Atom]
+    ) -> DataRace:
+        launch, a, b, other = self.launch, query.first, query.second, query.peer.terms
+
+        def theirs(term: Term) -> int:
+            return model.value(other.term(term))
+
+        first, second = (
+            RacingAccess(
+                access.op,
+                thread_in(launch, value),
+                tuple(value(index) if self.is_determined(index) else None for index in access.indices),
+            )
+            for access, value in ((a, model.value), (b, theirs))
+        )
+        differ = any(model.value(loop.counter) != theirs(loop.counter) for loop in a.loops if loop in b.loops)
+        values = [(launch.arguments[atom], model.atom(atom)) for atom in arguments]
+        named = tuple((value.name, bool(number) if value.type is boolean else number) for value, number in values)
+        return kind(b.op.span, sizes_in(launch, model), first, second, a.indices == b.indices, differ, condition, named)
+
+
+def _magnitude(argument: Atom) -> Term:
+    """Orders its values as 0, 1, -1, 2, -2 and so on."""
+    value, most = term_of(argument), max(map(abs, argument.bounds))
+    return choice(at_least(value, 1), value * 2, value * -2 + 1, (1, 2 * most + 1))

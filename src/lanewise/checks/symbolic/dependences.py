@@ -1,0 +1,117 @@
+"""Follows unknowns back to what they are computed from, through loops, collectives, and local and shared memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from lanewise.checks.findings import Unknown
+from lanewise.checks.symbolic.executor import SymbolicExecutor
+from lanewise.checks.symbolic.records import LocalStore, SymbolicAccess
+from lanewise.ir import nodes as n
+from lanewise.ir.types import Field
+from lanewise.ir.values import Buffer
+from lanewise.logic.formulas import Formula, all_of, condition_of
+from lanewise.logic.terms import Atom, Function, Term
+
+Expression: TypeAlias = Term | Formula
+_Store: TypeAlias = LocalStore | SymbolicAccess
+_RANKING = ("ballot", "match_any", "inclusive_scan", "exclusive_scan")
+"""The collectives that programs use to give each thread a place of its own."""
+
+
+def atoms_in(expressions: Iterable[Expression]) -> list[Atom]:
+    """Every atom, at any depth."""
+    found: dict[Atom, None] = {}
+    pending = list(expressions)
+    while pending:
+        expression = pending.pop()
+        if isinstance(expression, Formula):
+            pending += [comparison.term for comparison in expression.comparisons()]
+            continue
+        for atom in expression.atoms:
+            if atom not in found:
+                found[atom] = None
+                pending += [*atom.args, condition_of(atom)] if atom.kind == "choice" else atom.args
+    return list(found)
+
+
+def _may_overlap(a: Term, b: Term) -> bool:
+    """Only their ranges are compared, since the two may belong to different threads or iterations."""
+    return a.bounds[0] <= b.bounds[1] and b.bounds[0] <= a.bounds[1]
+
+
+class Dependences:
+    def __init__(self, run: SymbolicExecutor) -> None:
+        self.derivations = run.derivations
+        self._order = {function: at for at, function in enumerate(run.derivations)}
+        self._stores: dict[tuple[Buffer, Field], list[_Store]] = {}
+        for point in run.points:
+            if isinstance(point, LocalStore | SymbolicAccess) and isinstance(point.op, n.Store):
+                self._stores.setdefault((point.op.place.buffer, point.op.place.field), []).append(point)
+
+    def load_from(self, function: Function, *spaces: str) -> SymbolicAccess | None:
+        """The load that gives `function`, if it reads written memory in one of these spaces."""
+        access = self.derivations[function].access if function in self.derivations else None
+        return access if access and isinstance(access.op, n.Load) and access.op.place.buffer.space in spaces else None
+
+    def is_private(self, function: Function) -> bool:
+        """Whether a thread's value of it is decided by that thread's values of `inputs(function)`."""
+        return function in self.derivations and (
+            self.derivations[function].op is None or self.load_from(function, "local") is not None
+        )
+
+    def stores_before(self, load: SymbolicAccess) -> list[_Store]:
+        """The stores whose values `load` may read, in source order."""
+        return [
+            store
+            for store in self._stores.get((load.op.place.buffer, load.op.place.field), ())
+            if store.may_precede(load) and all(map(_may_overlap, store.indices, load.indices))
+        ]
+
+    def inputs(self, function: Function) -> Iterator[Expression]:
+        """The terms that it is computed from, and the conditions that choose among them."""
+        if function in self.derivations:
+            yield from self.derivations[function].inputs
+        if load := self.load_from(function, "local", "shared"):
+            for store in self.stores_before(load):
+                assert store.stored is not None
+                yield from (store.stored, *store.indices)
+                yield all_of([*store.state.path, store.guard])
+                yield from (condition for loop in store.loops for condition in loop.control)
+
+    def reached(
+        self, expressions: Iterable[Expression], follow: Callable[[Function], bool], *, conditions: bool = True
+    ) -> list[Function]:
+        """The unknowns in `expressions`, and in the inputs of those that `follow` accepts, in the order of the run."""
+        found: set[Function] = set()
+        pending = list(expressions)
+        while pending:
+            for leaf in pending.pop().leaves:
+                if isinstance(leaf, Function) and leaf not in found:
+                    found.add(leaf)
+                    inputs = self.inputs(leaf) if follow(leaf) else ()
+                    pending += [each for each in inputs if conditions or isinstance(each, Term)]
+        return sorted(found, key=lambda function: self._order.get(function, -1))
+
+    def atomics(self, expressions: Iterable[Expression]) -> list[SymbolicAccess]:
+        """The atomics whose results they depend on."""
+        found = self.reached(expressions, lambda function: not self._is_atomic(function))
+        return [access for each in found if self._is_atomic(each) and (access := self.derivations[each].access)]
+
+    def is_from_data(self, terms: Sequence[Term]) -> bool:
+        """Whether they are computed from the contents of a global array, other than by an atomic or a ranking."""
+
+        def follow(function: Function) -> bool:
+            op = self.derivations[function].op if function in self.derivations else None
+            return not (isinstance(op, n.Atomic) or (isinstance(op, n.Collective) and op.op in _RANKING))
+
+        return any(
+            isinstance(function.name, Unknown)
+            and function.name.kind == "load"
+            and not self.load_from(function, "local", "shared")
+            for function in self.reached(terms, follow, conditions=False)
+        )
+
+    def _is_atomic(self, function: Function) -> bool:
+        return function in self.derivations and isinstance(self.derivations[function].op, n.Atomic)

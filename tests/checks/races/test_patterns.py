@@ -1,0 +1,163 @@
+"""Common mistakes get a warning without a witness, and `debug` confirms each. Their correct relatives get none."""
+
+import numpy as np
+import pytest
+from support.verdicts import failure_on_debug, findings
+
+LAUNCH = "block=64, threads=n"
+SHARED = "s = lw.shared(i32, 64)\ns[t] = 0\n"
+READY = SHARED + "lw.sync_threads()\n"
+
+
+def last_block(release="lw.thread_fence()", acquire="lw.thread_fence()", work="y[1] = y[2] + y[3]", via="ticket"):
+    """Two blocks each store a part, and the last to take a ticket works on both."""
+    elect = {
+        "ticket": "if t == 0 and ticket == 1:",
+        "shared": "if t == 0:\n    s[0] = i32(ticket == 1)\nlw.sync_threads()\nif s[0] != 0 and t == 5:",
+        "vote": "if lw.sync_threads_or(ticket == 1) and t == 5:",
+    }[via]
+    return f"""\
+s, ticket = lw.shared(i32, 1), i32(0)
+if t == 0:
+    y[2 + lw.block_idx.x] = 1
+    {release}
+    ticket = lw.atomic_add(y, 0, 1)
+{elect}
+    {acquire}
+    {work}
+"""
+
+
+def handover(release, wait, acquire):
+    return f"""\
+if i == 0:
+    y[1] = 5
+    {release}
+    lw.atomic_exchange(y, 0, 1)
+if i == 64:
+    while {wait} == 0:
+        pass
+    {acquire}
+    y[2] = y[1]
+"""
+
+
+FENCE, RELAXED, TWO_BLOCKS = "lw.thread_fence()", "lw.atomic_add(y, 0, 0)", "block=64, grid=2, requires=[n >= 8]"
+ELECTIONS = ("ticket", "shared", "vote")
+MISTAKES = {
+    "a table": (SHARED + "v = s[v & 63]", "no sync"),
+    "a table that is filled again": (
+        "s = lw.shared(i32, 64)\nfor _ in range(2):\n    s[t] = v\n    lw.sync_threads()\n    v = s[v & 63]",
+        "no sync",
+    ),
+    "a scatter that is read": (READY + "s[x[i % n] & 63] = 1\nv = s[t]", "no sync"),
+    "counts that are zeroed": (SHARED + "lw.atomic_add(s, v & 63, 1)", "no sync"),
+    "counts that are read": (READY + "lw.atomic_add(s, v & 63, 1)\nv = s[t]", "no sync"),
+    "a list that is read": (
+        READY
+        + "size = lw.shared(i32, 1)\nsize[0] = 0\nlw.sync_threads()\ns[63 - lw.atomic_add(size, 0, 1)] = v\nv = s[t]",
+        "no sync",
+    ),
+    "a tree of any size": (
+        READY + "step = count\nwhile step > 0:\n"
+        "    if t < step and t + step < 64:\n        s[t] += s[t + step]\n    step //= 2",
+        "no sync",
+    ),
+    "a histogram": ("y[v] += 1", "lose an update"),
+    "in two statements": ("old = y[v]\ny[v] = old + 1", "lose an update"),
+    "in shared memory": (READY + "s[v & 63] += 1", "lose an update"),
+    "a bin from a float": ("y[i32(f32(v) * 0.5)] += 1", "lose an update"),
+    "a maximum": ("if i > y[v]:\n    y[v] = i32(i)", "lose an update"),
+    "one thread of each block": ("if t == 0:\n    y[v] += 1", "lose an update"),
+    "an index from shared memory": (SHARED + "s[t] = v\nlw.sync_threads()\ny[s[63 - t]] += 1", "lose an update"),
+    "an index from a local array": ("a = lw.local(i32, 2)\na[1] = v\ny[a[1]] += 1", "lose an update"),
+    "an index from a shuffle": ("y[warp.shuffle_xor(v, 1)] += 1", "lose an update"),
+    "an index from a search": ("j = 0\nwhile j < n - 1 and x[j] < v:\n    j += 1\ny[j] += 1", "lose an update"),
+    "work from a queue": ("job = lw.atomic_add(y, 0, 1)\nif job < n:\n    y[x[job]] += 1", "lose an update"),
+}
+ORDERINGS = {
+    **{f"no acquire, by {via}": (last_block(acquire="pass", via=via), "no fence or acquire") for via in ELECTIONS},
+    **{f"no release, by {via}": (last_block(release="pass", via=via), "no fence or release") for via in ELECTIONS},
+    "no fence at all": (last_block("pass", "pass"), "no fence or acquire"),
+    "a fence of the block": (last_block(acquire="lw.thread_fence_block()"), "no fence or acquire"),
+    "a relaxed wait": (handover(FENCE, RELAXED, "pass"), "no fence or acquire"),
+}
+CORRECT = {
+    "a scatter": "y[v] = i32(i)",
+    "a scatter in shared memory": READY + "s[v & 63] = i32(t)",
+    "a table after a barrier": READY + "v = s[v & 63]",
+    "a table after a warp's sync": SHARED + "warp.sync()\nv = s[v & 63]",
+    "a thread's own row": "s = lw.shared(i32, 64, 2)\ns[t, 0], s[t, 1] = 0, 0\ns[t, v & 1] += 1",
+    "a flag": "if y[v] == 0:\n    y[v] = 1",
+    "atomics": "lw.atomic_add(y, v, 1)",
+    "an element from a ticket": "y[lw.atomic_add(y, 0, 1) + 1] += v",
+    "an element from a scan": "y[lw.block_idx.x * 64 + block.exclusive_sum(i32(v > 0) + 1)] += v",
+    "indices in a local array": "a = lw.local(i64, 1)\na[0] = i\nif v > 0:\n    y[a[0]] += 1",
+    "segments": "if i < n - 1:\n    for j in range(x[i], x[i + 1]):\n        y[j] *= 2",
+    "a segment for each warp": (
+        "row = i // 32\nif row < n - 1:\n    for j in range(x[row] + lane, x[row + 1], 32):\n        y[j] *= 2"
+    ),
+}
+ORDERED = {
+    **{f"fences, by {via}": last_block(via=via) for via in ELECTIONS},
+    **{f"an elected store, by {via}": last_block("pass", "pass", "y[1] = i32(i)", via) for via in ELECTIONS},
+    **{f"an elected update, by {via}": last_block("pass", "pass", "y[1] += 1", via) for via in ELECTIONS},
+    "a relaxed wait and a fence": handover(FENCE, RELAXED, FENCE),
+    "an acquiring wait": handover(FENCE, "lw.atomic_load(y, 0)", "pass"),
+}
+
+
+@pytest.mark.parametrize(("body", "words"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_is_warned_of_and_races_on_debug(body, words):
+    found = findings(body, LAUNCH)
+    assert [each.code for each in found] == ["possible-race"] and words in found[0].message
+    assert failure_on_debug(body, LAUNCH, np.full(128, 3), count=4) == "data-race"
+
+
+@pytest.mark.parametrize(("body", "words"), ORDERINGS.values(), ids=ORDERINGS)
+def test_a_missing_fence_is_warned_of_and_races_on_debug(body, words):
+    found = findings(body, TWO_BLOCKS)
+    assert found and all(each.code == "possible-race" and words in each.message for each in found)
+    assert failure_on_debug(body, TWO_BLOCKS, np.zeros(8)) == "data-race"
+
+
+@pytest.mark.parametrize("body", CORRECT.values(), ids=CORRECT)
+def test_what_is_usually_right_gets_no_warning(body):
+    assert not findings(body, LAUNCH)
+
+
+@pytest.mark.parametrize("name", ORDERED)
+def test_what_atomics_order_gets_no_warning(name):
+    assert not findings(ORDERED[name], TWO_BLOCKS)
+    assert failure_on_debug(ORDERED[name], TWO_BLOCKS, np.zeros(8)) is None
+
+
+@pytest.mark.parametrize("via", ELECTIONS)
+def test_the_elected_block_may_reset_the_counter(via):
+    assert not findings(last_block(work="y[0] = 0", via=via), TWO_BLOCKS)
+
+
+def test_the_threads_of_an_elected_block_may_still_race_with_each_other():
+    body = last_block(work="y[1] = i32(t)", via="shared").replace("t == 5", "t < 2")
+    assert [each.code for each in findings(body, TWO_BLOCKS)] == ["possible-race"]
+    assert failure_on_debug(body, TWO_BLOCKS, np.zeros(8)) == "data-race"
+
+
+def test_a_lock_is_no_election():
+    body = """
+    waiting = t == 0
+    while waiting:
+        if lw.atomic_cas(y, 0, 0, 1) == 0:
+            y[1] += 1
+            lw.thread_fence()
+            lw.atomic_exchange(y, 0, 0)
+            waiting = False
+    """
+    (found,) = findings(body, TWO_BLOCKS)
+    assert "no fence or acquire" in found.message
+    assert failure_on_debug(body, TWO_BLOCKS, np.zeros(8)) == "data-race"
+
+
+def test_blocks_of_a_grid_that_the_call_gives():
+    (found,) = findings("if t == 0:\n    y[v] += 1", "block=64")
+    assert "lose an update" in found.message
