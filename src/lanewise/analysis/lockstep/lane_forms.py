@@ -187,7 +187,7 @@ def _linear(op: n.Prim, args: list[LaneForm]) -> LaneForm | None:
         case "shl" if (count := _literal(op.args[1])) is not None and 0 <= count < 24:
             return _scaled(a, 1 << count, exact)
         case "convert" | "bitcast" if a.exact or op.result.type.bits <= op.args[0].type.bits:
-            return a._replace(exact=exact and op.args[0].type.is_signed and op.result.type.is_signed)
+            return a._replace(exact=exact)
     return None
 
 
@@ -203,6 +203,13 @@ def _bitwise(op: n.Prim, args: list[LaneForm]) -> LaneForm | None:
         name, known = "and", known - 1
     if name == "floordiv" and known > 0 and a.align % known == 0 and a.exact:
         return LaneForm(a.run, tuple(offset // known for offset in a.offsets), max(a.align // known, 1))
+    if name == "and" and known >= a.align and known & (known + 1) == 0:
+        name, known = "mod", known + 1
+    if name in ("floordiv", "mod") and known > 0 and a.within(size := min(a.align, _alignment([known]))):
+        # No run straddles a multiple of the divisor, so each has one quotient.
+        if name == "floordiv":
+            return LaneForm(a.run, (0,) * len(a.offsets))
+        return LaneForm(a.run, tuple(offset % size for offset in a.offsets), size)
     if name == "and" and 0 <= known < a.align:
         return LaneForm(len(a.offsets), tuple(offset & known for offset in a.offsets), NO_BASE)
     if name == "and" and -a.align <= known < 0:

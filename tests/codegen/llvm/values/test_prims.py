@@ -23,3 +23,20 @@ def test_neighbours_divided_by_one_number(dtype):
             up, down, by = dtype(first) + steps, dtype(first) - steps, dtype(by)
             with np.errstate(over="ignore"):
                 np.testing.assert_array_equal(divide(first, by), [up // by, up % by, up // 1000, down % by])
+
+
+@pytest.mark.parametrize("scalar", [lw.i32, lw.u32], ids=str)
+def test_any_integers_divided_by_one_number(scalar):
+    @lw.kernel(block=64, grid=4)
+    def divide(x: lw.Array[scalar, 256], by: scalar, out: Out[scalar, 2, 256]):
+        i = lw.global_idx.x
+        out[0, i], out[1, i] = divmod(x[i], by)
+
+    random, dtype = np.random.default_rng(0), scalar.dtype
+    edges = [sign * (2**power + gap) for power in range(33) for gap in (-1, 0, 1) for sign in (1, -1)]
+    for by in np.array([*edges, *random.integers(0, 2**32, 300) >> random.integers(0, 30, 300)]).astype(dtype):
+        if by:
+            multiples = random.integers(0, 2**32, 29).astype(dtype).astype(np.int64) // int(by) * int(by)
+            x = np.r_[edges, multiples, multiples - 1].astype(dtype)
+            with lw.target("cpu"), np.errstate(over="ignore"):
+                np.testing.assert_array_equal(divide(x, by), np.divmod(x, by))

@@ -22,6 +22,7 @@ from contextlib import contextmanager
 from lanewise.codegen.llvm.control.join_points import JoinPoint, in_form_of
 from lanewise.codegen.llvm.control.loops import loop
 from lanewise.codegen.llvm.control.operations import Operations
+from lanewise.codegen.llvm.control.waterfall import waterfall
 from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpValue
 from lanewise.ir import nodes as n
@@ -82,6 +83,8 @@ class ControlFlow:
                     self.close()
                 case n.Loop() | n.For():
                     loop(self, op)
+                case n.Prim(op="floordiv" | "mod") if waterfall(self, ops[position:], exit):
+                    return
                 case _:
                     # This is exhaustive: mypy rejects a new kind of operation either here or in `perform`.
                     self.operations.perform(op)

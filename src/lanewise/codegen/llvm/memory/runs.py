@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
-from lanewise.codegen.llvm.emit.writer import Reg, Type, literals
+from lanewise.codegen.llvm.emit.writer import I64, Reg, Type, literal, literals
 from lanewise.codegen.llvm.memory.addresses import Runs
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 
+_PIECE_LANES = 8
 _MAX_SPAN = 4
 """A run is accessed as a vector and shuffled only if it spans at most this many elements for each lane."""
 
@@ -48,8 +49,39 @@ def load_runs(access: MaskedAccess, runs: Runs, mask: Reg | None) -> Reg:
 
 
 def store_runs(access: MaskedAccess, value: Reg, runs: Runs, mask: Reg | None) -> None:
+    warp = access.warp
+    is_slow = not warp.machine.masks_are_free and (warp.machine.is_early_zen or not warp.machine.has("avx2"))
+    if mask and is_slow and warp.expects_lane_ranges and runs.is_contiguous(access.size):
+        _store_lane_range(access, value, runs.starts[0], mask)
+        return
     for position, run in enumerate(_parts(access, runs, mask)):
         _store_run(access, access.out.shuffle(value, range(position * runs.run, (position + 1) * runs.run)), *run)
+
+
+def _store_lane_range(access: MaskedAccess, value: Reg, start: Reg, mask: Reg) -> None:
+    """Stores consecutive active lanes as `memcpy` would, in pieces of which the last ones overlap.
+
+    That needs no masked store. Lanes that are too few or not consecutive are stored one at a time.
+    """
+    out, width, done = access.out, value.type.lanes, access.out.fresh("stored")
+    held, bits = out.temporary(value), out.bits(mask)
+
+    def copy(type: Type, lane: Reg) -> None:
+        part = out.get(out.lane_of(held, lane)._replace(type=type))
+        access.write(part, out.gep(start, lane, access.type.element))
+
+    first, count = out.lowest_bit(bits), out.resize(out.popcount(bits), "i64", signed=False)
+    shifted = out.binary("lshr", bits, out.resize(first, bits.type.element))
+    is_range = out.binary("icmp eq", out.binary("and", shifted, out.binary("add", shifted, 1)), 0)
+    if (piece := _PIECE_LANES) <= width:
+        with out.when(out.binary("and", is_range, out.binary("icmp uge", count, piece)), then=done):
+            last = out.binary("sub", count, piece)
+            for offset in range(0, width, piece):
+                lane = out.binary("add", first, out.call(I64, "llvm.umin", last, literal(I64, offset)))
+                copy(Type(access.type.element, piece), lane)
+    with out.for_each_lane(mask) as lane:
+        copy(access.type, lane)
+    out.fall_into(done)
 
 
 def _parts(access: MaskedAccess, runs: Runs, mask: Reg | None) -> Iterator[tuple[Reg, list[int], Reg | None]]:

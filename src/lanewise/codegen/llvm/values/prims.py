@@ -10,6 +10,7 @@ from collections.abc import Callable
 from lanewise.analysis.lockstep.lane_forms import NO_BASE, LaneForm, known_outcomes, thread_divisors
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, element_of, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
+from lanewise.codegen.llvm.values.division import divide_by_uniform
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
 from lanewise.codegen.llvm.values.warp import WARP_NUMBER, BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
@@ -87,6 +88,8 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
         return truth._replace(all_true=truth.all_true or all_in_range(warp, *op.args)) if op.op == "in_range" else truth
     if op.op in ("floordiv", "mod") and (known is None or known >= _LONG_ROW * warp.width) and scalar.is_integer:
         dividend, divisor = warp[op.args[0]], warp[op.args[1]]
+        if isinstance(divisor, UniformValue) and known is None and scalar.bits == 32:
+            return Vector(divide_by_uniform(warp.out, op.op, warp.vector(op.args[0]), divisor.reg, scalar.is_signed))
         if isinstance(dividend, BaseOffset) and isinstance(divisor, UniformValue) and len(dividend.bases) == 1:
             if known is None or known & (known - 1):
                 return _divided_once(warp, op, dividend, divisor.reg, known)

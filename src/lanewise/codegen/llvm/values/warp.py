@@ -88,6 +88,10 @@ class WarpState:
         self.all_lanes = (1 << self.width) - 1
         self.full = Vector(literal(Type("i1", self.width), True), YES, must=-1)
         self.mask = self.full
+        self.vectorised_by_rows: dict[int, set[int]] = {}
+        """For the first division of each waterfall loop, the operations in it that need no gather. All are ids."""
+        self.expects_lane_ranges = False
+        """Whether the active lanes are usually consecutive, and not the whole warp. This is only a hint."""
 
     def __getitem__(self, operand: Operand) -> WarpValue:
         if not isinstance(operand, Constant):

@@ -13,7 +13,7 @@ from lanewise.analysis.linear_terms import linear_terms
 from lanewise.codegen.llvm.memory.addresses import Addresses
 from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES
 from lanewise.ir import nodes as n
-from lanewise.ir.values import TRUE, Buffer, Constant
+from lanewise.ir.values import TRUE, Buffer
 
 _MAX_CONSTANT = 1 << 24
 _MAX_OPEN_CHAINS = 64
@@ -128,6 +128,6 @@ def _may_be_crossed(op: n.Op) -> bool:
         case n.If():
             return isinstance(op.then.exit, n.Yield) and isinstance(op.otherwise.exit, n.Yield)
         case n.Prim(op="floordiv" | "mod"):
-            # What follows a division by a variable may be emitted for a few lanes at a time.
-            return isinstance(op.args[1], Constant)
+            # What follows a division may be emitted for one row of lanes at a time.
+            return False
     return isinstance(op, n.Prim | n.Coordinate | n.Clear)

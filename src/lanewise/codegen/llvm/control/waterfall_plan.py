@@ -1,0 +1,123 @@
+"""Decides which operations go into a waterfall loop (`waterfall.py`), and how long a row must be for that to pay."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.rows import RowLockstep, splits_rows
+from lanewise.codegen.llvm.structure import KernelStructure, trip_count
+from lanewise.codegen.llvm.values.warp import WarpState
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import accesses_of, orders_memory
+from lanewise.ir.exits import jumps_out_of, target_of
+from lanewise.ir.values import Value
+from lanewise.ir.walk import operands_of, regions_of, results_of, walk
+
+_MAX_OPS = 400
+"""The operations are emitted three times, so this bounds the growth of the code."""
+_MAX_EXTRA_PASSES = 2.0
+_SCALAR, _VECTOR, _MASKED_LOAD, _MASKED_STORE, _GATHER = 1, 3, 8, 30, 100
+"""Rough costs of one operation for a whole warp, in cycles."""
+_PER_THREAD = (n.Prim, n.Coordinate, n.Check, n.Load, n.Store, n.Atomic, n.Prefetch, n.If, n.Loop, n.For, n.Scope)
+
+
+class WaterfallPlan(NamedTuple):
+    scope: n.Scope
+    """The operations, as a region of their own. Its results stand for `live_out`."""
+    live_out: tuple[Value, ...]
+    """The values that the operations define and later ones read."""
+    head_length: int
+    """The number of operations up to the last division. They change nothing, so a lane may run them many times."""
+    rows: RowLockstep
+    max_extra_passes: float
+    """How many passes beyond the first an average warp may take before gathers are cheaper."""
+
+
+def plan_waterfall(
+    warp: WarpState, structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit
+) -> WaterfallPlan | None:
+    """`ops` and `exit` are the rest of a region, and start with a division."""
+    outer = warp.lockstep
+    if outer.survives_failure or not splits_rows(ops[0], outer, outer) or outer.form(results_of(ops[0])[0]):
+        return None
+    scope, live_out = _scope(structure, ops, exit)
+    aliased = {name for pair in warp.kernel.settings.may_alias for name in pair}
+
+    def is_repeatable(op: n.Op) -> bool:
+        if isinstance(op, n.Load):
+            return not op.place.buffer.writable and op.place.buffer.name not in aliased
+        return isinstance(op, n.Prim | n.Coordinate | n.Check)
+
+    head = list(takewhile(is_repeatable, scope.body.ops))
+    rows = RowLockstep(outer, scope, head)
+    before, after = _cost(scope.body, outer), _cost(scope.body, rows)
+    # A warp that lies in one row also gains from the divisions after the head, which get loops of their own.
+    at_best = _cost(scope.body, RowLockstep(outer, scope, walk(scope.body)))
+    if not rows.divisions or before - min(after, at_best) < _GATHER - _MASKED_STORE:
+        return None
+    last = max(at for at, op in enumerate(head) if rows.divisions.intersection(results_of(op)))
+    return WaterfallPlan(scope, live_out, last + 1, rows, min((before - after) / after, _MAX_EXTRA_PASSES))
+
+
+def _scope(structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit) -> tuple[n.Scope, tuple[Value, ...]]:
+    """The longest start of `ops` that some lanes may run before others, and its values that are used afterwards."""
+    size, taken = 0, []
+    for op in ops:
+        size += len(structure.within(op))
+        if size > _MAX_OPS or _ties_lanes(structure, op):
+            break
+        taken.append(op)
+    span, label = ops[0].span, n.Label()
+    if len(taken) == len(ops) and not operands_of(exit) and not isinstance(exit, n.Unreachable):
+        # A jump to where the region ends anyway, such as an early `return`, only ends that lane's pass.
+        if all(target_of(jump) == target_of(exit) for op in ops for jump in jumps_out_of(op)):
+            return n.Scope(span, (), label, n.Region(tuple(ops), exit)), ()
+    taken = list(takewhile(lambda op: not jumps_out_of(op), taken))
+    while taken and not any(map(accesses_of, structure.within(taken[-1]))):
+        taken.pop()
+    later = [inner for op in ops[len(taken) :] for inner in structure.within(op)]
+    exits = [exit, *(region.exit for op in later for region in regions_of(op))]
+    used = {operand for nodes in (later, exits) for node in nodes for operand in operands_of(node)}
+    # The result of a check is the constant true, since a failure ends the launch.
+    defined = (value for op in taken if not isinstance(op, n.Check) for value in results_of(op))
+    live_out = tuple(value for value in defined if value in used)
+    results = tuple(Value(value.type, value.name) for value in live_out)
+    return n.Scope(span, results, label, n.Region(tuple(taken), n.Leave(span, label, live_out))), live_out
+
+
+def _ties_lanes(structure: KernelStructure, op: n.Op) -> bool:
+    """Whether the lanes must run `op` together: they exchange values in it, or one may wait for another."""
+    inner = structure.within(op)
+    if structure.may_suspend(op) or not all(isinstance(one, _PER_THREAD) and not orders_memory(one) for one in inner):
+        return True
+    return any(isinstance(one, n.Loop) for one in inner) and any(isinstance(one, n.Atomic) for one in inner)
+
+
+def _cost(region: n.Region, lockstep: Lockstep) -> int:
+    """The cost of one masked pass over `region`."""
+    total = 0
+    for op in region.ops:
+        if isinstance(op, n.Load | n.Store | n.Atomic):
+            total += _access_cost(op, lockstep)
+        else:
+            total += _SCALAR if all(map(lockstep.form, results_of(op))) else _VECTOR
+            total += trip_count(op) * sum(_cost(inner, lockstep) for inner in regions_of(op))
+    return total
+
+
+def _access_cost(op: n.Load | n.Store | n.Atomic, lockstep: Lockstep) -> int:
+    indices = op.place.indices
+    if lockstep.is_uniform(*indices):
+        return _VECTOR
+    if not (lockstep.is_uniform(*indices[:-1]) and lockstep.form(indices[-1])):
+        return _GATHER
+    return _MASKED_LOAD if isinstance(op, n.Load) else _MASKED_STORE
+
+
+def min_row_length(plan: WaterfallPlan, spread: int) -> int:
+    """The least divisor for which the loop pays, if the first and last lanes' dividends differ by `spread`."""
+    return math.ceil(spread / max(plan.max_extra_passes, 2**-10))

@@ -1,0 +1,52 @@
+"""Divides a vector of 32-bit integers by one run-time divisor, with a multiplication and shifts.
+
+The method is from Granlund and Montgomery, "Division by Invariant Integers using Multiplication" (1994), section 4.
+"""
+
+from __future__ import annotations
+
+from lanewise.codegen.llvm.emit.writer import I64, NO, Reg, Writer, literal, zero
+
+
+def divide_by_uniform(out: Writer, name: str, a: Reg, divisor: Reg, signed: bool) -> Reg:
+    """Python's `//` or `%`. Division by zero, which a `Check` has already reported, gives 0."""
+    by_zero = out.binary("icmp eq", divisor, 0)
+    divisor = out.select(by_zero, 1, divisor)
+    quotient = (_signed_quotient if signed else _unsigned_quotient)(out, a, divisor)
+    if name == "mod":
+        return out.binary("sub", a, out.binary("mul", quotient, out.splat(divisor, a.type.lanes)))
+    return out.select(by_zero, 0, quotient)
+
+
+def _signed_quotient(out: Writer, a: Reg, divisor: Reg) -> Reg:
+    """Negates both sides if the divisor is negative. Then, for a negative `a`, `a // d` is `~(~a // d)`."""
+    negates = out.binary("icmp slt", divisor, 0)
+    is_negative = out.select(negates, out.binary("icmp sgt", a, 0), out.binary("icmp slt", a, 0))
+    sign = out.cast("sext", is_negative, "i32")
+    magnitude = out.binary("xor", out.select(negates, out.binary("sub", zero(a.type), a), a), sign)
+    return out.binary("xor", _unsigned_quotient(out, magnitude, out.call(divisor.type, "llvm.abs", divisor, NO)), sign)
+
+
+def _unsigned_quotient(out: Writer, a: Reg, divisor: Reg) -> Reg:
+    lanes = a.type.lanes
+    leading_zeros = out.call(divisor.type, "llvm.ctlz", out.binary("sub", divisor, 1), NO)
+    log = out.binary("sub", literal(divisor.type, 32), leading_zeros)
+    factor = out.resize(out.splat(_multiplier(out, divisor, log), lanes), "i64", signed=False)
+    high = out.resize(out.binary("lshr", out.binary("mul", out.resize(a, "i64", signed=False), factor), 32), "i32")
+    first_shift = out.call(log.type, "llvm.umin", log, literal(log.type, 1))
+    half = out.binary("lshr", out.binary("sub", a, high), out.splat(first_shift, lanes))
+    return out.binary("lshr", out.binary("add", high, half), out.splat(out.binary("sub", log, first_shift), lanes))
+
+
+def _multiplier(out: Writer, divisor: Reg, log: Reg) -> Reg:
+    """`2^32 * (2^log - divisor) // divisor + 1`, where `2^log` is the divisor rounded up to a power of two.
+
+    It divides doubles, because LLVM moves that out of loops, but not an integer division, which may trap.
+    """
+    wide = out.resize(divisor, "i64", signed=False)
+    excess = out.binary("sub", out.binary("shl", literal(I64, 1), out.resize(log, "i64")), wide)
+    top = out.binary("shl", excess, 32)
+    near = out.cast("fptosi", out.binary("fdiv", *(out.cast("sitofp", side, "double") for side in (top, wide))), "i64")
+    # The rounded quotient may have reached the next integer.
+    is_floor = out.binary("icmp ule", out.binary("mul", near, wide), top)
+    return out.resize(out.binary("add", near, out.cast("zext", is_floor, "i64")), "i32")
