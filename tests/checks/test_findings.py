@@ -11,6 +11,7 @@ from lanewise.checks.collectives import find_collective_faults
 from lanewise.checks.safety import prove
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Block
+from lanewise.logic.poly import Poly
 
 
 def proved(body, settings="block=128, threads=n"):
@@ -30,7 +31,7 @@ def test_an_index_out_of_bounds_has_the_smallest_witness_and_a_proved_remedy():
     (found,) = proved("y[i] = 1")
     assert isinstance(found, f.OutOfBounds)
     assert (found.sizes["n"], found.thread) == (1, f.ThreadId((1,), (0,), 1))
-    assert found.remedy == f.SizeCondition("n", "multiple", 128)
+    assert found.remedy == (f.SizeCondition(Poly.of("n"), "multiple", Poly.of(128)),)
 
 
 def test_a_race_names_two_threads_and_their_element():

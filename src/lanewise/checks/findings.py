@@ -14,6 +14,7 @@ from lanewise.diagnostics.diagnostic import Severity
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Group, Subset, Value
+from lanewise.logic.poly import Poly
 
 
 class Unknown(NamedTuple):
@@ -26,12 +27,22 @@ class Unknown(NamedTuple):
     name: str = ""
 
 
+class SizeCondition(NamedTuple):
+    """A promise about the sizes."""
+
+    size: Poly
+    relation: Literal["multiple", "at-least", "below"]
+    limit: Poly
+
+
 class Reason(NamedTuple):
     """Why something is neither proved nor refuted."""
 
-    kind: Literal["gave-up", "unknowns", "grid", "launch", "some-sizes", "empty-size", "atomics"]
+    kind: Literal["gave-up", "unknowns", "grid", "launch", "some-sizes", "empty-size", "overflow", "atomics"]
     unknowns: frozenset[Unknown] = frozenset()
     size: str = ""
+    remedy: tuple[SizeCondition, ...] = ()
+    """If there are any, they are proved to make the proof succeed."""
 
 
 class ThreadId(NamedTuple):
@@ -40,14 +51,6 @@ class ThreadId(NamedTuple):
     thread: tuple[int, ...]
     block: tuple[int, ...]
     rank: int
-
-
-class SizeCondition(NamedTuple):
-    """A promise about a size. `limit` is a number, or the name of another size."""
-
-    size: str
-    relation: Literal["multiple", "at-least", "at-most"]
-    limit: int | str
 
 
 class Propagation(NamedTuple):
@@ -178,8 +181,8 @@ class OutOfBounds(_Finding):
     sizes: Mapping[str, int]
     thread: ThreadId
     values: tuple[int | None, ...]
-    remedy: SizeCondition | None
-    """It is proved to rule the failure out."""
+    remedy: tuple[SizeCondition, ...]
+    """If there are any, they are proved to rule out every such failure on this line."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +190,22 @@ class UnprovedBounds(_Finding):
     code, severity = "unproved", "note"
     reason: Reason
     in_array_function: bool = False
+
+
+@dataclass(frozen=True)
+class ShortGrid(_Finding):
+    """With these sizes the grid has `blocks`, and nothing writes `element`. `thread`, beyond it along `axis`, would."""
+
+    code, severity = "short-grid", "warning"
+    op: n.Load | n.Store | n.Atomic
+    sizes: Mapping[str, int]
+    element: tuple[int, ...]
+    thread: ThreadId
+    blocks: tuple[int, ...]
+    axis: int
+    is_flat: bool
+    """The grid has one block along `axis`, whatever the sizes."""
+    remedy: tuple[SizeCondition, ...]
 
 
 class RacingAccess(NamedTuple):
@@ -294,6 +313,7 @@ Finding: TypeAlias = (
     | ScratchOverflow
     | OutOfBounds
     | UnprovedBounds
+    | ShortGrid
     | DataRace
     | UnprovedRace
     | UninitializedRead

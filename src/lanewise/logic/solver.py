@@ -161,6 +161,19 @@ class Solver:
         return formulas
 
 
+def without_overflow(formula: Formula) -> Formula:
+    """`formula` as it would be if no exact product wrapped in a signed 64-bit type. It is not equivalent."""
+    while atom := next(filter(_is_wide_product, _wraps_in(_compared_terms([formula]))), None):
+        if (changed := Substitution({atom: atom.args[0]}).formula(formula)) == formula:
+            break
+        formula = changed
+    return formula
+
+
+def _is_wide_product(wrap: Atom) -> bool:
+    return wrap.bounds[0] == -(1 << 63) and wrap.args[0].degree > 1 and not wrap.inexactness
+
+
 def _fits(wrap: Atom) -> Formula:
     """That the value inside a wrap is within the range of its type."""
     return at_least(wrap.args[0], wrap.bounds[0]) & at_most(wrap.args[0], wrap.bounds[1])

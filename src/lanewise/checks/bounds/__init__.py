@@ -7,9 +7,11 @@ It is refuted only by a witness: sizes and a thread that fail whatever the data.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from lanewise.checks.bounds.invariants import Invariants
-from lanewise.checks.findings import OutOfBounds, Reason, SizeCondition
+from lanewise.checks.bounds.remedies import Claim, find_remedy
+from lanewise.checks.findings import OutOfBounds, Reason
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.records import Obligation
@@ -25,14 +27,17 @@ from lanewise.checks.witness import (
 )
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Value
-from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, at_most, equal, exact_part
+from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, equal, exact_part, less
 from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
-from lanewise.logic.solver import Solver
+from lanewise.logic.solver import Solver, without_overflow
 from lanewise.logic.terms import ZERO
 
 _LONG_PATH = 8
 _MAX_WITNESSES = 10
+_LARGEST_OVERFLOW_WITNESS = 1 << 31
+"""An index that fails only where a product of still larger sizes overflows 64 bits is checked, not refused."""
+_Line: TypeAlias = tuple[str, int]
 
 
 @dataclass
@@ -50,28 +55,57 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
     """The checks that may fail, keyed by their results. A check that is not here always passes."""
     launch, invariants = run.launch, Invariants(run, solver)
     found: dict[Value, OpenCheck] = {}
-    witnesses: dict[tuple[str, int], tuple[Obligation, Model]] = {}
+    witnesses: dict[_Line, tuple[Obligation, Model]] = {}
+    claims: dict[_Line, dict[tuple[Value, int], list[Claim]]] = {}
     for point in run.points:
         if not isinstance(point, Obligation):
             continue
-        op, open_goals = point.op, []
+        op, line, open_goals, is_overflow = point.op, _line_of(point.op), [], False
         for at, goal in enumerate(point.goals):
             if op.result in found and at in found[op.result].conditions and exact_part(~goal) is FALSE:
                 continue
-            if goal is TRUE or (answer := _counterexample(launch, solver, point, goal)) is NoModel.IMPOSSIBLE:
+            if goal is TRUE or (reason := _doubt(launch, solver, point, goal)) is None or invariants.prove(point, goal):
                 continue
-            if not invariants.prove(point, goal):
-                found.setdefault(op.result, OpenCheck(op, _reason(launch, point, goal, answer))).conditions.add(at)
-                open_goals.append(goal)
-        line = op.span.file, op.span.line
+            found.setdefault(op.result, OpenCheck(op, reason)).conditions.add(at)
+            open_goals.append(goal)
+            is_overflow |= reason.kind == "overflow"
+            if op.code == "out-of-bounds" and exact_part(~goal) is not FALSE:
+                claims.setdefault(line, {}).setdefault((op.result, at), []).append(Claim(goal, point.conditions()))
         if open_goals and op.code == "out-of-bounds" and (line in witnesses or len(witnesses) < _MAX_WITNESSES):
             place = place_of(launch)
-            to_beat = smaller(launch, witnesses[line][1], place, place) if line in witnesses else TRUE
-            if model := _witness(launch, solver, point, all_of(open_goals), to_beat):
+            wanted = smaller(launch, witnesses[line][1], place, place) if line in witnesses else TRUE
+            wanted &= less(size_measures(launch)[0], _LARGEST_OVERFLOW_WITNESS) if is_overflow else TRUE
+            if model := _witness(launch, solver, point, all_of(open_goals), wanted):
                 witnesses[line] = point, model
-    for point, model in witnesses.values():
-        found[point.op.result].error = _refutation(launch, solver, point, model)
+    for line, (point, model) in witnesses.items():
+        thread, values = thread_in(launch, model.value), exact_values(point.shown, model.value)
+        remedy = find_remedy(launch, list(claims.get(line, {}).values()))
+        found[point.op.result].error = OutOfBounds(
+            point.op.span, point.op, sizes_in(launch, model), thread, values, remedy
+        )
+    overflows = [check for check in found.values() if check.reason.kind == "overflow" and not check.error]
+    for check in overflows[:_MAX_WITNESSES]:
+        groups = [claims.get(_line_of(check.op), {}).get((check.op.result, at), []) for at in sorted(check.conditions)]
+        check.reason = check.reason._replace(remedy=find_remedy(launch, groups) if all(groups) else ())
     return found
+
+
+def _line_of(op: n.Check) -> _Line:
+    return op.span.file, op.span.line
+
+
+def _doubt(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> Reason | None:
+    """Why `goal` is not proved, or None if it is."""
+    if goal.has_products and (plain := without_overflow(goal)) != goal:
+        conditions = [without_overflow(condition) for condition in point.conditions()]
+        if _is_quickly_proved(launch, solver, plain, conditions):
+            return None if _is_quickly_proved(launch, solver, goal, point.conditions()) else Reason("overflow")
+    answer = _counterexample(launch, solver, point, goal)
+    return None if answer is NoModel.IMPOSSIBLE else _reason(launch, point, goal, answer)
+
+
+def _is_quickly_proved(launch: LaunchFacts, solver: Solver, goal: Formula, conditions: list[Formula]) -> bool:
+    return all(solver.impossible(launch.with_facts([~part, *conditions]), quick=True) for part in goal.conjuncts)
 
 
 def _counterexample(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> Model | NoModel:
@@ -100,8 +134,8 @@ def _reason(launch: LaunchFacts, point: Obligation, goal: Formula, answer: Model
     return Reason("empty-size", size=empty[0]) if empty else Reason("some-sizes")
 
 
-def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula, to_beat: Formula) -> Model | None:
-    failure = [exact_part(formula) for formula in (~goal, to_beat, *point.conditions())]
+def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula, wanted: Formula) -> Model | None:
+    failure = [exact_part(formula) for formula in (~goal, wanted, *point.conditions())]
     if FALSE in failure:
         return None
     query = [*failure, *launch.witness_facts()]
@@ -112,38 +146,3 @@ def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formu
         return None
     places = [sum(launch.block, ZERO), *launch.block[1:], launch.rank, *(loop.counter for loop in point.loops)]
     return solver.smallest(query, model, [*size_measures(launch), *places])
-
-
-def _refutation(launch: LaunchFacts, solver: Solver, point: Obligation, model: Model) -> OutOfBounds:
-    thread, values = thread_in(launch, model.value), exact_values(point.shown, model.value)
-    remedy = _remedy(launch, solver, point, all_of(point.goals))
-    return OutOfBounds(point.op.span, point.op, sizes_in(launch, model), thread, values, remedy)
-
-
-def _remedy(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> SizeCondition | None:
-    """A promise about one size that rules the failure out, and still lets some thread reach the access."""
-
-    def is_cured_by(requirement: Formula) -> bool:
-        facts = [*launch.with_facts([~goal, *point.conditions()]), requirement]
-        reachable = [*point.conditions(), requirement, *launch.witness_facts()]
-        return solver.impossible(facts, quick=True) and not solver.impossible(reachable, quick=True)
-
-    known = goal.leaves.union(*(condition.leaves for condition in point.conditions()))
-    sizes = {name: size for name, size in launch.sizes.items() if size.atoms and size.leaves <= known}
-    for name, size in sizes.items():
-        steps = [step for step in (2, 4, *launch.kernel.block) if step > 1]
-        others = {other: them for other, them in launch.sizes.items() if other != name}
-        options = [(SizeCondition(name, "multiple", step), equal(size % step)) for step in steps]
-        options += [(SizeCondition(name, "at-least", least), at_least(size, least)) for least in _minimums(point)]
-        options += [(SizeCondition(name, "at-least", other), at_least(size, them)) for other, them in others.items()]
-        options += [(SizeCondition(name, "at-most", 1 << bits), at_most(size, 1 << bits)) for bits in (32, 31, 30)]
-        for requirement, formula in options:
-            if is_cured_by(formula):
-                return requirement
-    return None
-
-
-def _minimums(point: Obligation) -> list[int]:
-    """A size large enough for the largest index in the check's message, if that has a small bound."""
-    highest = max((term.bounds[1] for term in point.shown if term.bounds[1] < 1 << 20), default=None)
-    return [] if highest is None else [highest + 1]

@@ -8,8 +8,9 @@ from __future__ import annotations
 from typing import assert_never
 
 from lanewise.checks import findings as f
+from lanewise.checks.wording.bounds import out_of_bounds_text, short_grid_text, unproved_bounds_text
 from lanewise.checks.wording.collectives import collective_text
-from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
+from lanewise.checks.wording.phrases import Text, with_sizes
 from lanewise.checks.wording.races import race_text, unproved_race_text
 from lanewise.checks.wording.uninitialized import uninitialized_text
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
@@ -28,13 +29,11 @@ def _text(found: f.Finding, kernel: Kernel) -> Text:
         return collective_text(found, kernel)
     match found:
         case f.OutOfBounds():
-            return _out_of_bounds(found)
+            return out_of_bounds_text(found, kernel)
         case f.UnprovedBounds():
-            is_checked = (kernel.settings.check_bounds or found.in_array_function) and not kernel.settings.strict
-            message = f"cannot prove that `{found.span.text}` is in bounds: {because(found.reason)}"
-            what = "it" if found.in_array_function else "the access"
-            help = f"guard {what} with an `if`, state what is known in `requires`, or index with an `lw.Index`"
-            return Text(message, "checked at run time" if is_checked else "not proved", help)
+            return unproved_bounds_text(found, kernel)
+        case f.ShortGrid():
+            return short_grid_text(found, kernel)
         case f.DataRace():
             return race_text(found, kernel)
         case f.UnprovedRace():
@@ -62,20 +61,6 @@ def _text(found: f.Finding, kernel: Kernel) -> Text:
             text = _text(inner, kernel)
             return text._replace(message=f"{text.message}; `strict=True` refuses what is not proved")
     assert_never(found)
-
-
-def _out_of_bounds(found: f.OutOfBounds) -> Text:
-    values = map(number, found.values)
-    event = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
-    thread = f"thread {coordinates(found.thread.thread)}{of_block(found.thread)}"
-    help = "guard the access with an `if` that keeps its index in range"
-    if found.remedy:
-        size, relation, limit = found.remedy
-        promise = f"{size} % {limit} == 0" if relation == "multiple" else f"{size} >= {limit}"
-        if relation == "at-most":
-            promise = f"{size} <= 2**{int(limit).bit_length() - 1}"
-        help += f", or promise `requires=[{promise}]`"
-    return Text(f"{with_sizes(found.sizes)}{thread} {event}", "out of bounds", help)
 
 
 def _halo_exceeded(found: f.HaloExceeded) -> Text:

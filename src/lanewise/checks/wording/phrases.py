@@ -33,6 +33,7 @@ _REASONS = {
     "launch": "it depends on the launch",
     "some-sizes": "it fails for some sizes",
     "empty-size": "it fails where `{size}` is 0",
+    "overflow": "it fails only for sizes at which a product overflows 64 bits",
     "atomics": "it may be ordered by atomics and fences",
 }
 
