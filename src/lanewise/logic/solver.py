@@ -30,7 +30,7 @@ from collections.abc import Iterable, Sequence
 
 from lanewise.logic.budget import Budget, BudgetExhausted
 from lanewise.logic.formulas import FALSE, Formula, at_least, at_most, condition_of, equal
-from lanewise.logic.mixed_radix import digit_equalities
+from lanewise.logic.mixed_radix import digit_equalities, may_be_flat_index
 from lanewise.logic.model import Model
 from lanewise.logic.polynomial_bounds import PolynomialBounds
 from lanewise.logic.search import NoModel, search
@@ -137,7 +137,7 @@ class Solver:
                 bounds = PolynomialBounds(facts, budget)
                 if all(bounds.is_natural((~case).term) for case in cases):
                     return True
-            if not any(zero.has_products for zero in zeros):
+            if not any(map(may_be_flat_index, zeros)):
                 return False
             digits = digit_equalities(zeros, PolynomialBounds(formulas, budget))
             linear = [formula for formula in (*map(equal, digits), *formulas) if not formula.has_products]
