@@ -45,6 +45,14 @@ def test_operations_on_one_range():
         assert ranges.magnitude(a) == max(magnitudes)
 
 
+def test_a_counter_stays_in_its_range():
+    ends = [(-3, -1), (-2, 2), (0, 0), (0, 3), (2, 7), (5, 5)]
+    for start, stop, step in product(ends, ends, [(1, 1), (3, 3), (-2, -2), (0, 2), (-2, 0), (-1, 2)]):
+        ranges_of_items = (range(*each) for each in product(*map(values, (start, stop, step))) if each[2])
+        low, high = ranges.of_counter(start, stop, step)
+        assert low <= high and all(low <= item <= high for items in ranges_of_items for item in items)
+
+
 def test_ranges_as_sets():
     for a, b in product(RANGES, repeat=2):
         left, right = set(values(a)), set(values(b))

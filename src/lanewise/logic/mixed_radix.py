@@ -15,7 +15,7 @@ from lanewise.logic.terms import MAX_DEGREE, ONE, ZERO, Atom, Term, term_of
 
 
 def may_be_flat_index(term: Term) -> bool:
-    """Whether it has a product or a division by a variable. A factor that is only 0 or 1 makes a choice, not a digit."""
+    """Whether it has a product or a division by a variable. A factor of 0 or 1 makes a choice, not a digit."""
     products = (monomial for monomial in term.items if len(monomial) > 1)
     return any(atom.has_products for atom in term.atoms) or any(
         sum(atom.bounds != (0, 1) for atom in monomial) > 1 for monomial in products

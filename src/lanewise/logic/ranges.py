@@ -87,3 +87,16 @@ def bit_xor(a: Range, b: Range) -> Range:
 
 def absolute(a: Range) -> Range:
     return max(0, a[0], -a[1]), magnitude(a)
+
+
+def of_counter(start: Range, stop: Range, step: Range) -> Range:
+    """The items of `range(start, stop, step)`. If it has none, any range will do."""
+    low = start[0] if step[0] >= 0 else min(start[0], stop[0] + 1)
+    high = start[1] if step[1] <= 0 else max(start[1], stop[1] - 1)
+    if step[0] >= 0:
+        high = stop[1] - 1
+        if step[0] == step[1] > 0 and start[0] == start[1]:
+            high -= (high - start[0]) % step[0]
+    elif step[1] <= 0:
+        low = stop[0] + 1
+    return start if low > high else (low, high)

@@ -14,11 +14,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from lanewise.analysis.intervals.prims import full_range, unwrapped_range
 from lanewise.analysis.intervals.refinement import Refinements
 from lanewise.analysis.intervals.symbolic import SymbolicBounds
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, SMALL_LIMIT, Kernel
+from lanewise.ir.prim_ranges import full_range, unwrapped_range
 from lanewise.ir.types import Scalar, i32
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Value
 from lanewise.ir.walk import results_of
@@ -261,16 +261,7 @@ class _Analysis:
     def index(self, op: n.For) -> int:
         """Defines the range of the index, and gives the most iterations that the loop can have."""
         start, stop, step = self.found.arguments[op.index] = [self.known.now(v) for v in (op.start, op.stop, op.step)]
-        low = start[0] if step[0] >= 0 else min(start[0], stop[0] + 1)
-        high = start[1] if step[1] <= 0 else max(start[1], stop[1] - 1)
-        if step[0] >= 0:
-            high = stop[1] - 1
-            if step[0] == step[1] > 0 and start[0] == start[1]:
-                high -= (high - start[0]) % step[0]
-        elif step[1] <= 0:
-            low = stop[0] + 1
-        span = ranges.intersect(start if low > high else full_range(op.index.type), (low, high))
-        self.known.define(op.index, span, op)
+        self.known.define(op.index, ranges.of_counter(start, stop, step), op)
         return max_iterations(start, stop, step)
 
     def iteration(self, op: n.Loop | n.For, state: _Ranges) -> list[tuple[n.Break | n.Continue | n.Leave, _Ranges]]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from lanewise.analysis.intervals.prims import full_range
 from lanewise.ir import nodes as n
+from lanewise.ir.prim_ranges import full_range
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.logic import ranges

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.analysis.intervals import analyse
-from lanewise.analysis.intervals.prims import MAY_WRAP, full_range
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.prim_ranges import MAY_WRAP, full_range
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import Scalar, boolean, i32, i64, u32, u64
 from lanewise.ir.values import Constant, Operand, Value, constant

@@ -147,7 +147,7 @@ def implicitly(cx: TypingContext, value: FrontValue, to: Scalar, destination: st
         raise cx.refuse("type-mismatch", f"{destination} is {to}, but this is {value.describe()}")
     if isinstance(value, Number) and value.narrows and to.is_integer:
         return _if_it_fits(cx, value, to, destination)
-    if not _goes_into(value, to):
+    if not (_goes_into(value, to) or _always_fits(cx, value, to)):
         raise cx.refuse(
             "type-mismatch",
             f"{destination} is {to}, which cannot hold every value of {value.describe()}"
@@ -167,6 +167,15 @@ def _goes_into(value: Numeric, to: Scalar) -> bool:
     if not (source.is_integer and to.is_integer):
         return False
     return holds(to, known_range(value)) or (value.natural and source.is_signed and to.bits >= source.bits)
+
+
+def _always_fits(cx: TypingContext, value: Numeric, to: Scalar) -> bool:
+    # Few kernels get here, and the others need not load it.
+    from lanewise.frontend.python.numbers.fitting import expression_range
+
+    if not (isinstance(value, Number) and value.type.is_integer and to.is_integer):
+        return False
+    return holds(to, expression_range(cx, value.operand))
 
 
 def _if_it_fits(cx: TypingContext, value: Number, to: Scalar, destination: str) -> Operand:
