@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds import OpenCheck, check_bounds
+from lanewise.checks.bounds.short_grid import find_short_grids
 from lanewise.checks.findings import (
     Allowed,
     DataRace,
@@ -73,7 +74,8 @@ def prove(kernel: Kernel) -> Proofs:
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
     checks = (check for check in open_checks.values() if check.error or _is_of_an_access(check.op))
     found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
-    findings = _reported([*found, *with_stencil_terms(races, kernel), *find_uninitialized_reads(run)], kernel.settings)
+    found += [*with_stencil_terms(races, kernel), *find_uninitialized_reads(run), *find_short_grids(run)]
+    findings = _reported(found, kernel.settings)
     checked = replace(_without_proved(kernel, open_checks), watched=_watched(races, kernel.settings))
     return Proofs(checked, findings, _verdicts(kernel, open_checks, races))
 
