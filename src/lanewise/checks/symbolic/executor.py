@@ -15,7 +15,6 @@ from typing import assert_never
 from lanewise.analysis import uniformity
 from lanewise.analysis.aliasing import global_writes
 from lanewise.analysis.intervals import Intervals
-from lanewise.analysis.intervals.prims import full_range
 from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.prims import unwrapped_term
@@ -35,6 +34,7 @@ from lanewise.checks.symbolic.records import (
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import effects_of
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.prim_ranges import full_range
 from lanewise.ir.values import TRUE as TRUE_OPERAND
 from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, Subset, Tile, Value
 from lanewise.ir.walk import message_values, results_of, walk

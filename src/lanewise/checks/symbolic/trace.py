@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lanewise.analysis.intervals import Intervals, max_iterations
-from lanewise.analysis.intervals.prims import full_range
 from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.loops import Iteration, Recurrence, cycles, stride_of
@@ -31,6 +30,7 @@ from lanewise.checks.symbolic.records import (
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, jumps_from, target_of
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.prim_ranges import full_range
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import exits_in
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, at_least, indicator, less, truth
