@@ -133,7 +133,7 @@ def count_nearly_for_ever(x: Array[i32, n], out: Out[i64, 288]) -> None:
             out[lw.global_idx.x] += x[at]
 
 
-@lw.kernel(block=96, grid=3)
+@lw.kernel(block=96, grid=3, allow=["deadlock"])
 def wait_for_a_store_that_was_skipped(x: Array[i32, n], ready: Out[u32, 3]) -> None:
     if lw.thread_idx.x == 0:
         while lw.block_idx.x > 0 and lw.atomic_load(ready, lw.block_idx.x - 1) == 0:

@@ -22,11 +22,16 @@ _numbers = itertools.count()
 def snippet(body, settings="block=128, threads=n"):
     """The kernel, and the lines of its source."""
     source = HEAD.format(settings=settings) + textwrap.indent(textwrap.dedent(body).strip("\n"), "    ") + "\n"
-    file, lines = f"snippet_{next(_numbers)}.py", source.splitlines(keepends=True)
-    linecache.cache[file] = (len(source), None, lines, file)
+    return defined(source)["k"], source.splitlines(keepends=True)
+
+
+def defined(source):
+    """The names that `source` defines, when it runs as a file would."""
+    file = f"snippet_{next(_numbers)}.py"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
     names = {"__name__": "snippet"}
     exec(compile(source, file, "exec"), names)
-    return names["k"], lines
+    return names
 
 
 def typed(kernel, warp_size=32):

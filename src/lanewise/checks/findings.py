@@ -279,6 +279,15 @@ class WrittenNeighbour(_Finding):
 
 
 @dataclass(frozen=True)
+class UnsafeWait(_Finding):
+    """A loop polls `array` until one of `writes` is made, by a block that may not have started."""
+
+    code, severity = "deadlock", "warning"
+    array: str
+    writes: tuple[Span, ...]
+
+
+@dataclass(frozen=True)
 class HaloExceeded(_Finding):
     """A stencil's offset along `axis` (0 for x) is only known to be from `low` to `high`."""
 
@@ -318,6 +327,7 @@ Finding: TypeAlias = (
     | UnprovedRace
     | UninitializedRead
     | WrittenNeighbour
+    | UnsafeWait
     | HaloExceeded
     | Allowed
     | Strict

@@ -24,6 +24,11 @@ class AccessKind(IntEnum):
     def writes(self) -> bool:
         return self in (AccessKind.STORE, AccessKind.ATOMIC_UPDATE)
 
+    def conflicts_with(self, other: AccessKind) -> bool:
+        """Whether two such accesses to one element race, unless something orders them."""
+        both_atomic = {self, other} <= {AccessKind.ATOMIC_LOAD, AccessKind.ATOMIC_UPDATE}
+        return (self.writes or other.writes) and not both_atomic
+
 
 class MemoryAccess(NamedTuple):
     kind: AccessKind

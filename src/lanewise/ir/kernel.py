@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.nodes import Region
+from lanewise.ir.types import Element
 from lanewise.ir.values import Buffer, Value
 from lanewise.logic.poly import Constraint, Poly
 
@@ -55,9 +56,21 @@ class Layout:
     """A buffer on the host has `HUGE_BYTES` or more. This is a hint for tuning: results must not depend on it."""
 
 
+@dataclass(frozen=True, slots=True)
+class ScratchArray:
+    """An array that a pass has added to a kernel. The device allocates it, zeroed, for each launch."""
+
+    role: str
+    element: Element
+    like: int | None = None
+    """The position of the argument whose shape it has. Arguments that are the same view share those of one role."""
+    length: int = 0
+    """Its length, if it is like no argument."""
+
+
 @dataclass(frozen=True)
 class Kernel:
-    """A launch passes `sizes`, `scalars` and `arrays`, each in order. No pass adds to them or removes from them.
+    """A launch passes `sizes`, `scalars` and `arrays`, each in order. Passes change them only to add `scratch`.
 
     Threads are numbered x first, and each run of `warp_size` of them is a warp. `body` ends in `Return`.
     """
@@ -83,7 +96,13 @@ class Kernel:
     watched: frozenset[tuple[Span, Buffer]] = frozenset()
     """The accesses that a `possible-race` names, each by its span and its buffer, which passes keep. The checks set it.
     It is empty if `allow` silences the warning."""
+    scratch: tuple[ScratchArray, ...] = ()
+    """Describes the last of `arrays`."""
 
     @property
     def block_threads(self) -> int:
         return math.prod(self.block)
+
+    @property
+    def is_one_block(self) -> bool:
+        return self.grid is not None and all(extent.constant == 1 for extent in self.grid)

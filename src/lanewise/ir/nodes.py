@@ -57,6 +57,11 @@ class Formatted:
 
 
 Message: TypeAlias = tuple[str | Formatted, ...]
+CheckCode: TypeAlias = Literal[
+    "out-of-bounds", "division-by-zero", "overflow", "assertion", "size-mismatch", "unmet-requirement",
+    "data-race", "deadlock",
+]  # fmt: skip
+"""Only lowering makes the last two."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +74,7 @@ class Check:
 
     span: Span
     result: Value
-    code: Literal["out-of-bounds", "division-by-zero", "overflow", "assertion", "size-mismatch", "unmet-requirement"]
+    code: CheckCode
     conditions: tuple[Operand, ...]
     message: Message
     demanded: bool = False
@@ -276,6 +281,7 @@ class Service:
 
     In a handler, `op` names a member of `ctx`, or is `result` just before a `Return`. After `lower.resident`, only
     those of `library.mail.device` are left. Each of them calls the host function whose address is its first argument.
+    `lower.cpu.stalls` has one more, for any kernel.
     """
 
     span: Span

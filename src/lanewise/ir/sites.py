@@ -13,6 +13,11 @@ from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Scalar, bf16, boolean, f64
 from lanewise.ir.walk import message_values, walk
 
+_HELPS = {
+    "data-race": "order the two with a barrier, or use an atomic; the `debug` target shows both lines",
+    "deadlock": "wait for your own block with `lw.sync_threads()`, and for another only if it has already started",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -44,7 +49,7 @@ class Site:
 
     def error(self, values: Sequence[int | float], thread: Dim3, block: Dim3) -> KernelError:
         message = f"{describe_thread(thread, block)} {self.text(values)}"
-        return KernelError(self.code, message, self.span, thread, block, values)
+        return KernelError(self.code, message, self.span, thread, block, values, help=_HELPS.get(self.code, ""))
 
 
 def reporting_ops(kernel: Kernel) -> list[n.Check | n.Print]:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.walk import walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
 from lanewise.lower.cpu.top_barriers import lift_barriers
@@ -25,12 +27,31 @@ class Pass:
     run: Callable[[Kernel], Kernel]
 
 
+# Few kernels need these two passes, so the rest do not import them.
+def _watch_races(kernel: Kernel) -> Kernel:
+    if not kernel.watched:
+        return kernel
+    from lanewise.lower.cpu.race_watch import watch_races
+
+    return watch_races(kernel)
+
+
+def _detect_stalls(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.Loop) for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.stalls import detect_stalls
+
+    return detect_stalls(kernel)
+
+
 # NVRTC hoists and unrolls by itself. The few LLVM passes that the CPU can afford to wait for do not.
 _CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True))
 _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
     Pass("stencil", partial(lower_stencil, prefetch=True)),
+    Pass("race watch", _watch_races),
+    Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
     _CPU_SIMPLIFY,
     Pass("version short loops", version_short_loops),

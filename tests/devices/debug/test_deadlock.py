@@ -38,7 +38,7 @@ def test_a_lock_that_a_whole_warp_wants():
 
 
 def test_a_block_may_wait_only_for_one_that_has_started():
-    @lw.kernel(block=32, grid=4)
+    @lw.kernel(block=32, grid=4, allow=["deadlock"])
     def chain(step: i32, ready: Out[i32, 4]) -> None:
         other = lw.block_idx.x + step
         if lw.thread_idx.x == 0:

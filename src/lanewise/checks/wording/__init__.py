@@ -10,6 +10,7 @@ from typing import assert_never
 from lanewise.checks import findings as f
 from lanewise.checks.wording.bounds import out_of_bounds_text, short_grid_text, unproved_bounds_text
 from lanewise.checks.wording.collectives import collective_text
+from lanewise.checks.wording.deadlock import deadlock_text
 from lanewise.checks.wording.phrases import Text, with_sizes
 from lanewise.checks.wording.races import race_text, unproved_race_text
 from lanewise.checks.wording.uninitialized import uninitialized_text
@@ -46,6 +47,8 @@ def _text(found: f.Finding, kernel: Kernel) -> Text:
             notes = [Note(found.write, "the neighbour writes its own cell here")]
             help = "write to a second array, and swap the two between steps"
             return Text(message, "may get the old value or the new one", help, notes)
+        case f.UnsafeWait():
+            return deadlock_text(found)
         case f.HaloExceeded():
             return _halo_exceeded(found)
         case f.ScratchOverflow(_, op, extra, own):

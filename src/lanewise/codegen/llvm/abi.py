@@ -21,6 +21,12 @@ CALLER = 1
 """The Python thread state of worker 0, if that worker is to run Python's signal handlers."""
 SIGNALS_DUE = 2
 """The time at which worker 0 next runs the signal handlers."""
+ENDED = 3
+"""How many of the `WORKERS` have ended, or will never start."""
+STALL_ROUND = 4
+"""This and the next two words belong to the callback `STALLED`."""
+STALL_VOTES = 5
+STALL_ENDED = 6
 NEXT_BLOCK = 8
 FAILED_BLOCK = 9
 FAILED_THREAD = 10
@@ -39,7 +45,9 @@ that is `NO_SLEEP`, and returns the word at `STOP`.
 """
 PRINTER = KERNEL + 4
 """The address of `i64 print(ptr buffer, i64 site, ptr words)`, which returns 0 unless the launch must end."""
-GRID = KERNEL + 5
+STALLED = KERNEL + 5
+"""The address of `i64 stalled(ptr buffer, i64 token)`, which implements the service of `lower.cpu.stalls`."""
+GRID = KERNEL + 6
 ARGUMENTS = GRID + 3
 
 INTERRUPTED = -1

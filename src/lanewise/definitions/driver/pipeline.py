@@ -9,11 +9,14 @@ from dataclasses import replace
 from lanewise.checks.collectives import check_collectives
 from lanewise.checks.safety import prove
 from lanewise.checks.stencil import check_halo
+from lanewise.checks.wording import word
 from lanewise.definitions.driver.report import Report, in_source_order
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.errors import CompileError, TargetError
 from lanewise.ir.kernel import Kernel, Layout
+from lanewise.ir.nodes import Loop
+from lanewise.ir.walk import walk
 from lanewise.lower.collectives.scratch import check_scratch, shared_bytes
 
 
@@ -34,7 +37,16 @@ def check(kernel: Kernel) -> tuple[Kernel, Report]:
     proofs = prove(kernel)
     if errors := [*proofs.errors, *check_halo(proofs.kernel)]:
         raise CompileError(in_source_order(errors))
-    return proofs.kernel, report + Report(proofs.warnings, proofs.unproved, proofs.counts)
+    return proofs.kernel, report + Report([*proofs.warnings, *_check_waits(kernel)], proofs.unproved, proofs.counts)
+
+
+def _check_waits(kernel: Kernel) -> list[Diagnostic]:
+    # Most kernels have no `while` loop, and need not import the check.
+    if not any(isinstance(op, Loop) for op in walk(kernel.body)):
+        return []
+    from lanewise.checks.deadlock import find_unsafe_waits
+
+    return [word(wait, kernel) for wait in find_unsafe_waits(kernel)]
 
 
 def lower(checked: Kernel, target: Target, layout: Layout) -> Kernel:

@@ -29,7 +29,15 @@ DEFAULTS: Mapping[str, Any] = {
     "check_bounds": True,
     "fast_math": False,
 }
-_ALLOWABLE = ("data-race", "out-of-bounds", "possible-race", "short-grid", "unchecked", "uninitialized-read")
+_ALLOWABLE = (
+    "data-race",
+    "deadlock",
+    "out-of-bounds",
+    "possible-race",
+    "short-grid",
+    "unchecked",
+    "uninitialized-read",
+)
 
 
 @dataclass(frozen=True)

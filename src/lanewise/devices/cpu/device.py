@@ -49,6 +49,7 @@ class CpuDevice(Device):
             generated.work,
             generated.polls,
             generated.interleaved,
+            kernel.scratch,
         )
 
     def load(self, compiled: CpuBinary) -> Program:

@@ -65,6 +65,7 @@ take_pool:
   %is_mine = icmp eq i64 %was_taken, 0
   br i1 %is_mine, label %count_threads, label %alone
 alone:
+  store i64 1, ptr %workers_word
   call void %kernel(ptr %buffer, i64 0)
   br label %done
 count_threads:
@@ -95,6 +96,9 @@ work:
   call void %kernel(ptr %buffer, i64 0)
   %unused = atomicrmw xchg ptr @free_slots, i64 0 seq_cst
   %joined = sub i64 %helpers, %unused
+  %ended_word = getelementptr i64, ptr %buffer, i64 $ENDED
+  %gone = add i64 %unused, 1
+  atomicrmw add ptr %ended_word, i64 %gone release
   br label %wait
 wait:
   %iteration = phi i64 [0, %work], [%next_iteration, %pause_caller]
@@ -137,6 +141,8 @@ work:
   %kernel_word = getelementptr i64, ptr %buffer, i64 $KERNEL
   %kernel = load ptr, ptr %kernel_word
   call void %kernel(ptr %buffer, i64 %slot)
+  %ended_word = getelementptr i64, ptr %buffer, i64 $ENDED
+  atomicrmw add ptr %ended_word, i64 1 release
   atomicrmw add ptr @finished, i64 1 release
   br label %start_idling
 idle:
@@ -209,4 +215,54 @@ interrupt:
 done:
   %stop = load atomic i64, ptr %buffer monotonic, align 8
   ret i64 %stop
+}
+
+; A round is named by the time at which it started. The token is 0 from a worker that has newly stalled. Otherwise it is
+; the round that the worker saw last, negated if it has voted in it. Gives the next token, or 0 for a deadlock.
+define i64 @stalled(ptr %buffer, i64 %token) nounwind noinline {
+entry:
+  %workers_word = getelementptr i64, ptr %buffer, i64 $WORKERS
+  %ended_word = getelementptr i64, ptr %buffer, i64 $ENDED
+  %round_word = getelementptr i64, ptr %buffer, i64 $STALL_ROUND
+  %votes_word = getelementptr i64, ptr %buffer, i64 $STALL_VOTES
+  %ended_before_word = getelementptr i64, ptr %buffer, i64 $STALL_ENDED
+  call i32 @pthread_mutex_lock(ptr @lock)
+  %time = call i64 @now()
+  %round = load i64, ptr %round_word
+  %ended = load atomic i64, ptr %ended_word acquire, align 8
+  %ended_before = load i64, ptr %ended_before_word
+  %has_stalled = icmp eq i64 %token, 0
+  %one_has_ended = icmp ne i64 %ended, %ended_before
+  %is_news = or i1 %has_stalled, %one_has_ended
+  br i1 %is_news, label %start_round, label %same_round
+start_round:
+  %after = add i64 %round, 1
+  %new_round = call i64 @llvm.smax(i64 %time, i64 %after)
+  store i64 %new_round, ptr %round_word
+  store i64 0, ptr %votes_word
+  store i64 %ended, ptr %ended_before_word
+  br label %done
+same_round:
+  %voted_token = sub i64 0, %round
+  %votes_now = icmp eq i64 %token, %round
+  %has_voted = icmp eq i64 %token, %voted_token
+  %is_in_round = or i1 %votes_now, %has_voted
+  br i1 %is_in_round, label %count, label %done
+count:
+  %vote = zext i1 %votes_now to i64
+  %earlier_votes = load i64, ptr %votes_word
+  %votes = add i64 %earlier_votes, %vote
+  store i64 %votes, ptr %votes_word
+  %workers = load i64, ptr %workers_word
+  %running = sub i64 %workers, %ended
+  %all_agree = icmp sge i64 %votes, %running
+  %waited = sub i64 %time, %round
+  %is_overdue = icmp sge i64 %waited, $STALL_GRACE
+  %is_deadlock = and i1 %all_agree, %is_overdue
+  %verdict = select i1 %is_deadlock, i64 0, i64 %voted_token
+  br label %done
+done:
+  %next_token = phi i64 [%new_round, %start_round], [%round, %same_round], [%verdict, %count]
+  call i32 @pthread_mutex_unlock(ptr @lock)
+  ret i64 %next_token
 }

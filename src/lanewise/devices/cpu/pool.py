@@ -9,6 +9,11 @@ nothing.
 One launch owns the pool at a time, and any other runs on its caller alone. Threads start when they are first needed,
 and spin briefly after a launch before they sleep. Running kernels call the pool's `attend` regularly, where worker 0
 runs Python's signal handlers, so that Ctrl-C can end a launch.
+
+A worker whose block waits in vain calls `stalled` again and again. A *round* starts whenever a worker has newly stalled
+or has ended, since it may have written what another waits for. A worker votes once it has waited in vain from one call
+to the next within a round. When all that are running have voted, none can go on. The verdict then waits a second more,
+for the sake of a kernel that shares a lock with another launch.
 """
 
 from __future__ import annotations
@@ -32,14 +37,16 @@ _TIMES = {
     "SHORTEST_SLEEP": 50_000,
     "LONGEST_SLEEP": 1_000_000,
     "SIGNAL_PERIOD": 100_000_000,
+    "STALL_GRACE": 1_000_000_000,
 }
 """Times are in nanoseconds. Waking a thread takes about 50 µs, so each stays awake a while for the next launch."""
 
 
 class Pool:
     def __init__(self, code: bytes) -> None:
-        addresses = Library(code, ("run", "attend", "reset"), permanent=True).addresses
+        addresses = Library(code, ("run", "attend", "stalled", "reset"), permanent=True).addresses
         self.run_address, self.attend_address = addresses["run"], addresses["attend"]
+        self.stalled_address = addresses["stalled"]
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self.run_address)
         reset = ctypes.PYFUNCTYPE(None)(addresses["reset"])
         reset()

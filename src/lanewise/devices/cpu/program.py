@@ -15,7 +15,8 @@ from lanewise.codegen.llvm import abi
 from lanewise.devices.base import Launch, NativeLaunch, Program
 from lanewise.devices.cpu.loader import Library
 from lanewise.devices.cpu.pool import pool, thread_limit
-from lanewise.ir.kernel import Dim3
+from lanewise.devices.cpu.scratch import allocate_scratch
+from lanewise.ir.kernel import Dim3, ScratchArray
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, f32, f64, u64
 
@@ -42,6 +43,7 @@ class CpuBinary(NamedTuple):
     """Whether a block may wait for another."""
     interleaved: int
     """The most blocks that one worker interleaves."""
+    scratch: tuple[ScratchArray, ...]
 
 
 class CpuProgram(Program):
@@ -72,7 +74,7 @@ class CpuProgram(Program):
             self.raise_failure(buffer)
 
     def prepare(self, launch: Launch) -> NativeLaunch | None:
-        if self.prints:
+        if self.prints or self.compiled.scratch:
             return None
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
@@ -89,10 +91,13 @@ class CpuProgram(Program):
             scalars = list(scalars)
             for at in self._half_floats:
                 scalars[at] = int(np.array(scalars[at], self.compiled.scalars[at].dtype).view(np.uint16))
-        arrays = [word for array in launch.arrays for word in (array.address, *array.strides)]
+        scratch = allocate_scratch(self.compiled.scratch, launch.arrays) if self.compiled.scratch else ()
+        arrays = [word for array in (*launch.arrays, *scratch) for word in (array.address, *array.strides)]
         workers, chunk = self._partition(launch.grid, iterations)
         buffer = self._buffer_type()
-        head = (self.entry_address, workers, chunk, self._pool.attend_address, 0)
+        if scratch:
+            buffer.scratch = scratch  # type: ignore[attr-defined]  # The buffer keeps them alive.
+        head = (self.entry_address, workers, chunk, self._pool.attend_address, 0, self._pool.stalled_address)
         self._words.pack_into(buffer, 0, *head, *launch.grid, *launch.sizes, *scalars, *arrays)
         return buffer
 

@@ -7,25 +7,19 @@ This is Brent's cycle detection, for cycles of up to `_LONGEST_CYCLE` iterations
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeAlias
-
 import numpy as np
 
+from lanewise.analysis.dependence_graph import DependenceGraph, Source
 from lanewise.devices.debug.state import LaunchState, Mask, Slots
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind, accesses_of, written_by
-from lanewise.ir.values import Buffer, Operand, Value
-from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk
+from lanewise.ir.effects import written_by
+from lanewise.ir.walk import walk
 
 FIRST_CHECK = 256
 """The iteration at which a loop's state is first saved. It is saved again each time the count has doubled."""
 _LONGEST_CYCLE = 64
-
-_Source: TypeAlias = Operand | Buffer
 
 
 class CycleDetector:
@@ -36,7 +30,7 @@ class CycleDetector:
         self.state = state
         self.slots = slots
         self.inside = list(walk(loop.body))
-        self.controlling = _Dependences(loop, state).controlling()
+        self.controlling = _controlling(loop, state)
         self.timed = any(isinstance(op, n.Clock) and op.result in self.controlling for op in self.inside)
         # The answer to an actor's request may change at any time, and so may end any loop.
         self.timed |= any(isinstance(op, n.Service) for op in self.inside)
@@ -82,69 +76,13 @@ class CycleDetector:
         return state.finding("deadlock", thread, poll.span, text, notes, help)
 
 
-class _Dependences:
-    """What each value and buffer depends on within one loop, through data or through control."""
-
-    def __init__(self, loop: n.Loop, state: LaunchState) -> None:
-        self.sources: defaultdict[_Source, list[_Source]] = defaultdict(list)
-        self.deciding: list[_Source] = []
-        """What decides which exits are taken, or whether a check fails."""
-        self.targets: dict[tuple[type, n.Label], tuple[Value, ...]] = {}
-        for buffer, memory in state.memory.items():
-            self.sources[buffer] += [
-                alias for alias, other in state.memory.items() if other.array.address == memory.array.address
-            ]
-        self._op(loop, ())
-
-    def controlling(self) -> set[_Source]:
-        """The values and buffers on which the loop's exits and checks depend."""
-        found, pending = set(), list(self.deciding)
-        while pending:
-            if (source := pending.pop()) not in found:
-                found.add(source)
-                pending += self.sources[source]
-        return found
-
-    def _flow(self, targets: Iterable[_Source], sources: Iterable[_Source]) -> None:
-        listed = list(sources)
-        for target in targets:
-            self.sources[target] += listed
-
-    def _op(self, op: n.Op, control: tuple[_Source, ...]) -> None:
-        reads: tuple[_Source, ...] = (*operands_of(op), *control)
-        match op:
-            case n.If():
-                control = reads
-            case n.Scope():
-                self.targets[n.Leave, op.label] = op.results
-            case n.Loop() | n.For():
-                self.targets[n.Break, op.label], self.targets[n.Continue, op.label] = op.results, op.params
-                for param, init in zip(op.params, op.inits, strict=True):
-                    self._flow([param], [init])
-                if isinstance(op, n.For):
-                    control = (*control, op.start, op.stop, op.step)
-                    self._flow([op.index], control)
-                    for result, param in zip(op.results, op.params, strict=True):
-                        self._flow([result], [param])
-            case _:
-                read = [access.buffer for access in accesses_of(op) if access.kind is not AccessKind.STORE]
-                self._flow((*results_of(op), *params_of(op)), (*reads, *read))
-                self._flow(written_by(op), reads)
-                if isinstance(op, n.Check):
-                    self.deciding += (*op.conditions, *control)
-        for region in regions_of(op):
-            for inner in region.ops:
-                self._op(inner, control)
-            self._exit(region.exit, op, control)
-
-    def _exit(self, exit: n.Exit, owner: n.Op, control: tuple[_Source, ...]) -> None:
-        if isinstance(exit, n.Yield) and isinstance(owner, n.Collective):
-            self._flow(owner.results, exit.values)
-        elif isinstance(exit, n.Yield):
-            for result, value in zip(results_of(owner), exit.values, strict=True):
-                self._flow([result], (value, *control))
-        else:
-            self.deciding += control
-            if isinstance(exit, n.Break | n.Continue | n.Leave):
-                for target, value in zip(self.targets.get((type(exit), exit.label), ()), exit.values, strict=False):
-                    self._flow([target], [value])
+def _controlling(loop: n.Loop, state: LaunchState) -> set[Source]:
+    """The values and buffers on which the loop's exits and checks depend."""
+    graph = DependenceGraph([loop], through_control=True)
+    for buffer, memory in state.memory.items():
+        graph.sources[buffer] += [
+            alias for alias, other in state.memory.items() if other.array.address == memory.array.address
+        ]
+    checks = [op for op in walk(loop.body) if isinstance(op, n.Check)]
+    tested = [operand for op in checks for operand in (*op.conditions, *graph.guards[id(op)])]
+    return graph.closure([*graph.deciding, *tested])

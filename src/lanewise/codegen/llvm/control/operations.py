@@ -8,7 +8,7 @@ from typing import assert_never
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.reports import HostReports
 from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, Driver
-from lanewise.codegen.llvm.emit.writer import BIT, I8, I32, I64, NO, Reg, Type, element_of
+from lanewise.codegen.llvm.emit.writer import BIT, I8, I32, I64, NO, PTR, Reg, Type, element_of
 from lanewise.codegen.llvm.memory.accesses import Accesses
 from lanewise.codegen.llvm.memory.addresses import Addresses
 from lanewise.codegen.llvm.memory.atomics import Atomics
@@ -86,6 +86,10 @@ class Operations:
             case n.Sleep():
                 asked = warp.pick(op.nanoseconds, warp.first_lane(warp.mask))
                 self.driver.attend(out.resize(asked, "i64", signed=False))
+            case n.Service(op="stalled"):
+                callee, token = warp.argument(abi.STALLED, PTR).name, warp.pick(op.args[0], warp.first_lane(warp.mask))
+                call = f"call i64 {callee}(ptr %arguments, {token}) nounwind memory(inaccessiblemem: readwrite)"
+                warp.values[op.results[0]] = UniformValue(out.op(I64, call))
             case n.Service():
                 (result,), lane = op.results, warp.first_lane(warp.mask)
                 address, *args = (warp.pick(arg, lane) for arg in op.args)

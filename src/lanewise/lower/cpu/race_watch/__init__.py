@@ -1,0 +1,89 @@
+"""The race watch: checks, as they run, the accesses that a `possible-race` names.
+
+It is a happens-before detector, like that of `debug`, so it finds a race whether or not the order in which threads
+happened to run made it harmless. To be fast, it keeps only a one-word summary of the accesses to each element, and
+where that or its clocks cannot tell, it says nothing. So it never fails a run that is free of races.
+
+`stamps` lays out the summary, `shadows` stores it, `ordering` keeps the clocks, and `accesses` checks one access.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import access_kind, orders_memory
+from lanewise.ir.kernel import Kernel, ScratchArray
+from lanewise.ir.rewrite import map_regions
+from lanewise.ir.walk import regions_of, walk
+from lanewise.lower.cpu.memory_builder import MemoryBuilder, element
+from lanewise.lower.cpu.race_watch.accesses import WatchedAccess
+from lanewise.lower.cpu.race_watch.ordering import Ordering
+from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
+from lanewise.lower.simplify import simplify
+
+
+def watch_races(kernel: Kernel) -> Kernel:
+    """Comes before collectives are lowered, since the barriers inside them order none of the user's accesses."""
+    # Simplifying first gives the load and the store of an update the same operands.
+    return _Watch(simplify(kernel)).run()
+
+
+class _Watch:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.head = MemoryBuilder(kernel.span)
+        updates = list(self._updates(kernel.body))
+        loads, stores = {id(load) for load, _ in updates}, {id(store) for _, store in updates}
+        accesses = [op for op in walk(kernel.body) if isinstance(op, n.Load | n.Store | n.Atomic)]
+        accesses = [op for op in accesses if self._is_watched(op) and id(op) not in loads]
+        self.accesses = {id(op): (op, StampKind(access_kind(op), id(op) in stores)) for op in accesses}
+        self.shadows = Shadows(kernel, ((op.place, kind) for op, kind in self.accesses.values()))
+        self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
+
+    def run(self) -> Kernel:
+        head, ordering, body = self.head, self.ordering, self._region(self.kernel.body)
+        rank = head.thread_rank(self.kernel.block)
+        for shadow in self.shadows.shared:
+            with head.each(rank, shadow.constant_shape[0], self.kernel.block_threads) as index:
+                head.store(element(shadow, index), 0)
+        if ordering.ticks:
+            ordering.start(head)
+        if ordering.ticks or self.shadows.shared:
+            head.add(n.Barrier(head.span))
+        kernel = replace(self.kernel, body=n.Region((*head.ops, *body.ops), body.exit), watched=frozenset())
+        kernel = self.shadows.with_global_arrays(kernel)
+        if ordering.has_releases:
+            releases = ScratchArray("releases", ordering.releases.element, length=ordering.releases.constant_shape[0])
+            kernel = replace(kernel, arrays=(*kernel.arrays, ordering.releases), scratch=(*kernel.scratch, releases))
+        return kernel
+
+    def _is_watched(self, op: n.Load | n.Store | n.Atomic) -> bool:
+        return (op.span, op.place.buffer) in self.kernel.watched
+
+    def _updates(self, region: n.Region) -> Iterator[tuple[n.Load, n.Store]]:
+        """The loads and stores of statements like `a[i] += 1`. What races with the load also races with the store."""
+        loads: dict[n.Place, n.Load] = {}
+        for op in region.ops:
+            if isinstance(op, n.Load) and self._is_watched(op):
+                loads[op.place] = op
+            elif isinstance(op, n.Store) and self._is_watched(op) and op.place in loads:
+                yield loads.pop(op.place), op
+            elif orders_memory(op) or regions_of(op):
+                loads.clear()
+            for inner in regions_of(op):
+                yield from self._updates(inner)
+
+    def _region(self, region: n.Region) -> n.Region:
+        out = MemoryBuilder(region.exit.span)
+        for op in region.ops:
+            out.span = op.span
+            is_done = False
+            if (access := self.accesses.get(id(op))) is not None:
+                is_done = WatchedAccess(out, self.ordering, self.shadows, *access).emit()
+            self.ordering.before(out, op)
+            if not is_done:
+                out.add(map_regions(op, self._region))
+            self.ordering.after(out, op)
+        return n.Region(tuple(out.ops), region.exit)

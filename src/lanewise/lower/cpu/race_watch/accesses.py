@@ -1,0 +1,156 @@
+"""The code around one watched access: it records the access in the shadow, and fails if an earlier one races with it.
+
+Two stores of the same bits are no race, as on `debug`.
+
+Blocks run on several workers at once. Each worker writes its own stamp, and then a fence, before it reads the stamps
+of other kinds, so of two racing accesses at least one sees the other. Two updates write the same stamp, so they use an
+atomic exchange. Other accesses of one kind do without: if two workers make them at the same instant, one stamp is lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind
+from lanewise.ir.types import i64
+from lanewise.ir.values import TRUE, Operand
+from lanewise.ir.walk import walk
+from lanewise.lower.cpu.memory_builder import MemoryBuilder
+from lanewise.lower.cpu.race_watch.ordering import Ordering
+from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
+
+_VERBS = {
+    AccessKind.LOAD: "reads",
+    AccessKind.STORE: "writes",
+    AccessKind.ATOMIC_LOAD: "atomically reads",
+    AccessKind.ATOMIC_UPDATE: "atomically writes",
+}
+
+
+class WatchedAccess:
+    def __init__(
+        self, out: MemoryBuilder, ordering: Ordering, shadows: Shadows, op: n.Load | n.Store | n.Atomic, kind: StampKind
+    ) -> None:
+        self.out, self.ordering, self.shadows, self.op, self.kind = out, ordering, shadows, op, kind
+        self.place, self.buffer = replace(op.place, guard=TRUE), op.place.buffer
+        self.stamps, self.within_block = ordering.stamps_for(self.buffer), ordering.is_within_block(self.buffer)
+
+    def emit(self) -> bool:
+        """Tells whether it has added the access itself too. If not, the access must follow."""
+        out, op = self.out, self.op
+        if not (conflicting := self.shadows.conflicting(self.place, self.kind)):
+            return False
+        with out.when(op.place.guard):
+            shadow, own = self._shadow(self.kind), self.ordering.own_stamp(out, self.buffer)
+            if self.kind.is_update:
+                self._update(shadow, own)
+            else:
+                seen = out.load(shadow)
+                distance = self._unordered_distance(seen)
+                if isinstance(op, n.Store):
+                    self._store(op.value, seen, distance)
+                self._record(shadow, seen, distance, own)
+            if others := [kind for kind in conflicting if kind != self.kind]:
+                self._fence()
+            for kind in others:
+                self._demand_order(out.load(self._shadow(kind)), kind)
+        return isinstance(op, n.Store) and not self.kind.is_update
+
+    def _update(self, shadow: n.Place, own: Operand) -> None:
+        out = self.out
+        if not self.within_block:
+            self._demand_order(out.atomic("exchange", shadow, own), self.kind)
+            return
+        self._demand_order(out.load(shadow), self.kind)
+        out.store(shadow, own)
+        # Another lane may have updated the same element in this very step.
+        found = out.load(shadow)
+        self._fail(out.prim("ne", found, own), found, self.kind)
+
+    def _store(self, value: Operand, seen: Operand, distance: Operand) -> None:
+        """Stores before the stamp is written, so that whoever sees the stamp can compare values."""
+        out = self.out
+        with out.when(out.prim("ne", distance, 0)):
+            self._fence()
+            self._fail(out.differ(out.load(self.place), value), seen, self.kind)
+        out.store(self.place, value)
+        self._fence()
+        out.fail_if(out.differ(out.load(self.place), value), "data-race", self._message(["another thread"], self.kind))
+
+    def _record(self, shadow: n.Place, seen: Operand, distance: Operand, own: Operand) -> None:
+        """Replaces a stamp that is ordered before this access, since what races with that races with this too."""
+        out = self.out
+        new = out.prim("select", out.prim("eq", distance, 0), own, out.prim("or", seen, self._spread_bit(distance)))
+        with out.when(out.prim("ne", new, seen)):
+            out.store(shadow, new)
+            # Where several lanes touch one element, one of them has won, and the others widen its stamp.
+            found = out.load(shadow)
+            with out.when(out.prim("ne", found, new)):
+                out.atomic("or", shadow, self._spread_bit(self.stamps.distance(out, found)))
+
+    def _shadow(self, kind: StampKind) -> n.Place:
+        return self.shadows.of(self.out, self.place, kind, self.stamps.type)
+
+    def _unordered_distance(self, stamp: Operand) -> Operand:
+        return self.ordering.unordered_distance(self.out, self.buffer, stamp)
+
+    def _spread_bit(self, distance: Operand) -> Operand:
+        return self.stamps.spread_bit(self.out, distance, within_block=self.within_block)
+
+    def _fence(self) -> None:
+        if not self.within_block:
+            self.out.add(n.Fence(self.out.span, "device"))
+
+    def _demand_order(self, stamp: Operand, kind: StampKind) -> None:
+        out, distance = self.out, self._unordered_distance(stamp)
+        races = out.prim("ne", distance, 0)
+        if kind.access is AccessKind.ATOMIC_UPDATE and self.ordering.hands_out_tickets(self.buffer):
+            races = out.all(races, out.prim("lt", distance, self.stamps.block.bound))
+        self._fail(races, stamp, kind)
+
+    def _fail(self, races: Operand, stamp: Operand, kind: StampKind) -> None:
+        """Where `races` holds, reports a race with the accesses of `kind` that `stamp` stands for."""
+        out = self.out
+        with out.when(races), out.when(self.ordering.is_running(out)):
+            owner = self.stamps.owner_alone(out, stamp)
+            is_to_blame = out.prim("ne", self.ordering.unsynchronised_distance(out, self.buffer, owner), 0)
+            out.fail_if(is_to_blame, "data-race", self._message(self._name(owner), kind))
+            out.fail_if(TRUE, "data-race", self._message(["another thread"], kind))
+
+    def _name(self, owner: Operand) -> list[str | Operand]:
+        out, kernel = self.out, self.ordering.kernel
+        used = (op.axis for op in walk(kernel.body) if isinstance(op, n.Coordinate) and op.kind == "block_idx")
+        axes = range(max(used, default=0) + 1)
+        if self.within_block:
+            block: list[Operand] = [out.coordinate("block_idx", axis) for axis in axes]
+        else:
+            number = out.convert(self.stamps.group_of(out, owner, self.stamps.block), i64)
+            block = self._coordinates(number, [out.coordinate("grid_dim", axis) for axis in axes])
+        shape = kernel.block[: 3 if kernel.block[2] > 1 else 2 if kernel.block[1] > 1 else 1]
+        thread = self._coordinates(self.stamps.rank_of(out, owner), shape)
+        return ["thread ", *_as_tuple(thread), " of block ", *_as_tuple(block)]
+
+    def _coordinates(self, number: Operand, shape: Sequence[Operand | int]) -> list[Operand]:
+        coordinates = []
+        for extent in shape[:-1]:
+            coordinates.append(self.out.prim("mod", number, extent))
+            number = self.out.prim("floordiv", number, extent)
+        return [*coordinates, number]
+
+    def _message(self, other: Sequence[str | Operand], kind: StampKind) -> list[str | Operand]:
+        path = "".join(f".{name}" for name in self.place.field.path)
+        this: list[str | Operand] = [f"{_VERBS[self.kind.access]} {self.buffer.name}[", *_listed(self.place.indices)]
+        return [*this, f"]{path} and ", *other, f" {_VERBS[kind.access]} it, and nothing orders the two"]
+
+
+def _listed(values: Sequence[Operand]) -> list[str | Operand]:
+    parts: list[str | Operand] = []
+    for value in values:
+        parts += [", ", value]
+    return parts[1:]
+
+
+def _as_tuple(values: Sequence[Operand]) -> list[str | Operand]:
+    return ["(", *_listed(values), ")"] if len(values) > 1 else [*values]

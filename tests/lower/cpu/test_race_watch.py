@@ -1,0 +1,145 @@
+"""The race watch: a race that happens on `cpu` is an error, and a run without one is right. `debug` must agree."""
+
+import numpy as np
+import pytest
+from support.expect import close, fails, floats, ints, same
+from support.ir import checked_ir, lowered_ir
+
+import lanewise as lw
+from lanewise import Array, Mut, Out, f32, i32, i64, u8
+from lanewise.ir import nodes
+from lanewise.ir.walk import buffers_in, walk
+
+pytestmark = pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+n, m = lw.sizes("n m")
+
+
+def races(match=None):
+    return fails(lw.KernelError, "data-race", match)
+
+
+@lw.kernel(block=64, grid=1)
+def mirror(x: Array[f32, n, 64], steps: i64, out: Out[f32, 64]) -> None:
+    me, staged = lw.thread_idx.x, lw.shared(f32, 64)
+    for step in range(steps):
+        staged[me] = x[step, me]
+        lw.sync_threads()
+        out[me] += staged[63 - me]
+
+
+@lw.kernel(threads=n)
+def count(at: Array[i32, n], counts: Mut[i64, m]) -> None:
+    i = lw.global_idx.x
+    if i < n:
+        counts[at[i]] += 1
+
+
+def test_a_barrier_that_only_a_second_iteration_needs(host_target):
+    x = floats(2, 64)
+    close(mirror(x, 1), x[0, ::-1])
+    with races(r"staged\[\d+\] and thread \d+ of block 0 (reads|writes) it"):
+        mirror(x, 2)
+
+
+@pytest.mark.parametrize("other", [6, 100, 900], ids=["same-warp", "same-block", "another-block"])
+def test_one_collision_among_many_updates(host_target, other):
+    at, counts = np.random.default_rng(0).permutation(1000).astype(np.int32), np.zeros(1000, np.int64)
+    count(at, counts)
+    count(at, counts[::-1])
+    same(counts, np.full(1000, 2))
+    at[other] = at[5]
+    with races(rf"counts\[{at[5]}\] and thread") as caught:
+        count(at, counts)
+    assert "thread 5 of block 0 " in str(caught.value)
+    assert f"thread {other % 256} of block {other // 256} " in str(caught.value)
+
+
+def test_workers_that_run_at_once_miss_no_collision_and_invent_none():
+    size = 1 << 18
+    at, counts = np.random.default_rng(1).permutation(size).astype(np.int32), np.zeros(size, np.int64)
+    count(at, counts)
+    same(counts, np.ones(size))
+    for other in (size // 8, size // 2, size - 1):
+        colliding = at.copy()
+        colliding[other] = at[0]
+        with races():
+            count(colliding, counts)
+
+
+@pytest.mark.parametrize("code", ["data-race", "possible-race"])
+def test_allow_drops_the_watch(code):
+    allowed, counts = count.options(allow=[code]), np.zeros(1, np.int64)
+    allowed(np.zeros(64, np.int32), counts)
+    assert 1 <= counts[0] <= 64
+    assert not lowered_ir(allowed, "cpu").scratch
+
+
+def test_only_the_accesses_that_a_warning_names_pay():
+    @lw.kernel(threads=n)
+    def partly(at: Array[i32, n], counts: Mut[i64, m], copy: Out[i32, n]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            copy[i] = at[i]
+            counts[at[i]] += 1
+
+    @lw.kernel(threads=n)
+    def proved(at: Array[i32, n], counts: Mut[i64, m]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            lw.atomic_add(counts, at[i], 1)
+
+    lowered = lowered_ir(partly, "cpu")
+    assert [lowered.arrays[scratch.like].name for scratch in lowered.scratch] == ["counts"]
+    assert not any(isinstance(op, nodes.Barrier) for op in walk(lowered.body))
+    assert len(buffers_in(lowered_ir(partly, "cuda").body)) == 3
+    assert not checked_ir(proved).watched
+    assert not lowered_ir(proved, "cpu").scratch
+
+
+class Pair(lw.Struct):
+    weight: f32
+    hits: u8
+
+
+def test_records_and_coordinates(host_target):
+    @lw.kernel(block=(4, 4), grid=(2, 2))
+    def tally(at: Array[i32, 8, 8], pairs: Mut[Pair, 2, 64]) -> None:
+        slot = at[lw.global_idx.y, lw.global_idx.x]
+        old = pairs[1, slot]
+        pairs[1, slot] = Pair(weight=old.weight + 0.5, hits=u8(old.hits + 1))
+
+    at = np.arange(64, dtype=np.int32).reshape(8, 8)
+    pairs = np.zeros((2, 64), np.dtype([("weight", np.float32), ("hits", np.uint8)], align=True))
+    tally(at, pairs)
+    same([pairs["weight"][1], pairs["hits"][1]], [np.full(64, 0.5), np.ones(64)])
+    at[7, 7] = at[5, 1]
+    with races(r"pairs\[1, 41\].weight and thread \(1, 1\) of block \(0, 1\)"):
+        tally(at, pairs)
+
+
+def test_arrays_that_may_alias_race_only_when_they_do(host_target):
+    @lw.kernel(threads=n, may_alias=[("x", "y")])
+    def rotate(x: Array[i32, n], shift: i64, y: Mut[i32, n]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            y[i] = x[(i + shift) % n]
+
+    x, y = ints(500), np.zeros(500, np.int32)
+    rotate(x, 7, y)
+    same(y, np.roll(x, -7))
+    rotate(y, 0, y)
+    same(y, np.roll(x, -7))
+    with races():
+        rotate(y, 7, y)
+
+
+def test_a_race_is_reported_by_a_kernel_that_prints(capsys):
+    @lw.kernel(block=32, grid=2)
+    def noisy(at: Array[i32, 64], counts: Mut[i64, 64]) -> None:
+        counts[at[lw.global_idx.x]] += 1
+        if lw.global_idx.x == 0:
+            print("begun")
+
+    with races():
+        noisy(np.arange(64, dtype=np.int32) % 63, np.zeros(64, np.int64))
+    assert capsys.readouterr().out == "begun\n"

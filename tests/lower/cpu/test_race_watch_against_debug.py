@@ -1,0 +1,181 @@
+"""The race watch against `debug`, on kernels in which the data chooses who touches what.
+
+Every access is watched here, whatever the checker makes of it, so the two must give the same verdict.
+"""
+
+import random
+import textwrap
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.expect import fails, same
+from support.snippets import defined
+
+import lanewise as lw
+from lanewise import Out, i32, i64
+from lanewise.definitions.driver import pipeline
+from lanewise.ir import nodes
+from lanewise.ir.walk import walk
+
+pytestmark = pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+n = lw.size("n")
+CELLS, STEPS, RUNS = 3, 6, 60
+HEAD = """\
+import lanewise as lw
+from lanewise import Array, Mut, Out, i32
+@lw.kernel(block={block}, grid={grid})
+def k(plan: Array[i32, {steps}, {threads}], cells: Mut[i32, {cells}], flags: Out[i32, 1], sums: Out[i32, {threads}]):
+    t, i, warp, total = lw.thread_idx.x, lw.global_idx.x, lw.warp(), i32(0)
+"""
+IN_SHARED = f"""\
+memory = lw.shared(i32, {CELLS})
+if t < {CELLS}:
+    memory[t] = cells[t]
+lw.sync_threads()"""
+ACCESSES = (
+    "total += memory[at]",
+    "total += memory[at]",
+    "memory[at] = {step}",
+    "memory[at] = {step} + 8 * i32(t & 1)",
+    "memory[at] += 1000",
+    "lw.atomic_add(memory, at, 1000)",
+)
+EXACT = ("pass", "lw.sync_threads()", "warp.sync()", "warp.tile(4).sync()", "warp.tile(16).sync()")
+APPROXIMATE = (
+    "lw.sync_threads()",
+    "if t % 3 == 0:\n    lw.active_lanes().sync()",
+    "lw.atomic_store(flags, 0, 1)\ntotal += 0 * lw.atomic_load(flags, 0)",
+    "lw.thread_fence()\nlw.atomic_add(flags, 0, 1)\nlw.thread_fence()",
+)
+
+
+@pytest.fixture(autouse=True)
+def watch_everything(monkeypatch):
+    check = pipeline.check
+
+    def check_and_watch(kernel):
+        checked, report = check(kernel)
+        accesses = [op for op in walk(checked.body) if isinstance(op, nodes.Load | nodes.Store | nodes.Atomic)]
+        watched = {(op.span, op.place.buffer) for op in accesses if op.place.buffer.name in ("memory", "cells")}
+        return replace(checked, watched=frozenset(watched)), report
+
+    monkeypatch.setattr(pipeline, "check", check_and_watch)
+
+
+def random_kernel(seed, separators, shapes):
+    chance = random.Random(seed)
+    block, grid = chance.choice(shapes)
+    lines = [IN_SHARED if seed % 2 else "memory = cells"]
+    for step in range(STEPS):
+        access = chance.choice(ACCESSES).format(step=step + 1)
+        lines += [f"at = plan[{step}, i]\nif at >= 0:\n    {access}", chance.choice(separators)]
+    head = HEAD.format(block=block, grid=grid, steps=STEPS, threads=block * grid, cells=CELLS)
+    source = head + textwrap.indent("\n".join([*lines, "sums[i] = total"]), "    ") + "\n"
+    return defined(source)["k"], block * grid, source
+
+
+def random_plan(chance, threads):
+    """A few accesses, by threads that are near each other as often as not."""
+    plan, first = np.full((STEPS, threads), -1, np.int32), chance.randrange(threads)
+    for _ in range(chance.randint(2, 5)):
+        thread = (first ^ chance.randrange(chance.choice([1, 2, 4, 16, 32, 256]))) % threads
+        plan[chance.randrange(STEPS), thread] = chance.randrange(chance.choice([1, CELLS]))
+    return plan
+
+
+def outcome(kernel, plan, target):
+    cells = np.zeros(CELLS, np.int32)
+    try:
+        with lw.target(target):
+            return cells, kernel(plan, cells)[1]
+    except lw.KernelError as error:
+        assert error.code == "data-race", str(error)
+        return None
+
+
+def outcomes(seed, separators, shapes):
+    (kernel, threads, source), chance = random_kernel(seed, separators, shapes), random.Random(seed)
+    for _ in range(RUNS):
+        plan = random_plan(chance, threads)
+        accesses = [(*map(int, where), int(plan[*where])) for where in np.argwhere(plan >= 0)]
+        yield outcome(kernel, plan, "cpu"), outcome(kernel, plan, "debug"), f"{source}(step, thread, cell): {accesses}"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_barriers_and_tiles_the_watch_and_debug_agree(seed):
+    verdicts = set()
+    for watched, debugged, case in outcomes(seed, EXACT, [(64, 1), (96, 2), (32, 3)]):
+        assert (watched is None) == (debugged is None), case
+        if watched is not None:
+            np.testing.assert_equal(watched, debugged, case)
+        verdicts.add(watched is None)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_with_subsets_and_atomics_the_watch_invents_no_race(seed):
+    """Blocks of one warp run in the same order on both targets, so their atomics order the same accesses."""
+    verdicts = set()
+    for watched, debugged, case in outcomes(seed, APPROXIMATE, [(32, 3)]):
+        if debugged is not None:
+            np.testing.assert_equal(watched, debugged, case)
+        verdicts.add(watched is None)
+    assert verdicts == {True, False}
+
+
+@lw.kernel(block=64, grid=n)
+def last_block_sums(omit: i32, cells: Out[i64, n], total: Out[i64, 1], arrived: Out[i64, 1]) -> None:
+    if lw.thread_idx.x == 63:
+        cells[lw.block_idx.x] = lw.block_idx.x
+    if omit != 1:
+        lw.sync_threads()
+    is_last = False
+    if lw.thread_idx.x == 0:
+        if omit != 2:
+            lw.thread_fence()
+        is_last = lw.atomic_add(arrived, 0, 1) == n - 1
+        if omit != 3:
+            lw.thread_fence()
+    if lw.sync_threads_or(is_last):
+        for block in range(lw.thread_idx.x, n, 64):
+            lw.atomic_add(total, 0, cells[block])
+
+
+def test_data_that_fences_and_a_counter_pass_on(host_target):
+    blocks = 3000 if host_target == "cpu" else 70
+    same(last_block_sums(0, np.zeros(blocks, np.int64))[1], [sum(range(blocks))])
+    for omit in (1, 2, 3):
+        with fails(lw.KernelError, "data-race"):
+            last_block_sums(omit, np.zeros(blocks, np.int64))
+
+
+@lw.kernel(block=32, grid=n)
+def under_a_lock(acquires: i32, order: Out[i32, n], cells: Out[i64, 1], lock: Out[i32, 1]) -> None:
+    if lw.thread_idx.x == 0:
+        while lw.atomic_cas(lock, 0, 0, 1) != 0:
+            pass
+        if acquires != 0:
+            lw.thread_fence()
+        order[lw.block_idx.x] = i32(cells[0])
+        cells[0] += 1
+        lw.atomic_store(lock, 0, 0)
+
+
+def test_data_under_a_lock(host_target):
+    order = np.zeros(20000 if host_target == "cpu" else 20, np.int32)
+    under_a_lock(1, order)
+    same(np.sort(order), np.arange(len(order)))
+    with fails(lw.KernelError, "data-race"):
+        under_a_lock(0, order)
+
+
+def test_the_last_block_may_reset_the_counter():
+    @lw.kernel(block=32, grid=n)
+    def elect(last: i64, blocks: Out[i32, n], cells: Out[i64, 1]) -> None:
+        if lw.thread_idx.x == 0 and lw.atomic_add(cells, 0, 1) == last:
+            cells[0] = 0
+
+    same(elect(2999, np.zeros(3000, np.int32))[1], [0])
+    with fails(lw.KernelError, "data-race"):
+        elect(0, np.zeros(3, np.int32))
