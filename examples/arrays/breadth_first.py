@@ -1,4 +1,4 @@
-"""Breadth-first search. The frontier changes its size in every turn, and `expand` flattens its lists of neighbours."""
+"""Breadth-first search. The frontier changes size in each iteration, and `expand` flattens its neighbour lists."""
 
 import numpy as np
 

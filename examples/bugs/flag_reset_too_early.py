@@ -1,4 +1,4 @@
-"""A shared flag that the next turn resets while slower threads still read it.
+"""A shared flag that the next iteration resets while slower threads still read it.
 
 They would see 0 and leave, while the rest wait at the barrier. The repair adds a barrier after the read.
 """

@@ -1,6 +1,6 @@
 """Diverging tiles: each tile of 8 lanes looks up one key, with a nine-way search.
 
-The tiles of a warp take different numbers of turns. Each collective needs only its own tile, which stays together.
+The tiles of a warp take different numbers of iterations. Each collective needs only its own tile, which stays together.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """A warp for each row: a softmax.
 
-`row` is the same across a warp, so whole warps leave the outer loop together. Lanes take different numbers of turns
-in the inner loops, and rejoin after each.
+`row` is the same across a warp, so whole warps leave the outer loop together. Lanes take different numbers of
+iterations in the inner loops, and rejoin after each.
 """
 
 import math

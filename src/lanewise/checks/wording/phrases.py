@@ -21,7 +21,7 @@ _UNKNOWNS = {
     "operator": "an operator's argument",
     "loop-variable": "`{}`, which changes in a loop",
     "loop-exit": "how a loop ends",
-    "loop-history": "how earlier turns of a loop went",
+    "loop-history": "how earlier iterations of a loop went",
     "too-long": "a long computation",
     "float": "floating-point arithmetic",
     "unmodelled": "the result of `{}`, which is not followed",

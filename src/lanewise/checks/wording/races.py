@@ -59,7 +59,7 @@ def race_text(race: DataRace, kernel: Kernel) -> Text:
     alias = "" if elements[0] == elements[1] else f", which may be {elements[1]}"
     # In an unrolled loop, only the order of the lines shows that the two are in different iterations.
     wraps = one_block and (race.different_iterations or (a.span.caller == b.span.caller and b.span.line < a.span.line))
-    notes = [Note(a.span, f"thread {threads[0]} {_verb(a)} {elements[0]}{' in another turn' * wraps}")]
+    notes = [Note(a.span, f"thread {threads[0]} {_verb(a)} {elements[0]}{' in another iteration' * wraps}")]
     if a.span.caller != b.span.caller:
         notes += [Note(call, "reached through this call") for call in a.span.callers()]
     guard = f", unless a condition keeps one of them away: {because(race.condition)}" if race.condition else ""

@@ -62,7 +62,8 @@ class CycleDetector:
         polls = [op for op in reads if op.place.buffer.space != "local" and op.place.buffer.writable]
         if not polls:
             text = f"is{company} in a loop that never ends: nothing that decides its end changes any more"
-            return state.finding("deadlock", thread, self.loop.span, text, (), "make each turn bring the end nearer")
+            help = "make each iteration bring the end nearer"
+            return state.finding("deadlock", thread, self.loop.span, text, (), help)
         poll = next((op for op in polls if isinstance(op, n.Atomic)), polls[0])
         buffer = poll.place.buffer
         text = f"waits{company} for `{buffer.name}` to change, but nothing can change it any more"

@@ -67,7 +67,7 @@ def _retire_earlier_views(cx: TypingContext, buffer: Buffer) -> None:
     for frame in cx.frames:
         for name, value in frame.variables.items():
             if _sees(value, buffer):
-                message = f"`{name}` is a local array of an earlier turn, whose memory has been used again"
+                message = f"`{name}` is a local array of an earlier iteration, whose memory has been used again"
                 help = "make both arrays before the loop, and swap them"
                 frame.variables[name] = Unusable("unsupported", message, help, (Note(cx.span, "made anew here"),))
 

@@ -163,8 +163,8 @@ class _Loop(OpenLoop[FrontValue]):
             for old, new in zip(handles_in(entering), handles_in(edge.variables.get(name, NONE)), strict=False):
                 taken = edge.state.taken.get(new.token)
                 if taken and old.token in edge.state.taken and old.token not in self.linearity.taken:
-                    message = f"`{name}` is consumed in one turn of this loop, and needed again in the next"
-                    help = f"give it the merged handle before the turn ends: `{name} = lw.merge(a, b)`"
+                    message = f"`{name}` is consumed in one iteration of this loop, and needed again in the next"
+                    help = f"give it the merged handle before the iteration ends: `{name} = lw.merge(a, b)`"
                     aliased = name not in self.assigned and not self._read_within(name)
                     if not aliased:
                         notes = [Note(cx.span, "this repeats")]
@@ -361,7 +361,7 @@ def _unroll(cx: TypingContext, node: ast.For, source: Tuple) -> None:
             if not cx.region.ended:
                 cx.spend()
                 cx.unrolled = (*outer, count)
-                cx.scope("turn", partial(iteration, item, breaks), cx.live_after(node))
+                cx.scope("iteration", partial(iteration, item, breaks), cx.live_after(node))
 
     try:
         cx.scope("loop", all_iterations, cx.live_after(node))

@@ -70,5 +70,5 @@ def until_stable(
             raise Fatal(diagnose("unsupported", cx.span, message, help="split its longest expression")) from None
         if not cx.outdated and not decide_literal_variables(cx.memory):
             return cx, result
-    message = "the variables of this function keep changing their form from turn to turn"
+    message = "the variables of this function keep changing their form from iteration to iteration"
     raise Fatal(diagnose("unsupported", cx.span, message, help="index an array, in place of slicing it with a step"))
