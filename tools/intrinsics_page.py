@@ -104,8 +104,8 @@ be a tuple. Atomics are device-wide, and relaxed except for the last two.
 
 ## Raw masks
 
-`lw.unsafe` is for porting CUDA code. `mask` has a bit for each lane of the warp that takes part. The checker does not
-look at it: only the `debug` target reports a wrong one (`inactive-lane`).
+`lw.unsafe` is for porting CUDA code. `mask` has a bit for each lane of the warp that takes part. The checker
+[works out most masks](warps.md#raw-masks) and refuses a wrong one. Only the `debug` target checks the others.
 
 | Function | Meaning |
 | --- | --- |

@@ -1,4 +1,4 @@
-"""Warp intrinsics with raw masks, each as `(mask, value, ...)`, for porting. Only the `debug` target checks them."""
+"""Warp intrinsics with raw masks, each as `(mask, value, ...)`, for porting. Masks are checked where possible."""
 
 from lanewise.language.stubs import stubs as _stubs
 

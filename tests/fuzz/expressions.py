@@ -30,6 +30,7 @@ VARIABLES = {
     "b": ("i32", LANE),
     "c": ("u32", LANE),
 }
+LOCAL_ROWS = {0: BLOCK, 1: WARP}
 BLOCKS = [(32, 1, 1), (64, 1, 1), (64, 1, 1), (128, 1, 1), (96, 1, 1), (16, 4, 1), (8, 4, 4), (32, 3, 1), (64, 2, 1)]
 BLOCKS += [(48, 4, 1), (24, 8, 1), (48, 1, 1), (180, 1, 1), (8, 1, 1), (1, 1, 1), (20, 5, 1), (5, 3, 3), (1, 64, 1)]
 _NEARLY_UNIFORM = """t // 16; t // 32; t // 48; (t + 1) // 32; (t + 32) // 64; i64(t < 48); i64(t <= 32); i64(t > 31)
@@ -147,6 +148,8 @@ class Expressions:
 
     def variables(self, where, level):
         found = [(name, kind) for name, (kind, own) in VARIABLES.items() if own >= level]
+        column = self.pick(("0", "1", "2", "k % 3"))
+        found += [(f"ours[{row}, {column}]", "i64") for row, own in LOCAL_ROWS.items() if own >= level]
         return found + [(f"i64({name})", "i64") for name, own in where.counters if own >= level]
 
     def condition(self, where, level, size=2):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import count
 
-from fuzz.expressions import BLOCK, HALF, LANE, TILE, TYPES, VARIABLES, WARP, Expressions, Where
+from fuzz.expressions import BLOCK, HALF, LANE, LOCAL_ROWS, TILE, TYPES, VARIABLES, WARP, Expressions, Where
 
 GRID = (2, 2, 1)
 _HEAD = """\
@@ -12,6 +12,7 @@ from lanewise import Array, Out, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 
 n = lw.size("n")
 WARP_SIZE, PLAIN = {warp_size}, {plain}
+FULL = 2**WARP_SIZE - 1
 
 
 @lw.kernel(block={block}, grid={grid}, requires=[n >= 1])
@@ -19,7 +20,7 @@ def kernel(x: Array[i32, n], y: Array[i32, 3, n], k: i64, out: Out[i64, 8, {tota
     t = (lw.thread_idx.z * lw.block_dim.y + lw.thread_idx.y) * lw.block_dim.x + lw.thread_idx.x
     g = (lw.block_idx.y * lw.grid_dim.x + lw.block_idx.x) * {threads} + t
     u, w, q, a, b, c = k, k + 1, i32(3), g, x[g % n], u32(t)
-    mine = lw.local(i32, 4)
+    mine, ours = lw.local(i32, 4), lw.local(i64, 2, 3)
 """
 _MAX_DEPTH = 4
 
@@ -57,10 +58,10 @@ class _Statements(Expressions):
 
     def statement(self, where):
         self.budget -= 1
-        kinds = [self.assignment] * 4 + [self.trace] * 2 + [self.memory, self.leave, self.leave]
+        kinds = [self.assignment] * 4 + [self.trace] * 2 + [self.memory, self.local_array, self.leave, self.leave]
         if where.depth < _MAX_DEPTH and self.budget > 0:
             kinds += [self.branch] * 4 + [self.counted_loop] * 2 + [self.while_loop] * 2 + [self.helper]
-            kinds += [] if self.plain else [self.split] * 2 + [self.exchange] * 2
+            kinds += [] if self.plain else [self.split, self.exchange, self.masked] * 2 + [self.partial_sum]
         return self.pick(kinds)(where) or self.assignment(where)
 
     def target(self, where):
@@ -83,6 +84,47 @@ class _Statements(Expressions):
             return [f"assert {index} % 97 != 96"]
         forms = [f"mine[{index} % 4] = {value}", f"b += mine[{index} % 4]", f"out[1, g] = {index}"]
         return [self.pick([*forms, f"lw.atomic_add(sums, {index} % 4, {value})"])]
+
+    def local_array(self, where):
+        """Row 0 of `ours` is the same throughout the block, and row 1 throughout a warp."""
+        rows = [(row, level) for row, level in LOCAL_ROWS.items() if level <= where.level or self.risk()]
+        if not rows:
+            return None
+        row, level = self.pick(rows)
+        value, index = self.value(where, level, "i64", 1), self.pick(("1", f"{self.value(where, level, 'i64', 0)} % 3"))
+        if self.chance(0.6):
+            return [f"ours[{row}, {index}] {self.pick(('=', '+='))} {value}"]
+        j, covered = self.fresh("j"), 2 if self.risk() else 3
+        return [f"ours[{row}, {index}] = a", f"for {j} in range({covered}):", f"    ours[{row}, {j}] = {j} + k"]
+
+    def masked(self, where):
+        """A branch, and in it a call with the raw mask of the lanes that take it."""
+        mask, taken, value = self.fresh("mask"), self.fresh("taken"), self.value(where.under(LANE), LANE, "i32", 1)
+        whole = self.threads % self.warp_size == 0 and (where.level >= WARP or self.risk())
+        parent = "u64(FULL)" if whole else "lw.unsafe.warp_active_mask()"
+        lines = [
+            f"{taken} = bool({self.condition(where, LANE, 1)})",
+            f"{mask} = lw.unsafe.warp_ballot({parent}, {taken})",
+        ]
+        bits = self.pick((0xFFFF, 0x0F0F0F0F, 0x80000001, 0xFF0))
+        pairs = [(taken, mask), (f"not {taken}", f"{parent} ^ {mask}" if whole else parent)]
+        pairs += [(f"{mask} >> u64(lw.lane_idx) & 1", mask), (taken, f"{mask} & (u64(0xFF) << u64(lw.lane_idx & 56))")]
+        pairs += [(f"{taken} and {bits} >> lw.lane_idx & 1", f"{mask} & {bits}")]
+        pairs += [(f"{bits} >> lw.lane_idx & 1", bits), ("k != 5", "u64(3) << u64(lw.lane_idx & 62)")] * whole
+        test, given = self.pick(pairs)
+        given = self.pick(pairs)[1] if self.risk() else given
+        calls = [f"warp_reduce_{name}({given}, {value})" for name in ("add", "max", "xor")]
+        calls += [f"warp_{name}({given}, b % 3 == 0)" for name in ("any", "all", "ballot", "match_any")]
+        calls += [f"warp_shfl_xor({given}, b, {self.pick((1, 4, 16))})"] * 4 * self.risk()
+        return [*lines, f"if {test}:", f"    a += i64(lw.unsafe.{self.pick(calls)})"]
+
+    def partial_sum(self, where):
+        """Shuffles that read absent lanes, whose values are then dropped."""
+        here, step, other = self.fresh("here"), self.fresh("step"), self.fresh("other")
+        guards = [f"{here}_lanes.has(lw.lane_idx + {step})"] + ["True", f"lw.lane_idx + {step} < 20"] * self.risk()
+        body = [f"{other} = {here}.shuffle_down(b, {step})", f"if {self.pick(guards)}:", f"    b += {other}"]
+        lines = [f"{here} = lw.active_lanes()", f"{here}_lanes = {here}.ballot(True)"]
+        return [*lines, f"for {step} in {self.pick(('(4, 2, 1)', 'range(1, 4)'))}:", *_indented(body)]
 
     def leave(self, where):
         result = f"return {self.value(where.under(LANE), LANE, 'i64', 1)}" if where.in_helper else "return"
@@ -153,6 +195,10 @@ class _Statements(Expressions):
             if self.chance(0.3):
                 vote = f"lw.sync_threads_{self.pick(('count', 'and', 'or'))}({self.condition(where, LANE)})"
                 return [f"{name} += {kind}({vote})"]
+            if self.threads % self.warp_size == 0 and not where.half and self.chance(0.3):
+                wait, index = "lw.sync_threads()", "t" if self.risk() else "lw.lane_idx"
+                vote = self.pick(("reduce_max(pool[{}])", "ballot(pool[{}] % 2 == 0).count()")).format(index)
+                return [wait, f"pool[t] = {value}", wait, f"u += i64(warp.{vote})", wait]
             wait, source = "lw.sync_threads()", f"{self.value(where, level, self.pick(TYPES), 0)} % {self.threads}"
             return [wait, f"pool[t] = {value}", wait, f"{name} += {kind}(pool[{source}])", wait]
         group, width = ("warp", self.warp_size) if where.level == WARP else (f"warp.tile({self.tile})", self.tile)

@@ -24,7 +24,7 @@ def run_as_python(source, warp_size, x, y, k):
     block, grid = (ast.literal_eval(setting.value) for setting in function.decorator_list.pop().keywords[:2])
     for parameter in function.args.args:
         parameter.annotation = None
-    lw = SimpleNamespace(local=lambda _, size: np.zeros(size, np.int32), atomic_add=_atomic_add)
+    lw = SimpleNamespace(local=lambda scalar, *shape: np.zeros(shape, scalar(0).dtype), atomic_add=_atomic_add)
     lw.block_dim, lw.grid_dim, lw.warp_size = _axes(block), _axes(grid), np.int64(warp_size)
     names = {name: _conversion(name) for name in "f32 f64 i8 i16 i32 i64 u8 u16 u32 u64".split()}
     names.update(lw=lw, n=np.int64(len(x)))

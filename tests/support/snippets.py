@@ -11,6 +11,11 @@ import math
 import lanewise as lw
 from lanewise import Array, Mut, f32, i32, i64, u32, u64, u8, i16
 n, m = lw.sizes("n m")
+raw, FULL = lw.unsafe, 0xFFFFFFFF
+@lw.func
+def use(value):
+    kept = lw.local(i64, 1)
+    kept[0] = value
 @lw.kernel({settings})
 def k(x: Array[i32, n], y: Mut[i32, n], flag: i32, count: lw.Size[m]) -> None:
     t, i, lane, warp, block = lw.thread_idx.x, lw.global_idx.x, lw.lane_idx, lw.warp(), lw.block()

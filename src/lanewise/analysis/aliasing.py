@@ -9,7 +9,7 @@ from lanewise.ir.walk import walk
 
 
 def global_writes(kernel: Kernel, *, atomic_loads: bool = False) -> dict[str, list[n.Op]]:
-    """For the name of each such array, the operations that write it, in source order.
+    """For the name of each such array, the operations that write it: through other names first, then its own.
 
     With `atomic_loads`, those count as writes, since they suggest that something outside the launch writes the array.
     """
@@ -19,4 +19,8 @@ def global_writes(kernel: Kernel, *, atomic_loads: bool = False) -> dict[str, li
             if buffer.space == "global" and (kind.writes or (atomic_loads and kind is AccessKind.ATOMIC_LOAD)):
                 found.setdefault(buffer.name, []).append(op)
     pairs = [ordered for pair in kernel.settings.may_alias for ordered in (pair, pair[::-1])]
-    return {other: found[name] for name, other in pairs if name in found} | found
+    through_aliases: dict[str, list[n.Op]] = {}
+    for name, other in pairs:
+        if name in found:
+            through_aliases.setdefault(other, []).extend(found[name])
+    return {name: through_aliases.get(name, []) + found.get(name, []) for name in through_aliases | found}

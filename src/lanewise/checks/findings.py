@@ -13,7 +13,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeAlias
 from lanewise.diagnostics.diagnostic import Severity
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Group, Subset, Value
+from lanewise.ir.values import Group, RawMask, Subset, Value
 from lanewise.logic.poly import Poly
 
 
@@ -115,14 +115,35 @@ class PartialTile(_Finding):
 
 @dataclass(frozen=True)
 class NonMember(_Finding):
-    """A lane outside `group` may call `op`, or be read by it."""
+    """A lane outside `group` may call `op`. Or `op` may read such a lane, and the undefined result reach `use`."""
 
     code = "inactive-lane"
     op: n.Collective
-    group: Subset
+    group: Subset | RawMask
     split: Span | None
     """Where the group was made."""
     read: StrayRead | None = None
+    use: Span | None = None
+
+
+@dataclass(frozen=True)
+class WrongMask(_Finding):
+    """The raw mask that lane `caller` gives leaves that lane out, or names `lane`, which does not exist or differs."""
+
+    code = "inactive-lane"
+    op: n.Collective
+    fault: Literal["omits-caller", "no-such-lane", "differs"]
+    caller: int
+    lane: int
+
+
+@dataclass(frozen=True)
+class UnprovedMask(_Finding):
+    """`unknown` is what could not be worked out: the raw mask, who calls with it, or the lane that a shuffle reads."""
+
+    code, severity = "unproved", "note"
+    op: n.Collective
+    unknown: Literal["mask", "callers", "source"]
 
 
 class StrayRead(NamedTuple):
@@ -315,7 +336,14 @@ class Strict(_Finding):
 
 
 CollectiveFinding: TypeAlias = (
-    MissingMembers | PartialTile | NonMember | DivergentRank | DivergentCapture | DivergentArgument
+    MissingMembers
+    | PartialTile
+    | NonMember
+    | WrongMask
+    | UnprovedMask
+    | DivergentRank
+    | DivergentCapture
+    | DivergentArgument
 )
 Finding: TypeAlias = (
     CollectiveFinding

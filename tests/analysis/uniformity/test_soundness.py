@@ -16,13 +16,15 @@ from lanewise.checks.collectives import check_collectives
 from lanewise.definitions.driver.compilation import Compilation
 from lanewise.definitions.driver.report import Report
 from lanewise.devices.debug.interpreter import Interpreter
+from lanewise.ir.nodes import Load
 from lanewise.ir.values import Block, Subset, Tile, Value
-from lanewise.ir.walk import operands_of
+from lanewise.ir.walk import operands_of, walk
 
 PROGRAMS = int(os.environ.get("LANEWISE_SOUNDNESS_PROGRAMS", "40"))
 BLOCKS = ["64", "128", "96", "48", "(16, 4)", "(32, 2)", "(8, 4, 2)", "(24, 4)"]
 NUMBERS = [0, 1, 1, 2, 3, 4, 5, 7, 8, 15, 16, 16, 31, 32, 32, 32, 33, 48, 63, 64, 96, 128, -1, -32, 255, 2**31 - 32]
 LEAVES = "t t i lane lw.warp_idx lw.thread_idx.y lw.block_idx.x n m i64(flag) i64(v) a a b b c c".split()
+LEAVES += ["own[0]", "own[1]", "own[2]", "own[a % 3]"]
 
 
 class Writer(random.Random):
@@ -65,6 +67,11 @@ class Writer(random.Random):
 
     def statement(self, depth, exits, group):
         name, k, draw = self.choice("abc"), self.choice(NUMBERS), self.random() * (1 if depth else 0.5)
+        if draw < 0.1:
+            index, value = self.choice(["0", "1", "2", f"{self.number(0)} % 3"]), self.number(self.randint(0, 1))
+            if self.random() < 0.3:
+                return [f"for r in range({self.randint(2, 3)}):", f"    own[r] = {value} + own[r] % 2"]
+            return [f"own[{index}] = {value}"]
         if draw < 0.25:
             return [f"{name} = {self.number(self.randint(0, 3))}"]
         if draw < 0.33:
@@ -73,6 +80,9 @@ class Writer(random.Random):
             source = self.number(1)
             call = self.choice(["reduce_max({})", "ballot({} > 3).count()", "shuffle({}, {})", "shuffle_xor({}, {})"])
             whom = self.choice([group, group, "lw.active_lanes()"])
+            if self.random() < 0.3 and not self.careful:
+                call = self.choice(["reduce_sum", "inclusive_sum"])
+                return [f"{name} = i64({group}.{call}(x[({source} + lane) % n]))"]
             if self.careful:
                 call = self.choice(["reduce_max({})", "ballot({} > 3).count()", "match_any({} % 3).first()"])
                 whom = "lw.active_lanes()"
@@ -100,10 +110,11 @@ class Writer(random.Random):
         # The sanitizer stops a program at its first fault, so half of them are written to have none.
         self.careful = self.random() < 0.5
         group = self.choice(["warp", "warp.tile(8)", "warp.tile(16)"])
-        lines = [f"{name} = {self.choice(LEAVES[:11] + ['i64(64)'] * 3)}" for name in "abc"]
+        lines = ["own = lw.local(i64, 3)"]
+        lines += [f"{name} = {self.choice(LEAVES[:11] + ['i64(64)'] * 3)}" for name in "abc"]
         lines += [line for _ in range(4) for line in self.statement(3, ["return"], group)]
         settings = f"block={self.choice(BLOCKS)}, grid=2, requires=[n >= 1, n % {self.choice([1, 8, 32])} == 0]"
-        return "\n".join([*lines, "a + b + c"]), settings
+        return "\n".join([*lines, "a + b + c + own[0] + own[1]"]), settings
 
 
 def agree(classes, values):
@@ -168,3 +179,31 @@ def test_every_claim_holds_in_every_thread(first_seed, monkeypatch):
             except lw.KernelError as error:
                 assert error.code == "division-by-zero" or refusals, f"seed {seed}:\n{error}\n{''.join(lines)}"
     assert len(audited) > 500
+
+
+def test_no_thread_writes_an_element_that_is_said_to_be_unwritten():
+    indices = "0 1 5 n-1 n-2 n//2 m i t i+1 2*i 2*i+1 n-1-i i+m b 65*b 65*b+64 65*b+t 65*b+1+t j j+1".split()
+    tests = "True True i>0 i>1 i<n-1 i<n//2 i>m i!=m i<m t<5 t==0 b>0 j<m j!=5".split()
+    ranges = ["1", "t,n-1,64", "1,m", "m+1,m+4", "n-2,n-6,-1"]
+    draw, unwritten = random.Random(0), 0
+    for _ in range(3 * PROGRAMS):
+        accesses = [
+            (draw.choice(ranges), draw.choice(tests), draw.choice(each))
+            for each in (indices, indices[:7] * 2 + indices)
+        ]
+        body = "b = lw.block_idx.x\n"
+        for (bounds, test, index), access in zip(accesses, ("y[{}] = 1", "use(y[{}])"), strict=True):
+            body += f"for j in range({bounds}):\n    if {test}:\n        {access.format(index)}\n"
+        ir = typed(snippet(body, "block=64, grid=2, requires=[n >= 8]")[0])
+        (load,) = (op for op in walk(ir.body) if isinstance(op, Load) and op.place.buffer.name == "y")
+        if analyse(ir).memory.writer(load) is None:
+            unwritten += 1
+            for n, m in ((8, 0), (9, 5), (130, 64), (200, 1)):
+                threads = [{"n": n, "m": m, "b": i // 64, "t": i % 64, "i": i} for i in range(128)]
+                codes = (
+                    compile(f"[{index} for j in range({bounds}) if {test}]", "", "eval")
+                    for bounds, test, index in accesses
+                )
+                written, read = ({k for names in threads for k in eval(code, names)} for code in codes)
+                assert not written & read & set(range(n)), body
+    assert unwritten > PROGRAMS // 4

@@ -16,7 +16,7 @@ LAUNCH = "block=128, threads=n"
 
 
 def programs():
-    for file in ("control.txt", "halves.txt"):
+    for file in ("control.txt", "halves.txt", "masks.txt", "memory.txt"):
         for section in (FOLDER / file).read_text().split("\n=== ")[1:]:
             heading, body = section.split("\n", 1)
             title, _, settings = heading.partition(" | ")
@@ -79,7 +79,9 @@ def test_a_block_of_32_is_part_of_a_64_lane_warp():
     assert [code for _, _, code in found] == ["partial-warp"]
 
 
-@pytest.mark.parametrize(("body", "settings"), [case for case in programs() if "  # " not in case.values[0]])
+@pytest.mark.parametrize(
+    ("body", "settings"), [case for case in programs() if not re.search("  # (?!unproved)", case.values[0])]
+)
 def test_the_sanitizer_finds_no_member_missing_in_an_accepted_program(body, settings):
     kernel, _ = snippet(body, settings)
     x, y = ints(192), np.zeros(192, np.int32)

@@ -275,3 +275,19 @@ def test_random_accesses_agree_with_a_comparison_of_every_pair(lanes):
         else:
             replay(kinds, cells, orders)
     assert 15 < sum(verdicts) < 65
+
+
+def test_the_block_that_draws_the_last_ticket_may_reset_the_counter():
+    @lw.kernel(block=64, grid=3, allow=["data-race"])
+    def count(last: i32, done: Mut[i32, 1]) -> None:
+        t, is_last = lw.thread_idx.x, False
+        if t == 0:
+            is_last = lw.atomic_add(done, 0, 1) == last  # here
+        if lw.sync_threads_or(is_last) and t == 40:
+            done[0] = 0
+
+    done = np.zeros(1, np.int32)
+    count(2, done)
+    same(done, [0])
+    with reported("data-race", "thread 0 of block 2 atomically writes done.0. and thread 40 of block 1 writes it"):
+        count(1, done)

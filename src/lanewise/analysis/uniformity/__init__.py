@@ -11,7 +11,8 @@ Control flow is treated alike. Each operation gets the relation "these threads b
 the meet of the relations of all the conditions that it depends on (`control`). Values that merge after a branch or a
 loop are weakened by that relation. `flow` iterates over loops until nothing changes. Groups whose members are chosen at
 run time cannot be written as a table, so each has a bit in the relation instead (`subsets`). A load is as uniform as
-its indices, unless a write may run at the same time (`concurrent_writes`).
+its indices, unless a write to the same element may run at the same time. A load from a local array is as uniform as the
+stores that reach it (`memory`).
 
 Every answer is a proof: where the analysis cannot tell, it says that threads may differ. It speaks only of *active*
 threads, those that reach a definition in the same iteration of every loop around it. So a uniform value may come from

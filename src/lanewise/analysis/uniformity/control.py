@@ -26,6 +26,20 @@ class ControlDependence:
     branch: n.If | n.For | None = None
     exit: n.Exit | None = None
     """The parts decide who takes this exit, and so misses what follows it."""
+    loop: n.Label | None = None
+    """The parts decide how many iterations of this loop a thread takes."""
+
+
+class BranchTest(NamedTuple):
+    """A leaf of a `ControlDependence`, with what the nodes above it add."""
+
+    branch: n.If | n.For
+    exit: n.Exit | None
+    same: Equivalence
+    subsets: int
+    """The run-time sets whose members go the same way at it."""
+    loops: frozenset[n.Label]
+    """It counts in earlier iterations of these loops too."""
 
 
 class Divergence(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from lanewise.analysis.uniformity.concurrent_writes import ConcurrentWrites
+from lanewise.analysis.uniformity.memory.concurrent_writes import ConcurrentWrites
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
@@ -73,17 +73,27 @@ class Definitions:
             if isinstance(operand, Constant):
                 continue
             yield operand, truth
-            match self.prim(operand):
-                case "not", (a,):
-                    pending.append((a, not truth))
-                case "and" | "or" as op, (a, b) if truth == (op == "and"):
-                    pending += [(a, truth), (b, truth)]
-                case "select", (test, a, b):
-                    for side, taken, other in ((True, a, b), (False, b, a)):
-                        # `a and b` may come as `b if a else a`.
-                        fixed = other.value if isinstance(other, Constant) else (not side) if other is test else None
-                        if fixed == (not truth):
-                            pending += [(test, side), (taken, truth)]
+            pending += self.conjuncts(operand, truth)
+
+    def conjuncts(self, condition: Operand, truth: bool) -> list[tuple[Operand, bool]]:
+        """Booleans that have these truths exactly if `condition` is `truth`. There are none if it has no such parts."""
+        match self.prim(condition):
+            case "not", (a,):
+                return [(a, not truth)]
+            case "and" | "or" as op, (a, b) if truth == (op == "and"):
+                return [(a, truth), (b, truth)]
+            case "select", (test, a, b):
+                for side, taken, other in ((True, a, b), (False, b, a)):
+                    # `a and b` may come as `b if a else a`.
+                    fixed = other.value if isinstance(other, Constant) else (not side) if other is test else None
+                    if fixed == (not truth):
+                        return [(test, side), (taken, truth)]
+        return []
+
+    def connective(self, operand: Operand) -> tuple[str, tuple[Operand, ...]]:
+        """As `prim`, but only for the logic of booleans."""
+        op, args = self.prim(operand)
+        return (op, args) if op in ("not", "and", "or", "select") and operand.type is boolean else ("", ())
 
     def _visit(self, region: n.Region, loops: tuple[n.Label, ...], owner: n.Op | None) -> None:
         active: Value | None = None

@@ -2,19 +2,24 @@
 
 A loop's head keeps its facts from one visit to the next, and they only get weaker. So the passes over nested loops add
 up and do not multiply. What is recorded comes from the last pass over each operation.
+
+A load from a local array may depend on a store that comes later in a loop. It is first taken to be as uniform as the
+dependences that have been visited, and the kernel is visited again while that proves too hopeful.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 from lanewise.analysis.uniformity.control import ControlDependence, ControlState, ExitEdge
 from lanewise.analysis.uniformity.facts import Fact
+from lanewise.analysis.uniformity.memory.local_arrays import UNCLEARED, Choice, Dependence
+from lanewise.analysis.uniformity.threads import Equivalence
 from lanewise.analysis.uniformity.values import Values
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import target_of
-from lanewise.ir.kernel import SIZE_LIMIT, Kernel
+from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, results_of
 
@@ -23,8 +28,8 @@ _Outcome = tuple[list[ExitEdge], ControlState]
 
 
 class Flow:
-    def __init__(self, kernel: Kernel) -> None:
-        self.values = Values(kernel)
+    def __init__(self, values: Values, local_dependences: Mapping[int, Sequence[Dependence]]) -> None:
+        self.values = values
         self.threads, self.prims = self.values.threads, self.values.prims
         self.points: dict[int, ControlState] = {}
         """By the `id` of an operation or exit."""
@@ -34,7 +39,23 @@ class Flow:
         """For a loop's parameter or a region's result: what decides which source it copies, and in which iteration."""
         self._heads: dict[n.Label, list[Fact]] = {}
         self._together = ControlDependence(self.threads.block)
-        self._region(kernel.body, ControlState(self._together, self.threads.everyone, {}, None))
+        self.decisions = {UNCLEARED: ControlDependence(self.threads.lane)}
+        self._local_dependences = local_dependences
+        self._local_loads: dict[int, Equivalence] = {}
+        while True:
+            self._region(values.kernel.body, ControlState(self._together, self.threads.everyone, {}, None))
+            if all(self._local_load(load) is same for load, same in self._local_loads.items()):
+                break
+
+    def _local_load(self, load: int) -> Equivalence:
+        """Which threads agree on everything that the load with this `id` depends on, as far as that is known yet."""
+        same = self._local_loads.get(load, self.threads.block)
+        for each in self._local_dependences[load]:
+            if known := self.values.facts.get(each) if isinstance(each, Value) else self.decisions.get(each):
+                same = self.threads.meet(same, known.same)
+        # A subset that a loop makes may have had other members when the value was stored.
+        remade = reduce(int.__or__, self.values.subsets.made_in.values(), 0)
+        return self.threads.equivalence(same.partition, same.subsets & ~remade)
 
     def _both(self, a: ControlDependence, b: ControlDependence) -> ControlDependence:
         if b.same is self.threads.block:
@@ -52,6 +73,10 @@ class Flow:
         gone = self._together
         for op in region.ops:
             self.points[id(op)] = point
+            if isinstance(op, n.Load) and op.place.buffer.space == "local":
+                same = self._local_loads[id(op)] = self._local_load(id(op))
+                self.values.define(op.result, self.prims.unknown(same, op.result.type), point.threads)
+                continue
             if not isinstance(op, n.If | n.Loop | n.For | n.Scope):
                 self.values.run(op, point)
                 if isinstance(op, n.Collective | n.ActiveLanes):
@@ -98,18 +123,23 @@ class Flow:
                     arriving.append(edge._replace(facts=self.values.on_side(op.condition, truth, edge.facts)))
                 else:
                     leaving.append(edge._replace(split=self._both(test, edge.split)))
-        return leaving, self._rejoin(op.results, arriving, test, point)
+        return leaving, self._rejoin(op, arriving, test, point)
 
     def _arrive(self, op: n.Loop | n.For | n.Scope, exits: list[ExitEdge], point: ControlState) -> _Outcome:
         arriving = [edge for edge in exits if target_of(edge.exit)[1] is op.label]
         leaving = [edge for edge in exits if target_of(edge.exit)[1] is not op.label]
-        return leaving, self._rejoin(op.results, arriving, self._all(edge.split for edge in arriving), point)
+        return leaving, self._rejoin(op, arriving, self._all(edge.split for edge in arriving), point)
 
     def _rejoin(
-        self, results: Sequence[Value], arriving: list[ExitEdge], choice: ControlDependence, before: ControlState
+        self,
+        op: n.If | n.Loop | n.For | n.Scope,
+        arriving: list[ExitEdge],
+        choice: ControlDependence,
+        before: ControlState,
     ) -> ControlState:
+        self.decisions[Choice(id(op), "way-to-end")] = choice
         threads = reduce(int.__or__, (edge.point.threads for edge in arriving), 0)
-        for result, fact in zip(results, self._joined(results, arriving, choice), strict=True):
+        for result, fact in zip(op.results, self._joined(op.results, arriving, choice), strict=True):
             self.values.define(result, fact, threads)
         # If a branch has only one way out, its conditions still hold. Not so after a loop, which threads may leave in
         # different iterations.
@@ -131,13 +161,14 @@ class Flow:
             heads = self._widened(op, self._heads[op.label], heads)
         same = self._both(test, self.iterations.get(op.label, self._together)).same
         while True:
-            iterations = ControlDependence(same)
+            iterations = ControlDependence(same, loop=op.label)
             for param, head in zip(op.params, heads, strict=True):
                 self.values.define(param, head, point.threads)
             exits = self._region(op.body, point._replace(split=self._both(point.split, iterations)))
             again = [e for e in exits if target_of(e.exit) == (n.Continue, op.label)]
             out = [e for e in exits if target_of(e.exit) != (n.Continue, op.label)]
-            renewed = self._joined(op.params, again, self._all(edge.split for edge in again))
+            way = self.decisions[Choice(id(op), "way-to-next-iteration")] = self._all(edge.split for edge in again)
+            renewed = self._joined(op.params, again, way)
             new_heads = (
                 self._widened(op, heads, [self._next_iteration(op, fact) for fact in renewed]) if again else heads
             )
@@ -148,6 +179,7 @@ class Flow:
                 break
             heads = new_heads
         self._heads[op.label], self.iterations[op.label] = heads, iterations
+        self.decisions[Choice(id(op), "iterations")] = iterations
         if isinstance(op, n.For) and point.threads:
             out.append(ExitEdge(n.Break(op.span, op.label, op.params), test, point, tuple(heads)))
         return self._arrive(op, [self._out_of(op, edge, iterations) for edge in out], point)

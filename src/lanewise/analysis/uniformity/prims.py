@@ -12,6 +12,7 @@ from lanewise.ir.evaluate import OPERATORS, evaluate
 from lanewise.ir.types import Scalar, boolean, i64
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+NEGATION = {"lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}
 _CONVERSIONS = ("convert", "bitcast")
 
 

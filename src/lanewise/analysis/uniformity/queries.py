@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from lanewise.analysis.uniformity.control import ControlDependence, ControlState, Divergence
+from collections.abc import Iterator
+
+from lanewise.analysis.uniformity.control import BranchTest, ControlDependence, ControlState, Divergence
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.flow import Flow
+from lanewise.analysis.uniformity.linear import LinearForms
+from lanewise.analysis.uniformity.memory.disjoint import Disjointness
+from lanewise.analysis.uniformity.memory.local_arrays import Choice, local_dependences
 from lanewise.analysis.uniformity.threads import Equivalence, LanePattern
+from lanewise.analysis.uniformity.values import Values
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
@@ -17,13 +23,26 @@ class Uniformity:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
-        self._flow = Flow(kernel)
-        self._values = self._flow.values
+        self._values = Values(kernel)
+        self.local_dependences = local_dependences(kernel)
+        self._flow = Flow(self._values, self.local_dependences)
+        while self._rule_out_writers():
+            self._values.forget()
+            self._flow = Flow(self._values, self.local_dependences)
+        self.linear = LinearForms(self._flow)
         self.threads = self._values.threads
         self.arithmetic = self._values.prims
         self.definitions = self._values.definitions
         self.memory = self._values.memory
         self.subsets = self._values.subsets
+
+    def _rule_out_writers(self) -> bool:
+        """Uses the facts so far to find loads of elements that no thread writes. Tells whether there are new ones."""
+        values, disjointness = self._values, Disjointness(self._flow)
+        loads = (op for op in values.definitions.op.values() if isinstance(op, n.Load))
+        # A load at an index that differs in every lane would gain nothing.
+        loads = (op for op in loads if all(values.of(x).same is not values.threads.lane for x in op.place.indices))
+        return sum(values.memory.rule_out(load, disjointness.are_apart) for load in loads) > 0
 
     def width(self, operand: Operand) -> int:
         """The largest aligned run of 2^k lanes, up to the warp, over which `operand` is the same."""
@@ -87,6 +106,26 @@ class Uniformity:
         iterations."""
         choice = self._flow.choices.get(value)
         return None if choice is None else self._first_divergence(choice, group, self._values.defined_in[value])
+
+    def divergent_choice(self, choice: Choice, group: Group) -> Divergence | None:
+        """A test that may make members of `group` decide `choice` differently."""
+        return self._first_divergence(self._flow.decisions[choice], group, self.threads.everyone)
+
+    def tests(self, split: ControlDependence) -> Iterator[BranchTest]:
+        """The tests in `split` at which threads may go different ways, earliest first."""
+        pending: list[tuple[ControlDependence, n.Exit | None, int, frozenset[n.Label]]] = [
+            (split, None, 0, frozenset())
+        ]
+        seen = set()
+        while pending:
+            split, exit, subsets, loops = pending.pop()
+            if split.same is self.threads.block or (split, subsets, loops) in seen:
+                continue
+            seen.add((split, subsets, loops))
+            subsets, loops = subsets | split.same.subsets, loops | {split.loop} if split.loop else loops
+            if split.branch is not None:
+                yield BranchTest(split.branch, exit, split.same, subsets, loops)
+            pending += [(part, split.exit or exit, subsets, loops) for part in reversed(split.parts)]
 
     def holds(self, same: Equivalence, group: Group, among: int) -> bool:
         """Whether, by `same`, the members of each `group` that are `among` these threads agree."""

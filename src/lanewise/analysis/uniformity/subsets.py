@@ -10,7 +10,7 @@ from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.threads import LanePattern
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Block, Constant, Group, Operand, Subset, Tile
+from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, Tile
 
 
 @dataclass(slots=True)
@@ -61,6 +61,12 @@ class Subsets:
             found |= self._chosen_for.get((proposition, holds != affirmed), 0)
         return found
 
+    def plain(self, group: Group) -> Group:
+        """`group`, or the warp if it is a raw mask that names every lane."""
+        width = self._kernel.warp_size
+        is_full = isinstance(group, RawMask) and group.members == Constant(group.members.type, (1 << width) - 1)
+        return Tile(width) if is_full else group
+
     def pattern(self, group: Group) -> LanePattern:
         """The members of `group`, or the lanes that they are drawn from."""
         match group:
@@ -76,7 +82,10 @@ class Subsets:
 
     def bit(self, group: Group) -> int:
         """0 unless `group` is a run-time set."""
-        found = self._sets.get(group.members) if isinstance(group, Subset) else None
+        return self.bit_of_mask(group.members) if isinstance(group, Subset) else 0
+
+    def bit_of_mask(self, mask: Operand) -> int:
+        found = self._sets.get(mask)
         return found.bit if found else 0
 
     def family(self, mask: Operand) -> int:

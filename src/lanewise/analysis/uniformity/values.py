@@ -6,21 +6,22 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
 from typing import assert_never
 
-from lanewise.analysis.uniformity.concurrent_writes import ConcurrentWrites
+import numpy as np
+
 from lanewise.analysis.uniformity.control import Assumption, ControlState
 from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.launch import LaunchBounds
-from lanewise.analysis.uniformity.prims import COMPARISONS, Prims
+from lanewise.analysis.uniformity.memory.concurrent_writes import ConcurrentWrites
+from lanewise.analysis.uniformity.prims import COMPARISONS, NEGATION, Prims
 from lanewise.analysis.uniformity.subsets import Subsets
 from lanewise.analysis.uniformity.threads import Equivalence, LanePattern, Threads
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, Value
-from lanewise.ir.walk import operands_of, results_of
+from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, Tile, Value
+from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 
-_NEGATION = {"lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}
 _MIRROR = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -37,9 +38,14 @@ class Values:
         """For each value, the threads that may reach its definition."""
         self._launch = LaunchBounds(kernel, self.prims)
         self._computed: dict[Hashable, Fact] = {}
-        for name, value in kernel.sizes.items():
+        self.forget()
+
+    def forget(self) -> None:
+        """Keeps only the facts of the kernel's parameters."""
+        self.facts.clear()
+        for name, value in self.kernel.sizes.items():
             self.define(value, self._launch.sizes[name], self.threads.everyone)
-        for value in kernel.scalars:
+        for value in self.kernel.scalars:
             self.define(value, self.prims.unknown(self.threads.block, value.type), self.threads.everyone)
 
     def of(self, operand: Operand, point: ControlState | None = None) -> Fact:
@@ -88,7 +94,9 @@ class Values:
             case n.Collective(op="match_any"):
                 same = self.threads.meet(self._over_group(op, point), self._meet(op.args, point))
                 self._define_unknown(op, same, point)
-            case n.Load() | n.Atomic() | n.Collective() | n.Clock() | n.Failed() | n.Service():
+            case n.Collective():
+                self._define_unknown(op, self._over_equal_tiles(op, point, by_lane=True), point)
+            case n.Load() | n.Atomic() | n.Clock() | n.Failed() | n.Service():
                 self._define_unknown(op, self.threads.lane, point)
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
@@ -130,6 +138,8 @@ class Values:
         for value, holds in self.definitions.implied(condition, truth):
             if not (fact := self.facts[value]).step:
                 threads &= self.threads.where(self.prims.values(fact, boolean) == holds)
+            else:
+                threads &= self._may_pass(value, holds, point)
             for operand, bounded in self._narrowings(value, holds, point._replace(narrowed=narrowed)):
                 narrowed = {**narrowed, operand: bounded}
         return ControlState(point.split, threads, narrowed, Assumption(condition, truth, point.assumed))
@@ -139,6 +149,21 @@ class Values:
         absent = self.subsets.absent(condition, truth) if facts else 0
         return tuple(self._also_uniform_over(fact, absent) for fact in facts)
 
+    def _may_pass(self, condition: Value, truth: bool, point: ControlState) -> int:
+        """The threads in which the bounds on a comparison's operands let it be `truth`."""
+        op, args = self.definitions.prim(condition)
+        if op not in COMPARISONS or not args[0].type.is_integer:
+            return self.threads.everyone
+        op = op if truth else NEGATION[op]
+        a, b = (self.prims.unwrapped(self.of(arg, point), arg.type) for arg in args)
+        if op == "ne" or not (a.table.span or b.table.span):
+            return self.threads.everyone
+        difference = self.prims.sub(a, b)
+        entries, span = difference.table.values, difference.table.span
+        most = span if op in ("gt", "ge") else -difference.low - (op == "lt")
+        least = 0 if op in ("lt", "le") else -difference.high + (op == "gt")
+        return self.threads.where((entries >= min(max(least, 0), span + 1)) & (entries <= min(max(most, -1), span)))
+
     def _narrowings(self, condition: Value, truth: bool, point: ControlState) -> Iterable[tuple[Operand, Fact]]:
         """The tighter bounds that a comparison gives. Only bases that the block shares get them: they hold in all
         threads."""
@@ -147,7 +172,7 @@ class Values:
             op, args = "ne", (args[0], Constant(args[0].type, 0))
         if op not in COMPARISONS or not args[0].type.is_integer:
             return
-        op = op if truth else _NEGATION[op]
+        op = op if truth else NEGATION[op]
         a, b = (self.of(arg, point) for arg in args)
         if max(a.top, b.top) > args[0].type.highest:
             return
@@ -175,29 +200,62 @@ class Values:
 
     def _over_group(self, op: n.Collective, point: ControlState) -> Equivalence:
         """Which threads agree on a result that all members of a group receive."""
-        match group := op.group:
+        match group := self.subsets.plain(op.group):
+            case Tile():
+                return self._over_equal_tiles(op, point, by_lane=False)
             case Subset(members=Value() as mask):
                 return self.threads.equivalence(self.threads.lane.partition, self.subsets.family(mask))
             case RawMask(mask):
                 return self.threads.meet(self.threads.within(self.subsets.pattern(group)), self.of(mask, point).same)
         return self.threads.within(self.subsets.pattern(group))
 
+    def _over_equal_tiles(self, op: n.Collective, point: ControlState, *, by_lane: bool) -> Equivalence:
+        """Tiles whose lanes agree one by one on all inputs get the same results, as warps that read the same data do.
+
+        With `by_lane`, the result differs within a tile, and only lanes with the same number agree.
+        """
+        group, threads = self.subsets.plain(op.group), self.threads
+        if not isinstance(group, Tile):
+            return threads.lane
+        inputs = _inputs(op, self.memory)
+        same = threads.lane if inputs is None else self._meet(inputs, point)
+        if same.partition is threads.lane.partition:
+            return threads.lane if by_lane else threads.within(LanePattern(group.width))
+        labels = np.pad(same.partition.labels, (0, -threads.count % group.width), constant_values=-1)
+        kinds = np.unique(labels.reshape(-1, group.width), axis=0, return_inverse=True)[1].ravel()
+        tiles, lanes = np.divmod(threads.ranks, group.width)
+        return threads.classes(kinds[tiles] * group.width + lanes * by_lane)
+
     def _moved(self, op: n.Collective, result: Value, moved: Fact, point: ControlState) -> Fact:
         """The fact of the result of a shuffle or a broadcast."""
         assert op.lane is not None
         pattern = self.subsets.pattern(op.group)
-        if not isinstance(op.group, RawMask | Subset) and self.threads.agree(
-            moved.same.partition, pattern, point.threads
-        ):
+        is_partial = isinstance(self.subsets.plain(op.group), RawMask | Subset)
+        if not is_partial and self.threads.agree(moved.same.partition, pattern, point.threads):
             return moved
-        same = self.threads.lane
-        if op.op in ("shuffle", "broadcast"):
+        if op.op not in ("shuffle", "broadcast"):
+            same = self._over_equal_tiles(op, point, by_lane=True)
+        else:
             source = self.prims.unwrapped(self.of(op.lane, point), op.lane.type)
             if op.op == "shuffle" and not isinstance(op.group, Block):
                 source = self.prims.remainder(source, self.prims.constant(pattern.width))
             same = self.threads.meet(self._over_group(op, point), source.same)
-        # A shuffle keeps the bounds and stride. But in a subset, a lowered one may read a non-member and give anything.
-        if isinstance(op.group, RawMask | Subset) or not result.type.is_integer:
+        # A shuffle keeps the bounds and stride, unless it may read an absent lane and give anything.
+        if is_partial or not result.type.is_integer:
             return self.prims.unknown(same, result.type)
         flat = self.prims.flat(self.prims.unwrapped(moved, result.type))
         return self.prims.between(same, flat.low, flat.high, flat.step)
+
+
+def _inputs(op: n.Collective, memory: ConcurrentWrites) -> list[Operand] | None:
+    """All that decides the results of `op`, or None if its operator reads more than values and constant arrays."""
+    inputs = [*op.args, *([] if op.lane is None else [op.lane])]
+    if not isinstance(op.operator, n.Operator):
+        return inputs
+    inner = list(walk(op.operator.body))
+    for each in inner:
+        is_constant = isinstance(each, n.Load) and memory.is_constant(each.place.buffer)
+        if not (is_constant or isinstance(each, n.Prim | n.Check | n.If | n.Loop | n.For | n.Scope)):
+            return None
+    own = {*params_of(op), *(value for each in inner for value in (*results_of(each), *params_of(each)))}
+    return inputs + [x for user in (*inner, *exits_in(op.operator.body)) for x in operands_of(user) if x not in own]

@@ -8,11 +8,14 @@ from functools import cache, partial
 from typing import Literal
 
 from lanewise.analysis.uniformity import Uniformity, analyse
+from lanewise.analysis.uniformity.control import Divergence
 from lanewise.checks import findings as f
 from lanewise.checks.collectives.captures import captured_memory, captured_values
 from lanewise.checks.collectives.membership import lineage, only_members_reach
 from lanewise.checks.collectives.origins import find_origin, tested_by
-from lanewise.checks.collectives.shuffles import stray_read
+from lanewise.checks.collectives.raw_masks import MaskTable, work_out
+from lanewise.checks.collectives.sources import Members
+from lanewise.checks.collectives.undefined import UndefinedUse, undefined_uses
 from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
@@ -23,7 +26,11 @@ from lanewise.ir.walk import walk
 
 
 def check_collectives(kernel: Kernel) -> list[Diagnostic]:
-    return [word(finding, kernel) for finding in find_collective_faults(kernel)]
+    found = find_collective_faults(kernel)
+    is_refused = kernel.settings.strict
+    return [
+        word(f.Strict(each.span, each) if is_refused and each.severity != "error" else each, kernel) for each in found
+    ]
 
 
 def find_collective_faults(kernel: Kernel) -> list[f.CollectiveFinding]:
@@ -33,6 +40,8 @@ def find_collective_faults(kernel: Kernel) -> list[f.CollectiveFinding]:
         return []
     checker = _Checker(analyse(kernel))
     found = [fault for op in ops if checker.facts.point(op).threads for fault in checker.check(op)]
+    for use in undefined_uses(checker.facts, checker.shuffles):
+        found += checker.undefined_use(use)
     return [*found, *(f.PartialTile(ops[0].span, width, tuple(ops)) for width, ops in checker.partial_tiles.items())]
 
 
@@ -43,6 +52,8 @@ class _Checker:
         self.reported: set[Hashable] = set()
         self.partial_tiles: dict[int, list[n.Collective]] = defaultdict(list)
         """By width. One change to the block repairs all of them, so they make one finding."""
+        self.shuffles: dict[int, Members] = {}
+        """By `id`, the shuffles that only some lanes of a tile take part in, and that are otherwise right."""
 
     def is_new(self, *key: Hashable) -> bool:
         """Asked before a fault is explained, since tracing its origin takes time."""
@@ -57,16 +68,42 @@ class _Checker:
                 yield f.DivergentArgument(op.span, op.parameter, self.origin((op.value,), warp))
         elif isinstance(op, n.Barrier):
             yield from self.missing_members(op, Block())
-        elif not isinstance(op.group, RawMask):
-            yield from self.collective(op, op.group)
+        elif isinstance(group := self.facts.subsets.plain(op.group), RawMask):
+            yield from self.raw_collective(op, group)
+        else:
+            yield from self.collective(op, group)
+
+    def raw_collective(self, op: n.Collective, group: RawMask) -> Iterator[f.CollectiveFinding]:
+        table = work_out(op, self.facts)
+        if table is not None and table.is_full():
+            yield from self.collective(op, Tile(self.facts.kernel.warp_size))
+        elif (fault := f.UnprovedMask(op.span, op, "mask") if table is None else table.fault()) is None:
+            self.note_shuffle(op, group, table)
+        elif isinstance(fault, Divergence):
+            yield from self.divergent(op, group, fault)
+        elif self.is_new(fault.code, op.span):
+            yield fault
+
+    def note_shuffle(self, op: n.Collective, group: Subset | RawMask, table: MaskTable | None = None) -> None:
+        if op.op.startswith("shuffle"):
+            self.shuffles[id(op)] = Members(group, self.facts, table)
+
+    def undefined_use(self, use: UndefinedUse) -> Iterator[f.CollectiveFinding]:
+        op, group = use.shuffle, self.shuffles[id(use.shuffle)].group
+        if isinstance(group, RawMask) and not use.read.certain:
+            if self.is_new(f.UnprovedMask, op.span):
+                yield f.UnprovedMask(op.span, op, "source")
+        elif self.is_new(f.NonMember, op.span):
+            split = self.split_of(group) if isinstance(group, Subset) else None
+            yield f.NonMember(op.span, op, group, split, use.read, use.span)
 
     def collective(self, op: n.Collective, group: Group) -> Iterator[f.CollectiveFinding]:
         facts, span = self.facts, op.span
         if isinstance(group, Subset):
-            only_members = only_members_reach(op, group, facts)
-            read = stray_read(op, group, facts) if only_members else None
-            if (read or not only_members) and self.is_new(f.NonMember, span):
-                yield f.NonMember(span, op, group, self.split_of(group), read)
+            if only_members_reach(op, group, facts):
+                self.note_shuffle(op, group)
+            elif self.is_new(f.NonMember, span):
+                yield f.NonMember(span, op, group, self.split_of(group))
         yield from self.missing_members(op, group)
         if (
             op.op == "broadcast"
@@ -84,13 +121,18 @@ class _Checker:
                     yield f.DivergentCapture(span, op, access.place.buffer.name, access.span)
         # The active lanes have no parent, and need no whole tile: they count only lanes that exist.
         *_, root = group, *(half.parent for half in lineage(group))
-        if isinstance(root, Tile) and facts.kernel.block_threads % root.width:
+        count = facts.threads.count
+        if isinstance(root, Tile) and facts.point(op).threads >> (count - count % root.width):
             self.partial_tiles[root.width].append(op)
 
     def missing_members(self, op: n.Collective | n.Barrier, group: Group) -> Iterator[f.MissingMembers]:
+        if (divergence := self.facts.divergence(op, group)) is not None:
+            yield from self.divergent(op, group, divergence)
+
+    def divergent(
+        self, op: n.Collective | n.Barrier, group: Group, divergence: Divergence
+    ) -> Iterator[f.MissingMembers]:
         facts, kind = self.facts, f.MissingThreads if isinstance(group, Block) else f.MissingMembers
-        if (divergence := facts.divergence(op, group)) is None:
-            return
         branch, exit, same = divergence
         # The place is in the function that has the branch: the collective itself, or the call that leads to it.
         place = next((span for span in (op.span, *op.span.callers()) if span.caller == branch.span.caller), op.span)
@@ -103,7 +145,9 @@ class _Checker:
 
     def strided_start(self, loop: n.For, group: Group) -> Literal["rank", "offset-rank"] | None:
         facts = self.facts
-        if isinstance(group, Subset) or not (facts.same(loop.stop, group, loop) and facts.same(loop.step, group, loop)):
+        if isinstance(group, Subset | RawMask) or not (
+            facts.same(loop.stop, group, loop) and facts.same(loop.step, group, loop)
+        ):
             return None
         ranks = facts.arithmetic.known(facts.threads.ranks % facts.subsets.pattern(group).width)
         rest = facts.arithmetic.sub(facts.fact(loop.start, loop), ranks)

@@ -9,7 +9,6 @@ from itertools import chain
 from lanewise.analysis.uniformity import Uniformity
 from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.ir import nodes as n
-from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Group, Operand, Subset
 
 _MAX_PROPOSITIONS = 12
@@ -54,16 +53,12 @@ class _TruthTable:
             if not pending:
                 break
             operand = pending.pop(0)
-            parts = self._connective(operand)[1]
+            parts = self._definitions.connective(operand)[1]
             if parts and len(propositions) + len(pending) + len(parts) <= _MAX_PROPOSITIONS:
                 pending += parts
             elif not isinstance(operand, Constant):
                 propositions[self._definitions.literal(operand)[0]] = None
         return list(propositions | {self._definitions.literal(operand)[0]: None for operand in pending})
-
-    def _connective(self, operand: Operand) -> tuple[str, tuple[Operand, ...]]:
-        op, args = self._definitions.prim(operand)
-        return (op, args) if op in ("not", "and", "or", "select") and operand.type is boolean else ("", ())
 
     def rows(self, operand: Operand, depth: int = 0) -> tuple[int, int]:
         """The rows in which `operand` may be false, and those in which it may be true."""
@@ -78,7 +73,7 @@ class _TruthTable:
         proposition, affirmed = self._definitions.literal(operand)
         if (column := self._columns.get(proposition)) is not None:
             return (every ^ column, column) if affirmed else (column, every ^ column)
-        op, args = self._connective(operand) if depth < _MAX_DEPTH else ("", ())
+        op, args = self._definitions.connective(operand) if depth < _MAX_DEPTH else ("", ())
         match op, [self.rows(arg, depth + 1) for arg in args]:
             case "not", [(no, yes)]:
                 return yes, no

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lanewise.analysis.uniformity import Uniformity
+from lanewise.analysis.uniformity.memory.local_arrays import Choice
 from lanewise.checks.findings import Origin, Propagation
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Group, Operand, Value
@@ -45,7 +46,12 @@ def find_origin(facts: Uniformity, operands: Iterable[Operand], group: Group) ->
             case n.Coordinate() | n.Atomic() | n.Clock() | n.Collective() | n.ActiveLanes():
                 return _origin(facts, op, trail)
             case n.Load(place=place) if place.buffer.space == "local":
-                return _origin(facts, op, trail)
+                dependences = facts.local_dependences[id(op)]
+                follow((each for each in dependences if isinstance(each, Value)), None, trail)
+                for choice in (each for each in dependences if isinstance(each, Choice)):
+                    if cause := facts.divergent_choice(choice, group):
+                        kind: Literal["loop", "branch"] = "loop" if choice.kind == "iterations" else "branch"
+                        follow(tested_by(cause.branch), Propagation(cause.branch.span, kind, place.buffer.name), trail)
             case n.Load() if facts.memory.writer(op) and all(facts.same(index, group) for index in op.place.indices):
                 return _origin(facts, op, trail)
             case n.For() if value is op.index:

@@ -10,13 +10,18 @@ from lanewise.checks.wording.repairs import exit_word, handle_of, repair_missed,
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Block, Constant, Group, Subset, Tile
+from lanewise.ir.values import Block, Constant, Group, RawMask, Subset, Tile
 
 _MAX_REPEATS = 8
 _STEPS = {
     "load": "so {} can differ too",
     "branch": "so {} can differ, since it depends on this test",
-    "loop": "so the number of turns can differ, and {} with it",
+    "loop": "so the number of iterations can differ, and {} with it",
+}
+_UNPROVED_MASKS = {
+    "mask": "cannot work out the mask of `{}`: it is not made of constants, thread indices, active masks and ballots",
+    "callers": "cannot prove that exactly the lanes in its mask call `{}`: a test on the way is computed from the mask",
+    "source": "cannot prove that `{}` reads a lane in its mask: the source depends on data",
 }
 
 
@@ -27,11 +32,16 @@ def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
         case f.PartialTile():
             return _partial_tile(found, kernel)
         case f.NonMember():
-            return _non_member(found)
+            return _non_member(found, kernel)
+        case f.WrongMask():
+            return _wrong_mask(found, kernel)
+        case f.UnprovedMask(_, op, unknown):
+            help = "use a group, such as a half of `lw.warp().diverged(p)`, or run the kernel on the `debug` target"
+            return Text(_UNPROVED_MASKS[unknown].format(_name(op)), "only `debug` checks this", help)
         case f.DivergentRank(_, op, origin):
-            handle = handle_of(op, "group")
+            handle = handle_of(op, op.group, kernel)
             other = "go through `lw.shared`" if isinstance(op.group, Block) else f"use `{handle}.shuffle(v, source)`"
-            help = repair_origin(origin, handle, op.group) or f"to let each member choose its own source, {other}"
+            help = repair_origin(origin, op, op.group, kernel) or f"to let each member choose its own source, {other}"
             message = f"`broadcast` needs the same rank in {_everyone(op.group, kernel)}"
             return Text(message, "so the rank can differ here", help, _origin_notes(origin, op.group, kernel))
         case f.DivergentCapture(_, op, captured, use, origin):
@@ -70,6 +80,8 @@ def _everyone(group: Group, kernel: Kernel) -> str:
             return f"all {kernel.block_threads} threads of the block"
         case Tile(width):
             return f"all {width} lanes" + ("" if width == kernel.warp_size else " of its tile")
+        case RawMask():
+            return "all the lanes in its mask"
         case Subset(parent=None):
             return "all the lanes that were active at `lw.active_lanes()`"
     return "all the lanes of its half"
@@ -80,13 +92,15 @@ def _parting(found: f.MissingMembers, kernel: Kernel) -> tuple[str, str]:
     some = "some lanes of a warp" if found.group == Tile(kernel.warp_size) else "some lanes of a tile"
     if isinstance(found.group, Subset):
         some = "some lanes of the group" if found.group.parent is None else "some lanes of the half"
+    elif isinstance(found.group, RawMask):
+        some = "some lanes in the mask"
     elif isinstance(found.group, Block):
         some = f"some {'warps' if found.whole_warps else 'threads'} of a block"
     word = exit_word(found)
     if word == "return" and isinstance(found.branch, n.If):
         return "some may have returned", f"{some} can return here"
     if word == "continue":
-        return "some may skip this turn of the loop", f"{some} can skip the rest of the turn here"
+        return "some may skip this iteration of the loop", f"{some} can skip the rest of the iteration here"
     if word:
         return "some may have left the loop", f"{some} can leave the loop before the others"
     return "only some may take this branch", f"{some} can go the other way here"
@@ -98,7 +112,9 @@ def _partial_tile(found: f.PartialTile, kernel: Kernel) -> Text:
     others = dict.fromkeys(op.span for op in found.ops if op.span != found.span)
     notes = [Note(span, f"this needs a whole {unit} too") for span in list(others)[:_MAX_REPEATS]]
     help = f"make the block a multiple of {width} threads, such as {threads + -threads % width}"
-    if (fitting := threads & -threads) > 1:
+    if isinstance(found.ops[0].group, RawMask):
+        help += "; or name only the lanes that exist, with the mask `lw.unsafe.warp_active_mask()`"
+    elif (fitting := threads & -threads) > 1:
         help += f"; or use `lw.warp().tile({fitting})`"
     help += "; `lw.block()` and `lw.active_lanes()` work in a block of any size"
     present = threads % width
@@ -107,9 +123,32 @@ def _partial_tile(found: f.PartialTile, kernel: Kernel) -> Text:
     return Text(message, f"the last {unit} has no lane {present}", help, notes)
 
 
-def _non_member(found: f.NonMember) -> Text:
+def _wrong_mask(found: f.WrongMask, kernel: Kernel) -> Text:
+    name, caller, lane = _name(found.op), found.caller, found.lane
+    active = "`lw.unsafe.warp_active_mask()` has exactly the lanes that get here"
+    if found.fault == "omits-caller":
+        help = f"call it only from the lanes that the mask names; {active}"
+        if kernel.warp_size == 64 and caller >= 32:
+            help = f"a warp has 64 lanes here, so a full mask is `~lw.u64(0)`; {active}"
+        return Text(f"lane {caller} may call `{name}` with a mask that leaves it out", f"needs bit {caller}", help)
+    if found.fault == "no-such-lane":
+        message = (
+            f"the mask of `{name}` names lane {lane}, but a block of {kernel.block_threads} threads ends before it"
+        )
+        return Text(message, f"the last warp has no lane {lane}", f"name only the lanes that exist; {active}")
+    message = f"lane {caller} names lane {lane} in the mask of `{name}`, but that lane may call with another mask"
+    return Text(message, "the masks differ", "give the same mask in every lane that it names")
+
+
+def _non_member(found: f.NonMember, kernel: Kernel) -> Text:
     op, group, read = found.op, found.group, found.read
-    handle, is_fixed = handle_of(op, "half"), isinstance(group.members, Constant)
+    used = [Note(found.use, "the undefined value is used here")] if found.use else []
+    if isinstance(group, RawMask):
+        assert read is not None
+        label = f"lane {read.reader} reads lane {read.source}, which may not be in the mask"
+        help = "use the value only where its source is in the mask; `lw.unsafe.warp_reduce_add(mask, v)` and its like "
+        return Text(f"`{_name(op)}` may read a lane outside its mask", label, help + "count only those lanes", used)
+    handle, is_fixed = handle_of(op, group, kernel), isinstance(group.members, Constant)
     made = f"the half is lanes {_listed(group)}" if is_fixed else "the members are chosen here, at run time"
     notes = [Note(found.split, made)] if found.split else []
     if read is None:
@@ -118,9 +157,9 @@ def _non_member(found: f.NonMember) -> Text:
     reads, kind = "reads" if read.certain else "may read", "its half" if group.parent else "the active lanes"
     message = f"`{_name(op)}` {reads if is_fixed else 'may read'} a lane outside {kind}"
     label = f"lane {read.reader} {reads} lane {read.source}, which {'is not' if is_fixed else 'may not be'} a member"
-    help = "read from `first()` of this group's own `match_any`, or of a `ballot` that is not empty"
+    help = f"use the value only under `if {handle}.ballot(True).has(source):`"
     by_rank = f"`{handle}.broadcast(v, rank)` and `{handle}.reduce(op, v)` count only members"
-    return Text(message, label, f"{_staying_within(group) if is_fixed else help}; {by_rank}", notes)
+    return Text(message, label, f"{_staying_within(group) if is_fixed else help}; {by_rank}", notes + used)
 
 
 def _origin_notes(origin: f.Origin | None, group: Group, kernel: Kernel) -> list[Note]:
@@ -144,8 +183,6 @@ def _origin_notes(origin: f.Origin | None, group: Group, kernel: Kernel) -> list
             when = "with no barrier between this and the read" if place.buffer.space == "shared" else "by this kernel"
             why = f"can change while the {unit}s read it"
             notes.insert(0, Note(origin.writer, f"`{place.buffer.name}` is written here, {when}"))
-        case n.Load(place=place):
-            why = f"each {unit} has its own `{place.buffer.name}`"
         case _:
             why = f"differs {spread}" if isinstance(op, n.Coordinate) else f"can differ {spread}"
     return [Note(op.span, why), *notes]

@@ -10,7 +10,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Buffer, Group, Tile
+from lanewise.ir.values import Block, Buffer, Group, RawMask, Subset, Tile
 from lanewise.ir.walk import exits_in, walk
 
 _OPPOSITE: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.GtE, ast.Gt: ast.LtE, ast.Eq: ast.NotEq}
@@ -26,12 +26,20 @@ def expression(span: Span) -> ast.expr | None:
         return None
 
 
-def handle_of(op: n.Op, default: str) -> str:
-    """What the user wrote before the dot of a collective."""
-    match expression(op.span):
-        case ast.Call(ast.Attribute(owner, method)) if isinstance(op, n.Collective) and method not in _FUNCTIONS:
-            return ast.unparse(owner)
-    return default
+def handle_of(op: n.Op, group: Group, kernel: Kernel, at: Span | None = None) -> str:
+    """A way to write `group` at `op`, or at another place: what the user wrote before the dot, if that is in scope."""
+    is_method = isinstance(op, n.Collective) and not isinstance(op.group, RawMask) and "." not in op.spelling
+    match expression(op.span), group:
+        case ast.Call(ast.Attribute(owner, method)), _ if is_method and method not in _FUNCTIONS:
+            if at is None or at.caller == op.span.caller or isinstance(group, Subset):
+                return ast.unparse(owner)
+        case ast.Call(_, [first, *_]), _ if isinstance(group, Subset) and getattr(op, "op", "") == "diverge":
+            return ast.unparse(first)
+    if isinstance(group, Subset):
+        return "half" if group.parent else "lw.active_lanes()"
+    if isinstance(group, Tile) and group.width < kernel.warp_size:
+        return f"lw.warp().tile({group.width})"
+    return "lw.block()" if isinstance(group, Block) else "lw.warp()"
 
 
 def unit_of(group: Group) -> str:
@@ -40,13 +48,16 @@ def unit_of(group: Group) -> str:
 
 def repair_missed(found: MissingMembers, kernel: Kernel) -> str:
     op, group = found.op, found.group
-    handle = handle_of(op, "lw.block()" if isinstance(group, Block) else "lw.warp()")
+    handle = handle_of(op, group, kernel, found.branch.span)
+    if isinstance(group, RawMask):
+        return "name only the lanes that get here: pass `lw.unsafe.warp_active_mask()`, taken after the last test"
     if group == Tile(64) and found.tile == 32:
         return "a warp has 64 lanes here: write `lw.warp_size` in place of 32, or use `lw.warp().tile(32)`"
-    if agreement := repair_origin(found.origin, handle, group):
+    if agreement := repair_origin(found.origin, op, group, kernel):
         return agreement
     if isinstance(found.branch, n.For):
-        return f"give every {unit_of(group)} the same turns: {_same_iterations(found, found.branch, handle, kernel)}"
+        rewritten = _same_iterations(found, found.branch, handle, kernel)
+        return f"give every {unit_of(group)} the same iterations: {rewritten}"
     kept = _condition_to_reach(found)
     if exit_word(found) == "while":
         vote = f"lw.sync_threads_or({kept})" if isinstance(group, Block) else f"{handle}.any({kept})"
@@ -54,6 +65,8 @@ def repair_missed(found: MissingMembers, kernel: Kernel) -> str:
     if exit_word(found) == "break":
         vote = "lw.sync_threads_and(done)" if isinstance(group, Block) else f"{handle}.all(done)"
         return f"leave together: set a flag `done` here, guard the work with `if not done:`, and break on `{vote}`"
+    if isinstance(op, n.Collective) and found.span != op.span:
+        return _repair_call(found, kept)
     if isinstance(op, n.Collective):
         return _repair_branch(found, op, kept)
     if found.exit is not None:
@@ -72,11 +85,14 @@ def exit_word(found: MissingMembers) -> str:
     return written[1] if written else {n.Break: "while", n.Continue: "continue"}.get(type(found.exit), "return")
 
 
-def repair_origin(origin: Origin | None, handle: str, group: Group) -> str:
+def repair_origin(origin: Origin | None, op: n.Op, group: Group, kernel: Kernel) -> str:
     """For a value that was meant to be the same, and is only not known to be."""
-    match origin and origin.op:
+    if origin is None:
+        return ""
+    handle = handle_of(op, group, kernel, origin.op.span)
+    match origin.op:
         case n.Load(place=n.Place(Buffer(space="shared"))):
-            return "put `lw.sync_threads()` between this read and every write, also a write in a loop's next turn"
+            return "put `lw.sync_threads()` between this read and every write, also a write in a loop's next iteration"
         case n.Load(place=n.Place(Buffer(space="global"))) | n.Atomic() | n.Clock():
             return f"take one {unit_of(group)}'s value and give it to all: `{handle}.broadcast(value, 0)`"
     return ""
@@ -93,11 +109,17 @@ def _same_iterations(found: MissingMembers, loop: n.For, handle: str, kernel: Ke
             guard = ast.unparse(ast.Compare(ast.Name(f"base + {rank}"), [ast.Lt()], [stop]))
             return f"`for base in range({bounds}):`, and guard the work with `if {guard}:`"
         case ast.Call(ast.Name("range"), [stop]):
-            index = loop.index.name if loop.index.name.strip("_") else "turn"
+            index = loop.index.name if loop.index.name.strip("_") else "iteration"
             guard = ast.unparse(ast.Compare(ast.Name(index), [ast.Lt()], [stop]))
             most = f"{handle}.reduce_max({ast.unparse(stop)})"
             return f"`for {index} in range({most}):`, and guard the work with `if {guard}:`"
-    return f"loop to `{handle}.reduce_max(count)`, and guard the work with `if turn < count:`"
+    return f"loop to `{handle}.reduce_max(count)`, and guard the work with `if iteration < count:`"
+
+
+def _repair_call(found: MissingMembers, kept: str) -> str:
+    """The collective is in a helper, whose names mean nothing where the branch is."""
+    first = f"keep every {unit_of(found.group)}" if found.exit else "move the call out of the branch"
+    return f"{first}, and pass it a value that changes nothing unless `{kept}`"
 
 
 def _repair_branch(found: MissingMembers, op: n.Collective, kept: str) -> str:
@@ -111,6 +133,8 @@ def _repair_branch(found: MissingMembers, op: n.Collective, kept: str) -> str:
         repair = f"{first}, and guard only the work around it with `if {kept}:`"
     if isinstance(op.group, Block) or found.exit is not None:
         return repair
+    if isinstance(op.group, RawMask):
+        return f"{repair}; or, for only the lanes that get here, pass the mask `lw.unsafe.warp_active_mask()`"
     if found.tile:
         return f"{repair}; or call it on `lw.warp().tile({found.tile})`, whose lanes do come together"
     if op.op.startswith("shuffle"):
@@ -158,7 +182,13 @@ def _negated(test: ast.expr) -> ast.expr:
 def _with_neutral_value(op: n.Collective, kept: str) -> str:
     """The argument, changed so that a member for which `kept` is false does not change the result."""
     call = expression(op.span)
-    if not isinstance(call, ast.Call) or len(call.args) != 1 or not op.args or isinstance(call.args[0], ast.Tuple):
+    given = call.args[isinstance(op.group, RawMask) :] if isinstance(call, ast.Call) else []
+    if (
+        len(given) != 1
+        or not op.args
+        or isinstance(given[0], ast.Tuple | ast.Starred)
+        or op.spelling.startswith("ctx.")
+    ):
         return ""
     scalar = op.args[0].type
     least, most = ("-math.inf", "math.inf") if scalar.is_float else (str(scalar.lowest), str(scalar.highest))
@@ -172,5 +202,5 @@ def _with_neutral_value(op: n.Collective, kept: str) -> str:
         return ""
     condition = ast.parse(kept, mode="eval").body
     if neutral == "False":
-        return ast.unparse(ast.BoolOp(ast.And(), [condition, call.args[0]]))
-    return ast.unparse(ast.IfExp(condition, call.args[0], ast.Name(neutral)))
+        return ast.unparse(ast.BoolOp(ast.And(), [condition, given[0]]))
+    return ast.unparse(ast.IfExp(condition, given[0], ast.Name(neutral)))

@@ -28,7 +28,7 @@ def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> R
     found = in_source_order([*errors, *(check_collectives(_verified(kernel, "the frontend")) if kernel else ())])
     if refusals := [diagnostic for diagnostic in found if diagnostic.severity == "error"]:
         raise CompileError(refusals)
-    return Report(found)
+    return Report(unproved=found)
 
 
 def check(kernel: Kernel) -> tuple[Kernel, Report]:

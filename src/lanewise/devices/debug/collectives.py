@@ -10,6 +10,7 @@ from lanewise.devices.debug.atomics import bits_of
 from lanewise.devices.debug.group_layout import GroupLayout
 from lanewise.devices.debug.groups import GroupCheck, present_lanes
 from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
+from lanewise.devices.debug.undefined import mark_of_read, using
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes
 from lanewise.ir.values import Block
@@ -53,10 +54,14 @@ class _Collective:
         self.group_check = GroupCheck(op.group, op.span, op.spelling or op.op, slots)
         self.args, self.results = slots.all(op.args), slots.all(op.results)
         self.lane = -1 if op.lane is None else slots(op.lane)
+        self.number = next((at for at, each in enumerate(slots.partial_shuffles) if each is op), 0)
+        moved = zip(op.args, op.results, strict=True) if slots.partial_shuffles and op.lane else ()
+        self.marks = [(slots.mark(arg), slots.mark(result)) for arg, result in moved]
         if isinstance(op.operator, n.Operator):
             assert isinstance(op.operator.body.exit, n.Yield)
             self.params, self.yielded = slots.all(op.operator.params), slots.all(op.operator.body.exit.values)
             self.body = region(op.operator.body)
+            self.use_results = using(op, op.operator.body.exit.values, lambda state, mask: mask, slots)
 
     def run(self, state: LaunchState, mask: Mask) -> Mask:
         here = self.group_check.assemble(state, mask)
@@ -88,14 +93,18 @@ class _Collective:
                 return [np.where(here.ranks > 0, np.roll(value, 1), 0) for value in self.scan(state, here, args)]
             case "sort":
                 sources = np.lexsort((*reversed(args), here.groups))
-            case "broadcast":
-                sources = here.firsts + state.gather(self.lane, here.threads) % here.sizes
-            case _:
-                sources = self.shuffle_sources(state, here)
-        return [value[sources] for value in args]
+                return [value[sources] for value in args]
+        sources, absent = self.sources(state, here)
+        for arg, result in self.marks:
+            marks = np.where(absent, absent, state.gather(arg, here.threads)[sources])
+            state.values[result] = state.scatter(marks, here.threads)
+        return [np.where(absent, np.zeros((), value.dtype), value[sources]) for value in args]
 
-    def shuffle_sources(self, state: LaunchState, here: GroupLayout) -> Lanes:
+    def sources(self, state: LaunchState, here: GroupLayout) -> tuple[Lanes, Lanes]:
+        """The position that each thread of a shuffle or broadcast reads, and a mark where that lane is absent."""
         given = state.gather(self.lane, here.threads)
+        if self.op.op == "broadcast":
+            return here.firsts + given % here.sizes, np.zeros(len(given), np.int64)
         if self.op.op == "shuffle":
             lanes = given % here.width
         else:
@@ -104,14 +113,8 @@ class _Collective:
         positions = np.full(len(state.threads) + here.width, -1)
         positions[here.threads] = np.arange(len(here.threads))
         sources: Lanes = positions[here.threads - here.lanes + lanes]
-        if (strays := (sources < 0) | (here.groups[sources] != here.groups)).any():
-            at = strays.argmax()
-            members = self.group_check.describe(here.ballot(np.ones(len(sources), np.bool_))[at])
-            text = f"reads lane {lanes[at]} in `{self.group_check.spelling}`, but that lane is not in {members}"
-            self.group_check.report(
-                state, here.threads[at], text, "read only from members, or shuffle in a wider group"
-            )
-        return sources
+        absent = (sources < 0) | (here.groups[sources] != here.groups)
+        return sources, np.where(absent, mark_of_read(self.number, lanes), 0)
 
     def scan(self, state: LaunchState, here: GroupLayout, values: list[Lanes]) -> list[Lanes]:
         """Each round joins two adjacent runs of ranks, so an operator needs only to be associative."""
@@ -128,7 +131,9 @@ class _Collective:
             return [OPERATORS[self.op.operator](*operands)]
         for slot, operand in zip(self.params, operands, strict=True):
             state.values[slot] = state.scatter(operand, threads)
-        self.body(state, state.scatter(np.ones(len(threads), np.bool_), threads))
+        applying = state.scatter(np.ones(len(threads), np.bool_), threads)
+        self.body(state, applying)
+        self.use_results(state, applying)
         return [state.gather(slot, threads) for slot in self.yielded]
 
 

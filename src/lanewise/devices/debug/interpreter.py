@@ -14,7 +14,7 @@ from typing import assert_never
 
 import numpy as np
 
-from lanewise.devices.debug import accesses, collectives
+from lanewise.devices.debug import accesses, collectives, undefined
 from lanewise.devices.debug.deadlock import FIRST_CHECK, CycleDetector
 from lanewise.devices.debug.state import Arrival, LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.errors import InternalError
@@ -34,7 +34,7 @@ class Interpreter:
 
     def region(self, region: n.Region) -> Step:
         """Threads go on from a region only by its `Yield`, whose values the owner reads."""
-        steps = [step for op in region.ops if (step := self.step(op)) is not None]
+        steps = [self.tracked(op, step) for op in region.ops if (step := self.step(op)) is not None]
         if not isinstance(region.exit, n.Yield):
             steps.append(self.exit(region.exit))
 
@@ -46,6 +46,9 @@ class Interpreter:
             return mask
 
         return run
+
+    def tracked(self, op: n.Op, step: Step) -> Step:
+        return undefined.tracked(op, step, self.slots) if self.slots.partial_shuffles else step
 
     def step(self, op: n.Op) -> Step | None:
         match op:
@@ -145,11 +148,11 @@ class Interpreter:
                 raise InternalError(f"{state.name(int(mask.argmax()))} reached unreachable code at {exit.span}")
 
             return fail
-        target, carried = (type(exit), exit.label), self.slots.all(exit.values)
+        target, carried = (type(exit), exit.label), self.slots.carried(exit.values)
         return lambda state, mask: _arrive(state, target, mask, carried)
 
     def branch(self, op: n.If) -> Step:
-        condition, results = self.slots(op.condition), self.slots.all(op.results)
+        condition, results = self.slots(op.condition), self.slots.carried(op.results)
         then, otherwise = self.side(op.then), self.side(op.otherwise)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
@@ -173,7 +176,7 @@ class Interpreter:
 
     def side(self, region: n.Region) -> Callable[[LaunchState, Mask], Arrival | None]:
         body = self.region(region)
-        yielded = self.slots.all(region.exit.values) if isinstance(region.exit, n.Yield) else []
+        yielded = self.slots.carried(region.exit.values) if isinstance(region.exit, n.Yield) else []
 
         def run(state: LaunchState, mask: Mask) -> Arrival | None:
             remaining = body(state, mask)
@@ -182,7 +185,7 @@ class Interpreter:
         return run
 
     def scope(self, op: n.Scope) -> Step:
-        body, results = self.region(op.body), self.slots.all(op.results)
+        body, results = self.region(op.body), self.slots.carried(op.results)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
             body(state, mask)
@@ -191,8 +194,8 @@ class Interpreter:
         return run
 
     def loop(self, op: n.Loop) -> Step:
-        body, inits = self.region(op.body), self.slots.all(op.inits)
-        params, results = self.slots.all(op.params), self.slots.all(op.results)
+        body, inits = self.region(op.body), self.slots.carried(op.inits)
+        params, results = self.slots.carried(op.params), self.slots.carried(op.results)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
             looping = _resume(state, (mask, [state.values[slot] for slot in inits]), params)
@@ -209,8 +212,8 @@ class Interpreter:
         return run
 
     def counted_loop(self, op: n.For) -> Step:
-        body, inits = self.region(op.body), self.slots.all(op.inits)
-        params, results = self.slots.all(op.params), self.slots.all(op.results)
+        body, inits = self.region(op.body), self.slots.carried(op.inits)
+        params, results = self.slots.carried(op.params), self.slots.carried(op.results)
         index, bounds = self.slots(op.index), self.slots.all((op.start, op.stop, op.step))
         end = (n.Break, op.label)
 

@@ -7,7 +7,8 @@ stands for all, and is never changed in place. Its elements mean nothing in thre
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -25,7 +26,8 @@ from lanewise.ir.effects import effects_of
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.sites import describe_thread
-from lanewise.ir.values import Constant, Operand
+from lanewise.ir.types import i64
+from lanewise.ir.values import Constant, Operand, RawMask, Subset, Value
 from lanewise.ir.walk import exits_in, operands_of, walk
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -52,12 +54,26 @@ class Slots:
         self.access_numbers = {id(op): number for number, op in enumerate(self.accesses)}
         self.used = {operand for op in (*ops, *exits_in(kernel.body)) for operand in operands_of(op)}
         self.releases = any(effects_of(op).releases for op in ops)
+        atomics = (op for op in self.accesses if isinstance(op, n.Atomic))
+        self.tickets = [self.access_numbers[id(op)] for op in atomics if op.result in self.used]
+        shuffles = (op for op in ops if isinstance(op, n.Collective) and op.op.startswith("shuffle"))
+        self.partial_shuffles = [op for op in shuffles if isinstance(op.group, Subset | RawMask)]
+        """Those that may read an absent lane. Only a kernel that has one tracks undefined values."""
+        self._marks: dict[Operand, Value] = defaultdict(lambda: Value(i64))
 
     def __call__(self, operand: Operand) -> int:
         return self.positions.setdefault(operand, len(self.positions))
 
     def all(self, operands: Iterable[Operand]) -> list[int]:
         return [self(operand) for operand in operands]
+
+    def mark(self, operand: Operand) -> int:
+        """The position of the marks that tell where `operand` is undefined."""
+        return self(self._marks[operand])
+
+    def carried(self, operands: Sequence[Operand]) -> list[int]:
+        """The positions to copy when `operands` enter or leave a region: their own, and those of any marks."""
+        return self.all(operands) + [self.mark(operand) for operand in operands if self.partial_shuffles]
 
     def initial(self, arguments: Iterable[int | float]) -> list[Lanes]:
         given: dict[Operand, int | float] = dict(zip(self.parameters, arguments, strict=True))
@@ -76,7 +92,7 @@ class LaunchState:
         self.threads = np.arange(kernel.block_threads)
         self.everyone: Mask = np.ones(kernel.block_threads, np.bool_)
         self.memory = allocate(kernel, slots.accesses, launch.arrays)
-        self.happens_before = HappensBefore(kernel.block_threads, kernel.warp_size, slots.releases)
+        self.happens_before = HappensBefore(kernel.block_threads, kernel.warp_size, slots.releases, slots.tickets)
         self.arrivals: dict[tuple[type, n.Label], Arrival] = {}
         self.whole_groups: dict[int, GroupLayout] = {}
         """The block as groups of each width, for when all threads are present."""

@@ -81,11 +81,13 @@ class _Scope:
 
 
 class HappensBefore:
-    def __init__(self, block_threads: int, warp_size: int, releases: bool) -> None:
+    def __init__(self, block_threads: int, warp_size: int, releases: bool, tickets: list[int]) -> None:
         self.block_threads = block_threads
         self.warp_size = warp_size
         self.releases = releases
         """Whether the kernel has a fence or a release. If not, its atomics order nothing."""
+        self.tickets = tickets
+        """The numbers of the atomics whose old value is used."""
         self.block = -1
         self.first_thread = 0
         self.time = self.block_time = self.barrier_time = self.sync_time = 0

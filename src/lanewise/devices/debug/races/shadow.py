@@ -124,6 +124,7 @@ class ShadowMemory:
         """Looks for an access of `kind` that races with that of one of `suspects`, which are positions in `batch`."""
         earlier = self.log.find(np.unique(batch.cells[suspects]))
         earlier = earlier[:, earlier[KIND] == kind]
+        tickets = earlier[:, (earlier[THREAD] >= batch.first_thread) & np.isin(earlier[ACCESS], happens_before.tickets)]
         earlier = earlier[:, ~happens_before.precedes_block(earlier[THREAD], earlier[TIME])]
         if not earlier.shape[1]:
             return None
@@ -137,12 +138,28 @@ class ShadowMemory:
                 differs = batch.bits[mine] != theirs[BITS].view(np.uint64)
                 mine, theirs = mine[differs], theirs[:, differs]
             ordered = happens_before.precedes(theirs[THREAD], theirs[TIME], batch.threads[mine])
+            if tickets.shape[1]:
+                has_ticket = _follows(happens_before, tickets, batch.cells[some], batch.threads[some])
+                ordered |= np.isin(mine, some[has_ticket]) & (theirs[THREAD] < batch.first_thread)
             if not ordered.all():
                 first = ordered.argmin()
                 return ObservedRace(
                     int(batch.threads[mine[first]]), int(theirs[THREAD, first]), int(theirs[ACCESS, first])
                 )
         return None
+
+
+def _follows(happens_before: HappensBefore, tickets: Lanes, cells: Lanes, threads: Lanes) -> Lanes:
+    """Whether one of `tickets` is at each of `cells`, and happens before what the matching one of `threads` does now.
+
+    The atomics on one cell are in one order. So a block that has drawn a ticket there comes after the earlier blocks'
+    atomics on that cell, and the last block may reset the counter with a plain store.
+    """
+    tickets = tickets[:, tickets[CELL].argsort(kind="stable")]
+    left, right = matches(tickets[CELL], cells)
+    others, times = tickets[THREAD, right], tickets[TIME, right]
+    ordered = happens_before.precedes_block(others, times) | happens_before.precedes(others, times, threads[left])
+    return np.isin(np.arange(len(cells)), left[ordered])
 
 
 def _within(batch: AccessBatch) -> ObservedRace | None:

@@ -1,13 +1,15 @@
 """Finds whether some thread may write the memory that a load reads, while other threads are reading it.
 
-For global memory, any write in the kernel counts. For shared memory, barriers help. Every thread of a block passes the
-same barriers in the same order, since the checks refuse any other kernel. So a load and a write can overlap only if one
-barrier (or the start) leads to both, and both lead to one barrier (or the end), by paths with no other barrier.
+A write that is proved to touch other elements does not count (`disjoint`). For global memory, any other write in the
+kernel does. For shared memory, barriers help. Every thread of a block passes the same barriers in the same order, since
+the checks refuse any other kernel. So a load and a write can overlap only if one barrier (or the start) leads to both,
+and both lead to one barrier (or the end), by paths with no other barrier.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from lanewise.analysis.aliasing import global_writes
 from lanewise.ir import nodes as n
@@ -15,7 +17,7 @@ from lanewise.ir.effects import MemoryAccess, accesses_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer
-from lanewise.ir.walk import constant_range, regions_of
+from lanewise.ir.walk import constant_range, regions_of, walk
 
 _END = 0
 
@@ -33,28 +35,51 @@ class ConcurrentWrites:
         self._after: dict[n.Label, int] = {}
         self._next_iteration: dict[n.Label, int] = {}
         self._visit(kernel.body, self._new_block(), _END)
-        self._global_writer = {name: writes[-1] for name, writes in global_writes(kernel).items()}
+        self._global_writes = global_writes(kernel)
+        self._polled = {op.place.buffer for op in walk(kernel.body) if isinstance(op, n.Atomic) and op.op == "load"}
+        self._apart: set[tuple[int, int]] = set()
         self._overlapping = self._find_overlaps() if self._writes_to else []
 
     def is_constant(self, buffer: Buffer) -> bool:
-        return buffer.space == "global" and buffer.name not in self._global_writer
+        return buffer.space == "global" and buffer.name not in self._global_writes
 
     def writer(self, load: n.Load) -> n.Op | None:
         """A write to global or shared memory that may change what `load` reads while threads read it."""
+        return next(self._writers(load), None)
+
+    def rule_out(self, load: n.Load, are_apart: Callable[[n.Load, n.Store | n.Atomic], bool]) -> bool:
+        """Forgets the writers of `load` that touch other elements. Tells whether it had some, and now has none."""
+        # An atomic load suggests that something outside the launch writes the array, at elements that are not known.
+        if self.writer(load) is None or (load.place.buffer.space == "global" and load.place.buffer in self._polled):
+            return False
+        for write in self._writers(load):
+            if not (isinstance(write, n.Store | n.Atomic) and are_apart(load, write)):
+                return False
+            self._apart.add((id(load), id(write)))
+        return True
+
+    def _writers(self, load: n.Load) -> Iterator[n.Op]:
+        """The last in the source comes first."""
         place = load.place
         if place.buffer.space == "global":
-            return self._global_writer.get(place.buffer.name)
-        writes = self._writes_to.get((place.buffer, place.field), 0)
-        writes = writes and writes & self._overlapping[self._block_of[id(load)]]
-        return self._writes[writes.bit_length() - 1] if writes else None
+            writes = reversed(self._global_writes.get(place.buffer.name, []))
+            yield from (write for write in writes if (id(load), id(write)) not in self._apart)
+            return
+        bits = self._writes_to.get((place.buffer, place.field), 0)
+        bits = bits and bits & self._overlapping[self._block_of[id(load)]]
+        while bits:
+            write = self._writes[last := bits.bit_length() - 1]
+            bits ^= 1 << last
+            if (id(load), id(write)) not in self._apart:
+                yield write
 
     def _find_overlaps(self) -> list[int]:
         """For each basic block, a bit for each write to shared memory that it may overlap."""
         forward = sorted(self._edges)
         backward = [(target, source) for source, target in reversed(forward)]
         writes = [self._writes_in.get(block, 0) for block in range(self._block_count)]
-        same_start = _propagate(_propagate(writes, backward), forward)
-        same_end = _propagate(_propagate(writes, forward), backward)
+        same_start = propagate(propagate(writes, backward), forward)
+        same_end = propagate(propagate(writes, forward), backward)
         return [a & b for a, b in zip(same_start, same_end, strict=True)]
 
     def _new_block(self, *after: int) -> int:
@@ -101,8 +126,8 @@ class ConcurrentWrites:
         return self._new_block(after)
 
 
-def _propagate(bits: list[int], edges: list[tuple[int, int]]) -> list[int]:
-    """For each basic block, the union of the bits of all that lead to it."""
+def propagate(bits: list[int], edges: list[tuple[int, int]]) -> list[int]:
+    """For each node of a graph, the union of the bits of all that lead to it."""
     bits, changed = list(bits), True
     while changed:
         changed = False

@@ -1,0 +1,1 @@
+"""Finds which threads get the same value from a load."""

@@ -1,0 +1,78 @@
+"""Random programs with raw masks and partial shuffles. `debug` must find no fault in one that the checker passes.
+
+`LANEWISE_SOUNDNESS_PROGRAMS` asks for a longer run.
+"""
+
+import os
+import random
+from collections import Counter
+
+import numpy as np
+from support.snippets import snippet, typed
+
+import lanewise as lw
+from lanewise.checks.collectives import check_collectives
+
+PROGRAMS = 2 * int(os.environ.get("LANEWISE_SOUNDNESS_PROGRAMS", "40"))
+TESTS = ["i < n", "i < n", "v > 0", "lane < 16", "lane < 8", "lane % 2 == 0", "flag > 1", "t < m", "lane >= m % 32"]
+
+
+class Writer(random.Random):
+    """Mostly pairs each test with its own mask, so that a wrong program is only just wrong."""
+
+    def test_and_mask(self, depth, ballots):
+        if depth == 0 or self.random() < 0.4:
+            known = [("lane < 16", "u64(0xFFFF)"), ("lane < 8", "u64(0xFF)"), ("True", "u64(15) << u64(lane & 28)")]
+            test, mask = self.choice([*ballots * 3, *known, *((f"{mask} >> lane & 1", mask) for _, mask in ballots)])
+            return test, self.choice(ballots)[1] if self.random() < 0.08 else mask
+        (p, a), (q, b) = self.test_and_mask(depth - 1, ballots), self.test_and_mask(0, ballots)
+        forms = [(f"({p}) and ({q})", f"({a}) & ({b})"), (f"({p}) or ({q})", f"({a}) | ({b})")]
+        return self.choice([*forms, (f"not ({p})", f"~({a})"), ("True", f"({a}) if {p} else ~({a})")])
+
+    def call(self, mask):
+        if self.random() < 0.3:
+            return [f"use(raw.warp_reduce_add({mask}, v))"]
+        way, k = self.choice(["_down", "_down", "_up", "_xor", ""]), self.choice(["d", "d", "d", "d + 1", "1"])
+        shuffle = self.choice([f"raw.warp_shfl{way}({mask}, v, d)", f"here.shuffle{way}(v, d)"])
+        guards = [
+            f"i + {k} < n",
+            f"t + {k} < m",
+            f"lane + {k} < 16",
+            f"lane + {k} < here.size",
+            f"lane - {k} >= m % 32",
+        ]
+        guards += [f"({mask}) >> (lane + {k}) & 1", f"here.ballot(True).has(lane ^ {k})", "True", "lane == 0"]
+        loop = self.choice(["d in (4, 2, 1)", "d in range(1, 3)", "d in range(flag % 4)", "d in (i64(flag) % 8,)"])
+        body = [f"other = {shuffle}", f"if {self.choice(guards)}:", "    v += other"]
+        ending = [f"if {self.choice(['True', 'lane == 0', 'lane < 2'])}:", "    use(v)"]
+        return ["here = lw.active_lanes()", f"for {loop}:", *indented(body), *ending]
+
+    def program(self):
+        ballots = [(self.choice(TESTS), name) for name in "pq"]
+        around = self.choice(["if True:"] * 3 + [f"if {self.choice(TESTS)}:", "for i in range(t, n + 9, 64):"])
+        parent = "FULL" if around == "if True:" else "raw.warp_active_mask()"
+        lines = [f"{name} = raw.warp_ballot({parent}, {test})" for test, name in ballots]
+        test, mask = self.test_and_mask(self.randint(0, 2), ballots)
+        lines += [f"mask = {mask}", f"if {test}:", *indented(self.call(self.choice(["mask"] * 5 + [parent])))]
+        if around.startswith("for") and self.random() < 0.3:
+            lines += [f"if {self.choice(TESTS)}:", "    break"]
+        return "\n".join([around, *indented(lines)])
+
+
+def indented(lines):
+    return [f"    {line}" for line in lines]
+
+
+def test_debug_finds_no_fault_in_what_the_checker_passes():
+    verdicts, data = Counter(), np.random.default_rng(0)
+    for seed in range(PROGRAMS):
+        kernel, lines = snippet(Writer(seed).program(), "block=64, grid=1, requires=[n >= 1]")
+        found = {each.severity for each in check_collectives(typed(kernel))}
+        verdicts[min(found, default="passed")] += 1
+        for size, flag, count in () if found else ((64, 0, 64), (45, 3, 7), (3, 2, 41), (18, 7, 19)):
+            try:
+                with lw.target("debug"):
+                    kernel(data.integers(-3, 5, size, np.int32), np.zeros(size, np.int32), flag, count)
+            except lw.KernelError as error:
+                raise AssertionError(f"seed {seed}:\n{error}\n{''.join(lines)}") from None
+    assert min(verdicts["passed"], verdicts["error"]) > PROGRAMS // 5, verdicts
