@@ -27,7 +27,7 @@ class Pass:
     run: Callable[[Kernel], Kernel]
 
 
-# Few kernels need these two passes, so the rest do not import them.
+# Few kernels need these passes, so the rest do not import them.
 def _watch_races(kernel: Kernel) -> Kernel:
     if not kernel.watched:
         return kernel
@@ -44,6 +44,15 @@ def _detect_stalls(kernel: Kernel) -> Kernel:
     return detect_stalls(kernel)
 
 
+def _lower_reductions(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.Collective) for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions
+    from lanewise.lower.cpu.block_reductions import lower_block_reductions
+
+    return lower_block_reductions(accumulate_reductions(kernel))
+
+
 # NVRTC hoists and unrolls by itself. The few LLVM passes that the CPU can afford to wait for do not.
 _CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True))
 _GPU_SIMPLIFY = Pass("simplify", simplify)
@@ -56,6 +65,7 @@ CPU_PASSES = (
     _CPU_SIMPLIFY,
     Pass("version short loops", version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
+    Pass("reductions", _lower_reductions),
     Pass("collectives", lower_collectives),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=IN_LIBRARY)),

@@ -11,6 +11,7 @@ from lanewise.codegen.llvm.machine import CpuModel, host
 from lanewise.codegen.llvm.schedule.planner import plan
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.schedule.widths import vector_width
+from lanewise.codegen.llvm.schedule.work import Term, work_terms
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -20,7 +21,7 @@ class Generated(NamedTuple):
     """An LLVM module, and the facts that the host needs to divide a launch among workers."""
 
     source: str
-    work: int
+    work: tuple[Term, ...]
     """An estimate of the number of vector operations in one block."""
     polls: bool
     """Whether a block may wait in a loop for another block."""
@@ -37,7 +38,7 @@ def generate(kernel: Kernel, machine: CpuModel) -> Generated:
     control.kernel()
     control.operations.reports.epilogue()
     gathers = tuple(control.operations.accesses.gathers.values())
-    source, work = driver.function(), driver.structure.work * driver.warp_count
+    source, work = driver.function(), work_terms(kernel, driver.warp_count)
     return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers)
 
 

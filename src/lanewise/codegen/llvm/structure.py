@@ -11,6 +11,7 @@ from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import constant_range, operands_of, params_of, regions_of, results_of
+from lanewise.logic.poly import Poly
 
 _GUESSED_TRIP_COUNT = 256
 """The number of iterations that is assumed for a loop whose bounds are not constants."""
@@ -18,6 +19,7 @@ _GUESSED_TRIP_COUNT = 256
 
 class KernelStructure:
     def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
         self.ops: list[n.Op] = []
         """Every operation of the kernel, in source order."""
         self.used: set[Operand] = set()
@@ -51,6 +53,10 @@ class KernelStructure:
         readers: list[n.Op | n.Exit] = [*ops, *(region.exit for inner in ops for region in regions_of(inner))]
         read = dict.fromkeys(operand for reader in readers for operand in operands_of(reader))
         return [value for value in read if isinstance(value, Value) and value not in defined]
+
+    def is_product(self, extent: Poly) -> bool:
+        """Whether `extent` is a polynomial in the kernel's sizes, with no division."""
+        return all(atom in self.kernel.sizes for monomial, _ in extent.terms for atom in monomial)
 
     def may_suspend(self, op: n.Op) -> bool:
         return self.suspends and any(map(self._suspends, self.within(op)))

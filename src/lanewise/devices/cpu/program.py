@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 import sys
 from collections.abc import Sequence
@@ -37,8 +38,8 @@ class CpuBinary(NamedTuple):
     scalars: tuple[Scalar, ...]
     ranks: tuple[int, ...]
     sites: tuple[Site, ...]
-    work: int
-    """A guess at the vector operations in one block."""
+    work: tuple[tuple[float, tuple[int, ...]], ...]
+    """A guess at the vector operations in one block: a sum of coefficients, each times the sizes at some positions."""
     polls: bool
     """Whether a block may wait for another."""
     interleaved: int
@@ -93,7 +94,7 @@ class CpuProgram(Program):
                 scalars[at] = int(np.array(scalars[at], self.compiled.scalars[at].dtype).view(np.uint16))
         scratch = allocate_scratch(self.compiled.scratch, launch.arrays) if self.compiled.scratch else ()
         arrays = [word for array in (*launch.arrays, *scratch) for word in (array.address, *array.strides)]
-        workers, chunk = self._partition(launch.grid, iterations)
+        workers, chunk = self._partition(launch, iterations)
         buffer = self._buffer_type()
         if scratch:
             buffer.scratch = scratch  # type: ignore[attr-defined]  # The buffer keeps them alive.
@@ -101,9 +102,10 @@ class CpuProgram(Program):
         self._words.pack_into(buffer, 0, *head, *launch.grid, *launch.sizes, *scalars, *arrays)
         return buffer
 
-    def _partition(self, grid: Dim3, iterations: int) -> tuple[int, int]:
+    def _partition(self, launch: Launch, iterations: int) -> tuple[int, int]:
         """How many workers to use, and the fewest blocks that each takes at once."""
-        blocks, work = grid[0] * grid[1] * grid[2], max(self.compiled.work, iterations // 2)
+        guess = sum(math.prod(map(launch.sizes.__getitem__, at), start=factor) for factor, at in self.compiled.work)
+        blocks, work = math.prod(launch.grid), max(int(guess), iterations // 2, 1)
         workers = min(thread_limit(), blocks, blocks * work // _WORK_FOR_A_THREAD)
         # One worker keeps printed lines in the order of the blocks.
         if workers <= 1 or self.prints:

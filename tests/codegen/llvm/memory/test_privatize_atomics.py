@@ -71,3 +71,42 @@ def test_mixed_operations_keep_their_order(target):
     out, seen = np.zeros(1, np.uint32), np.zeros(2, np.uint32)
     mixed(out, seen)
     assert (out.tolist(), seen.tolist()) == ([13], [4, 4])
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("add", np.float32), ("sub", np.float64), ("max", np.int32)])
+def test_rows_before_and_after_a_worker_makes_its_copy(name, dtype):
+    atomic, ufunc = getattr(lw, f"atomic_{name}"), UFUNCS[name]
+
+    @lw.kernel(block=64, grid=n)
+    def scatter_rows(x: Array[T, n, p], rows: Array[i32, n], table: Mut[T, m, p]):
+        for j in range(lw.thread_idx.x, p, 64):
+            atomic(table, (rows[lw.block_idx.x], j), x[lw.block_idx.x, j])
+
+    random = np.random.default_rng(0)
+    # Too few updates for a copy, and enough. A width of 101 gives rows of every alignment, and partial warps.
+    for count, height in ((20, 3000), (3000, 20)):
+        x, rows = random.integers(-50, 50, (count, 101)).astype(dtype), random.integers(0, 19, count, np.int32)
+        table = random.integers(-50, 50, (height, 101)).astype(dtype)
+        expected = table.copy()
+        ufunc.at(expected, rows, x)
+        scatter_rows(x, rows, table)
+        np.testing.assert_array_equal(table, expected)
+    assert "private copies: table\n" in scatter_rows.source("schedule", x, rows, table)
+
+
+def test_adjacent_atomics_on_shared_memory(target):
+    @lw.kernel(block=96, grid=1)
+    def fold(x: Array[i32, 96], out: Mut[i32, 32]):
+        t, sums = lw.thread_idx.x, lw.shared(i32, 32)
+        if t < 32:
+            sums[t] = 1
+        lw.sync_threads()
+        if x[t] > 0:
+            lw.atomic_add(sums, t % 32, x[t])
+        lw.sync_threads()
+        if t < 32:
+            out[t] = sums[t]
+
+    x, out = np.random.default_rng(0).integers(-9, 9, 96, np.int32), np.zeros(32, np.int32)
+    fold(x, out)
+    np.testing.assert_array_equal(out, 1 + x.clip(0).reshape(3, 32).sum(0))

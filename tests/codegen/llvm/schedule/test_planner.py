@@ -1,14 +1,16 @@
 """The choices of the cost model, on fixed processors."""
 
+import numpy as np
 import pytest
 from support.ir import lowered_ir
 
 import lanewise as lw
 from benchmarks.suite import kernels as suite
-from benchmarks.workloads import graphs
+from benchmarks.workloads import graphs, layers
 from lanewise import Array, Out, f32, i32
 from lanewise.codegen.llvm.machine import AARCH64, AVX2
 from lanewise.codegen.llvm.schedule.record import Order, Suspension
+from lanewise.codegen.llvm.schedule.work import work_terms
 from lanewise.codegen.llvm.source import schedule_of
 
 n, m = lw.sizes("n m")
@@ -80,3 +82,30 @@ def test_order_and_suspension(kernel, order, suspension):
 def test_the_text_names_each_loop():
     line = graphs.pull_nested.__wrapped__.__code__.co_firstlineno + 5
     assert f"loop at line {line}: one thread at a time\n" in graphs.pull_nested.source("schedule")
+
+
+def test_idle_warps_skip_an_interval_however_the_test_is_spelt():
+    left, right = map(scheduled, (layers.losses_thread_on_left, layers.losses_thread_on_right))
+    assert left.active_warps == right.active_warps == (8, 1, 8, 1)
+
+    @lw.kernel(block=(16, 8), grid=1)
+    def halves(x: Array[f32, 8, 16], out: Out[f32, 16]):
+        column, row, held = lw.thread_idx.x, lw.thread_idx.y, lw.shared(f32, 8, 16)
+        held[row, column] = x[row, column]
+        for step in (4, 2, 1):
+            lw.sync_threads()
+            if step > row and held[row + step, column] > held[row, column]:
+                held[row, column] = held[row + step, column]
+        lw.sync_threads()
+        if not row:
+            out[column] = held[0, column]
+
+    assert scheduled(halves).active_warps == (4, 2, 1, 1, 1)
+    x = np.random.default_rng(0).random((8, 16), np.float32)
+    np.testing.assert_array_equal(halves(x), x.max(0))
+
+
+def test_work_grows_with_the_sizes_that_bound_loops():
+    kernel = lowered_ir(graphs.assign_clusters, "cpu")
+    names = list(kernel.sizes)
+    assert {"".join(sorted(names[at] for at in sizes)) for _, sizes in work_terms(kernel, 1)} >= {"", "K", "DK"}

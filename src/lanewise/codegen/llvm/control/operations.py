@@ -27,7 +27,7 @@ class Operations:
         self._read_arguments()
         self.addresses = Addresses(self.warp, driver.structure)
         self.accesses = Accesses(self.addresses)
-        self.atomics = Atomics(self.addresses)
+        self.atomics = Atomics(self.addresses, driver.schedule.privatized)
         self.reports = HostReports(driver)
 
     def _read_arguments(self) -> None:

@@ -103,6 +103,7 @@ open_barrier:
   br label %begin_round{no_unroll[1]}
 ; Spend fuel for the block, so that a kernel without loops also reaches the host regularly.
 end_block:
+{block_exit}
   %fuel = load i64, {d.fuel.address}
   %fuel_left = sub i64 %fuel, {work}
   store i64 %fuel_left, {d.fuel.address}

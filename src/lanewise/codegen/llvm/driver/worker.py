@@ -215,6 +215,7 @@ class Driver:
             prologue="\n".join(out.prologue),
             warp_entry="\n".join(out.warp_entry),
             body="\n".join(body),
+            block_exit="\n".join(out.block_exit),
             exit="\n".join(out.exit),
             d=self,
             fuel=_FUEL,

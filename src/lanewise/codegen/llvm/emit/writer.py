@@ -100,6 +100,8 @@ class Writer:
         """Instructions that run whenever a warp starts or resumes."""
         self.prologue: list[str] = []
         """Code that runs before a worker claims its first block."""
+        self.block_exit: list[str] = []
+        """Instructions, with no branch, that run whenever a worker leaves a block."""
         self.exit: list[str] = []
         """Code that runs when a worker has finished."""
         self.lines: list[str] = ["start:"]
@@ -121,7 +123,7 @@ class Writer:
 
     @contextmanager
     def writing_to(self, lines: list[str]) -> Iterator[None]:
-        """Redirects the instructions of the `with` body to `lines`, which is `prologue` or `exit`."""
+        """Redirects the instructions of the `with` body to `lines`, such as `prologue` or `exit`."""
         usual, self.lines = self.lines, lines
         yield
         self.lines = usual

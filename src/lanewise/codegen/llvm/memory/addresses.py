@@ -102,10 +102,6 @@ class Addresses:
         copies = self.warp.width if buffer.space == "local" else 1
         return max(math.prod(buffer.constant_shape), 1) * buffer.element.size * copies
 
-    def is_product(self, extent: Poly) -> bool:
-        """Whether `extent` is a polynomial in the kernel's sizes, with no division."""
-        return all(atom in self.warp.kernel.sizes for monomial, _ in extent.terms for atom in monomial)
-
     def extent(self, extent: Poly) -> Reg:
         """Emits the value of an extent for which `is_product` holds."""
         out, total = self.out, literal(I64, 0)

@@ -1,4 +1,7 @@
-"""Emits atomic operations, one lane at a time unless all lanes update the same address.
+"""Emits atomic operations, with as few updates as the lanes' addresses allow.
+
+Lanes that update one address are reduced first, and lanes that update adjacent elements do so together. Any others go
+one at a time.
 
 A block runs on one worker thread, so atomics on shared memory are plain loads and stores. So are those on a worker's
 private copy of an array (`privatize_atomics.py`).
@@ -6,42 +9,64 @@ private copy of an array (`privatize_atomics.py`).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import assert_never
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
-from lanewise.codegen.llvm.emit.writer import YES, Reg, Type, zero
+from lanewise.analysis.accumulations import MERGES
+from lanewise.codegen.llvm.abi import CACHE_LINE
+from lanewise.codegen.llvm.emit.writer import YES, Reg, Type, Variable, literal, zero
 from lanewise.codegen.llvm.memory.accesses import guarded
-from lanewise.codegen.llvm.memory.addresses import Addresses, Scattered, stored_type
-from lanewise.codegen.llvm.memory.privatize_atomics import MERGES, identity, privatize
-from lanewise.codegen.llvm.values.arithmetic import combine
+from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
+from lanewise.codegen.llvm.memory.atomic_updates import AtomicUpdates
+from lanewise.codegen.llvm.memory.masked import MaskedAccess
+from lanewise.codegen.llvm.memory.privatize_atomics import LaneAccumulator, PrivateCopy, identity
 from lanewise.codegen.llvm.values.collectives import exclusive_sums, reduce_vector
 from lanewise.codegen.llvm.values.prefix_counts import prefix_count_of
 from lanewise.codegen.llvm.values.warp import PrefixCount, UniformValue, Vector
 from lanewise.ir import nodes as n
-from lanewise.ir.values import TRUE, Constant
+from lanewise.ir.values import TRUE, Buffer, Constant, Operand
 
-_SAME_NAME = ("add", "sub", "and", "or", "xor")
 _UNROLL = 8
+_AHEAD = 8 * CACHE_LINE
+_MAX_ACCUMULATORS = 8
 
 
 class Atomics:
-    def __init__(self, addresses: Addresses) -> None:
+    def __init__(self, addresses: Addresses, privatized: Mapping[Buffer, n.Atomic]) -> None:
         self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
-        self.is_private = False
-        self.copies = privatize(addresses, self.for_one_lane)
+        self.updates, self.privatized, self.is_private = AtomicUpdates(addresses), privatized, False
+        self.copies: dict[Buffer, PrivateCopy] = {}
+        self.accumulators: dict[tuple[Buffer, tuple[Operand, ...]], LaneAccumulator] = {}
 
     def perform(self, op: n.Atomic) -> None:
-        out, buffer, storages = self.out, op.place.buffer, self.addresses.storages
-        if (copy := self.copies.get(buffer)) is None:
+        if op.place.buffer not in self.privatized:
             self._perform(op)
-            return
-        done, original = out.fresh("updated_copy"), storages[buffer]
-        with out.when(copy.exists, then=done):
-            storages[buffer], self.is_private = copy.storage, True
+        elif accumulator := self._accumulator_for(op):
+            with guarded(self.warp, op.place):
+                accumulator.add(op)
+        else:
+            self._perform_on_copy(op)
+
+    def _accumulator_for(self, op: n.Atomic) -> LaneAccumulator | None:
+        if self.warp.only_lane() is not None or not all(isinstance(index, Constant) for index in op.place.indices):
+            return None
+        key = op.place.buffer, op.place.indices
+        if key not in self.accumulators and len(self.accumulators) < _MAX_ACCUMULATORS:
+            self.accumulators[key] = LaneAccumulator(self.updates, op)
+        return self.accumulators.get(key)
+
+    def _perform_on_copy(self, op: n.Atomic) -> None:
+        out, buffer, storages = self.out, op.place.buffer, self.addresses.storages
+        if buffer not in self.copies:
+            self.copies[buffer] = PrivateCopy(self.updates, op)
+        copy, done, original = self.copies[buffer], out.fresh("updated_copy"), storages[buffer]
+        with out.when(copy.exists(), then=done):
+            storages[buffer], self.is_private = copy.storage(), True
             self._perform(op)
             storages[buffer], self.is_private = original, False
-        if copy.exists != YES:
+        if not copy.is_on_stack:
             self._perform(op)
+            copy.make_if_due()
         out.fall_into(done)
 
     def _needs_no_lock(self, op: n.Atomic) -> bool:
@@ -58,8 +83,47 @@ class Atomics:
                 self._combine_lanes(op)
             elif is_uniform and op.op in ("add", "sub") and op.result.type.is_integer:
                 self._fetch_add_once(op)
-            else:
+            elif is_used or op.op not in MERGES:
                 self._by_lane(op, is_used)
+            else:
+                with self._unless_adjacent(op):
+                    self._by_lane(op, is_used)
+
+    @contextmanager
+    def _unless_adjacent(self, op: n.Atomic) -> Iterator[None]:
+        """Updates adjacent elements together. The `with` body emits the general case."""
+        warp, out, addresses, size = self.warp, self.out, self.addresses, op.place.field.type.size
+        found, holds, done = addresses.of(op.place), YES, out.fresh("updated_together")
+        if isinstance(found, Scattered) and addresses.may_be_runs(op.place):
+            holds, found = addresses.as_runs(found, size)
+        if isinstance(found, Runs) and found.is_contiguous(size):
+            if self._needs_no_lock(op):
+                with out.when(holds, then=done):
+                    self._update_vector(op, found.starts[0])
+            elif size < self.updates.widest <= size * warp.width:
+                is_whole = out.conjunction([holds, out.all(warp.mask.reg), self.updates.is_aligned(found.starts[0])])
+                with out.when(is_whole, then=done):
+                    self._update_pieces(op, found.starts[0])
+        yield
+        out.fall_into(done)
+
+    def _update_vector(self, op: n.Atomic, start: Reg) -> None:
+        access, operands = MaskedAccess(self.addresses, op.place), self.warp.vector(op.args[0])
+
+        def update(mask: Reg | None) -> None:
+            access.write(self.updates.updated(op, access.read(operands.type, start, mask), [operands]), start, mask)
+
+        access.with_mask_if_needed(update)
+
+    def _update_pieces(self, op: n.Atomic, start: Reg) -> None:
+        out, held, size = self.out, self.out.temporary(self.warp.vector(op.args[0])), self.updates.widest
+        piece = Type(held.type.element, size // op.place.field.type.size)
+        # A locked instruction waits for its cache line, and no later access can overlap that wait.
+        for ahead in range(0, held.type.lanes * piece.bits // 8, CACHE_LINE):
+            out.prefetch(out.gep(start, ahead + _AHEAD), level=1)
+        with out.for_range(held.type.lanes // piece.lanes) as number:
+            operands = out.get(Variable(piece, out.gep(held.address, number, str(piece)), f"align {size}"))
+            self.updates.locked_piece(op, out.gep(start, number, str(piece)), operands, literal(piece.of("i1"), True))
 
     def _combine_lanes(self, op: n.Atomic) -> tuple[Reg, Reg]:
         """Reduces the lanes' operands and emits one atomic for all.
@@ -128,52 +192,4 @@ class Atomics:
 
     def for_one_lane(self, op: n.Atomic, address: Reg, args: Sequence[Reg]) -> Reg:
         """Emits `op` for a single lane, and returns the old value."""
-        out, type = self.out, stored_type(op.place.field)
-        suffix = f"align {type.bits // 8}{self.addresses.storage(op.place.buffer).tag}"
-        if self._needs_no_lock(op):
-            old = out.op(type, f"load {type}, {address}, {suffix}")
-            if op.op != "load":
-                out.emit(f"store {self._updated(op, old, args)}, {address}, {suffix}")
-            return old
-        if op.op == "load":
-            return out.op(type, f"load atomic {type}, {address} acquire, {suffix}")
-        if op.op == "store":
-            out.emit(f"store atomic {args[0]}, {address} release, {suffix}")
-            return args[0]
-        word = Type(f"i{type.bits}")
-        if op.op == "cas":
-            expected, value = (out.cast("bitcast", arg, word.element) for arg in args)
-            old, _ = out.cmpxchg(word, f"cmpxchg {address}, {expected}, {value} monotonic monotonic, {suffix}")
-            return out.cast("bitcast", old, type.element)
-        if op.op == "exchange" or (op.op in _SAME_NAME and not type.is_float):
-            name = "xchg" if op.op == "exchange" else op.op
-            return out.op(type, f"atomicrmw {name} {address}, {args[0]} monotonic, {suffix}")
-        seen = out.temporary(out.op(word, f"load atomic {word}, {address} monotonic, {suffix}"))
-        again = out.fresh("retry")
-        out.fall_into(again)
-        before = out.get(seen)
-        old = out.cast("bitcast", before, type.element)
-        after = out.cast("bitcast", self._updated(op, old, args), word.element)
-        found, succeeded = out.cmpxchg(word, f"cmpxchg {address}, {before}, {after} monotonic monotonic, {suffix}")
-        out.put(seen, found)
-        out.jump_unless(succeeded, again, likely=True)
-        return old
-
-    def _updated(self, op: n.Atomic, old: Reg, args: Sequence[Reg]) -> Reg:
-        out, value = self.out, args[-1]
-        match op.op:
-            case "exchange" | "store":
-                return value
-            case "cas":
-                bits, expected = (out.cast("bitcast", reg, f"i{old.type.bits}") for reg in (old, args[0]))
-                return out.select(out.binary("icmp eq", bits, expected), value, old)
-            case "inc":
-                return out.select(out.binary("icmp uge", old, value), 0, out.binary("add", old, 1))
-            case "dec":
-                less = out.binary("sub", old, 1)
-                return out.select(out.binary("icmp uge", less, value), value, less)
-            case "add" | "sub" | "min" | "max" | "and" | "or" | "xor":
-                return combine(self.warp, op.op, old, value, op.place.field.type)
-            case "load":
-                return old
-        assert_never(op.op)
+        return (self.updates.plain if self._needs_no_lock(op) else self.updates.locked)(op, address, args)

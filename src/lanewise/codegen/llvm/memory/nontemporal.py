@@ -52,7 +52,7 @@ class NontemporalStores:
             for array in kernel.arrays
             if array.writable and array not in read and array.name not in self.addresses.aliased
             if isinstance(array.element, Scalar) and array.element.size >= 4 and self.warp.width >= 4
-            if array.name in kernel.layout.unit_stride and all(map(self.addresses.is_product, array.shape))
+            if array.name in kernel.layout.unit_stride and all(map(self.addresses.structure.is_product, array.shape))
         ]
 
     def _begin(self, array: Buffer) -> tuple[Variable, Variable, Variable]:

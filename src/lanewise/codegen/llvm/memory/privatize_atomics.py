@@ -1,39 +1,35 @@
-"""Privatises atomics: gives each worker its own copy of a small array that the kernel only accumulates into.
+"""Privatises atomics: gives a worker its own copy of an array that the kernel only accumulates into.
 
-Atomics on the copy are plain loads and stores, and the worker merges the copy into the array when it finishes. No
-thread can observe the difference, because none reads the array or uses an atomic's result.
+Atomics on the copy are plain loads and stores, and the worker merges the copy into the array when it finishes.
+
+A copy costs time in proportion to its size, and only the data can tell how many updates will repay that. So a worker
+starts by updating the array itself, and makes its copy once its locked instructions have cost about as much as the copy
+will. A small array of constant size is copied from the start.
+
+An element at a constant index, such as a total, gets one accumulator for each lane, so that a warp need not reduce.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from typing import NamedTuple, get_args
 
-from lanewise.codegen.llvm.emit.writer import BIT, I64, PTR, YES, Reg, Type, element_of, literal
-from lanewise.codegen.llvm.memory.addresses import Addresses, BufferStorage
+from lanewise.analysis.accumulations import MERGES
+from lanewise.codegen.llvm import abi
+from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, Type, Variable, element_of, literal
+from lanewise.codegen.llvm.memory.addresses import BufferStorage
+from lanewise.codegen.llvm.memory.atomic_updates import AtomicUpdates
+from lanewise.codegen.llvm.values.arithmetic import combine
+from lanewise.codegen.llvm.values.collectives import reduce_vector
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import accesses_of
 from lanewise.ir.types import Scalar
-from lanewise.ir.values import Buffer
-from lanewise.logic.poly import Poly
 
-MERGES: dict[str, n.AtomicOp] = {"sub": "add", **{name: name for name in get_args(n.NamedOperator)}}
-"""The atomics that may be regrouped, each with the operator that merges two partial results."""
 _MAX_ON_STACK = 256
-_MAX_ELEMENTS = 1 << 16
-_Apply = Callable[[n.Atomic, Reg, list[Reg]], object]
-"""Emits an atomic for one lane, given its address and operands."""
-
-
-class PrivateCopy(NamedTuple):
-    storage: BufferStorage
-    exists: Reg
-    """Whether the copy exists.
-
-    It is false at run time if the array is too large to benefit, or if allocation failed.
-    """
+_MAX_BYTES_OF_ALL_COPIES = 1 << 26
+_ELEMENTS_FOR_A_LOCKED_UPDATE = 8
+"""Filling and merging this many elements takes about as long as one locked instruction."""
+_NEVER = 1 << 62
+_NULL = Reg(PTR, "null")
 
 
 def identity(merge: str, scalar: Scalar) -> int | float:
@@ -42,72 +38,137 @@ def identity(merge: str, scalar: Scalar) -> int | float:
     return {"min": scalar.highest, "max": scalar.lowest, "and": -1}.get(merge, 0)
 
 
-def privatize(addresses: Addresses, apply: _Apply) -> dict[Buffer, PrivateCopy]:
-    """Sets up a copy of each array that qualifies. `apply` emits the atomics that merge a copy into its array."""
-    return {op.place.buffer: _private_copy(addresses, op, apply) for op in _accumulations(addresses)}
+class _Partial:
+    """Partial results of the atomics that `op` stands for, which the worker's exit code merges into the array."""
+
+    def __init__(self, updates: AtomicUpdates, op: n.Atomic) -> None:
+        self.updates, self.addresses, self.warp, self.out = updates, updates.addresses, updates.warp, updates.out
+        self.merge, self.scalar = replace(op, op=MERGES[op.op]), op.place.field.type
+        self.element = element_of(self.scalar)
+
+    def neutral(self, lanes: int = 0) -> Reg:
+        return literal(Type(self.element, lanes), identity(self.merge.op, self.scalar))
+
+    def is_touched(self, value: Reg) -> Reg:
+        bits = (
+            self.out.cast("bitcast", reg, f"i{self.scalar.bits}") for reg in (value, self.neutral(value.type.lanes))
+        )
+        return self.out.binary("icmp ne", *bits)
 
 
-def _accumulations(addresses: Addresses) -> list[n.Atomic]:
-    """Returns one representative atomic for each array that can be privatised."""
-    structure, kernel = addresses.structure, addresses.warp.kernel
-    # A kernel that releases data or calls a service may be watched by the host while it runs.
-    if any(isinstance(op, n.Service) or (isinstance(op, n.Atomic) and op.op == "store") for op in structure.ops):
-        return []
-    merges: defaultdict[Buffer, set[str | None]] = defaultdict(set)
-    examples: dict[Buffer, n.Atomic] = {}
-    for op in structure.ops:
-        if isinstance(op, n.Atomic) and op.result not in structure.used:
-            merges[op.place.buffer].add(MERGES.get(op.op))
-            examples[op.place.buffer] = op
-        else:
-            for access in accesses_of(op):
-                merges[access.buffer].add(None)
-    return [
-        op
-        for buffer, op in examples.items()
-        if buffer.space == "global" and buffer.name not in addresses.aliased and isinstance(buffer.element, Scalar)
-        if len(merges[buffer]) == 1 and None not in merges[buffer]
-        if all(extent.constant is not None or extent.name in kernel.sizes for extent in buffer.shape)
-    ]
+class LaneAccumulator(_Partial):
+    """Accumulates for one element. Each block starts from nothing, which keeps the rounding error of long sums low."""
+
+    def __init__(self, updates: AtomicUpdates, op: n.Atomic) -> None:
+        super().__init__(updates, op)
+        warp, out, neutral = self.warp, self.out, self.neutral(self.warp.width)
+        with out.writing_to(out.prologue):
+            self.of_block, of_worker = out.temporary(neutral), out.temporary(neutral)
+
+        def merged() -> Reg:
+            return combine(warp, self.merge.op, out.get(of_worker), out.get(self.of_block), self.scalar)
+
+        with out.writing_to(out.block_exit):
+            out.put(of_worker, merged())
+            out.put(self.of_block, neutral)
+        with out.writing_to(out.exit):
+            total = reduce_vector(warp, self.merge.op, merged(), self.scalar)
+            with out.when(self.is_touched(total)):
+                updates.locked(self.merge, self.addresses.of_lane(op.place, 0), [total])
+
+    def add(self, op: n.Atomic) -> None:
+        out, old = self.out, self.out.get(self.of_block)
+        new = self.updates.updated(op, old, [self.warp.vector(op.args[0])])
+        out.put(self.of_block, out.select(self.warp.mask.reg, new, old))
 
 
-def _private_copy(addresses: Addresses, op: n.Atomic, apply: _Apply) -> PrivateCopy:
-    """Allocates and fills the copy in the worker's prologue, and merges and frees it in the worker's exit code."""
-    warp, out, buffer, scalar = addresses.warp, addresses.out, op.place.buffer, op.place.field.type
-    type, word, merge = Type(element_of(scalar)), f"i{scalar.bits}", MERGES[op.op]
+class PrivateCopy(_Partial):
+    def __init__(self, updates: AtomicUpdates, op: n.Atomic) -> None:
+        super().__init__(updates, op)
+        out, self.buffer = self.out, op.place.buffer
+        self.tag = out.alias_tag((self.buffer, "copy"))
+        known = math.prod(_NEVER if extent.constant is None else extent.constant for extent in self.buffer.shape)
+        self.is_on_stack = known <= _MAX_ON_STACK
+        with out.writing_to(out.prologue):
+            if self.is_on_stack:
+                self.start = out.temporary(out.allocate(max(known, 1) * self.scalar.size, persistent=False))
+                self._fill()
+            else:
+                out.declarations |= {"declare noalias ptr @malloc(i64)", "declare void @free(ptr)"}
+                self.start = out.temporary(_NULL)
+                updates.countdowns[self.buffer] = out.temporary(self._patience())
+        with out.writing_to(out.exit), out.when(self.exists()):
+            self._merge()
+            if not self.is_on_stack:
+                out.call_void("free", out.get(self.start))
 
-    def hoist(type: Type, text: str) -> Reg:
-        return out.hoist(out.prologue, type, text)
+    def exists(self) -> Reg:
+        return YES if self.is_on_stack else self.out.binary("icmp ne", self.out.get(self.start), _NULL)
 
-    def extent_of(extent: Poly) -> Reg:
-        return warp.scalar(warp.kernel.sizes[extent.name]) if extent.name else literal(I64, extent.evaluate({}))
+    def storage(self) -> BufferStorage:
+        shape = self.buffer.shape
+        products = (math.prod(shape[axis + 2 :], start=shape[axis + 1]) for axis in range(len(shape) - 1))
+        strides = (
+            self.addresses.extent(product) if product.constant is None else product.constant for product in products
+        )
+        return BufferStorage(self.out.get(self.start), self.scalar.size, (*strides, 1)[: len(shape)], self.tag)
 
-    extents, count, strides, known = list(map(extent_of, buffer.shape)), literal(I64, 1), [], Poly.of(1)
-    for extent, poly in zip(reversed(extents), reversed(buffer.shape), strict=True):
-        strides.append(count if known.constant is None else known.constant)
-        count, known = hoist(I64, f"mul {count}, {extent.name}"), known * poly
-    if known.constant is not None and known.constant <= _MAX_ON_STACK:
-        start, exists = out.allocate(max(known.constant, 1) * scalar.size, persistent=False), YES
-    else:
-        out.declarations |= {"declare noalias ptr @malloc(i64)", "declare void @free(ptr)"}
-        threads = hoist(I64, f"mul i64 %blocks, {warp.kernel.block_threads}")
-        most = hoist(I64, f"call i64 @llvm.umin({threads}, i64 {_MAX_ELEMENTS})")
-        is_small = hoist(BIT, f"icmp ule {count}, {most.name}")
-        wanted = hoist(I64, f"select {is_small}, {count}, i64 0")
-        start = hoist(PTR, f"call ptr @malloc({hoist(I64, f'mul {wanted}, {scalar.size}')})")
-        exists = hoist(BIT, f"and {is_small}, {hoist(BIT, f'icmp ne {start}, null').name}")
-    storage = BufferStorage(start, scalar.size, tuple(reversed(strides)), out.alias_tag((buffer, "copy")))
-    neutral = literal(type, identity(merge, scalar))
-    with out.writing_to(out.prologue), out.when(exists), out.for_range(count) as position:
-        out.emit(f"store {neutral}, {out.gep(start, position, type.element)}{storage.tag}")
-    with out.writing_to(out.exit):
-        with out.when(exists), out.for_range(count) as position:
-            value = out.op(type, f"load {type}, {out.gep(start, position, type.element)}{storage.tag}")
-            with out.when(out.binary("icmp ne", *(out.cast("bitcast", reg, word) for reg in (value, neutral)))):
-                indices = [position]
-                for extent in reversed(extents[1:]):
-                    indices[:1] = out.binary("udiv", indices[0], extent), out.binary("urem", indices[0], extent)
-                apply(replace(op, op=merge), addresses.of_element(op.place, indices[: len(extents)]), [value])
-        if exists != YES:
-            out.call_void("free", start)
-    return PrivateCopy(storage, exists)
+    def make_if_due(self) -> None:
+        """Makes the copy if the worker has spent long enough without it. If there is no memory, it goes on without."""
+        out, countdown = self.out, self.updates.countdowns[self.buffer]
+        with out.when(out.binary("icmp slt", out.get(countdown), 0), likely=False):
+            out.put(countdown, literal(I64, _NEVER))
+            out.put(self.start, out.call(PTR, "malloc", out.binary("mul", self._count(), self.scalar.size)))
+            with out.when(self.exists()):
+                self._fill()
+
+    def _count(self, axes: slice = slice(None)) -> Reg:
+        count = literal(I64, 1)
+        for extent in self.buffer.shape[axes]:
+            count = self.out.binary("mul", count, self.addresses.extent(extent))
+        return count
+
+    def _patience(self) -> Reg:
+        """The number of locked instructions after which the worker makes its copy."""
+        out, count = self.out, self._count()
+        most = out.binary(
+            "udiv", literal(I64, _MAX_BYTES_OF_ALL_COPIES // self.scalar.size), self.warp.argument(abi.WORKERS)
+        )
+        return out.select(
+            out.binary("icmp ule", count, most), out.binary("udiv", count, _ELEMENTS_FOR_A_LOCKED_UPDATE), _NEVER
+        )
+
+    def _at(self, position: Reg, lanes: int = 0) -> Variable:
+        address = self.out.gep(self.out.get(self.start), position, self.element)
+        return Variable(Type(self.element, lanes), address, f"align {self.scalar.size}{self.tag}")
+
+    def _fill(self) -> None:
+        with self.out.for_range(self._count()) as position:
+            self.out.put(self._at(position), self.neutral())
+
+    def _merge(self) -> None:
+        out, shape, length = self.out, self.buffer.shape, self._count(slice(-1, None))
+        with out.for_range(self._count(slice(-1))) as row:
+            indices = [row]
+            for extent in map(self.addresses.extent, reversed(shape[1:-1])):
+                indices[:1] = out.binary("udiv", indices[0], extent), out.binary("urem", indices[0], extent)
+            next_column, again = out.temporary(literal(I64, 0)), out.fresh("merge")
+            out.fall_into(again)
+            column = out.get(next_column)
+            with out.when(out.binary("icmp ult", column, length), then=again):
+                address = self.addresses.of_element(
+                    self.merge.place, [*indices[: len(shape) - 1], column][: len(shape)]
+                )
+                position = out.binary("add", out.binary("mul", row, length), column)
+                lanes = self.updates.widest // self.scalar.size
+                if lanes > 1 and not self.is_on_stack and self.addresses.is_dense(self.merge.place):
+                    end = out.binary("add", column, lanes)
+                    fits = out.binary("and", out.binary("icmp ule", end, length), self.updates.is_aligned(address))
+                    with out.when(fits, then=again):
+                        out.put(next_column, end)
+                        touched = self.is_touched(values := out.get(self._at(position, lanes)))
+                        with out.when(out.any(touched)):
+                            self.updates.locked_piece(self.merge, address, values, touched)
+                out.put(next_column, out.binary("add", column, 1))
+                with out.when(self.is_touched(value := out.get(self._at(position)))):
+                    self.updates.locked(self.merge, address, [value])

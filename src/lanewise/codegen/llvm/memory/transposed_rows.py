@@ -30,7 +30,7 @@ def row_tiles_for(addresses: Addresses, loop: n.For) -> dict[int, RowTile]:
     return {
         id(op): RowTile(addresses, loop, op.place)
         for op in row_walks(addresses, loop)
-        if addresses.is_product(op.place.buffer.shape[-1])
+        if addresses.structure.is_product(op.place.buffer.shape[-1])
     }
 
 

@@ -4,42 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
+from lanewise.analysis.thread_constants import ThreadConstants
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import is_pure
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Constant, Operand
-from lanewise.ir.walk import exits_in, operands_of, regions_of
+from lanewise.ir.values import Operand
+from lanewise.ir.walk import operands_of, regions_of, results_of
 
 
 def active_warp_counts(kernel: Kernel, structure: KernelStructure) -> list[int]:
     """For each interval between top-level barriers, how many of the block's first warps need to run it."""
-    ops, threads = kernel.body.ops, kernel.block_threads
-    indices = _thread_indices(structure.ops) if kernel.block[1:] == (1, 1) else set()
-    limits_of = _thread_limits(structure.ops, indices)
+    ops, threads = kernel.body.ops, ThreadConstants(kernel.block, kernel.body)
     barriers = [at for at, op in enumerate(ops) if isinstance(op, n.Barrier)]
-    limits = [threads]
-    for start, stop in pairwise([*barriers, len(ops)]):
-        needed = _read_by(structure, ops[stop:])
-        limits.append(max(_threads_for(op, threads, limits_of, needed) for op in ops[start : stop + 1]))
-    return [max(-(-min(limit, threads) // kernel.warp_size), 1) for limit in limits]
-
-
-def _thread_indices(ops: Sequence[n.Op]) -> set[Operand]:
-    """The values that equal `thread_idx.x`."""
-    indices: set[Operand] = set()
-    for op in ops:
-        match op:
-            case n.Coordinate(kind="thread_idx", axis=0):
-                indices.add(op.result)
-            case n.Prim(op="convert", args=(source,)) if source in indices:
-                if op.result.type.is_integer and op.result.type.bits >= 32:
-                    indices.add(op.result)
-    return indices
-
-
-def _returns(region: n.Region) -> bool:
-    return any(isinstance(exit, n.Return) for exit in exits_in(region))
+    # For each value, how many of the first threads read it in the intervals seen so far, which are the later ones.
+    readers: dict[Operand, int] = {}
+    limits = []
+    for start, stop in reversed(list(pairwise([*barriers, len(ops)]))):
+        interval = ops[start + 1 : stop]
+        limit = max((readers.get(result, 0) for op in interval for result in results_of(op)), default=0)
+        limit = max(limit, _threads_with_effects(interval, threads.everyone, threads), 1)
+        # Every warp takes part in a vote, and reads its outcome.
+        if any(isinstance(op, n.Barrier) and op.vote for op in ops[start : stop + 1]):
+            limit = kernel.block_threads
+        limits.append(limit)
+        readers |= {value: max(limit, readers.get(value, 0)) for value in _read_by(structure, ops[start : stop + 1])}
+    return [-(-limit // kernel.warp_size) for limit in (kernel.block_threads, *reversed(limits))]
 
 
 def _read_by(structure: KernelStructure, ops: Sequence[n.Op]) -> set[Operand]:
@@ -48,23 +40,19 @@ def _read_by(structure: KernelStructure, ops: Sequence[n.Op]) -> set[Operand]:
     return {value for nodes in (inner, exits) for node in nodes for value in operands_of(node)}
 
 
-def _thread_limits(ops: Sequence[n.Op], indices: set[Operand]) -> dict[Operand, int]:
-    """For each condition that holds only in the block's first threads, how many those are."""
-    limits: dict[Operand, int] = {}
+def _threads_with_effects(ops: Sequence[n.Op], present: Any, threads: ThreadConstants) -> int:
+    """How many of the block's first threads include all for which `ops` have an effect. `present` may reach them."""
+    limit = 0
     for op in ops:
-        match op:
-            case n.Prim(op="lt" | "le" | "eq" as name, args=(left, Constant(value=int(bound)))) if left in indices:
-                limits[op.result] = bound + (name != "lt")
-    return limits
+        if not is_pure(op):
+            return _count_to_last(present)
+        sides = (threads.may_hold(op.condition), threads.may_fail(op.condition)) if isinstance(op, n.If) else (True,)
+        for region, enters in zip(regions_of(op), sides, strict=False):
+            if isinstance(region.exit, n.Return):
+                limit = max(limit, _count_to_last(present & enters))
+            limit = max(limit, _threads_with_effects(region.ops, present & enters, threads))
+    return limit
 
 
-def _threads_for(op: n.Op, threads: int, limits_of: dict[Operand, int], needed: set[Operand]) -> int:
-    """How many of the block's first threads must run `op`. `needed` holds the values that later intervals read."""
-    match op:
-        case n.Barrier(vote=None):
-            return 0
-        case n.Prim() if op.result not in needed:
-            return 0
-        case n.If(results=(), otherwise=n.Region(ops=(), exit=n.Yield())) if not _returns(op.then):
-            return limits_of.get(op.condition, threads)
-    return threads
+def _count_to_last(present: Any) -> int:
+    return int(present.nonzero()[0].max(initial=-1)) + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.active_warps import active_warp_counts
@@ -33,4 +34,12 @@ def plan(kernel: Kernel, machine: CpuModel, lockstep: Lockstep) -> tuple[CpuSche
 
     loops = {id(op): schedule_loop(op) for op in structure.ops if isinstance(op, n.Loop | n.For)}
     versioning_limit = 80 if machine.masks_are_free else 400
-    return CpuSchedule(kernel.warp_size, order, suspension, tuple(active_warps), versioning_limit, loops), structure
+    privatized = {
+        buffer: op
+        for buffer, op in accumulations(kernel, structure.ops, structure.used).items()
+        if all(map(structure.is_product, buffer.shape))
+    }
+    schedule = CpuSchedule(
+        kernel.warp_size, order, suspension, tuple(active_warps), versioning_limit, loops, privatized
+    )
+    return schedule, structure

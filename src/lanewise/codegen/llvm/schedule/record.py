@@ -7,6 +7,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from lanewise.diagnostics.span import Span
+from lanewise.ir import nodes as n
+from lanewise.ir.values import Buffer
 
 
 class Order(Enum):
@@ -48,12 +50,16 @@ class CpuSchedule(NamedTuple):
     """The size, in operations, of the largest region that is emitted a second time without a mask."""
     loops: Mapping[int, LoopSchedule]
     """Every loop, by id, in source order."""
+    privatized: Mapping[Buffer, n.Atomic]
+    """The arrays that each worker may accumulate in a copy of its own, each with one of its atomics."""
 
     def __str__(self) -> str:
         lines = [f"width: {self.width}", f"order: {self.order.value}", f"suspension: {self.suspension.value}"]
         if self.active_warps:
             lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
         lines.append(f"unmasked versions: up to {self.versioning_limit} operations")
+        if self.privatized:
+            lines.append(f"private copies: {', '.join(buffer.name for buffer in self.privatized)}")
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
         return "\n".join(lines) + "\n"
 

@@ -1,0 +1,95 @@
+"""Lets every thread accumulate its own value, where one thread would accumulate the group's reduction.
+
+On a GPU, a reduction before an atomic saves atomics. On a CPU, an element at a constant index has an accumulator for
+each lane (`codegen/llvm/memory/privatize_atomics.py`), so an atomic is one vector operation, and reducing costs more.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from lanewise.analysis.accumulations import MERGES, accumulations
+from lanewise.analysis.thread_constants import ThreadConstants
+from lanewise.ir import nodes as n
+from lanewise.ir.exits import jumps_from, jumps_out_of
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.rewrite import map_regions
+from lanewise.ir.values import TRUE, Block, Constant, Operand, Tile
+from lanewise.ir.walk import exits_in, operands_of, results_of, walk
+from lanewise.lower.simplify.dead_code import remove_dead_code
+
+
+def accumulate_reductions(kernel: Kernel) -> Kernel:
+    ops = list(walk(kernel.body))
+    if not any(map(_has_one_place, ops)):
+        return kernel
+    return replace(kernel, body=remove_dead_code(_Accumulator(kernel, ops).region(kernel.body)))
+
+
+def _has_one_place(op: n.Op) -> bool:
+    return isinstance(op, n.Atomic) and op.place.guard == TRUE and all(type(at) is Constant for at in op.place.indices)
+
+
+class _Accumulator:
+    def __init__(self, kernel: Kernel, ops: list[n.Op]) -> None:
+        readers: list[n.Op | n.Exit] = [*ops, *exits_in(kernel.body)]
+        self.uses = Counter(operand for reader in readers for operand in operands_of(reader))
+        self.arrays = accumulations(kernel, ops, self.uses)
+        self.threads = ThreadConstants(kernel.block, kernel.body)
+
+    def region(self, region: n.Region) -> n.Region:
+        ops: list[n.Op] = []
+        # The operations that exactly the threads at the current one have performed.
+        reached: dict[Operand, n.Op] = {}
+        for original in region.ops:
+            op = map_regions(original, self.region)
+            if isinstance(op, n.If) and reached and not jumps_from(op.then):
+                spread = [(inner, self.for_all_threads(inner, op.condition, reached)) for inner in op.then.ops]
+                ops += [atomic for _, atomic in spread if atomic]
+                op = replace(op, then=replace(op.then, ops=tuple(inner for inner, atomic in spread if not atomic)))
+            ops.append(op)
+            reached = {} if jumps_out_of(op) else reached
+            reached.update(dict.fromkeys(results_of(op), op))
+        return n.Region(tuple(ops), region.exit)
+
+    def for_all_threads(self, op: n.Op, condition: Operand, reached: dict[Operand, n.Op]) -> n.Atomic | None:
+        """The atomic for every thread to perform, in place of `op` by those for which `condition` holds."""
+        if not (isinstance(op, n.Atomic) and _has_one_place(op) and op.place.buffer in self.arrays):
+            return None
+        chosen = self.threads.of(condition)
+        if chosen is None or self.uses[op.args[0]] > 1:
+            return None
+        match reached.get(op.args[0]):
+            case n.Collective(op="reduce", group=Block() | Tile() as group, args=(value,)) as reduction:
+                if reduction.operator != MERGES[op.op]:
+                    return None
+                size = group.width if isinstance(group, Tile) else len(chosen)
+                is_one_of_each = len(chosen) % size == 0 and (chosen.reshape(-1, size).sum(1) == 1).all()
+                return replace(op, args=(value,)) if is_one_of_each else None
+        if ladder := _shuffle_ladder(op.args[0], MERGES[op.op], reached):
+            source, size = ladder
+            if len(chosen) % size == 0 and chosen[::size].all() and chosen.sum() == len(chosen) // size:
+                return replace(op, args=(source,))
+        return None
+
+
+def _shuffle_ladder(total: Operand, operator: str, reached: dict[Operand, n.Op]) -> tuple[Operand, int] | None:
+    """If shuffles at each power of two leave a tile's reduction in its first lane's `total`: of what, and the width."""
+    distances: list[int] = []
+    widths: set[int] = set()
+    while isinstance(step := reached.get(total), n.Prim) and step.op == operator:
+        for own, other in (step.args, step.args[::-1]):
+            match reached.get(other):
+                case (
+                    n.Collective(op="shuffle_down" | "shuffle_xor", group=Tile(width), lane=Constant() as lane) as move
+                ):
+                    if move.args == (own,):
+                        total = own
+                        distances.append(int(lane.value))
+                        widths.add(width)
+                        break
+        else:
+            break
+    size = 1 << len(distances)
+    return (total, size) if widths == {size} and sorted(distances) == [1 << k for k in range(len(distances))] else None
