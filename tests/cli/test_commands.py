@@ -185,6 +185,27 @@ def test_neighbours_and_packages_import_as_in_python(lanewise):
     assert "3 definitions" in err
 
 
+def test_a_module_that_its_package_imports_runs_once_and_whole(lanewise):
+    kernels = 'from shop.constants import BLOCK\nprint("running")\n' + GOOD.replace("block=32", "block=BLOCK")
+    files = {
+        "shop/__init__.py": "from shop import kernels\n\nALL = [kernels.gather]\n",
+        "shop/constants.py": "BLOCK = 64\n",
+        "shop/kernels.py": kernels,
+    }
+    status, out, err = lanewise("check", "shop/kernels.py", files=files)
+    assert (status, err) == (0, "running\n")
+    assert "1 definition in 1 file: 0 errors" in out
+    _, out, _ = lanewise("check", "--format", "json", "shop/kernels.py", files={"shop/kernels.py": kernels + "1 / 0\n"})
+    assert [(found["code"], found["line"]) for found in json.loads(out)] == [("import-failed", kernels.count("\n") + 1)]
+
+
+def test_a_module_that_does_not_need_its_broken_package_is_checked(lanewise):
+    files = {"shop/__init__.py": "import no_such_package\n", "shop/kernels.py": GOOD}
+    status, out, _ = lanewise("check", "shop/kernels.py", files=files)
+    assert status == 0
+    assert "1 definition in 1 file: 0 errors" in out
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

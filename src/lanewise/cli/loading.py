@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import os
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
@@ -62,15 +64,27 @@ def imported(path: Path) -> Iterator[ModuleType]:
     sys.path, sys.argv, sys.dont_write_bytecode = [str(root), *sys.path], [str(path)], True
     # A file that asks for input fails at that line, where it would wait for ever.
     sys.stdin = io.TextIOWrapper(io.BytesIO())
-    sys.modules[module.__name__] = module
     try:
         with redirect_stdout(sys.stderr), chdir(os.curdir):
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-            yield module
+            if packages and not is_package:
+                _import_package(".".join(packages), path)
+            if (loaded := sys.modules.setdefault(module.__name__, module)) is module:
+                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            yield loaded
     finally:
         sys.path, sys.argv, sys.dont_write_bytecode, sys.stdin = saved
         sys.modules.pop(module.__name__, None)
         _forget_local_modules(root, set(sys.modules) - before)
+
+
+def _import_package(package: str, path: Path) -> None:
+    """As in Python, the package runs first, and it may import the file. Otherwise it would find the file half run."""
+    try:
+        import_module(package)
+    except (Exception, SystemExit) as error:
+        # A failure elsewhere in the package matters only if the file imports the package, and is then met again.
+        if any(frame.filename == str(path) for frame in traceback.extract_tb(error.__traceback__)):
+            raise
 
 
 def _forget_local_modules(root: Path, new: set[str]) -> None:
