@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lanewise.diagnostics.stored import StoredRecord
+
+_LIBRARY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library", "")
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,20 @@ class Span(StoredRecord):
         end = self.end_column if self.end_line == self.line else None
         return self.source_line[self.column : end].rstrip()
 
+    @property
+    def is_in_library(self) -> bool:
+        return self.file.startswith(_LIBRARY)
+
     def callers(self) -> Iterator[Span]:
         """The calls that led here, innermost first."""
         span = self.caller
         while span is not None:
             yield span
             span = span.caller
+
+    def in_user_code(self) -> Span:
+        """This span, or for code of lanewise's library the user's expression that called it."""
+        return next((span for span in (self, *self.callers()) if not span.is_in_library), self)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column + 1}"

@@ -1,5 +1,6 @@
 """What plans launch and allocate, the versions of a nest, and the skeletons under the checker."""
 
+import re
 from operator import add
 
 import numpy as np
@@ -269,3 +270,14 @@ def test_a_sequence_prints_the_names_of_its_temporaries_whole():
     text = lw.Sequence({"x": Array[f32, n]}, [lw.step(spread, x="x").to("y")], ["y"]).source("plan")
     assert "(spread).2" in text
     assert all(line.count("(") == line.count(")") for line in text.splitlines())
+
+
+def test_a_plan_names_the_users_line_for_library_code():
+    @lw.parallel
+    def f(x: Array[i64, n]):
+        ordered = lw.sort(x)
+        return lw.expand(lambda count: count, lambda count, k: count + k, ordered)
+
+    first = f.function.__code__.co_firstlineno
+    lines = {int(line) - first for line in re.findall(r"from line (\d+)", f.source("plan"))}
+    assert {2, 3} <= lines <= {1, 2, 3}

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 from lanewise.definitions.actors.handler import Handler
@@ -32,7 +31,6 @@ from lanewise.language.mail import AddressType
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.targets import chosen
 
-_LIBRARY = Path(__file__).parents[1] / "library"
 _MOVES = ("convert", "bitcast", "select")
 _COMBINING_ATOMICS = ("add", "sub", "min", "max")
 
@@ -79,10 +77,10 @@ def _typed_and_lowered(
 
 
 def _notes(typed: ir.Kernel, lowered: Iterable[ir.Kernel]) -> list[Diagnostic]:
-    written = [op for op in walk(typed.body) if _computes_in_f64(op) and not _is_in_library(op.span)]
+    written = [op for op in walk(typed.body) if _computes_in_f64(op) and not op.span.is_in_library]
     if not written:
         return []
-    surviving = {_users_span(op.span) for kernel in lowered for op in _run_time_ops(kernel) if _computes_in_f64(op)}
+    surviving = {op.span.in_user_code() for kernel in lowered for op in _run_time_ops(kernel) if _computes_in_f64(op)}
     # Inlining repeats a helper's expression for each call. Only the first copy is reported.
     by_place = {replace(op.span, caller=None): op for op in reversed(written) if op.span in surviving}
     producers = {value: op for op in walk(typed.body) for value in (*results_of(op), *params_of(op))}
@@ -112,15 +110,6 @@ def _computes_in_f64(op: n.Op) -> bool:
         case _:
             is_arithmetic = False
     return is_arithmetic and any(operand.type is f64 for operand in operands_of(op))
-
-
-def _is_in_library(span: Span) -> bool:
-    return Path(span.file).is_relative_to(_LIBRARY)
-
-
-def _users_span(span: Span) -> Span | None:
-    """The span itself, or for library code the user's expression that called it."""
-    return next((each for each in (span, *span.callers()) if not _is_in_library(each)), None)
 
 
 def _outermost(spans: Iterable[Span]) -> Iterator[Span]:
@@ -165,6 +154,6 @@ def _repair(op: n.Op, producers: Mapping[Value, n.Op]) -> str:
                 return f"make `{place.buffer.name}` an array of `f32`"
             case n.For(label=ParallelLabel(), body=body):
                 pending += (result for inner in body.ops for result in results_of(inner))
-            case n.Loop() | n.For() | n.If() if value.name.isidentifier() and not _is_in_library(producer.span):
+            case n.Loop() | n.For() | n.If() if value.name.isidentifier() and not producer.span.is_in_library:
                 return f"give `{value.name}` that type where it is first assigned: `{value.name} = lw.f32(...)`"
     return "convert the values that go into it with `lw.f32(...)`"

@@ -90,8 +90,8 @@ class _PlanPrinter:
                 place = f"{self.show(array)}[{self.listed(indices)}]"
                 return f"{self.show(result)} = read {'.'.join([place, *field.path])}"
             case p.LaunchKernel(kernel, blocks):
-                grid = f"{self.show(blocks)} blocks of {kernel.block[0]}"
-                return f"launch {kernel.name}({self.listed(step.arrays)}) with {grid}, from line {kernel.span.line}"
+                grid, line = f"{self.show(blocks)} blocks of {kernel.block[0]}", kernel.span.in_user_code().line
+                return f"launch {kernel.name}({self.listed(step.arrays)}) with {grid}, from line {line}"
             case p.Call(_, callee, arguments, results):
                 given = ", ".join(f"{name and name + '='}{self.host_value(value)}" for name, value in arguments)
                 return f"{self.listed(results)}{' = ' * bool(results)}call {callee.name}({given})"
