@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from envelope_header import cxx_header
 from support.actors import Note, Number, relay, server, tally
 from support.expect import fails, refused, same
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, i64
-from lanewise.actors.envelope import cxx_header
 from lanewise.cli.main import main
 from lanewise.devices.base import Device
 from lanewise.devices.cpu.device import CpuDevice

@@ -6,7 +6,7 @@ from lanewise.runtime.targets import chosen
 
 
 def _compilation(kernel, args, target=None):
-    return compilation_for(kernel, kernel.variants(), chosen().warp_size, args, {}, target)
+    return compilation_for(kernel, chosen().warp_size, args, {}, target)
 
 
 def typed_ir(kernel, *args):

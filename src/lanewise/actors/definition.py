@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, overload
 
-from lanewise.definitions.actors.handler import SETTINGS, Handler
-from lanewise.definitions.driver.settings import check_names
+from lanewise.definitions.actors.handler import Handler
 from lanewise.diagnostics.errors import Error
 
 if TYPE_CHECKING:
@@ -73,5 +71,4 @@ def actor(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any
     - `kernel_id`, `node_id`: what its envelopes and its clock's stamps carry, in place of its number in the system.
     - The settings of `lw.kernel`, but for `threads` and `grid`.
     """
-    check_names(settings, SETTINGS)
-    return partial(Actor, settings=settings) if function is None else Actor(function, settings)
+    return Actor.decorate(function, settings)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,9 @@ from lanewise.actors.running.host_endpoint import DATA_OFFSET, EndpointCall
 from lanewise.actors.setup.members import Member
 from lanewise.actors.setup.topology import port_of, response_words
 from lanewise.actors.stopping import Stoppable, deadline_of
-from lanewise.diagnostics.errors import ActorError, ArgumentError
+from lanewise.definitions.actors.handler import whole_setting
+from lanewise.diagnostics.errors import ActorError
+from lanewise.ir.reachability import reachable
 from lanewise.language.mail import PRIORITIES
 from lanewise.library.mail import layout as at
 
@@ -46,16 +47,10 @@ def _timeslice(deadline: float | None) -> int:
     return TIMESLICE if deadline is None else int(max(min(1e6 * (deadline - time.monotonic()), TIMESLICE), 0))
 
 
-def _integer_setting(name: str, given: object, low: int, high: int) -> int:
-    if not isinstance(given, Integral) or isinstance(given, bool) or not low <= int(given) <= high:
-        raise ArgumentError("bad-setting", name, f"a whole number from {low} to {high:,}", repr(given))
-    return int(given)
-
-
 def _priority(given: object) -> int:
     if type(given) is int and 0 <= given < PRIORITIES:
         return given
-    return _integer_setting("priority", given, 0, PRIORITIES - 1)
+    return whole_setting("priority", given, (0, PRIORITIES - 1))
 
 
 class ActorHandle(Stoppable):
@@ -66,7 +61,7 @@ class ActorHandle(Stoppable):
     def __init__(self, engine: Engine, member: Member) -> None:
         self._engine, self._endpoint, self._member = engine, engine.endpoint, member
         self._port, self._pack = port_of(member.number), member.message.pack_into
-        downstream = member.downstream()
+        downstream = reachable([member], lambda each: each.receivers)
         self._downstream = [each.number for each in downstream]
         self._may_be_answered = any(each.responses for each in downstream)
         # Any actor downstream may answer an ask. Where two classes have one type id, this actor's wins.
@@ -163,7 +158,7 @@ class ActorHandle(Stoppable):
         none, unless `count` is 0.
         """
         endpoint, deadline, responses = self._endpoint, deadline_of(timeout), self._member.responses
-        wanted = 1 if count is None else _integer_setting("count", count, 0, 1 << 48)
+        wanted = 1 if count is None else whole_setting("count", count, (0, 1 << 48))
         self._engine.raise_failure()
         if not wanted and responses:
             return np.empty(0, responses[0].struct_class.dtype)

@@ -15,12 +15,10 @@ from lanewise.ir.types import Record, Scalar, bf16
 from lanewise.language.definition import Definition
 from lanewise.language.mail import type_id, words_of
 from lanewise.language.signature import annotation_of
-from lanewise.language.struct import Struct, class_of, element_type
+from lanewise.language.struct import Struct, as_tuple, class_of, element_type
 from lanewise.runtime.arguments.scalars import brief
 from lanewise.runtime.arrays.elements import describe
 
-_CODES = {"i64": "q", "u64": "Q"}
-"""The `struct` codes of these types. NumPy's code is that of a C `long`, which `struct` takes for four bytes."""
 _new = object.__new__
 
 
@@ -75,7 +73,7 @@ class Codec:
         rows = np.zeros(len(messages), self._padded)
         for position, message in enumerate(messages):
             if isinstance(message, Struct) and element_type(type(message)) == self.record:
-                rows[position] = _as_tuple(message)
+                rows[position] = as_tuple(message)
             elif isinstance(message, np.void) and message.dtype == self.struct_class.dtype:
                 rows[position] = message
             else:
@@ -88,13 +86,9 @@ def _flat_layout(record: Record, offsets: list[int]) -> struct.Struct | None:
     for (_, element), offset in zip(record.fields, offsets, strict=True):
         if not isinstance(element, Scalar) or element is bf16:
             return None
-        codes += f"{offset - end}x{_CODES.get(element.name, element.dtype.char)}"
+        codes += f"{offset - end}x{element.struct_code}"
         end = offset + element.size
     return struct.Struct(f"{codes}{8 * words_of(record) - end}x")
-
-
-def _as_tuple(message: Any) -> Any:
-    return tuple(map(_as_tuple, vars(message).values())) if isinstance(message, Struct) else message
 
 
 def _from_row(struct_class: type[Struct], row: Any) -> Struct:

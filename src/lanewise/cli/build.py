@@ -5,18 +5,18 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 
 from lanewise.cli.discovery import definitions_in
-from lanewise.cli.findings import check_definition, import_failure
+from lanewise.cli.findings import check_definition
 from lanewise.cli.formats import write_text
-from lanewise.cli.loading import Misuse, imported
+from lanewise.cli.loading import Misuse
+from lanewise.cli.naming import named_module
 from lanewise.codegen.export.model import GENERATED_MARKER, Build, ExportedKernel
 from lanewise.definitions import exporting
 from lanewise.definitions.kernel import Kernel
-from lanewise.devices.registry import Target
+from lanewise.devices.registry import TARGETS, Target
 from lanewise.diagnostics.errors import ArgumentError, CompileError, TargetError
 from lanewise.language.definition import Definition, Func
 from lanewise.runtime.targets import chosen
@@ -24,20 +24,14 @@ from lanewise.runtime.targets import chosen
 _BINARIES = (".cubin", ".hsaco")
 
 
-def build(path: Path, folder: Path, target: Target, archs: Sequence[str], only: Sequence[str]) -> int:
-    if not path.is_file():
-        raise Misuse(f"{path} is not a file")
-    warp_size = chosen().warp_size
+def build(path: Path, folder: Path, name: str, archs: Sequence[str], only: Sequence[str]) -> int:
+    """`name` is that of the target."""
+    target, warp_size = TARGETS[name], chosen().warp_size
     try:
         archs = exporting.toolchain(target.name).architectures(archs, warp_size)
     except (ArgumentError, TargetError) as error:
         raise Misuse(error.message) from None
-    with ExitStack() as stack:
-        try:
-            module = stack.enter_context(imported(path))
-        except (Exception, SystemExit) as error:
-            write_text(import_failure(path, error), sys.stderr)
-            return 1
+    with named_module(path) as module:
         assert target.dialect is not None
         plan = Build(path, target.name, target.dialect(), warp_size, _exports(path, module, only, target, warp_size))
         sources = exporting.sources(plan)

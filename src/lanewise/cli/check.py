@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
-from lanewise.cli.findings import Findings, check_file
+from lanewise.cli.findings import PERFORMANCE_CODES, Findings, check_file
 from lanewise.cli.formats import WRITERS
 from lanewise.cli.loading import python_files
 
@@ -15,23 +15,24 @@ def check(
     paths: Iterable[Path],
     style: str,
     *,
-    list_unproved: bool,
-    performance: Collection[str],
+    unproved: bool,
+    performance: bool,
+    gathers: bool,
     deny_warnings: bool,
     skip_unrelated: bool,
 ) -> int:
     files = [file for file in python_files(paths) if not skip_unrelated or _may_use_lanewise(file)]
     findings = Findings()
     for file in files:
-        findings.add(check_file(file, performance=performance))
-    WRITERS[style](findings.diagnostics + findings.unproved * list_unproved)
+        findings.add(check_file(file, performance=PERFORMANCE_CODES if performance else ["gather"] * gathers))
+    WRITERS[style](findings.diagnostics + findings.unproved * unproved)
     errors, warnings, counts = findings.count("error"), findings.count("warning"), findings.counts
     summary = (
         f"{_counted(findings.definitions, 'definition')} in {_counted(len(files), 'file')}: "
         f"{_counted(errors, 'error')}, {_counted(warnings, 'warning')}\n"
         f"accesses: {counts['proved']} proved, {counts['checked']} checked at run time, {counts['unproved']} unproved"
     )
-    if findings.unproved and not list_unproved:
+    if findings.unproved and not unproved:
         summary += " (--unproved lists what is not proved, and why)"
     if deny_warnings and warnings:
         summary += "\nfailed, because --deny-warnings allows no warning"

@@ -12,12 +12,10 @@ from types import ModuleType
 
 from lanewise.cli.discovery import definitions_in
 from lanewise.cli.loading import imported
-from lanewise.definitions.actors.handler import Handler
 from lanewise.definitions.check import check
 from lanewise.definitions.driver.report import in_source_order
-from lanewise.definitions.driver.variants import setting_span
+from lanewise.definitions.driver.variants import Specialisable, setting_span
 from lanewise.definitions.kernel import Kernel
-from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
 from lanewise.diagnostics.span import Span
@@ -76,7 +74,7 @@ def _performance_notes(definition: Definition, codes: Collection[str]) -> Iterat
         from lanewise.definitions.notes.gathers import gathers
 
         yield from gathers(definition)
-    if "f64-arithmetic" in codes and isinstance(definition, Kernel | Handler | Parallel):
+    if "f64-arithmetic" in codes and isinstance(definition, Specialisable):
         from lanewise.definitions.notes.double_precision import f64_arithmetic
 
         yield from f64_arithmetic(definition)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.language.struct import Struct, is_bundle
+from lanewise.language.struct import Struct, as_tuple, is_bundle
 
 
 def is_foreign(path: Path) -> bool:
@@ -68,8 +68,4 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, part in enumerate(value) if isinstance(value, tuple) else vars(value).items():
             yield from _arrays(f"{name}.{key}", part)
     else:
-        yield name, np.array(_fields(value), value.dtype) if isinstance(value, Struct) else np.asarray(value)
-
-
-def _fields(value: Any) -> Any:
-    return tuple(map(_fields, vars(value).values())) if isinstance(value, Struct) else value
+        yield name, np.array(as_tuple(value), value.dtype) if isinstance(value, Struct) else np.asarray(value)

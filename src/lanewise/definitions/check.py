@@ -6,14 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
-from lanewise.definitions.actors.handler import Handler
 from lanewise.definitions.arrays.typed import TypedFunction
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.report import Report, in_source_order
-from lanewise.definitions.driver.variants import setting_span
+from lanewise.definitions.driver.variants import Specialisable, Variants, setting_span
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
-from lanewise.definitions.plans import typed_for
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.language.definition import Definition, Func
@@ -42,14 +40,13 @@ def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
         return _check_func(definition, warp_size)
     if isinstance(definition, SelfChecking):
         return definition.checked()
-    if not isinstance(definition, Kernel | Handler | Parallel):
+    if not isinstance(definition, Specialisable):
         raise ArgumentError("type-mismatch", "definition", "a definition, such as an `lw.kernel`", repr(definition))
     variants = definition.variants()
     if (args or kwargs) and isinstance(definition, Parallel):
-        return _with_callees(typed_for(definition, warp_size, args, kwargs))
+        return _with_callees(definition.variants().typed_for(definition, warp_size, args, kwargs))
     if args or kwargs:
-        forms, values, _, _ = variants.binder.read(args, kwargs)
-        binding = variants.binder.bind(forms, values)
+        binding = variants.binder.bind(*variants.binder.read(args, kwargs)[:2])
         return _report(definition, variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes))
     if needed := variants.needed_arguments():
         return _unchecked(definition, needed)
@@ -71,7 +68,7 @@ def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
     return report
 
 
-def _report(definition: Kernel | Handler | Parallel, special: Specialisation) -> Report:
+def _report(definition: Specialisable[Variants], special: Specialisation) -> Report:
     if isinstance(definition, Parallel):
         return _with_callees(definition.variants().function(definition, special, {}))
     return definition.variants().typed(definition, special).compilation.report()

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import getitem, mul
 from typing import Any, Self, TypeAlias, overload
 
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.grids import checked_block, checked_grid, given_shape
-from lanewise.definitions.driver.settings import DEFAULTS, check_names
-from lanewise.definitions.driver.variants import Variants
+from lanewise.definitions.driver.settings import DEFAULTS
+from lanewise.definitions.driver.variants import Specialisable, Variants
 from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures
@@ -42,16 +41,14 @@ class _KnownCall:
     """How many calls have been served in Python, and not by the native launcher."""
 
 
-class Kernel(NativeCallable, Launchable):
+class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
     """One thread's work. Calling it launches it, and returns its `Out` arrays."""
 
     known_settings = DEFAULTS
-    variants_type: Callable[[Any], Variants] = Variants
+    variants_type: type[Variants] = Variants
 
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-        check_names(settings, self.known_settings)
         super().__init__(function, settings)
-        self._variants: Variants | None = None
         self._known: dict[Hashable, _KnownCall] = {}
         self._with_shapes: dict[Hashable, _KernelWithShape] = {}
 
@@ -62,12 +59,6 @@ class Kernel(NativeCallable, Launchable):
 
     def call_signature(self) -> Signature:
         return self.variants().signature
-
-    def variants(self) -> Variants:
-        if self._variants is None:
-            with compiling(self.name):
-                self._variants = self._variants or self.variants_type(self)
-        return self._variants
 
     def __getitem__(self, shape: Any) -> Callable[..., Any]:
         """`kernel[grid, block](...)` launches with that grid, in blocks, and that block."""
@@ -94,7 +85,9 @@ class Kernel(NativeCallable, Launchable):
         if known is None or known.captures.changed():
             known = remember(self._known, key, self._prepare(choice, given, forms, values))
         if known.takes_tensors and (sources := autograd.tracked(values)):
-            return self._call_under_autograd(known.launcher, sources, values, addresses, owners)
+            changed = autograd.check_written(known.launcher.binding.arrays, values)
+            results = known.launcher.run(values, addresses, owners)
+            return autograd.without_gradient(self.name, (results, changed), sources)[0]
         results = known.launcher.run(values, addresses, owners)
         count = known.count = known.count + 1
         # Record at the 2nd, 4th, 8th, ... call, so that a single call pays nothing, and calls that cannot have a fast
@@ -107,20 +100,6 @@ class Kernel(NativeCallable, Launchable):
                 if path := record(known.launcher, parameters, known.captures, (args, kwargs), read):
                     entry.add_fast_path(path)
         return results
-
-    def _call_under_autograd(
-        self,
-        launcher: BoundLauncher,
-        sources: list[Any],
-        values: Sequence[Any],
-        addresses: list[int],
-        owners: list[Any],
-    ) -> Any:
-        arrays = launcher.binding.arrays
-        autograd.check_written(arrays, values)
-        results = launcher.run(values, addresses, owners)
-        changed = tuple(values[array.position] for array in arrays if array.declared.mode == "Mut")
-        return autograd.without_gradient(self.name, (results, changed), sources)[0]
 
     def _prepare(
         self, choice: Choice, given: _GridAndBlock | None, forms: Sequence[Any], values: Sequence[Any]
@@ -158,7 +137,7 @@ class Kernel(NativeCallable, Launchable):
         """
         from lanewise.definitions.sources import source_text
 
-        return source_text(self, self.variants(), kind, args, kwargs)
+        return source_text(self, kind, args, kwargs)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         """In a notebook, a kernel is shown as the picture of its lanes, or as the error that prevents drawing it."""
@@ -196,5 +175,4 @@ def kernel(function: Callable[..., Any] | None = None, /, **settings: Any) -> An
     - `check_bounds`: False drops the run-time checks.
     - `fast_math`: allow less accurate floating point.
     """
-    check_names(settings)
-    return partial(Kernel, settings=settings) if function is None else Kernel(function, settings)
+    return Kernel.decorate(function, settings)

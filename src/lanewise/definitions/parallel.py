@@ -4,28 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, overload
 
-from lanewise.definitions.arrays.function_arguments import compiled_function
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.arrays.typed import ArrayVariants, TypedFunction
-from lanewise.definitions.driver.compilation import compiling
-from lanewise.definitions.driver.settings import DEFAULTS, check_names
+from lanewise.definitions.driver.settings import DEFAULTS
+from lanewise.definitions.driver.variants import Specialisable
 from lanewise.devices.base import Device
 from lanewise.ir.arrays.plan import Plan
-from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition
-from lanewise.language.signature.flattening import flat_values
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.arguments.binding import Binding
-from lanewise.runtime.arguments.matching import ArgumentMatcher
 from lanewise.runtime.arrays.frameworks import untraced
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
-from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes
+from lanewise.runtime.plans.state import RunState, running, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
 
 _SETTINGS = {
@@ -41,37 +36,15 @@ class KnownCall:
     tuning: Tuning
 
 
-class Parallel(ArrayDefinition):
+class Parallel(ArrayDefinition, Specialisable[ArrayVariants]):
     """A pure function over whole arrays. Calling it runs it, and returns its results."""
 
+    known_settings = _SETTINGS
+    variants_type = ArrayVariants
+
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-        check_names(settings, _SETTINGS)
         super().__init__(function, settings)
-        self._variants: ArrayVariants | None = None
         self._known: dict[Hashable, KnownCall] = {}
-
-    def variants(self) -> ArrayVariants:
-        if self._variants is None:
-            with compiling(self.name):
-                variants = ArrayVariants(self)
-                self._matcher = ArgumentMatcher(variants.written)
-                self._variants = self._variants or variants
-        return self._variants
-
-    def flat_arguments(
-        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments with tuples and records of arrays flattened, and the function arguments by name."""
-        variants = self.variants()
-        given = zip(variants.written.parameters, self._matcher.arrange(args, kwargs), strict=True)
-        flat = tuple(
-            [part for parameter, value in given for part in flat_values(parameter.name, parameter.type, value)]
-        )
-        return flat, {
-            parameter.name: compiled_function(parameter.name, value)
-            for parameter, value in zip(variants.signature.parameters, flat, strict=True)
-            if isinstance(parameter.type, s.AnyType)
-        }
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return untraced(self._call, args, kwargs)
@@ -84,14 +57,14 @@ class Parallel(ArrayDefinition):
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], prepare: Callable[[RunState], None] | None = None
     ) -> tuple[Any, KnownCall]:
         variants, choice = self.variants(), targets.chosen()
-        flat, functions = self.flat_arguments(args, kwargs)
+        flat, functions = variants.flat_arguments(args, kwargs)
         forms, values, addresses, owners = variants.binder.read(flat, {})
         key = (choice, forms, *functions.values())
         known = self._known.get(key)
         if known is None or known.typed.captures.changed():
             known = remember(self._known, key, self._prepare(choice, variants.binder.bind(forms, values), functions))
         binding, executor = known.binding, known.executor
-        views = views_of(binding, addresses, owners)
+        views = binding.views(addresses, owners)
         scalars = binding.check_contents(values, addresses, owners)
         with running(executor.device, views, values) as state:
             state.choose = known.tuning.best
@@ -117,7 +90,7 @@ class Parallel(ArrayDefinition):
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
         """The `plan`, or every kernel of it as `ir`, `cuda`, `hip`, `ptx`, `llvm` or `asm`."""
-        from lanewise.definitions.plans import function_source
+        from lanewise.definitions.arrays.sources import function_source
 
         return function_source(self, kind, args, kwargs)
 
@@ -132,5 +105,4 @@ def parallel(function: Callable[..., Any] | None = None, /, **settings: Any) -> 
     `requires`, `specialize`, `strict`, `check_bounds` and `fast_math` are as for a kernel. `allow` is passed on to
     the kernels and stencils that it calls.
     """
-    check_names(settings, _SETTINGS)
-    return partial(Parallel, settings=settings) if function is None else Parallel(function, settings)
+    return Parallel.decorate(function, settings)

@@ -1,20 +1,18 @@
-"""`lw.plan` and `lw.tune`, and the text of an array function's plan and kernels."""
+"""`lw.plan` and `lw.tune`."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from lanewise.definitions.arrays.tuning import tuning_key
-from lanewise.definitions.arrays.typed import KernelCompiler, TypedFunction
 from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.arrays.plan import Choose, LaunchKernel, Plan, Step
-from lanewise.ir.kernel import Kernel
+from lanewise.ir.arrays.plan import Plan
+from lanewise.ir.arrays.plan_printer import print_plan
 from lanewise.runtime import targets
-from lanewise.runtime.plans.executor import layout_for
 from lanewise.runtime.plans.state import RunState
 from lanewise.runtime.plans.trace import Trace, arenas_of
 
@@ -40,8 +38,6 @@ class PlanReport:
     _plan: Plan = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        from lanewise.ir.arrays.plan_printer import print_plan
-
         memory = f"{self.peak_bytes:,} bytes of temporaries (at least {self.lower_bound_bytes:,}"
         return f"{print_plan(self._plan)}{self.launches} launches, {memory}; {self.no_reuse_bytes:,} with no reuse)"
 
@@ -101,44 +97,3 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
         chosen[key] = min(times, key=times.__getitem__)
     tuning.keep(chosen)
     return report
-
-
-def kernels_in(steps: Sequence[Step]) -> Iterator[Kernel]:
-    """The kernels that a plan may launch, including those of every version of each nest."""
-    for step in steps:
-        if isinstance(step, LaunchKernel):
-            yield step.kernel
-        for version in step.versions.values() if isinstance(step, Choose) else ():
-            yield from kernels_in(version())
-
-
-def typed_for(function: Parallel, warp_size: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> TypedFunction:
-    variants = function.variants()
-    if args or kwargs:
-        flat, functions = function.flat_arguments(args, kwargs)
-        binding = variants.binder.bind(*variants.binder.read(flat, {})[:2])
-        special = variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes)
-        return variants.function(function, special, functions)
-    return variants.function(function, variants.default_for_source(warp_size), {})
-
-
-def function_source(function: Parallel, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-    from lanewise.definitions.sources import check_kind, code_kinds, compiled_text, warp_size_for
-    from lanewise.ir.arrays.plan_printer import print_plan
-
-    check_kind(kind, ["plan", "ir", *code_kinds()])
-    target = code_kinds().get(kind) or targets.chosen().target
-    made = typed_for(function, warp_size_for(kind), args, kwargs).plan(target)
-    compiler = KernelCompiler(function.name)
-    with compiler.lock():
-        if kind == "plan":
-            return print_plan(made)
-        parts = [
-            (compiler.compilation(kernel), layout_for(kernel, True, False, *[2] * len(kernel.arrays)))
-            for kernel in kernels_in(made.steps)
-        ]
-        if target.dialect and kind not in ("ir", *target.printers):
-            from lanewise.codegen.cxx.source import plan_source
-
-            return plan_source([compilation.lowered(target, layout) for compilation, layout in parts], target.dialect())
-        return "\n".join(compiled_text(compilation, kind, layout) for compilation, layout in parts)

@@ -7,7 +7,7 @@ from operator import mul
 from typing import Any
 
 from lanewise.definitions.driver.compilation import Compilation, compiling
-from lanewise.definitions.driver.variants import Variants
+from lanewise.definitions.driver.variants import Specialisable, Variants
 from lanewise.devices.registry import CUDA, TARGETS, Target
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import Layout
@@ -34,13 +34,11 @@ def check_kind(kind: str, kinds: Sequence[str]) -> None:
         raise ArgumentError("bad-setting", "kind", f"one of {', '.join(kinds)}", repr(kind))
 
 
-def source_text(
-    definition: Definition, variants: Variants, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> str:
+def source_text(definition: Specialisable[Any], kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
     check_kind(kind, kernel_kinds())
     # The picture shows a stencil in the tiles that it has on a GPU.
     target = CUDA if kind == "lanes" else code_kinds().get(kind)
-    compilation, layout = compilation_for(definition, variants, warp_size_for(kind), args, kwargs, target)
+    compilation, layout = compilation_for(definition, warp_size_for(kind), args, kwargs, target)
     with compiling(definition.name):
         return _lanes(definition, compilation) if kind == "lanes" else compiled_text(compilation, kind, layout)
 
@@ -78,17 +76,16 @@ def _lanes(definition: Definition, compilation: Compilation) -> str:
 
 
 def compilation_for(
-    definition: Definition,
-    variants: Variants,
+    definition: Specialisable[Any],
     warp_size: int,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     target: Target | None = None,
 ) -> tuple[Compilation, Layout]:
     """The compilation and layout that a call with these arguments would use. The default is small, dense arrays."""
+    variants: Variants = definition.variants()
     if args or kwargs:
-        forms, values, _, _ = variants.binder.read(args, kwargs)
-        binding = variants.binder.bind(forms, values)
+        binding = variants.binder.bind(*variants.binder.read(args, kwargs)[:2])
         special = variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes, None, target)
         grid = (extent.evaluate(binding.sizes) for extent in special.grid) if special.grid else (1, 1, 1)
         layout = layout_of(binding, None, map(mul, grid, special.block))

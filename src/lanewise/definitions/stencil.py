@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, NoReturn, get_args, overload
 
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.grids import checked_block, given_shape
-from lanewise.definitions.driver.settings import DEFAULTS, check_names
+from lanewise.definitions.driver.settings import DEFAULTS
 from lanewise.definitions.driver.variants import Variants
 from lanewise.definitions.kernel import Kernel
 from lanewise.devices.registry import Target
@@ -18,12 +17,10 @@ from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import MAX_GRID, Dim3
 from lanewise.ir.stencil import Boundary
-from lanewise.ir.types import Element
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
-from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.targets import chosen
 
@@ -54,20 +51,13 @@ class StencilVariants(Variants):
         super().__init__(definition, replace(whole, parameters=passed))
         halo, boundary = _halo(given["halo"]), _boundary(given["boundary"])
         self._source: StencilSource = StencilSource(definition, whole, position.name, halo, boundary)
-        self._tile = None if given["tile"] is None else _tile(given["tile"])
+        self._tile = None if given["tile"] is None else checked_block(given_shape("tile", given["tile"]), "tile")
         self._shapes: dict[Hashable, tuple[GridShape, Callable[[], bool]]] = {}
 
-    def specialisation(
-        self,
-        warp_size: int,
-        types: Mapping[TypeVar, Element],
-        constants: Mapping[str, Leaves],
-        sizes: Mapping[str, int],
-        given_block: Dim3 | None = None,
-        target: Target | None = None,
+    def _with_own_launch(
+        self, special: Specialisation, sizes: Mapping[str, int], target: Target | None
     ) -> Specialisation:
         """Chooses the block and the grid. If the tiles outnumber the largest grid, each block loops over several."""
-        special = super().specialisation(warp_size, types, constants, sizes)
         extents = self._shape(special).extents[::-1]
         target = target or chosen().target
         x, y, z = _TILES[len(extents)]
@@ -86,7 +76,7 @@ class StencilVariants(Variants):
     def _shape(self, special: Specialisation) -> GridShape:
         from lanewise.frontend.python.entries.stencil import find_shape
 
-        key = (special.warp_size, frozenset(special.types.items()), repr((special.constants, special.sizes)))
+        key = replace(special, block=_ROW, grid=None).key
         with compiling(self.signature.name):
             if key not in self._shapes or self._shapes[key][1]():
                 remember(self._shapes, key, find_shape(self._source, special))
@@ -122,10 +112,6 @@ def _boundary(written: object) -> Boundary:
     return modes[modes.index(written)]
 
 
-def _tile(written: object) -> Dim3:
-    return checked_block(given_shape("tile", written), "tile")
-
-
 class Stencil(Kernel):
     """One cell's work. Calling it does that for the whole grid, and returns its `Out` arrays."""
 
@@ -150,5 +136,4 @@ def stencil(function: Callable[..., Any] | None = None, /, **settings: Any) -> A
     - `tile`: a hint for the block's shape, as `(x, y, z)`.
     - The settings of `lw.kernel`, but for `block`, `threads` and `grid`.
     """
-    check_names(settings, _SETTINGS)
-    return partial(Stencil, settings=settings) if function is None else Stencil(function, settings)
+    return Stencil.decorate(function, settings)

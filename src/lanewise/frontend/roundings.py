@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLabel
 from lanewise.ir.evaluate import fold
+from lanewise.ir.reachability import reachable
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import f32, f64
 from lanewise.ir.values import Constant, Operand, Value, constant
@@ -50,7 +51,7 @@ def narrow_roundings(body: n.Region) -> n.Region:
     graph = _DataFlow(body)
     estimates = _Estimates(graph)
     rounded = [op.args[0] for op in graph.arithmetic.values() if op.relaxed and estimates.of(op.args[0])]
-    return _Narrower(graph, graph.with_sources(rounded)).region(body, ())
+    return _TwinMaker(graph, graph.with_sources(rounded)).region(body, ())
 
 
 class _DataFlow:
@@ -65,12 +66,10 @@ class _DataFlow:
 
     def with_sources(self, operands: Iterable[Operand], *, only_choices: bool = False) -> set[Value]:
         """The f64 values among `operands`, and all those that they are made from."""
-        found, waiting = set[Value](), list(operands)
-        while waiting:
-            if isinstance(value := waiting.pop(), Value) and value.type is f64 and value not in found:
-                found.add(value)
-                waiting += () if only_choices and value in self.arithmetic else self.sources.get(value, ())
-        return found
+        ends = self.arithmetic if only_choices else {}
+        return reachable(
+            _doubles(operands), lambda value: () if value in ends else _doubles(self.sources.get(value, ()))
+        )
 
     def receivers(self, exit: n.Exit, yields: Sequence[Value]) -> Sequence[Value]:
         """Empty where the exit's values go to something that has a fixed form."""
@@ -163,6 +162,10 @@ def _is_small(number: float) -> bool:
     return abs(number) < _SMALL and (number * 256).is_integer() and constant(f32, number).value == number
 
 
+def _doubles(operands: Iterable[Operand]) -> list[Value]:
+    return [each for each in operands if isinstance(each, Value) and each.type is f64]
+
+
 def _widest(parts: Sequence[_Estimate | None]) -> _Estimate | None:
     found = [part for part in parts if part is not None]
     if not found or len(found) < len(parts):
@@ -170,7 +173,7 @@ def _widest(parts: Sequence[_Estimate | None]) -> _Estimate | None:
     return _Estimate(min(p.low for p in found), max(p.high for p in found), max(p.roundings for p in found))
 
 
-class _Narrower:
+class _TwinMaker:
     """Gives each `narrowed` value an f32 twin, and has the relaxed conversions read that."""
 
     def __init__(self, graph: _DataFlow, narrowed: set[Value]) -> None:

@@ -14,7 +14,7 @@ from lanewise.ir.values import Buffer, Value
 from lanewise.logic.poly import Constraint, Poly
 
 if TYPE_CHECKING:
-    from lanewise.ir.stencil import Stencil
+    from lanewise.ir.stencil import StencilFacts
 
 Dim3: TypeAlias = tuple[int, int, int]
 
@@ -92,7 +92,7 @@ class Kernel:
     """For each scalar parameter of type `lw.Index[n]`, its `n`."""
     settings: Settings = Settings()
     layout: Layout = Layout()
-    stencil: Stencil | None = None
+    stencil: StencilFacts | None = None
     watched: frozenset[tuple[Span, Buffer]] = frozenset()
     """The accesses that a `possible-race` names, each by its span and its buffer, which passes keep. The checks set it.
     It is empty if `allow` silences the warning."""

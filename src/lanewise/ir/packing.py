@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.ir.builder import Builder
-from lanewise.ir.types import SCALARS, Record, Scalar, boolean, fields_of, i64, u64
+from lanewise.ir.types import Record, boolean, fields_of, i64, u64
 from lanewise.ir.values import Constant, Operand
-
-
-def _bits(scalar: Scalar) -> Scalar:
-    return SCALARS[f"u{scalar.bits}"]
 
 
 def pack(builder: Builder, record: Record, leaves: Sequence[Operand]) -> list[Operand]:
     words: list[Operand] = [Constant(u64, 0)] * -(-record.size // 8)
     for field, leaf in zip(fields_of(record), leaves, strict=True):
         word, byte = divmod(field.offset, 8)
-        bits = leaf if field.type is boolean else builder.prim("bitcast", leaf, to=_bits(field.type))
+        bits = leaf if field.type is boolean else builder.prim("bitcast", leaf, to=field.type.unsigned)
         words[word] = builder.prim("or", words[word], builder.prim("shl", builder.convert(bits, u64), 8 * byte))
     return [builder.prim("bitcast", word, to=i64) for word in words]
 
@@ -30,5 +26,5 @@ def unpack(builder: Builder, record: Record, words: Sequence[Operand]) -> list[O
         if field.type is boolean:
             leaves.append(builder.prim("ne", builder.prim("and", shifted, 0xFF), 0))
         else:
-            leaves.append(builder.prim("bitcast", builder.convert(shifted, _bits(field.type)), to=field.type))
+            leaves.append(builder.prim("bitcast", builder.convert(shifted, field.type.unsigned), to=field.type))
     return leaves

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3, Kernel
-from lanewise.ir.types import Scalar, bf16, boolean, f64
+from lanewise.ir.types import Scalar, f64
 from lanewise.ir.walk import message_values, walk
 
 _HELPS = {
@@ -66,15 +67,8 @@ def _coordinates(xyz: Dim3) -> str:
 
 
 def _from_word(word: int, scalar: Scalar) -> int | float:
-    bits = word & ((1 << scalar.bits) - 1)
-    if scalar is boolean:
-        return bits != 0
-    if scalar is bf16:
-        return float(struct.unpack("<f", (bits << 16).to_bytes(4, "little"))[0])
-    raw = bits.to_bytes(scalar.size, "little")
-    if scalar.is_float:
-        return float(struct.unpack("<" + {16: "e", 32: "f", 64: "d"}[scalar.bits], raw)[0])
-    return int.from_bytes(raw, "little", signed=scalar.is_signed)
+    number: int | float = np.frombuffer((word % (1 << 64)).to_bytes(8, "little"), scalar.dtype)[0].item()
+    return number
 
 
 def _format(value: int | float, scalar: Scalar, spec: str) -> str:

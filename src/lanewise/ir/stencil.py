@@ -38,7 +38,7 @@ class Tap:
 
 
 @dataclass(frozen=True, slots=True)
-class Stencil:
+class StencilFacts:
     halo: int
     boundary: Boundary
     cell: tuple[Operand, ...]

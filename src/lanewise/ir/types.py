@@ -47,6 +47,11 @@ class Scalar:
         return f32 if self.is_float else i32
 
     @property
+    def unsigned(self) -> Scalar:
+        """The unsigned type of the same size."""
+        return SCALARS[f"u{self.bits}"]
+
+    @property
     def lowest(self) -> int:
         """Of an integer or boolean type, like `highest`."""
         return -(1 << (self.bits - 1)) if self.is_signed else 0
@@ -58,6 +63,11 @@ class Scalar:
     @property
     def dtype(self) -> np.dtype[Any]:
         return _dtype(self)
+
+    @property
+    def struct_code(self) -> str:
+        """For `struct`, which packs a `bf16` as its bits. NumPy's code for 64 bits is that of a C `long`."""
+        return {"i64": "q", "u64": "Q", "bf16": "H"}.get(self.name) or self.dtype.char
 
     def __call__(self, value: Any) -> Any:
         """Outside compiled code, `f32(x)` is NumPy's scalar of that type."""

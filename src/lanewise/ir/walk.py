@@ -5,7 +5,7 @@ No function here has a default case. An operation that is not listed fails in my
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import assert_never
 
 from lanewise.ir import nodes as n
@@ -15,9 +15,7 @@ from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, RawMask,
 
 def results_of(op: n.Op) -> tuple[Value, ...]:
     match op:
-        case n.Prim() | n.Coordinate() | n.Check() | n.Load() | n.Atomic() | n.ActiveLanes():
-            return (op.result,)
-        case n.Clock() | n.Failed():
+        case n.Prim() | n.Coordinate() | n.Check() | n.Load() | n.Atomic() | n.ActiveLanes() | n.Clock() | n.Failed():
             return (op.result,)
         case n.If() | n.Loop() | n.For() | n.Scope() | n.Collective() | n.Barrier() | n.Service():
             return op.results
@@ -102,10 +100,18 @@ def group_operands(group: Group | None) -> tuple[Operand, ...]:
 
 def walk(region: n.Region) -> Iterator[n.Op]:
     """Every operation within `region`, in source order, each before those that it holds."""
-    for op in region.ops:
+    return walk_ops(region.ops)
+
+
+def walk_ops(ops: Iterable[n.Op]) -> Iterator[n.Op]:
+    for op in ops:
         yield op
-        for inner in regions_of(op):
-            yield from walk(inner)
+        for region in regions_of(op):
+            yield from walk_ops(region.ops)
+
+
+def defined_in(ops: Iterable[n.Op]) -> set[Value]:
+    return {value for op in walk_ops(ops) for value in (*results_of(op), *params_of(op))}
 
 
 def exits_in(region: n.Region) -> Iterator[n.Exit]:

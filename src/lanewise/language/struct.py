@@ -178,6 +178,11 @@ def class_of(record: Record) -> type[Struct]:
     return _CLASSES.get(record) or type(record.name, (Struct,), {"__annotations__": fields})
 
 
+def as_tuple(value: Any) -> Any:
+    """A record as the nested tuples from which NumPy makes one. Anything else is returned as it is."""
+    return tuple(map(as_tuple, vars(value).values())) if isinstance(value, Struct) else value
+
+
 def host_scalar(parameter: str, value: object, scalar: Scalar) -> int | float:
     """A Python or NumPy number as `scalar`. A float rounds; an integer has to fit, and a float is never one."""
     if isinstance(value, bool | np.bool_):

@@ -9,16 +9,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.language.struct import Struct
+from lanewise.runtime.arguments.binding import BoundArray
 from lanewise.runtime.arrays import DeviceArray
-
-if TYPE_CHECKING:
-    from lanewise.runtime.arguments.binding import BoundArray
 
 _WITHOUT_GRADIENTS = "call it under `torch.no_grad()`, or pass `.detach()`"
 
@@ -37,8 +35,11 @@ def tracked(values: Iterable[Any]) -> list[Any]:
     return found
 
 
-def check_written(arrays: Iterable[BoundArray], values: Sequence[Any]) -> None:
-    """Before a kernel runs on tracked tensors, refuses the arrays that it writes and that cannot join the graph."""
+def check_written(arrays: Sequence[BoundArray], values: Sequence[Any]) -> tuple[Any, ...]:
+    """Before a kernel runs on tracked tensors, refuses the arrays that it writes and that cannot join the graph.
+
+    Gives the `Mut` arguments, which must join it as the results do.
+    """
     for array in arrays:
         if array.declared.mode == "Array" or not _holds_floats(array.form.dtype):
             continue
@@ -47,6 +48,7 @@ def check_written(arrays: Iterable[BoundArray], values: Sequence[Any]) -> None:
         if array.is_given and (base := _base_of(values[array.position])).requires_grad and base.is_leaf:
             expected, got = "a tensor that autograd lets a call overwrite", "a leaf that requires a gradient"
             raise ArgumentError("not-differentiable", array.name, expected, got, _WITHOUT_GRADIENTS)
+    return tuple(values[array.position] for array in arrays if array.declared.mode == "Mut")
 
 
 def without_gradient(name: str, result: Any, sources: Sequence[Any]) -> Any:

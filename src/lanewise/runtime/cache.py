@@ -10,6 +10,7 @@ import importlib.util
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -89,6 +90,12 @@ def store(key: str, value: object) -> None:
     except OSError:
         with suppress(OSError):
             partial.unlink()
+
+
+def load_or_make(key: str, make: Callable[[], Any]) -> Any:
+    if (found := load(key)) is None:
+        store(key, found := make())
+    return found
 
 
 def _trim(shard: Path) -> None:

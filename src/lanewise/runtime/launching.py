@@ -78,11 +78,8 @@ class BoundLauncher:
             self._launch_on_gpu(self._accelerator, scalars, addresses[:], owners[:], stream)
         for which, array, framework in self._written_foreign:
             view = View(addresses[which], array.form.dense(array.shape), owners[which])
-            values = [
-                *values[: array.position],
-                framework.written(values[array.position], view),
-                *values[array.position + 1 :],
-            ]
+            values = list(values)
+            values[array.position] = framework.written(values[array.position], view)
         if not self._outs:
             return None
         return values[self._outs[0]] if len(self._outs) == 1 else tuple([values[at] for at in self._outs])

@@ -20,7 +20,6 @@ from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.types import Record, Scalar, TupleType, boolean, i64
 from lanewise.language import signature as s
 from lanewise.language.struct import Struct, class_of
-from lanewise.runtime.arguments.generics import data_type
 from lanewise.runtime.arguments.scalars import brief, converter
 from lanewise.sequences.steps import Step, frozen
 from lanewise.sequences.wiring import WiredStep, Wiring, suggestion, written_signature
@@ -141,7 +140,7 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
             value = np.array(rows(value, len(declared.shape)), element.dtype)
         except ValueError:
             raise _bad(key, "rows of one length", "rows of several") from None
-    data = i64 if isinstance(declared, s.SizeType | s.IndexType) else data_type(declared, wired.binding.types)
+    data = i64 if isinstance(declared, s.SizeType | s.IndexType) else s.concrete_type(declared, wired.binding.types)
     if data is not None:
         return _data_value(key, value, data)
     if isinstance(declared, s.AnyType) and type(old) in (bool, int, float, str):

@@ -36,7 +36,6 @@ from lanewise.language import signature as s
 from lanewise.language.signature.flattening import Compound, flat_signature, part_names
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import RELATIONS, Constraint, Poly
-from lanewise.runtime.arguments.generics import data_type
 from lanewise.runtime.arguments.indices import check_index_array, index_converter
 from lanewise.runtime.arguments.scalars import converter
 from lanewise.runtime.arrays import view_of
@@ -105,7 +104,7 @@ class _SequencePlanner(Builder):
             elif isinstance(declared, s.SizeType):
                 self.define(name, [self.size(declared.size)])
             else:
-                values = [Value(leaf, name) for leaf in leaves_of(data_type(declared, {}) or i64)]
+                values = [Value(leaf, name) for leaf in leaves_of(s.concrete_type(declared, {}) or i64)]
                 scalars += values
                 self.define(name, values)
         for wired in self.wiring.steps:
@@ -224,7 +223,7 @@ class _SequencePlanner(Builder):
         inner = typed.plan(self.target)
         scalars, arrays = list[Operand](), list[Operand]()
         for each in variants.signature.parameters:
-            source, data = binding.sources[each.name], data_type(each.type, binding.types)
+            source, data = binding.sources[each.name], s.concrete_type(each.type, binding.types)
             if isinstance(each.type, s.ArrayType):
                 arrays.append(self.array(source, each.name, on_host=False))
             elif not isinstance(each.type, s.SizeType | s.ConstType | s.AnyType):
@@ -292,7 +291,7 @@ def _result_type(declared: s.ParameterType, types: Mapping[Any, Any], unknown: M
     declared = s.with_sizes(declared, {name: Poly.of(UNKNOWN + name.lstrip(UNKNOWN)) for name in unknown})
     if isinstance(declared, s.ArrayType):
         return replace(declared, element=types.get(declared.element, declared.element))
-    return i64 if isinstance(declared, s.SizeType) else data_type(declared, types) or declared
+    return i64 if isinstance(declared, s.SizeType) else s.concrete_type(declared, types) or declared
 
 
 def _packed(data: DataType, leaves: Iterator[Operand]) -> p.HostValue:

@@ -29,7 +29,7 @@ from lanewise.runtime.bounded import remember
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.runtime_array import RuntimeArray
-from lanewise.runtime.plans.state import RunState, running, views_of, with_leading_axes
+from lanewise.runtime.plans.state import RunState, running, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
 from lanewise.sequences.batches import copy_of_argument, without_gradients
 from lanewise.sequences.steps import Step, require_name, span_of_call
@@ -238,7 +238,7 @@ class Sequence:
         if found is None or any(captures.changed() for captures in found[1].planned.captures):
             binding = self._binder.bind(forms, values)
             found = remember(self._known, key, (binding, self._load(binding, key[0])))
-        views = views_of(found[0], addresses, owners)
+        views = found[0].views(addresses, owners)
         return BoundBatch(found[1], found[0], values, found[0].check_contents(values, addresses, owners), views)
 
     def _load(self, binding: Binding, choice: targets.Choice) -> _LoadedPlan:

@@ -18,7 +18,7 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Func
 from lanewise.language.signature.flattening import Compound, flat_types, flat_values, part_names
 from lanewise.logic.poly import Constraint, Poly
-from lanewise.runtime.arguments.generics import bind_types, data_type
+from lanewise.runtime.arguments.generics import bind_types
 from lanewise.runtime.arguments.scalars import Leaves, brief, converter
 from lanewise.runtime.arrays.elements import describe
 from lanewise.runtime.arrays.views import host_view
@@ -159,7 +159,7 @@ class StepBinding:
     def _equations(self, name: str, source: BufferPart | Property) -> Iterator[SizeEquation]:
         """Checks an argument's type, and gives the equations that its sizes must satisfy."""
         declared = self._declared[name]
-        data = i64 if isinstance(declared, s.SizeType | s.IndexType) else data_type(declared, self.types)
+        data = i64 if isinstance(declared, s.SizeType | s.IndexType) else s.concrete_type(declared, self.types)
         if isinstance(source, BufferPart):
             found = source.type
             if isinstance(declared, s.ConstType):
@@ -248,7 +248,7 @@ class StepBinding:
         if isinstance(declared, s.ArrayType):
             shape = tuple(self.resolved(extent, unknown) for extent in declared.shape)
             return s.ArrayType("Array", self.element(declared), shape, None, declared.is_batched)
-        data = i64 if isinstance(declared, s.SizeType | s.IndexType) else data_type(declared, self.types)
+        data = i64 if isinstance(declared, s.SizeType | s.IndexType) else s.concrete_type(declared, self.types)
         if data is None:
             message = f"`{self.step}` does not declare the type of what it returns, so `{name}` has none"
             raise refusal("type-mismatch", self.span, message, "annotate its result, as in `-> Array[f32, n]`")

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lanewise.analysis.uniformity import Uniformity, analyse
-from lanewise.analysis.uniformity.control import ControlDependence, ControlState
+from lanewise.analysis.uniformity.control import ControlState
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.reachability import reachable
 from lanewise.ir.values import Operand, Tile
 from lanewise.ir.walk import regions_of, results_of
 from lanewise.language.source import Source
@@ -108,20 +109,11 @@ def _described(
 
 def _warp_lanes(point: ControlState, facts: Uniformity) -> Iterator[WarpLanes]:
     width = facts.kernel.warp_size
-    is_fixed = all(isinstance(test, n.If) and not facts.fact(test.condition).step for test in _tests(point.split))
+    tests = (split.branch for split in reachable([point.split], lambda split: split.parts) if split.branch is not None)
+    is_fixed = all(isinstance(test, n.If) and not facts.fact(test.condition).step for test in tests)
     for first in range(0, facts.kernel.block_threads, width):
         lanes = point.threads >> first & (1 << width) - 1
         yield WarpLanes(lanes, is_fixed or facts.holds(point.split.same, Tile(width), lanes << first))
-
-
-def _tests(split: ControlDependence) -> Iterator[n.If | n.For]:
-    pending, seen = [split], {split}
-    while pending:
-        split = pending.pop()
-        if split.branch is not None:
-            yield split.branch
-        pending += set(split.parts) - seen
-        seen.update(split.parts)
 
 
 def _values(statement: ast.stmt, steps: list[_Step]) -> dict[str, Operand]:

@@ -10,8 +10,8 @@ from support.expect import close, fails, floats, ints, same
 import lanewise as lw
 from lanewise import Array, f32, i32, i64
 from lanewise.checks.collectives import check_collectives
-from lanewise.definitions.plans import kernels_in, typed_for
 from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.ir.arrays.plan import kernels_in
 
 n, m, p = lw.sizes("n m p")
 SMALL = 2048
@@ -238,7 +238,9 @@ def test_the_skeletons_obey_the_rule_for_collectives(schedule):
         return ordered, lw.scan(add, 0, x), lw.filter(lambda v: v > 0, x), lw.map(lambda row: lw.scan(max, 0, row), a)
 
     kernels = [
-        kernel for each in (f, matmul) for kernel in kernels_in(typed_for(each, 32, (), {}).plan(schedule).steps)
+        kernel
+        for each in (f, matmul)
+        for kernel in kernels_in(each.variants().typed_for(each, 32, (), {}).plan(schedule).steps)
     ]
     assert {kernel.name.split("_")[1] for kernel in kernels} >= {"reduce", "total", "scan", "filter", "warps", "blocks"}
     assert [found for kernel in kernels for found in check_collectives(kernel)] == []

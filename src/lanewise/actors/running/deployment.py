@@ -34,13 +34,14 @@ class _SystemCode(ActorCode):
     def combined(self, compile: Callable[[Sequence[Kernel]], Any]) -> Any:
         device, members = self._device, self._members
         keys = [member.compilation.key_for(device, member.layout) for member in members]
+
+        def make() -> Any:
+            distinct, target = dict(zip(keys, members, strict=True)), target_of(device)
+            lowered = {key: each.compilation.lowered(target, each.layout) for key, each in distinct.items()}
+            return compile([lowered[key] for key in keys])
+
         with compiling(members[0].name):
-            if (compiled := cache.load(system_key := cache.key_of("system", *keys))) is None:
-                distinct = dict(zip(keys, members, strict=True))
-                target = target_of(device)
-                lowered = {key: each.compilation.lowered(target, each.layout) for key, each in distinct.items()}
-                cache.store(system_key, compiled := compile([lowered[key] for key in keys]))
-        return compiled
+            return cache.load_or_make(cache.key_of("system", *keys), make)
 
     def attend_address(self) -> int:
         return host_code.wakeups().attend_address

@@ -17,7 +17,7 @@ from lanewise.library.mail import layout as at
 from lanewise.runtime.arguments.aliasing import check_disjoint
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arguments.scalars import Leaves, brief
-from lanewise.runtime.arrays.views import View, array_over
+from lanewise.runtime.arrays.views import View
 from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import chosen
@@ -38,7 +38,7 @@ class ActorState:
         return zip(self.binding.arrays, self.views, strict=True)
 
 
-@dataclass
+@dataclass(eq=False)
 class Member:
     """One actor of a system, after all checks."""
 
@@ -60,13 +60,6 @@ class Member:
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(self.state.binding.sizes[name] for name in self.compilation.kernel.sizes)
-
-    def downstream(self) -> list[Member]:
-        """Itself, and the actors that its messages can reach."""
-        reached = [self]
-        for member in reached:
-            reached += [other for other in member.receivers if not any(other is each for each in reached)]
-        return reached
 
 
 def check_members(actors: Mapping[str, tuple[Handler, dict[str, Any]]]) -> tuple[Device, list[Member]]:
@@ -113,12 +106,10 @@ def _state(actor: Handler, arguments: Mapping[str, Any]) -> ActorState:
     binder = actor.variants().binder
     forms, values, addresses, owners = binder.read((), arguments)
     binding = binder.bind(forms, values)
-    for which, array in enumerate(binding.arrays):
+    for array in binding.arrays:
         if not array.is_given:
             raise ArgumentError("type-mismatch", array.name, "an array, in which to see the state again", "none")
-        if array.shape != array.form.shape and array.form.gpu is None:
-            owners[which] = array_over(addresses[which], array.form, owners[which])
-    views = [View(*parts) for parts in zip(addresses, (array.form for array in binding.arrays), owners, strict=True)]
+    views = binding.views(addresses, owners)
     return ActorState(binding, values, binding.check_contents(values, addresses, owners), views)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from lanewise.actors.setup.members import Member
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import SMALL_LIMIT
+from lanewise.ir.reachability import reachable
 from lanewise.language.mail import PRIORITIES
 from lanewise.library.mail import layout as at
 
@@ -70,10 +71,7 @@ class Topology:
 
     def upstream_of(self, number: int) -> set[int]:
         """This actor, and those whose messages can reach it."""
-        reached = [number]
-        for receiver in reached:
-            reached += {link.sender for link in self.inputs[receiver]} - {HOST, *reached}
-        return set(reached)
+        return reachable([number], lambda receiver: {link.sender for link in self.inputs[receiver]} - {HOST})
 
     def host_memory(self, functions: Sequence[int], wakeups: Sequence[int]) -> NDArray[np.int64]:
         """`functions` and `wakeups` are addresses: of the host's primitives, and of each participant's wake-up."""

@@ -8,29 +8,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, assert_never
 
 from lanewise.analysis.positive import Positives
-from lanewise.codegen.cxx.expressions import Expression, binary, negation, unsigned_of
+from lanewise.codegen.cxx.expressions import Expression, binary, negation
 from lanewise.codegen.cxx.statements import StatementPrinter
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import SMALL_LIMIT
 from lanewise.ir.types import i32
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import constant_range, exits_in, walk
 
-_Destination: TypeAlias = tuple[type, n.Label | None]
-"""Where an exit goes: its class, and its label if it has one."""
-_YIELD: _Destination = (n.Yield, None)
-
-
-def _destination(exit: n.Exit) -> _Destination:
-    match exit:
-        case n.Break() | n.Continue() | n.Leave():
-            return type(exit), exit.label
-        case n.Yield() | n.Return() | n.Unreachable():
-            return type(exit), None
-    assert_never(exit)
+_YIELD: ExitTarget = (n.Yield, None)
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -42,11 +31,11 @@ class ControlPrinter:
         kernel, self._dialect = statements.kernel, statements.dialect
         self._statements = statements
         self._read = statements.read
-        self._variables: dict[_Destination, Sequence[Value]] = {}
+        self._variables: dict[ExitTarget, Sequence[Value]] = {}
         """The variables that an exit assigns its values to."""
         self._breakable: list[n.Label] = []
         """The enclosing loops and scopes. A plain `break` or `continue` reaches only the last."""
-        self._gotos: dict[_Destination, str] = {}
+        self._gotos: dict[ExitTarget, str] = {}
         self._loop_tests: dict[str, Expression] = {}
         """For each line `if (condition) break;`, the opposite condition, with which it can become a `while`."""
         self._sizes = set(kernel.sizes.values())
@@ -55,11 +44,11 @@ class ControlPrinter:
     def body(self) -> list[str]:
         return self._region(self._statements.kernel.body, frozenset({(n.Return, None)}))
 
-    def _region(self, region: n.Region, fallthrough: frozenset[_Destination]) -> list[str]:
+    def _region(self, region: n.Region, fallthrough: frozenset[ExitTarget]) -> list[str]:
         """`fallthrough` holds the destinations that need no jump, because the end of this region leads there."""
         lines: list[str] = []
         exit = region.exit
-        falls_through = _destination(exit) in fallthrough and not getattr(exit, "values", ())
+        falls_through = target_of(exit) in fallthrough and not getattr(exit, "values", ())
         for position, op in enumerate(region.ops, 1):
             last = position == len(region.ops) and (falls_through or isinstance(exit, n.Unreachable))
             match op:
@@ -73,7 +62,7 @@ class ControlPrinter:
                     lines += self._statements.lines(op)
         return lines + self._exit(exit, fallthrough)
 
-    def _if(self, op: n.If, fallthrough: frozenset[_Destination]) -> list[str]:
+    def _if(self, op: n.If, fallthrough: frozenset[ExitTarget]) -> list[str]:
         condition = self._read(op.condition)
         lines = self._declare(op.results)
         outer = self._variables.get(_YIELD, ())
@@ -108,11 +97,8 @@ class ControlPrinter:
         if on_continue in self._gotos:
             # A `goto` may not jump over a declaration that is still in scope at the label.
             body = ["{", *indented(body), "}", *self._goto_label(on_continue)]
-        if (
-            isinstance(op, n.For)
-            and constant_range(op) is None
-            and any(isinstance(each, n.Barrier) for each in walk(op.body))
-        ):
+        has_open_range = isinstance(op, n.For) and constant_range(op) is None
+        if has_open_range and any(isinstance(each, n.Barrier) for each in walk(op.body)):
             # Nothing moves across a barrier, so unrolling would only make the code longer.
             lines.append(self._dialect.no_unroll)
         return [*lines, f"{head} {{", *indented(body), "}", *self._goto_label(on_break)]
@@ -147,7 +133,7 @@ class ControlPrinter:
         # The index could overflow on its way past `stop`. Counting iterations avoids that, and still allows unrolling.
         remaining = self._statements.names.fresh(f"{index}_remaining")
         counted = f"{declaration} = {start}, {remaining} = {call('trip_count', scalar, start, stop, step)}"
-        unsigned = self._dialect.cast(unsigned_of(scalar), Expression(remaining))
+        unsigned = self._dialect.cast(scalar.unsigned, Expression(remaining))
         advance = f"{remaining} = {unsigned} - 1, {index} = {call('add', scalar, index, step)}"
         return f"for ({counted}; {remaining} != 0; {advance})"
 
@@ -160,8 +146,8 @@ class ControlPrinter:
         self._breakable.pop()
         return [*lines, "do {", *indented(body), "} while (false);", *self._goto_label(on_break)]
 
-    def _exit(self, exit: n.Exit, fallthrough: frozenset[_Destination]) -> list[str]:
-        destination = _destination(exit)
+    def _exit(self, exit: n.Exit, fallthrough: frozenset[ExitTarget]) -> list[str]:
+        destination = target_of(exit)
         if isinstance(exit, n.Unreachable):
             return []
         if isinstance(exit, n.Return):
@@ -176,7 +162,7 @@ class ControlPrinter:
             self._gotos[destination] = self._statements.names.fresh(f"{stem}_{exit.label.name or 'loop'}")
         return [*lines, f"goto {self._gotos[destination]};"]
 
-    def _goto_label(self, destination: _Destination) -> list[str]:
+    def _goto_label(self, destination: ExitTarget) -> list[str]:
         return [f"{self._gotos[destination]}:;"] if destination in self._gotos else []
 
     def _declare(self, values: Sequence[Value]) -> list[str]:

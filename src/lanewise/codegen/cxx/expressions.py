@@ -5,8 +5,6 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import NamedTuple
 
-from lanewise.ir.types import SCALARS, Scalar
-
 
 class Precedence(IntEnum):
     """From loosest to tightest. It is coarser than C's, so some parentheses are kept that C could do without."""
@@ -69,7 +67,3 @@ def negation(operand: Expression) -> Expression:
 def conditional(condition: Expression, yes: Expression, no: Expression) -> Expression:
     parts = (part.within(Precedence.LOGIC) for part in (condition, yes, no))
     return Expression("{} ? {} : {}".format(*parts), Precedence.CONDITIONAL)
-
-
-def unsigned_of(scalar: Scalar) -> Scalar:
-    return SCALARS[f"u{scalar.bits}"]

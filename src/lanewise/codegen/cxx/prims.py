@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.codegen.cxx.dialects.base import Dialect
-from lanewise.codegen.cxx.expressions import Expression, binary, conditional, negation, prefix, unsigned_of
+from lanewise.codegen.cxx.expressions import Expression, binary, conditional, negation, prefix
 from lanewise.codegen.cxx.names import C_NAMES
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar, bf16, boolean, f16, f32, f64, i32
@@ -109,7 +109,7 @@ def _of_integers(dialect: Dialect, op: n.Prim, scalar: Scalar, args: Sequence[Ex
         case "shl" | "shr" if 0 <= known < scalar.bits and (name == "shr" or not scalar.is_signed):
             return binary(args[0], "<<" if name == "shl" else ">>", Expression(str(known)))
         case "brev":
-            return convert(dialect, dialect.call(name, scalar, *args), unsigned_of(scalar), scalar)
+            return convert(dialect, dialect.call(name, scalar, *args), scalar.unsigned, scalar)
         case "popc" | "ffs" | "clz":
             # Some dialects, HIP among them, give these counts as unsigned.
             return dialect.cast(i32, dialect.call(name, scalar, *args))

@@ -101,17 +101,8 @@ class LauncherPrinter:
         return f"lanewise::Array<{element}, {len(buffer.shape)}>"
 
     def _data(self, declared: s.ParameterType) -> DataType:
-        match declared:
-            case s.SizeType() | s.IndexType():
-                return i64
-            case s.UniformType(inner):
-                return self._data(inner)
-            case s.TupleOf(items):
-                return TupleType(tuple(map(self._data, items)))
-            case Scalar() | Record() | TupleType():
-                return declared
-        # What remains is a type variable, for which this specialisation has chosen a type.
-        return next(element for variable, element in self._export.special.types.items() if variable is declared)
+        """What is no plain data here is an `lw.Size` or an `lw.Index`."""
+        return s.concrete_type(declared, self._export.special.types) or i64
 
     def _size_checks(self) -> Iterator[str]:
         for (parameter, axis), name in self._solving.items():

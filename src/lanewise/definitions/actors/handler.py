@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from lanewise.definitions.driver.compilation import Compilation, compiling
-from lanewise.definitions.driver.settings import DEFAULTS, check_names
-from lanewise.definitions.driver.variants import Variant, Variants
+from lanewise.definitions.driver.settings import DEFAULTS
+from lanewise.definitions.driver.variants import Specialisable, Variant, Variants
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
-from lanewise.ir.kernel import Dim3, Kernel, Layout
+from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.printer import print_kernel
-from lanewise.ir.types import Element, Record, TupleType
+from lanewise.ir.types import Record
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.mail import AddressType, holds_address, type_id
+from lanewise.language.mail import AddressType, type_id
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.runtime import cache
 from lanewise.runtime.arguments.binding import Binder
-from lanewise.runtime.arguments.scalars import Leaves
 
 if TYPE_CHECKING:
     from lanewise.frontend.python.entries.actor import HandlerSignature
@@ -36,8 +35,8 @@ SETTINGS: Mapping[str, Any] = {"capacity": 1024, "kernel_id": None, "node_id": N
 _RANGES = {"capacity": (1, 1 << 20), "kernel_id": (1, (1 << 63) - 1), "node_id": (0, (1 << 32) - 1)}
 
 
-def whole_setting(name: str, written: object) -> int:
-    low, high = _RANGES[name]
+def whole_setting(name: str, written: object, bounds: tuple[int, int] | None = None) -> int:
+    low, high = bounds or _RANGES[name]
     if not isinstance(written, Integral) or isinstance(written, bool) or not low <= int(written) <= high:
         raise ArgumentError("bad-setting", name, f"a whole number from {low} to {high:,}", repr(written))
     return int(written)
@@ -100,17 +99,10 @@ class HandlerVariants(Variants):
         self.binder.protocol = self.protocol
         self._responses: tuple[Record, ...] = ()
 
-    def specialisation(
-        self,
-        warp_size: int,
-        types: Mapping[TypeVar, Element],
-        constants: Mapping[str, Leaves],
-        sizes: Mapping[str, int],
-        given_block: Dim3 | None = None,
-        target: Target | None = None,
+    def _with_own_launch(
+        self, special: Specialisation, sizes: Mapping[str, int], target: Target | None
     ) -> Specialisation:
-        one = Poly.of(1)
-        return replace(super().specialisation(warp_size, types, constants, sizes), grid=(one, one, one))
+        return replace(special, grid=(Poly.of(1), Poly.of(1), Poly.of(1)))
 
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
         from lanewise.frontend.python.entries.actor import build_handler
@@ -153,28 +145,13 @@ def _problems(whole: s.Signature) -> Iterator[Diagnostic]:
         text = "a handler's result is annotated as an `lw.Struct` of scalars and records, or as `None`"
         yield diagnose("type-mismatch", whole.span, text, help=shape)
     for parameter in further:
-        if not isinstance(parameter.type, AddressType) and _hides_address(parameter.type):
+        if not isinstance(parameter.type, AddressType) and any(
+            isinstance(each, AddressType) for each in s.types_within(parameter.type)
+        ):
             text = f"`{parameter.name}` holds an address, and only a parameter itself can be one"
             yield diagnose("unsupported", parameter.span, text, help="give each address a parameter of its own")
 
 
-def _hides_address(declared: object) -> bool:
-    match declared:
-        case s.ArrayType(element=inner) | s.ConstType(value=inner) | s.UniformType(value=inner):
-            return _hides_address(inner)
-        case s.TupleOf() | TupleType():
-            return any(map(_hides_address, declared.items))
-    return holds_address(declared)
-
-
-class Handler(Definition):
-    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
-        check_names(settings, SETTINGS)
-        super().__init__(function, settings)
-        self._variants: HandlerVariants | None = None
-
-    def variants(self) -> HandlerVariants:
-        if self._variants is None:
-            with compiling(self.name):
-                self._variants = self._variants or HandlerVariants(self)
-        return self._variants
+class Handler(Specialisable[HandlerVariants]):
+    known_settings = SETTINGS
+    variants_type = HandlerVariants

@@ -26,11 +26,8 @@ ONE_BLOCK = (1, 1, 1)
 
 
 def _cached(name: str, make: Callable[[], Any]) -> Any:
-    key = disk.key_of("mail", name, CPU.device().fingerprint())
     with compiling(name):
-        if (found := disk.load(key)) is None:
-            disk.store(key, found := make())
-    return found
+        return disk.load_or_make(disk.key_of("mail", name, CPU.device().fingerprint()), make)
 
 
 @cache

@@ -14,11 +14,11 @@ from lanewise.runtime.targets import alternatives
 
 def actor_source(actor: Handler, kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
     if (target := code_kinds().get(str(kind))) is None:
-        return source_text(actor, actor.variants(), kind, args, kwargs)
+        return source_text(actor, kind, args, kwargs)
     if kind not in target.actor_printers:
         kinds = [each for each, owner in code_kinds().items() if each in owner.actor_printers]
         help = f"actors do not run on {target.vendor or target.name}'s GPUs"
         raise ArgumentError("bad-setting", "kind", f"{alternatives(['ir', *kinds])} for an actor", repr(kind), help)
-    compilation, layout = compilation_for(actor, actor.variants(), warp_size_for(kind), args, kwargs, target)
+    compilation, layout = compilation_for(actor, warp_size_for(kind), args, kwargs, target)
     with compiling(actor.name):
         return target.actor_printers[kind](compilation.lowered(target, layout))

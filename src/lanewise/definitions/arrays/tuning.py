@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from lanewise.devices.base import Device
 from lanewise.ir.arrays.plan import Choose
@@ -21,17 +21,13 @@ class Tuning:
     """
 
     def __init__(self, identity: Sequence[str], device: Device) -> None:
-        self._identity, self._device = identity, device
+        self._key: Callable[[], str] = lambda: cache.key_of("tuning", device.fingerprint(), *identity)
         self._found: dict[Hashable, str] | None = None
-
-    @property
-    def _key(self) -> str:
-        return cache.key_of("tuning", self._device.fingerprint(), *self._identity)
 
     @property
     def found(self) -> dict[Hashable, str]:
         if self._found is None:
-            self._found = cache.load(self._key) or {}
+            self._found = cache.load(self._key()) or {}
         return self._found
 
     def best(self, choice: Choose, measures: tuple[int, ...]) -> str | None:
@@ -39,4 +35,4 @@ class Tuning:
 
     def keep(self, found: dict[Hashable, str]) -> None:
         self.found.update(found)
-        cache.store(self._key, self.found)
+        cache.store(self._key(), self.found)

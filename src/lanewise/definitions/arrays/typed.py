@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+from lanewise.definitions.arrays.function_arguments import compiled_function
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.report import Report, in_source_order
@@ -21,8 +22,9 @@ from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.walk import walk
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.signature.flattening import flat_signature
+from lanewise.language.signature.flattening import flat_signature, flat_values
 from lanewise.language.signature.specialisation import Specialisation
+from lanewise.runtime.arguments.matching import ArgumentMatcher
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
 
@@ -116,13 +118,35 @@ class ArrayVariants(Variants):
     def __init__(self, definition: Definition) -> None:
         self.written = s.read_signature(definition)
         super().__init__(definition, flat_signature(self.written))
+        self._matcher = ArgumentMatcher(self.written)
         self._functions: dict[Hashable, TypedFunction] = {}
+
+    def flat_arguments(
+        self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments with tuples and records of arrays flattened, and the function arguments by name."""
+        given = zip(self.written.parameters, self._matcher.arrange(args, kwargs), strict=True)
+        flat = tuple([part for each, value in given for part in flat_values(each.name, each.type, value)])
+        return flat, {
+            parameter.name: compiled_function(parameter.name, value)
+            for parameter, value in zip(self.signature.parameters, flat, strict=True)
+            if isinstance(parameter.type, s.AnyType)
+        }
+
+    def typed_for(
+        self, definition: Definition, warp_size: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> TypedFunction:
+        """The typed function that a call with these arguments would use. With none, the one that `source` shows."""
+        if not args and not kwargs:
+            return self.function(definition, self.default_for_source(warp_size), {})
+        flat, functions = self.flat_arguments(args, kwargs)
+        binding = self.binder.bind(*self.binder.read(flat, {})[:2])
+        special = self.specialisation(warp_size, binding.types, binding.constants, binding.sizes)
+        return self.function(definition, special, functions)
 
     def function(self, definition: Definition, chosen: Specialisation, functions: Mapping[str, Any]) -> TypedFunction:
         """The typed function, reused unless a captured name was rebound. `functions` are its function arguments."""
-        types = frozenset(chosen.types.items())
-        key = (chosen.warp_size, types, repr((chosen.constants, chosen.sizes)), tuple(functions.values()))
-        found = self._functions.get(key)
+        found = self._functions.get(key := (chosen.key, *functions.values()))
         if found is None or found.captures.changed():
             found = remember(self._functions, key, self.retyped(definition, chosen, functions))
         return found

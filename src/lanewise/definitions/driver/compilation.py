@@ -109,9 +109,4 @@ class Compilation:
             if self._checked is None:
                 self.report()
             return device.compile(self.kernel)
-        key = self.key_for(device, layout)
-        compiled = cache.load(key)
-        if compiled is None:
-            compiled = device.compile(self.lowered(target, layout))
-            cache.store(key, compiled)
-        return compiled
+        return cache.load_or_make(self.key_for(device, layout), lambda: device.compile(self.lowered(target, layout)))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from lanewise.definitions.driver.compilation import Compilation, compiling
-from lanewise.definitions.driver.settings import read_settings
+from lanewise.definitions.driver.settings import check_names, read_settings
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
@@ -22,7 +23,6 @@ from lanewise.language.definition import Definition
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.source import source_of
 from lanewise.runtime.arguments.binding import Binder
-from lanewise.runtime.arguments.generics import data_type, variables_in
 from lanewise.runtime.arguments.scalars import Leaves, converter
 from lanewise.runtime.bounded import remember
 
@@ -82,12 +82,17 @@ class Variants:
         fixed = {name: sizes[name] for name in settings.specialize if name in sizes}
         block = given_block or settings.block_for(fixed)
         grid = None if given_block else settings.grid_for(block)
-        return Specialisation(block, grid, warp_size, settings.requires, settings.checks, types, constants, fixed)
+        special = Specialisation(block, grid, warp_size, settings.requires, settings.checks, types, constants, fixed)
+        return self._with_own_launch(special, sizes, target)
+
+    def _with_own_launch(
+        self, special: Specialisation, sizes: Mapping[str, int], target: Target | None
+    ) -> Specialisation:
+        """Lets a kind of definition whose settings give no grid choose its block and grid."""
+        return special
 
     def typed(self, definition: Definition, chosen: Specialisation) -> Variant:
-        types = frozenset(chosen.types.items())
-        key = (chosen.block, chosen.grid, chosen.warp_size, types, repr((chosen.constants, chosen.sizes)))
-        variant = self._typed.get(key)
+        variant = self._typed.get(key := chosen.key)
         if variant is not None and not variant.captures.changed():
             return variant
         with compiling(definition.name):
@@ -115,7 +120,7 @@ class Variants:
         for parameter in self.signature.parameters:
             if isinstance(parameter.type, s.ConstType) and parameter.default is s.NO_DEFAULT:
                 notes.append(Note(parameter.span, f"`{parameter.name}` is a constant with no default"))
-            elif free := [each.__name__ for each in variables_in(parameter.type) if not s.allowed_types(each)]:
+            elif free := [each.__name__ for each in s.variables_in(parameter.type) if not s.allowed_types(each)]:
                 notes.append(Note(parameter.span, f"`{free[0]}` may be any type"))
             elif open_sizes := sorted(_size_names(parameter) & in_block - self._default_sizes().keys()):
                 notes.append(Note(parameter.span, f"the block depends on `{open_sizes[0]}`"))
@@ -131,13 +136,13 @@ class Variants:
     def without_arguments(self, warp_size: int, target: Target | None = None) -> Iterator[Specialisation]:
         """A specialisation for each choice of the `TypeVar`s, with default arguments. No argument may be needed."""
         parameters = self.signature.parameters
-        variables = list(dict.fromkeys(each for parameter in parameters for each in variables_in(parameter.type)))
+        variables = list(dict.fromkeys(each for parameter in parameters for each in s.variables_in(parameter.type)))
         for elements in product(*map(s.allowed_types, variables)):
             types = dict(zip(variables, elements, strict=True))
             constants = {
                 parameter.name: converter(parameter.name, data)(parameter.default)
                 for parameter in parameters
-                if isinstance(parameter.type, s.ConstType) and (data := data_type(parameter.type, types))
+                if isinstance(parameter.type, s.ConstType) and (data := s.concrete_type(parameter.type, types))
             }
             yield self.specialisation(warp_size, types, constants, self._default_sizes(), None, target)
 
@@ -147,6 +152,33 @@ class Variants:
             for parameter in self.signature.parameters
             if isinstance(parameter.type, s.SizeType) and parameter.type.size.name and type(parameter.default) is int
         }
+
+
+VariantsType = TypeVar("VariantsType", bound=Variants)
+
+
+class Specialisable(Definition, Generic[VariantsType]):
+    """A definition that has variants. The names of its settings are checked at once, and the rest at first use."""
+
+    known_settings: Mapping[str, Any]
+    variants_type: type[VariantsType]
+    _variants: VariantsType | None = None
+
+    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
+        check_names(settings, self.known_settings)
+        super().__init__(function, settings)
+
+    @classmethod
+    def decorate(cls, function: Callable[..., Any] | None, settings: Mapping[str, Any]) -> Any:
+        """The definition of `function`, or with none a decorator that makes it."""
+        check_names(settings, cls.known_settings)
+        return partial(cls, settings=settings) if function is None else cls(function, settings)
+
+    def variants(self) -> VariantsType:
+        if self._variants is None:
+            with compiling(self.name):
+                self._variants = self._variants or self.variants_type(self)
+        return self._variants
 
 
 def _size_names(parameter: s.Parameter) -> set[str]:

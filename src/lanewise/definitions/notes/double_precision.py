@@ -9,25 +9,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lanewise.definitions.actors.handler import Handler
 from lanewise.definitions.arrays.typed import KernelCompiler
 from lanewise.definitions.driver.compilation import compiling
-from lanewise.definitions.kernel import Kernel
+from lanewise.definitions.driver.variants import Specialisable
 from lanewise.definitions.parallel import Parallel
-from lanewise.definitions.plans import kernels_in
 from lanewise.devices.registry import CUDA
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.span import Span
 from lanewise.ir import kernel as ir
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLabel
-from lanewise.ir.types import Element, Record, TupleType, f64
+from lanewise.ir.arrays.plan import kernels_in
+from lanewise.ir.types import f64
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 from lanewise.language import signature as s
-from lanewise.language.mail import AddressType
+from lanewise.language.signature.flattening import flat_types
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.targets import chosen
 
@@ -35,43 +35,26 @@ _MOVES = ("convert", "bitcast", "select")
 _COMBINING_ATOMICS = ("add", "sub", "min", "max")
 
 
-def f64_arithmetic(definition: Kernel | Handler | Parallel) -> Iterator[Diagnostic]:
+def f64_arithmetic(definition: Specialisable[Any]) -> Iterator[Diagnostic]:
     """The notes for every choice of the definition's `TypeVar`s. It must pass `lw.check` without arguments."""
     signature = s.read_signature(definition, allow_optional=isinstance(definition, Handler))
     declared = [*(parameter.type for parameter in signature.parameters), signature.result]
+    leaves = [each for whole in declared if whole for _, part in flat_types("", whole) for each in s.types_within(part)]
     for special in definition.variants().without_arguments(chosen().warp_size, CUDA):
-        if not any(_has_f64(each, special.types) for each in declared):
+        if not any((special.types.get(each) if isinstance(each, TypeVar) else each) is f64 for each in leaves):
             with compiling(definition.name):
                 notes = _notes(*_typed_and_lowered(definition, special))
             yield from notes
 
 
-def _has_f64(declared: object, types: Mapping[TypeVar, Element]) -> bool:
-    match declared:
-        case TypeVar():
-            return _has_f64(types.get(declared), types)
-        case s.ArrayType(element=inner) | s.ConstType(value=inner) | s.UniformType(value=inner):
-            return _has_f64(inner, types)
-        case AddressType():
-            return _has_f64(declared.message, types)
-        case Record():
-            return any(_has_f64(field, types) for _, field in declared.fields)
-        case TupleType() | s.TupleOf() | s.ZippedType() | s.BundleType():
-            return any(_has_f64(item, types) for item in declared.items)
-    return declared is f64
-
-
 def _typed_and_lowered(
-    definition: Kernel | Handler | Parallel, special: Specialisation
+    definition: Specialisable[Any], special: Specialisation
 ) -> tuple[ir.Kernel, Iterable[ir.Kernel]]:
     """The lowered kernels are made only when they are read, since most definitions have no `f64` to look for."""
     if isinstance(definition, Parallel):
         function, compiler = definition.variants().function(definition, special, {}), KernelCompiler(definition.name)
-        typed, compilations = (
-            function.program.kernel,
-            map(compiler.compilation, kernels_in(function.plan(CUDA).steps)),
-        )
-        return typed, (compilation.lowered(CUDA, ir.Layout()) for compilation in compilations)
+        compilations = map(compiler.compilation, kernels_in(function.plan(CUDA).steps))
+        return function.program.kernel, (compilation.lowered(CUDA, ir.Layout()) for compilation in compilations)
     only = definition.variants().typed(definition, special).compilation
     return only.kernel, (compilation.lowered(CUDA, ir.Layout()) for compilation in [only])
 
@@ -114,14 +97,10 @@ def _computes_in_f64(op: n.Op) -> bool:
 
 def _outermost(spans: Iterable[Span]) -> Iterator[Span]:
     """Leaves out each span that lies within another."""
-    last: Span | None = None
+    file, end = None, (0, 0)
     for span in sorted(spans, key=lambda each: (each.file, each.line, each.column, -each.end_line, -each.end_column)):
-        if (
-            last is None
-            or last.file != span.file
-            or (last.end_line, last.end_column) < (span.end_line, span.end_column)
-        ):
-            last = span
+        if file != span.file or end < (span.end_line, span.end_column):
+            file, end = span.file, (span.end_line, span.end_column)
             yield span
 
 

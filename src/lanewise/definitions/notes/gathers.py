@@ -17,7 +17,7 @@ _HELP = "if the algorithm allows, let the last index rise by one from lane to la
 
 def gathers(kernel: Kernel) -> list[Diagnostic]:
     """A note for each gather and scatter. The kernel must pass `lw.check` without arguments."""
-    compilation, layout = compilation_for(kernel, kernel.variants(), chosen().warp_size, (), {}, CPU)
+    compilation, layout = compilation_for(kernel, chosen().warp_size, (), {}, CPU)
     with compiling(kernel.name):
         found = generate(compilation.lowered(CPU, layout), host()).gathers
     return list(dict.fromkeys(map(_note, found)))

@@ -12,7 +12,7 @@ from typing import Any
 
 from lanewise.devices.base import Allocation
 from lanewise.devices.cuda.bindings import call, driver
-from lanewise.devices.cuda.releases import DeferredReleases, PoolBlock
+from lanewise.devices.cuda.releases import DeferredReleases, PoolBlock, Resource
 from lanewise.diagnostics.errors import TargetError
 
 OLDEST_ARCH = 75
@@ -68,6 +68,18 @@ class Context:
         """The context must be current."""
         address = int(call(self.api.cuMemAllocFromPoolAsync, max(size, 1), self._pool, stream))
         return Allocation(address, size, self.releases.memory(PoolBlock(address, size, stream)))
+
+    def load(self, image: bytes, entry: str) -> tuple[Any, Resource]:
+        """A kernel, and what keeps its module loaded. The context must be current."""
+        self.release_dropped()
+        module = call(self.api.cuModuleLoadData, image)
+        loaded = self.releases.resource(self.api.cuModuleUnload, module)
+        return call(self.api.cuModuleGetFunction, module, entry.encode()), loaded
+
+    def new_stream(self) -> tuple[int, Resource]:
+        """A stream that does not wait for the default one, and what keeps it. The context must be current."""
+        stream = call(self.api.cuStreamCreate, self.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        return int(stream), self.releases.resource(self.api.cuStreamDestroy, stream)
 
     def release_dropped(self) -> None:
         """Releases the modules, streams and pinned memory that were dropped. The context must be current."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.codegen.cxx.parameters import parameters_of
 from lanewise.devices.base import Accelerator, ActorCode, ActorRunner, Allocation, ArrayArgument, Program
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, version_text
@@ -16,9 +16,8 @@ from lanewise.devices.cuda.copying import byte_axes, launch_copy
 from lanewise.devices.cuda.program import CudaBinary, CudaProgram
 from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.diagnostics.errors import TargetError
-
-if TYPE_CHECKING:
-    from lanewise.ir.kernel import Kernel
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.sites import Site, reporting_ops
 
 _queues: dict[int, Queue] = {}
 _opening = threading.Lock()
@@ -72,9 +71,7 @@ class CudaDevice(Accelerator):
     def compile(self, kernel: Kernel) -> CudaBinary:
         from lanewise.codegen.cxx.dialects.cuda import CUDA
         from lanewise.codegen.cxx.names import entry_name
-        from lanewise.codegen.cxx.parameters import parameters_of
         from lanewise.codegen.cxx.source import kernel_source
-        from lanewise.ir.sites import Site, reporting_ops
 
         image = nvrtc.image(kernel_source(kernel, CUDA), self.queue.context.arch, kernel.settings.fast_math)
         sites = tuple(map(Site.of, reporting_ops(kernel)))
@@ -126,10 +123,9 @@ class CudaDevice(Accelerator):
 
     def new_stream(self) -> tuple[int, object]:
         context = self.queue.context
-        with context as api:
+        with context:
             context.release_dropped()
-            stream = call(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-            return int(stream), context.releases.resource(api.cuStreamDestroy, stream)
+            return context.new_stream()
 
     def copy(self, target: ArrayArgument, source: ArrayArgument, itemsize: int, stream: int) -> None:
         queue, axes = self.queue, byte_axes(target.shape, target.strides, source.strides, itemsize)

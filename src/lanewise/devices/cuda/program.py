@@ -16,11 +16,10 @@ from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.sites import Site
-from lanewise.ir.types import Scalar, bf16
+from lanewise.ir.types import bf16, u64
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
 """The keys of `cuLaunchKernel`'s `extra` list."""
-_STRUCT_CODES = {"i64": "q", "u64": "Q", "bf16": "H"}
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,15 @@ class CudaProgram(Program):
         self._checks, self._prints = "failed" in roles, "prints" in roles
         self._readers = list(map(reader, compiled.parameters))
         # Native alignment is CUDA's too: each parameter lies at a multiple of its size.
-        self._layout = struct.Struct("@" + "".join(struct_code(parameter.type) for parameter in compiled.parameters))
+        self._layout = struct.Struct("@" + "".join((each.type or u64).struct_code for each in compiled.parameters))
         self._arguments = ctypes.create_string_buffer(self._layout.size)
         self._size = ctypes.c_size_t(self._layout.size)
         self._extra = (ctypes.c_size_t * 5)(
             _BUFFER_POINTER, ctypes.addressof(self._arguments), _BUFFER_SIZE, ctypes.addressof(self._size), _END
         )
-        with queue.context as api:
+        with queue.context:
             queue.context.require_no_resident(f"loading the kernel `{compiled.entry}`")
-            queue.context.release_dropped()
-            module = call(api.cuModuleLoadData, compiled.image)
-            self._module = queue.context.releases.resource(api.cuModuleUnload, module)
-            self._function = call(api.cuModuleGetFunction, module, compiled.entry.encode())
+            self._function, self._module = queue.context.load(compiled.image, compiled.entry)
 
     def launch(self, launch: Launch) -> None:
         queue, stream = self._queue, launch.stream
@@ -71,10 +67,6 @@ class CudaProgram(Program):
                 finally:
                     # Ctrl-C may arrive after the kernel was enqueued, so the launch is tracked in any case.
                     queue.add(work, stream)
-
-
-def struct_code(scalar: Scalar | None) -> str:
-    return "Q" if scalar is None else _STRUCT_CODES.get(scalar.name) or scalar.dtype.char
 
 
 def reader(parameter: EntryParameter) -> Callable[[Launch, PendingWork], object]:

@@ -11,25 +11,23 @@ import os
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.codegen.cxx.parameters import FAILURE_WORDS, EntryParameter
+from lanewise.codegen.cxx.parameters import FAILURE_WORDS, EntryParameter, parameters_of
 from lanewise.devices.base import Launch
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, failure
 from lanewise.devices.cuda.copying import copier
-from lanewise.devices.cuda.program import reader, struct_code
+from lanewise.devices.cuda.program import reader
 from lanewise.devices.cuda.queue import PendingWork, Queue
 from lanewise.devices.cuda.reports import FailureSlot, new_print_log, write_prints
 from lanewise.diagnostics.errors import KernelError, TargetError
-from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3
-from lanewise.ir.sites import Site
-
-if TYPE_CHECKING:
-    from lanewise.ir.kernel import Kernel
+from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3, Kernel
+from lanewise.ir.sites import Site, reporting_ops
+from lanewise.ir.types import u64
 
 _MAX_PARAMETER_BYTES = 32764
 _SET = np.ones(1, np.uint32)
@@ -50,7 +48,7 @@ class CompiledSystem:
     @property
     def codes(self) -> str:
         """The `struct` format of all the entry's parameters."""
-        return "Q" + "".join(struct_code(parameter.type) for own in self.parameters for parameter in own)
+        return "Q" + "".join((parameter.type or u64).struct_code for own in self.parameters for parameter in own)
 
 
 def _too_large(reason: str) -> TargetError:
@@ -59,8 +57,6 @@ def _too_large(reason: str) -> TargetError:
 
 def compile_system(kernels: Sequence[Kernel], arch: int) -> CompiledSystem:
     from lanewise.codegen.cxx.actors import ENTRY, distinct_kernels, shared_bytes, system_source
-    from lanewise.codegen.cxx.parameters import parameters_of
-    from lanewise.ir.sites import reporting_ops
 
     sites = tuple(Site.of(op) for kernel in distinct_kernels(kernels) for op in reporting_ops(kernel))
     parameters = tuple(tuple(parameters_of(kernel)) for kernel in kernels)
@@ -85,15 +81,13 @@ class ResidentGrid:
             )
         with context as api:
             context.require_no_resident("starting another system")
-            context.release_dropped()
             # No kernel can be loaded while the grid runs, and a copy may need this one.
             copier(queue)
-            module = call(api.cuModuleLoadData, compiled.image)
-            self._held: list[object] = [context.releases.resource(api.cuModuleUnload, module)]
-            self._function = call(api.cuModuleGetFunction, module, compiled.entry.encode())
+            self._function, module = context.load(compiled.image, compiled.entry)
             self._check_room(api)
             whole, self.address = self._map(api, words + count * (1 + FAILURE_WORDS))
-            self._stream, self._side_stream = (self._new_stream(api) for _ in range(2))
+            (self._stream, main), (self._side_stream, side) = context.new_stream(), context.new_stream()
+            self._held: list[object] = [module, main, side]
             self._flags = context.allocate(4 * count, 0)
             call(api.cuMemsetD8Async, self._flags.address, 0, 4 * count, 0)
             self._log = new_print_log(context, 0) if any(site.code == "print" for site in compiled.sites) else None
@@ -122,11 +116,6 @@ class ResidentGrid:
         words = np.frombuffer(pinned, np.int64)
         words[:] = 0
         return words, int(call(api.cuMemHostGetDevicePointer, host, 0))
-
-    def _new_stream(self, api: Any) -> Any:
-        stream = call(api.cuStreamCreate, api.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._held.append(self._context.releases.resource(api.cuStreamDestroy, stream))
-        return stream
 
     def launch(self, launches: Sequence[Launch]) -> None:
         """Launches the grid once all earlier work is done. `finish` must be called afterwards, even if this raises."""

@@ -6,13 +6,14 @@ represented by a `Value` too, called its handle, whose type is ignored.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, assert_never
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.reachability import reachable
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Element, Field, Record
 from lanewise.ir.values import FALSE, Buffer, Operand, Value
@@ -261,10 +262,19 @@ def aliases_of(step: Step) -> tuple[tuple[Operand, Value], ...]:
     assert_never(step)
 
 
+def kernels_in(steps: Sequence[Step]) -> Iterator[Kernel]:
+    """The kernels that a plan may launch, including those of every version of each nest."""
+    for step in steps:
+        if isinstance(step, LaunchKernel):
+            yield step.kernel
+        for version in step.versions.values() if isinstance(step, Choose) else ():
+            yield from kernels_in(version())
+
+
 def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[Step, ...]:
     """Removes dead values, jumps to the next step, and unused labels. A dead `Read` would wait for the GPU in vain."""
     sources: dict[Operand, list[Operand]] = {}
-    pending = list(results)
+    roots = list(results)
     for step in steps:
         if isinstance(step, Assign):
             for target, source in zip(step.targets, step.sources, strict=True):
@@ -272,12 +282,8 @@ def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[S
         elif isinstance(step, Compute | Read | Trim):
             sources.setdefault(step.result, []).extend(reads_of(step))
         else:
-            pending += reads_of(step)
-    needed: set[Operand] = set()
-    while pending:
-        if (operand := pending.pop()) not in needed:
-            needed.add(operand)
-            pending += sources.get(operand, ())
+            roots += reads_of(step)
+    needed = reachable(roots, lambda operand: sources.get(operand, ()))
     kept: list[Step] = []
     for step in steps:
         if isinstance(step, Assign):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, TypeAlias, TypeVar
@@ -13,10 +13,10 @@ from typing import Any, TypeAlias, TypeVar
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import CompileError, Error
 from lanewise.diagnostics.span import Span
-from lanewise.ir.types import DataType, Element, Scalar, TupleType, i64
+from lanewise.ir.types import DataType, Element, Record, Scalar, TupleType, i64
 from lanewise.language import spellings
 from lanewise.language.definition import Definition
-from lanewise.language.mail import ActorContext
+from lanewise.language.mail import ActorContext, AddressType
 from lanewise.language.sizes import Batch, SizeSpelling, as_size
 from lanewise.language.source import source_of
 from lanewise.language.spellings import ArraySpelling, LaneSet, Mode, Spelling
@@ -306,6 +306,38 @@ def size_names(declared: ParameterType) -> frozenset[str]:
         case TupleOf(items) | ZippedType(items) | BundleType(items=items):
             return frozenset().union(*map(size_names, items))
     return frozenset()
+
+
+def types_within(declared: ParameterType) -> Iterator[ParameterType]:
+    """`declared`, and every type that its arrays, tuples and records hold."""
+    yield declared
+    inner: Iterable[ParameterType] = ()
+    match declared:
+        case ArrayType(element=only) | ConstType(only) | UniformType(only) | AddressType(message=only):
+            inner = (only,)
+        case TupleOf() | TupleType():
+            inner = declared.items
+        case Record():
+            inner = (field for _, field in declared.fields)
+    for each in inner:
+        yield from types_within(each)
+
+
+def variables_in(declared: ParameterType) -> list[TypeVar]:
+    return [each for each in types_within(declared) if isinstance(each, TypeVar)]
+
+
+def concrete_type(declared: ParameterType, types: Mapping[TypeVar, Element]) -> DataType | None:
+    """The concrete type of a parameter that is a scalar, a tuple or a record. None for any other."""
+    match declared:
+        case TypeVar():
+            return types[declared]
+        case ConstType(inner) | UniformType(inner):
+            return concrete_type(inner, types)
+        case TupleOf(items):
+            plain = tuple(data for item in items if (data := concrete_type(item, types)) is not None)
+            return TupleType(plain) if len(plain) == len(items) else None
+    return declared if isinstance(declared, DataType) else None
 
 
 def with_sizes(declared: ParameterType, sizes: Mapping[str, Poly]) -> ParameterType:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -24,3 +24,8 @@ class Specialisation:
     """The value of each `lw.Const` parameter, taken apart into scalars."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The sizes that `specialize` names."""
+
+    @property
+    def key(self) -> Hashable:
+        """Tells the specialisations of one definition apart. `repr` tells 0.0 from -0.0."""
+        return self.block, self.grid, self.warp_size, frozenset(self.types.items()), repr((self.constants, self.sizes))

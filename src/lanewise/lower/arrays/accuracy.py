@@ -9,10 +9,11 @@ from lanewise.ir.arrays.loops import ParallelLoop
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand
+from lanewise.ir.walk import walk_ops
 from lanewise.library.blocked import EITHER, LONG, PIECE, SHORT
-from lanewise.lower.arrays.dependencies import is_parallel_loop, walk_ops
+from lanewise.lower.arrays.dependencies import is_parallel_loop
 
-LengthClasses = Mapping[tuple[Operand, int], int]
+KnownLengths = Mapping[tuple[Operand, int], int]
 """The length class that the host has tested for, by a row's length and the number of threads that share the row."""
 _EXACT = frozenset("min max fmin fmax select abs neg copysign convert bitcast".split())
 _SAME_EVERYWHERE = frozenset("abs floor ceil trunc round sqrt fma fmin fmax fmod copysign random_uniform".split())
@@ -24,7 +25,7 @@ def rounds(loop: ParallelLoop) -> bool:
     return any(op.result.type.is_float and op.op not in _EXACT for op in prims)
 
 
-def length_class_of(loop: ParallelLoop, threads: int, known: LengthClasses) -> int:
+def length_class_of(loop: ParallelLoop, threads: int, known: KnownLengths) -> int:
     """The length class (see `library/blocked.py`) of a loop that `threads` threads share.
 
     `EITHER` emits the element's code twice, so an element with loops of its own gets only the blocked form, which is

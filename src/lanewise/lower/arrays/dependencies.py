@@ -11,14 +11,7 @@ from lanewise.ir.arrays.plan import HostStep, reads_of
 from lanewise.ir.effects import AccessKind, accesses_of
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.values import Buffer, Operand, Value
-from lanewise.ir.walk import operands_of, params_of, regions_of, results_of
-
-
-def walk_ops(ops: Iterable[n.Op]) -> Iterator[n.Op]:
-    for op in ops:
-        yield op
-        for region in regions_of(op):
-            yield from walk_ops(region.ops)
+from lanewise.ir.walk import operands_of, regions_of, results_of, walk_ops
 
 
 def is_parallel_loop(op: n.Op) -> bool:
@@ -27,10 +20,6 @@ def is_parallel_loop(op: n.Op) -> bool:
 
 def host_step_of(op: n.Op) -> HostStep | None:
     return op.label if isinstance(op, n.Scope) and isinstance(op.label, HostStep) else None
-
-
-def defined_in(ops: Iterable[n.Op]) -> set[Value]:
-    return {value for op in walk_ops(ops) for value in (*results_of(op), *params_of(op))}
 
 
 def read_in(ops: Iterable[n.Op]) -> list[Value]:

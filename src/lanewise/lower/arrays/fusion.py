@@ -14,7 +14,8 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.effects import effects_of
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.values import Buffer, Value
-from lanewise.lower.arrays.dependencies import Dependencies, is_parallel_loop, leaves_early, walk_ops
+from lanewise.ir.walk import walk_ops
+from lanewise.lower.arrays.dependencies import Dependencies, is_parallel_loop, leaves_early
 
 _MAX_TOTALS = 16
 """The most scalars that a fused loop may reduce. More would not stay in registers."""

@@ -13,9 +13,10 @@ from lanewise.ir.arrays.plan import Allocate, Jump
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Block, Buffer, Constant, Value, constant
+from lanewise.ir.walk import walk_ops
 from lanewise.library import skeletons
 from lanewise.logic.poly import Poly
-from lanewise.lower.arrays.dependencies import is_parallel_loop, walk_ops
+from lanewise.lower.arrays.dependencies import is_parallel_loop
 from lanewise.lower.arrays.outline import PlanBuilder
 from lanewise.lower.arrays.schedule import BLOCK
 

@@ -12,8 +12,8 @@ from lanewise.ir.effects import written_by
 from lanewise.ir.rewrite import rewrite
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
-from lanewise.ir.walk import operands_of, regions_of, results_of
-from lanewise.lower.arrays.dependencies import defined_in, is_parallel_loop, walk_ops
+from lanewise.ir.walk import defined_in, operands_of, regions_of, results_of, walk_ops
+from lanewise.lower.arrays.dependencies import is_parallel_loop
 
 _CONSTANT, _UNIT_STRIDE, _IRREGULAR = range(3)
 """The stride of a value from one index to the next: zero, one, or anything else."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Function, Number, Tuple
+from lanewise.frontend.python.core.values import FrontValue, FunctionValue, Number, Tuple
 from lanewise.frontend.python.entries.inline import inline
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
@@ -20,11 +20,12 @@ from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.rounding import with_fused_totals
 from lanewise.ir.types import Record, fields_of, i64
 from lanewise.ir.values import Buffer, Constant, Operand, Value
+from lanewise.ir.walk import defined_in
 from lanewise.language.definition import Func
 from lanewise.library import skeletons
 from lanewise.logic.poly import Poly
-from lanewise.lower.arrays.accuracy import LengthClasses, length_class_of, rounds
-from lanewise.lower.arrays.dependencies import accesses_in, defined_in, read_in
+from lanewise.lower.arrays.accuracy import KnownLengths, length_class_of, rounds
+from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
@@ -32,7 +33,7 @@ ZERO, ONE = Constant(i64, 0), Constant(i64, 1)
 
 
 @dataclass(frozen=True, eq=False)
-class _FragmentFunction(Function):
+class _FragmentFunction(FunctionValue):
     """Wraps a fragment as a function that a skeleton can call. It flattens its arguments, and returns a tuple."""
 
     fragment: Fragment
@@ -54,7 +55,7 @@ class PlanBuilder(Builder):
         self.handles = dict(program.handles)
         self.naturals: set[Operand] = set(program.naturals)
         self.steps: list[Step] = []
-        self.length_classes: LengthClasses = {}
+        self.length_classes: KnownLengths = {}
 
     def fork(self) -> PlanBuilder:
         """Gives a builder with the same arrays and no steps, for one version of a nest."""

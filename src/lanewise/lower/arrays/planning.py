@@ -17,9 +17,9 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.sites import Site
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
-from lanewise.ir.walk import message_values, operands_of, results_of
+from lanewise.ir.walk import defined_in, message_values, operands_of, results_of, walk_ops
 from lanewise.lower.arrays.accuracy import approximation_of, approximations_on_the_device
-from lanewise.lower.arrays.dependencies import defined_in, host_step_of, is_parallel_loop, walk_ops
+from lanewise.lower.arrays.dependencies import host_step_of, is_parallel_loop
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.histograms import plan_with_bins
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer

@@ -20,7 +20,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import boolean, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
-from lanewise.ir.walk import constant_range, params_of, regions_of, results_of, walk
+from lanewise.ir.walk import constant_range, defined_in, regions_of, walk
 from lanewise.lower.gpu.loop_params import carrying
 
 
@@ -130,5 +130,5 @@ def _nearest_exit(loop: n.Loop | n.For, around: tuple[n.Label, ...]) -> Jump:
     if not jumps:
         return n.Return(loop.span)
     nearest = min(jumps, key=lambda jump: (around.index(jump.label), not isinstance(jump, n.Continue)))
-    later = {value for op in walk(loop.body) for value in (*results_of(op), *params_of(op))}
+    later = defined_in(loop.body.ops)
     return replace(nearest, values=tuple(constant(v.type, 0) if v in later else v for v in nearest.values))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.stencil import Stencil
+from lanewise.ir.stencil import StencilFacts
 from lanewise.ir.types import fields_of
 from lanewise.ir.values import Buffer, Constant
 from lanewise.ir.walk import walk
@@ -14,7 +14,7 @@ _BYTES_AHEAD = 4096
 _CACHE_LINE = 64
 
 
-def prefetches(kernel: Kernel, stencil: Stencil) -> list[n.Op]:
+def prefetches(kernel: Kernel, stencil: StencilFacts) -> list[n.Op]:
     """Only for blocks that lie along a row, and so run in memory order. Past a row's end, it fetches the next row."""
     builder = Builder(kernel.span)
     if kernel.block[1:] != (1, 1):
@@ -28,7 +28,7 @@ def prefetches(kernel: Kernel, stencil: Stencil) -> list[n.Op]:
     return builder.ops
 
 
-def _leads(kernel: Kernel, stencil: Stencil) -> dict[Buffer, int]:
+def _leads(kernel: Kernel, stencil: StencilFacts) -> dict[Buffer, int]:
     """For each array of the grid's shape, the greatest offset along the first axis at which a cell touches it."""
     places = (op.place for op in walk(kernel.body) if isinstance(op, n.Load | n.Store))
     leads = {place.buffer: 0 for place in places if place.indices == stencil.cell}

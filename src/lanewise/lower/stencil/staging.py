@@ -15,7 +15,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.stencil import NO_OFFSET, Stencil, Tap, neighbour
+from lanewise.ir.stencil import NO_OFFSET, StencilFacts, Tap, neighbour
 from lanewise.ir.types import fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import buffers_in, constant_range, regions_of
@@ -29,14 +29,14 @@ _BARRIER_COST = 4
 
 
 @dataclass(frozen=True)
-class _Tile:
+class _StagedArray:
     array: Buffer
     shared: Buffer
     margins: tuple[int, ...]
     taps: Sequence[Tap]
 
 
-def staged(kernel: Kernel, stencil: Stencil) -> n.Region:
+def staged(kernel: Kernel, stencil: StencilFacts) -> n.Region:
     """The kernel's body. It stays as it is where blocks loop over tiles, or have shared memory of their own."""
     body = kernel.body
     start = next((at for at, op in enumerate(body.ops) if isinstance(op, n.Prim) and op.result is stencil.inner), None)
@@ -64,12 +64,12 @@ def staged(kernel: Kernel, stencil: Stencil) -> n.Region:
     return rewrite(n.Region((*body.ops[:start], *builder.ops, *body.ops[start:]), body.exit), change)
 
 
-def _axes(stencil: Stencil) -> range:
+def _axes(stencil: StencilFacts) -> range:
     """The launch's axis for each of the grid's."""
     return range(len(stencil.extents))[::-1]
 
 
-def _chosen_tiles(kernel: Kernel, stencil: Stencil) -> list[_Tile]:
+def _chosen_tiles(kernel: Kernel, stencil: StencilFacts) -> list[_StagedArray]:
     written, repeats = global_writes(kernel), _repeats(kernel.body, 1, 2 * stencil.halo + 1)
     tiles, bytes_left = [], _SHARED_BYTES
     for array in kernel.arrays:
@@ -89,7 +89,7 @@ def _chosen_tiles(kernel: Kernel, stencil: Stencil) -> list[_Tile]:
         if reads >= cost and size <= bytes_left and is_never_cut:
             bytes_left -= size
             shared = Buffer(f"{array.name}_tile", "shared", array.element, tuple(map(Poly.of, shape)), True, array.span)
-            tiles.append(_Tile(array, shared, margins, taps))
+            tiles.append(_StagedArray(array, shared, margins, taps))
     return tiles
 
 
@@ -105,7 +105,7 @@ def _repeats(region: n.Region, times: int, unknown_iterations: int) -> dict[Valu
     return found
 
 
-def _copy(outer: Builder, kernel: Kernel, stencil: Stencil, tile: _Tile) -> None:
+def _copy(outer: Builder, kernel: Kernel, stencil: StencilFacts, tile: _StagedArray) -> None:
     """The block's threads take the tile's elements in turn, in row-major order."""
     span, shape, label, rank = outer.span, tile.shared.constant_shape, n.Label("tile"), Value(i64, "element")
     iteration = Builder(span)
@@ -125,7 +125,7 @@ def _copy(outer: Builder, kernel: Kernel, stencil: Stencil, tile: _Tile) -> None
     outer.add(n.For(span, (), label, (), (), n.Region(tuple(iteration.ops), n.Continue(span, label)), rank, *bounds))
 
 
-def _source(builder: Builder, stencil: Stencil, index: Operand, extent: Operand) -> tuple[Operand, Operand]:
+def _source(builder: Builder, stencil: StencilFacts, index: Operand, extent: Operand) -> tuple[Operand, Operand]:
     """As `neighbour`, for any index, and with no division within the grid."""
     if stencil.boundary not in ("wrap", "reflect"):
         return neighbour(builder, stencil.boundary, NO_OFFSET, index, extent)

@@ -20,11 +20,19 @@ from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import Element, i64
-from lanewise.language.signature import ArrayType, ConstType, IndexType, Signature, SizeType
+from lanewise.language.signature import (
+    ArrayType,
+    ConstType,
+    IndexType,
+    Signature,
+    SizeType,
+    concrete_type,
+    variables_in,
+)
 from lanewise.logic.poly import Constraint
 from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_overlap
 from lanewise.runtime.arguments.batches import common_axes, merge_leading_axes
-from lanewise.runtime.arguments.generics import bind_types, data_type, variables_in
+from lanewise.runtime.arguments.generics import bind_types
 from lanewise.runtime.arguments.indices import check_index_array, index_converter
 from lanewise.runtime.arguments.matching import ArgumentMatcher
 from lanewise.runtime.arguments.scalars import Converter, Leaves, converter, type_key, value_key
@@ -32,7 +40,7 @@ from lanewise.runtime.arguments.sizes import Extent, check_requirements, solve_s
 from lanewise.runtime.arrays import view_of
 from lanewise.runtime.arrays.elements import describe
 from lanewise.runtime.arrays.outputs import form_for_output
-from lanewise.runtime.arrays.views import DATA_OFFSET, Form, View, word_at
+from lanewise.runtime.arrays.views import DATA_OFFSET, Form, View, array_over, word_at
 
 _ndarray = np.ndarray
 
@@ -91,6 +99,13 @@ class Binding:
             array = self.arrays[which]
             check_index_array(array.name, View(addresses[which], array.form, owners[which]), bound)
         return scalars
+
+    def views(self, addresses: Sequence[int], owners: list[Any]) -> list[View]:
+        """Makes views from the output of `Binder.read`. The axes of a batch are merged into one, in `owners` too."""
+        for which, array in enumerate(self.arrays):
+            if array.shape != array.form.shape and array.form.gpu is None:
+                owners[which] = array_over(addresses[which], array.form, owners[which])
+        return [View(*view) for view in zip(addresses, [array.form for array in self.arrays], owners, strict=True)]
 
 
 class Binder:
@@ -165,7 +180,7 @@ class Binder:
         for position, parameter in enumerate(self._parameters):
             if isinstance(parameter.type, IndexType):
                 converters.append((position, index_converter(parameter.name, parameter.type.bound.evaluate(sizes))))
-            elif (data := data_type(parameter.type, types)) is None:
+            elif (data := concrete_type(parameter.type, types)) is None:
                 continue
             elif isinstance(parameter.type, ConstType):
                 constants[parameter.name] = converter(parameter.name, data)(values[position])

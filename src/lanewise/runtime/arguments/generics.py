@@ -2,43 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import DataType, Element, Scalar, TupleType, boolean, f64, i64
+from lanewise.ir.types import Element, Scalar, boolean, f64, i64
 from lanewise.language.signature import ArrayType, ConstType, ParameterType, TupleOf, UniformType, allowed_types
 from lanewise.language.struct import element_type
 from lanewise.runtime.arguments.scalars import brief
 from lanewise.runtime.arrays.elements import describe, element_of
 from lanewise.runtime.arrays.views import Form
-
-
-def variables_in(declared: ParameterType) -> Iterator[TypeVar]:
-    match declared:
-        case TypeVar():
-            yield declared
-        case ArrayType(element=inner) | ConstType(inner) | UniformType(inner):
-            yield from variables_in(inner)
-        case TupleOf(items):
-            for item in items:
-                yield from variables_in(item)
-
-
-def data_type(declared: ParameterType, types: Mapping[TypeVar, Element]) -> DataType | None:
-    """The concrete type of a parameter that is a scalar, a tuple or a record. None for any other."""
-    match declared:
-        case TypeVar():
-            return types[declared]
-        case ConstType(inner) | UniformType(inner):
-            return data_type(inner, types)
-        case TupleOf(items):
-            plain = tuple(data for item in items if (data := data_type(item, types)) is not None)
-            return TupleType(plain) if len(plain) == len(items) else None
-    return declared if isinstance(declared, DataType) else None
 
 
 def bind_types(arguments: Iterable[tuple[str, ParameterType, Any]]) -> dict[TypeVar, Element]:

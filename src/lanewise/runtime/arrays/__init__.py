@@ -119,10 +119,8 @@ def to_device(array: Any) -> DeviceArray:
 def _view_to_copy(parameter: str, value: Any) -> View:
     """Autograd cannot follow a value into a `DeviceArray`, so such a copy would silently lose its gradient."""
     if (framework := framework_of(value.__class__)) and framework.needs_gradient(value):
-        expected, got = (
-            "a tensor that needs no gradient, since a `DeviceArray` has none",
-            "one that requires a gradient",
-        )
+        expected = "a tensor that needs no gradient, since a `DeviceArray` has none"
+        got = "one that requires a gradient"
         raise ArgumentError("not-differentiable", parameter, expected, got, "pass `.detach()`")
     return view_of(parameter, value)
 

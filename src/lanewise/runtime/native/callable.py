@@ -64,14 +64,12 @@ class _MethodDefinition(ctypes.Structure):
 def _function_maker() -> Callable[[object], Callable[..., Any]]:
     from lanewise.devices.cpu.loader import Library
 
-    key = disk.key_of("launcher", CPU.device().fingerprint())
-    if (compiled := disk.load(key)) is None:
+    def make() -> bytes:
         from lanewise.codegen.llvm.machine import host
 
-        compiled = host().object_code(
-            Path(__file__).with_name("launcher.ll").read_text(encoding="utf-8"), optimise=False
-        )
-        disk.store(key, compiled)
+        return host().object_code(Path(__file__).with_name("launcher.ll").read_text(encoding="utf-8"), optimise=False)
+
+    compiled = disk.load_or_make(disk.key_of("launcher", CPU.device().fingerprint()), make)
     code = Library(compiled, ["launcher"], permanent=True).addresses["launcher"]
     method = _MethodDefinition(b"launch", code, _METH_FASTCALL_AND_KEYWORDS, None)
     # The functions point into `method`, and may be called during shutdown, so it is never freed.

@@ -11,10 +11,9 @@ import numpy as np
 from lanewise.devices.base import NativeLaunch
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.ir.types import Scalar, boolean, f32, f64
-from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType
+from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType, concrete_type
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
-from lanewise.runtime.arguments.generics import data_type
 from lanewise.runtime.arrays import DeviceArray
 from lanewise.runtime.arrays.outputs import new_output
 from lanewise.runtime.launching import BoundLauncher
@@ -116,7 +115,7 @@ def _scalars(
             _constant(path, value)
         elif isinstance(parameter.type, IndexType) and type(value) in _INTEGERS:
             path.integer(words[position][0], 0, parameter.type.bound.evaluate(binding.sizes) - 1)
-        elif isinstance(scalar := data_type(parameter.type, binding.types), Scalar):
+        elif isinstance(scalar := concrete_type(parameter.type, binding.types), Scalar):
             _number(path, words[position][0], scalar, type(value))
         else:
             raise _CannotGuard

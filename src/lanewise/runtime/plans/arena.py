@@ -86,11 +86,9 @@ class Arena:
         known = self.conflicts.setdefault(temporary_id, set())
         if temporary_id in self.offsets and size <= self.capacities[temporary_id] and known.issuperset(live):
             try:
-                self._ready[temporary_id] = (
-                    RuntimeArray(self._view(self.offsets[temporary_id], form), temporary_id),
-                    size,
-                )
-                return self._ready[temporary_id][0]
+                array = RuntimeArray(self._view(self.offsets[temporary_id], form), temporary_id)
+                self._ready[temporary_id] = array, size
+                return array
             except (MemoryError, TargetError):
                 # The block is sized for the largest run so far. This run may need far less, so start afresh.
                 self.capacities, self.offsets = {}, {}
@@ -136,10 +134,8 @@ class Arena:
         exact, roomy = dict(self.capacities), dict(self.capacities)
         for temporary_id, size in self.used.items():
             if size > exact.setdefault(temporary_id, size):
-                exact[temporary_id], roomy[temporary_id] = (
-                    size,
-                    int(size * _HEADROOM) // self.alignment * self.alignment,
-                )
+                exact[temporary_id] = size
+                roomy[temporary_id] = int(size * _HEADROOM) // self.alignment * self.alignment
             roomy.setdefault(temporary_id, size)
         for sizes in (roomy, exact, dict(self.used), {}):
             self.capacities, self.offsets = sizes, place(sizes, self.conflicts, max(sizes.values(), default=0))

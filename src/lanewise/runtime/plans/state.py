@@ -13,11 +13,11 @@ from lanewise.devices.registry import DeviceId
 from lanewise.ir.arrays.plan import Choose
 from lanewise.language import signature as s
 from lanewise.runtime.arguments.batches import leading_axes
-from lanewise.runtime.arguments.binding import Binding, BoundArray
+from lanewise.runtime.arguments.binding import BoundArray
 from lanewise.runtime.arrays import DeviceArray, transfer, view_of
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS
 from lanewise.runtime.arrays.outputs import form_for_output, new_output
-from lanewise.runtime.arrays.views import Form, View, array_over, host_view
+from lanewise.runtime.arrays.views import Form, View, host_view
 from lanewise.runtime.launching import gpu_of
 from lanewise.runtime.placement import copy_to, form_on
 from lanewise.runtime.plans import recycling
@@ -96,14 +96,6 @@ class RunState:
 def _wastes_memory(part: Form, whole: Form) -> bool:
     """A filter's result is allocated as long as its input, and a view of a few rows would keep all of that alive."""
     return (whole.count - 2 * part.count) * part.dtype.itemsize > _SPARE_BYTES
-
-
-def views_of(binding: Binding, addresses: Sequence[int], owners: list[Any]) -> list[View]:
-    """Makes views from the output of `Binder.read`. The axes of a batch are merged into one, in `owners` too."""
-    for which, array in enumerate(binding.arrays):
-        if array.shape != array.form.shape and array.form.gpu is None:
-            owners[which] = array_over(addresses[which], array.form, owners[which])
-    return [View(*view) for view in zip(addresses, [array.form for array in binding.arrays], owners, strict=True)]
 
 
 def running(device: Device, views: Sequence[View], arguments: Sequence[Any]) -> AbstractContextManager[RunState]:

@@ -64,10 +64,8 @@ class ArenaLayout:
         conflicts: dict[TemporaryId, set[TemporaryId]] = {temporary.temporary_id: set() for temporary in temporaries}
         bound = 0
         for each in temporaries:
-            sizes[each.temporary_id], latest[each.temporary_id] = (
-                max(each.size, sizes.get(each.temporary_id, 0)),
-                each.size,
-            )
+            sizes[each.temporary_id] = max(each.size, sizes.get(each.temporary_id, 0))
+            latest[each.temporary_id] = each.size
             live = latest.keys() & each.live_with
             bound = max(bound, each.size + sum(latest[other] for other in live))
             for other in live:

@@ -16,7 +16,7 @@ from string import Template
 
 import numpy as np
 
-from lanewise.codegen.cxx.expressions import Expression, Precedence, unsigned_of
+from lanewise.codegen.cxx.expressions import Expression, Precedence
 from lanewise.ir.types import Scalar, boolean, f32, i32
 from lanewise.ir.values import Constant
 
@@ -103,10 +103,10 @@ class Dialect:
             return Expression("true" if value else "false")
         if scalar.is_float:
             if scalar.bits == 16 or not math.isfinite(value):
-                bits = np.array(value, scalar.dtype).view(unsigned_of(scalar).dtype).item()
+                bits = np.array(value, scalar.dtype).view(scalar.unsigned.dtype).item()
                 if scalar.bits == 16:
                     return Expression(self.half_literal.format(type=self.types[scalar], bits=f"{bits:#06x}"))
-                return self.call("bits_as", scalar, f"{bits:#x}{suffixes[unsigned_of(scalar)]}")
+                return self.call("bits_as", scalar, f"{bits:#x}{suffixes[scalar.unsigned]}")
             text = f"{np.float32(value)!s}f" if scalar is f32 else repr(value)
         elif scalar.bits < 32:
             return self.cast(scalar, self.literal(Constant(i32, value)))

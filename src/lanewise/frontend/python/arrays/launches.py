@@ -18,7 +18,7 @@ from lanewise.frontend.python.arrays.core.storage import allocate, array_in, own
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import compute_size
-from lanewise.frontend.python.core.values import NONE, FrontValue, Function, Numeric, RecordValue, Tuple
+from lanewise.frontend.python.core.values import NONE, FrontValue, FunctionValue, Numeric, RecordValue, Tuple
 from lanewise.frontend.python.numbers.conversions import with_default_type
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import bind_generics, conform
@@ -32,7 +32,7 @@ from lanewise.language.definition import Launchable
 
 
 @dataclass(frozen=True, eq=False)
-class ShapedKernel(Function):
+class ShapedKernel(FunctionValue):
     """The value of `kernel[grid, block]`, before it is called."""
 
     kernel: Launchable

@@ -6,33 +6,42 @@ import re
 from collections.abc import Sequence
 
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Numeric, RecordValue, Static, Text, Tuple
+from lanewise.frontend.python.core.values import (
+    NONE,
+    FrontValue,
+    Literal,
+    Numeric,
+    RecordValue,
+    Static,
+    StringValue,
+    Tuple,
+)
 from lanewise.frontend.python.numbers.conversions import with_default_type
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar
 
-_SPACE, _NEWLINE = Text((" ",)), Text(("\n",))
+_SPACE, _NEWLINE = StringValue((" ",)), StringValue(("\n",))
 
 
-def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> Text:
+def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> StringValue:
     match value:
-        case Literal(known) | Text((str(known),)):
-            return Text((_format(cx, known, spec),))
-        case Text() if not spec:
+        case Literal(known) | StringValue((str(known),)):
+            return StringValue((_format(cx, known, spec),))
+        case StringValue() if not spec:
             return value
         case Static(None | Scalar() as named):
-            return Text((_format(cx, str(named), spec),))
+            return StringValue((_format(cx, str(named), spec),))
         case Tuple(items) if not spec:
-            return Text(("(", *_joined(cx, items, (", ",)), ",)" if len(items) == 1 else ")"))
+            return StringValue(("(", *_joined(cx, items, (", ",)), ",)" if len(items) == 1 else ")"))
         case RecordValue(record, fields) if not spec:
-            labelled = [Text((f"{name}=", *formatted(cx, part).parts)) for name, part in fields.items()]
-            return Text((f"{record}(", *_joined(cx, labelled, (", ",)), ")"))
+            labelled = [StringValue((f"{name}=", *formatted(cx, part).parts)) for name, part in fields.items()]
+            return StringValue((f"{record}(", *_joined(cx, labelled, (", ",)), ")"))
     if not isinstance(value, Numeric):
         raise cx.refuse("unsupported", f"compiled code cannot print {value.describe()} like this", "print its numbers")
     operand = with_default_type(cx, value).operand
     # The host must be able to format any value of the type, and -1 is the hardest integer.
     _format(cx, -1.0 if operand.type.is_float else -1, spec)
-    return Text((n.Formatted(operand, spec),))
+    return StringValue((n.Formatted(operand, spec),))
 
 
 def _format(cx: TypingContext, value: object, spec: str) -> str:
@@ -51,7 +60,7 @@ def _joined(cx: TypingContext, values: Sequence[FrontValue], separator: n.Messag
 def print_values(
     cx: TypingContext, *values: FrontValue, sep: FrontValue = _SPACE, end: FrontValue = _NEWLINE
 ) -> FrontValue:
-    if not isinstance(sep, Text) or not isinstance(end, Text):
+    if not isinstance(sep, StringValue) or not isinstance(end, StringValue):
         raise cx.refuse("type-mismatch", "`sep` and `end` must be strings")
     cx.add(n.Print(cx.span, (*_joined(cx, values, sep.parts), *end.parts)))
     return NONE

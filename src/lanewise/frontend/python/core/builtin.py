@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Function
+from lanewise.frontend.python.core.values import FrontValue, FunctionValue
 
 Implementation: TypeAlias = Callable[..., FrontValue]
 """Takes the context, and then the call's arguments under the names that users write."""
 
 
 @dataclass(frozen=True)
-class Builtin(Function):
+class Builtin(FunctionValue):
     name: str
     handler: Implementation
 

@@ -121,7 +121,7 @@ class RecordValue(FrontValue):
 
 
 @dataclass(frozen=True, eq=False)
-class Text(FrontValue):
+class StringValue(FrontValue):
     """A string or an f-string."""
 
     parts: n.Message
@@ -217,7 +217,7 @@ class JoinedArray(ABC):
         """Notes what the type that an iteration ends with needs beyond this one. Tells whether that is anything."""
 
 
-class Function(FrontValue):
+class FunctionValue(FrontValue):
     """A function that holds no operands itself, so it can leave any region."""
 
 

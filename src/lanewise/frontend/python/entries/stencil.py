@@ -17,7 +17,7 @@ from lanewise.frontend.python.types.coordinates import global_index
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.stencil import Boundary, Stencil
+from lanewise.ir.stencil import Boundary, StencilFacts
 from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.language import signature as s
@@ -108,7 +108,7 @@ class _Cell:
             body = self._looped(body)
         assert isinstance(self.inner, Value)
         taps = tuple(position.taps)
-        stencil = Stencil(position.halo, position.boundary, position.cell, position.extents, self.inner, taps)
+        stencil = StencilFacts(position.halo, position.boundary, position.cell, position.extents, self.inner, taps)
         return replace(kernel, body=body, stencil=stencil)
 
     def _looped(self, body: n.Region) -> n.Region:

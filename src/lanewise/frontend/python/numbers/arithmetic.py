@@ -8,7 +8,16 @@ from itertools import product
 from typing import Any
 
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, RecordValue, Static, Text, Tuple
+from lanewise.frontend.python.core.values import (
+    FrontValue,
+    Literal,
+    Number,
+    Numeric,
+    RecordValue,
+    Static,
+    StringValue,
+    Tuple,
+)
 from lanewise.frontend.python.numbers.conversions import (
     emit_as,
     holds,
@@ -239,7 +248,7 @@ def _equal(cx: TypingContext, a: FrontValue, b: FrontValue) -> Operand | None:
     match a, b:
         case Static(), Static():
             return TRUE if a == b else FALSE
-        case Text((str(left),)), Text((str(right),)):
+        case StringValue((str(left),)), StringValue((str(right),)):
             return TRUE if left == right else FALSE
         case Tuple(), Tuple() if len(a.items) == len(b.items):
             pairs = zip(a.items, b.items, strict=True)

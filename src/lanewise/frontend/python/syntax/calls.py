@@ -25,12 +25,12 @@ from lanewise.frontend.python.core.values import (
     NONE,
     POISON,
     FrontValue,
-    Function,
+    FunctionValue,
     Literal,
     Number,
     RecordValue,
     Static,
-    Text,
+    StringValue,
 )
 from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.numbers.conversions import converted, numeric
@@ -55,7 +55,7 @@ _READ: WeakKeyDictionary[Definition, tuple[Source, s.Signature]] = WeakKeyDictio
 
 
 @dataclass(frozen=True, eq=False)
-class Closure(Function):
+class Closure(FunctionValue):
     """A nested `def` or a `lambda`. As in Python, it reads the variables around it when it is called."""
 
     node: FunctionNode
@@ -132,7 +132,7 @@ def call(
 def _spelt_float(args: Sequence[FrontValue]) -> Literal | None:
     """`float("inf")` is a literal, since Python has no other way to write it."""
     match args:
-        case [Text((str(text),))]:
+        case [StringValue((str(text),))]:
             with suppress(ValueError):
                 return Literal(float(text))
     return None
@@ -255,7 +255,7 @@ def _refuse_recursion(
 ) -> None:
     # A function that takes functions may meet itself without recursion, as in `twice(lambda: twice(f))`.
     takes_functions = any(
-        isinstance(t, Function) or isinstance(getattr(t, "object", None), Definition) for t in arguments
+        isinstance(t, FunctionValue) or isinstance(getattr(t, "object", None), Definition) for t in arguments
     )
     active = sum(frame.source.node is source.node for frame in cx.frames if frame.call)
     if active > (4 if takes_functions or (cx.frames and cx.frame.around) else 0):

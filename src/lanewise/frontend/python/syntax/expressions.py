@@ -10,7 +10,16 @@ from types import ModuleType
 from lanewise.frontend.python.builtins.messages import formatted
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, RecordValue, Slice, Static, Text, Tuple
+from lanewise.frontend.python.core.values import (
+    FrontValue,
+    Literal,
+    Number,
+    RecordValue,
+    Slice,
+    Static,
+    StringValue,
+    Tuple,
+)
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.conversions import numeric, with_default_type
 from lanewise.frontend.python.syntax import calls
@@ -108,7 +117,7 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
             case ast.JoinedStr(parts):
                 pieces = tuple(piece for part in parts for piece in _interpolated(cx, part).parts)
                 cx.spend(len(pieces))
-                return Text(pieces)
+                return StringValue(pieces)
         what, help = _OUTSIDE.get(type(node), ("this expression", ""))
         raise cx.refuse("unsupported", f"compiled code cannot use {what}", cx.other_ways.get(type(node), help))
 
@@ -226,7 +235,7 @@ def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> Fro
     return cx.item_own(owner, index) or owner.item(cx, index)
 
 
-def _interpolated(cx: TypingContext, node: ast.expr) -> Text:
+def _interpolated(cx: TypingContext, node: ast.expr) -> StringValue:
     if not isinstance(node, ast.FormattedValue):
         return formatted(cx, evaluate(cx, node))
     spec = _interpolated(cx, node.format_spec).parts if node.format_spec else ()

@@ -14,14 +14,14 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict, Refusal
 from lanewise.frontend.python.core.values import (
     FrontValue,
-    Function,
+    FunctionValue,
     JoinedArray,
     Literal,
     Number,
     Numeric,
     RecordValue,
     Static,
-    Text,
+    StringValue,
     Tuple,
     Unusable,
     WholeArray,
@@ -120,7 +120,7 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
         return JoinedView(replace(first, read_only_by=read_only_by), tuple(patterns))
     if isinstance(first, Mask):
         return JoinedMask(first.width)
-    if isinstance(first, Handle | Static | Function | MultiIndex) or _is_plain_text(first):
+    if isinstance(first, Handle | Static | FunctionValue | MultiIndex) or _is_plain_text(first):
         return JoinedConstant(first)
     raise cx.refuse("unsupported", f"{first.describe()} cannot be carried out of a branch or a loop")
 
@@ -129,7 +129,7 @@ _PASSABLE = (Numeric, Tuple, RecordValue, ArrayView, Mask)
 
 
 def _is_plain_text(value: FrontValue) -> bool:
-    return isinstance(value, Text) and all(isinstance(part, str) for part in value.parts)
+    return isinstance(value, StringValue) and all(isinstance(part, str) for part in value.parts)
 
 
 def _alike(a: FrontValue, b: FrontValue) -> bool:
@@ -144,7 +144,7 @@ def _alike(a: FrontValue, b: FrontValue) -> bool:
             return a.width == b.width
         case Handle(), Handle():
             return a.is_like(b)
-        case Text(), Text():
+        case StringValue(), StringValue():
             return a.parts == b.parts
     return a == b or (isinstance(a, Numeric) and isinstance(b, Numeric))
 

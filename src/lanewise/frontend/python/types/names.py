@@ -13,7 +13,16 @@ from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.limits import MAX_TUPLE_VALUES
 from lanewise.frontend.python.core.sizes import compute_size, visible_sizes
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, RecordValue, Static, Text, Tuple, Unusable
+from lanewise.frontend.python.core.values import (
+    FrontValue,
+    Literal,
+    Number,
+    RecordValue,
+    Static,
+    StringValue,
+    Tuple,
+    Unusable,
+)
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.types.coordinates import PLAIN_VALUES
 from lanewise.ir.types import Element, Scalar, boolean, scalar_of
@@ -67,7 +76,7 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
         case float():
             return Literal(float(found))
         case str():
-            return Text((found,))
+            return StringValue((found,))
         case tuple():
             items = tuple(lift(cx, item) for item in found[: MAX_TUPLE_VALUES + 1])
             return within_limit(cx, Tuple(items, names=getattr(found, "_fields", ())))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Function
+from lanewise.frontend.python.core.values import FrontValue, FunctionValue
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.rewrite import clone
@@ -51,7 +51,7 @@ def _is_pure(op: n.Op) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class OperatorFunction(Function):
+class OperatorFunction(FunctionValue):
     """An operator that library code was given. It takes two values of the same form, and gives a third."""
 
     operator: n.Operator

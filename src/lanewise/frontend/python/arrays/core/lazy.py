@@ -23,7 +23,15 @@ from lanewise.frontend.python.arrays.core.lengths import as_size, hoisted, origi
 from lanewise.frontend.python.arrays.core.pull import Fetch, PullArray, extents_in, map_sample, recast, sample_of
 from lanewise.frontend.python.arrays.core.storage import copied, may_store
 from lanewise.frontend.python.core.errors import Refusal
-from lanewise.frontend.python.core.values import FrontValue, Function, Numeric, RecordValue, Static, Tuple, Unusable
+from lanewise.frontend.python.core.values import (
+    FrontValue,
+    FunctionValue,
+    Numeric,
+    RecordValue,
+    Static,
+    Tuple,
+    Unusable,
+)
 from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
@@ -85,7 +93,7 @@ def demand_element(cx: ArrayContext, value: FrontValue) -> None:
 
 
 def is_function(value: FrontValue) -> bool:
-    return isinstance(value, Function) or (isinstance(value, Static) and callable(value.object))
+    return isinstance(value, FunctionValue) or (isinstance(value, Static) and callable(value.object))
 
 
 def _rows_in(value: FrontValue) -> list[PullArray]:
