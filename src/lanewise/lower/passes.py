@@ -53,6 +53,18 @@ def _lower_reductions(kernel: Kernel) -> Kernel:
     return lower_block_reductions(accumulate_reductions(kernel))
 
 
+def _canonicalize_loops(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.Loop | n.For) for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.simplify.counted_loops import count_loops
+    from lanewise.lower.simplify.window_loops import align_windows
+
+    for step in (count_loops, align_windows):
+        if (changed := step(kernel)) is not kernel:
+            kernel = _CPU_SIMPLIFY.run(changed)
+    return kernel
+
+
 # NVRTC hoists and unrolls by itself. The few LLVM passes that the CPU can afford to wait for do not.
 _CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True))
 _GPU_SIMPLIFY = Pass("simplify", simplify)
@@ -63,6 +75,7 @@ CPU_PASSES = (
     Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
     _CPU_SIMPLIFY,
+    Pass("canonical loops", _canonicalize_loops),
     Pass("version short loops", version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
     Pass("reductions", _lower_reductions),

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from lanewise.analysis.positive import Positives
+from lanewise.analysis.affine import AffineAnalysis
 from lanewise.codegen.cxx.expressions import Expression, binary, negation
 from lanewise.codegen.cxx.statements import StatementPrinter
 from lanewise.ir import nodes as n
@@ -39,7 +39,7 @@ class ControlPrinter:
         self._loop_tests: dict[str, Expression] = {}
         """For each line `if (condition) break;`, the opposite condition, with which it can become a `while`."""
         self._sizes = set(kernel.sizes.values())
-        self._positives = Positives(walk(kernel.body))
+        self._affine = AffineAnalysis(walk(kernel.body))
 
     def body(self) -> list[str]:
         return self._region(self._statements.kernel.body, frozenset({(n.Return, None)}))
@@ -123,7 +123,8 @@ class ControlPrinter:
         narrowed = scalar is i32
         if not isinstance(op.step, Constant) or op.step.value == 0:
             advance = f"{index} += {step}" if narrowed else f"{index} = {call('next', scalar, index, stop, step)}"
-            test = binary(index, "<", stop) if op.step in self._positives else call("before", scalar, index, stop, step)
+            rises = self._affine.is_positive(op.step)
+            test = binary(index, "<", stop) if rises else call("before", scalar, index, stop, step)
             return f"for ({declaration} = {start}; {test}; {advance})"
         by = int(op.step.value)
         stop_is_small = op.stop in self._sizes or (isinstance(op.stop, Constant) and abs(op.stop.value) <= SMALL_LIMIT)

@@ -5,7 +5,7 @@ They tell where a warp may be suspended, which values are used, and how much wor
 
 from __future__ import annotations
 
-from lanewise.analysis.positive import Positives
+from lanewise.analysis.affine import AffineAnalysis
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
@@ -28,7 +28,7 @@ class KernelStructure:
         """An estimate of the number of operations that one warp performs."""
         self.polling = {id(op) for op in self.ops if isinstance(op, n.Loop) and any(map(self._polls, self.within(op)))}
         """The ids of the loops that may be waiting for another block, because they use a global atomic's result."""
-        self.positives = Positives(self.ops)
+        self.affine = AffineAnalysis(self.ops)
         self.returns_early = any(isinstance(side.exit, n.Return) for op in self.ops for side in regions_of(op))
         self.warp_major = False
         self._outer_barriers = sum(isinstance(op, n.Barrier) for op in kernel.body.ops)

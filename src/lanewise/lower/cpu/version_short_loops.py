@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, reduce
 
-from lanewise.analysis.linear_terms import linear_terms
+from lanewise.analysis.affine import AffineAnalysis
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
@@ -27,17 +27,16 @@ _MAX_LOOPS = 8
 
 
 def version_short_loops(kernel: Kernel) -> Kernel:
-    definitions: dict[Operand, n.Prim] = {op.result: op for op in walk(kernel.body) if isinstance(op, n.Prim)}
-    lockstep = cache(lambda: Lockstep(kernel))
+    affine, lockstep = cache(lambda: AffineAnalysis(walk(kernel.body))), cache(lambda: Lockstep(kernel))
 
     def is_adjacent(place: n.Place, loop: n.For, iterations: int) -> bool:
         """Whether the iterations touch neighbouring elements, and neighbouring threads do not touch the same ones."""
         if place.buffer.space == "local" or not place.indices:
             return False
-        terms = linear_terms(place.indices[-1], definitions)
-        if not 0 < abs(terms[loop.index]) <= 2 or lockstep().is_uniform(*place.indices):
+        terms = affine().of_index(place.indices[-1]).terms
+        if not 0 < abs(terms.get((loop.index,), 0)) <= 2 or lockstep().is_uniform(*place.indices):
             return False
-        return all(term is None or abs(by) >= iterations or lockstep().is_uniform(term) for term, by in terms.items())
+        return all(abs(by) >= iterations or len(of) > 1 or lockstep().is_uniform(*of) for of, by in terms.items())
 
     def is_suitable(loop: n.For) -> bool:
         if (indices := constant_range(loop)) is None or indices[_MAX_ITERATIONS:] or abs(indices.step) != 1:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import product, repeat
 from typing import Any
 
 from lanewise.ir import nodes as n
@@ -18,7 +18,7 @@ from lanewise.ir.rewrite import map_operands
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import constant_range, exits_in, results_of
 from lanewise.lower.simplify.dead_code import remove_dead_code
-from lanewise.lower.simplify.early_returns import as_nested_ifs
+from lanewise.lower.simplify.early_returns import as_nested_ifs, with_guards
 from lanewise.lower.simplify.unroll import KERNEL_BUDGET, MAX_ITERATIONS, unrolling_budget
 from lanewise.lower.simplify.value_numbering import CHEAP, RegionBuilder, ValueNumbering, may_move
 
@@ -27,8 +27,18 @@ _MAX_SPECULATED = 8
 
 
 def simplify(kernel: Kernel, *, tune_loops: bool = False) -> Kernel:
-    """`tune_loops` hoists what a loop does not change, and unrolls small loops, for a back end that does neither."""
-    return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops).region(kernel.body)))
+    """`tune_loops` is for a back end that optimises little by itself, and chooses its code by the shape of the IR.
+
+    It hoists what a loop does not change, unrolls small loops, and gives operations and branches a canonical form.
+    """
+    body = with_guards(kernel.body) if tune_loops else kernel.body
+    return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops).region(body)))
+
+
+def _nonzero_sizes(kernel: Kernel) -> set[Operand]:
+    """The sizes without which the launch would have no threads."""
+    pairs = product(kernel.sizes.items(), kernel.grid or ())
+    return {value for (name, value), extent in pairs if extent.substitute({name: 0}).constant == 0}
 
 
 class _Simplifier:
@@ -37,7 +47,8 @@ class _Simplifier:
     def __init__(self, kernel: Kernel, tune_loops: bool) -> None:
         self.tune_loops = tune_loops
         self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
-        self.numbering = ValueNumbering(hoist=tune_loops)
+        self.numbering = ValueNumbering(tune_loops, _nonzero_sizes(kernel) if tune_loops else ())
+        self.numbering.order.update((value, at) for at, value in enumerate((*kernel.sizes.values(), *kernel.scalars)))
         self.frames = self.numbering.frames
         self.values: dict[Value, Operand] = {}
         self.labels: dict[n.Label, n.Label] = {}
@@ -156,6 +167,10 @@ class _Simplifier:
                     op.span, result, "select", (condition, *map(self.current, sides))
                 )
             return None
+        if self.tune_loops and len(arrivals) == 2:
+            arrivals = list(zip(*map(self.numbering.hoist_if_equal, *arrivals), strict=True)) or arrivals
+            if len(otherwise.ops) > len(then.ops) and all(type(inner) is n.Prim for inner in then.ops):
+                condition, then, otherwise = self.numbering.negated(op.span, condition), otherwise, then
         self.add(n.If(op.span, self.join(op.results, arrivals), condition, then, otherwise))
         return None if arrivals else n.Unreachable(op.span)
 
@@ -179,12 +194,16 @@ class _Simplifier:
             if all(values[position] in (param, init) for values in renewals):
                 self.values[param] = init
         changes: dict[str, Any] = {"index": self.define([op.index], inside=True)[0]} if isinstance(op, n.For) else {}
-        body = self.region(op.body, repeats=True)
+        body = self.region(self.guarded(op), repeats=True)
         arrivals = self.arrivals[n.Break, label]
         if isinstance(op, n.For):
             arrivals = [op.inits, *arrivals, *self.arrivals[n.Continue, label]]
         self.add(replace(op, results=self.join(op.results, arrivals), label=label, params=params, body=body, **changes))
         return None
+
+    def guarded(self, op: n.Loop | n.For) -> n.Region:
+        continues = isinstance(exit := op.body.exit, n.Continue) and exit.label is op.label
+        return with_guards(op.body, op.params) if self.tune_loops and continues else op.body
 
     def unrolled(self, op: n.Loop | n.For) -> bool:
         """Appends the loop's iterations if they are known and fit the budget, and otherwise leaves no trace."""

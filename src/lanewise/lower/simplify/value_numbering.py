@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 
 from lanewise.diagnostics.span import Span
@@ -11,6 +11,7 @@ from lanewise.ir.builder import simplified
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import FALSE, TRUE, Operand, Value
+from lanewise.lower.simplify.canonical import Canonicalizer
 
 CHEAP = frozenset(name for name, intrinsic in INTRINSICS.items() if intrinsic.family == "operator").difference(
     ("div", "strict_div", "floordiv", "mod", "ipow")
@@ -35,18 +36,21 @@ class RegionBuilder:
 class ValueNumbering:
     """`frames` are the open regions, outermost first. An operation joins its region only once it is complete."""
 
-    def __init__(self, hoist: bool) -> None:
+    def __init__(self, hoist: bool, nonzero: Container[Operand]) -> None:
+        """With `hoist`, operations also get their canonical spelling. `nonzero` are values that cannot be 0."""
         self.hoist = hoist
         self.frames: list[RegionBuilder] = []
         self.depths: dict[Value, int] = {}
         self.prims: dict[Operand, n.Prim] = {}
+        self.order: dict[Operand, int] = {}
+        self.canonicalizer = Canonicalizer(self.prims, self.order, nonzero)
 
     def depth(self, operand: Operand) -> int:
         return self.depths.get(operand, 0) if type(operand) is Value else 0
 
     def fresh(self, like: Value, depth: int) -> Value:
         value = Value(like.type, like.name)
-        self.depths[value] = depth
+        self.depths[value], self.order[value] = depth, len(self.order)
         return value
 
     def find(self, key: Hashable) -> Value | None:
@@ -66,6 +70,9 @@ class ValueNumbering:
         op, args = self.reduced(op, args, like.type)
         if (known := simplified(op, args, like.type)) is not None:
             return known
+        if self.hoist:
+            spelt, args = self.canonicalizer.spelling(op, args, lambda arg: self.negated(span, arg))
+            op, exact = spelt, exact and spelt == op
         depth = here = len(self.frames) - 1
         if self.hoist and (not exact or like.type.bits == 64):
             depth = self.outside_loops(op, args)
@@ -76,6 +83,16 @@ class ValueNumbering:
             self.prims[value] = n.Prim(span, value, op, args, exact)
             self.frames[depth].ops.append(self.prims[value])
         return value
+
+    def negated(self, span: Span, condition: Operand) -> Operand:
+        return self.prim(span, Value(boolean), "not", (condition,))
+
+    def hoist_if_equal(self, first: Operand, second: Operand) -> tuple[Operand, Operand]:
+        """Takes a value from each side of a branch that has just ended. If they are the same sum, computes it once."""
+        a, b = self.prims.get(first), self.prims.get(second)
+        if a and b and a.op in ("add", "sub") and (a.op, a.args) == (b.op, b.args) and may_move(a):
+            first = second = self.prim(a.span, a.result, a.op, a.args)
+        return first, second
 
     def outside_loops(self, op: str, args: tuple[Operand, ...]) -> int:
         """The depth just outside the outermost loop that does not change `args`."""

@@ -244,7 +244,7 @@ class _ForWriter(_LoopWriter):
             up = out.binary("and", out.binary("icmp sgt", by, 0), combine(warp, "lt", at, end, scalar))
             down = out.binary("and", out.binary("icmp slt", by, 0), combine(warp, "gt", at, end, scalar))
             return UniformValue(out.binary("or", up, down))
-        if op.step in self.control.structure.positives:
+        if self.control.structure.affine.is_positive(op.step):
             return compare(warp, "lt", index, bound, scalar)
         if isinstance(op.step, Constant) and op.step.value:
             return compare(warp, "gt", index, bound, scalar)

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lanewise.analysis.linear_terms import linear_terms
 from lanewise.codegen.llvm.memory.addresses import Addresses
 from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES
 from lanewise.ir import nodes as n
@@ -115,10 +114,10 @@ class GroupFinder:
         storage, offset = self.addresses.storage(place.buffer), place.field.offset
         base: list[Hashable] = [place.buffer]
         for index, stride in zip(place.indices, storage.strides, strict=True):
-            terms = linear_terms(index, self.addresses.warp.definitions)
-            if isinstance(stride, int) and abs(terms[None]) < _MAX_CONSTANT:
-                offset += terms.pop(None, 0) * stride * storage.unit
-            base.append((index.type, frozenset(term for term in terms.items() if term[1])))
+            form = self.structure.affine.of_index(index)
+            if isinstance(stride, int) and abs(form.offset) < _MAX_CONSTANT:
+                offset, form = offset + form.offset * stride * storage.unit, form - form.offset
+            base.append((index.type, form))
         return tuple(base), offset
 
 
