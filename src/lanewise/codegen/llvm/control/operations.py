@@ -50,7 +50,7 @@ class Operations:
             warp.in_memory.pop(result, None)
         match op:
             case n.Prim():
-                warp.values[op.result] = prim(warp, op)
+                warp.values[op.result] = self.accesses.interleaved.reduction(op) or prim(warp, op)
             case n.Coordinate(kind="thread_idx"):
                 warp.values[op.result] = thread_index(warp, op)
             case n.Coordinate():

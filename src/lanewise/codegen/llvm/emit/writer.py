@@ -259,7 +259,7 @@ class Writer:
 
     def variable(self, type: Type, *, persistent: bool = False) -> Variable:
         size = -(-type.bits * max(type.lanes, 1) // 8)
-        suffix = f"align {min(size, CACHE_LINE)}"
+        suffix = f"align {min(size & -size, CACHE_LINE)}"
         if persistent:
             return Variable(type, self.allocate(size, persistent=True), suffix + self.alias_tag("frame"))
         return Variable(type, self.hoist(self.entry, PTR, f"alloca {type}, {suffix}"), suffix)

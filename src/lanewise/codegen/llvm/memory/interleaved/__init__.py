@@ -4,7 +4,8 @@ This is the CPU's form of CUDA's `float4`. On their own, `x[4 * i]` to `x[4 * i 
 `x[j, 0]` to `x[j, 3]` are four gathers. LLVM's vectoriser calls such a set an interleave group.
 
 A group's loads all happen at the first of them, and its stores at the last. Only the bytes that the program names are
-touched, and inactive lanes are pointed at dummy memory.
+touched, and inactive lanes are pointed at dummy memory. Where all elements get the same operations, `packs.py` does
+without the transposition.
 """
 
 from __future__ import annotations
@@ -14,11 +15,14 @@ from collections.abc import Callable, Container, Sequence
 from lanewise.codegen.llvm.emit.writer import Reg, Type
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered
 from lanewise.codegen.llvm.memory.interleaved.groups import GroupFinder, InterleaveGroup
-from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave, interleave
+from lanewise.codegen.llvm.memory.interleaved.packs import Pack, PackFinder, PackWriter, loaded_packs
+from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave, interleave, regrouped
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
+from lanewise.codegen.llvm.values.warp import Vector
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
+from lanewise.ir.values import Operand
 
 _MAX_STEP_TO_SHUFFLE = 4
 """Up to this many small elements apart, a whole vector and a shuffle for each access beat a load for each lane."""
@@ -32,15 +36,49 @@ class InterleavedAccesses:
         """The group of each access that has one, by id."""
         self.merged: set[Span] = set()
         """Where in the source the accesses are that have been merged so far."""
-        self._open: dict[InterleaveGroup, _GroupAccess | None] = {}
+        self._accesses: dict[InterleaveGroup, _GroupAccess | None] = {}
+        self._stored_packs: dict[InterleaveGroup, Pack] = {}
+        self._reductions: dict[int, list[Operand | Pack]] = {}
+        """The terms of each reduction, by the id of its last operation."""
+        self._feeds_pack: set[InterleaveGroup] = set()
 
     def plan(self, ops: Sequence[n.Op]) -> None:
         """Finds the groups among `ops`, which are about to be emitted one after another."""
         warp = self.addresses.warp
         for op in ops:
             self.groups.pop(id(op), None)
+            self._reductions.pop(id(op), None)
         if warp.width > 1 and not warp.lockstep.survives_failure:
-            self.groups.update((id(op), group) for group in self.finder.groups_in(ops) for op in group.members)
+            for stretch in self.finder.stretches(ops):
+                if groups := self.finder.groups_in(stretch):
+                    self.groups.update((id(op), group) for group in groups for op in group.members)
+                    self._plan_packs(stretch, groups)
+
+    def _plan_packs(self, ops: Sequence[n.Op], groups: Sequence[InterleaveGroup]) -> None:
+        finder, packs = PackFinder(self.addresses.warp, self.groups), []
+        for op in ops:
+            finder.note(op)
+        for group in groups:
+            stored = {group.positions[id(op)]: op.value for op in group.members if isinstance(op, n.Store)}
+            if stored and (pack := finder.pack([stored[position] for position in range(group.count)])):
+                self._stored_packs[group] = pack
+                packs.append(pack)
+        for op, terms in finder.reductions():
+            self._reductions[id(op)] = terms
+            packs += [term for term in terms if isinstance(term, Pack)]
+        self._feeds_pack.update(group for pack in packs for leaf in loaded_packs(pack) for group, _ in leaf.loads)
+
+    def reduction(self, op: n.Prim) -> Vector | None:
+        """The result of `op`, if it completes a reduction over adjacent elements."""
+        if id(op) not in self._reductions or self.addresses.warp.lockstep.form(op.result) is not None:
+            return None
+        return Vector(self._pack_writer().reduce(op, self._reductions[id(op)]))
+
+    def _pack_writer(self) -> PackWriter:
+        def in_memory_order(group: InterleaveGroup) -> Reg | None:
+            return access.whole if (access := self._accesses.get(group)) else None
+
+        return PackWriter(self.addresses.warp, in_memory_order)
 
     def load(self, op: n.Load) -> Reg | None:
         """The vector that `op` loads, or None if it must be emitted on its own."""
@@ -48,6 +86,8 @@ class InterleavedAccesses:
             return None
         if op is access.group.members[0]:
             access.load()
+            if access.group in self._feeds_pack:
+                access.load_in_memory_order()
         return access.vectors[access.group.positions[id(op)]]
 
     def store(self, op: n.Store) -> bool:
@@ -57,17 +97,18 @@ class InterleavedAccesses:
         value = access.out.cast("zext", access.warp.vector(op.value), access.type.element)
         access.vectors[access.group.positions[id(op)]] = value
         if op is access.group.members[-1]:
-            access.store()
+            pack = self._stored_packs.get(access.group)
+            access.store(self._pack_writer().vectors(pack) if pack else None)
         return True
 
     def _access_for(self, op: n.Load | n.Store) -> _GroupAccess | None:
         if (group := self.groups.get(id(op))) is None:
             return None
         if op is group.members[0]:
-            self._open[group] = access = self._begin(group)
+            self._accesses[group] = access = self._begin(group)
             if access:
                 self.merged.update(member.span for member in group.members)
-        return self._open.pop(group, None) if op is group.members[-1] else self._open.get(group)
+        return self._accesses.get(group)
 
     def _begin(self, group: InterleaveGroup) -> _GroupAccess | None:
         """Returns None if the members are better emitted one by one."""
@@ -97,6 +138,8 @@ class _GroupAccess(MaskedAccess):
         """Whether, within each run, a lane's elements end where the next lane's begin."""
         self.vectors: dict[int, Reg] = {}
         """The vector for each position in the group."""
+        self.whole: Reg | None = None
+        """All loaded elements in memory order."""
 
     def load(self) -> None:
         out, count, width = self.out, self.group.count, self.warp.width
@@ -114,11 +157,28 @@ class _GroupAccess(MaskedAccess):
         self._with_starts(read, SEGMENT_BYTES // self.lane_bytes if is_transposed else width)
         self.vectors = dict(enumerate(map(out.get, loaded)))
 
-    def store(self) -> None:
-        vectors = [self.vectors[position] for position in range(self.group.count)]
+    def load_in_memory_order(self) -> None:
+        out, length = self.out, self.group.count * self.warp.width
+        whole = out.variable(Type(self.type.element, length))
+
+        def read(starts: list[Reg]) -> None:
+            piece = Type(self.type.element, length // len(starts))
+            out.put(whole, out.concatenate([self.read(piece, start) for start in starts]))
+
+        self._with_starts(read, self.warp.width)
+        self.whole = out.get(whole)
+
+    def store(self, packed: Sequence[Reg] | None) -> None:
+        """`packed` has the values in memory order, if they have been computed so."""
+        out, count = self.out, self.group.count
 
         def write(starts: list[Reg]) -> None:
-            for piece, start in zip(interleave(self.out, vectors, len(starts)), starts, strict=True):
+            if packed:
+                vectors = [out.cast("zext", vector, self.type.element) for vector in packed]
+                pieces = regrouped(out, vectors, count * self.warp.width // len(starts))
+            else:
+                pieces = interleave(out, [self.vectors[position] for position in range(count)], len(starts))
+            for piece, start in zip(pieces, starts, strict=True):
                 self.write(piece, start)
 
         self._with_starts(write, self.warp.width)

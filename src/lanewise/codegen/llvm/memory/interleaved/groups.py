@@ -63,8 +63,18 @@ class GroupFinder:
         self.chains: list[_Chain] = []
         self.open: dict[Hashable, _Chain] = {}
 
+    def stretches(self, ops: Sequence[n.Op]) -> Iterator[Sequence[n.Op]]:
+        """Splits `ops`, which run one after another, at each operation that no access may be moved across."""
+        first = 0
+        for position, op in enumerate(ops):
+            is_handled = isinstance(op, n.Load | n.Store | n.Check)
+            if not (is_handled or all(map(_may_be_crossed, self.structure.within(op)))):
+                yield ops[first:position]
+                first = position + 1
+        yield ops[first:]
+
     def groups_in(self, ops: Sequence[n.Op]) -> list[InterleaveGroup]:
-        """The groups among `ops`, which run one after another."""
+        """The groups in one stretch."""
         self.chains, self.open = [], {}
         for op in ops:
             if isinstance(op, n.Load | n.Store):
@@ -73,8 +83,6 @@ class GroupFinder:
             elif isinstance(op, n.Check):
                 # A store that precedes a failed check still happens.
                 self.open = {key: chain for key, chain in self.open.items() if not chain.writes}
-            elif not all(map(_may_be_crossed, self.structure.within(op))):
-                self.open = {}
         return [group for chain in self.chains for group in chain.groups()]
 
     def _add(self, op: n.Load | n.Store) -> None:

@@ -28,7 +28,7 @@ def deinterleave(out: Writer, pieces: Sequence[Reg], count: int) -> list[Reg]:
     if count == 1 or padded != count or width < length:
         whole = out.concatenate(pieces)
         return [out.shuffle(whole, range(first, width * count, count)) for first in range(count)]
-    segments = _regrouped(out, pieces, length)
+    segments = regrouped(out, pieces, length)
     rows = [out.concatenate(segments[row::count]) for row in range(count)]
     # Both rotate the bits of an element's position. Only elements of 32 bits or more have an instruction to unzip.
     if type.bits >= 32:
@@ -49,7 +49,7 @@ def interleave(out: Writer, vectors: Sequence[Reg], pieces: int) -> list[Reg]:
         if pieces == width:
             return [out.shuffle(piece, range(count)) for piece in interleave(out, filled, pieces)]
         order = [element * width + lane for lane in range(width) for element in range(count)]
-        return _regrouped(out, [out.shuffle(out.concatenate(filled), order)], width * count // pieces)
+        return regrouped(out, [out.shuffle(out.concatenate(filled), order)], width * count // pieces)
     if (packed := _elements_in_a_word(type, count)) > 1:
         words = [_packed(out, vectors[first : first + packed]) for first in range(0, count, packed)]
         return [_reinterpret(out, piece, type.element) for piece in interleave(out, words, pieces)]
@@ -57,7 +57,7 @@ def interleave(out: Writer, vectors: Sequence[Reg], pieces: int) -> list[Reg]:
     for _ in range(count.bit_length() - 1):
         rows = _zipped(out, rows, length)
     segments = [out.shuffle(row, range(first, first + length)) for first in range(0, width, length) for row in rows]
-    return _regrouped(out, rows if count == 1 else segments, width * count // pieces)
+    return regrouped(out, rows if count == 1 else segments, width * count // pieces)
 
 
 def _power_of_two(count: int) -> int:
@@ -84,9 +84,12 @@ def _reinterpret(out: Writer, vector: Reg, element: str) -> Reg:
     return out.op(type, f"bitcast {vector} to {type}")
 
 
-def _regrouped(out: Writer, vectors: Sequence[Reg], length: int) -> list[Reg]:
+def regrouped(out: Writer, vectors: Sequence[Reg], length: int) -> list[Reg]:
     """The same elements in the same order, in vectors of `length`."""
     old = vectors[0].type.lanes
+    if max(old, length) % min(old, length) or (ratio := length // old) & (ratio - 1):
+        whole = out.concatenate([*vectors, *[vectors[0]] * (_power_of_two(len(vectors)) - len(vectors))])
+        return [out.shuffle(whole, range(first, first + length)) for first in range(0, old * len(vectors), length)]
     if old <= length:
         return [
             out.concatenate(vectors[first : first + length // old]) for first in range(0, len(vectors), length // old)
