@@ -30,6 +30,11 @@ class CpuModel:
         return 512 if self.has("avx512f") else 256 if self.has("avx2") else 128
 
     @property
+    def accumulator_bytes(self) -> int:
+        """The size of the vector registers that a loop can give to accumulators, and still have some for operands."""
+        return (16 if self.has("avx512f") or self.has("neon") else 12) * self.vector_bits // 8
+
+    @property
     def masks_are_free(self) -> bool:
         """Whether a masked access costs no more than a plain one."""
         return self.has("avx512bw")

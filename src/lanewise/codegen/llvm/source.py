@@ -15,6 +15,7 @@ from lanewise.codegen.llvm.schedule.work import Term, work_terms
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.walk import buffers_in
 
 
 class Generated(NamedTuple):
@@ -44,7 +45,12 @@ def generate(kernel: Kernel, machine: CpuModel) -> Generated:
 
 def _narrowed(kernel: Kernel, machine: CpuModel) -> WarpState:
     """A lowered kernel has its warp size built in, so the generator may take any narrower vector for a warp."""
-    return WarpState(replace(kernel, warp_size=vector_width(kernel, machine)), machine)
+    kernel = replace(kernel, warp_size=vector_width(kernel, machine))
+    if any(buffer.space == "local" for buffer in buffers_in(kernel.body)):
+        from lanewise.lower.cpu.register_tiles import distribute_tile_loops
+
+        kernel = distribute_tile_loops(kernel, machine.accumulator_bytes)
+    return WarpState(kernel, machine)
 
 
 def schedule_of(kernel: Kernel, machine: CpuModel | None = None) -> CpuSchedule:
