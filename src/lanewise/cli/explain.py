@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from difflib import get_close_matches
 from pathlib import Path
 
 from lanewise.cli.formats import wants_colour
 from lanewise.cli.loading import Misuse
+from lanewise.diagnostics.diagnostic import did_you_mean
 
 _PAGES = Path(__file__).parents[1] / "diagnostics" / "pages"
 
@@ -20,8 +20,7 @@ def explain(code: str | None) -> int:
             summary = " ".join(page.split("\n\n")[1].split())
             print(f"{name:{width}}  {summary}")
     elif code not in pages:
-        nearest = get_close_matches(code.lower(), pages, 1, cutoff=0.5)
-        advice = f"did you mean `{nearest[0]}`?" if nearest else "`lanewise explain` lists them"
+        advice = did_you_mean(code.lower(), pages, 0.5) or "`lanewise explain` lists them"
         raise Misuse(f"there is no code `{code}`: {advice}")
     elif wants_colour(sys.stdout):
         from rich.console import Console

@@ -13,10 +13,9 @@ from types import ModuleType
 from lanewise.cli.discovery import definitions_in
 from lanewise.cli.loading import imported
 from lanewise.definitions.check import check
-from lanewise.definitions.driver.report import in_source_order
 from lanewise.definitions.driver.variants import Specialisable, setting_span
 from lanewise.definitions.kernel import Kernel
-from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
+from lanewise.diagnostics.diagnostic import Diagnostic, diagnose, in_source_order
 from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
 from lanewise.diagnostics.span import Span
 from lanewise.language.definition import Definition, Func

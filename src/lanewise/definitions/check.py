@@ -8,11 +8,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from lanewise.definitions.arrays.typed import TypedFunction
 from lanewise.definitions.driver.compilation import compiling
-from lanewise.definitions.driver.report import Report, in_source_order
+from lanewise.definitions.driver.report import Report
 from lanewise.definitions.driver.variants import Specialisable, Variants, setting_span
 from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
-from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
+from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose, in_source_order
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.language.definition import Definition, Func
 from lanewise.language.signature.specialisation import Specialisation

@@ -67,3 +67,20 @@ def diagnose(
     """A diagnostic with a note at each call that leads to `span`."""
     calls = (Note(call, "reached through this call") for call in span.callers())
     return Diagnostic(span, code, message, label, help, tuple(dict.fromkeys((*notes, *calls))), severity)
+
+
+def in_source_order(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    """Sorts and removes duplicates. A diagnostic inside a helper is sorted by the line that calls the helper."""
+
+    def place(diagnostic: Diagnostic) -> list[tuple[str, int, int]]:
+        chain = (diagnostic.span, *diagnostic.span.callers())
+        return [(span.file, span.line, span.column) for span in reversed(chain)]
+
+    return sorted(dict.fromkeys(diagnostics), key=place)
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A help that offers the nearest of the `known` names, or "" if none is near."""
+    from difflib import get_close_matches
+
+    return "".join(f"did you mean `{nearest}`?" for nearest in get_close_matches(name, known, 1, cutoff))

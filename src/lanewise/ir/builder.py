@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -10,6 +11,9 @@ from lanewise.ir.evaluate import OPERATORS, fold
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.types import Scalar, boolean, i64
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
+from lanewise.ir.walk import operands_of
+
+P = ParamSpec("P")
 
 
 class Builder:
@@ -21,6 +25,19 @@ class Builder:
 
     def add(self, op: n.Op) -> None:
         self.ops.append(op)
+
+    def add_value(
+        self, node: Callable[Concatenate[Span, Value, P], n.Op], scalar: Scalar, /, *args: P.args, **kwargs: P.kwargs
+    ) -> Value:
+        """Adds an operation that has one result, of type `scalar`, and gives that result."""
+        self.add(node(self.span, result := Value(scalar), *args, **kwargs))
+        return result
+
+    def splice(self, region: n.Region) -> tuple[Operand, ...]:
+        """Adds the operations of `region`, and gives the values of its exit."""
+        for op in region.ops:
+            self.add(op)
+        return operands_of(region.exit)
 
     def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None) -> Operand:
         """A Python number takes the type that its place calls for. `to` is for `convert` and `bitcast`."""
@@ -35,19 +52,13 @@ class Builder:
         assert result is not None
         if (known := simplified(op, operands, result)) is not None:
             return known
-        value = Value(result)
-        self.add(n.Prim(self.span, value, op, operands))
-        return value
+        return self.add_value(n.Prim, result, op, operands)
 
     def convert(self, operand: Operand, to: Scalar) -> Operand:
         return operand if operand.type is to else self.prim("convert", operand, to=to)
 
     def thread_index(self, block: Sequence[int], axis: int) -> Operand:
-        if block[axis] == 1:
-            return Constant(i64, 0)
-        value = Value(i64)
-        self.add(n.Coordinate(self.span, value, "thread_idx", axis))
-        return value
+        return Constant(i64, 0) if block[axis] == 1 else self.add_value(n.Coordinate, i64, "thread_idx", axis)
 
     def thread_rank(self, block: Sequence[int]) -> Operand:
         """The thread's number within its block."""

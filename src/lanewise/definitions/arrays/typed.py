@@ -10,11 +10,11 @@ from typing import Any
 from lanewise.definitions.arrays.function_arguments import compiled_function
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.driver.compilation import Compilation, compiling
-from lanewise.definitions.driver.report import Report, in_source_order
+from lanewise.definitions.driver.report import Report
 from lanewise.definitions.driver.variants import Variants
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
-from lanewise.diagnostics.diagnostic import Note
+from lanewise.diagnostics.diagnostic import Note, in_source_order
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.arrays.plan import ArrayProgram, Call, HostStep, Plan
@@ -157,9 +157,7 @@ class ArrayVariants(Variants):
             from lanewise.library.combinators import COMBINATORS
 
             typed = build_function(definition, self.written, chosen, functions, COMBINATORS)
-            if typed.errors or typed.program is None:
-                raise CompileError(in_source_order(typed.errors))
-            found = TypedFunction(typed.program, typed.captures, chosen.settings.allow)
+            found = TypedFunction(*typed, chosen.settings.allow)
         if chosen.settings.strict:
             _ = found.report
         return found

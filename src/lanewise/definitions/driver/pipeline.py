@@ -10,9 +10,9 @@ from lanewise.checks.collectives import check_collectives
 from lanewise.checks.safety import prove
 from lanewise.checks.stencil import check_halo
 from lanewise.checks.wording import word
-from lanewise.definitions.driver.report import Report, in_source_order
+from lanewise.definitions.driver.report import Report
 from lanewise.devices.registry import Target
-from lanewise.diagnostics.diagnostic import Diagnostic
+from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
 from lanewise.diagnostics.errors import CompileError, TargetError
 from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.nodes import Loop

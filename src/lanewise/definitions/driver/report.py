@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from lanewise.diagnostics.diagnostic import Diagnostic
+from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,3 @@ class Report:
             in_source_order(self.unproved + other.unproved),
             self.counts + other.counts,
         )
-
-
-def in_source_order(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """Sorts and removes duplicates. A diagnostic inside a helper is sorted by the line that calls the helper."""
-
-    def place(diagnostic: Diagnostic) -> list[tuple[str, int, int]]:
-        chain = (diagnostic.span, *diagnostic.span.callers())
-        return [(span.file, span.line, span.column) for span in reversed(chain)]
-
-    return sorted(dict.fromkeys(diagnostics), key=place)

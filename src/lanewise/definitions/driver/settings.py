@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.definitions.driver.grids import checked_block
+from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import Dim3, Settings
 from lanewise.language.signature import ArrayType, Signature
@@ -73,9 +74,7 @@ class KernelSettings:
 def check_names(names: Iterable[str], known: Mapping[str, Any] = DEFAULTS) -> None:
     for name in names:
         if name not in known:
-            from difflib import get_close_matches
-
-            help = "".join(f"did you mean `{nearest}`?" for nearest in get_close_matches(name, known, 1))
+            help = did_you_mean(name, known)
             raise ArgumentError("bad-setting", name, f"one of the settings {', '.join(known)}", "another name", help)
 
 

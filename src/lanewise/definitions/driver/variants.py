@@ -101,9 +101,9 @@ class Variants:
             return remember(self._typed, key, self._type(definition, chosen), _MOST_VARIANTS)
 
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
-        from lanewise.frontend.python.entries.kernel import build_kernel
+        from lanewise.frontend.python.entries.kernel import build
 
-        return build_kernel(definition, self.signature, chosen)
+        return build(definition, self.signature, chosen)
 
     def _type(self, definition: Definition, chosen: Specialisation) -> Variant:
         typed = self._build(definition, chosen)

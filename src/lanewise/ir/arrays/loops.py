@@ -46,10 +46,7 @@ class Fragment:
         """Inlines a copy with these arguments, and gives its results."""
         if not self.ops and not self.results:
             return ()
-        body = clone(self.region(builder.span), dict(zip(self.params, args, strict=True)))
-        for op in body.ops:
-            builder.add(op)
-        return operands_of(body.exit)
+        return builder.splice(clone(self.region(builder.span), dict(zip(self.params, args, strict=True))))
 
     def region(self, span: Span) -> n.Region:
         return n.Region(self.ops, n.Yield(span, self.results))

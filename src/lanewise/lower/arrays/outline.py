@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from lanewise.diagnostics.span import Span
+from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, FunctionValue, Number, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Number, Tuple
 from lanewise.frontend.python.entries.inline import inline
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
@@ -32,18 +34,10 @@ from lanewise.lower.simplify.dead_code import remove_dead_code
 ZERO, ONE = Constant(i64, 0), Constant(i64, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class _FragmentFunction(FunctionValue):
-    """Wraps a fragment as a function that a skeleton can call. It flattens its arguments, and returns a tuple."""
-
-    fragment: Fragment
-
-    def describe(self) -> str:
-        return "a part of a parallel loop"
-
-    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
-        scalars = [leaf for arg in args for leaf in to_scalars(cx, arg, data_type(cx, arg, "a value"), "a value")]
-        return Tuple(tuple(map(Number, self.fragment.emit(cx, *scalars))))
+def _call_fragment(fragment: Fragment, cx: TypingContext, *args: FrontValue) -> FrontValue:
+    """A fragment as a function that a skeleton can call. It flattens its arguments, and returns a tuple."""
+    scalars = [leaf for arg in args for leaf in to_scalars(cx, arg, data_type(cx, arg, "a value"), "a value")]
+    return Tuple(tuple(map(Number, fragment.emit(cx, *scalars))))
 
 
 class PlanBuilder(Builder):
@@ -93,7 +87,7 @@ class PlanBuilder(Builder):
         def value(arg: object) -> object:
             if type(arg) is tuple:
                 return tuple(map(value, arg))
-            return _FragmentFunction(arg) if isinstance(arg, Fragment) else arg
+            return Builtin("fragment", partial(_call_fragment, arg)) if isinstance(arg, Fragment) else arg
 
         return inline(skeleton, list(map(value, args)), builder, replace(self.program.kernel, block=(block, 1, 1)))
 

@@ -28,7 +28,6 @@ from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import RESULT, bind_generics, conform
 from lanewise.frontend.python.types.data import data_type
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir.types import TupleType
 from lanewise.ir.values import Operand
 from lanewise.language import signature as s
@@ -48,7 +47,7 @@ def pairs_in(
     if isinstance(declared, s.ZippedType | s.TupleOf) and is_zipped:
         parts = unzip(cx, value).items
     elif isinstance(declared, s.BundleType | s.TupleOf):
-        parts = parts_of(value)
+        parts = value.parts
     if isinstance(declared, s.ZippedType | s.BundleType | s.TupleOf) and len(parts) == len(declared.items):
         for item, part in zip(declared.items, parts, strict=True):
             yield from pairs_in(cx, item, part)
@@ -83,10 +82,9 @@ def conformed(
             return zipped(cx, [part for part in parts if isinstance(part, PullArray)], rank)
         case s.BundleType(struct, names, items), RecordValue() if value.record == struct._record:
             cx.bundles[value.record] = struct
-            fields = zip(names, parts_of(value), items, strict=True)
-            return RecordValue(
-                value.record,
-                {name: conform(cx, part, item, f"`{name}` of {what}", where) for name, part, item in fields},
+            fields = zip(names, value.parts, items, strict=True)
+            return value.with_parts(
+                conform(cx, part, item, f"`{name}` of {what}", where) for name, part, item in fields
             )
     return None
 
@@ -98,8 +96,7 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
     that the annotation does not say.
     """
     frame, outer = cx.frame, cx.frame.sizes
-    frame.sizes = dict(outer)
-    try:
+    with frame.overriding(sizes=dict(outer)):
         hidden: dict[str, Operand] = {}
         axes = [
             axis
@@ -125,8 +122,6 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
             raise cx.refuse("type-mismatch", f"{what} does not have the declared form: this is {value.describe()}")
         checked = conform(cx, value, wanted, what)
         return _hiding(cx, checked, wanted, visible_sizes(frame) | hidden, frozenset(hidden))
-    finally:
-        frame.sizes = outer
 
 
 def _hiding(
@@ -151,10 +146,8 @@ def _hiding(
     if isinstance(value, Number) and isinstance(declared, s.IndexType):
         return replace(value, index_bound=resolve_size(cx, declared.bound, sizes))
     if isinstance(declared, s.TupleOf | s.BundleType):
-        parts = [_hiding(cx, *pair, sizes, hidden) for pair in zip(parts_of(value), declared.items, strict=True)]
-        if isinstance(value, RecordValue):
-            return RecordValue(value.record, dict(zip(value.fields, parts, strict=True)))
-        return Tuple(tuple(parts))
+        pairs = zip(value.parts, declared.items, strict=True)
+        return value.with_parts(_hiding(cx, *pair, sizes, hidden) for pair in pairs)
     return value
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import assert_never
 
-from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
+from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose, in_source_order
+from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.associativity import check_operators
 from lanewise.frontend.python.arrays.combinators.views import zipped
 from lanewise.frontend.python.arrays.core.context import NO_THREADS, NO_THREADS_HELP, ArrayDecisions
@@ -17,8 +17,7 @@ from lanewise.frontend.python.arrays.launches import in_own_memory, packed
 from lanewise.frontend.python.arrays.translator import ArrayTranslator
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.errors import Fatal, Refusal
-from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, RecordValue, Tuple
+from lanewise.frontend.python.core.values import POISON, FrontValue, RecordValue, Tuple
 from lanewise.frontend.python.entries.kernel import KernelInputs
 from lanewise.frontend.python.syntax import calls, statements
 from lanewise.frontend.python.syntax.translator import until_stable
@@ -28,7 +27,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLoop
 from lanewise.ir.arrays.plan import ArrayProgram, HostValue, Packed
 from lanewise.ir.effects import accesses_of
-from lanewise.ir.structured import JumpTarget
 from lanewise.ir.types import i64
 from lanewise.ir.values import Buffer, Value
 from lanewise.ir.walk import regions_of
@@ -38,21 +36,14 @@ from lanewise.language.signature.flattening import flat_signature
 from lanewise.language.signature.specialisation import Specialisation
 
 
-@dataclass(frozen=True)
-class TypedFunction:
-    program: ArrayProgram | None
-    errors: list[Diagnostic]
-    captures: Captures
-
-
 def build_function(
     definition: Definition,
     signature: s.Signature,
     fixed: Specialisation,
     functions: Mapping[str, object],
     library: Mapping[str, Func],
-) -> TypedFunction:
-    """Types `definition` until no decision changes.
+) -> tuple[ArrayProgram, Captures]:
+    """Types `definition` until no decision changes. Raises `CompileError`.
 
     `functions` holds the arguments that are functions, by their names in the flattened signature.
     """
@@ -69,12 +60,12 @@ def build_function(
         naturals = frozenset(size for size in cx.naturals if isinstance(size, Value))
         return ArrayProgram(inputs.kernel(), cx.handles, naturals, result)
 
-    try:
-        cx, program = until_stable(lambda: ArrayTranslator(signature.span, memory, fixed, library), run)
-    except Fatal as fatal:
-        return TypedFunction(None, [fatal.diagnostic], memory.captures)
-    errors = cx.errors or list(_kernel_only_errors(program.kernel.body, None))[:1] or check_operators(program.kernel)
-    return TypedFunction(program, errors, memory.captures)
+    cx, program = until_stable(lambda: ArrayTranslator(signature.span, memory, fixed, library), run)
+    if program is None or cx.errors:
+        raise CompileError(in_source_order(cx.errors))
+    if errors := list(_kernel_only_errors(program.kernel.body, None))[:1] or check_operators(program.kernel):
+        raise CompileError(in_source_order(errors))
+    return program, memory.captures
 
 
 def _argument(
@@ -113,26 +104,16 @@ def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[
 
 
 def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValue]) -> HostValue:
-    frame = cx.frame
-    frame.result = signature.result
-
-    def run(returns: JumpTarget[FrontValue]) -> None:
-        frame.returns = returns
-        statements.run(cx, frame.names.body)
-        if not cx.region.ended:
-            statements.give_result(cx, NONE)
-
-    try:
-        if isinstance(frame.source.node, ast.AsyncFunctionDef):
+    cx.frame.result = signature.result
+    with cx.reporting():
+        if isinstance(cx.frame.source.node, ast.AsyncFunctionDef):
             raise cx.refuse("unsupported", "compiled code cannot be `async`", "write a plain `def`")
         for parameter, value in zip(signature.parameters, arguments, strict=True):
             with cx.at(parameter.span):
                 calls.bind_parameter(cx, parameter, value)
-        result = cx.scope(signature.name, run)
+        result = statements.run_to_result(cx, signature.name)
         if not cx.errors:
             return packed(cx, in_own_memory(cx, result))
-    except Refusal as refusal:
-        cx.report(refusal)
     return Packed(None, ())
 
 

@@ -23,7 +23,6 @@ from lanewise.frontend.python.numbers.conversions import with_default_type
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import bind_generics, conform
 from lanewise.frontend.python.types.data import as_untyped_as
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.frontend.python.types.names import bound_type
 from lanewise.ir.arrays.plan import Call, HostValue, Packed
 from lanewise.ir.values import Value
@@ -109,11 +108,9 @@ def launch(
 
 def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:
     """Stores each array in `value`, so that no result shares memory with an argument."""
-    if isinstance(value, RecordValue):
-        return RecordValue(value.record, {name: in_own_memory(cx, part) for name, part in value.fields.items()})
-    if isinstance(value, Tuple):
-        return Tuple(tuple(in_own_memory(cx, item) for item in value.items))
-    return owned(cx, value) if isinstance(value, PullArray) else value
+    if isinstance(value, PullArray):
+        return owned(cx, value)
+    return value.with_parts(in_own_memory(cx, part) for part in value.parts)
 
 
 def packed(cx: ArrayContext, value: FrontValue) -> HostValue:
@@ -131,7 +128,7 @@ def packed(cx: ArrayContext, value: FrontValue) -> HostValue:
         return columns(value)
     if isinstance(value, Tuple | RecordValue):
         kind = None if isinstance(value, Tuple) else cx.bundles.get(value.record, value.record)
-        return Packed(kind, tuple(packed(cx, part) for part in parts_of(value)))
+        return Packed(kind, tuple(packed(cx, part) for part in value.parts))
     if value == NONE:
         return Packed(type(None), ())
     code = "function-value" if is_function(value) else "type-mismatch"

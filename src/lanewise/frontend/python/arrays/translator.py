@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.arrays import conformance
 from lanewise.frontend.python.arrays.combinators import data_dependent, folds, maps, views
 from lanewise.frontend.python.arrays.combinators.indexing import subscript
@@ -21,9 +20,7 @@ from lanewise.frontend.python.core.errors import PathConflict
 from lanewise.frontend.python.core.values import FrontValue, RecordValue, Static
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.syntax import calls
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir.types import Scalar
-from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Launchable
 from lanewise.language.spellings import Spelling
 from lanewise.language.struct import element_type, is_bundle
@@ -80,10 +77,11 @@ class ArrayTranslator(ArrayContext):
             return views.transpose(self, array)
         if isinstance(array.innermost, RecordValue) and name in array.innermost.fields:
             position = list(array.innermost.fields).index(name)
-            return maps.elementwise(self, lambda record: parts_of(record)[position], [array], name)
+            return maps.elementwise(self, lambda record: record.parts[position], [array], name)
         raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", equivalent_help(name))
 
     array_item, array_operation, array_join_type = subscript, maps.operate, join_type_of_arrays
+    conform_own, binding_parts = conformance.conformed, conformance.binding_parts
 
     def item_own(self, owner: FrontValue, index: FrontValue) -> FrontValue | None:
         target = owner.object if isinstance(owner, Static) else None
@@ -91,18 +89,8 @@ class ArrayTranslator(ArrayContext):
             ShapedKernel(target, index) if isinstance(target, Launchable) and hasattr(target, "__getitem__") else None
         )
 
-    def conform_own(
-        self, value: FrontValue, wanted: s.ParameterType, what: str, where: Span | None
-    ) -> FrontValue | None:
-        return conformance.conformed(self, value, wanted, what, where)
-
     def list_of(self, items: Callable[[], Sequence[FrontValue]]) -> FrontValue:
         return views.from_list(self, items())
-
-    def binding_parts(
-        self, given: Sequence[tuple[s.Parameter, FrontValue]]
-    ) -> Sequence[tuple[s.Parameter, FrontValue]]:
-        return conformance.binding_parts(self, given)
 
     def refuse_chosen_function(self, values: Sequence[FrontValue]) -> None:
         if all(map(is_function, values)):

@@ -10,7 +10,7 @@ from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Range, Slice, Tuple, WholeArray
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
-from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer, is_natural, natural
+from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer, natural
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.types import i64
 from lanewise.ir.values import FALSE, Constant, Operand
@@ -25,8 +25,7 @@ class CountedIterator(FrontValue):
     length: Operand
     at: Callable[[FrontValue], FrontValue]
 
-    def describe(self) -> str:
-        return "an iterator"
+    description = "an iterator"
 
 
 def unpacked(cx: TypingContext, value: FrontValue, count: int) -> FrontValue:
@@ -37,7 +36,7 @@ def unpacked(cx: TypingContext, value: FrontValue, count: int) -> FrontValue:
 
 
 def _wide(cx: TypingContext, end: Number | Literal) -> Number | Literal:
-    return end if isinstance(end, Literal) else Number(emit_as(cx, end, i64), is_natural(end))
+    return end if isinstance(end, Literal) else Number(emit_as(cx, end, i64), end.is_natural)
 
 
 def _series(cx: TypingContext, value: FrontValue, function: str) -> CountedIterator:

@@ -13,7 +13,6 @@ from lanewise.frontend.python.numbers.conversions import (
     emit_as,
     implicitly,
     integer,
-    is_float,
     meeting_type,
     narrows,
     numeric,
@@ -78,7 +77,7 @@ def _fixed(cx: TypingContext, intrinsic: Intrinsic, position: int, value: Numeri
 
 def to_whole(name: str, cx: TypingContext, x: FrontValue) -> FrontValue:
     """Python's `round`, `math.floor` and their like, which give integers."""
-    if not is_float(numeric(cx, x, f"`{name}`")):
+    if not numeric(cx, x, f"`{name}`").is_float:
         return x
     rounded = call_intrinsic(name, cx, x)
     if isinstance(rounded, Literal) and math.isfinite(rounded.value):

@@ -11,7 +11,6 @@ from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Static, Tuple, Unusable
 from lanewise.frontend.python.numbers.conversions import constant_int, implicitly
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTEGERS, NUMBERS
@@ -73,7 +72,7 @@ def _retire_earlier_views(cx: TypingContext, buffer: Buffer) -> None:
 
 
 def _sees(value: FrontValue, buffer: Buffer) -> bool:
-    return buffer in value.buffers if isinstance(value, ArrayView) else any(_sees(p, buffer) for p in parts_of(value))
+    return buffer in value.buffers if isinstance(value, ArrayView) else any(_sees(p, buffer) for p in value.parts)
 
 
 def _array(cx: TypingContext, value: FrontValue, function: str) -> ArrayView:

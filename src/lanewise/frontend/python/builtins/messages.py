@@ -34,7 +34,7 @@ def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> StringVal
         case Tuple(items) if not spec:
             return StringValue(("(", *_joined(cx, items, (", ",)), ",)" if len(items) == 1 else ")"))
         case RecordValue(record, fields) if not spec:
-            labelled = [StringValue((f"{name}=", *formatted(cx, part).parts)) for name, part in fields.items()]
+            labelled = [StringValue((f"{name}=", *formatted(cx, part).message)) for name, part in fields.items()]
             return StringValue((f"{record}(", *_joined(cx, labelled, (", ",)), ")"))
     if not isinstance(value, Numeric):
         raise cx.refuse("unsupported", f"compiled code cannot print {value.describe()} like this", "print its numbers")
@@ -54,7 +54,7 @@ def _format(cx: TypingContext, value: object, spec: str) -> str:
 
 
 def _joined(cx: TypingContext, values: Sequence[FrontValue], separator: n.Message) -> n.Message:
-    return tuple(part for value in values for part in (*separator, *formatted(cx, value).parts))[len(separator) :]
+    return tuple(part for value in values for part in (*separator, *formatted(cx, value).message))[len(separator) :]
 
 
 def print_values(
@@ -62,5 +62,5 @@ def print_values(
 ) -> FrontValue:
     if not isinstance(sep, StringValue) or not isinstance(end, StringValue):
         raise cx.refuse("type-mismatch", "`sep` and `end` must be strings")
-    cx.add(n.Print(cx.span, (*_joined(cx, values, sep.parts), *end.parts)))
+    cx.add(n.Print(cx.span, (*_joined(cx, values, sep.message), *end.message)))
     return NONE

@@ -19,13 +19,7 @@ def _service(op: str, cx: TypingContext, *args: FrontValue) -> FrontValue:
     return Number(result)
 
 
-def _has_failed(cx: TypingContext) -> FrontValue:
-    result = Value(boolean)
-    cx.add(n.Failed(cx.span, result))
-    return Number(result)
-
-
 SERVICES: dict[str, Implementation] = {
     **{f"mail.{op}": partial(_service, op) for op in ("now", "wait", "wake", "lock", "unlock")},
-    "mail.has_failed": _has_failed,
+    "mail.has_failed": lambda cx: Number(cx.add_value(n.Failed, boolean)),
 }

@@ -19,9 +19,6 @@ from lanewise.frontend.python.numbers.conversions import (
     converted,
     emit_as,
     integer,
-    is_float,
-    is_natural,
-    is_typed,
     natural,
     numeric,
     with_default_type,
@@ -48,9 +45,9 @@ def _cast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
 
 def _bitcast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
     value, to = numeric(cx, x, "`lw.bitcast`"), _scalar_type(cx, dtype, "bitcast")
-    source = with_default_type(cx, value).operand if is_typed(value) else None
+    source = with_default_type(cx, value).operand if value.is_typed else None
     if source is None:
-        kind = "f" if is_float(value) else "i" if isinstance(value, Literal) and value.value < 0 else "u"
+        kind = "f" if value.is_float else "i" if isinstance(value, Literal) and value.value < 0 else "u"
         source = emit_as(cx, value, SCALARS.get(f"{kind}{to.bits}", SCALARS["f32"]))
     if source.type.bits != to.bits or boolean in (source.type, to):
         message = f"`lw.bitcast` keeps the bits, so it cannot make {to} of {source.type}"
@@ -98,7 +95,7 @@ def _cdiv(cx: TypingContext, a: FrontValue, b: FrontValue) -> FrontValue:
     both = [integer(cx, x, "an argument of `lw.cdiv`") for x in (a, b)]
     if isinstance(a, Literal) and isinstance(b, Literal) and b.value:
         return Literal(-(-a.value // b.value))
-    if all(is_natural(x) and (isinstance(x, Literal) or x.type is i64) for x in both):
+    if all(x.is_natural and (isinstance(x, Literal) or x.type is i64) for x in both):
         return apply(cx, "floordiv", apply(cx, "add", a, apply(cx, "sub", b, Literal(1))), b)
     # On data, adding `b - 1` first could wrap.
     return apply(cx, "add", apply(cx, "floordiv", a, b), apply(cx, "ne", apply(cx, "mod", a, b), Literal(0)))

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.captures import Captures
-from lanewise.frontend.python.core.emitter import Emitter
+from lanewise.frontend.python.core.emitter import Emitter, Overridable
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.usage import VariableUsage
 from lanewise.frontend.python.core.values import FrontValue
@@ -64,7 +64,7 @@ class Linearity:
 
 
 @dataclass(eq=False)
-class CallFrame:
+class CallFrame(Overridable):
     """One inlined call, or the kernel itself."""
 
     definition: Definition
@@ -82,8 +82,8 @@ class CallFrame:
     types: dict[TypeVar, Element] = field(default_factory=dict)
     examples: dict[object, FrontValue] = field(default_factory=dict)
     """The argument that gave each of `types`. If that is a Python float, so is every other value of the type."""
-    loops: list[tuple[JumpTarget[FrontValue], JumpTarget[FrontValue]]] = field(default_factory=list)
-    """Where `break` and `continue` go, innermost last."""
+    loop: tuple[JumpTarget[FrontValue], ...] = ()
+    """Where `break` and `continue` go."""
     returns: JumpTarget[FrontValue] | None = None
     """None in the kernel itself."""
     result: ParameterType | None = None
@@ -162,12 +162,8 @@ class TypingContext(Emitter):
 
     @contextmanager
     def nested(self) -> Iterator[OpenRegion]:
-        self.open_outside.append(self.state.open)
-        try:
-            with super().nested() as region:
-                yield region
-        finally:
-            self.open_outside.pop()
+        with self.overriding(open_outside=[*self.open_outside, self.state.open]), super().nested() as region:
+            yield region
 
     def finish(self) -> n.Region:
         """The code of the outermost region, which has ended."""
@@ -182,6 +178,14 @@ class TypingContext(Emitter):
         # A fault in a helper is reported once, through the first call that meets it.
         if found is not None and all(_fault(found) != _fault(earlier) for earlier in self.errors):
             self.errors.append(found)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Reports a `Refusal` from within the `with`, and goes on after it."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.report(refusal)
 
     # Array functions extend the language by overriding these. A result of None means that a kernel's rules apply.
 

@@ -17,7 +17,19 @@ from lanewise.ir.types import boolean
 from lanewise.ir.values import TRUE, Operand, Value
 
 
-class Emitter(StructuredBuilder[FrontValue]):
+class Overridable:
+    @contextmanager
+    def overriding(self, **state: Any) -> Iterator[None]:
+        """Sets attributes of this object for the duration of a `with`."""
+        before = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+class Emitter(StructuredBuilder[FrontValue], Overridable):
     nothing = NONE
 
     def __init__(self, span: Span, *, trusted: bool) -> None:
@@ -54,12 +66,8 @@ class Emitter(StructuredBuilder[FrontValue]):
         if self.nesting >= MAX_NESTING:
             message = f"branches, loops and calls are nested more than {MAX_NESTING} deep, counting each `elif`"
             raise self.too_large(message, "index a tuple or an array, or `return` from each branch of a helper")
-        self.nesting += 1
-        try:
-            with super().nested() as region:
-                yield region
-        finally:
-            self.nesting -= 1
+        with self.overriding(nesting=self.nesting + 1), super().nested() as region:
+            yield region
 
     def check(self, code: Any, conditions: Sequence[Operand], message: n.Message, *, demanded: bool = False) -> Operand:
         """Whether all `conditions` hold. An access keeps its check even with nothing to test, so that it is counted."""
@@ -68,8 +76,7 @@ class Emitter(StructuredBuilder[FrontValue]):
             return TRUE
         if sum(isinstance(part, n.Formatted) for part in message) > n.MAX_MESSAGE_VALUES:
             raise self.refuse("unsupported", f"a failed check can report {n.MAX_MESSAGE_VALUES} values at most")
-        result = Value(boolean)
-        self.add(n.Check(self.span, result, code, open_conditions, message, demanded))
+        result = self.add_value(n.Check, boolean, code, open_conditions, message, demanded)
         return result if open_conditions else TRUE
 
     def refuse(self, code: str, message: str, help: str = "", notes: Iterable[Note] = (), label: str = "") -> Refusal:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Element, Record, Scalar
-from lanewise.ir.values import TRUE, Operand
+from lanewise.ir.types import Element, Record, Scalar, boolean
+from lanewise.ir.values import TRUE, Constant, Operand
 from lanewise.logic.poly import Poly
 
 if TYPE_CHECKING:
@@ -21,9 +21,24 @@ if TYPE_CHECKING:
 class FrontValue:
     """The value of an expression. A subclass supports attributes, calls or indexing by overriding these methods."""
 
+    description: ClassVar[str]
+
     def describe(self) -> str:
-        """For messages, with its article: "an f32", "a tuple"."""
-        raise NotImplementedError
+        """For messages, with its article: "an f32", "a tuple". If that is fixed, a subclass gives `description`."""
+        return self.description
+
+    @property
+    def parts(self) -> tuple[FrontValue, ...]:
+        """The items of a tuple, or the fields of a record."""
+        return ()
+
+    def with_parts(self, parts: Iterable[FrontValue]) -> FrontValue:
+        return self
+
+    @property
+    def holds_arrays(self) -> bool:
+        """Whether it is a `WholeArray`, or has one among its parts."""
+        return isinstance(self, WholeArray) or any(part.holds_arrays for part in self.parts)
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         raise cx.refuse("unsupported", f"{self.describe()} has no `{name}` in compiled code")
@@ -55,6 +70,20 @@ class Literal(FrontValue):
 
     value: int | float
 
+    is_typed = is_boolean = False
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.value, float)
+
+    @property
+    def known_range(self) -> tuple[int, int] | None:
+        return (self.value, self.value) if isinstance(self.value, int) else None
+
+    @property
+    def is_natural(self) -> bool:
+        return not self.is_float and self.value >= 0
+
     def describe(self) -> str:
         return f"the number {self.value}" if abs(self.value) < 1e40 else "this number"
 
@@ -84,6 +113,28 @@ class Number(FrontValue):
     def type(self) -> Scalar:
         return self.operand.type
 
+    @property
+    def is_typed(self) -> bool:
+        return not self.adapts
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.type is boolean
+
+    @property
+    def is_float(self) -> bool:
+        return self.type.is_float
+
+    @property
+    def known_range(self) -> tuple[int, int] | None:
+        if isinstance(self.operand, Constant) and isinstance(known := self.operand.value, int):
+            return known, known
+        return (0, 1) if self.is_boolean else self.within
+
+    @property
+    def is_natural(self) -> bool:
+        return self.natural or ((known := self.known_range) is not None and known[0] >= 0)
+
     def describe(self) -> str:
         if self.adapts:
             return "a float" if self.type.is_float else "an integer"
@@ -102,6 +153,13 @@ class Tuple(FrontValue):
     def describe(self) -> str:
         return f"a tuple of {len(self.items)}"
 
+    @property
+    def parts(self) -> tuple[FrontValue, ...]:
+        return self.items
+
+    def with_parts(self, parts: Iterable[FrontValue]) -> Tuple:
+        return Tuple(tuple(parts))
+
     @cached_property
     def weight(self) -> int:
         """How many values it holds, at any depth."""
@@ -119,15 +177,28 @@ class RecordValue(FrontValue):
     def describe(self) -> str:
         return with_article(self.record)
 
+    @property
+    def parts(self) -> tuple[FrontValue, ...]:
+        return tuple(self.fields.values())
+
+    def with_parts(self, parts: Iterable[FrontValue]) -> RecordValue:
+        return RecordValue(self.record, dict(zip(self.fields, parts, strict=True)))
+
+
+def have_same_parts(a: FrontValue, b: FrontValue) -> bool:
+    """Whether they are tuples of one length, or records of one type."""
+    if isinstance(a, RecordValue) and isinstance(b, RecordValue):
+        return a.record == b.record
+    return isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items)
+
 
 @dataclass(frozen=True, eq=False)
 class StringValue(FrontValue):
     """A string or an f-string."""
 
-    parts: n.Message
+    message: n.Message
 
-    def describe(self) -> str:
-        return "a string"
+    description = "a string"
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +207,7 @@ class Slice(FrontValue):
     stop: FrontValue | None
     step: FrontValue | None
 
-    def describe(self) -> str:
-        return "a slice"
+    description = "a slice"
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +216,7 @@ class Range(FrontValue):
     stop: Number | Literal
     step: Number | Literal
 
-    def describe(self) -> str:
-        return "a range"
+    description = "a range"
 
 
 @dataclass(frozen=True)
@@ -195,18 +264,23 @@ class WholeArray(FrontValue):
         raise NotImplementedError
 
 
-class JoinedArray(ABC):
-    """The common type of `WholeArray`s. Its methods mirror the functions that `join_types` has for other values."""
+class JoinType(ABC):
+    """The type that values share where their paths meet. `types/join_types.py` has those of a kernel's values."""
 
     leaf_count: int
-    is_in_place: bool
+    is_in_place = True
     """Whether taking the leaves of what `rebuild` gave emits nothing."""
 
     @abstractmethod
-    def leaves(self, value: FrontValue) -> list[Operand]: ...
+    def leaves(self, cx: TypingContext, value: FrontValue, /) -> list[Operand]:
+        """The scalars of `value`, converted to this type."""
 
     @abstractmethod
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue: ...
+
+
+class JoinedArray(JoinType):
+    """The common type of `WholeArray`s."""
 
     @abstractmethod
     def loosened(self, learnt: dict[object, Any]) -> JoinedArray:
@@ -230,8 +304,7 @@ class Unusable(FrontValue):
     help: str = ""
     notes: tuple[Note, ...] = ()
 
-    def describe(self) -> str:
-        return "a refused value"
+    description = "a refused value"
 
 
 POISON = Unusable()

@@ -11,10 +11,9 @@ from functools import partial
 
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.entries.kernel import KernelInputs, TypedKernel, build, run_definition
-from lanewise.frontend.python.numbers.conversions import emit_as, integer, known_range, natural
+from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.packing import pack, unpack
@@ -56,8 +55,7 @@ class _ActorContext(FrontValue):
     protocol: HandlerSignature
     responses: dict[Record, None] = field(default_factory=dict)
 
-    def describe(self) -> str:
-        return "an `lw.ActorContext`"
+    description = "an `lw.ActorContext`"
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         match name:
@@ -170,7 +168,7 @@ def _priority(cx: TypingContext, value: FrontValue) -> Operand:
     if value == NONE:
         return _INHERITED
     given = integer(cx, value, "a priority")
-    low, high = known_range(given) or (0, PRIORITIES)
+    low, high = given.known_range or (0, PRIORITIES)
     if high < 0 or low >= PRIORITIES:
         raise cx.refuse("type-mismatch", f"a priority is 0 to {PRIORITIES - 1}, not {low}")
     operand = emit_as(cx, given, i64)
@@ -215,11 +213,8 @@ def build_handler(
         for number, (name, address) in enumerate(protocol.addresses.items(), 1):
             given[name] = from_scalars(cx, address, iter([Constant(i64, number)]))
         given |= {context.name: mailbox, message.name: inputs.argument(message)}
-        with cx.at(message.span):
-            try:
-                _check_payload(cx, protocol.message)
-            except Refusal as refusal:
-                cx.report(refusal)
+        with cx.at(message.span), cx.reporting():
+            _check_payload(cx, protocol.message)
         cx.frame.deliver = partial(mailbox.deliver, cx)
         run_definition(inputs, given)
 

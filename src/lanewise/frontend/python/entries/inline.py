@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from lanewise.diagnostics.errors import InternalError
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import Inferred, TypingContext
-from lanewise.frontend.python.core.errors import Fatal, Refusal
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.syntax.translator import Translator, until_stable
-from lanewise.frontend.python.types.data import data_type, to_scalars
+from lanewise.frontend.python.types.data import data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
-from lanewise.frontend.python.warps.operators import OperatorFunction
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.rewrite import clone
 from lanewise.ir.values import Buffer, Group, Operand, Tile
-from lanewise.ir.walk import operands_of
 from lanewise.language.definition import Func
 from lanewise.language.spellings import All
 
@@ -35,29 +34,21 @@ def inline(func: Func, args: Sequence[object], builder: Builder, kernel: Kernel)
     memory = Inferred()
 
     def run(cx: TypingContext) -> tuple[Operand, ...]:
-        try:
-            result = cx.call(Static(func), [_thing(cx, arg, kernel) for arg in args])
+        with cx.reporting():
+            result = cx.call(Static(func), [_front_value(cx, arg, kernel) for arg in args])
             return () if result == NONE else tuple(to_scalars(cx, result, data_type(cx, result, "a result"), ""))
-        except Refusal as refusal:
-            cx.report(refusal)
-            return ()
+        return ()
 
-    try:
-        cx, results = until_stable(
-            lambda: Translator(builder.span, memory, kernel.block, kernel.warp_size, trusted=True), run
-        )
-    except Fatal as fatal:
-        raise InternalError(f"library code was refused:\n{fatal.diagnostic}") from None
-    if cx.errors:
+    cx, results = until_stable(
+        partial(Translator, builder.span, memory, kernel.block, kernel.warp_size, trusted=True), run
+    )
+    if results is None or cx.errors:
         raise InternalError(f"library code was refused:\n{cx.errors[0]}")
     cx.end(n.Yield(builder.span, results))
-    body = cx.finish()
-    for op in body.ops:
-        builder.add(op)
-    return operands_of(body.exit)
+    return builder.splice(cx.finish())
 
 
-def _thing(cx: TypingContext, arg: object, kernel: Kernel) -> FrontValue:
+def _front_value(cx: TypingContext, arg: object, kernel: Kernel) -> FrontValue:
     if isinstance(arg, FrontValue):
         return arg
     if isinstance(arg, Operand):
@@ -66,11 +57,11 @@ def _thing(cx: TypingContext, arg: object, kernel: Kernel) -> FrontValue:
         return Handle(arg, All if isinstance(arg, Tile) else None)
     match arg:
         case tuple():
-            return Tuple(tuple(_thing(cx, item, kernel) for item in arg))
+            return Tuple(tuple(_front_value(cx, item, kernel) for item in arg))
         case Buffer():
             return ArrayView.of(arg, [compute_size(cx, extent, kernel.sizes) for extent in arg.shape])
         case n.Operator():
-            return OperatorFunction(arg)
+            return Builtin("operator", partial(_apply_operator, arg))
         case str():
             return Builtin(arg, lambda cx, a, b: _by_name(cx, arg, a, b))
     return lift(cx, arg)
@@ -80,3 +71,9 @@ def _by_name(cx: TypingContext, op: str, a: FrontValue, b: FrontValue) -> FrontV
     if isinstance(a, Tuple) and isinstance(b, Tuple):
         return Tuple(tuple(_by_name(cx, op, *pair) for pair in zip(a.items, b.items, strict=True)))
     return apply(cx, op, a, b)
+
+
+def _apply_operator(operator: n.Operator, cx: TypingContext, a: FrontValue, b: FrontValue) -> FrontValue:
+    data = data_type(cx, a, "an operator")
+    given = [leaf for side in (a, b) for leaf in to_scalars(cx, side, data, "an operator's argument")]
+    return from_scalars(cx, data, iter(cx.splice(clone(operator.body, dict(zip(operator.params, given, strict=True))))))

@@ -10,7 +10,6 @@ from typing import TypeVar
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import CallFrame, Inferred, TypingContext
-from lanewise.frontend.python.core.errors import Fatal, Refusal
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.core.usage import usage_of
 from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Static
@@ -57,11 +56,9 @@ class KernelInputs:
         cx.polys.update({value: Poly.of(name) for name, value in self.sizes.items()})
         specialised = (required.substitute(fixed.sizes) for required in fixed.requires)
         cx.requires = tuple(required for required in specialised if required.names)
-        try:
+        with cx.reporting():
             for poly in [*(fixed.grid or ()), *(side for r in fixed.requires for side in (r.left, r.right))]:
                 self.size(poly)
-        except Refusal as refusal:
-            cx.report(refusal)
 
     def size(self, poly: Poly) -> Poly:
         """`poly` with the specialised sizes filled in. Refuses a name that no parameter binds."""
@@ -70,17 +67,14 @@ class KernelInputs:
         return poly.substitute(self.fixed.sizes)
 
     def argument(self, parameter: s.Parameter) -> FrontValue:
-        with self.cx.at(parameter.span):
-            try:
-                given = self._argument(parameter, parameter.type)
-            except Refusal as refusal:
-                self.cx.report(refusal)
-                return POISON
-        if self.fixed.settings.fast_math:
-            # Beside f64 data, a Python float keeps its precision even so.
-            elements = [*(value.type for value in self.scalars), *(buffer.element for buffer in self.arrays)]
-            self.cx.python_float = f64 if any(f64 in leaves_of(element) for element in elements) else f32
-        return given
+        with self.cx.at(parameter.span), self.cx.reporting():
+            given = self._argument(parameter, parameter.type)
+            if self.fixed.settings.fast_math:
+                # Beside f64 data, a Python float keeps its precision even so.
+                elements = [*(value.type for value in self.scalars), *(buffer.element for buffer in self.arrays)]
+                self.cx.python_float = f64 if any(f64 in leaves_of(element) for element in elements) else f32
+            return given
+        return POISON
 
     def _argument(self, parameter: s.Parameter, declared: s.ParameterType) -> FrontValue:
         cx, name = self.cx, parameter.name
@@ -149,8 +143,26 @@ def _leaf_names(name: str, data: DataType) -> list[str]:
     return ["_".join((name, *field.path)) for field in fields_of(data)]
 
 
+def run_definition(inputs: KernelInputs, given: dict[str, FrontValue] | None = None) -> None:
+    """Runs the definition's own statements. The parameters that are not `given` come from the launch."""
+    cx, signature = inputs.cx, inputs.signature
+    if isinstance(cx.frame.source.node, ast.AsyncFunctionDef):
+        cx.report(cx.refuse("unsupported", "compiled code cannot be `async`", "write a plain `def`"))
+    if signature.result is not None and signature.result != s.AnyType():
+        cx.report(cx.refuse("type-mismatch", "a kernel returns nothing", "write `-> None`, and add an `Out` parameter"))
+    for parameter in signature.parameters:
+        value = (given or {}).get(parameter.name) or inputs.argument(parameter)
+        cx.frame.variables[parameter.name] = POISON
+        with cx.at(parameter.span), cx.reporting():
+            calls.bind_parameter(cx, parameter, value)
+    statements.run(cx, cx.frame.names.body)
+
+
 def build(
-    definition: Definition, signature: s.Signature, fixed: Specialisation, body: Callable[[KernelInputs], None]
+    definition: Definition,
+    signature: s.Signature,
+    fixed: Specialisation,
+    body: Callable[[KernelInputs], None] = run_definition,
 ) -> TypedKernel:
     """A kernel with the definition's parameters, whose code `body` emits through `inputs.cx`."""
     memory = Inferred()
@@ -162,37 +174,12 @@ def build(
             statements.give_result(cx, NONE)
         return inputs.kernel()
 
-    try:
-        cx, kernel = until_stable(lambda: Translator(signature.span, memory, fixed.block, fixed.warp_size), run)
-    except Fatal as fatal:
-        return TypedKernel(None, [fatal.diagnostic], memory.captures)
-    if cx.errors or not cx.has_operators:
+    cx, kernel = until_stable(lambda: Translator(signature.span, memory, fixed.block, fixed.warp_size), run)
+    if kernel is None or cx.errors or not cx.has_operators:
         return TypedKernel(kernel, cx.errors, memory.captures)
     from lanewise.frontend.associativity import check_operators
 
     return TypedKernel(kernel, check_operators(kernel), memory.captures)
-
-
-def run_definition(inputs: KernelInputs, given: dict[str, FrontValue] | None = None) -> None:
-    """Runs the definition's own statements. The parameters that are not `given` come from the launch."""
-    cx, signature = inputs.cx, inputs.signature
-    if isinstance(cx.frame.source.node, ast.AsyncFunctionDef):
-        cx.report(cx.refuse("unsupported", "compiled code cannot be `async`", "write a plain `def`"))
-    if signature.result is not None and signature.result != s.AnyType():
-        cx.report(cx.refuse("type-mismatch", "a kernel returns nothing", "write `-> None`, and add an `Out` parameter"))
-    for parameter in signature.parameters:
-        value = (given or {}).get(parameter.name) or inputs.argument(parameter)
-        with cx.at(parameter.span):
-            try:
-                calls.bind_parameter(cx, parameter, value)
-            except Refusal as refusal:
-                cx.report(refusal)
-                cx.frame.variables[parameter.name] = POISON
-    statements.run(cx, cx.frame.names.body)
-
-
-def build_kernel(definition: Definition, signature: s.Signature, fixed: Specialisation) -> TypedKernel:
-    return build(definition, signature, fixed, run_definition)
 
 
 def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
@@ -210,10 +197,8 @@ def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
     def call_it(inputs: KernelInputs) -> None:
         cx = inputs.cx
         arguments = {parameter.name: inputs.argument(parameter) for parameter in signature.parameters}
-        try:
-            if POISON not in arguments.values():
+        if POISON not in arguments.values():
+            with cx.reporting():
                 cx.call(Static(definition), (), arguments)
-        except Refusal as refusal:
-            cx.report(refusal)
 
     return build(definition, signature, Specialisation((warp_size, 1, 1), None, warp_size), call_it)

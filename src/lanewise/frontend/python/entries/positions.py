@@ -65,8 +65,7 @@ class GridPosition(MultiIndex):
     offsets: tuple[Operand, ...] = ()
     """The neighbour's offset along each axis, while one is being read."""
 
-    def describe(self) -> str:
-        return "an `lw.GridPos`"
+    description = "an `lw.GridPos`"
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         if name in ("x", "y", "z"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import operator
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -17,49 +18,41 @@ from lanewise.frontend.python.core.values import (
     Static,
     StringValue,
     Tuple,
+    have_same_parts,
 )
-from lanewise.frontend.python.numbers.conversions import (
-    emit_as,
-    holds,
-    integer,
-    is_float,
-    is_natural,
-    is_typed,
-    known_range,
-    meeting_type,
-    narrows,
-    python_float,
-)
+from lanewise.frontend.python.numbers.conversions import emit_as, holds, integer, meeting_type, narrows, python_float
 from lanewise.ir.nodes import Formatted
 from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64, u64
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
 
-_PYTHON: dict[str, tuple[str, Callable[..., Any]]] = {
-    "add": ("+", operator.add),
-    "sub": ("-", operator.sub),
-    "mul": ("*", operator.mul),
-    "div": ("/", operator.truediv),
-    "floordiv": ("//", operator.floordiv),
-    "mod": ("%", operator.mod),
-    "pow": ("**", operator.pow),
-    "shl": ("<<", operator.lshift),
-    "shr": (">>", operator.rshift),
-    "and": ("&", operator.and_),
-    "or": ("|", operator.or_),
-    "xor": ("^", operator.xor),
-    "not": ("~", operator.invert),
-    "neg": ("-", operator.neg),
-    "abs": ("abs", operator.abs),
-    "min": ("min", lambda a, b: b if b != b else min(a, b)),
-    "max": ("max", lambda a, b: b if b != b else max(a, b)),
-    "eq": ("==", operator.eq),
-    "ne": ("!=", operator.ne),
-    "lt": ("<", operator.lt),
-    "le": ("<=", operator.le),
-    "gt": (">", operator.gt),
-    "ge": (">=", operator.ge),
+_PYTHON: dict[str, tuple[str, Callable[..., Any], type[ast.AST] | None]] = {
+    "add": ("+", operator.add, ast.Add),
+    "sub": ("-", operator.sub, ast.Sub),
+    "mul": ("*", operator.mul, ast.Mult),
+    "div": ("/", operator.truediv, ast.Div),
+    "floordiv": ("//", operator.floordiv, ast.FloorDiv),
+    "mod": ("%", operator.mod, ast.Mod),
+    "pow": ("**", operator.pow, ast.Pow),
+    "shl": ("<<", operator.lshift, ast.LShift),
+    "shr": (">>", operator.rshift, ast.RShift),
+    "and": ("&", operator.and_, ast.BitAnd),
+    "or": ("|", operator.or_, ast.BitOr),
+    "xor": ("^", operator.xor, ast.BitXor),
+    "not": ("~", operator.invert, ast.Invert),
+    "neg": ("-", operator.neg, ast.USub),
+    "abs": ("abs", operator.abs, None),
+    "min": ("min", lambda a, b: b if b != b else min(a, b), None),
+    "max": ("max", lambda a, b: b if b != b else max(a, b), None),
+    "eq": ("==", operator.eq, ast.Eq),
+    "ne": ("!=", operator.ne, ast.NotEq),
+    "lt": ("<", operator.lt, ast.Lt),
+    "le": ("<=", operator.le, ast.LtE),
+    "gt": (">", operator.gt, ast.Gt),
+    "ge": (">=", operator.ge, ast.GtE),
 }
-OPERATOR_FUNCTIONS = {function: op for op, (_, function) in _PYTHON.items() if op not in ("min", "max")}
+"""For each intrinsic, Python's symbol, function and syntax node."""
+OPERATOR_NODES = {node: op for op, (_, _, node) in _PYTHON.items() if node}
+OPERATOR_FUNCTIONS = {function: op for op, (_, function, _) in _PYTHON.items() if op not in ("min", "max")}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _BITWISE = ("and", "or", "xor", "not", "shl", "shr")
 _KEEP_NATURAL = ("add", "mul", "floordiv", "mod", "min", "max", "and", "or", "xor", "shr")
@@ -87,13 +80,13 @@ def apply(cx: TypingContext, op: str, *operands: FrontValue) -> FrontValue:
     met = meeting_type(cx, values)
     if met is not None and met.is_float:
         return Number(_on_floats(cx, op, values, met.computed))
-    if op == "div" or any(map(is_float, values)):
+    if op == "div" or any(each.is_float for each in values):
         return python_float(_on_floats(cx, op, values, cx.python_float))
     if met is boolean and op in (*_BITWISE, "min", "max"):
         return Number(_on_integers(cx, {"min": "and", "max": "or"}.get(op, op), values, boolean))
     scalar = None if met is None or met is boolean else met.computed
     result = _on_integers(cx, op, values, scalar or i64)
-    natural = op in _KEEP_NATURAL and all(map(is_natural, values))
+    natural = op in _KEEP_NATURAL and all(each.is_natural for each in values)
     return _integer_result(op, values, result, natural, has_type=scalar is not None)
 
 
@@ -102,7 +95,7 @@ def _integer_result(op: str, values: Sequence[Numeric], result: Operand, natural
     may_narrow = result.type is i64 and narrows(values)
     if has_type:
         return Number(result, natural, narrows=may_narrow)
-    ranges = [found for value in values if (found := known_range(value)) is not None]
+    ranges = [found for value in values if (found := value.known_range) is not None]
     if len(ranges) < len(values):
         # A variable that has held only literals so far has no range. Its arithmetic must not decide its type.
         return Number(result, natural, adapts=True, narrows=may_narrow)
@@ -112,15 +105,15 @@ def _integer_result(op: str, values: Sequence[Numeric], result: Operand, natural
 
 def _compare(cx: TypingContext, op: str, a: Numeric, b: Numeric) -> Number:
     a, b = _rounded_like(cx, a, b), _rounded_like(cx, b, a)
-    met = meeting_type(cx, [a, b]) or (cx.python_float if is_float(a) or is_float(b) else i64)
+    met = meeting_type(cx, [a, b]) or (cx.python_float if a.is_float or b.is_float else i64)
     scalar = i32 if met is boolean and op not in ("eq", "ne") else met.computed
     return Number(cx.prim(op, emit_as(cx, a, scalar), emit_as(cx, b, scalar)))
 
 
 def _rounded_like(cx: TypingContext, value: Numeric, other: Numeric) -> Numeric:
     """As in NumPy, a 16-bit float is compared in its own type, so that it equals the literal that it was made from."""
-    half = _half_of(cx, other.operand) if isinstance(other, Number) and is_typed(other) else None
-    if is_typed(value) or half is None:
+    half = _half_of(cx, other.operand) if isinstance(other, Number) and other.is_typed else None
+    if value.is_typed or half is None:
         return value
     # A literal beyond the type's range becomes infinite here, and is not refused.
     return Number(emit_as(cx, Number(emit_as(cx, value, f64)) if isinstance(value, Literal) else value, half))
@@ -216,7 +209,7 @@ def _shift(cx: TypingContext, op: str, value: Numeric, count: Numeric) -> Number
         if amount.type.bits > scalar.bits:
             amount = cx.prim("min", cx.convert(amount, u64), scalar.bits)
     result = cx.prim(op, emit_as(cx, value, scalar), cx.convert(amount, scalar))
-    natural = op == "shr" and is_natural(value)
+    natural = op == "shr" and value.is_natural
     return _integer_result(op, [value, count], result, natural, has_type=met is not None)
 
 
@@ -250,14 +243,10 @@ def _equal(cx: TypingContext, a: FrontValue, b: FrontValue) -> Operand | None:
             return TRUE if a == b else FALSE
         case StringValue((str(left),)), StringValue((str(right),)):
             return TRUE if left == right else FALSE
-        case Tuple(), Tuple() if len(a.items) == len(b.items):
-            pairs = zip(a.items, b.items, strict=True)
-        case RecordValue(), RecordValue() if a.record == b.record:
-            pairs = zip(a.fields.values(), b.fields.values(), strict=True)
-        case _:
-            return None
+    if not have_same_parts(a, b):
+        return None
     equal: Operand = TRUE
-    for pair in pairs:
+    for pair in zip(a.parts, b.parts, strict=True):
         equal = cx.prim("and", equal, truth(cx, apply(cx, "eq", *pair)))
     return equal
 

@@ -20,37 +20,9 @@ def numeric(cx: TypingContext, value: FrontValue, role: str) -> Numeric:
     return value
 
 
-def is_float(value: Numeric) -> bool:
-    if isinstance(value, Literal):
-        return isinstance(value.value, float)
-    return value.type.is_float
-
-
-def is_boolean(value: Numeric) -> bool:
-    return isinstance(value, Number) and value.type is boolean
-
-
 def narrows(values: Sequence[Numeric]) -> bool:
     """Whether an i64 that is computed from `values` has `Number.narrows`."""
     return any(isinstance(value, Number) and (value.narrows or value.type is boolean) for value in values)
-
-
-def is_typed(value: Numeric) -> bool:
-    return isinstance(value, Number) and not value.adapts
-
-
-def known_range(value: Numeric) -> tuple[int, int] | None:
-    match value:
-        case Literal(int(known)) | Number(Constant(value=int(known))):
-            return known, known
-        case Number():
-            return (0, 1) if value.type is boolean else value.within
-    return None
-
-
-def is_natural(value: Numeric) -> bool:
-    known = known_range(value)
-    return (known is not None and known[0] >= 0) or (isinstance(value, Number) and value.natural)
 
 
 def holds(scalar: Scalar, within: tuple[int, int] | None) -> bool:
@@ -78,19 +50,19 @@ def wider(a: Scalar, b: Scalar, a_natural: bool = False, b_natural: bool = False
 
 def meeting_type(cx: TypingContext, values: Sequence[Numeric]) -> Scalar | None:
     """The type that `values` take together. None while that still depends on what they meet next."""
-    typed = [value for value in values if isinstance(value, Number) and is_typed(value) and not is_boolean(value)]
+    typed = [value for value in values if isinstance(value, Number) and value.is_typed and not value.is_boolean]
     if not typed:
-        return boolean if values and all(map(is_boolean, values)) else None
+        return boolean if values and all(each.is_boolean for each in values) else None
     found, natural = typed[0].type, True
     for value in typed:
-        if (met := wider(found, value.type, natural, is_natural(value))) is None:
+        if (met := wider(found, value.type, natural, value.is_natural)) is None:
             raise cx.refuse(
                 "type-mismatch",
                 f"{with_article(found)} meets {value.describe()}, and neither type holds all values of the other",
                 f"convert one of them: `{found}(...)` or `{value.type}(...)`",
             )
-        found, natural = met, natural and (is_natural(value) or not value.type.is_signed)
-    if not found.is_float and any(map(is_float, values)):
+        found, natural = met, natural and (value.is_natural or not value.type.is_signed)
+    if not found.is_float and any(each.is_float for each in values):
         return None
     return found if len(typed) == len(values) else found.computed
 
@@ -133,8 +105,8 @@ def with_default_type(cx: TypingContext, value: Numeric) -> Number:
     """`value` with the type that it takes if it meets no other: `i64`, or that of Python floats."""
     if isinstance(value, Number) and not value.adapts:
         return value
-    alone = emit_as(cx, value, cx.python_float if is_float(value) else i64)
-    return Number(alone, is_natural(value), narrows=narrows([value]))
+    alone = emit_as(cx, value, cx.python_float if value.is_float else i64)
+    return Number(alone, value.is_natural, narrows=narrows([value]))
 
 
 def python_float(operand: Operand) -> Number:
@@ -151,7 +123,7 @@ def implicitly(cx: TypingContext, value: FrontValue, to: Scalar, destination: st
         raise cx.refuse(
             "type-mismatch",
             f"{destination} is {to}, which cannot hold every value of {value.describe()}"
-            if isinstance(value, Number) and not (value.adapts and is_float(value))
+            if isinstance(value, Number) and not (value.adapts and value.is_float)
             else f"{destination} is {to}, but this is {value.describe()}",
             "compare it: `... != 0`" if to is boolean else f"write the conversion: `{to}(...)`",
         )
@@ -160,13 +132,13 @@ def implicitly(cx: TypingContext, value: FrontValue, to: Scalar, destination: st
 
 def _goes_into(value: Numeric, to: Scalar) -> bool:
     if not isinstance(value, Number) or value.adapts:
-        return to.is_float or (not is_float(value) and (to is not boolean or holds(to, known_range(value))))
+        return to.is_float or (not value.is_float and (to is not boolean or holds(to, value.known_range)))
     source = value.type
     if widens(source, to) or (to is not to.computed and source.computed is to.computed):
         return True
     if not (source.is_integer and to.is_integer):
         return False
-    return holds(to, known_range(value)) or (value.natural and source.is_signed and to.bits >= source.bits)
+    return holds(to, value.known_range) or (value.natural and source.is_signed and to.bits >= source.bits)
 
 
 def _always_fits(cx: TypingContext, value: Numeric, to: Scalar) -> bool:
@@ -180,7 +152,7 @@ def _always_fits(cx: TypingContext, value: Numeric, to: Scalar) -> bool:
 
 def _if_it_fits(cx: TypingContext, value: Number, to: Scalar, destination: str) -> Operand:
     wide = cx.convert(value.operand, i64)
-    low, high = known_range(value) or (i64.lowest, i64.highest)
+    low, high = value.known_range or (i64.lowest, i64.highest)
     conditions = [cx.prim("ge", wide, to.lowest)] if low < to.lowest else []
     conditions += [cx.prim("le", wide, to.highest)] if high > to.highest else []
     cx.check("overflow", conditions, ("gives ", n.Formatted(wide), f" for {destination}, which is {to}"), demanded=True)
@@ -188,7 +160,7 @@ def _if_it_fits(cx: TypingContext, value: Number, to: Scalar, destination: str) 
 
 
 def integer(cx: TypingContext, value: FrontValue, role: str) -> Number | Literal:
-    if not isinstance(value, Number | Literal) or is_float(value):
+    if not isinstance(value, Number | Literal) or value.is_float:
         help = "use `//` in place of `/`, or convert with `i64(...)`" if isinstance(value, Numeric) else ""
         raise cx.refuse("type-mismatch", f"{role} must be an integer, not {value.describe()}", help)
     return value

@@ -22,7 +22,6 @@ from lanewise.frontend.python.core.limits import MAX_CALL_DEPTH, OPERATIONS_OF_A
 from lanewise.frontend.python.core.sizes import compute_size, poly_of
 from lanewise.frontend.python.core.usage import parameters_of, usage_of
 from lanewise.frontend.python.core.values import (
-    NONE,
     POISON,
     FrontValue,
     FunctionValue,
@@ -39,7 +38,6 @@ from lanewise.frontend.python.types.annotations import bind_generics, conform, l
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.variables import assign
-from lanewise.ir.structured import JumpTarget
 from lanewise.ir.types import DataType, Scalar, boolean
 from lanewise.ir.values import FALSE
 from lanewise.language import signature as s
@@ -211,8 +209,7 @@ def _inline(
     # One call in the source may reach a function several times, as `reduce` reaches its operator.
     key = (cx.frames[-1].key if cx.frames else None, source.node, cx.span, cx.unrolled)
     frame = CallFrame(definition, source, usage_of(source), key, cx.span, around, result=signature.result)
-    cx.frames.append(frame)
-    try:
+    with cx.overriding(frames=[*cx.frames, frame]):
         bind_generics(cx, given)
         # What an earlier pass learnt of the variables holds only for the same types.
         frame.key = key, *frame.types.values()
@@ -224,20 +221,11 @@ def _inline(
         for (parameter, _), value in zip(given, conformed, strict=True):
             bind_parameter(cx, parameter, value)
 
-        def body(returns: JumpTarget[FrontValue]) -> None:
-            frame.returns = returns
-            statements.run(cx, frame.names.body)
-            if not cx.region.ended:
-                with cx.at(source.node):
-                    statements.give_result(cx, NONE)
-
-        result = cx.scope(signature.name, body)
+        result = statements.run_to_result(cx, signature.name)
         frame.sealed = frame.returns is not None and any(edge.region.exit for edge in frame.returns.edges)
         if result is POISON:
             raise Refusal
         return result
-    finally:
-        cx.frames.pop()
 
 
 def bind_parameter(cx: TypingContext, parameter: s.Parameter, value: FrontValue) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import difflib
 from collections.abc import Sequence
 from types import ModuleType
 
+from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.builtins.messages import formatted
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
@@ -20,7 +20,7 @@ from lanewise.frontend.python.core.values import (
     StringValue,
     Tuple,
 )
-from lanewise.frontend.python.numbers.arithmetic import apply, truth
+from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply, truth
 from lanewise.frontend.python.numbers.conversions import numeric, with_default_type
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types import names
@@ -29,35 +29,13 @@ from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.frontend.python.warps.groups import group_attribute
-from lanewise.ir.types import Record, boolean
+from lanewise.ir.types import Record
 from lanewise.ir.values import FALSE, TRUE, Operand
 from lanewise.language.mail import HEADER
 from lanewise.language.signature import IndexType
 from lanewise.language.sizes import Size
 from lanewise.language.spellings import Index, Spelling
 
-OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "div",
-    ast.FloorDiv: "floordiv",
-    ast.Mod: "mod",
-    ast.Pow: "pow",
-    ast.LShift: "shl",
-    ast.RShift: "shr",
-    ast.BitAnd: "and",
-    ast.BitOr: "or",
-    ast.BitXor: "xor",
-    ast.Invert: "not",
-    ast.USub: "neg",
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
-}
 _LOOP_INSTEAD = "write a `for` loop, with `lw.local` for its results"
 _OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
     ast.List: ("a list", "write a tuple, or `lw.local(f32, 8)` for an array that changes"),
@@ -86,8 +64,8 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
                 return names.lift(cx, value)
             case ast.Attribute(owner, name):
                 return _attribute(cx, owner, name)
-            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
-                return apply(cx, OPERATORS[type(op)], evaluate(cx, left), evaluate(cx, right))
+            case ast.BinOp(left, op, right) if type(op) in OPERATOR_NODES:
+                return apply(cx, OPERATOR_NODES[type(op)], evaluate(cx, left), evaluate(cx, right))
             case ast.Call():
                 return _call(cx, node)
             case ast.Subscript(owner):
@@ -99,7 +77,7 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
             case ast.UnaryOp(ast.UAdd(), operand):
                 return numeric(cx, evaluate(cx, operand), "`+`")
             case ast.UnaryOp(op, operand):
-                return apply(cx, OPERATORS[type(op)], evaluate(cx, operand))
+                return apply(cx, OPERATOR_NODES[type(op)], evaluate(cx, operand))
             case ast.BoolOp(op, operands):
                 return _short_circuit(cx, isinstance(op, ast.And), operands, only_truth=False)
             case ast.IfExp(test, then, otherwise):
@@ -115,7 +93,7 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
             case ast.Lambda():
                 return calls.make_closure(cx, node)
             case ast.JoinedStr(parts):
-                pieces = tuple(piece for part in parts for piece in _interpolated(cx, part).parts)
+                pieces = tuple(piece for part in parts for piece in _interpolated(cx, part).message)
                 cx.spend(len(pieces))
                 return StringValue(pieces)
         what, help = _OUTSIDE.get(type(node), ("this expression", ""))
@@ -133,8 +111,7 @@ def _short_circuit(cx: TypingContext, is_and: bool, operands: Sequence[ast.expr]
     first = Number(condition(cx, operands[0])) if only_truth else evaluate(cx, operands[0])
     if len(operands) == 1:
         return first
-    is_boolean = isinstance(first, Number) and first.type is boolean
-    decided = Number(FALSE if is_and else TRUE) if is_boolean else first
+    decided = Number(FALSE if is_and else TRUE) if isinstance(first, Number) and first.is_boolean else first
     sides = (lambda: _short_circuit(cx, is_and, operands[1:], only_truth=only_truth), lambda: decided)
     with cx.at(operands[0]):
         return cx.branch(truth(cx, first), sides[not is_and], sides[is_and])
@@ -154,7 +131,7 @@ def _compare(cx: TypingContext, left: FrontValue, ops: Sequence[ast.cmpop], righ
             found = cx.prim("or", found, truth(cx, apply(cx, "eq", left, item)))
         result = Number(found if isinstance(op, ast.In) else cx.prim("not", found))
     else:
-        result = apply(cx, OPERATORS[type(op)], left, right)
+        result = apply(cx, OPERATOR_NODES[type(op)], left, right)
     if len(ops) == 1:
         return result
     return cx.branch(truth(cx, result), lambda: _compare(cx, right, ops[1:], rights[1:]), lambda: Number(FALSE))
@@ -203,8 +180,7 @@ def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
         return owner.attribute(cx, name)
     found = cx.memory.captures.attribute(owner.object, name)
     if found is MISSING:
-        near = difflib.get_close_matches(name, dir(owner.object), 1) if isinstance(owner.object, ModuleType) else []
-        help = f"did you mean `{near[0]}`?" if near else ""
+        help = did_you_mean(name, dir(owner.object)) if isinstance(owner.object, ModuleType) else ""
         raise cx.refuse("undefined-name", f"{owner.describe()} has no `{name}`", help)
     return names.lift(cx, found)
 
@@ -238,7 +214,7 @@ def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> Fro
 def _interpolated(cx: TypingContext, node: ast.expr) -> StringValue:
     if not isinstance(node, ast.FormattedValue):
         return formatted(cx, evaluate(cx, node))
-    spec = _interpolated(cx, node.format_spec).parts if node.format_spec else ()
+    spec = _interpolated(cx, node.format_spec).message if node.format_spec else ()
     if not all(isinstance(part, str) for part in spec):
         raise cx.refuse("unsupported", "a format must be known at compile time")
     return formatted(cx, evaluate(cx, node.value), "".join(map(str, spec)))

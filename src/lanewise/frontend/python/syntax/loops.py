@@ -23,6 +23,7 @@ from lanewise.frontend.python.core.values import (
     POISON,
     FrontValue,
     JoinedArray,
+    JoinType,
     Literal,
     Number,
     Range,
@@ -30,27 +31,22 @@ from lanewise.frontend.python.core.values import (
     Unusable,
     WholeArray,
 )
-from lanewise.frontend.python.numbers.conversions import emit_as, is_natural, known_range, narrows
+from lanewise.frontend.python.numbers.conversions import emit_as, narrows
 from lanewise.frontend.python.syntax import expressions, statements
-from lanewise.frontend.python.types.coordinates import coordinate
 from lanewise.frontend.python.types.handles import demand_merged, join_linearity
 from lanewise.frontend.python.types.join_types import (
     JoinedConstant,
     JoinedNumber,
     JoinedParts,
     JoinedView,
-    JoinType,
     common_number,
     handles_in,
-    is_in_place,
     join_type,
-    leaf_count,
-    leaves,
-    rebuild,
     renew_handles,
 )
 from lanewise.frontend.python.types.joins import conflict, sometimes_assigned
 from lanewise.frontend.python.types.views import ArrayView, AxisMap
+from lanewise.ir import nodes as n
 from lanewise.ir.structured import Edge, JumpTarget, OpenLoop
 from lanewise.ir.types import i32, i64
 from lanewise.ir.values import Constant, Operand, Value, constant
@@ -108,7 +104,7 @@ class _Loop(OpenLoop[FrontValue]):
             joined = _loosened(cx, join_type(cx, [entering]), learnt, ())
         except Refusal as refusal:
             return conflict(cx, name, refusal)
-        top = leaves(cx, entering, joined)
+        top = joined.leaves(cx, entering)
         params = sorted({*_number_positions(joined, 0)[0], *(k for k in learnt.varying if k < len(top))})
         for position in params:
             top[position] = self.parameter(top[position], Value(top[position].type, name))
@@ -116,17 +112,13 @@ class _Loop(OpenLoop[FrontValue]):
         for handle in handles_in(entering):
             if handle.token in cx.state.taken:
                 return entering
-        return renew_handles(rebuild(joined, iter(top)))
+        return renew_handles(joined.rebuild(iter(top)))
 
     def run(self, prologue: Callable[[], None]) -> None:
-        cx, frame = self.cx, self.cx.frame
-        frame.loops.append((self.breaks, self.continues))
-        try:
-            with cx.repeating(), self.body():
-                prologue()
-                statements.run(cx, self.node.body)
-        finally:
-            frame.loops.pop()
+        cx = self.cx
+        with cx.frame.overriding(loop=(self.breaks, self.continues)), cx.repeating(), self.body():
+            prologue()
+            statements.run(cx, self.node.body)
         for edge in self.continues.edges:
             self._check_handles(edge)
 
@@ -142,7 +134,7 @@ class _Loop(OpenLoop[FrontValue]):
                     else:
                         joined = join_type(cx, [self.top[slot.name], value])
                         cx.outdated |= _learn(slot.joined, joined, slot.learnt, ())
-                        now = leaves(cx, value, slot.joined)
+                        now = slot.joined.leaves(cx, value)
                 except Refusal as refusal:
                     self._give_up(slot, conflict(cx, slot.name, refusal))
             changed = {k for k, leaf in enumerate(now) if leaf != slot.top[k] and k not in slot.params}
@@ -181,14 +173,14 @@ class _Loop(OpenLoop[FrontValue]):
         linearity = join_linearity(cx, [replace(cx.edge(NONE), state=self.linearity), *edges])
         taken = dict(linearity.taken)
         for slot in self.slots:
-            after[slot.name] = renew_handles(rebuild(slot.joined, (self.last.get(leaf, leaf) for leaf in slot.top)))
+            after[slot.name] = renew_handles(slot.joined.rebuild(self.last.get(leaf, leaf) for leaf in slot.top))
             for edge in edges:
                 held = handles_in(edge.variables.get(slot.name, NONE))
                 for old, new in zip(held, handles_in(after[slot.name]), strict=False):
                     if old.token in edge.state.taken:
                         taken[new.token] = edge.state.taken[old.token]
         for name, (joined, top) in late.items():
-            after[name] = rebuild(joined, (self.last.get(leaf, leaf) for leaf in top))
+            after[name] = joined.rebuild(self.last.get(leaf, leaf) for leaf in top)
         cx.state = Linearity(linearity.open, taken)
         return after
 
@@ -201,8 +193,8 @@ class _Loop(OpenLoop[FrontValue]):
         for name in self.assigned:
             if isinstance(self.top[name], Unusable) and cx.frame.names.read_after(name, self.node):
                 merged = join.merge_variable(name, [edge.variables.get(name) for edge in edges])
-                if not isinstance(merged, Unusable) and is_in_place(joined := join_type(cx, [merged])):
-                    found[name] = joined, leaves(cx, merged, joined)
+                if not isinstance(merged, Unusable) and (joined := join_type(cx, [merged])).is_in_place:
+                    found[name] = joined, joined.leaves(cx, merged)
         for param in join.results:
             self.parameter(constant(param.type, 0), param)
         for values, more in zip(passed, join.passed, strict=True):
@@ -266,7 +258,7 @@ def _number_positions(joined: JoinType, first: int) -> tuple[list[int], int]:
             positions, first = _number_positions(part, first)
             found += positions
         return found, first
-    return [first] if isinstance(joined, JoinedNumber) else [], first + leaf_count(joined)
+    return [first] if isinstance(joined, JoinedNumber) else [], first + joined.leaf_count
 
 
 def run_while(cx: TypingContext, node: ast.While) -> None:
@@ -307,7 +299,11 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
         start, stop, step = Constant(i64, 0), source.length, Constant(i64, 1)
     else:
         start, step = Constant(i64, 0), Constant(i64, 1)
-        stop = source.shape[0] if isinstance(source, ArrayView | WholeArray) else coordinate(cx, "grid_dim", 0)
+        stop = (
+            source.shape[0]
+            if isinstance(source, ArrayView | WholeArray)
+            else cx.add_value(n.Coordinate, i64, "grid_dim", 0)
+        )
     cx.loop_bounds[index] = start, stop, step
 
     def take() -> None:
@@ -336,34 +332,26 @@ def _range_item(index: Value, source: Range) -> Number:
     ends = [end for end in (source.start, source.stop) if not isinstance(end, Literal)]
     within = None
     if ends and all(end.type.bits <= i32.bits and not end.adapts for end in ends):
-        ranges = [known_range(end) or (end.type.lowest, end.type.highest) for end in ends]
+        ranges = [end.known_range or (end.type.lowest, end.type.highest) for end in ends]
         ranges += [(int(end.value),) * 2 for end in (source.start, source.stop) if isinstance(end, Literal)]
         within = min(low for low, _ in ranges), max(high for _, high in ranges)
-    rising = is_natural(source.step)
-    last = known_range(source.stop)
-    natural = is_natural(source.start) and (rising or is_natural(source.stop) or (last is not None and last[0] >= -1))
+    rising = source.step.is_natural
+    last = source.stop.known_range
+    natural = source.start.is_natural and (rising or source.stop.is_natural or (last is not None and last[0] >= -1))
     return Number(index, natural, within, narrows=narrows(ends))
 
 
 def _unroll(cx: TypingContext, node: ast.For, source: Tuple) -> None:
-    frame, outer = cx.frame, cx.unrolled
-
     def iteration(item: FrontValue, breaks: JumpTarget[FrontValue], continues: JumpTarget[FrontValue]) -> None:
-        frame.loops.append((breaks, continues))
-        try:
+        with cx.frame.overriding(loop=(breaks, continues)):
             statements.store(cx, node.target, item, keep_literal=True)
             statements.run(cx, node.body)
-        finally:
-            frame.loops.pop()
 
     def all_iterations(breaks: JumpTarget[FrontValue]) -> None:
         for count, item in enumerate(source.items):
             if not cx.region.ended:
                 cx.spend()
-                cx.unrolled = (*outer, count)
-                cx.scope("iteration", partial(iteration, item, breaks), cx.live_after(node))
+                with cx.overriding(unrolled=(*cx.unrolled, count)):
+                    cx.scope("turn", partial(iteration, item, breaks), cx.live_after(node))
 
-    try:
-        cx.scope("loop", all_iterations, cx.live_after(node))
-    finally:
-        cx.unrolled = outer
+    cx.scope("loop", all_iterations, cx.live_after(node))

@@ -11,16 +11,16 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.usage import always_returns, assigned_in
 from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Tuple
-from lanewise.frontend.python.numbers.arithmetic import apply
+from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply
 from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
-from lanewise.frontend.python.types.coordinates import coordinate
 from lanewise.frontend.python.types.handles import demand_merged, restore_parent
 from lanewise.frontend.python.types.names import read
 from lanewise.frontend.python.types.variables import assign
 from lanewise.frontend.python.warps.groups import Diverged
 from lanewise.ir import nodes as n
 from lanewise.ir.structured import JumpTarget
+from lanewise.ir.types import i64
 from lanewise.ir.values import FALSE, TRUE, Operand
 
 _OUTSIDE: dict[type[ast.stmt], tuple[str, str]] = {
@@ -65,8 +65,8 @@ def _statement(cx: TypingContext, node: ast.stmt) -> None:
             given = expressions.evaluate(cx, value)
             for target in targets:
                 store(cx, target, given)
-        case ast.AugAssign(target, op, value) if type(op) in expressions.OPERATORS:
-            _update(cx, target, expressions.OPERATORS[type(op)], value)
+        case ast.AugAssign(target, op, value) if type(op) in OPERATOR_NODES:
+            _update(cx, target, OPERATOR_NODES[type(op)], value)
         case ast.AnnAssign(target, _, value):
             if value is not None:
                 store(cx, target, expressions.evaluate(cx, value))
@@ -83,7 +83,7 @@ def _statement(cx: TypingContext, node: ast.stmt) -> None:
         case ast.While(orelse=[]):
             loops.run_while(cx, node)
         case ast.Break() | ast.Continue():
-            cx.jump(cx.frame.loops[-1][isinstance(node, ast.Continue)], NONE)
+            cx.jump(cx.frame.loop[isinstance(node, ast.Continue)], NONE)
         case ast.Return(value):
             give_result(cx, NONE if value is None else expressions.evaluate(cx, value))
         case ast.Assert():
@@ -104,11 +104,9 @@ def _side(cx: TypingContext, body: Sequence[ast.stmt]) -> FrontValue:
 
 def condition_or_unknown(cx: TypingContext, node: ast.expr) -> Operand:
     """A refused condition is replaced by an unknown, uniform one, so that the statements under it are still checked."""
-    try:
+    with cx.reporting():
         return expressions.condition(cx, node)
-    except Refusal as refusal:
-        cx.report(refusal)
-        return cx.prim("gt", coordinate(cx, "grid_dim", 0), 1)
+    return cx.prim("gt", cx.add_value(n.Coordinate, i64, "grid_dim", 0), 1)
 
 
 def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_literal: bool = False) -> None:
@@ -167,6 +165,20 @@ def give_result(cx: TypingContext, value: FrontValue) -> None:
         cx.jump(frame.returns, value)
 
 
+def run_to_result(cx: TypingContext, name: str) -> FrontValue:
+    """Runs the body of the current frame's function in a scope that each `return` leaves."""
+    frame = cx.frame
+
+    def body(returns: JumpTarget[FrontValue]) -> None:
+        frame.returns = returns
+        run(cx, frame.names.body)
+        if not cx.region.ended:
+            with cx.at(frame.source.node):
+                give_result(cx, NONE)
+
+    return cx.scope(name, body)
+
+
 def _assert(cx: TypingContext, node: ast.Assert) -> None:
     holds = expressions.condition(cx, node.test)
     claim = f"fails `assert {ast.unparse(node.test)}`"
@@ -177,7 +189,7 @@ def _assert(cx: TypingContext, node: ast.Assert) -> None:
     else:
         # As in Python, a message is evaluated only for a failure.
         def fail() -> FrontValue:
-            cx.check("assertion", [FALSE], (f"{claim}: ", *formatted(cx, expressions.evaluate(cx, written)).parts))
+            cx.check("assertion", [FALSE], (f"{claim}: ", *formatted(cx, expressions.evaluate(cx, written)).message))
             return Number(TRUE)
 
         cx.branch(holds, lambda: Number(TRUE), fail)
@@ -196,11 +208,8 @@ def _with_diverged(cx: TypingContext, split: Diverged, item: ast.withitem, node:
         return
 
     def until_return(returns: JumpTarget[FrontValue]) -> None:
-        frame.returns = returns
-        try:
+        with frame.overriding(returns=returns):
             run(cx, node.body)
-        finally:
-            frame.returns = outer
 
     # As in Python, the block is left before the function is, so the lanes meet and merge first.
     result = cx.scope("with", until_return, cx.live_after(node))

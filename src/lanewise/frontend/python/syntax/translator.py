@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Fatal
 from lanewise.frontend.python.core.values import FrontValue
 from lanewise.frontend.python.syntax import calls
-from lanewise.frontend.python.types.join_types import holds_whole_arrays
 from lanewise.frontend.python.types.joins import ValueJoin, choose
 from lanewise.frontend.python.types.variables import decide_literal_variables
 from lanewise.ir import nodes as n
@@ -46,7 +44,7 @@ def _is_cheap(side: Edge[FrontValue]) -> bool:
     """Whether threads that do not take this side may as well compute it."""
     return (
         len(side.region.items) <= _MAX_SPECULATED
-        and not holds_whole_arrays(side.value)
+        and not side.value.holds_arrays
         and all(
             isinstance(item, n.Coordinate) or (isinstance(item, n.Prim) and INTRINSICS[item.op].family == "operator")
             for item in side.region.items
@@ -56,19 +54,21 @@ def _is_cheap(side: Edge[FrontValue]) -> bool:
 
 def until_stable(
     new_context: Callable[[], TypingContext], run: Callable[[TypingContext], Result]
-) -> tuple[TypingContext, Result]:
+) -> tuple[TypingContext, Result | None]:
     """Gives the last pass: the first in which no variable or loop turned out to need more than it had assumed.
 
-    The contexts share one `Memory`, and only the last one's errors count.
+    The contexts share one `Inferred`, and only the last one's errors count. After a `Fatal` there is no result, and
+    that is the only error.
     """
-    for _ in range(_MAX_PASSES):
-        cx = new_context()
-        try:
-            result = run(cx)
-        except RecursionError:
-            message = "this is nested too deeply to compile"
-            raise Fatal(diagnose("unsupported", cx.span, message, help="split its longest expression")) from None
-        if not cx.outdated and not decide_literal_variables(cx.memory):
-            return cx, result
-    message = "the variables of this function keep changing their form from iteration to iteration"
-    raise Fatal(diagnose("unsupported", cx.span, message, help="index an array, in place of slicing it with a step"))
+    try:
+        for _ in range(_MAX_PASSES):
+            result = run(cx := new_context())
+            if not cx.outdated and not decide_literal_variables(cx.memory):
+                return cx, result
+        message = "the variables of this function keep changing their form from turn to turn"
+        raise cx.too_large(message, "index an array, in place of slicing it with a step")
+    except RecursionError:
+        cx.errors = [cx.too_large("this is nested too deeply to compile", "split its longest expression").diagnostic]
+    except Fatal as fatal:
+        cx.errors = [fatal.diagnostic]
+    return cx, None

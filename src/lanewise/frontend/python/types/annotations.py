@@ -31,19 +31,11 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     WholeArray,
 )
-from lanewise.frontend.python.numbers.conversions import (
-    emit_as,
-    implicitly,
-    integer,
-    is_float,
-    is_natural,
-    is_typed,
-    natural,
-)
+from lanewise.frontend.python.numbers.conversions import emit_as, implicitly, integer, natural
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.handles import Handle
-from lanewise.frontend.python.types.join_types import join_type, leaves
+from lanewise.frontend.python.types.join_types import join_type
 from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
@@ -119,9 +111,9 @@ def bind_generics(cx: TypingContext, parameters: Sequence[tuple[s.Parameter, Fro
 def _inference_order(value: FrontValue) -> tuple[int, ...]:
     if isinstance(value, WholeArray) and value.element is None:
         return _inference_order(value.innermost)
-    if isinstance(value, Number) and is_typed(value):
+    if isinstance(value, Number) and value.is_typed:
         return 1, -value.type.is_float, -value.type.bits
-    return (2, -is_float(value)) if isinstance(value, Numeric) else (0,)
+    return (2, -value.is_float) if isinstance(value, Numeric) else (0,)
 
 
 def _bind_types(cx: TypingContext, wanted: s.ParameterType, value: FrontValue) -> None:
@@ -134,7 +126,7 @@ def _bind_types(cx: TypingContext, wanted: s.ParameterType, value: FrontValue) -
             found = data_type(cx, value, f"`{variable.__name__}`")
             assert not isinstance(found, TupleType)
             floats = [each for each in s.allowed_types(variable) or () if isinstance(each, Scalar) and each.is_float]
-            if floats and f64 not in floats and isinstance(value, Numeric) and is_float(value) and not is_typed(value):
+            if floats and f64 not in floats and isinstance(value, Numeric) and value.is_float and not value.is_typed:
                 found = max(floats, key=lambda scalar: scalar.bits)
             else:
                 cx.frame.examples[variable] = value
@@ -182,7 +174,7 @@ def conform(
             return _conform_size(cx, value, size, what)
         case s.ConstType(inner) | s.UniformType(inner), _:
             conformed = conform(cx, value, inner, what, where)
-            for leaf in leaves(cx, conformed, join_type(cx, [conformed])):
+            for leaf in join_type(cx, [conformed]).leaves(cx, conformed):
                 if isinstance(leaf, Value) and isinstance(wanted, s.ConstType):
                     raise cx.refuse("type-mismatch", f"{what} is an `lw.Const`, but this is known only at run time")
                 if isinstance(leaf, Value):
@@ -257,7 +249,7 @@ def _conform_size(cx: TypingContext, value: FrontValue, size: Poly, what: str) -
     expected, found = resolve_size(cx, size, visible_sizes(cx.frame)), poly_of(cx, operand)
     if not equal_sizes(cx, expected, found):
         raise cx.refuse("size-mismatch", f"{what} must be `{show_size(expected)}`, but this is `{show_size(found)}`")
-    if not is_natural(whole):
+    if not whole.is_natural:
         message = ("gives ", n.Formatted(operand), f" as the size {what}")
         cx.check("size-mismatch", [cx.prim("ge", operand, 0)], message, demanded=True)
     return natural(operand)

@@ -4,32 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.ir import nodes as n
 from lanewise.ir.types import i64
-from lanewise.ir.values import Constant, Operand, Value
-
-
-def coordinate(cx: TypingContext, kind: Literal["block_idx", "grid_dim"], axis: int) -> Operand:
-    value = Value(i64)
-    cx.add(n.Coordinate(cx.span, value, kind, axis))
-    return value
+from lanewise.ir.values import Constant, Operand
 
 
 def global_index(cx: TypingContext, axis: int) -> Operand:
-    first = cx.prim("mul", coordinate(cx, "block_idx", axis), cx.block[axis])
+    first = cx.prim("mul", cx.add_value(n.Coordinate, i64, "block_idx", axis), cx.block[axis])
     return cx.prim("add", first, cx.thread_index(cx.block, axis))
 
 
-_ALONG_AXIS: dict[str, Callable[[TypingContext, int], Operand]] = {
+ALONG_AXIS: dict[str, Callable[[TypingContext, int], Operand]] = {
     "thread_idx": lambda cx, axis: cx.thread_index(cx.block, axis),
-    "block_idx": lambda cx, axis: coordinate(cx, "block_idx", axis),
+    "block_idx": lambda cx, axis: cx.add_value(n.Coordinate, i64, "block_idx", axis),
     "block_dim": lambda cx, axis: Constant(i64, cx.block[axis]),
-    "grid_dim": lambda cx, axis: coordinate(cx, "grid_dim", axis),
+    "grid_dim": lambda cx, axis: cx.add_value(n.Coordinate, i64, "grid_dim", axis),
     "global_idx": global_index,
 }
 
@@ -44,15 +37,10 @@ class Axes(FrontValue):
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         if name not in ("x", "y", "z"):
             raise cx.refuse("undefined-name", f"`lw.{self.name}` has `.x`, `.y` and `.z`, but no `.{name}`")
-        return natural(_ALONG_AXIS[self.name](cx, "xyz".index(name)))
+        return natural(ALONG_AXIS[self.name](cx, "xyz".index(name)))
 
 
-def _axes(name: str) -> Callable[[TypingContext], FrontValue]:
-    return lambda cx: Axes(name)
-
-
-PLAIN_VALUES: dict[str, Callable[[TypingContext], FrontValue]] = {
-    **{name: _axes(name) for name in _ALONG_AXIS},
+LANE_VALUES: dict[str, Callable[[TypingContext], FrontValue]] = {
     "lane_idx": lambda cx: natural(cx.lane_index(cx.block, cx.warp_size)),
     "warp_idx": lambda cx: natural(cx.prim("floordiv", cx.thread_rank(cx.block), cx.warp_size)),
     "warp_size": lambda cx: natural(Constant(i64, cx.warp_size)),

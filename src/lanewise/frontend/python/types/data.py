@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, with_article
-from lanewise.frontend.python.numbers.conversions import implicitly, is_float, is_typed, narrows
+from lanewise.frontend.python.numbers.conversions import implicitly, narrows
 from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
 from lanewise.ir.values import Operand
 
@@ -38,9 +38,9 @@ def from_scalars(cx: TypingContext, data: DataType, leaves: Iterator[Operand]) -
 def data_type(cx: TypingContext, value: FrontValue, role: str) -> DataType:
     """The type of `value`, with the default for each number that has no written type."""
     if isinstance(value, Numeric):
-        if isinstance(value, Number) and is_typed(value):
+        if isinstance(value, Number) and value.is_typed:
             return value.type
-        return cx.python_float if is_float(value) else i64
+        return cx.python_float if value.is_float else i64
     if isinstance(value, RecordValue):
         return value.record
     if isinstance(value, Tuple):
@@ -54,6 +54,6 @@ def as_untyped_as(example: FrontValue, value: FrontValue) -> FrontValue:
         return Tuple(tuple(map(as_untyped_as, example.items, value.items)))
     if not isinstance(example, Numeric) or not isinstance(value, Number):
         return value
-    if is_float(example):
-        return value if is_typed(example) else replace(value, adapts=True)
+    if example.is_float:
+        return value if example.is_typed else replace(value, adapts=True)
     return replace(value, narrows=True) if value.type is i64 and narrows([example]) else value

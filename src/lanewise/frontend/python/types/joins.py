@@ -10,13 +10,7 @@ from lanewise.frontend.python.core.errors import PathConflict, Refusal
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import POISON, FrontValue, Unusable
 from lanewise.frontend.python.types.handles import join_linearity
-from lanewise.frontend.python.types.join_types import (
-    handles_in,
-    join_type,
-    leaves,
-    rebuild,
-    renew_handles,
-)
+from lanewise.frontend.python.types.join_types import handles_in, join_type, renew_handles
 from lanewise.ir.structured import Edge, Join
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
@@ -33,8 +27,8 @@ class ValueJoin(Join[FrontValue]):
         columns = []
         for edge, value in zip(self.edges, values, strict=True):
             with cx.within(edge.region):
-                columns.append(leaves(cx, value, joined))
-        merged = rebuild(joined, iter([self._sized_phi(row, name) for row in zip(*columns, strict=True)]))
+                columns.append(joined.leaves(cx, value))
+        merged = joined.rebuild(iter([self._sized_phi(row, name) for row in zip(*columns, strict=True)]))
         return self._with_own_handles(merged, values)
 
     def _sized_phi(self, row: Sequence[Operand], name: str) -> Operand:
@@ -89,8 +83,8 @@ def conflict(cx: TypingContext, name: str, refusal: Refusal) -> Unusable:
 def choose(cx: TypingContext, condition: Operand, a: FrontValue, b: FrontValue) -> FrontValue:
     """`a if condition else b`, where both have been computed."""
     joined = join_type(cx, [a, b])
-    pairs = zip(leaves(cx, a, joined), leaves(cx, b, joined), strict=True)
-    return rebuild(joined, iter([_select(cx, condition, *pair) for pair in pairs]))
+    pairs = zip(joined.leaves(cx, a), joined.leaves(cx, b), strict=True)
+    return joined.rebuild(iter([_select(cx, condition, *pair) for pair in pairs]))
 
 
 def _select(cx: TypingContext, condition: Operand, a: Operand, b: Operand) -> Operand:

@@ -21,8 +21,7 @@ class Mask(FrontValue):
     """The group that voted. `~` stays within it."""
     width: int
 
-    def describe(self) -> str:
-        return "a `LaneMask`"
+    description = "a `LaneMask`"
 
     def truth(self, cx: TypingContext) -> Operand:
         return cx.prim("ne", self.bits, 0)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import builtins
-import difflib
 from typing import TypeVar
 
 import numpy as np
 
+from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
@@ -24,7 +24,7 @@ from lanewise.frontend.python.core.values import (
     Unusable,
 )
 from lanewise.frontend.python.numbers.conversions import natural
-from lanewise.frontend.python.types.coordinates import PLAIN_VALUES
+from lanewise.frontend.python.types.coordinates import ALONG_AXIS, LANE_VALUES, Axes
 from lanewise.ir.types import Element, Scalar, boolean, scalar_of
 from lanewise.ir.values import Constant, constant
 from lanewise.language.sizes import Size
@@ -59,8 +59,7 @@ def captured(cx: TypingContext, name: str) -> object:
     found = cx.memory.captures.name(definition, name)
     if found is MISSING:
         known = [*cx.frame.names.local, *definition.function.__globals__, *vars(builtins)]
-        near = difflib.get_close_matches(name, known, 1, 0.75)
-        raise cx.refuse("undefined-name", f"`{name}` is not defined", f"did you mean `{near[0]}`?" if near else "")
+        raise cx.refuse("undefined-name", f"`{name}` is not defined", did_you_mean(name, known, 0.75))
     return found
 
 
@@ -89,8 +88,8 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
             return natural(operand) if "-" not in found.text else Number(operand)
         case TypeVar():
             return Static(bound_type(cx, found))
-        case Stub(name) if name in PLAIN_VALUES:
-            return PLAIN_VALUES[name](cx)
+        case Stub(name) if name in ALONG_AXIS or name in LANE_VALUES:
+            return Axes(name) if name in ALONG_AXIS else LANE_VALUES[name](cx)
         case type() if issubclass(found, np.number | np.bool_) and found in np.sctypeDict.values():
             return Static(scalar_of(np.dtype(found)) or found)
         case np.ndarray() | list() | dict() | set():

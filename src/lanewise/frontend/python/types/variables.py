@@ -13,18 +13,8 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.context import Inferred, TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, Tuple, Unusable, with_article
-from lanewise.frontend.python.numbers.conversions import (
-    emit_as,
-    is_boolean,
-    is_float,
-    is_natural,
-    is_typed,
-    narrows,
-    wider,
-    with_default_type,
-)
+from lanewise.frontend.python.numbers.conversions import emit_as, narrows, wider, with_default_type
 from lanewise.frontend.python.types.annotations import conform, local_annotation
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Value
@@ -52,7 +42,7 @@ def assign(cx: TypingContext, name: str, value: FrontValue, *, keep_literal: boo
         value = conform(cx, value, frame.declared[name], f"`{name}`", name=name)
     elif name in frame.names.reassigned:
         value = _widened(cx, name, (frame.key, name), value)
-    elif isinstance(value, Numeric) and not is_float(value) and not keep_literal:
+    elif isinstance(value, Numeric) and not value.is_float and not keep_literal:
         # What is made from booleans stays a Python integer, and so does what is made from a variable with no type yet.
         stays = isinstance(value, Number) and value.adapts and (value.narrows or value.within is None)
         value = value if stays else with_default_type(cx, value)
@@ -65,21 +55,21 @@ def assign(cx: TypingContext, name: str, value: FrontValue, *, keep_literal: boo
 
 def _widened(cx: TypingContext, name: str, key: Hashable, value: FrontValue) -> FrontValue:
     if isinstance(value, Tuple):
-        parts = enumerate(parts_of(value))
+        parts = enumerate(value.parts)
         return Tuple(tuple(_widened(cx, name, (key, len(value.items), k), part) for k, part in parts))
-    if not isinstance(value, Numeric) or is_boolean(value):
+    if not isinstance(value, Numeric) or value.is_boolean:
         return value
-    scalar = value.type if isinstance(value, Number) and is_typed(value) else None
-    natural = is_natural(value) or (scalar is not None and scalar.kind == "unsigned")
-    known, key = cx.memory.facts(VariableType), (key, is_float(value))
-    now = VariableType(scalar, is_float(value), natural, not is_typed(value), cx.span)
+    scalar = value.type if isinstance(value, Number) and value.is_typed else None
+    natural = value.is_natural or (scalar is not None and scalar.kind == "unsigned")
+    known, key = cx.memory.facts(VariableType), (key, value.is_float)
+    now = VariableType(scalar, value.is_float, natural, not value.is_typed, cx.span)
     if (earlier := known.get(key)) is not None:
         now = _both(cx, name, earlier, now)
         cx.outdated |= (now.scalar, now.natural) != (earlier.scalar, earlier.natural)
-        cx.misled |= earlier.scalar is None and now.scalar not in (None, i64) and not is_float(value)
+        cx.misled |= earlier.scalar is None and now.scalar not in (None, i64) and not value.is_float
     if not (cx.misled and now.scalar is i64):
         known[key] = now
-    if now.scalar is None and is_float(value):
+    if now.scalar is None and value.is_float:
         return value
     if isinstance(value, Number) and value.type is now.scalar and not value.adapts:
         return replace(value, natural=now.natural)

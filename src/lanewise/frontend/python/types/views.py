@@ -196,8 +196,11 @@ class ElementAccess:
     def read(self, cx: TypingContext, field: Field, atomic: n.AtomicOp | None = None, *args: Operand) -> Operand:
         found: Operand | None = None
         for window, place in zip(self.windows, self.places(cx, field), strict=True):
-            result = Value(field.type)
-            cx.add(n.Load(cx.span, result, place) if atomic is None else n.Atomic(cx.span, result, atomic, place, args))
+            result = (
+                cx.add_value(n.Atomic, field.type, atomic, place, args)
+                if atomic
+                else cx.add_value(n.Load, field.type, place)
+            )
             found = result if found is None else cx.prim("select", window.when, result, found)
         assert found is not None
         return found

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numeric, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
-from lanewise.frontend.python.numbers.conversions import (
-    constant_int,
-    emit_as,
-    holds,
-    integer,
-    is_boolean,
-    is_typed,
-    known_range,
-    narrows,
-    numeric,
-)
+from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, holds, integer, narrows, numeric
 from lanewise.frontend.python.types import handles
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.handles import Handle
@@ -43,8 +33,7 @@ def group_attribute(cx: TypingContext, handle: Handle, name: str) -> FrontValue:
         return Builtin(name, partial(_call, methods[name], handle, name))
     if name in _WITHIN_A_WARP:
         raise cx.refuse("unsupported", f"a block has no `{name}`", "call it on `lw.warp()`, or go through `lw.shared`")
-    near = difflib.get_close_matches(name, [*methods, "rank", "size"], 1)
-    raise cx.refuse("undefined-name", f"a group has no `{name}`", f"did you mean `{near[0]}`?" if near else "")
+    raise cx.refuse("undefined-name", f"a group has no `{name}`", did_you_mean(name, [*methods, "rank", "size"]))
 
 
 def _member_count(cx: TypingContext, handle: Handle, operand: Operand) -> Number:
@@ -227,8 +216,7 @@ class Diverged(FrontValue):
     parent: Handle
     condition: Operand
 
-    def describe(self) -> str:
-        return "a split that only `with` can enter"
+    description = "a split that only `with` can enter"
 
     def enter(self, cx: TypingContext) -> list[Handle]:
         return handles.diverge(cx, self.parent, self.condition, None)
@@ -241,9 +229,9 @@ def _like(given: FrontValue, result: FrontValue, most_terms: int) -> FrontValue:
     result = as_untyped_as(given, result)
     if not isinstance(given, Numeric) or not isinstance(result, Number) or not result.type.is_integer:
         return result
-    if is_typed(given) and not is_boolean(given):
+    if given.is_typed and not given.is_boolean:
         return result
-    if (known := known_range(given)) is None:
+    if (known := given.known_range) is None:
         return replace(result, adapts=True)
     within = min(known[0] * most_terms, 0), max(known[1] * most_terms, 0)
     if narrows([given]) and holds(i32, within):

@@ -1,19 +1,15 @@
-"""Turns the function given to `reduce` or a scan into an `Operator`, and an `Operator` back into a function."""
+"""Turns the function given to `reduce` or a scan into an `Operator`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, FunctionValue
-from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
+from lanewise.frontend.python.core.values import FrontValue
+from lanewise.frontend.python.types.data import as_untyped_as, from_scalars, to_scalars
 from lanewise.ir import nodes as n
-from lanewise.ir.rewrite import clone
 from lanewise.ir.types import DataType, leaves_of
 from lanewise.ir.values import Value
-from lanewise.ir.walk import operands_of, walk
+from lanewise.ir.walk import walk
 
 
 def build_operator(
@@ -48,21 +44,3 @@ def _is_pure(op: n.Op) -> bool:
         case n.Store(place=place):
             return place.buffer.space == "local"
     return isinstance(op, n.Prim | n.Check | n.Clear | n.Coordinate | n.If | n.Loop | n.For | n.Scope)
-
-
-@dataclass(frozen=True, eq=False)
-class OperatorFunction(FunctionValue):
-    """An operator that library code was given. It takes two values of the same form, and gives a third."""
-
-    operator: n.Operator
-
-    def describe(self) -> str:
-        return "an operator"
-
-    def call(self, cx: TypingContext, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
-        data = data_type(cx, args[0], "an operator")
-        given = [leaf for arg in args for leaf in to_scalars(cx, arg, data, "an operator's argument")]
-        body = clone(self.operator.body, dict(zip(self.operator.params, given, strict=True)))
-        for op in body.ops:
-            cx.add(op)
-        return from_scalars(cx, data, iter(operands_of(body.exit)))

@@ -24,12 +24,6 @@ def _warp(cx: TypingContext) -> FrontValue:
     return handle
 
 
-def _active_mask(cx: TypingContext) -> Value:
-    mask = Value(u64)
-    cx.add(n.ActiveLanes(cx.span, mask))
-    return mask
-
-
 def _with_diverged(
     cx: TypingContext, warp: FrontValue, cond: FrontValue, then_fn: FrontValue, else_fn: FrontValue
 ) -> FrontValue:
@@ -58,12 +52,6 @@ def _fence(scope: Literal["block", "device", "system"], cx: TypingContext) -> Fr
     return NONE
 
 
-def _clock(cx: TypingContext) -> Value:
-    ticks = Value(i64)
-    cx.add(n.Clock(cx.span, ticks))
-    return ticks
-
-
 def _sleep(cx: TypingContext, nanoseconds: FrontValue) -> FrontValue:
     wanted = emit_as(cx, integer(cx, nanoseconds, "a delay"), i64)
     cx.add(n.Sleep(cx.span, cx.convert(cx.prim("min", cx.prim("max", wanted, 0), u32.highest), u32)))
@@ -73,8 +61,8 @@ def _sleep(cx: TypingContext, nanoseconds: FrontValue) -> FrontValue:
 SYNCHRONISATION: dict[str, Implementation] = {
     "block": lambda cx: Handle(Block()),
     "warp": _warp,
-    "active_lanes": lambda cx: Handle(Subset(cx.warp_size, _active_mask(cx), TRUE, None)),
-    "unsafe.warp_active_mask": lambda cx: raw_bits(cx, _active_mask(cx)),
+    "active_lanes": lambda cx: Handle(Subset(cx.warp_size, cx.add_value(n.ActiveLanes, u64), TRUE, None)),
+    "unsafe.warp_active_mask": lambda cx: raw_bits(cx, cx.add_value(n.ActiveLanes, u64)),
     "merge": handles.merge,
     "with_diverged": _with_diverged,
     "sync_threads": _barrier,
@@ -84,7 +72,7 @@ SYNCHRONISATION: dict[str, Implementation] = {
     "thread_fence": partial(_fence, "device"),
     "thread_fence_block": partial(_fence, "block"),
     "thread_fence_system": partial(_fence, "system"),
-    "clock": lambda cx: Number(cx.convert(_clock(cx), u32)),
-    "clock64": lambda cx: Number(_clock(cx)),
+    "clock": lambda cx: Number(cx.convert(cx.add_value(n.Clock, i64), u32)),
+    "clock64": lambda cx: Number(cx.add_value(n.Clock, i64)),
     "nanosleep": _sleep,
 }

@@ -9,8 +9,7 @@ from functools import partial
 from lanewise.frontend.python.arrays.core.context import LOOP_COST, ArrayContext
 from lanewise.frontend.python.arrays.core.lazy import lazy
 from lanewise.frontend.python.arrays.core.pull import PullArray
-from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue, Tuple
-from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of, with_parts
+from lanewise.frontend.python.core.values import FrontValue, Number, Tuple
 from lanewise.frontend.python.types.joins import choose
 from lanewise.ir import nodes as n
 from lanewise.ir.values import TRUE, Constant, Operand, constant
@@ -35,22 +34,16 @@ def select_element(
     if isinstance(condition, Constant):
         return then() if condition.value else otherwise()
     if isinstance(like, PullArray):
-        row = like
-        return lazy(cx, row.length, lambda i: select_part(lambda side: _at(side, i), row.like))
-    if holds_whole_arrays(like):
-        return Tuple(tuple(select_part(partial(_item, k), sample) for k, sample in enumerate(parts_of(like))))
+        return lazy(cx, like.length, lambda i: select_part(lambda side: PullArray.of(side).get(i), like.like))
+    if like.holds_arrays:
+        return Tuple(tuple(select_part(partial(_item, k), sample) for k, sample in enumerate(like.parts)))
     if cost > _MAX_GUARDED_COST:
         return cx.branch(condition, then, otherwise)
     return choose(cx, condition, _guarded(cx, condition, then), _guarded(cx, cx.prim("not", condition), otherwise))
 
 
 def _item(k: int, value: FrontValue) -> FrontValue:
-    return parts_of(value)[k]
-
-
-def _at(row: FrontValue, index: Operand) -> FrontValue:
-    assert isinstance(row, PullArray)
-    return row.get(index)
+    return value.parts[k]
 
 
 def _guarded(cx: ArrayContext, condition: Operand, side: Side) -> FrontValue:
@@ -77,14 +70,14 @@ def _guarded(cx: ArrayContext, condition: Operand, side: Side) -> FrontValue:
 
 
 def _zero_like(like: FrontValue) -> FrontValue:
-    if isinstance(like, Tuple | RecordValue):
-        return with_parts(like, [_zero_like(part) for part in parts_of(like)])
-    return replace(like, operand=constant(like.type, 0)) if isinstance(like, Number) else like
+    if isinstance(like, Number):
+        return replace(like, operand=constant(like.type, 0))
+    return like.with_parts(map(_zero_like, like.parts))
 
 
 def element_if(cx: ArrayContext, array: PullArray, index: Operand, inside: Operand) -> FrontValue:
     """Reads `array[index]`, where `inside` tells at run time whether the index is within bounds."""
-    if inside == TRUE or not cx.nest or holds_whole_arrays(array.like) or array.cost >= LOOP_COST:
+    if inside == TRUE or not cx.nest or array.like.holds_arrays or array.cost >= LOOP_COST:
         cx.exit_unless(inside)
         return array.get(index)
     return _guarded(cx, inside, lambda: array.get(index))

@@ -24,7 +24,6 @@ from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Numb
 from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.data import to_scalars
-from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of
 from lanewise.ir import nodes as n
 from lanewise.ir.types import TupleType, f32, f64, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
@@ -32,9 +31,8 @@ from lanewise.ir.values import Constant, Operand, Value
 _ATOMIC = ("add", "min", "max", "and", "or", "xor")
 
 
-def gathered(cx: ArrayContext, array: PullArray, positions: FrontValue) -> PullArray:
-    assert isinstance(positions, PullArray)
-    source, at = with_quick_rows(cx, array), positions
+def gathered(cx: ArrayContext, array: PullArray, at: PullArray) -> PullArray:
+    source = with_quick_rows(cx, array)
     return lazy(cx, at.length, lambda i: element_at(cx, source, at.get(i), None))
 
 
@@ -49,7 +47,7 @@ def partition(cx: ArrayContext, p: FrontValue, x: FrontValue) -> FrontValue:
 def _selected(cx: ArrayContext, p: FrontValue, array: PullArray, name: str) -> list[PullArray]:
     """Filters or partitions by a prefix count of the predicate. For rows, it selects their indices and gathers."""
     flags = store_if_nested(cx, lazy(cx, array.length, lambda i: Number(truth(cx, cx.call(p, [array.get(i)])))))
-    has_rows = holds_whole_arrays(array.like)
+    has_rows = array.like.holds_arrays
     source = index_array(cx, array.length) if has_rows else array
     storages = [allocate_like(cx, source) for _ in range(1 + (name == "partition"))]
 
@@ -118,7 +116,7 @@ def hist(
     bins, (at, array) = size_argument(cx, m, "the size of `lw.hist`"), _targets(cx, "hist", indices, values)
 
     def binned(combine: Combine, start: FrontValue, elements: PullArray) -> FrontValue:
-        if holds_whole_arrays(elements.like):
+        if elements.like.holds_arrays:
             if columns := by_columns(cx, combine, start, elements, binned):
                 return transpose(cx, columns)
         else:
@@ -157,14 +155,13 @@ def _by_atomics(
 def sort(cx: ArrayContext, x: FrontValue, key: FrontValue = NONE) -> FrontValue:
     array = array_argument(cx, x, "what `lw.sort` sorts")
     keys = array if key == NONE else map_arrays(cx, key, array)
-    if holds_whole_arrays(keys.like):
+    if keys.like.holds_arrays:
         raise cx.refuse("type-mismatch", "rows have no order", "give `key=`, or sort each with `lw.map(lw.sort, x)`")
     if key == NONE:
         return from_library(cx, "sorted_by_first", array, Literal(0))
     pairs = from_library(cx, "sorted_by_first", zipped(cx, [keys, index_array(cx, array.length)], 1), Literal(1))
-    assert isinstance(pairs, PullArray)
-    ordered = pairs
-    return gathered(cx, array, lazy(cx, ordered.length, lambda i: parts_of(ordered.get(i))[1]))
+    ordered = PullArray.of(pairs)
+    return gathered(cx, array, lazy(cx, ordered.length, lambda i: ordered.get(i).parts[1]))
 
 
 def expand(cx: ArrayContext, count: FrontValue, get: FrontValue, x: FrontValue) -> FrontValue:
@@ -174,7 +171,7 @@ def expand(cx: ArrayContext, count: FrontValue, get: FrontValue, x: FrontValue) 
         wanted = integer(cx, cx.call(count, [array.get(i)]), "a count for `lw.expand`")
         return natural(cx.prim("max", emit_as(cx, wanted, i64), 0))
 
-    ends, total = parts_of(from_library(cx, "running_total", lazy(cx, array.length, count_of)))
+    ends, total = from_library(cx, "running_total", lazy(cx, array.length, count_of)).parts
     size = size_argument(cx, total, "the size of `lw.expand`")
     size = opaque_size(cx, size, "how many elements this `expand` makes")
 
@@ -183,7 +180,7 @@ def expand(cx: ArrayContext, count: FrontValue, get: FrontValue, x: FrontValue) 
     owners = NONE if cx.nest else from_library(cx, "owners_of", ends, natural(size))
 
     def fetch(k: Operand) -> FrontValue:
-        owner, offset = parts_of(from_library(cx, "owner_of", ends, owners, natural(k)))
+        owner, offset = from_library(cx, "owner_of", ends, owners, natural(k)).parts
         return cx.call(get, [element_at(cx, array, owner, None), offset])
 
     return lazy(cx, size, fetch)

@@ -21,15 +21,8 @@ from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
-from lanewise.frontend.python.numbers.conversions import (
-    constant_int,
-    emit_as,
-    is_float,
-    is_natural,
-    numeric,
-    with_default_type,
-)
-from lanewise.frontend.python.types.join_types import common_number, holds_whole_arrays, parts_of
+from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, numeric, with_default_type
+from lanewise.frontend.python.types.join_types import common_number
 from lanewise.frontend.python.types.joins import choose
 from lanewise.ir.arrays.loops import Order
 from lanewise.ir.types import Scalar, boolean, i64
@@ -65,7 +58,7 @@ def reduce(cx: ArrayContext, op: FrontValue, identity: FrontValue, x: FrontValue
 def reduced(
     cx: ArrayContext, combine: Combine, identity: FrontValue, array: PullArray, order: Order | None = None
 ) -> FrontValue:
-    if holds_whole_arrays(array.like):
+    if array.like.holds_arrays:
         found = by_columns(cx, combine, identity, array, partial(reduced, cx))
         return found or from_library(cx, "reduce_rows", combine, identity, array)
     array = store_if_nested(cx, array)
@@ -92,12 +85,11 @@ def scanned(
     kept: Callable[[FrontValue], FrontValue] = lambda total: total,
 ) -> PullArray:
     """Emits a scan, and gives its stored result. `kept` selects the part of each running total that is stored."""
-    if holds_whole_arrays(array.like):
+    if array.like.holds_arrays:
         if columns := by_columns(cx, combine, identity, array, partial(scanned, cx, is_exclusive=is_exclusive)):
             return transpose(cx, columns)
         rows = from_library(cx, "exclusive_scan_rows" if is_exclusive else "scan_rows", combine, identity, array)
-        assert isinstance(rows, PullArray)
-        totals = rows
+        totals = PullArray.of(rows)
         return lazy(cx, totals.length, lambda i: kept(totals.get(i)))
     array = store_if_nested(cx, array)
     it = monoid(cx, combine, identity, array.like)
@@ -126,14 +118,14 @@ def segmented_scan(
 
     def segments(combine: Combine, start: FrontValue, values: PullArray) -> PullArray:
         def within_segments(a: FrontValue, b: FrontValue) -> FrontValue:
-            (a_starts, a_value), (b_starts, b_value) = parts_of(a), parts_of(b)
+            (a_starts, a_value), (b_starts, b_value) = a.parts, b.parts
             value = cx.branch(truth(cx, b_starts), lambda: b_value, lambda: combine(a_value, b_value))
             return Tuple((apply(cx, "or", a_starts, b_starts), value))
 
         flagged, first = zipped(cx, [flags, values], 1), Tuple((Number(FALSE), start))
-        return scanned(cx, within_segments, first, flagged, kept=lambda total: parts_of(total)[1])
+        return scanned(cx, within_segments, first, flagged, kept=lambda total: total.parts[1])
 
-    if holds_whole_arrays(array.like) and (columns := by_columns(cx, operator_of(cx, op), identity, array, segments)):
+    if array.like.holds_arrays and (columns := by_columns(cx, operator_of(cx, op), identity, array, segments)):
         return transpose(cx, columns)
     return segments(operator_of(cx, op), identity, array)
 
@@ -154,7 +146,7 @@ def along_axis(name: str, cx: ArrayContext, x: FrontValue, axis: FrontValue = NO
     """Types `lw.sum`, `lw.min`, `lw.max`, `lw.argmin` or `lw.argmax`, according to `name`."""
     array = array_argument(cx, x, f"the argument of `lw.{name}`")
     rank = len(array.shape)
-    if name in ("min", "max") and (isinstance(axis, PullArray) or (isinstance(axis, Numeric) and is_float(axis))):
+    if name in ("min", "max") and (isinstance(axis, PullArray) or (isinstance(axis, Numeric) and axis.is_float)):
         message = f"`lw.{name}` reduces one array, and its second argument is an axis, not {axis.describe()}"
         raise cx.refuse("type-mismatch", message, f"to compare element by element, write `{name}(x, y)`")
     if axis == NONE and rank > 1:
@@ -170,12 +162,11 @@ def along_axis(name: str, cx: ArrayContext, x: FrontValue, axis: FrontValue = NO
     return _along(cx, name, array, number % rank)
 
 
-def _along(cx: ArrayContext, name: str, array: FrontValue, axis: int) -> FrontValue:
-    assert isinstance(array, PullArray)
+def _along(cx: ArrayContext, name: str, array: PullArray, axis: int) -> FrontValue:
     if len(array.shape) == 1:
         return _sum(cx, array) if name == "sum" else _extreme(cx, name, array)
     rows = array if axis else transpose(cx, array)
-    return lazy(cx, rows.length, lambda i: _along(cx, name, rows.get(i), max(axis - 1, 0)))
+    return lazy(cx, rows.length, lambda i: _along(cx, name, PullArray.of(rows.get(i)), max(axis - 1, 0)))
 
 
 def _converted(cx: ArrayContext, array: PullArray, to: Scalar) -> PullArray:
@@ -185,12 +176,12 @@ def _converted(cx: ArrayContext, array: PullArray, to: Scalar) -> PullArray:
 def _sum(cx: ArrayContext, array: PullArray) -> FrontValue:
     like, add = numeric(cx, array.like, "an element"), partial(apply, cx, "add")
     own = array.element
-    if is_float(like) or (isinstance(own, Scalar) and own.bits == 64):
+    if like.is_float or (isinstance(own, Scalar) and own.bits == 64):
         return reduced(cx, add, Literal(0), array)
     total = reduced(cx, add, Literal(0), _converted(cx, array, i64))
     assert isinstance(total, Number)
     is_unsigned = isinstance(own, Scalar) and not own.is_signed
-    return replace(total, natural=is_unsigned or is_natural(like), narrows=True)
+    return replace(total, natural=is_unsigned or like.is_natural, narrows=True)
 
 
 def _extreme(cx: ArrayContext, name: str, array: PullArray) -> FrontValue:
@@ -207,7 +198,7 @@ def _extreme(cx: ArrayContext, name: str, array: PullArray) -> FrontValue:
 
     def first_best(a: FrontValue, b: FrontValue) -> FrontValue:
         (x, i), (y, j) = (
-            [with_default_type(cx, numeric(cx, part, name)).operand for part in parts_of(side)] for side in (a, b)
+            [with_default_type(cx, numeric(cx, part, name)).operand for part in side.parts] for side in (a, b)
         )
         x, y = (cx.convert(each, i64) if scalar is boolean else each for each in (x, y))
         beats, ties = cx.prim("lt" if is_least else "gt", y, x), cx.prim("eq", y, x)
@@ -220,6 +211,6 @@ def _extreme(cx: ArrayContext, name: str, array: PullArray) -> FrontValue:
 
     nowhere = Number(Constant(i64, i64.highest))
     pairs = zipped(cx, [values, index_array(cx, array.length)], 1)
-    position = parts_of(reduced(cx, first_best, Tuple((start, nowhere)), pairs, "any"))[1]
+    position = reduced(cx, first_best, Tuple((start, nowhere)), pairs, "any").parts[1]
     assert isinstance(position, Number)
     return Number(position.operand, natural=True, index_bound=poly_of(cx, array.length))

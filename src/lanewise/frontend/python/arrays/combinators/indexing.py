@@ -33,8 +33,7 @@ def subscript(cx: ArrayContext, array: PullArray, index: FrontValue) -> FrontVal
 def _take(cx: ArrayContext, array: FrontValue, parts: Sequence[FrontValue], name: str) -> FrontValue:
     if not parts:
         return array
-    assert isinstance(array, PullArray)
-    source, (first, *rest) = array, parts
+    source, (first, *rest) = PullArray.of(array), parts
     if isinstance(first, PullArray):
         if first.element is boolean:
             raise cx.refuse("unsupported", "an array of booleans cannot be an index", "use `lw.filter`")

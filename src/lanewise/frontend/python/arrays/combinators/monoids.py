@@ -15,7 +15,7 @@ from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
 from lanewise.frontend.python.arrays.core.parallel_loops import fragment
 from lanewise.frontend.python.arrays.core.pull import PullArray, sample_of
-from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, have_same_parts
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.join_types import common_number
 from lanewise.ir import nodes as n
@@ -87,10 +87,9 @@ def _total_type(cx: ArrayContext, first: FrontValue, second: FrontValue) -> Fron
         if met.adapts and met.type.is_integer:
             return Number(Value(i64), narrows=True)
         return Number(Value(met.type.computed), adapts=met.adapts, narrows=met.narrows)
-    if isinstance(first, RecordValue) and isinstance(second, RecordValue) and first.record == second.record:
-        return first
-    if isinstance(first, Tuple) and isinstance(second, Tuple) and len(first.items) == len(second.items):
-        return Tuple(tuple(_total_type(cx, *pair) for pair in zip(first.items, second.items, strict=True)))
+    if have_same_parts(first, second):
+        totals = (_total_type(cx, *pair) for pair in zip(first.parts, second.parts, strict=True))
+        return first if isinstance(first, RecordValue) else Tuple(tuple(totals))
     message = f"the identity, the elements and the operator's result must have one type, not {first.describe()}"
     help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, PullArray)
     raise cx.refuse("type-mismatch", f"{message} and {second.describe()}", help)

@@ -15,7 +15,6 @@ from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numeric
 from lanewise.frontend.python.numbers.conversions import emit_as, natural, numeric, with_default_type
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir.types import boolean, i32, i64
 from lanewise.ir.values import FALSE, Operand
 
@@ -26,8 +25,7 @@ class _Uninitialised(FrontValue):
 
     storage: Storage
 
-    def describe(self) -> str:
-        return "an uninitialised array"
+    description = "an uninitialised array"
 
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
         self.storage.put(emit_as(cx, numeric(cx, index, "an index"), i64), value)
@@ -53,7 +51,7 @@ def _scalars(cx: ArrayContext, key: FrontValue) -> Iterator[Operand]:
     if isinstance(key, Numeric):
         scalar = with_default_type(cx, key).operand
         yield cx.convert(scalar, i32 if scalar.type is boolean else scalar.type.computed)
-    for part in parts_of(key):
+    for part in key.parts:
         yield from _scalars(cx, part)
 
 

@@ -25,17 +25,13 @@ def by_columns(
     row = array.like
     if not isinstance(row, PullArray) or not isinstance(identity, PullArray) or _mixes_columns(cx, combine, row):
         return None
-    start, columns = identity, transpose(cx, array)
+    columns = transpose(cx, array)
 
     def column(j: Operand) -> FrontValue:
         def on_elements(a: FrontValue, b: FrontValue) -> FrontValue:
-            result = combine(lazy(cx, row.length, lambda _: a), lazy(cx, row.length, lambda _: b))
-            assert isinstance(result, PullArray)
-            return result.get(j)
+            return PullArray.of(combine(lazy(cx, row.length, lambda _: a), lazy(cx, row.length, lambda _: b))).get(j)
 
-        elements = columns.get(j)
-        assert isinstance(elements, PullArray)
-        return work(on_elements, start.get(j), elements)
+        return work(on_elements, identity.get(j), PullArray.of(columns.get(j)))
 
     return lazy(cx, row.length, column)
 
@@ -53,6 +49,5 @@ def _mixes_columns(cx: ArrayContext, combine: Combine, row: PullArray) -> bool:
         sides = [replace(row, fetch=fetch, cost=1, has_slow_rows=False, columns=None) for _ in range(2)]
         result = combine(*sides)
         demand_like(cx, "the operator", row, result)
-        assert isinstance(result, PullArray)
-        trial_read(cx, result.get(index))
+        trial_read(cx, PullArray.of(result).get(index))
     return any(at is not index for at in read)

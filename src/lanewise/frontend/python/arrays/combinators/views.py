@@ -30,7 +30,6 @@ from lanewise.frontend.python.arrays.core.storage import with_quick_rows
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import i64, u64
@@ -66,11 +65,7 @@ def zipped(cx: ArrayContext, arrays: Sequence[PullArray], rank: int) -> PullArra
 
     def fetch(index: Operand) -> FrontValue:
         items = [array.get(index) for array in arrays]
-        return (
-            zipped(cx, [row for row in items if isinstance(row, PullArray)], rank - 1)
-            if rank > 1
-            else Tuple(tuple(items))
-        )
+        return zipped(cx, list(map(PullArray.of, items)), rank - 1) if rank > 1 else Tuple(tuple(items))
 
     result = lazy(cx, arrays[0].length, fetch)
     if any(array.columns is None for array in arrays):
@@ -85,8 +80,7 @@ def unzip(cx: ArrayContext, x: FrontValue) -> Tuple:
     parts, first = [], 0
     for k, item in enumerate(array.innermost.items):
         last = first + len(list(leaves_in(item)))
-        part = _projected(cx, array, k)
-        assert isinstance(part, PullArray)
+        part = PullArray.of(_projected(cx, array, k))
         parts.append(part if array.columns is None else replace(part, columns=array.columns[first:last]))
         first = last
     return Tuple(tuple(parts))
@@ -95,10 +89,9 @@ def unzip(cx: ArrayContext, x: FrontValue) -> Tuple:
 def _projected(cx: ArrayContext, value: FrontValue, k: int) -> FrontValue:
     """Takes item `k` of each tuple. This bypasses `lazy`, so that the tuples are stored whole and computed once."""
     if not isinstance(value, PullArray):
-        return parts_of(value)[k]
-    array = value
-    like = _projected(cx, array.like, k)
-    return replace(array, like=like, fetch=lambda i: _projected(cx, array.get(i), k), columns=None)
+        return value.parts[k]
+    like = _projected(cx, value.like, k)
+    return replace(value, like=like, fetch=lambda i: _projected(cx, value.get(i), k), columns=None)
 
 
 def _matrix(cx: ArrayContext, x: FrontValue, name: str) -> tuple[PullArray, Operand]:
@@ -109,9 +102,7 @@ def _matrix(cx: ArrayContext, x: FrontValue, name: str) -> tuple[PullArray, Oper
 
 
 def cell(array: PullArray, row: Operand, column: Operand) -> FrontValue:
-    found = array.get(row)
-    assert isinstance(found, PullArray)
-    return found.get(column)
+    return PullArray.of(array.get(row)).get(column)
 
 
 def transpose(cx: ArrayContext, x: FrontValue) -> PullArray:

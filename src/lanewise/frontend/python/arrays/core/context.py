@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -176,25 +176,10 @@ class ArrayContext(Translator):
                 target.is_used = True
         return TRUE
 
-    @contextmanager
-    def repeating(self) -> Iterator[None]:
+    def repeating(self) -> AbstractContextManager[None]:
         """Accounts for the code in this `with` as the body of a loop."""
-        self.depth += 1
         self.cost += LOOP_COST
-        try:
-            yield
-        finally:
-            self.depth -= 1
-
-    @contextmanager
-    def overriding(self, **state: Any) -> Iterator[None]:
-        """Sets attributes of this context for the duration of a `with`."""
-        before = {name: getattr(self, name) for name in state}
-        vars(self).update(state)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
+        return self.overriding(depth=self.depth + 1)
 
     def on_host(self) -> Any:
         """Within this `with`, code is emitted before the outermost parallel loop, where the host runs it."""

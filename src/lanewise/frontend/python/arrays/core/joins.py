@@ -23,6 +23,7 @@ from lanewise.frontend.python.arrays.core.storage import (
     owned,
     with_storable_types,
 )
+from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import FrontValue, JoinedArray, Number, Tuple
@@ -49,8 +50,7 @@ def common_like(cx: ArrayContext, values: Sequence[FrontValue]) -> FrontValue:
 
 
 def join_type_of_arrays(cx: ArrayContext, values: Sequence[FrontValue]) -> JoinedArray:
-    like = common_like(cx, values)
-    assert isinstance(like, PullArray)
+    like = PullArray.of(common_like(cx, values))
     return _BranchArray(cx, with_storable_types(cx, like), [extents_in(value) for value in values])
 
 
@@ -67,7 +67,7 @@ class _BranchArray(JoinedArray):
         self.is_in_place = not cx.nest
         self.storage: Storage | None = None
 
-    def leaves(self, value: FrontValue) -> list[Operand]:
+    def leaves(self, _: TypingContext, value: FrontValue) -> list[Operand]:
         cx, extents = self.cx, [self.canonical_length(axis, extent) for axis, extent in enumerate(extents_in(value))]
         array = recast(cx, value, map_sample(self.like, extents=iter(extents)))
         if self.is_in_place:

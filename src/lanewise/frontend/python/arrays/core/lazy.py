@@ -32,7 +32,6 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     Unusable,
 )
-from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 
@@ -58,9 +57,7 @@ def lazy(cx: ArrayContext, length: Operand, fetch: Fetch) -> PullArray:
     is_slow = bool(rows) and (row_cost >= LOOP_COST or any(row.has_slow_rows for row in rows))
     array = PullArray(cx, length, like, lambda i: recast(cx, replay(i), like), cx.span, cost, is_slow)
     if site in cx.memory.serial and not cx.nest:
-        made = cx.call(Static(cx.library["sequential_map"]), [array])
-        assert isinstance(made, PullArray)
-        return replace(made, span=array.span)
+        return replace(PullArray.of(cx.call(Static(cx.library["sequential_map"]), [array])), span=array.span)
     if cost <= _MAX_COST_TO_RECOMPUTE or not may_store(cx, array):
         return array
     return copied(cx, array) if site in cx.memory.stored else _ReadCounter(array, site).counted(array, ())
@@ -83,7 +80,7 @@ def demand_element(cx: ArrayContext, value: FrontValue) -> None:
     if is_function(value):
         help = "keep what tells the functions apart in the array, and choose between the calls with `if`"
         raise cx.refuse("function-value", "a function cannot be an element of an array", help)
-    for part in parts_of(value):
+    for part in value.parts:
         demand_element(cx, part)
     if isinstance(value, RecordValue) and not value.record.fields:
         message = f"`{value.record}` holds arrays, so it cannot be an element of one"
@@ -97,7 +94,7 @@ def is_function(value: FrontValue) -> bool:
 
 
 def _rows_in(value: FrontValue) -> list[PullArray]:
-    return [value] if isinstance(value, PullArray) else [row for part in parts_of(value) for row in _rows_in(part)]
+    return [value] if isinstance(value, PullArray) else [row for part in value.parts for row in _rows_in(part)]
 
 
 def _regular(cx: ArrayContext, extent: Operand) -> Operand:
@@ -148,7 +145,7 @@ class _ReadCounter:
         loops = self.cx.depth - self.depth
         if self.site in self.cx.memory.stored or self.cx.rule_depth > _MAX_CHAIN:
             return True
-        if holds_whole_arrays(array.like) and not array.has_slow_rows:
+        if array.like.holds_arrays and not array.has_slow_rows:
             return False
         if loops > 0:
             self.reads[path] += 1

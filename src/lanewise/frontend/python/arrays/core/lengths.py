@@ -81,8 +81,7 @@ def assume_size(cx: ArrayContext, size: Operand) -> Operand:
 
 def opaque_size(cx: ArrayContext, size: Operand, why: str) -> Operand:
     """Gives a copy of `size` under a fresh name, so that it is provably equal to no other size."""
-    copy = Value(i64)
-    cx.add(n.Prim(cx.span, copy, "max", (size, Constant(i64, 0))))
+    copy = cx.add_value(n.Prim, i64, "max", (size, Constant(i64, 0)))
     cx.unknown_size(copy, why)
     cx.upper_bounds[copy] = ("max", [size])
     return copy

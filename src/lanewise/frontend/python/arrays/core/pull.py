@@ -25,7 +25,6 @@ from lanewise.frontend.python.core.values import (
     WholeArray,
 )
 from lanewise.frontend.python.numbers.conversions import emit_as, natural
-from lanewise.frontend.python.types.join_types import holds_whole_arrays, parts_of, with_parts
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import Element
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
@@ -76,6 +75,12 @@ class PullArray(WholeArray):
         # `dataclasses.replace` would otherwise share this cache with an array that has other elements.
         object.__setattr__(self, "_seen", {})
 
+    @staticmethod
+    def of(value: FrontValue) -> PullArray:
+        """`value`, which the caller knows to be an array."""
+        assert isinstance(value, PullArray)
+        return value
+
     def get(self, index: Operand) -> FrontValue:
         """Emits the element at `index`, which must be within bounds."""
         cx, seen = self.cx, self._seen.get(index)
@@ -85,7 +90,7 @@ class PullArray(WholeArray):
 
     def sample(self) -> FrontValue:
         """Gives a sample in place of an element, and adds that element's cost to the context."""
-        is_row = holds_whole_arrays(self.like)
+        is_row = self.like.holds_arrays
         self.cx.cost += PARALLEL_LOOP_COST * self.has_slow_rows if is_row else self.cost
         return sample_of(self.cx, self.like, self.cost, self.has_slow_rows)
 
@@ -147,10 +152,10 @@ def sample_of(cx: ArrayContext, like: FrontValue, cost: int = 1, has_slow_rows: 
 
     match like:
         case PullArray():
-            inner, slow = like.like, has_slow_rows and holds_whole_arrays(like.like)
+            inner, slow = like.like, has_slow_rows and like.like.holds_arrays
             return PullArray(cx, like.length, inner, lambda _: sample_of(cx, inner, cost, slow), like.span, cost, slow)
         case Tuple() | RecordValue():
-            return with_parts(like, [sample_of(cx, part, cost, has_slow_rows) for part in parts_of(like)])
+            return like.with_parts([sample_of(cx, part, cost, has_slow_rows) for part in like.parts])
         case Number():
             cx.adopt([undefined := Value(like.type)])
             return replace(like, operand=undefined, valid=TRUE)
@@ -170,7 +175,7 @@ def extents_in(like: FrontValue) -> list[Operand]:
     """The lengths of all arrays in a sample, outermost first."""
     if isinstance(like, PullArray):
         return [like.length, *extents_in(like.like)]
-    return [extent for part in parts_of(like) for extent in extents_in(part)]
+    return [extent for part in like.parts for extent in extents_in(part)]
 
 
 def map_sample(
@@ -188,15 +193,14 @@ def map_sample(
 def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
     """Converts `value` to the types of `like`, and gives it the lengths of `like`, which must equal its own."""
     if isinstance(like, PullArray):
-        assert isinstance(value, PullArray)
-        array, inner = value, like.like
+        array, inner = PullArray.of(value), like.like
         is_same = list(map(element_of, leaves_in(array))) == list(map(element_of, leaves_in(like)))
         columns = array.columns if is_same else None
         return replace(
             array, length=like.length, like=inner, fetch=lambda i: recast(cx, array.get(i), inner), columns=columns
         )
     if isinstance(like, Tuple):
-        return Tuple(tuple(recast(cx, *pair) for pair in zip(parts_of(value), like.items, strict=True)))
+        return Tuple(tuple(recast(cx, *pair) for pair in zip(value.parts, like.items, strict=True)))
     if isinstance(like, Number):
         assert isinstance(value, Numeric)
         return replace(like, operand=emit_as(cx, value, like.type), valid=TRUE)
@@ -205,6 +209,6 @@ def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
 
 def array_argument(cx: TypingContext, value: FrontValue, role: str) -> PullArray:
     if not isinstance(value, PullArray):
-        help = "`lw.zip` makes one array of several" if holds_whole_arrays(value) else ""
+        help = "`lw.zip` makes one array of several" if value.holds_arrays else ""
         raise cx.refuse("type-mismatch", f"{role} must be an array, not {value.describe()}", help)
     return value

@@ -16,7 +16,6 @@ from lanewise.frontend.python.arrays.core.pull import PullArray, element_of, ext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.conversions import python_float
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
-from lanewise.frontend.python.types.join_types import parts_of
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.plan import Allocate, Trim
 from lanewise.ir.types import Element, fields_of, i64
@@ -50,8 +49,7 @@ class Storage:
         return [n.Place(buffer, indices, field) for buffer in self.buffers for field in fields_of(buffer.element)]
 
     def contents(self) -> PullArray:
-        array = _read(self.cx, replace(self.like, span=self.cx.span), iter(self.buffers), self.prefix)
-        assert isinstance(array, PullArray)
+        array = PullArray.of(_read(self.cx, replace(self.like, span=self.cx.span), iter(self.buffers), self.prefix))
         return array if self.prefix else replace(array, columns=self.buffers)
 
     def trimmed(self, length: Operand) -> Storage:
@@ -183,7 +181,7 @@ def _write(cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indic
         array, own = value, _take(buffers, value)
         emit_map(cx, array.length, lambda i: _write(cx, array.get(i), iter(own), (*indices, i)))
     elif isinstance(value, Tuple):
-        for part in parts_of(value):
+        for part in value.parts:
             _write(cx, part, buffers, indices)
     else:
         buffer = next(buffers)
@@ -199,12 +197,10 @@ def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices
     if isinstance(like, Tuple):
         return Tuple(tuple(_read(cx, item, buffers, indices) for item in like.items))
     buffer = next(buffers)
-    loads = [n.Load(cx.span, Value(field.type), n.Place(buffer, indices, field)) for field in fields_of(buffer.element)]
-    for load in loads:
-        cx.add(load)
+    loaded = [cx.add_value(n.Load, field.type, n.Place(buffer, indices, field)) for field in fields_of(buffer.element)]
     if isinstance(like, Number):
-        return replace(like, operand=loads[0].result)
-    return from_scalars(cx, buffer.element, (load.result for load in loads))
+        return replace(like, operand=loaded[0])
+    return from_scalars(cx, buffer.element, iter(loaded))
 
 
 def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: Poly | None = None) -> PullArray:
@@ -214,6 +210,5 @@ def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: 
         like = replace(like, natural=True, index_bound=bound)
     for length in reversed(shape):
         like = PullArray(cx, length, like, Number, cx.span)
-    assert isinstance(like, PullArray)
     cx.naturals.update(shape)
-    return Storage(cx, like, (buffer,)).contents()
+    return Storage(cx, PullArray.of(like), (buffer,)).contents()
