@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from lanewise.codegen.llvm.control.regions import ControlFlow
@@ -10,12 +9,10 @@ from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.machine import CpuModel, host
 from lanewise.codegen.llvm.schedule.planner import plan
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
-from lanewise.codegen.llvm.schedule.widths import vector_width
 from lanewise.codegen.llvm.schedule.work import Term, work_terms
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.walk import buffers_in
 
 
 class Generated(NamedTuple):
@@ -33,8 +30,8 @@ class Generated(NamedTuple):
 
 
 def generate(kernel: Kernel, machine: CpuModel) -> Generated:
-    warp = _narrowed(kernel, machine)
-    driver = Driver(warp, *plan(warp.kernel, machine, warp.lockstep))
+    schedule, structure, lockstep = plan(kernel, machine)
+    driver = Driver(WarpState(structure.kernel, machine, lockstep), schedule, structure)
     control = ControlFlow(driver)
     control.kernel()
     control.operations.reports.epilogue()
@@ -43,19 +40,8 @@ def generate(kernel: Kernel, machine: CpuModel) -> Generated:
     return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers)
 
 
-def _narrowed(kernel: Kernel, machine: CpuModel) -> WarpState:
-    """A lowered kernel has its warp size built in, so the generator may take any narrower vector for a warp."""
-    kernel = replace(kernel, warp_size=vector_width(kernel, machine))
-    if any(buffer.space == "local" for buffer in buffers_in(kernel.body)):
-        from lanewise.lower.cpu.register_tiles import distribute_tile_loops
-
-        kernel = distribute_tile_loops(kernel, machine.accumulator_bytes)
-    return WarpState(kernel, machine)
-
-
 def schedule_of(kernel: Kernel, machine: CpuModel | None = None) -> CpuSchedule:
-    warp = _narrowed(kernel, machine or host())
-    return plan(warp.kernel, warp.machine, warp.lockstep)[0]
+    return plan(kernel, machine or host()).schedule
 
 
 def schedule_text(kernel: Kernel) -> str:

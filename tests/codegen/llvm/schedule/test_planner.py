@@ -28,8 +28,9 @@ def serial_lanes(kernel, machine=AVX2):
 @pytest.mark.parametrize("machine", [AVX2, AARCH64], ids=["avx2", "aarch64"])
 def test_sparse_rows_run_a_thread_at_a_time_and_arithmetic_stays_vectorised(machine):
     for kernel in (graphs.pull_nested, graphs.pull_early, graphs.pull_slice):
-        assert serial_lanes(kernel, machine) >= 16
-    assert serial_lanes(graphs.pull_nested, machine) == 32
+        assert scheduled(kernel, machine).width == 1
+    # The test for the frontier stays a vector.
+    assert scheduled(graphs.expand_frontier, machine).width == 32
     assert serial_lanes(graphs.expand_frontier, machine) >= 8
     assert serial_lanes(suite.mandelbrot, machine) == 0
 
@@ -109,3 +110,34 @@ def test_work_grows_with_the_sizes_that_bound_loops():
     kernel = lowered_ir(graphs.assign_clusters, "cpu")
     names = list(kernel.sizes)
     assert {"".join(sorted(names[at] for at in sizes)) for _, sizes in work_terms(kernel, 1)} >= {"", "K", "DK"}
+
+
+def test_rows_are_transposed_and_columns_interleaved_in_any_spelling():
+    @lw.kernel(threads=n)
+    def rows(x: Array[f32, n, m], flat: Array[f32, n * m], out: Out[f32, n]):
+        i, total = lw.global_idx.x, 0.0
+        if i < n:
+            for j in range(m):
+                total += x[i, j] * flat[j + m * i]
+            out[i] = total
+
+    @lw.kernel(threads=m)
+    def thread_for_each_column(flat: Array[f32, n * m], out: Out[f32, m]):
+        j, total = lw.global_idx.x, 0.0
+        if j < m:
+            for i in range(n):
+                total += flat[i * m + j]
+            out[j] = total
+
+    @lw.kernel(block=64, grid=m)
+    def block_for_each_column(x: Array[f32, n, m], out: Out[f32, m, 64]):
+        total = 0.0
+        for i in range(lw.thread_idx.x, n, 64):
+            total += x[i, lw.block_idx.x]
+        out[lw.block_idx.x, lw.thread_idx.x] = total
+
+    assert "transposed tiles of x, flat\n" in str(scheduled(rows))
+    assert scheduled(thread_for_each_column).order == scheduled(block_for_each_column).order == Order.INTERLEAVED
+    x = np.random.default_rng(0).integers(0, 9, (640, 70)).astype(np.float32)
+    np.testing.assert_array_equal(thread_for_each_column(x.ravel(), np.zeros(70, np.float32)), x.sum(0))
+    np.testing.assert_array_equal(block_for_each_column(x), x.reshape(10, 64, 70).sum(0).T)

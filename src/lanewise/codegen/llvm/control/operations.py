@@ -26,7 +26,7 @@ class Operations:
         self.driver, self.warp, self.out = driver, driver.warp, driver.out
         self._read_arguments()
         self.addresses = Addresses(self.warp, driver.structure)
-        self.accesses = Accesses(self.addresses)
+        self.accesses = Accesses(self.addresses, driver.schedule)
         self.atomics = Atomics(self.addresses, driver.schedule.privatized)
         self.reports = HostReports(driver)
 

@@ -39,7 +39,7 @@ def run_serially(
     outer = {join.key: join for join in control.open}
     own = _Arrivals(warp, end)
     others = [_Arrivals(warp, outer[key]) for key in dict.fromkeys(map(target_of, jumps_out_of(op)))]
-    with out.for_each_lane(warp.mask.reg) as lane, _single_lane(control, op, lane):
+    with warp.for_each_active_lane() as lane, _single_lane(control, op, lane):
         warp.values.update((value, reader.read(lane)) for value, reader in captures.items())
         joins = [
             JoinPoint(warp, each.join.key, ReconvergencePoint(each.join.junction.values), False) for each in others

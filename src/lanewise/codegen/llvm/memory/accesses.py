@@ -32,6 +32,7 @@ from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.memory.runs import load_runs, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
+from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
 from lanewise.ir import nodes as n
@@ -66,9 +67,9 @@ def guarded(warp: WarpState, place: n.Place, result: Value | None = None) -> Ite
 
 
 class Accesses:
-    def __init__(self, addresses: Addresses) -> None:
-        self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
-        self.prefetches, self.nontemporal = Prefetches(addresses), NontemporalStores(addresses)
+    def __init__(self, addresses: Addresses, schedule: CpuSchedule) -> None:
+        self.addresses, self.warp, self.out, self.schedule = addresses, addresses.warp, addresses.out, schedule
+        self.prefetches, self.nontemporal = Prefetches(addresses), NontemporalStores(addresses, schedule.nontemporal)
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
@@ -77,7 +78,7 @@ class Accesses:
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
             self.row_tiles.pop(id(op), None)
-        self.row_tiles.update(row_tiles_for(self.addresses, loop))
+        self.row_tiles.update(row_tiles_for(self.addresses, loop, self.schedule.loops[id(loop)].transposed))
 
     def load(self, op: n.Load) -> None:
         warp, out, place = self.warp, self.out, op.place

@@ -159,7 +159,7 @@ class Atomics:
         ]
         olds = out.temporary(zero(Type(stored_type(op.place.field).element, warp.width))) if is_used else None
         unroll = _UNROLL if self._needs_no_lock(op) else 1
-        with out.for_range(warp.width, unroll) if warp.mask == warp.full else out.for_each_lane(warp.mask.reg) as lane:
+        with warp.for_each_active_lane(unroll) as lane:
             address = address_of(lane)
             own_args = [arg if isinstance(arg, Reg) else out.get(out.lane_of(arg, lane)) for arg in args]
             old = self.for_one_lane(op, address, own_args)

@@ -7,16 +7,14 @@ score, for each array, of how sequential its stores have been, and uses non-temp
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, Variable, literal
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind, accesses_of
 from lanewise.ir.kernel import HUGE_BYTES
-from lanewise.ir.types import Scalar
 from lanewise.ir.values import Buffer
 
 LEAST_BYTES_FOR_A_WORKER = HUGE_BYTES
@@ -32,28 +30,12 @@ _PIECE = 16
 
 
 class NontemporalStores:
-    def __init__(self, addresses: Addresses) -> None:
+    def __init__(self, addresses: Addresses, arrays: Iterable[Buffer]) -> None:
         self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
-        self._states = {array: self._begin(array) for array in self._candidates()}
+        self._states = {array: self._begin(array) for array in arrays}
         if self._states:
             with self.out.writing_to(self.out.exit):
                 self.out.call_void("llvm.x86.sse.sfence")
-
-    def _candidates(self) -> list[Buffer]:
-        kernel, ops = self.warp.kernel, self.addresses.structure.ops
-        # On Intel's servers, one core's non-temporal stores are known to be slower than its ordinary ones.
-        if not self.warp.machine.is_zen or any(isinstance(op, n.Service) for op in ops):
-            return []
-        if not kernel.layout.huge or kernel.block[1:] != (1, 1) or self.addresses.structure.striding:
-            return []
-        read = {access.buffer for op in ops for access in accesses_of(op) if access.kind is not AccessKind.STORE}
-        return [
-            array
-            for array in kernel.arrays
-            if array.writable and array not in read and array.name not in self.addresses.aliased
-            if isinstance(array.element, Scalar) and array.element.size >= 4 and self.warp.width >= 4
-            if array.name in kernel.layout.unit_stride and all(map(self.addresses.structure.is_product, array.shape))
-        ]
 
     def _begin(self, array: Buffer) -> tuple[Variable, Variable, Variable]:
         """Makes an array's three variables: whether it is large enough, its next sequential address, and its score."""

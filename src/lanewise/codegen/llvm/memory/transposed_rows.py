@@ -8,30 +8,26 @@ A load may read beyond where the loop ends, but never outside its row. A store w
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, Variable, Writer, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
-from lanewise.codegen.llvm.memory.row_walks import row_walks
+from lanewise.codegen.llvm.schedule.row_walks import MAX_TILE_LENGTH, is_scattered
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
 
-_MAX_LENGTH = 16
 _AHEAD = 8 * CACHE_LINE
 _MIN_LEFT_TO_ALIGN = 64
 
 
-def row_tiles_for(addresses: Addresses, loop: n.For) -> dict[int, RowTile]:
-    """Sets up a tile for each suitable access, keyed by the access's id. Call it just before emitting the loop."""
+def row_tiles_for(addresses: Addresses, loop: n.For, walks: Iterable[n.Load | n.Store]) -> dict[int, RowTile]:
+    """Sets up the tiles that the schedule asks for, keyed by the access's id. Call it just before emitting the loop."""
     warp = addresses.warp
-    if (warp.mask.may & warp.all_lanes).bit_count() < _MAX_LENGTH:
+    if (warp.mask.may & warp.all_lanes).bit_count() < MAX_TILE_LENGTH:
         return {}
-    return {
-        id(op): RowTile(addresses, loop, op.place)
-        for op in row_walks(addresses, loop)
-        if addresses.structure.is_product(op.place.buffer.shape[-1])
-    }
+    # In this version of the code, the lanes may be known to share a row.
+    return {id(op): RowTile(addresses, loop, op.place) for op in walks if is_scattered(warp.lockstep, op.place)}
 
 
 class RowTile:
@@ -39,7 +35,7 @@ class RowTile:
         self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
         self.loop, self.place = loop, place
         self.element, self.size, width = stored_type(place.field).element, place.field.type.size, self.warp.width
-        self.length = min(CACHE_LINE // self.size, _MAX_LENGTH)
+        self.length = min(CACHE_LINE // self.size, MAX_TILE_LENGTH)
         self.columns = self.out.allocate(self.length * width * self.size, persistent=False)
         self.rows = self.out.variable(Type("ptr", width))
         self.dummy = self._in_row(self.out.allocate(CACHE_LINE, persistent=False))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from itertools import takewhile
 
+from lanewise.analysis.affine import ONE, ZERO
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
@@ -24,7 +25,7 @@ _SHORT_STEP = 4
 def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockstep) -> set[int]:
     """The ids of the loops that stride over the grid or down a column.
 
-    Loops down a column do not count in 2D and 3D blocks, whose rows read the same columns and share them in the cache.
+    A loop down a column does not count if several rows of a block take all of it, since they share it in the cache.
     """
     if structure.polling or any(map(_forbids_interleaving, structure.ops)):
         return set()
@@ -35,13 +36,26 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
         elif isinstance(op, n.Prim) and op.op in ("mul", "shl", "convert") and steps.intersection(op.args):
             steps.add(op.result)
 
+    affine = structure.affine
+    next_block = dict.fromkeys(affine.coordinates("block_idx", [0]), ONE)
+
     def walks_down(loop: n.For, op: n.Op) -> bool:
-        if kernel.block[1:] != (1, 1) or not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "global":
+        if not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "global" or not op.place.indices:
+            return False
+        if trip_count(loop) < _LONG_COLUMN:
             return False
         *row, column = op.place.indices
+        *down, along = (affine.step(index, {loop.index: ONE}) for index in op.place.indices)
+        # In a flat index, a step that is a size passes a row.
+        if along is None or None in down or (along.constant is not None and all(step == ZERO for step in down)):
+            return False
         form = lockstep.form(column)
-        is_long = trip_count(loop) >= _LONG_COLUMN
-        return is_long and loop.index in row and lockstep.is_uniform(*row) and form is not None and form.step == 1
+        if kernel.block[1:] == (1, 1) and lockstep.is_uniform(*row) and form is not None and form.step == 1:
+            return True
+        # Otherwise the block's threads must share out the rows, and the next block must take the next columns.
+        *same_row, beside = (affine.step(index, next_block) for index in op.place.indices)
+        is_beside = beside is not None and bool(beside.constant) and all(step == ZERO for step in same_row)
+        return is_beside and affine.depends_on(loop.start, affine.coordinates("thread_idx"))
 
     def strides(loop: n.Loop | n.For) -> bool:
         inner = structure.within(loop)[1:]

@@ -2,44 +2,71 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.active_warps import active_warp_counts
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
+from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
+from lanewise.codegen.llvm.schedule.row_walks import transposed_walks
+from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 
 
-def plan(kernel: Kernel, machine: CpuModel, lockstep: Lockstep) -> tuple[CpuSchedule, KernelStructure]:
-    """Schedules a kernel whose `warp_size` is already the vector's width. Also returns its structure so scheduled."""
-    structure = KernelStructure(kernel)
+class Plan(NamedTuple):
+    """A schedule, and the analyses that it rests on. The kernel of `structure` has the width as its `warp_size`."""
+
+    schedule: CpuSchedule
+    structure: KernelStructure
+    lockstep: Lockstep
+
+
+def plan(kernel: Kernel, machine: CpuModel) -> Plan:
+    """A lowered kernel has its warp size built in, so any narrower vector may stand for a warp."""
+    vectorised = _at_width(replace(kernel, warp_size=widest(kernel, machine)), machine)
+    is_free = machine.forced_width is None and machine.forced_serial_lanes is None
+    return _at_width(replace(kernel, warp_size=1), machine) if is_free and is_better_scalar(*vectorised) else vectorised
+
+
+def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
+    structure, lockstep, width = KernelStructure(kernel), Lockstep(kernel), kernel.warp_size
     structure.interleave(striding_loops(kernel, structure, lockstep))
     structure.warp_major = suits_warp_major(kernel, structure)
     order = Order.INTERLEAVED if structure.striding else Order.WARP_MAJOR if structure.warp_major else Order.BY_BLOCK
     suspension, active_warps = Suspension.COROUTINES if structure.suspends else Suspension.NONE, []
     if structure.top_level_barriers:
         suspension, active_warps = Suspension.FISSION, active_warp_counts(kernel, structure)
-    divergent = DivergentLoops(structure, lockstep, machine, kernel.warp_size)
+    divergent = DivergentLoops(structure, lockstep, machine, width)
 
     def schedule_loop(op: n.Loop | n.For) -> LoopSchedule:
         serial_lanes = divergent.serial_lanes(op)
-        wide_masks = serial_lanes < kernel.warp_size and divergent.needs_wide_masks(op)
+        if serial_lanes == width:
+            return LoopSchedule(op.span, serial_lanes)
         return LoopSchedule(
-            op.span, serial_lanes, id(op) in structure.polling, id(op) in structure.striding, wide_masks
+            op.span,
+            serial_lanes,
+            polls=id(op) in structure.polling,
+            strides=id(op) in structure.striding,
+            wide_masks=divergent.needs_wide_masks(op),
+            transposed=transposed_walks(structure, lockstep, op) if isinstance(op, n.For) else (),
         )
 
-    loops = {id(op): schedule_loop(op) for op in structure.ops if isinstance(op, n.Loop | n.For)}
-    versioning_limit = 80 if machine.masks_are_free else 400
-    privatized = {
-        buffer: op
-        for buffer, op in accumulations(kernel, structure.ops, structure.used).items()
-        if all(map(structure.is_product, buffer.shape))
-    }
+    accumulated = accumulations(kernel, structure.ops, structure.used)
     schedule = CpuSchedule(
-        kernel.warp_size, order, suspension, tuple(active_warps), versioning_limit, loops, privatized
+        width,
+        order,
+        suspension,
+        tuple(active_warps),
+        versioning_limit=80 if machine.masks_are_free else 400,
+        loops={id(op): schedule_loop(op) for op in structure.ops if isinstance(op, n.Loop | n.For)},
+        privatized={array: op for array, op in accumulated.items() if all(map(structure.is_product, array.shape))},
+        nontemporal=nontemporal_arrays(structure, machine),
     )
-    return schedule, structure
+    return Plan(schedule, structure, lockstep)

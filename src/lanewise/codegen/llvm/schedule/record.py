@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ class LoopSchedule(NamedTuple):
     """It reads memory in order only if the warps alternate, so it yields every few iterations."""
     wide_masks: bool = False
     """Its masks are kept at 32 bits for each lane."""
+    transposed: tuple[n.Load | n.Store, ...] = ()
+    """The accesses that go through a transposed tile, because each lane walks along its own row."""
 
 
 class CpuSchedule(NamedTuple):
@@ -52,23 +54,34 @@ class CpuSchedule(NamedTuple):
     """Every loop, by id, in source order."""
     privatized: Mapping[Buffer, n.Atomic]
     """The arrays that each worker may accumulate in a copy of its own, each with one of its atomics."""
+    nontemporal: tuple[Buffer, ...]
+    """The arrays that are stored past the cache, if they prove large and are written in order."""
+
+    def is_serial(self, loop: LoopSchedule) -> bool:
+        return loop.serial_lanes >= self.width or self.width == 1
 
     def __str__(self) -> str:
         lines = [f"width: {self.width}", f"order: {self.order.value}", f"suspension: {self.suspension.value}"]
         if self.active_warps:
             lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
         lines.append(f"unmasked versions: up to {self.versioning_limit} operations")
-        if self.privatized:
-            lines.append(f"private copies: {', '.join(buffer.name for buffer in self.privatized)}")
+        for title, arrays in (("private copies", self.privatized), ("non-temporal stores", self.nontemporal)):
+            if arrays:
+                lines.append(f"{title}: {_names(arrays)}")
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
         return "\n".join(lines) + "\n"
 
     def _describe(self, loop: LoopSchedule) -> str:
-        if loop.serial_lanes >= self.width or self.width == 1:
+        if self.is_serial(loop):
             how = "one thread at a time"
         elif loop.serial_lanes:
             how = f"vectorised until {loop.serial_lanes} lanes are left, then one thread at a time"
         else:
             how = "vectorised"
         notes = {"yields while it waits": loop.polls, "interleaved": loop.strides, "wide masks": loop.wide_masks}
+        notes[f"transposed tiles of {_names(op.place.buffer for op in loop.transposed)}"] = bool(loop.transposed)
         return ", ".join([how, *(note for note, holds in notes.items() if holds)])
+
+
+def _names(buffers: Iterable[Buffer]) -> str:
+    return ", ".join(dict.fromkeys(buffer.name for buffer in buffers))

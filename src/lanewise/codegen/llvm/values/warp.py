@@ -9,6 +9,7 @@ poison.
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
@@ -73,11 +74,11 @@ WARP_NUMBER = Reg(I64, "%warp")
 
 
 class WarpState:
-    def __init__(self, kernel: Kernel, machine: CpuModel) -> None:
+    def __init__(self, kernel: Kernel, machine: CpuModel, lockstep: Lockstep) -> None:
         self.kernel = kernel
         self.machine = machine
         self.width = kernel.warp_size
-        self.lockstep = Lockstep(kernel)
+        self.lockstep = lockstep
         self.out = WideMaskWriter()
         self.values: dict[Value, WarpValue] = {}
         self.prefix_counts: dict[Operand, PrefixCount] = {}
@@ -172,6 +173,12 @@ class WarpState:
         """The number of the only active lane, if it is known at compile time that no other can be active."""
         lanes = self.mask.may & self.all_lanes
         return lanes.bit_length() - 1 if lanes.bit_count() == 1 else None
+
+    def for_each_active_lane(self, unroll: int = 1) -> AbstractContextManager[Reg]:
+        """Emits a loop that runs the `with` body for the number of each active lane, lowest first."""
+        if self.mask == self.full:
+            return self.out.for_range(self.width, unroll)
+        return self.out.for_each_lane(self.mask.reg)
 
     def first_lane(self, mask: Vector) -> Reg:
         return self.out.lowest_bit(self.out.bits(mask.reg))

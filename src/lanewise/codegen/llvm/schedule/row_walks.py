@@ -1,0 +1,91 @@
+"""Finds the accesses in a loop where each lane walks along its own row, one element in each iteration."""
+
+from __future__ import annotations
+
+from lanewise.analysis.affine import ONE, ZERO, Affine
+from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
+from lanewise.codegen.llvm.structure import KernelStructure, trip_count
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import accesses_of, orders_memory, written_by
+from lanewise.ir.exits import jumps_out_of
+from lanewise.ir.values import TRUE, Constant, Value
+from lanewise.ir.walk import params_of, results_of
+
+MAX_TILE_LENGTH = 16
+_MIN_ITERATIONS = 8
+_MAX_WALKS = 6
+
+
+def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> tuple[n.Load | n.Store, ...]:
+    """The row walks of `loop` whose loads may be done some iterations early, or whose stores some iterations late.
+
+    Each of them is reached once in an iteration, and only by lanes that also reached it in the previous iteration.
+    """
+    if not may_walk(structure, lockstep, loop) or structure.kernel.warp_size < MAX_TILE_LENGTH:
+        return ()
+    early_exits = [jump for op in loop.body.ops for jump in jumps_out_of(op)]
+    if any(isinstance(exit, n.Continue) and exit.label is loop.label for exit in early_exits):
+        return ()
+    always_continues = not early_exits and isinstance(loop.body.exit, n.Continue) and loop.body.exit.label is loop.label
+    runs_every_iteration = always_continues and lockstep.is_uniform(loop.start, loop.stop)
+    steps = IndexSteps(structure, loop)
+    return tuple(
+        op
+        for op in loop.body.ops
+        if isinstance(op, n.Load) or (isinstance(op, n.Store) and runs_every_iteration)
+        if is_scattered(lockstep, op.place) and steps.walks(op.place)
+        if structure.is_product(op.place.buffer.shape[-1]) and _can_be_reordered(op, structure.within(loop))
+    )[:_MAX_WALKS]
+
+
+def may_walk(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
+    is_long = isinstance(loop.step, Constant) and loop.step.value == 1 and trip_count(loop) >= _MIN_ITERATIONS
+    return is_long and not structure.may_suspend(loop) and not lockstep.survives_failure
+
+
+def is_scattered(lockstep: Lockstep, place: n.Place) -> bool:
+    """Whether the lanes' elements are too far apart for a few vector accesses."""
+    if not place.indices:
+        return False
+    *row, column = map(lockstep.form, place.indices)
+    if column is None or abs(column.offsets[1] - column.offsets[0]) >= _MIN_ITERATIONS:
+        return True
+    return any(form is None or form.flat_run * MAX_RUNS < len(form.offsets) for form in row)
+
+
+class IndexSteps:
+    """How the accesses in a loop move from one iteration to the next."""
+
+    def __init__(self, structure: KernelStructure, loop: n.For) -> None:
+        self.structure, self.ops = structure, structure.within(loop)
+        changing = (op for op in self.ops if not isinstance(op, n.Prim))
+        self.steps: dict[Value, Affine | None] = {
+            value: None for op in changing for value in (*results_of(op), *params_of(op))
+        }
+        self.steps[loop.index] = ONE
+
+    def of(self, place: n.Place) -> list[Affine | None]:
+        return [self.structure.affine.step(index, self.steps) for index in place.indices]
+
+    def walks(self, place: n.Place) -> bool:
+        """Whether `place` moves to the next element in memory."""
+        structure, buffer = self.structure, place.buffer
+        is_dense = buffer.name in structure.kernel.layout.unit_stride and buffer.element.size == place.field.type.size
+        if buffer.space != "global" or not is_dense or buffer.name in structure.aliased:
+            return False
+        is_unguarded = place.guard == TRUE or place.guard in structure.check_results
+        return is_unguarded and self.of(place) == [*(ZERO for _ in place.indices[1:]), ONE]
+
+
+def _can_be_reordered(op: n.Load | n.Store, ops: list[n.Op]) -> bool:
+    """Whether `op` may move across iterations: `ops` at most read each element of its array, then write it once."""
+    buffer = op.place.buffer
+    if not buffer.writable:
+        return True
+    if any(orders_memory(other) or isinstance(other, n.Atomic | n.Collective | n.Service) for other in ops):
+        return False
+    uses = [other for other in ops if any(access.buffer is buffer for access in accesses_of(other))]
+    stores = [use for use in uses if written_by(use)]
+    one_element = all(isinstance(use, n.Load | n.Store) and use.place.indices == op.place.indices for use in uses)
+    return not stores or (stores == uses[-1:] and one_element)
