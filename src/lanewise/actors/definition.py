@@ -27,7 +27,7 @@ class Actor(Handler):
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
         """The code of a system of this actor alone, as `ir`, `cuda`, `ptx`, `llvm` or `asm`."""
-        from lanewise.definitions.actors.sources import actor_source
+        from lanewise.definitions.sources import actor_source
 
         return actor_source(self, kind, args, kwargs)
 

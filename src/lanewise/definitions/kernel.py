@@ -27,7 +27,7 @@ from lanewise.runtime.bounded import remember
 from lanewise.runtime.launching import BoundLauncher, gpu_of
 from lanewise.runtime.native.callable import NativeCallable
 from lanewise.runtime.placement import device_for, layout_of
-from lanewise.runtime.targets import Choice, chosen
+from lanewise.runtime.targets import TargetChoice, chosen
 
 _GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
 
@@ -102,7 +102,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         return results
 
     def _prepare(
-        self, choice: Choice, given: _GridAndBlock | None, forms: Sequence[Any], values: Sequence[Any]
+        self, choice: TargetChoice, given: _GridAndBlock | None, forms: Sequence[Any], values: Sequence[Any]
     ) -> _KnownCall:
         variants = self.variants()
         binding = variants.binder.bind(forms, values)

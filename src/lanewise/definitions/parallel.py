@@ -78,7 +78,7 @@ class Parallel(ArrayDefinition, Specialisable[ArrayVariants]):
         trace = Trace()
         return self.run(args, kwargs, lambda state: setattr(state, "trace", trace))[1].executor.plan, trace
 
-    def _prepare(self, choice: targets.Choice, binding: Binding, functions: Mapping[str, Any]) -> KnownCall:
+    def _prepare(self, choice: targets.TargetChoice, binding: Binding, functions: Mapping[str, Any]) -> KnownCall:
         variants, device = self.variants(), device_for(choice, binding.arrays)
         special = variants.specialisation(choice.warp_size, binding.types, binding.constants, binding.sizes)
         typed = variants.function(self, special, functions)

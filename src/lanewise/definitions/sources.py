@@ -1,4 +1,4 @@
-"""A kernel's code as text, at any stage. None of it needs a GPU."""
+"""A kernel's or an actor's code as text, at any stage. None of it needs a GPU."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from lanewise.ir.printer import print_kernel
 from lanewise.language.definition import Definition
 from lanewise.language.source import source_of
 from lanewise.runtime.placement import layout_of
-from lanewise.runtime.targets import chosen
+from lanewise.runtime.targets import alternatives, chosen
 
 
 def code_kinds() -> dict[str, Target]:
@@ -41,6 +41,18 @@ def source_text(definition: Specialisable[Any], kind: str, args: tuple[Any, ...]
     compilation, layout = compilation_for(definition, warp_size_for(kind), args, kwargs, target)
     with compiling(definition.name):
         return _lanes(definition, compilation) if kind == "lanes" else compiled_text(compilation, kind, layout)
+
+
+def actor_source(actor: Specialisable[Any], kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+    if (target := code_kinds().get(str(kind))) is None:
+        return source_text(actor, kind, args, kwargs)
+    if kind not in target.actor_printers:
+        kinds = [each for each, owner in code_kinds().items() if each in owner.actor_printers]
+        help = f"actors do not run on {target.vendor or target.name}'s GPUs"
+        raise ArgumentError("bad-setting", "kind", f"{alternatives(['ir', *kinds])} for an actor", repr(kind), help)
+    compilation, layout = compilation_for(actor, warp_size_for(kind), args, kwargs, target)
+    with compiling(actor.name):
+        return target.actor_printers[kind](compilation.lowered(target, layout))
 
 
 def warp_size_for(kind: str) -> int:

@@ -1,4 +1,4 @@
-"""Rebuilds operations with other operands, regions or definitions."""
+"""Rebuilds operations with other operands, buffers, regions or definitions."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, assert_never, cast
 
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Operand, RawMask, Subset, Value
+from lanewise.ir.values import Buffer, Operand, RawMask, Subset, Value
 from lanewise.ir.walk import params_of, results_of
 
 Node = TypeVar("Node", bound=n.Op | n.Exit)
@@ -100,3 +100,31 @@ def clone(region: n.Region, bound: Mapping[Value, Operand]) -> n.Region:
         return map_regions(replace(map_operands(op, current), **changes), visit)
 
     return visit(region)
+
+
+def with_buffers(region: n.Region, new: Mapping[Buffer, Buffer]) -> n.Region:
+    """Points the accesses of `region` at other buffers."""
+
+    def change(op: n.Op) -> Replacement | None:
+        if not isinstance(op, n.Load | n.Store | n.Atomic | n.Prefetch) or op.place.buffer not in new:
+            return None
+        return [replace(op, place=replace(op.place, buffer=new[op.place.buffer]))], results_of(op)
+
+    return rewrite(region, change)
+
+
+def carrying(loop: n.Loop | n.For, param: Value, first: Operand, following: Operand) -> n.Loop | n.For:
+    """`loop` with one more parameter, which every `Continue` renews as `following`."""
+    is_result = isinstance(loop, n.For)
+
+    def extended(region: n.Region) -> n.Region:
+        exit = region.exit
+        if isinstance(exit, n.Continue | n.Break) and exit.label is loop.label:
+            if isinstance(exit, n.Continue) or is_result:
+                exit = replace(exit, values=(*exit.values, following if isinstance(exit, n.Continue) else param))
+        return n.Region(tuple(map_regions(op, extended) for op in region.ops), exit)
+
+    results = (*loop.results, Value(param.type)) if is_result else loop.results
+    return replace(
+        loop, results=results, params=(*loop.params, param), inits=(*loop.inits, first), body=extended(loop.body)
+    )

@@ -16,10 +16,10 @@ from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, View, dense_strides
-from lanewise.runtime.targets import Choice, Stream
+from lanewise.runtime.targets import Stream, TargetChoice
 
 
-def device_for(choice: Choice, arrays: Sequence[BoundArray]) -> Device:
+def device_for(choice: TargetChoice, arrays: Sequence[BoundArray]) -> Device:
     given = [array for array in arrays if array.is_given]
     on_host = next((array for array in given if array.form.gpu is None), None)
     name, gpu = next(((array.name, array.form.gpu) for array in given if array.form.gpu), ("", None))

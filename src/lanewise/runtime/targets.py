@@ -18,7 +18,7 @@ from lanewise.devices.registry import CPU, TARGETS, WARP_SIZES, DeviceId, Target
 from lanewise.diagnostics.errors import ArgumentError, TargetError
 
 
-class Choice(NamedTuple):
+class TargetChoice(NamedTuple):
     name: str | None
     """None if the target follows the arguments."""
     warp_size: int
@@ -50,18 +50,18 @@ _overrides: dict[object, tuple[str | None, int | None]] = {}
 """Interns the overrides, since the native launcher compares them by identity."""
 
 
-def chosen() -> Choice:
+def chosen() -> TargetChoice:
     return _resolve(override(), os.environ.get("LANEWISE_TARGET"), os.environ.get("LANEWISE_WARP_SIZE"))
 
 
 @cache
-def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_warp_size: str | None) -> Choice:
+def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_warp_size: str | None) -> TargetChoice:
     name, warp_size = override
     if name is None and raw_name:
         name = _target_name("LANEWISE_TARGET", raw_name)
     if warp_size is None and raw_warp_size:
         warp_size = _warp_size("LANEWISE_WARP_SIZE", int(raw_warp_size) if raw_warp_size.isdecimal() else raw_warp_size)
-    return Choice(name, warp_size or WARP_SIZES[0])
+    return TargetChoice(name, warp_size or WARP_SIZES[0])
 
 
 def _target_name(setting: str, name: object) -> str:

@@ -177,7 +177,7 @@ class _SequencePlanner(Builder):
         if scalar.name not in self.scalars:
             source = self.arrays.get((array.name, True)) or self.arrays[array.name, False]
             first, fields = (Constant(i64, 0),), fields_of(scalar.type)
-            reads = [p.Read(Value(field.type, array.name), source, first, field) for field in fields]
+            reads = [p.ReadScalar(Value(field.type, array.name), source, first, field) for field in fields]
             self.steps += reads
             self.define(scalar.name, [read.result for read in reads])
 

@@ -241,7 +241,7 @@ class Sequence:
         views = found[0].views(addresses, owners)
         return BoundBatch(found[1], found[0], values, found[0].check_contents(values, addresses, owners), views)
 
-    def _load(self, binding: Binding, choice: targets.Choice) -> _LoadedPlan:
+    def _load(self, binding: Binding, choice: targets.TargetChoice) -> _LoadedPlan:
         from lanewise.sequences.planning import plan_sequence
 
         device, on_gpu = device_for(choice, binding.arrays), tuple(it.form.gpu is not None for it in binding.arrays)

@@ -142,7 +142,7 @@ def _is_dask(executor: Any) -> bool:
     return hasattr(executor, "nthreads")
 
 
-def _on_workers(sequence: Sequence, executor: Any, choice: targets.Choice, timed: bool) -> _Submit:
+def _on_workers(sequence: Sequence, executor: Any, choice: targets.TargetChoice, timed: bool) -> _Submit:
     def packed() -> tuple[Any, Captures]:
         pickled, captures = sequence._for_workers()
         # As a task, it goes to each worker once, and unlike scattered data it survives the loss of any of them.

@@ -95,7 +95,7 @@ class Trim:
 
 
 @dataclass(frozen=True)
-class Read:
+class ReadScalar:
     """Waits for the device, and brings one scalar to the host."""
 
     result: Value
@@ -171,7 +171,7 @@ Step: TypeAlias = (
     | n.Label
     | Allocate
     | Trim
-    | Read
+    | ReadScalar
     | LaunchKernel
     | Call
     | Copy
@@ -221,7 +221,7 @@ def reads_of(step: Step) -> tuple[Operand, ...]:
             return (step.unless,)
         case Trim():
             return step.array, step.length
-        case Read():
+        case ReadScalar():
             return (step.array, *step.indices)
         case LaunchKernel():
             return (step.blocks, step.iterations, *step.sizes, *step.scalars, *step.arrays)
@@ -239,7 +239,7 @@ def reads_of(step: Step) -> tuple[Operand, ...]:
 
 def defined_by(step: Step) -> tuple[Value, ...]:
     match step:
-        case Compute() | Allocate() | Trim() | Read():
+        case Compute() | Allocate() | Trim() | ReadScalar():
             return (step.result,)
         case Assign(targets=values) | Call(results=values):
             return values
@@ -255,7 +255,7 @@ def aliases_of(step: Step) -> tuple[tuple[Operand, Value], ...]:
             return ((step.array, step.result),)
         case Assign():
             return tuple(zip(step.sources, step.targets, strict=True))
-        case Compute() | CheckOrPrint() | Jump() | n.Label() | Allocate() | Read() | LaunchKernel() | Call():
+        case Compute() | CheckOrPrint() | Jump() | n.Label() | Allocate() | ReadScalar() | LaunchKernel() | Call():
             return ()
         case Copy() | Stage() | Choose():
             return ()
@@ -272,14 +272,14 @@ def kernels_in(steps: Sequence[Step]) -> Iterator[Kernel]:
 
 
 def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[Step, ...]:
-    """Removes dead values, jumps to the next step, and unused labels. A dead `Read` would wait for the GPU in vain."""
+    """Removes dead values, jumps to the next step, and unused labels. A dead read would wait for the GPU in vain."""
     sources: dict[Operand, list[Operand]] = {}
     roots = list(results)
     for step in steps:
         if isinstance(step, Assign):
             for target, source in zip(step.targets, step.sources, strict=True):
                 sources.setdefault(target, []).append(source)
-        elif isinstance(step, Compute | Read | Trim):
+        elif isinstance(step, Compute | ReadScalar | Trim):
             sources.setdefault(step.result, []).extend(reads_of(step))
         else:
             roots += reads_of(step)
@@ -291,7 +291,7 @@ def without_unused(steps: Sequence[Step], results: Iterable[Operand]) -> tuple[S
             kept += [Assign(tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs))] * bool(pairs)
         elif isinstance(step, n.Label) and kept and isinstance(kept[-1], Jump) and kept[-1].to is step:
             kept[-1] = step
-        elif not isinstance(step, Compute | Read | Trim) or step.result in needed:
+        elif not isinstance(step, Compute | ReadScalar | Trim) or step.result in needed:
             kept.append(step)
     jump_targets = {step.to for step in kept if isinstance(step, Jump)}
     return tuple(step for step in kept if not isinstance(step, n.Label) or step in jump_targets)

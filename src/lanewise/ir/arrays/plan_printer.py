@@ -86,7 +86,7 @@ class _PlanPrinter:
                 return f"{self.show(result)} = allocate {element}[{self.listed(shape)}]{notes}"
             case p.Trim(result, array, length):
                 return f"{self.show(result)} = {self.show(array)}[:{self.bare(length)}]"
-            case p.Read(result, array, indices, field):
+            case p.ReadScalar(result, array, indices, field):
                 place = f"{self.show(array)}[{self.listed(indices)}]"
                 return f"{self.show(result)} = read {'.'.join([place, *field.path])}"
             case p.LaunchKernel(kernel, blocks):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.buffers import with_buffers
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.arrays.plan import Allocate, Jump
 from lanewise.ir.builder import Builder
+from lanewise.ir.rewrite import with_buffers
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Block, Buffer, Constant, Value, constant
 from lanewise.ir.walk import walk_ops

@@ -13,12 +13,11 @@ from lanewise.frontend.python.core.values import FrontValue, Number, Tuple
 from lanewise.frontend.python.entries.inline import inline
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.buffers import with_buffers
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
-from lanewise.ir.arrays.plan import Allocate, ArrayProgram, Compute, LaunchKernel, Read, Step
+from lanewise.ir.arrays.plan import Allocate, ArrayProgram, Compute, LaunchKernel, ReadScalar, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import Replacement, rewrite
+from lanewise.ir.rewrite import Replacement, rewrite, with_buffers
 from lanewise.ir.rounding import with_fused_totals
 from lanewise.ir.types import Record, fields_of, i64
 from lanewise.ir.values import Buffer, Constant, Operand, Value
@@ -79,7 +78,7 @@ class PlanBuilder(Builder):
 
     def read_row(self, table: Buffer, row: Operand, results: Sequence[Value]) -> None:
         for result, field in zip(results, fields_of(table.element), strict=True):
-            self.steps.append(Read(result, self.handles[table], (row,), field))
+            self.steps.append(ReadScalar(result, self.handles[table], (row,), field))
 
     def call(self, builder: Builder, block: int, skeleton: Func, *args: object) -> tuple[Operand, ...]:
         """Inlines a skeleton into `builder`, for blocks of `block` threads."""

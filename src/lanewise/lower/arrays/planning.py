@@ -12,7 +12,7 @@ from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLoop
-from lanewise.ir.arrays.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, Read, contents, without_unused
+from lanewise.ir.arrays.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, ReadScalar, contents, without_unused
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.sites import Site
@@ -144,7 +144,7 @@ class _Planner:
 
     def load(self, op: n.Load) -> None:
         place, skip = op.place, n.Label()
-        read = Read(op.result, self.host.handles[place.buffer], place.indices, place.field)
+        read = ReadScalar(op.result, self.host.handles[place.buffer], place.indices, place.field)
         if place.guard == TRUE:
             self.host.steps.append(read)
         else:

@@ -15,11 +15,10 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_from, jumps_out_of, target_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import map_regions, rewrite
-from lanewise.ir.types import boolean, i32, u32, u64
-from lanewise.ir.values import Constant, Operand, RawMask, Tile, Value, constant
+from lanewise.ir.rewrite import carrying, map_regions, rewrite
+from lanewise.ir.types import i32, u32, u64
+from lanewise.ir.values import FALSE, Constant, Operand, RawMask, Tile, Value, constant
 from lanewise.ir.walk import operands_of, regions_of, walk
-from lanewise.lower.gpu.loop_params import carrying
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
 
@@ -127,7 +126,7 @@ def _reaches(builder: Builder, loop: n.For, index: Operand, ahead: Operand | int
     """Whether `index + ahead` is in the range, found without computing it, which could overflow."""
     prim, unsigned = builder.prim, u32 if index.type is i32 else u64
     ahead = constant(index.type, ahead) if isinstance(ahead, int) else ahead
-    reaches: Operand = Constant(boolean, False)
+    reaches: Operand = FALSE
     for sign, low, high in (("gt", index, loop.stop), ("lt", loop.stop, index)):
         room, needed = prim("sub", high, low), ahead if sign == "gt" else prim("neg", ahead)
         fits = prim("gt", builder.convert(room, unsigned), builder.convert(needed, unsigned))

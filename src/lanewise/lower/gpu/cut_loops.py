@@ -17,11 +17,10 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import Jump, jumps_from
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import map_regions
+from lanewise.ir.rewrite import carrying, map_regions
 from lanewise.ir.types import boolean, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
 from lanewise.ir.walk import constant_range, defined_in, regions_of, walk
-from lanewise.lower.gpu.loop_params import carrying
 
 
 def cut_loops(kernel: Kernel) -> Kernel:
@@ -98,8 +97,7 @@ class _Cutter:
 
     def vote(self, loop: n.Loop | n.For, builder: Builder) -> tuple[Operand, bool]:
         """Whether a thread of those that leave `loop` together has seen the failure, and whether others need them."""
-        span, seen, anyone = builder.span, Value(boolean), Value(boolean)
-        builder.add(n.Failed(span, seen))
+        span, seen, anyone = builder.span, builder.add_value(n.Failed, boolean), Value(boolean)
         if self.uniformity is None:
             return seen, False
         if id(loop) in self.in_operators:

@@ -113,7 +113,7 @@ def _copy(outer: Builder, kernel: Kernel, stencil: StencilFacts, tile: _StagedAr
     for at, (axis, margin, extent) in enumerate(zip(_axes(stencil), tile.margins, stencil.extents, strict=True)):
         slot = iteration.prim("floordiv", rank, math.prod(shape[at + 1 :]))
         slots.append(iteration.prim("mod", slot, shape[at]) if at else slot)
-        outer.add(n.Coordinate(span, block := Value(i64), "block_idx", axis))
+        block = outer.add_value(n.Coordinate, i64, "block_idx", axis)
         first = outer.prim("sub", outer.prim("mul", block, kernel.block[axis]), margin)
         index, present = _source(iteration, stencil, iteration.prim("add", first, slots[-1]), extent)
         indices.append(index)

@@ -40,7 +40,7 @@ def estimate_trace(plan: p.Plan, assumed: int, has_gpu: bool) -> Trace:
                 size = aligned_size([max(number(extent), 0) for extent in shape], element.dtype, on_host)
                 temporary_ids[result] = len(trace.temporaries), 0
                 trace.allocate(result.name, on_host, size, temporary_ids[result], others)
-            case p.Compute() | p.Allocate() | p.Trim() | p.Read() | p.CheckOrPrint() | p.Jump() | n.Label():
+            case p.Compute() | p.Allocate() | p.Trim() | p.ReadScalar() | p.CheckOrPrint() | p.Jump() | n.Label():
                 pass
             case p.LaunchKernel() | p.Call() | p.Copy() | p.Choose():
                 pass

@@ -145,7 +145,7 @@ class Executor:
                 return lambda slots, state: None if slots[reads[0]] else places[to]
             case p.Trim():
                 return _computing(RuntimeArray.trimmed, reads, defines[0])
-            case p.Read(field=field):
+            case p.ReadScalar(field=field):
                 return lambda slots, state: slots.__setitem__(
                     defines[0], slots[reads[0]].scalar(tuple([slots[slot] for slot in reads[1:]]), field, state.stream)
                 )

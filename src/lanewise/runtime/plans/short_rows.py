@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from lanewise.ir.arrays.buffers import with_buffers
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import clone
+from lanewise.ir.rewrite import clone, with_buffers
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant
 from lanewise.logic.poly import Poly

@@ -26,6 +26,11 @@ def to_scalars(cx: TypingContext, value: FrontValue, data: DataType, destination
     raise cx.refuse("type-mismatch", f"{destination} is {with_article(data)}, but this is {value.describe()}")
 
 
+def computed_scalars(cx: TypingContext, value: FrontValue, data: DataType, destination: str) -> list[Operand]:
+    """As `to_scalars`, but each is widened to the type in which its arithmetic happens."""
+    return [cx.convert(leaf, leaf.type.computed) for leaf in to_scalars(cx, value, data, destination)]
+
+
 def from_scalars(cx: TypingContext, data: DataType, leaves: Iterator[Operand]) -> FrontValue:
     """Converts each leaf to its place's type, which undoes the widening of storage types."""
     if isinstance(data, Scalar):

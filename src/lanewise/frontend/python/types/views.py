@@ -140,25 +140,22 @@ class ArrayView(FrontValue):
                 return cursor.access(cx, view)
         if not self.selects_element(index):
             raise self._wrong_rank(cx, len(parts))
-        positions = [axis_index(cx, part, length) for part, length in zip(parts, self.shape, strict=True)]
-        guard = self.valid
-        if verb is not None:
-            shown: list[n.Message] = [(n.Formatted(position.operand),) for position in positions]
-            conditions = [position.condition for position in positions]
-            guard = cx.prim("and", guard, cx.check("out-of-bounds", conditions, self._message(verb, shown)))
-        for position in positions:
-            guard = cx.prim("and", guard, position.valid)
-        return ElementAccess(self.windows, [position.operand for position in positions], guard)
+        cuts = [axis_index(cx, part, length) for part, length in zip(parts, self.shape, strict=True)]
+        return ElementAccess(self.windows, [cut.start for cut in cuts], self._checked(cx, cuts, verb)[1])
+
+    def _checked(self, cx: TypingContext, cuts: Sequence[AxisSlice], verb: str | None) -> tuple[Operand, Operand]:
+        """Whether the bounds check of `cuts` passes, and whether all earlier checks that they rest on passed too."""
+        conditions = [condition for cut in cuts for condition in cut.conditions]
+        passed = (
+            cx.check("out-of-bounds", conditions, self._message(verb, [cut.shown for cut in cuts])) if verb else TRUE
+        )
+        return passed, reduce(partial(cx.prim, "and"), [passed, *(cut.valid for cut in cuts)], self.valid)
 
     def _view(self, cx: TypingContext, parts: Sequence[FrontValue]) -> ArrayView:
         if len(parts) > len(self.shape):
             raise self._wrong_rank(cx, len(parts))
         cuts = [axis_slice(cx, part, length) for part, length in zip(parts, self.shape, strict=False)]
-        conditions = [condition for cut in cuts for condition in cut.conditions]
-        passed = cx.check("out-of-bounds", conditions, self._message("takes", [cut.shown for cut in cuts]))
-        valid = cx.prim("and", self.valid, passed)
-        for cut in cuts:
-            valid = cx.prim("and", valid, cut.valid)
+        passed, valid = self._checked(cx, cuts, "takes")
         shape = [length_if(cx, passed, cut.length) for cut in cuts if cut.length is not None]
         windows = []
         for window in self.windows:
@@ -206,14 +203,6 @@ class ElementAccess:
         return found
 
 
-class AxisIndex(NamedTuple):
-    """An index, the condition that its check must test, and whether an earlier check as an `lw.Index` passed."""
-
-    operand: Operand
-    condition: Operand
-    valid: Operand
-
-
 class AxisSlice(NamedTuple):
     """What a view takes of one axis. A single index has no `length`."""
 
@@ -223,6 +212,7 @@ class AxisSlice(NamedTuple):
     conditions: Sequence[Operand]
     shown: n.Message
     valid: Operand = TRUE
+    """Whether an earlier check of the index as an `lw.Index` passed."""
 
 
 def _parts(index: FrontValue) -> Sequence[FrontValue]:
@@ -249,19 +239,16 @@ def offset_in(cx: TypingContext, index: FrontValue, length: Operand) -> Operand:
     return cx.prim("add", length, operand) if isinstance(whole, Literal) and whole.value < 0 else operand
 
 
-def axis_index(cx: TypingContext, index: FrontValue, length: Operand) -> AxisIndex:
+def axis_index(cx: TypingContext, index: FrontValue, length: Operand) -> AxisSlice:
     operand = offset_in(cx, index, length)
     if isinstance(index, Number) and index.index_bound and equal_sizes(cx, index.index_bound, poly_of(cx, length)):
-        return AxisIndex(operand, TRUE, index.valid)
-    return AxisIndex(operand, cx.prim("in_range", operand, length), TRUE)
+        return AxisSlice(operand, 1, None, [TRUE], (n.Formatted(operand),), index.valid)
+    return AxisSlice(operand, 1, None, [cx.prim("in_range", operand, length)], (n.Formatted(operand),))
 
 
 def axis_slice(cx: TypingContext, part: FrontValue, length: Operand) -> AxisSlice:
     if not isinstance(part, Slice):
-        position = axis_index(cx, part, length)
-        return AxisSlice(
-            position.operand, 1, None, [position.condition], (n.Formatted(position.operand),), position.valid
-        )
+        return axis_index(cx, part, length)
     step = 1 if part.step is None else constant_int(cx, part.step, "a slice's step")
     if not 0 < abs(step) < 1 << 31:
         raise cx.refuse("unsupported", f"a slice's step cannot be {step}")

@@ -14,7 +14,7 @@ from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numer
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, holds, integer, narrows, numeric
 from lanewise.frontend.python.types import handles
-from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
+from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask, count_below
 from lanewise.frontend.python.warps.operators import build_operator
@@ -101,7 +101,7 @@ class CollectiveCall:
 
     def scalars(self, cx: TypingContext, v: FrontValue) -> tuple[DataType, list[Operand]]:
         data = data_type(cx, v, f"`{self.spelling}`")
-        found = [cx.convert(leaf, leaf.type.computed) for leaf in to_scalars(cx, v, data, "the value")]
+        found = computed_scalars(cx, v, data, "the value")
         if not found:
             raise cx.refuse("type-mismatch", f"`{self.spelling}` needs a value, not an empty tuple")
         return data, found

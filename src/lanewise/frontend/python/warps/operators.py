@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue
-from lanewise.frontend.python.types.data import as_untyped_as, from_scalars, to_scalars
+from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, from_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, leaves_of
 from lanewise.ir.values import Value
@@ -20,8 +20,7 @@ def build_operator(
         cx.adopt([*left, *right])
         sides = [as_untyped_as(example, from_scalars(cx, data, iter(side))) for side in (left, right)]
         result = cx.call(function, sides)
-        combined = to_scalars(cx, result, data, "the operator's result")
-        cx.end(n.Yield(cx.span, tuple(cx.convert(leaf, leaf.type.computed) for leaf in combined)))
+        cx.end(n.Yield(cx.span, tuple(computed_scalars(cx, result, data, "the operator's result"))))
     body = region.finish()
     for op in walk(body):
         if not _is_pure(op):

@@ -16,7 +16,7 @@ from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
 from lanewise.frontend.python.arrays.core.parallel_loops import fragment
 from lanewise.frontend.python.arrays.core.pull import PullArray, sample_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, have_same_parts
-from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
+from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
 from lanewise.frontend.python.types.join_types import common_number
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, Order
@@ -43,7 +43,7 @@ class Monoid:
     """A sample total. It records which parts are untyped Python floats, and which integers may narrow."""
 
     def scalars(self, value: FrontValue) -> list[Operand]:
-        return _scalars(self.cx, value, self.data, "an element")
+        return computed_scalars(self.cx, value, self.data, "an element")
 
     def value(self, scalars: Sequence[Operand]) -> FrontValue:
         return as_untyped_as(self.example, from_scalars(self.cx, self.data, iter(scalars)))
@@ -64,9 +64,11 @@ def monoid(
 
     def body(*params: Operand) -> list[Operand]:
         sides = (from_scalars(cx, data, iter(side)) for side in (params[: len(types)], params[len(types) :]))
-        return _scalars(cx, combine(*(as_untyped_as(example, side) for side in sides)), data, "the operator's result")
+        return computed_scalars(
+            cx, combine(*(as_untyped_as(example, side) for side in sides)), data, "the operator's result"
+        )
 
-    operator, start = fragment(cx, None, types * 2, body), tuple(_scalars(cx, identity, data, "the identity"))
+    operator, start = fragment(cx, None, types * 2, body), tuple(computed_scalars(cx, identity, data, "the identity"))
     order = order or ("any" if _commutes(operator) else "ordered")
     constants = [part for part in start if isinstance(part, Constant)]
     if len(constants) == len(start) and not operator.intrinsic_names() and is_undefined_at(operator, constants):
@@ -74,10 +76,6 @@ def monoid(
     else:
         _demand_identity(cx, operator, start)
     return Monoid(cx, data, start, operator, order, example)
-
-
-def _scalars(cx: ArrayContext, value: FrontValue, data: DataType, role: str) -> list[Operand]:
-    return [cx.convert(leaf, leaf.type.computed) for leaf in to_scalars(cx, value, data, role)]
 
 
 def _total_type(cx: ArrayContext, first: FrontValue, second: FrontValue) -> FrontValue:
