@@ -63,7 +63,9 @@ class ScratchArray:
     role: str
     element: Element
     like: int | None = None
-    """The position of the argument whose shape it has. Arguments that are the same view share those of one role."""
+    """The position of the argument whose shape it has."""
+    may_alias: bool = False
+    """Whether that argument may be the same view as another. The two then share their scratch of each role."""
     length: int = 0
     """Its length, if it is like no argument."""
 

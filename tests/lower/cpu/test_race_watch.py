@@ -54,6 +54,16 @@ def test_one_collision_among_many_updates(host_target, other):
     assert f"thread {other % 256} of block {other // 256} " in str(caught.value)
 
 
+def test_repeated_calls_start_afresh_and_still_report():
+    """After the first, these calls do not go through Python."""
+    at, counts = np.arange(100, dtype=np.int32), np.zeros(100, np.int64)
+    for turn in range(8):
+        count(np.roll(at, turn), counts)
+    same(counts, np.full(100, 8))
+    with races(r"counts\[0\]"):
+        count(at % 99, counts)
+
+
 def test_workers_that_run_at_once_miss_no_collision_and_invent_none():
     size = 1 << 18
     at, counts = np.random.default_rng(1).permutation(size).astype(np.int32), np.zeros(size, np.int64)

@@ -47,7 +47,12 @@ PRINTER = KERNEL + 4
 """The address of `i64 print(ptr buffer, i64 site, ptr words)`, which returns 0 unless the launch must end."""
 STALLED = KERNEL + 5
 """The address of `i64 stalled(ptr buffer, i64 token)`, which implements the service of `lower.cpu.stalls`."""
-GRID = KERNEL + 6
+SCRATCH = KERNEL + 6
+"""Only for the pool's `run_with_scratch`: the position of a table after the arguments.
+
+The table holds the bytes to allocate, the position of each scratch array's address, and a 0.
+"""
+GRID = KERNEL + 7
 ARGUMENTS = GRID + 3
 
 INTERRUPTED = -1

@@ -19,6 +19,8 @@ declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
 declare i32 @usleep(i32)
 declare i32 @clock_gettime(i32, ptr)
+declare ptr @calloc(i64, i64)
+declare void @free(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
@@ -265,4 +267,39 @@ done:
   %next_token = phi i64 [%new_round, %start_round], [%round, %same_round], [%verdict, %count]
   call i32 @pthread_mutex_unlock(ptr @lock)
   ret i64 %next_token
+}
+
+; As `run`, for a buffer that has offsets in place of the addresses of its scratch arrays.
+define i64 @run_with_scratch(ptr %buffer) nounwind {
+entry:
+  %table_word = getelementptr i64, ptr %buffer, i64 $SCRATCH
+  %table_at = load i64, ptr %table_word
+  %table = getelementptr i64, ptr %buffer, i64 %table_at
+  %bytes = load i64, ptr %table
+  %padded = add i64 %bytes, $CACHE_LINE
+  %memory = call ptr @calloc(i64 1, i64 %padded)
+  %address = ptrtoint ptr %memory to i64
+  %past = add i64 %address, $CACHE_LINE
+  %base = and i64 %past, -$CACHE_LINE
+  %is_refused = icmp eq ptr %memory, null
+  br i1 %is_refused, label %refused, label %next
+refused:
+  store i64 $OUT_OF_MEMORY, ptr %buffer
+  ret i64 $OUT_OF_MEMORY
+next:
+  %previous = phi ptr [%table, %entry], [%item, %relocate]
+  %item = getelementptr i64, ptr %previous, i64 1
+  %position = load i64, ptr %item
+  %is_end = icmp eq i64 %position, 0
+  br i1 %is_end, label %launch, label %relocate
+relocate:
+  %word = getelementptr i64, ptr %buffer, i64 %position
+  %offset = load i64, ptr %word
+  %relocated = add i64 %base, %offset
+  store i64 %relocated, ptr %word
+  br label %next
+launch:
+  %stop = call i64 @run(ptr %buffer)
+  call void @free(ptr %memory)
+  ret i64 %stop
 }

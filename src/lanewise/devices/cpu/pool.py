@@ -44,9 +44,9 @@ _TIMES = {
 
 class Pool:
     def __init__(self, code: bytes) -> None:
-        addresses = Library(code, ("run", "attend", "stalled", "reset"), permanent=True).addresses
+        addresses = Library(code, ("run", "run_with_scratch", "attend", "stalled", "reset"), permanent=True).addresses
         self.run_address, self.attend_address = addresses["run"], addresses["attend"]
-        self.stalled_address = addresses["stalled"]
+        self.run_with_scratch_address, self.stalled_address = addresses["run_with_scratch"], addresses["stalled"]
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self.run_address)
         reset = ctypes.PYFUNCTYPE(None)(addresses["reset"])
         reset()

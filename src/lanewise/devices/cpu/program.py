@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.codegen.llvm import abi
-from lanewise.devices.base import Launch, NativeLaunch, Program
+from lanewise.devices.base import ArrayArgument, Launch, NativeLaunch, Program
 from lanewise.devices.cpu.loader import Library
 from lanewise.devices.cpu.pool import pool, thread_limit
-from lanewise.devices.cpu.scratch import allocate_scratch
+from lanewise.devices.cpu.scratch import lay_out_scratch
 from lanewise.ir.kernel import Dim3, ScratchArray
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, f32, f64, u64
@@ -25,6 +25,8 @@ _WORK_FOR_A_THREAD = 60_000
 """The vector operations that justify one more worker. Fewer than this are done before it has woken."""
 _WORK_IN_A_CHUNK = 8_000
 _CHUNKS_FOR_A_THREAD = 64
+_MAX_NATIVE_SCRATCH = 1 << 22
+"""NumPy gives more than this huge pages, which gain more than a call through Python loses."""
 _Printer = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
 
 
@@ -75,30 +77,44 @@ class CpuProgram(Program):
             self.raise_failure(buffer)
 
     def prepare(self, launch: Launch) -> NativeLaunch | None:
-        if self.prints or self.compiled.scratch:
+        scratch, size = lay_out_scratch(self.compiled.scratch, launch.arrays)
+        if self.prints or size > _MAX_NATIVE_SCRATCH or any(array.may_alias for array in self.compiled.scratch):
             return None
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
         arrays = tuple(accumulate((1 + rank for rank in self.compiled.ranks), initial=scalars.stop))[:-1]
-        return NativeLaunch(bytes(self.argument_buffer(launch)), tuple(scalars), arrays, self.run_address, self._finish)
+        buffer, given = self._filled_buffer(launch, scratch, 0), len(launch.arrays)
+        run, table = self.run_address, b""
+        if scratch:
+            buffer[abi.SCRATCH] = len(buffer)
+            run, table = self._pool.run_with_scratch_address, np.array([size, *arrays[given:], 0], np.int64).tobytes()
+        return NativeLaunch(bytes(buffer) + table, tuple(scalars), arrays[:given], run, self._finish)
 
     def _finish(self, address: int) -> None:
         self.raise_failure(self._buffer_type.from_address(address)[:])
 
     def argument_buffer(self, launch: Launch, iterations: int = 0) -> Any:
         """The argument buffer of a launch, as a ctypes array. A kernel that prints also needs a `PrintHandler`."""
+        if not self.compiled.scratch:
+            return self._filled_buffer(launch, (), iterations)
+        scratch, size = lay_out_scratch(self.compiled.scratch, launch.arrays)
+        memory = np.zeros(size + abi.CACHE_LINE, np.uint8)
+        base = (memory.ctypes.data + abi.CACHE_LINE) & -abi.CACHE_LINE
+        scratch = [array._replace(address=base + array.address) for array in scratch]
+        buffer = self._filled_buffer(launch, scratch, iterations)
+        buffer.scratch = memory  # The buffer keeps it alive.
+        return buffer
+
+    def _filled_buffer(self, launch: Launch, scratch: Sequence[ArrayArgument], iterations: int) -> Any:
         scalars: Sequence[int | float] = launch.scalars
         if self._half_floats:
             scalars = list(scalars)
             for at in self._half_floats:
                 scalars[at] = int(np.array(scalars[at], self.compiled.scalars[at].dtype).view(np.uint16))
-        scratch = allocate_scratch(self.compiled.scratch, launch.arrays) if self.compiled.scratch else ()
         arrays = [word for array in (*launch.arrays, *scratch) for word in (array.address, *array.strides)]
         workers, chunk = self._partition(launch, iterations)
         buffer = self._buffer_type()
-        if scratch:
-            buffer.scratch = scratch  # type: ignore[attr-defined]  # The buffer keeps them alive.
-        head = (self.entry_address, workers, chunk, self._pool.attend_address, 0, self._pool.stalled_address)
+        head = (self.entry_address, workers, chunk, self._pool.attend_address, 0, self._pool.stalled_address, 0)
         self._words.pack_into(buffer, 0, *head, *launch.grid, *launch.sizes, *scalars, *arrays)
         return buffer
 

@@ -1,30 +1,36 @@
-"""Allocates the scratch arrays that passes have added to a kernel."""
+"""Lays out, in one allocation, the scratch arrays that passes have added to a kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
+from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.devices.base import ArrayArgument
 from lanewise.ir.kernel import ScratchArray
-from lanewise.ir.types import Element
 
 
-def allocate_scratch(wanted: Sequence[ScratchArray], arguments: Sequence[ArrayArgument]) -> list[ArrayArgument]:
-    made: dict[Hashable, ArrayArgument] = {}
-    arrays = []
-    for scratch in wanted:
+def lay_out_scratch(
+    wanted: Sequence[ScratchArray], arguments: Sequence[ArrayArgument]
+) -> tuple[list[ArrayArgument], int]:
+    """The arrays, with offsets in place of their addresses, and the bytes that they take together."""
+    placed: dict[Hashable, ArrayArgument] = {}
+    arrays, size = [], 0
+    for position, scratch in enumerate(wanted):
         like = ArrayArgument(0, (scratch.length,), (1,), None) if scratch.like is None else arguments[scratch.like]
-        if (key := (scratch.role, like.address, like.shape)) not in made:
-            made[key] = _zeros_like(like, scratch.element)
-        arrays.append(made[key])
-    return arrays
+        key = (scratch.role, like.address, like.shape) if scratch.may_alias else position
+        if key not in placed:
+            strides, length = _dense(like)
+            placed[key] = ArrayArgument(size, like.shape, strides, None)
+            size += -(-length * scratch.element.size // CACHE_LINE) * CACHE_LINE
+        arrays.append(placed[key])
+    return arrays, size
 
 
-def _zeros_like(array: ArrayArgument, element: Element) -> ArrayArgument:
-    """Dense, except that a broadcast axis stays broadcast."""
-    stored = [extent if stride else min(extent, 1) for extent, stride in zip(array.shape, array.strides, strict=True)]
-    zeros = np.broadcast_to(np.zeros(stored, element.dtype), array.shape)
-    strides = tuple(stride // element.alignment for stride in zeros.strides)
-    return ArrayArgument(zeros.ctypes.data, array.shape, strides, zeros)
+def _dense(array: ArrayArgument) -> tuple[tuple[int, ...], int]:
+    """The strides and the number of elements of a dense array of this shape. A broadcast axis stays broadcast."""
+    strides, length = [], 1
+    for extent, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
+        is_broadcast = stride == 0 and extent > 1
+        strides.append(0 if is_broadcast else length)
+        length *= 1 if is_broadcast else extent
+    return tuple(reversed(strides)), length

@@ -35,7 +35,8 @@ class _Watch:
         self.kernel = kernel
         self.head = MemoryBuilder(kernel.span)
         updates = list(self._updates(kernel.body))
-        loads, stores = {id(load) for load, _ in updates}, {id(store) for _, store in updates}
+        self.updates = {id(load): store for load, store in updates}
+        loads, stores = self.updates, {id(store) for _, store in updates}
         accesses = [op for op in walk(kernel.body) if isinstance(op, n.Load | n.Store | n.Atomic)]
         accesses = [op for op in accesses if self._is_watched(op) and id(op) not in loads]
         self.accesses = {id(op): (op, StampKind(access_kind(op), id(op) in stores)) for op in accesses}
@@ -79,11 +80,26 @@ class _Watch:
         out = MemoryBuilder(region.exit.span)
         for op in region.ops:
             out.span = op.span
-            is_done = False
-            if (access := self.accesses.get(id(op))) is not None:
-                is_done = WatchedAccess(out, self.ordering, self.shadows, *access).emit()
-            self.ordering.before(out, op)
-            if not is_done:
+            access = self._access(out, self.updates.get(id(op), op))
+            if access and isinstance(op, n.Store) and not access.kind.is_update:
+                access.store(op.value)
+            elif access and isinstance(op, n.Store):
+                out.add(op)
+                access.end_update()
+            elif access and access.kind.is_update:
+                access.begin_update()
+                out.add(op)
+            else:
+                if access:
+                    access.load_or_atomic()
+                self.ordering.before(out, op)
                 out.add(map_regions(op, self._region))
-            self.ordering.after(out, op)
+                self.ordering.after(out, op)
         return n.Region(tuple(out.ops), region.exit)
+
+    def _access(self, out: MemoryBuilder, op: n.Op) -> WatchedAccess | None:
+        if id(op) not in self.accesses:
+            return None
+        op, kind = self.accesses[id(op)]
+        may_race = self.shadows.conflicting(op.place, kind)
+        return WatchedAccess(out, self.ordering, self.shadows, op, kind) if may_race else None

@@ -3,8 +3,10 @@
 Two stores of the same bits are no race, as on `debug`.
 
 Blocks run on several workers at once. Each worker writes its own stamp, and then a fence, before it reads the stamps
-of other kinds, so of two racing accesses at least one sees the other. Two updates write the same stamp, so they use an
-atomic exchange. Other accesses of one kind do without: if two workers make them at the same instant, one stamp is lost.
+of other kinds, so of two racing accesses at least one sees the other. Accesses of one kind share a stamp, and an atomic
+exchange of it would cost more than all the rest. So if two workers make them at the same instant, one stamp is lost.
+An update, such as `a[i] += 1`, must not lose a number that way. It writes its stamp before its load and looks for it
+again after its store, as in Lamport's splitter: two updates that both pass did not overlap.
 """
 
 from __future__ import annotations
@@ -16,7 +18,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.effects import AccessKind
 from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Operand
-from lanewise.ir.walk import walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder
 from lanewise.lower.cpu.race_watch.ordering import Ordering
 from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
@@ -37,58 +38,65 @@ class WatchedAccess:
         self.place, self.buffer = replace(op.place, guard=TRUE), op.place.buffer
         self.stamps, self.within_block = ordering.stamps_for(self.buffer), ordering.is_within_block(self.buffer)
 
-    def emit(self) -> bool:
-        """Tells whether it has added the access itself too. If not, the access must follow."""
-        out, op = self.out, self.op
-        if not (conflicting := self.shadows.conflicting(self.place, self.kind)):
-            return False
-        with out.when(op.place.guard):
-            shadow, own = self._shadow(self.kind), self.ordering.own_stamp(out, self.buffer)
-            if self.kind.is_update:
-                self._update(shadow, own)
-            else:
-                seen = out.load(shadow)
-                distance = self._unordered_distance(seen)
-                if isinstance(op, n.Store):
-                    self._store(op.value, seen, distance)
-                self._record(shadow, seen, distance, own)
-            if others := [kind for kind in conflicting if kind != self.kind]:
+    def load_or_atomic(self) -> None:
+        """The access must follow."""
+        with self.out.when(self.op.place.guard):
+            seen = self.out.load(self._shadow(self.kind))
+            self._record(seen, self._unordered_distance(seen))
+            self._check_other_kinds()
+
+    def store(self, value: Operand) -> None:
+        """Includes the store. It comes before the stamp, so that whoever sees the stamp can compare values."""
+        out = self.out
+        with out.when(self.op.place.guard):
+            distance = self._unordered_distance(seen := out.load(self._shadow(self.kind)))
+            with out.when(out.prim("ne", distance, 0)):
                 self._fence()
-            for kind in others:
-                self._demand_order(out.load(self._shadow(kind)), kind)
-        return isinstance(op, n.Store) and not self.kind.is_update
-
-    def _update(self, shadow: n.Place, own: Operand) -> None:
-        out = self.out
-        if not self.within_block:
-            self._demand_order(out.atomic("exchange", shadow, own), self.kind)
-            return
-        self._demand_order(out.load(shadow), self.kind)
-        out.store(shadow, own)
-        # Another lane may have updated the same element in this very step.
-        found = out.load(shadow)
-        self._fail(out.prim("ne", found, own), found, self.kind)
-
-    def _store(self, value: Operand, seen: Operand, distance: Operand) -> None:
-        """Stores before the stamp is written, so that whoever sees the stamp can compare values."""
-        out = self.out
-        with out.when(out.prim("ne", distance, 0)):
+                self._fail(out.differ(out.load(self.place), value), seen, self.kind)
+            out.store(self.place, value)
             self._fence()
-            self._fail(out.differ(out.load(self.place), value), seen, self.kind)
-        out.store(self.place, value)
-        self._fence()
-        out.fail_if(out.differ(out.load(self.place), value), "data-race", self._message(["another thread"], self.kind))
+            self._record(seen, distance, value)
+            self._check_other_kinds()
 
-    def _record(self, shadow: n.Place, seen: Operand, distance: Operand, own: Operand) -> None:
-        """Replaces a stamp that is ordered before this access, since what races with that races with this too."""
+    def begin_update(self) -> None:
+        """The update's load must follow."""
         out = self.out
+        with out.when(self.op.place.guard):
+            shadow = self._shadow(self.kind)
+            self._demand_order(out.load(shadow), self.kind)
+            out.store(shadow, self.ordering.own_stamp(out, self.buffer))
+            if not self._check_other_kinds():
+                self._fence()
+
+    def end_update(self) -> None:
+        """Follows the update's store. Another lane or worker may have updated the same element meanwhile."""
+        out = self.out
+        with out.when(self.op.place.guard):
+            self._fence()
+            found = out.load(self._shadow(self.kind))
+            self._fail(out.prim("ne", found, self.ordering.own_stamp(out, self.buffer)), found, self.kind)
+
+    def _check_other_kinds(self) -> bool:
+        """Tells whether there are any."""
+        if others := [kind for kind in self.shadows.conflicting(self.place, self.kind) if kind != self.kind]:
+            self._fence()
+        for kind in others:
+            self._demand_order(self.out.load(self._shadow(kind)), kind)
+        return bool(others)
+
+    def _record(self, seen: Operand, distance: Operand, stored: Operand | None = None) -> None:
+        """Replaces a stamp that is ordered before this access, since what races with that races with this too."""
+        out, shadow, own = self.out, self._shadow(self.kind), self.ordering.own_stamp(self.out, self.buffer)
         new = out.prim("select", out.prim("eq", distance, 0), own, out.prim("or", seen, self._spread_bit(distance)))
-        with out.when(out.prim("ne", new, seen)):
+        # A store always writes it, since lanes that store together are told apart only by who wins here.
+        with out.when(out.prim("ne", new, seen) if stored is None else TRUE):
             out.store(shadow, new)
             # Where several lanes touch one element, one of them has won, and the others widen its stamp.
             found = out.load(shadow)
             with out.when(out.prim("ne", found, new)):
                 out.atomic("or", shadow, self._spread_bit(self.stamps.distance(out, found)))
+                if stored is not None:
+                    self._fail(out.differ(out.load(self.place), stored), found, self.kind)
 
     def _shadow(self, kind: StampKind) -> n.Place:
         return self.shadows.of(self.out, self.place, kind, self.stamps.type)
@@ -121,8 +129,7 @@ class WatchedAccess:
 
     def _name(self, owner: Operand) -> list[str | Operand]:
         out, kernel = self.out, self.ordering.kernel
-        used = (op.axis for op in walk(kernel.body) if isinstance(op, n.Coordinate) and op.kind == "block_idx")
-        axes = range(max(used, default=0) + 1)
+        axes = range(self.ordering.grid_rank)
         if self.within_block:
             block: list[Operand] = [out.coordinate("block_idx", axis) for axis in axes]
         else:

@@ -59,6 +59,8 @@ class Ordering:
     def __init__(self, head: MemoryBuilder, kernel: Kernel, watched: Collection[Buffer]) -> None:
         ops, span = list(walk(kernel.body)), kernel.span
         self.kernel = kernel
+        axes = (op.axis for op in ops if isinstance(op, n.Coordinate) and op.kind == "block_idx")
+        self.grid_rank = max(axes, default=0) + 1
         groups = [op.group for op in ops if isinstance(op, n.Collective) and _is_sync(op)]
         self._only_tiles = all(isinstance(group, Tile) for group in groups)
         widths = {group.width for group in groups if isinstance(group, Tile)}

@@ -66,17 +66,18 @@ class Shadows:
             if buffer.space != "global":
                 continue
             layout, settings, name = kernel.layout, kernel.settings, (shadow.name,)
+            scratch = ScratchArray(role, shadow.element, kernel.arrays.index(buffer), buffer.name in self._aliased)
             kernel = replace(
                 kernel,
                 arrays=(*kernel.arrays, shadow),
-                scratch=(*kernel.scratch, ScratchArray(role, shadow.element, like=kernel.arrays.index(buffer))),
+                scratch=(*kernel.scratch, scratch),
                 layout=replace(
                     layout,
                     unit_stride=layout.unit_stride + name * (buffer.name in layout.unit_stride),
                     packed_rows=layout.packed_rows + name * (buffer.name in layout.packed_rows),
                 ),
             )
-            if buffer.name in self._aliased:
+            if scratch.may_alias:
                 pairs = (*settings.may_alias, (shadow.name, shadow.name))
                 kernel = replace(kernel, settings=replace(settings, may_alias=pairs))
         return kernel
