@@ -106,6 +106,78 @@ def test_only_the_accesses_that_a_warning_names_pay():
     assert not lowered_ir(proved, "cpu").scratch
 
 
+@pytest.mark.parametrize("block", [0, 2])
+def test_a_tile_that_is_overwritten_while_a_loop_reads_it(host_target, block):
+    @lw.kernel(block=64, grid=3)
+    def sums(x: Array[i32, 2, 64], hurries: Array[i32, 3], out: Out[i32, 192]) -> None:
+        me, tile = lw.thread_idx.x, lw.shared(i32, 64)
+        for step in range(2):
+            tile[me] = x[step, me]
+            lw.sync_threads()
+            total = i32(0)
+            for j in range(64):
+                total += tile[j]
+            out[lw.global_idx.x] += total
+            if hurries[lw.block_idx.x] == 0:
+                lw.sync_threads()
+
+    x, hurries = ints(2, 64), np.zeros(3, np.int32)
+    same(sums(x, hurries), np.full(192, x.sum()))
+    loads = [op for op in walk(lowered_ir(sums, "cpu").body) if isinstance(op, nodes.Load)]
+    assert any(op.place.buffer.name == "watch.last_write" for op in loads)
+    hurries[block] = 1
+    with races():
+        sums(x, hurries)
+
+
+@pytest.mark.parametrize("width", [3, 50, 1000])
+def test_rows_that_overlap_by_one_element(width):
+    @lw.kernel(threads=20 * n)
+    def add(x: Array[f32, 20, n], pitch: i64, y: Mut[f32, m]) -> None:
+        if lw.global_idx.x < 20 * n:
+            row, column = divmod(lw.global_idx.x, n)
+            y[row * pitch + column] += x[row, column]
+
+    x, y = floats(20, width), np.zeros(20 * width, np.float32)
+    add(x, width, y)
+    same(y, x.ravel())
+    with races():
+        add(x, width - 1, y)
+
+
+def test_stores_of_the_same_bits_do_not_race():
+    @lw.kernel(threads=n)
+    def put(x: Array[f32, n], stride: i64, y: Mut[f32, m]) -> None:
+        if lw.global_idx.x < n:
+            y[lw.global_idx.x * stride] = x[lw.global_idx.x]
+
+    x, y = np.full(1 << 18, np.nan, np.float32), np.zeros(1, np.float32)
+    put(x, 0, y)
+    assert np.isnan(y[0])
+    for odd in (5, 31, 40):
+        with races():
+            put(np.where(np.arange(len(x)) == odd, np.float32(1), x), 0, y)
+
+
+class Step(lw.Struct):
+    by: i32
+
+
+def test_an_actor_races_only_within_one_message():
+    @lw.actor(block=64)
+    def visit(ctx: lw.ActorContext, msg: Step, seen: Mut[i64, 64]) -> Step:
+        seen[lw.thread_idx.x * msg.by % 64] += 1
+        return msg
+
+    seen = np.zeros(64, np.int64)
+    with visit.start(seen=seen) as actor:
+        for by in range(1, 20, 2):
+            actor.ask(Step(by=by))
+    same(seen, np.full(64, 10))
+    with pytest.raises(lw.Error, match="data-race"), visit.start(seen=seen) as actor:
+        actor.ask(Step(by=2))
+
+
 class Pair(lw.Struct):
     weight: f32
     hits: u8

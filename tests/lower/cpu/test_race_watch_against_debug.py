@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.expect import fails, same
+from support.schedules import forced
 from support.snippets import defined
 
 import lanewise as lw
@@ -69,7 +70,8 @@ def random_kernel(seed, separators, shapes):
     lines = [IN_SHARED if seed % 2 else "memory = cells"]
     for step in range(STEPS):
         access = chance.choice(ACCESSES).format(step=step + 1)
-        lines += [f"at = plan[{step}, i]\nif at >= 0:\n    {access}", chance.choice(separators)]
+        guard = chance.choice(["if at >= 0:", "for _ in range(2 * min(at + 1, 1)):"])
+        lines += [f"at = plan[{step}, i]\n{guard}\n    {access}", chance.choice(separators)]
     head = HEAD.format(block=block, grid=grid, steps=STEPS, threads=block * grid, cells=CELLS)
     source = head + textwrap.indent("\n".join([*lines, "sums[i] = total"]), "    ") + "\n"
     return defined(source)["k"], block * grid, source
@@ -104,8 +106,20 @@ def outcomes(seed, separators, shapes):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_with_barriers_and_tiles_the_watch_and_debug_agree(seed):
+    assert_agreement(seed, EXACT)
+
+
+@pytest.mark.parametrize("seed, width, serial_lanes", [(4, 8, 0), (5, 32, 32), (6, 1, None)])
+def test_they_agree_however_the_lanes_are_scheduled(seed, width, serial_lanes):
+    with forced(width, serial_lanes) as schedules:
+        assert_agreement(seed, EXACT[:2])
+    assert schedules[0].width == width
+    assert not serial_lanes or any(loop.serial_lanes for loop in schedules[0].loops.values())
+
+
+def assert_agreement(seed, separators):
     verdicts = set()
-    for watched, debugged, case in outcomes(seed, EXACT, [(64, 1), (96, 2), (32, 3)]):
+    for watched, debugged, case in outcomes(seed, separators, [(64, 1), (96, 2), (32, 3)]):
         assert (watched is None) == (debugged is None), case
         if watched is not None:
             np.testing.assert_equal(watched, debugged, case)

@@ -83,6 +83,49 @@ def test_a_long_wait_for_a_block_that_is_running():
     same(order, np.arange(64))
 
 
+def test_a_long_critical_section_while_another_warp_wants_the_lock():
+    @lw.kernel(block=64, grid=1)
+    def locked(steps: i64, lock: Out[i32, 1], work: Out[i64, 1]) -> None:
+        done = lw.lane_idx != 0
+        while not done:
+            if lw.atomic_cas(lock, 0, 0, 1) == 0:
+                step = lw.warp_idx * steps
+                while step < steps:
+                    step += 1 + lw.atomic_load(work, 0) * 0
+                    lw.nanosleep(1_000_000)
+                lw.atomic_add(work, 0, 1)
+                lw.atomic_store(lock, 0, 0)
+                done = True
+
+    assert detect_stalls(checked := checked_ir(locked)) is not checked
+    same(locked(1500)[1], [2])
+
+
+def test_a_look_back_and_a_lock_over_many_blocks():
+    @lw.kernel(block=32, grid=n)
+    def scan(x: Array[i64, n], status: Out[i64, n], ticket: Out[i64, 1], lock: Out[i32, 1], total: Out[i64, 1]) -> None:
+        if lw.thread_idx.x == 0:
+            own = lw.atomic_add(ticket, 0, 1)
+            lw.atomic_store(status, own, x[own] << 2 | 1)
+            other, prefix = own - 1, x[own]
+            while other >= 0:
+                word = lw.atomic_load(status, other)
+                if word != 0:
+                    prefix += word >> 2
+                    other = -1 if word & 2 != 0 else other - 1
+            lw.atomic_store(status, own, prefix << 2 | 2)
+            while lw.atomic_cas(lock, 0, 0, 1) != 0:
+                pass
+            lw.thread_fence()
+            total[0] += x[own]
+            lw.atomic_store(lock, 0, 0)
+
+    assert not lw.check(scan).warnings
+    status, _, _, total = scan(x := np.arange(50_000))
+    same(status >> 2, x.cumsum())
+    same(total, [x.sum()])
+
+
 def test_a_wait_for_the_host_is_left_alone():
     @lw.kernel(block=1, grid=1)
     def listen(flag: Mut[i32, 1], heard: Out[i32, 1]) -> None:

@@ -41,6 +41,9 @@ class _Stalls:
         # One wait may compute, as it goes round, what another is waiting for.
         graph = DependenceGraph((wait.loop for wait in waits), through_control=True)
         self.controlling = graph.closure(source for wait in waits for source in wait.controlling)
+        loops = (op for op in walk(kernel.body) if isinstance(op, n.Loop))
+        self.yielding = {loop.label for loop in loops if any(isinstance(op, n.Atomic) for op in walk(loop.body))}
+        """The loops in which a warp may give way, in the middle of its work, to one that waits."""
         self.leaving = {id(jump) for wait in waits for jump in jumps_out_of(wait.loop)}
         self.idle, self.token = (variable(f"stall.{name}", "shared", kernel.span) for name in ("idle", "token"))
         self.patience = _IDLE_ITERATIONS_FOR_A_WARP * -(-kernel.block_threads // kernel.warp_size)
@@ -50,7 +53,9 @@ class _Stalls:
         for op in region.ops:
             out.span = op.span
             if isinstance(op, n.Loop):
-                self.loop(out, op, inside)
+                if op.label in self.waits:
+                    self.progress(out)
+                out.add(replace(op, body=self.region(op.body, self.waits.get(op.label, inside))))
             elif inside and isinstance(op, n.Clock) and op.result in self.controlling:
                 out.add(op)
                 self.progress(out)
@@ -63,17 +68,9 @@ class _Stalls:
             self.progress(out)
         elif isinstance(exit, n.Continue) and exit.label in self.waits:
             self.iteration(out, self.waits[exit.label], exit)
-        return n.Region(tuple(out.ops), exit)
-
-    def loop(self, out: MemoryBuilder, loop: n.Loop, inside: Wait | None) -> None:
-        body = self.region(loop.body, self.waits.get(loop.label, inside))
-        if loop.label in self.waits:
+        elif isinstance(exit, n.Continue) and exit.label in self.yielding:
             self.progress(out)
-        elif inside is None and any(isinstance(op, n.Atomic) for op in walk(body)):
-            # A warp may give way in such a loop, in the middle of its work, to one that waits.
-            self.progress(head := MemoryBuilder(loop.span))
-            body = n.Region((*head.ops, *body.ops), body.exit)
-        out.add(replace(loop, body=body))
+        return n.Region(tuple(out.ops), exit)
 
     def write(self, out: MemoryBuilder, op: n.Store | n.Atomic) -> None:
         if isinstance(op, n.Atomic) and only_reads(op):

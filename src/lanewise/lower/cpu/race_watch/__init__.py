@@ -5,6 +5,7 @@ happened to run made it harmless. To be fast, it keeps only a one-word summary o
 where that or its clocks cannot tell, it says nothing. So it never fails a run that is free of races.
 
 `stamps` lays out the summary, `shadows` stores it, `ordering` keeps the clocks, and `accesses` checks one access.
+`read_loops` leaves out the reads that would cost the most.
 """
 
 from __future__ import annotations
@@ -13,13 +14,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import access_kind, orders_memory
+from lanewise.ir.effects import access_kind, orders_memory, written_by
 from lanewise.ir.kernel import Kernel, ScratchArray
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.walk import regions_of, walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element
 from lanewise.lower.cpu.race_watch.accesses import WatchedAccess
 from lanewise.lower.cpu.race_watch.ordering import Ordering
+from lanewise.lower.cpu.race_watch.read_loops import ReadLoops
 from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
 from lanewise.lower.simplify import simplify
 
@@ -27,7 +29,7 @@ from lanewise.lower.simplify import simplify
 def watch_races(kernel: Kernel) -> Kernel:
     """Comes before collectives are lowered, since the barriers inside them order none of the user's accesses."""
     # Simplifying first gives the load and the store of an update the same operands.
-    return _Watch(simplify(kernel)).run()
+    return simplify(_Watch(simplify(kernel)).run())
 
 
 class _Watch:
@@ -42,6 +44,7 @@ class _Watch:
         self.accesses = {id(op): (op, StampKind(access_kind(op), id(op) in stores)) for op in accesses}
         self.shadows = Shadows(kernel, ((op.place, kind) for op, kind in self.accesses.values()))
         self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
+        self.read_loops = ReadLoops(kernel, lambda op: id(op) in self.accesses)
 
     def run(self) -> Kernel:
         head, ordering, body = self.head, self.ordering, self._region(self.kernel.body)
@@ -51,6 +54,7 @@ class _Watch:
                 head.store(element(shadow, index), 0)
         if ordering.ticks:
             ordering.start(head)
+            self.read_loops.start(head)
         if ordering.ticks or self.shadows.shared:
             head.add(n.Barrier(head.span))
         kernel = replace(self.kernel, body=n.Region((*head.ops, *body.ops), body.exit), watched=frozenset())
@@ -81,7 +85,11 @@ class _Watch:
         for op in region.ops:
             out.span = op.span
             access = self._access(out, self.updates.get(id(op), op))
-            if access and isinstance(op, n.Store) and not access.kind.is_update:
+            if access and access.buffer.space == "shared" and written_by(op):
+                self.read_loops.note_write(out, self.ordering.barrier_time(out))
+            if op in self.read_loops:
+                self.read_loops.version(out, op, map_regions(op, self._region), self.ordering.barrier_time(out))
+            elif access and isinstance(op, n.Store) and not access.kind.is_update:
                 access.store(op.value)
             elif access and isinstance(op, n.Store):
                 out.add(op)

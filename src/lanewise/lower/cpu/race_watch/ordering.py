@@ -125,6 +125,9 @@ class Ordering:
         stamps = self.stamps_for(buffer)
         return out.prim("or", stamps.own, stamps.time(out, self._known(out, stamps, None)))
 
+    def barrier_time(self, out: MemoryBuilder) -> Operand:
+        return out.load(self._barrier_time) if self.ticks else _ONE
+
     def is_running(self, out: MemoryBuilder) -> Operand:
         """False once the clock has used up a stamp's bits. It then stands still, and nothing more can be told."""
         return out.prim("lt", out.load(self._now), self._last_tick) if self.ticks else TRUE
