@@ -3,18 +3,20 @@
 Such a loop may read each element hundreds of times, and a stamp costs far more than a read. What can race with it is a
 write later in the source, for want of a second barrier. If no thread of the block has written yet, the loop reads just
 what that barrier would have given it, and so runs unwatched. The grid's first block is always watched, so that a race
-is still found where the order of the threads makes it harmless.
+is still found where the order of the threads makes it harmless. That sample is good only if all blocks read alike, so a
+loop whose reads depend on data is always watched.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from lanewise.analysis.dependence_graph import DependenceGraph
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of, orders_memory, written_by
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Operand
+from lanewise.ir.values import Buffer, Operand
 from lanewise.ir.walk import regions_of, results_of, walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, variable
 
@@ -22,6 +24,7 @@ from lanewise.lower.cpu.memory_builder import MemoryBuilder, variable
 class ReadLoops:
     def __init__(self, kernel: Kernel, is_watched: Callable[[n.Op], bool]) -> None:
         self._is_watched = is_watched
+        self._graph = DependenceGraph(kernel.body.ops, through_control=True)
         self._last_write = variable("watch.last_write", "shared", kernel.span)
         """The time of the barrier before the block's last watched write."""
         regions = [kernel.body, *(region for op in walk(kernel.body) for region in regions_of(op))]
@@ -36,10 +39,15 @@ class ReadLoops:
             inside = [op, *(inner for side in regions_of(op) for inner in walk(side))]
             if any(orders_memory(inner) or (self._is_watched(inner) and written_by(inner)) for inner in inside):
                 follows_barrier = isinstance(op, n.Barrier)
-            elif follows_barrier and any(isinstance(inner, n.For | n.Loop) for inner in inside):
-                if any(map(self._is_watched, inside)) and all(map(_runs_through, inside)) and not jumps_out_of(op):
+            elif follows_barrier and any(isinstance(inner, n.For) for inner in inside) and not jumps_out_of(op):
+                loads = [inner for inner in inside if isinstance(inner, n.Load) and self._is_watched(inner)]
+                if loads and all(map(_runs_through, inside)) and not any(map(self._depends_on_data, loads)):
                     found.append(op)
         return found
+
+    def _depends_on_data(self, load: n.Load) -> bool:
+        sources = self._graph.closure([*load.place.indices, *self._graph.guards[id(load)]])
+        return any(isinstance(source, Buffer) for source in sources)
 
     def note_write(self, out: MemoryBuilder, barrier_time: Operand) -> None:
         if self._found:
