@@ -27,6 +27,8 @@ def kernel(
     t = lw.thread_idx.x + (lw.thread_idx.y + lw.thread_idx.z * lw.block_dim.y) * lw.block_dim.x
     b = lw.block_idx.x + lw.block_idx.y * lw.grid_dim.x
     g = b * {threads} + t
+    own = lw.local(i64, 3)
+    own[0], own[1], own[2] = m, t, b
     own = lw.local(i64, 4)
     for first in range(t, {filled}, {threads}):
         s[first] = 0
@@ -82,6 +84,8 @@ class _Writer:
                 return "i64(q)" if uniform else self.pick(["i64(q)", "data[t % 16]"])
             if self.uses_local and not uniform and self.often(0.05):
                 return self.local_element()
+            if self.often(0.04):
+                return "own[0]" if uniform else self.kept()
             if uniform:
                 return self.pick([*self.uniform, *self.uniform[2:], f"i64({self.number()})"])
             return self.pick([*self.varying, *self.varying[6:], *self.uniform[2:], "b"])
@@ -96,6 +100,10 @@ class _Writer:
 
     def local_element(self):
         return f"own[{self.pick([0, 0, 1, f'{self.term(self.often(0.7), 0)} & 3'])}]"
+
+    def kept(self):
+        """An element of the local array. The first is the same throughout a block."""
+        return f"own[{self.pick(['0', '1', '2', 'm % 3', 't % 3'])}]"
 
     def condition(self, uniform, depth=1):
         if depth and self.often(0.3):
@@ -127,6 +135,7 @@ class _Writer:
         self.add(depth, f"if {' and '.join(guards)}:")
         place, mark = ", ".join(indices), f"g * 1000 + {len(self.lines)}"
         forms = [f"{array}[{place}] = {mark}", f"lw.atomic_add(seen, 0, {array}[{place}])"] * 4
+        forms += [f"{array}[{place}] = {self.kept()}"] * 2
         forms += [f"{array}[{place}] = 7", f"lw.atomic_max({array}, ({place}), {mark})"]
         forms += [f"{array}[{place}] = {self.local_element()}" for _ in range(8 * self.uses_local)]
         self.add(depth + 1, self.pick(forms))
@@ -136,7 +145,8 @@ class _Writer:
         known = len(self.uniform), len(self.varying)
         self.add(depth, "pass")
         for _ in range(count):
-            kinds = ["access"] * 5 + ["let"] + ["sync"] * 3 * together + ["if", "for", "for", "while"] * (depth < 3)
+            kinds = ["access"] * 5 + ["let", "keep"] + ["sync"] * 3 * together
+            kinds += ["if", "for", "for", "while"] * (depth < 3)
             kinds += ["local"] * 5 * self.uses_local
             kind = self.pick(kinds + ["jump"] * (2 if in_loop else self.often(0.3)))
             uniform = together and self.often(0.7)
@@ -147,6 +157,9 @@ class _Writer:
             elif kind == "let":
                 self.add(depth, f"{(name := self.name())} = {self.term(uniform)}")
                 (self.uniform if uniform else self.varying).append(name)
+            elif kind == "keep":
+                element = self.pick(["0", "m % 3"] * uniform + ["1", "2", "1 + t % 2"])
+                self.add(depth, f"own[{element}] = {self.term(uniform or self.often(0.5), 1)}")
             elif kind == "sync":
                 within = ["lw.warp().sync()", "lw.warp().tile(8).sync()"] * (self.threads % 32 == 0)
                 self.add(depth, self.pick(["lw.sync_threads()"] * 4 + within))

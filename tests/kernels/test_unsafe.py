@@ -1,7 +1,7 @@
 """`lw.unsafe`: collectives under masks that the user writes."""
 
 import numpy as np
-from support.expect import ints, same
+from support.expect import ints, refused, same
 
 import lanewise as lw
 from lanewise import Array, Out, f64, i32, i64, u32, u64
@@ -70,3 +70,35 @@ def test_shuffles_and_two_masks_in_one_call(target):
     same(out[:5], np.array([np.where(t < 3, t, t - 3), np.where(t > 28, t, t + 3), (t + 1) % 32, t ^ 5, t | 15]) + 0.1)
     same(out[5], np.repeat([120, 376], 16))
     same(votes, np.repeat([0x5555, 0x55550000], 16))
+
+
+def test_a_mask_that_is_not_worked_out_is_unproved():
+    @lw.kernel(block=32, grid=1)
+    def total(mask: u64, out: Out[i32, 32]) -> None:
+        out[lw.thread_idx.x] = raw.warp_reduce_add(mask, i32(1))  # refused
+
+    report = lw.check(total)
+    assert not report.warnings and [each.code for each in report.unproved] == ["unproved"]
+    with refused("unproved"):
+        lw.check(total.options(strict=True))
+
+
+def test_values_from_absent_lanes_that_are_dropped(target):
+    n = lw.size("n")
+
+    @lw.kernel(block=64, threads=n)
+    def totals(x: Array[i32, n], out: Out[i32, 3, n]) -> None:
+        i = lw.global_idx.x
+        mask = raw.warp_ballot(0xFFFFFFFF, i < n)
+        if i < n:
+            here, a, b = lw.active_lanes(), x[i], x[i]
+            for step in (1, 2, 4, 8, 16):
+                below, beside = raw.warp_shfl_down(mask, a, step), here.shuffle_xor(b, step)
+                a += below if i + step < n and lw.lane_idx + step < 32 else 0
+                b = max(b, beside) if i ^ step < n else b
+            out[0, i], out[1, i], out[2, i] = a, raw.warp_shfl(mask, b, 0), raw.warp_shfl_up(mask, x[i], 1)
+
+    x = ints(107)
+    warps = np.split(x, [32, 64, 96])
+    rows = [(warp[::-1].cumsum()[::-1], np.full_like(warp, warp.max()), np.r_[warp[0], warp[:-1]]) for warp in warps]
+    same(totals(x), np.concatenate(rows, axis=1))

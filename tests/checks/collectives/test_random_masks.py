@@ -1,4 +1,4 @@
-"""Random programs with raw masks and partial shuffles. `debug` must find no fault in one that the checker passes.
+"""Random programs with raw masks and partial shuffles, on which the checker and `debug` must agree.
 
 `LANEWISE_SOUNDNESS_PROGRAMS` asks for a longer run.
 """
@@ -12,9 +12,13 @@ from support.snippets import snippet, typed
 
 import lanewise as lw
 from lanewise.checks.collectives import check_collectives
+from lanewise.definitions.driver.compilation import Compilation
+from lanewise.definitions.driver.report import Report
 
 PROGRAMS = 2 * int(os.environ.get("LANEWISE_SOUNDNESS_PROGRAMS", "40"))
 TESTS = ["i < n", "i < n", "v > 0", "lane < 16", "lane < 8", "lane % 2 == 0", "flag > 1", "t < m", "lane >= m % 32"]
+RESPELT = {"i < n": ["i <= n - 1", "i + 1 < n"], "v > 0": ["v >= 1", "v >= 0"], "t < m": ["m - t > 0", "t <= m"]}
+CALLS = [(64, 0, 64), (45, 3, 7), (3, 2, 41), (18, 7, 19), (64, 2, 3), (33, 1, 1), (7, 3, 3), (12, 0, 12), (1, 6, 30)]
 
 
 class Writer(random.Random):
@@ -24,6 +28,7 @@ class Writer(random.Random):
         if depth == 0 or self.random() < 0.4:
             known = [("lane < 16", "u64(0xFFFF)"), ("lane < 8", "u64(0xFF)"), ("True", "u64(15) << u64(lane & 28)")]
             test, mask = self.choice([*ballots * 3, *known, *((f"{mask} >> lane & 1", mask) for _, mask in ballots)])
+            test = self.choice(RESPELT[test]) if test in RESPELT and self.random() < 0.3 else test
             return test, self.choice(ballots)[1] if self.random() < 0.08 else mask
         (p, a), (q, b) = self.test_and_mask(depth - 1, ballots), self.test_and_mask(0, ballots)
         forms = [(f"({p}) and ({q})", f"({a}) & ({b})"), (f"({p}) or ({q})", f"({a}) | ({b})")]
@@ -40,6 +45,8 @@ class Writer(random.Random):
             f"lane + {k} < 16",
             f"lane + {k} < here.size",
             f"lane - {k} >= m % 32",
+            f"i ^ {k} < n",
+            f"lane + {k} < min(32, n - (i - lane))",
         ]
         guards += [f"({mask}) >> (lane + {k}) & 1", f"here.ballot(True).has(lane ^ {k})", "True", "lane == 0"]
         loop = self.choice(["d in (4, 2, 1)", "d in range(1, 3)", "d in range(flag % 4)", "d in (i64(flag) % 8,)"])
@@ -63,16 +70,29 @@ def indented(lines):
     return [f"    {line}" for line in lines]
 
 
-def test_debug_finds_no_fault_in_what_the_checker_passes():
+def first_fault(kernel, calls, data):
+    for size, flag, count in calls:
+        try:
+            with lw.target("debug"):
+                kernel(data.integers(-3, 5, size, np.int32), np.zeros(size, np.int32), flag, count)
+        except lw.KernelError as error:
+            return error
+    return None
+
+
+def test_debug_agrees_with_the_checker(monkeypatch):
+    monkeypatch.setattr(Compilation, "report", lambda self: Report())
     verdicts, data = Counter(), np.random.default_rng(0)
     for seed in range(PROGRAMS):
         kernel, lines = snippet(Writer(seed).program(), "block=64, grid=1, requires=[n >= 1]")
         found = {each.severity for each in check_collectives(typed(kernel))}
-        verdicts[min(found, default="passed")] += 1
-        for size, flag, count in () if found else ((64, 0, 64), (45, 3, 7), (3, 2, 41), (18, 7, 19)):
-            try:
-                with lw.target("debug"):
-                    kernel(data.integers(-3, 5, size, np.int32), np.zeros(size, np.int32), flag, count)
-            except lw.KernelError as error:
-                raise AssertionError(f"seed {seed}:\n{error}\n{''.join(lines)}") from None
-    assert min(verdicts["passed"], verdicts["error"]) > PROGRAMS // 5, verdicts
+        if not found:
+            fault = first_fault(kernel, CALLS[:5], data)
+            assert fault is None, f"seed {seed}:\n{fault}\n{''.join(lines)}"
+            verdicts["passed"] += 1
+        elif "error" in found:
+            fault = first_fault(kernel, CALLS, data)
+            assert fault is None or fault.code == "inactive-lane"
+            verdicts["confirmed" if fault else "unconfirmed"] += 1
+    # A refusal says what may happen, and a few calls do not meet every such case.
+    assert verdicts["passed"] > PROGRAMS // 5 and verdicts["confirmed"] > 3 * verdicts["unconfirmed"], verdicts

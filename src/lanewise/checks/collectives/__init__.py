@@ -13,6 +13,7 @@ from lanewise.checks import findings as f
 from lanewise.checks.collectives.captures import captured_memory, captured_values
 from lanewise.checks.collectives.membership import lineage, only_members_reach
 from lanewise.checks.collectives.origins import find_origin, tested_by
+from lanewise.checks.collectives.propositions import Propositions
 from lanewise.checks.collectives.raw_masks import MaskTable, work_out
 from lanewise.checks.collectives.sources import Members
 from lanewise.checks.collectives.undefined import UndefinedUse, undefined_uses
@@ -49,9 +50,12 @@ class _Checker:
     def __init__(self, facts: Uniformity) -> None:
         self.facts = facts
         self.origin = cache(partial(find_origin, facts))
+        self.propositions = Propositions(facts)
         self.reported: set[Hashable] = set()
         self.partial_tiles: dict[int, list[n.Collective]] = defaultdict(list)
         """By width. One change to the block repairs all of them, so they make one finding."""
+        self.right_masks: dict[Hashable, MaskTable | None] = {}
+        """The last mask that was found right, by its operand and the state of control. Its table may be large."""
         self.shuffles: dict[int, Members] = {}
         """By `id`, the shuffles that only some lanes of a tile take part in, and that are otherwise right."""
 
@@ -74,10 +78,13 @@ class _Checker:
             yield from self.collective(op, group)
 
     def raw_collective(self, op: n.Collective, group: RawMask) -> Iterator[f.CollectiveFinding]:
-        table = work_out(op, self.facts)
-        if table is not None and table.is_full():
+        key = (self.facts.definitions.canonical(group.members), id(self.facts.point(op)))
+        if (table := self.right_masks.get(key)) is not None:
+            self.note_shuffle(op, group, table)
+        elif (table := work_out(op, self.facts, self.propositions)) is not None and table.is_full():
             yield from self.collective(op, Tile(self.facts.kernel.warp_size))
         elif (fault := f.UnprovedMask(op.span, op, "mask") if table is None else table.fault()) is None:
+            self.right_masks = {key: table}
             self.note_shuffle(op, group, table)
         elif isinstance(fault, Divergence):
             yield from self.divergent(op, group, fault)

@@ -6,7 +6,7 @@ bit in the group's mask.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +19,11 @@ from lanewise.checks.collectives.sources import Members, Need, Read, exact_read
 from lanewise.checks.findings import StrayRead
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes, evaluate
+from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 
 _LARGEST_COUNTER = 1 << 31
+_MAX_LANES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +142,16 @@ class Guards:
     def _bounds(self, assumed: Iterable[tuple[Operand, bool]]) -> list[Linear]:
         """Forms that are at most zero."""
         tests = (test for condition, truth in assumed for test in self._linear.comparisons(condition, truth))
-        return [ZERO, *(self._linear.excess(*bound) for test in tests for bound in test.upper_bounds())]
+        bounds = [self._linear.excess(*bound) for test in tests for bound in test.upper_bounds()]
+        return [ZERO, *bounds, *(weaker for bound in bounds for weaker in self._without_extremes(bound))]
+
+    def _without_extremes(self, bound: Linear) -> Iterator[Linear]:
+        """What is below a `min` is below both of its arguments, as in `lane + k < min(32, n - first)`."""
+        for term, factor in bound.terms.items():
+            op, args = self._facts.definitions.prim(term)
+            if op == ("min" if factor < 0 else "max"):
+                rest = bound.plus(Linear({term: factor}), -1)
+                yield from (rest.plus(self._linear.of(arg), factor) for arg in args)
 
     def _is_size(self, term: Value, members: Members) -> bool:
         op, args = self._facts.definitions.prim(term)
@@ -162,9 +173,26 @@ class Guards:
         """In each thread, as Python integers, which cannot overflow."""
         total = np.full(self._facts.threads.count, form.constant, object)
         for term, factor in form.terms.items():
+            if (partner := self._partner(term)) is not None:
+                form = form.plus(Linear({term: factor}), -1).plus(partner[0]._replace(constant=0), factor)
+                total += (partner[1].astype(object) + partner[0].constant) * factor
+        for term, factor in form.terms.items():
             if (known := self._known.of(term)) is not None:
                 total += known.astype(object) * factor
             else:
                 fact = self._facts.arithmetic.unwrapped(self._facts.fact(term), term.type)
                 total += max(factor * fact.low, factor * fact.top)
         return total
+
+    def _partner(self, term: Value) -> tuple[Linear, Lanes] | None:
+        """`term` as a form plus a number in each thread, if it is `i ^ bits` and those bits of `i` are known."""
+        op, args = self._facts.definitions.prim(term)
+        arithmetic = self._facts.arithmetic
+        for index, flipped in (args, args[::-1]) if op == "xor" and self._known.of(term) is None else ():
+            if (bits := self._known.of(flipped)) is not None and bits.min() >= 0 and bits.max() < _MAX_LANES:
+                unit = 1 << int(bits.max()).bit_length()
+                _, remainder, factor = arithmetic.split(self._facts.fact(index), unit)
+                if factor == unit:
+                    low = arithmetic.values(remainder, i64)
+                    return self._linear.of(index), (low ^ bits.astype(np.int64)) - low
+        return None

@@ -21,6 +21,7 @@ from lanewise.analysis.uniformity.threads import Equivalence
 from lanewise.checks import findings as f
 from lanewise.checks.collectives.bits import bit_test
 from lanewise.checks.collectives.origins import tested_by
+from lanewise.checks.collectives.propositions import Propositions
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes, evaluate
 from lanewise.ir.types import boolean
@@ -45,11 +46,11 @@ class _NotWorkedOut(Exception):
     """The mask has a part that is no constant, thread index, active mask or ballot."""
 
 
-def work_out(op: n.Collective, facts: Uniformity) -> MaskTable | None:
+def work_out(op: n.Collective, facts: Uniformity, logic: Propositions) -> MaskTable | None:
     propositions: dict[Hashable, Value] = {}
     try:
         # The first attempt finds the propositions, and so the number of rows.
-        while (table := MaskTable(op, facts, propositions)).rows < 1 << len(propositions):
+        while (table := MaskTable(op, facts, logic, propositions)).rows < 1 << len(propositions):
             continue
     except _NotWorkedOut:
         return None
@@ -57,10 +58,13 @@ def work_out(op: n.Collective, facts: Uniformity) -> MaskTable | None:
 
 
 class MaskTable:
-    def __init__(self, op: n.Collective, facts: Uniformity, propositions: dict[Hashable, Value]) -> None:
+    def __init__(
+        self, op: n.Collective, facts: Uniformity, logic: Propositions, propositions: dict[Hashable, Value]
+    ) -> None:
         """`propositions` gains a boolean for each one that the mask needs, or the result of an `ActiveLanes`."""
         assert isinstance(op.group, RawMask)
         self._op, self._facts, self._definitions, self._propositions = op, facts, facts.definitions, propositions
+        self._logic = logic
         self.rows, self._width = 1 << len(propositions), facts.kernel.warp_size
         self._warps, self._lanes = np.divmod(facts.threads.ranks, self._width)
         self._own_bit = np.uint64(1) << self._lanes.astype(np.uint64)
@@ -79,7 +83,7 @@ class MaskTable:
                 # The lanes of an active mask agree by definition, which says nothing of who else may be in it.
                 differ = self._may_differ(facts.point(made).split.same, ignoring=facts.subsets.family(value))
             else:
-                differ = self._may_differ(facts.fact(value).same)
+                differ = self._may_differ(logic.same(key))
             self._pairs = self._pairs & (differ | ~self._opposite(_Truth(~column, column)))
         self._pairs = np.where(self._callers[:, None], self._pairs, _NO_LANES)
 
@@ -91,12 +95,14 @@ class MaskTable:
         unproved = f.UnprovedMask(op.span, op, "callers")
         for _, thread in np.argwhere(self._callers & ~self._has_own_bit(self._mask))[:1]:
             lane, tests = int(self._lanes[thread]), [test for test, _ in self._facts.point(op).assumed or ()]
-            return unproved if self._depends_on_votes(tests) else f.WrongMask(op.span, op, "omits-caller", lane, lane)
+            is_certain = not (self._depends_on_votes(tests) or self._may_restate_a_vote(tests))
+            return f.WrongMask(op.span, op, "omits-caller", lane, lane) if is_certain else unproved
         if pair := self._first(self._pairs & ~self._lanes_where(self._everyone)):
             return f.WrongMask(op.span, op, "no-such-lane", *pair)
         if partings := list(self._partings()):
             return next((each for each in partings if not self._depends_on_votes(tested_by(each.branch))), unproved)
-        if pair := self._first(self._pairs & self._other_masks()):
+        # Two masks are equal if their tables are, either as a whole or in the rows that can occur together.
+        if pair := self._first(self._with_other_masks(self._with_other_masks(self._pairs, self._mask), self._pairs)):
             return f.WrongMask(op.span, op, "differs", *pair)
         return None
 
@@ -109,7 +115,7 @@ class MaskTable:
     def propositions(self) -> Iterator[tuple[Value, bool | None]]:
         """Each with its truth in the callers, if that is known."""
         for key, value in self._propositions.items():
-            affirmed = value.type is not boolean or self._definitions.literal(value)[1]
+            affirmed = value.type is not boolean or self._logic.literal(value)[1]
             truths = set(self._column(key)[self._callers].tolist())
             yield value, truths.pop() == affirmed if len(truths) == 1 else None
 
@@ -127,12 +133,18 @@ class MaskTable:
             if (parted & self._pairs_where(there, there)).any():
                 yield Divergence(branch, test.exit, test.same)
 
-    def _other_masks(self) -> Pairs:
-        """The pairs whose lane also calls, but with another mask."""
-        by_caller = self._mask.transpose(0, 2, 1).reshape(-1, self.rows)
-        kinds = np.unique(by_caller, axis=0, return_inverse=True)[1].reshape(self.rows, -1)
-        differs = (kinds[:, None, :, None] != self._by_lane(kinds)) & self._by_lane(self._callers)
-        return _packed(differs)
+    def _with_other_masks(self, pairs: Pairs, masks: Pairs) -> Pairs:
+        """Those of `pairs` whose lane also calls, but with another table in `masks`."""
+        if not pairs.any():
+            return pairs
+        by_caller = np.ascontiguousarray(masks.transpose(0, 2, 1)[self._callers])
+        kinds = np.full(self._callers.shape, -1)
+        kinds[self._callers] = np.unique(by_caller.view(f"V{8 * self.rows}").ravel(), return_inverse=True)[1]
+        by_lane, found = self._by_lane(kinds), np.zeros_like(pairs)
+        rows = np.flatnonzero(self._callers.any(axis=1))
+        for row in rows:
+            found[row, rows] = _packed((by_lane[rows] != kinds[row, :, None]) & (by_lane[rows] >= 0))
+        return pairs & found
 
     def _table(self, operand: Operand, depth: int) -> Lanes:
         """The value of an integer, in its own type. An axis on which it does not depend may have length 1."""
@@ -172,7 +184,8 @@ class MaskTable:
         return self._lanes_where(self._everyone) if isinstance(group, Tile) else self._table(group.members, depth)
 
     def _apply(self, op: str, operands: tuple[Operand, ...], result: Value, depth: int) -> Lanes:
-        args, source = [self._table(operand, depth) for operand in operands], operands[0].type
+        # The condition of a `select` comes last, since it may test a bit of either side.
+        args, source = [self._table(operand, depth) for operand in operands[::-1]][::-1], operands[0].type
         keeps_lanes_apart = op in ("and", "or", "xor", "not", "select")
         if op in ("convert", "bitcast"):
             keeps_lanes_apart = not source.is_signed or source.bits >= min(self._width, result.type.bits)
@@ -203,7 +216,7 @@ class MaskTable:
                 return _Truth(yes & a[False] | no & b[False], yes & a[True] | no & b[True])
         if (own_bit := self._own_bit_test(operand)) is not None:
             return _exactly(own_bit)
-        key, affirmed = self._definitions.literal(operand)
+        key, affirmed = self._logic.literal(operand)
         if exactly or key in self._propositions:
             return _exactly(self._proposition(key, operand) == affirmed)
         return _Truth(self._everyone, self._everyone)
@@ -269,6 +282,18 @@ class MaskTable:
                     pending += group_operands(op.group)
                 case n.If() | n.Loop() | n.For() | n.Scope():
                     pending += (*self._definitions.sources[value], *self._definitions.prim(value)[1])
+        return False
+
+    def _may_restate_a_vote(self, tests: list[Operand]) -> bool:
+        """Whether a part of `tests` may be another spelling of a proposition that no test is known to decide."""
+        undecided = [value for value, truth in self.propositions() if truth is None]
+        pending, seen = list(tests), set[Operand]()
+        while pending:
+            if (test := pending.pop()) not in seen:
+                seen.add(test)
+                pending += (parts := self._definitions.connective(test)[1])
+                if not parts and any(self._logic.may_restate(test, vote) for vote in undecided):
+                    return True
         return False
 
     def _opposite(self, truth: _Truth) -> Pairs:

@@ -20,7 +20,7 @@ _STEPS = {
 }
 _UNPROVED_MASKS = {
     "mask": "cannot work out the mask of `{}`: it is not made of constants, thread indices, active masks and ballots",
-    "callers": "cannot prove that exactly the lanes in its mask call `{}`: a test on the way is computed from the mask",
+    "callers": "cannot prove that exactly the lanes in its mask call `{}`: a test on the way is not comparable to it",
     "source": "cannot prove that `{}` reads a lane in its mask: the source depends on data",
 }
 
@@ -146,8 +146,11 @@ def _non_member(found: f.NonMember, kernel: Kernel) -> Text:
     if isinstance(group, RawMask):
         assert read is not None
         label = f"lane {read.reader} reads lane {read.source}, which may not be in the mask"
-        help = "use the value only where its source is in the mask; `lw.unsafe.warp_reduce_add(mask, v)` and its like "
-        return Text(f"`{_name(op)}` may read a lane outside its mask", label, help + "count only those lanes", used)
+        help = (
+            "use the value only under `if mask >> source & 1:`; "
+            "`lw.unsafe.warp_reduce_add(mask, v)` and its like count only the lanes in the mask"
+        )
+        return Text(f"`{_name(op)}` may read a lane outside its mask", label, help, used)
     handle, is_fixed = handle_of(op, group, kernel), isinstance(group.members, Constant)
     made = f"the half is lanes {_listed(group)}" if is_fixed else "the members are chosen here, at run time"
     notes = [Note(found.split, made)] if found.split else []

@@ -38,6 +38,7 @@ class Disjointness:
         self._forms = LinearForms(flow)
         self._writers_copy: dict[Value, Value] = {}
         self._original: dict[Value, Value] = {}
+        self._reaches: dict[tuple[int, Operand], tuple[list[int], int, int]] = {}
 
     def are_apart(self, load: n.Load, write: n.Store | n.Atomic) -> bool:
         ours, theirs = load.place, write.place
@@ -52,17 +53,19 @@ class Disjointness:
 
     def _values_differ(self, load: n.Op, a: Operand, write: n.Op, b: Operand) -> bool:
         (ours, our_span, our_step), (theirs, their_span, their_step) = self._reach(load, a), self._reach(write, b)
-        if max(ours) + our_span < min(theirs) or max(theirs) + their_span < min(ours):
+        if ours[-1] + our_span < theirs[0] or theirs[-1] + their_span < ours[0]:
             return True
         if step := math.gcd(our_step, their_step):
             ours, theirs = [first % step for first in ours], [first % step for first in theirs]
         return set(ours).isdisjoint(theirs)
 
     def _reach(self, op: n.Op, index: Operand) -> tuple[list[int], int, int]:
-        """The least value of `index` in each thread at `op`, how much greater it may be, and in what steps."""
-        fact, present = self._forms.exact_fact(index, op), self._values.threads.flags(self._flow.points[id(op)].threads)
-        entries = np.unique(fact.table.values[present]).tolist()
-        return [fact.low + entry for entry in entries], fact.high - fact.low, fact.step
+        """The least values of `index` in the threads at `op`, sorted, how much greater it may be, and in what steps."""
+        if (key := (id(op), index)) not in self._reaches:
+            fact, present = self._forms.exact_fact(index, op), self._flow.points[id(op)].threads
+            entries = np.unique(fact.table.values[self._values.threads.flags(present)]).tolist()
+            self._reaches[key] = [fact.low + entry for entry in entries], fact.high - fact.low, fact.step
+        return self._reaches[key]
 
     def _forms_differ(self, a: _Index, b: _Index) -> bool:
         differences = a.form.plus(b.form, -1), b.form.plus(a.form, -1)
