@@ -154,3 +154,14 @@ def test_a_window_counts_from_zero():
     fixed, short, long, _ = loops(window_sums)
     assert constant_range(fixed) == range(21)
     assert short.start.value == 0 and not hasattr(long.start, "value")
+
+
+def test_two_bounds_are_one_range():
+    @lw.kernel(threads=N)
+    def shifted(x: Array[f32, M], by: i64, out: Mut[f32, N]):
+        i = lw.global_idx.x
+        if i >= N or i + by < 0 or i + by >= M:
+            return
+        out[i] = x[i + by]
+
+    assert [op.op for op in loops(shifted, n.Prim) if op.result.type is lw.boolean] == ["lt", "in_range", "and"]

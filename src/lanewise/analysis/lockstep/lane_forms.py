@@ -52,6 +52,11 @@ class LaneForm(NamedTuple):
         steps = {b - a for a, b in pairwise(self.offsets)}
         return steps.pop() if len(steps) == 1 else None
 
+    @property
+    def common_power_of_two(self) -> int:
+        """A power of two that divides the value in every lane."""
+        return min(self.align, _alignment(self.offsets), _MAX_ALIGN)
+
     def spans(self) -> list[tuple[int, int]]:
         """The lowest and highest offset of each run."""
         runs = (self.offsets[first : first + self.run] for first in range(0, len(self.offsets), self.run))

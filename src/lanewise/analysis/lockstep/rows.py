@@ -6,14 +6,15 @@ the lanes that share a row, however, `row` is uniform and `column` is as contigu
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.lockstep.lane_forms import LaneForm
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import target_of
-from lanewise.ir.values import Constant, Value
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import params_of, results_of, walk
 
 
@@ -30,13 +31,28 @@ def splits_rows(op: n.Op, outer: Lockstep, inner: Lockstep) -> bool:
     return all(a <= b for a, b in pairwise(form.offsets))
 
 
-class RowLockstep(Lockstep):
+class AssumingLockstep(Lockstep):
+    """The analysis of a whole kernel, for lanes that are chosen so that some values have the `given` forms."""
+
+    def __init__(self, kernel: Kernel, given: Mapping[Value, LaneForm]) -> None:
+        self._given = given
+        super().__init__(kernel)
+
+    def _op(self, op: n.Op) -> None:
+        if isinstance(op, n.Prim) and op.result in self._given:
+            self._forms[op.result] = self._given[op.result]
+        else:
+            super()._op(op)
+
+
+class RowLockstep(AssumingLockstep):
     """The analysis of `scope` alone, for lanes that agree on the quotients of some of the operations in `head`.
 
     `divisions` are the results of those operations. All exits from the scope must have the target of its last one.
     """
 
     def __init__(self, outer: Lockstep, scope: n.Scope, head: Iterable[n.Op]) -> None:
+        self._given = {}
         vars(self).update(vars(outer))
         self._outer, self._head = outer, set(map(id, head))
         self.divisions: set[Value] = set()
@@ -55,4 +71,10 @@ class RowLockstep(Lockstep):
             dividend = self.form(op.args[0])
             if dividend and (op.result in self.divisions or self.form(op.result) is None):
                 self.divisions.add(op.result)
-                self._forms[op.result] = LaneForm(dividend.run, dividend.offsets) if op.op == "mod" else self._uniform
+                self._forms[op.result] = self._remainder(dividend, op.args[1]) if op.op == "mod" else self._uniform
+
+    def _remainder(self, dividend: LaneForm, divisor: Operand) -> LaneForm:
+        """Its base is the dividend's, less a multiple of the divisor."""
+        form = self.form(divisor)
+        assert form is not None
+        return LaneForm(dividend.run, dividend.offsets, min(dividend.align, form.common_power_of_two))

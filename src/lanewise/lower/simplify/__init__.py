@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from itertools import product, repeat
+from itertools import repeat
 from typing import Any
 
 from lanewise.ir import nodes as n
@@ -35,20 +35,13 @@ def simplify(kernel: Kernel, *, tune_loops: bool = False) -> Kernel:
     return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops).region(body)))
 
 
-def _nonzero_sizes(kernel: Kernel) -> set[Operand]:
-    """The sizes without which the launch would have no threads."""
-    pairs = product(kernel.sizes.items(), kernel.grid or ())
-    return {value for (name, value), extent in pairs if extent.substitute({name: 0}).constant == 0}
-
-
 class _Simplifier:
     """The methods for control flow give an exit if no thread gets past the operation, and otherwise None."""
 
     def __init__(self, kernel: Kernel, tune_loops: bool) -> None:
         self.tune_loops = tune_loops
         self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
-        self.numbering = ValueNumbering(tune_loops, _nonzero_sizes(kernel) if tune_loops else ())
-        self.numbering.order.update((value, at) for at, value in enumerate((*kernel.sizes.values(), *kernel.scalars)))
+        self.numbering = ValueNumbering(kernel, hoist=tune_loops)
         self.frames = self.numbering.frames
         self.values: dict[Value, Operand] = {}
         self.labels: dict[n.Label, n.Label] = {}

@@ -3,17 +3,19 @@
 - The only orders are `lt` and `le`. A constant bounds an integer as in `low <= i` and `i < high`.
 - A comparison of integers is never negated, and neither is a conjunction of them.
 - A constant is the last operand of a commutative operation on integers, and other operands come in order of definition.
+- `0 <= i and i < n` is one `in_range`, if `n` is a size.
 - `i - i // n * n` is `i % n`, if `n` cannot be zero.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from lanewise.ir import nodes as n
-from lanewise.ir.types import boolean
-from lanewise.ir.values import Constant, Operand
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.types import boolean, i64
+from lanewise.ir.values import Constant, Operand, Value
 
 Spelling: TypeAlias = tuple[str, tuple[Operand, ...]]
 
@@ -24,16 +26,23 @@ _MAX_DEPTH = 4
 
 
 class Canonicalizer:
-    def __init__(self, prims: Mapping[Operand, n.Prim], order: Mapping[Operand, int], nonzero: Container[Operand]):
-        """`prims` are the canonical operations so far. `order` numbers the values as they are defined."""
-        self.prims, self.order, self.nonzero = prims, order, nonzero
+    def __init__(self, kernel: Kernel, prims: Mapping[Operand, n.Prim]) -> None:
+        """`prims` are the canonical operations so far."""
+        self.kernel, self.prims = kernel, prims
+        self.order: dict[Operand, int] = {
+            value: at for at, value in enumerate((*kernel.sizes.values(), *kernel.scalars))
+        }
+        self.sizes: dict[Operand, str] = {value: name for name, value in kernel.sizes.items()}
 
-    def spelling(self, op: str, args: tuple[Operand, ...], negate: Callable[[Operand], Operand]) -> Spelling:
-        """`negate` emits the negation of a boolean."""
+    def define(self, value: Value) -> None:
+        self.order[value] = len(self.order)
+
+    def spelling(self, op: str, args: tuple[Operand, ...], emit: Callable[[Spelling], Operand]) -> Spelling:
+        """`emit` adds an operation with a boolean result."""
         if op == "not" and self._negates_freely(args[0], _MAX_DEPTH):
             inner = self.prims[args[0]]
             if inner.op in ("and", "or"):
-                op, args = "or" if inner.op == "and" else "and", tuple(map(negate, inner.args))
+                op, args = "or" if inner.op == "and" else "and", tuple(emit(("not", (arg,))) for arg in inner.args)
             else:
                 op, args = _NEGATED[inner.op], inner.args
         if op in _MIRRORED:
@@ -47,6 +56,8 @@ class Canonicalizer:
                 return "le", (Constant(scalar, bound + 1), value)
             case "sub", dividend, multiple if divisor := self._divisor(dividend, multiple):
                 return "mod", (dividend, divisor)
+            case "and", a, b if joined := self._with_range(a, b, emit) or self._with_range(b, a, emit):
+                return joined
             case _, a, b if op in _COMMUTATIVE and self._rank(a) > self._rank(b):
                 return op, (b, a)
         return op, args
@@ -67,6 +78,28 @@ class Canonicalizer:
         if (product := self.prims.get(multiple)) is not None and product.op == "mul":
             for quotient, divisor in (product.args, product.args[::-1]):
                 if (op := self.prims.get(quotient)) and (op.op, op.args) == ("floordiv", (dividend, divisor)):
-                    is_nonzero = divisor.value != 0 if isinstance(divisor, Constant) else divisor in self.nonzero
-                    return divisor if is_nonzero else None
+                    return divisor if self._is_nonzero(divisor) else None
         return None
+
+    def _is_nonzero(self, operand: Operand) -> bool:
+        """A size is, if without it the launch would have no threads."""
+        if isinstance(operand, Constant):
+            return operand.value != 0
+        extents = self.kernel.grid or () if operand in self.sizes else ()
+        return any(extent.substitute({self.sizes[operand]: 0}).constant == 0 for extent in extents)
+
+    def _with_range(self, a: Operand, b: Operand, emit: Callable[[Spelling], Operand]) -> Spelling | None:
+        """`a and b`, if `b` and one of the conditions in `a` together say that `0 <= i < n`."""
+        if (first := self.prims.get(a)) is None or (second := self.prims.get(b)) is None:
+            return None
+        if first.op != "and":
+            return self._range(first, second)
+        for part, rest in (first.args, first.args[::-1]):
+            if (op := self.prims.get(part)) and (found := self._range(op, second) or self._range(second, op)):
+                return "and", (rest, emit(found))
+        return None
+
+    def _range(self, low: n.Prim, high: n.Prim) -> Spelling | None:
+        if (low.op, high.op) != ("le", "lt") or low.args != (Constant(i64, 0), high.args[0]):
+            return None
+        return ("in_range", high.args) if high.args[1] in self.sizes else None

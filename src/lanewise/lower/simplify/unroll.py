@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Constant, Value
-from lanewise.ir.walk import constant_range, walk
+from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import constant_range, regions_of, results_of, walk
 
 MAX_ITERATIONS = 64
 KERNEL_BUDGET = 20_000
 """The operations that unrolling may visit in one kernel, failed attempts included."""
 _TO_MAKE_CONSTANTS = 2000
 _TO_SAVE_BRANCHES = 256
+_TO_FIX_MASKS = 160
 _TO_LIFT_BARRIERS = 500
 _MAX_ELEMENTS_IN_REGISTERS = 16
 """A CPU has about this many vector registers, and each element of a local array needs at least one."""
@@ -45,7 +46,22 @@ def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> i
         budget = _TO_MAKE_CONSTANTS
     elif small_loops and isinstance(loop, n.For) and is_straight:
         budget = _TO_SAVE_BRANCHES
+    elif small_loops and isinstance(loop, n.For) and _is_window(loop, ops):
+        budget = _TO_FIX_MASKS
     return 0 if isinstance(loop, n.For) and indices and len(indices) * len(ops) > budget else budget
+
+
+def _is_window(loop: n.For, ops: list[n.Op]) -> bool:
+    """Whether the loop only loads and computes, under conditions on its index, as the taps of a filter do."""
+    computed: set[Operand] = set(loop.params)
+    for op in ops:
+        if not isinstance(op, n.Prim | n.Load | n.If) or any(type(s.exit) is not n.Yield for s in regions_of(op)):
+            return False
+        if isinstance(op, n.If) and op.condition in computed:
+            return False
+        if not isinstance(op, n.Prim) or computed.intersection(op.args):
+            computed.update(results_of(op))
+    return True
 
 
 def _wants_constant(op: n.Op) -> bool:

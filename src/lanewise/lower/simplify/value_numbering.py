@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import simplified
 from lanewise.ir.intrinsics import INTRINSICS
+from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import FALSE, TRUE, Operand, Value
 from lanewise.lower.simplify.canonical import Canonicalizer
@@ -36,21 +37,21 @@ class RegionBuilder:
 class ValueNumbering:
     """`frames` are the open regions, outermost first. An operation joins its region only once it is complete."""
 
-    def __init__(self, hoist: bool, nonzero: Container[Operand]) -> None:
-        """With `hoist`, operations also get their canonical spelling. `nonzero` are values that cannot be 0."""
+    def __init__(self, kernel: Kernel, hoist: bool) -> None:
+        """With `hoist`, operations also get their canonical spelling."""
         self.hoist = hoist
         self.frames: list[RegionBuilder] = []
         self.depths: dict[Value, int] = {}
         self.prims: dict[Operand, n.Prim] = {}
-        self.order: dict[Operand, int] = {}
-        self.canonicalizer = Canonicalizer(self.prims, self.order, nonzero)
+        self.canonicalizer = Canonicalizer(kernel, self.prims)
 
     def depth(self, operand: Operand) -> int:
         return self.depths.get(operand, 0) if type(operand) is Value else 0
 
     def fresh(self, like: Value, depth: int) -> Value:
         value = Value(like.type, like.name)
-        self.depths[value], self.order[value] = depth, len(self.order)
+        self.depths[value] = depth
+        self.canonicalizer.define(value)
         return value
 
     def find(self, key: Hashable) -> Value | None:
@@ -71,7 +72,7 @@ class ValueNumbering:
         if (known := simplified(op, args, like.type)) is not None:
             return known
         if self.hoist:
-            spelt, args = self.canonicalizer.spelling(op, args, lambda arg: self.negated(span, arg))
+            spelt, args = self.canonicalizer.spelling(op, args, lambda part: self.prim(span, Value(boolean), *part))
             op, exact = spelt, exact and spelt == op
         depth = here = len(self.frames) - 1
         if self.hoist and (not exact or like.type.bits == 64):

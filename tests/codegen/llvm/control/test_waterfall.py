@@ -1,4 +1,4 @@
-"""Flat indices that are split into rows and columns, which the CPU runs one row at a time."""
+"""Flat indices that are split into rows and columns, where the CPU runs each warp one row at a time."""
 
 import numpy as np
 import pytest
@@ -90,7 +90,7 @@ def test_values_outlive_the_rows_and_reach_a_collective():
 
 
 def test_each_atomic_happens_once():
-    @lw.kernel(threads=R * C)
+    @lw.kernel(threads=R * C, block=80)
     def column_sums(x: Array[i32, R, C], sums: Mut[i32, C], counts: Mut[i32, R]):
         i = lw.global_idx.x
         if i < R * C:

@@ -24,3 +24,16 @@ def test_only_a_second_pass_over_a_row_prefetches_the_next(target):
     x = floats(3, 100)
     close(centre(x, True), x - np.mean(x, 1, keepdims=True), atol=1e-5)
     assert ["@llvm.prefetch" in centre.source("llvm", x, twice) for twice in (True, False)] == [True, False]
+
+
+def test_a_flat_tile_is_prefetched_as_one_with_two_indices_is(target):
+    @lw.kernel(block=(16, 16), threads=(n, m))
+    def flat(x: Array[f32, m * n], rows: lw.Size[m], y: Out[f32, m * n]) -> None:
+        tile, i, j = lw.shared(f32, 16, 16), lw.global_idx.y, lw.global_idx.x
+        tile[lw.thread_idx.y, lw.thread_idx.x] = x[i * n + j] if i < m and j < n else 0.0
+        lw.sync_threads()
+        if i < m and j < n:
+            y[i * n + j] = tile[lw.thread_idx.y, lw.thread_idx.x]
+
+    close(flat(x := floats(20 * 37), 20), x)
+    assert "@llvm.prefetch" in flat.source("llvm", x, 20)

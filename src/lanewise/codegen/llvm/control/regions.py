@@ -22,6 +22,8 @@ from contextlib import contextmanager
 from lanewise.codegen.llvm.control.join_points import JoinPoint, in_form_of
 from lanewise.codegen.llvm.control.loops import loop
 from lanewise.codegen.llvm.control.operations import Operations
+from lanewise.codegen.llvm.control.predication import predicate
+from lanewise.codegen.llvm.control.row_loop import row_loop
 from lanewise.codegen.llvm.control.waterfall import waterfall
 from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpValue
@@ -46,6 +48,9 @@ class ControlFlow:
 
     def kernel(self) -> None:
         kernel = self.warp.kernel
+        if rows := self.driver.schedule.rows:
+            self.driver.end_warp(row_loop(self, rows))
+            return
         end = self.open_join(kernel, (n.Return, None), False)
         self.region(kernel.body)
         self.driver.end_warp(end.label)
@@ -76,7 +81,8 @@ class ControlFlow:
                         with self.without_versioning():
                             self.sequence(ops[position:], exit)
                         return
-                    self.branch(op)
+                    if not predicate(self, op):
+                        self.branch(op)
                 case n.Scope():
                     self.open_join(op, (n.Leave, op.label), self.structure.may_suspend(op))
                     self.region(op.body)

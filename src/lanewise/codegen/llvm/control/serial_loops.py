@@ -71,7 +71,9 @@ def _single_lane(control: ControlFlow, loop: n.Loop | n.For, lane: Reg) -> Itera
     saved = warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open
     warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory = SingleLane(warp.kernel), dict(warp.values), {}, {}
     warp.mask, control.driver.serial_lane = warp.known(1), lane
+    given, warp.given = warp.given, {}
     yield
+    warp.given = given
     warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open = saved
     addresses.storages.update(local)
     control.driver.serial_lane = None

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.lockstep.rows import RowLockstep, splits_rows
-from lanewise.codegen.llvm.structure import KernelStructure, trip_count
+from lanewise.codegen.llvm.schedule.row_costs import MIN_GAIN, pass_cost, ties_lanes
+from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import accesses_of, orders_memory
+from lanewise.ir.effects import accesses_of
 from lanewise.ir.exits import jumps_out_of, target_of
 from lanewise.ir.values import Value
 from lanewise.ir.walk import operands_of, regions_of, results_of, walk
@@ -20,9 +20,6 @@ from lanewise.ir.walk import operands_of, regions_of, results_of, walk
 _MAX_OPS = 400
 """The operations are emitted three times, so this bounds the growth of the code."""
 _MAX_EXTRA_PASSES = 2.0
-_SCALAR, _VECTOR, _MASKED_LOAD, _MASKED_STORE, _GATHER = 1, 3, 8, 30, 100
-"""Rough costs of one operation for a whole warp, in cycles."""
-_PER_THREAD = (n.Prim, n.Coordinate, n.Check, n.Load, n.Store, n.Atomic, n.Prefetch, n.If, n.Loop, n.For, n.Scope)
 
 
 class WaterfallPlan(NamedTuple):
@@ -54,10 +51,10 @@ def plan_waterfall(
 
     head = list(takewhile(is_repeatable, scope.body.ops))
     rows = RowLockstep(outer, scope, head)
-    before, after = _cost(scope.body, outer), _cost(scope.body, rows)
+    before, after = pass_cost(scope.body, outer), pass_cost(scope.body, rows)
     # A warp that lies in one row also gains from the divisions after the head, which get loops of their own.
-    at_best = _cost(scope.body, RowLockstep(outer, scope, walk(scope.body)))
-    if not rows.divisions or before - min(after, at_best) < _GATHER - _MASKED_STORE:
+    at_best = pass_cost(scope.body, RowLockstep(outer, scope, walk(scope.body)))
+    if not rows.divisions or before - min(after, at_best) < MIN_GAIN:
         return None
     last = max(at for at, op in enumerate(head) if rows.divisions.intersection(results_of(op)))
     return WaterfallPlan(scope, live_out, last + 1, rows, min((before - after) / after, _MAX_EXTRA_PASSES))
@@ -68,7 +65,7 @@ def _scope(structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit) -> tup
     size, taken = 0, []
     for op in ops:
         size += len(structure.within(op))
-        if size > _MAX_OPS or _ties_lanes(structure, op):
+        if size > _MAX_OPS or ties_lanes(structure, op):
             break
         taken.append(op)
     span, label = ops[0].span, n.Label()
@@ -87,35 +84,6 @@ def _scope(structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit) -> tup
     live_out = tuple(value for value in defined if value in used)
     results = tuple(Value(value.type, value.name) for value in live_out)
     return n.Scope(span, results, label, n.Region(tuple(taken), n.Leave(span, label, live_out))), live_out
-
-
-def _ties_lanes(structure: KernelStructure, op: n.Op) -> bool:
-    """Whether the lanes must run `op` together: they exchange values in it, or one may wait for another."""
-    inner = structure.within(op)
-    if structure.may_suspend(op) or not all(isinstance(one, _PER_THREAD) and not orders_memory(one) for one in inner):
-        return True
-    return any(isinstance(one, n.Loop) for one in inner) and any(isinstance(one, n.Atomic) for one in inner)
-
-
-def _cost(region: n.Region, lockstep: Lockstep) -> int:
-    """The cost of one masked pass over `region`."""
-    total = 0
-    for op in region.ops:
-        if isinstance(op, n.Load | n.Store | n.Atomic):
-            total += _access_cost(op, lockstep)
-        else:
-            total += _SCALAR if all(map(lockstep.form, results_of(op))) else _VECTOR
-            total += trip_count(op) * sum(_cost(inner, lockstep) for inner in regions_of(op))
-    return total
-
-
-def _access_cost(op: n.Load | n.Store | n.Atomic, lockstep: Lockstep) -> int:
-    indices = op.place.indices
-    if lockstep.is_uniform(*indices):
-        return _VECTOR
-    if not (lockstep.is_uniform(*indices[:-1]) and lockstep.form(indices[-1])):
-        return _GATHER
-    return _MASKED_LOAD if isinstance(op, n.Load) else _MASKED_STORE
 
 
 def min_row_length(plan: WaterfallPlan, spread: int) -> int:

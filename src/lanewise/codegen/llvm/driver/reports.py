@@ -46,9 +46,8 @@ class HostReports:
             out.jump_unless(warp.any(failing), passed, likely=False)
         lane = warp.first_lane(failing)
         out.put(self.site, literal(I64, self.sites[id(op)] + 1))
-        out.put(
-            self.thread, out.binary("add", out.binary("mul", WARP_NUMBER, warp.width), self.driver.serial_lane or lane)
-        )
+        first = self.driver.first_thread or out.binary("mul", WARP_NUMBER, warp.width)
+        out.put(self.thread, out.binary("add", first, self.driver.serial_lane or lane))
         self._write(self.words, message_values(op.message), lane)
         if warp.lockstep.survives_failure:
             self.driver.drain_fuel()
@@ -85,8 +84,12 @@ class HostReports:
         warp, out = self.warp, self.out
         exchange = f"cmpxchg ptr %arguments, i64 0, {out.get(self.site)} monotonic monotonic"
         out.jump_unless(out.cmpxchg(I64, exchange)[1], then)
-        out.emit(f"store {BLOCK_NUMBER}, {warp.word_address(abi.FAILED_BLOCK)}")
-        out.emit(f"store {out.get(self.thread)}, {warp.word_address(abi.FAILED_THREAD)}")
+        # In a loop over rows, the thread may belong to a later block.
+        blocks, thread = (
+            out.binary(name, out.get(self.thread), warp.kernel.block_threads) for name in ("udiv", "urem")
+        )
+        out.emit(f"store {out.binary('add', BLOCK_NUMBER, blocks)}, {warp.word_address(abi.FAILED_BLOCK)}")
+        out.emit(f"store {thread}, {warp.word_address(abi.FAILED_THREAD)}")
         for position in range(self.most_values):
             word = out.op(I64, f"load i64, {out.gep(self.words, position, 'i64')}")
             out.emit(f"store {word}, {warp.word_address(abi.FAILED_VALUES + position)}")

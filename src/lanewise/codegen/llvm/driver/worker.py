@@ -18,6 +18,8 @@ read more sequentially:
 - Warp-major, for 2D and 3D blocks whose warps are independent. Pass `w` runs warp `w` of every block, which follows the
   rows of the array.
 
+A kernel that splits its global index into rows runs a whole chunk as one loop over them (`control/row_loop.py`).
+
 Native code cannot be interrupted from Python. So a worker spends fuel in proportion to its work, at the end of each
 block and in long loops, and calls the host's `attend` when the fuel runs out. That is how it learns of Ctrl-C, or of
 another worker's failed check.
@@ -53,6 +55,7 @@ _CHUNKS_FOR_A_WORKER = 4
 Long chunks keep neighbouring blocks in one cache, and the short last ones let the workers finish together.
 """
 BLOCK_NUMBER = Reg(I64, "%block")
+CHUNK_START, CHUNK_END = Reg(I64, "%first"), Reg(I64, "%end")
 BLOCK_INDEX = tuple(Reg(I64, f"%block_{axis}") for axis in "xyz")
 
 
@@ -77,6 +80,8 @@ class Driver:
         """Whether any of the interleaved blocks has yielded in this pass, and so needs another."""
         self.interleaved = 1
         """The maximum number of blocks that a worker interleaves. `function` sets it."""
+        self.first_thread: Reg | None = None
+        """In a loop over rows, the number of the thread in lane 0, counted from the start of the current block."""
         self.serial_lane: Reg | None = None
         """In a loop that runs one thread at a time, the lane that the emitter takes for lane 0."""
         self._mask_partial_warp()
@@ -199,7 +204,7 @@ class Driver:
             out.declarations |= {"declare noalias ptr @aligned_alloc(i64, i64)", "declare void @free(ptr)"}
         begin_block, dispatch, warp_hint = self._begin_block(stride), self._dispatch(), out.loop_hint()
         warp_major = self.schedule.order is Order.WARP_MAJOR
-        last_warp = 0 if warp_major else self.warp_count
+        last_warp = 0 if warp_major or self.schedule.rows else self.warp_count
         if self.is_fissioned:
             counts, last = self.schedule.active_warps, len(self.resumes) - 1
             loops, last_warp = WarpLoops(out, body, [*self.resumes.values()], counts, self.state), counts[last]

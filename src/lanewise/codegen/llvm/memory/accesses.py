@@ -91,7 +91,10 @@ class Accesses:
             elif lane is None:
                 reg = self.interleaved.load(op) or access.load_lanes()
             else:
-                reg = access.read(access.type, self.addresses.of_lane(place, lane))
+                address = self.addresses.of_lane(place, lane)
+                if warp.mask_may_be_empty:
+                    address = out.select(warp.any(warp.mask), address, warp.word_address(0))
+                reg = access.read(access.type, address)
             reg = out.binary("icmp ne", reg, 0) if place.field.type is boolean else reg
             warp.define(op.result, Vector(reg) if reg.type.lanes else UniformValue(reg))
 

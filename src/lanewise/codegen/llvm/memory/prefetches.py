@@ -1,56 +1,72 @@
 """Inserts software prefetches for the access patterns that hardware prefetchers miss.
 
-Hardware follows a plain sequential stream, and prefetching one only costs time. Three patterns gain:
-
-- A 2D or 3D block works on a tile, and prefetches the next tile. In a loop with a barrier, that is the tile of the next
-  iteration. Otherwise it is the tile of the next block.
+- A block prefetches what a later block will touch (`lookahead.py`). A 1D block does that only for large arrays, and for
+  a plain sequential stream only where that gains. In a loop with a barrier, a 2D or 3D block prefetches the tile of the
+  next iteration instead.
 - A 1D block whose warps each touch every few cache lines in a strided loop prefetches a fixed distance ahead.
 - A second pass over a row finds that row in the cache and leaves memory idle, so it prefetches the next row.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from functools import partial, reduce
+from typing import NamedTuple
 
+from lanewise.analysis.affine import ONE, ZERO, Affine
 from lanewise.codegen.llvm.abi import CACHE_LINE
-from lanewise.codegen.llvm.emit.writer import I64, Reg, literal
+from lanewise.codegen.llvm.emit.writer import I64, NO, YES, Reg, literal
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs
+from lanewise.codegen.llvm.memory.lookahead import Lookahead
 from lanewise.codegen.llvm.structure import trip_count
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Buffer, Constant, Operand
-from lanewise.ir.walk import regions_of, results_of
+from lanewise.ir.values import Buffer, Constant, Operand, Value
+from lanewise.ir.walk import regions_of
+from lanewise.logic.poly import Poly
 
 _MAX_ITERATIONS = 32
 """In a longer loop, a block touches so much that the cache cannot also hold the next block's data."""
 _AHEAD, _AHEAD_IF_INTERLEAVED = 8192, 4096
+_THREADS_AHEAD = 256
+_LONG_ROW = 1024
+_LARGE_BYTES = 1 << 21
+"""A smaller array is probably in the L2 cache already."""
 _MAX_PLACES = 8
 """The maximum number of accesses to one array that get a prefetch."""
 _MAX_SPAN = 4 * CACHE_LINE
 
-Slopes = dict[Operand, int | None]
-"""How much each value grows from one tile to the next. A missing value is constant, and None means unknown."""
+
+class _Later(NamedTuple):
+    """Prefetch what `place` will be once the values in `steps` have grown by that much."""
+
+    place: n.Place
+    steps: dict[Value, int]
+    level: int = 2
 
 
 class Prefetches:
     def __init__(self, addresses: Addresses) -> None:
         self.addresses, self.out, self.structure = addresses, addresses.out, addresses.structure
-        self.steps: dict[int, list[int]] = {}
-        """For each access to a tile, by id: what to add to each index to reach the next tile."""
+        self.affine, self.lookahead = self.structure.affine, Lookahead(addresses)
+        self.later: dict[int, _Later] = {}
+        self.next_rows: dict[int, Operand] = {}
+        """For each access of a second pass, by id: what to add to its first index to reach the next row."""
         self.distances: dict[int, int] = {}
         """For each other access, by id: how many bytes ahead to prefetch."""
-        self._rows: set[tuple[Buffer, tuple[Operand, ...]]] = set()
+        self._rows: set[Hashable] = set()
         self._counts: Counter[Buffer] = Counter()
+        self._row_deltas: dict[int, Reg] | None = None
         kernel, ops = addresses.warp.kernel, self.structure.ops
-        self._is_flat = kernel.block[1:] == (1, 1)
+        self._is_flat, self._blocks = kernel.block[1:] == (1, 1), self.affine.coordinates("block_idx", [0])
         loops = [op for op in ops if isinstance(op, n.Loop | n.For)]
-        self._strided = {
-            id(op) for loop in loops if self._strides_over_block(loop) for op in self.structure.within(loop)
-        }
         if not self.structure.warp_major and not any(isinstance(op, n.Prefetch) for op in ops):
             if self._is_flat:
                 self._find_second_passes([loop for loop in loops if isinstance(loop, n.For)])
-            self._visit(kernel.body, {}, 1, by_block=True)
+                self._visit_flat(kernel.body, None, not self.structure.suspends)
+            else:
+                self._visit_tiled(kernel.body, dict.fromkeys(self._blocks, 1), 1)
         # Before Zen 4, AMD's hardware prefetcher follows interleaved blocks better without our help.
         ahead = 0 if addresses.warp.machine.is_early_zen else _AHEAD_IF_INTERLEAVED
         for op in (op for loop in loops if id(loop) in self.structure.striding for op in self.structure.within(loop)):
@@ -58,88 +74,144 @@ class Prefetches:
                 self.distances[id(op)] = ahead
 
     def _find_second_passes(self, loops: Iterable[n.For]) -> None:
-        read: set[tuple[Buffer, Operand]] = set()
+        read: set[tuple[Buffer, Affine]] = set()
         for loop in loops:
             accesses = (op for op in loop.body.ops if isinstance(op, n.Load | n.Store))
-            along = [op for op in accesses if op.place.indices[1:] == (loop.index,)]
-            rows = {(op.place.buffer, op.place.indices[0]) for op in along if isinstance(op, n.Load)}
+            along = [(op, row) for op in accesses if (row := self._row_along(op.place, loop)) is not None]
+            rows = {(op.place.buffer, row) for op, row in along if isinstance(op, n.Load)}
             again = {row for _, row in rows & read}
-            for op in along:
-                if op.place.indices[0] in again:
-                    self._consider(op, [1, 0])
+            for op, row in along:
+                if row in again and self._is_first_of_its_row(op.place):
+                    self.next_rows[id(op)] = loop.stop if len(op.place.indices) == 1 else Constant(loop.stop.type, 1)
             read |= rows
 
-    def _strides_over_block(self, loop: n.Loop | n.For) -> bool:
-        """Whether the warps of a block share out the loop's range, as in `range(thread_idx.x, m, block_dim.x)`."""
-        warp = self.addresses.warp
-        is_apart = isinstance(loop, n.For) and isinstance(loop.step, Constant) and loop.step.value > warp.width
-        return is_apart and warp.kernel.block_threads > warp.width
+    def _row_along(self, place: n.Place, loop: n.For) -> Affine | None:
+        """If `place` is `[row, j]` or `[row * stop + j]` for the loop's `j`, gives `row * stop`."""
+        forms, index, length = list(map(self.affine.of_index, place.indices)), Affine.of(loop.index), loop.stop
+        if len(forms) == 2 and forms[1] == index:
+            return forms[0] * self.affine.of_index(length)
+        if len(forms) == 1 and loop.index not in (start := forms[0] - index).atoms and start != ZERO:
+            return start
+        return None
 
-    def _visit(self, region: n.Region, slopes: Slopes, iterations: int, by_block: bool) -> None:
+    def _visit_flat(self, region: n.Region, loop: n.For | None, is_certain: bool) -> None:
+        """`loop` is the enclosing one, if the warps share out its range as in `range(thread_idx.x, m, block_dim.x)`.
+
+        `is_certain` says that `region` runs at most once, and that no data decides whether it does.
+        """
+        warp = self.addresses.warp
         for op in region.ops:
-            slopes.update(dict.fromkeys(results_of(op)))
             match op:
-                case n.Coordinate():
-                    slopes[op.result] = int(by_block and (op.kind, op.axis) == ("block_idx", 0))
-                case n.Prim():
-                    slopes[op.result] = _slope(op, [slopes.get(arg, 0) for arg in op.args])
-                case n.Load(place=place) | n.Store(place=place) if self._is_flat:
-                    moves = any(slopes.get(index, 0) != 0 for index in place.indices)
-                    if moves and id(op) in self._strided and self._is_first_of_its_row(place):
-                        self.distances[id(op)] = _AHEAD
-                case n.Load() | n.Store() if iterations <= _MAX_ITERATIONS:
-                    self._consider(op, [slopes.get(index, 0) for index in op.place.indices])
-                case n.For(step=Constant(value=int(step))) if self.addresses.structure.may_suspend(op):
-                    self._visit(op.body, {**dict.fromkeys(op.params), op.index: step}, 1, by_block=False)
+                case n.Load() | n.Store() | n.Atomic() if id(op) not in self.next_rows and (loop or is_certain):
+                    self._consider_flat(op, loop)
+                case n.For(step=Constant(value=step)) if step > warp.width and warp.kernel.block_threads > warp.width:
+                    self._visit_flat(op.body, op, False)
+                case n.If():
+                    inputs = self.lookahead.inputs(op.condition) if is_certain else None
+                    for inner in regions_of(op):
+                        self._visit_flat(inner, loop, inputs is not None and not self.lookahead.are_loaded(inputs))
+                case n.For() | n.Loop() | n.Scope():
+                    self._visit_flat(op.body, loop, False)
+
+    def _consider_flat(self, op: n.Load | n.Store | n.Atomic, loop: n.For | None) -> None:
+        warp, place = self.addresses.warp, op.place
+        if place.buffer.space != "global" or self.addresses.is_uniform(place):
+            return
+        inputs = self.lookahead.inputs(*place.indices)
+        if inputs is not None and inputs.isdisjoint(self._blocks):
+            return
+        is_loaded = inputs is not None and self.lookahead.are_loaded(inputs)
+        if loop is not None and not is_loaded:
+            if self._is_first_of_its_row(place):
+                self.distances[id(op)] = _AHEAD
+        elif inputs is not None and all(map(self.structure.is_product, place.buffer.shape)):
+            by_block = dict.fromkeys(self._blocks, ONE)
+            is_plain = not is_loaded and all(self.affine.step(index, by_block) is not None for index in place.indices)
+            # AMD's hardware follows a plain stream, and prefetching one there only costs time.
+            if not (is_plain and warp.machine.is_zen) and self._is_first_of_its_row(place):
+                blocks = -(-_THREADS_AHEAD // warp.kernel.block_threads)
+                self.later[id(op)] = _Later(place, dict.fromkeys(self._blocks, blocks), level=2 if loop else 1)
+
+    def _visit_tiled(self, region: n.Region, steps: dict[Value, int], iterations: int) -> None:
+        for op in region.ops:
+            match op:
+                case n.Load() | n.Store() if iterations <= _MAX_ITERATIONS and op.place.buffer.space == "global":
+                    inputs = self.lookahead.inputs(*op.place.indices) or set()
+                    if self._spans_rows(op.place, inputs, steps) and self._is_first_of_its_row(op.place):
+                        self.later[id(op)] = _Later(op.place, steps)
+                case n.For(step=Constant(value=int(step))) if self.structure.may_suspend(op):
+                    self._visit_tiled(op.body, {op.index: step}, 1)
                 case n.For():
-                    slopes.update({**dict.fromkeys(op.params), op.index: slopes.get(op.start, 0)})
-                    self._visit(op.body, slopes, iterations * trip_count(op), by_block)
+                    self._visit_tiled(op.body, steps, iterations * trip_count(op))
                 case n.If() | n.Scope():
                     for inner in regions_of(op):
-                        self._visit(inner, slopes, iterations, by_block)
+                        self._visit_tiled(inner, steps, iterations)
 
-    def _consider(self, op: n.Load | n.Store, slopes: list[int | None]) -> None:
-        steps = [slope for slope in slopes if slope is not None]
-        if 1 < len(steps) == len(slopes) and any(steps) and self._is_first_of_its_row(op.place):
-            self.steps[id(op)] = steps
+    def _spans_rows(self, place: n.Place, inputs: set[Operand], steps: dict[Value, int]) -> bool:
+        rows = self.affine.coordinates("thread_idx", [1, 2])
+        return not inputs.isdisjoint(steps) and (len(place.indices) > 1 or not inputs.isdisjoint(rows))
 
     def _is_first_of_its_row(self, place: n.Place) -> bool:
-        key = place.buffer, place.indices[:-1]
+        """Accesses whose indices differ only by a small constant in the last share one prefetch."""
+        forms = list(map(self.affine.of_index, place.indices))
+        key = place.buffer, *forms[:-1], *(form - (form.offset + 8) % 16 for form in forms[-1:])
         if place.buffer.space != "global" or key in self._rows or self._counts[place.buffer] >= _MAX_PLACES:
             return False
         self._rows.add(key)
         self._counts[place.buffer] += 1
         return True
 
-    def before(self, op: n.Load | n.Store, runs: Runs) -> None:
+    def before(self, op: n.Load | n.Store | n.Atomic, runs: Runs) -> None:
         """Emits the prefetches, if any, that were planned for the access `op`."""
-        storage, last = self.addresses.storage(op.place.buffer), max(runs.offsets)
+        out, place, last = self.out, op.place, max(runs.offsets)
         if min(runs.offsets) < 0 or last >= _MAX_SPAN:
             return
-        if distance := self.distances.get(id(op)):
-            self._fetch(runs.starts[0], range(distance, distance + last + 1, CACHE_LINE))
-        elif steps := self.steps.get(id(op)):
+        lines, whole_lines = (*range(0, last, CACHE_LINE), last), range(0, last + 1, CACHE_LINE)
+        if (distance := self.distances.get(id(op))) is not None:
+            self._fetch(out.gep(runs.starts[0], distance), whole_lines if distance else ())
+        elif (rows := self.next_rows.get(id(op))) is not None:
+            storage, count = self.addresses.storage(place.buffer), out.resize(self.addresses.warp.lane(rows, 0), "i64")
             for start in runs.starts:
-                for step, stride in zip(steps, storage.strides, strict=True):
-                    start = self.addresses.advance(start, literal(I64, step), stride, storage.unit)
-                self._fetch(start, (*range(0, last, CACHE_LINE), last))
+                self._fetch(self.addresses.advance(start, count, storage.strides[0], storage.unit), lines)
+        elif self._row_deltas is not None:
+            if delta := self._row_deltas.get(id(op)):
+                with out.when(out.binary("icmp ne", delta, 0)):
+                    self._fetch(out.gep(runs.starts[0], delta), whole_lines, level=1)
+        elif later := self.later.get(id(op)):
+            with out.when(self._is_large(place.buffer) if self._is_flat else YES):
+                for lane in range(0, len(runs.offsets), runs.run):
+                    start = self.lookahead.address(place, lane, later.steps)
+                    self._fetch(start, whole_lines if self._is_flat else lines, later.level)
 
-    def _fetch(self, start: Reg, offsets: Iterable[int]) -> None:
-        """Prefetches into the L2 cache. In L1, rows that are a power of two apart would evict each other."""
+    def start_row(self, index: Value, first: Reg, length: Reg) -> None:
+        """In a loop over rows, finds how far each access lies from the same column of a later row.
+
+        The global index `index` is `first` at the start of this row, and the rows are `length` long.
+        """
+        out, chosen = self.out, {key: later.place for key, later in self.later.items() if later.level == 1}
+        deltas = {key: out.temporary(literal(I64, 0)) for key in chosen}
+        is_large = {place.buffer: self._is_large(place.buffer) for place in chosen.values()}
+        with out.when(reduce(partial(out.binary, "or"), is_large.values(), NO)):
+            rows = out.binary("udiv", out.binary("add", length, _THREADS_AHEAD - 1), length)
+            whole_rows = out.binary("mul", rows, length)
+            ahead = out.select(out.binary("icmp ule", length, _LONG_ROW), whole_rows, _THREADS_AHEAD)
+            ends = [out.resize(at, f"i{index.type.bits}") for at in (first, out.binary("add", first, ahead))]
+            for key, place in chosen.items():
+                here, there = (
+                    out.cast("ptrtoint", self.lookahead.address(place, 0, {}, {index: at}), "i64") for at in ends
+                )
+                out.put(deltas[key], out.select(is_large[place.buffer], out.binary("sub", there, here), 0))
+        self._row_deltas = {key: out.get(delta) for key, delta in deltas.items()}
+
+    def end_rows(self) -> None:
+        """What follows is the version for very short rows, which gets no prefetches of later blocks."""
+        self._row_deltas = {}
+
+    def _is_large(self, array: Buffer) -> Reg:
+        size = self.addresses.extent(math.prod(array.shape, start=Poly.of(array.element.size)))
+        return self.out.binary("icmp uge", size, _LARGE_BYTES)
+
+    def _fetch(self, start: Reg, offsets: Iterable[int], level: int = 2) -> None:
+        """Tiles and rows go to the L2 cache. In L1, rows that are a power of two apart would evict each other."""
         for offset in offsets:
-            self.out.prefetch(self.out.gep(start, offset), level=2)
-
-
-def _slope(op: n.Prim, slopes: list[int | None]) -> int | None:
-    match op.op, slopes, op.args:
-        case _ if all(slope == 0 for slope in slopes):
-            return 0
-        case "add" | "sub", [int(a), int(b)], _:
-            return a + b if op.op == "add" else a - b
-        case "convert", [slope], _ if op.result.type.is_integer:
-            return slope
-        case "mul", [int(slope), _], (_, Constant(value=int(factor))):
-            return slope * factor
-        case "mul", [_, int(slope)], (Constant(value=int(factor)), _):
-            return slope * factor
-    return None
+            self.out.prefetch(self.out.gep(start, offset), level)

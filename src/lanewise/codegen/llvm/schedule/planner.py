@@ -14,6 +14,7 @@ from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
 from lanewise.codegen.llvm.schedule.row_walks import transposed_walks
+from lanewise.codegen.llvm.schedule.rows import plan_rows
 from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
@@ -32,7 +33,11 @@ def plan(kernel: Kernel, machine: CpuModel) -> Plan:
     """A lowered kernel has its warp size built in, so any narrower vector may stand for a warp."""
     vectorised = _at_width(replace(kernel, warp_size=widest(kernel, machine)), machine)
     is_free = machine.forced_width is None and machine.forced_serial_lanes is None
-    return _at_width(replace(kernel, warp_size=1), machine) if is_free and is_better_scalar(*vectorised) else vectorised
+    return (
+        _at_width(replace(kernel, warp_size=1), machine)
+        if is_free and not vectorised.schedule.rows and is_better_scalar(*vectorised)
+        else vectorised
+    )
 
 
 def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
@@ -43,7 +48,9 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
     suspension, active_warps = Suspension.COROUTINES if structure.suspends else Suspension.NONE, []
     if structure.top_level_barriers:
         suspension, active_warps = Suspension.FISSION, active_warp_counts(kernel, structure)
-    divergent = DivergentLoops(structure, lockstep, machine, width)
+    rows = plan_rows(structure, lockstep)
+    order, usual = (Order.BY_ROWS, rows.lockstep) if rows else (order, lockstep)
+    divergent = DivergentLoops(structure, usual, machine, width)
 
     def schedule_loop(op: n.Loop | n.For) -> LoopSchedule:
         serial_lanes = divergent.serial_lanes(op)
@@ -55,7 +62,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
             polls=id(op) in structure.polling,
             strides=id(op) in structure.striding,
             wide_masks=divergent.needs_wide_masks(op),
-            transposed=transposed_walks(structure, lockstep, op) if isinstance(op, n.For) else (),
+            transposed=transposed_walks(structure, usual, op) if isinstance(op, n.For) else (),
         )
 
     accumulated = accumulations(kernel, structure.ops, structure.used)
@@ -68,5 +75,6 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
         loops={id(op): schedule_loop(op) for op in structure.ops if isinstance(op, n.Loop | n.For)},
         privatized={array: op for array, op in accumulated.items() if all(map(structure.is_product, array.shape))},
         nontemporal=nontemporal_arrays(structure, machine),
+        rows=rows,
     )
     return Plan(schedule, structure, lockstep)

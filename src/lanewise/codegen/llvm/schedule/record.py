@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
+from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Buffer
@@ -17,6 +18,7 @@ class Order(Enum):
     BY_BLOCK = "one block at a time"
     INTERLEAVED = "interleaved blocks"
     WARP_MAJOR = "warp-major"
+    BY_ROWS = "by rows of the global index"
 
 
 class Suspension(Enum):
@@ -56,6 +58,8 @@ class CpuSchedule(NamedTuple):
     """The arrays that each worker may accumulate in a copy of its own, each with one of its atomics."""
     nontemporal: tuple[Buffer, ...]
     """The arrays that are stored past the cache, if they prove large and are written in order."""
+    rows: RowPlan | None = None
+    """For the order `BY_ROWS`."""
 
     def is_serial(self, loop: LoopSchedule) -> bool:
         return loop.serial_lanes >= self.width or self.width == 1

@@ -81,6 +81,8 @@ class WarpState:
         self.lockstep = lockstep
         self.out = WideMaskWriter()
         self.values: dict[Value, WarpValue] = {}
+        self.given: dict[Operand, WarpValue] = {}
+        """The results of the `Prim`s that a loop over rows has already computed."""
         self.prefix_counts: dict[Operand, PrefixCount] = {}
         """The vectors in `values` that are known to be prefix counts."""
         self.in_memory: dict[Operand, Variable] = {}
@@ -91,6 +93,8 @@ class WarpState:
         self.mask = self.full
         self.vectorised_by_rows: dict[int, set[int]] = {}
         """For the first division of each waterfall loop, the operations in it that need no gather. All are ids."""
+        self.mask_may_be_empty = False
+        """Whether loads must be safe with no active lane. Only `control/predication.py` sets this."""
         self.expects_lane_ranges = False
         """Whether the active lanes are usually consecutive, and not the whole warp. This is only a hint."""
 

@@ -1,0 +1,108 @@
+"""Computes the address that an access will have in a later block or iteration, for a prefetch.
+
+The index is computed again, for one lane and in scalar code, from a later block index or loop index. That follows any
+arithmetic, such as the divisions of a permutation, and also loads of read-only memory, such as a row's number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from lanewise.codegen.llvm import abi
+from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX
+from lanewise.codegen.llvm.emit.writer import Reg
+from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
+from lanewise.codegen.llvm.values.arithmetic import compute
+from lanewise.codegen.llvm.values.prims import thread_index
+from lanewise.ir import nodes as n
+from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import results_of
+
+_MAX_OPS = 64
+
+
+class Lookahead:
+    def __init__(self, addresses: Addresses) -> None:
+        self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
+        kernel = self.warp.kernel
+        self._sources: dict[Operand, n.Op | None] = dict.fromkeys((*kernel.sizes.values(), *kernel.scalars))
+        """The values that can be computed ahead, each with its definition unless it is an argument."""
+        for op in addresses.structure.ops:
+            if isinstance(op, n.For):
+                self._sources[op.index] = op
+            elif isinstance(op, n.Prim | n.Coordinate) or (isinstance(op, n.Load) and self._may_load_early(op.place)):
+                self._sources.update((value, op) for value in results_of(op) if not value.type.is_float)
+
+    def _may_load_early(self, place: n.Place) -> bool:
+        buffer = place.buffer
+        is_fixed = buffer.space == "global" and not buffer.writable and buffer.name not in self.addresses.aliased
+        return is_fixed and place.field.type.is_integer and all(map(self.addresses.structure.is_product, buffer.shape))
+
+    def are_loaded(self, inputs: Iterable[Operand]) -> bool:
+        """Whether any of `inputs` comes from memory."""
+        return any(isinstance(self._sources[value], n.Load) for value in inputs)
+
+    def inputs(self, *operands: Operand) -> set[Operand] | None:
+        """The values from which `operands` are computed, or None if that cannot be done ahead."""
+        pending, seen = list(operands), set()
+        while pending:
+            if isinstance(value := pending.pop(), Value) and value not in seen:
+                seen.add(value)
+                if value not in self._sources or len(seen) > _MAX_OPS:
+                    return None
+                match op := self._sources[value]:
+                    case n.Prim():
+                        pending += op.args
+                    case n.Load():
+                        pending += op.place.indices
+                    case n.For():
+                        pending.append(op.start)
+        return set(seen)
+
+    def address(
+        self, place: n.Place, lane: int, steps: Mapping[Value, int], given: Mapping[Value, Reg] | None = None
+    ) -> Reg:
+        """The address in `lane` once the values in `steps` have grown by that much, or have become `given`.
+
+        It may lie outside the array.
+        """
+        known: dict[tuple[Operand, bool], Reg] = {(value, True): reg for value, reg in (given or {}).items()}
+
+        def value_of(operand: Operand, is_ahead: bool) -> Reg:
+            if isinstance(operand, Constant) or (op := self._sources[operand]) is None:
+                return self.warp.scalar(operand)
+            if (operand, is_ahead) not in known:
+                reg = computed(op, is_ahead)
+                step = steps.get(operand, 0) * is_ahead
+                known[operand, is_ahead] = self.out.binary("add", reg, step) if step else reg
+            return known[operand, is_ahead]
+
+        def computed(op: n.Op, is_ahead: bool) -> Reg:
+            match op:
+                case n.Prim(args=(*_, last)):
+                    args = [value_of(arg, is_ahead) for arg in op.args]
+                    constant = int(last.value) if isinstance(last, Constant) else None
+                    return compute(self.warp, op.op, args, op.args[0].type, op.result.type, constant)
+                case n.Load():
+                    return self._load(op.place, [value_of(index, is_ahead) for index in op.place.indices])
+                case n.For():
+                    done = self.out.binary("sub", self.warp.lane(op.index, lane), value_of(op.start, False))
+                    return self.out.binary("add", value_of(op.start, is_ahead), done)
+            assert isinstance(op, n.Coordinate)
+            return self.out.resize(self._coordinate(op, lane), f"i{op.result.type.bits}")
+
+        return self.addresses.of_element(place, [value_of(index, True) for index in place.indices])
+
+    def _coordinate(self, op: n.Coordinate, lane: int) -> Reg:
+        warp = self.warp
+        if op.kind != "thread_idx":
+            return BLOCK_INDEX[op.axis] if op.kind == "block_idx" else warp.argument(abi.GRID + op.axis)
+        return self.out.extract(warp.expand(thread_index(warp, op), f"i{op.result.type.bits}"), lane)
+
+    def _load(self, place: n.Place, indices: list[Reg]) -> Reg:
+        """No check or proof covers this load, so an index that is out of bounds reads scratch memory instead."""
+        out, addresses, type = self.out, self.addresses, stored_type(place.field)
+        pairs = zip(indices, map(addresses.extent, place.buffer.shape), strict=True)
+        is_inside = out.conjunction(out.binary("icmp ult", out.resize(index, "i64"), extent) for index, extent in pairs)
+        address = out.select(is_inside, addresses.of_element(place, indices), self.warp.word_address(0))
+        return out.op(type, f"load {type}, {address}, align {place.field.type.size}")

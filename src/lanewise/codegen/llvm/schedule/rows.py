@@ -1,0 +1,142 @@
+"""Finds the kernels that split their global index into a row and a column, and are faster run as a loop over rows.
+
+`control/row_loop.py` emits that loop. It forms its vectors without regard to warps or blocks, so the kernel must use
+its thread and block index only as the global index, and nothing may tie its threads together.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise.analysis.affine import Affine
+from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.lane_forms import LaneForm, uniform
+from lanewise.analysis.lockstep.rows import AssumingLockstep
+from lanewise.codegen.llvm.schedule.row_costs import MIN_GAIN, SETUP, pass_cost, ties_lanes
+from lanewise.codegen.llvm.structure import KernelStructure
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import accesses_of
+from lanewise.ir.types import u64
+from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import operands_of, regions_of
+
+_MAX_OPS = 1000
+"""The kernel is emitted three times, so this bounds the growth of the code."""
+
+
+class RowPlan(NamedTuple):
+    global_index: Value
+    guard: n.Prim | None
+    """The test `index < bound`, if the threads that fail it do nothing."""
+    head: tuple[n.Prim | n.Coordinate, ...]
+    """What is computed once for a row, in order: the values that are the same along it, and `columns`."""
+    columns: frozenset[Operand]
+    """The values that grow by one from each thread of a row to the next: the index, its remainders and their copies."""
+    divisions: tuple[n.Prim, ...]
+    """The divisions of `columns`. A row ends where any of their quotients changes."""
+    lockstep: Lockstep
+    """The lane forms within a row."""
+    min_length: int
+    """With shorter rows than this, gathers are cheaper."""
+
+
+def plan_rows(structure: KernelStructure, outer: Lockstep) -> RowPlan | None:
+    kernel, width = structure.kernel, structure.kernel.warp_size
+    divisions = (op for op in structure.ops if isinstance(op, n.Prim) and op.op in ("floordiv", "mod"))
+    if all(outer.form(op.result) for op in divisions) or not _has_free_threads(structure):
+        return None
+    if (index := _global_index(structure)) is None:
+        return None
+    head, columns, splits, fixed = _row_values(structure, index)
+    if not splits:
+        return None
+    divisors = (outer.form(op.args[1]) or uniform(width) for op in splits)
+    along = LaneForm(width, tuple(range(width)), min(width, *(form.common_power_of_two for form in divisors)))
+    forms = dict.fromkeys(columns, along) | {op.result: uniform(width) for op in splits if op.op == "floordiv"}
+    if guard := _guard(structure, index, fixed):
+        forms[guard.result] = uniform(width)
+    lockstep = AssumingLockstep(kernel, forms)
+    before, after = pass_cost(kernel.body, outer), pass_cost(kernel.body, lockstep)
+    if before - after < MIN_GAIN:
+        return None
+    min_length = -(-width * (after + SETUP) // before)
+    if any(isinstance(divisor := op.args[1], Constant) and divisor.value < min_length for op in splits):
+        return None
+    return RowPlan(index, guard, tuple(head), frozenset(columns), tuple(splits), lockstep, min_length)
+
+
+def _has_free_threads(structure: KernelStructure) -> bool:
+    kernel = structure.kernel
+    if kernel.block[1:] != (1, 1) or kernel.block_threads % kernel.warp_size or len(structure.ops) > _MAX_OPS:
+        return False
+    if any(access.buffer.space == "shared" for op in structure.ops for access in accesses_of(op)):
+        return False
+    # A total is accumulated block by block, which keeps its rounding error low.
+    totals = (op for op in structure.ops if isinstance(op, n.Atomic) and op.result.type.is_float)
+    if any(all(isinstance(index, Constant) for index in op.place.indices) for op in totals):
+        return False
+    return not structure.polling and not any(ties_lanes(structure, op) for op in kernel.body.ops)
+
+
+def _global_index(structure: KernelStructure) -> Value | None:
+    """The value `block_idx.x * block_dim.x + thread_idx.x`, if those two indices are used for nothing else."""
+    affine, kernel = structure.affine, structure.kernel
+    threads, blocks = affine.coordinates("thread_idx"), affine.coordinates("block_idx", [0])
+    if len(threads) != 1 or len(blocks) != 1:
+        return None
+    wanted, parts, index = (
+        Affine.of(blocks[0]) * kernel.block_threads + Affine.of(threads[0]),
+        {*threads, *blocks},
+        None,
+    )
+    for op in structure.ops:
+        if any(not parts.isdisjoint(operands_of(region.exit)) for region in regions_of(op)):
+            return None
+        if not parts.isdisjoint(operands_of(op)):
+            if not (isinstance(op, n.Prim) and op.result.type.is_integer and any(op is top for top in kernel.body.ops)):
+                return None
+            if index is None and affine.of(op.result) == wanted and op.result.type.bits >= 32:
+                index = op.result
+            else:
+                parts.add(op.result)
+    return index
+
+
+def _row_values(
+    structure: KernelStructure, index: Value
+) -> tuple[list[n.Prim | n.Coordinate], set[Value], list[n.Prim], set[Operand]]:
+    """The `head`, `columns` and `divisions` of a plan, and the values that are the same for all rows."""
+    kernel = structure.kernel
+    fixed: set[Operand] = {*kernel.sizes.values(), *kernel.scalars}
+    by_row, columns = set(fixed), {index}
+    head: list[n.Prim | n.Coordinate] = []
+    divisions = []
+    for op in structure.ops:
+        if isinstance(op, n.Coordinate) and op.kind != "thread_idx" and (op.kind, op.axis) != ("block_idx", 0):
+            fixed.add(op.result)
+            by_row.add(op.result)
+        elif not isinstance(op, n.Prim) or not all(x.type.is_integer for x in (op.result, *op.args)):
+            continue
+        elif by_row.issuperset(values := [arg for arg in op.args if isinstance(arg, Value)]):
+            by_row.add(op.result)
+            fixed.update([op.result] if fixed.issuperset(values) else [])
+        elif op.args[0] not in columns or not fixed.issuperset(values[1:]):
+            continue
+        elif op.op == "convert" and op.exact and op.result.type.bits >= index.type.bits:
+            columns.add(op.result)
+        elif op.op in ("floordiv", "mod") and not op.result.type.is_signed:
+            (columns if op.op == "mod" else by_row).add(op.result)
+            divisions.append(op)
+        else:
+            continue
+        head.append(op)
+    return head, columns, divisions, fixed
+
+
+def _guard(structure: KernelStructure, index: Value, fixed: set[Operand]) -> n.Prim | None:
+    match [op for op in structure.kernel.body.ops if not isinstance(op, n.Prim | n.Coordinate)]:
+        case [n.If(condition=condition, otherwise=n.Region(ops=()))]:
+            match test := structure.affine.definitions.get(condition):
+                case n.Prim(op="lt", args=(left, bound)) if left is index and index.type is not u64:
+                    return test if isinstance(bound, Constant) or bound in fixed else None
+    return None

@@ -1,0 +1,105 @@
+"""Kernels that split their global index, which the CPU runs as a loop over rows."""
+
+import numpy as np
+import pytest
+from support.guard_pages import between_guard_pages
+from support.ir import lowered_ir
+
+import lanewise as lw
+from lanewise import Array, Mut, f32, i32, i64
+from lanewise.codegen.llvm.machine import host
+from lanewise.codegen.llvm.schedule.record import Order
+from lanewise.codegen.llvm.source import generate, schedule_of
+
+R, C, H, V = lw.sizes("R C H V")
+ROW_LENGTHS = [1, 3, 9, 17, 31, 32, 33, 64, 100, 257, 4200]
+
+
+def runs_by_rows(kernel, *args):
+    lowered = lowered_ir(kernel, "cpu", *args)
+    return schedule_of(lowered).order is Order.BY_ROWS and not generate(lowered, host()).gathers
+
+
+def floats(*shape):
+    return np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
+
+
+@lw.kernel(threads=R * H * C, block=64)
+def look_up(ids: Array[i32, R], table: Array[f32, V, C], out: Mut[f32, H, R, C]):
+    i = lw.global_idx.x
+    row, rest = divmod(i, H * C)
+    if row >= R:
+        return
+    head, column = rest // C, rest % C
+    before = table[ids[row], column - 1] if column > 0 else 0.0
+    out[head, row, column] += table[ids[row], column] + before + i
+
+
+def looked_up(ids, table, heads):
+    rows = table[ids] + np.pad(table[ids], ((0, 0), (1, 0)))[:, :-1]
+    return (rows[:, None] + np.arange(rows.size * heads).reshape(len(ids), heads, -1)).transpose(1, 0, 2)
+
+
+def test_rows_of_every_length(machine):
+    kernel, ids = look_up.options(), np.int32([3, 0, 3, 1, 2])
+    for length in ROW_LENGTHS:
+        table, padded = floats(4, length), np.zeros((3, 5, length + 9), np.float32)
+        kernel(ids, table, padded[..., :length])
+        np.testing.assert_array_equal(padded, np.pad(looked_up(ids, table, 3), ((0, 0), (0, 0), (0, 9))))
+    assert runs_by_rows(kernel, ids, table, padded[..., :length])
+
+
+def test_workers_share_large_arrays_and_prefetch_no_row_number_past_the_end():
+    ids, table = between_guard_pages(1000, at_end=True), floats(1000, 600)
+    with lw.target("cpu"):
+        look_up(ids, table, out := np.zeros((1, 1000, 600), np.float32))
+    np.testing.assert_array_equal(out, looked_up(ids, table, 1))
+    assert "@llvm.prefetch" in look_up.source("llvm", ids, table, out)
+
+
+@pytest.mark.parametrize(("length", "thread", "block"), [(3, 7, 0), (50, 37, 1), (200, 17, 6)])
+def test_a_failure_names_its_own_thread_and_block(length, thread, block):
+    with lw.target("cpu"), pytest.raises(lw.KernelError, match=rf"thread {thread} of block {block} .*table\[4, 0\]"):
+        look_up(np.int32([0, 1, 4]), floats(4, length), floats(1, 3, length))
+
+
+def test_even_rows_keep_pairs_of_lanes_together(target):
+    @lw.kernel(threads=R * 2 * C)
+    def stretch(x: Array[f32, R, C], out: Mut[f32, R * 2 * C]):
+        i = lw.global_idx.x
+        if i < R * 2 * C:
+            out[i] = x[i // (2 * C), i % (2 * C) // 2]
+
+    for length in (1, 13, 50):
+        stretch(x := floats(5, length), out := np.zeros(10 * length, np.float32))
+        np.testing.assert_array_equal(out, x.repeat(2))
+    assert runs_by_rows(stretch)
+
+
+def test_each_row_of_a_grid_starts_again(target):
+    @lw.kernel(block=32)
+    def planes(x: Array[i64, H, R, C], out: Mut[i64, H, R, C]):
+        i, plane = lw.global_idx.x, lw.block_idx.y
+        if i < R * C and plane < H:
+            total = 0
+            for k in range(x[plane, i // C, i % C]):
+                total += k * (i % C) + i // C
+            out[plane, i // C, i % C] += total
+
+    x = np.random.default_rng(0).integers(0, 9, (3, 4, 37))
+    planes[(6, 3), 32](x, out := np.zeros_like(x))
+    _, rows, columns = np.indices(x.shape)
+    np.testing.assert_array_equal(out, x * (x - 1) // 2 * columns + x * rows)
+    assert schedule_of(lowered_ir(planes, "cpu")).order is Order.BY_ROWS
+
+
+def test_a_kernel_that_reads_its_thread_index_keeps_its_blocks(target):
+    @lw.kernel(threads=R * C, block=64)
+    def ranks(out: Mut[i64, R, C]):
+        i = lw.global_idx.x
+        if i < R * C:
+            out[i // C, i % C] = lw.thread_idx.x
+
+    ranks(out := np.zeros((3, 50), np.int64))
+    np.testing.assert_array_equal(out.ravel(), np.arange(150) % 64)
+    assert schedule_of(lowered_ir(ranks, "cpu")).order is Order.BY_BLOCK
