@@ -15,7 +15,9 @@ PAGE = FOLDER.parent / "docs" / "performance.md"
 
 def groups() -> list[str]:
     """Found without importing, since a group's rivals may not be installed."""
-    return sorted(path.stem for path in FOLDER.glob("*.py") if re.search(r"^def run\(\)", path.read_text(), re.M))
+    modules = {path.stem: path for path in FOLDER.glob("*.py")}
+    modules |= {path.parent.name: path for path in FOLDER.glob("*/__init__.py")}
+    return sorted(name for name, path in modules.items() if re.search(r"^def run\(\)", path.read_text(), re.M))
 
 
 def publish(group: str, text: str) -> None:
