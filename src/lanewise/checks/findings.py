@@ -197,13 +197,22 @@ class ScratchOverflow(_Finding):
 class OutOfBounds(_Finding):
     """With these sizes, this thread fails `check`. `values` fill its message, with None for those not known."""
 
-    code = "out-of-bounds"
+    code: ClassVar[str] = "out-of-bounds"
     check: n.Check
     sizes: Mapping[str, int]
     thread: ThreadId
     values: tuple[int | None, ...]
     remedy: tuple[SizeCondition, ...]
     """If there are any, they are proved to rule out every such failure on this line."""
+
+
+@dataclass(frozen=True)
+class PossibleOutOfBounds(OutOfBounds):
+    """Data has a part in the index or in the way to it, but no data lets this thread pass `check`."""
+
+    code, severity = "possible-out-of-bounds", "warning"
+    condition: Reason | None
+    """What may yet keep the whole block away."""
 
 
 @dataclass(frozen=True)
@@ -265,7 +274,7 @@ class UnprovedRace(_Finding):
     reason: Reason
 
 
-RacePattern: TypeAlias = Literal["no-sync", "read-modify-write", "no-acquire", "no-release"]
+RacePattern: TypeAlias = Literal["no-sync", "read-modify-write", "no-acquire", "no-release", "plain-flag"]
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,7 @@ def prove(kernel: Kernel) -> Proofs:
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
     checks = (check for check in open_checks.values() if check.error or _is_of_an_access(check.op))
     found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
+    found += [check.warning for check in open_checks.values() if check.warning]
     found += [*with_stencil_terms(races, kernel), *find_uninitialized_reads(run), *find_short_grids(run)]
     findings = _reported(found, kernel.settings)
     checked = replace(_without_proved(kernel, open_checks), watched=_watched(races, kernel.settings))

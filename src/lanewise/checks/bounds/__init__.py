@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from lanewise.checks.bounds.invariants import Invariants
+from lanewise.checks.bounds.missing_guards import find_missing_guards
 from lanewise.checks.bounds.remedies import Claim, find_remedy
 from lanewise.checks.findings import OutOfBounds, Reason
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -49,6 +50,7 @@ class OpenCheck:
     conditions: set[int] = field(default_factory=set)
     """The positions of those that are not proved."""
     error: OutOfBounds | None = None
+    warning: OutOfBounds | None = None
 
 
 def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck]:
@@ -57,6 +59,7 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
     found: dict[Value, OpenCheck] = {}
     witnesses: dict[_Line, tuple[Obligation, Model]] = {}
     claims: dict[_Line, dict[tuple[Value, int], list[Claim]]] = {}
+    doubted: list[tuple[Obligation, Formula]] = []
     for point in run.points:
         if not isinstance(point, Obligation):
             continue
@@ -69,6 +72,7 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
             found.setdefault(op.result, OpenCheck(op, reason)).conditions.add(at)
             open_goals.append(goal)
             is_overflow |= reason.kind == "overflow"
+            doubted += [(point, goal)] if op.code == "out-of-bounds" else []
             if op.code == "out-of-bounds" and exact_part(~goal) is not FALSE:
                 claims.setdefault(line, {}).setdefault((op.result, at), []).append(Claim(goal, point.conditions()))
         if open_goals and op.code == "out-of-bounds" and (line in witnesses or len(witnesses) < _MAX_WITNESSES):
@@ -83,6 +87,8 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
         found[point.op.result].error = OutOfBounds(
             point.op.span, point.op, sizes_in(launch, model), thread, values, remedy
         )
+    for warning in find_missing_guards(launch, [each for each in doubted if _line_of(each[0].op) not in witnesses]):
+        found[warning.check.result].warning = warning
     overflows = [check for check in found.values() if check.reason.kind == "overflow" and not check.error]
     for check in overflows[:_MAX_WITNESSES]:
         groups = [claims.get(_line_of(check.op), {}).get((check.op.result, at), []) for at in sorted(check.conditions)]

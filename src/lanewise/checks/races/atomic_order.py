@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from lanewise.checks.symbolic.dependences import Dependences
+from lanewise.checks.symbolic.dependences import Dependences, Expression
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import OrderingPoint, SymbolicAccess
 from lanewise.ir import nodes as n
@@ -29,10 +29,24 @@ class AtomicOrder:
 
     def may_order(self, a: SymbolicAccess, b: SymbolicAccess) -> bool:
         """Whether a release may follow one of them, and an acquire come before the other."""
-        return any(
-            any(point.releases and first.may_precede(point) for point in self.orderings)
-            and any(point.acquires and point.may_precede(then) for point in self.orderings)
-            for first, then in ((a, b), (b, a))
+        return self._may_follow(a, b) or self._may_follow(b, a)
+
+    def may_always_order(self, a: SymbolicAccess, b: SymbolicAccess) -> bool:
+        """An acquire orders nothing if it comes too early, so the later access also has to depend on what it saw."""
+        return any(self._may_follow(first, then) and self._may_wait(then) for first, then in ((a, b), (b, a)))
+
+    def _may_follow(self, first: SymbolicAccess, then: SymbolicAccess) -> bool:
+        is_released = any(point.releases and first.may_precede(point) for point in self.orderings)
+        return is_released and any(point.acquires and point.may_precede(then) for point in self.orderings)
+
+    def _may_wait(self, access: SymbolicAccess) -> bool:
+        if any(spin.may_precede(access) for spin in self._spins):
+            return True
+        # An atomic's result may also come from another thread by way of global memory, which is not followed.
+        deciding: list[Expression] = [*access.facts, *access.indices]
+        reached = self.dependences.reached(deciding, lambda _: True)
+        return bool(self.dependences.atomics(deciding)) or any(
+            self.dependences.load_from(function, "global") for function in reached
         )
 
     def guards(self, access: SymbolicAccess) -> list[SymbolicAccess]:
@@ -63,7 +77,7 @@ class AtomicOrder:
         return [
             atomic
             for atomic in self.atomics
-            if atomic.loops and atomic in self.dependences.atomics(atomic.loops[-1].control)
+            if any(atomic in self.dependences.atomics(loop.control) for loop in atomic.loops)
         ]
 
     def awaited(self, load: SymbolicAccess) -> list[SymbolicAccess]:
@@ -83,7 +97,7 @@ class AtomicOrder:
         assert isinstance(last, n.Atomic)
         if not any(self._acquires(atomic, load) for atomic in awaited):
             return "no-acquire", last
-        return None if self._is_released(write) else ("no-release", last)
+        return None if self._is_released(write, awaited) else ("no-release", last)
 
     @cached_property
     def _between_blocks(self) -> list[OrderingPoint]:
@@ -101,18 +115,21 @@ class AtomicOrder:
             return any(atomic.serial <= point.serial < load.serial for point in acquires)
         return any(atomic.may_precede(point) and point.may_precede(load) for point in acquires)
 
-    def _is_released(self, write: SymbolicAccess) -> bool:
+    def _is_released(self, write: SymbolicAccess, awaited: Sequence[SymbolicAccess]) -> bool:
         """Whether an atomic store may follow `write`, or a fence and then an atomic update."""
         updates = [
             atomic
             for atomic in self.atomics
             if _is_global(atomic) and access_kind(atomic.op).writes
             # What only the elected block does, such as resetting the counter, cannot publish every block's writes.
-            if set(self.guards(atomic)) <= set(self.guards(write))
+            if set(self.guards(atomic)).difference(self.guards(write)).isdisjoint(awaited)
         ]
         return any(
             point.releases
             and write.may_precede(point)
-            and (isinstance(point.op, n.Atomic) or any(map(point.may_precede, updates)))
+            and any(
+                point.op is update.op if isinstance(point.op, n.Atomic) else point.may_precede(update)
+                for update in updates
+            )
             for point in self._between_blocks
         )

@@ -1,8 +1,9 @@
-"""Recognises three common mistakes among the pairs that have neither a proof nor a witness.
+"""Recognises four common mistakes among the pairs that have neither a proof nor a witness.
 
 - A write and a read of shared memory, with no sync at all between them.
 - A plain read-modify-write, by several threads, at an index that comes from data.
 - A load of another block's data that waits for an atomic, where the acquire or the release is missing.
+- A flag that a loop polls, where the poll or the store that it waits for is a plain access.
 
 A plain scatter is none of these, since its indices are usually distinct. Nor is a store by the block or thread that an
 atomic has elected.
@@ -22,7 +23,7 @@ from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
-from lanewise.logic.formulas import Formula, at_least, at_most, exact_or_data_part, less
+from lanewise.logic.formulas import TRUE, Formula, at_least, at_most, less
 from lanewise.logic.model import Model
 from lanewise.logic.terms import Atom, Function, Term, term_of
 
@@ -35,7 +36,46 @@ class RacePatterns:
         self.solver = search.solver
 
     def may_involve(self, access: SymbolicAccess) -> bool:
-        return access.op.place.buffer.space == "shared" or access in self._updates or bool(self.order.awaited(access))
+        buffer = access.op.place.buffer
+        if buffer.space == "shared" or access in self._updates or self.order.awaited(access):
+            return True
+        return any(poll.op.place.buffer is buffer for poll in self._polls)
+
+    @cached_property
+    def _polls(self) -> list[SymbolicAccess]:
+        return list(filter(self._is_poll, self.accesses))
+
+    def _is_poll(self, read: SymbolicAccess) -> bool:
+        """Whether a `while` loop reads one element of global memory until another thread changes it."""
+        buffer = read.op.place.buffer
+        if not read.loops or buffer.space != "global" or access_kind(read.op).writes:
+            return False
+        loop = read.loops[-1]
+        if loop.control[0] is not TRUE or any(loop.counter.atom in index.leaves for index in read.indices):
+            return False
+        derivations = self.dependences.derivations
+        tested = self.dependences.reached(loop.control, self.dependences.is_private)
+        return any(each in derivations and derivations[each].access is read for each in tested) and not any(
+            other.op.place.buffer is buffer and access_kind(other.op).writes and loop in other.loops
+            for other in self.accesses
+        )
+
+    def plain_flag(self, query: RaceQuery, reason: Reason) -> SuspectedRace | None:
+        a, b = query.first, query.second
+        if isinstance(a.op, n.Atomic) == isinstance(b.op, n.Atomic):
+            return None
+        plain, atomic = (b, a) if isinstance(a.op, n.Atomic) else (a, b)
+        if isinstance(plain.op, n.Store):
+            # A thread may reset the flag that it has waited for, and so may a block that an atomic has elected.
+            is_reset = plain.indices == atomic.indices and atomic.serial < plain.serial
+            is_suspect = atomic in self._polls and not is_reset and not self.is_elected(query)
+        else:
+            is_flag = any(poll.op.place.buffer is plain.op.place.buffer for poll in self._polls)
+            has_waited = any(awaited.serial < plain.serial for awaited in self.order.awaited(plain))
+            is_suspect = plain in self._polls or (is_flag and not has_waited)
+        if not is_suspect or self._is_impossible(query):
+            return None
+        return SuspectedRace(plain.op.span, atomic.op, plain.op, reason, "plain-flag")
 
     def missing_ordering(self, query: RaceQuery) -> SuspectedRace | None:
         a, b = query.first, query.second
@@ -73,7 +113,7 @@ class RacePatterns:
         a, b, peer = query.first, query.second, query.peer
         if not peer.sync_order or a.op.place.buffer.space != "shared" or type(a.op) is type(b.op):
             return False
-        no_sync = exact_or_data_part(peer.sync_order.no_sync_at_all(a, b))
+        no_sync = self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b))
         # The indices need only be unproved, but there must be a way from one access to the other.
         both_arrive = peer.with_nonzero_sizes([no_sync, peer.differs, *query.paths])
         return isinstance(self.solver.solve(both_arrive), Model) and not self._is_impossible(query, no_sync)

@@ -29,7 +29,7 @@ class RaceVerdicts:
     def __init__(self, run: SymbolicExecutor, solver: Solver, accesses: Sequence[SymbolicAccess]) -> None:
         self.run, self.launch, self.dependences = run, run.launch, Dependences(run)
         self.order = AtomicOrder(run, self.dependences, accesses)
-        self.search = WitnessSearch(run, solver)
+        self.search = WitnessSearch(run, solver, self.dependences)
         self.patterns = RacePatterns(accesses, self.dependences, self.order, self.search)
         self._stored_values: dict[Peer, StoredValues] = {}
         self.races: list[DataRace | UnprovedRace] = []
@@ -74,10 +74,13 @@ class RaceVerdicts:
                 return None
         if peer.sync_order:
             query = query._replace(paths=[peer.sync_order.unordered(a, b, certain=True), *query.paths[1:]])
-        if peer.sync_order and not query.unequal[0].leaves.isdisjoint(self.run.shuffled):
+        suspected = query
+        if peer.sync_order and (shuffles := self.shuffles_in(query.unequal[0])):
             # Shuffles may give a warp's lanes equal values in ways that are not modelled, so take threads of different
             # warps.
             query = query._replace(meet=[*query.meet, ~peer.sync_order.together(Tile(self.launch.kernel.warp_size))])
+            # Shifts alone leave the lanes with different values, except for special data.
+            suspected = suspected if shuffles <= {"shuffle_down", "shuffle_up"} else query
         may_be_ordered = self.order.may_order(a, b)
         lines = frozenset((access.op.span.file, access.op.span.line) for access in (a, b))
         has_room = len(self.witnessed) < _MAX_WITNESSES
@@ -85,12 +88,16 @@ class RaceVerdicts:
             return None
         ops = id(a.op), id(b.op)
         if has_room and lines not in self.witnessed and not self.are_named(a.op, b.op):
-            if warning := self.warning(query, reason, may_be_ordered=may_be_ordered):
+            if warning := self.warning(suspected, reason):
                 self.suspects.update(ops)
                 self.named.update(ops)
                 return self.races.append(warning)
         self.unproved_pairs.update(set(ops))
         return self.record_unproved(a, b, Reason("atomics") if may_be_ordered else reason)
+
+    def shuffles_in(self, formula: Formula) -> set[str]:
+        ops = (self.run.derivations[leaf].op for leaf in self.run.derivations.keys() & formula.leaves)
+        return {op.op for op in ops if isinstance(op, n.Collective) and op.op.startswith("shuffle")}
 
     def refute(self, query: RaceQuery, lines: frozenset[tuple[str, int]]) -> bool:
         """Records a certain race, if there is one that is smaller than any known between these lines."""
@@ -121,8 +128,9 @@ class RaceVerdicts:
             return TRUE
         return self.stored_values(query.peer).witness_condition(query.first, query.second)
 
-    def warning(self, query: RaceQuery, reason: Reason, *, may_be_ordered: bool) -> DataRace | SuspectedRace | None:
-        if (suspected := self.patterns.missing_ordering(query)) or may_be_ordered:
+    def warning(self, query: RaceQuery, reason: Reason) -> DataRace | SuspectedRace | None:
+        suspected = self.patterns.missing_ordering(query) or self.patterns.plain_flag(query, reason)
+        if suspected or self.order.may_always_order(query.first, query.second):
             return suspected
         # Where the call gives the grid, a witness has only one block.
         if self.launch.kernel.grid is not None or query.peer.sync_order:

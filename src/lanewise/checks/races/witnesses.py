@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lanewise.checks.findings import DataRace, PossibleRace, RacingAccess, Reason
 from lanewise.checks.races.findings import RaceUnlessEqual
 from lanewise.checks.races.peers import Peer, RaceQuery
-from lanewise.checks.symbolic.dependences import Expression, atoms_in
+from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
 from lanewise.checks.witness import GAVE_UP, dependence, size_measures, sizes_in, thread_in
@@ -42,8 +42,8 @@ class RaceWitness(NamedTuple):
 
 
 class WitnessSearch:
-    def __init__(self, run: SymbolicExecutor, solver: Solver) -> None:
-        self.launch, self.solver = run.launch, solver
+    def __init__(self, run: SymbolicExecutor, solver: Solver, dependences: Dependences) -> None:
+        self.launch, self.solver, self.dependences = run.launch, solver, dependences
         self.obligations = [point for point in run.points if isinstance(point, Obligation)]
 
     def is_determined(self, expression: Expression) -> bool:
@@ -73,7 +73,8 @@ class WitnessSearch:
             found = self._smallest(RaceUnlessEqual, query, [*meet, *determined], dependence(query.unequal) or GAVE_UP)
         if found or not on_data or determined == query.paths:
             return found
-        guarded = [*map(exact_or_data_part, query.paths)]
+        # A collective may choose one thread of its group, but it cannot choose between two blocks.
+        guarded = [*map(exact_or_data_part if query.peer.sync_order else self.dependences.data_part, query.paths)]
         return self._smallest(PossibleRace, query, [*meet, *guarded], dependence(query.paths) or GAVE_UP)
 
     def _smallest(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -11,13 +11,14 @@ from lanewise.checks.symbolic.records import LocalStore, SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer
-from lanewise.logic.formulas import Formula, all_of, condition_of
-from lanewise.logic.terms import Atom, Function, Term
+from lanewise.logic.formulas import FALSE, Formula, all_of, condition_of, map_comparisons
+from lanewise.logic.terms import Atom, Function, Inexactness, Term
 
 Expression: TypeAlias = Term | Formula
 _Store: TypeAlias = LocalStore | SymbolicAccess
 _RANKING = ("ballot", "match_any", "inclusive_scan", "exclusive_scan")
 """The collectives that programs use to give each thread a place of its own."""
+_ARITHMETIC, _OF_A_GROUP = {"float", "unmodelled"}, {"active-lanes", "vote", "collective"}
 
 
 def atoms_in(expressions: Iterable[Expression]) -> list[Atom]:
@@ -99,7 +100,7 @@ class Dependences:
         found = self.reached(expressions, lambda function: not self._is_atomic(function))
         return [access for each in found if self._is_atomic(each) and (access := self.derivations[each].access)]
 
-    def is_from_data(self, terms: Sequence[Term]) -> bool:
+    def is_from_data(self, terms: Sequence[Expression]) -> bool:
         """Whether they are computed from the contents of a global array, other than by an atomic or a ranking."""
 
         def follow(function: Function) -> bool:
@@ -112,6 +113,24 @@ class Dependences:
             and not self.load_from(function, "local", "shared")
             for function in self.reached(terms, follow, conditions=False)
         )
+
+    def data_part(self, formula: Formula) -> Formula:
+        """As `exact_or_data_part`, but it also keeps the tests of active lanes, and of collectives over data."""
+        return map_comparisons(formula, lambda part: part if self._data_can_decide(part) else FALSE, {})
+
+    def _data_can_decide(self, comparison: Formula) -> bool:
+        unknowns = [leaf for leaf in comparison.leaves if leaf.inexactness is Inexactness.APPROXIMATE]
+        names = (leaf.name if isinstance(leaf, Function) else leaf.head for leaf in unknowns)
+        kinds = {name.kind if isinstance(name, Unknown) else "" for name in names}
+        if not kinds:
+            return True
+        if not kinds - _ARITHMETIC or not kinds <= _ARITHMETIC | _OF_A_GROUP or self.atomics([comparison]):
+            return False
+        return all(self.is_from_data(list(self.inputs(leaf))) for leaf in unknowns if self._is_collective(leaf))
+
+    def _is_collective(self, leaf: Atom | Function) -> TypeGuard[Function]:
+        derivation = self.derivations.get(leaf) if isinstance(leaf, Function) else None
+        return derivation is not None and isinstance(derivation.op, n.Collective | n.Barrier)
 
     def _is_atomic(self, function: Function) -> bool:
         return function in self.derivations and isinstance(self.derivations[function].op, n.Atomic)

@@ -65,8 +65,6 @@ class SymbolicExecutor:
         self.counters: dict[tuple[int, int], Term] = {}
         self.nonlinear: set[Atom | Function] = set()
         """The symbols that occur in a non-linear or unmodelled term. Unrolling a loop may make constants of them."""
-        self.shuffled: set[Atom | Function] = set()
-        """The results of shuffles."""
         self.unsolved_loops: list[UnsolvedLoop] = []
         self.derivations: dict[Function, Derivation] = {}
         ops = list(walk(kernel.body))
@@ -168,8 +166,6 @@ class SymbolicExecutor:
                 self.unknown_results(op, Unknown("service", op.op))
             case n.Collective():
                 self.unknown_results(op, Unknown("collective", op.spelling or op.op), op.args)
-                if op.op.startswith("shuffle"):
-                    self.shuffled.update(atom.function for value in op.results for atom in self.terms[value].atoms)
             case n.ActiveLanes() | n.Clock() | n.Failed():
                 self.unknown_results(op, Unknown("active-lanes" if isinstance(op, n.ActiveLanes) else "clock"))
             case n.Prefetch() | n.Clear() | n.DemandUniform() | n.Print() | n.Sleep():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from lanewise.checks.findings import OutOfBounds, ShortGrid, SizeCondition, UnprovedBounds
+from lanewise.checks.findings import OutOfBounds, PossibleOutOfBounds, ShortGrid, SizeCondition, UnprovedBounds
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
 from lanewise.ir.kernel import Kernel
 
@@ -17,6 +17,10 @@ def out_of_bounds_text(found: OutOfBounds, kernel: Kernel) -> Text:
     event = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
     thread = f"thread {coordinates(found.thread.thread)}{of_block(found.thread)}"
     help = "guard the access with an `if` that keeps its index in range" + _or_promise(found.remedy, kernel)
+    if isinstance(found, PossibleOutOfBounds) and found.condition:
+        event += f", unless a condition keeps its whole block away: {because(found.condition)}"
+    elif isinstance(found, PossibleOutOfBounds):
+        event += ", whatever data the index is computed from"
     return Text(f"{with_sizes(found.sizes)}{thread} {event}", "out of bounds", help)
 
 

@@ -28,6 +28,10 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         help += ', or give `allow=["data-race"]` if no two threads ever have the same index'
         notes = [] if a.span.line == b.span.line else [Note(a.span, f"another thread {_verb(a)} here")]
         return Text(message, "not atomic", help, notes)
+    if race.pattern == "plain-flag":
+        message = f"a loop waits for `{name}` to change, and this access to it is not atomic"
+        call = f"lw.atomic_store({name}, index, value)" if isinstance(b, n.Store) else f"lw.atomic_load({name}, index)"
+        return Text(message, "not atomic", f"write `{call}`", [Note(a.span, f"another thread {_verb(a)} here")])
     if race.atomic is None:
         message = f"no sync lies between a write and a read of `{name}`, and two threads may touch one element"
         notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]

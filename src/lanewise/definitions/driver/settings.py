@@ -34,6 +34,7 @@ _ALLOWABLE = (
     "data-race",
     "deadlock",
     "out-of-bounds",
+    "possible-out-of-bounds",
     "possible-race",
     "short-grid",
     "unchecked",
@@ -138,9 +139,10 @@ def _constraint(written: object) -> Constraint:
 
 
 def _allowed(written: object) -> tuple[str, ...]:
-    """Allowing `data-race` implies allowing `possible-race`."""
+    """Allowing an error also silences the warning that it may happen."""
     codes = [_allowable(code) for code in _listed("allow", written)]
-    return tuple(dict.fromkeys(codes + ["possible-race"] * ("data-race" in codes)))
+    implied = {"data-race": "possible-race", "out-of-bounds": "possible-out-of-bounds"}
+    return tuple(dict.fromkeys(codes + [implied[code] for code in codes if code in implied]))
 
 
 def _allowable(written: object) -> str:
