@@ -120,7 +120,7 @@ def run() -> str:
     header = ["Mutation", "Mutants", "Fail on `debug`", "Of those, found", "Found, but pass on `debug`"]
     return "\n\n".join(
         [
-            f"Of the {len(originals)} kernels as they are written, these get a warning: {', '.join(doubted) or 'none'}.",
+            f"Of the {len(originals)} original kernels, these get a warning: {', '.join(doubted) or 'none'}.",
             table(header, [*rows, _row("all", found)]),
             "Missed:",
             "\n".join(_described(trial) for trial in found if trial.fault and not trial.finding),

@@ -64,7 +64,7 @@ def _plain(name: str, array: str, index: str, value: str = "", *, is_statement: 
 
 
 def _guards(node: ast.AST) -> Iterator[Mutation]:
-    """A guard is one comparison that keeps a thread from some code. An `else` makes a choice, and `break` ends a loop."""
+    """A guard is one test that keeps a thread from some code. An `else` makes a choice, and `break` ends a loop."""
     match node:
         case ast.If(test, [ast.Return() | ast.Continue()], []):
             yield from _without_a_part(test, ast.Or)

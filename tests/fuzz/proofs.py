@@ -79,8 +79,9 @@ def _run(kernel, target, n, m, *, aliased, seed=0, q=None):
 
 
 def _has_witness(warning):
-    """Whether it names a value of the argument with which the race is sure to happen."""
-    return warning.code == "possible-race" and " q = " in warning.message and "unless" not in warning.message
+    """Whether it names a call in which the fault is sure to happen."""
+    is_call = warning.code == "possible-out-of-bounds" or (warning.code == "possible-race" and " q = " in warning.message)
+    return is_call and "unless" not in warning.message
 
 
 def _replay(source, error, checked):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -29,7 +29,7 @@ from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import simplified
-from lanewise.ir.kernel import Kernel, Settings
+from lanewise.ir.kernel import Kernel, Layout, Settings
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import boolean
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
@@ -72,13 +72,28 @@ def prove(kernel: Kernel) -> Proofs:
     run = trace(kernel, intervals.analyse(kernel))
     solver = Solver(run.operations)
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
-    checks = (check for check in open_checks.values() if check.error or _is_of_an_access(check.op))
+    large = frozenset(key for key, check in open_checks.items() if check.is_large_only and _is_of_an_access(check.op))
+    unproved = {key: check for key, check in open_checks.items() if key not in large}
+    checks = (check for check in unproved.values() if check.error or _is_of_an_access(check.op))
     found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
     found += [check.warning for check in open_checks.values() if check.warning]
     found += [*with_stencil_terms(races, kernel), *find_uninitialized_reads(run), *find_short_grids(run)]
     findings = _reported(found, kernel.settings)
-    checked = replace(_without_proved(kernel, open_checks), watched=_watched(races, kernel.settings))
-    return Proofs(checked, findings, _verdicts(kernel, open_checks, races))
+    kept = {key: check.conditions for key, check in open_checks.items() if _is_wanted(check.op, kernel.settings)}
+    checked = replace(_with_checks(kernel, kept), watched=_watched(races, kernel.settings), large_checks=large)
+    return Proofs(checked, findings, _verdicts(kernel, unproved, races))
+
+
+def for_layout(checked: Kernel, layout: Layout) -> Kernel:
+    """The kernel for calls of this layout, without the checks that only larger calls can fail."""
+    if layout.small and checked.large_checks:
+        checks = (op for op in walk(checked.body) if isinstance(op, n.Check) and op.result not in checked.large_checks)
+        checked = _with_checks(checked, {op.result: range(len(op.conditions)) for op in checks})
+    return replace(checked, layout=layout, large_checks=frozenset())
+
+
+def _is_wanted(check: n.Check, settings: Settings) -> bool:
+    return settings.check_bounds or not _is_of_an_access(check)
 
 
 def _accesses_in(race: _Race) -> list[n.Load | n.Store | n.Atomic]:
@@ -112,13 +127,14 @@ def _reported(found: Sequence[Finding], settings: Settings) -> list[Finding]:
     return list(kept.values())
 
 
-def _without_proved(kernel: Kernel, open_checks: Mapping[Value, OpenCheck]) -> Kernel:
+def _with_checks(kernel: Kernel, kept: Mapping[Value, Iterable[int]]) -> Kernel:
+    """With only these checks, each with only the conditions at these positions."""
+
     def change(op: n.Op) -> Replacement | None:
         if isinstance(op, n.Check):
-            check = open_checks.get(op.result)
-            if check is None or (_is_of_an_access(op) and not kernel.settings.check_bounds):
+            if op.result not in kept:
                 return (), [TRUE]
-            return [replace(op, conditions=tuple(op.conditions[at] for at in sorted(check.conditions)))], [op.result]
+            return [replace(op, conditions=tuple(op.conditions[at] for at in sorted(kept[op.result])))], [op.result]
         if isinstance(op, n.Prim) and TRUE in op.args and (known := simplified(op.op, op.args, op.result.type)):
             return (), [known]
         return None

@@ -9,7 +9,9 @@ from lanewise.checks.findings import Reason, ThreadId, Unknown
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.logic.formulas import FALSE, Formula, equal, less
 from lanewise.logic.model import Model
-from lanewise.logic.terms import ZERO, Function, Term
+from lanewise.logic.solver import Solver
+from lanewise.logic.substitution import Substitution
+from lanewise.logic.terms import ONE, ZERO, Function, Term
 
 GAVE_UP = Reason("gave-up")
 
@@ -18,6 +20,22 @@ def size_measures(launch: LaunchFacts) -> list[Term]:
     """What to make small, in turn. The sum comes first, so that no size is huge for the sake of another."""
     sizes = list(launch.sizes.values())
     return [sum(sizes, ZERO), *sizes[:-1]]
+
+
+def smallest_call(
+    launch: LaunchFacts, solver: Solver, query: Sequence[Formula], measures: Sequence[Term]
+) -> Model | None:
+    """A model with the smallest sizes, and then the smallest `measures`. `query` must make each size at least 1."""
+    if any(formula.has_products for formula in query):
+        # Most faults show with every size at 1, where no product is left to reason about.
+        ones = {atom: 1 for size in launch.sizes.values() for atom in size.atoms}
+        fixed = Substitution(dict.fromkeys(ones, ONE))
+        linear = [*map(fixed.formula, query)]
+        if all(atom.bounds[0] <= 1 for atom in ones) and isinstance(model := solver.solve(linear, quick=True), Model):
+            return Model({**solver.smallest(linear, model, map(fixed.term, measures)).given, **ones})
+    if not isinstance(model := solver.solve(query), Model):
+        return None
+    return solver.smallest(query, model, [*size_measures(launch), *measures])
 
 
 def smaller(launch: LaunchFacts, model: Model, place: Term, known_place: Term) -> Formula:

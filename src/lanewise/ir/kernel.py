@@ -98,6 +98,8 @@ class Kernel:
     watched: frozenset[tuple[Span, Buffer]] = frozenset()
     """The accesses that a `possible-race` names, each by its span and its buffer, which passes keep. The checks set it.
     It is empty if `allow` silences the warning."""
+    large_checks: frozenset[Value] = frozenset()
+    """The results of the checks that are proved to pass where the layout is small. The checks set it."""
     scratch: tuple[ScratchArray, ...] = ()
     """Describes the last of `arrays`."""
 

@@ -97,14 +97,13 @@ def test_each_axis_gets_its_own_condition():
     assert_it_repairs(fill, found)
 
 
-def test_a_product_that_may_overflow_is_checked_and_not_refused():
-    @lw.kernel(block=1, grid=(b, h), requires=[hk >= 1])
-    def grouped(keys: lw.Array[lw.f32, b, hk], y: lw.Out[lw.f32, b, h]) -> None:
-        y[lw.block_idx.x, lw.block_idx.y] = keys[lw.block_idx.x, lw.block_idx.y * hk // h]
+def test_a_product_that_small_sizes_can_overflow_is_checked_and_not_refused():
+    @lw.kernel(block=1, grid=(b, h), requires=[hk >= 1, d >= 1])
+    def grouped(keys: lw.Array[lw.f32, b, hk], y: lw.Out[lw.f32, b, h], scale: lw.Size[d]) -> None:
+        y[lw.block_idx.x, lw.block_idx.y] = keys[lw.block_idx.x, lw.block_idx.y * hk * d // (h * d)]
 
     (found,) = lw.check(grouped).unproved
-    assert offer(found) == "hk >= 1, h * hk <= 2**63"
-    assert_it_repairs(grouped, found)
+    assert "overflows" in found.message
 
 
 @pytest.mark.parametrize(

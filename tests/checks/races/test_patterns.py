@@ -42,6 +42,19 @@ if i == 64:
 """
 
 
+def chain(store="lw.atomic_store(y, slot + 1, 1)", look="lw.atomic_load(y, slot)"):
+    """Each block takes a slot, and waits for the flag of the slot before."""
+    return f"""\
+if t == 0:
+    slot = lw.atomic_add(y, 0, 1)
+    {store}
+    if slot > 0:
+        seen = {look}
+        while seen == 0:
+            seen = lw.atomic_load(y, slot)
+"""
+
+
 FENCE, RELAXED, TWO_BLOCKS = "lw.thread_fence()", "lw.atomic_add(y, 0, 0)", "block=64, grid=2, requires=[n >= 8]"
 ELECTIONS = ("ticket", "shared", "vote")
 MISTAKES = {
@@ -73,6 +86,13 @@ MISTAKES = {
     "an index from a local array": ("a = lw.local(i32, 2)\na[1] = v\ny[a[1]] += 1", "lose an update"),
     "an index from a shuffle": ("y[warp.shuffle_xor(v, 1)] += 1", "lose an update"),
     "an index from a search": ("j = 0\nwhile j < n - 1 and x[j] < v:\n    j += 1\ny[j] += 1", "lose an update"),
+    "the end of a loop on a vote": (
+        READY + "s[t] = v & 63\nlw.sync_threads()\nwhile lw.sync_threads_or(s[s[t] & 63] != 5):\n    s[t] = 5",
+        "no sync",
+    ),
+    "a leader of the active lanes": ("if v > 0 and lw.active_lanes().rank == 0:\n    y[0] += 1", "both touch y[0]"),
+    "a block that votes": ("if block.any(v == 3) and t == 0:\n    y[0] = i32(i)", "both write y[0]"),
+    "every lane after shifts": ("if i < n:\n    y[i // 32] = v + warp.shuffle_down(i32(i), 1)", "both write y[0]"),
     "work from a queue": ("job = lw.atomic_add(y, 0, 1)\nif job < n:\n    y[x[job]] += 1", "lose an update"),
 }
 ORDERINGS = {
@@ -80,6 +100,10 @@ ORDERINGS = {
     **{f"no release, by {via}": (last_block(release="pass", via=via), "no fence or release") for via in ELECTIONS},
     "no fence at all": (last_block("pass", "pass"), "no fence or acquire"),
     "a fence of the block": (last_block(acquire="lw.thread_fence_block()"), "no fence or acquire"),
+    "no release but the result's": (last_block("pass", work="lw.atomic_store(y, 1, y[2] + y[3])"), "or release"),
+    "fences, but no wait": (last_block().replace(" and ticket == 1", " and i == 0"), "nothing orders two blocks"),
+    "a plain store of a flag": (chain(store="y[slot + 1] = 1"), "a loop waits for `y`"),
+    "a plain first look at a flag": (chain(look="y[slot]"), "a loop waits for `y`"),
     "a relaxed wait": (handover(FENCE, RELAXED, "pass"), "no fence or acquire"),
 }
 CORRECT = {
@@ -88,6 +112,10 @@ CORRECT = {
     "a table after a barrier": READY + "v = s[v & 63]",
     "a table after a warp's sync": SHARED + "warp.sync()\nv = s[v & 63]",
     "a thread's own row": "s = lw.shared(i32, 64, 2)\ns[t, 0], s[t, 1] = 0, 0\ns[t, v & 1] += 1",
+    "a warp chosen by a shuffle": "if warp.broadcast(i // 32, 0) == 0 and lane == 0:\n    y[0] = i32(i)",
+    "every lane after a butterfly": (
+        "for bit in (16, 8, 4, 2, 1):\n    v += warp.shuffle_xor(v, bit)\nif i < n:\n    y[i // 32] = v"
+    ),
     "a flag": "if y[v] == 0:\n    y[v] = 1",
     "atomics": "lw.atomic_add(y, v, 1)",
     "an element from a ticket": "y[lw.atomic_add(y, 0, 1) + 1] += v",
@@ -102,6 +130,8 @@ ORDERED = {
     **{f"fences, by {via}": last_block(via=via) for via in ELECTIONS},
     **{f"an elected store, by {via}": last_block("pass", "pass", "y[1] = i32(i)", via) for via in ELECTIONS},
     **{f"an elected update, by {via}": last_block("pass", "pass", "y[1] += 1", via) for via in ELECTIONS},
+    "a chain of flags": chain(),
+    "a flag that its reader resets": handover(FENCE, "lw.atomic_load(y, 0)", "y[0] = 0"),
     "a relaxed wait and a fence": handover(FENCE, RELAXED, FENCE),
     "an acquiring wait": handover(FENCE, "lw.atomic_load(y, 0)", "pass"),
 }

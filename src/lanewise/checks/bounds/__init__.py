@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from lanewise.checks.bounds.invariants import Invariants
 from lanewise.checks.bounds.missing_guards import find_missing_guards
-from lanewise.checks.bounds.remedies import Claim, find_remedy
+from lanewise.checks.bounds.remedies import Claim, RemedySearch
 from lanewise.checks.findings import OutOfBounds, Reason
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.launch import LaunchFacts
@@ -24,9 +24,11 @@ from lanewise.checks.witness import (
     size_measures,
     sizes_in,
     smaller,
+    smallest_call,
     thread_in,
 )
 from lanewise.ir import nodes as n
+from lanewise.ir.kernel import SMALL_LIMIT
 from lanewise.ir.values import Value
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, equal, exact_part, less
 from lanewise.logic.model import Model
@@ -49,6 +51,8 @@ class OpenCheck:
     reason: Reason
     conditions: set[int] = field(default_factory=set)
     """The positions of those that are not proved."""
+    is_large_only: bool = True
+    """It can fail only where a product overflows 64 bits, which takes a size of at least `SMALL_LIMIT`."""
     error: OutOfBounds | None = None
     warning: OutOfBounds | None = None
 
@@ -65,11 +69,17 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
             continue
         op, line, open_goals, is_overflow = point.op, _line_of(point.op), [], False
         for at, goal in enumerate(point.goals):
-            if op.result in found and at in found[op.result].conditions and exact_part(~goal) is FALSE:
+            known = found.get(op.result)
+            if known and not known.is_large_only and at in known.conditions and exact_part(~goal) is FALSE:
                 continue
             if goal is TRUE or (reason := _doubt(launch, solver, point, goal)) is None or invariants.prove(point, goal):
                 continue
-            found.setdefault(op.result, OpenCheck(op, reason)).conditions.add(at)
+            check = found.setdefault(op.result, OpenCheck(op, reason))
+            check.conditions.add(at)
+            if reason.kind == "overflow" and _holds_when_small(launch, solver, point, goal):
+                continue
+            if check.is_large_only:
+                check.is_large_only, check.reason = False, reason
             open_goals.append(goal)
             is_overflow |= reason.kind == "overflow"
             doubted += [(point, goal)] if op.code == "out-of-bounds" else []
@@ -81,18 +91,19 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
             wanted &= less(size_measures(launch)[0], _LARGEST_OVERFLOW_WITNESS) if is_overflow else TRUE
             if model := _witness(launch, solver, point, all_of(open_goals), wanted):
                 witnesses[line] = point, model
+    remedies = RemedySearch(launch)
     for line, (point, model) in witnesses.items():
         thread, values = thread_in(launch, model.value), exact_values(point.shown, model.value)
-        remedy = find_remedy(launch, list(claims.get(line, {}).values()))
+        remedy = remedies.find(list(claims.get(line, {}).values()))
         found[point.op.result].error = OutOfBounds(
             point.op.span, point.op, sizes_in(launch, model), thread, values, remedy
         )
     for warning in find_missing_guards(launch, [each for each in doubted if _line_of(each[0].op) not in witnesses]):
         found[warning.check.result].warning = warning
     overflows = [check for check in found.values() if check.reason.kind == "overflow" and not check.error]
-    for check in overflows[:_MAX_WITNESSES]:
+    for check in [check for check in overflows if not check.is_large_only][:_MAX_WITNESSES]:
         groups = [claims.get(_line_of(check.op), {}).get((check.op.result, at), []) for at in sorted(check.conditions)]
-        check.reason = check.reason._replace(remedy=find_remedy(launch, groups) if all(groups) else ())
+        check.reason = check.reason._replace(remedy=remedies.find(groups) if all(groups) else ())
     return found
 
 
@@ -108,6 +119,11 @@ def _doubt(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula
             return None if _is_quickly_proved(launch, solver, goal, point.conditions()) else Reason("overflow")
     answer = _counterexample(launch, solver, point, goal)
     return None if answer is NoModel.IMPOSSIBLE else _reason(launch, point, goal, answer)
+
+
+def _holds_when_small(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formula) -> bool:
+    small = [less(size, SMALL_LIMIT) for size in launch.sizes.values()]
+    return _is_quickly_proved(launch, solver, goal, [*point.conditions(), *small])
 
 
 def _is_quickly_proved(launch: LaunchFacts, solver: Solver, goal: Formula, conditions: list[Formula]) -> bool:
@@ -148,7 +164,5 @@ def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formu
     if launch.kernel.grid is None and any(size.leaves & goal.leaves for size in launch.sizes.values()):
         # The caller fits the launch to the sizes, so only a failure of the very first thread is certain.
         query += map(equal, launch.thread)
-    if not isinstance(model := solver.solve(query), Model):
-        return None
     places = [sum(launch.block, ZERO), *launch.block[1:], launch.rank, *(loop.counter for loop in point.loops)]
-    return solver.smallest(query, model, [*size_measures(launch), *places])
+    return smallest_call(launch, solver, query, places)

@@ -28,9 +28,7 @@ _MAX_MULTIPLE = 1 << 20
 _MAX_COEFFICIENT = 1 << 32
 _MAX_WEAKENING = 64
 _MAX_BOUNDS = 30
-_STEPS_PER_BOUND = 2_000
-_SOLVER_OPERATIONS = 2_000
-"""The search gets the budget of a kernel of this length. It has its own, so that no verdict depends on it."""
+_STEPS, _STEPS_PER_BOUND = 80_000, 2_000
 _TYPE_LIMITS = (63, 62, 32, 31, 30, 16, 15, 8, 7)
 
 _Test: TypeAlias = Callable[[SizeCondition], bool]
@@ -43,23 +41,12 @@ class Claim(NamedTuple):
     conditions: Sequence[Formula]
 
 
-def find_remedy(launch: LaunchFacts, groups: Sequence[Sequence[Claim]]) -> tuple[SizeCondition, ...]:
-    """Conditions that prove every claim for sizes of at least 1, or none. The claims of a group are of one index."""
-    search, found = _Search(launch), list[SizeCondition]()
-    for claims in groups:
-        if not search.proves(found, claims):
-            if len(found) == _MAX_CONDITIONS or (condition := search.condition_for(found, claims)) is None:
-                return ()
-            found.append(condition)
-    for condition in found[:-1]:
-        others = [other for other in found if other != condition]
-        found = others if all(search.proves(others, claims) for claims in groups) else found
-    return tuple(found) if all(search.is_reachable(found, claims) for claims in groups) else ()
+class RemedySearch:
+    """It has one budget for all of a kernel's faults. That is its own, so that no verdict depends on it."""
 
-
-class _Search:
     def __init__(self, launch: LaunchFacts) -> None:
-        self.launch, self.solver = launch, Solver(_SOLVER_OPERATIONS)
+        self.launch, self.solver = launch, Solver()
+        self.solver.steps = Budget(_STEPS)
         self.names = {size.atom: name for name, size in launch.sizes.items() if size.atoms}
         self.nonempty = [at_least(launch.sizes[name], 1) for name in self.names.values()]
         varying = (
@@ -67,6 +54,19 @@ class _Search:
         )
         self.unlimited = Substitution({block.atom: symbol("block_idx", (0, 1 << 62)) for block in varying})
         """Takes the hardware's limit off the blocks, so that no bound such as `n >= 65535` rests on it."""
+
+    def find(self, groups: Sequence[Sequence[Claim]]) -> tuple[SizeCondition, ...]:
+        """Conditions that prove every claim for sizes of at least 1, or none. A group's claims are of one index."""
+        found = list[SizeCondition]()
+        for claims in groups:
+            if not self.proves(found, claims):
+                if len(found) == _MAX_CONDITIONS or (condition := self.condition_for(found, claims)) is None:
+                    return ()
+                found.append(condition)
+        for condition in found[:-1]:
+            others = [other for other in found if other != condition]
+            found = others if all(self.proves(others, claims) for claims in groups) else found
+        return tuple(found) if all(self.is_reachable(found, claims) for claims in groups) else ()
 
     def formula(self, condition: SizeCondition) -> Formula:
         size, limit = self.launch.term(condition.size), self.launch.term(condition.limit)

@@ -11,7 +11,7 @@ from copy import copy
 from dataclasses import replace
 
 from lanewise.analysis import intervals
-from lanewise.checks.bounds.remedies import Claim, find_remedy
+from lanewise.checks.bounds.remedies import Claim, RemedySearch
 from lanewise.checks.findings import ShortGrid, SizeCondition
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
@@ -148,5 +148,5 @@ class _Search:
     def remedy(self, stores: Sequence[SymbolicAccess]) -> tuple[SizeCondition, ...]:
         """Conditions under which no block beyond the grid gets to any of the stores."""
         claims = [[Claim(self.is_launched, store.facts) for store in stores]]
-        found = find_remedy(self.launch, claims)
+        found = RemedySearch(self.launch).find(claims)
         return found if all(condition.relation == "multiple" for condition in found) else ()

@@ -30,8 +30,9 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         return Text(message, "not atomic", help, notes)
     if race.pattern == "plain-flag":
         message = f"a loop waits for `{name}` to change, and this access to it is not atomic"
-        call = f"lw.atomic_store({name}, index, value)" if isinstance(b, n.Store) else f"lw.atomic_load({name}, index)"
-        return Text(message, "not atomic", f"write `{call}`", [Note(a.span, f"another thread {_verb(a)} here")])
+        store, load = f"write `lw.atomic_store({name}, index, value)`", f"write `lw.atomic_load({name}, index)`"
+        help = store if isinstance(b, n.Store) else load
+        return Text(message, "not atomic", help, [Note(a.span, f"another thread {_verb(a)} here")])
     if race.atomic is None:
         message = f"no sync lies between a write and a read of `{name}`, and two threads may touch one element"
         notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]

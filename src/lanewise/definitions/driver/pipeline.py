@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lanewise.checks.collectives import check_collectives
-from lanewise.checks.safety import prove
+from lanewise.checks.safety import for_layout, prove
 from lanewise.checks.stencil import check_halo
 from lanewise.checks.wording import word
 from lanewise.definitions.driver.report import Report
@@ -52,7 +51,7 @@ def _check_waits(kernel: Kernel) -> list[Diagnostic]:
 def lower(checked: Kernel, target: Target, layout: Layout) -> Kernel:
     """Runs the target's passes. Raises `TargetError` if the result is more than the target can run."""
     assert target.passes is not None
-    kernel = replace(checked, layout=layout)
+    kernel = for_layout(checked, layout)
     for step in target.passes():
         kernel = _verified(step.run(kernel), step.name)
     _check_limit(kernel, target, kernel.block_threads, target.limits.block_threads, "threads")

@@ -1,0 +1,37 @@
+"""A guard that no data can replace gets a warning, and `debug` confirms it. One that data may replace gets none."""
+
+import numpy as np
+import pytest
+from support.verdicts import failure_on_debug, findings
+
+LAUNCH = "block=64, threads=n"
+PARTS = "s = lw.shared(i32, 4)\nif t < 4:\n    s[t] = 1\nlw.sync_threads()\n"
+MISSING = {
+    "a tile from a table": "v = x[x[0] * 64 + t]",
+    "a tile from a ticket": "v = x[block.broadcast(lw.atomic_add(y, 0, 1) if t == 0 else 0, 0) * 64 + t]",
+    "a row of a shared array": PARTS + "v = s[x[0] * 64 + t]",
+    "a block that data chooses": PARTS + "if x[0] == 0:\n    v = s[t]",
+    "a block that an argument chooses": PARTS + "if flag == 0:\n    v = s[t]",
+}
+PLAUSIBLE = {
+    "a gather": ("v = x[v]", LAUNCH),
+    "an offset from data": ("v = x[v + t]", LAUNCH),
+    "a guard": ("j = x[0] * 64 + t\nif j < n:\n    v = x[j]", LAUNCH),
+    "a promise": ("v = x[x[0] * 64 + t]", LAUNCH + ", requires=[n % 64 == 0]"),
+    "a length that the grid ignores": ("v = x[x[0] * 64 + t]", "block=64, threads=m"),
+    "a count from data": (PARTS + "if t < x[0]:\n    v = s[t]", LAUNCH),
+    "threads that data chooses": (PARTS + "if v > 0:\n    v = s[t]", LAUNCH),
+    "an optional array": ("if flag:\n    v = x[t]", LAUNCH),
+    "allowed": ("v = x[x[0] * 64 + t]", LAUNCH + ", allow=['out-of-bounds']"),
+}
+
+
+@pytest.mark.parametrize("body", MISSING.values(), ids=MISSING)
+def test_it_is_warned_of_and_fails_on_debug(body):
+    assert [each.code for each in findings(body, LAUNCH)] == ["possible-out-of-bounds"]
+    assert failure_on_debug(body, LAUNCH, np.zeros(1)) == "out-of-bounds"
+
+
+@pytest.mark.parametrize(("body", "settings"), PLAUSIBLE.values(), ids=PLAUSIBLE)
+def test_it_gets_no_warning(body, settings):
+    assert not findings(body, settings)
