@@ -131,7 +131,7 @@ ORDERED = {
     **{f"an elected store, by {via}": last_block("pass", "pass", "y[1] = i32(i)", via) for via in ELECTIONS},
     **{f"an elected update, by {via}": last_block("pass", "pass", "y[1] += 1", via) for via in ELECTIONS},
     "a chain of flags": chain(),
-    "a flag that its reader resets": handover(FENCE, "lw.atomic_load(y, 0)", "y[0] = 0"),
+    "a flag that its reader resets": handover("pass", RELAXED, "y[0] = 0").replace("y[2] = y[1]", "pass"),
     "a relaxed wait and a fence": handover(FENCE, RELAXED, FENCE),
     "an acquiring wait": handover(FENCE, "lw.atomic_load(y, 0)", "pass"),
 }

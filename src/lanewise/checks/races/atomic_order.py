@@ -36,6 +36,11 @@ class AtomicOrder:
         return any(self._may_follow(first, then) and self._may_wait(then) for first, then in ((a, b), (b, a)))
 
     def _may_follow(self, first: SymbolicAccess, then: SymbolicAccess) -> bool:
+        if isinstance(first.op, n.Atomic) and access_kind(first.op).writes:
+            # A thread that has seen a flag change comes after that change, with or without fences.
+            flag = first.op.place.buffer
+            if any(spin.op.place.buffer is flag and spin.serial < then.serial for spin in self._spins):
+                return True
         is_released = any(point.releases and first.may_precede(point) for point in self.orderings)
         return is_released and any(point.acquires and point.may_precede(then) for point in self.orderings)
 
