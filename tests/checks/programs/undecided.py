@@ -77,7 +77,7 @@ def the_last_block_adds_up(parts: Mut[f32, k], done: Mut[i32, 1], y: Out[f32, 1]
                 y[0] += parts[j]  # unproved: it may be ordered by atomics and fences
 
 
-@lw.kernel(block=32, grid=2)
+@lw.kernel(block=32, grid=2, allow=["deadlock"])
 def a_flag_publishes(data: Mut[f32, 1], flag: Mut[i32, 1], y: Out[f32, 1]) -> None:
     if lw.global_idx.x == 0:
         data[0] = 1.0
