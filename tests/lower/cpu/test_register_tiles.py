@@ -64,6 +64,20 @@ def test_the_first_failed_check_is_reported():
         outer_products(a, b, rows, out)
 
 
+def test_a_check_after_the_loop_keeps_its_message():
+    @lw.kernel(threads=n, requires=[m > 0], allow=["possible-race"])
+    def sums(x: Array[i32, m], rows: Array[i32, m], out: Mut[i32, n]):
+        t, acc = lw.global_idx.x, lw.local(i32, 24)
+        for k in range(m):
+            for i in range(24):
+                acc[i] += x[rows[k] + i // 12]
+        out[t + rows[0]] = acc[t % 24]
+
+    with lw.target("cpu"), pytest.raises(lw.KernelError, match=r"out\[5\]"):
+        sums(np.ones(4, np.int32), np.zeros(4, np.int32), np.zeros(5, np.int32))
+    assert parts_of(sums) == 4
+
+
 @pytest.mark.parametrize("variant", ["plain", "coupled", "temporary is read later"])
 def test_dependences_are_kept(target, variant):
     shift, reads_later = int(variant == "coupled"), variant == "temporary is read later"

@@ -13,6 +13,7 @@ from lanewise.codegen.llvm.schedule.work import Term, work_terms
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.sites import Site, reporting_ops
 
 
 class Generated(NamedTuple):
@@ -27,6 +28,8 @@ class Generated(NamedTuple):
     """The maximum number of blocks that one worker interleaves."""
     gathers: tuple[n.Load | n.Store, ...]
     """The accesses that were compiled to a gather or a scatter."""
+    sites: tuple[Site, ...]
+    """The checks and prints, in the order of the numbers by which the code reports them."""
 
 
 def generate(kernel: Kernel, machine: CpuModel) -> Generated:
@@ -37,7 +40,8 @@ def generate(kernel: Kernel, machine: CpuModel) -> Generated:
     control.operations.reports.epilogue()
     gathers = tuple(control.operations.accesses.gathers.values())
     source, work = driver.function(), work_terms(kernel, driver.warp_count)
-    return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers)
+    sites = tuple(map(Site.of, reporting_ops(driver.warp.kernel)))
+    return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers, sites)
 
 
 def schedule_of(kernel: Kernel, machine: CpuModel | None = None) -> CpuSchedule:

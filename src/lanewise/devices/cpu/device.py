@@ -9,7 +9,6 @@ from lanewise.devices.base import ActorCode, ActorRunner, Device, Program
 from lanewise.devices.cpu.pool import pool_code
 from lanewise.devices.cpu.program import CpuBinary, CpuProgram
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.sites import Site, reporting_ops
 
 
 def describe() -> str:
@@ -45,7 +44,7 @@ class CpuDevice(Device):
             len(kernel.sizes),
             tuple(scalar.type for scalar in kernel.scalars),
             tuple(len(array.shape) for array in kernel.arrays),
-            tuple(map(Site.of, reporting_ops(kernel))),
+            generated.sites,
             generated.work,
             generated.polls,
             generated.interleaved,
