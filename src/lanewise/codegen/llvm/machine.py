@@ -11,6 +11,8 @@ import llvmlite.binding as llvm
 
 LLVM_LOCK = threading.RLock()
 """Must be held during every call into LLVM, which is not thread-safe."""
+_MAX_OPTIMISED_BLOCKS = 1000
+"""Some of LLVM's usual passes take time quadratic in the basic blocks. A large tiled kernel has about 200."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class CpuModel:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target, options)
-        passes = builder.getModulePassManager()
+        is_huge = sum(1 for function in module.functions for _ in function.blocks) > _MAX_OPTIMISED_BLOCKS
+        passes = _linear_passes() if is_huge else builder.getModulePassManager()
         passes.run(module, builder)
         # llvmlite leaks pass managers, because their first base class hides this method. So we call it ourselves.
         llvm.newpassmanagers.NewPassManager._dispose(passes)
@@ -102,6 +105,16 @@ AARCH64 = CpuModel("aarch64-unknown-linux-gnu", "generic", "+neon")
 @cache
 def host() -> CpuModel:
     return CpuModel(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def _linear_passes() -> Any:
+    """The passes that the generated code cannot do without. Instruction selection folds most of what they leave."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_aggressive_dce_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 @cache
