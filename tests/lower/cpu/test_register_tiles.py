@@ -6,6 +6,8 @@ from support.ir import lowered_ir
 
 import lanewise as lw
 from lanewise import Array, Mut, i32
+from lanewise.codegen.llvm.machine import AVX2
+from lanewise.codegen.llvm.schedule.planner import plan
 from lanewise.ir import nodes
 from lanewise.ir.verify import verify
 from lanewise.ir.walk import walk
@@ -45,6 +47,8 @@ def operands(depth):
 
 def test_the_loop_is_distributed():
     assert parts_of(outer_products) == 4
+    scheduled = plan(lowered_ir(outer_products, "cpu"), AVX2).structure.ops
+    assert sum(isinstance(op, nodes.For) and len(op.params) == 1 + 3 for op in scheduled) == 24 // 3
 
 
 @pytest.mark.parametrize("depth", [0, 7, 135])

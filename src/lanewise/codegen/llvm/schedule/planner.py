@@ -19,6 +19,7 @@ from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.walk import buffers_in
 
 
 class Plan(NamedTuple):
@@ -31,13 +32,22 @@ class Plan(NamedTuple):
 
 def plan(kernel: Kernel, machine: CpuModel) -> Plan:
     """A lowered kernel has its warp size built in, so any narrower vector may stand for a warp."""
-    vectorised = _at_width(replace(kernel, warp_size=widest(kernel, machine)), machine)
+    wide = _with_tiles_in_registers(replace(kernel, warp_size=widest(kernel, machine)), machine)
+    vectorised = _at_width(wide, machine)
     is_free = machine.forced_width is None and machine.forced_serial_lanes is None
     return (
         _at_width(replace(kernel, warp_size=1), machine)
         if is_free and not vectorised.schedule.rows and is_better_scalar(*vectorised)
         else vectorised
     )
+
+
+def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
+    if not any(buffer.space == "local" for buffer in buffers_in(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.register_tiles import distribute_tile_loops
+
+    return distribute_tile_loops(kernel, machine.accumulator_bytes)
 
 
 def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
