@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 LLVM_LOCK = threading.RLock()
 """Must be held during every call into LLVM, which is not thread-safe."""
-_MAX_OPTIMISED_BLOCKS = 1000
+_MAX_OPTIMISED_BLOCKS = 600
 """Some of LLVM's usual passes take time quadratic in the basic blocks. A large tiled kernel has about 200."""
 
 

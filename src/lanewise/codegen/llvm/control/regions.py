@@ -36,6 +36,8 @@ from lanewise.lower.simplify.value_numbering import CHEAP
 
 _MAX_SPECULATED = 12
 """Up to this many cheap operations run without first testing whether any lane is active."""
+_COPYING_BUDGET, _BRANCH_COST = 4000, 40
+"""The operations that all further versions in a kernel may add, and what a version's branches count as."""
 
 
 class ControlFlow:
@@ -44,6 +46,7 @@ class ControlFlow:
         self.out = self.warp.out
         self.operations = Operations(driver)
         self.open: list[JoinPoint] = []
+        self.copying_budget = _COPYING_BUDGET
         self.versioning_limit = driver.schedule.versioning_limit
 
     def kernel(self) -> None:
@@ -109,7 +112,15 @@ class ControlFlow:
     def is_worth_versioning(self, ops: Sequence[n.Op]) -> bool:
         inner = [inner for op in ops for inner in self.structure.within(op)]
         accesses_memory = any(accesses_of(op) and not isinstance(op, n.Clear) for op in inner)
-        return len(inner) <= self.versioning_limit and accesses_memory and not any(map(self.structure.may_suspend, ops))
+        is_suitable = accesses_memory and not any(map(self.structure.may_suspend, ops))
+        return is_suitable and len(inner) <= self.versioning_limit and self.may_copy(len(inner))
+
+    def may_copy(self, ops: int) -> bool:
+        """Takes a further version of `ops` operations from the kernel's budget, if that has room for it."""
+        if (cost := ops + _BRANCH_COST) > self.copying_budget:
+            return False
+        self.copying_budget -= cost
+        return True
 
     @contextmanager
     def without_versioning(self) -> Iterator[None]:
@@ -163,7 +174,7 @@ class ControlFlow:
             self.region(op.otherwise)
         else:
             side, truth = self.likely_side(op)
-            if truth.all_true is not None and self.is_worth_versioning(side.ops) and not join.persistent:
+            if truth.all_true is not None and not join.persistent and self.is_worth_versioning(side.ops):
                 general = out.fresh("general")
                 out.jump_unless(truth.all_true, general)
                 self.region(side)

@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lanewise.analysis.lockstep import Lockstep
-from lanewise.analysis.lockstep.rows import RowLockstep
+from lanewise.analysis.lockstep.rows import RowLockstep, splits_rows
 from lanewise.codegen.llvm.control.join_points import PhiSlot
 from lanewise.codegen.llvm.control.waterfall_plan import WaterfallPlan, min_row_length, plan_waterfall
 from lanewise.codegen.llvm.emit.writer import I64, NO, Reg, literal, literals
@@ -38,10 +38,15 @@ def waterfall(control: ControlFlow, ops: Sequence[n.Op], exit: n.Exit) -> bool:
     """If the division `ops[0]` is worth a waterfall loop, emits `ops` and `exit` with one. Returns whether it did."""
     if control.versioning_limit < 0:
         return _fallback(control, ops, exit)
+    # A plan takes time to make, whether it is used or not.
+    if not (splits_rows(ops[0], control.warp.lockstep, control.warp.lockstep) and control.may_copy(0)):
+        return False
     if (plan := plan_waterfall(control.warp, control.structure, ops, exit)) is None:
         return False
     # A transposed tile is filled for all lanes of an iteration at once.
     if any(id(op) in control.operations.accesses.row_tiles for op in plan.scope.body.ops):
+        return False
+    if not control.may_copy(2 * len(list(walk(plan.scope.body)))):
         return False
     _WaterfallWriter(control, plan).write()
     control.sequence(ops[len(plan.scope.body.ops) :], exit)

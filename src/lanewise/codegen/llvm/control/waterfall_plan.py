@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from lanewise.analysis.lockstep.rows import RowLockstep, splits_rows
+from lanewise.analysis.lockstep.rows import RowLockstep
 from lanewise.codegen.llvm.schedule.row_costs import MIN_GAIN, pass_cost, ties_lanes
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import WarpState
@@ -37,9 +37,9 @@ class WaterfallPlan(NamedTuple):
 def plan_waterfall(
     warp: WarpState, structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit
 ) -> WaterfallPlan | None:
-    """`ops` and `exit` are the rest of a region, and start with a division."""
+    """`ops` and `exit` are the rest of a region, and start with a division that splits rows."""
     outer = warp.lockstep
-    if outer.survives_failure or not splits_rows(ops[0], outer, outer) or outer.form(results_of(ops[0])[0]):
+    if outer.survives_failure or outer.form(results_of(ops[0])[0]):
         return None
     scope, live_out = _scope(structure, ops, exit)
     aliased = {name for pair in warp.kernel.settings.may_alias for name in pair}
