@@ -352,6 +352,6 @@ def _unroll(cx: TypingContext, node: ast.For, source: Tuple) -> None:
             if not cx.region.ended:
                 cx.spend()
                 with cx.overriding(unrolled=(*cx.unrolled, count)):
-                    cx.scope("turn", partial(iteration, item, breaks), cx.live_after(node))
+                    cx.scope("iteration", partial(iteration, item, breaks), cx.live_after(node))
 
     cx.scope("loop", all_iterations, cx.live_after(node))

@@ -65,7 +65,7 @@ def until_stable(
             result = run(cx := new_context())
             if not cx.outdated and not decide_literal_variables(cx.memory):
                 return cx, result
-        message = "the variables of this function keep changing their form from turn to turn"
+        message = "the variables of this function keep changing their form from one iteration to the next"
         raise cx.too_large(message, "index an array, in place of slicing it with a step")
     except RecursionError:
         cx.errors = [cx.too_large("this is nested too deeply to compile", "split its longest expression").diagnostic]
