@@ -32,17 +32,13 @@ class KernelStructure:
         self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
         self.check_results = {op.result for op in self.ops if isinstance(op, n.Check)}
         self.returns_early = any(isinstance(side.exit, n.Return) for op in self.ops for side in regions_of(op))
-        self.warp_major = False
-        self._outer_barriers = sum(isinstance(op, n.Barrier) for op in kernel.body.ops)
+        self.warp_major = self.is_fissioned = False
         self.interleave(set())
 
     def interleave(self, striding: set[int]) -> None:
         """Notes the ids of the loops in which the schedule makes a warp yield every few iterations."""
         self.striding = striding
-        suspends = sum(map(self._suspends, self.ops))
-        self.suspends = suspends > 0
-        self.top_level_barriers = 0 < suspends == self._outer_barriers
-        """Whether warps are suspended only at barriers, and all of those are outside branches and loops."""
+        self.suspends = any(map(self._suspends, self.ops))
 
     def within(self, op: n.Op) -> list[n.Op]:
         """`op` and every operation nested in it, in source order."""

@@ -200,7 +200,7 @@ class _Simplifier:
 
     def unrolled(self, op: n.Loop | n.For) -> bool:
         """Appends the loop's iterations if they are known and fit the budget, and otherwise leaves no trace."""
-        budget = unrolling_budget(op, self.tune_loops, at_top=len(self.frames) == 1)
+        budget = unrolling_budget(op, self.tune_loops)
         if (budget := min(budget, self.unrolling_left)) <= 0:
             return False
         frame, visited, left = self.frames[-1], self.visited, self.unrolling_left

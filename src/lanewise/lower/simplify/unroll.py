@@ -20,11 +20,11 @@ _MAX_ELEMENTS_IN_REGISTERS = 16
 _MAX_ITERATIONS_OVER_MEMORY = 8
 
 
-def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> int:
+def unrolling_budget(loop: n.Loop | n.For, small_loops: bool) -> int:
     """The most operations that all iterations together may have: 0 if the loop should stay a loop.
 
     It pays most where a shuffle's distance or a local array's index becomes a constant. With `small_loops`, it also
-    pays where barriers come to stand at the top of the kernel, but not for a local array that is too large for the
+    pays where barriers come out of an innermost loop, but not for a local array that is too large for the
     registers. Unrolled, its elements would be copied to the stack and back, which is slower to compile and to run.
     """
     if isinstance(loop, n.For):
@@ -37,7 +37,7 @@ def unrolling_budget(loop: n.Loop | n.For, small_loops: bool, at_top: bool) -> i
     ops = list(walk(loop.body))
     budget, is_straight = 0, all(isinstance(op, n.Prim | n.Load | n.Store) for op in ops)
     if any(isinstance(op, n.Barrier) for op in ops):
-        if small_loops and at_top and not any(isinstance(op, n.Loop | n.For) for op in ops):
+        if small_loops and not any(isinstance(op, n.Loop | n.For) for op in ops):
             budget = _TO_LIFT_BARRIERS
     elif small_loops and any(_indexed_elements(op) > _MAX_ELEMENTS_IN_REGISTERS for op in ops):
         is_short = isinstance(loop, n.For) and indices and len(indices) <= _MAX_ITERATIONS_OVER_MEMORY

@@ -71,7 +71,7 @@ def test_a_loop_that_may_wait_for_another_lane_stays_vectorised():
         (suite.saxpy, Order.BY_BLOCK, Suspension.NONE),
         (suite.dot, Order.INTERLEAVED, Suspension.COROUTINES),
         (suite.softmax, Order.BY_BLOCK, Suspension.FISSION),
-        (suite.matmul, Order.BY_BLOCK, Suspension.COROUTINES),
+        (suite.matmul, Order.BY_BLOCK, Suspension.FISSION),
     ],
     ids=["saxpy", "dot", "softmax", "matmul"],
 )

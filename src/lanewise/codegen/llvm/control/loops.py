@@ -2,7 +2,8 @@
 
 Two kinds of `for` loop get faster code. If the range differs between lanes, the iterations that all lanes take run
 first, with no new mask. A uniform innermost loop with a step of 1 is strip-mined, so that it spends fuel once for
-thousands of iterations. The schedule may also have the last lanes, or all, run one at a time (`serial_loops.py`).
+thousands of iterations. The schedule may also have the last lanes, or all, run one at a time (`serial_loops.py`), or
+give the lanes a thread's iterations (`along_rows.py`).
 
 This module and `regions.py` call each other, because loops and regions nest.
 """
@@ -32,6 +33,26 @@ _MAX_UNROLLED_OPS = 16
 
 
 def loop(control: ControlFlow, op: n.Loop | n.For) -> None:
+    warp, out = control.warp, control.out
+    # Within a serial loop, the other lanes of the vector are not free.
+    if not (isinstance(op, n.For) and control.driver.schedule.loops[id(op)].along_rows) or control.driver.serial_lane:
+        _across_threads(control, op)
+        return
+    from lanewise.codegen.llvm.control.along_rows import has_long_rows, run_along_rows
+
+    done, mask, gathers = out.fresh("loop_done"), warp.mask, control.operations.accesses.gathers
+    with out.when(has_long_rows(control, op), then=done):
+        run_along_rows(control, op)
+    reported = set(gathers)
+    with control.without_versioning():
+        _across_threads(control, op)
+    for key in set(gathers) - reported:
+        del gathers[key]
+    out.fall_into(done)
+    warp.mask = mask
+
+
+def _across_threads(control: ControlFlow, op: n.Loop | n.For) -> None:
     warp, schedule = control.warp, control.driver.schedule.loops[id(op)]
     state = [warp[operand] for operand in ((*op.inits, op.start) if isinstance(op, n.For) else op.inits)]
     serial_lanes = schedule.serial_lanes if warp.lockstep.junction(op, n.Break).split else 0

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import assert_never
 
 from lanewise.codegen.llvm import abi
@@ -22,7 +24,8 @@ from lanewise.ir.walk import results_of
 
 
 class Operations:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, cut: Callable[[], AbstractContextManager[None]]) -> None:
+        self.cut = cut
         self.driver, self.warp, self.out = driver, driver.warp, driver.out
         self._read_arguments()
         self.addresses = Addresses(self.warp, driver.structure)
@@ -73,7 +76,7 @@ class Operations:
             case n.Print():
                 self.reports.print(op)
             case n.Barrier():
-                self.driver.barrier(op)
+                self.driver.barrier(op, self.cut)
             case n.Collective():
                 collective(warp, op)
             case n.ActiveLanes():

@@ -19,6 +19,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from lanewise.codegen.llvm.control.block_loops import block_loop
 from lanewise.codegen.llvm.control.join_points import JoinPoint, in_form_of
 from lanewise.codegen.llvm.control.loops import loop
 from lanewise.codegen.llvm.control.operations import Operations
@@ -44,7 +45,7 @@ class ControlFlow:
     def __init__(self, driver: Driver) -> None:
         self.driver, self.warp, self.structure = driver, driver.warp, driver.structure
         self.out = self.warp.out
-        self.operations = Operations(driver)
+        self.operations = Operations(driver, self.cut)
         self.open: list[JoinPoint] = []
         self.copying_budget = _COPYING_BUDGET
         self.versioning_limit = driver.schedule.versioning_limit
@@ -57,6 +58,16 @@ class ControlFlow:
         end = self.open_join(kernel, (n.Return, None), False)
         self.region(kernel.body)
         self.driver.end_warp(end.label)
+
+    @contextmanager
+    def cut(self) -> Iterator[None]:
+        """With loop fission, ends one loop over the warps and starts the next. The `with` body runs between the two."""
+        end, loops = self.open[0], self.driver.warp_loops
+        assert loops
+        with loops.cut(end.label):
+            yield
+        # Each loop has its own label for a warp that returns.
+        end.label = end.idle = self.out.fresh("join")
 
     def open_join(self, owner: n.Op | Kernel, key: ExitTarget, persistent: bool) -> JoinPoint:
         self.open.append(JoinPoint(self.warp, key, self.warp.lockstep.junction(owner, key[0]), persistent))
@@ -90,6 +101,8 @@ class ControlFlow:
                     self.open_join(op, (n.Leave, op.label), self.structure.may_suspend(op))
                     self.region(op.body)
                     self.close()
+                case n.For() if self.driver.is_fissioned and self.structure.may_suspend(op):
+                    block_loop(self, op)
                 case n.Loop() | n.For():
                     loop(self, op)
                 case n.Prim(op="floordiv" | "mod") if waterfall(self, ops[position:], exit):

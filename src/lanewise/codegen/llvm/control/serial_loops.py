@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lanewise.analysis.lockstep import ReconvergencePoint, SingleLane
+from lanewise.analysis.lockstep import Lockstep, ReconvergencePoint, SingleLane
 from lanewise.codegen.llvm.control.join_points import JoinPoint
 from lanewise.codegen.llvm.emit.writer import Reg, Type, element_of, literal, zero
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState, WarpValue
@@ -34,8 +34,8 @@ def run_serially(
     """
     warp, out, end = control.warp, control.out, control.open[-1]
     carried = (*op.params, op.index) if isinstance(op, n.For) else op.params
-    entries = [_LaneReader(warp, lanes, value.type) for lanes, value in zip(state, carried, strict=True)]
-    captures = {value: _LaneReader(warp, warp[value], value.type) for value in control.structure.captured_by(op)}
+    entries = [LaneReader(warp, lanes, value.type) for lanes, value in zip(state, carried, strict=True)]
+    captures = {value: LaneReader(warp, warp[value], value.type) for value in control.structure.captured_by(op)}
     outer = {join.key: join for join in control.open}
     own = _Arrivals(warp, end)
     others = [_Arrivals(warp, outer[key]) for key in dict.fromkeys(map(target_of, jumps_out_of(op)))]
@@ -68,14 +68,22 @@ def _single_lane(control: ControlFlow, loop: n.Loop | n.For, lane: Reg) -> Itera
     for buffer, storage in local.items():
         start = warp.out.gep(storage.start, lane, f"[{buffer.element.size} x i8]")
         addresses.storages[buffer] = storage._replace(start=start)
+    with as_one_thread(control, lane, SingleLane(warp.kernel), warp.known(1)):
+        yield
+    addresses.storages.update(local)
+
+
+@contextmanager
+def as_one_thread(control: ControlFlow, lane: Reg, lockstep: Lockstep, mask: Vector) -> Iterator[None]:
+    """Within the `with` body, the lanes in `mask` work for the thread in `lane`. What they define is then forgotten."""
+    warp = control.warp
     saved = warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open
-    warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory = SingleLane(warp.kernel), dict(warp.values), {}, {}
-    warp.mask, control.driver.serial_lane = warp.known(1), lane
+    warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory = lockstep, dict(warp.values), {}, {}
+    warp.mask, control.driver.serial_lane = mask, lane
     given, warp.given = warp.given, {}
     yield
     warp.given = given
     warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open = saved
-    addresses.storages.update(local)
     control.driver.serial_lane = None
 
 
@@ -83,7 +91,7 @@ def _stored_element(scalar: Scalar) -> str:
     return "i8" if scalar is boolean else element_of(scalar)
 
 
-class _LaneReader:
+class LaneReader:
     """A value from which any one lane can be read."""
 
     def __init__(self, warp: WarpState, lanes: WarpValue, scalar: Scalar) -> None:

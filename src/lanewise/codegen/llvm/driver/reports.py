@@ -13,7 +13,7 @@ from functools import reduce
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.worker import BLOCK_NUMBER, Driver
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, literal
-from lanewise.codegen.llvm.values.warp import WARP_NUMBER, UniformValue, WarpValue
+from lanewise.codegen.llvm.values.warp import UniformValue, WarpValue
 from lanewise.ir import nodes as n
 from lanewise.ir.sites import reporting_ops
 from lanewise.ir.values import Operand
@@ -46,7 +46,7 @@ class HostReports:
             out.jump_unless(warp.any(failing), passed, likely=False)
         lane = warp.first_lane(failing)
         out.put(self.site, literal(I64, self.sites[id(op)] + 1))
-        first = self.driver.first_thread or out.binary("mul", WARP_NUMBER, warp.width)
+        first = self.driver.first_thread or out.binary("mul", out.warp_number, warp.width)
         out.put(self.thread, out.binary("add", first, self.driver.serial_lane or lane))
         self._write(self.words, message_values(op.message), lane)
         if warp.lockstep.survives_failure:

@@ -1,92 +1,92 @@
-"""Loop fission at barriers: makes the code between two barriers (an interval) a plain loop over the warps.
+"""Loop fission at barriers: makes the code between two cuts (an interval) a plain loop over the warps.
 
-This applies when every barrier is outside branches and loops. No warp then has to record where it was suspended, and
-LLVM sees loops that it can unroll. Once the warp's number is a constant, a test such as `thread_idx.x < 64` folds away,
-and so does the code for the warps that fail it.
+`schedule/fission.py` says when that is possible. No warp then has to record where it was suspended, idle warps are not
+visited, and LLVM sees loops that it can unroll. Once the warp's number is a constant, a test such as
+`thread_idx.x < 64` folds away, and so does the code for the warps that fail it.
+
+The size of a frame is known only once all the kernel's code has been emitted, so the loops are put around it last.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
-from lanewise.codegen.llvm.emit.writer import Variable, Writer
+from lanewise.codegen.llvm.emit.writer import FRAME_SLOT, I32, PTR, WARP_SLOT, Reg, Variable, Writer, literal
 
 ENDED = 1 << 20
 """The resume point of a warp that has returned."""
-_MAX_UNROLLED_INTERVAL = 2500
-_MAX_UNROLLED_KERNEL = 16_000
-"""These two limits are in lines of LLVM IR after unrolling."""
-_NAME = re.compile(r"%\w+")
+_MAX_UNROLLED_INTERVAL, _MAX_UNROLLED_IN_A_LOOP, _MAX_UNROLLED_KERNEL = 2500, 400, 16_000
+"""These limits are in lines of LLVM IR after unrolling."""
+
+
+class _Interval(NamedTuple):
+    """One segment of the writer."""
+
+    start: str
+    done: str
+    returned: str
+    """A warp jumps to `done` at the cut, and to `returned` if it leaves the kernel."""
+    max_unrolled: int
+    after: list[str]
+    """The code that the block runs once, when all warps have finished the interval."""
 
 
 class WarpLoops:
-    def __init__(
-        self, out: Writer, body: list[str], labels: Sequence[str], counts: Sequence[int], state: Variable | None
-    ):
-        """Interval `i` starts at `labels[i]` and is run by `counts[i]` warps. `state` is given if warps may return."""
-        self.out, self.labels, self.counts, self.state = out, labels, counts, state
-        starts = [body.index(f"{label}:") for label in labels]
-        self.bodies = [body[start:stop] for start, stop in zip(starts, [*starts[1:], len(body)], strict=True)]
-        sizes = {
-            interval: len(lines) * counts[interval]
-            for interval, lines in enumerate(self.bodies)
-            if len(lines) * counts[interval] <= _MAX_UNROLLED_INTERVAL
-            and not any("!llvm.loop" in line for line in lines)
-        }
-        self.unrolled = set(sizes) if sum(sizes.values()) <= _MAX_UNROLLED_KERNEL else set()
+    def __init__(self, out: Writer, counts: Sequence[int], state: Variable | None) -> None:
+        """Interval `i` is run by `counts[i]` warps. `state` is given if warps may return."""
+        self.out, self.counts, self.state = out, counts, state
+        self.intervals: list[_Interval] = []
+        self.depth = 0
+        """The number of open loops that the block runs."""
+        self._start, self._loops_before = "start", out.loop_count
 
-    def hint(self, interval: int) -> str:
-        """The unrolling metadata for the back edge of the interval's loop."""
-        return self.out.loop_hint(self.counts[interval] if interval in self.unrolled else 1)
-
-    def dispatch(self, interval: int) -> str:
-        if not (self.state and interval):
-            return f"  br label %{self.labels[interval]}"
-        return (
-            f"  %state = load i32, {self.state.address}, {self.state.suffix}\n"
-            f"  %has_ended = icmp eq i32 %state, {ENDED}\n"
-            f"  br i1 %has_ended, label %next_warp, label %{self.labels[interval]}"
+    def end_interval(self, returned: str) -> _Interval:
+        out, limit = self.out, _MAX_UNROLLED_IN_A_LOOP if self.depth else _MAX_UNROLLED_INTERVAL
+        has_loop = out.loop_count > self._loops_before
+        self.intervals.append(
+            _Interval(self._start, out.fresh("interval_done"), returned, 0 if has_loop else limit, [])
         )
+        return self.intervals[-1]
 
-    def all_but_last(self, stride: int, end: str, votes: Variable, outcome: Variable) -> str:
-        """The loops for all intervals but the last, which runs in `worker.ll`'s own loop over the warps.
+    @contextmanager
+    def cut(self, returned: str) -> Iterator[None]:
+        """Ends an interval and starts the next. The `with` body emits what the block does between the two."""
+        out, interval = self.out, self.end_interval(returned)
+        out.jump(interval.done)
+        with out.writing_to(interval.after):
+            yield
+        self._start, self._loops_before = out.fresh("interval"), out.loop_count
+        out.start(self._start, resumable=True)
 
-        `end` is the label that a warp jumps to when it returns. Each loop gets its own copy of the driver's registers
-        and labels, with the interval's number as a suffix.
-        """
-        own = {line.partition(" = ")[0].strip() for line in self.out.warp_entry}
-        own |= {"%warp", "%warp_after", "%more_warps", "%frame", "%frame_offset", "%state", "%has_ended", "%voted"}
-        own |= {"%enter", "%begin_warp", "%next_warp", "%end_interval", f"%{end}"}
-        loops = []
-        for interval, body in enumerate(self.bodies[:-1]):
-            ended = f"  store i32 {ENDED}, {self.state.address}, {self.state.suffix}" if self.state else ""
-            lines = [
-                "  br label %enter",
-                f"enter.{interval}:",
-                "  br label %begin_warp",
-                f"begin_warp.{interval}:",
-                "  %warp = phi i64 [0, %enter], [%warp_after, %next_warp]",
-                f"  %frame_offset = mul nuw nsw i64 %warp, {stride}",
-                "  %frame = getelementptr i8, ptr %frames, i64 %frame_offset",
-                *self.out.warp_entry,
-                self.dispatch(interval),
-                *body,
-                f"{end}.{interval}:",
-                ended,
-                "  br label %next_warp",
-                f"next_warp.{interval}:",
-                "  %warp_after = add nuw nsw i64 %warp, 1",
-                f"  %more_warps = icmp ult i64 %warp_after, {self.counts[interval]}",
-                f"  br i1 %more_warps, label %begin_warp, label %end_interval{self.hint(interval)}",
-                f"end_interval.{interval}:",
-                f"  %voted = load i32, {votes.address}",
-                f"  store i32 %voted, {outcome.address}",
-                f"  store i32 0, {votes.address}",
-            ]
-            loops.append(_renamed("\n".join(lines), own, f".{interval}"))
-        return "\n".join(loops)
+    def block(self, segments: Sequence[list[str]], stride: int) -> list[str]:
+        """The code for a whole block, whose warps have frames `stride` bytes apart."""
+        out, lines = self.out, list[str]()
+        sizes = [len(segment) * count for segment, count in zip(segments, self.counts, strict=False)]
+        small = [size <= interval.max_unrolled for size, interval in zip(sizes, self.intervals, strict=True)]
+        unrolls = sum(size for size, is_small in zip(sizes, small, strict=True) if is_small) <= _MAX_UNROLLED_KERNEL
+        with out.writing_to(lines):
+            for at, (interval, count) in enumerate(zip(self.intervals, self.counts, strict=True)):
+                with out.repeated(count, count if unrolls and small[at] else 1) as warp:
+                    frame = out.gep(Reg(PTR, "%frames"), out.binary("mul nuw nsw", warp, stride))
+                    out.put(WARP_SLOT, warp)
+                    out.put(FRAME_SLOT, frame)
+                    self._interval(interval, segments[at], frame, is_first=not at)
+                lines += interval.after
+            out.jump("end_block")
+        return lines + [line for segment in segments[len(self.intervals) :] for line in segment]
 
-
-def _renamed(text: str, names: set[str], suffix: str) -> str:
-    return _NAME.sub(lambda name: name[0] + suffix if name[0] in names else name[0], text)
+    def _interval(self, interval: _Interval, segment: list[str], frame: Reg, is_first: bool) -> None:
+        # The state is the first thing in a frame.
+        out, state = self.out, self.state and self.state._replace(address=frame)
+        if state and is_first:
+            out.put(state, literal(I32, 0))
+        elif state:
+            out.jump_unless(out.binary("icmp ne", out.get(state), ENDED), interval.done)
+        out.jump(interval.start)
+        out.lines += segment
+        out.start(interval.returned)
+        if state:
+            out.put(state, literal(I32, ENDED))
+        out.fall_into(interval.done)

@@ -4,6 +4,8 @@ define void @{abi.ENTRY}(ptr %arguments, i64 %worker) nounwind alignstack(64) "p
 entry:
   %scratch = {scratch}
 {frames_apart}
+  %warp_slot = alloca i64
+  %frame_slot = alloca ptr
 {entry}
   %next_block = getelementptr i64, ptr %arguments, i64 {abi.NEXT_BLOCK}
   %chunk_word = getelementptr i64, ptr %arguments, i64 {abi.CHUNK}
@@ -60,47 +62,8 @@ begin_block:
   %block_offset = mul nuw nsw i64 %in_chunk, {block_bytes}
   %block_memory = getelementptr i8, ptr %scratch, i64 %block_offset
   %frames = getelementptr i8, {frames}
-  br i1 %resumed, label %go_on, label %first_round
-first_round:
-{begin_block}
-  br label %block_begun
-block_begun:
-  br label %begin_round
-go_on:
-  br label %begin_round
-; One round over the warps of the block. While the barrier is closed, the warps that wait at it are skipped.
-begin_round:
-  %closed = phi i1 [false, %block_begun], [true, %go_on], [false, %open_barrier]
-  store i1 false, {d.suspended.address}
-  store i1 false, {d.yielded.address}
-  br label %begin_warp
-begin_warp:
-  %warp = phi i64 [{first_warp}, %begin_round], [%warp_after, %next_warp]
-  %frame_offset = mul nuw nsw i64 %warp, {stride}
-  %frame = getelementptr i8, ptr %frames, i64 %frame_offset
-{warp_entry}
-{dispatch}
-{body}
-next_warp:
-  %warp_after = add nuw nsw i64 %warp, 1
-  %more_warps = icmp ult i64 %warp_after, {last_warp}
-  br i1 %more_warps, label %begin_warp, label %end_round{warp_hint}
-; If a warp yielded, the barrier stays closed. Otherwise every warp has ended or is waiting at the barrier.
-end_round:
-  %has_yielded = load i1, {d.yielded.address}
-  br i1 %has_yielded, label %{after_yield}, label %none_yielded
-leave_block:
-  store i1 true, {d.unfinished.address}
-  br label %end_block
-none_yielded:
-  %has_suspended = load i1, {d.suspended.address}
-  %is_waiting = or i1 %has_suspended, %closed
-  br i1 %is_waiting, label %open_barrier, label %end_block
-open_barrier:
-  %voted = load i32, {d.votes.address}
-  store i32 %voted, {d.outcome.address}
-  store i32 0, {d.votes.address}
-  br label %begin_round{no_unroll[1]}
+{block_entry}
+{block}
 ; Spend fuel for the block, so that a kernel without loops also reaches the host regularly.
 end_block:
 {block_exit}
@@ -135,7 +98,7 @@ end_pass:
   %pass_after = add i64 %pass, 1
   %more_passes = icmp ult i64 %pass_after, {passes}
   %passes_again = or i1 %unfinished, %more_passes
-  br i1 %passes_again, label %begin_pass, label %take_chunk{no_unroll[2]}
+  br i1 %passes_again, label %begin_pass, label %take_chunk{no_unroll[1]}
 finish:
 {exit}
   {release}

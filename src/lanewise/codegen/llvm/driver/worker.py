@@ -2,13 +2,13 @@
 
 A worker repeatedly claims a chunk of consecutive blocks from a shared counter. A block stays on one worker, so its
 shared memory is ordinary memory and needs no atomics. The worker runs the block's warps one after another. `worker.ll`
-holds these loops, and `Driver.function` fills it in.
+and `rounds.ll` hold these loops, and `Driver.function` fills them in.
 
 Warps are stackless coroutines. At a barrier, a warp saves its resume point and live values in its frame, and the next
 warp runs. One visit to every warp of the block is a round. A warp also yields, every so often, in a loop that may be
 waiting for another warp or block, which would otherwise never get to run. A barrier opens after a round in which no
-warp yielded, because every warp has then either reached it or ended. If all barriers are outside branches and loops,
-`warp_loops.py` replaces this machinery with plain loops.
+warp yielded, because every warp has then either reached it or ended. If the whole block reaches every barrier by
+the same path, `warp_loops.py` replaces this machinery with plain loops.
 
 Normally a block ends before the next one starts. Two other orders make several passes over the chunk, so that memory is
 read more sequentially:
@@ -27,8 +27,8 @@ another worker's failed check.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from lanewise.codegen.llvm import abi
@@ -37,7 +37,7 @@ from lanewise.codegen.llvm.emit.spills import spill_across_segments
 from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Reg, element_of, literal, literals
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, Order, Suspension
 from lanewise.codegen.llvm.structure import KernelStructure
-from lanewise.codegen.llvm.values.warp import WARP_NUMBER, UniformValue, Vector, WarpState
+from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_GRID
 
@@ -84,6 +84,8 @@ class Driver:
         """In a loop over rows, the number of the thread in lane 0, counted from the start of the current block."""
         self.serial_lane: Reg | None = None
         """In a loop that runs one thread at a time, the lane that the emitter takes for lane 0."""
+        self.warp_loops = WarpLoops(out, schedule.active_warps, self.state) if self.is_fissioned else None
+        self._on_resume = ""
         self._mask_partial_warp()
 
     def _mask_partial_warp(self) -> None:
@@ -93,12 +95,14 @@ class Driver:
         if left_over and not whole:
             warp.mask = warp.known((1 << left_over) - 1)
         elif left_over:
-            is_whole = out.binary("icmp ult", WARP_NUMBER, whole)
+            is_whole = out.binary("icmp ult", out.warp_number, whole)
             last = literals("i1", [lane < left_over for lane in range(warp.width)])
             warp.mask = Vector(out.select(is_whole, warp.full.reg, last), is_whole, must=(1 << left_over) - 1)
 
     def end_warp(self, label: str) -> None:
-        self.end = label
+        if self.warp_loops:
+            self.warp_loops.end_interval(label)
+            return
         self.out.start(label, resumable=self.structure.suspends)
         if self.state:
             self.out.put(self.state, literal(I32, ENDED))
@@ -126,14 +130,21 @@ class Driver:
     def stop_if(self, stop: Reg) -> None:
         self.out.jump_unless(self.out.binary("icmp eq", stop, 0), "finish", likely=True)
 
-    def barrier(self, op: n.Barrier) -> None:
+    def barrier(self, op: n.Barrier, cut: Callable[[], AbstractContextManager[None]]) -> None:
+        """With loop fission, `cut` ends the interval."""
         warp, out = self.warp, self.out
         if op.vote:
             truth = warp.truth(op.predicate)
             bits = out.bits(warp.both(warp.mask, warp.negated(truth) if op.vote == "and" else truth).reg)
             count = out.resize(out.popcount(bits), "i32")
             out.put(self.votes, out.binary("add", out.get(self.votes), count))
-        self._suspend(len(self.resumes))
+        if not self.is_fissioned:
+            self._suspend(len(self.resumes))
+        else:
+            with cut():
+                if op.vote:
+                    out.put(self.outcome, out.get(self.votes))
+                    out.put(self.votes, literal(I32, 0))
         for result in op.results:
             count = out.get(self.outcome)
             if op.vote != "count":
@@ -148,7 +159,7 @@ class Driver:
 
     def yield_periodically(self) -> None:
         """In a grid-stride loop, lets the warps of the other interleaved blocks run every few iterations."""
-        self.out.warp_entry.append(f"  store i32 {_ITERATIONS_BEFORE_YIELDING}, {self.until_yield.address}")
+        self._on_resume = f"  store i32 {_ITERATIONS_BEFORE_YIELDING}, {self.until_yield.address}"
         with self._yield_when_due():
             pass
 
@@ -169,17 +180,16 @@ class Driver:
         """Records the resume point `state`, passes control to the next warp, and starts the code that resumes here."""
         out = self.out
         self.resumes[state] = out.fresh("resume")
-        if self.state:
-            out.put(self.state, literal(I32, state))
-        if not self.is_fissioned:
-            out.put(self.suspended, YES)
+        assert self.state
+        out.put(self.state, literal(I32, state))
+        out.put(self.suspended, YES)
         out.jump("next_warp")
         out.start(self.resumes[state], resumable=True)
 
     def function(self) -> str:
         """Returns the text of the whole LLVM module. Call it after the warp's code has been emitted."""
         out = self.out
-        body = spill_across_segments(out)
+        segments = spill_across_segments(out)
         stride = -(-out.frame_size // abi.CACHE_LINE) * abi.CACHE_LINE
         if not self.structure.suspends:
             size, stride = out.shared_size + stride, 0
@@ -202,24 +212,19 @@ class Driver:
             size = out.shared_size
         if not on_stack:
             out.declarations |= {"declare noalias ptr @aligned_alloc(i64, i64)", "declare void @free(ptr)"}
-        begin_block, dispatch, warp_hint = self._begin_block(stride), self._dispatch(), out.loop_hint()
         warp_major = self.schedule.order is Order.WARP_MAJOR
-        last_warp = 0 if warp_major or self.schedule.rows else self.warp_count
-        if self.is_fissioned:
-            counts, last = self.schedule.active_warps, len(self.resumes) - 1
-            loops, last_warp = WarpLoops(out, body, [*self.resumes.values()], counts, self.state), counts[last]
-            begin_block = loops.all_but_last(stride, self.end, self.votes, self.outcome)
-            body, dispatch, warp_hint = loops.bodies[last], loops.dispatch(last), loops.hint(last)
+        block = (
+            "\n".join(self.warp_loops.block(segments, stride)) if self.warp_loops else self._rounds(segments, stride)
+        )
         scratch = f"alloca [{size} x i8], align 64" if on_stack else f"call ptr @aligned_alloc(i64 64, i64 {size})"
-        template = Path(__file__).with_name("worker.ll").read_text(encoding="utf-8")
-        text = template.format(
+        text = _template("worker.ll").format(
             abi=abi,
             scratch=scratch,
             release="" if on_stack else "call void @free(ptr %scratch)",
             entry="\n".join(out.entry),
             prologue="\n".join(out.prologue),
-            warp_entry="\n".join(out.warp_entry),
-            body="\n".join(body),
+            block_entry="\n".join(out.block_entry),
+            block=block,
             block_exit="\n".join(out.block_exit),
             exit="\n".join(out.exit),
             d=self,
@@ -228,23 +233,33 @@ class Driver:
             work=min(self.structure.work, len(self.structure.ops) + 1) * (1 if warp_major else self.warp_count),
             frames=frames,
             frames_apart=frames_apart,
-            stride=stride,
             block_bytes=block_bytes,
             max_chunk=self.interleaved if block_bytes else _WARP_MAJOR_CHUNK if warp_major else -1,
             chunks=_CHUNKS_FOR_A_WORKER,
             divisible=0 if block_bytes or self.structure.polling else "%blocks",
             resumes="true" if block_bytes else "false",
             passes=self.warp_count if warp_major else 0,
-            first_warp="%pass" if warp_major else 0,
-            last_warp=last_warp,
-            warp_hint=warp_hint,
-            after_yield="leave_block" if block_bytes else "go_on",
-            begin_block=begin_block,
-            dispatch=dispatch,
-            no_unroll=[out.loop_hint() for _ in range(3)],
+            no_unroll=[out.loop_hint() for _ in range(2)],
         )
         metadata = (f"!{number} = {node}" for number, node in enumerate(out.metadata))
         return "\n".join([text, *sorted(out.declarations), *metadata]) + "\n"
+
+    def _rounds(self, segments: list[list[str]], stride: int) -> str:
+        """The code for a whole block whose warps are coroutines, or are never suspended."""
+        order = self.schedule.order
+        return _template("rounds.ll").format(
+            d=self,
+            stride=stride,
+            begin_block=self._begin_block(stride),
+            first_warp="%pass" if order is Order.WARP_MAJOR else 0,
+            last_warp=0 if order in (Order.WARP_MAJOR, Order.BY_ROWS) else self.warp_count,
+            on_resume=self._on_resume,
+            dispatch=self._dispatch(),
+            body="\n".join(line for segment in segments for line in segment),
+            after_yield="leave_block" if order is Order.INTERLEAVED else "go_on",
+            no_unroll=self.out.loop_hint(),
+            no_unroll_warps=self.out.loop_hint(),
+        )
 
     def _begin_block(self, stride: int) -> str:
         """The code that sets every warp's resume point to the start."""
@@ -269,3 +284,7 @@ class Driver:
             "dispatch:\n"
             f"  switch i32 %state, label %next_warp [{cases}]"
         )
+
+
+def _template(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")

@@ -60,6 +60,10 @@ class Variable(NamedTuple):
 
 BIT, I8, I32, I64, PTR, VOID = map(Type, ("i1", "i8", "i32", "i64", "ptr", "void"))
 YES, NO = Reg(BIT, "true"), Reg(BIT, "false")
+WARP_SLOT = Variable(I64, Reg(PTR, "%warp_slot"), "align 8")
+FRAME_SLOT = Variable(PTR, Reg(PTR, "%frame_slot"), "align 8")
+"""The driver keeps the running warp's number and the address of its frame in these."""
+_CHEAP = frozenset("add sub mul shl ashr lshr and or xor icmp sext zext trunc".split())
 
 
 def element_of(scalar: Scalar) -> str:
@@ -96,8 +100,10 @@ class Writer:
     def __init__(self) -> None:
         self.entry: list[str] = []
         """The entry block, which runs once for each worker."""
+        self.block_entry: list[str] = []
+        """Instructions that run whenever a worker enters a block."""
         self.warp_entry: list[str] = []
-        """Instructions that run whenever a warp starts or resumes."""
+        """The definitions of the registers that depend only on which warp is running. They all have recipes."""
         self.prologue: list[str] = []
         """Code that runs before a worker claims its first block."""
         self.block_exit: list[str] = []
@@ -111,8 +117,16 @@ class Writer:
         self.frame_size = 0
         self.shared_size = 0
         self.types: dict[str, Type] = {}
+        self.positions: dict[str, tuple[list[str], int]] = {}
+        """The lines in which each register is defined, and at which position."""
+        self.recipes: dict[str, str] = {}
+        """The instruction of each register that a later segment may compute again, given the same operands."""
+        self.loop_count = 0
         self._tags: dict[object, str] = {}
         self._count = 0
+        self._rereads = False
+        self.warp_number = self._of_warp(I64, f"load i64, {WARP_SLOT.address}")
+        self._frame = self._of_warp(PTR, f"load ptr, {FRAME_SLOT.address}")
 
     def fresh(self, stem: str) -> str:
         self._count += 1
@@ -128,15 +142,30 @@ class Writer:
         yield
         self.lines = usual
 
-    def op(self, type: Type, text: str) -> Reg:
+    @contextmanager
+    def rereading(self) -> Iterator[None]:
+        """Promises that what the `with` body reads is unchanged at the start of each segment that uses it."""
+        self._rereads = True
+        yield
+        self._rereads = False
+
+    def _of_warp(self, type: Type, text: str) -> Reg:
+        name = self.fresh("%v")
+        self.warp_entry.append(f"  {name} = {text}")
+        self.recipes[name] = text
+        return Reg(type, name)
+
+    def op(self, type: Type, text: str, *, repeatable: bool = False) -> Reg:
         """Emits an instruction that has a result, and returns the register that holds it."""
         name = self.fresh("%v")
+        self.types[name], self.positions[name] = type, (self.lines, len(self.lines))
         self.lines.append(f"  {name} = {text}")
-        self.types[name] = type
+        if repeatable:
+            self.recipes[name] = text
         return Reg(type, name)
 
     def hoist(self, lines: list[str], type: Type, text: str) -> Reg:
-        """Appends an instruction to `lines`, such as `entry` or `warp_entry`, where all segments can use its result."""
+        """Appends an instruction to `lines`, such as `entry`, where all segments can use its result."""
         name = self.fresh("%e")
         lines.append(f"  {name} = {text}")
         return Reg(type, name)
@@ -146,7 +175,7 @@ class Writer:
         if opcode == "and" and YES in (a, b):
             return b if a == YES else a
         type = a.type.of("i1") if opcode.startswith(("icmp", "fcmp")) else a.type
-        return self.op(type, f"{opcode} {a}, {b.name}")
+        return self.op(type, f"{opcode} {a}, {b.name}", repeatable=not type.lanes and opcode.split()[0] in _CHEAP)
 
     def select(self, condition: Reg, a: Reg | int | float, b: Reg | int | float) -> Reg:
         type = next(side.type for side in (a, b) if isinstance(side, Reg))
@@ -157,7 +186,10 @@ class Writer:
         return NO if a == YES else YES if a == NO else self.binary("xor", a, -1)
 
     def cast(self, opcode: str, a: Reg, element: str) -> Reg:
-        return a if a.type.element == element else self.op(a.type.of(element), f"{opcode} {a} to {a.type.of(element)}")
+        type = a.type.of(element)
+        if type == a.type:
+            return a
+        return self.op(type, f"{opcode} {a} to {type}", repeatable=not type.lanes and opcode in _CHEAP)
 
     def resize(self, a: Reg, element: str, signed: bool = True) -> Reg:
         return self.cast("trunc" if Type(element).bits < a.type.bits else "sext" if signed else "zext", a, element)
@@ -227,7 +259,8 @@ class Writer:
     def gep(self, address: Reg, count: Reg | int, unit: str = "i8") -> Reg:
         """`address` advanced by `count` elements of type `unit`. A vector of counts gives a vector of pointers."""
         count = count if isinstance(count, Reg) else literal(I64, count)
-        return self.op(Type("ptr", count.type.lanes), f"getelementptr {unit}, {address}, {count}")
+        lanes = count.type.lanes
+        return self.op(Type("ptr", lanes), f"getelementptr {unit}, {address}, {count}", repeatable=not lanes)
 
     def add_metadata(self, text: str) -> str:
         """Adds a metadata node and returns its name. In `text`, `{self}` stands for that name."""
@@ -249,13 +282,13 @@ class Writer:
             return self.hoist(self.entry, PTR, f"alloca [{size} x i8], align {align}")
         start = -(-self.frame_size // align) * align
         self.frame_size = start + size
-        return self.hoist(self.warp_entry, PTR, f"getelementptr i8, ptr %frame, i64 {start}")
+        return self._of_warp(PTR, f"getelementptr i8, {self._frame}, i64 {start}")
 
     def allocate_shared(self, size: int, padding: int = 0) -> Reg:
         """Reserves memory that all warps of a block share, with `padding` unused bytes on each side."""
         start = self.shared_size + padding
         self.shared_size = -(-(start + size + padding) // CACHE_LINE) * CACHE_LINE
-        return self.hoist(self.warp_entry, PTR, f"getelementptr i8, ptr %block_memory, i64 {start}")
+        return self.hoist(self.block_entry, PTR, f"getelementptr i8, ptr %block_memory, i64 {start}")
 
     def variable(self, type: Type, *, persistent: bool = False) -> Variable:
         size = -(-type.bits * max(type.lanes, 1) // 8)
@@ -265,7 +298,8 @@ class Writer:
         return Variable(type, self.hoist(self.entry, PTR, f"alloca {type}, {suffix}"), suffix)
 
     def get(self, variable: Variable) -> Reg:
-        return self.op(variable.type, f"load {variable.type}, {variable.address}, {variable.suffix}")
+        text = f"load {variable.type}, {variable.address}, {variable.suffix}"
+        return self.op(variable.type, text, repeatable=self._rereads)
 
     def put(self, variable: Variable, value: Reg) -> None:
         self.emit(f"store {value}, {variable.address}, {variable.suffix}")
@@ -324,6 +358,19 @@ class Writer:
         self.start(done)
 
     @contextmanager
+    def repeated(self, count: int, unroll: int) -> Iterator[Reg]:
+        """As `for_range`, for a count above zero. The test comes after the body."""
+        counter, again, done = self.temporary(literal(I64, 0)), self.fresh("each"), self.fresh("each_done")
+        self.fall_into(again)
+        number = self.get(counter)
+        yield number
+        self.put(counter, following := self.binary("add nuw nsw", number, 1))
+        self.emit(
+            f"br {self.binary('icmp ult', following, count)}, label %{again}, label %{done}{self.loop_hint(unroll)}"
+        )
+        self.start(done)
+
+    @contextmanager
     def for_each_lane(self, mask: Reg) -> Iterator[Reg]:
         """Emits a loop that runs the `with` body for the number of each lane set in `mask`, lowest first."""
         left, again, done = self.temporary(self.bits(mask)), self.fresh("lane"), self.fresh("lanes_done")
@@ -342,5 +389,6 @@ class Writer:
 
     def loop_hint(self, unroll: int = 1) -> str:
         """Metadata for a back edge, which tells LLVM to unroll the loop by exactly this factor."""
+        self.loop_count += 1
         hint = '!"llvm.loop.unroll.disable"' if unroll == 1 else f'!"llvm.loop.unroll.count", i32 {unroll}'
         return ", !llvm.loop " + self.add_metadata(f"distinct !{{{{self}}, !{{{hint}}}}}")

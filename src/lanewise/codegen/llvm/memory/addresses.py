@@ -95,7 +95,7 @@ class Addresses:
 
     def is_padded(self, buffer: Buffer) -> bool:
         """Whether `buffer` has two vectors of padding on each side, so that a vector access to it needs no mask."""
-        return buffer.space == "shared" and self.structure.top_level_barriers and len(buffer.shape) == 1
+        return buffer.space == "shared" and self.structure.is_fissioned and len(buffer.shape) == 1
 
     def size_of(self, buffer: Buffer) -> int:
         """The size in bytes of a shared buffer, or of a local buffer for all lanes of a warp."""

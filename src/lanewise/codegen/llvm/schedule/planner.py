@@ -8,12 +8,12 @@ from typing import NamedTuple
 from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
-from lanewise.codegen.llvm.schedule.active_warps import active_warp_counts
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
+from lanewise.codegen.llvm.schedule.fission import active_warp_counts, allows_fission
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
-from lanewise.codegen.llvm.schedule.row_walks import transposed_walks
+from lanewise.codegen.llvm.schedule.row_walks import suits_lanes_along_rows, transposed_walks
 from lanewise.codegen.llvm.schedule.rows import plan_rows
 from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
 from lanewise.codegen.llvm.structure import KernelStructure
@@ -56,19 +56,23 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
     structure.warp_major = suits_warp_major(kernel, structure)
     order = Order.INTERLEAVED if structure.striding else Order.WARP_MAJOR if structure.warp_major else Order.BY_BLOCK
     suspension, active_warps = Suspension.COROUTINES if structure.suspends else Suspension.NONE, []
-    if structure.top_level_barriers:
-        suspension, active_warps = Suspension.FISSION, active_warp_counts(kernel, structure)
+    structure.is_fissioned = allows_fission(structure, lockstep)
+    if structure.is_fissioned:
+        suspension, active_warps = Suspension.FISSION, active_warp_counts(structure)
     rows = plan_rows(structure, lockstep)
     order, usual = (Order.BY_ROWS, rows.lockstep) if rows else (order, lockstep)
     divergent = DivergentLoops(structure, usual, machine, width)
 
     def schedule_loop(op: n.Loop | n.For) -> LoopSchedule:
         serial_lanes = divergent.serial_lanes(op)
+        if isinstance(op, n.For) and suits_lanes_along_rows(structure, usual, op):
+            return LoopSchedule(op.span, serial_lanes, along_rows=True)
         if serial_lanes == width:
             return LoopSchedule(op.span, serial_lanes)
         return LoopSchedule(
             op.span,
             serial_lanes,
+            by_block=structure.is_fissioned and structure.may_suspend(op),
             polls=id(op) in structure.polling,
             strides=id(op) in structure.striding,
             wide_masks=divergent.needs_wide_masks(op),

@@ -33,12 +33,16 @@ class LoopSchedule(NamedTuple):
     span: Span
     serial_lanes: int = 0
     """Once no more lanes than this are left in the loop, they finish it one thread at a time, in scalar code."""
+    by_block: bool = False
+    """It holds barriers, and the block runs it around the loops over its warps."""
     polls: bool = False
     """It may be waiting for another block, so it yields every so often."""
     strides: bool = False
     """It reads memory in order only if the warps alternate, so it yields every few iterations."""
     wide_masks: bool = False
     """Its masks are kept at 32 bits for each lane."""
+    along_rows: bool = False
+    """Unless its range is short, the threads run it one at a time, and the lanes take their iterations."""
     transposed: tuple[n.Load | n.Store, ...] = ()
     """The accesses that go through a transposed tile, because each lane walks along its own row."""
 
@@ -49,7 +53,7 @@ class CpuSchedule(NamedTuple):
     order: Order
     suspension: Suspension
     active_warps: tuple[int, ...]
-    """With loop fission: for each interval between barriers, how many of the block's first warps run it."""
+    """With loop fission: for each interval between cuts, how many of the block's first warps run it."""
     versioning_limit: int
     """The size, in operations, of the largest region that is emitted a second time without a mask."""
     loops: Mapping[int, LoopSchedule]
@@ -62,7 +66,7 @@ class CpuSchedule(NamedTuple):
     """For the order `BY_ROWS`."""
 
     def is_serial(self, loop: LoopSchedule) -> bool:
-        return loop.serial_lanes >= self.width or self.width == 1
+        return (loop.serial_lanes >= self.width and not loop.along_rows) or self.width == 1
 
     def __str__(self) -> str:
         lines = [f"width: {self.width}", f"order: {self.order.value}", f"suspension: {self.suspension.value}"]
@@ -76,7 +80,11 @@ class CpuSchedule(NamedTuple):
         return "\n".join(lines) + "\n"
 
     def _describe(self, loop: LoopSchedule) -> str:
-        if self.is_serial(loop):
+        if loop.by_block:
+            how = "run by the block"
+        elif loop.along_rows:
+            how = "vectorised along each thread's row"
+        elif self.is_serial(loop):
             how = "one thread at a time"
         elif loop.serial_lanes:
             how = f"vectorised until {loop.serial_lanes} lanes are left, then one thread at a time"

@@ -10,7 +10,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of, orders_memory, written_by
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.values import TRUE, Constant, Value
-from lanewise.ir.walk import params_of, results_of
+from lanewise.ir.walk import exits_in, params_of, results_of
 
 MAX_TILE_LENGTH = 16
 _MIN_ITERATIONS = 8
@@ -39,6 +39,31 @@ def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For
     )[:_MAX_WALKS]
 
 
+def suits_lanes_along_rows(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
+    """Whether the iterations of `loop` are independent, and its accesses contiguous only from one to the next."""
+    ops = structure.within(loop)[1:]
+    if loop.params or not may_walk(structure, lockstep, loop) or structure.kernel.warp_size < MAX_TILE_LENGTH:
+        return False
+    if not all(isinstance(op, n.Prim | n.Check | n.Load | n.Store | n.If) for op in ops) or jumps_out_of(loop):
+        return False
+    if id(loop) in structure.striding or any(isinstance(exit, n.Break) for exit in exits_in(loop.body)):
+        return False
+    # Rows whose ends are data are mostly short.
+    data = {op.result for op in structure.ops if isinstance(op, n.Load) and not lockstep.is_uniform(op.result)}
+    if any(structure.affine.depends_on(bound, data) for bound in (loop.start, loop.stop)):
+        return False
+    steps, accesses = IndexSteps(structure, loop), [op for op in ops if isinstance(op, n.Load | n.Store)]
+    written = {op.place.buffer: op.place for op in accesses if isinstance(op, n.Store)}
+
+    def fits(place: n.Place) -> bool:
+        if place.buffer in written:
+            return place.indices == written[place.buffer].indices and steps.walks(place)
+        is_fixed = place.buffer.space != "local" and place.buffer.name not in structure.aliased
+        return steps.walks(place) or (is_fixed and all(step == ZERO for step in steps.of(place)))
+
+    return any(is_scattered(lockstep, place) for place in written.values()) and all(fits(op.place) for op in accesses)
+
+
 def may_walk(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
     is_long = isinstance(loop.step, Constant) and loop.step.value == 1 and trip_count(loop) >= _MIN_ITERATIONS
     return is_long and not structure.may_suspend(loop) and not lockstep.survives_failure
@@ -58,12 +83,19 @@ class IndexSteps:
     """How the accesses in a loop move from one iteration to the next."""
 
     def __init__(self, structure: KernelStructure, loop: n.For) -> None:
-        self.structure, self.ops = structure, structure.within(loop)
-        changing = (op for op in self.ops if not isinstance(op, n.Prim))
-        self.steps: dict[Value, Affine | None] = {
-            value: None for op in changing for value in (*results_of(op), *params_of(op))
-        }
-        self.steps[loop.index] = ONE
+        self.structure = structure
+        self.steps: dict[Value, Affine | None] = {}
+        for op in structure.within(loop):
+            if not (isinstance(op, n.Prim) or (isinstance(op, n.Load) and self._reads_one_value(op.place))):
+                self.steps.update(dict.fromkeys((*results_of(op), *params_of(op))))
+            self.steps[loop.index] = ONE
+
+    def _reads_one_value(self, place: n.Place) -> bool:
+        is_fixed = not place.buffer.writable and place.buffer.name not in self.structure.aliased
+        return is_fixed and self._is_unguarded(place) and all(step == ZERO for step in self.of(place))
+
+    def _is_unguarded(self, place: n.Place) -> bool:
+        return place.guard == TRUE or place.guard in self.structure.check_results
 
     def of(self, place: n.Place) -> list[Affine | None]:
         return [self.structure.affine.step(index, self.steps) for index in place.indices]
@@ -74,8 +106,7 @@ class IndexSteps:
         is_dense = buffer.name in structure.kernel.layout.unit_stride and buffer.element.size == place.field.type.size
         if buffer.space != "global" or not is_dense or buffer.name in structure.aliased:
             return False
-        is_unguarded = place.guard == TRUE or place.guard in structure.check_results
-        return is_unguarded and self.of(place) == [*(ZERO for _ in place.indices[1:]), ONE]
+        return self._is_unguarded(place) and self.of(place) == [*(ZERO for _ in place.indices[1:]), ONE]
 
 
 def _can_be_reordered(op: n.Load | n.Store, ops: list[n.Op]) -> bool:

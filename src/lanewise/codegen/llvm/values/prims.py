@@ -12,7 +12,7 @@ from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, element_of, l
 from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.division import divide_by_uniform
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
-from lanewise.codegen.llvm.values.warp import WARP_NUMBER, BaseOffset, UniformValue, Vector, WarpState, WarpValue
+from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar, boolean, i64
 from lanewise.ir.values import Constant
@@ -58,7 +58,7 @@ def base_offset(warp: WarpState, form: LaneForm, value_at: Callable[[int], Reg])
 def thread_index(warp: WarpState, op: n.Coordinate) -> WarpValue:
     out, form, element = warp.out, warp.lockstep.form(op.result), element_of(op.result.type)
     below, modulus = thread_divisors(warp.kernel.block, op.axis)
-    first = out.binary("mul nuw nsw", WARP_NUMBER, warp.width)
+    first = out.binary("mul nuw nsw", out.warp_number, warp.width)
 
     def index(thread: Reg) -> Reg:
         quotient = out.binary("udiv", thread, below)

@@ -70,8 +70,6 @@ class PrefixCount(NamedTuple):
 
 WarpValue: TypeAlias = UniformValue | BaseOffset | Vector
 
-WARP_NUMBER = Reg(I64, "%warp")
-
 
 class WarpState:
     def __init__(self, kernel: Kernel, machine: CpuModel, lockstep: Lockstep) -> None:

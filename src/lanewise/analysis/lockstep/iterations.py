@@ -1,0 +1,20 @@
+"""Lane forms for a loop whose lanes take consecutive iterations of one thread, and not one iteration of many."""
+
+from __future__ import annotations
+
+from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.lane_forms import LaneForm
+from lanewise.ir import nodes as n
+
+
+class IterationLockstep(Lockstep):
+    """The analysis of the body of `loop` alone. Whatever is defined outside it is uniform."""
+
+    def __init__(self, outer: Lockstep, loop: n.For) -> None:
+        vars(self).update(vars(outer), _given={})
+        self.index_form = LaneForm(self._width, tuple(range(self._width)), exact=loop.index.type.bits == 32)
+        self._forms, self._derived_from, self._junctions, self._open = {loop.index: self.index_form}, {}, {}, []
+        self._changed = True
+        while self._changed:
+            self._changed = False
+            self._within(loop, (n.Continue, loop.label), (), loop.body)
