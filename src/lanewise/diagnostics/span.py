@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from lanewise.diagnostics.stored import StoredRecord
 
-_LIBRARY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "library", "")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY = (os.path.join(_PACKAGE, "library", ""), os.path.join(_PACKAGE, "frontend", "cuda", "include", ""))
 
 
 @dataclass(frozen=True)
