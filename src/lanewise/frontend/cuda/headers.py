@@ -30,6 +30,22 @@ _OTHER_NAMES = {
         vector_types.h""",
     "cuda_fp16.h": "cuda_fp16.hpp",
     "cuda_bf16.h": "cuda_bf16.hpp",
+    "cublas_v2.h": "cublas.h cublasLt.h library_types.h",
+    "cooperative_groups.h": "cooperative_groups/memcpy_async.h cooperative_groups/reduce.h cooperative_groups/scan.h",
+    "cub/cub.cuh": """
+        cub/block/block_exchange.cuh cub/block/block_load.cuh cub/block/block_radix_sort.cuh cub/block/block_reduce.cuh
+        cub/block/block_scan.cuh cub/block/block_store.cuh cub/thread/thread_operators.cuh cub/util_type.cuh
+        cub/version.cuh cub/warp/warp_reduce.cuh cub/warp/warp_scan.cuh""",
+    "lanewise/libcudacxx.h": """
+        cuda/atomic cuda/cmath cuda/functional cuda/std/array cuda/std/atomic cuda/std/cmath cuda/std/cstddef
+        cuda/std/cstdint cuda/std/functional cuda/std/limits cuda/std/tuple cuda/std/type_traits cuda/std/utility""",
+    "torch/extension.h": """
+        ATen/ATen.h ATen/AccumulateType.h ATen/Dispatch.h ATen/OpMathType.h ATen/TensorUtils.h ATen/ceil_div.h
+        ATen/core/Tensor.h ATen/core/TensorAccessor.h ATen/cuda/Atomic.cuh ATen/cuda/CUDAApplyUtils.cuh
+        ATen/cuda/CUDAContext.h ATen/cuda/Exceptions.h ATen/cuda/detail/KernelUtils.h THC/THCAtomics.cuh
+        c10/cuda/CUDAException.h c10/cuda/CUDAGuard.h c10/cuda/CUDAStream.h c10/macros/Macros.h c10/util/BFloat16.h
+        c10/util/Half.h torch/all.h torch/cuda.h torch/library.h torch/python.h torch/script.h
+        torch/serialize/tensor.h torch/torch.h torch/types.h""",
 }
 
 
