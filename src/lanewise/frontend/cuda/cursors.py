@@ -37,6 +37,8 @@ def _library() -> Any:
         "Cursor_getVarDeclInitializer": (cursor, cursor),
         "Cursor_hasVarDeclGlobalStorage": (c_int, cursor),
         "Cursor_hasVarDeclExternalStorage": (c_int, cursor),
+        "Cursor_getGCCAssemblyTemplate": (cindex._CXString, cursor),
+        "Cursor_getGCCAssemblyNumOutputs": (c_uint, cursor),
         "isInvalidDeclaration": (c_uint, cursor),
         "getUnqualifiedType": (cindex.Type, cindex.Type),
         "getFileLocation": (None, cindex.SourceLocation, POINTER(cindex.c_object_p), number, number, number),
@@ -114,6 +116,12 @@ def has_global_storage(variable: Cursor) -> bool:
 
 def is_extern(variable: Cursor) -> bool:
     return bool(_library().clang_Cursor_hasVarDeclExternalStorage(variable) == 1)
+
+
+def assembly(statement: Cursor) -> tuple[str, int]:
+    """The text of an `asm`, and how many of its operands are outputs."""
+    text = cindex._CXString.from_result(_library().clang_Cursor_getGCCAssemblyTemplate(statement))
+    return text, int(_library().clang_Cursor_getGCCAssemblyNumOutputs(statement))
 
 
 def is_invalid(declaration: Cursor) -> bool:

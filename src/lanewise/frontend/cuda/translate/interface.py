@@ -15,7 +15,8 @@ from lanewise.ir.values import Buffer, Value
 class Launch:
     """Parameters are named as `Parameter.name` is."""
 
-    block: Dim3
+    block: Dim3 | None
+    """If it is unknown, the kernel's last three scalars are `blockDim.x`, `.y` and `.z`."""
     grid: tuple[int | None, int | None, int | None] = (None, None, None)
     """`Kernel.grid` is None unless all three are known."""
     constants: Mapping[str, int | float] = field(default_factory=dict)
@@ -29,6 +30,8 @@ class Launch:
     """For a pointer that equals an earlier one, that one. They share its buffer."""
     small_grid: bool = True
     """Each axis has at most `SMALL_LIMIT` threads."""
+    small_arrays: bool = True
+    """Each array has fewer than 2^31 of its buffer's elements, so that a 32-bit index reaches them all."""
     warp_size: int = 32
 
 

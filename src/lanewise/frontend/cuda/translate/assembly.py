@@ -1,0 +1,63 @@
+"""Inline PTX. What only computes is an unknown value when checking, and what touches memory is refused."""
+
+from __future__ import annotations
+
+import re
+
+from lanewise.frontend.cuda import cursors
+from lanewise.frontend.cuda.translate import memory
+from lanewise.frontend.cuda.translate.builtins import lane_index, trap, unknown
+from lanewise.frontend.cuda.translate.context import Context
+from lanewise.frontend.cuda.translate.conversions import converted
+from lanewise.frontend.cuda.translate.interface import Unsupported
+from lanewise.frontend.cuda.translate.tree import Node
+from lanewise.ir import nodes as n
+from lanewise.ir.types import u32
+from lanewise.ir.values import Operand
+
+_COMPUTING = frozenset(
+    """abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt div dp2a dp4a ex2 fma fns lg2 lop3 mad mad24
+    madc max min mma mov movmatrix mul mul24 neg not or popc prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct
+    sqrt sub subc szext tanh testp xor vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 vsub2 vavrg2 vabsdiff2
+    vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4 activemask nanosleep prefetch""".split()
+)
+_SPECIAL_REGISTER = re.compile(r"mov\.[usb]32\s+\S+\s*,\s*%+(laneid|lanemask_(?:lt|le|gt|ge|eq))")
+
+
+def _lane_register(cx: Context, name: str) -> Operand:
+    lane = cx.convert(lane_index(cx), u32)
+    if name == "laneid":
+        return lane
+    own = cx.prim("shl", 1, lane)
+    below = cx.prim("sub", own, 1)
+    found = {"eq": own, "lt": below, "ge": below}.get(name[-2:]) or cx.prim("or", own, below)
+    return cx.prim("not", found) if name[-2] == "g" else found
+
+
+def assembly(cx: Context, node: Node) -> None:
+    template, output_count = cursors.assembly(node.cursor)
+    text = re.sub(r"//[^\n]*|/\*.*?\*/", "", template, flags=re.DOTALL)
+    lines = [line for part in text.split(";") if (line := part.strip("{} \t\n")) and not line.startswith(".")]
+    outputs, inputs = node.operands[:output_count], node.operands[output_count:]
+    if len(lines) == 1:
+        if special := _SPECIAL_REGISTER.fullmatch(lines[0]):
+            place = cx.place(outputs[0])
+            memory.store(cx, place, converted(cx, _lane_register(cx, special[1]), place.type))
+            return
+        if re.fullmatch(r"bar(rier)?\.sync\s+0", lines[0]):
+            return cx.add(n.Barrier(cx.span))
+        if lines[0] == "trap":
+            trap(cx, node)
+            return
+    for line in lines:
+        instruction = re.sub(r"^@\S+\s+", "", line).split()[0]
+        if instruction.partition(".")[0] not in _COMPUTING:
+            raise Unsupported(f"an `asm` with `{instruction}`")
+    for operand in inputs:
+        cx.value(operand)
+    if lines and cx.running:
+        raise Unsupported("an `asm` statement")
+    for operand in outputs if lines else ():
+        place = cx.place(operand)
+        with cx.at(operand):
+            memory.store(cx, place, unknown(cx, place.type, "an `asm` statement"))
