@@ -30,6 +30,8 @@ _OTHER_NAMES = {
         vector_types.h""",
     "cuda_fp16.h": "cuda_fp16.hpp",
     "cuda_bf16.h": "cuda_bf16.hpp",
+    "cuda_pipeline.h": "cuda/pipeline cuda_pipeline_primitives.h",
+    "cufft.h": "cufftXt.h",
     "cublas_v2.h": "cublas.h cublasLt.h library_types.h",
     "cooperative_groups.h": "cooperative_groups/memcpy_async.h cooperative_groups/reduce.h cooperative_groups/scan.h",
     "cub/cub.cuh": """

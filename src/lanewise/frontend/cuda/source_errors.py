@@ -8,7 +8,7 @@ function is trusted only if no declaration that it reaches holds an error, is ma
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,7 @@ def _kinds(names: str) -> frozenset[int]:
 
 _USES = _kinds("DECL_REF_EXPR MEMBER_REF_EXPR CALL_EXPR TYPE_REF MEMBER_REF")
 _RECORDS = _kinds("STRUCT_DECL CLASS_DECL UNION_DECL CLASS_TEMPLATE CLASS_TEMPLATE_PARTIAL_SPECIALIZATION")
-_LAYOUT = _kinds("FIELD_DECL CXX_BASE_SPECIFIER")
+_UNNAMED_PARTS = _kinds("FIELD_DECL CXX_BASE_SPECIFIER DESTRUCTOR")
 _PARAMETERS = _kinds("PARM_DECL TEMPLATE_TYPE_PARAMETER TEMPLATE_NON_TYPE_PARAMETER")
 _LOCALS = _kinds("VAR_DECL PARM_DECL")
 _PLACEHOLDER = cindex.CursorKind.UNEXPOSED_EXPR.value
@@ -66,12 +66,16 @@ class ErrorIndex:
     def _examine(self, declaration: Cursor) -> SourceError | list[Cursor]:
         """The declaration's own error, or else the declarations that it uses."""
         declaration = declaration.get_definition() or declaration
-        # A method with an error spoils only its callers, so a class is judged by its layout.
-        is_record = declaration._kind_id in _RECORDS
-        parts = [each for each in children(declaration) if each._kind_id in _LAYOUT] if is_record else [declaration]
-        for part in parts:
-            if error := self._error_within(part):
-                return error
+        if declaration.kind == cindex.CursorKind.ENUM_CONSTANT_DECL:
+            declaration = declaration.semantic_parent
+        parts, others = [declaration], []
+        if declaration._kind_id in _RECORDS:
+            # Another member with an error spoils only what names it.
+            members = children(declaration)
+            parts = [each for each in members if each._kind_id in _UNNAMED_PARTS]
+            others = [each for each in members if each._kind_id not in _UNNAMED_PARTS]
+        if error := self._error_within(declaration, others):
+            return error
         if is_invalid(declaration):
             return self._error_within(declaration) or self._unexplained(declaration)
 
@@ -89,18 +93,23 @@ class ErrorIndex:
                 damaged = damaged or node
             elif kind == _PLACEHOLDER and not is_template and node.type.kind == cindex.TypeKind.DEPENDENT:
                 damaged = damaged or node
-        if damaged is not None and declaration.kind != cindex.CursorKind.TYPE_ALIAS_DECL:
+        if damaged is not None:
             # The declaration that caused it has the better message.
             causes = (self._error_within(target) for target in used)
             return next(filter(None, causes), None) or self._unexplained(damaged)
         return list(used)
 
-    def _error_within(self, cursor: Cursor) -> SourceError | None:
+    def _error_within(self, cursor: Cursor, excepted: Sequence[Cursor] = ()) -> SourceError | None:
         span = self._span_of(cursor)
-        start, end = (span.line, span.column), (span.end_line, span.end_column)
-        errors = self._by_file.get(span.file, ())
-        return next((each for each in errors if start <= (each.span.line, each.span.column) <= end), None)
+        for error in self._by_file.get(span.file, ()):
+            if _holds(span, error) and not any(_holds(self._span_of(each), error) for each in excepted):
+                return error
+        return None
 
     def _unexplained(self, cursor: Cursor) -> SourceError:
         span = self._span_of(cursor)
         return SourceError(f"`{cursor.spelling or span.text}` depends on a declaration that has an error", span)
+
+
+def _holds(span: Span, error: SourceError) -> bool:
+    return (span.line, span.column) <= (error.span.line, error.span.column) <= (span.end_line, span.end_column)

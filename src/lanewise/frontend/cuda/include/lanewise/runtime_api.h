@@ -95,6 +95,22 @@ cudaError_t cudaLaunchKernel(F* kernel, dim3 grid, dim3 block, void** arguments,
 template <class F>
 cudaError_t cudaLaunchCooperativeKernel(F* kernel, dim3 grid, dim3 block, void** arguments, size_t shared = 0,
                                         cudaStream_t = 0);
+enum cudaLaunchAttributeID {
+    cudaLaunchAttributeCooperative = 2, cudaLaunchAttributeClusterDimension = 4,
+    cudaLaunchAttributeProgrammaticStreamSerialization = 6
+};
+struct cudaLaunchAttribute {
+    cudaLaunchAttributeID id;
+    union { int cooperative, programmaticStreamSerializationAllowed; uint3 clusterDim; } val;
+};
+struct cudaLaunchConfig_t {
+    dim3 gridDim, blockDim;
+    size_t dynamicSmemBytes;
+    cudaStream_t stream;
+    cudaLaunchAttribute* attrs;
+    unsigned numAttrs;
+};
+template <class F, class... A> cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, F* kernel, A&&...);
 __host__ __device__ const char *cudaGetErrorString(cudaError_t), *cudaGetErrorName(cudaError_t);
 
 #define __LW_API(name) template <class... A> __host__ __device__ cudaError_t name(const A&...);
@@ -123,3 +139,4 @@ __LW_API(cudaLaunchHostFunc) __LW_API(cudaGraphCreate) __LW_API(cudaGraphInstant
 __LW_API(cudaGraphDestroy) __LW_API(cudaGraphExecDestroy) __LW_API(cudaGraphAddKernelNode)
 __LW_API(cudaOccupancyMaxActiveBlocksPerMultiprocessor) __LW_API(cudaOccupancyMaxPotentialBlockSize)
 __LW_API(cudaProfilerStart) __LW_API(cudaProfilerStop)
+__LW_API(cudaGraphicsMapResources) __LW_API(cudaGraphicsUnmapResources) __LW_API(cudaGraphicsResourceGetMappedPointer)
