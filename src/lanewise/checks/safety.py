@@ -72,13 +72,20 @@ def prove(kernel: Kernel) -> Proofs:
     run = trace(kernel, intervals.analyse(kernel))
     solver = Solver(run.operations)
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
+    others = [*with_stencil_terms(races, kernel), *find_uninitialized_reads(run), *find_short_grids(run)]
+    return concluded(kernel, open_checks, races, others)
+
+
+def concluded(
+    kernel: Kernel, open_checks: Mapping[Value, OpenCheck], races: Sequence[_Race], others: Iterable[Finding]
+) -> Proofs:
+    """`others` are all the findings but those on bounds, which come with `open_checks`."""
     large = frozenset(key for key, check in open_checks.items() if check.is_large_only and _is_of_an_access(check.op))
     unproved = {key: check for key, check in open_checks.items() if key not in large}
     checks = (check for check in unproved.values() if check.error or _is_of_an_access(check.op))
     found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
     found += [check.warning for check in open_checks.values() if check.warning]
-    found += [*with_stencil_terms(races, kernel), *find_uninitialized_reads(run), *find_short_grids(run)]
-    findings = _reported(found, kernel.settings)
+    findings = _reported([*found, *others], kernel.settings)
     kept = {key: check.conditions for key, check in open_checks.items() if _is_wanted(check.op, kernel.settings)}
     checked = replace(_with_checks(kernel, kept), watched=_watched(races, kernel.settings), large_checks=large)
     return Proofs(checked, findings, _verdicts(kernel, unproved, races))

@@ -11,7 +11,7 @@ from typing import NamedTuple, assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Field
-from lanewise.ir.values import Buffer, RawMask
+from lanewise.ir.values import Buffer, RawMask, RawMask
 
 
 class AccessKind(IntEnum):
@@ -95,3 +95,9 @@ def orders_memory(op: n.Op) -> bool:
 def is_pure(op: n.Op) -> bool:
     """Whether `op` may be removed if nothing uses its results. It may still read memory, and so may not be movable."""
     return not (effects_of(op).other or written_by(op) or orders_memory(op))
+
+
+def needs_every_member(op: n.Collective) -> bool:
+    """Whether its result is undefined if a member has returned. A vote, or a raw mask, only counts those that are left."""
+    counts_the_rest = ("sync", "any", "all", "ballot", "match_any")
+    return not (isinstance(op.group, RawMask) or op.op in counts_the_rest or op.op.startswith("shuffle"))

@@ -40,6 +40,8 @@ class Settings:
     fast_math: bool = False
     may_alias: tuple[tuple[str, str], ...] = ()
     """Pairs of parameters that may be the very same view. No other written buffer overlaps another."""
+    returns_leave: bool = False
+    """CUDA's rule: a thread that has returned, or a lane that does not exist, is no longer waited for."""
 
 
 @dataclass(frozen=True, slots=True)

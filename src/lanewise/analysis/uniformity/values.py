@@ -23,6 +23,8 @@ from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, Tile, 
 from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 
 _MIRROR = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_COMMUTATIVE = frozenset(("add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor"))
+"""Swapping the operands can change only the payload of a NaN, or the sign of the zero that is chosen from two."""
 
 
 class Values:
@@ -73,6 +75,8 @@ class Values:
                 if (fact := self._computed.get(key)) is None:
                     shared = reduce(int.__and__, (arg.same.subsets for arg in args))
                     fact = self._computed[key] = self._also_uniform_over(self.prims.apply(op, args), shared)
+                if op.op in _COMMUTATIVE and (paired := self._butterfly_step(op, point)):
+                    fact = self.prims.unknown(paired, op.result.type)
                 self.define(op.result, fact, point.threads)
             case n.Coordinate():
                 if (op.kind, op.axis) not in self._computed:
@@ -106,6 +110,23 @@ class Values:
     def _define_unknown(self, op: n.Op, same: Equivalence, point: ControlState) -> None:
         for result in results_of(op):
             self.define(result, self.prims.unknown(same, result.type), point.threads)
+
+    def _butterfly_step(self, op: n.Prim, point: ControlState) -> Equivalence | None:
+        """Who agrees on `x + shuffle_xor(x, k)`: lanes `k` apart do, since they add the same two numbers."""
+        for own, other in (op.args, op.args[::-1]):
+            shuffle = self.definitions.op.get(other) if isinstance(other, Value) else None
+            if not isinstance(shuffle, n.Collective) or shuffle.op != "shuffle_xor" or shuffle.lane is None:
+                continue
+            group, distance = self.subsets.plain(shuffle.group), self.of(shuffle.lane, point).constant
+            moved = shuffle.args[shuffle.results.index(other)]
+            if self.definitions.canonical(moved) != self.definitions.canonical(own) or not isinstance(group, Tile):
+                continue
+            if not distance or not 0 < distance < group.width or self.threads.count % group.width:
+                continue
+            labels = self.of(own, point).same.partition.labels
+            theirs = labels[self.threads.ranks ^ distance]
+            return self.threads.classes(np.minimum(labels, theirs) * self.threads.count + np.maximum(labels, theirs))
+        return None
 
     def _rounding_unit(self, whole: Operand, part: Operand) -> int:
         """The `k` of `whole - whole % k`, which is a multiple of `k` though neither term is. Else 0."""

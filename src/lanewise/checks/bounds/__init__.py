@@ -34,7 +34,7 @@ from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, equal, exact_p
 from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
 from lanewise.logic.solver import Solver, without_overflow
-from lanewise.logic.terms import ZERO
+from lanewise.logic.terms import ZERO, Leaves
 
 _LONG_PATH = 8
 _MAX_WITNESSES = 10
@@ -57,8 +57,11 @@ class OpenCheck:
     warning: OutOfBounds | None = None
 
 
-def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck]:
-    """The checks that may fail, keyed by their results. A check that is not here always passes."""
+def check_bounds(run: SymbolicExecutor, solver: Solver, unknown: Leaves = frozenset()) -> dict[Value, OpenCheck]:
+    """The checks that may fail, keyed by their results. A check that is not here always passes.
+
+    A condition on one of the `unknown` sizes is never refuted, since the kernel does not claim to suit all its values.
+    """
     launch, invariants = run.launch, Invariants(run, solver)
     found: dict[Value, OpenCheck] = {}
     witnesses: dict[_Line, tuple[Obligation, Model]] = {}
@@ -80,6 +83,8 @@ def check_bounds(run: SymbolicExecutor, solver: Solver) -> dict[Value, OpenCheck
                 continue
             if check.is_large_only:
                 check.is_large_only, check.reason = False, reason
+            if not unknown.isdisjoint(goal.leaves):
+                continue
             open_goals.append(goal)
             is_overflow |= reason.kind == "overflow"
             doubted += [(point, goal)] if op.code == "out-of-bounds" else []

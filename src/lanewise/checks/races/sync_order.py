@@ -30,7 +30,7 @@ class SyncOrder:
         tile, lane = self.run.launch.rank // width, self.run.launch.rank % width
         member = TRUE
         if isinstance(scope, Subset) and isinstance(scope.members, Constant):
-            member = _in_set(lane, [at for at in range(width) if int(scope.members.value) >> at & 1])
+            member = in_set(lane, [at for at in range(width) if int(scope.members.value) >> at & 1])
         return all_of([equal(tile, self.second.term(tile)), member, self.second.formula(member)])
 
     def unordered(self, a: TracePoint, b: TracePoint, *, certain: bool) -> Formula:
@@ -50,7 +50,7 @@ class SyncOrder:
         return all_of(_Pair(a, b, at, self.second).no_sync_between(0) for at in range(len(self.run.sync_scopes)))
 
 
-def _in_set(lane: Term, lanes: list[int]) -> Formula:
+def in_set(lane: Term, lanes: list[int]) -> Formula:
     step = lanes[1] - lanes[0] if len(lanes) > 1 else 1
     if lanes and lanes == list(range(lanes[0], lanes[-1] + 1, step)):
         return all_of([~less(lane, lanes[0]), at_most(lane, lanes[-1]), equal(lane % step, lanes[0] % step)])

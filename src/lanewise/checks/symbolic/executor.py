@@ -20,6 +20,7 @@ from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import (
     Derivation,
+    GroupCall,
     LocalStore,
     Obligation,
     OrderingPoint,
@@ -139,6 +140,9 @@ class SymbolicExecutor:
         if (effects := effects_of(op)).releases or effects.acquires:
             point = OrderingPoint(self.serial + 1, state, self.loops, op, effects.releases, effects.acquires)
             self.points.append(point)
+        if self.kernel.settings.returns_leave and isinstance(op, n.Barrier | n.Collective):
+            lane = self.term(op.lane) if isinstance(op, n.Collective) and op.lane else None
+            self.points.append(GroupCall(self.next_serial(), state, self.loops, op, lane))
         match op:
             case n.Prim():
                 self.bind(op.result, self.prim(op))

@@ -174,6 +174,15 @@ class OrderingPoint(TracePoint):
 
 
 @dataclass(eq=False)
+class GroupCall(TracePoint):
+    """A barrier or a collective. Only a kernel with `returns_leave` has these recorded."""
+
+    op: n.Barrier | n.Collective
+    lane: Term | None
+    """The last argument of a shuffle."""
+
+
+@dataclass(eq=False)
 class PhaseEnd(TracePoint):
     """A barrier, or a `return`."""
 

@@ -12,6 +12,7 @@ from lanewise.devices.debug.groups import GroupCheck, present_lanes
 from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.devices.debug.undefined import mark_of_read, using
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import needs_every_member
 from lanewise.ir.evaluate import OPERATORS, Lanes
 from lanewise.ir.values import Block
 
@@ -34,14 +35,15 @@ def step(op: n.Collective | n.Barrier | n.ActiveLanes, slots: Slots, region: Cal
 
 
 def _barrier(op: n.Barrier, slots: Slots) -> Step:
-    group_check = GroupCheck(Block(), op.span, "sync_threads" + (f"_{op.vote}" if op.vote else ""), slots)
+    spelling = ("__syncthreads" if slots.returns_leave else "sync_threads") + (f"_{op.vote}" if op.vote else "")
+    group_check = GroupCheck(Block(), op.span, spelling, slots, may_leave=slots.returns_leave)
     predicate, results = slots(op.predicate), slots.all(op.results)
 
     def run(state: LaunchState, mask: Mask) -> Mask:
-        group_check.assemble(state, mask)
+        here = group_check.assemble(state, mask)
         state.happens_before.barrier()
         if op.vote is not None:
-            outcome = _VOTES[op.vote](state.gather(predicate, state.threads))
+            outcome = _VOTES[op.vote](state.gather(predicate, here.threads))
             state.values[results[0]] = np.array([outcome], op.results[0].type.dtype)
         return mask
 
@@ -51,7 +53,8 @@ def _barrier(op: n.Barrier, slots: Slots) -> Step:
 class _Collective:
     def __init__(self, op: n.Collective, slots: Slots, region: Callable[[n.Region], Step]) -> None:
         self.op = op
-        self.group_check = GroupCheck(op.group, op.span, op.spelling or op.op, slots)
+        may_leave = slots.returns_leave and not needs_every_member(op)
+        self.group_check = GroupCheck(op.group, op.span, op.spelling or op.op, slots, may_leave=may_leave)
         self.args, self.results = slots.all(op.args), slots.all(op.results)
         self.lane = -1 if op.lane is None else slots(op.lane)
         self.number = next((at for at, each in enumerate(slots.partial_shuffles) if each is op), 0)

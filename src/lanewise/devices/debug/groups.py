@@ -7,9 +7,11 @@ from typing import NoReturn
 import numpy as np
 
 from lanewise.devices.debug.group_layout import GroupLayout
-from lanewise.devices.debug.state import LaunchState, Mask, Slots
+from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.diagnostic import Note
+from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.span import Span
+from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.values import Block, Group, RawMask, Subset
 
@@ -27,7 +29,9 @@ def present_lanes(mask: Mask, width: int) -> Lanes:
 class GroupCheck:
     """Checks that exactly the members of a collective's group have reached it."""
 
-    def __init__(self, group: Group, span: Span, spelling: str, slots: Slots) -> None:
+    def __init__(self, group: Group, span: Span, spelling: str, slots: Slots, *, may_leave: bool = False) -> None:
+        self.may_leave = may_leave
+        """Whether members may be absent, if they do nothing more."""
         self.group = group
         self.span = span
         self.spelling = spelling
@@ -36,9 +40,12 @@ class GroupCheck:
     def assemble(self, state: LaunchState, mask: Mask) -> GroupLayout:
         count = len(mask)
         if isinstance(self.group, Block):
-            if mask is not state.everyone and not mask.all():
+            if mask is state.everyone or mask.all():
+                return self.whole(state, count)
+            if not self.may_leave:
                 self.absent(state, int(mask.argmax()), int(mask.argmin()))
-            return self.whole(state, count)
+            self.excuse(state, ~mask, mask, count)
+            return GroupLayout(threads := state.active(mask), np.zeros_like(threads), count)
         width = state.kernel.warp_size if isinstance(self.group, RawMask) else self.group.width
         if self.members is None and mask is state.everyone and count % width == 0:
             return self.whole(state, width)
@@ -52,13 +59,32 @@ class GroupCheck:
             text = f"calls `{self.spelling}` as lane {lanes[at]}, which is not in {self.describe(members[at])}"
             self.report(state, threads[at], text, "call it only from the lanes that it names")
         if (missing := members & ~present_lanes(mask, width)[threads]).any():
-            at = (missing != 0).argmax()
-            self.absent(state, threads[at], threads[at] - lanes[at] + _lowest_lane(missing)[at])
+            if not self.may_leave:
+                at = (missing != 0).argmax()
+                self.absent(state, threads[at], threads[at] - lanes[at] + _lowest_lane(missing)[at])
+            tiles, all_lanes = np.divmod(state.threads, width)
+            by_tile = np.zeros(tiles[-1] + 1, np.uint64)
+            np.bitwise_or.at(by_tile, threads // width, missing)
+            self.excuse(state, by_tile[tiles] >> all_lanes.astype(np.uint64) & ONE != 0, mask, width)
+            members &= ~missing
         leaders = threads - lanes + _lowest_lane(members)
         order = leaders.argsort(kind="stable")
         if self.members is not None:
             self.expect_agreement(state, threads, members, width)
         return GroupLayout(threads[order], leaders[order], width)
+
+    def excuse(self, state: LaunchState, absent: Mask, present: Mask, width: int) -> None:
+        """In lockstep, a thread that is about to return may not have done so yet. So the verdict is put off."""
+        notes = [] if state.last_split is None else [Note(state.last_split, "threads last went different ways here")]
+
+        def error(other: int) -> KernelError:
+            first = other // width * width
+            thread = first + int(present[first:].argmax())
+            text = f"waits at `{self.spelling}` for {state.name(other)}, which passes by and goes on"
+            code = "divergent-barrier" if isinstance(self.group, Block) else "divergent-collective"
+            return state.finding(code, thread, self.span, text, notes, "bring every thread that has not returned here")
+
+        state.excused.setdefault(absent.tobytes(), (absent, error))
 
     def whole(self, state: LaunchState, width: int) -> GroupLayout:
         if width not in state.whole_groups:
@@ -93,6 +119,20 @@ class GroupCheck:
         self, state: LaunchState, thread: int, text: str, help: str, notes: list[Note] | None = None
     ) -> NoReturn:
         raise state.finding("inactive-lane", thread, self.span, text, notes or (), help)
+
+
+def only_before_leaving(op: n.Store | n.Atomic | n.Barrier | n.Collective, step: Step) -> Step:
+    """`step`, after it has made sure that no group has gone on without one of the threads that are here."""
+    if isinstance(op, n.Store) and op.place.buffer.space == "local":
+        return step
+
+    def run(state: LaunchState, mask: Mask) -> Mask | None:
+        for absent, error in state.excused.values():
+            if np.count_nonzero(late := absent & mask):
+                raise error(int(late.argmax()))
+        return step(state, mask)
+
+    return run
 
 
 def _lowest_lane(bits: Lanes) -> Lanes:

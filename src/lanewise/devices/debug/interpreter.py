@@ -14,7 +14,7 @@ from typing import assert_never
 
 import numpy as np
 
-from lanewise.devices.debug import accesses, collectives, undefined
+from lanewise.devices.debug import accesses, collectives, groups, undefined
 from lanewise.devices.debug.deadlock import FIRST_CHECK, CycleDetector
 from lanewise.devices.debug.state import Arrival, LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.errors import InternalError
@@ -48,6 +48,8 @@ class Interpreter:
         return run
 
     def tracked(self, op: n.Op, step: Step) -> Step:
+        if self.kernel.settings.returns_leave and isinstance(op, n.Store | n.Atomic | n.Barrier | n.Collective):
+            step = groups.only_before_leaving(op, step)
         return undefined.tracked(op, step, self.slots) if self.slots.partial_shuffles else step
 
     def step(self, op: n.Op) -> Step | None:

@@ -57,7 +57,8 @@ class Slots:
         atomics = (op for op in self.accesses if isinstance(op, n.Atomic))
         self.tickets = [self.access_numbers[id(op)] for op in atomics if op.result in self.used]
         shuffles = (op for op in ops if isinstance(op, n.Collective) and op.op.startswith("shuffle"))
-        self.partial_shuffles = [op for op in shuffles if isinstance(op.group, Subset | RawMask)]
+        leave = self.returns_leave = kernel.settings.returns_leave
+        self.partial_shuffles = [op for op in shuffles if leave or isinstance(op.group, Subset | RawMask)]
         """Those that may read an absent lane. Only a kernel that has one tracks undefined values."""
         self._marks: dict[Operand, Value] = defaultdict(lambda: Value(i64))
 
@@ -98,12 +99,15 @@ class LaunchState:
         """The block as groups of each width, for when all threads are present."""
         self.last_split: Span | None = None
         """The latest condition on which threads went different ways."""
+        self.excused: dict[bytes, tuple[Mask, Callable[[int], KernelError]]] = {}
+        """With `returns_leave`, the threads that a group has gone on without, and the error if one has not ended."""
         self.failure: KernelError | None = None
         self.iterations_since_failure = 0
 
     def begin_block(self, block: Dim3) -> None:
         self.block = block
         self.arrivals.clear()
+        self.excused.clear()
         self.iterations_since_failure = 0
         self.happens_before.begin_block()
         for memory in self.memory.values():
