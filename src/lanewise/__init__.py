@@ -45,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from lanewise.actors.envelope import Envelope as Envelope
     from lanewise.actors.system import ActorSystem as ActorSystem
     from lanewise.definitions.check import check as check
+    from lanewise.definitions.cuda import load_cuda as load_cuda
     from lanewise.definitions.parallel import parallel as parallel
     from lanewise.definitions.plans import plan as plan
     from lanewise.definitions.plans import tune as tune
@@ -71,6 +72,7 @@ else:
         "Envelope": "actors.envelope",
         "ActorSystem": "actors.system",
         "check": "definitions.check",
+        "load_cuda": "definitions.cuda",
         "parallel": "definitions.parallel",
         "plan": "definitions.plans",
         "tune": "definitions.plans",

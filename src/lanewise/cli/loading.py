@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+CUDA_SUFFIXES = (".cu", ".cuh")
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages", "build", "dist"}
 
 
@@ -19,8 +20,12 @@ class Misuse(Exception):
     """The command line itself is wrong."""
 
 
-def python_files(paths: Iterable[Path]) -> list[Path]:
-    """Each file, and the `.py` files under each folder, but not in hidden folders, builds or environments."""
+def is_cuda(path: Path) -> bool:
+    return path.suffix.lower() in CUDA_SUFFIXES
+
+
+def source_files(paths: Iterable[Path]) -> list[Path]:
+    """Each file, and the Python and CUDA files under each folder, but not in hidden folders, builds or environments."""
     files: list[Path] = []
     for path in paths:
         if not path.exists():
@@ -29,7 +34,7 @@ def python_files(paths: Iterable[Path]) -> list[Path]:
             raise Misuse(f"{path} is a notebook: export it as a script, or call `lw.check` in a cell")
         found = list(_files_under(path)) if path.is_dir() else [path]
         if not found:
-            raise Misuse(f"{path} holds no Python file")
+            raise Misuse(f"{path} holds no Python or CUDA file")
         files += found
     return list(dict.fromkeys(Path(os.path.abspath(file)) for file in files))
 
@@ -43,7 +48,7 @@ def _files_under(root: Path) -> Iterator[Path]:
         )
         # Importing either of these would run a program.
         wanted = (name for name in names if name not in ("setup.py", "__main__.py") and not name.startswith("."))
-        yield from (Path(parent, name) for name in sorted(wanted) if name.lower().endswith(".py"))
+        yield from (Path(parent, name) for name in sorted(wanted) if name.lower().endswith((".py", *CUDA_SUFFIXES)))
 
 
 @contextmanager

@@ -5,8 +5,10 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -14,25 +16,42 @@ from typing import Any
 from lanewise import __version__
 from lanewise.cli.formats import WRITERS, write_text
 from lanewise.cli.loading import Misuse
+from lanewise.definitions.driver.grids import checked_block, checked_grid
 from lanewise.definitions.sources import kernel_kinds
 from lanewise.devices.registry import CUDA, TARGETS, WARP_SIZES, runnable_names
-from lanewise.diagnostics.errors import CompileError, Error
+from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
+from lanewise.ir.kernel import Dim3
 from lanewise.runtime import targets
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="lanewise", description="Checks and inspects GPU kernels written in Python.")
+    parser = argparse.ArgumentParser(
+        prog="lanewise", description="Checks and inspects GPU kernels in Python or CUDA C++."
+    )
     parser.add_argument("--version", action="version", version=f"lanewise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
 
     checking = commands.add_parser("check", help="check every definition in files or folders")
-    checking.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="is imported, though not as __main__")
+    checking.add_argument(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="Python is imported, though not as __main__; C++ is only read",
+    )
     checking.add_argument("--format", dest="style", choices=WRITERS, default="text", help="the default is text")
     checking.add_argument("--unproved", action="store_true", help="list what is not proved, with the reasons")
     checking.add_argument("--performance", action="store_true", help="list gathers, and f64 that the signature lacks")
     checking.add_argument("--gathers", action="store_true", help="list only the accesses that a CPU makes lane by lane")
     checking.add_argument("--deny-warnings", action="store_true", help="exit with 1 if there is any warning")
     checking.add_argument("--skip-unrelated", action="store_true", help="import only files that mention lanewise")
+    cuda = _add_cuda_options(checking)
+    cuda.add_argument(
+        "--kernel", metavar="NAME", help='check only this kernel, or an instance such as "sum<float, 256>"'
+    )
+    cuda.add_argument(
+        "--verbose", action="store_true", help="add a note for each kernel, with the launch that was assumed"
+    )
 
     explaining = commands.add_parser("explain", help="explain an error code, or list them all")
     explaining.add_argument("code", nargs="?", metavar="CODE")
@@ -42,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     showing.add_argument(
         "--as", dest="kind", choices=[*kernel_kinds(), "plan", "config", "memory"], help="the default is ir, or plan"
     )
+    _add_cuda_options(showing)
 
     running = commands.add_parser("run", help="run a sequence on .npy or .npz files")
     running.add_argument("reference", metavar="FILE:NAME")
@@ -73,6 +93,34 @@ def _parser() -> argparse.ArgumentParser:
     for command in (checking, showing, building):
         command.add_argument("--warp-size", type=int, choices=WARP_SIZES, help="64 is as on AMD's GPUs")
     return parser
+
+
+def _add_cuda_options(command: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = command.add_argument_group("CUDA C++")
+    group.add_argument("-I", dest="include", action="append", default=[], metavar="DIR", help="search it for headers")
+    group.add_argument("-D", dest="define", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro")
+    group.add_argument("--std", "-std", type=_standard, default="", metavar="c++NN", help="the default is c++17")
+    help = "take each file's flags from this compile_commands.json"
+    group.add_argument("--compile-commands", dest="commands", type=Path, metavar="FILE", help=help)
+    for name, checked in (("block", checked_block), ("grid", checked_grid)):
+        help = f"the {name}, where the source does not tell it"
+        group.add_argument(f"--{name}", type=partial(_extents, checked), metavar="X[,Y[,Z]]", help=help)
+    return group
+
+
+def _standard(text: str) -> str:
+    if text and not re.fullmatch(r"(c|gnu)\+\+(98|03|11|14|17|20|23|26)", text):
+        raise argparse.ArgumentTypeError(f"expected a standard such as c++17 or c++20, got {text}")
+    return text
+
+
+def _extents(checked: Callable[[Iterable[int]], Dim3], text: str) -> Dim3:
+    if not re.fullmatch(r"[1-9][0-9]{0,10}(, ?[1-9][0-9]{0,10}){0,2}", text):
+        raise argparse.ArgumentTypeError(f"expected one to three positive numbers, as in 16,16, got {text}")
+    try:
+        return checked(map(int, text.split(",")))
+    except ArgumentError as error:
+        raise argparse.ArgumentTypeError(f"expected {error.expected}, got {error.got}") from None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -27,12 +27,22 @@ class SelfChecking(Protocol):
     def checked(self) -> Report: ...
 
 
+@runtime_checkable
+class FromCuda(Protocol):
+    """A kernel of `lw.load_cuda`."""
+
+    def check_launches(self, *args: Any, **kwargs: Any) -> Report: ...
+
+
 def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Raises `CompileError` with every error, in source order.
 
     With arguments, this checks the kernel that such a call would run. Without, it takes defaults for constants and
-    each allowed type for a `TypeVar`; if that is not enough, the report has the warning `unchecked`.
+    each allowed type for a `TypeVar`; if that is not enough, the report has the warning `unchecked`. A C++ kernel
+    takes `block`, `grid` and `shared_bytes` instead, or else the launches in its source.
     """
+    if isinstance(definition, FromCuda):
+        return definition.check_launches(*args, **kwargs)
     warp_size = chosen().warp_size
     if isinstance(definition, Func):
         if args or kwargs:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -48,27 +49,64 @@ class _Step(NamedTuple):
     depth: int
 
 
+class _Statement(NamedTuple):
+    lines: range
+    """Those of its head, if it has a body."""
+    jumps: bool
+    is_test: bool
+    targets: Sequence[str]
+
+
 def rows_of(source: Source, kernel: Kernel, errors: Sequence[Diagnostic]) -> list[SourceLine]:
     """A helper's operations count for the line that calls it. Of a line that was compiled twice, one copy is shown."""
     numbers = range(source.node.lineno, (source.node.end_lineno or source.node.lineno) + 1)
-    texts = [source.lines[number - 1].rstrip().expandtabs(4) for number in numbers]
+    statements = (
+        _Statement(_head_lines(node), isinstance(node, _JUMPS), isinstance(node, ast.If | ast.While), _targets(node))
+        for node in ast.walk(source.node)
+        if isinstance(node, ast.stmt) and not isinstance(node, ast.FunctionDef)
+    )
+    return _rows(source.file, source.lines, numbers, statements, kernel, errors)
+
+
+def rows_of_cxx(
+    file: str, lines: Sequence[str], numbers: range, kernel: Kernel, errors: Sequence[Diagnostic]
+) -> list[SourceLine]:
+    """Each line after the first is taken for one statement."""
+
+    def statement(number: int) -> _Statement:
+        words = set(re.findall(r"\w+", text := lines[number - 1].partition("//")[0]))
+        is_test, jumps = bool(words & {"if", "while"}), bool(words & {"return", "break", "continue"})
+        targets = re.findall(r"(\w+)\s*(?:[-+*/%&|^]|<<|>>)?=(?!=)", text)
+        return _Statement(range(number, number + 1), jumps and not is_test, is_test, targets)
+
+    return _rows(file, lines, numbers, map(statement, numbers[1:]), kernel, errors)
+
+
+def _rows(
+    file: str,
+    lines: Sequence[str],
+    numbers: range,
+    statements: Iterable[_Statement],
+    kernel: Kernel,
+    errors: Sequence[Diagnostic],
+) -> list[SourceLine]:
+    texts = [lines[number - 1].rstrip().expandtabs(4) for number in numbers]
     indent = len(texts[0]) - len(texts[0].lstrip())
     rows = {
         number: SourceLine(number, text.removeprefix(" " * indent)) for number, text in zip(numbers, texts, strict=True)
     }
 
     def lines_of(span: Span) -> list[int]:
-        return [each.line for each in (span, *span.callers()) if each.file == source.file and each.line in numbers]
+        return [each.line for each in (span, *span.callers()) if each.file == file and each.line in numbers]
 
     steps: dict[int, list[_Step]] = defaultdict(list)
     for step in _steps(kernel.body, 0):
         for line in lines_of(step.op.span):
             steps[line].append(step)
     facts, refused = analyse(kernel), {error.span for error in errors}
-    for statement in ast.walk(source.node):
-        if isinstance(statement, ast.stmt) and not isinstance(statement, ast.FunctionDef):
-            own = [step for line in _head_lines(statement) for step in steps[line]]
-            rows[statement.lineno] = _described(rows[statement.lineno], statement, own, refused, facts)
+    for statement in statements:
+        first, own = statement.lines[0], [step for line in statement.lines for step in steps[line]]
+        rows[first] = _described(rows[first], statement, own, refused, facts)
     for error in errors:
         line = (lines_of(error.span) or numbers)[0]
         rows[line] = replace(rows[line], errors=(*rows[line].errors, error))
@@ -92,9 +130,9 @@ def _head_lines(statement: ast.stmt) -> range:
 
 
 def _described(
-    row: SourceLine, statement: ast.stmt, steps: list[_Step], refused: set[Span], facts: Uniformity
+    row: SourceLine, statement: _Statement, steps: list[_Step], refused: set[Span], facts: Uniformity
 ) -> SourceLine:
-    steps = [step for step in steps if isinstance(statement, _JUMPS) or not isinstance(step.op, n.Exit)]
+    steps = [step for step in steps if statement.jumps or not isinstance(step.op, n.Exit)]
     if row.warps or not steps:
         return row
     ops = [step.op for step in sorted(steps, key=lambda step: step.depth)]
@@ -116,18 +154,22 @@ def _warp_lanes(point: ControlState, facts: Uniformity) -> Iterator[WarpLanes]:
         yield WarpLanes(lanes, is_fixed or facts.holds(point.split.same, Tile(width), lanes << first))
 
 
-def _values(statement: ast.stmt, steps: list[_Step]) -> dict[str, Operand]:
+def _values(statement: _Statement, steps: list[_Step]) -> dict[str, Operand]:
     """The values that the statement tests or assigns, by name."""
-    if isinstance(statement, ast.If | ast.While):
+    if statement.is_test:
         tests = {step.depth: step.op.condition for step in steps if isinstance(step.op, n.If)}
         return {"condition": tests[min(tests)]} if tests else {}
-    targets = getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
-    names = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
     defined: dict[str, Operand] = {}
     for op, _ in sorted(steps, key=lambda step: -step.depth):
         if not isinstance(op, n.Exit):
             defined |= {value.name: value for value in ((op.index,) if isinstance(op, n.For) else results_of(op))}
-    return {name.id: defined[name.id] for name in names if isinstance(name.ctx, ast.Store) and name.id in defined}
+    return {name: defined[name] for name in statement.targets if name in defined}
+
+
+def _targets(statement: ast.stmt) -> list[str]:
+    targets = getattr(statement, "targets", [getattr(statement, "target", ast.Pass())])
+    names = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
+    return [name.id for name in names if isinstance(name.ctx, ast.Store)]
 
 
 def _width(value: Operand, threads: int, facts: Uniformity) -> int:

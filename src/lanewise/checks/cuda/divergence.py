@@ -147,7 +147,9 @@ class _Checker:
 
     def second(self, formula: Formula) -> Formula:
         """`formula` for the second thread, in the first's iteration. What stands for a loop's past is its own."""
-        histories = [leaf for leaf in formula.leaves if isinstance(leaf, Atom) and leaf.head == f.Unknown("loop-history")]
+        histories = [
+            leaf for leaf in formula.leaves if isinstance(leaf, Atom) and leaf.head == f.Unknown("loop-history")
+        ]
         own = {atom: symbol(atom.head, atom.bounds, atom.inexactness) for atom in histories}
         return Substitution(self.threads | own).formula(formula)
 

@@ -55,20 +55,26 @@ def _text(found: CudaFinding, kernel: Kernel) -> Text:
             message = f"lane {caller} names lane {lane} in the mask of {_name(op)}, but lane {lane} gives another mask"
             return Text(message, "the result is undefined", "give the same mask in every lane that it names")
         case f.NonMember(op=op, read=f.StrayRead(reader, source), use=use):
-            message = f"lane {reader} uses the value that {_name(op)} reads from lane {source}, which is not in the mask"
+            message = (
+                f"lane {reader} uses the value that {_name(op)} reads from lane {source}, which is not in the mask"
+            )
             help = "name that lane in the mask and bring it here, or drop the value where its source is not in the mask"
             notes = [Note(use, "the undefined value is used here")] if use and use != op.span else []
             return Text(message, "gives an undefined value", help, notes)
         case f.UnprovedMask(_, op):
             message = f"cannot prove that exactly the lanes in the mask of {_name(op)} call it"
-            return Text(message, "not proved", "make the mask with `__ballot_sync` of the condition that guards the call")
+            return Text(
+                message, "not proved", "make the mask with `__ballot_sync` of the condition that guards the call"
+            )
         case f.OutOfBounds():
             values = map(number, found.values)
             event = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
             if isinstance(found, f.PossibleOutOfBounds) and found.condition:
                 event += f", unless a condition keeps its whole block away: {because(found.condition)}"
             help = "make the array larger, launch a smaller block, or guard the access with an `if`"
-            return Text(f"thread {coordinates(found.thread.thread)}{of_block(found.thread)} {event}", "out of bounds", help)
+            return Text(
+                f"thread {coordinates(found.thread.thread)}{of_block(found.thread)} {event}", "out of bounds", help
+            )
         case f.UnprovedBounds():
             message = f"cannot prove that `{found.span.text}` is in bounds: {because(found.reason)}"
             return Text(message, "not proved", "run it on the `cpu` or `debug` target, where every access is checked")
@@ -93,7 +99,9 @@ def _name(op: n.Barrier | n.Collective) -> str:
     if isinstance(op, n.Barrier):
         return f"`__syncthreads{f'_{op.vote}' if op.vote else ''}`" if "__syncthreads" in op.span.text else "a barrier"
     if (isinstance(op.group, RawMask) or op.op == "sync") and op.op in _MASKED:
-        return f"`{called}`" if (called := op.span.text.partition("(")[0]) in _MASKED.values() else f"`{_MASKED[op.op]}`"
+        return (
+            f"`{called}`" if (called := op.span.text.partition("(")[0]) in _MASKED.values() else f"`{_MASKED[op.op]}`"
+        )
     return f"`{called}`" if (called := op.span.text.partition("(")[0].strip()) else "this collective"
 
 
@@ -111,7 +119,9 @@ def _passed_by(found: PassedBy) -> Text:
     if isinstance(op, n.Collective) and isinstance(op.group, RawMask):
         help += ", or make the mask with `__ballot_sync` of the same condition"
     if not found.threads or not found.goes_on:
-        return Text(f"some {members} may wait at {_name(op)} while others pass it by", "not reached by all", help, notes)
+        return Text(
+            f"some {members} may wait at {_name(op)} while others pass it by", "not reached by all", help, notes
+        )
     arrives, passes = (coordinates(thread.thread) for thread in found.threads)
     notes[0] = Note(found.branch.span, f"threads {arrives} and {passes} go different ways here")
     notes.append(Note(found.goes_on, f"thread {passes} goes on to here"))

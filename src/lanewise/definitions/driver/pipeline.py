@@ -24,7 +24,7 @@ def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> R
 
     This check is also sound on a helper, and on the part of a kernel that was typed before an error.
     """
-    found = in_source_order([*errors, *(check_collectives(_verified(kernel, "the frontend")) if kernel else ())])
+    found = in_source_order([*errors, *(check_collectives(verified(kernel, "the frontend")) if kernel else ())])
     if refusals := [diagnostic for diagnostic in found if diagnostic.severity == "error"]:
         raise CompileError(refusals)
     return Report(unproved=found)
@@ -53,7 +53,7 @@ def lower(checked: Kernel, target: Target, layout: Layout) -> Kernel:
     assert target.passes is not None
     kernel = for_layout(checked, layout)
     for step in target.passes():
-        kernel = _verified(step.run(kernel), step.name)
+        kernel = verified(step.run(kernel), step.name)
     _check_limit(kernel, target, kernel.block_threads, target.limits.block_threads, "threads")
     if target.limits.shared_bytes is not None:
         _check_limit(kernel, target, shared_bytes(kernel), target.limits.shared_bytes, "bytes of shared memory")
@@ -66,7 +66,7 @@ def _check_limit(kernel: Kernel, target: Target, needed: int, limit: int, unit: 
         raise TargetError("unsupported-device", message)
 
 
-def _verified(kernel: Kernel, after: str) -> Kernel:
+def verified(kernel: Kernel, after: str) -> Kernel:
     if os.environ.get("LANEWISE_VERIFY", "0") not in ("", "0"):
         from lanewise.ir.verify import verify
 

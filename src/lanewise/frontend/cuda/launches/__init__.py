@@ -73,7 +73,9 @@ def _follower(source: Source) -> Callable[[Cursor], bool]:
         if definition is None or is_kernel(definition):
             return False
         kinds = cindex.CursorKind
-        is_device_only = has_attribute(definition, kinds.CUDADEVICE_ATTR) and not has_attribute(definition, kinds.CUDAHOST_ATTR)
+        is_device_only = has_attribute(definition, kinds.CUDADEVICE_ATTR) and not has_attribute(
+            definition, kinds.CUDAHOST_ATTR
+        )
         return may_launch(source.span(definition).file) and (not is_device_only or definition.spelling == "operator()")
 
     return is_followed

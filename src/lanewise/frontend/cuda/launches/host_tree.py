@@ -126,7 +126,9 @@ class HostTrees:
         if not bodies:
             return None
         steps = [
-            Node("assign", [Node("member", [Node("variable", (), THIS)], member.spelling), self.node(value)], ("", None))
+            Node(
+                "assign", [Node("member", [Node("variable", (), THIS)], member.spelling), self.node(value)], ("", None)
+            )
             for member, value in zip(parts, parts[1:], strict=False)
             if kind_of(member) == "MEMBER_REF"
         ]
@@ -228,7 +230,9 @@ class HostTrees:
                 if operator in ("&&", "||"):
                     sides = [Node("cast", [right], ("bool", 1)), Node("constant", (), int(operator == "||"))]
                     return Node("choose", [left, *(sides if operator == "&&" else sides[::-1])])
-                return Node("binary", operands, (operator, number)) if number or operator == "," else _unknown(*operands)
+                return (
+                    Node("binary", operands, (operator, number)) if number or operator == "," else _unknown(*operands)
+                )
         return _unknown(*operands)
 
     def _assign(self, place: Node, value: Node, operator: str, number: tuple[str, int] | None) -> Node:
@@ -299,7 +303,13 @@ class HostTrees:
             inner = parts[0]
         if kind_of(inner) == "UNARY_OPERATOR" and unary_operator(inner) == "&":
             place = self.node(children(inner)[0])
-            return place if place.kind == "function" else _unknown(place) if place.root is None else Node("forget", [place])
+            return (
+                place
+                if place.kind == "function"
+                else _unknown(place)
+                if place.root is None
+                else Node("forget", [place])
+            )
         node = self.node(cursor)
         is_writable = kind_of(cursor) != "UNEXPOSED_EXPR" and not cursor.type.get_canonical().is_const_qualified()
         return Node("reference", [node]) if is_writable and node.root is not None else node
@@ -377,7 +387,9 @@ class HostTrees:
                 # The tree does not say which clause is missing, so all that they assign is unknown.
                 whole = Node("block", nodes)
                 changed = [Node("forget", [Node("variable", (), number)]) for number in sorted(whole.assigned)]
-                return Node("block", [Node("loop", [always, Node("block", [*changed, whole]), Node("break")]), *changed])
+                return Node(
+                    "block", [Node("loop", [always, Node("block", [*changed, whole]), Node("break")]), *changed]
+                )
             case "RETURN_STMT", _:
                 return Node("return", nodes)
             case "CASE_STMT", [_, _]:

@@ -79,7 +79,9 @@ class Interpreter:
             if function not in called:
                 self.start(function)
         # A launch that this file never reaches may still be reached from another.
-        for function in [each for each, deciding in self._deciding.items() if deciding is not None and not each.is_lambda]:
+        for function in [
+            each for each, deciding in self._deciding.items() if deciding is not None and not each.is_lambda
+        ]:
             if any(node.kind == "launch" and node not in self.reached for node in function.nodes):
                 self._settled = frozenset(self.reached)
                 self.start(function)
@@ -110,7 +112,9 @@ class Interpreter:
         if not seeds:
             return None
         found = frozenset[int]().union(*seeds)
-        flows = [(node.parts[0].mentioned, node.mentioned) for node in nodes if node.kind in ("assign", "declare", "each")]
+        flows = [
+            (node.parts[0].mentioned, node.mentioned) for node in nodes if node.kind in ("assign", "declare", "each")
+        ]
         flows += [(node.assigned, node.mentioned) for node in nodes if node.kind == "call"]
         while more := [read for written, read in flows if written & found and not read <= found]:
             found = found.union(*more)
@@ -172,7 +176,8 @@ class Interpreter:
     def split(self, test: Node, paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
         outcomes = [outcome for path in paths for outcome in self.value(test, path)]
         taken, others = (
-            self.merged(filter(None, (path.assume(value, truth) for path, value in outcomes))) for truth in (True, False)
+            self.merged(filter(None, (path.assume(value, truth) for path, value in outcomes)))
+            for truth in (True, False)
         )
         return taken, others
 
@@ -193,7 +198,9 @@ class Interpreter:
             if step.kind != "case":
                 paths = self.statement(step, paths)
             elif isinstance(step.detail, int):
-                paths += filter(None, (path.assume(applied("==", value, step.detail), True) for path, value in outcomes))
+                paths += filter(
+                    None, (path.assume(applied("==", value, step.detail), True) for path, value in outcomes)
+                )
             else:
                 paths += rest
         return paths if "default" in labels else paths + rest
@@ -209,7 +216,9 @@ class Interpreter:
             place, items, inner = node.parts
             for path, record in (outcome for path in paths for outcome in self.value(items, path)):
                 values = [value for _, value in record.items] if isinstance(record, Record) else []
-                for value in values if 0 < len(values) <= _MAX_ITERATIONS and place.detail in frame.deciding else [fresh()]:
+                for value in (
+                    values if 0 < len(values) <= _MAX_ITERATIONS and place.detail in frame.deciding else [fresh()]
+                ):
                     body(inner, [_without(path, node.assigned).assign(place.detail, value)])
                 ends.append(_without(path, node.assigned))
         else:
@@ -267,7 +276,19 @@ class Interpreter:
                     self.run_lambda(part, path)
                 after = [each for each, _ in self.values(list(map(_as_effect, node.parts)), path)]
                 return [(each, fresh()) for each in self.merged(after)]
-            case "block" | "if" | "loop" | "each" | "switch" | "return" | "break" | "continue" | "goto" | "label" | "case":
+            case (
+                "block"
+                | "if"
+                | "loop"
+                | "each"
+                | "switch"
+                | "return"
+                | "break"
+                | "continue"
+                | "goto"
+                | "label"
+                | "case"
+            ):
                 return [(after, fresh()) for after in self.statement(node, [path])]
         return [each for after, held in self.values(node.parts, path) for each in self.operation(node, after, held)]
 
@@ -360,7 +381,13 @@ class Interpreter:
 
 def _may_matter(call: Node) -> bool:
     """Whether the callee is the user's own, or one of the few in the headers whose results a launch uses."""
-    return not is_ours(call.detail) or call.detail.spelling in ("dim3", "ceil_div", "make_uint3", "make_int2", "make_int3")
+    return not is_ours(call.detail) or call.detail.spelling in (
+        "dim3",
+        "ceil_div",
+        "make_uint3",
+        "make_int2",
+        "make_int3",
+    )
 
 
 def _with_lambdas(nodes: Iterable[Node]) -> list[Node]:

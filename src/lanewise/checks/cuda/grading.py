@@ -1,0 +1,166 @@
+"""Runs the checks on a kernel that was translated from CUDA C++, and grades what they find.
+
+A Python kernel declares its launch and the lengths of its arrays, so a fault for any sizes is an error. A C++ kernel
+declares neither. Its unknown extents are sizes here too, which lets the proofs use them, but a witness that leans on one
+is only a warning. Barriers and collectives follow CUDA's rule (`divergence`).
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+from lanewise.analysis import intervals
+from lanewise.checks import findings as f
+from lanewise.checks.bounds import check_bounds
+from lanewise.checks.cuda.divergence import check_divergence, with_active_masks
+from lanewise.checks.cuda.findings import Graded
+from lanewise.checks.cuda.launch import BLOCK_SIZES
+from lanewise.checks.cuda.wording import word
+from lanewise.checks.deadlock import find_unsafe_waits
+from lanewise.checks.races.finder import find_races
+from lanewise.checks.races.findings import RaceUnlessEqual
+from lanewise.checks.safety import concluded
+from lanewise.checks.symbolic.executor import SymbolicExecutor
+from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
+from lanewise.checks.symbolic.trace import trace
+from lanewise.checks.uninitialized import find_uninitialized_reads
+from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
+from lanewise.diagnostics.span import Span
+from lanewise.ir import nodes as n
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.rewrite import Replacement, rewrite
+from lanewise.ir.values import Constant, RawMask, Tile
+from lanewise.ir.walk import exits_in, walk
+from lanewise.logic.solver import Solver
+from lanewise.logic.terms import Leaves
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kernel: Kernel
+    """Without the checks that are proved, and ready for a target's passes."""
+    diagnostics: list[Diagnostic]
+    counts: Counter[str]
+
+
+def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[Diagnostic], bool]) -> Verdict:
+    """`kernel` has its launch from `launch`, and the setting `returns_leave`."""
+    kernel = _with_warp_syncs(kernel)
+    run = trace(kernel, intervals.analyse(kernel))
+    grader, solver = _Grader(run, volatile), Solver(run.operations)
+    graded = check_divergence(run)
+    open_checks = check_bounds(run, solver, grader.sizes)
+    # The race finder counts barriers, which says nothing where threads pass different ones.
+    is_divergent = any(
+        each[1:] == ("divergent-barrier", "error") and not is_allowed(word(each, kernel)) for each in graded
+    )
+    races = [] if is_divergent else [grader.race(race) for race in find_races(run, solver)]
+    races = [race for race in races if not is_allowed(word(grader.graded(race), kernel))]
+    unwritten = [] if is_divergent or grader.is_block_unknown else find_uninitialized_reads(run)
+    proofs = concluded(kernel, open_checks, races, [*unwritten, *find_unsafe_waits(kernel)])
+    graded += map(grader.graded, proofs.findings)
+    worded = (word(each, kernel) for each in graded)
+    found = {(each.span, each.code, each.severity): each for each in reversed(list(worded)) if not is_allowed(each)}
+    return Verdict(_without_absent_lanes(proofs.kernel), in_source_order(list(found.values())), proofs.counts)
+
+
+def _with_warp_syncs(kernel: Kernel) -> Kernel:
+    """The race finder follows the syncs of tiles, so `__syncwarp()` becomes that of the warp."""
+
+    def is_warp_sync(op: n.Op) -> bool:
+        if not isinstance(op, n.Collective) or op.op != "sync" or not isinstance(op.group, RawMask):
+            return False
+        return op.group.members == Constant(op.group.members.type, (1 << kernel.warp_size) - 1)
+
+    def change(op: n.Op) -> Replacement | None:
+        is_changed = isinstance(op, n.Collective) and is_warp_sync(op)
+        return (
+            ([replace(op, group=Tile(kernel.warp_size))], ()) if isinstance(op, n.Collective) and is_changed else None
+        )
+
+    return replace(kernel, body=rewrite(kernel.body, change)) if any(map(is_warp_sync, walk(kernel.body))) else kernel
+
+
+def _without_absent_lanes(kernel: Kernel) -> Kernel:
+    """Lowering makes a reduction from shuffles of all the lanes in its mask, so the mask must not name absent ones."""
+    returns = sum(isinstance(exit, n.Return | n.Leave) for exit in exits_in(kernel.body))
+    if returns <= 1 and kernel.block_threads % kernel.warp_size == 0:
+        return kernel
+    ops = (op for op in walk(kernel.body) if isinstance(op, n.Collective) and isinstance(op.group, RawMask))
+    return with_active_masks(kernel, [op for op in ops if op.op in ("reduce", "match_all")])
+
+
+class _Grader:
+    def __init__(self, run: SymbolicExecutor, volatile: Container[Span]) -> None:
+        self.run, self.launch, self.volatile = run, run.launch, volatile
+        self.is_block_unknown = not self.launch.sizes.keys().isdisjoint(BLOCK_SIZES)
+        self.sizes: Leaves = frozenset(atom for size in self.launch.sizes.values() for atom in size.atoms)
+        self.extents: Leaves = frozenset(atom for extent in self.launch.grid for atom in extent.atoms)
+
+    @cached_property
+    def on_the_grid(self) -> set[int]:
+        """The `id` of each access and check that depends on an unknown extent of the grid."""
+        return {id(point.op) for point, leaves in self.points_with_leaves() if not self.extents.isdisjoint(leaves)}
+
+    def points_with_leaves(self) -> Iterator[tuple[SymbolicAccess | Obligation, Leaves]]:
+        for point in self.run.points:
+            if isinstance(point, SymbolicAccess | Obligation):
+                own = point.indices if isinstance(point, SymbolicAccess) else point.goals
+                yield point, frozenset().union(*(each.leaves for each in (*own, *point.conditions())))
+
+    @cached_property
+    def with_unknown_strides(self) -> set[int]:
+        """The `id` of each access whose index depends on an integer argument, or on an unknown block."""
+        unknown = {*self.launch.arguments, *(self.sizes - self.extents)}
+        accesses = (point for point in self.run.points if isinstance(point, SymbolicAccess))
+        return {id(point.op) for point in accesses if any(unknown & index.leaves for index in point.indices)}
+
+    def is_certain(self, thread: f.ThreadId, *ops: n.Op) -> bool:
+        """Whether this thread does the same in every launch that the source allows."""
+        blocks = zip(thread.block, self.launch.grid, strict=False)
+        is_launched = not any(index and extent.atoms for index, extent in blocks)
+        return is_launched and not self.is_block_unknown and self.on_the_grid.isdisjoint(map(id, ops))
+
+    def race(self, race: f.DataRace | f.UnprovedRace) -> f.DataRace | f.UnprovedRace:
+        if not isinstance(race, f.DataRace):
+            return race
+        a, b = race.first, race.second
+        if race.severity == "error" and self.is_certain(a.thread, a.op) and self.is_certain(b.thread, b.op):
+            return race
+        if self.is_contrived(race):
+            unknowns = frozenset(f.Unknown("argument", name) for name, _ in race.arguments)
+            return f.UnprovedRace(
+                race.span, a.op, b.op, f.Reason("unknowns", unknowns) if unknowns else f.Reason("launch")
+            )
+        return (
+            race if race.severity == "warning" else f.PossibleRace(*(getattr(race, each.name) for each in fields(race)))
+        )
+
+    def is_contrived(self, race: f.DataRace) -> bool:
+        """Whether the witness may only have chosen a stride or a block that no caller would, such as rows 0 apart."""
+        a, b = race.first, race.second
+        is_exchange = a.op.place.buffer.space == "shared" and type(a.op) is not type(b.op)
+        if isinstance(race, RaceUnlessEqual) and not is_exchange:
+            return True
+        if self.is_block_unknown and not is_exchange and max(*a.thread.thread, *b.thread.thread) > 1:
+            return True
+        return not is_exchange and not self.with_unknown_strides.isdisjoint((id(a.op), id(b.op)))
+
+    def graded(self, found: f.Finding) -> Graded:
+        match found:
+            case f.DataRace(first=a, second=b) if found.severity == "error":
+                width = self.run.kernel.warp_size
+                in_one_warp = (a.thread.block, a.thread.rank // width) == (b.thread.block, b.thread.rank // width)
+                if in_one_warp and a.op is not b.op and (a.op.span in self.volatile or b.op.span in self.volatile):
+                    return Graded(found, "warp-lockstep", "error")
+            case f.OutOfBounds() if not self.is_certain(found.thread, found.check):
+                return Graded(f.UnprovedBounds(found.span, f.Reason("launch")), "unproved", "note")
+            case f.UninitializedRead():
+                points = (point for point in self.run.points if isinstance(point, SymbolicAccess))
+                ops = (point.op for point in points if point.op.place.buffer is found.op.place.buffer)
+                if not self.is_certain(found.thread, *ops):
+                    return Graded(found, "unproved", "note")
+        return Graded(found, found.code, found.severity)

@@ -1,0 +1,127 @@
+"""Matches the arguments of a Python call to the scalars and pointers of a C++ kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import combinations, groupby
+from typing import Any
+
+import numpy as np
+
+from lanewise.diagnostics.errors import ArgumentError
+from lanewise.frontend.cuda.translate.interface import Parameter
+from lanewise.ir.types import Element
+from lanewise.language.struct import Struct
+from lanewise.runtime.arguments.scalars import brief
+from lanewise.runtime.arrays import view_of
+from lanewise.runtime.arrays.elements import describe
+from lanewise.runtime.arrays.views import View, array_over, dense_strides
+
+_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
+
+
+class Matcher:
+    def __init__(self, kernel: str, names: Sequence[str], parameters: Sequence[Parameter]) -> None:
+        """`names` are those of the C++ parameters, of which a struct has several `parameters`, or none."""
+        self.kernel, self.names, self.parameters = kernel, names, parameters
+        self._leaves = {at: list(each) for at, each in groupby(parameters, lambda parameter: parameter.position)}
+        self._is_flat = [each.name for each in parameters] == list(names)
+
+    def values(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """One for each of `parameters`."""
+        if kwargs or len(args) != len(self.names):
+            rest = self.names[len(args) :]
+            if len(args) > len(self.names) or sorted(kwargs) != sorted(rest):
+                got = ", ".join([f"{len(args)} by position", *(f"`{name}`" for name in kwargs)])
+                expected = f"the {len(self.names)} arguments ({', '.join(self.names)})"
+                raise ArgumentError("type-mismatch", self.kernel, expected, got)
+            args = [*args, *(kwargs[name] for name in rest)]
+        if self._is_flat:
+            return args
+        return [
+            value for at, leaves in self._leaves.items() for value in _taken_apart(self.names[at], args[at], leaves)
+        ]
+
+
+def _taken_apart(name: str, value: Any, leaves: Sequence[Parameter]) -> Sequence[Any]:
+    """A struct takes a tuple of its fields, a mapping, or an object. PyTorch's accessor takes the tensor itself."""
+    paths = [_STEP.findall(leaf.name) for leaf in leaves]
+    if paths == [[]]:
+        return [value]
+    if hasattr(value, "shape") and not isinstance(value, np.generic) and sum(leaf.is_pointer for leaf in leaves) == 1:
+        shape = view_of(name, value).form.shape
+        fields = {"data_": value, "sizes_": shape, "strides_": dense_strides(shape, 1)}
+        if {path[0][0] for path in paths} == fields.keys():
+            if len(leaves) != 1 + 2 * len(shape):
+                raise ArgumentError("size-mismatch", name, f"{len(leaves) // 2} axes", f"shape {shape}")
+            value = fields
+    if isinstance(value, tuple | list) and len(items := _flattened(value)) == len(leaves):
+        return items
+    try:
+        return [_field(value, path) for path in paths]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        expected = f"a tuple, a mapping or an object with {', '.join(leaf.name for leaf in leaves)}"
+        raise ArgumentError("type-mismatch", name, expected, brief(value)) from None
+
+
+def _flattened(value: Any) -> list[Any]:
+    items = vars(value).values() if isinstance(value, Struct) else value if isinstance(value, tuple | list) else None
+    return [value] if items is None else [leaf for item in items for leaf in _flattened(item)]
+
+
+def _field(value: Any, path: Sequence[tuple[str, str]]) -> Any:
+    for name, index in path:
+        is_keyed = isinstance(value, Mapping | np.void)
+        value = value[int(index)] if index else value[name] if is_keyed else getattr(value, name)
+    return value
+
+
+def check_pointer(parameter: Parameter, view: View) -> None:
+    name, form, scalar = parameter.name, view.form, parameter.scalar
+    is_bytes = scalar is not None and scalar.dtype.itemsize == 1 == form.dtype.itemsize and form.dtype.kind in "iuS"
+    is_record = form.dtype.names is not None and form.dtype.itemsize == parameter.pointee_size
+    if scalar is not None and form.dtype != scalar.dtype and not is_record and not (is_bytes and scalar.is_integer):
+        spelling = repr(scalar.dtype.name)
+        help = f"arrays are never converted: make it with `dtype={spelling}`, or use `.astype({spelling})`"
+        raise ArgumentError("type-mismatch", name, f"an array of {scalar}", describe(form.dtype), help)
+    if (
+        form.dtype.hasobject
+        or not form.dtype.isnative
+        or (form.dtype.names and not is_record and parameter.pointee_size > 1)
+    ):
+        expected = f"plain data, in elements of {parameter.pointee_size} bytes"
+        raise ArgumentError("type-mismatch", name, expected, describe(form.dtype), "give the dtype `align=True`")
+    if form.steps != form.dense(form.shape).steps:
+        got = f"shape {form.shape} with strides {form.strides}"
+        raise ArgumentError("type-mismatch", name, "a contiguous array", got, "pass a contiguous copy")
+
+
+def aliases_among(pointers: Sequence[tuple[Parameter, View]]) -> dict[str, str]:
+    """For each pointer that is given the same array as an earlier one, the first of them."""
+    found: dict[str, str] = {}
+    for (a, first), (b, second) in combinations(pointers, 2):
+        if not (a.is_written or b.is_written) or first.form.gpu != second.form.gpu:
+            continue
+        size, other_size = (view.form.count * view.form.dtype.itemsize for view in (first, second))
+        if not (size and other_size and -other_size < second.address - first.address < size):
+            continue
+        expected = f"no element in common with `{a.name}`"
+        if a.is_restrict or b.is_restrict:
+            help = f"`{(a if a.is_restrict else b).name}` is `__restrict__`, so pass a copy"
+            raise ArgumentError("aliased-arguments", b.name, expected, "an array that overlaps it", help)
+        if (first.address, size) != (second.address, other_size):
+            help = "pass the very same array twice, or a copy"
+            raise ArgumentError("aliased-arguments", b.name, expected, "an array that overlaps a part of it", help)
+        found.setdefault(b.name, found.get(a.name, a.name))
+    return found
+
+
+def as_elements(view: View, element: Element) -> View:
+    """The same contiguous bytes, as one row of whole elements."""
+    address, form, owner = view
+    if form.dtype == element.dtype and form.strides == (element.size,):
+        return view
+    count = form.count * form.dtype.itemsize // element.size
+    form = form._replace(dtype=element.dtype, shape=(count,), strides=(element.size,))
+    return View(address, form, owner if form.gpu else array_over(address, form, owner))

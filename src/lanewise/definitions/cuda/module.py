@@ -1,0 +1,155 @@
+"""What `lw.load_cuda` gives: the kernels and variables of one C++ file, by name."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.definitions.cuda.compilation import Untranslatable, translated
+from lanewise.definitions.cuda.kernel import CudaKernel
+from lanewise.definitions.cuda.variables import Variables
+from lanewise.definitions.driver.compilation import compiling
+from lanewise.diagnostics.diagnostic import diagnose, did_you_mean
+from lanewise.diagnostics.errors import ArgumentError, CompileError
+from lanewise.frontend.cuda.cursors import has_attribute
+from lanewise.frontend.cuda.launches.host_tree import kind_of, number_type
+from lanewise.frontend.cuda.launches.kernels import (
+    KernelDefinition,
+    declarations,
+    defined_kernel,
+    instantiation,
+    qualified_name,
+    wanted_kernel,
+)
+from lanewise.frontend.cuda.launches.lost import lost_kernels
+from lanewise.frontend.cuda.libclang import cindex
+from lanewise.frontend.cuda.parsing import Options, ParseFailure, Source, parse
+from lanewise.frontend.cuda.translate import Launch
+from lanewise.runtime import cache
+
+if TYPE_CHECKING:
+    from clang.cindex import Cursor
+
+_READER = "__lw_read_variable"
+_ON_DEVICE = (cindex.CursorKind.CUDADEVICE_ATTR, cindex.CursorKind.CUDACONSTANT_ATTR)
+
+
+class NoSuchName(ArgumentError, AttributeError, KeyError):
+    """It is also what `hasattr`, and code that expects a mapping, look for."""
+
+
+class CudaModule:
+    """`module.name` or `module["name<float, 256>"]` is a kernel. A `__device__` or `__constant__` variable is an array."""
+
+    def __init__(self, path: str, text: str | None, options: Options) -> None:
+        self._path, self._text, self._options = path, text, options
+        self._variables = Variables()
+        self._found: dict[str, Any] = {}
+        source = self._source = self._parse()
+        with compiling(path):
+            # An instance that is asked for later must come from the same text, though the file may change.
+            self._text = "\n".join(source.lines(path))
+            declared = list(declarations(source))
+            defined = {each.cursor: each for cursor in declared if (each := defined_kernel(source, cursor))}
+            self._kernels = list(defined.values())
+            variables = (each for each in declared if kind_of(each) == "VAR_DECL")
+            self._globals = {qualified_name(x): x for x in variables if any(has_attribute(x, on) for on in _ON_DEVICE)}
+
+    def __repr__(self) -> str:
+        return f"<CUDA module {os.path.basename(self._path)}: {', '.join(dir(self)) or 'no kernels'}>"
+
+    def __dir__(self) -> list[str]:
+        return sorted({*(kernel.name.partition("<")[0] for kernel in self._kernels), *self._globals})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaModule, (self._path, self._text, self._options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_globals" not in vars(self):
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise ArgumentError("type-mismatch", "name", "the name of a kernel", repr(name))
+        if name not in self._found:
+            with compiling(name):
+                found = self._variable(name) if name in self._globals else self._kernel(name)
+                self._found.setdefault(name, found)
+        return self._found[name]
+
+    def _parse(self, appended: str = "") -> Source:
+        with compiling(self._path):
+            try:
+                return parse(self._path, self._options, text=self._text, appended=appended, cache=cache.folder())
+            except OSError as error:
+                raise ArgumentError(
+                    "bad-setting", "path", "a file that can be read", f"{self._path}: {error.strerror}"
+                ) from None
+            except ParseFailure as failure:
+                raise ArgumentError("bad-setting", "std", "options that clang takes", str(failure)) from None
+
+    def _kernel(self, name: str) -> CudaKernel:
+        named = [kernel for kernel in self._kernels if kernel.is_called(name.partition("<")[0])]
+        if not named:
+            raise self._no_such(name)
+        exact = [kernel for kernel in named if kernel.is_called(name) and ("<" in name or "<" not in kernel.name)]
+        exact = [kernel for kernel in exact if kernel.name == name] or exact
+        if len(exact) == 1 and not exact[0].is_template:
+            return CudaKernel(self._source, exact[0], self._variables)
+        if "<" in name:
+            return CudaKernel(*self._instance(named[0].name.partition("<")[0], name), self._variables)
+        if any(kernel.is_template for kernel in named):
+            help = f'name its arguments, as in `module["{name}<float>"]`'
+            raise ArgumentError("bad-launch", name, "an instance", "a template", help)
+        places = ", ".join(f"`{kernel.name}` on line {kernel.span.line}" for kernel in exact)
+        raise ArgumentError("bad-launch", name, "the name of one kernel", f"that of {places}")
+
+    def _instance(self, template: str, name: str) -> tuple[Source, KernelDefinition]:
+        source = self._parse(instantiation(template + name[name.index("<") :]))
+        if (kernel := wanted_kernel(source)) is None:
+            reason = source.errors[-1].message if source.errors else "it is no kernel"
+            raise ArgumentError("bad-launch", name, f"an instance of `{template}`", f"an error: {reason}")
+        return source, kernel
+
+    def _no_such(self, name: str) -> Exception:
+        errors = self._source.errors
+        for lost, _, cause in (
+            lost_kernels(self._source, {each.span for each in self._kernels}, errors) if errors else ()
+        ):
+            if lost == name:
+                return CompileError([diagnose("unsupported", cause.span, f"`{name}` cannot run: {cause.message}")])
+        known = dir(self)
+        expected = f"one of {', '.join(known)}" if known else "a kernel, but the file has none"
+        return NoSuchName(
+            "undefined-name", os.path.basename(self._path), expected, repr(name), did_you_mean(name, known)
+        )
+
+    def _variable(self, name: str) -> NDArray[Any]:
+        """Only a translation works out a variable's first value, so this translates a kernel that reads it."""
+        source = self._parse(
+            f"__global__ void {_READER}(unsigned char* to, int at) {{ *to = ((const unsigned char*)&{name})[at]; }}"
+        )
+        reader = next(defined_kernel(source, each) for each in declarations(source) if each.spelling == _READER)
+        assert reader is not None
+        try:
+            (variable,) = translated(source, reader, Launch((1, 1, 1), running=True)).variables
+        except Untranslatable as failure:
+            span = self._source.span(self._globals[name])
+            raise CompileError([diagnose("unsupported", span, f"`{name}` cannot be read: {failure.reason}")]) from None
+        return _typed(self._variables.bytes_of(variable), self._globals[name])
+
+
+def _typed(memory: NDArray[np.uint8], variable: Cursor) -> NDArray[Any]:
+    """Numbers have their type and the array's shape. Anything else has its bytes along a last axis."""
+    type_, shape = variable.type.get_canonical(), []
+    while type_.kind == cindex.TypeKind.CONSTANTARRAY:
+        shape.append(type_.element_count)
+        type_ = type_.element_type.get_canonical()
+    if (number := number_type(type_)) is None:
+        return memory.reshape(*shape, -1)
+    dtype = "?" if number[0] == "bool" else f"{number[0][0].replace('s', 'i')}{number[1] // 8}"
+    return memory.view(dtype).reshape(shape)
