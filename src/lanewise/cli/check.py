@@ -53,7 +53,8 @@ def check(
     unchecked = {each.span for each in findings.diagnostics if (each.code, each.severity) == ("unchecked", "note")}
     summary += f", {len(unchecked)} unchecked" * bool(unchecked)
     if scripts or not cuda_files:
-        summary += f"\naccesses: {counts['proved']} proved, {counts['checked']} checked at run time, {counts['unproved']} unproved"
+        summary += f"\naccesses: {counts['proved']} proved, {counts['checked']} checked at run time, "
+        summary += f"{counts['unproved']} unproved"
     elif unproved:
         summary += f"\naccesses: {counts['proved']} proved, {counts['checked'] + counts['unproved']} unproved"
     if findings.unproved and not unproved:

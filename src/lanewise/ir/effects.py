@@ -11,7 +11,7 @@ from typing import NamedTuple, assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Field
-from lanewise.ir.values import Buffer, RawMask, RawMask
+from lanewise.ir.values import Buffer, RawMask
 
 
 class AccessKind(IntEnum):
@@ -98,6 +98,6 @@ def is_pure(op: n.Op) -> bool:
 
 
 def needs_every_member(op: n.Collective) -> bool:
-    """Whether its result is undefined if a member has returned. A vote, or a raw mask, only counts those that are left."""
+    """Whether its result is undefined if a member has returned. A vote, or a raw mask, counts only the rest."""
     counts_the_rest = ("sync", "any", "all", "ballot", "match_any")
     return not (isinstance(op.group, RawMask) or op.op in counts_the_rest or op.op.startswith("shuffle"))

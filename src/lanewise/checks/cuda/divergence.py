@@ -191,7 +191,7 @@ class _Checker:
             for each, goes_on in later[:_MAX_LATER_POINTS] if can_be_certain else ():
                 if model := self.witness([*apart, goes_on]):
                     first = thread_in(self.launch, model.value)
-                    second = thread_in(self.launch, lambda term: model.value(self.later.term(term)))  # noqa: B023
+                    second = thread_in(self.launch, lambda term: model.value(self.later.term(term)))
                     return PassedBy(place, op, branch, (first, second), each.op.span)
             if all(isinstance(test.exit, n.Leave) for test in tests):
                 # Returning from the function that a kernel ends with is returning from the kernel.
@@ -208,7 +208,7 @@ class _Checker:
         return any_of(all_of(point.conditions()) for point in early)
 
     def later_points(self, point: GroupCall) -> list[tuple[SymbolicAccess | GroupCall, Formula]]:
-        """What may come after `point`, each with the condition that the second thread does so. The simplest is first."""
+        """What may come after `point`, each with the condition that the second thread does so, simplest first."""
         found: dict[Formula, SymbolicAccess | GroupCall] = {}
         for each in self.run.points:
             if isinstance(each, SymbolicAccess | GroupCall) and point.may_precede(each):

@@ -1,8 +1,8 @@
 """Runs the checks on a kernel that was translated from CUDA C++, and grades what they find.
 
 A Python kernel declares its launch and the lengths of its arrays, so a fault for any sizes is an error. A C++ kernel
-declares neither. Its unknown extents are sizes here too, which lets the proofs use them, but a witness that leans on one
-is only a warning. Barriers and collectives follow CUDA's rule (`divergence`).
+declares neither. Its unknown extents are sizes here too, which lets the proofs use them, but a witness that leans on
+one is only a warning. Barriers and collectives follow CUDA's rule (`divergence`).
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Gives a translated kernel the launch that it is checked with. What the source does not tell becomes a bounded size."""
+"""Gives a translated kernel its launch, for the checks. What the source does not tell becomes a bounded size."""
 
 from __future__ import annotations
 

@@ -61,7 +61,7 @@ class _Variant:
 
 
 class CudaKernel:
-    """`kernel[grid, block](...)` launches it, and `kernel[grid, block, shared_bytes](...)` with dynamic shared memory."""
+    """`kernel[grid, block](...)` launches it. A third number gives the bytes of dynamic shared memory."""
 
     def __init__(self, source: Source, definition: KernelDefinition, variables: Variables) -> None:
         self.name = definition.name
@@ -235,7 +235,7 @@ class CudaKernel:
         return report
 
     def source(self, kind: str, /, *, block: Any = None, grid: Any = None, shared_bytes: Any = None) -> str:
-        """The code as `ir`, `cuda`, `llvm` and so on, or an SVG picture of its `lanes`, for this or the source's launch."""
+        """The code as `ir`, `llvm` and so on, or a picture of its `lanes`. `block` defaults to the source's."""
         from lanewise.definitions.sources import check_kind, compiled_text, kernel_kinds
 
         check_kind(kind, kernel_kinds())

@@ -42,7 +42,7 @@ class NoSuchName(ArgumentError, AttributeError, KeyError):
 
 
 class CudaModule:
-    """`module.name` or `module["name<float, 256>"]` is a kernel. A `__device__` or `__constant__` variable is an array."""
+    """`module.name` or `module["name<float, 256>"]` is a kernel. A variable on the device is an array."""
 
     def __init__(self, path: str, text: str | None, options: Options) -> None:
         self._path, self._text, self._options = path, text, options

@@ -1,4 +1,4 @@
-"""What a check of a C++ file is asked for, and what it gives. These cross processes and the cache, and need no clang."""
+"""What a check of a C++ file is asked for, and what it gives. These cross processes, and need no clang."""
 
 from __future__ import annotations
 

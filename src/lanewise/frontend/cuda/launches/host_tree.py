@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from lanewise.frontend.cuda.cursors import (
@@ -129,7 +130,7 @@ class HostTrees:
             Node(
                 "assign", [Node("member", [Node("variable", (), THIS)], member.spelling), self.node(value)], ("", None)
             )
-            for member, value in zip(parts, parts[1:], strict=False)
+            for member, value in pairwise(parts)
             if kind_of(member) == "MEMBER_REF"
         ]
         parameters = [self._variable(each).detail for each in function.get_arguments()]

@@ -27,7 +27,6 @@ from lanewise.frontend.cuda.launches.values import (
     joined,
     known_part,
 )
-
 from lanewise.frontend.cuda.parsing import is_ours
 
 if TYPE_CHECKING:
@@ -214,7 +213,7 @@ class Interpreter:
 
         if node.kind == "each":
             place, items, inner = node.parts
-            for path, record in (outcome for path in paths for outcome in self.value(items, path)):
+            for path, record in [outcome for each in paths for outcome in self.value(items, each)]:
                 values = [value for _, value in record.items] if isinstance(record, Record) else []
                 for value in (
                     values if 0 < len(values) <= _MAX_ITERATIONS and place.detail in frame.deciding else [fresh()]
