@@ -60,7 +60,7 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
     races = [] if is_divergent else [grader.race(race) for race in find_races(run, solver)]
     races = [race for race in races if not is_allowed(word(grader.graded(race), kernel))]
     unwritten = [] if is_divergent or grader.is_block_unknown else find_uninitialized_reads(run)
-    proofs = concluded(kernel, open_checks, races, [*unwritten, *find_unsafe_waits(kernel)])
+    proofs = concluded(kernel, open_checks, races, [*races, *unwritten, *find_unsafe_waits(kernel)])
     graded += map(grader.graded, proofs.findings)
     worded = (word(each, kernel) for each in graded)
     found = {(each.span, each.code, each.severity): each for each in reversed(list(worded)) if not is_allowed(each)}
