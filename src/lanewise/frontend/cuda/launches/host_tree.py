@@ -28,8 +28,6 @@ from lanewise.frontend.cuda.parsing import Source, is_ours
 if TYPE_CHECKING:
     from clang.cindex import Cursor, Type
 
-THIS = 0
-"""The number of the variable that holds a method's object."""
 _T = cindex.TypeKind
 _SIGNED = (_T.CHAR_S, _T.SCHAR, _T.SHORT, _T.INT, _T.LONG, _T.LONGLONG, _T.ENUM)
 _UNSIGNED = (_T.CHAR_U, _T.UCHAR, _T.USHORT, _T.UINT, _T.ULONG, _T.ULONGLONG)
@@ -79,6 +77,7 @@ class Node:
 @dataclass(eq=False)
 class HostFunction:
     parameters: list[int]
+    """The first is the variable that holds a method's object."""
     body: Node
     is_lambda: bool
     nodes: list[Node] = field(init=False)
@@ -111,6 +110,7 @@ class HostTrees:
         self._numbers: dict[Cursor, int] = {}
         self._functions: dict[Cursor, HostFunction | None] = {}
         self._uses: list[Cursor] = []
+        self._this = 0
 
     def function(self, cursor: Cursor) -> HostFunction | None:
         """None if it has no body here."""
@@ -122,18 +122,18 @@ class HostTrees:
         return self._functions[cursor]
 
     def _convert(self, function: Cursor) -> HostFunction | None:
-        parts, self._uses = children(function), []
+        parts, self._uses, self._this = children(function), [], self._this - 1
         bodies = [each for each in parts if kind_of(each) in ("COMPOUND_STMT", "CXX_TRY_STMT")]
         if not bodies:
             return None
         steps = [
             Node(
-                "assign", [Node("member", [Node("variable", (), THIS)], member.spelling), self.node(value)], ("", None)
+                "assign", [Node("member", [Node("variable", (), self._this)], member.spelling), self.node(value)], ("", None)
             )
             for member, value in pairwise(parts)
             if kind_of(member) == "MEMBER_REF"
         ]
-        parameters = [self._variable(each).detail for each in function.get_arguments()]
+        parameters = [self._this, *(self._variable(each).detail for each in function.get_arguments())]
         body = Node("block", [*steps, self.node(bodies[-1])])
         self._distrust_dropped_writes(function)
         is_lambda = function.spelling == "operator()" and "lambda" in function.semantic_parent.type.spelling
@@ -184,8 +184,8 @@ class HostTrees:
                 return self._name(cursor)
             case "CALL_EXPR":
                 return self._call(cursor, parts)
-            case "CXX_THIS_EXPR":
-                return Node("variable", (), THIS)
+            case "CXX_self._this_EXPR":
+                return Node("variable", (), self._this)
             case "LAMBDA_EXPR":
                 return self._lambda(parts)
             case "MEMBER_REF_EXPR":
@@ -251,7 +251,7 @@ class HostTrees:
                 return Node("binary", [changed, one], ("-" if operator == "x++" else "+", number))
             case "&":
                 return inner if inner.kind == "function" else self._escape(inner)
-            case "*" if inner.kind == "variable" and inner.detail == THIS:
+            case "*" if inner.kind == "variable" and inner.detail == self._this:
                 return inner
             case "!":
                 return Node("binary", [inner, Node("constant", (), 0)], ("==", ("bool", 1)))
@@ -280,11 +280,11 @@ class HostTrees:
         return _unknown()
 
     def _member(self, cursor: Cursor, parts: list[Cursor]) -> Node:
-        owner = next(iter(self.nodes(parts)), Node("variable", (), THIS))
+        owner = next(iter(self.nodes(parts)), Node("variable", (), self._this))
         target = cursor.referenced
         if target is None or kind_of(target) != "FIELD_DECL":
             return self._constant(cursor) or _unknown(owner if owner.root is None else Node("forget", [owner]))
-        is_pointer = parts and parts[-1].type.get_canonical().kind == _T.POINTER and owner.detail != THIS
+        is_pointer = parts and parts[-1].type.get_canonical().kind == _T.POINTER and owner.detail != self._this
         is_shared = target.is_bitfield() or kind_of(target.semantic_parent) == "UNION_DECL"
         if is_pointer or is_shared or target.type.get_canonical().kind in _REFERENCES:
             return _unknown(owner)
@@ -335,8 +335,8 @@ class HostTrees:
         if kind in ("CXX_METHOD", "CONVERSION_FUNCTION") and parts and not target.is_static_method():
             if kind_of(parts[0]) == "MEMBER_REF_EXPR" and parts[0].referenced == target:
                 base = children(parts[0])
-                owner = next(iter(self.nodes(base)), Node("variable", (), THIS))
-                is_pointer = base and base[-1].type.get_canonical().kind == _T.POINTER and owner.detail != THIS
+                owner = next(iter(self.nodes(base)), Node("variable", (), self._this))
+                is_pointer = base and base[-1].type.get_canonical().kind == _T.POINTER and owner.detail != self._this
                 owner = _unknown(owner) if is_pointer else owner
                 owner = owner if target.is_const_method() or owner.root is None else Node("reference", [owner])
             elif arguments:

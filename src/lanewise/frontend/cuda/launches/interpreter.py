@@ -12,9 +12,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from lanewise.frontend.cuda.launches.host_tree import THIS, HostFunction, HostTrees, Node, kind_of
+from lanewise.frontend.cuda.launches.host_tree import HostFunction, HostTrees, Node, kind_of
 from lanewise.frontend.cuda.launches.values import (
     Function,
     HostValue,
@@ -27,6 +28,7 @@ from lanewise.frontend.cuda.launches.values import (
     joined,
     known_part,
 )
+from lanewise.frontend.cuda.libclang import cindex
 from lanewise.frontend.cuda.parsing import is_ours
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ _MAX_DEPTH = 16
 _MAX_HELPER_NODES = 200
 _STEPS = 60_000
 """For each function that is started from."""
+_HELPER_STEPS = 1_500
 
 _Outcomes: TypeAlias = list[tuple[Path, HostValue]]
 
@@ -68,8 +71,10 @@ class Interpreter:
         self._settled: frozenset[Node] = frozenset()
         self._deciding: dict[HostFunction, frozenset[int] | None] = {}
         self._done: set[Hashable] = set()
+        self._too_long: set[HostFunction] = set()
         self._frames: list[_Frame] = []
         self._steps = 0
+        self._may_matter = cache(_may_matter)
 
     def run(self, cursors: Iterable[Cursor]) -> list[Reached]:
         functions = [each for each in map(self.trees.function, cursors) if each and self.deciding(each) is not None]
@@ -89,7 +94,7 @@ class Interpreter:
     def start(self, function: HostFunction) -> None:
         self._steps, self._frames = _STEPS, []
         try:
-            self.enter(function, Path({}, {}), [fresh() for _ in (THIS, *function.parameters)])
+            self.enter(function, Path({}, {}), [fresh() for _ in function.parameters])
         except _OutOfSteps:
             self._done.clear()
 
@@ -106,7 +111,7 @@ class Interpreter:
         seeds = [node.parts[at].mentioned for node in nodes if node.kind == "launch" for at in (0, 2)]
         for call, callee in self.callees(function.nodes):
             if callee and (theirs := self.deciding(callee)) is not None:
-                pairs = zip((THIS, *callee.parameters), call.parts, strict=False)
+                pairs = zip(callee.parameters, call.parts, strict=False)
                 seeds += [theirs, *(given.mentioned for parameter, given in pairs if parameter in theirs)]
         if not seeds:
             return None
@@ -122,9 +127,8 @@ class Interpreter:
 
     def enter(self, function: HostFunction, path: Path, values: Sequence[HostValue]) -> _Outcomes:
         """The paths that leave `function`, still with its variables, and what each returns."""
-        given = dict(zip((THIS, *function.parameters), values, strict=False))
-        variables = given | {**path.variables} if function.is_lambda else given
-        variables |= {parameter: given.get(parameter, fresh()) for parameter in function.parameters}
+        given = dict(zip(function.parameters, values, strict=False))
+        variables = {**path.variables, **given} if function.is_lambda else given
         deciding = self._deciding.get(function)
         self._frames.append(frame := _Frame(function, function.body.mentioned if deciding is None else deciding))
         ends = self.statement(function.body, [Path(variables, path.bounds)])
@@ -132,7 +136,7 @@ class Interpreter:
         return [*frame.returned, *((end, fresh()) for end in ends)]
 
     def merged(self, paths: Iterable[Path]) -> list[Path]:
-        if len(paths := list(paths)) < 2:
+        if len(paths := [path.without_stale_bounds() for path in paths]) < 2:
             return paths
         groups: dict[Hashable, list[Path]] = defaultdict(list)
         deciding = self._frames[-1].deciding
@@ -343,7 +347,7 @@ class Interpreter:
             self._frames.pop()
 
     def call(self, node: Node, path: Path) -> _Outcomes:
-        function = self.trees.function(node.detail) if _may_matter(node) or self.is_followed(node.detail) else None
+        function = self.trees.function(node.detail) if self._may_matter(node) or self.is_followed(node.detail) else None
         if len(self._frames) >= _MAX_DEPTH or any(frame.function is function for frame in self._frames):
             function = None
         launches = function is not None and self._deciding.get(function) is not None
@@ -356,9 +360,9 @@ class Interpreter:
                 if key not in self._done:
                     self._done.add(key)
                     self.enter(function, before, values)
-            elif function and (launches or (_may_matter(node) and len(function.nodes) <= _MAX_HELPER_NODES)):
-                ends = self.enter(function, before, values)
-                if len(ends) <= _MAX_PATHS and not function.is_lambda:
+            elif function and (launches or (self._may_matter(node) and len(function.nodes) <= _MAX_HELPER_NODES)):
+                ends = self.enter(function, before, values) if launches else self.helper(function, before, values)
+                if ends is not None and len(ends) <= _MAX_PATHS and not function.is_lambda:
                     outcomes += (self.back_in_caller(node, function, before, *end) for end in ends)
                     continue
             for part in node.parts:
@@ -366,20 +370,38 @@ class Interpreter:
             outcomes.append((before, fresh()))
         return outcomes
 
+    def helper(self, function: HostFunction, path: Path, values: Sequence[HostValue]) -> _Outcomes | None:
+        """None if it takes too many steps, now or at an earlier call."""
+        if function in self._too_long:
+            return None
+        depth, spare = len(self._frames), max(0, self._steps - _HELPER_STEPS)
+        self._steps -= spare
+        try:
+            return self.enter(function, path, values)
+        except _OutOfSteps:
+            self._too_long.add(function)
+            del self._frames[depth:]
+            return None
+        finally:
+            self._steps += spare
+
     def back_in_caller(
         self, call: Node, function: HostFunction, before: Path, end: Path, result: HostValue
     ) -> tuple[Path, HostValue]:
         def last_value(variable: int) -> HostValue:
             return fresh() if variable in self.trees.escaped else end.variables.get(variable, fresh())
 
-        path = Path(before.variables, end.bounds)
-        for given, parameter in zip(call.parts, (THIS, *function.parameters), strict=False):
+        path = Path(before.variables, {**before.bounds, **end.bounds})
+        for given, parameter in zip(call.parts, function.parameters, strict=False):
             path = self.stored(given.parts[0], path, last_value(parameter)) if given.kind == "reference" else path
-        return path, last_value(THIS) if kind_of(call.detail) == "CONSTRUCTOR" else result
+        return path, last_value(function.parameters[0]) if kind_of(call.detail) == "CONSTRUCTOR" else result
 
 
 def _may_matter(call: Node) -> bool:
-    """Whether the callee is the user's own, or one of the few in the headers whose results a launch uses."""
+    """Whether it gives a value or writes one, and is the user's own or one of the few that launches use."""
+    is_void = call.detail.result_type.kind == cindex.TypeKind.VOID and kind_of(call.detail) != "CONSTRUCTOR"
+    if is_void and all(part.kind != "reference" for part in call.parts):
+        return False
     return not is_ours(call.detail) or call.detail.spelling in (
         "dim3",
         "ceil_div",

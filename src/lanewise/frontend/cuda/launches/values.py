@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 _MAX_DEPTH = 6
+_MAX_BOUNDS = 96
 _ANY = (-math.inf, math.inf)
 _COMPARISONS = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
 """Each with its mirror image."""
@@ -110,6 +111,14 @@ class Path:
     def assign(self, variable: int, value: HostValue) -> Path:
         return Path({**self.variables, variable: value}, self.bounds)
 
+    def without_stale_bounds(self) -> Path:
+        """Once there are many, drops the bounds on unknowns that no variable holds any more, and then the oldest."""
+        if len(self.bounds) <= _MAX_BOUNDS:
+            return self
+        held = {unknown for value in self.variables.values() for unknown in _unknowns_in(value)}
+        kept = [(term, bounds) for term, bounds in self.bounds.items() if held.issuperset(_unknowns_in(term))]
+        return Path(self.variables, dict(kept[-_MAX_BOUNDS * 3 // 4 :]))
+
     def bounds_of(self, value: HostValue) -> Bounds:
         if isinstance(value, int | float):
             return value, value
@@ -156,6 +165,13 @@ class Path:
         return Path(self.variables, bounds)
 
 
+def _unknowns_in(value: HostValue) -> list[Term]:
+    if isinstance(value, Term) and not value.args:
+        return [value]
+    parts = value.args if isinstance(value, Term) else dict(value.items).values() if isinstance(value, Record) else ()
+    return [unknown for part in parts for unknown in _unknowns_in(part)]
+
+
 def known_part(value: HostValue | None) -> Hashable:
     """`value` with None for each unknown."""
     if isinstance(value, Record):
@@ -168,8 +184,12 @@ def joined(paths: Sequence[Path]) -> Path:
     first, *others = paths
     if not others:
         return first
-    shared = (term for term in first.bounds if all(term in path.bounds for path in others))
-    bounds = {term: _hull(path.bounds[term] for path in paths) for term in shared}
+    bounds = dict(first.bounds)
+    for path in others:
+        for term, own in bounds.items() - path.bounds.items():
+            bounds[term] = _hull([own, path.bounds.get(term, _ANY)])
+            if bounds[term] == (_ANY if term.head not in _COMPARISONS else (0, 1)) or term not in path.bounds:
+                del bounds[term]
 
     def either(values: Sequence[HostValue]) -> HostValue:
         if all(value is values[0] or value == values[0] for value in values):
