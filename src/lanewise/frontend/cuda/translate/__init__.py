@@ -24,7 +24,9 @@ from lanewise.frontend.cuda.translate.values import NULL, Cell, Contents, Pointe
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_BLOCK, MAX_BLOCK_THREADS, Kernel
 from lanewise.ir.types import u32
-from lanewise.ir.values import Constant, Value, constant
+from lanewise.ir.values import Constant, Operand, Value, constant
+from lanewise.ir.walk import operands_of
+from lanewise.ir.rewrite import map_regions
 from lanewise.logic.poly import Poly
 
 __all__ = ["Launch", "Parameter", "Translation", "Unsupported", "Variable", "translate_kernel"]
@@ -86,7 +88,7 @@ def _attempt(cx: Context, function: Node) -> Translation:
         launch.block or (MAX_BLOCK_THREADS, 1, 1),
         (Poly.of(x), Poly.of(y), Poly.of(z)) if x and y and z else None,
         launch.warp_size,
-        cx.region.finish(),
+        _without_unused(cx.region.finish(), set()),
     )
     described = tuple(
         replace(parameter, buffer=cx.buffers.get(storage), is_written=storage.is_written) if storage else parameter
@@ -94,6 +96,17 @@ def _attempt(cx: Context, function: Node) -> Translation:
     )
     axes = frozenset(cx.axes), frozenset(cx.thread_axes)
     return Translation(kernel, described, tuple(variables), frozenset(cx.volatile), *axes)
+
+
+def _without_unused(region: n.Region, used: set[Operand]) -> n.Region:
+    """Drops unused arithmetic, which would slow the checks. An unused load stays, since it may still be a fault."""
+    used.update(operands_of(region.exit))
+    kept = []
+    for op in reversed(region.ops):
+        if not isinstance(op, n.Prim | n.Coordinate) or op.result in used:
+            kept.append(map_regions(op, lambda inner: _without_unused(inner, used)))
+            used.update(operands_of(op))
+    return n.Region(tuple(reversed(kept)), region.exit)
 
 
 def _bind_parameters(cx: Context, function: Node) -> list[tuple[Parameter, Storage | None]]:

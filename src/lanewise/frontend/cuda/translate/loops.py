@@ -102,6 +102,12 @@ class _Loop(OpenLoop[Result]):
         # Overlapping cells are cut to fit with new operations, which must follow the loop.
         return self.before
 
+    def drop(self, slot: Slot) -> None:
+        """The counter of a `For` needs no parameter, unless it is read after the loop."""
+        del self.slots[slot]
+        for param in self.params.pop(slot):
+            del self.inits[param], self.last[param]
+
     def after_for(self) -> dict[str, Result]:
         return self._variables(self.last.__getitem__)
 
@@ -267,6 +273,8 @@ def _repeat(cx: Context, node: Node, clauses: Clauses, own: Sequence[str] = ()) 
         with cx.nested() as attempt:
             loop = _Loop(cx, carried)
             counter = _counter(cx, clauses, loop) if may_count else None
+            if counter is not None and counter.place.pointer.targets[0].key in own:
+                loop.drop(_slot(counter.place))
             index, counts = _body(cx, clauses, loop, counter)
             edges = [*loop.continues.edges, *(loop.breaks.edges if counter else ())]
             if counts and not loop.learns_from(edges):

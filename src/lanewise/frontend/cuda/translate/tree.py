@@ -209,6 +209,8 @@ class CType:
         self.number: Scalar | None = _OTHER_SCALARS.get(name)
         if name in _SIGNED or name in _UNSIGNED:
             self.number = SCALARS[f"{'i' if name in _SIGNED else 'u'}{8 * clang.get_size()}"]
+        elif clang.kind is TypeKind.UNEXPOSED and clang.spelling.endswith("__bf16"):
+            self.number = bf16
         elif clang.kind is TypeKind.ENUM:
             self.number = tree.type(clang.get_declaration().enum_type).number
         self.kind: Kind = "scalar" if self.number else _KINDS.get(name, "other")
