@@ -1,4 +1,4 @@
-"""`make fuzz`: tries random programs of five kinds, and prints each kind of fault, reduced."""
+"""`make fuzz`: tries random programs of six kinds, and prints each kind of fault, reduced."""
 
 import argparse
 import faulthandler
@@ -13,7 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from itertools import count
 
-from fuzz import indexing, scalar_programs, scalar_trials
+from fuzz import cuda_sources, indexing, scalar_programs, scalar_trials
 from fuzz.array_programs import random_program
 from fuzz.array_trials import try_program
 from fuzz.kernels import random_kernel
@@ -72,7 +72,7 @@ def campaign(kind, make, worker, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
-    parser.add_argument("--only", choices=("kernels", "proofs", "mutants", "arrays", "numbers"))
+    parser.add_argument("--only", choices=("kernels", "proofs", "mutants", "arrays", "numbers", "cxx"))
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first program; the default varies")
     parser.add_argument("--seconds", type=float, default=300, help="for each kind; 0 tries only the first program")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to spend on reducing each fault")
@@ -92,6 +92,7 @@ def main():
             scalar_programs.random_program,
             partial(scalar_trials.try_program, targets=["debug", *options.targets]),
         ),
+        "cxx": (cuda_sources.random_kernel, partial(cuda_sources.try_kernel, targets=["debug", *options.targets])),
     }
     with tempfile.TemporaryDirectory(prefix="lanewise-fuzz-") as cache:
         os.environ.update(LANEWISE_VERIFY="1", LANEWISE_CACHE=cache)

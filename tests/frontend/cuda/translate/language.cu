@@ -149,7 +149,8 @@ CASE(punning) {
     int halves[2] = {a, b};
     __builtin_memcpy(&both, halves, sizeof both);
     (int&)real += 1;
-    return word.whole + 3ll * other.whole + reinterpret_cast<int&>(real) + both / 5 + *(unsigned char*)&a + __builtin_bit_cast(int, real);
+    int bits = __builtin_bit_cast(int, real);
+    return word.whole + 3ll * other.whole + reinterpret_cast<int&>(real) + both / 5 + *(unsigned char*)&a + bits;
 }
 
 struct Flags { unsigned on : 1; int level : 5; unsigned : 2; unsigned count : 20; unsigned long long big : 40; bool last : 1; };
@@ -283,6 +284,6 @@ CASE(shuffles) {
     long long total = __shfl_down_sync(~0u, a, 3, 8) + 3 * __shfl_up_sync(~0u, b, 2, 16) + 5 * __shfl_xor_sync(~0u, a, 9, 8);
     total += 7 * __shfl_sync(~0u, a, b, 4) + __shfl_sync(~0u, b * 3000000000ll, a) + __shfl_down_sync(~0u, a * 0.5, 1) * 2;
     unsigned positive = __ballot_sync(~0u, a > 0);
-    if (a > 0) total += __popc(__ballot_sync(positive, b > 0) & ((1u << lane) - 1));
+    if (a > 0) total += __popc(__ballot_sync(positive, b > 0) & positive & ((1u << lane) - 1));
     return total + __any_sync(~0u, a > 90) + __all_sync(~0u, a) + __syncthreads_count(b & 1);
 }

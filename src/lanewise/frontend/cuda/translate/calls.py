@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from clang.cindex import CursorKind
 
-from lanewise.frontend.cuda.translate import memory
+from lanewise.frontend.cuda.translate import contents, memory
 from lanewise.frontend.cuda.translate.context import Context, Frame, Target
 from lanewise.frontend.cuda.translate.conversions import converted
 from lanewise.frontend.cuda.translate.interface import Unsupported
@@ -27,6 +27,9 @@ def zero(wanted: CType) -> Rvalue:
 
 def passed(cx: Context, node: Node, wanted: CType) -> Rvalue:
     """What initialises a parameter or a result. For a reference, that is a pointer."""
+    if node.kind is K.BUILTIN_BIT_CAST_EXPR:
+        # Libclang gives this cast no type, so it is known only where it needs no conversion.
+        return contents.extract(cx, contents.cells_of(cx.value(node.operands[-1])), 0, wanted)
     if wanted.kind != "reference":
         return converted(cx, cx.value(node), wanted)
     place = cx.place(node)

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from clang.cindex import CursorKind
 
-from lanewise.frontend.cuda.translate import contents, memory, pointers, statics
+from lanewise.frontend.cuda.translate import calls, contents, memory, pointers, statics
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.conversions import converted, explicit_cast, implicit_cast
 from lanewise.frontend.cuda.translate.interface import Unsupported
-from lanewise.frontend.cuda.translate.tree import CType, Member, Node, decayed
-from lanewise.frontend.cuda.translate.values import EMPTY, NULL, Contents, Lvalue, Pointer, Result, Rvalue
+from lanewise.frontend.cuda.translate.tree import CType, Member, Node, RecordLayout, decayed
+from lanewise.frontend.cuda.translate.values import EMPTY, NULL, Cell, Contents, Lvalue, Pointer, Result, Rvalue
 from lanewise.ir.types import Scalar, boolean, i32
 from lanewise.ir.values import FALSE, TRUE, Constant, Value, constant
 
@@ -52,10 +52,51 @@ def field_of(cx: Context, whole: Lvalue, member: Member) -> Lvalue:
     return memory.dereferenced(address, member.type.target)
 
 
+def _captures(cx: Context, closure: RecordLayout, written: Node) -> dict[Node | None, Member]:
+    """A field of a closure has the location of the variable's first mention. One that has no variable holds `this`."""
+    if closure not in cx.knowledge.captures:
+        mentions: dict[int, dict[Node, None]] = {}
+        for part in written.descendants():
+            if part.kind in (K.DECL_REF_EXPR, K.VARIABLE_REF) and part.referenced is not None:
+                mentions.setdefault(part.cursor.location.int_data, {})[part.referenced] = None
+        # The members of a pack share one location.
+        waiting = {location: iter(variables) for location, variables in mentions.items()}
+        cx.knowledge.captures[closure] = {
+            next(waiting.get(member.field.cursor.location.int_data, iter(())), None): member
+            for member in closure.members
+            if member.field is not None
+        }
+    return cx.knowledge.captures[closure]
+
+
+def _closure(cx: Context, node: Node, as_place: bool) -> Result:
+    cells: dict[int, Cell] = {}
+    for variable, member in _captures(cx, node.type.layout, node).items():
+        assert member.field is not None
+        wanted = member.type
+        if variable is not None and variable.cursor.location == member.field.cursor.location and variable.initializer:
+            value = calls.passed(cx, variable.initializer, wanted)
+        else:
+            place = this(cx) if variable is None else _variable(cx, variable)
+            value = place.pointer
+            if wanted.innermost.kind == "record" and wanted.innermost.layout.has_own_copy:
+                raise Unsupported(f"a capture of `{wanted}`, which has its own way to be copied")
+            if wanted.kind != "reference" and not (variable is None and wanted.kind == "pointer"):
+                value = memory.load_cells(cx, place.pointer, place.type.size, place.type.leaves)
+        contents.write(cx, cells, member.offset, wanted.size, value)
+    return Contents(cells)
+
+
 def _captured(cx: Context, variable: Node | None) -> Lvalue | None:
     closure = cx.frame.this
-    captures = cx.knowledge.captures.get(closure.type.layout, {}) if closure else {}
-    return field_of(cx, closure, captures[variable]) if closure and variable in captures else None
+    if closure is None or not closure.type.layout.is_closure:
+        return None
+    member = _captures(cx, closure.type.layout, cx.frame.function).get(variable)
+    return None if member is None else field_of(cx, closure, member)
+
+
+def _variable(cx: Context, declaration: Node) -> Lvalue:
+    return cx.frame.names.get(declaration) or _captured(cx, declaration) or statics.variable(cx, declaration)
 
 
 def this(cx: Context) -> Lvalue:
@@ -216,10 +257,6 @@ def _conditional(cx: Context, node: Node, as_place: bool) -> Result:
         return cx.branch(cx.condition(condition), lambda: side(then), lambda: side(otherwise))
 
 
-def _bit_cast(cx: Context, node: Node, as_place: bool) -> Result:
-    return contents.extract(cx, contents.cells_of(cx.value(node.operands[-1])), 0, node.type)
-
-
 def _statement_expression(cx: Context, node: Node, as_place: bool) -> Result:
     statements = node.children[0].children
     for statement in statements[:-1]:
@@ -242,7 +279,7 @@ EXPRESSIONS: dict[CursorKind, Callable[[Context, Node, bool], Result]] = {
     K.COMPOUND_ASSIGNMENT_OPERATOR: _compound_assignment,
     K.UNARY_OPERATOR: _unary,
     K.CONDITIONAL_OPERATOR: _conditional,
-    K.BUILTIN_BIT_CAST_EXPR: _bit_cast,
+    K.LAMBDA_EXPR: _closure,
     K.StmtExpr: _statement_expression,
     K.PAREN_EXPR: lambda cx, node, as_place: cx.evaluate(node.operands[0], as_place),
     K.COMPOUND_LITERAL_EXPR: lambda cx, node, _: cx.evaluate(node.operands[-1]),

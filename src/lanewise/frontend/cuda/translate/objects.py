@@ -1,4 +1,4 @@
-"""Makes objects: from braces, by constructors, and as the closures of lambdas."""
+"""Initialises objects, from braces and by constructors."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lanewise.frontend.cuda.translate import calls, contents, memory
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.tree import MAX_LEAVES, CType, Member, Node
-from lanewise.frontend.cuda.translate.values import Cell, Contents, Lvalue, Result, Rvalue
+from lanewise.frontend.cuda.translate.values import Cell, Contents, Lvalue, Rvalue
 from lanewise.ir.values import Constant, Value
 
 K = CursorKind
@@ -40,9 +40,7 @@ def _value_for(cx: Context, wanted: CType, node: Node) -> Rvalue:
     if node.bare.kind is K.INIT_LIST_EXPR and wanted.kind != "reference":
         return braced(cx, wanted, node.bare)
     if wanted.kind == "array" and constructor_of(node.bare) is None:
-        # Only a string, or a lambda's capture, initialises an array without braces.
-        source = next((part for part in node.descendants() if part.kind in (K.STRING_LITERAL, K.DECL_REF_EXPR)), node)
-        place = cx.place(source)
+        place = cx.place(node.bare)
         shorter = min(place.type, wanted, key=lambda given: given.size)
         return memory.load_cells(cx, place.pointer, shorter.size, shorter.leaves)
     return calls.passed(cx, node, wanted)
@@ -217,19 +215,3 @@ def plain_copy(cx: Context, whole: CType, source: Node) -> Rvalue:
     if any(part.has_own_copy for part in whole.layout.parts):
         raise Unsupported(f"a copy of `{whole}`, in which a member has its own way to be copied")
     return cx.value(source)
-
-
-def closure(cx: Context, node: Node, as_place: bool) -> Result:
-    """Its children have an initialiser for each field, after a reference to each variable that the brackets name."""
-    layout = node.type.layout
-    named = [child.referenced for child in node.children if child.kind is K.VARIABLE_REF]
-    captures = cx.knowledge.captures.setdefault(layout, {})
-    cells: dict[int, Cell] = {}
-    for member, initializer in zip(layout.members, node.operands, strict=False):
-        assert member.field is not None
-        location = member.field.cursor.location
-        own = [variable for variable in named if variable and variable.cursor.location == location]
-        read = [part.referenced for part in initializer.descendants() if part.kind is K.DECL_REF_EXPR]
-        captures[own[0] if own else read[0] if read else None] = member
-        contents.write(cx, cells, member.offset, member.type.size, _value_for(cx, member.type, initializer))
-    return Contents(cells)

@@ -88,7 +88,6 @@ def _indirect_call(cx: Context, node: Node) -> Result:
 
 _EXPRESSIONS = EXPRESSIONS | {
     K.CALL_EXPR: _call,
-    K.LAMBDA_EXPR: objects.closure,
     K.INIT_LIST_EXPR: lambda cx, node, _: objects.braced(cx, node.type, node),
 }
 _STATEMENTS = STATEMENTS | LOOPS | {K.ASM_STMT: assembly}

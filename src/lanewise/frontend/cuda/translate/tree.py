@@ -180,7 +180,7 @@ class Node:
         pending = [self]
         while pending:
             yield (node := pending.pop())
-            pending += node.children
+            pending += reversed(node.children)
 
 
 class Leaf(NamedTuple):
@@ -343,6 +343,10 @@ class RecordLayout:
         return found
 
     @cached_property
+    def is_closure(self) -> bool:
+        return self.declaration.name.startswith("(lambda")
+
+    @cached_property
     def methods(self) -> list[Node]:
         return [self.record.tree.node(method) for method in self.record.clang.get_methods()]
 
@@ -356,7 +360,7 @@ class RecordLayout:
         every: list[Leaf] = []
         for member in self.members:
             inner = (Leaf(0, member.word),) if member.bits else member.type.leaves
-            every += _moved(inner, member.offset, f".{member.field.name}" if _is_named(member) and member.field else "")
+            every += _moved(inner, member.offset, _path(member))
         # Members of a union overlap, and so do the words of bit fields. The widest scalars cover the others.
         kept, covered = [], set[int]()
         for leaf in sorted(every, key=lambda leaf: -leaf.scalar.size):
@@ -404,6 +408,12 @@ class RecordLayout:
     def has_destructor(self) -> bool:
         own = (m.definition for m in self.methods if m.kind is CursorKind.DESTRUCTOR)
         return any(d and d.body and d.body.children for d in own) or any(part.has_destructor for part in self.parts)
+
+
+def _path(member: Member) -> str:
+    if member.field is None or not _is_named(member):
+        return ""
+    return f".{member.field.name or f'capture{member.offset}'}"
 
 
 def _is_named(member: Member) -> bool:
