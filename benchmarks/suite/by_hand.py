@@ -1,4 +1,8 @@
-"""Launches the kernels of by_hand.cu on `lw.DeviceArray`s, through the same driver calls as lanewise's own."""
+"""Launches the kernels of by_hand.cu.
+
+Under the `cuda` target NVRTC compiles them, and they get `lw.DeviceArray`s through the same driver calls as lanewise's
+own kernels. Under any other, `lw.load_cuda` translates them.
+"""
 
 import re
 from pathlib import Path
@@ -8,6 +12,7 @@ import numpy as np
 import lanewise as lw
 from benchmarks.suite import constants
 from benchmarks.suite.kernels import SEGMENT
+from benchmarks.suite.with_lanewise import zeros
 from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import ArrayArgument, Launch
 from lanewise.devices.cuda import nvrtc
@@ -26,25 +31,30 @@ def sources() -> dict[str, str]:
 
 def _launcher(name, sizes, arrays, threads, block=(256,)):
     """Gives a function that launches the kernel and returns its last array."""
-    device = CudaDevice(0)
     block, threads = (*block, 1, 1)[:3], (*threads, 1, 1)[:3]
+    grid = tuple(-(-count // size) for count, size in zip(threads, block, strict=True))
+    if targets.chosen().name != "cuda":
+        kernel = lw.load_cuda(source=sources()[name])[name][grid, block]
+        return lambda: kernel(*sizes, *arrays) or arrays[-1]
+    device = CudaDevice(0)
     parameters = [EntryParameter("size", lw.i32, at) for at in range(len(sizes))]
     parameters += [EntryParameter("array", None, at) for at in range(len(arrays))]
     image = nvrtc.image(sources()[name], device.queue.context.arch, fast_math=False)
     program = device.load(CudaBinary(image, name, block, tuple(parameters), ()))
-    grid = tuple(-(-count // size) for count, size in zip(threads, block, strict=True))
     views = [view_of(name, each) for each in arrays]
     launch = Launch(grid, sizes, (), tuple(ArrayArgument(view.address, (), (), view.owner) for view in views))
     return lambda: program.launch(launch) or arrays[-1]
 
 
 def _like(array):
-    return lw.zeros(array.shape, array.dtype)
+    return zeros(array.shape, array.dtype)
 
 
 def _accumulating(name, arrays, threads, length, dtype):
-    out = lw.zeros(length, dtype)
+    out = zeros(length, dtype)
     run = _launcher(name, arrays[0].shape, [*arrays, out], (threads,))
+    if isinstance(out, np.ndarray):
+        return lambda: out.fill(0) or run()
     return lambda: transfer.clear(view_of(name, out), targets.DEFAULT_STREAM) or run()
 
 
@@ -75,7 +85,7 @@ def black_scholes(price, strike, years):
 
 
 def mandelbrot(side):
-    return _launcher("mandelbrot", (side,), [lw.zeros((side, side), np.int32)], (side, side), (32, 8))
+    return _launcher("mandelbrot", (side,), [zeros((side, side), np.int32)], (side, side), (32, 8))
 
 
 def matmul(a, b):
@@ -91,7 +101,7 @@ def softmax(a):
 
 
 def nbody(x, y, z, mass):
-    return _launcher("nbody", x.shape, [x, y, z, mass, lw.zeros((3, len(x)), np.float32)], x.shape)
+    return _launcher("nbody", x.shape, [x, y, z, mass, zeros((3, len(x)), np.float32)], x.shape)
 
 
 def histogram(x):
@@ -100,7 +110,7 @@ def histogram(x):
 
 def _in_three_passes(count, write, x):
     segments = -(-len(x) // SEGMENT)
-    sums, starts = lw.zeros(segments, np.int32), lw.zeros(segments + 1, np.int32)
+    sums, starts = zeros(segments, np.int32), zeros(segments + 1, np.int32)
     passes = (
         _launcher(count, x.shape, [x, sums], (32 * segments,)),
         _launcher("offsets", sums.shape, [sums, starts], (256,)),

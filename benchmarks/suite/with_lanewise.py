@@ -8,12 +8,12 @@ from benchmarks.suite.constants import SCALE
 from lanewise.runtime.targets import chosen
 
 
-def _zeros(shape, dtype):
+def zeros(shape, dtype):
     return (lw.zeros if chosen().name == "cuda" else np.zeros)(shape, dtype)
 
 
 def _into(kernel, *args, like):
-    out = _zeros(like.shape, like.dtype)
+    out = zeros(like.shape, like.dtype)
     return lambda: kernel(*args, out)
 
 
@@ -38,11 +38,11 @@ def seven_point(a):
 
 
 def black_scholes(price, strike, years):
-    return _into(kernels.black_scholes, price, strike, years, _zeros(price.shape, price.dtype), like=price)
+    return _into(kernels.black_scholes, price, strike, years, zeros(price.shape, price.dtype), like=price)
 
 
 def mandelbrot(side):
-    out = _zeros((side, side), np.int32)
+    out = zeros((side, side), np.int32)
     return lambda: kernels.mandelbrot(out) or out
 
 
@@ -68,7 +68,7 @@ def histogram(x):
 
 def _in_three_passes(count, write, x):
     segments = -(-len(x) // kernels.SEGMENT)
-    sums, starts, out = _zeros(segments, np.int32), _zeros(segments + 1, np.int32), _zeros(x.shape, x.dtype)
+    sums, starts, out = zeros(segments, np.int32), zeros(segments + 1, np.int32), zeros(x.shape, x.dtype)
 
     def run():
         count(x, sums)

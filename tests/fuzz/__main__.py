@@ -19,7 +19,7 @@ from fuzz.array_trials import try_program
 from fuzz.kernels import random_kernel
 from fuzz.mutants import random_mutant, try_mutant
 from fuzz.proofs import try_proofs
-from fuzz.shrinking import shrink
+from fuzz.shrinking import shrink, shrink_lines
 from fuzz.trials import TARGETS, Outcome, try_kernel
 from lanewise.codegen.llvm.memory import nontemporal
 from lanewise.runtime import placement
@@ -59,7 +59,8 @@ def campaign(kind, make, worker, options):
         source = make(seed)
         outcome = worker(source)
         if outcome.is_fault and outcome.summary not in counts:
-            small = shrink(source, lambda text, found=outcome: worker(text).summary == found.summary, options.shrink)
+            reduce = shrink_lines if kind == "cxx" else shrink
+            small = reduce(source, lambda text, found=outcome: worker(text).summary == found.summary, options.shrink)
             print(f"--- {kind}, seed {seed}: {outcome.summary}\n{small}\n{worker(small).detail}", flush=True)
         counts[outcome.summary] += 1
         faulty |= outcome.is_fault

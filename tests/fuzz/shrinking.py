@@ -2,6 +2,7 @@
 
 import ast
 import time
+from itertools import accumulate
 
 
 def shrink(source, still_fails, seconds):
@@ -20,6 +21,17 @@ def shrink(source, still_fails, seconds):
         smaller = any([_drop_statements(function, attempt) for function in functions])  # noqa: C419
         smaller = smaller or any([_simplify(each, attempt) for function in functions for each in function.body])  # noqa: C419
     return ast.unparse(tree) + "\n"
+
+
+def shrink_lines(source, still_fails, seconds):
+    """For C++: drops one line at a time, with the block that it opens."""
+    deadline, lines = time.monotonic() + seconds, source.splitlines(keepends=True)
+    for at in reversed(range(len(lines))):
+        depths = accumulate(line.count("{") - line.count("}") for line in lines[at:])
+        end = next((at + count for count, depth in enumerate(depths, 1) if depth <= 0), at)
+        if "}" not in lines[at][:1] and time.monotonic() < deadline and still_fails("".join(lines[:at] + lines[end:])):
+            del lines[at:end]
+    return "".join(lines)
 
 
 def _drop_statements(owner, attempt):
