@@ -32,6 +32,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
+from lanewise.ir.types import i32
 from lanewise.ir.values import Constant, RawMask, Tile
 from lanewise.ir.walk import exits_in, walk
 from lanewise.logic.solver import Solver
@@ -59,12 +60,31 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
     )
     races = [] if is_divergent else [grader.race(race) for race in find_races(run, solver)]
     races = [race for race in races if not is_allowed(word(grader.graded(race), kernel))]
+    races = _without_overflows(races, kernel)
     unwritten = [] if is_divergent or grader.is_block_unknown else find_uninitialized_reads(run)
     proofs = concluded(kernel, open_checks, races, [*races, *unwritten, *find_unsafe_waits(kernel)])
     graded += map(grader.graded, proofs.findings)
     worded = (word(each, kernel) for each in graded)
     found = {(each.span, each.code, each.severity): each for each in reversed(list(worded)) if not is_allowed(each)}
     return Verdict(_without_absent_lanes(proofs.kernel), in_source_order(list(found.values())), proofs.counts)
+
+
+def _without_overflows(races: list[f.DataRace | f.UnprovedRace], kernel: Kernel) -> list[f.DataRace | f.UnprovedRace]:
+    """Drops the warnings that need a signed index to overflow. That is undefined, but in a kernel that runs it wraps."""
+
+    def may_wrap(op: n.Op) -> bool:
+        return isinstance(op, n.Prim) and op.op in ("add", "sub", "mul") and op.result.type is i32 and not op.exact
+
+    def exact(op: n.Op) -> Replacement | None:
+        return ([replace(op, exact=True)], [op.result]) if isinstance(op, n.Prim) and may_wrap(op) else None
+
+    is_run = any(array.shape[0].name for array in kernel.arrays)
+    if not is_run or all(race.severity != "warning" for race in races) or not any(map(may_wrap, walk(kernel.body))):
+        return races
+    kernel = replace(kernel, body=rewrite(kernel.body, exact))
+    run = trace(kernel, intervals.analyse(kernel))
+    left = {race.span for race in find_races(run, Solver(run.operations))}
+    return [race for race in races if race.severity != "warning" or race.span in left]
 
 
 def _with_warp_syncs(kernel: Kernel) -> Kernel:

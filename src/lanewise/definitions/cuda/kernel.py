@@ -96,7 +96,9 @@ class CudaKernel:
         }
         aliases = aliases_among([(parameters[at], view) for at, view in views.items()])
         null = frozenset(each.name for at, each in enumerate(parameters) if each.is_pointer and at not in views)
-        variant, choice = self._variant(shape, null, aliases), targets.chosen()
+        least = {parameters[at].name: view.form.dtype.itemsize for at, view in views.items() if view.form.count}
+        is_large = any(view.form.count * view.form.dtype.itemsize >= 1 << 31 for view in views.values())
+        variant, choice = self._variant(shape, null, aliases, least, is_large), targets.chosen()
         translation = variant.translation
         given = [*(views[at] for at in variant.arrays), *map(self._variables.view, translation.variables)]
         flat = [
@@ -121,7 +123,7 @@ class CudaKernel:
 
     def _first_matcher(self, shape: _Shape) -> Matcher:
         """Any translation tells the parameters. With no null pointer and no alias, it tells all that may be written."""
-        parameters = self._variant(shape, frozenset(), {}).translation.parameters
+        parameters = self._variant(shape, frozenset(), {}, {}).translation.parameters
         self._matcher = Matcher(self.name, self._parameter_names, parameters)
         return self._matcher
 
@@ -130,14 +132,34 @@ class CudaKernel:
         with compiling(self.name):
             return [each.spelling for each in self._definition.cursor.get_arguments()]
 
-    def _variant(self, shape: _Shape, null: frozenset[str], aliases: Mapping[str, str]) -> _Variant:
+    def _variant(
+        self,
+        shape: _Shape,
+        null: frozenset[str],
+        aliases: Mapping[str, str],
+        least_bytes: Mapping[str, int],
+        is_large: bool = False,
+    ) -> _Variant:
         grid, block, shared_bytes = shape
         # One block along an axis has no neighbour to race with. Any other number shares one compilation.
         x, y, z = (1 if extent == 1 else None for extent in grid)
         is_small = all(extent * threads <= SMALL_LIMIT for extent, threads in zip(grid, block, strict=True))
-        key = (block, x, y, z, is_small, shared_bytes, null, tuple(aliases.items()))
+        key = (
+            block,
+            x,
+            y,
+            z,
+            is_small,
+            shared_bytes,
+            null,
+            tuple(aliases.items()),
+            tuple(least_bytes.items()),
+            is_large,
+        )
         if key not in self._variants:
-            launch = Launch(block, (x, y, z), {}, shared_bytes, True, null, aliases, is_small)
+            launch = Launch(
+                block, (x, y, z), {}, shared_bytes, True, null, aliases, is_small, least_bytes, not is_large
+            )
             self._variants[key] = self._new_variant(launch)
         return self._variants[key]
 
@@ -245,7 +267,9 @@ class CudaKernel:
         if kind == "lanes":
             return self._lanes(site)
         x, y, z = (extent or 2 for extent in site.grid)
-        compilation = self._variant(_Shape((x, y, z), site.block, site.shared_bytes or 0), frozenset(), {}).compilation
+        compilation = self._variant(
+            _Shape((x, y, z), site.block, site.shared_bytes or 0), frozenset(), {}, {}
+        ).compilation
         with compiling(self.name):
             return compiled_text(
                 compilation, kind, Layout(tuple(each.name for each in compilation.kernel.arrays), small=True)

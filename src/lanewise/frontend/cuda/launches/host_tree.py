@@ -128,7 +128,9 @@ class HostTrees:
             return None
         steps = [
             Node(
-                "assign", [Node("member", [Node("variable", (), self._this)], member.spelling), self.node(value)], ("", None)
+                "assign",
+                [Node("member", [Node("variable", (), self._this)], member.spelling), self.node(value)],
+                ("", None),
             )
             for member, value in pairwise(parts)
             if kind_of(member) == "MEMBER_REF"

@@ -64,7 +64,8 @@ def buffer_of(cx: Context, storage: Storage) -> Buffer:
         length = Poly.of(_MAX_SHARED_BYTES // unit.size)
     elif cx.running:
         length, cx.sizes[f"len({name})"] = Poly.of(f"len({name})"), Value(i64, f"len({name})")
-        cx.ranges[cx.sizes[f"len({name})"]] = 0, i32.highest if cx.launch.small_arrays else SIZE_LIMIT
+        least = cx.launch.least_bytes.get(storage.name, 0) // unit.size
+        cx.ranges[cx.sizes[f"len({name})"]] = least, i32.highest if cx.launch.small_arrays else SIZE_LIMIT
     else:
         length = Poly.of(SIZE_LIMIT - 1)
     buffer = Buffer(name, storage.space, unit, (length,), storage.is_writable, storage.span or cx.span)
