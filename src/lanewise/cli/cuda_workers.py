@@ -149,7 +149,6 @@ def _work(job: _Job, files: Collection[str], parent: Connection) -> None:
     import resource
 
     from lanewise.definitions.cuda.checking import check_unit, plan
-    from lanewise.frontend.cuda.parsing import ParseFailure
 
     for number in (signal.SIGPROF, signal.SIGALRM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
@@ -162,8 +161,8 @@ def _work(job: _Job, files: Collection[str], parent: Connection) -> None:
     _limit_time(PARSE_SECONDS)
     try:
         source, units, others, left_to = plan(job.path, job.request, files)
-    except (OSError, ParseFailure, Error) as error:
-        parent.send(error.strerror if isinstance(error, OSError) else str(error))
+    except (OSError, Error) as error:
+        parent.send(error.strerror if isinstance(error, OSError) else error.message)
         return
     folders = dict.fromkeys([*map(os.path.dirname, source.files), *job.request.include])
     absent = (os.path.join(folder, name) for folder in folders for name in source.missing_headers)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import islice, product
 
 from lanewise.analysis import intervals
 from lanewise.checks import findings as f
@@ -21,7 +22,6 @@ from lanewise.checks.cuda.launch import BLOCK_SIZES
 from lanewise.checks.cuda.wording import word
 from lanewise.checks.deadlock import find_unsafe_waits
 from lanewise.checks.races.finder import find_races
-from lanewise.checks.races.findings import RaceUnlessEqual
 from lanewise.checks.safety import concluded
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
@@ -36,7 +36,10 @@ from lanewise.ir.types import i32
 from lanewise.ir.values import Constant, RawMask, Tile
 from lanewise.ir.walk import exits_in, walk
 from lanewise.logic.solver import Solver
-from lanewise.logic.terms import Leaves
+from lanewise.logic.substitution import Substitution
+from lanewise.logic.terms import Leaves, Term, number
+
+_MAX_POINTS = 8
 
 
 @dataclass(frozen=True)
@@ -131,13 +134,6 @@ class _Grader:
                 own = point.indices if isinstance(point, SymbolicAccess) else point.goals
                 yield point, frozenset().union(*(each.leaves for each in (*own, *point.conditions())))
 
-    @cached_property
-    def with_unknown_strides(self) -> set[int]:
-        """The `id` of each access whose index depends on an integer argument, or on an unknown block."""
-        unknown = {*self.launch.arguments, *(self.sizes - self.extents)}
-        accesses = (point for point in self.run.points if isinstance(point, SymbolicAccess))
-        return {id(point.op) for point in accesses if any(unknown & index.leaves for index in point.indices)}
-
     def is_certain(self, thread: f.ThreadId, *ops: n.Op) -> bool:
         """Whether this thread does the same in every launch that the source allows."""
         blocks = zip(thread.block, self.launch.grid, strict=False)
@@ -162,12 +158,24 @@ class _Grader:
     def is_contrived(self, race: f.DataRace) -> bool:
         """Whether the witness may only have chosen a stride or a block that no caller would, such as rows 0 apart."""
         a, b = race.first, race.second
-        is_exchange = a.op.place.buffer.space == "shared" and type(a.op) is not type(b.op)
-        if isinstance(race, RaceUnlessEqual) and not is_exchange:
+        if a.op.place.buffer.space == "shared" and type(a.op) is not type(b.op) and not race.same_indices:
+            return False
+        if self.is_block_unknown and max(*a.thread.thread, *b.thread.thread) > 1:
             return True
-        if self.is_block_unknown and not is_exchange and max(*a.thread.thread, *b.thread.thread) > 1:
-            return True
-        return not is_exchange and not self.with_unknown_strides.isdisjoint((id(a.op), id(b.op)))
+        unknown = {*self.launch.arguments, *(self.sizes - self.extents)}
+        pairs = product(self.indices_of(a), self.indices_of(b))
+        return all(any(not unknown.isdisjoint((x - y).leaves) for x, y in zip(*pair, strict=True)) for pair in pairs)
+
+    def indices_of(self, access: f.RacingAccess) -> Iterator[list[Term]]:
+        """Its indices in its thread, for each time that the run came to it."""
+        given = zip(
+            (*self.launch.thread, *self.launch.block),
+            (*(*access.thread.thread, 0, 0)[:3], *access.thread.block, 0, 0),
+            strict=False,
+        )
+        thread = Substitution({axis.atom: number(value) for axis, value in given if axis.atoms})
+        points = (point for point in self.run.points if isinstance(point, SymbolicAccess) and point.op is access.op)
+        return ([*map(thread.term, point.indices)] for point in islice(points, _MAX_POINTS))
 
     def graded(self, found: f.Finding) -> Graded:
         match found:

@@ -33,7 +33,10 @@ def word(graded: Graded, kernel: Kernel) -> Diagnostic:
     if graded.code == "warp-lockstep":
         message, help = f"this takes a warp to run in lockstep: {message}", _LOCKSTEP_HELP
     span, help = graded.finding.span, in_cuda_words(help)
-    return diagnose(graded.code, span, message, label=label, help=help, notes=notes, severity=graded.severity)
+    found = diagnose(graded.code, span, message, label=label, help=help, notes=notes, severity=graded.severity)
+    # A recursive template reaches a line through the same call many times.
+    once_each = {(str(note.span), note.message): note for note in reversed(found.notes)}
+    return replace(found, notes=tuple(note for note in found.notes if once_each[str(note.span), note.message] is note))
 
 
 def _text(found: CudaFinding, kernel: Kernel) -> Text:

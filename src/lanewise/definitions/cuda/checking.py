@@ -13,10 +13,10 @@ from lanewise.definitions.driver.compilation import compiling
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.diagnostics.errors import InternalError
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.cuda.launches import LaunchSite, kernels_in
+from lanewise.frontend.cuda.launches import LaunchSite, read_launches
 from lanewise.frontend.cuda.launches.kernels import KernelDefinition, instantiation, wanted_kernel
 from lanewise.frontend.cuda.launches.lost import lost_kernels
-from lanewise.frontend.cuda.parsing import Options, Source, parse
+from lanewise.frontend.cuda.parsing import Options, Source
 from lanewise.ir.kernel import Kernel
 from lanewise.runtime import cache
 
@@ -42,12 +42,12 @@ class Plan(NamedTuple):
 
 
 def plan(path: str, request: Request, other_files: Collection[str] = ()) -> Plan:
-    """Raises `OSError` and `ParseFailure`."""
+    """Raises `OSError` if the file cannot be opened, and `InternalError` if clang gives up."""
     options = Options(request.include, request.define, request.std, request.flags)
     name = request.kernel or ""
-    source = parse(path, options, appended=instantiation(name) if "<" in name else "", cache=cache.folder())
-    with compiling(path):
-        found = kernels_in(source)
+    with open(path, "rb"), compiling(path):
+        appended = instantiation(name) if "<" in name else ""
+        source, found = read_launches(path, options, appended=appended, cache=cache.folder())
     wanted = wanted_kernel(source) if "<" in name else None
     units, left_to, counts = list[Unit](), set[str](), Counter[Span]()
     beyond: dict[Span, list[KernelDefinition]] = {}

@@ -27,7 +27,7 @@ from lanewise.diagnostics.cuda_words import in_cuda_words
 from lanewise.diagnostics.diagnostic import Note, diagnose, in_source_order
 from lanewise.diagnostics.errors import ArgumentError, CompileError, KernelError
 from lanewise.diagnostics.warning import WarnOnce
-from lanewise.frontend.cuda.launches import LaunchSite, kernels_in
+from lanewise.frontend.cuda.launches import LaunchSite
 from lanewise.frontend.cuda.launches.kernels import KernelDefinition
 from lanewise.frontend.cuda.parsing import Source
 from lanewise.frontend.cuda.translate import Launch, Translation
@@ -63,8 +63,15 @@ class _Variant:
 class CudaKernel:
     """`kernel[grid, block](...)` launches it. A third number gives the bytes of dynamic shared memory."""
 
-    def __init__(self, source: Source, definition: KernelDefinition, variables: Variables) -> None:
-        self.name = definition.name
+    def __init__(
+        self,
+        source: Source,
+        definition: KernelDefinition,
+        variables: Variables,
+        launches: Callable[[str], list[LaunchSite]],
+    ) -> None:
+        """`launches` reads from the source the launches of the kernel with a name."""
+        self.name, self._launches = definition.name, launches
         self._source, self._definition, self._variables = source, definition, variables
         self._matcher: Matcher | None = None
         self._variants: dict[Hashable, _Variant] = {}
@@ -222,9 +229,7 @@ class CudaKernel:
         if request.grid and 0 in request.grid:
             raise ArgumentError("bad-launch", "grid", "at least one block", repr(grid))
         if block is None:
-            with compiling(self.name):
-                found = kernels_in(self._source).items()
-            sites = [site for kernel, sites in found if kernel.cursor == self._definition.cursor for site in sites]
+            sites = self._launches(self.name)
         else:
             sites = [LaunchSite(None, checked_block(given_shape("block", block)))]
         sites = [unit.site for unit in units_of(self._definition, sites, request)]

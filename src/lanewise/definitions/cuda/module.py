@@ -15,6 +15,7 @@ from lanewise.definitions.driver.compilation import compiling
 from lanewise.diagnostics.diagnostic import diagnose, did_you_mean
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.frontend.cuda.cursors import has_attribute
+from lanewise.frontend.cuda.launches import LaunchSite, read_launches
 from lanewise.frontend.cuda.launches.host_tree import kind_of, number_type
 from lanewise.frontend.cuda.launches.kernels import (
     KernelDefinition,
@@ -92,6 +93,11 @@ class CudaModule:
             except ParseFailure as failure:
                 raise ArgumentError("bad-setting", "std", "options that clang takes", str(failure)) from None
 
+    def _launches(self, name: str) -> list[LaunchSite]:
+        with compiling(name):
+            _, kernels = read_launches(self._path, self._options, text=self._text, cache=cache.folder())
+        return [site for kernel, sites in kernels.items() if kernel.name == name for site in sites]
+
     def _kernel(self, name: str) -> CudaKernel:
         named = [kernel for kernel in self._kernels if kernel.is_called(name.partition("<")[0])]
         if not named:
@@ -99,9 +105,9 @@ class CudaModule:
         exact = [kernel for kernel in named if kernel.is_called(name) and ("<" in name or "<" not in kernel.name)]
         exact = [kernel for kernel in exact if kernel.name == name] or exact
         if len(exact) == 1 and not exact[0].is_template:
-            return CudaKernel(self._source, exact[0], self._variables)
+            return CudaKernel(self._source, exact[0], self._variables, self._launches)
         if "<" in name:
-            return CudaKernel(*self._instance(named[0].name.partition("<")[0], name), self._variables)
+            return CudaKernel(*self._instance(named[0].name.partition("<")[0], name), self._variables, self._launches)
         if any(kernel.is_template for kernel in named):
             help = f'name its arguments, as in `module["{name}<float>"]`'
             raise ArgumentError("bad-launch", name, "an instance", "a template", help)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from lanewise.diagnostics.span import Span
@@ -15,9 +16,10 @@ from lanewise.frontend.cuda.cursors import has_attribute
 from lanewise.frontend.cuda.launches.host_tree import HostTrees, kind_of, number_type
 from lanewise.frontend.cuda.launches.interpreter import Interpreter, Reached
 from lanewise.frontend.cuda.launches.kernels import KernelDefinition, declarations, defined_kernel, is_kernel
+from lanewise.frontend.cuda.launches.recovery import with_recovered_launches
 from lanewise.frontend.cuda.launches.values import Function, HostValue, Record, item_of
 from lanewise.frontend.cuda.libclang import cindex
-from lanewise.frontend.cuda.parsing import Source
+from lanewise.frontend.cuda.parsing import Options, Source, parse
 from lanewise.ir.kernel import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, Dim3
 
 if TYPE_CHECKING:
@@ -38,8 +40,31 @@ class LaunchSite:
     """The integer arguments that are known, by their parameters' names."""
 
 
-def kernels_in(source: Source) -> dict[KernelDefinition, list[LaunchSite]]:
-    """In source order. A template is there only if it has no instance."""
+Kernels: TypeAlias = dict[KernelDefinition, list[LaunchSite]]
+"""In source order. A template is there only if it has no instance."""
+
+
+def read_launches(
+    path: str, options: Options, *, text: str | None = None, appended: str = "", cache: Path | None = None
+) -> tuple[Source, Kernels]:
+    """Takes what `parse` does, and raises what it does."""
+    source = parse(path, options, text=text, appended=appended, cache=cache)
+    kernels, lines = _kernels_in(source)
+
+    def parse_again(changed: str, flags: tuple[str, ...]) -> Source:
+        return parse(path, replace(options, flags=options.flags + flags), text=changed, cache=cache)
+
+    if recovered := with_recovered_launches(source, {kernel.cursor.spelling for kernel in kernels}, lines, parse_again):
+        more, _ = _kernels_in(recovered)
+        # A launch whose template's arguments come from its own arguments no longer makes its instance.
+        if {kernel.name for kernel in kernels if not kernel.is_template} <= {kernel.name for kernel in more}:
+            return recovered, more
+    return source, kernels
+
+
+def _kernels_in(source: Source) -> tuple[Kernels, set[int]]:
+    """Also gives the lines of the file's launches."""
+    lines: set[int] = set()
     kernels: dict[Cursor, KernelDefinition] = {}
     hosts = []
     is_followed = _follower(source)
@@ -50,24 +75,26 @@ def kernels_in(source: Source) -> dict[KernelDefinition, list[LaunchSite]]:
             hosts.append(cursor)
     sites: dict[Cursor, list[LaunchSite]] = defaultdict(list)
     for reached in Interpreter(HostTrees(source), is_followed).run(hosts) if kernels else ():
+        span = source.span(reached.call)
+        lines.update(range(span.line, span.end_line + 1) if span.file == source.path else ())
         if isinstance(named := reached.values[0], Function) and (kernel := defined_kernel(source, named.cursor)):
             kernels.setdefault(kernel.cursor, kernel)
             sites[kernel.cursor] += _site(source, kernel, reached)
     with_instances = {kernel.span for kernel in kernels.values() if not kernel.is_template}
     kept = (kernel for kernel in kernels.values() if not kernel.is_template or kernel.span not in with_instances)
     ordered = sorted(kept, key=lambda kernel: (kernel.span.file, kernel.span.line))
-    return {kernel: _distinct(sites[kernel.cursor]) for kernel in ordered}
+    return {kernel: _distinct(sites[kernel.cursor]) for kernel in ordered}, lines
 
 
 def _follower(source: Source) -> Callable[[Cursor], bool]:
     """Tells the host functions that may lead to a launch, by the files that they are in."""
     own = set(source.files)
 
-    @cache
+    @functools.cache
     def may_launch(file: str) -> bool:
         return file == source.path or (file in own and any(map(_LAUNCH.search, source.lines(file))))
 
-    @cache
+    @functools.cache
     def is_followed(function: Cursor) -> bool:
         definition = function.get_definition()
         if definition is None or is_kernel(definition):

@@ -107,6 +107,7 @@ class HostTrees:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.escaped: set[int] = set()
+        self.escaped_fields: dict[int, set[str]] = {}
         self._numbers: dict[Cursor, int] = {}
         self._functions: dict[Cursor, HostFunction | None] = {}
         self._uses: list[Cursor] = []
@@ -169,7 +170,13 @@ class HostTrees:
         return Node("variable", (), number)
 
     def _escape(self, place: Node) -> Node:
-        self.escaped.update(() if (root := place.root) is None else (root,))
+        whole = place
+        while whole.kind in ("member", "element") and whole.parts[0].kind != "variable":
+            whole = whole.parts[0]
+        if (root := place.root) is not None and whole.kind == "member":
+            self.escaped_fields.setdefault(root, set()).add(whole.detail)
+        elif root is not None:
+            self.escaped.add(root)
         return _unknown(place)
 
     def nodes(self, cursors: Sequence[Cursor]) -> list[Node]:
@@ -356,6 +363,16 @@ class HostTrees:
         if name == "cudaLaunchKernelEx" and len(arguments) > 1 and arguments[0].kind == "forget":
             fields = (Node("member", arguments[0].parts, each) for each in ("gridDim", "blockDim", "dynamicSmemBytes"))
             return Node("launch", [arguments[1], *fields, *arguments[2:]], cursor)
+        if name == "cudaGraphAddKernelNode" and arguments and arguments[-1].kind == "forget":
+            names = "func", "gridDim", "blockDim", "sharedMemBytes"
+            return Node("launch", [Node("member", arguments[-1].parts, each) for each in names], cursor)
+        if name == "operator%" and len(arguments) == 2:
+            # See `recovery`. Its second operand holds the grid and the block.
+            return (
+                Node("launch", [arguments[0], *arguments[1].parts[1:], _unknown()], cursor)
+                if len(arguments[1].parts) == 3
+                else None
+            )
         if name in ("min", "max") and len(arguments) == 2:
             return Node("extreme", arguments, name)
         if name in ("ceil", "ceilf", "floor", "floorf") and len(arguments) == 1:

@@ -257,10 +257,8 @@ class Interpreter:
             case "function":
                 return [(path, Function(node.detail))]
             case "variable":
-                if node.detail in self.trees.escaped:
-                    return [(path, fresh())]
                 path = path if node.detail in path.variables else path.assign(node.detail, fresh())
-                return [(path, path.resolved(path.variables[node.detail]))]
+                return [(path, path.resolved(self.read(node.detail, path)))]
             case "choose":
                 test, then, otherwise = node.parts
                 sides = [
@@ -329,6 +327,12 @@ class Interpreter:
                 result = fresh()
         return [(path, result)]
 
+    def read(self, variable: int, path: Path) -> HostValue:
+        value = fresh() if variable in self.trees.escaped else path.variables.get(variable, fresh())
+        for field in self.trees.escaped_fields.get(variable, ()):
+            value = value.with_item(field, fresh()) if isinstance(value, Record) else fresh()
+        return value
+
     def stored(self, place: Node, path: Path, value: HostValue) -> Path:
         while place.kind != "variable":
             # An index with effects has had them already, so it is not run again.
@@ -388,13 +392,10 @@ class Interpreter:
     def back_in_caller(
         self, call: Node, function: HostFunction, before: Path, end: Path, result: HostValue
     ) -> tuple[Path, HostValue]:
-        def last_value(variable: int) -> HostValue:
-            return fresh() if variable in self.trees.escaped else end.variables.get(variable, fresh())
-
         path = Path(before.variables, {**before.bounds, **end.bounds})
         for given, parameter in zip(call.parts, function.parameters, strict=False):
-            path = self.stored(given.parts[0], path, last_value(parameter)) if given.kind == "reference" else path
-        return path, last_value(function.parameters[0]) if kind_of(call.detail) == "CONSTRUCTOR" else result
+            path = self.stored(given.parts[0], path, self.read(parameter, end)) if given.kind == "reference" else path
+        return path, self.read(function.parameters[0], end) if kind_of(call.detail) == "CONSTRUCTOR" else result
 
 
 def _may_matter(call: Node) -> bool:

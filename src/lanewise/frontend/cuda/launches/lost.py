@@ -9,9 +9,17 @@ from lanewise.diagnostics.span import Span
 from lanewise.frontend.cuda.parsing import Source
 from lanewise.frontend.cuda.source_errors import SourceError
 
-_NOT_CODE = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"|^[ \t]*#(?:.*\\\n)*.*', re.MULTILINE)
+_NOT_CODE = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"')
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
 _KERNEL = re.compile(r"\b__global__\b[^;{}]{0,300}?\b(?!__|alignas)(\w+)\s*(?:<[^;{}()]*>\s*)?\([^;{}]{0,4000}\{")
 _CONDITIONAL = re.compile(r"\s*#\s*(if|endif)")
+
+
+def code_of(text: str, *, directives: bool) -> str:
+    """With spaces in place of comments and strings, and of the preprocessor's lines unless `directives`."""
+    for pattern in (_NOT_CODE,) if directives else (_NOT_CODE, _DIRECTIVE):
+        text = pattern.sub(lambda match: re.sub(r".", " ", match[0]), text)
+    return text
 
 
 def lost_kernels(
@@ -19,7 +27,7 @@ def lost_kernels(
 ) -> Iterator[tuple[str, Span, SourceError]]:
     """Each with its name and the nearest error. A kernel under `#if` may be missing on purpose, and is left out."""
     lines = source.lines(source.path)
-    text = _NOT_CODE.sub(lambda match: re.sub(r".", " ", match[0]), "\n".join(lines))
+    text = code_of("\n".join(lines), directives=False)
     known = {span.line for span in found if span.file == source.path}
     own = [each for each in errors if each.span.file == source.path]
     for match in _KERNEL.finditer(text):

@@ -23,10 +23,10 @@ from lanewise.frontend.cuda.translate.tree import Leaf, Node, Tree, decayed
 from lanewise.frontend.cuda.translate.values import NULL, Cell, Contents, Pointer, Storage
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_BLOCK, MAX_BLOCK_THREADS, Kernel
+from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import u32
 from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.ir.walk import operands_of
-from lanewise.ir.rewrite import map_regions
 from lanewise.logic.poly import Poly
 
 __all__ = ["Launch", "Parameter", "Translation", "Unsupported", "Variable", "translate_kernel"]
