@@ -21,7 +21,7 @@ FAULTS = {
     "a barrier under an argument": ("warning divergent-barrier", "if (i < n) __syncthreads(); // here\n x[i] = 0;"),
     "a race under an argument": ("warning possible-race", "if (i < n) { s[t] = x[i];\n x[i] = s[t ^ 1]; } // here"),
     "a race between blocks": ("warning possible-race", "if (t == 0) x[0] += i; // here"),
-    "a race whatever the stride": ("warning possible-race", "x[blockIdx.x * n] += t; // here"),
+    "a race whatever the stride": ("warning possible-race", "if (i < n) x[blockIdx.x * n] += t; // here"),
     "a returned lane's value": ("warning divergent-collective", "if (i >= n) return;\n" + SUM.format("down") + " // here\n x[i] = v;"),
     "a sum that only one lane has": ("warning divergent-collective", SUM.format("down") + "\n if (v > 0) __syncwarp(); // here\n x[i] = v;"),
 }  # fmt: skip

@@ -57,6 +57,9 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
     grader, solver = _Grader(run, volatile), Solver(run.operations)
     graded = check_divergence(run)
     open_checks = check_bounds(run, solver, grader.sizes)
+    for check in open_checks.values():
+        if (fault := check.error or check.warning) and not grader.is_certain(fault.thread, check.op):
+            check.error, check.warning, check.reason = None, None, f.Reason("launch")
     # The race finder counts barriers, which says nothing where threads pass different ones.
     is_divergent = any(
         each[1:] == ("divergent-barrier", "error") and not is_allowed(word(each, kernel)) for each in graded
@@ -73,7 +76,7 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
 
 
 def _without_overflows(races: list[f.DataRace | f.UnprovedRace], kernel: Kernel) -> list[f.DataRace | f.UnprovedRace]:
-    """Drops the warnings that need a signed index to overflow. That is undefined, but in a kernel that runs it wraps."""
+    """Drops the warnings that need a signed index to overflow. C leaves that undefined; in a run it wraps."""
 
     def may_wrap(op: n.Op) -> bool:
         return isinstance(op, n.Prim) and op.op in ("add", "sub", "mul") and op.result.type is i32 and not op.exact
@@ -184,8 +187,6 @@ class _Grader:
                 in_one_warp = (a.thread.block, a.thread.rank // width) == (b.thread.block, b.thread.rank // width)
                 if in_one_warp and a.op is not b.op and (a.op.span in self.volatile or b.op.span in self.volatile):
                     return Graded(found, "warp-lockstep", "error")
-            case f.OutOfBounds() if not self.is_certain(found.thread, found.check):
-                return Graded(f.UnprovedBounds(found.span, f.Reason("launch")), "unproved", "note")
             case f.UninitializedRead():
                 points = (point for point in self.run.points if isinstance(point, SymbolicAccess))
                 ops = (point.op for point in points if point.op.place.buffer is found.op.place.buffer)

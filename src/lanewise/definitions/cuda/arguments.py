@@ -99,21 +99,22 @@ def check_pointer(parameter: Parameter, view: View) -> None:
 
 def aliases_among(pointers: Sequence[tuple[Parameter, View]]) -> dict[str, str]:
     """For each pointer that is given the same array as an earlier one, the first of them."""
+    places = [(view.form.gpu, view.address, view.form.count * view.form.dtype.itemsize) for _, view in pointers]
+    written = {place for (each, _), place in zip(pointers, places, strict=True) if each.is_written}
     found: dict[str, str] = {}
-    for (a, first), (b, second) in combinations(pointers, 2):
-        if not (a.is_written or b.is_written) or first.form.gpu != second.form.gpu:
-            continue
-        size, other_size = (view.form.count * view.form.dtype.itemsize for view in (first, second))
-        if not (size and other_size and -other_size < second.address - first.address < size):
+    for (a, first), (b, second) in combinations(zip((each for each, _ in pointers), places, strict=True), 2):
+        (gpu, start, size), (other_gpu, other_start, other_size) = first, second
+        overlap = size and other_size and gpu == other_gpu and -other_size < other_start - start < size
+        if not overlap or (first not in written and second not in written):
             continue
         expected = f"no element in common with `{a.name}`"
         if a.is_restrict or b.is_restrict:
             help = f"`{(a if a.is_restrict else b).name}` is `__restrict__`, so pass a copy"
             raise ArgumentError("aliased-arguments", b.name, expected, "an array that overlaps it", help)
-        if (first.address, size) != (second.address, other_size):
+        if first != second:
             help = "pass the very same array twice, or a copy"
             raise ArgumentError("aliased-arguments", b.name, expected, "an array that overlaps a part of it", help)
-        found.setdefault(b.name, found.get(a.name, a.name))
+        found.setdefault(b.name, a.name)
     return found
 
 

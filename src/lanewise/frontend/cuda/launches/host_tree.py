@@ -157,11 +157,12 @@ class HostTrees:
         for number, line in enumerate(lines, span.line):
             code = re.sub(r'//.*|"[^"]*"|<<<.*', "", line)
             for word in re.finditer(r"(?<![\w.])[A-Za-z_]\w*", code):
-                if word[0] in seen and number not in seen[word[0]]:
+                if word[0] in seen:
                     before, after = code[: word.start()].rstrip(), code[word.end() :]
                     is_written = re.match(r"(\.\w+|\[.*?\])*\s*(([-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)", after)
                     is_passed = number in broken and before.endswith(("(", ",")) and re.match(r"\s*[,)]", after)
-                    if is_written or is_passed or before.endswith(("&", "++", "--", ">>")):
+                    is_lost = number not in seen[word[0]] and (is_written or before.endswith(("&", "++", "--", ">>")))
+                    if is_lost or is_passed:
                         self.escaped |= numbers[word[0]]
 
     def _variable(self, use: Cursor) -> Node:
