@@ -6,14 +6,16 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
+from lanewise.cli.cuda_files import check_cuda_files
 from lanewise.cli.findings import PERFORMANCE_CODES, check_file, check_module
 from lanewise.cli.loading import imported
+from lanewise.definitions.cuda.outcomes import Request
 
 PACKAGE = Path(lw.__file__).parent
 PAGES = {path.stem: path.read_text(encoding="utf-8") for path in sorted(PACKAGE.glob("diagnostics/pages/*.md"))}
 SOURCE = "\n".join(path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py"))
-# Whether these arise depends on the machine, not on the program.
-WITHOUT_PROGRAMS = {"internal-error", *re.findall(r'TargetError\(\s*"([a-z-]+)"', SOURCE)}
+# Whether these arise depends on the machine or the options, not on the program.
+WITHOUT_PROGRAMS = {"internal-error", "checked", *re.findall(r'TargetError\(\s*"([a-z-]+)"', SOURCE)}
 WITH_PROGRAMS = [code for code in PAGES if code not in WITHOUT_PROGRAMS]
 
 
@@ -23,6 +25,12 @@ def codes_from(tmp_path, request):
 
     def run(code, heading):
         section = PAGES[code].split(f"\n## {heading}\n")[1].split("\n## ")[0]
+        for text in re.findall(r"```cpp\n(.*?)```", section, re.DOTALL):
+            (path := tmp_path / "page.cu").write_text(text, encoding="utf-8")
+            return {
+                found.code: found.severity
+                for found in check_cuda_files([path], Request(), None, verbose=True).diagnostics
+            }
         (program,) = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
         if '"cuda"' in program:
             request.getfixturevalue("gpu")
@@ -61,7 +69,9 @@ def test_the_program_fails(code, codes_from):
 def test_the_repair_works(code, codes_from):
     found = codes_from(code, "The repair")
     assert "error" not in found.values()
-    assert found.get(code) is None or (found[code] == "note" and code not in ("unproved", *PERFORMANCE_CODES))
+    assert found.get(code) is None or (
+        found[code] == "note" and code not in ("unproved", "unknown-launch", *PERFORMANCE_CODES)
+    )
 
 
 def test_every_code_has_a_page():

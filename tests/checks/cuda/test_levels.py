@@ -9,29 +9,47 @@ SUM = "float v = x[i]; for (int o = 16; o > 0; o >>= 1) v += __shfl_{}_sync(~0u,
 
 FAULTS = {
     "a missing barrier": ("error data-race", "s[t] = x[i];\n x[i] = s[63 - t]; // here"),
-    "lockstep": ("error warp-lockstep", "volatile float* v = s; v[t] = 1; __syncthreads();\n if (t < 16) v[t] += v[t + 1]; // here"),
+    "lockstep": (
+        "error warp-lockstep",
+        "volatile float* v = s; v[t] = 1; __syncthreads();\n if (t < 16) v[t] += v[t + 1]; // here",
+    ),
     "past a shared array": ("error out-of-bounds", "s[t + 1] = 0; // here"),
     "past a local array": ("error out-of-bounds", "float a[8] = {};\n x[i] = a[t % 9]; // here"),
     "unwritten": ("error uninitialized-read", "if (t < 32) s[t] = 0; __syncthreads();\n x[i] = s[t]; // here"),
     "a barrier in a branch": ("error divergent-barrier", "if (t < 32) __syncthreads(); // here\n x[i] = 0;"),
-    "a barrier in an uneven loop": ("error divergent-barrier", "for (int j = t; j < 100; j += 64) __syncthreads(); // here\n x[i] = 0;"),
-    "a shuffle in a branch": ("error divergent-collective", "float v = 0;\n if (t < 16) v = __shfl_sync(~0u, x[i], 0); // here\n x[i] = v;"),
+    "a barrier in an uneven loop": (
+        "error divergent-barrier",
+        "for (int j = t; j < 100; j += 64) __syncthreads(); // here\n x[i] = 0;",
+    ),
+    "a shuffle in a branch": (
+        "error divergent-collective",
+        "float v = 0;\n if (t < 16) v = __shfl_sync(~0u, x[i], 0); // here\n x[i] = v;",
+    ),
     "a caller outside its mask": ("error inactive-lane", "x[i] = __shfl_sync(0xffff, x[i], 0); // here"),
-    "a source outside the mask": ("error inactive-lane", "if (t < 16) x[i] = __shfl_down_sync(0xffff, x[i], 8); // here"),
+    "a source outside the mask": (
+        "error inactive-lane",
+        "if (t < 16) x[i] = __shfl_down_sync(0xffff, x[i], 8); // here",
+    ),
     "a barrier under an argument": ("warning divergent-barrier", "if (i < n) __syncthreads(); // here\n x[i] = 0;"),
     "a race under an argument": ("warning possible-race", "if (i < n) { s[t] = x[i];\n x[i] = s[t ^ 1]; } // here"),
     "a race between blocks": ("warning possible-race", "if (t == 0) x[0] += i; // here"),
     "a race whatever the stride": ("warning possible-race", "if (i < n) x[blockIdx.x * n] += t; // here"),
-    "a returned lane's value": ("warning divergent-collective", "if (i >= n) return;\n" + SUM.format("down") + " // here\n x[i] = v;"),
-    "a sum that only one lane has": ("warning divergent-collective", SUM.format("down") + "\n if (v > 0) __syncwarp(); // here\n x[i] = v;"),
-}  # fmt: skip
+    "a returned lane's value": (
+        "warning divergent-collective",
+        "if (i >= n) return;\n" + SUM.format("down") + " // here\n x[i] = v;",
+    ),
+    "a sum that only one lane has": (
+        "warning divergent-collective",
+        SUM.format("down") + "\n if (v > 0) __syncwarp(); // here\n x[i] = v;",
+    ),
+}
 
 CORRECT = {
     "a return before a barrier": "if (i >= n) return; s[t] = x[i]; __syncthreads(); x[i] = s[0];",
     "a return in the last call": "[&] { if (t >= 32) return; s[t] = x[i]; __syncthreads(); x[i] = s[31 - t]; }();",
     "a return before a vote": "if (i >= n) return; x[i] = __popc(__ballot_sync(~0u, x[i] > 0));",
     "a source that cannot have returned": "if (i >= n) return; x[i] = __shfl_up_sync(~0u, x[i], 1);",
-    "a returned lane's value, discarded": "if (t >= 20) return; float v = __shfl_down_sync(~0u, x[i], 4); if (t < 16) x[i] = v;",
+    "an unused value": "if (t >= 20) return; float v = __shfl_down_sync(~0u, x[i], 4); if (t < 16) x[i] = v;",
     "a mask from a ballot": "unsigned m = __ballot_sync(~0u, i < n); if (i < n) x[i] = __shfl_sync(m, x[i], 0);",
     "a butterfly is uniform": SUM.format("xor") + " if (v > 0) v = __shfl_sync(~0u, v, 3); x[i] = v;",
     "every lane stores a butterfly's sum": SUM.format("xor") + " s[t / 32] = v; __syncthreads(); x[i] = s[0];",
@@ -41,7 +59,7 @@ CORRECT = {
     "an index from the grid": "if (t == 0) s[blockIdx.x] = 0;",
     "allowed on its line": "s[t] = x[i]; // lanewise: allow(data-race)\n x[i] = s[63 - t];",
     "allowed above its line": "\n// lanewise: allow(uninitialized-read, out-of-bounds)\n s[t + 1] = 0;",
-}  # fmt: skip
+}
 
 
 def findings(body, before="", **launch):

@@ -21,10 +21,13 @@ from lanewise.ir.types import i64, u32, u64
 
 _LINE_WIDTH = 120
 
+RETURNS_LEAVE = "Threads that have returned are not waited for."
+
 
 def kernel_source(kernel: Kernel, dialect: Dialect) -> str:
     """A file with one entry. Like every function here, it takes IR that has been lowered for a GPU."""
     remark = f"Launch with blocks of {kernel.block} threads."
+    remark += f" {RETURNS_LEAVE}" * kernel.settings.returns_leave
     code = entry(kernel, dialect, entry_name(kernel.name), parameters_of(kernel))
     return source_file(dialect, kernel.warp_size, remark, [code], fast_math=kernel.settings.fast_math)
 

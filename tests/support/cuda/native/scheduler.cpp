@@ -64,6 +64,7 @@ struct Fibre {
 };
 
 struct Block {
+    Vote vote;
     Dim3 index;
     std::vector<Fibre> fibres;
     std::vector<Fibre*> ready;
@@ -80,7 +81,7 @@ std::vector<char*> spare_stacks;
 Block* block;
 Fibre* fibre;
 void* scheduler;
-bool polled;
+bool polled, returns_leave;
 sigjmp_buf abandon;
 char report[256];
 
@@ -128,11 +129,76 @@ void start(Dim3 index, size_t shared_bytes) {
     }
 }
 
+Word combine(Collective collective, Word a, Word b) {
+    switch (collective) {
+        case ADD: return a + b;
+        case MIN: return std::min((int)a, (int)b);
+        case MAX: return std::max((int)a, (int)b);
+        case UMIN: return std::min(a, b);
+        case UMAX: return std::max(a, b);
+        case AND: case ALL: return a & b;
+        case OR: case ANY: return a | b;
+        default: return a ^ b;
+    }
+}
+
+// Completes the collective that `own` waits at, if all its members do.
+void try_collective(Fibre& own) {
+    Fibre* const warp = &own - own.rank % lanes;
+    const Collective collective = own.collective;
+    const Word mask = own.mask;
+    // The lanes that a block's last warp lacks count as having returned, as on a GPU.
+    const int present = std::min<size_t>(lanes, block->fibres.size() - warp->rank);
+    Word members = mask & ~0ull >> (64 - present);
+    for (Word rest = members; rest; rest &= rest - 1) {
+        const Fibre& other = warp[__builtin_ctzll(rest)];
+        if (returns_leave && other.state == Fibre::ENDED) members ^= rest & -rest;
+        else if (other.state != Fibre::AT_COLLECTIVE || other.mask != mask) return;
+    }
+    const auto each = [&](auto visit) {
+        for (Word rest = members; rest; rest &= rest - 1) visit(warp[__builtin_ctzll(rest)], rest & -rest);
+    };
+    Word total = collective == BALLOT ? 0 : own.value;
+    each([&](Fibre& other, Word bit) {
+        if (other.collective != collective) fault("meets a lane of its mask at another kind of collective");
+        if (collective == BALLOT) total |= other.value ? bit : 0;
+        else if (&other != &own) total = combine(collective, total, other.value);
+    });
+    // On a GPU, a vote may include lanes outside the mask that happen to run the same instruction.
+    const Word strangers = ~mask & GARBAGE;
+    each([&](Fibre& other, Word) {
+        Word result = collective == BALLOT ? total | strangers : collective == MATCH ? strangers : total;
+        if (collective == SHUFFLE) result = members >> other.source & 1 ? warp[other.source].value : GARBAGE;
+        if (collective == MATCH) each([&](Fibre& third, Word bit) { result |= third.value == other.value ? bit : 0; });
+        wake(other, result);
+    });
+}
+
+// Opens the barrier if every thread that has not ended waits at it.
+void try_barrier() {
+    for (const Fibre& each : block->fibres)
+        if (each.state != Fibre::AT_BARRIER && each.state != Fibre::ENDED) return;
+    const size_t votes = block->votes;
+    const Word result = block->vote == AND_VOTE ? votes == block->waiting : block->vote == OR_VOTE ? votes != 0 : votes;
+    block->waiting = block->votes = 0;
+    for (Fibre& each : block->fibres)
+        if (each.state == Fibre::AT_BARRIER) wake(each, result);
+}
+
+// With `returns_leave`, a thread's end may be what a barrier or a collective was waiting for.
+bool release_waiting() {
+    if (!returns_leave) return false;
+    for (Fibre& each : block->fibres)
+        if (each.state == Fibre::AT_COLLECTIVE) try_collective(each);
+    try_barrier();
+    return !block->ready.empty();
+}
+
 // Runs the block until it ends, which gives true, or until it has polled for a whole time slice.
 bool run_block(std::minstd_rand& random) {
     static std::vector<Fibre*> round;
     here.block = block->index;
-    for (int polls = 0; !block->ready.empty(); polls += polled) {
+    for (int polls = 0; !block->ready.empty() || release_waiting(); polls += polled) {
         if (polls == POLLS_PER_SLICE) return false;
         round.clear(), round.swap(block->ready), polled = false;
         std::shuffle(round.begin(), round.end(), random);
@@ -150,19 +216,6 @@ bool run_block(std::minstd_rand& random) {
         if (stuck.state == Fibre::AT_BARRIER) fault("waits at a barrier that a thread of its block does not reach");
     }
     return true;
-}
-
-Word combine(Collective collective, Word a, Word b) {
-    switch (collective) {
-        case ADD: return a + b;
-        case MIN: return std::min((int)a, (int)b);
-        case MAX: return std::max((int)a, (int)b);
-        case UMIN: return std::min(a, b);
-        case UMAX: return std::max(a, b);
-        case AND: case ALL: return a & b;
-        case OR: case ANY: return a | b;
-        default: return a ^ b;
-    }
 }
 
 void on_signal(int signal) {
@@ -215,46 +268,17 @@ void pause() {
 
 Word run_collective(Collective collective, Word mask, Word value, int source) {
     Fibre& own = *fibre;
-    Fibre* const warp = &own - lane();
     if (!(mask >> lane() & 1)) fault("calls a collective with a mask that leaves it out");
-    // The lanes that a block's last warp lacks count as having returned, as on a GPU.
-    const int present = std::min<size_t>(lanes, block->fibres.size() - warp->rank);
-    const Word members = mask & ~0ull >> (64 - present);
-    const auto each = [&](auto visit) {
-        for (Word rest = members; rest; rest &= rest - 1) visit(warp[__builtin_ctzll(rest)], rest & -rest);
-    };
     own.state = Fibre::AT_COLLECTIVE, own.collective = collective, own.mask = mask, own.value = value, own.source = source;
-    for (Word rest = members; rest; rest &= rest - 1) {
-        const Fibre& other = warp[__builtin_ctzll(rest)];
-        if (other.state != Fibre::AT_COLLECTIVE || other.mask != mask) return suspend(), own.result;
-    }
-    Word total = collective == BALLOT ? 0 : own.value;
-    each([&](Fibre& other, Word bit) {
-        if (other.collective != collective) fault("meets a lane of its mask at another kind of collective");
-        if (collective == BALLOT) total |= other.value ? bit : 0;
-        else if (&other != &own) total = combine(collective, total, other.value);
-    });
-    // On a GPU, a vote may include lanes outside the mask that happen to run the same instruction.
-    const Word strangers = ~mask & GARBAGE;
-    each([&](Fibre& other, Word) {
-        Word result = collective == BALLOT ? total | strangers : collective == MATCH ? strangers : total;
-        if (collective == SHUFFLE) result = members >> other.source & 1 ? warp[other.source].value : GARBAGE;
-        if (collective == MATCH) each([&](Fibre& third, Word bit) { result |= third.value == other.value ? bit : 0; });
-        wake(other, result);
-    });
+    try_collective(own);
     return suspend(), own.result;
 }
 
 int barrier(Vote vote, bool predicate, void* site) {
     Fibre& own = *fibre;
     if (block->waiting++ && block->barrier != site) fault("is at another barrier than the rest of its block");
-    own.state = Fibre::AT_BARRIER, block->barrier = site, block->votes += predicate;
-    if (block->waiting == block->fibres.size()) {
-        const size_t votes = block->votes;
-        const Word result = vote == AND_VOTE ? votes == block->waiting : vote == OR_VOTE ? votes != 0 : votes;
-        block->waiting = block->votes = 0;
-        for (Fibre& other : block->fibres) wake(other, result);
-    }
+    own.state = Fibre::AT_BARRIER, block->barrier = site, block->vote = vote, block->votes += predicate;
+    if (block->waiting == block->fibres.size()) try_barrier();
     return suspend(), own.result;
 }
 
@@ -270,7 +294,8 @@ void counted_barrier(unsigned threads) {
 Word nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Runs a grid, and returns the message of its fault, or null. Only one grid runs at a time.
-extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int warp_size, const char* packed, Word seed) {
+extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int warp_size, const char* packed, Word seed, bool leave) {
+    returns_leave = leave;
     entry = kernel->entry, arguments = packed, lanes = warp_size, here.grid_dim = shape[0], here.block_dim = shape[1];
     struct sigaction handler = {}, before[std::size(SIGNALS)];
     handler.sa_handler = on_signal;
