@@ -72,8 +72,8 @@ def body_of(kernel):
         code = line.partition("//")[0]
         depth += code.count("{") - code.count("}")
         if depth <= 0 and "}" in code:
-            break
-    return first, number
+            return first, number
+    return first, first
 
 
 def is_within(kernel, file, line):

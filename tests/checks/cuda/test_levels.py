@@ -9,6 +9,10 @@ SUM = "float v = x[i]; for (int o = 16; o > 0; o >>= 1) v += __shfl_{}_sync(~0u,
 
 FAULTS = {
     "a missing barrier": ("error data-race", "s[t] = x[i];\n x[i] = s[63 - t]; // here"),
+    "one value stored by all, after a load": (
+        "error data-race",
+        "s[0] = 0; __syncthreads(); x[i] = s[0];\n s[0] = 1; // here",
+    ),
     "lockstep": (
         "error warp-lockstep",
         "volatile float* v = s; v[t] = 1; __syncthreads();\n if (t < 16) v[t] += v[t + 1]; // here",
@@ -45,6 +49,12 @@ FAULTS = {
 }
 
 CORRECT = {
+    "one value stored by all": "s[0] = n; x[i] = s[0];",
+    "a scan whose last lanes hold anything": "if (t < 2) s[t] = x[i]; __syncthreads(); float v = s[t];"
+    "for (int o = 1; o < 32; o *= 2) { float u = __shfl_up_sync(~0u, v, o); if (t % 32 >= o) v += u; }"
+    "if (t < 2) x[i] = v;",
+    "either half of a ballot": "bool p = x[i] > 0; unsigned m = __ballot_sync(~0u, p);"
+    "x[i] = __reduce_add_sync(p ? m : ~m, t);",
     "a return before a barrier": "if (i >= n) return; s[t] = x[i]; __syncthreads(); x[i] = s[0];",
     "a return in the last call": "[&] { if (t >= 32) return; s[t] = x[i]; __syncthreads(); x[i] = s[31 - t]; }();",
     "a return before a vote": "if (i >= n) return; x[i] = __popc(__ballot_sync(~0u, x[i] > 0));",

@@ -112,7 +112,8 @@ class _Checker:
                     self.shuffles[id(op)] = Members(group, self.facts, table)
                 return
             elif not isinstance(fault, Divergence) and fault.fault != "no-such-lane":
-                is_exact = self.is_reached(op, fault.caller) and self.is_reached(op, fault.lane)
+                # Two propositions may be one test in two spellings, so not every row of their table need occur.
+                is_exact = table.rows <= 2 and self.is_reached(op, fault.caller) and self.is_reached(op, fault.lane)
                 yield Graded(fault, "inactive-lane", "error" if is_exact else "warning")
                 return
         yield from self.missing_members(op, group)

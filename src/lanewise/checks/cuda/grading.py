@@ -8,7 +8,7 @@ one is only a warning. Barriers and collectives follow CUDA's rule (`divergence`
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import islice, product
@@ -27,19 +27,27 @@ from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.uninitialized import find_uninitialized_reads
+from lanewise.checks.witness import GAVE_UP
 from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import i32
-from lanewise.ir.values import Constant, RawMask, Tile
-from lanewise.ir.walk import exits_in, walk
+from lanewise.ir.values import Block, Constant, RawMask, Tile
+from lanewise.ir.walk import exits_in, results_of, walk
+from lanewise.logic.budget import Budget
+from lanewise.logic.formulas import Formula
+from lanewise.logic.model import Model
 from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import Leaves, Term, number
 
 _MAX_POINTS = 8
+
+_MAX_OPERATIONS = 300
+_Z3_PER_KERNEL = 300_000
+_STEPS_PER_WITNESS = 6_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
     is_divergent = any(
         each[1:] == ("divergent-barrier", "error") and not is_allowed(word(each, kernel)) for each in graded
     )
-    races = [] if is_divergent else [grader.race(race) for race in find_races(run, solver)]
+    races = [] if is_divergent else [grader.race(race) for race in find_races(run, _RaceSolver(run))]
     races = [race for race in races if not is_allowed(word(grader.graded(race), kernel))]
     races = _without_overflows(races, kernel)
     unwritten = [] if is_divergent or grader.is_block_unknown else find_uninitialized_reads(run)
@@ -89,7 +97,7 @@ def _without_overflows(races: list[f.DataRace | f.UnprovedRace], kernel: Kernel)
         return races
     kernel = replace(kernel, body=rewrite(kernel.body, exact))
     run = trace(kernel, intervals.analyse(kernel))
-    left = {race.span for race in find_races(run, Solver(run.operations))}
+    left = {race.span for race in find_races(run, _RaceSolver(run))}
     return [race for race in races if race.severity != "warning" or race.span in left]
 
 
@@ -117,6 +125,22 @@ def _without_absent_lanes(kernel: Kernel) -> Kernel:
         return kernel
     ops = (op for op in walk(kernel.body) if isinstance(op, n.Collective) and isinstance(op.group, RawMask))
     return with_active_masks(kernel, [op for op in ops if op.op in ("reduce", "match_all")])
+
+
+class _RaceSolver(Solver):
+    """Gives up sooner. C++ declares no sizes, so most hard pairs have no proof, and a file has many kernels."""
+
+    def __init__(self, run: SymbolicExecutor) -> None:
+        super().__init__(min(run.operations, _MAX_OPERATIONS))
+        self.z3 = Budget(_Z3_PER_KERNEL)
+
+    def smallest(self, formulas: Sequence[Formula], model: Model, measures: Iterable[Term]) -> Model:
+        limited = Solver()
+        limited.steps, limited.z3 = Budget(min(_STEPS_PER_WITNESS, self.steps.left)), Budget(0)
+        limited.definitions = self.definitions
+        model = limited.smallest(formulas, model, measures)
+        self.steps.spent += limited.steps.spent
+        return model
 
 
 class _Grader:
@@ -147,6 +171,8 @@ class _Grader:
         if not isinstance(race, f.DataRace):
             return race
         a, b = race.first, race.second
+        if self.reads_own_store(a.op, b.op) or self.reads_own_store(b.op, a.op):
+            return f.UnprovedRace(race.span, a.op, b.op, GAVE_UP)
         if race.severity == "error" and self.is_certain(a.thread, a.op) and self.is_certain(b.thread, b.op):
             return race
         if self.is_contrived(race):
@@ -157,6 +183,33 @@ class _Grader:
         return (
             race if race.severity == "warning" else f.PossibleRace(*(getattr(race, each.name) for each in fields(race)))
         )
+
+    def reads_own_store(self, store: n.Op, load: n.Op) -> bool:
+        """Whether all threads store one value in one place, and each loads it only after its own store."""
+        if not isinstance(store, n.Store) or not isinstance(load, n.Load) or store.place.buffer.space != "shared":
+            return False
+        facts, points = self.run.uniformity, [each for each in self.run.points if isinstance(each, SymbolicAccess)]
+        among = facts.point(store).threads
+        if not all(facts.holds(facts.fact(x, store).same, Block(), among) for x in (store.value, *store.place.indices)):
+            return False
+        stores, loads = ([point for point in points if point.op is op] for op in (store, load))
+        first, *others = stores
+        return not others and all(
+            first.serial < each.serial
+            and (first.loops, first.state.since) == (each.loops[: len(first.loops)], each.state.since)
+            and set(first.facts) <= set(each.facts)
+            for each in loads
+        )
+
+    def is_scanned(self, load: n.Op) -> bool:
+        """Whether its value is shuffled up, as in a scan, where the last lanes may hold anything."""
+        holders = set(results_of(load))
+        for op in walk(self.run.kernel.body):
+            if isinstance(op, n.Loop | n.For):
+                holders.update(own for own, first in zip(op.params, op.inits, strict=True) if first in holders)
+            elif isinstance(op, n.Collective) and not holders.isdisjoint(op.args):
+                return op.op in ("shuffle_up", "inclusive_scan")
+        return False
 
     def is_contrived(self, race: f.DataRace) -> bool:
         """Whether the witness may only have chosen a stride or a block that no caller would, such as rows 0 apart."""
@@ -190,6 +243,6 @@ class _Grader:
             case f.UninitializedRead():
                 points = (point for point in self.run.points if isinstance(point, SymbolicAccess))
                 ops = (point.op for point in points if point.op.place.buffer is found.op.place.buffer)
-                if not self.is_certain(found.thread, *ops):
+                if not self.is_certain(found.thread, *ops) or self.is_scanned(found.op):
                     return Graded(found, "unproved", "note")
         return Graded(found, found.code, found.severity)

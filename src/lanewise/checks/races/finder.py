@@ -60,7 +60,8 @@ class _Finder:
 
     def conflicts(self, *, one_block: bool) -> Iterator[tuple[AccessGroup, AccessGroup]]:
         by_target: dict[tuple[Buffer, Field, AccessKind], list[SymbolicAccess]] = {}
-        for access in self.accesses:
+        # Shared memory comes first, since most races are there and the budget may run out.
+        for access in sorted(self.accesses, key=lambda access: access.op.place.buffer.space != "shared"):
             if one_block or access.op.place.buffer.space == "global":
                 place = access.op.place
                 by_target.setdefault((place.buffer, place.field, access_kind(access.op)), []).append(access)

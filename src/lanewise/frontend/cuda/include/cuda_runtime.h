@@ -46,6 +46,7 @@
 #include <utility>
 
 __LW_DEVICE void* operator new(size_t, void* place) noexcept { return place; }
+__LW_DEVICE void operator delete(void*, void*) noexcept {}
 
 #include <lanewise/vector_types.h>
 

@@ -175,6 +175,9 @@ class Arithmetic(StructuredBuilder[Result], ABC):
             result = self._divided(a, b, name == "div")
         elif name in ("and", "or", "xor") and (bits := self._booleans(a, b)):
             result = self.convert(self.prim(name, *bits), wide)
+        elif name == "ne" and b == Constant(wide, 0) and (bits := self._booleans(a, a)):
+            # The checks of masks must see a vote, which is passed as an int, as the test that it was made from.
+            result = bits[0]
         else:
             result = self.prim(name, a, b)
         return result if result.type is boolean else self.convert(result, scalar)

@@ -49,6 +49,8 @@ typedef struct CUgraphExec_st* cudaGraphExec_t;
 typedef struct CUgraphNode_st* cudaGraphNode_t;
 typedef struct CUmemPoolHandle_st* cudaMemPool_t;
 typedef struct cudaGraphicsResource* cudaGraphicsResource_t;
+typedef unsigned long long cudaGraphConditionalHandle;
+__LW_DEVICE void cudaGraphSetConditional(cudaGraphConditionalHandle, unsigned) { __lw_unknown<int>("a graph"); }
 typedef void (*cudaHostFn_t)(void*);
 #define cudaStreamLegacy ((cudaStream_t)1)
 #define cudaStreamPerThread ((cudaStream_t)2)
