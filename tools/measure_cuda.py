@@ -12,6 +12,7 @@ lists those whose loss is not found, since only reading tells whether they were 
 
 import argparse
 import json
+import os
 import random
 import re
 import resource
@@ -146,6 +147,16 @@ def main():
     parser.add_argument("--save", type=Path, metavar="FILE", help="keep the findings here, and resume from them")
     given, options = parser.parse_args(words[:split]), words[split + 1 :]
 
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["LANEWISE_CACHE"] = cache
+        # These two make the precompiled headers, which a user pays for only once.
+        for header in ("cuda.h", "vector"):
+            Path(cache, "first.cu").write_text(f"#include <{header}>\n__global__ void k() {{}}")
+            check(Path(cache, "first.cu"), options)
+        measure(given, options)
+
+
+def measure(given, options):
     paths = [path for path in sorted(given.folder.resolve().rglob("*.cu")) if re.search("__global__|<<<", read(path))]
     results = json.loads(given.save.read_text()) if given.save and given.save.exists() else {}
     for path in map(str, paths[:: given.every]):

@@ -110,3 +110,9 @@ def test_a_comment_before_a_kernel_allows_only_its_code():
     body = FAULTS["a missing barrier"][1]
     assert findings(body, "// lanewise: allow(data-race)\n// Reverses.\n", block=64) == {}
     assert findings(body, "// lanewise: allow(out-of-bounds)\n", block=64) == {"error data-race": True}
+
+
+def test_an_unknown_block_is_flat_where_only_a_group_reads_its_other_axes():
+    body = """namespace cg = cooperative_groups; auto warp = cg::tiled_partition<32>(cg::this_thread_block());
+        for (int j = warp.meta_group_rank(); j < n; ++j) atomicAdd(x, cg::reduce(warp, t, cg::plus<int>()));"""
+    assert findings(body, "#include <cooperative_groups.h>\n") == {"warning unknown-launch": False}

@@ -49,12 +49,13 @@ def with_grid(kernel: Kernel, grid: Sequence[int | None], *, bounded: bool = Tru
     return replace(kernel, sizes=sizes, requires=tuple(requires), grid=(x, y, z))
 
 
-def with_any_block(kernel: Kernel) -> Kernel:
+def with_any_block(kernel: Kernel, named_axes: frozenset[int]) -> Kernel:
     """For a kernel that takes `blockDim` as scalars. They become sizes, and the threads beyond them return at once.
 
-    A kernel with collectives is taken to have whole warps, and rows of 32 threads if it has several rows.
+    A kernel with collectives is taken to have whole warps, and rows of 32 threads if it has several rows. An axis
+    that the source never names has one thread.
     """
-    read = sorted(axes_read(kernel, "thread_idx"))
+    read = sorted(axes_read(kernel, "thread_idx") & {0, *named_axes})
     largest = dict(zip(read, _LARGEST_BLOCKS[len(read)], strict=True))
     x, y, z = (largest.get(axis, 1) for axis in range(3))
     has_warps = any(isinstance(op, n.Collective | n.ActiveLanes) for op in walk(kernel.body))

@@ -83,6 +83,6 @@ def allowances_for(source: Source, kernel: KernelDefinition) -> Allowances:
 def compilation_at(source: Source, kernel: KernelDefinition, site: LaunchSite) -> CudaCompilation:
     """For checking only. Raises `Untranslatable`."""
     translation = translated(source, kernel, Launch(site.block, site.grid, dict(site.constants), site.shared_bytes))
-    typed = translation.kernel if site.block else with_any_block(translation.kernel)
+    typed = translation.kernel if site.block else with_any_block(translation.kernel, translation.thread_axes)
     typed = with_grid(typed, assumed_grid(typed, site.grid))
     return CudaCompilation(typed, translation.volatile, allowances_for(source, kernel))

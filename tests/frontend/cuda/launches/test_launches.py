@@ -82,3 +82,10 @@ def test_the_grid_and_constant_arguments_are_read():
         "k"
     ]
     assert (site.grid, site.shared_bytes, site.constants) == ((16, None, 1), 256, (("n", 1000),))
+
+
+def test_a_constant_whose_address_is_taken_still_ties_an_instance_to_its_block():
+    host = """
+        void keep(const void*);
+        void run(float* x, const int& n) { int b = n < 100 ? 32 : 64; if (n == 128) t<128><<<1, b>>>(x); keep(&n); }"""
+    assert blocks(host, "t<128>") == {64}

@@ -107,6 +107,7 @@ class HostTrees:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.escaped: set[int] = set()
+        self._constants: set[int] = set()
         self.escaped_fields: dict[int, set[str]] = {}
         self._numbers: dict[Cursor, int] = {}
         self._functions: dict[Cursor, HostFunction | None] = {}
@@ -168,9 +169,14 @@ class HostTrees:
     def _variable(self, use: Cursor) -> Node:
         number = self._numbers.setdefault(use.referenced, len(self._numbers) + 1)
         self._uses.append(use)
+        declared = use.referenced.type.get_canonical()
+        if (declared.get_pointee() if declared.kind in _REFERENCES else declared).is_const_qualified():
+            self._constants.add(number)
         return Node("variable", (), number)
 
     def _escape(self, place: Node) -> Node:
+        if place.root in self._constants:
+            return _unknown(place)
         whole = place
         while whole.kind in ("member", "element") and whole.parts[0].kind != "variable":
             whole = whole.parts[0]
@@ -432,5 +438,5 @@ class HostTrees:
             value = self._escape(value)
             self._escape(place)
         elif type_.kind in _REFERENCES and value.root is not None:
-            self._escape(place)
+            self.escaped.add(place.detail)
         return Node("declare", [place, value])

@@ -81,7 +81,7 @@ class Translation:
     axes: frozenset[int]
     """The axes on which the kernel reads `blockIdx` or `gridDim`."""
     thread_axes: frozenset[int]
-    """The axes on which it reads `threadIdx` or `blockDim`."""
+    """The axes on which it reads `threadIdx` or `blockDim`, other than for a thread's rank in a group."""
 
 
 class Unsupported(Exception):

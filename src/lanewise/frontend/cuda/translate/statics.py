@@ -48,7 +48,8 @@ def define_coordinates(cx: Context) -> None:
 
 
 def coordinate(cx: Context, name: str, axis: int) -> Operand:
-    (cx.axes if name in ("blockIdx", "gridDim") else cx.thread_axes).add(axis)
+    if cx.frame.function.name not in ("__lw_thread_rank", "__lw_block_size"):
+        (cx.axes if name in ("blockIdx", "gridDim") else cx.thread_axes).add(axis)
     return cx.convert(cx.coordinates[name, axis], u32)
 
 
