@@ -1,4 +1,8 @@
-"""Inline PTX. What only computes is an unknown value when checking, and what touches memory is refused."""
+"""Inline PTX. What only computes is an unknown value when checking, and what touches memory is refused.
+
+A few single instructions can also run: the lane's registers, conversions between floats, `bar.sync 0`, `prefetch` and
+`trap`.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from lanewise.frontend.cuda.translate.conversions import converted
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.tree import Node
 from lanewise.ir import nodes as n
-from lanewise.ir.types import u32
+from lanewise.ir.types import SCALARS, u32
 from lanewise.ir.values import Operand
 
 _COMPUTING = frozenset(
@@ -21,6 +25,7 @@ _COMPUTING = frozenset(
     sqrt sub subc szext tanh testp xor vadd vsub vabsdiff vmin vmax vshl vshr vmad vset vadd2 vsub2 vavrg2 vabsdiff2
     vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4 activemask nanosleep prefetch""".split()
 )
+_FLOAT_CONVERSION = re.compile(r"cvt(?:\.rn)?\.(b?f16|f32|f64)\.(b?f16|f32|f64)\s+[$%]0\s*,\s*[$%]1")
 _SPECIAL_REGISTER = re.compile(r"mov\.[usb]32\s+\S+\s*,\s*%+(laneid|lanemask_(?:lt|le|gt|ge|eq))")
 
 
@@ -43,6 +48,14 @@ def assembly(cx: Context, node: Node) -> None:
         if special := _SPECIAL_REGISTER.fullmatch(lines[0]):
             place = cx.place(outputs[0])
             memory.store(cx, place, converted(cx, _lane_register(cx, special[1]), place.type))
+            return
+        if (cast := _FLOAT_CONVERSION.fullmatch(lines[0])) and cast[1] != cast[2]:
+            value = cx.convert(cx.bitcast(cx.number(inputs[0]), SCALARS[cast[2]]), SCALARS[cast[1]])
+            place = cx.place(outputs[0])
+            memory.store(cx, place, cx.bitcast(value, place.type.scalar))
+            return
+        if lines[0].startswith("prefetch."):
+            cx.value(inputs[0])
             return
         if re.fullmatch(r"bar(rier)?\.sync\s+0", lines[0]):
             return cx.add(n.Barrier(cx.span))

@@ -39,6 +39,12 @@ __LW_CAS(unsigned)
 __LW_CAS(unsigned long long)
 __LW_CAS(unsigned short)
 
+// A load acquires and a store releases, whatever order is asked for.
+enum { __NV_ATOMIC_RELAXED, __NV_ATOMIC_CONSUME, __NV_ATOMIC_ACQUIRE, __NV_ATOMIC_RELEASE, __NV_ATOMIC_ACQ_REL, __NV_ATOMIC_SEQ_CST };
+enum { __NV_THREAD_SCOPE_THREAD, __NV_THREAD_SCOPE_BLOCK, __NV_THREAD_SCOPE_CLUSTER, __NV_THREAD_SCOPE_DEVICE, __NV_THREAD_SCOPE_SYSTEM };
+template <class T> __LW_DEVICE T __nv_atomic_load_n(T* address, int, int = 0) { return __lw_atomic<T>("load", address, T()); }
+template <class T> __LW_DEVICE void __nv_atomic_store_n(T* address, T value, int, int = 0) { __lw_atomic<T>("store", address, value); }
+
 __LW_DEVICE void __threadfence_block() { __lw_fence("block"); }
 __LW_DEVICE void __threadfence() { __lw_fence("device"); }
 __LW_DEVICE void __threadfence_system() { __lw_fence("system"); }
