@@ -37,7 +37,8 @@ auto bump = [&](auto by) { return v += (unsigned)by; };
 """
 _TAIL = """\
 u64 sum = 0;
-u64 parts[] = {(u64)a, (u64)b, u, v, (u64)c, h, (u64)l, w, flag, word.whole, p[0], q[1], own[2], other[3], (u64)item.wide};
+u64 parts[] = {(u64)a, (u64)b, u, v, (u64)c, h, (u64)l, w, flag, word.whole,
+               p[0], q[1], own[2], other[3], (u64)item.wide};
 for (u64 part : parts) sum = sum * 1000003 + part;
 for (Item& each : items) sum = sum * 31 + each.s + each.low + each.high + each.bytes[1] + item.low + item.high + item.s;
 out[i] = sum;

@@ -129,8 +129,10 @@ CASE(pointers) {
 }
 
 __device__ int sum_of(const int values[], int count) { auto at = values + 1; return count ? values[0] + at[count - 2] : 0; }
+struct Span { int *first, count; __device__ int* begin() { return first; } __device__ int* end() { return first + count; } };
 CASE(array_parameters) {
     int values[5] = {a, b, 3};
+    for (int& each : Span{values + 1, a & 3}) each += 2;
     const char word[] = "l\x41ne\n";
     return sum_of(values, 2 + (a & 3)) + word[b & 3] + "xyz"[a & 3] + sizeof word;
 }
@@ -230,11 +232,12 @@ __device__ int negated(int x) { return -x; }
 __device__ int doubled(int x) { return 2 * x; }
 template <class F> __device__ int applied(F f, int x) { return [&] { return f(x); }(); }
 __device__ constexpr int bits_of(int n) { int bits = 0; while (n) n /= 2, bits++; return bits; }
+__device__ int (*choice(bool first))(int) { return first ? negated : doubled; }
 CASE(templates) {
     Vector<short, 3> vector = {{(short)a, 2, (short)b}};
     constexpr int bits = bits_of(100);
     int (*chosen)(int) = a > b ? negated : &doubled;
-    return power<3>(a) + folded(a, b, 'c') + vector.ends() + through<negated>(b) + chosen(a) + applied(doubled, b) + bits + decltype(a)();
+    return power<3>(a) + folded(a, b, 'c') + vector.ends() + through<negated>(b) + chosen(a) + choice(b > 0)(a) + applied(doubled, b) + bits + decltype(a)();
 }
 
 struct Scaler {
@@ -263,6 +266,15 @@ CASE(constants) {
 }
 
 struct Mixed { unsigned char tag; short count; float weight; long long total; };
+struct __attribute__((packed)) Packed { int value; char tag; };
+CASE(packed_and_large) {
+    Packed packed[4] = {{a, 1}, {b, 2}};
+    int large[3000] = {0, a};
+    packed[b & 3].value += 9;
+    for (unsigned long long i = 0; i < (unsigned long long)(a + 100ll); i += 64) large[i]++;
+    return packed[a & 3].value + large[b & 1] + large[64];
+}
+
 CASE(shared_memory) {
     __shared__ Mixed mixed[32];
     __shared__ double raw[32];

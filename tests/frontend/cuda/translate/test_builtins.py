@@ -68,6 +68,7 @@ def test_an_unknown_value_is_checked_but_does_not_run(value, named):
         ("", "again: if (--*x) goto again;", "goto"),
         ("", "switch (*x) { case 0: do { case 1: ++*x; } while (*x < 5); }", "`case` inside"),
         ("", 'asm("st.global.u32 [%0], 1;" :: "l"(x));', "st.global"),
+        ("", "int big[1 << 26]; *x = big[*x];", "larger than a GPU's local memory"),
         ("", "**(int**)x = 1;", "read from global memory"),
         ("", "*x = (__int128)*x * 3 >> 70;", "__int128"),
     ],

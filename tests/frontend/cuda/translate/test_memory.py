@@ -67,6 +67,7 @@ __global__ void swap_halves(__half* x) {
     ((unsigned*)x)[threadIdx.x] = __byte_perm(*(unsigned*)&pair, 0, 0x1032);
 }
 __global__ void read_at(const float* x, int bytes, float* out) { *out = *(const float*)((const char*)x + bytes); }
+__global__ void quad_at(float* x, int at) { *(float4*)(x + at) = {1, 2, 3, 4}; }
 __global__ void either(float* a, float* b, bool second) { (second ? b : a)[threadIdx.x] = 1; }
 __global__ void rows(float* a, float* b, int at) { float* both[2] = {a, b}; *both[at] = 1; }
 __global__ void mixed_atomics(float* x) {
@@ -103,6 +104,13 @@ def test_an_address_must_be_aligned_and_inside(module, target):
     for offset, message in ((6, "not a multiple of 4"), (12, r"x\[3\]"), (-4, r"x\[-1\]")):
         with pytest.raises(lw.KernelError, match=message):
             module.read_at[1, 1](x, offset, out)
+
+
+def test_a_vector_must_be_aligned(module, target):
+    module.quad_at[1, 1](x := np.zeros(8, np.float32), 4)
+    np.testing.assert_array_equal(x, [0, 0, 0, 0, 1, 2, 3, 4])
+    with pytest.raises(lw.KernelError, match="not a multiple of 16"):
+        module.quad_at[1, 1](x, 2)
 
 
 def test_a_pointer_is_chosen_at_run_time(module, target):

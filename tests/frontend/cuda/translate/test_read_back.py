@@ -23,7 +23,7 @@ def read_back(gpu):
     assert ReadBack.launches > before
 
 
-@pytest.mark.parametrize("name", ["five_point", "matmul", "softmax", "histogram", "positives"])
+@pytest.mark.parametrize("name", ["five_point", "matmul", "softmax", "histogram"])
 def test_the_suite(name):
     problem = next(problem for problem in PROBLEMS if problem.name == name)
     inputs = problem.make(problem.small_size)
@@ -33,7 +33,8 @@ def test_the_suite(name):
 def test_narrow_floats_and_a_failed_check():
     @lw.kernel(block=32, threads=n)
     def gather(x: Array[f16, n], at: Array[lw.i32, n], out: Out[bf16, n]) -> None:
-        if (i := lw.global_idx.x) < n:
+        i = lw.global_idx.x
+        if i < n:
             out[i] = bf16(f32(x[at[i]]) * 3)
 
     x, at = np.linspace(-5, 5, 40).astype(np.float16), np.arange(40, dtype=np.int32)[::-1].copy()

@@ -17,7 +17,7 @@ from lanewise.frontend.cuda.translate import calls, contents, memory, statements
 from lanewise.frontend.cuda.translate.context import Context, PointerShape, Target
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.merging import kind_of
-from lanewise.frontend.cuda.translate.pointers import advanced, steps, stride_of
+from lanewise.frontend.cuda.translate.pointers import advanced, distance, steps, stride_of
 from lanewise.frontend.cuda.translate.tree import Node
 from lanewise.frontend.cuda.translate.values import EMPTY, Cell, Contents, Lvalue, Pointer, Result, Storage, size_of
 from lanewise.ir import nodes as n
@@ -234,6 +234,9 @@ def _counter(cx: Context, clauses: Clauses, loop: _Loop) -> Counter | None:
         wraps_at_zero = sign < 0 and (relation != ">" or cx.range_of(step) != (1, 1))
         if not is_positive or (is_unsigned and (wraps_at_zero or (start.type.is_signed and not cx.is_natural(start)))):
             continue
+        if sign > 0 and bound.type is u64 and not cx.is_natural(bound):
+            # No loop gets that far.
+            bound = cx.prim("min", bound, 1 << 62)
         if any(value.type is u64 and not cx.is_natural(value) for value in (start, bound)):
             continue
         stop = cx.prim("add", cx.convert(bound, i64), sign * ("=" in relation))
@@ -423,24 +426,39 @@ def _do(cx: Context, node: Node) -> None:
         _repeat(cx, node, clauses)
 
 
+def _elements(cx: Context, whole: Lvalue) -> tuple[Pointer, Operand, int]:
+    """The first element of a range, the number of its elements, and their size. Its iterators must be pointers."""
+    if whole.type.kind == "array":
+        return whole.pointer, Constant(i64, whole.type.length), whole.type.target.size
+    methods = whole.type.layout.methods if whole.type.kind == "record" else []
+    # Clang has made a body only for the overloads that are used.
+    used = {m.name: m for m in methods if m.definition and not m.arguments and m.result_type.kind == "pointer"}
+    if "begin" in used and "end" in used:
+        begin, end = (calls.inline(cx, used[name], whole, []) for name in ("begin", "end"))
+        if isinstance(begin, Pointer) and isinstance(end, Pointer):
+            size = used["begin"].result_type.target.size
+            return begin, distance(cx, end, begin, size), size
+    raise Unsupported(f"a range-based `for` over `{whole.type}`")
+
+
 def _range_for(cx: Context, node: Node) -> None:
     variable, source, body = node.children[-3:]
-    array = cx.place(source)
-    if len(node.children) != 3 or array.type.kind != "array" or variable.kind is not K.VAR_DECL:
-        raise Unsupported(f"a range-based `for` over `{array.type}`")
+    if len(node.children) != 3 or variable.kind is not K.VAR_DECL:
+        raise Unsupported("this kind of range-based `for`")
+    first, length, size = _elements(cx, cx.place(source))
     # The variable's initialiser reads an iterator that clang has declared.
     names = (part.referenced for part in variable.descendants() if part.kind is K.DECL_REF_EXPR)
     iterator = next(name for name in names if name is not None and name.name.startswith("__begin"))
     carried, before = cx.knowledge.carried.setdefault((cx.frame.path, node), {}), cx.variables
 
     def element() -> None:
-        calls.bind(cx, iterator, advanced(cx, array.pointer, index, array.type.target.size))
+        calls.bind(cx, iterator, advanced(cx, first, index, size))
         statements.declare(cx, variable)
         cx.execute(body)
 
     while True:
         marks, index = [(target, len(target.edges)) for target in cx.open_targets], Value(i64)
-        cx.ranges[index] = 0, max(1, array.type.length - 1)
+        cx.ranges[index] = 0, max(1, cx.range_of(length)[1] - 1)
         loop = _Loop(cx, carried)
         with loop.body():
             cx.adopt([index])
@@ -450,7 +468,7 @@ def _range_for(cx: Context, node: Node) -> None:
         cx.variables = before
         for target, count in marks:
             del target.edges[count:]
-    loop.close_for(index, Constant(i64, 0), Constant(i64, array.type.length), Constant(i64, 1))
+    loop.close_for(index, Constant(i64, 0), length, Constant(i64, 1))
     cx.variables = loop.after_for()
 
 

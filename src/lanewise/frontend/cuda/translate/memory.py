@@ -27,7 +27,7 @@ from lanewise.logic.poly import Poly
 
 _MAX_SELECTED_BYTES = 1024
 """An object up to this size that holds pointers stays in SSA values, and an index selects among its parts."""
-_MAX_SHARED_BYTES = 227 * 1024
+_MAX_BYTES = {"shared": 227 * 1024, "local": 512 * 1024}
 
 
 def temporary(cx: Context, declared: CType, name: str = "", role: str = "") -> Lvalue:
@@ -58,10 +58,12 @@ def buffer_of(cx: Context, storage: Storage) -> Buffer:
     assert storage.space in ("global", "shared", "local")
     while storage.space == "global" and any(b.name == name and b.space == "global" for b in cx.buffers.values()):
         name += "'"
+    if cx.running and (storage.size or 0) > _MAX_BYTES.get(storage.space, SIZE_LIMIT):
+        raise Unsupported(f"`{name}`, which is larger than a GPU's {storage.space} memory", storage.span)
     if storage.size is not None:
         length = Poly.of(max(storage.size // unit.size, storage.space != "global"))
     elif storage.space == "shared":
-        length = Poly.of(_MAX_SHARED_BYTES // unit.size)
+        length = Poly.of(_MAX_BYTES["shared"] // unit.size)
     elif cx.running:
         length, cx.sizes[f"len({name})"] = Poly.of(f"len({name})"), Value(i64, f"len({name})")
         least = cx.launch.least_bytes.get(storage.name, 0) // unit.size
@@ -80,7 +82,9 @@ def _revise(cx: Context, storage: Storage) -> None:
 
 def _choose_unit(cx: Context, storage: Storage, pointer: Pointer, leaves: Sequence[Leaf], atomic: bool) -> Scalar:
     narrowest = min((leaf.scalar for leaf in leaves), key=lambda scalar: scalar.size)
-    size = math.gcd(narrowest.size, pointer.offset, *(leaf.offset for leaf in leaves))
+    # An odd step is that of a packed struct. After any other that is too small, the address is taken to be aligned.
+    odd_steps = (step for step, _ in pointer.terms if step.bit_count() > 1)
+    size = math.gcd(narrowest.size, pointer.offset, *odd_steps, *(leaf.offset for leaf in leaves))
     unit = storage.unit
     if unit is None or size < unit.size:
         declared = sorted(
@@ -119,11 +123,12 @@ class Access:
         self.unit = unit = _choose_unit(cx, storage, pointer, leaves, atomic)
         self.buffer = buffer = buffer_of(cx, storage)
         self.offsets = [at for leaf in leaves for at in range(leaf.offset, leaf.offset + leaf.scalar.size, unit.size)]
-        self.index, self.guard = steps(cx, pointer, unit.size), TRUE
+        self.index = steps(cx, pointer, unit.size)
+        self.guard: Operand = TRUE
         if not cx.running and storage.size is None:
             return
         extent = buffer.shape[0]
-        length = cx.sizes[extent.name] if extent.name else Constant(i64, (storage.size or 0) // unit.size)
+        length: Operand = cx.sizes[extent.name] if extent.name else Constant(i64, (storage.size or 0) // unit.size)
         if cx.running and cx.launch.small_arrays and (narrow := cx.in_32_bits(self.index)) is not None:
             self.index, length = narrow, cx.convert(length, i32)
         self.guard = self._checked(length, verb)
@@ -284,6 +289,7 @@ def load(cx: Context, place: Lvalue) -> Rvalue:
         return None if wanted.kind == "void" else place.pointer
     if (member := place.bit_field) is not None and member.bits is not None:
         return _bit_field(cx, _word(cx, place, member), *member.bits, wanted.scalar)
+    _check_alignment(cx, place, "reads")
     found = load_cells(cx, place.pointer, wanted.size, wanted.leaves, place.is_volatile)
     return found if wanted.kind == "record" else contents.extract(cx, found.cells, 0, wanted)
 
@@ -295,8 +301,20 @@ def store(cx: Context, place: Lvalue, value: Rvalue) -> Lvalue:
         stored = with_bit_field(cx, _word(cx, place, member), member, value)
         size, leaves = member.word.size, (Leaf(0, member.word),)
         value = _bit_field(cx, stored, *member.bits, place.type.scalar)
+    _check_alignment(cx, place, "writes")
     store_cells(cx, place.pointer, size, leaves, stored, place.is_volatile)
     return replace(place, known=value)
+
+
+def _check_alignment(cx: Context, place: Lvalue, verb: str) -> None:
+    """A GPU moves a `float4` with one instruction, which faults unless the address is a multiple of its size."""
+    pointer, size = place.pointer, place.type.size
+    if not cx.running or place.type.kind != "record" or not stride_of([pointer], 0) % (size or 1):
+        return
+    is_vector = size == place.type.alignment > max((scalar.size for scalar in place.type.scalars), default=size)
+    if is_vector and pointer.targets and all(target.space in ("global", "shared") for target in pointer.targets):
+        message = (f"{verb} a `{place.type}` at an address that is not a multiple of {size}",)
+        cx.check("out-of-bounds", [cx.prim("eq", cx.prim("mod", steps(cx, pointer, 1), size), 0)], message)
 
 
 def _word(cx: Context, place: Lvalue, member: Member) -> Operand:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from lanewise.frontend.cuda.translate import contents
+from lanewise.frontend.cuda.translate.contents import Cells
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.pointers import steps, stride_of
 from lanewise.frontend.cuda.translate.values import EMPTY, NULL, Cell, Contents, Pointer, Rvalue, size_of
@@ -44,9 +45,7 @@ class Merger:
                 self._place(merged, sides, offset, cell, name)
         return Contents(merged)
 
-    def _place(
-        self, merged: dict[int, Cell], sides: Sequence[contents.Cells], offset: int, cell: Cell, name: str
-    ) -> None:
+    def _place(self, merged: dict[int, Cell], sides: Sequence[Cells], offset: int, cell: Cell, name: str) -> None:
         covered = range(offset, offset + size_of(cell))
         others = contents.overlapping(merged, offset, len(covered))
         old = {byte for at in others for byte in range(at, at + size_of(merged[at]))}
@@ -57,7 +56,7 @@ class Merger:
         else:
             merged.update((at, self.cell(sides, at, u8, name)) for at in covered if at not in old)
 
-    def cell(self, sides: Sequence[contents.Cells], offset: int, kind: Scalar | None, name: str) -> Cell:
+    def cell(self, sides: Sequence[Cells], offset: int, kind: Scalar | None, name: str) -> Cell:
         if kind is None:
             pointers = []
             for path, side in enumerate(sides):

@@ -11,9 +11,10 @@ from clang.cindex import CursorKind
 from lanewise.frontend.cuda.translate import calls, contents, memory
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.interface import Unsupported
-from lanewise.frontend.cuda.translate.tree import MAX_LEAVES, CType, Member, Node
-from lanewise.frontend.cuda.translate.values import Cell, Contents, Lvalue, Rvalue
-from lanewise.ir.values import Constant, Value
+from lanewise.frontend.cuda.translate.tree import MAX_LEAVES, CType, Leaf, Member, Node
+from lanewise.frontend.cuda.translate.values import Cell, Contents, Lvalue, Pointer, Rvalue
+from lanewise.ir.types import u64
+from lanewise.ir.values import Constant, Value, constant
 
 K = CursorKind
 
@@ -32,8 +33,17 @@ def initialize(cx: Context, place: Lvalue, node: Node) -> None:
     if constructor is not None and constructor.parent is place.type.innermost.layout.declaration:
         with cx.at(inner):
             construct(cx, place, constructor, inner.arguments)
+    elif isinstance(value := _value_for(cx, place.type, node), Contents):
+        # A new object is already zero, so `= {}` costs nothing however large it is.
+        cells = {at: cell for at, cell in value.cells.items() if not _is_zero(cell)}
+        leaves = [Leaf(at, u64 if isinstance(cell, Pointer) else cell.type) for at, cell in cells.items()]
+        memory.store_cells(cx, place.pointer, place.type.size, leaves, Contents(cells))
     else:
-        memory.store(cx, place, _value_for(cx, place.type, node))
+        memory.store(cx, place, value)
+
+
+def _is_zero(cell: Cell) -> bool:
+    return isinstance(cell, Constant) and cell == constant(cell.type, 0)
 
 
 def _value_for(cx: Context, wanted: CType, node: Node) -> Rvalue:
@@ -49,7 +59,7 @@ def _value_for(cx: Context, wanted: CType, node: Node) -> Rvalue:
 def _parts(whole: CType) -> Iterator[Member]:
     if whole.kind == "record":
         return iter(whole.layout.members)
-    if whole.length > MAX_LEAVES:
+    if whole.length > MAX_LEAVES and _needs_construction(whole):
         raise Unsupported(f"an initialiser of an object as large as `{whole}`")
     return (Member(at * whole.target.size, whole.target) for at in range(whole.length))
 
@@ -103,7 +113,7 @@ def _fill(cx: Context, cells: dict[int, Cell], offset: int, whole: CType, items:
             contents.write(
                 cx, cells, offset + part.offset, part.word.size, memory.with_bit_field(cx, word, part, value)
             )
-        elif value is not None and part.type.leaves:
+        elif value is not None and part.type.scalars:
             contents.write(cx, cells, offset + part.offset, part.type.size, value)
         if is_union:
             return

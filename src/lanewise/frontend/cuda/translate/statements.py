@@ -57,7 +57,8 @@ def declare(cx: Context, node: Node) -> None:
         elif initializer is not None:
             before = set(cx.variables)
             cx.initialize(place, initializer)
-            cx.forget_all_but(before)
+            if not declared.has_addresses:
+                cx.forget_all_but(before)
     held = cx.variables.get(place.pointer.targets[0].key)
     if declared.kind == "scalar" and isinstance(held, Contents) and isinstance(value := held.cells.get(0), Value):
         value.name = value.name or ("" if cx.frame.is_library else node.name)

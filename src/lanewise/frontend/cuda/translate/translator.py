@@ -26,7 +26,7 @@ from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
 from lanewise.logic import ranges
 
 K = CursorKind
-MAX_STEPS = 400_000
+MAX_STEPS = 200_000
 """Nodes that one attempt may visit."""
 _MAX_SPECULATED = 12
 _NAMES = {
@@ -46,7 +46,9 @@ def _call(cx: Context, node: Node, as_place: bool) -> Result:
     if callee is None and len(given) == len(node.operands) == 1:
         # A copy that may be elided.
         return cx.value(given[0])
-    if callee is None or callee.kind not in FUNCTIONS:
+    # In `f(x)(y)`, libclang takes `f` for the callee of both calls.
+    is_result = callee and not callee.name.startswith("operator") and node.operands[0].bare.kind is K.CALL_EXPR
+    if callee is None or is_result or callee.kind not in FUNCTIONS:
         if callee is not None and callee.kind is K.DESTRUCTOR:
             raise Unsupported("a call of a destructor")
         return _indirect_call(cx, node)

@@ -171,7 +171,7 @@ class Node:
 
     @property
     def is_explicit_cast(self) -> bool:
-        return self.kind.name.endswith("_CAST_EXPR")
+        return str(self.kind.name).endswith("_CAST_EXPR")
 
     def has(self, attribute: CursorKind) -> bool:
         return any(child.kind is attribute for child in self.children)
@@ -234,6 +234,10 @@ class CType:
         if self.kind in ("void", "function"):
             return 1
         return 8 if self.is_address else max(0, int(self.clang.get_size()))
+
+    @cached_property
+    def alignment(self) -> int:
+        return int(self.clang.get_align())
 
     @cached_property
     def is_const(self) -> bool:
