@@ -63,6 +63,10 @@ CORRECT = {
     "a mask from a ballot": "unsigned m = __ballot_sync(~0u, i < n); if (i < n) x[i] = __shfl_sync(m, x[i], 0);",
     "a butterfly is uniform": SUM.format("xor") + " if (v > 0) v = __shfl_sync(~0u, v, 3); x[i] = v;",
     "every lane stores a butterfly's sum": SUM.format("xor") + " s[t / 32] = v; __syncthreads(); x[i] = s[0];",
+    "an atomic from a compare-and-swap": "int* p = (int*)x; int old = *p, seen;"
+    "do { seen = old; old = atomicCAS(p, seen, seen * 3 + t); } while (old != seen);",
+    "a test before an atomic": "int* p = (int*)x; if (t > *p) atomicMax(p, t);",
+    "columns at an unknown stride": "for (int j = 0; j < n; j++) x[j * n + i] = x[j * n + i] + 1;",
     "a warp's sync": "s[t] = x[i]; __syncwarp(); x[i] = s[t ^ 1];",
     "rows at an unknown stride": "x[blockIdx.x * n + t] = t;",
     "any index of a pointer": "x[i + 1000000] = 0;",
@@ -104,6 +108,12 @@ def test_an_unknown_block_gives_no_error():
     assert findings(FAULTS["past a shared array"][1]) == {"warning unknown-launch": False}
     assert findings(FAULTS["a missing barrier"][1]) == {"warning unknown-launch": False, "warning possible-race": True}
     assert findings("x[blockIdx.x * 64 + t] = t;") == {"warning unknown-launch": False}
+
+
+def test_the_hosts_tests_of_an_argument_count():
+    body = FAULTS["a returned lane's value"][1] + "\n} void run(float* x, int n) { TEST; k<<<n, 64>>>(x, n);"
+    assert findings(body.replace("TEST", "assert(n % 32 == 0)")) == {}
+    assert findings(body.replace("TEST", "assert(n % 16 == 0)")) == {"warning divergent-collective": True}
 
 
 def test_a_comment_before_a_kernel_allows_only_its_code():

@@ -22,6 +22,7 @@ from lanewise.checks.cuda.launch import BLOCK_SIZES
 from lanewise.checks.cuda.wording import word
 from lanewise.checks.deadlock import find_unsafe_waits
 from lanewise.checks.races.finder import find_races
+from lanewise.checks.races.peers import fresh_copies
 from lanewise.checks.safety import concluded
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
@@ -41,7 +42,7 @@ from lanewise.logic.formulas import Formula
 from lanewise.logic.model import Model
 from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
-from lanewise.logic.terms import Leaves, Term, number
+from lanewise.logic.terms import Atom, Leaves, Term, number
 
 _MAX_POINTS = 8
 
@@ -219,17 +220,20 @@ class _Grader:
         if self.is_block_unknown and max(*a.thread.thread, *b.thread.thread) > 1:
             return True
         unknown = {*self.launch.arguments, *(self.sizes - self.extents)}
-        pairs = product(self.indices_of(a), self.indices_of(b))
+        pairs = product(
+            self.indices_of(a, {}),
+            self.indices_of(b, fresh_copies(self.run.counters.values() if race.different_iterations else ())),
+        )
         return all(any(not unknown.isdisjoint((x - y).leaves) for x, y in zip(*pair, strict=True)) for pair in pairs)
 
-    def indices_of(self, access: f.RacingAccess) -> Iterator[list[Term]]:
+    def indices_of(self, access: f.RacingAccess, counters: dict[Atom, Term]) -> Iterator[list[Term]]:
         """Its indices in its thread, for each time that the run came to it."""
         given = zip(
             (*self.launch.thread, *self.launch.block),
             (*(*access.thread.thread, 0, 0)[:3], *access.thread.block, 0, 0),
             strict=False,
         )
-        thread = Substitution({axis.atom: number(value) for axis, value in given if axis.atoms})
+        thread = Substitution(counters | {axis.atom: number(value) for axis, value in given if axis.atoms})
         points = (point for point in self.run.points if isinstance(point, SymbolicAccess) and point.op is access.op)
         return ([*map(thread.term, point.indices)] for point in islice(points, _MAX_POINTS))
 

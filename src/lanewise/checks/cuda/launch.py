@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
@@ -19,7 +19,7 @@ GRID_SIZES = tuple(f"gridDim.{axis}" for axis in "xyz")
 BLOCK_SIZES = tuple(f"blockDim.{axis}" for axis in "xyz")
 _MAX_THREADS = 1 << 31
 """Along one axis. Beyond it, the usual `int` index of a thread overflows, and almost nothing could be proved."""
-_LARGEST_BLOCKS: dict[int, tuple[int, ...]] = {0: (), 1: (MAX_BLOCK_THREADS,), 2: (32, 32), 3: (16, 8, 8)}
+_LARGEST_BLOCKS: dict[int, tuple[int, ...]] = {0: (), 1: (MAX_BLOCK_THREADS,), 2: (32, 32), 3: (32, 8, 4)}
 
 
 def axes_read(kernel: Kernel, *kinds: str) -> set[int]:
@@ -88,6 +88,26 @@ def with_any_block(kernel: Kernel, named_axes: frozenset[int]) -> Kernel:
         scalars=tuple(value for value in kernel.scalars if value not in given),
         body=n.Region((*head.ops, *body.ops), body.exit),
     )
+
+
+def with_promises(kernel: Kernel, promises: Iterable[tuple[str, str, int]]) -> Kernel:
+    """All threads return at once unless each scalar of this name is `ge`, `le` or a `multiple` of this number."""
+    scalars, head = {value.name: value for value in kernel.scalars if value.type.is_integer}, Builder(kernel.span)
+    for name, relation, number in promises:
+        if (
+            (value := scalars.get(name)) is not None
+            and value.type.bits >= 32
+            and value.type.lowest <= number <= value.type.highest
+        ):
+            is_multiple = relation == "multiple"
+            holds = (
+                head.prim("eq", head.prim("mod", value, number), 0)
+                if is_multiple
+                else head.prim(relation, value, number)
+            )
+            sides = n.Region((), n.Yield(kernel.span)), n.Region((), n.Return(kernel.span))
+            head.add(n.If(kernel.span, (), holds, *sides))
+    return replace(kernel, body=n.Region((*head.ops, *kernel.body.ops), kernel.body.exit))
 
 
 def _between(name: str, least: int, most: int) -> list[Constraint]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lanewise.definitions.cuda.compilation import Untranslatable, allowances_for, compilation_at
+from lanewise.definitions.cuda.compilation import CudaCompilation, Untranslatable, allowances_for, compilation_at
 from lanewise.definitions.cuda.outcomes import Outcome, Request, unchecked
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
@@ -104,13 +104,21 @@ def check_unit(source: Source, unit: Unit) -> Outcome:
                 outcome = unchecked(kernel.name, kernel.span, failure.reason, failure.span, failure.help)
             else:
                 _, errors, report = compilation.findings()
-                found = [_with_launch(each, unit) for each in (*errors, *report.warnings)]
+                found = [_with_launch(each, unit) for each in (*errors, *_possible(report.warnings, compilation, site))]
                 found += [_checked(unit, compilation.kernel), *([] if site.block else [_unknown_launch(unit)])]
                 outcome = Outcome(kernel.span, found, report.unproved, report.counts, bool(site.block), is_checked=True)
     except InternalError as error:
         return unchecked(kernel.name, kernel.span, error.message, help="this is a fault in lanewise: please report it")
     is_allowed = allowances_for(source, kernel)
     return outcome._replace(diagnostics=[each for each in outcome.diagnostics if not is_allowed(each)])
+
+
+def _possible(warnings: list[Diagnostic], compilation: CudaCompilation, site: LaunchSite) -> list[Diagnostic]:
+    """Those that the host's tests of the arguments allow. No witness is certain under them, so they come second."""
+    if not warnings or not site.promises:
+        return warnings
+    places = {found.span for found in warnings}
+    return [found for found in compilation.assuming(site.promises).findings()[2].warnings if found.span in places]
 
 
 def _shape(extents: Sequence[object]) -> str:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from lanewise.checks.cuda.launch import assumed_grid, with_any_block, with_grid
+from lanewise.checks.cuda.idioms import with_atomic_first_reads
+from lanewise.checks.cuda.launch import assumed_grid, with_any_block, with_grid, with_promises
 from lanewise.definitions.cuda.allowances import Allowances, allowances_of
 from lanewise.definitions.driver.compilation import Compilation
 from lanewise.definitions.driver.report import Report
@@ -31,6 +33,7 @@ class Untranslatable(Exception):
 
 class CudaCompilation(Compilation):
     def __init__(self, kernel: Kernel, volatile: frozenset[Span], allowances: Allowances) -> None:
+        kernel = with_atomic_first_reads(kernel)
         super().__init__(replace(kernel, settings=replace(kernel.settings, returns_leave=True)))
         self._volatile, self._allowances = volatile, allowances
 
@@ -50,6 +53,9 @@ class CudaCompilation(Compilation):
             for level in ("error", "warning", "note")
         )
         return verdict.kernel, errors, Report(warnings, notes, verdict.counts)
+
+    def assuming(self, promises: Iterable[tuple[str, str, int]]) -> CudaCompilation:
+        return CudaCompilation(with_promises(self.kernel, promises), self._volatile, self._allowances)
 
     def _check(self) -> tuple[Kernel, Report]:
         checked, errors, report = self.findings()
@@ -83,6 +89,7 @@ def allowances_for(source: Source, kernel: KernelDefinition) -> Allowances:
 def compilation_at(source: Source, kernel: KernelDefinition, site: LaunchSite) -> CudaCompilation:
     """For checking only. Raises `Untranslatable`."""
     translation = translated(source, kernel, Launch(site.block, site.grid, dict(site.constants), site.shared_bytes))
-    typed = translation.kernel if site.block else with_any_block(translation.kernel, translation.thread_axes)
+    open_axes = translation.thread_axes.difference(site.flat_axes)
+    typed = translation.kernel if site.block else with_any_block(translation.kernel, open_axes)
     typed = with_grid(typed, assumed_grid(typed, site.grid))
     return CudaCompilation(typed, translation.volatile, allowances_for(source, kernel))

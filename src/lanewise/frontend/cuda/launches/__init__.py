@@ -17,7 +17,7 @@ from lanewise.frontend.cuda.launches.host_tree import HostTrees, kind_of, number
 from lanewise.frontend.cuda.launches.interpreter import Interpreter, Reached
 from lanewise.frontend.cuda.launches.kernels import KernelDefinition, declarations, defined_kernel, is_kernel
 from lanewise.frontend.cuda.launches.recovery import with_recovered_launches
-from lanewise.frontend.cuda.launches.values import Function, HostValue, Record, item_of
+from lanewise.frontend.cuda.launches.values import Function, HostPath, HostValue, Record, Term, item_of
 from lanewise.frontend.cuda.libclang import cindex
 from lanewise.frontend.cuda.parsing import Options, Source, parse
 from lanewise.ir.kernel import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, Dim3
@@ -38,6 +38,10 @@ class LaunchSite:
     shared_bytes: int | None = None
     constants: tuple[tuple[str, int], ...] = ()
     """The integer arguments that are known, by their parameters' names."""
+    promises: tuple[tuple[str, str, int], ...] = ()
+    """What the host's tests show of the others: that one is `ge`, `le` or a `multiple` of a number."""
+    flat_axes: tuple[int, ...] = ()
+    """Those along which an unknown block is known to have one thread."""
 
 
 Kernels: TypeAlias = dict[KernelDefinition, list[LaunchSite]]
@@ -127,7 +131,19 @@ def _site(source: Source, kernel: KernelDefinition, reached: Reached) -> list[La
     numbers = (pair for each, value in parameters if each.spelling for pair in _integers(each, each.spelling, value))
     known = (x, y, z) if x and y and z else None
     size = shared if isinstance(shared, int) else None
-    return [LaunchSite(source.span(reached.call), known, blocks, size, tuple(numbers))]
+    named = zip((each.spelling for each in kernel.cursor.get_arguments()), arguments, strict=False)
+    promises = tuple((name, *fact) for name, value in named for fact in _facts(value, reached.path))
+    flat = () if known else tuple(axis for axis, extent in enumerate((x, y, z)) if extent == 1)
+    return [LaunchSite(source.span(reached.call), known, blocks, size, tuple(numbers), promises, flat)]
+
+
+def _facts(value: HostValue, path: HostPath) -> Iterator[tuple[str, int]]:
+    if isinstance(value, Term):
+        limits = zip(("ge", "le"), path.bounds_of(value), strict=True)
+        yield from ((relation, int(limit)) for relation, limit in limits if math.isfinite(limit))
+        for term, bounds in path.bounds.items():
+            if (term.head, term.args[:1], bounds) == ("%", (value,), (0, 0)) and isinstance(unit := term.args[1], int):
+                yield "multiple", abs(unit)
 
 
 def _integers(parameter: Cursor, name: str, value: HostValue) -> Iterator[tuple[str, int]]:
@@ -142,7 +158,8 @@ def _distinct(sites: Iterable[LaunchSite]) -> list[LaunchSite]:
     """Each launch once. Many with one block become one, which keeps what they agree on."""
     by_block: dict[Dim3 | None, dict[LaunchSite, LaunchSite]] = defaultdict(dict)
     for site in sites:
-        by_block[site.block].setdefault(replace(site, span=None), site)
+        alike, key = by_block[site.block], replace(site, span=None, promises=())
+        alike[key] = _common([alike[key], site]) if key in alike else site
     # As in `min(n, 256)`, the same call may have a known block on one path and an unknown one on another.
     known = {site.span for block, alike in by_block.items() if block for site in alike.values()}
     by_block[None] = {key: site for key, site in by_block[None].items() if site.span not in known}
@@ -159,4 +176,7 @@ def _common(sites: Sequence[LaunchSite]) -> LaunchSite:
 
     x, y, z = (agreed(site.grid[axis] for site in sites) for axis in range(3))
     constants = tuple(pair for pair in sites[0].constants if all(pair in site.constants for site in sites))
-    return LaunchSite(sites[0].span, sites[0].block, (x, y, z), agreed(site.shared_bytes for site in sites), constants)
+    promises = tuple(each for each in sites[0].promises if all(each in site.promises for site in sites))
+    flat = tuple(axis for axis in sites[0].flat_axes if all(axis in site.flat_axes for site in sites))
+    shared_bytes = agreed(site.shared_bytes for site in sites)
+    return LaunchSite(sites[0].span, sites[0].block, (x, y, z), shared_bytes, constants, promises, flat)

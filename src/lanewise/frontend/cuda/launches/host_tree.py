@@ -87,7 +87,7 @@ class HostFunction:
 
 
 def kind_of(cursor: Cursor) -> str:
-    return _KINDS.get(cursor._kind_id, "")
+    return str(_KINDS.get(cursor._kind_id, ""))
 
 
 def number_type(type_: Type) -> tuple[str, int] | None:
@@ -373,6 +373,8 @@ class HostTrees:
         if name == "cudaGraphAddKernelNode" and arguments and arguments[-1].kind == "forget":
             names = "func", "gridDim", "blockDim", "sharedMemBytes"
             return Node("launch", [Node("member", arguments[-1].parts, each) for each in names], cursor)
+        if name == "__lw_assert":
+            return Node("if", [arguments[0], Node("block"), Node("stop")])
         if name == "operator%" and len(arguments) == 2:
             # See `recovery`. Its second operand holds the grid and the block.
             return (

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from lanewise.frontend.cuda.launches.host_tree import HostFunction, HostTrees, Node, kind_of
 from lanewise.frontend.cuda.launches.values import (
     Function,
+    HostPath,
     HostValue,
-    Path,
     Record,
     applied,
     converted,
@@ -42,7 +42,7 @@ _STEPS = 60_000
 """For each function that is started from."""
 _HELPER_STEPS = 1_500
 
-_Outcomes: TypeAlias = list[tuple[Path, HostValue]]
+_Outcomes: TypeAlias = list[tuple[HostPath, HostValue]]
 
 
 class Reached(NamedTuple):
@@ -50,6 +50,7 @@ class Reached(NamedTuple):
 
     call: Cursor
     values: tuple[HostValue, ...]
+    path: HostPath
 
 
 class _OutOfSteps(Exception):
@@ -59,7 +60,7 @@ class _OutOfSteps(Exception):
 class _Frame:
     def __init__(self, function: HostFunction | None, deciding: frozenset[int]) -> None:
         self.function, self.deciding = function, deciding
-        self.jumps: dict[str, list[Path]] = defaultdict(list)
+        self.jumps: dict[str, list[HostPath]] = defaultdict(list)
         self.returned: _Outcomes = []
 
 
@@ -94,7 +95,7 @@ class Interpreter:
     def start(self, function: HostFunction) -> None:
         self._steps, self._frames = _STEPS, []
         try:
-            self.enter(function, Path({}, {}), [fresh() for _ in function.parameters])
+            self.enter(function, HostPath({}, {}), [fresh() for _ in function.parameters])
         except _OutOfSteps:
             self._done.clear()
 
@@ -125,27 +126,27 @@ class Interpreter:
         self._deciding[function] = found
         return found
 
-    def enter(self, function: HostFunction, path: Path, values: Sequence[HostValue]) -> _Outcomes:
+    def enter(self, function: HostFunction, path: HostPath, values: Sequence[HostValue]) -> _Outcomes:
         """The paths that leave `function`, still with its variables, and what each returns."""
         given = dict(zip(function.parameters, values, strict=False))
         variables = {**path.variables, **given} if function.is_lambda else given
         deciding = self._deciding.get(function)
         self._frames.append(frame := _Frame(function, function.body.mentioned if deciding is None else deciding))
-        ends = self.statement(function.body, [Path(variables, path.bounds)])
+        ends = self.statement(function.body, [HostPath(variables, path.bounds)])
         self._frames.pop()
         return [*frame.returned, *((end, fresh()) for end in ends)]
 
-    def merged(self, paths: Iterable[Path]) -> list[Path]:
+    def merged(self, paths: Iterable[HostPath]) -> list[HostPath]:
         if len(paths := [path.without_stale_bounds() for path in paths]) < 2:
             return paths
-        groups: dict[Hashable, list[Path]] = defaultdict(list)
+        groups: dict[Hashable, list[HostPath]] = defaultdict(list)
         deciding = self._frames[-1].deciding
         for path in paths:
             known = ((each, known_part(path.variables.get(each))) for each in deciding)
             groups[frozenset(pair for pair in known if pair[1] is not None)].append(path)
         return [joined(paths)] if len(groups) > _MAX_PATHS else [joined(group) for group in groups.values()]
 
-    def statement(self, node: Node, paths: list[Path]) -> list[Path]:
+    def statement(self, node: Node, paths: list[HostPath]) -> list[HostPath]:
         """The paths that go on from its end."""
         frame = self._frames[-1]
         match node.kind:
@@ -176,7 +177,7 @@ class Interpreter:
                 return self.merged(after for path in paths for after, _ in self.value(node, path))
         return []
 
-    def split(self, test: Node, paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
+    def split(self, test: Node, paths: Iterable[HostPath]) -> tuple[list[HostPath], list[HostPath]]:
         outcomes = [outcome for path in paths for outcome in self.value(test, path)]
         taken, others = (
             self.merged(filter(None, (path.assume(value, truth) for path, value in outcomes)))
@@ -184,7 +185,7 @@ class Interpreter:
         )
         return taken, others
 
-    def switch(self, node: Node, paths: list[Path]) -> list[Path]:
+    def switch(self, node: Node, paths: list[HostPath]) -> list[HostPath]:
         outcomes = [outcome for path in paths for outcome in self.value(node.parts[0], path)]
         steps: list[Node] = []
         for step in node.parts[-1].parts if node.parts[-1].kind == "block" else node.parts[1:]:
@@ -208,11 +209,11 @@ class Interpreter:
                 paths += rest
         return paths if "default" in labels else paths + rest
 
-    def loop(self, node: Node, paths: list[Path]) -> list[Path]:
-        frame, ends = self._frames[-1], list[Path]()
+    def loop(self, node: Node, paths: list[HostPath]) -> list[HostPath]:
+        frame, ends = self._frames[-1], list[HostPath]()
         outer = frame.jumps.pop("continue", [])
 
-        def body(inner: Node, entering: list[Path]) -> list[Path]:
+        def body(inner: Node, entering: list[HostPath]) -> list[HostPath]:
             return self.merged([*self.statement(inner, entering), *frame.jumps.pop("continue", [])])
 
         if node.kind == "each":
@@ -237,8 +238,8 @@ class Interpreter:
         frame.jumps["continue"] = outer
         return ends
 
-    def values(self, nodes: Sequence[Node], path: Path) -> list[tuple[Path, tuple[HostValue, ...]]]:
-        found: list[tuple[Path, tuple[HostValue, ...]]] = [(path, ())]
+    def values(self, nodes: Sequence[Node], path: HostPath) -> list[tuple[HostPath, tuple[HostValue, ...]]]:
+        found: list[tuple[HostPath, tuple[HostValue, ...]]] = [(path, ())]
         for node in nodes:
             found = [(after, (*held, value)) for before, held in found for after, value in self.value(node, before)]
             if len(found) > _MAX_PATHS:
@@ -247,7 +248,7 @@ class Interpreter:
                 found = [(joined([each for each, _ in found]), agreed)]
         return found
 
-    def value(self, node: Node, path: Path) -> _Outcomes:
+    def value(self, node: Node, path: HostPath) -> _Outcomes:
         self._steps -= 1
         if self._steps < 0:
             raise _OutOfSteps
@@ -293,7 +294,7 @@ class Interpreter:
                 return [(after, fresh()) for after in self.statement(node, [path])]
         return [each for after, held in self.values(node.parts, path) for each in self.operation(node, after, held)]
 
-    def operation(self, node: Node, path: Path, values: tuple[HostValue, ...]) -> _Outcomes:
+    def operation(self, node: Node, path: HostPath, values: tuple[HostValue, ...]) -> _Outcomes:
         result: HostValue
         match node.kind, values:
             case "reference", (result,):
@@ -321,19 +322,19 @@ class Interpreter:
             case "forget", _:
                 path = self.stored(node.parts[0], path, result := fresh())
             case "launch", _ if node not in self._settled:
-                self.reached.setdefault(node, []).append(Reached(node.detail, tuple(map(path.resolved, values))))
+                self.reached.setdefault(node, []).append(Reached(node.detail, tuple(map(path.resolved, values)), path))
                 result = fresh()
             case _:
                 result = fresh()
         return [(path, result)]
 
-    def read(self, variable: int, path: Path) -> HostValue:
+    def read(self, variable: int, path: HostPath) -> HostValue:
         value = fresh() if variable in self.trees.escaped else path.variables.get(variable, fresh())
         for field in self.trees.escaped_fields.get(variable, ()):
             value = value.with_item(field, fresh()) if isinstance(value, Record) else fresh()
         return value
 
-    def stored(self, place: Node, path: Path, value: HostValue) -> Path:
+    def stored(self, place: Node, path: HostPath, value: HostValue) -> HostPath:
         while place.kind != "variable":
             # An index with effects has had them already, so it is not run again.
             plain = [] if place.assigned else self.values(place.parts, path)
@@ -343,14 +344,14 @@ class Interpreter:
             place, value = place.parts[0], known.with_item(key, value) if isinstance(key, str | int) else fresh()
         return path.assign(place.detail, value)
 
-    def run_lambda(self, node: Node, path: Path) -> None:
+    def run_lambda(self, node: Node, path: HostPath) -> None:
         """A lambda that is handed to a function that is not followed is taken to be called there."""
         if node.kind == "lambda" and len(self._frames) < _MAX_DEPTH:
             self._frames.append(_Frame(self._frames[-1].function, self._frames[-1].deciding))
             self.statement(node.detail, [path])
             self._frames.pop()
 
-    def call(self, node: Node, path: Path) -> _Outcomes:
+    def call(self, node: Node, path: HostPath) -> _Outcomes:
         function = self.trees.function(node.detail) if self._may_matter(node) or self.is_followed(node.detail) else None
         if len(self._frames) >= _MAX_DEPTH or any(frame.function is function for frame in self._frames):
             function = None
@@ -374,7 +375,7 @@ class Interpreter:
             outcomes.append((before, fresh()))
         return outcomes
 
-    def helper(self, function: HostFunction, path: Path, values: Sequence[HostValue]) -> _Outcomes | None:
+    def helper(self, function: HostFunction, path: HostPath, values: Sequence[HostValue]) -> _Outcomes | None:
         """None if it takes too many steps, now or at an earlier call."""
         if function in self._too_long:
             return None
@@ -390,9 +391,9 @@ class Interpreter:
             self._steps += spare
 
     def back_in_caller(
-        self, call: Node, function: HostFunction, before: Path, end: Path, result: HostValue
-    ) -> tuple[Path, HostValue]:
-        path = Path(before.variables, {**before.bounds, **end.bounds})
+        self, call: Node, function: HostFunction, before: HostPath, end: HostPath, result: HostValue
+    ) -> tuple[HostPath, HostValue]:
+        path = HostPath(before.variables, {**before.bounds, **end.bounds})
         for given, parameter in zip(call.parts, function.parameters, strict=False):
             path = self.stored(given.parts[0], path, self.read(parameter, end)) if given.kind == "reference" else path
         return path, self.read(function.parameters[0], end) if kind_of(call.detail) == "CONSTRUCTOR" else result
@@ -423,5 +424,5 @@ def _as_effect(node: Node) -> Node:
     return Node("forget", node.parts) if node.kind == "reference" else node
 
 
-def _without(path: Path, variables: Iterable[int]) -> Path:
-    return Path({**path.variables, **{variable: fresh() for variable in variables}}, path.bounds)
+def _without(path: HostPath, variables: Iterable[int]) -> HostPath:
+    return HostPath({**path.variables, **{variable: fresh() for variable in variables}}, path.bounds)

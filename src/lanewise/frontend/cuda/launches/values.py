@@ -103,21 +103,21 @@ def applied(name: str, a: HostValue, b: HostValue) -> HostValue:
 
 
 @dataclass(frozen=True)
-class Path:
+class HostPath:
     variables: Mapping[int, HostValue]
     bounds: Mapping[Term, Bounds]
     """What the tests so far have shown. A comparison that has been decided is bounded by 0 or by 1."""
 
-    def assign(self, variable: int, value: HostValue) -> Path:
-        return Path({**self.variables, variable: value}, self.bounds)
+    def assign(self, variable: int, value: HostValue) -> HostPath:
+        return HostPath({**self.variables, variable: value}, self.bounds)
 
-    def without_stale_bounds(self) -> Path:
+    def without_stale_bounds(self) -> HostPath:
         """Once there are many, drops the bounds on unknowns that no variable holds any more, and then the oldest."""
         if len(self.bounds) <= _MAX_BOUNDS:
             return self
         held = {unknown for value in self.variables.values() for unknown in _unknowns_in(value)}
         kept = [(term, bounds) for term, bounds in self.bounds.items() if held.issuperset(_unknowns_in(term))]
-        return Path(self.variables, dict(kept[-_MAX_BOUNDS * 3 // 4 :]))
+        return HostPath(self.variables, dict(kept[-_MAX_BOUNDS * 3 // 4 :]))
 
     def bounds_of(self, value: HostValue) -> Bounds:
         if isinstance(value, int | float):
@@ -139,7 +139,7 @@ class Path:
             return result if isinstance(result, int) and 0 <= result < 1 << 31 else value
         return value
 
-    def assume(self, condition: HostValue, truth: bool) -> Path | None:
+    def assume(self, condition: HostValue, truth: bool) -> HostPath | None:
         """None if that is impossible."""
         condition = converted(self.resolved(condition), ("bool", 1))
         if not isinstance(condition, Term):
@@ -162,7 +162,7 @@ class Path:
                 bounds[x] = low, high
                 bounds[Term(relation, (x, y), condition.depth)] = 1, 1
                 bounds[Term(_NEGATIONS[relation], (x, y), condition.depth)] = 0, 0
-        return Path(self.variables, bounds)
+        return HostPath(self.variables, bounds)
 
 
 def _unknowns_in(value: HostValue) -> list[Term]:
@@ -179,7 +179,7 @@ def known_part(value: HostValue | None) -> Hashable:
     return None if isinstance(value, Term) else value
 
 
-def joined(paths: Sequence[Path]) -> Path:
+def joined(paths: Sequence[HostPath]) -> HostPath:
     """What holds on all of `paths`."""
     first, *others = paths
     if not others:
@@ -199,13 +199,15 @@ def joined(paths: Sequence[Path]) -> Path:
             return Record(tuple((key, either([item_of(each, key) for each in values])) for key, _ in values[0].items))
         if len(set(values)) == 1:
             return values[0]
-        if (hull := _hull(map(Path.bounds_of, paths, values))) != _ANY and not any(type(x) is float for x in values):
+        if (hull := _hull(map(HostPath.bounds_of, paths, values))) != _ANY and not any(
+            type(x) is float for x in values
+        ):
             bounds[term := fresh()] = hull
             return term
         return fresh()
 
     kept = (variable for variable in first.variables if all(variable in path.variables for path in others))
-    return Path({variable: either([path.variables[variable] for path in paths]) for variable in kept}, bounds)
+    return HostPath({variable: either([path.variables[variable] for path in paths]) for variable in kept}, bounds)
 
 
 def _hull(ranges: Iterable[Bounds]) -> Bounds:
