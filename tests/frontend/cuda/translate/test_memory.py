@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.frontend.cuda.launches import kernels_in
+from lanewise.ir.arrays.plan import kernels_in
 from lanewise.frontend.cuda.parsing import Options, parse
 from lanewise.frontend.cuda.translate import Launch, translate_kernel
 from lanewise.ir import nodes as n
