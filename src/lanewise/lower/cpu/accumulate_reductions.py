@@ -14,7 +14,7 @@ from lanewise.analysis.thread_constants import ThreadConstants
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import jumps_from, jumps_out_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import map_regions
+from lanewise.ir.rewrite import Replacement, map_regions, rewrite
 from lanewise.ir.types import u64
 from lanewise.ir.values import TRUE, Block, Constant, Operand, RawMask, Tile
 from lanewise.ir.walk import exits_in, operands_of, results_of, walk
@@ -25,6 +25,17 @@ def accumulate_reductions(kernel: Kernel) -> Kernel:
     ops = list(walk(kernel.body))
     if not any(map(_has_one_place, ops)):
         return kernel
+    whole_warp = RawMask(Constant(u64, (1 << kernel.warp_size) - 1))
+
+    def with_tile(op: n.Op) -> Replacement | None:
+        # Lanes in lockstep never wait for each other, so a full mask is the warp, and an unused shuffle may go.
+        if isinstance(op, n.Collective) and op.op in ("shuffle_down", "shuffle_xor") and op.group == whole_warp:
+            return [replace(op, group=Tile(kernel.warp_size))], op.results
+        return None
+
+    if any(map(with_tile, ops)):
+        kernel = replace(kernel, body=rewrite(kernel.body, with_tile))
+        ops = list(walk(kernel.body))
     return replace(kernel, body=remove_dead_code(_Accumulator(kernel, ops).region(kernel.body)))
 
 
@@ -37,7 +48,6 @@ class _Accumulator:
         readers: list[n.Op | n.Exit] = [*ops, *exits_in(kernel.body)]
         self.uses = Counter(operand for reader in readers for operand in operands_of(reader))
         self.arrays = accumulations(kernel, ops, self.uses)
-        self.warp_size = kernel.warp_size
         self.threads = ThreadConstants(kernel.block, kernel.body)
 
     def region(self, region: n.Region) -> n.Region:
@@ -69,28 +79,27 @@ class _Accumulator:
                 size = group.width if isinstance(group, Tile) else len(chosen)
                 is_one_of_each = len(chosen) % size == 0 and (chosen.reshape(-1, size).sum(1) == 1).all()
                 return replace(op, args=(value,)) if is_one_of_each else None
-        if ladder := _shuffle_ladder(op.args[0], MERGES[op.op], reached, self.warp_size):
+        if ladder := _shuffle_ladder(op.args[0], MERGES[op.op], reached):
             source, size = ladder
             if len(chosen) % size == 0 and chosen[::size].all() and chosen.sum() == len(chosen) // size:
                 return replace(op, args=(source,))
         return None
 
 
-def _shuffle_ladder(
-    total: Operand, operator: str, reached: dict[Operand, n.Op], warp_size: int
-) -> tuple[Operand, int] | None:
+def _shuffle_ladder(total: Operand, operator: str, reached: dict[Operand, n.Op]) -> tuple[Operand, int] | None:
     """If shuffles at each power of two leave a tile's reduction in its first lane's `total`: of what, and the width."""
     distances: list[int] = []
     widths: set[int] = set()
     while isinstance(step := reached.get(total), n.Prim) and step.op == operator:
         for own, other in (step.args, step.args[::-1]):
             match reached.get(other):
-                case n.Collective(op="shuffle_down" | "shuffle_xor", group=group, lane=Constant() as lane) as move:
-                    is_warp = group == RawMask(Constant(u64, (1 << warp_size) - 1))
-                    if move.args == (own,) and (is_warp or isinstance(group, Tile)):
+                case (
+                    n.Collective(op="shuffle_down" | "shuffle_xor", group=Tile(width), lane=Constant() as lane) as move
+                ):
+                    if move.args == (own,):
                         total = own
                         distances.append(int(lane.value))
-                        widths.add(group.width if isinstance(group, Tile) else warp_size)
+                        widths.add(width)
                         break
         else:
             break

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ir.arrays.plan import kernels_in
-from lanewise.frontend.cuda.parsing import Options, parse
+from lanewise.frontend.cuda.launches import read_launches
+from lanewise.frontend.cuda.parsing import Options
 from lanewise.frontend.cuda.translate import Launch, translate_kernel
 from lanewise.ir import nodes as n
 from lanewise.ir.verify import verify
@@ -14,8 +14,7 @@ from lanewise.runtime import cache
 
 
 def operations(text, kind, **launch):
-    source = parse("k.cu", Options(), text=text, cache=cache.folder())
-    (definition,) = kernels_in(source)
+    source, (definition,) = read_launches("k.cu", Options(), text=text, cache=cache.folder())
     kernel = translate_kernel(definition.cursor, Launch((64, 1, 1), **launch), source.span).kernel
     verify(kernel)
     return [op for op in walk(kernel.body) if isinstance(op, kind)]
