@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from lanewise.checks import findings as f
@@ -17,11 +18,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Block, RawMask
 
-_MASKED = {
-    "sync": "__syncwarp", "any": "__any_sync", "all": "__all_sync", "ballot": "__ballot_sync",
-    "match_any": "__match_any_sync", "match_all": "__match_all_sync", "shuffle": "__shfl_sync",
-    "shuffle_xor": "__shfl_xor_sync", "shuffle_up": "__shfl_up_sync", "shuffle_down": "__shfl_down_sync",
-}  # fmt: skip
 _LOCKSTEP_HELP = (
     "since Volta, `volatile` does not keep a warp in step: read into a variable, call `__syncwarp()`, write, and call "
     "it again, or use `__shfl_down_sync`"
@@ -99,13 +95,10 @@ def _with_launch_sizes(race: f.DataRace) -> f.DataRace:
 
 
 def _name(op: n.Barrier | n.Collective) -> str:
-    if isinstance(op, n.Barrier):
-        return f"`__syncthreads{f'_{op.vote}' if op.vote else ''}`" if "__syncthreads" in op.span.text else "a barrier"
-    if (isinstance(op.group, RawMask) or op.op == "sync") and op.op in _MASKED:
-        return (
-            f"`{called}`" if (called := op.span.text.partition("(")[0]) in _MASKED.values() else f"`{_MASKED[op.op]}`"
-        )
-    return f"`{called}`" if (called := op.span.text.partition("(")[0].strip()) else "this collective"
+    """As the source calls it."""
+    if called := re.match(r"[\w:.]+(?=[<(]|$)", op.span.text):
+        return f"`{called[0]}`"
+    return "a barrier" if isinstance(op, n.Barrier) else "a collective"
 
 
 def _passed_by(found: PassedBy) -> Text:

@@ -77,6 +77,15 @@ def test_each_instance_has_its_own_block():
     assert (blocks(host, "t<64>"), blocks(host, "t<256>")) == ({32}, {256})
 
 
+def test_a_launch_with_broken_arguments_still_makes_its_instance():
+    assert blocks("void run(vendor::Buffer b) { t<8><<<b.size(), 96, 0, b.stream()>>>(b.data()); }", "t<8>") == {96}
+
+
+def test_host_code_that_is_nested_too_deeply_costs_only_its_own_launches():
+    deep = f"void deep(int n) {{ k<<<1, 1{'+n' * 3000}>>>(0, 0); }}"
+    assert blocks(deep + "void run() { k<<<1, 32>>>(0, 0); }") == {32}
+
+
 def test_the_grid_and_constant_arguments_are_read():
     (site,) = launches("void run(float* x, int m) { int n = 1000; k<<<dim3((n + 63) / 64, m), 64, 4 * 64>>>(x, n); }")[
         "k"

@@ -79,11 +79,11 @@ def _kernels_in(source: Source) -> tuple[Kernels, set[int]]:
             hosts.append(cursor)
     sites: dict[Cursor, list[LaunchSite]] = defaultdict(list)
     for reached in Interpreter(HostTrees(source), is_followed).run(hosts) if kernels else ():
-        span = source.span(reached.call)
-        lines.update(range(span.line, span.end_line + 1) if span.file == source.path else ())
         if isinstance(named := reached.values[0], Function) and (kernel := defined_kernel(source, named.cursor)):
             kernels.setdefault(kernel.cursor, kernel)
             sites[kernel.cursor] += _site(source, kernel, reached)
+            span = source.span(reached.call)
+            lines.update(range(span.line, span.end_line + 1) if span.file == source.path else ())
     with_instances = {kernel.span for kernel in kernels.values() if not kernel.is_template}
     kept = (kernel for kernel in kernels.values() if not kernel.is_template or kernel.span not in with_instances)
     ordered = sorted(kept, key=lambda kernel: (kernel.span.file, kernel.span.line))

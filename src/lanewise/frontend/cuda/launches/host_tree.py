@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -28,6 +29,7 @@ from lanewise.frontend.cuda.parsing import Source, is_ours
 if TYPE_CHECKING:
     from clang.cindex import Cursor, Type
 
+_MAX_DEPTH = 150
 _T = cindex.TypeKind
 _SIGNED = (_T.CHAR_S, _T.SCHAR, _T.SHORT, _T.INT, _T.LONG, _T.LONGLONG, _T.ENUM)
 _UNSIGNED = (_T.CHAR_U, _T.UCHAR, _T.USHORT, _T.UINT, _T.ULONG, _T.ULONGLONG)
@@ -40,6 +42,10 @@ _FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD", "CONSTRUCTOR", "CONVERSION_FUNCTION
 _JUMPS = {"BREAK_STMT": "break", "CONTINUE_STMT": "continue", "GOTO_STMT": "goto", "CXX_THROW_EXPR": "stop"}
 _CASTS = ("CSTYLE_CAST_EXPR", "CXX_STATIC_CAST_EXPR", "CXX_FUNCTIONAL_CAST_EXPR", "CXX_REINTERPRET_CAST_EXPR")
 _LITERALS = ("INTEGER_LITERAL", "FLOATING_LITERAL", "CXX_BOOL_LITERAL_EXPR", "CHARACTER_LITERAL", "CXX_UNARY_EXPR")
+
+
+class _TooDeep(Exception):
+    """The function's launches stay unknown."""
 
 
 @dataclass(eq=False)
@@ -112,14 +118,17 @@ class HostTrees:
         self._numbers: dict[Cursor, int] = {}
         self._functions: dict[Cursor, HostFunction | None] = {}
         self._uses: list[Cursor] = []
-        self._this = 0
+        self._this = self._depth = 0
 
     def function(self, cursor: Cursor) -> HostFunction | None:
-        """None if it has no body here."""
+        """None if it has no body here, or is nested too deeply."""
         if cursor not in self._functions:
             definition = cursor.get_definition()
             if definition is not None and definition not in self._functions:
-                self._functions[definition] = self._convert(definition)
+                self._functions[definition] = None
+                with suppress(_TooDeep):
+                    self._depth = 0
+                    self._functions[definition] = self._convert(definition)
             self._functions[cursor] = None if definition is None else self._functions[definition]
         return self._functions[cursor]
 
@@ -190,6 +199,14 @@ class HostTrees:
         return [self.node(each) for each in cursors if not kind_of(each).endswith(("_REF", "_ATTR"))]
 
     def node(self, cursor: Cursor) -> Node:
+        self._depth += 1
+        if self._depth > _MAX_DEPTH:
+            raise _TooDeep
+        node = self._node(cursor)
+        self._depth -= 1
+        return node
+
+    def _node(self, cursor: Cursor) -> Node:
         kind, parts = kind_of(cursor), children(cursor)
         if kind.endswith("_STMT") or kind in ("VAR_DECL", "CXX_THROW_EXPR"):
             return self._statement(kind, cursor, parts)
@@ -375,13 +392,16 @@ class HostTrees:
             return Node("launch", [Node("member", arguments[-1].parts, each) for each in names], cursor)
         if name == "__lw_assert":
             return Node("if", [arguments[0], Node("block"), Node("stop")])
-        if name == "operator%" and len(arguments) == 2:
-            # See `recovery`. Its second operand holds the grid and the block.
-            return (
-                Node("launch", [arguments[0], *arguments[1].parts[1:], _unknown()], cursor)
-                if len(arguments[1].parts) == 3
-                else None
-            )
+        if (
+            name == "operator%"
+            and len(arguments) == 2
+            and (given := list(cursor.get_arguments())[1]).type.spelling == "$"
+        ):
+            # See `recovery`. The grid and the block are there even if one of them has an error.
+            while len(inner := children(given)) == 1:
+                given = inner[0]
+            shape = self.nodes(inner)
+            return Node("launch", [arguments[0], *shape, _unknown()], cursor) if len(shape) == 2 else None
         if name in ("min", "max") and len(arguments) == 2:
             return Node("extreme", arguments, name)
         if name in ("ceil", "ceilf", "floor", "floorf") and len(arguments) == 1:

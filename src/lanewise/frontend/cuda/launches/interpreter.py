@@ -96,7 +96,7 @@ class Interpreter:
         self._steps, self._frames = _STEPS, []
         try:
             self.enter(function, HostPath({}, {}), [fresh() for _ in function.parameters])
-        except _OutOfSteps:
+        except (_OutOfSteps, RecursionError):
             self._done.clear()
 
     def callees(self, nodes: Iterable[Node]) -> list[tuple[Node, HostFunction | None]]:
