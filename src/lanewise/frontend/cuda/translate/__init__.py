@@ -26,7 +26,7 @@ from lanewise.ir.kernel import MAX_BLOCK, MAX_BLOCK_THREADS, Kernel
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import u32
 from lanewise.ir.values import Constant, Operand, Value, constant
-from lanewise.ir.walk import operands_of
+from lanewise.ir.walk import operands_of, results_of
 from lanewise.logic.poly import Poly
 
 __all__ = ["Launch", "Parameter", "Translation", "Unsupported", "Variable", "translate_kernel"]
@@ -88,7 +88,7 @@ def _attempt(cx: Context, function: Node) -> Translation:
         launch.block or (MAX_BLOCK_THREADS, 1, 1),
         (Poly.of(x), Poly.of(y), Poly.of(z)) if x and y and z else None,
         launch.warp_size,
-        _without_unused(cx.region.finish(), set()),
+        _without_unused(cx.region.finish(), set(), cx.members),
     )
     described = tuple(
         replace(parameter, buffer=cx.buffers.get(storage), is_written=storage.is_written) if storage else parameter
@@ -98,13 +98,15 @@ def _attempt(cx: Context, function: Node) -> Translation:
     return Translation(kernel, described, tuple(variables), frozenset(cx.volatile), *axes)
 
 
-def _without_unused(region: n.Region, used: set[Operand]) -> n.Region:
-    """Drops unused arithmetic, which would slow the checks. An unused load stays, since it may still be a fault."""
+def _without_unused(region: n.Region, used: set[Operand], members: set[Operand]) -> n.Region:
+    """Drops unused arithmetic, which would slow the checks. An unused load may still be a fault, and stays,
+    unless it is one of `members`."""
     used.update(operands_of(region.exit))
     kept = []
     for op in reversed(region.ops):
-        if not isinstance(op, n.Prim | n.Coordinate) or op.result in used:
-            kept.append(map_regions(op, lambda inner: _without_unused(inner, used)))
+        is_optional = isinstance(op, n.Prim | n.Coordinate) or (isinstance(op, n.Load) and op.result in members)
+        if not is_optional or not used.isdisjoint(results_of(op)):
+            kept.append(map_regions(op, lambda inner: _without_unused(inner, used, members)))
             used.update(operands_of(op))
     return n.Region(tuple(reversed(kept)), region.exit)
 

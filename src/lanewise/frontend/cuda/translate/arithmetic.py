@@ -2,8 +2,8 @@
 
 Each integer gets a range as it is made, so that arithmetic which cannot wrap is marked exact, and a division whose
 operands cannot be negative is the IR's own. When a kernel is only checked, its arguments are unknown, and nearly any
-index could overflow for some of them. So overflow is then taken not to happen: in signed arithmetic, where it is
-undefined, and in unsigned arithmetic on values that were not made by subtracting.
+index could overflow for some of them. So an overflow that needs something unknown is then taken not to happen: in
+signed arithmetic, where it is undefined, and in unsigned arithmetic on values that were not made by subtracting.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from lanewise.frontend.cuda.translate.values import Result
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import simplified
 from lanewise.ir.intrinsics import INTRINSICS
+from lanewise.ir.kernel import MAX_BLOCK_THREADS
 from lanewise.ir.prim_ranges import MAY_WRAP, full_range, unwrapped_range
 from lanewise.ir.structured import StructuredBuilder
 from lanewise.ir.types import SCALARS, Scalar, boolean, i32, i64, u8
@@ -39,6 +40,8 @@ class Arithmetic(StructuredBuilder[Result], ABC):
         self.definitions: dict[Operand, n.Prim] = {}
         self.natural: dict[Operand, bool] = {}
         """Whether a value is taken not to be negative, nor to be a negative number that has wrapped."""
+        self.closed: set[Operand] = set()
+        """Values that are computed from nothing unknown, so that an overflow in them is real."""
         self._made: dict[Hashable, Value] = {}
 
     def range_of(self, operand: Operand) -> Range:
@@ -54,7 +57,7 @@ class Arithmetic(StructuredBuilder[Result], ABC):
             return False
         return self.natural.get(operand, not operand.type.is_signed)
 
-    def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None, exact: bool = False) -> Operand:
+    def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None) -> Operand:
         intrinsic = INTRINSICS[op]
         slots = list(zip(intrinsic.params, args, strict=True))
         generic = next((arg.type for slot, arg in slots if slot == "T" and not isinstance(arg, int | float)), i64)
@@ -66,7 +69,7 @@ class Arithmetic(StructuredBuilder[Result], ABC):
         assert scalar is not None
         if (known := simplified(op, operands, scalar)) is not None:
             return known
-        if (made := self._made.get((op, operands, scalar, exact))) is not None and self.visible(made):
+        if (made := self._made.get((op, operands, scalar))) is not None and self.visible(made):
             return made
         prim = n.Prim(self.span, Value(scalar), op, operands)
         if not scalar.is_float:
@@ -77,14 +80,20 @@ class Arithmetic(StructuredBuilder[Result], ABC):
                 if fits and span[0] == span[1]:
                     return constant(scalar, span[0])
                 is_natural = not self.running and op not in _MAY_GO_NEGATIVE and all(map(self.is_natural, operands))
-                if fits or exact or self._is_taken_to_fit(prim, is_natural):
+                if is_closed := all(map(self._is_closed, operands)):
+                    self.closed.add(prim.result)
+                if fits or (not is_closed and self._is_taken_to_fit(prim, is_natural)):
                     self.ranges[prim.result] = ranges.intersect(span, full_range(scalar))
                     prim = replace(prim, exact=op in MAY_WRAP)
                 self.natural[prim.result] = is_natural and prim.result in self.ranges
         self.add(prim)
         self.definitions[prim.result] = prim
-        self._made[op, operands, scalar, exact] = prim.result
+        self._made[op, operands, scalar] = prim.result
         return prim.result
+
+    def _is_closed(self, operand: Operand) -> bool:
+        is_small = ranges.magnitude(self.range_of(operand)) <= MAX_BLOCK_THREADS
+        return is_small or isinstance(operand, Constant) or operand in self.closed
 
     def _is_taken_to_fit(self, prim: n.Prim, is_natural: bool) -> bool:
         if self.running or prim.result.type.bits < 32 or _is_hashing(prim):

@@ -305,7 +305,6 @@ BUILTINS: dict[str, Callable[[Context, Node], Result]] = {
     "__lw_atomic_cas": lambda cx, call: _atomic(cx, "cas", call.arguments[0], call.arguments[1:]),
     "__lw_fence": lambda cx, call: cx.add(n.Fence(cx.span, cast(Any, text_of(cx, call.arguments[0])))),
     "__lw_barrier": lambda cx, _: cx.add(n.Barrier(cx.span)),
-    "__syncthreads": lambda cx, _: cx.add(n.Barrier(cx.span)),
     "__lw_barrier_vote": _barrier_vote,
     "__lw_warp": _warp,
     "__lw_group": _group,

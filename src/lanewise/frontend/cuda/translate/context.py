@@ -89,6 +89,8 @@ class Context(Arithmetic):
         self.null_flags: dict[Storage, Value] = {}
         self.pointer_loads: dict[Storage, int] = {}
         """For each buffer from which a pointer was loaded, how many pointees it was then known to have."""
+        self.members: set[Operand] = set()
+        """The loads that are part of copying a struct. They count as reads only where their values are used."""
         self.volatile: set[Span] = set()
         self.axes: set[int] = set()
         self.thread_axes: set[int] = set()

@@ -61,11 +61,13 @@ def _captures(cx: Context, closure: RecordLayout, written: Node) -> dict[Node | 
                 mentions.setdefault(part.cursor.location.int_data, {})[part.referenced] = None
         # The members of a pack share one location.
         waiting = {location: iter(variables) for location, variables in mentions.items()}
-        cx.knowledge.captures[closure] = {
-            next(waiting.get(member.field.cursor.location.int_data, iter(())), None): member
-            for member in closure.members
-            if member.field is not None
-        }
+        # Of a lambda from the host, only the body is seen. It does not hold the brackets.
+        by_name = {v.name: v for each in mentions.values() for v in each if v.parent is not written}
+        found = cx.knowledge.captures[closure] = {}
+        for member in closure.members:
+            assert member.field is not None
+            variable = next(waiting.get(member.field.cursor.location.int_data, iter(())), None)
+            found[variable or (None if written.kind is K.LAMBDA_EXPR else by_name.get(member.field.token))] = member
     return cx.knowledge.captures[closure]
 
 

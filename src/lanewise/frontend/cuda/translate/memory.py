@@ -228,6 +228,7 @@ def load_cells(cx: Context, pointer: Pointer, size: int, leaves: Sequence[Leaf],
     def load(storage: Storage) -> Rvalue:
         if (cells := _held(cx, storage, pointer, size)) is None:
             loaded = Access(cx, storage, pointer, leaves, "reads").load(is_volatile)
+            cx.members.update(cell for cell in loaded.values() if len(leaves) > 1 and isinstance(cell, Value))
             return Contents({leaf.offset: _leaf(cx, storage, pointer, loaded, leaf) for leaf in leaves})
         if not pointer.terms:
             return contents.part_of(cx, cells, pointer.offset, size)
@@ -298,7 +299,10 @@ def store(cx: Context, place: Lvalue, value: Rvalue) -> Lvalue:
     size, leaves, stored = place.type.size, place.type.leaves, value
     if (member := place.bit_field) is not None and member.bits is not None:
         assert isinstance(value, Value | Constant)
-        stored = with_bit_field(cx, _word(cx, place, member), member, value)
+        # The checks know nothing of what shared memory holds, and must not take this for a read of unwritten bits.
+        is_opaque = not cx.running and all(target.space == "shared" for target in place.pointer.targets)
+        word = Constant(member.word, 0) if is_opaque else _word(cx, place, member)
+        stored = with_bit_field(cx, word, member, value)
         size, leaves = member.word.size, (Leaf(0, member.word),)
         value = _bit_field(cx, stored, *member.bits, place.type.scalar)
     _check_alignment(cx, place, "writes")

@@ -44,6 +44,7 @@ def define_coordinates(cx: Context) -> None:
             if low != high:
                 value = cx.add_value(n.Coordinate, i64, kind, axis)  # type: ignore[arg-type]
                 cx.ranges[value] = low, high
+                cx.closed.update([value] if blocks else [])
             cx.coordinates[name, axis] = value
 
 

@@ -154,6 +154,12 @@ class Node:
         has_comma = any(node.kind is CursorKind.BINARY_OPERATOR and node.operator == "," for node in inside)
         return not has_comma and all(v.type.is_const for v in variables) and isinstance(self.constant, int | float)
 
+    @cached_property
+    def token(self) -> str:
+        """The one at its location. For a field of a closure, which has no name, it is that of the variable."""
+        place = SourceRange.from_locations(self.cursor.location, self.cursor.location)
+        return next((str(token.spelling) for token in self.cursor.translation_unit.get_tokens(extent=place)), "")
+
     def is_before(self, punctuation: str) -> bool:
         """Whether this is an assignment or a call, and the next token is `punctuation`."""
         inner = self.bare
@@ -417,7 +423,7 @@ class RecordLayout:
 def _path(member: Member) -> str:
     if member.field is None or not _is_named(member):
         return ""
-    return f".{member.field.name or f'capture{member.offset}'}"
+    return f".{member.field.name or member.field.token}"
 
 
 def _is_named(member: Member) -> bool:
