@@ -39,6 +39,17 @@ __global__ void early(int* x, int n) {
     int left = __syncthreads_count(1), lanes = __popc(__ballot_sync(~0u, 1));
     x[t] = s[n - 1 - t] + 100 * left + 10000 * lanes + 1000000 * __reduce_add_sync(~0u, 1);
 }
+__global__ void peel(int* x, int n) {
+    __shared__ int s[96];
+    int t = threadIdx.x;
+    s[t] = x[t];
+    for (int d = n; d > 0; d /= 2) {
+        __syncthreads();
+        if (t < d) s[t] += s[t + d];
+        else return;
+        x[t] = s[t];
+    }
+}
 __global__ void scatter(const int* to, int* out) {
     out[to[threadIdx.x]] = threadIdx.x;  // races
 }
@@ -96,6 +107,14 @@ def test_a_returned_thread_leaves_barriers_and_masks(target, n):
     lanes = np.minimum(32, n - x // 32 * 32)
     expected = x[::-1] + 100 * n + 1010000 * lanes
     module().early[1, 80](x, n)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_threads_return_from_a_loop_with_a_barrier(target):
+    x, expected = np.arange(96, dtype=np.int32), np.arange(96)
+    for d in (45, 22, 11, 5, 2, 1):
+        expected[:d] += expected[d : 2 * d]
+    module().peel[1, 96](x, 45)
     np.testing.assert_array_equal(x, expected)
 
 
