@@ -49,13 +49,13 @@ def _library() -> Any:
     return library
 
 
-@_Visitor
+@_Visitor  # type: ignore[untyped-decorator, unused-ignore]
 def _collect_children(child: Cursor, _parent: Cursor, found: list[Cursor]) -> int:
     found.append(child)
     return _CONTINUE
 
 
-@_Visitor
+@_Visitor  # type: ignore[untyped-decorator, unused-ignore]
 def _collect_descendants(child: Cursor, _parent: Cursor, found: list[Cursor]) -> int:
     found.append(child)
     return _RECURSE
