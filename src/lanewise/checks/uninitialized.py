@@ -160,20 +160,27 @@ class _ReadSearch:
         query = [*self.guessed_gaps(stores, read, read.indices), *map(exact_part, read.facts), *launch.witness_facts()]
         counters = [loop.counter for loop in read.loops]
         measures = [*size_measures(launch), sum(launch.block, ZERO), *counters, launch.rank]
-        for _ in range(_MAX_ROUNDS):
-            if not isinstance(model := self.solver.solve(query, quick=True), Model):
-                return None
-            model = self.solver.smallest(query, model, measures)
-            symbols = [*launch.sizes.values(), *launch.block, *launch.thread, *counters]
+        symbols = [*launch.sizes.values(), *launch.block, *launch.thread, *counters]
+
+        def first_write(model: Model) -> tuple[SymbolicAccess, Model | NoModel] | None:
             candidate = Substitution({term.atom: number(model.value(term)) for term in symbols if term.atoms})
             for store in stores:
                 answer = self.solver.solve([candidate.formula(self.may_write_first(store, read))], quick=True)
                 if answer is not NoModel.IMPOSSIBLE:
-                    break
-            else:
+                    return store, answer
+            return None
+
+        for _ in range(_MAX_ROUNDS):
+            if not isinstance(model := self.solver.solve(query, quick=True), Model):
+                return None
+            if (written := first_write(model)) is None:
+                # Minimising takes most of the time, so it waits until a candidate has proved to be a witness.
+                if first_write(smallest := self.solver.smallest(query, model, measures)) is None:
+                    model = smallest
                 assert not isinstance(read.op, n.Store)
                 thread, indices = thread_in(launch, model.value), exact_values(read.indices, model.value)
                 return UninitializedRead(read.op.span, read.op, sizes_in(launch, model), thread, indices)
+            store, answer = written
             self.candidates_left -= 1
             if not isinstance(answer, Model):
                 return None
