@@ -53,6 +53,14 @@ def _lower_reductions(kernel: Kernel) -> Kernel:
     return lower_block_reductions(accumulate_reductions(kernel))
 
 
+def _use_reciprocal_roots(kernel: Kernel) -> Kernel:
+    if not kernel.settings.fast_math:
+        return kernel
+    from lanewise.lower.cpu.reciprocal_roots import use_reciprocal_roots
+
+    return use_reciprocal_roots(kernel)
+
+
 def _canonicalize_loops(kernel: Kernel) -> Kernel:
     if not any(isinstance(op, n.Loop | n.For) for op in walk(kernel.body)):
         return kernel
@@ -74,6 +82,7 @@ CPU_PASSES = (
     Pass("race watch", _watch_races),
     Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
+    Pass("reciprocal roots", _use_reciprocal_roots),
     _CPU_SIMPLIFY,
     Pass("canonical loops", _canonicalize_loops),
     Pass("version short loops", version_short_loops),

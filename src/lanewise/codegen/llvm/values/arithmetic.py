@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm.emit.writer import NO, Reg, Type, Writer, element_of, literal, zero
+from lanewise.codegen.llvm.emit.writer import NO, Reg, Type, Writer, element_of, zero
 from lanewise.codegen.llvm.values.conversions import convert
+from lanewise.codegen.llvm.values.estimates import rsqrt
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir.types import Scalar, f32, i32
 
@@ -145,7 +146,7 @@ def _float(warp: WarpState, name: str, args: Sequence[Reg], scalar: Scalar, resu
         case "strict_add" | "strict_sub" | "strict_mul" | "strict_div":
             return out.binary(f"f{name.removeprefix('strict_')}", a, b)
         case "rsqrt":
-            return _rsqrt(warp, a)
+            return rsqrt(warp, a)
         case "neg":
             return out.op(a.type, f"fneg {a}")
         case "min" | "max":
@@ -172,25 +173,6 @@ def _float(warp: WarpState, name: str, args: Sequence[Reg], scalar: Scalar, resu
     if name in _DOUBLE_ONLY and scalar is f32:
         return out.cast("fptrunc", _libm(warp, name, [out.cast("fpext", a, "double")], None, "double"), "float")
     return _libm(warp, name, args, scalar, element_of(result))
-
-
-def _rsqrt(warp: WarpState, a: Reg) -> Reg:
-    """`1 / sqrt(a)`. With AVX-512, a 14-bit estimate and one Newton step stay within the 2 ulp that CUDA allows."""
-    out = warp.out
-    if not (a.type.element == "float" and warp.machine.has("avx512f")):
-        return out.binary("fdiv", literal(a.type, 1.0), out.call(a.type, "llvm.sqrt", a))
-    if not a.type.lanes:
-        # A scalar goes through the vector code, so that both give identical results.
-        return out.extract(_rsqrt(warp, out.splat(a, 16)), 0)
-    parts = (out.shuffle(a, range(first, first + 16)) for first in range(0, a.type.lanes, 16))
-    name = "llvm.x86.avx512.rsqrt14.ps.512"
-    near = out.concatenate([out.call(part.type, name, part, zero(part.type), "i16 -1") for part in parts])
-    root = out.binary("fmul", a, near)
-    error = out.call(a.type, "llvm.fma", out.op(a.type, f"fneg {root}"), near, literal(a.type, 1.0))
-    half = out.cast("bitcast", out.binary("sub", out.cast("bitcast", near, "i32"), 1 << 23), "float")
-    better = out.call(a.type, "llvm.fma", half, error, near)
-    # For zero and infinity, the estimate is right and the step gives NaN.
-    return out.select(out.binary("fcmp uno", error, 0), near, better)
 
 
 def _float_divmod(warp: WarpState, name: str, a: Reg, b: Reg, scalar: Scalar) -> Reg:
