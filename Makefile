@@ -9,7 +9,7 @@ REHEARSAL := .venv-rehearsal
 TOOLKIT := build/nvcc
 ROCM := build/rocm
 
-.PHONY: setup demo test lint pytest bench fuzz stress on-cuda installed test-frameworks test-nvcc test-hip
+.PHONY: setup demo quick test lint pytest bench fuzz stress on-cuda installed test-frameworks test-nvcc test-hip
 .PHONY: gpu gpu-test gpu-bench gpu-rehearsal
 
 setup: $(READY)
@@ -27,6 +27,16 @@ $(BIN)/lanewise: pyproject.toml
 
 demo: $(BIN)/lanewise
 	$(BIN)/python examples/demo.py
+
+# A sample of every layer: the IR, the solver, the checks and their messages, the passes, and kernels on each target.
+QUICK_TESTS := $(addprefix tests/,test_layout.py ir logic/test_ranges.py logic/test_lemmas.py checks/test_verdicts.py \
+	checks/collectives/test_rule.py diagnostics/test_golden.py lower/simplify frontend/python/syntax/test_idioms.py \
+	frontend/python/arrays/test_serial_maps.py runtime/test_arguments.py devices/debug kernels/test_atomics.py \
+	examples/test_stencils.py examples/test_actors.py sequences/test_checks.py cli/test_commands.py)
+
+quick: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(QUICK_TESTS)
 
 test: lint pytest
 
