@@ -10,6 +10,7 @@ from support.expect import close, fails, floats, ints, same
 import lanewise as lw
 from lanewise import Array, f32, i32, i64
 from lanewise.checks.collectives import check_collectives
+from lanewise.devices.registry import TARGETS
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.ir.arrays.plan import kernels_in
 
@@ -240,7 +241,7 @@ def test_the_skeletons_obey_the_rule_for_collectives(schedule):
     kernels = [
         kernel
         for each in (f, matmul)
-        for kernel in kernels_in(each.variants().typed_for(each, 32, (), {}).plan(schedule).steps)
+        for kernel in kernels_in(each.variants().typed_for(each, 32, (), {}).plan(TARGETS[schedule]).steps)
     ]
     assert {kernel.name.split("_")[1] for kernel in kernels} >= {"reduce", "total", "scan", "filter", "warps", "blocks"}
     assert [found for kernel in kernels for found in check_collectives(kernel)] == []

@@ -58,7 +58,7 @@ def allocating(
             if isinstance(error, TooLarge):
                 why = f"an arena of {error.needed:,} bytes, but `memory_limit` is {arena.limit:,}"
             who = "it" if state.stage else f"`{plan}`"
-            message = f"for {step.element}{list(shape)} at {step.span}, {who} needs {why}"
+            message = f"for {step.element}{list(shape)} at {step.span.in_user_code()}, {who} needs {why}"
             raise TargetError("out-of-memory", message) from None
         if state.trace is not None:
             size = aligned_size(shape, dtype, gpu is None)
