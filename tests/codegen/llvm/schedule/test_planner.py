@@ -8,12 +8,13 @@ import lanewise as lw
 from benchmarks.suite import kernels as suite
 from benchmarks.workloads import graphs, layers
 from lanewise import Array, Out, f32, i32
-from lanewise.codegen.llvm.machine import AARCH64, AVX2
+from lanewise.codegen.llvm.machine import AARCH64, AVX2, CpuModel
 from lanewise.codegen.llvm.schedule.record import Order, Suspension
 from lanewise.codegen.llvm.schedule.work import work_terms
 from lanewise.codegen.llvm.source import schedule_of
 
 n, m = lw.sizes("n m")
+AVX512 = CpuModel(AVX2.triple, "x86-64-v4", AVX2.features + ",+avx512f,+avx512bw")
 
 
 def scheduled(kernel, machine=AVX2):
@@ -25,7 +26,7 @@ def serial_lanes(kernel, machine=AVX2):
     return loop.serial_lanes
 
 
-@pytest.mark.parametrize("machine", [AVX2, AARCH64], ids=["avx2", "aarch64"])
+@pytest.mark.parametrize("machine", [AVX2, AVX512, AARCH64], ids=["avx2", "avx512", "aarch64"])
 def test_sparse_rows_run_a_thread_at_a_time_and_arithmetic_stays_vectorised(machine):
     for kernel in (graphs.pull_nested, graphs.pull_early, graphs.pull_slice):
         assert scheduled(kernel, machine).width == 1

@@ -28,7 +28,8 @@ class _Interval(NamedTuple):
     done: str
     returned: str
     """A warp jumps to `done` at the cut, and to `returned` if it leaves the kernel."""
-    max_unrolled: int
+    has_loop: bool
+    depth: int
     after: list[str]
     """The code that the block runs once, when all warps have finished the interval."""
 
@@ -43,10 +44,9 @@ class WarpLoops:
         self._start, self._loops_before = "start", out.loop_count
 
     def end_interval(self, returned: str) -> _Interval:
-        out, limit = self.out, _MAX_UNROLLED_IN_A_LOOP if self.depth else _MAX_UNROLLED_INTERVAL
-        has_loop = out.loop_count > self._loops_before
+        has_loop = self.out.loop_count > self._loops_before
         self.intervals.append(
-            _Interval(self._start, out.fresh("interval_done"), returned, 0 if has_loop else limit, [])
+            _Interval(self._start, self.out.fresh("interval_done"), returned, has_loop, self.depth, [])
         )
         return self.intervals[-1]
 
@@ -63,12 +63,10 @@ class WarpLoops:
     def block(self, segments: Sequence[list[str]], stride: int) -> list[str]:
         """The code for a whole block, whose warps have frames `stride` bytes apart."""
         out, lines = self.out, list[str]()
-        sizes = [len(segment) * count for segment, count in zip(segments, self.counts, strict=False)]
-        small = [size <= interval.max_unrolled for size, interval in zip(sizes, self.intervals, strict=True)]
-        unrolls = sum(size for size, is_small in zip(sizes, small, strict=True) if is_small) <= _MAX_UNROLLED_KERNEL
+        unrolled = self._unrolled(segments)
         with out.writing_to(lines):
             for at, (interval, count) in enumerate(zip(self.intervals, self.counts, strict=True)):
-                with out.repeated(count, count if unrolls and small[at] else 1) as warp:
+                with out.repeated(count, count if at in unrolled else 1) as warp:
                     frame = out.gep(Reg(PTR, "%frames"), out.binary("mul nuw nsw", warp, stride))
                     out.put(WARP_SLOT, warp)
                     out.put(FRAME_SLOT, frame)
@@ -76,6 +74,18 @@ class WarpLoops:
                 lines += interval.after
             out.jump("end_block")
         return lines + [line for segment in segments[len(self.intervals) :] for line in segment]
+
+    def _unrolled(self, segments: Sequence[list[str]]) -> set[int]:
+        """The small intervals, among those that run most often."""
+        deepest = max(interval.depth for interval in self.intervals)
+        limit = _MAX_UNROLLED_IN_A_LOOP if deepest else _MAX_UNROLLED_INTERVAL
+        sizes = {
+            at: size
+            for at, interval in enumerate(self.intervals)
+            if interval.depth == deepest and not interval.has_loop
+            if (size := len(segments[at]) * self.counts[at]) <= limit
+        }
+        return set(sizes) if sum(sizes.values()) <= _MAX_UNROLLED_KERNEL else set()
 
     def _interval(self, interval: _Interval, segment: list[str], frame: Reg, is_first: bool) -> None:
         # The state is the first thing in a frame.

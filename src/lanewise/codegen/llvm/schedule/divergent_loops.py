@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
+from lanewise.codegen.llvm.schedule.row_walks import IndexSteps
 from lanewise.codegen.llvm.schedule.widths import ties_lanes
 from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
@@ -53,10 +54,10 @@ class DivergentLoops:
             return min(self.machine.forced_serial_lanes, self.width)
         if not (self._has_irregular_range(loop) or self._has_irregular_exit(loop)):
             return 0
-        vector, scalar = self._throughputs(loop.body)
+        vector, scalar = self._throughputs(loop.body, IndexSteps(self.structure, loop))
         lanes = int(vector / max(scalar, _recurrence_latency(loop)))
-        # A loop that would be vectorised only while nearly all lanes are left is not worth its second version.
-        return self.width if 4 * lanes >= 3 * self.width else lanes if lanes >= _MIN_SERIAL_LANES else 0
+        # A loop that would be vectorised only while most lanes are left is not worth its second version.
+        return self.width if 8 * lanes >= 5 * self.width else lanes if lanes >= _MIN_SERIAL_LANES else 0
 
     def _may_be_serial(self, loop: n.Loop | n.For) -> bool:
         ops = self.structure.within(loop)
@@ -88,27 +89,27 @@ class DivergentLoops:
     def _has_form(self, operand: Operand) -> bool:
         return self.lockstep.form(operand) is not None
 
-    def _throughputs(self, region: n.Region) -> tuple[float, float]:
+    def _throughputs(self, region: n.Region, steps: IndexSteps) -> tuple[float, float]:
         """The cycles that `region` takes as vector code, and those that it takes for one thread as scalar code."""
         vector, scalar = self._registers(32) * _VECTOR_OP, _SCALAR_OP
         for op in region.ops:
-            own_vector, own_scalar = self._op_throughputs(op)
+            own_vector, own_scalar = self._op_throughputs(op, steps)
             vector, scalar = vector + own_vector, scalar + own_scalar
             for inner in regions_of(op):
-                inner_vector, inner_scalar = self._throughputs(inner)
+                inner_vector, inner_scalar = self._throughputs(inner, steps)
                 times = min(trip_count(op), _MAX_INNER_TRIP_COUNT)
                 # A vector runs both sides of a branch, and a thread runs one.
                 share = 0.5 if isinstance(op, n.If) and not jumps_out_of(op) else 1
                 vector, scalar = vector + times * inner_vector, scalar + times * share * inner_scalar
         return vector, scalar
 
-    def _op_throughputs(self, op: n.Op) -> tuple[float, float]:
+    def _op_throughputs(self, op: n.Op, steps: IndexSteps) -> tuple[float, float]:
         match op:
             case n.Load(place=place) | n.Store(place=place):
                 if self.lockstep.is_uniform(*place.indices) and place.buffer.space != "local":
                     return _SCALAR_OP, _SCALAR_OP
                 if self.lockstep.is_uniform(*place.indices[:-1]) and all(map(self._has_form, place.indices)):
-                    is_cached = place.buffer.space != "global"
+                    is_cached = place.buffer.space != "global" or steps.stays(place)
                     return self._registers(place.field.type.bits), _SCALAR_OP if is_cached else _STRIDED_ACCESS
                 return self.width * (1 if self.machine.gathers_quickly and isinstance(op, n.Load) else 2), _SCALAR_OP
             case n.Atomic():

@@ -69,6 +69,8 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
             return LoopSchedule(op.span, serial_lanes, along_rows=True)
         if serial_lanes == width:
             return LoopSchedule(op.span, serial_lanes)
+        # Ragged rows mostly end before they have used a tile.
+        tiles = transposed_walks(structure, usual, op) if isinstance(op, n.For) and not serial_lanes else ()
         return LoopSchedule(
             op.span,
             serial_lanes,
@@ -76,7 +78,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
             polls=id(op) in structure.polling,
             strides=id(op) in structure.striding,
             wide_masks=divergent.needs_wide_masks(op),
-            transposed=transposed_walks(structure, usual, op) if isinstance(op, n.For) else (),
+            transposed=tiles,
         )
 
     accumulated = accumulations(kernel, structure.ops, structure.used)

@@ -59,7 +59,7 @@ def suits_lanes_along_rows(structure: KernelStructure, lockstep: Lockstep, loop:
         if place.buffer in written:
             return place.indices == written[place.buffer].indices and steps.walks(place)
         is_fixed = place.buffer.space != "local" and place.buffer.name not in structure.aliased
-        return steps.walks(place) or (is_fixed and all(step == ZERO for step in steps.of(place)))
+        return steps.walks(place) or (is_fixed and steps.stays(place))
 
     return any(is_scattered(lockstep, place) for place in written.values()) and all(fits(op.place) for op in accesses)
 
@@ -82,23 +82,27 @@ def is_scattered(lockstep: Lockstep, place: n.Place) -> bool:
 class IndexSteps:
     """How the accesses in a loop move from one iteration to the next."""
 
-    def __init__(self, structure: KernelStructure, loop: n.For) -> None:
+    def __init__(self, structure: KernelStructure, loop: n.Loop | n.For) -> None:
         self.structure = structure
         self.steps: dict[Value, Affine | None] = {}
         for op in structure.within(loop):
             if not (isinstance(op, n.Prim) or (isinstance(op, n.Load) and self._reads_one_value(op.place))):
                 self.steps.update(dict.fromkeys((*results_of(op), *params_of(op))))
+        if isinstance(loop, n.For):
             self.steps[loop.index] = ONE
 
     def _reads_one_value(self, place: n.Place) -> bool:
         is_fixed = not place.buffer.writable and place.buffer.name not in self.structure.aliased
-        return is_fixed and self._is_unguarded(place) and all(step == ZERO for step in self.of(place))
+        return is_fixed and self._is_unguarded(place) and self.stays(place)
 
     def _is_unguarded(self, place: n.Place) -> bool:
         return place.guard == TRUE or place.guard in self.structure.check_results
 
     def of(self, place: n.Place) -> list[Affine | None]:
         return [self.structure.affine.step(index, self.steps) for index in place.indices]
+
+    def stays(self, place: n.Place) -> bool:
+        return all(step == ZERO for step in self.of(place))
 
     def walks(self, place: n.Place) -> bool:
         """Whether `place` moves to the next element in memory."""
