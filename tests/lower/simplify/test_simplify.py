@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 from support.expect import close, floats, same
-from support.ir import typed_ir
+from support.ir import checked_ir, typed_ir
 
 import lanewise as lw
 from lanewise import Array, Mut, f16, f32, i32, i64
@@ -179,3 +179,13 @@ def test_unrolling_gives_up_on_long_loops_and_on_exits_that_depend_on_data():
 
     found = census(simplified(long, tune_loops=True))
     assert (found["For"], found["shuffle"]) == (2, 2)
+
+
+def test_a_short_loop_checks_a_row_from_data_once():
+    @lw.kernel(block=32, grid=1)
+    def quads(ids: Array[i32, 32], table: Array[f32, 9, 4], y: Mut[f32, 32, 4]) -> None:
+        for k in range(4):
+            y[lw.thread_idx.x, k] = table[ids[lw.thread_idx.x], k]
+
+    found = census(simplify(checked_ir(quads), tune_loops=True).body)
+    assert (found["For"], found["Check"], found["Load"]) == (0, 1, 5)

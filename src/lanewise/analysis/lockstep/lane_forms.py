@@ -187,8 +187,9 @@ def _linear(op: n.Prim, args: list[LaneForm]) -> LaneForm | None:
         case "mul" if (factor := _literal(op.args[0])) is not None:
             return _scaled(b, factor, exact)
         case "mul" if a.is_uniform and b.is_uniform:
-            align = min(a.align, _alignment(a.offsets[:1])) * min(b.align, _alignment(b.offsets[:1]))
-            return LaneForm(a.run, (0,) * a.run, min(align, _MAX_ALIGN))
+            return LaneForm(a.run, (0,) * a.run, min(a.common_power_of_two * b.common_power_of_two, _MAX_ALIGN))
+        case "min" | "max" if a.is_uniform and b.is_uniform:
+            return LaneForm(a.run, (0,) * a.run, min(a.common_power_of_two, b.common_power_of_two))
         case "shl" if (count := _literal(op.args[1])) is not None and 0 <= count < 24:
             return _scaled(a, 1 << count, exact)
         case "convert" | "bitcast" if a.exact or op.result.type.bits <= op.args[0].type.bits:

@@ -41,6 +41,12 @@ class AssumingLockstep(Lockstep):
     def _op(self, op: n.Op) -> None:
         if isinstance(op, n.Prim) and op.result in self._given:
             self._forms[op.result] = self._given[op.result]
+        elif isinstance(op, n.For) and op.index in self._given:
+            # The lanes of one vector are all in the same iteration.
+            self._forms[op.index] = self._given[op.index]
+            self._enter(op, (n.Break, op.label), op.results)
+            self._within(op, (n.Continue, op.label), op.params, op.body)
+            self._open.pop()
         else:
             super()._op(op)
 

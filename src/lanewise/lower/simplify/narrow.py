@@ -23,6 +23,8 @@ from lanewise.logic.ranges import Range
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
 _I32 = full_range(i32)
+_HUGE_DIVISOR = (1 << 31) - 1024
+"""It is round, so that clamping a divisor to it keeps what is known of its low bits."""
 _SAME_IN_ANY_WIDTH = frozenset(
     "add sub mul neg abs min max floordiv mod and or xor not shl shr select eq ne lt le gt ge in_range".split()
 )
@@ -157,7 +159,7 @@ class _Narrower:
         elif self.divides_a_narrow_value(op, spans):
             # Every divisor above the dividend gives the same result, so a wide one is clamped.
             dividend, divisor = op.args
-            clamped = self.emit(op.span, "min", [divisor, constant(i64, _I32[1])], Value(i64))
+            clamped = self.emit(op.span, "min", [divisor, constant(i64, _HUGE_DIVISOR)], Value(i64))
             args = [self.narrowed(op.span, dividend), self.narrowed(op.span, clamped)]
             self.arithmetic(replace(op, result=self.with_narrow_copies([result])[0], args=tuple(args)), spans, True)
             self.widen(op.span, [result])
@@ -178,7 +180,7 @@ class _Narrower:
     def divides_a_narrow_value(self, op: n.Prim, spans: Sequence[Range]) -> bool:
         if op.op not in ("floordiv", "mod") or not self.fits(op.result):
             return False
-        return ranges.within(spans[0], (0, _I32[1] - 1)) and spans[1][0] >= 0
+        return ranges.within(spans[0], (0, _HUGE_DIVISOR - 1)) and spans[1][0] >= 0
 
     def convert(self, op: n.Prim, exact: bool) -> None:
         source = self.narrow_copies.get(op.args[0], op.args[0])

@@ -6,7 +6,7 @@ import math
 
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import constant_range, regions_of, results_of, walk
+from lanewise.ir.walk import constant_range, operands_of, regions_of, results_of, walk
 
 MAX_ITERATIONS = 64
 KERNEL_BUDGET = 20_000
@@ -44,11 +44,25 @@ def unrolling_budget(loop: n.Loop | n.For, small_loops: bool) -> int:
         budget = _TO_SAVE_BRANCHES if is_short and is_straight else 0
     elif any(map(_wants_constant, ops)):
         budget = _TO_MAKE_CONSTANTS
-    elif small_loops and isinstance(loop, n.For) and is_straight:
+    elif small_loops and isinstance(loop, n.For) and (is_straight or _repeats_its_checks(loop, ops)):
         budget = _TO_SAVE_BRANCHES
     elif small_loops and isinstance(loop, n.For) and _is_window(loop, ops):
         budget = _TO_FIX_MASKS
     return 0 if isinstance(loop, n.For) and indices and len(indices) * len(ops) > budget else budget
+
+
+def _repeats_its_checks(loop: n.For, ops: list[n.Op]) -> bool:
+    """Whether the loop is straight-line code but for checks that only its first iteration needs."""
+    variant: set[Operand] = {loop.index, *loop.params}
+    for op in ops:
+        if not isinstance(op, n.Prim | n.Coordinate | n.Load | n.Store | n.Check):
+            return False
+        if isinstance(op, n.Check):
+            if variant.intersection(op.conditions):
+                return False
+        elif variant.intersection(operands_of(op)) or (isinstance(op, n.Load) and op.place.buffer.writable):
+            variant.update(results_of(op))
+    return True
 
 
 def _is_window(loop: n.For, ops: list[n.Op]) -> bool:

@@ -103,3 +103,44 @@ def test_a_kernel_that_reads_its_thread_index_keeps_its_blocks(target):
     ranks(out := np.zeros((3, 50), np.int64))
     np.testing.assert_array_equal(out.ravel(), np.arange(150) % 64)
     assert schedule_of(lowered_ir(ranks, "cpu")).order is Order.BY_BLOCK
+
+
+def test_a_grid_stride_loop_keeps_the_order_of_each_threads_iterations(machine):
+    @lw.kernel(block=32, grid=3)
+    def running(x: Array[i32, R, C], out: Mut[i32, R * C]):
+        for i in range(lw.global_idx.x, R * C, lw.block_dim.x * lw.grid_dim.x):
+            out[i] = x[i // C, i % C] + (out[i - 96] if i >= 96 else 0)
+
+    for length in ROW_LENGTHS:
+        x = floats(7, length).astype(np.int32)
+        running(x, out := np.zeros(x.size, np.int32))
+        sums = np.pad(x.ravel(), (0, -x.size % 96)).reshape(-1, 96).cumsum(0)
+        np.testing.assert_array_equal(out, sums.ravel()[: x.size])
+    assert runs_by_rows(running)
+
+
+def test_a_failure_in_a_later_iteration_names_its_thread():
+    @lw.kernel(block=32, grid=3)
+    def rows(ids: Array[i32, R], table: Array[f32, V, C], out: Mut[f32, R, C]):
+        for i in range(lw.global_idx.x, R * C, lw.block_dim.x * lw.grid_dim.x):
+            out[i // C, i % C] = table[ids[i // C], i % C]
+
+    with lw.target("cpu"), pytest.raises(lw.KernelError, match=r"thread 22 of block 1 reads table\[9, 0\]"):
+        rows(np.int32([0, 0, 0, 9]), floats(1, 50), floats(4, 50))
+
+
+def test_divisors_that_are_arguments_may_be_negative(target):
+    @lw.kernel(threads=R)
+    def split(table: Array[i32, V], by: i32, again: i64, out: Mut[i64, 3, R]):
+        i = lw.global_idx.x
+        if i < R:
+            row = i // (by * again)
+            rest = i - row * again * by
+            out[0, i], out[1, i], out[2, i] = row, rest // by, table[rest % by] if rest % by >= 0 else -1
+
+    i, table = np.arange(300), np.arange(1000, 1400, dtype=np.int32)
+    for by, again in [(50, 3), (33, 1), (2, 70), (-40, 2), (40, -2), (-40, -2), (2**31 - 1, 2**31)]:
+        split(table, by, again, out := np.zeros((3, 300), np.int64))
+        row, rest = np.divmod(i, by * again)
+        np.testing.assert_array_equal(out, [row, rest // by, np.where(rest % by >= 0, 1000 + rest % by, -1)])
+    assert runs_by_rows(split)

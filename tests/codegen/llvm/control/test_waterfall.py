@@ -50,7 +50,7 @@ def test_a_bad_row_is_reported_for_its_first_thread(length):
 
 
 def test_three_axes_in_a_strided_loop(machine):
-    @lw.kernel(block=64, grid=2)
+    @lw.kernel(block=80, grid=2)
     def swap(x: Array[f32, R, H, C], out: Mut[f32, H, R, C]):
         for i in range(lw.global_idx.x, R * H * C, lw.block_dim.x * lw.grid_dim.x):
             h, rest = i // (R * C), i % (R * C)

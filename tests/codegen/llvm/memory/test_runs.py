@@ -47,3 +47,16 @@ def test_short_rows_with_and_without_gaps(target):
         expected[:70, :3] += v[:70, 2::-1]
         move(memory[:70, :3], v[:70, :3])
         np.testing.assert_array_equal(memory, expected)
+
+
+def test_a_tiny_table_needs_no_gather(target):
+    @lw.kernel(block=64, grid=2)
+    def centre(x: lw.Array[lw.i32, 2, 50], means: lw.Array[lw.i32, 2, 3], out: lw.Mut[lw.i32, 2, 50]):
+        row, i = lw.block_idx.x, lw.thread_idx.x
+        if i < 50:
+            out[row, i] = x[row, i] - means[row, i % 3]
+
+    x, means = np.arange(100, dtype=np.int32).reshape(2, 50), np.int32([[5, 7, 11], [13, 17, 19]])
+    centre(x, means, out := np.zeros_like(x))
+    np.testing.assert_array_equal(out, x - means[:, np.arange(50) % 3])
+    assert "gather" not in centre.source("llvm")

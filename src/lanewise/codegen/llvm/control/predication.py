@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from lanewise.analysis.affine import ZERO, Affine
+from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import Vector, WarpState
 from lanewise.ir import nodes as n
-from lanewise.ir.values import TRUE
+from lanewise.ir.values import TRUE, Constant, Operand
 from lanewise.ir.walk import operands_of
+from lanewise.logic.poly import Poly
 from lanewise.lower.simplify.value_numbering import CHEAP
 
 if TYPE_CHECKING:
@@ -27,18 +30,36 @@ def predicate(control: ControlFlow, op: n.If) -> bool:
     if not _suits(warp, op):
         return False
     entered, truth, sides = warp.mask, warp.truth(op.condition), []
-    warp.mask_may_be_empty = True
-    for side, holds in ((op.then, truth), (op.otherwise, warp.negated(truth))):
-        warp.mask = warp.both(entered, holds)
+    masks = warp.both(entered, truth), warp.both(entered, warp.negated(truth))
+    for side, mask in zip((op.then, op.otherwise), masks, strict=True):
+        warp.mask = mask
         control.operations.accesses.interleaved.plan(side.ops)
         for inner in side.ops:
             assert isinstance(inner, n.Leaf)
+            warp.mask_may_be_empty = isinstance(inner, n.Load) and not _is_always_inside(control.structure, inner)
             control.operations.perform(inner)
         sides.append(list(map(warp.vector, operands_of(side.exit))))
     warp.mask, warp.mask_may_be_empty = entered, False
     for result, *values in zip(op.results, *sides, strict=True):
-        warp.values[result] = Vector(warp.out.select(truth.reg, *values))
+        warp.values[result] = Vector(warp.out.select(masks[0].reg, *values))
     return True
+
+
+def _is_always_inside(structure: KernelStructure, load: n.Load) -> bool:
+    """Whether the indices of `load` are plainly in bounds, whichever branches lead to it."""
+    kernel, affine = structure.kernel, structure.affine
+
+    def is_inside(index: Operand, extent: Poly) -> bool:
+        if isinstance(index, Constant):
+            return 0 <= index.value < (extent.constant or 0)
+        if (loop := structure.counted_by.get(index)) is not None:
+            size = kernel.sizes.get(extent.name or "")
+            is_rising = affine.of(loop.start) == ZERO and affine.is_positive(loop.step)
+            return is_rising and size is not None and affine.of(loop.stop) == Affine.of(size)
+        axes = (axis for axis, blocks in enumerate(kernel.grid or ()) if blocks == extent)
+        return index in affine.coordinates("block_idx", axes)
+
+    return all(map(is_inside, load.place.indices, load.place.buffer.shape))
 
 
 def _suits(warp: WarpState, op: n.If) -> bool:

@@ -5,6 +5,8 @@ code, and computes whatever else is the same along the row. An inner loop then r
 columns after another, and a last one under a mask. So a vector never straddles two rows, its accesses are contiguous,
 and LLVM moves the rows' addresses out of the inner loop.
 
+For a grid-stride loop, all that is repeated for each iteration, with the range moved on by the loop's step.
+
 If the rows prove very short, the range is run in plain warps instead, whose lanes each divide for themselves.
 `schedule/rows.py` decides which kernels qualify. In the others, `waterfall.py` splits each warp into rows.
 """
@@ -12,17 +14,25 @@ If the rows prove very short, the range is run in plain warps instead, whose lan
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
 from lanewise.analysis.lockstep import Lockstep
-from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, BLOCK_NUMBER, CHUNK_END, CHUNK_START
+from lanewise.codegen.llvm.driver.worker import (
+    BLOCK_INDEX,
+    BLOCK_NUMBER,
+    CHUNK_END,
+    CHUNK_START,
+    MAX_INTERLEAVED_THREADS,
+)
 from lanewise.codegen.llvm.emit.writer import I64, NO, YES, Reg, element_of, literal, literals
 from lanewise.codegen.llvm.schedule.rows import RowPlan
-from lanewise.codegen.llvm.values.arithmetic import compute
+from lanewise.codegen.llvm.values.division import reciprocal
+from lanewise.codegen.llvm.values.prims import scalar_prim
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpValue
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Constant, Operand
+from lanewise.ir.values import Operand
 
 if TYPE_CHECKING:
     from lanewise.codegen.llvm.control.regions import ControlFlow
@@ -39,33 +49,62 @@ def row_loop(control: ControlFlow, plan: RowPlan) -> str:
 class _RowLoopWriter:
     def __init__(self, control: ControlFlow, plan: RowPlan) -> None:
         self.control, self.warp, self.out, self.plan = control, control.warp, control.out, plan
-        self.block_start = self.out.binary("mul", BLOCK_INDEX[0], self.warp.kernel.block_threads)
+        self.start = self.out.binary("mul", BLOCK_INDEX[0], self.warp.kernel.block_threads)
+        """The index of the block's first thread, in the current iteration of a grid-stride loop."""
         self.work = min(control.structure.work, len(control.structure.ops))
 
     def write(self) -> str:
-        out, plan, gathers = self.out, self.plan, self.control.operations.accesses.gathers
-        done, short_rows = out.fresh("rows_done"), out.fresh("short_rows")
+        out, plan, driver = self.out, self.plan, self.control.driver
+        done, threads = out.fresh("rows_done"), self.warp.kernel.block_threads
         # The first block of a chunk, or of a row of the grid, does the work of those that follow it there.
         starts_chunk = out.binary("icmp eq", BLOCK_NUMBER, CHUNK_START)
         out.jump_unless(out.binary("or", starts_chunk, out.binary("icmp eq", BLOCK_INDEX[0], 0)), done)
-        in_grid = out.binary("sub", self.control.driver.grid[0], BLOCK_INDEX[0])
-        blocks = self.least(out.binary("sub", CHUNK_END, BLOCK_NUMBER), in_grid)
-        end = out.binary("add", self.block_start, out.binary("mul", blocks, self.warp.kernel.block_threads))
-        scalars = self.head(self.block_start)
+        in_chunk, in_grid = (
+            out.binary("sub", CHUNK_END, BLOCK_NUMBER),
+            out.binary("sub", driver.grid[0], BLOCK_INDEX[0]),
+        )
+        count = out.binary("mul", self.least(in_chunk, in_grid), threads)
+        for op in self.warp.kernel.body.ops:
+            if isinstance(op, n.Coordinate) or (plan.loop and isinstance(op, n.Prim)):
+                self.control.operations.perform(op)
+        scalars = self.head(self.start)
         length = self.least(*(self.wide(scalars, op.args[1]) for op in plan.divisions))
-        out.jump_unless(out.binary("icmp uge", length, plan.min_length), short_rows)
-        last = out.call(I64, "llvm.smin", end, self.wide(scalars, plan.guard.args[1])) if plan.guard else end
-        self.rows(last, length, done)
+        divisors = dict.fromkeys(op.args[1] for op in plan.head if op.op in ("floordiv", "mod"))
+        self.warp.reciprocals = {
+            by: reciprocal(out, scalars[by]) for by in divisors if by in plan.fixed and by in scalars
+        }
+        if plan.loop is None:
+            self.indices(count, self.wide(scalars, plan.guard.args[1]) if plan.guard else None, length, done)
+            return done
+        # Long chunks make each iteration's range long.
+        driver.interleaved = max(MAX_INTERLEAVED_THREADS // threads, 1)
+        stop, step = (self.wide(scalars, operand) for operand in (plan.loop.stop, plan.loop.step))
+        start, stride = out.temporary(self.start), out.fresh("stride")
+        out.fall_into(stride)
+        self.start = out.get(start)
+        out.jump_unless(out.binary("icmp slt", self.start, stop), done)
+        out.put(start, out.binary("add", self.start, step))
+        self.indices(count, stop, length, stride)
+        return done
+
+    def indices(self, count: Reg, bound: Reg | None, length: Reg, done: str) -> None:
+        """Runs `count` indices from `self.start`, but none from `bound` on. The shortest rows have `length`."""
+        out, gathers = self.out, self.control.operations.accesses.gathers
+        end, short_rows = out.binary("add", self.start, count), out.fresh("short_rows")
+        end = out.call(I64, "llvm.smin", end, bound) if bound else end
+        out.jump_unless(out.binary("icmp sge", length, self.plan.min_length), short_rows)
+        self.rows(end, length, done)
         reported = dict(gathers)
         out.start(short_rows)
         self.plain_warps(end, done)
         gathers.clear()
         gathers.update(reported)
-        return done
 
     def rows(self, end: Reg, length: Reg, done: str) -> None:
         warp, out, plan = self.warp, self.out, self.plan
-        position, next_row, next_vector = out.temporary(self.block_start), out.fresh("row"), out.fresh("vector")
+        position, next_row, next_vector = out.temporary(self.start), out.fresh("row"), out.fresh("vector")
+        prefetches = self.control.operations.accesses.prefetches
+        ahead = prefetches.distance_in_rows(length)
         out.fall_into(next_row)
         first = out.get(position)
         out.jump_unless(out.binary("icmp slt", first, end), done)
@@ -73,7 +112,7 @@ class _RowLoopWriter:
         count = self.least(out.binary("sub", end, first), literal(I64, _MAX_STRETCH), *self.rooms(scalars))
         out.put(position, out.binary("add", first, count))
         self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", count, warp.width), self.work))
-        self.control.operations.accesses.prefetches.start_row(plan.global_index, first, length)
+        prefetches.start_row(plan.global_index, first, ahead)
         column, tail = out.temporary(literal(I64, 0)), out.fresh("tail")
         out.fall_into(next_vector)
         offset = out.get(column)
@@ -84,27 +123,25 @@ class _RowLoopWriter:
         out.jump(next_vector, out.loop_hint())
         out.start(tail)
         out.jump_unless(out.binary("icmp ne", left, 0), next_row)
-        lanes = out.binary(
-            "icmp slt", literals("i32", range(warp.width)), out.splat(out.resize(left, "i32"), warp.width)
-        )
         warp.expects_lane_ranges = True
         with self.control.without_versioning():
-            self.vector_of_row(scalars, offset, Vector(lanes, all_true=NO, must=1))
+            self.vector_of_row(scalars, offset, self.first_lanes(left))
         warp.expects_lane_ranges = False
         out.jump(next_row, out.loop_hint())
-        self.control.operations.accesses.prefetches.end_rows()
+        prefetches.end_rows()
 
     def plain_warps(self, end: Reg, done: str) -> None:
         warp, out = self.warp, self.out
-        position, again = out.temporary(self.block_start), out.fresh("plain_warp")
+        position, again = out.temporary(self.start), out.fresh("plain_warp")
         out.fall_into(again)
         first = out.get(position)
         out.jump_unless(out.binary("icmp slt", first, end), done)
         self.control.driver.spend_fuel(self.work)
+        index, left = self.plan.global_index, self.least(out.binary("sub", end, first), literal(I64, warp.width))
+        if self.plan.loop:
+            warp.mask = self.first_lanes(left)._replace(all_true=out.binary("icmp eq", left, warp.width))
         with self.control.without_versioning():
-            self.body(
-                warp.lockstep, {self.plan.global_index: self.along(warp.lockstep, self.plan.global_index, first)}, first
-            )
+            self.body(warp.lockstep, {index: self.along(warp.lockstep, index, first)}, first)
         out.put(position, out.binary("add", first, warp.width))
         out.jump(again, out.loop_hint())
 
@@ -113,20 +150,14 @@ class _RowLoopWriter:
         warp, index = self.warp, self.plan.global_index
         scalars: dict[Operand, Reg] = {index: self.out.resize(position, element_of(index.type))}
         for op in self.plan.head:
-            if isinstance(op, n.Coordinate):
-                self.control.operations.perform(op)
-                scalars[op.result] = warp.scalar(op.result)
-            else:
-                args = [scalars.get(arg) or warp.scalar(arg) for arg in op.args]
-                known = int(last.value) if isinstance(last := op.args[-1], Constant) else None
-                scalars[op.result] = compute(warp, op.op, args, op.args[0].type, op.result.type, known)
+            scalars[op.result] = scalar_prim(warp, op, [scalars.get(arg) or warp.scalar(arg) for arg in op.args])
         return scalars
 
     def rooms(self, scalars: dict[Operand, Reg]) -> Iterator[Reg]:
         """For each division, the number of threads from here on that share its quotient."""
-        for dividend, divisor in dict.fromkeys(op.args for op in self.plan.divisions):
-            top, bottom = scalars[dividend], scalars.get(divisor) or self.warp.scalar(divisor)
-            remainder = compute(self.warp, "mod", [top, bottom], divisor.type, divisor.type)
+        for op in {op.args: op for op in self.plan.divisions}.values():
+            top, bottom = (scalars.get(arg) or self.warp.scalar(arg) for arg in op.args)
+            remainder = scalar_prim(self.warp, replace(op, op="mod"), [top, bottom])
             yield self.out.resize(self.out.binary("sub", bottom, remainder), "i64", signed=False)
 
     def vector_of_row(self, scalars: dict[Operand, Reg], offset: Reg, mask: Vector) -> None:
@@ -140,7 +171,12 @@ class _RowLoopWriter:
                 given[value] = UniformValue(reg)
         self.warp.mask = mask
         self.body(plan.lockstep, given, out.binary("add", self.wide(scalars, plan.global_index), offset))
-        self.warp.mask = self.warp.full
+
+    def first_lanes(self, count: Reg) -> Vector:
+        """A mask of some but not all lanes."""
+        out, width = self.out, self.warp.width
+        lanes = out.binary("icmp slt", literals("i32", range(width)), out.splat(out.resize(count, "i32"), width))
+        return Vector(lanes, all_true=NO, must=1)
 
     def along(self, lockstep: Lockstep, value: Operand, base: Reg) -> BaseOffset:
         form = lockstep.form(value)
@@ -151,15 +187,18 @@ class _RowLoopWriter:
         """Emits the kernel for the vector that starts at the global index `first`, with `given` values."""
         warp, control = self.warp, self.control
         outer, warp.lockstep, warp.given = warp.lockstep, lockstep, given
-        control.driver.first_thread = self.out.binary("sub", first, self.block_start)
-        end = control.open_join(warp.kernel, (n.Return, None), False)
-        control.region(warp.kernel.body)
+        control.driver.first_thread = self.out.binary("sub", first, self.start)
+        before = dict(warp.values)
+        if loop := self.plan.loop:
+            warp.values[loop.index] = given[loop.index]
+        end = control.open_join(loop or warp.kernel, (n.Continue, loop.label) if loop else (n.Return, None), False)
+        control.region((loop or warp.kernel).body)
         control.open.pop()
         self.out.start(end.label)
-        warp.lockstep, warp.given, warp.mask = outer, {}, warp.full
+        warp.lockstep, warp.given, warp.mask, warp.values = outer, {}, warp.full, before
 
     def wide(self, scalars: dict[Operand, Reg], operand: Operand) -> Reg:
         return self.out.resize(scalars.get(operand) or self.warp.scalar(operand), "i64", operand.type.is_signed)
 
     def least(self, *regs: Reg) -> Reg:
-        return reduce(lambda a, b: self.out.call(I64, "llvm.umin", a, b), regs)
+        return reduce(lambda a, b: self.out.call(I64, "llvm.smin", a, b), regs)

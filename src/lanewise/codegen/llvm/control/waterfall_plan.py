@@ -51,9 +51,9 @@ def plan_waterfall(
 
     head = list(takewhile(is_repeatable, scope.body.ops))
     rows = RowLockstep(outer, scope, head)
-    before, after = pass_cost(scope.body, outer), pass_cost(scope.body, rows)
+    before, after = (pass_cost(scope.body, lockstep, warp.machine) for lockstep in (outer, rows))
     # A warp that lies in one row also gains from the divisions after the head, which get loops of their own.
-    at_best = pass_cost(scope.body, RowLockstep(outer, scope, walk(scope.body)))
+    at_best = pass_cost(scope.body, RowLockstep(outer, scope, walk(scope.body)), warp.machine)
     if not rows.divisions or before - min(after, at_best) < MIN_GAIN:
         return None
     last = max(at for at, op in enumerate(head) if rows.divisions.intersection(results_of(op)))

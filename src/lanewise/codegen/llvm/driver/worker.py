@@ -46,7 +46,7 @@ _FUEL = 1 << 20
 """The number of operations between two calls of the host's `attend`."""
 _POLLS_BEFORE_YIELDING = 64
 _ITERATIONS_BEFORE_YIELDING = 4
-_MAX_INTERLEAVED_THREADS = 1 << 16
+MAX_INTERLEAVED_THREADS = 1 << 16
 _MAX_INTERLEAVED_BYTES = 1 << 18
 _WARP_MAJOR_CHUNK = 256
 _CHUNKS_FOR_A_WORKER = 4
@@ -200,7 +200,7 @@ class Driver:
         block_bytes = 0
         if self.schedule.order is Order.INTERLEAVED:
             block_bytes = size | abi.CACHE_LINE
-            by_threads = _MAX_INTERLEAVED_THREADS // self.warp.kernel.block_threads
+            by_threads = MAX_INTERLEAVED_THREADS // self.warp.kernel.block_threads
             self.interleaved = max(min(by_threads, _MAX_INTERLEAVED_BYTES // block_bytes), 1)
             size = block_bytes * self.interleaved
         on_stack = size <= _MAX_STACK_SCRATCH

@@ -30,7 +30,7 @@ from lanewise.codegen.llvm.memory.interleaved import InterleavedAccesses
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
-from lanewise.codegen.llvm.memory.runs import load_runs, store_runs, vectorisable_runs
+from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
@@ -182,6 +182,8 @@ class _WarpAccess(MaskedAccess):
             return self.read(type, found.starts[0])
         if isinstance(found, Runs) and self._is_within_padding(found):
             return out.select(self.warp.mask.reg, self._load_aligned_and_shift(type, found.starts[0]), 0)
+        if isinstance(found, Scattered) and (table := look_up(self, type)):
+            return table
         loaded = out.variable(type)
 
         def by_runs(runs: Runs) -> None:

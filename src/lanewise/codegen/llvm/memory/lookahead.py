@@ -12,8 +12,7 @@ from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX
 from lanewise.codegen.llvm.emit.writer import Reg
 from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
-from lanewise.codegen.llvm.values.arithmetic import compute
-from lanewise.codegen.llvm.values.prims import thread_index
+from lanewise.codegen.llvm.values.prims import scalar_prim, thread_index
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import results_of
@@ -79,10 +78,8 @@ class Lookahead:
 
         def computed(op: n.Op, is_ahead: bool) -> Reg:
             match op:
-                case n.Prim(args=(*_, last)):
-                    args = [value_of(arg, is_ahead) for arg in op.args]
-                    constant = int(last.value) if isinstance(last, Constant) else None
-                    return compute(self.warp, op.op, args, op.args[0].type, op.result.type, constant)
+                case n.Prim():
+                    return scalar_prim(self.warp, op, [value_of(arg, is_ahead) for arg in op.args])
                 case n.Load():
                     return self._load(op.place, [value_of(index, is_ahead) for index in op.place.indices])
                 case n.For():

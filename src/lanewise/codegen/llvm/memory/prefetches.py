@@ -30,7 +30,7 @@ _MAX_ITERATIONS = 32
 """In a longer loop, a block touches so much that the cache cannot also hold the next block's data."""
 _AHEAD, _AHEAD_IF_INTERLEAVED = 8192, 4096
 _THREADS_AHEAD = 256
-_LONG_ROW = 1024
+_SHORT_ROW, _LONG_ROW = 32, 1024
 _LARGE_BYTES = 1 << 21
 """A smaller array is probably in the L2 cache already."""
 _MAX_PLACES = 8
@@ -64,7 +64,7 @@ class Prefetches:
         if not self.structure.warp_major and not any(isinstance(op, n.Prefetch) for op in ops):
             if self._is_flat:
                 self._find_second_passes([loop for loop in loops if isinstance(loop, n.For)])
-                self._visit_flat(kernel.body, None, not self.structure.suspends)
+                self._visit_flat((self.structure.loop_over_rows or kernel).body, None, not self.structure.suspends)
             else:
                 self._visit_tiled(kernel.body, dict.fromkeys(self._blocks, 1), 1)
         # Before Zen 4, AMD's hardware prefetcher follows interleaved blocks better without our help.
@@ -125,7 +125,8 @@ class Prefetches:
             if self._is_first_of_its_row(place):
                 self.distances[id(op)] = _AHEAD
         elif inputs is not None and all(map(self.structure.is_product, place.buffer.shape)):
-            by_block = dict.fromkeys(self._blocks, ONE)
+            by_rows = self.structure.loop_over_rows
+            by_block = dict.fromkeys([by_rows.index] if by_rows else self._blocks, ONE)
             is_plain = not is_loaded and all(self.affine.step(index, by_block) is not None for index in place.indices)
             # AMD's hardware follows a plain stream, and prefetching one there only costs time.
             if not (is_plain and warp.machine.is_zen) and self._is_first_of_its_row(place):
@@ -183,24 +184,33 @@ class Prefetches:
                     start = self.lookahead.address(place, lane, later.steps)
                     self._fetch(start, whole_lines if self._is_flat else lines, later.level)
 
-    def start_row(self, index: Value, first: Reg, length: Reg) -> None:
-        """In a loop over rows, finds how far each access lies from the same column of a later row.
+    def distance_in_rows(self, length: Reg) -> Reg:
+        """How many threads ahead a loop over rows of `length` prefetches, or 0 if it should not.
 
-        The global index `index` is `first` at the start of this row, and the rows are `length` long.
+        A whole number of rows ahead lies the same column, so the prefetches of a row cover just that later row.
         """
+        out = self.out
+        whole_rows = out.binary(
+            "mul", out.binary("udiv", out.binary("add", length, _THREADS_AHEAD - 1), length), length
+        )
+        ahead = out.select(out.binary("icmp ule", length, _LONG_ROW), whole_rows, _THREADS_AHEAD)
+        are_large = (self._is_large(later.place.buffer) for later in self.later.values())
+        is_worth = out.binary(
+            "and", reduce(partial(out.binary, "or"), are_large, NO), out.binary("icmp uge", length, _SHORT_ROW)
+        )
+        return out.select(is_worth, ahead, 0)
+
+    def start_row(self, index: Value, first: Reg, ahead: Reg) -> None:
+        """Finds how far each access moves when the global index `index` grows from `first` by `ahead`."""
         out, chosen = self.out, {key: later.place for key, later in self.later.items() if later.level == 1}
         deltas = {key: out.temporary(literal(I64, 0)) for key in chosen}
-        is_large = {place.buffer: self._is_large(place.buffer) for place in chosen.values()}
-        with out.when(reduce(partial(out.binary, "or"), is_large.values(), NO)):
-            rows = out.binary("udiv", out.binary("add", length, _THREADS_AHEAD - 1), length)
-            whole_rows = out.binary("mul", rows, length)
-            ahead = out.select(out.binary("icmp ule", length, _LONG_ROW), whole_rows, _THREADS_AHEAD)
+        with out.when(out.binary("icmp ne", ahead, 0)):
             ends = [out.resize(at, f"i{index.type.bits}") for at in (first, out.binary("add", first, ahead))]
             for key, place in chosen.items():
                 here, there = (
                     out.cast("ptrtoint", self.lookahead.address(place, 0, {}, {index: at}), "i64") for at in ends
                 )
-                out.put(deltas[key], out.select(is_large[place.buffer], out.binary("sub", there, here), 0))
+                out.put(deltas[key], out.select(self._is_large(place.buffer), out.binary("sub", there, here), 0))
         self._row_deltas = {key: out.get(delta) for key, delta in deltas.items()}
 
     def end_rows(self) -> None:

@@ -14,6 +14,7 @@ from lanewise.codegen.llvm.memory.addresses import Runs
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 
 _PIECE_LANES = 8
+_MAX_TABLE = 6
 _MAX_SPAN = 4
 """A run is accessed as a vector and shuffled only if it spans at most this many elements for each lane."""
 
@@ -46,6 +47,23 @@ def vectorisable_runs(access: MaskedAccess, found: Runs, broadcasts: bool) -> Ru
 
 def load_runs(access: MaskedAccess, runs: Runs, mask: Reg | None) -> Reg:
     return access.out.concatenate([_load_run(access, *run) for run in _parts(access, runs, mask)])
+
+
+def look_up(access: MaskedAccess, type: Type) -> Reg | None:
+    """Loads from a tiny table by reading all of it, and choosing an element in each lane. None for other arrays."""
+    place, warp, out = access.place, access.warp, access.out
+    *row, column = place.indices
+    length = place.buffer.shape[-1].constant or 0
+    if place.buffer.space != "global" or not 0 < length <= _MAX_TABLE or not warp.lockstep.is_uniform(*row):
+        return None
+    # Another worker may be writing the other elements. And without an active lane, the row may not exist.
+    if place.buffer.writable or (row and warp.mask_may_be_empty):
+        return None
+    addresses = (access.addresses.of_element(place, [*map(warp.scalar, row), literal(I64, at)]) for at in range(length))
+    first, *others = (out.splat(access.read(access.type, address), type.lanes) for address in addresses)
+    for at, element in enumerate(others, 1):
+        first = out.select(out.binary("icmp eq", warp.vector(column), at), element, first)
+    return first
 
 
 def store_runs(access: MaskedAccess, value: Reg, runs: Runs, mask: Reg | None) -> None:

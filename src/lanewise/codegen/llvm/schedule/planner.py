@@ -52,14 +52,16 @@ def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
 
 def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
     structure, lockstep, width = KernelStructure(kernel), Lockstep(kernel), kernel.warp_size
-    structure.interleave(striding_loops(kernel, structure, lockstep))
+    if rows := plan_rows(structure, lockstep, machine):
+        structure.loop_over_rows = rows.loop
+    else:
+        structure.interleave(striding_loops(kernel, structure, lockstep))
     structure.warp_major = suits_warp_major(kernel, structure)
     order = Order.INTERLEAVED if structure.striding else Order.WARP_MAJOR if structure.warp_major else Order.BY_BLOCK
     suspension, active_warps = Suspension.COROUTINES if structure.suspends else Suspension.NONE, []
     structure.is_fissioned = allows_fission(structure, lockstep)
     if structure.is_fissioned:
         suspension, active_warps = Suspension.FISSION, active_warp_counts(structure)
-    rows = plan_rows(structure, lockstep)
     order, usual = (Order.BY_ROWS, rows.lockstep) if rows else (order, lockstep)
     divergent = DivergentLoops(structure, usual, machine, width)
 

@@ -5,16 +5,16 @@ That is one scalar, a base for each run of lanes, or a vector. `arithmetic.py` e
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from lanewise.analysis.lockstep.lane_forms import NO_BASE, LaneForm, known_outcomes, thread_divisors
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, element_of, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
-from lanewise.codegen.llvm.values.division import divide_by_uniform
+from lanewise.codegen.llvm.values.division import divide_by_reciprocal, divide_by_uniform
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Scalar, boolean, i64
+from lanewise.ir.types import Scalar, boolean, i64, u32
 from lanewise.ir.values import Constant
 
 _LONG_ROW = 8
@@ -45,6 +45,15 @@ def prim(warp: WarpState, op: n.Prim) -> WarpValue:
     if form.is_steady:
         return base_offset(warp, form, lambda lane: out.resize(at(lane), "i64", result.is_signed))
     return base_offset(warp, form, wide_at)
+
+
+def scalar_prim(warp: WarpState, op: n.Prim, args: Sequence[Reg]) -> Reg:
+    """Emits `op` for the scalars `args`."""
+    scalar, last = op.args[0].type, op.args[-1]
+    if op.op in ("floordiv", "mod") and scalar is u32 and last in warp.reciprocals:
+        return divide_by_reciprocal(warp.out, op.op, args[0], args[1], warp.reciprocals[last])
+    known = int(last.value) if isinstance(last, Constant) and last.type.is_integer else None
+    return compute(warp, op.op, args, scalar, op.result.type, known)
 
 
 def base_offset(warp: WarpState, form: LaneForm, value_at: Callable[[int], Reg]) -> BaseOffset:

@@ -81,6 +81,8 @@ class WarpState:
         self.values: dict[Value, WarpValue] = {}
         self.given: dict[Operand, WarpValue] = {}
         """The results of the `Prim`s that a loop over rows has already computed."""
+        self.reciprocals: dict[Operand, Reg] = {}
+        """The reciprocals of some divisors, which a loop over rows has computed before it starts."""
         self.prefix_counts: dict[Operand, PrefixCount] = {}
         """The vectors in `values` that are known to be prefix counts."""
         self.in_memory: dict[Operand, Variable] = {}
