@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, Variable, Writer, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
+from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave
 from lanewise.codegen.llvm.schedule.row_walks import MAX_TILE_LENGTH, is_scattered
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
@@ -57,13 +58,45 @@ class RowTile:
             with out.when(out.invert(fits), then=done):
                 out.put(loaded, gather())
             self._begin(first)
-            with out.for_range(self.warp.width // self.length) as square:
-                rows = [self._row(square, lane) for lane in range(self.length)]
-                for column, vector in enumerate(_transposed(out, [out.get(row) for row in rows])):
-                    out.put(self._part(column, square), vector)
+            if self.size < 4:
+                self._fill_by_segments()
+            else:
+                self._fill_by_squares()
         out.put(loaded, out.get(self._next_column()))
         out.fall_into(done)
         return out.get(loaded)
+
+    def _fill_by_squares(self) -> None:
+        out, squares, distinct = self.out, self.warp.width // self.length, max(self._period() // self.length, 1)
+        with out.for_range(distinct) as square:
+            rows = [self._row(square, lane) for lane in range(self.length)]
+            copies = [out.binary("add", square, first) for first in range(0, squares, distinct)]
+            for column, vector in enumerate(_transposed(out, [out.get(row) for row in rows])):
+                for copy in copies:
+                    out.put(self._part(column, copy), vector)
+
+    def _fill_by_segments(self) -> None:
+        """A square of bytes or shorts would leave most of each register empty, so this takes all lanes at once."""
+        out, width, count = self.out, self.warp.width, SEGMENT_BYTES // self.size
+        rows = [self._row(literal(I64, lane // self.length), lane % self.length) for lane in range(width)]
+        for first in range(0, self.length, count):
+            segments = [
+                out.get(Variable(Type(self.element, count), out.gep(row.address, first * self.size), row.suffix))
+                for row in rows
+            ]
+            for column, vector in enumerate(deinterleave(out, segments, count), first):
+                out.put(self._column(column), vector)
+
+    def _period(self) -> int:
+        """The number of lanes after which the rows repeat, as in a block of 16 by 16 threads."""
+        warp, period = self.warp, self.warp.width
+        forms = [warp.lockstep.form(index) for index in self.place.indices]
+        if warp.mask == warp.full and all(form and form.run == warp.width for form in forms):
+            while period > 1 and all(
+                form and form.offsets[period // 2 :] == form.offsets[: -period // 2] for form in forms
+            ):
+                period //= 2
+        return period
 
     def store(self, value: Reg, scatter: Callable[[Reg], None]) -> None:
         warp, out, done = self.warp, self.out, self.out.fresh("stored")
@@ -117,10 +150,13 @@ class RowTile:
         out.put(self.upcoming, out.gep(out.extract(starts, warp.width - 1), beyond))
 
     def _next_column(self) -> Variable:
-        out, type = self.out, Type(self.element, self.warp.width)
-        position = out.get(self.position)
-        out.put(self.position, out.binary("add", position, 1))
-        return Variable(type, out.gep(self.columns, position, str(type)), f"align {self.size}")
+        position = self.out.get(self.position)
+        self.out.put(self.position, self.out.binary("add", position, 1))
+        return self._column(position)
+
+    def _column(self, position: Reg | int) -> Variable:
+        type = Type(self.element, self.warp.width)
+        return Variable(type, self.out.gep(self.columns, position, str(type)), f"align {self.size}")
 
     def _row(self, square: Reg, lane: int) -> Variable:
         """One lane's row of the tile, in the array.
