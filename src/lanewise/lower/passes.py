@@ -12,12 +12,12 @@ from lanewise.ir.walk import walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
 from lanewise.lower.cpu.top_barriers import lift_barriers
-from lanewise.lower.cpu.version_short_loops import version_short_loops
 from lanewise.lower.gpu.active_lanes import carry_active_lanes
 from lanewise.lower.gpu.cut_loops import cut_loops
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
 from lanewise.lower.simplify import simplify
 from lanewise.lower.simplify.narrow import narrow
+from lanewise.lower.simplify.unroll import is_guarded
 from lanewise.lower.stencil import lower_stencil
 
 
@@ -69,12 +69,22 @@ def _canonicalize_loops(kernel: Kernel) -> Kernel:
 
     for step in (count_loops, align_windows):
         if (changed := step(kernel)) is not kernel:
-            kernel = _CPU_SIMPLIFY.run(changed)
+            kernel = _FIRST_CPU_SIMPLIFY.run(changed)
     return kernel
+
+
+def _version_short_loops(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.For) for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.version_short_loops import version_short_loops
+
+    versioned = version_short_loops(kernel)
+    return _CPU_SIMPLIFY.run(versioned) if any(map(is_guarded, walk(kernel.body))) else versioned
 
 
 # NVRTC hoists and unrolls by itself. The few LLVM passes that the CPU can afford to wait for do not.
 _CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True))
+_FIRST_CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True, keep_guarded=True))
 _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
@@ -83,9 +93,9 @@ CPU_PASSES = (
     Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
     Pass("reciprocal roots", _use_reciprocal_roots),
-    _CPU_SIMPLIFY,
+    _FIRST_CPU_SIMPLIFY,
     Pass("canonical loops", _canonicalize_loops),
-    Pass("version short loops", version_short_loops),
+    Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
     Pass("reductions", _lower_reductions),
     Pass("collectives", lower_collectives),

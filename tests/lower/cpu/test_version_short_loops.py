@@ -82,3 +82,21 @@ def test_a_condition_on_loaded_data(target):
         expected[expected[:, k - 1] > 4, k] = 0
     clip(x)
     np.testing.assert_array_equal(x, expected)
+
+
+def test_loops_joined_by_a_local_array_share_one_version(target):
+    @lw.kernel(block=32, grid=2)
+    def mirror(x: Array[i32, n], out: Mut[i32, n]):
+        for first in range(4 * lw.global_idx.x, n, 256):
+            held = lw.local(i32, 4)
+            for k in range(4):
+                if first + k < n:
+                    held[k] = x[first + k]
+            for k in range(4):
+                if first + k < n:
+                    out[first + k] = held[3 - k]
+
+    mirror(x := np.arange(1, 302, dtype=np.int32), out := np.zeros(301, np.int32))
+    np.testing.assert_array_equal(out, np.pad(x, (0, 3)).reshape(-1, 4)[:, ::-1].ravel()[:301])
+    regions = [region for op in walk(lowered_ir(mirror, "cpu").body) for region in regions_of(op)]
+    assert any(sum(isinstance(op, nodes.Load | nodes.Store) for op in region.ops) == 16 for region in regions)

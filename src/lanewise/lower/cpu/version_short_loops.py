@@ -3,6 +3,8 @@
 In `for k in range(4): if 4 * i + k < n: ...`, only the thread at the array's end skips an iteration. But the branches
 keep the accesses apart, and the code generator can merge only those in straight-line code. So the conditions of all
 iterations are tested first. A thread that passes them runs the unrolled bodies, and any other runs the original loop.
+
+A loop that is too long for this, or whose conditions depend on data, is left to `coalesce_loops.py`.
 """
 
 from __future__ import annotations
@@ -13,12 +15,14 @@ from functools import cache, reduce
 
 from lanewise.analysis.affine import AffineAnalysis
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import Node, Replacement, clone, map_operands, rewrite
+from lanewise.ir.rewrite import Node, clone, map_operands, map_regions
 from lanewise.ir.values import TRUE, Constant, Operand, Value
-from lanewise.ir.walk import constant_range, operands_of, results_of, walk
+from lanewise.ir.walk import buffers_in, constant_range, operands_of, results_of, walk
+from lanewise.lower.cpu.coalesce_loops import coalesced, may_coalesce
 
 _MAX_ITERATIONS = 16
 _MAX_UNROLLED_OPS = 320
@@ -36,6 +40,8 @@ def version_short_loops(kernel: Kernel) -> Kernel:
         terms = affine().of_index(place.indices[-1]).terms
         if not 0 < abs(terms.get((loop.index,), 0)) <= 2 or lockstep().is_uniform(*place.indices):
             return False
+        if (form := lockstep().form(place.indices[-1])) and abs(form.offsets[1] - form.offsets[0]) >= iterations:
+            return True
         return all(abs(by) >= iterations or len(of) > 1 or lockstep().is_uniform(*of) for of, by in terms.items())
 
     def is_suitable(loop: n.For) -> bool:
@@ -47,11 +53,27 @@ def version_short_loops(kernel: Kernel) -> Kernel:
         is_small = len(indices) * len(path.ops) <= _MAX_UNROLLED_OPS
         return is_small and any(is_adjacent(op.place, loop, len(indices)) for op in accesses)
 
-    chosen = [op.label for op in walk(kernel.body) if isinstance(op, n.For) and is_suitable(op)][:_MAX_LOOPS]
-    if not chosen:
-        return kernel
-    body = rewrite(kernel.body, lambda op: _versioned(op) if isinstance(op, n.For) and op.label in chosen else None)
-    return replace(kernel, body=body)
+    loops = [op for op in walk(kernel.body) if isinstance(op, n.For) and constant_range(op) is not None]
+    chosen = [loop.label for loop in loops if is_suitable(loop)][:_MAX_LOOPS]
+    others = (loop for loop in loops if loop.label not in chosen and any(type(op) is n.Store for op in walk(loop.body)))
+    dealt = [loop.label for loop in others if may_coalesce(kernel, loop, affine(), lockstep())][:_MAX_LOOPS]
+
+    def visit(region: n.Region) -> n.Region:
+        ops: list[n.Op] = []
+        pending: _Versions | None = None
+        for op in (map_regions(op, visit) for op in region.ops):
+            is_chosen = isinstance(op, n.For) and op.label in chosen
+            if pending and not (pending.is_independent(op) and (is_chosen or isinstance(op, n.Prim | n.Clear))):
+                ops += pending.ops()
+                pending = None
+            if isinstance(op, n.For) and is_chosen:
+                pending = pending or _Versions(op.span)
+                pending.add(op)
+            else:
+                ops += coalesced(kernel, op) if isinstance(op, n.For) and op.label in dealt else [op]
+        return n.Region((*ops, *(pending.ops() if pending else ())), region.exit)
+
+    return replace(kernel, body=visit(kernel.body)) if chosen or dealt else kernel
 
 
 class _CommonPath:
@@ -101,23 +123,44 @@ class _CommonPath:
         return True
 
 
-def _versioned(loop: n.For) -> Replacement:
-    path, span = _CommonPath.of(loop), loop.span
-    assert path is not None
-    test, truths, carried = Builder(span), [], loop.inits
-    ops: list[n.Op] = []
-    conditions = n.Region(tuple(path.predictable), n.Yield(span, tuple(condition for condition, _ in path.conditions)))
-    body = n.Region(tuple(path.ops), n.Yield(span, path.carried))
-    for number in constant_range(loop) or ():
-        index = {loop.index: Constant(loop.index.type, number)}
-        copy = clone(conditions, index)
-        test.ops += copy.ops
-        for condition, (_, outcome) in zip(operands_of(copy.exit), path.conditions, strict=True):
-            truths.append(condition if outcome else test.prim("not", condition))
-        copy = clone(body, {**index, **dict(zip(loop.params, carried, strict=True))})
-        ops += copy.ops
-        carried = operands_of(copy.exit)
-    is_common = reduce(lambda a, b: test.prim("and", a, b), truths)
-    results = tuple(Value(result.type, result.name) for result in loop.results)
-    common, general = n.Region(tuple(ops), n.Yield(span, carried)), n.Region((loop,), n.Yield(span, loop.results))
-    return [*test.ops, n.If(span, results, is_common, common, general)], results
+class _Versions:
+    """Consecutive loops share one test, so that what one leaves in a local array reaches the next as values."""
+
+    def __init__(self, span: Span) -> None:
+        self.span, self.test = span, Builder(span)
+        self.truths: list[Operand] = []
+        self.common: list[n.Op] = []
+        self.carried: list[Operand] = []
+        self.loops: list[n.For] = []
+
+    def is_independent(self, op: n.Op) -> bool:
+        """Whether `op` needs no result of the loops so far, and clears no array of theirs."""
+        if isinstance(op, n.Clear):
+            return all(op.buffer not in buffers_in(loop.body) for loop in self.loops)
+        return not any(loop.results for loop in self.loops)
+
+    def add(self, loop: n.For) -> None:
+        path, span, carried = _CommonPath.of(loop), loop.span, loop.inits
+        assert path is not None
+        conditions = n.Region(
+            tuple(path.predictable), n.Yield(span, tuple(condition for condition, _ in path.conditions))
+        )
+        body = n.Region(tuple(path.ops), n.Yield(span, path.carried))
+        for number in constant_range(loop) or ():
+            index = {loop.index: Constant(loop.index.type, number)}
+            copy = clone(conditions, index)
+            self.test.ops += copy.ops
+            for condition, (_, outcome) in zip(operands_of(copy.exit), path.conditions, strict=True):
+                self.truths.append(condition if outcome else self.test.prim("not", condition))
+            copy = clone(body, {**index, **dict(zip(loop.params, carried, strict=True))})
+            self.common += copy.ops
+            carried = operands_of(copy.exit)
+        self.carried += carried
+        self.loops.append(loop)
+
+    def ops(self) -> list[n.Op]:
+        is_common = reduce(lambda a, b: self.test.prim("and", a, b), self.truths)
+        results = tuple(result for loop in self.loops for result in loop.results)
+        common = n.Region(tuple(self.common), n.Yield(self.span, tuple(self.carried)))
+        general = clone(n.Region(tuple(self.loops), n.Yield(self.span, results)), {})
+        return [*self.test.ops, n.If(self.span, results, is_common, common, general)]

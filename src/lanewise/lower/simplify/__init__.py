@@ -19,27 +19,28 @@ from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import constant_range, exits_in, results_of
 from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.lower.simplify.early_returns import as_nested_ifs, with_guards
-from lanewise.lower.simplify.unroll import KERNEL_BUDGET, MAX_ITERATIONS, unrolling_budget
+from lanewise.lower.simplify.unroll import KERNEL_BUDGET, MAX_ITERATIONS, is_guarded, unrolling_budget
 from lanewise.lower.simplify.value_numbering import CHEAP, RegionBuilder, ValueNumbering, may_move
 
 _MAX_SPECULATED = 8
 """The most operations that both sides of an `If` may have, for it to become selects."""
 
 
-def simplify(kernel: Kernel, *, tune_loops: bool = False) -> Kernel:
+def simplify(kernel: Kernel, *, tune_loops: bool = False, keep_guarded: bool = False) -> Kernel:
     """`tune_loops` is for a back end that optimises little by itself, and chooses its code by the shape of the IR.
 
     It hoists what a loop does not change, unrolls small loops, and gives operations and branches a canonical form.
+    With `keep_guarded`, short loops with branches around their accesses stay rolled, so that they can be versioned.
     """
     body = with_guards(kernel.body) if tune_loops else kernel.body
-    return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops).region(body)))
+    return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops, keep_guarded).region(body)))
 
 
 class _Simplifier:
     """The methods for control flow give an exit if no thread gets past the operation, and otherwise None."""
 
-    def __init__(self, kernel: Kernel, tune_loops: bool) -> None:
-        self.tune_loops = tune_loops
+    def __init__(self, kernel: Kernel, tune_loops: bool, keep_guarded: bool) -> None:
+        self.tune_loops, self.keep_guarded = tune_loops, keep_guarded
         self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
         self.numbering = ValueNumbering(kernel, hoist=tune_loops)
         self.frames = self.numbering.frames
@@ -200,7 +201,7 @@ class _Simplifier:
 
     def unrolled(self, op: n.Loop | n.For) -> bool:
         """Appends the loop's iterations if they are known and fit the budget, and otherwise leaves no trace."""
-        budget = unrolling_budget(op, self.tune_loops)
+        budget = 0 if self.keep_guarded and is_guarded(op) else unrolling_budget(op, self.tune_loops)
         if (budget := min(budget, self.unrolling_left)) <= 0:
             return False
         frame, visited, left = self.frames[-1], self.visited, self.unrolling_left

@@ -65,6 +65,17 @@ def _repeats_its_checks(loop: n.For, ops: list[n.Op]) -> bool:
     return True
 
 
+def is_guarded(loop: n.Op) -> bool:
+    """Whether `loop` is an innermost one of constant length, whose accesses to arrays have branches or checks."""
+    if not isinstance(loop, n.For) or not (constant_range(loop) or ())[1:]:
+        return False
+    ops = list(walk(loop.body))
+    if not all(isinstance(op, n.Prim | n.Load | n.Store | n.If | n.Check) for op in ops):
+        return False
+    accesses = any(isinstance(op, n.Load | n.Store) and op.place.buffer.space != "local" for op in ops)
+    return accesses and any(isinstance(op, n.If | n.Check) for op in ops)
+
+
 def _is_window(loop: n.For, ops: list[n.Op]) -> bool:
     """Whether the loop only loads and computes, under conditions on its index, as the taps of a filter do."""
     computed: set[Operand] = set(loop.params)

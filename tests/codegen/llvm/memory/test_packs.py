@@ -105,3 +105,19 @@ def test_reductions(target):
     np.testing.assert_array_equal(dots, (a.astype(int) * b).sum(1) + 5)
     np.testing.assert_array_equal(tops, abs(x).max(1, initial=30))
     assert is_packed(reduce)
+
+
+@pytest.mark.parametrize(("sink", "count"), [(f16, 8), (f16, 5), (u8, 16), (f32, 4)])
+def test_an_operand_that_is_not_in_memory_order(sink, count):
+    @lw.kernel(threads=n)
+    def add(x: Array[sink, n, count], columns: Array[f32, count, n], out: Mut[sink, n, count]):
+        i = lw.global_idx.x
+        if i < n:
+            for k in range(count):
+                out[i, k] = sink(f32(x[i, k]) + columns[k, i])
+
+    x, y = integers(sink.dtype, count), integers("f4", count)[::-1]
+    with lw.target("cpu"):
+        add(x, y.T.copy(), out := np.zeros_like(x))
+    np.testing.assert_array_equal(out, x + y)
+    assert is_packed(add)

@@ -35,6 +35,7 @@ from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
+from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, fields_of
 from lanewise.ir.values import Value
@@ -73,7 +74,9 @@ class Accesses:
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
-        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles)
+        self.vectorised: set[Span] = set()
+        """Where in the source the accesses are that have become vector accesses in some version."""
+        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles, self.vectorised)
 
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
@@ -190,6 +193,7 @@ class _WarpAccess(MaskedAccess):
             self.with_mask_if_needed(lambda mask: out.put(loaded, load_runs(self, runs, mask)))
 
         if isinstance(found, Runs) and (runs := vectorisable_runs(self, found, broadcasts=True)):
+            self.accesses.vectorised.add(self.op.span)
             self.accesses.prefetches.before(self.op, found)
             if self._stays_in_memory(runs):
                 self.warp.in_memory[self.op.result] = Variable(type, runs.starts[0], f"align {self.size}{self.tag}")
@@ -219,7 +223,7 @@ class _WarpAccess(MaskedAccess):
         out = self.out
         if isinstance(found, Runs) or not self.addresses.may_be_runs(self.place):
             # A versioned loop keeps its gathers only for the threads at an array's edge, which is not worth reporting.
-            if self.op.span not in self.accesses.interleaved.merged:
+            if self.op.span not in self.accesses.vectorised:
                 self.accesses.gathers[id(self.op)] = self.op
             yield
             return
@@ -263,6 +267,7 @@ class _WarpAccess(MaskedAccess):
             old = value if mask == self.warp.full else self.read(value.type, found.starts[0])
             self.write(out.select(mask.reg, value, old), found.starts[0])
         elif isinstance(found, Runs) and (runs := vectorisable_runs(self, found, broadcasts=False)):
+            self.accesses.vectorised.add(self.op.span)
             with self.accesses.nontemporal.store_or_else(self.place, value, runs):
                 self.accesses.prefetches.before(self.op, found)
                 by_runs(runs)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Container, Sequence
 from lanewise.codegen.llvm.emit.writer import Reg, Type
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered
 from lanewise.codegen.llvm.memory.interleaved.groups import GroupFinder, InterleaveGroup
-from lanewise.codegen.llvm.memory.interleaved.packs import Pack, PackFinder, PackWriter, loaded_packs
+from lanewise.codegen.llvm.memory.interleaved.packs import Pack, PackFinder, PackWriter, packs_in
 from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave, interleave, regrouped
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
@@ -29,13 +29,13 @@ _MAX_STEP_TO_SHUFFLE = 4
 
 
 class InterleavedAccesses:
-    def __init__(self, prefetches: Prefetches, row_walks: Container[int]) -> None:
+    def __init__(self, prefetches: Prefetches, row_walks: Container[int], merged: set[Span]) -> None:
         self.prefetches, self.addresses, self.row_walks = prefetches, prefetches.addresses, row_walks
         self.finder = GroupFinder(self.addresses)
         self.groups: dict[int, InterleaveGroup] = {}
         """The group of each access that has one, by id."""
-        self.merged: set[Span] = set()
-        """Where in the source the accesses are that have been merged so far."""
+        self.merged = merged
+        """Gets the place in the source of each access that is merged."""
         self._accesses: dict[InterleaveGroup, _GroupAccess | None] = {}
         self._stored_packs: dict[InterleaveGroup, Pack] = {}
         self._reductions: dict[int, list[Operand | Pack]] = {}
@@ -60,13 +60,13 @@ class InterleavedAccesses:
             finder.note(op)
         for group in groups:
             stored = {group.positions[id(op)]: op.value for op in group.members if isinstance(op, n.Store)}
-            if stored and (pack := finder.pack([stored[position] for position in range(group.count)])):
+            if stored and (pack := finder.for_store([stored[position] for position in range(group.count)])):
                 self._stored_packs[group] = pack
                 packs.append(pack)
         for op, terms in finder.reductions():
             self._reductions[id(op)] = terms
             packs += [term for term in terms if isinstance(term, Pack)]
-        self._feeds_pack.update(group for pack in packs for leaf in loaded_packs(pack) for group, _ in leaf.loads)
+        self._feeds_pack.update(group for pack in packs for leaf in packs_in(pack) for group, _ in leaf.loads)
 
     def reduction(self, op: n.Prim) -> Vector | None:
         """The result of `op`, if it completes a reduction over adjacent elements."""

@@ -17,7 +17,7 @@ from itertools import pairwise
 
 from lanewise.codegen.llvm.emit.writer import Reg, Type, element_of, zero
 from lanewise.codegen.llvm.memory.interleaved.groups import InterleaveGroup
-from lanewise.codegen.llvm.memory.interleaved.shuffles import interleave, regrouped
+from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, interleave, regrouped
 from lanewise.codegen.llvm.values.arithmetic import combine, compute
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
@@ -40,6 +40,8 @@ class Pack:
     args: tuple[Pack, ...] = ()
     loads: tuple[tuple[InterleaveGroup, int], ...] = ()
     """If the values are loaded: the group and position of each."""
+    is_transposed: bool = False
+    """The values are computed as usual, and then put in memory order."""
 
 
 class PackFinder:
@@ -70,8 +72,13 @@ class PackFinder:
             case n.Clear() | n.If():
                 self._stored.clear()
 
+    def for_store(self, values: Sequence[Operand]) -> Pack | None:
+        """Storing `values` as they are takes one transposition, so their pack may have one too."""
+        pack = self.pack(values)
+        return pack if pack and sum(each.is_transposed for each in packs_in(pack)) <= 1 else None
+
     def pack(self, values: Sequence[Operand], depth: int = 0) -> Pack | None:
-        """Returns None if some values on the way would have to be transposed."""
+        """Returns None if the values are better computed as usual."""
         key = tuple(self.copies.get(value, value) for value in values)
         if key not in self._packs:
             self._packs[key] = self._grown(key, depth) if depth < _MAX_DEPTH else None
@@ -88,10 +95,14 @@ class PackFinder:
             return Pack(values, loads=loads) if is_cheap else None
         for model in {op.op: op for op in map(self.prims.get, values) if op and op.op in _PACKABLE}.values():
             rows = [args for value in values if (args := self._args_as(model, value))]
-            if len(rows) == len(values):
-                packs = tuple(pack for column in zip(*rows, strict=True) if (pack := self.pack(column, depth + 1)))
-                if len(packs) == len(model.args):
-                    return Pack(values, model, packs)
+            if len(rows) < len(values):
+                continue
+            columns = list(zip(*rows, strict=True))
+            packs = tuple(self.pack(column, depth + 1) or Pack(column, is_transposed=True) for column in columns)
+            transposed = [{value.type for value in pack.values} for pack in packs if pack.is_transposed]
+            saves_loads = any(each.loads for pack in packs for each in packs_in(pack)) if transposed else True
+            if saves_loads and all(len(types) == 1 and boolean not in types for types in transposed):
+                return Pack(values, model, packs)
         return None
 
     def _args_as(self, model: n.Prim, value: Operand) -> tuple[Operand, ...] | None:
@@ -117,7 +128,8 @@ class PackFinder:
             # An accumulator is the first term or the last.
             count = 1 << len(terms).bit_length() >> 1
             for first in (len(terms) - count, 0) if count >= 4 and not pending else ():
-                if (pack := self.pack(terms[first : first + count])) and loaded_packs(pack):
+                inner = packs_in(pack) if (pack := self.pack(terms[first : first + count])) else []
+                if pack and any(each.loads for each in inner) and not any(each.is_transposed for each in inner):
                     yield root, [*terms[:first], pack, *terms[first + count :]]
                     break
 
@@ -139,13 +151,13 @@ def _is_in_order(loads: Sequence[tuple[InterleaveGroup, int]]) -> bool:
     ) and len({group for group, _ in loads}) in (1, 2, 4)
 
 
-def loaded_packs(root: Pack) -> list[Pack]:
+def packs_in(root: Pack) -> list[Pack]:
     seen, pending = {root: None}, [root]
     while pending:
         fresh = dict.fromkeys(arg for arg in pending.pop().args if arg not in seen)
         seen |= fresh
         pending += fresh
-    return [pack for pack in seen if pack.loads]
+    return list(seen)
 
 
 class PackWriter:
@@ -186,18 +198,25 @@ class PackWriter:
         return reduce(combined, (reduced(term) if isinstance(term, Pack) else warp.vector(term) for term in terms))
 
     def _loaded(self, pack: Pack) -> list[Reg]:
-        out, width, count = self.out, self.warp.width, len(pack.values)
-        groups = list(dict.fromkeys(group for group, _ in pack.loads))
+        width, groups = self.warp.width, list(dict.fromkeys(group for group, _ in pack.loads))
         parts = [part for group in groups if (part := self.in_memory_order(group))]
         if len(parts) < len(groups):
             return self._transposed(pack.values)
         firsts = [(groups.index(group) * width * group.count + at, group.count) for group, at in pack.loads]
-        order = [first + lane * step for lane in range(width) for first, step in firsts]
-        whole = out.concatenate(parts)
-        return [out.shuffle(whole, order[first : first + width]) for first in range(0, count * width, width)]
+        return self._picked(parts, firsts)
 
     def _transposed(self, values: Sequence[Operand]) -> list[Reg]:
-        return regrouped(self.out, interleave(self.out, list(map(self.warp.vector, values)), 1), self.warp.width)
+        out, width, count, vectors = self.out, self.warp.width, len(values), list(map(self.warp.vector, values))
+        length = min(SEGMENT_BYTES // values[0].type.size, count) if count & (count - 1) == 0 else 1
+        parts = [interleave(out, vectors[first : first + length], 1)[0] for first in range(0, count, length)]
+        firsts = [(at // length * width * length + at % length, length) for at in range(count)]
+        return self._picked(parts, firsts)
+
+    def _picked(self, parts: list[Reg], firsts: Sequence[tuple[int, int]]) -> list[Reg]:
+        """`firsts` has, for each position, where lane 0's value is in `parts` and how far on the next lane's is."""
+        width, (whole,) = self.warp.width, regrouped(self.out, parts, len(parts) * parts[0].type.lanes)
+        order = [first + lane * step for lane in range(width) for first, step in firsts]
+        return [self.out.shuffle(whole, order[first : first + width]) for first in range(0, len(order), width)]
 
     def _repeated(self, values: Sequence[Operand]) -> list[Reg]:
         warp, out, count = self.warp, self.out, len(values)
