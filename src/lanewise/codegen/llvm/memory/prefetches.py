@@ -162,10 +162,10 @@ class Prefetches:
         self._counts[place.buffer] += 1
         return True
 
-    def before(self, op: n.Load | n.Store | n.Atomic, runs: Runs) -> None:
-        """Emits the prefetches, if any, that were planned for the access `op`."""
+    def before(self, op: n.Load | n.Store | n.Atomic, runs: Runs, group_size: int = 1) -> None:
+        """Emits the prefetches, if any, that were planned for `op`, which may be one of a group of adjacent accesses."""
         out, place, last = self.out, op.place, max(runs.offsets)
-        if min(runs.offsets) < 0 or last >= _MAX_SPAN:
+        if min(runs.offsets) < 0 or last >= _MAX_SPAN * group_size:
             return
         lines, whole_lines = (*range(0, last, CACHE_LINE), last), range(0, last + 1, CACHE_LINE)
         if (distance := self.distances.get(id(op))) is not None:

@@ -123,7 +123,7 @@ class InterleavedAccesses:
         if found.run > 1 and is_cheap_alone and not access.is_dense:
             return None
         for op in group.members:
-            self.prefetches.before(op, found)
+            self.prefetches.before(op, found, group.count)
         return access
 
 
