@@ -2,7 +2,11 @@
 
 import numpy as np
 import pytest
+from support.expect import fails
+from support.snippets import snippet
 from support.verdicts import failure_on_debug, findings
+
+import lanewise as lw
 
 LAUNCH = "block=64, threads=n"
 SHARED = "s = lw.shared(i32, 64)\ns[t] = 0\n"
@@ -132,6 +136,7 @@ ORDERED = {
     **{f"an elected update, by {via}": last_block("pass", "pass", "y[1] += 1", via) for via in ELECTIONS},
     "a chain of flags": chain(),
     "a flag that its reader resets": handover("pass", RELAXED, "y[0] = 0").replace("y[2] = y[1]", "pass"),
+    "the same, after atomic loads": handover("pass", "lw.atomic_load(y, 0)", "y[0] = 0").replace("y[2] = y[1]", "pass"),
     "a relaxed wait and a fence": handover(FENCE, RELAXED, FENCE),
     "an acquiring wait": handover(FENCE, "lw.atomic_load(y, 0)", "pass"),
 }
@@ -149,6 +154,14 @@ def test_a_missing_fence_is_warned_of_and_races_on_debug(body, words):
     found = findings(body, TWO_BLOCKS)
     assert found and all(each.code == "possible-race" and words in each.message for each in found)
     assert failure_on_debug(body, TWO_BLOCKS, np.zeros(8)) == "data-race"
+
+
+@pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+@pytest.mark.parametrize("name", ["a plain store of a flag", "a plain first look at a flag"])
+def test_the_watch_finds_a_plain_access_to_a_polled_flag(name):
+    kernel, _ = snippet(ORDERINGS[name][0], TWO_BLOCKS)
+    with lw.target("cpu"), fails(lw.KernelError, "data-race", r"y\[1\]"):
+        kernel(np.zeros(8, np.int32), np.zeros(8, np.int32), 0, 1)
 
 
 @pytest.mark.parametrize("body", CORRECT.values(), ids=CORRECT)

@@ -14,7 +14,7 @@ from support.schedules import forced
 from support.snippets import defined
 
 import lanewise as lw
-from lanewise import Out, i32, i64
+from lanewise import Mut, Out, i32, i64
 from lanewise.definitions.driver import pipeline
 from lanewise.ir import nodes
 from lanewise.ir.walk import walk
@@ -193,3 +193,26 @@ def test_the_last_block_may_reset_the_counter():
     same(elect(2999, np.zeros(3000, np.int32))[1], [0])
     with fails(lw.KernelError, "data-race"):
         elect(0, np.zeros(3, np.int32))
+
+
+@pytest.mark.parametrize("loads", [True, False], ids=["atomic_load", "atomic_add"])
+def test_a_thread_may_reset_the_flag_that_it_has_waited_for(host_target, loads):
+    @lw.kernel(block=32, grid=3)
+    def reset(polled: i64, has_onlooker: i32, cells: Mut[i64, 2]) -> None:
+        i = lw.global_idx.x
+        if i == 0:
+            lw.atomic_exchange(cells, 0, 1)
+            lw.atomic_exchange(cells, 1, 1)
+        if i == 32 and has_onlooker != 0:
+            lw.atomic_load(cells, 0)
+        if i == 64:
+            while (lw.atomic_load(cells, polled) if loads else lw.atomic_add(cells, polled, 0)) == 0:
+                pass
+            cells[0] = 0
+
+    reset, cells = reset.options(allow=["deadlock"]), np.zeros(2, np.int64)
+    reset(0, 0, cells)
+    same(cells, [0, 1])
+    for polled, has_onlooker in ((1, 0), (0, 1)):
+        with fails(lw.KernelError, "data-race"):
+            reset(polled, has_onlooker, np.zeros(2, np.int64))

@@ -123,8 +123,8 @@ class ShadowMemory:
     ) -> ObservedRace | None:
         """Looks for an access of `kind` that races with that of one of `suspects`, which are positions in `batch`."""
         earlier = self.log.find(np.unique(batch.cells[suspects]))
-        earlier = earlier[:, earlier[KIND] == kind]
         tickets = earlier[:, (earlier[THREAD] >= batch.first_thread) & np.isin(earlier[ACCESS], happens_before.tickets)]
+        earlier = earlier[:, earlier[KIND] == kind]
         earlier = earlier[:, ~happens_before.precedes_block(earlier[THREAD], earlier[TIME])]
         if not earlier.shape[1]:
             return None
@@ -138,7 +138,7 @@ class ShadowMemory:
                 differs = batch.bits[mine] != theirs[BITS].view(np.uint64)
                 mine, theirs = mine[differs], theirs[:, differs]
             ordered = happens_before.precedes(theirs[THREAD], theirs[TIME], batch.threads[mine])
-            if tickets.shape[1]:
+            if kind is AccessKind.ATOMIC_UPDATE and tickets.shape[1]:
                 has_ticket = _follows(happens_before, tickets, batch.cells[some], batch.threads[some])
                 ordered |= np.isin(mine, some[has_ticket]) & (theirs[THREAD] < batch.first_thread)
             if not ordered.all():
@@ -152,8 +152,9 @@ class ShadowMemory:
 def _follows(happens_before: HappensBefore, tickets: Lanes, cells: Lanes, threads: Lanes) -> Lanes:
     """Whether one of `tickets` is at each of `cells`, and happens before what the matching one of `threads` does now.
 
-    The atomics on one cell are in one order. So a block that has drawn a ticket there comes after the earlier blocks'
-    atomics on that cell, and the last block may reset the counter with a plain store.
+    An atomic that reads a cell observes the earlier atomic writes to it, and in PTX's causality order these precede all
+    that follows the read, with or without fences. So the last block may reset a counter with a plain store, and a
+    thread may touch a flag that it has waited for. Nothing observes another thread's atomic load.
     """
     tickets = tickets[:, tickets[CELL].argsort(kind="stable")]
     left, right = matches(tickets[CELL], cells)

@@ -40,7 +40,13 @@ class _Watch:
         self.updates = {id(load): store for load, store in updates}
         loads, stores = self.updates, {id(store) for _, store in updates}
         accesses = [op for op in walk(kernel.body) if isinstance(op, n.Load | n.Store | n.Atomic)]
-        accesses = [op for op in accesses if self._is_watched(op) and id(op) not in loads]
+        # A warning names the atomic in a loop that polls. The look before the loop may be the only one that runs.
+        polled = {op.place.buffer for op in accesses if isinstance(op, n.Atomic) and self._is_watched(op)}
+        accesses = [
+            op
+            for op in accesses
+            if (op.place.buffer in polled if isinstance(op, n.Atomic) else self._is_watched(op) and id(op) not in loads)
+        ]
         self.accesses = {id(op): (op, StampKind(access_kind(op), id(op) in stores)) for op in accesses}
         self.shadows = Shadows(kernel, ((op.place, kind) for op, kind in self.accesses.values()))
         self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
@@ -52,10 +58,10 @@ class _Watch:
         for shadow in self.shadows.shared:
             with head.each(rank, shadow.constant_shape[0], self.kernel.block_threads) as index:
                 head.store(element(shadow, index), 0)
-        if ordering.ticks:
+        if ordering.has_variables:
             ordering.start(head)
             self.read_loops.start(head)
-        if ordering.ticks or self.shadows.shared:
+        if ordering.has_variables or self.shadows.shared:
             head.add(n.Barrier(head.span))
         kernel = replace(self.kernel, body=n.Region((*head.ops, *body.ops), body.exit), watched=frozenset())
         kernel = self.shadows.with_global_arrays(kernel)

@@ -114,8 +114,11 @@ class WatchedAccess:
     def _demand_order(self, stamp: Operand, kind: StampKind) -> None:
         out, distance = self.out, self._unordered_distance(stamp)
         races = out.prim("ne", distance, 0)
-        if kind.access is AccessKind.ATOMIC_UPDATE and self.ordering.hands_out_tickets(self.buffer):
-            races = out.all(races, out.prim("lt", distance, self.stamps.block.bound))
+        if kind.access is AccessKind.ATOMIC_UPDATE:
+            is_observed = out.all(
+                self.ordering.has_ticket(out, self.place), out.prim("ge", distance, self.stamps.block.bound)
+            )
+            races = out.all(races, out.prim("not", is_observed))
         self._fail(races, stamp, kind)
 
     def _fail(self, races: Operand, stamp: Operand, kind: StampKind) -> None:

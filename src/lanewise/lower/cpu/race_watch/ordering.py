@@ -7,8 +7,8 @@ leaves a doubt, the accesses count as ordered:
 - The sync of a subset or a raw mask orders its caller after the whole warp.
 - A release and an acquire are not matched by address. An access is ordered if its thread, or a group that has since
   synchronised with it, has released, its block has then written an atomic, and this thread has acquired later.
-- Where atomics hand out tickets, a plain access follows the other blocks' atomics, so that the last block may reset
-  the counter.
+- Once a block has used what an atomic read from an element, it follows the other blocks' atomic writes to that element,
+  so that the last block may reset a counter. Elements that are a multiple of 64 apart are not told apart.
 
 One worker runs a whole block, and one warp at a time, so the block's variables need no atomics.
 """
@@ -21,7 +21,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.effects import effects_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import i32, i64, u32, u64
-from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Tile, Value
+from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, Tile, Value
 from lanewise.ir.walk import operands_of, regions_of, walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffer, variable
 from lanewise.lower.cpu.race_watch.stamps import Level, Stamps
@@ -35,6 +35,11 @@ _ONE = Constant(i64, 1)
 
 def _is_sync(op: n.Op) -> bool:
     return isinstance(op, n.Collective) and op.op == "sync"
+
+
+def _bit_of(out: MemoryBuilder, place: n.Place) -> Operand:
+    total = out.fold("add", Constant(i64, 0), *(out.convert(index, i64) for index in place.indices))
+    return out.prim("shl", _ONE, out.prim("and", total, i64.bits - 1))
 
 
 class _LearntTime:
@@ -69,10 +74,20 @@ class Ordering:
         self.has_releases = bool(releases)
         used = {operand for op in ops for operand in operands_of(op)}
         used.update(operand for op in ops for region in regions_of(op) for operand in operands_of(region.exit))
-        self._counters = {op.place.buffer for op in ops if isinstance(op, n.Atomic) and op.result in used}
+        atomics = (op for op in ops if isinstance(op, n.Atomic) and op.result in used)
+        aliased = {name for pair in kernel.settings.may_alias for name in pair}
+        self._tickets = {
+            op.result
+            for op in atomics
+            if (op.place.buffer in watched or op.place.buffer.name in aliased)
+            and not self.is_within_block(op.place.buffer)
+        }
+        self._ticket_bits = variable("watch.ticket_bits", "shared", span)
+        """A bit for each element that the block has read by one of those atomics."""
         self._releases_to_grid = any(not isinstance(op, n.Fence) or op.scope != "block" for op in releases)
         self.ticks = self.has_releases or any(effects_of(op).synchronises for op in ops)
         """If not, the clock needs no variables."""
+        self.has_variables = self.ticks or bool(self._tickets)
 
         # A stamp of 32 bits is twice as fast. It has room for a block's barriers, or else for the grid's blocks.
         self._stamps: dict[bool, Stamps] = {}
@@ -102,9 +117,11 @@ class Ordering:
         """Whether only one block can reach `buffer`."""
         return buffer.space == "shared" or self.kernel.is_one_block
 
-    def hands_out_tickets(self, buffer: Buffer) -> bool:
-        """Whether a block may learn from an atomic on `buffer` that the other blocks' atomics there are over."""
-        return buffer in self._counters and not self.is_within_block(buffer)
+    def has_ticket(self, out: MemoryBuilder, place: n.Place) -> Operand:
+        """Whether this block may have learnt from an atomic that the other blocks' atomic writes to `place` are over."""
+        if not self._tickets or self.is_within_block(place.buffer):
+            return FALSE
+        return out.prim("ne", out.prim("and", out.load(self._ticket_bits), _bit_of(out, place)), 0)
 
     def stamps_for(self, buffer: Buffer) -> Stamps:
         return self._stamps[self.is_within_block(buffer)]
@@ -114,7 +131,7 @@ class Ordering:
         for place in (self._barriers_passed, *self._sync_times.values(), *(time.own for time in self._learnt)):
             out.add(n.Clear(out.span, place.buffer))
         with out.when(out.prim("eq", out.thread_rank(self.kernel.block), 0)):
-            for place in (self._now, self._barriers_opened, self._unpublished):
+            for place in (self._now, self._barriers_opened, self._unpublished, self._ticket_bits):
                 out.store(place, 0)
             for time in self._learnt:
                 out.store(time.latest, 0)
@@ -148,6 +165,8 @@ class Ordering:
                 out.store(self._unpublished, 0)
 
     def after(self, out: MemoryBuilder, op: n.Op) -> None:
+        if isinstance(op, n.Atomic) and op.result in self._tickets:
+            out.atomic("or", self._ticket_bits, _bit_of(out, op.place))
         if isinstance(op, n.Barrier):
             self._after_barrier(out)
         elif isinstance(op, n.Collective) and _is_sync(op):
