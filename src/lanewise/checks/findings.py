@@ -139,11 +139,12 @@ class WrongMask(_Finding):
 
 @dataclass(frozen=True)
 class UnprovedMask(_Finding):
-    """`unknown` is what could not be worked out: the raw mask, who calls with it, or the lane that a shuffle reads."""
+    """`unknown` is what could not be worked out: the raw mask, who calls with it, the lane that a shuffle reads, or
+    whether a value from an absent lane is used."""
 
     code, severity = "unproved", "note"
     op: n.Collective
-    unknown: Literal["mask", "callers", "source"]
+    unknown: Literal["mask", "callers", "source", "use"]
 
 
 class StrayRead(NamedTuple):

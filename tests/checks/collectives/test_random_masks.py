@@ -14,6 +14,7 @@ import lanewise as lw
 from lanewise.checks.collectives import check_collectives
 from lanewise.definitions.driver.compilation import Compilation
 from lanewise.definitions.driver.report import Report
+from lanewise.devices.debug.witnesses import run_trials
 
 PROGRAMS = 2 * int(os.environ.get("LANEWISE_SOUNDNESS_PROGRAMS", "40"))
 TESTS = ["i < n", "i < n", "v > 0", "lane < 16", "lane < 8", "lane % 2 == 0", "flag > 1", "t < m", "lane >= m % 32"]
@@ -70,29 +71,48 @@ def indented(lines):
     return [f"    {line}" for line in lines]
 
 
-def first_fault(kernel, calls, data):
-    for size, flag, count in calls:
+def first_fault(kernel, calls):
+    for x, flag, count, y in calls:
         try:
             with lw.target("debug"):
-                kernel(data.integers(-3, 5, size, np.int32), np.zeros(size, np.int32), flag, count)
+                kernel(x, y, flag, count)
         except lw.KernelError as error:
             return error
     return None
 
 
+def checked(kernel):
+    """The findings, and the arguments of each witness by its line."""
+    witnesses = {}
+
+    def run_and_keep(ir, suspects):
+        trials = run_trials(ir, suspects)
+        for suspect, launch in trials.witnesses.items():
+            (x, y), count = launch.arrays, dict(zip(ir.sizes, launch.sizes, strict=True))["m"]
+            witnesses[suspect.span.line] = (x.owner, *launch.scalars, count, y.owner)
+        return trials
+
+    return check_collectives(typed(kernel), run_and_keep), witnesses
+
+
 def test_debug_agrees_with_the_checker(monkeypatch):
     monkeypatch.setattr(Compilation, "report", lambda self: Report())
     verdicts, data = Counter(), np.random.default_rng(0)
+    calls = [(data.integers(-3, 5, size, np.int32), *rest, np.zeros(size, np.int32)) for size, *rest in CALLS]
     for seed in range(PROGRAMS):
         kernel, lines = snippet(Writer(seed).program(), "block=64, grid=1, requires=[n >= 1]")
-        found = {each.severity for each in check_collectives(typed(kernel))}
-        if not found:
-            fault = first_fault(kernel, CALLS[:5], data)
-            assert fault is None, f"seed {seed}:\n{fault}\n{''.join(lines)}"
+        (found, witnesses), case = checked(kernel), f"seed {seed}:\n{''.join(lines)}"
+        errors = [each for each in found if each.severity == "error"]
+        for error in errors:
+            fault = first_fault(kernel, [witnesses[error.line]])
+            assert fault is not None and fault.code == "inactive-lane", case
+            assert fault.line in {each.line for each in errors}, case
+        if errors:
+            verdicts["refused"] += 1
+        elif not found:
+            assert first_fault(kernel, calls[:5]) is None, case
             verdicts["passed"] += 1
-        elif "error" in found:
-            fault = first_fault(kernel, CALLS, data)
-            assert fault is None or fault.code == "inactive-lane"
-            verdicts["confirmed" if fault else "unconfirmed"] += 1
-    # A refusal says what may happen, and a few calls do not meet every such case.
-    assert verdicts["passed"] > PROGRAMS // 5 and verdicts["confirmed"] > 3 * verdicts["unconfirmed"], verdicts
+        elif any(each.severity == "error" for each in check_collectives(typed(kernel))):
+            verdicts["missed" if first_fault(kernel, calls) else "cleared"] += 1
+    assert min(verdicts["passed"], verdicts["refused"]) > PROGRAMS // 5, verdicts
+    assert verdicts["missed"] <= verdicts["refused"] // 50, verdicts

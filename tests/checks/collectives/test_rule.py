@@ -10,6 +10,7 @@ from support.snippets import snippet, typed
 
 import lanewise as lw
 from lanewise.checks.collectives import check_collectives
+from lanewise.devices.debug.witnesses import run_trials
 
 FOLDER = Path(__file__).parent
 LAUNCH = "block=128, threads=n"
@@ -32,7 +33,7 @@ def conditions():
 def refusals(body, settings=LAUNCH, warp_size=32):
     """The source line and the code of each error."""
     kernel, lines = snippet(body, settings)
-    found = check_collectives(typed(kernel, warp_size))
+    found = check_collectives(typed(kernel, warp_size), run_trials)
     assert all(each.help and each.label for each in found)
     return {(each.line, lines[each.line - 1].strip(), each.code) for each in found}, lines
 

@@ -16,6 +16,7 @@ from lanewise.checks.collectives.origins import find_origin, tested_by
 from lanewise.checks.collectives.propositions import Propositions
 from lanewise.checks.collectives.raw_masks import MaskTable, work_out
 from lanewise.checks.collectives.sources import Members
+from lanewise.checks.collectives.suspects import RunTrials, confirmed
 from lanewise.checks.collectives.undefined import UndefinedUse, undefined_uses
 from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
@@ -26,8 +27,11 @@ from lanewise.ir.values import Block, Group, RawMask, Subset, Tile, Value
 from lanewise.ir.walk import walk
 
 
-def check_collectives(kernel: Kernel) -> list[Diagnostic]:
+def check_collectives(kernel: Kernel, run_trials: RunTrials | None = None) -> list[Diagnostic]:
+    """Without `run_trials`, whatever is suspected is an error."""
     found = find_collective_faults(kernel)
+    if run_trials is not None:
+        found = confirmed(found, kernel, run_trials)
     is_refused = kernel.settings.strict
     return [
         word(f.Strict(each.span, each) if is_refused and each.severity != "error" else each, kernel) for each in found

@@ -22,6 +22,7 @@ _UNPROVED_MASKS = {
     "mask": "cannot work out the mask of `{}`: it is not made of constants, thread indices, active masks and ballots",
     "callers": "cannot prove that exactly the lanes in its mask call `{}`: a test on the way is not comparable to it",
     "source": "cannot prove that `{}` reads a lane in its mask: the source depends on data",
+    "use": "cannot prove that what `{}` reads from an absent lane is dropped: no test on the way shows it",
 }
 
 
@@ -37,6 +38,8 @@ def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
             return _wrong_mask(found, kernel)
         case f.UnprovedMask(_, op, unknown):
             help = "use a group, such as a half of `lw.warp().diverged(p)`, or run the kernel on the `debug` target"
+            if unknown == "use":
+                help = "use the value only under a test of the source's bit in the mask, or run the kernel on `debug`"
             return Text(_UNPROVED_MASKS[unknown].format(_name(op)), "only `debug` checks this", help)
         case f.DivergentRank(_, op, origin):
             handle = handle_of(op, op.group, kernel)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lanewise.checks.collectives import check_collectives
+from lanewise.checks.collectives.suspects import Suspect, Trials
 from lanewise.checks.safety import for_layout, prove
 from lanewise.checks.stencil import check_halo
 from lanewise.checks.wording import word
 from lanewise.definitions.driver.report import Report
+from lanewise.devices.base import Launch
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
 from lanewise.diagnostics.errors import CompileError, TargetError
@@ -24,10 +26,18 @@ def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> R
 
     This check is also sound on a helper, and on the part of a kernel that was typed before an error.
     """
-    found = in_source_order([*errors, *(check_collectives(_verified(kernel, "the frontend")) if kernel else ())])
+    # A kernel that has other errors may be incomplete, and cannot run.
+    faults = check_collectives(_verified(kernel, "the frontend"), None if errors else _run_trials) if kernel else []
+    found = in_source_order([*errors, *faults])
     if refusals := [diagnostic for diagnostic in found if diagnostic.severity == "error"]:
         raise CompileError(refusals)
     return Report(unproved=found)
+
+
+def _run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> Trials[Launch]:
+    from lanewise.devices.debug.witnesses import run_trials
+
+    return run_trials(kernel, suspects)
 
 
 def check(kernel: Kernel) -> tuple[Kernel, Report]:

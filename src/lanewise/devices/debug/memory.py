@@ -72,7 +72,7 @@ def allocate(
         buffer = op.buffer if isinstance(op, n.Clear) else op.place.buffer
         if buffer not in memories:
             threads = (kernel.block_threads,) if buffer.space == "local" else ()
-            memories[buffer] = BufferMemory(buffer, _dense(buffer, (*buffer.constant_shape, *threads)))
+            memories[buffer] = BufferMemory(buffer, dense(buffer, (*buffer.constant_shape, *threads)))
         memory = memories[buffer]
         if isinstance(op, n.Store | n.Atomic) and buffer.space != "local" and memory.length:
             shadows.setdefault(memory.array.address, ShadowMemory(memory.cell_count, shared=buffer.space == "shared"))
@@ -82,7 +82,7 @@ def allocate(
     return memories
 
 
-def _dense(buffer: Buffer, shape: tuple[int, ...]) -> ArrayArgument:
+def dense(buffer: Buffer, shape: tuple[int, ...]) -> ArrayArgument:
     owner = np.zeros(math.prod(shape), buffer.element.dtype)
     units = buffer.element.size // buffer.element.alignment
     strides = tuple(units * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -115,6 +115,9 @@ class LaunchState:
             if self.iterations_since_failure >= n.LOOP_CUT_PERIOD:
                 raise BlockAborted
 
+    def report_undefined(self, error: KernelError, shuffle: n.Collective) -> None:
+        raise error
+
     def active(self, mask: Mask) -> Lanes:
         return self.threads if mask is self.everyone else mask.nonzero()[0]
 
@@ -134,11 +137,11 @@ class LaunchState:
         return value
 
     def coordinates(self, thread: int) -> Dim3:
-        return _unflatten(int(thread), self.kernel.block)
+        return unflatten(int(thread), self.kernel.block)
 
     def name(self, thread: int, block_number: int | None = None) -> str:
         """As "thread 3 of block 0". The block is the running one, unless another is given."""
-        block = self.block if block_number is None else _unflatten(block_number, self.grid)
+        block = self.block if block_number is None else unflatten(block_number, self.grid)
         return describe_thread(self.coordinates(thread), block)
 
     def is_last_block(self) -> bool:
@@ -159,5 +162,5 @@ class LaunchState:
         return KernelError(code, message, span, self.coordinates(thread), self.block, values, notes, help)
 
 
-def _unflatten(number: int, shape: Dim3) -> Dim3:
+def unflatten(number: int, shape: Dim3) -> Dim3:
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

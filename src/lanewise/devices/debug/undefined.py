@@ -45,16 +45,21 @@ def using(op: n.Op, operands: tuple[Operand, ...], step: Step, slots: Slots) -> 
     def run(state: LaunchState, mask: Mask) -> Mask | None:
         for slot in marked:
             if np.count_nonzero(marks := state.values[slot]) and np.count_nonzero(marks := marks * mask):
-                thread = int(marks.nonzero()[0][0])
-                number, lane = divmod(int(marks[thread]) - 1, _LANES)
-                shuffle = slots.partial_shuffles[number]
-                text = f"uses a value that `{shuffle.spelling}` read from lane {lane}, which took no part in it"
-                help = "read only from lanes that take part, or drop the value where its source does not"
-                notes = [Note(op.span, "the undefined value is used here")]
-                raise state.finding("inactive-lane", thread, shuffle.span, text, notes, help)
+                threads = marks.nonzero()[0]
+                for first in sorted(np.unique((marks[threads] - 1) // _LANES, return_index=True)[1]):
+                    _report(state, op, int(threads[first]), int(marks[threads[first]]), slots)
         return step(state, mask)
 
     return run
+
+
+def _report(state: LaunchState, use: n.Op, thread: int, mark: int, slots: Slots) -> None:
+    number, lane = divmod(mark - 1, _LANES)
+    shuffle = slots.partial_shuffles[number]
+    text = f"uses a value that `{shuffle.spelling}` read from lane {lane}, which took no part in it"
+    help = "read only from lanes that take part, or drop the value where its source does not"
+    notes = [Note(use.span, "the undefined value is used here")]
+    state.report_undefined(state.finding("inactive-lane", thread, shuffle.span, text, notes, help), shuffle)
 
 
 def _passing_on(op: n.Prim, step: Step, slots: Slots) -> Step:

@@ -118,7 +118,7 @@ class Ordering:
         return buffer.space == "shared" or self.kernel.is_one_block
 
     def has_ticket(self, out: MemoryBuilder, place: n.Place) -> Operand:
-        """Whether this block may have learnt from an atomic that the other blocks' atomic writes to `place` are over."""
+        """Whether an atomic may have shown this block that the other blocks' atomic writes to `place` are over."""
         if not self._tickets or self.is_within_block(place.buffer):
             return FALSE
         return out.prim("ne", out.prim("and", out.load(self._ticket_bits), _bit_of(out, place)), 0)
