@@ -28,7 +28,7 @@ from lanewise.logic.poly import Poly
 
 _MAX_ITERATIONS = 32
 """In a longer loop, a block touches so much that the cache cannot also hold the next block's data."""
-_AHEAD, _AHEAD_IF_INTERLEAVED = 8192, 4096
+_AHEAD, _AHEAD_IF_INTERLEAVED = 8192, 1024
 _THREADS_AHEAD = 256
 _SHORT_ROW, _LONG_ROW = 32, 1024
 _LARGE_BYTES = 1 << 21
