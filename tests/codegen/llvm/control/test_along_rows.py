@@ -64,3 +64,26 @@ def test_a_chunk_for_each_thread_and_a_loop_that_reads_what_it_wrote(target):
     chunks(x, out)
     np.testing.assert_array_equal(out, np.pad(2 * x, (0, 30)).reshape(32, 40).cumsum(1).ravel()[:1250])
     assert along_rows(chunks) == [True, False]
+
+
+def test_rows_within_a_loop_that_runs_one_thread_at_a_time(target):
+    @lw.kernel(block=64, threads=n)
+    def aggregate(offsets: Array[i32, n + 1], sources: Array[i32, p], x: Array[i32, n, m], out: Mut[i32, n, m]):
+        v = lw.global_idx.x
+        if v < n:
+            for e in range(offsets[v], offsets[v + 1]):
+                for j in range(m):
+                    out[v, j] += x[sources[e], j]
+
+    random = np.random.default_rng(0)
+    degrees = random.integers(1, 4, 70)
+    offsets, sources = np.r_[0, degrees.cumsum()].astype(np.int32), random.integers(0, 70, degrees.sum(), np.int32)
+    x, out = random.integers(0, 9, (70, 37), np.int32), np.zeros((70, 37), np.int32)
+    aggregate(offsets, sources, x, out)
+    np.testing.assert_array_equal(out, np.add.reduceat(x[sources], offsets[:-1]))
+    outer, inner = schedule_of(lowered_ir(aggregate, "cpu")).loops.values()
+    assert outer.serial_lanes and inner.along_rows
+    sources[offsets[45]] = 70
+    with pytest.raises(lw.KernelError, match=r"thread 45 of block 0 reads x\[70, "):
+        aggregate(offsets, sources, x, out)
+        lw.synchronize()

@@ -30,7 +30,7 @@ def has_long_rows(control: ControlFlow, op: n.For) -> Reg:
 
 
 def run_along_rows(control: ControlFlow, op: n.For) -> None:
-    warp, out, lockstep = control.warp, control.out, IterationLockstep(control.warp.lockstep, op)
+    warp, out, lockstep = control.warp, control.out, IterationLockstep(control.warp.kernel, op)
     captures = {value: LaneReader(warp, warp[value], value.type) for value in control.structure.captured_by(op)}
     with warp.for_each_active_lane() as lane, as_one_thread(control, lane, lockstep, warp.full):
         control.open = []

@@ -34,8 +34,7 @@ _MAX_UNROLLED_OPS = 16
 
 def loop(control: ControlFlow, op: n.Loop | n.For) -> None:
     warp, out = control.warp, control.out
-    # Within a serial loop, the other lanes of the vector are not free.
-    if not (isinstance(op, n.For) and control.driver.schedule.loops[id(op)].along_rows) or control.driver.serial_lane:
+    if not (isinstance(op, n.For) and control.driver.schedule.loops[id(op)].along_rows):
         _across_threads(control, op)
         return
     from lanewise.codegen.llvm.control.along_rows import has_long_rows, run_along_rows

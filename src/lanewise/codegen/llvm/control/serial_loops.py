@@ -79,12 +79,14 @@ def as_one_thread(control: ControlFlow, lane: Reg, lockstep: Lockstep, mask: Vec
     warp = control.warp
     saved = warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open
     warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory = lockstep, dict(warp.values), {}, {}
-    warp.mask, control.driver.serial_lane = mask, lane
+    # Within a serial loop, the thread has been chosen already.
+    outer = control.driver.serial_lane
+    warp.mask, control.driver.serial_lane = mask, outer or lane
     given, warp.given = warp.given, {}
     yield
     warp.given = given
     warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open = saved
-    control.driver.serial_lane = None
+    control.driver.serial_lane = outer
 
 
 def _stored_element(scalar: Scalar) -> str:

@@ -29,6 +29,8 @@ def is_better_scalar(schedule: CpuSchedule, structure: KernelStructure, lockstep
     serial = [op for op in structure.ops if id(op) in schedule.loops and schedule.is_serial(schedule.loops[id(op)])]
     if not serial or schedule.suspension is not Suspension.NONE or ties_lanes(structure, structure.ops):
         return False
+    if any(loop.along_rows for loop in schedule.loops.values()):
+        return False
     inside = {id(op) for loop in serial for op in structure.within(loop)}
     rest = [op for op in structure.ops if id(op) not in inside]
     if len(rest) > _MAX_SCALAR_OPS or any(isinstance(op, n.Loop | n.For) for op in rest):
