@@ -163,7 +163,7 @@ class Prefetches:
         return True
 
     def before(self, op: n.Load | n.Store | n.Atomic, runs: Runs, group_size: int = 1) -> None:
-        """Emits the prefetches, if any, that were planned for `op`, which may be one of a group of adjacent accesses."""
+        """Emits the prefetches, if any, that were planned for `op`, which may be the first of a group."""
         out, place, last = self.out, op.place, max(runs.offsets)
         if min(runs.offsets) < 0 or last >= _MAX_SPAN * group_size:
             return

@@ -122,8 +122,7 @@ class InterleavedAccesses:
         is_cheap_alone = step < group.count * size or (size < 4 and step <= _MAX_STEP_TO_SHUFFLE * size)
         if found.run > 1 and is_cheap_alone and not access.is_dense:
             return None
-        for op in group.members:
-            self.prefetches.before(op, found, group.count)
+        self.prefetches.before(group.members[0], found, group.count)
         return access
 
 
