@@ -6,22 +6,18 @@ are independent. To the usual emitter, everything from outside the loop is then 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from lanewise.analysis.lockstep.iterations import IterationLockstep
+from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
 from lanewise.codegen.llvm.control.serial_loops import LaneReader, as_one_thread
 from lanewise.codegen.llvm.emit.writer import I64, Reg, literal, literals
 from lanewise.codegen.llvm.values.warp import BaseOffset, Vector
 from lanewise.ir import nodes as n
 
-if TYPE_CHECKING:
-    from lanewise.codegen.llvm.control.regions import ControlFlow
-
 _MIN_LENGTH = 12
 """A shorter row leaves most lanes idle, and is better gathered."""
 
 
-def has_long_rows(control: ControlFlow, op: n.For) -> Reg:
+def has_long_rows(control: RegionEmitter, op: n.For) -> Reg:
     """Emits a test of the first active thread's range, which stands for the others'."""
     warp, out = control.warp, control.out
     lane = warp.first_lane(warp.mask)
@@ -29,7 +25,7 @@ def has_long_rows(control: ControlFlow, op: n.For) -> Reg:
     return out.binary("icmp sge", out.binary("sub", stop, start), _MIN_LENGTH)
 
 
-def run_along_rows(control: ControlFlow, op: n.For) -> None:
+def run_along_rows(control: RegionEmitter, op: n.For) -> None:
     warp, out, lockstep = control.warp, control.out, IterationLockstep(control.warp.kernel, op)
     captures = {value: LaneReader(warp, warp[value], value.type) for value in control.structure.captured_by(op)}
     with warp.for_each_active_lane() as lane, as_one_thread(control, lane, lockstep, warp.full):
@@ -58,7 +54,7 @@ def run_along_rows(control: ControlFlow, op: n.For) -> None:
         out.start(finished)
 
 
-def _iterations(control: ControlFlow, op: n.For) -> None:
+def _iterations(control: RegionEmitter, op: n.For) -> None:
     control.open_join(op, (n.Continue, op.label), False)
     control.region(op.body)
     control.close()

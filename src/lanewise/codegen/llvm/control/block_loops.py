@@ -5,19 +5,15 @@ The index exists once, for the block. Each warp keeps the loop's parameters in i
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from lanewise.codegen.llvm.control.join_points import JoinPoint, PhiSlot
+from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
 from lanewise.codegen.llvm.emit.writer import Reg, Type, Writer, element_of, zero
 from lanewise.codegen.llvm.schedule.fission import iteration_of
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
 
-if TYPE_CHECKING:
-    from lanewise.codegen.llvm.control.regions import ControlFlow
 
-
-def block_loop(control: ControlFlow, op: n.For) -> None:
+def block_loop(control: RegionEmitter, op: n.For) -> None:
     warp, out, driver, type = control.warp, control.out, control.driver, Type(element_of(op.index.type))
     assert driver.warp_loops
     with out.writing_to(out.prologue):

@@ -4,16 +4,14 @@ Two kinds of `for` loop get faster code. If the range differs between lanes, the
 first, with no new mask. A uniform innermost loop with a step of 1 is strip-mined, so that it spends fuel once for
 thousands of iterations. The schedule may also have the last lanes, or all, run one at a time (`serial_loops.py`), or
 give the lanes a thread's iterations (`along_rows.py`).
-
-This module and `regions.py` call each other, because loops and regions nest.
 """
 
 from __future__ import annotations
 
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 from lanewise.codegen.llvm.control.join_points import JoinPoint, PhiSlot
+from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
 from lanewise.codegen.llvm.control.serial_loops import run_serially
 from lanewise.codegen.llvm.emit.writer import element_of, literal
 from lanewise.codegen.llvm.structure import trip_count
@@ -24,15 +22,12 @@ from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant
 from lanewise.ir.walk import constant_range
 
-if TYPE_CHECKING:
-    from lanewise.codegen.llvm.control.regions import ControlFlow
-
 _MAX_STRIP_LENGTH = 4096
 _MAX_UNROLLED_OPS = 16
 """A simple loop with at most this many operations is unrolled by two."""
 
 
-def loop(control: ControlFlow, op: n.Loop | n.For) -> None:
+def loop(control: RegionEmitter, op: n.Loop | n.For) -> None:
     warp, out = control.warp, control.out
     if not (isinstance(op, n.For) and control.driver.schedule.loops[id(op)].along_rows):
         _across_threads(control, op)
@@ -51,7 +46,7 @@ def loop(control: ControlFlow, op: n.Loop | n.For) -> None:
     warp.mask = mask
 
 
-def _across_threads(control: ControlFlow, op: n.Loop | n.For) -> None:
+def _across_threads(control: RegionEmitter, op: n.Loop | n.For) -> None:
     warp, schedule = control.warp, control.driver.schedule.loops[id(op)]
     state = [warp[operand] for operand in ((*op.inits, op.start) if isinstance(op, n.For) else op.inits)]
     serial_lanes = schedule.serial_lanes if warp.lockstep.junction(op, n.Break).split else 0
@@ -78,7 +73,9 @@ def _across_threads(control: ControlFlow, op: n.Loop | n.For) -> None:
 
 
 class _LoopWriter:
-    def __init__(self, control: ControlFlow, op: n.Loop | n.For, state: list[WarpValue], serial_lanes: int = 0) -> None:
+    def __init__(
+        self, control: RegionEmitter, op: n.Loop | n.For, state: list[WarpValue], serial_lanes: int = 0
+    ) -> None:
         """`state` holds the first values of the parameters, and then that of the index of a `For`."""
         warp, self.state, self.serial_lanes = control.warp, state, serial_lanes
         self.control, self.warp, self.out, self.op = control, warp, control.out, op

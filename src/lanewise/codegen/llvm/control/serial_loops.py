@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from lanewise.analysis.lockstep import Lockstep, ReconvergencePoint, SingleLane
 from lanewise.codegen.llvm.control.join_points import JoinPoint
+from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
 from lanewise.codegen.llvm.emit.writer import Reg, Type, element_of, literal, zero
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
@@ -21,12 +21,9 @@ from lanewise.ir.exits import jumps_out_of, target_of
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import Value
 
-if TYPE_CHECKING:
-    from lanewise.codegen.llvm.control.regions import ControlFlow
-
 
 def run_serially(
-    control: ControlFlow, op: n.Loop | n.For, state: Sequence[WarpValue], emit: Callable[[list[WarpValue]], None]
+    control: RegionEmitter, op: n.Loop | n.For, state: Sequence[WarpValue], emit: Callable[[list[WarpValue]], None]
 ) -> None:
     """Finishes the loop for the active lanes. Its join point must be the innermost open one.
 
@@ -60,7 +57,7 @@ def run_serially(
 
 
 @contextmanager
-def _single_lane(control: ControlFlow, loop: n.Loop | n.For, lane: Reg) -> Iterator[None]:
+def _single_lane(control: RegionEmitter, loop: n.Loop | n.For, lane: Reg) -> Iterator[None]:
     """Within the `with` body, the emitter takes the thread in `lane` for lane 0, and for the only active one."""
     warp, addresses = control.warp, control.operations.addresses
     buffers = dict.fromkeys(access.buffer for op in control.structure.within(loop) for access in accesses_of(op))
@@ -74,7 +71,7 @@ def _single_lane(control: ControlFlow, loop: n.Loop | n.For, lane: Reg) -> Itera
 
 
 @contextmanager
-def as_one_thread(control: ControlFlow, lane: Reg, lockstep: Lockstep, mask: Vector) -> Iterator[None]:
+def as_one_thread(control: RegionEmitter, lane: Reg, lockstep: Lockstep, mask: Vector) -> Iterator[None]:
     """Within the `with` body, the lanes in `mask` work for the thread in `lane`. What they define is then forgotten."""
     warp = control.warp
     saved = warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open
