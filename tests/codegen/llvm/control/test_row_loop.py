@@ -144,3 +144,16 @@ def test_divisors_that_are_arguments_may_be_negative(target):
         row, rest = np.divmod(i, by * again)
         np.testing.assert_array_equal(out, [row, rest // by, np.where(rest % by >= 0, 1000 + rest % by, -1)])
     assert runs_by_rows(split)
+
+
+def test_a_last_vector_overlaps_only_if_threads_may_run_twice(target):
+    @lw.kernel(threads=V, requires=[V <= R * 2 * C])
+    def stretch(x: Array[f32, R, C], out: Mut[f32, V]):
+        i = lw.global_idx.x
+        if i < V:
+            out[i] = x[i // (2 * C), i % (2 * C) // 2]
+
+    for length in (137, 138, 200):
+        stretch(x := floats(2, 50), out := np.zeros(length, np.float32))
+        np.testing.assert_array_equal(out, x.repeat(2)[:length])
+    assert [schedule_of(lowered_ir(each, "cpu")).rows.is_idempotent for each in (stretch, look_up)] == [True, False]

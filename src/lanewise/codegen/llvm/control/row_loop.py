@@ -123,6 +123,12 @@ class _RowLoopWriter:
         out.jump(next_vector, out.loop_hint())
         out.start(tail)
         out.jump_unless(out.binary("icmp ne", left, 0), next_row)
+        if plan.is_idempotent:
+            # Running some threads again is cheaper than a mask, so the last vector overlaps the one before.
+            align = self.along(plan.lockstep, plan.global_index, first).form.align
+            is_aligned = out.binary("icmp eq", out.binary("and", left, align - 1), 0)
+            with out.when(out.binary("and", is_aligned, out.binary("icmp ne", offset, 0)), then=next_vector):
+                out.put(column, out.binary("sub", count, warp.width))
         warp.expects_lane_ranges = True
         with self.control.without_versioning():
             self.vector_of_row(scalars, offset, self.first_lanes(left))

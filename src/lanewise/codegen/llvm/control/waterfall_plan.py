@@ -14,11 +14,13 @@ from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
 from lanewise.ir.exits import jumps_out_of, target_of
-from lanewise.ir.values import Value
+from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of, walk
 
 _MAX_OPS = 400
 """The operations are emitted three times, so this bounds the growth of the code."""
+_MAX_DIVISIONS = 8
+"""Each division may end a pass at another lane, and a loop with more of them is slow to compile."""
 _MAX_EXTRA_PASSES = 2.0
 
 
@@ -63,9 +65,12 @@ def plan_waterfall(
 def _scope(structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit) -> tuple[n.Scope, tuple[Value, ...]]:
     """The longest start of `ops` that some lanes may run before others, and its values that are used afterwards."""
     size, taken = 0, []
+    divisions: set[tuple[Operand, ...]] = set()
     for op in ops:
         size += len(structure.within(op))
-        if size > _MAX_OPS or ties_lanes(structure, op):
+        if isinstance(op, n.Prim) and op.op in ("floordiv", "mod"):
+            divisions.add(op.args)
+        if size > _MAX_OPS or len(divisions) > _MAX_DIVISIONS or ties_lanes(structure, op):
             break
         taken.append(op)
     span, label = ops[0].span, n.Label()

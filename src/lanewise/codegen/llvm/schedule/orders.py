@@ -14,6 +14,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of, effects_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand
+from lanewise.ir.walk import exits_in
 
 _LONG_COLUMN = 64
 _MAX_WARP_MAJOR_WORK = 2000
@@ -29,14 +30,8 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
     """
     if structure.polling or any(map(_forbids_interleaving, structure.ops)):
         return set()
-    steps: set[Operand] = set()
-    for op in structure.ops:
-        if isinstance(op, n.Coordinate) and op.kind == "grid_dim":
-            steps.add(op.result)
-        elif isinstance(op, n.Prim) and op.op in ("mul", "shl", "convert") and steps.intersection(op.args):
-            steps.add(op.result)
-
     affine = structure.affine
+    extents = set(affine.coordinates("grid_dim"))
     next_block = dict.fromkeys(affine.coordinates("block_idx", [0]), ONE)
 
     def walks_down(loop: n.For, op: n.Op) -> bool:
@@ -63,10 +58,13 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
             return False
         if not any(access.buffer.space == "global" for op in inner for access in accesses_of(op)):
             return False
-        if isinstance(loop, n.For) and (loop.step in steps or any(walks_down(loop, op) for op in inner)):
+        if isinstance(loop, n.For) and any(walks_down(loop, op) for op in inner):
             return True
-        sums = (op.args for op in inner if isinstance(op, n.Prim) and op.op == "add")
-        return any(steps.intersection(args) and set(loop.params).intersection(args) for args in sums)
+        edges = (exit for exit in exits_in(loop.body) if isinstance(exit, n.Continue) and exit.label is loop.label)
+        pairs = (pair for edge in edges for pair in zip(loop.params, edge.values, strict=True))
+        steps = [affine.of_index(new) - affine.of_index(old) for old, new in pairs if old.type.is_integer]
+        steps += [affine.of_index(loop.step)] if isinstance(loop, n.For) else []
+        return any(step.terms and all(map(extents.intersection, step.terms)) for step in steps)
 
     # A nested loop may reread the same memory each time, and interleaving would evict that from the cache.
     loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]

@@ -17,7 +17,7 @@ from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.row_costs import MIN_GAIN, SETUP, pass_cost, ties_lanes
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import accesses_of
+from lanewise.ir.effects import AccessKind, accesses_of
 from lanewise.ir.exits import jumps_from, target_of
 from lanewise.ir.types import i32, u64
 from lanewise.ir.values import Constant, Operand, Value
@@ -47,6 +47,8 @@ class RowPlan(NamedTuple):
     """The lane forms within a row."""
     min_length: int
     """With shorter rows than this, gathers are cheaper."""
+    is_idempotent: bool
+    """Whether a thread may run twice, because it reads nothing that the kernel writes."""
 
 
 def plan_rows(structure: KernelStructure, outer: Lockstep, machine: CpuModel) -> RowPlan | None:
@@ -74,7 +76,18 @@ def plan_rows(structure: KernelStructure, outer: Lockstep, machine: CpuModel) ->
     min_length = -(-width * (after + SETUP) // before)
     if any(isinstance(divisor := op.args[1], Constant) and divisor.value < min_length for op in splits):
         return None
-    return RowPlan(index, loop, guard, tuple(head), fixed, set(columns), tuple(splits), lockstep, min_length)
+    return RowPlan(
+        index,
+        loop,
+        guard,
+        tuple(head),
+        fixed,
+        set(columns),
+        tuple(splits),
+        lockstep,
+        min_length,
+        _is_idempotent(structure),
+    )
 
 
 def _has_free_threads(structure: KernelStructure) -> bool:
@@ -88,6 +101,12 @@ def _has_free_threads(structure: KernelStructure) -> bool:
     if any(all(isinstance(index, Constant) for index in op.place.indices) for op in totals):
         return False
     return not structure.polling and not any(ties_lanes(structure, op) for op in kernel.body.ops)
+
+
+def _is_idempotent(structure: KernelStructure) -> bool:
+    arrays = [access for op in structure.ops for access in accesses_of(op) if access.buffer.space == "global"]
+    read = (access for access in arrays if access.kind is not AccessKind.STORE)
+    return not any(access.buffer.writable or access.buffer.name in structure.aliased for access in read)
 
 
 def _global_index(structure: KernelStructure) -> Value | None:
