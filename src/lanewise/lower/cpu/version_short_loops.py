@@ -9,7 +9,8 @@ A loop that is too long for this, or whose conditions depend on data, is left to
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, reduce
 
@@ -18,9 +19,10 @@ from lanewise.analysis.lockstep import Lockstep
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
+from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Node, clone, map_operands, map_regions
-from lanewise.ir.values import TRUE, Constant, Operand, Value
+from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import buffers_in, constant_range, operands_of, results_of, walk
 from lanewise.lower.cpu.coalesce_loops import coalesced, may_coalesce
 
@@ -58,16 +60,19 @@ def version_short_loops(kernel: Kernel) -> Kernel:
     others = (loop for loop in loops if loop.label not in chosen and any(type(op) is n.Store for op in walk(loop.body)))
     dealt = [loop.label for loop in others if may_coalesce(kernel, loop, affine(), lockstep())][:_MAX_LOOPS]
 
+    uses = cache(lambda: _uses_in(walk(kernel.body)))
+
     def visit(region: n.Region) -> n.Region:
         ops: list[n.Op] = []
         pending: _Versions | None = None
+        cleared = {op.buffer for op in region.ops if isinstance(op, n.Clear)}
         for op in (map_regions(op, visit) for op in region.ops):
             is_chosen = isinstance(op, n.For) and op.label in chosen
             if pending and not (pending.is_independent(op) and (is_chosen or isinstance(op, n.Prim | n.Clear))):
                 ops += pending.ops()
                 pending = None
             if isinstance(op, n.For) and is_chosen:
-                pending = pending or _Versions(op.span)
+                pending = pending or _Versions(op.span, cleared, uses)
                 pending.add(op)
             else:
                 ops += coalesced(kernel, op) if isinstance(op, n.For) and op.label in dealt else [op]
@@ -123,11 +128,16 @@ class _CommonPath:
         return True
 
 
+def _uses_in(ops: Iterable[n.Op]) -> Counter[Buffer]:
+    return Counter(access.buffer for op in ops if not isinstance(op, n.Clear) for access in accesses_of(op))
+
+
 class _Versions:
     """Consecutive loops share one test, so that what one leaves in a local array reaches the next as values."""
 
-    def __init__(self, span: Span) -> None:
-        self.span, self.test = span, Builder(span)
+    def __init__(self, span: Span, cleared: set[Buffer], uses: Callable[[], Counter[Buffer]]) -> None:
+        """`cleared` has the local arrays of the loops' own region, and `uses` counts the whole kernel's accesses."""
+        self.span, self.test, self.cleared, self.uses = span, Builder(span), cleared, uses
         self.truths: list[Operand] = []
         self.common: list[n.Op] = []
         self.carried: list[Operand] = []
@@ -158,9 +168,19 @@ class _Versions:
         self.carried += carried
         self.loops.append(loop)
 
+    def _with_own_arrays(self, ops: list[n.Op]) -> Iterator[n.Op]:
+        """Replaces the local arrays that only these loops use, so that LLVM sees their stores to be dead."""
+        inside = _uses_in(op for loop in self.loops for op in walk(loop.body))
+        own = {old: replace(old) for old, count in inside.items() if old in self.cleared and count == self.uses()[old]}
+        yield from (n.Clear(self.span, buffer) for buffer in own.values())
+        for op in ops:
+            if isinstance(op, n.Load | n.Store) and op.place.buffer in own:
+                op = replace(op, place=replace(op.place, buffer=own[op.place.buffer]))
+            yield op
+
     def ops(self) -> list[n.Op]:
         is_common = reduce(lambda a, b: self.test.prim("and", a, b), self.truths)
         results = tuple(result for loop in self.loops for result in loop.results)
-        common = n.Region(tuple(self.common), n.Yield(self.span, tuple(self.carried)))
+        common = n.Region(tuple(self._with_own_arrays(self.common)), n.Yield(self.span, tuple(self.carried)))
         general = clone(n.Region(tuple(self.loops), n.Yield(self.span, results)), {})
         return [*self.test.ops, n.If(self.span, results, is_common, common, general)]
