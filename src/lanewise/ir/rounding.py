@@ -31,6 +31,19 @@ def with_fused_products(region: n.Region) -> n.Region:
     return _fixed(region, lambda _, product, other: uses[product] == 1)
 
 
+def with_strict_butterflies(region: n.Region) -> n.Region:
+    """Both lanes of `v + shuffle_xor(v, k)` must get one sum. If `v` is a product, each would fuse its own."""
+    shuffles = (op for op in walk(region) if isinstance(op, n.Collective) and op.op == "shuffle_xor")
+    received = {result for op in shuffles for result in op.results if result.type.is_float}
+
+    def change(op: n.Op) -> Replacement | None:
+        if not isinstance(op, n.Prim) or op.op != "add" or received.isdisjoint(op.args):
+            return None
+        return [replace(op, op="strict_add")], [op.result]
+
+    return rewrite(region, change) if received else region
+
+
 def _fixed(region: n.Region, fuses: Callable[[n.Prim, Operand, Operand], bool]) -> n.Region:
     """Makes all float arithmetic strict or fused.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lanewise.ir import nodes as n
@@ -61,6 +61,14 @@ def _use_reciprocal_roots(kernel: Kernel) -> Kernel:
     return use_reciprocal_roots(kernel)
 
 
+def _fix_butterflies(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.Collective) and op.op == "shuffle_xor" for op in walk(kernel.body)):
+        return kernel
+    from lanewise.ir.rounding import with_strict_butterflies
+
+    return replace(kernel, body=with_strict_butterflies(kernel.body))
+
+
 def _canonicalize_loops(kernel: Kernel) -> Kernel:
     if not any(isinstance(op, n.Loop | n.For) for op in walk(kernel.body)):
         return kernel
@@ -89,6 +97,7 @@ _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
     Pass("stencil", partial(lower_stencil, prefetch=True)),
+    Pass("butterflies", _fix_butterflies),
     Pass("race watch", _watch_races),
     Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
@@ -105,6 +114,7 @@ CPU_PASSES = (
 )
 GPU_PASSES = (
     Pass("stencil", partial(lower_stencil, stage_tiles=True)),
+    Pass("butterflies", _fix_butterflies),
     Pass("cut loops", cut_loops),
     _GPU_SIMPLIFY,
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),

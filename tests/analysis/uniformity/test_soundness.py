@@ -72,6 +72,11 @@ class Writer(random.Random):
             if self.random() < 0.3:
                 return [f"for r in range({self.randint(2, 3)}):", f"    own[r] = {value} + own[r] % 2"]
             return [f"own[{index}] = {value}"]
+        if draw < 0.14 and not self.careful:
+            step = self.choice(["{0} + other", "max(other, {0})", "other if other < {0} else {0}", "{0} - other"])
+            bits = self.choice(["1 << r", "1 << r", "16 >> r", "r + 1", f"{self.number(0)} & 7"])
+            lines = [f"other = {group}.shuffle_xor({name}, {bits})", f"{name} = {step.format(name)}"]
+            return [f"for r in range({self.randint(1, 5)}):", *(f"    {line}" for line in lines)]
         if draw < 0.25:
             return [f"{name} = {self.number(self.randint(0, 3))}"]
         if draw < 0.33:

@@ -17,7 +17,7 @@ LAUNCH = "block=128, threads=n"
 
 
 def programs():
-    for file in ("control.txt", "halves.txt", "masks.txt", "memory.txt"):
+    for file in ("butterflies.txt", "control.txt", "halves.txt", "masks.txt", "memory.txt"):
         for section in (FOLDER / file).read_text().split("\n=== ")[1:]:
             heading, body = section.split("\n", 1)
             title, _, settings = heading.partition(" | ")

@@ -12,7 +12,8 @@ the meet of the relations of all the conditions that it depends on (`control`). 
 loop are weakened by that relation. `flow` iterates over loops until nothing changes. Groups whose members are chosen at
 run time cannot be written as a table, so each has a bit in the relation instead (`subsets`). A load is as uniform as
 its indices, unless a write to the same element may run at the same time. A load from a local array is as uniform as the
-stores that reach it (`memory`).
+stores that reach it (`memory`). A reduction that is written with `shuffle_xor` is followed step by step
+(`butterflies`).
 
 Every answer is a proof: where the analysis cannot tell, it says that threads may differ. It speaks only of *active*
 threads, those that reach a definition in the same iteration of every loop around it. So a uniform value may come from

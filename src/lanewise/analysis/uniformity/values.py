@@ -38,6 +38,11 @@ class Values:
         """For each value, the threads that may reach its definition."""
         self._launch = LaunchBounds(kernel, self.prims)
         self._computed: dict[Hashable, Fact] = {}
+        self._butterflies = None
+        if any(isinstance(op, n.Collective) and op.op == "shuffle_xor" for op in self.definitions.collectives):
+            from lanewise.analysis.uniformity.butterflies import Butterflies
+
+            self._butterflies = Butterflies(self.threads, self.definitions, self.subsets, self.facts)
         self.forget()
 
     def forget(self) -> None:
@@ -58,6 +63,8 @@ class Values:
     def define(self, value: Value, fact: Fact, defined_in: int) -> None:
         if self.subsets.fixed_by:
             fact = self._also_uniform_over(fact, self.subsets.fixed_by.get(self.definitions.literal(value)[0], 0))
+        if self._butterflies is not None:
+            fact = self._butterflies.refined(value, fact)
         self.facts[value], self.defined_in[value] = fact, defined_in
 
     def run(self, op: n.Leaf | n.Collective, point: ControlState) -> None:
