@@ -157,3 +157,20 @@ def test_a_last_vector_overlaps_only_if_threads_may_run_twice(target):
         stretch(x := floats(2, 50), out := np.zeros(length, np.float32))
         np.testing.assert_array_equal(out, x.repeat(2)[:length])
     assert [schedule_of(lowered_ir(each, "cpu")).rows.is_idempotent for each in (stretch, look_up)] == [True, False]
+
+
+@pytest.mark.parametrize("scalar", [f32, i64], ids=str)
+def test_atomics_on_rows_of_any_length_and_alignment(scalar):
+    @lw.kernel(threads=R * C)
+    def scatter(ids: Array[i32, R], x: Array[scalar, R, C], out: Mut[scalar, V, C]):
+        row, column = divmod(lw.global_idx.x, C)
+        if row < R and column % 11 != 10:
+            lw.atomic_add(out, (ids[row], column), x[row, column])
+
+    ids = np.int32([3, 0, 3, 1, 499])
+    for length in ROW_LENGTHS[:-1]:
+        x, (padded, expected) = floats(5, length).astype(scalar.dtype), np.ones((2, 500, length + 1), scalar.dtype)
+        with lw.target("cpu"):
+            scatter(ids, x, padded[:, 1:])
+        np.add.at(expected[:, 1:], ids, x * (np.arange(length) % 11 != 10))
+        np.testing.assert_array_equal(padded, expected)

@@ -14,11 +14,12 @@ from contextlib import contextmanager
 
 from lanewise.analysis.accumulations import MERGES
 from lanewise.codegen.llvm.abi import CACHE_LINE
-from lanewise.codegen.llvm.emit.writer import YES, Reg, Type, Variable, literal, zero
+from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, literal, zero
 from lanewise.codegen.llvm.memory.accesses import guarded
-from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
+from lanewise.codegen.llvm.memory.addresses import Runs, Scattered, stored_type
 from lanewise.codegen.llvm.memory.atomic_updates import AtomicUpdates
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
+from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.memory.privatize_atomics import LaneAccumulator, PrivateCopy, identity
 from lanewise.codegen.llvm.values.collectives import exclusive_sums, reduce_vector
 from lanewise.codegen.llvm.values.prefix_counts import prefix_count_of
@@ -32,7 +33,8 @@ _MAX_ACCUMULATORS = 8
 
 
 class Atomics:
-    def __init__(self, addresses: Addresses, privatized: Mapping[Buffer, n.Atomic]) -> None:
+    def __init__(self, prefetches: Prefetches, privatized: Mapping[Buffer, n.Atomic]) -> None:
+        self.prefetches, addresses = prefetches, prefetches.addresses
         self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
         self.updates, self.privatized, self.is_private = AtomicUpdates(addresses), privatized, False
         self.copies: dict[Buffer, PrivateCopy] = {}
@@ -93,18 +95,23 @@ class Atomics:
     def _unless_adjacent(self, op: n.Atomic) -> Iterator[None]:
         """Updates adjacent elements together. The `with` body emits the general case."""
         warp, out, addresses, size = self.warp, self.out, self.addresses, op.place.field.type.size
-        found, holds, done = addresses.of(op.place), YES, out.fresh("updated_together")
+        found, holds, done, mask = addresses.of(op.place), YES, out.fresh("updated_together"), warp.mask
         if isinstance(found, Scattered) and addresses.may_be_runs(op.place):
             holds, found = addresses.as_runs(found, size)
         if isinstance(found, Runs) and found.is_contiguous(size):
+            self.prefetches.before(op, found)
             if self._needs_no_lock(op):
                 with out.when(holds, then=done):
                     self._update_vector(op, found.starts[0])
             elif size < self.updates.widest <= size * warp.width:
-                is_whole = out.conjunction([holds, out.all(warp.mask.reg), self.updates.is_aligned(found.starts[0])])
-                with out.when(is_whole, then=done):
-                    self._update_pieces(op, found.starts[0])
+                left = out.temporary(out.bits(mask.reg))
+                with out.when(holds):
+                    self._update_pieces(op, found.starts[0], left)
+                bits = out.get(left)
+                out.jump_unless(out.binary("icmp ne", bits, 0), done)
+                warp.mask = Vector(out.op(mask.reg.type, f"bitcast {bits} to {mask.reg.type}"))
         yield
+        warp.mask = mask
         out.fall_into(done)
 
     def _update_vector(self, op: n.Atomic, start: Reg) -> None:
@@ -115,15 +122,24 @@ class Atomics:
 
         access.with_mask_if_needed(update)
 
-    def _update_pieces(self, op: n.Atomic, start: Reg) -> None:
+    def _update_pieces(self, op: n.Atomic, start: Reg, left: Variable) -> None:
+        """Updates each aligned piece whose lanes are all active, and takes those lanes out of the bits in `left`."""
         out, held, size = self.out, self.out.temporary(self.warp.vector(op.args[0])), self.updates.widest
         piece = Type(held.type.element, size // op.place.field.type.size)
         # A locked instruction waits for its cache line, and no later access can overlap that wait.
         for ahead in range(0, held.type.lanes * piece.bits // 8, CACHE_LINE):
             out.prefetch(out.gep(start, ahead + _AHEAD), level=1)
+        gap = out.binary("and", out.binary("sub", literal(I64, 0), out.cast("ptrtoint", start, "i64")), size - 1)
+        skipped, whole = out.binary("udiv", gap, op.place.field.type.size), literal(left.type, (1 << piece.lanes) - 1)
         with out.for_range(held.type.lanes // piece.lanes) as number:
-            operands = out.get(Variable(piece, out.gep(held.address, number, str(piece)), f"align {size}"))
-            self.updates.locked_piece(op, out.gep(start, number, str(piece)), operands, literal(piece.of("i1"), True))
+            lane, bits = out.binary("add", skipped, out.binary("mul", number, piece.lanes)), out.get(left)
+            shift = out.resize(lane, left.type.element)
+            with out.when(out.binary("icmp eq", out.binary("and", out.binary("lshr", bits, shift), whole), whole)):
+                out.put(left, out.binary("xor", bits, out.binary("shl", whole, shift)))
+                operands = out.get(out.lane_of(held, lane)._replace(type=piece))
+                self.updates.locked_piece(
+                    op, out.gep(start, lane, piece.element), operands, literal(piece.of("i1"), True)
+                )
 
     def _combine_lanes(self, op: n.Atomic) -> tuple[Reg, Reg]:
         """Reduces the lanes' operands and emits one atomic for all.

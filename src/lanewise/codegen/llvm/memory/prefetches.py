@@ -12,7 +12,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from functools import partial, reduce
 from typing import NamedTuple
 
 from lanewise.analysis.affine import ONE, ZERO, Affine
@@ -190,14 +189,14 @@ class Prefetches:
         A whole number of rows ahead lies the same column, so the prefetches of a row cover just that later row.
         """
         out = self.out
-        whole_rows = out.binary(
-            "mul", out.binary("udiv", out.binary("add", length, _THREADS_AHEAD - 1), length), length
-        )
-        ahead = out.select(out.binary("icmp ule", length, _LONG_ROW), whole_rows, _THREADS_AHEAD)
-        are_large = (self._is_large(later.place.buffer) for later in self.later.values())
-        is_worth = out.binary(
-            "and", reduce(partial(out.binary, "or"), are_large, NO), out.binary("icmp uge", length, _SHORT_ROW)
-        )
+        rows = out.binary("udiv", out.binary("add", length, _THREADS_AHEAD - 1), length)
+        ahead = out.select(out.binary("icmp ule", length, _LONG_ROW), out.binary("mul", rows, length), _THREADS_AHEAD)
+        is_worth, is_long = NO, out.binary("icmp uge", length, _SHORT_ROW)
+        for later in self.later.values():
+            # For a short row, finding the addresses pays only if they come from data, which no hardware can predict.
+            is_loaded = self.lookahead.are_loaded(self.lookahead.inputs(*later.place.indices) or ())
+            gains = out.binary("and", self._is_large(later.place.buffer), YES if is_loaded else is_long)
+            is_worth = out.binary("or", is_worth, gains)
         return out.select(is_worth, ahead, 0)
 
     def start_row(self, index: Value, first: Reg, ahead: Reg) -> None:
