@@ -8,6 +8,7 @@ import lanewise as lw
 from lanewise import Array, Mut, i32
 from lanewise.codegen.llvm.machine import AVX2
 from lanewise.codegen.llvm.schedule.planner import plan
+from lanewise.codegen.llvm.source import generate
 from lanewise.ir import nodes
 from lanewise.ir.verify import verify
 from lanewise.ir.walk import walk
@@ -105,3 +106,27 @@ def test_dependences_are_kept(target, variant):
             expected[i] = expected[(i + shift) % 24] + row * (i + 1)
     np.testing.assert_array_equal(out, expected + reads_later * x[-1])
     assert parts_of(recur) == (4 if variant == "plain" else 0)
+
+
+@pytest.mark.parametrize("idle", [-1, 3])
+def test_a_row_that_both_halves_of_a_warp_read(target, idle):
+    @lw.kernel(block=(16, 2), grid=1)
+    def product(a: Array[i32, 6, 8], b: Array[i32, 6, 96], out: Mut[i32, 8, 96]):
+        x, y, acc = lw.thread_idx.x, lw.thread_idx.y, lw.local(i32, 4, 6)
+        if idle >= 0 and x + 16 * y == idle:
+            return
+        for k in range(6):
+            for i in range(4):
+                for j in range(6):
+                    acc[i, j] += a[k, 4 * y + i] * b[k, 6 * x + j]
+        for i in range(4):
+            for j in range(6):
+                out[4 * y + i, 6 * x + j] = acc[i, j]
+
+    a, b = (np.random.default_rng(0).integers(1, 9, (6, width), np.int32) for width in (8, 96))
+    product(a, b, out := np.zeros((8, 96), np.int32))
+    expected = a.T @ b
+    expected[:4, 18:24] *= idle < 0
+    np.testing.assert_array_equal(out, expected)
+    source = generate(lowered_ir(product, "cpu"), AVX2).source
+    assert ("load <16 x i32>" in source) == (idle < 0)

@@ -30,6 +30,7 @@ from lanewise.codegen.llvm.memory.interleaved import InterleavedAccesses
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
+from lanewise.codegen.llvm.memory.repeated_lanes import RepeatedLanes
 from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
@@ -74,6 +75,7 @@ class Accesses:
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
+        self.repeated = RepeatedLanes(addresses)
         self.vectorised: set[Span] = set()
         """Where in the source the accesses are that have become vector accesses in some version."""
         self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles, self.vectorised)
@@ -103,6 +105,7 @@ class Accesses:
 
     def store(self, op: n.Store) -> None:
         warp, out, place = self.warp, self.out, op.place
+        self.repeated.note_store(op)
         with guarded(warp, place):
             access = _WarpAccess(self, op)
             if tile := self.row_tiles.get(id(op)):
@@ -182,7 +185,11 @@ class _WarpAccess(MaskedAccess):
         out, type = self.out, Type(self.type.element, self.warp.width)
         found = self.addresses.of(self.place)
         if isinstance(found, Runs) and self._is_local_vector():
-            return self.read(type, found.starts[0])
+            period = self.accesses.repeated.periods.get(self.place.buffer, type.lanes)
+            # Repeating less than a register would take a shuffle.
+            length = min(max(period, self.warp.machine.vector_bits // type.bits), type.lanes)
+            first = self.read(Type(type.element, length), found.starts[0])
+            return out.shuffle(first, [lane % length for lane in range(type.lanes)])
         if isinstance(found, Runs) and self._is_within_padding(found):
             return out.select(self.warp.mask.reg, self._load_aligned_and_shift(type, found.starts[0]), 0)
         if isinstance(found, Scattered) and (table := look_up(self, type)):

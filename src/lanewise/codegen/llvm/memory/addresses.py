@@ -115,6 +115,17 @@ class Addresses:
     def is_uniform(self, place: n.Place) -> bool:
         return place.buffer.space != "local" and self.warp.lockstep.is_uniform(*place.indices)
 
+    def period(self, place: n.Place) -> int:
+        """The number of lanes after which the indices of `place` repeat, as in a block of 16 by 16 threads."""
+        warp, period = self.warp, self.warp.width
+        forms = [warp.lockstep.form(index) for index in place.indices]
+        if warp.mask == warp.full and all(form and form.run == warp.width for form in forms):
+            while period > 1 and all(
+                form and form.offsets[period // 2 :] == form.offsets[: -period // 2] for form in forms
+            ):
+                period //= 2
+        return period
+
     def of_lane(self, place: n.Place, lane: int) -> Reg:
         """The address of `place` in one lane. It is valid only if that lane is active."""
         address = self.of_element(place, [self.warp.lane(index, lane) for index in place.indices])

@@ -67,7 +67,8 @@ class RowTile:
         return out.get(loaded)
 
     def _fill_by_squares(self) -> None:
-        out, squares, distinct = self.out, self.warp.width // self.length, max(self._period() // self.length, 1)
+        period = self.addresses.period(self.place)
+        out, squares, distinct = self.out, self.warp.width // self.length, max(period // self.length, 1)
         with out.for_range(distinct) as square:
             rows = [self._row(square, lane) for lane in range(self.length)]
             copies = [out.binary("add", square, first) for first in range(0, squares, distinct)]
@@ -86,17 +87,6 @@ class RowTile:
             ]
             for column, vector in enumerate(deinterleave(out, segments, count), first):
                 out.put(self._column(column), vector)
-
-    def _period(self) -> int:
-        """The number of lanes after which the rows repeat, as in a block of 16 by 16 threads."""
-        warp, period = self.warp, self.warp.width
-        forms = [warp.lockstep.form(index) for index in self.place.indices]
-        if warp.mask == warp.full and all(form and form.run == warp.width for form in forms):
-            while period > 1 and all(
-                form and form.offsets[period // 2 :] == form.offsets[: -period // 2] for form in forms
-            ):
-                period //= 2
-        return period
 
     def store(self, value: Reg, scatter: Callable[[Reg], None]) -> None:
         warp, out, done = self.warp, self.out, self.out.fresh("stored")
