@@ -91,3 +91,17 @@ def test_walking_off_the_end_is_reported(target):
 
     with pytest.raises(lw.KernelError, match="out-of-bounds"):
         np.asarray(sums(np.ones((40, 20), np.int32), 21))
+
+
+@pytest.mark.parametrize("scalar", [lw.f16, f32, lw.f64])
+def test_rows_that_both_halves_of_a_warp_walk(target, scalar):
+    @lw.kernel(block=(16, 4), threads=(n, n))
+    def gram(a: Array[scalar, n, m], out: Out[f32, n, n]):
+        x, y, total = lw.global_idx.x, lw.global_idx.y, f32(0)
+        if x < n and y < n:
+            for k in range(m):
+                total += f32(a[x, k]) * f32(a[y, k])
+            out[x, y] = total
+
+    a = np.random.default_rng(0).integers(0, 9, (35, 37))
+    np.testing.assert_array_equal(gram(a.astype(scalar.dtype)), a @ a.T)
