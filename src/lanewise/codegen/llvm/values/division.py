@@ -1,6 +1,7 @@
 """Divides 32-bit integers by a run-time divisor that many of them share, with multiplications and shifts.
 
-The method for vectors is from Granlund and Montgomery, "Division by Invariant Integers using Multiplication" (1994), section 4.
+The method for vectors is from Granlund and Montgomery, "Division by Invariant Integers using Multiplication"
+(1994), section 4.
 """
 
 from __future__ import annotations
