@@ -44,6 +44,20 @@ def fold(offset: i64, y: Mut[f32, m]) -> None:
         y[i] = y[i + offset]
 
 
+@lw.kernel(threads=m // 2)
+def add_two(first: i64, second: i64, y: Mut[f32, m]) -> None:
+    i = lw.global_idx.x
+    if i < m // 2:
+        y[i] = y[i + first] + y[i + second]
+
+
+@lw.kernel(threads=n)
+def rotate(shift: i64, y: Mut[f32, n]) -> None:
+    i = lw.global_idx.x
+    if i < n:
+        y[i] = y[(i + shift) % n]
+
+
 @lw.kernel(block=256, grid=m)
 def mirror(x: Array[f32, m, n, 256], steps: i64, out: Mut[f32, m, 256]) -> None:
     me, block, staged = lw.thread_idx.x, lw.block_idx.x, lw.shared(f32, 256)
@@ -86,6 +100,10 @@ def cases(side: int) -> Iterator[tuple[str, Any, tuple[Any, ...], Any]]:
     yield "updates in order", count, (ramp, ramp * 0), np.ones_like(ramp)
     yield "scattered updates", count, (shuffled, ramp * 0), np.ones_like(ramp)
     yield "a copy within one array", fold, (size // 2, x.copy()), np.tile(x[size // 2 :], 2)
+    half = x[size // 2 :]
+    yield "two loads from the other half", add_two, (size // 2, size // 2, x.copy()), np.append(2 * half, half)
+    yield "two loads of the stored element", add_two, (0, 0, x * 0), x * 0
+    yield "a rotation by nothing", rotate, (0, x.copy()), x
     yield "a shared exchange", mirror, (rows[:, None], 1, rows * 0), rows[:, ::-1]
     yield "a shared table", decode, (x[:256], codes, x * 0), x[codes]
     yield "tiled matmul", matmul, (a, b, 1, np.zeros((side, side), np.float32)), a @ b

@@ -149,7 +149,8 @@ class Clear:
 @dataclass(frozen=True, slots=True)
 class Fence:
     span: Span
-    scope: Literal["block", "device", "system"]
+    scope: Literal["block", "device", "system", "stores"]
+    """`stores` only keeps later stores behind earlier accesses, on the whole device. Only the CPU's lowering has it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,12 @@ Every access is watched here, whatever the checker makes of it, so the two must 
 import random
 import textwrap
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from support.expect import fails, same
+from support.ir import lowered_ir
 from support.schedules import forced
 from support.snippets import defined
 
@@ -17,7 +19,7 @@ import lanewise as lw
 from lanewise import Mut, Out, i32, i64
 from lanewise.definitions.driver import pipeline
 from lanewise.ir import nodes
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import buffers_in, walk
 
 pytestmark = pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
 n = lw.size("n")
@@ -216,3 +218,61 @@ def test_a_thread_may_reset_the_flag_that_it_has_waited_for(host_target, loads):
     for polled, has_onlooker in ((1, 0), (0, 1)):
         with fails(lw.KernelError, "data-race"):
             reset(polled, has_onlooker, np.zeros(2, np.int64))
+
+
+FOOTPRINTS = """\
+import lanewise as lw
+from lanewise import Mut, i32, i64, u8
+m = lw.size("m")
+@lw.kernel(block=32, threads=m // 4)
+def k(a: i64, b: i64, cells: Mut[i32, m]):
+    i = lw.global_idx.x
+    if i < m // 4:
+        for j in range(b, b + 2):
+            cells[{}] = cells[{}] + cells[{}] + 1
+"""
+
+
+@pytest.mark.parametrize(
+    "indices",
+    [
+        ("i + a", "i + m // 2", "199 - j"),
+        ("3 * i + b", "3 * i + a // 2", "3 * i + 2"),
+        ("i + 50", "i * b + a", "(i >> 2) + 100 + b"),
+        ("2 * i + 60", "i64(u8(i + a + 200)) % m", "min(i // 3, a) if i & 1 else max(j, a)"),
+        ("i // (b + 1) + a", "(i & 7) + 100", "(i << 1) % (a + 1)"),
+    ],
+)
+def test_accesses_that_some_arguments_keep_apart(indices):
+    kernel, verdicts = defined(FOOTPRINTS.format(*indices))["k"].options(allow=["data-race"]), set()
+    assert "watch.footprints" in [scratch.role for scratch in lowered_ir(kernel, "cpu").scratch]
+    for a, b in product((0, 1, 2, 6, 48, 49, 50, 51, 59, 60, 99, 100, 101, 108, 149, 150), (0, 1)):
+        outcomes = []
+        for target in ("cpu", "debug"):
+            try:
+                with lw.target(target):
+                    kernel(a, b, cells := np.arange(200, dtype=np.int32))
+                outcomes.append(cells.tolist())
+            except lw.KernelError as error:
+                outcomes.append(error.code)
+        assert outcomes[0] == outcomes[1], (a, b)
+        verdicts.add(outcomes[0] == "data-race")
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("reader, written", [(3, 40), (40, 3), (3, 4)])
+def test_a_load_after_the_last_write_needs_no_stamp(host_target, reader, written):
+    @lw.kernel(block=64, grid=2)
+    def look_up(at: Mut[i64, 128]) -> None:
+        memory, i = lw.shared(i64, 64), lw.global_idx.x
+        memory[lw.thread_idx.x] = i
+        at[i] = memory[at[i]]
+
+    shadows = [buffer.name for buffer in buffers_in(lowered_ir(look_up, "cpu").body) if "watch.memory" in buffer.name]
+    assert shadows == ["watch.memory.store.0"]
+    look_up(at := np.arange(128) % 64)
+    same(at, np.arange(128))
+    at %= 64
+    at[64 + reader] = written
+    with pytest.raises(lw.KernelError, match=r"data-race|uninitialized-read"):
+        look_up(at)

@@ -85,7 +85,7 @@ class Operations:
                 # A block runs on one worker thread, which sees its own accesses in order, so a block fence needs no
                 # code.
                 if op.scope != "block":
-                    out.emit("fence seq_cst")
+                    out.emit("fence release" if op.scope == "stores" else "fence seq_cst")
             case n.Clock():
                 warp.values[op.result] = UniformValue(self._clock())
             case n.Sleep():

@@ -5,21 +5,24 @@ happened to run made it harmless. To be fast, it keeps only a one-word summary o
 where that or its clocks cannot tell, it says nothing. So it never fails a run that is free of races.
 
 `stamps` lays out the summary, `shadows` stores it, `ordering` keeps the clocks, and `accesses` checks one access.
-`read_loops` leaves out the reads that would cost the most.
+`read_loops`, `late_reads` and `footprints` each spare some loads their stamps.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind, orders_memory, written_by
 from lanewise.ir.kernel import Kernel, ScratchArray
 from lanewise.ir.rewrite import map_regions
+from lanewise.ir.values import Operand
 from lanewise.ir.walk import regions_of, walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element
-from lanewise.lower.cpu.race_watch.accesses import WatchedAccess
+from lanewise.lower.cpu.race_watch.accesses import WatchedAccess, check_together
+from lanewise.lower.cpu.race_watch.footprints import Access, Footprints
+from lanewise.lower.cpu.race_watch.late_reads import LateReads
 from lanewise.lower.cpu.race_watch.ordering import Ordering
 from lanewise.lower.cpu.race_watch.read_loops import ReadLoops
 from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
@@ -47,7 +50,14 @@ class _Watch:
             for op in accesses
             if (op.place.buffer in polled if isinstance(op, n.Atomic) else self._is_watched(op) and id(op) not in loads)
         ]
-        self.accesses = {id(op): (op, StampKind(access_kind(op), id(op) in stores)) for op in accesses}
+        watched = set(map(id, accesses))
+        self.late_reads = LateReads(kernel, lambda op: id(op) in watched)
+        self.accesses = {
+            id(op): (op, StampKind(access_kind(op), id(op) in stores, id(op) in self.late_reads.loads))
+            for op in accesses
+        }
+        self.footprints = Footprints(self.head, kernel)
+        self.may_meet: dict[int, Operand] = {}
         self.shadows = Shadows(kernel, ((op.place, kind) for op, kind in self.accesses.values()))
         self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
         self.read_loops = ReadLoops(kernel, lambda op: id(op) in self.accesses)
@@ -65,12 +75,13 @@ class _Watch:
             head.add(n.Barrier(head.span))
         kernel = replace(self.kernel, body=n.Region((*head.ops, *body.ops), body.exit), watched=frozenset())
         kernel = self.shadows.with_global_arrays(kernel)
-        if ordering.has_releases:
-            releases = ScratchArray("releases", ordering.releases.element, length=ordering.releases.constant_shape[0])
-            kernel = replace(kernel, arrays=(*kernel.arrays, ordering.releases), scratch=(*kernel.scratch, releases))
+        tables = {ordering.releases: ordering.has_releases, self.footprints.answers: self.footprints.questions > 0}
+        for buffer in (table for table, is_used in tables.items() if is_used):
+            scratch = ScratchArray(buffer.name, buffer.element, length=buffer.constant_shape[0])
+            kernel = replace(kernel, arrays=(*kernel.arrays, buffer), scratch=(*kernel.scratch, scratch))
         return kernel
 
-    def _is_watched(self, op: n.Load | n.Store | n.Atomic) -> bool:
+    def _is_watched(self, op: Access) -> bool:
         return (op.span, op.place.buffer) in self.kernel.watched
 
     def _updates(self, region: n.Region) -> Iterator[tuple[n.Load, n.Store]]:
@@ -88,32 +99,65 @@ class _Watch:
 
     def _region(self, region: n.Region) -> n.Region:
         out = MemoryBuilder(region.exit.span)
+        unchecked: list[WatchedAccess] = []
+
+        def check(*, is_fenced: bool = False) -> None:
+            check_together(out, unchecked, is_fenced=is_fenced)
+            unchecked.clear()
+
         for op in region.ops:
             out.span = op.span
             access = self._access(out, self.updates.get(id(op), op))
+            if not isinstance(op, n.Prim | n.Coordinate | n.Check | n.Load | n.Store):
+                check()
             if access and access.buffer.space == "shared" and written_by(op):
                 self.read_loops.note_write(out, self.ordering.barrier_time(out))
             if op in self.read_loops:
                 self.read_loops.version(out, op, map_regions(op, self._region), self.ordering.barrier_time(out))
             elif access and isinstance(op, n.Store) and not access.kind.is_update:
-                access.store(op.value)
+                access.store(op.value, meets_own_kind=self._meets_own_kind(op, access.kind))
+                unchecked.append(access)
             elif access and isinstance(op, n.Store):
                 out.add(op)
                 access.end_update()
             elif access and access.kind.is_update:
                 access.begin_update()
+                unchecked.append(access)
+                check(is_fenced=not access.within_block)
                 out.add(op)
             else:
                 if access:
                     access.load_or_atomic()
+                    unchecked.append(access)
+                if isinstance(op, n.Atomic):
+                    check()
                 self.ordering.before(out, op)
                 out.add(map_regions(op, self._region))
                 self.ordering.after(out, op)
+            # Waiting gains nothing where there is no fence to share.
+            if access and access.within_block:
+                check()
+            if id(op) in self.late_reads.barriers_after:
+                check()
+                out.add(n.Barrier(op.span))
+        check()
         return n.Region(tuple(out.ops), region.exit)
 
     def _access(self, out: MemoryBuilder, op: n.Op) -> WatchedAccess | None:
         if id(op) not in self.accesses:
             return None
         op, kind = self.accesses[id(op)]
-        may_race = self.shadows.conflicting(op.place, kind)
-        return WatchedAccess(out, self.ordering, self.shadows, op, kind) if may_race else None
+        if not (conflicting := self.shadows.conflicting(op.place, kind)):
+            return None
+        if id(op) not in self.may_meet:
+            self.may_meet[id(op)] = self.footprints.may_meet(op, self._accesses_like(op, set(conflicting) - {kind}))
+        return WatchedAccess(out, self.ordering, self.shadows, op, kind, self.may_meet[id(op)])
+
+    def _accesses_like(self, op: Access, kinds: Container[StampKind]) -> list[Access]:
+        """Those of `kinds` to the same memory as `op`."""
+        memory = self.shadows.memory
+        return [x for x, kind in self.accesses.values() if kind in kinds and memory(x.place) == memory(op.place)]
+
+    def _meets_own_kind(self, op: n.Store, kind: StampKind) -> bool:
+        """Whether another thread's plain store may go to the same element."""
+        return len(self._accesses_like(op, {kind})) > 1 or not self.footprints.strides.is_one_to_one(op.place)

@@ -20,6 +20,8 @@ class StampKind(NamedTuple):
     access: AccessKind
     is_update: bool = False
     """A store that also stands for the load just before it, as in `a[i] += 1`."""
+    is_late: bool = False
+    """A load that leaves no stamp, because no write comes after it."""
 
 
 class Shadows:
@@ -27,17 +29,17 @@ class Shadows:
         self._aliased = {name for pair in kernel.settings.may_alias for name in pair}
         self._kinds: defaultdict[tuple[Buffer | None, int], set[StampKind]] = defaultdict(set)
         for place, kind in accesses:
-            self._kinds[self._memory(place)].add(kind)
+            self._kinds[self.memory(place)].add(kind)
         self._buffers: dict[tuple[Buffer, str], Buffer] = {}
 
-    def _memory(self, place: n.Place) -> tuple[Buffer | None, int]:
+    def memory(self, place: n.Place) -> tuple[Buffer | None, int]:
         """Arrays that may be the same view must keep the same kinds of stamps."""
         is_aliased = place.buffer.space == "global" and place.buffer.name in self._aliased
         return None if is_aliased else place.buffer, place.field.offset
 
     def conflicting(self, place: n.Place, kind: StampKind) -> list[StampKind]:
         """The kinds of watched access to this memory with which `kind` can race."""
-        return sorted(other for other in self._kinds[self._memory(place)] if kind.access.conflicts_with(other.access))
+        return sorted(other for other in self._kinds[self.memory(place)] if kind.access.conflicts_with(other.access))
 
     def of(self, out: MemoryBuilder, place: n.Place, kind: StampKind, type: Scalar) -> n.Place:
         buffer = place.buffer
