@@ -52,10 +52,16 @@ SCRATCH = KERNEL + 6
 
 The table holds the bytes to allocate, the position of each scratch array's address, and a 0.
 """
-GRID = KERNEL + 7
+LOCKED = KERNEL + 7
+"""A bit for each of the schedule's locked arrays that this launch may update under striped locks."""
+RELOCK, UNLOCK = KERNEL + 8, KERNEL + 9
+"""The addresses of the pool's functions of these names."""
+GRID = KERNEL + 10
 ARGUMENTS = GRID + 3
 
 INTERRUPTED = -1
 OUT_OF_MEMORY = -2
 NO_SLEEP = -1
 CACHE_LINE = 64
+MIN_LOCKED_BYTES = 1 << 17
+"""A smaller array has too few pages for the workers to share out, and private copies of it are cheap."""

@@ -26,6 +26,8 @@ class Generated(NamedTuple):
     """Whether a block may wait in a loop for another block."""
     interleaved: int
     """The maximum number of blocks that one worker interleaves."""
+    locked: tuple[tuple[int, int], ...]
+    """The position and the element size of each array that may be updated under striped locks."""
     gathers: tuple[n.Load | n.Store, ...]
     """The accesses that were compiled to a gather or a scatter."""
     sites: tuple[Site, ...]
@@ -41,7 +43,8 @@ def generate(kernel: Kernel, machine: CpuModel) -> Generated:
     gathers = tuple(control.operations.accesses.gathers.values())
     source, work = driver.function(), work_terms(kernel, driver.warp_count)
     sites = tuple(map(Site.of, reporting_ops(driver.warp.kernel)))
-    return Generated(source, work, bool(driver.structure.polling), driver.interleaved, gathers, sites)
+    locked = tuple((kernel.arrays.index(array), array.element.size) for array in schedule.locked)
+    return Generated(source, work, bool(driver.structure.polling), driver.interleaved, locked, gathers, sites)
 
 
 def schedule_of(kernel: Kernel, machine: CpuModel | None = None) -> CpuSchedule:

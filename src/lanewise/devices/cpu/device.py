@@ -48,6 +48,7 @@ class CpuDevice(Device):
             generated.work,
             generated.polls,
             generated.interleaved,
+            generated.locked,
             kernel.scratch,
         )
 

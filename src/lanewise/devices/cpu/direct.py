@@ -6,6 +6,7 @@ import ctypes
 
 from lanewise.codegen.llvm import abi
 from lanewise.devices.base import Launch
+from lanewise.devices.cpu.pool import pool
 from lanewise.devices.cpu.program import CpuProgram, PrintHandler
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
@@ -22,13 +23,18 @@ class DirectLaunch:
         self._entry = _Entry(program.entry_address)
 
     def enter(self) -> None:
-        """Runs the kernel and looks for no failure. It is for kernels that neither fail nor print."""
+        """Runs the kernel and looks for no failure. It is for the library's own, which neither fail nor print."""
         self._buffer[abi.NEXT_BLOCK] = 0
         self._entry(self._address, 0)
 
     def run(self) -> None:
         printing = PrintHandler(self._program, self._buffer) if self._program.prints else None
-        self.enter()
+        threads = pool(self._program.compiled.pool_code)
+        threads.begin_launch(self._address)
+        try:
+            self.enter()
+        finally:
+            threads.end_launch(self._address)
         if printing is not None and printing.error is not None:
             raise printing.error
         self._program.raise_failure(self._buffer)

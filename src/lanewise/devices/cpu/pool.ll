@@ -29,6 +29,7 @@ declare i32 @PyErr_CheckSignals()
 define void @reset() nounwind {
   call i32 @pthread_mutex_init(ptr @lock, ptr null)
   call i32 @pthread_cond_init(ptr @wake, ptr null)
+  call void @reset_locks()
   store i64 0, ptr @is_taken
   store i64 0, ptr @started
   store i64 0, ptr @free_slots
@@ -60,6 +61,7 @@ entry:
   %helpers = sub i64 %workers, 1
   %caller = call ptr @PyEval_SaveThread()
   store ptr %caller, ptr %caller_word
+  call void @begin_launch(ptr %buffer)
   %wants_help = icmp sgt i64 %helpers, 0
   br i1 %wants_help, label %take_pool, label %alone
 take_pool:
@@ -117,6 +119,7 @@ release_pool:
   store atomic i64 0, ptr @is_taken release, align 8
   br label %done
 done:
+  call void @end_launch(ptr %buffer)
   call void @PyEval_RestoreThread(ptr %caller)
   %stop = load atomic i64, ptr %buffer monotonic, align 8
   ret i64 %stop

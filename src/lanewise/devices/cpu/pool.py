@@ -1,4 +1,4 @@
-"""The process's one pool of native threads. `pool.ll` holds the code.
+"""The process's one pool of native threads. `pool.ll` holds the code, and `locks.ll` the striped locks.
 
 The pool is written in LLVM IR so that a launch needs neither a C compiler nor the GIL. The caller of a launch releases
 the GIL, offers some numbered worker slots, and runs the kernel itself as worker 0. Each pool thread that claims a slot
@@ -40,14 +40,21 @@ _TIMES = {
     "STALL_GRACE": 1_000_000_000,
 }
 """Times are in nanoseconds. Waking a thread takes about 50 µs, so each stays awake a while for the next launch."""
+_STRIPES = 1024
+_EXPORTS = "run", "run_with_scratch", "attend", "stalled", "reset", "begin_launch", "end_launch", "relock", "unlock"
 
 
 class Pool:
     def __init__(self, code: bytes) -> None:
-        addresses = Library(code, ("run", "run_with_scratch", "attend", "stalled", "reset"), permanent=True).addresses
+        addresses = Library(code, _EXPORTS, permanent=True).addresses
         self.run_address, self.attend_address = addresses["run"], addresses["attend"]
         self.run_with_scratch_address, self.stalled_address = addresses["run_with_scratch"], addresses["stalled"]
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self.run_address)
+        self.lock_addresses = addresses["relock"], addresses["unlock"]
+        self.begin_launch, self.end_launch = (
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses[name]) for name in ("begin_launch", "end_launch")
+        )
+        """For a launch that does not go through `run`."""
         reset = ctypes.PYFUNCTYPE(None)(addresses["reset"])
         reset()
         os.register_at_fork(after_in_child=reset)
@@ -65,8 +72,8 @@ def pool(code: bytes) -> Pool:
 
 @cache
 def pool_code() -> bytes:
-    source = Template(Path(__file__).with_name("pool.ll").read_text())
-    return host().object_code(source.substitute({**vars(abi), **_TIMES}), optimise=False)
+    source = Template("\n".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", "locks.ll")))
+    return host().object_code(source.substitute({**vars(abi), **_TIMES}, STRIPES=_STRIPES), optimise=False)
 
 
 def thread_limit() -> int:

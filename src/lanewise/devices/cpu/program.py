@@ -23,6 +23,8 @@ from lanewise.ir.types import Scalar, f32, f64, u64
 
 _WORK_FOR_A_THREAD = 60_000
 """The vector operations that justify one more worker. Fewer than this are done before it has woken."""
+_WORK_FOR_LOCKS = 10_000
+"""A shorter launch gains less from striped locks than a call through Python loses."""
 _WORK_IN_A_CHUNK = 8_000
 _CHUNKS_FOR_A_THREAD = 64
 _MAX_NATIVE_SCRATCH = 1 << 22
@@ -46,6 +48,8 @@ class CpuBinary(NamedTuple):
     """Whether a block may wait for another."""
     interleaved: int
     """The most blocks that one worker interleaves."""
+    locked: tuple[tuple[int, int], ...]
+    """The position and the element size of each array that may be updated under striped locks."""
     scratch: tuple[ScratchArray, ...]
 
 
@@ -70,6 +74,9 @@ class CpuProgram(Program):
 
     def launch_with(self, launch: Launch, iterations: int) -> None:
         buffer = self.argument_buffer(launch, iterations)
+        if self.compiled.locked:
+            lockable = self._worth_locking(launch, iterations).items()
+            buffer[abi.LOCKED] = sum(1 << bit for bit, array in lockable if _is_private(array.owner))
         printing = PrintHandler(self, buffer) if self.prints else None
         if self._pool.run(buffer):
             if printing is not None and printing.error is not None:
@@ -79,6 +86,9 @@ class CpuProgram(Program):
     def prepare(self, launch: Launch) -> NativeLaunch | None:
         scratch, size = lay_out_scratch(self.compiled.scratch, launch.arrays)
         if self.prints or size > _MAX_NATIVE_SCRATCH or any(array.may_alias for array in self.compiled.scratch):
+            return None
+        # Only Python can tell whose memory each call's arrays are.
+        if self._worth_locking(launch, 0):
             return None
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
@@ -115,13 +125,28 @@ class CpuProgram(Program):
         workers, chunk = self._partition(launch, iterations)
         buffer = self._buffer_type()
         head = (self.entry_address, workers, chunk, self._pool.attend_address, 0, self._pool.stalled_address, 0)
-        self._words.pack_into(buffer, 0, *head, *launch.grid, *launch.sizes, *scalars, *arrays)
+        self._words.pack_into(
+            buffer, 0, *head, 0, *self._pool.lock_addresses, *launch.grid, *launch.sizes, *scalars, *arrays
+        )
         return buffer
+
+    def _work_in_a_block(self, launch: Launch, iterations: int) -> int:
+        guess = sum(math.prod(map(launch.sizes.__getitem__, at), start=factor) for factor, at in self.compiled.work)
+        return max(int(guess), iterations // 2, 1)
+
+    def _worth_locking(self, launch: Launch, iterations: int) -> dict[int, ArrayArgument]:
+        """The large arrays among those that may be locked, by their bits of `abi.LOCKED`."""
+        large = {
+            bit: launch.arrays[at]
+            for bit, (at, size) in enumerate(self.compiled.locked)
+            if at < len(launch.arrays) and math.prod(launch.arrays[at].shape) * size >= abi.MIN_LOCKED_BYTES
+        }
+        is_long = large and math.prod(launch.grid) * self._work_in_a_block(launch, iterations) >= _WORK_FOR_LOCKS
+        return large if is_long else {}
 
     def _partition(self, launch: Launch, iterations: int) -> tuple[int, int]:
         """How many workers to use, and the fewest blocks that each takes at once."""
-        guess = sum(math.prod(map(launch.sizes.__getitem__, at), start=factor) for factor, at in self.compiled.work)
-        blocks, work = math.prod(launch.grid), max(int(guess), iterations // 2, 1)
+        blocks, work = math.prod(launch.grid), self._work_in_a_block(launch, iterations)
         workers = min(thread_limit(), blocks, blocks * work // _WORK_FOR_A_THREAD)
         # One worker keeps printed lines in the order of the blocks.
         if workers <= 1 or self.prints:
@@ -168,6 +193,13 @@ class PrintHandler:
     @property
     def error(self) -> BaseException | None:
         return self._errors[0] if self._errors else None
+
+
+def _is_private(owner: object) -> bool:
+    """Whether NumPy allocated the memory. Any other may be mapped into a second process, which takes no locks."""
+    while isinstance(owner, np.ndarray) and not owner.flags.owndata:
+        owner = owner.base
+    return isinstance(owner, np.ndarray)
 
 
 def _coordinates(number: int, shape: Sequence[int]) -> Dim3:

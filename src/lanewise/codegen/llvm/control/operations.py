@@ -30,7 +30,7 @@ class Operations:
         self._read_arguments()
         self.addresses = Addresses(self.warp, driver.structure)
         self.accesses = Accesses(self.addresses, driver.schedule)
-        self.atomics = Atomics(self.accesses.prefetches, driver.schedule.privatized)
+        self.atomics = Atomics(self.accesses.prefetches, driver)
         self.reports = HostReports(driver)
 
     def _read_arguments(self) -> None:

@@ -85,6 +85,8 @@ class Driver:
         self.serial_lane: Reg | None = None
         """In a loop that runs one thread at a time, the lane that the emitter takes for lane 0."""
         self.warp_loops = WarpLoops(out, schedule.active_warps, self.state) if self.is_fissioned else None
+        self.before_attending: Callable[[], None] = lambda: None
+        """Emits what a worker must do before it calls the host, which may keep it waiting."""
         self._on_resume = ""
         self._mask_partial_warp()
 
@@ -122,6 +124,7 @@ class Driver:
 
     def attend(self, nanoseconds: Reg) -> None:
         """Calls the host, which may sleep for `nanoseconds`, and leaves the kernel if the launch has been stopped."""
+        self.before_attending()
         function = self.warp.argument(abi.ATTEND, PTR).name
         call = f"call i64 {function}(ptr %arguments, i64 %worker, {nanoseconds}) nounwind"
         # The callback touches none of the kernel's data, so LLVM may keep loaded values in registers across it.

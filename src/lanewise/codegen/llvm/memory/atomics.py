@@ -4,16 +4,19 @@ Lanes that update one address are reduced first, and lanes that update adjacent 
 one at a time.
 
 A block runs on one worker thread, so atomics on shared memory are plain loads and stores. So are those on a worker's
-private copy of an array (`privatize_atomics.py`).
+private copy of an array (`privatize_atomics.py`), and those under a lock (`striped_locks.py`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
 from lanewise.analysis.accumulations import MERGES
 from lanewise.codegen.llvm.abi import CACHE_LINE
+from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, literal, zero
 from lanewise.codegen.llvm.memory.accesses import guarded
 from lanewise.codegen.llvm.memory.addresses import Runs, Scattered, stored_type
@@ -27,16 +30,24 @@ from lanewise.codegen.llvm.values.warp import PrefixCount, UniformValue, Vector
 from lanewise.ir import nodes as n
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand
 
+if TYPE_CHECKING:
+    from lanewise.codegen.llvm.memory.striped_locks import StripedLocks
+
 _UNROLL = 8
 _AHEAD = 8 * CACHE_LINE
 _MAX_ACCUMULATORS = 8
 
 
 class Atomics:
-    def __init__(self, prefetches: Prefetches, privatized: Mapping[Buffer, n.Atomic]) -> None:
-        self.prefetches, addresses = prefetches, prefetches.addresses
+    def __init__(self, prefetches: Prefetches, driver: Driver) -> None:
+        addresses, self.prefetches = prefetches.addresses, prefetches
         self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
-        self.updates, self.privatized, self.is_private = AtomicUpdates(addresses), privatized, False
+        self.updates, self.privatized, self.is_private = AtomicUpdates(addresses), driver.schedule.privatized, False
+        self.locks: StripedLocks | None = None
+        if driver.schedule.locked:
+            from lanewise.codegen.llvm.memory import striped_locks
+
+            self.locks = striped_locks.StripedLocks(addresses, driver)
         self.copies: dict[Buffer, PrivateCopy] = {}
         self.accumulators: dict[tuple[Buffer, tuple[Operand, ...]], LaneAccumulator] = {}
 
@@ -46,8 +57,16 @@ class Atomics:
         elif accumulator := self._accumulator_for(op):
             with guarded(self.warp, op.place):
                 accumulator.add(op)
+        elif self.locks and op.place.buffer in self.locks.arrays:
+            with self.locks.update_or_else(op, partial(self._update_under_lock, op)):
+                self._perform_on_copy(op)
         else:
             self._perform_on_copy(op)
+
+    def _update_under_lock(self, op: n.Atomic, found: Runs) -> None:
+        self.prefetches.before(op, found)
+        with guarded(self.warp, op.place):
+            self._update_vector(op, found.starts[0])
 
     def _accumulator_for(self, op: n.Atomic) -> LaneAccumulator | None:
         if self.warp.only_lane() is not None or not all(isinstance(index, Constant) for index in op.place.indices):

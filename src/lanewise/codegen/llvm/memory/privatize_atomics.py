@@ -17,18 +17,19 @@ from dataclasses import replace
 from lanewise.analysis.accumulations import MERGES
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, Type, Variable, element_of, literal
-from lanewise.codegen.llvm.memory.addresses import BufferStorage
+from lanewise.codegen.llvm.memory.addresses import Addresses, BufferStorage
 from lanewise.codegen.llvm.memory.atomic_updates import AtomicUpdates
 from lanewise.codegen.llvm.values.arithmetic import combine
 from lanewise.codegen.llvm.values.collectives import reduce_vector
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar
+from lanewise.ir.values import Buffer
 
 _MAX_ON_STACK = 256
 _MAX_BYTES_OF_ALL_COPIES = 1 << 26
 _ELEMENTS_FOR_A_LOCKED_UPDATE = 8
 """Filling and merging this many elements takes about as long as one locked instruction."""
-_NEVER = 1 << 62
+NEVER = 1 << 62
 _NULL = Reg(PTR, "null")
 
 
@@ -36,6 +37,20 @@ def identity(merge: str, scalar: Scalar) -> int | float:
     if scalar.is_float:
         return {"add": -0.0, "min": float("inf"), "max": float("-inf")}[merge]
     return {"min": scalar.highest, "max": scalar.lowest, "and": -1}.get(merge, 0)
+
+
+def element_count(addresses: Addresses, array: Buffer, axes: slice = slice(None)) -> Reg:
+    count = literal(I64, 1)
+    for extent in array.shape[axes]:
+        count = addresses.out.binary("mul", count, addresses.extent(extent))
+    return count
+
+
+def copies_fit(addresses: Addresses, array: Buffer) -> Reg:
+    """Emits a test that there is room for each worker to copy `array`."""
+    out, workers = addresses.out, addresses.warp.argument(abi.WORKERS)
+    most = out.binary("udiv", literal(I64, _MAX_BYTES_OF_ALL_COPIES // array.element.size), workers)
+    return out.binary("icmp ule", element_count(addresses, array), most)
 
 
 class _Partial:
@@ -87,7 +102,7 @@ class PrivateCopy(_Partial):
         super().__init__(updates, op)
         out, self.buffer = self.out, op.place.buffer
         self.tag = out.alias_tag((self.buffer, "copy"))
-        known = math.prod(_NEVER if extent.constant is None else extent.constant for extent in self.buffer.shape)
+        known = math.prod(NEVER if extent.constant is None else extent.constant for extent in self.buffer.shape)
         self.is_on_stack = known <= _MAX_ON_STACK
         with out.writing_to(out.prologue):
             if self.is_on_stack:
@@ -117,26 +132,18 @@ class PrivateCopy(_Partial):
         """Makes the copy if the worker has spent long enough without it. If there is no memory, it goes on without."""
         out, countdown = self.out, self.updates.countdowns[self.buffer]
         with out.when(out.binary("icmp slt", out.get(countdown), 0), likely=False):
-            out.put(countdown, literal(I64, _NEVER))
+            out.put(countdown, literal(I64, NEVER))
             out.put(self.start, out.call(PTR, "malloc", out.binary("mul", self._count(), self.scalar.size)))
             with out.when(self.exists()):
                 self._fill()
 
     def _count(self, axes: slice = slice(None)) -> Reg:
-        count = literal(I64, 1)
-        for extent in self.buffer.shape[axes]:
-            count = self.out.binary("mul", count, self.addresses.extent(extent))
-        return count
+        return element_count(self.addresses, self.buffer, axes)
 
     def _patience(self) -> Reg:
         """The number of locked instructions after which the worker makes its copy."""
-        out, count = self.out, self._count()
-        most = out.binary(
-            "udiv", literal(I64, _MAX_BYTES_OF_ALL_COPIES // self.scalar.size), self.warp.argument(abi.WORKERS)
-        )
-        return out.select(
-            out.binary("icmp ule", count, most), out.binary("udiv", count, _ELEMENTS_FOR_A_LOCKED_UPDATE), _NEVER
-        )
+        locked = self.out.binary("udiv", self._count(), _ELEMENTS_FOR_A_LOCKED_UPDATE)
+        return self.out.select(copies_fit(self.addresses, self.buffer), locked, NEVER)
 
     def _at(self, position: Reg, lanes: int = 0) -> Variable:
         address = self.out.gep(self.out.get(self.start), position, self.element)

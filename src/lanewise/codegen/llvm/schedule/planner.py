@@ -10,6 +10,7 @@ from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
 from lanewise.codegen.llvm.schedule.fission import active_warp_counts, allows_fission
+from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
@@ -22,7 +23,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.walk import buffers_in
 
 
-class Plan(NamedTuple):
+class ScheduledKernel(NamedTuple):
     """A schedule, and the analyses that it rests on. The kernel of `structure` has the width as its `warp_size`."""
 
     schedule: CpuSchedule
@@ -30,7 +31,7 @@ class Plan(NamedTuple):
     lockstep: Lockstep
 
 
-def plan(kernel: Kernel, machine: CpuModel) -> Plan:
+def plan(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     """A lowered kernel has its warp size built in, so any narrower vector may stand for a warp."""
     wide = _with_tiles_in_registers(replace(kernel, warp_size=widest(kernel, machine)), machine)
     vectorised = _at_width(wide, machine)
@@ -50,7 +51,7 @@ def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
     return distribute_tile_loops(kernel, machine.accumulator_bytes)
 
 
-def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
+def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     structure, lockstep, width = KernelStructure(kernel), Lockstep(kernel), kernel.warp_size
     if rows := plan_rows(structure, lockstep, machine):
         structure.loop_over_rows = rows.loop
@@ -64,10 +65,12 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
         suspension, active_warps = Suspension.FISSION, active_warp_counts(structure)
     order, usual = (Order.BY_ROWS, rows.lockstep) if rows else (order, lockstep)
     divergent = DivergentLoops(structure, usual, machine, width)
+    accumulated = accumulations(kernel, structure.ops, structure.used)
+    privatized = {array: op for array, op in accumulated.items() if all(map(structure.is_product, array.shape))}
 
     def schedule_loop(op: n.Loop | n.For) -> LoopSchedule:
         serial_lanes = divergent.serial_lanes(op)
-        if isinstance(op, n.For) and suits_lanes_along_rows(structure, usual, op):
+        if isinstance(op, n.For) and suits_lanes_along_rows(structure, usual, op, accumulated):
             return LoopSchedule(op.span, serial_lanes, along_rows=True)
         if serial_lanes == width:
             return LoopSchedule(op.span, serial_lanes)
@@ -83,16 +86,21 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> Plan:
             transposed=tiles,
         )
 
-    accumulated = accumulations(kernel, structure.ops, structure.used)
+    loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]
+    of_loops = {id(op): schedule_loop(op) for op in loops}
+    along_rows = {id(op) for loop in loops if of_loops[id(loop)].along_rows for op in structure.within(loop)}
+    locked = locked_arrays(structure, usual, privatized, along_rows)
     schedule = CpuSchedule(
         width,
         order,
         suspension,
         tuple(active_warps),
         versioning_limit=80 if machine.masks_are_free else 400,
-        loops={id(op): schedule_loop(op) for op in structure.ops if isinstance(op, n.Loop | n.For)},
-        privatized={array: op for array, op in accumulated.items() if all(map(structure.is_product, array.shape))},
+        loops=of_loops,
+        privatized=privatized,
+        locked=locked,
+        keeps_locks=bool(locked) and keeps_locks(structure, locked),
         nontemporal=nontemporal_arrays(structure, machine),
         rows=rows,
     )
-    return Plan(schedule, structure, lockstep)
+    return ScheduledKernel(schedule, structure, lockstep)

@@ -60,6 +60,10 @@ class CpuSchedule(NamedTuple):
     """Every loop, by id, in source order."""
     privatized: Mapping[Buffer, n.Atomic]
     """The arrays that each worker may accumulate in a copy of its own, each with one of its atomics."""
+    locked: tuple[Buffer, ...]
+    """Those among them whose rows get plain vector updates under striped locks, if they prove large."""
+    keeps_locks: bool
+    """Whether a worker keeps a lock from one update to the next."""
     nontemporal: tuple[Buffer, ...]
     """The arrays that are stored past the cache, if they prove large and are written in order."""
     rows: RowPlan | None = None
@@ -73,9 +77,12 @@ class CpuSchedule(NamedTuple):
         if self.active_warps:
             lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
         lines.append(f"unmasked versions: up to {self.versioning_limit} operations")
-        for title, arrays in (("private copies", self.privatized), ("non-temporal stores", self.nontemporal)):
-            if arrays:
-                lines.append(f"{title}: {_names(arrays)}")
+        arrays: dict[str, Iterable[Buffer]] = {
+            "private copies": self.privatized,
+            "striped locks": self.locked,
+            "non-temporal stores": self.nontemporal,
+        }
+        lines += [f"{title}: {names}" for title, buffers in arrays.items() if (names := _names(buffers))]
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
         return "\n".join(lines) + "\n"
 

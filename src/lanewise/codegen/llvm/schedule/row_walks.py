@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from lanewise.analysis.affine import ONE, ZERO, Affine
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
@@ -9,7 +11,7 @@ from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of, orders_memory, written_by
 from lanewise.ir.exits import jumps_out_of
-from lanewise.ir.values import TRUE, Constant, Value
+from lanewise.ir.values import TRUE, Buffer, Constant, Value
 from lanewise.ir.walk import exits_in, params_of, results_of
 
 MAX_TILE_LENGTH = 16
@@ -39,12 +41,19 @@ def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For
     )[:_MAX_WALKS]
 
 
-def suits_lanes_along_rows(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
-    """Whether the iterations of `loop` are independent, and its accesses contiguous only from one to the next."""
+def suits_lanes_along_rows(
+    structure: KernelStructure, lockstep: Lockstep, loop: n.For, accumulated: Container[Buffer]
+) -> bool:
+    """Whether the iterations of `loop` are independent, and its accesses contiguous only from one to the next.
+
+    Atomics on the `accumulated` arrays may come in any order.
+    """
     ops = structure.within(loop)[1:]
     if loop.params or not may_walk(structure, lockstep, loop) or structure.kernel.warp_size < MAX_TILE_LENGTH:
         return False
-    if not all(isinstance(op, n.Prim | n.Check | n.Load | n.Store | n.If) for op in ops) or jumps_out_of(loop):
+    if not all(isinstance(op, n.Prim | n.Check | n.Load | n.Store | n.Atomic | n.If) for op in ops) or jumps_out_of(
+        loop
+    ):
         return False
     if id(loop) in structure.striding or any(isinstance(exit, n.Break) for exit in exits_in(loop.body)):
         return False
@@ -61,7 +70,11 @@ def suits_lanes_along_rows(structure: KernelStructure, lockstep: Lockstep, loop:
         is_fixed = place.buffer.space != "local" and place.buffer.name not in structure.aliased
         return steps.walks(place) or (is_fixed and steps.stays(place))
 
-    return any(is_scattered(lockstep, place) for place in written.values()) and all(fits(op.place) for op in accesses)
+    updated = [op.place for op in ops if isinstance(op, n.Atomic)]
+    if not all(place.buffer in accumulated and steps.walks(place) for place in updated):
+        return False
+    scatters = any(is_scattered(lockstep, place) for place in (*written.values(), *updated))
+    return scatters and all(fits(op.place) for op in accesses)
 
 
 def may_walk(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:

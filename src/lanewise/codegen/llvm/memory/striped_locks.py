@@ -1,0 +1,93 @@
+"""Updates the rows of a large array with plain vector loads and stores under a lock, in place of locked instructions.
+
+A locked instruction updates 16 bytes at most, and a private copy of a large table costs more than it saves. So each
+page of memory hashes to one of the pool's locks (`devices/cpu/locks.ll`). A worker locks the pages of an update, and
+keeps them until it moves to others, ends its block or calls the host. Most updates then cost one comparison more than
+plain ones.
+
+That is atomic only while every update of the array takes the locks. So the host offers them only for memory that no
+other process can reach, and the pool only while no other launch is running. When one starts, it revokes the locks and
+waits until all are free. A worker revokes them too, if an update is not contiguous, or if the array is updated so often
+that private copies would be faster. The rest of the launch then runs as `atomics.py` describes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from lanewise.codegen.llvm import abi
+from lanewise.codegen.llvm.driver.worker import Driver
+from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Variable, literal
+from lanewise.codegen.llvm.memory.addresses import Addresses, Runs
+from lanewise.codegen.llvm.memory.privatize_atomics import NEVER, copies_fit, element_count
+from lanewise.ir import nodes as n
+from lanewise.ir.values import Buffer
+
+_HOLD_WORDS = 4
+_UPDATES_FOR_COPIES = 16
+"""Once the workers have updated each element this often, private copies are likely to repay their cost."""
+
+
+class StripedLocks:
+    def __init__(self, addresses: Addresses, driver: Driver) -> None:
+        self.addresses, self.warp, self.out, self.schedule = addresses, addresses.warp, addresses.out, driver.schedule
+        out, self.arrays = self.out, self.schedule.locked
+        self.holds = out.allocate(8 * _HOLD_WORDS * len(self.arrays), persistent=False)
+        with out.writing_to(out.prologue):
+            self.allowed = out.temporary(self.warp.argument(abi.LOCKED))
+            """A bit for each array that this worker still updates under locks."""
+            self.budgets = {array: out.temporary(self._budget(array)) for array in self.arrays}
+            """How many more elements of each it updates before it revokes the locks."""
+            for array in self.arrays:
+                out.put(self._word(array, 0), literal(I64, 0))
+                out.put(self._word(array, 1), literal(I64, 0))
+        for lines in (out.block_exit, out.exit):
+            with out.writing_to(lines):
+                self.release()
+        driver.before_attending = self.release
+
+    def _budget(self, array: Buffer) -> Reg:
+        out, count, workers = self.out, element_count(self.addresses, array), self.warp.argument(abi.WORKERS)
+        is_limited = out.binary("and", copies_fit(self.addresses, array), out.binary("icmp ugt", workers, 1))
+        return out.select(is_limited, out.binary("udiv", out.binary("mul", count, _UPDATES_FOR_COPIES), workers), NEVER)
+
+    def _word(self, array: Buffer, word: int) -> Variable:
+        """A word of the array's `%Hold`."""
+        return Variable(I64, self.out.gep(self.holds, _HOLD_WORDS * self.arrays.index(array) + word, "i64"), "align 8")
+
+    def release(self) -> None:
+        callee = self.warp.argument(abi.UNLOCK, PTR).name
+        self.out.emit(f"call void {callee}({self.holds}, i64 {len(self.arrays)}) nounwind")
+
+    def _relock(self, array: Buffer, start: Reg, size: Reg) -> Reg:
+        callee, hold = self.warp.argument(abi.RELOCK, PTR).name, self._word(array, 0).address
+        call = f"call i64 {callee}({self.holds}, i64 {len(self.arrays)}, {hold}, {start}, {size}) nounwind"
+        return self.out.binary("icmp ne", self.out.op(I64, call), 0)
+
+    @contextmanager
+    def update_or_else(self, op: n.Atomic, update: Callable[[Runs], None]) -> Iterator[None]:
+        """Emits `update` under the locks. The `with` body emits what is done without them."""
+        out, array, size = self.out, op.place.buffer, op.place.field.type.size
+        done, revoked = out.fresh("updated_under_lock"), out.fresh("revoked")
+        is_allowed = out.binary("icmp ne", out.binary("and", out.get(self.allowed), 1 << self.arrays.index(array)), 0)
+        with out.when(is_allowed):
+            found = self.addresses.of(op.place)
+            if isinstance(found, Runs) and found.is_contiguous(size):
+                start, budget = out.cast("ptrtoint", found.starts[0], "i64"), self.budgets[array]
+                out.put(budget, left := out.binary("sub", out.get(budget), self.warp.width))
+                low, starts = (out.get(self._word(array, word)) for word in (0, 1))
+                with out.when(out.binary("icmp uge", out.binary("sub", start, low), starts), likely=False):
+                    wanted = out.select(out.binary("icmp slt", left, 0), 0, literal(I64, size * self.warp.width))
+                    out.jump_unless(self._relock(array, start, wanted), revoked, likely=True)
+                update(found)
+                if not self.schedule.keeps_locks:
+                    self.release()
+                out.jump(done)
+            else:
+                self._relock(array, literal(I64, 0), literal(I64, 0))
+                out.jump(revoked)
+            out.start(revoked)
+            out.put(self.allowed, literal(I64, 0))
+        yield
+        out.fall_into(done)
