@@ -103,12 +103,18 @@ work:
   %ended_word = getelementptr i64, ptr %buffer, i64 $ENDED
   %gone = add i64 %unused, 1
   atomicrmw add ptr %ended_word, i64 %gone release
+  %since = call i64 @now()
   br label %wait
 wait:
-  %iteration = phi i64 [0, %work], [%next_iteration, %pause_caller]
+  %iteration = phi i64 [0, %work], [%iteration, %spin], [%next_iteration, %pause_caller]
   %finished_count = load atomic i64, ptr @finished acquire, align 8
   %all_finished = icmp sge i64 %finished_count, %joined
-  br i1 %all_finished, label %release_pool, label %pause_caller
+  br i1 %all_finished, label %release_pool, label %spin
+spin:
+  %time = call i64 @now()
+  %waited = sub i64 %time, %since
+  %spins = icmp ult i64 %waited, $SPIN_FOR
+  br i1 %spins, label %wait, label %pause_caller
 pause_caller:
   %next_iteration = add i64 %iteration, 1
   %is_early = icmp ult i64 %iteration, $YIELDS_BEFORE_SLEEP
@@ -125,7 +131,7 @@ done:
   ret i64 %stop
 }
 
-; Claims a worker slot and runs the kernel, for ever. Without work it yields for a while, and then sleeps.
+; Claims a worker slot and runs the kernel, for ever. Without work it spins, then yields, and then sleeps.
 define internal ptr @pool_thread(ptr %nothing) nounwind {
 entry:
   br label %start_idling
@@ -151,9 +157,12 @@ work:
   atomicrmw add ptr @finished, i64 1 release
   br label %start_idling
 idle:
-  call i32 @sched_yield()
   %time = call i64 @now()
   %waited = sub i64 %time, %since
+  %spins = icmp ult i64 %waited, $SPIN_FOR
+  br i1 %spins, label %poll, label %yield
+yield:
+  call i32 @sched_yield()
   %stays_awake = icmp ult i64 %waited, $AWAKE_FOR
   br i1 %stays_awake, label %poll, label %prepare_sleep
 prepare_sleep:

@@ -32,6 +32,7 @@ from lanewise.diagnostics.errors import ArgumentError
 
 _TIMES = {
     "CLOCK": time.CLOCK_MONOTONIC,
+    "SPIN_FOR": 60_000,
     "AWAKE_FOR": 200_000,
     "YIELDS_BEFORE_SLEEP": 4000,
     "SHORTEST_SLEEP": 50_000,
@@ -39,7 +40,10 @@ _TIMES = {
     "SIGNAL_PERIOD": 100_000_000,
     "STALL_GRACE": 1_000_000_000,
 }
-"""Times are in nanoseconds. Waking a thread takes about 50 µs, so each stays awake a while for the next launch."""
+"""Times are in nanoseconds. Waking a thread takes about 50 µs, so each stays awake a while for the next launch.
+
+On a busy machine, yielding loses the core for milliseconds. So a thread first spins for about the time between launches.
+"""
 _STRIPES = 1024
 _EXPORTS = "run", "run_with_scratch", "attend", "stalled", "reset", "begin_launch", "end_launch", "relock", "unlock"
 
