@@ -68,3 +68,33 @@ def test_a_read_that_a_store_may_precede_is_accepted(body):
 
 def test_a_store_that_races_with_the_read_is_only_a_race():
     assert [each.code for each in findings(SHARED + "v = s[63 - t]\ns[t] = v", LAUNCH)] == ["data-race"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if t < flag:\n    s[t] = v" + SYNC + "v = s[t]",
+        "s[t + flag] = v\nif t < flag:\n    s[t] = 0" + SYNC + "v = s[t + 2 * flag]",
+        "tile = lw.shared(i32, 8, 8)\nif t % 8 < flag:\n    tile[t // 8, t % 8] = v" + SYNC + "v = tile[t % 8, t // 8]",
+    ],
+    ids=["idle threads", "a halo", "a small tile"],
+)
+def test_a_read_that_some_arguments_leave_unwritten_is_a_warning(body):
+    (found,) = findings(SHARED + body, LAUNCH)
+    assert (found.code, found.severity) == ("uninitialized-read", "warning")
+    flag = int(re.search(r"flag = (\d+)", found.message)[1])
+    assert failure_on_debug(SHARED + body, LAUNCH, np.arange(64), flag) == "uninitialized-read"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if t < flag:\n    s[t] = v" + SYNC + "v = s[t % flag]",
+        "if t < flag:\n    s[t] = v" + SYNC + "if t < v:\n    v = s[2 * t + 1]",
+        "if t < 32:\n    for j in range(flag // 32):\n        s[j * 32 + t] = v" + SYNC + "if t < flag:\n    v = s[t]",
+        "if lane == 0:\n    s[lw.warp_idx] = v" + SYNC + "for j in range(flag):\n    v += s[j]",
+    ],
+    ids=["the same argument", "data", "a multiple of 32", "a number of warps"],
+)
+def test_a_read_that_fitting_arguments_keep_in_range_gets_no_warning(body):
+    assert not findings(SHARED + body, LAUNCH)

@@ -80,7 +80,7 @@ def _run(kernel, target, n, m, *, aliased, seed=0, q=None):
 
 def _has_witness(warning):
     """Whether it names a call in which the fault is sure to happen."""
-    is_call = warning.code == "possible-out-of-bounds" or (
+    is_call = warning.code in ("possible-out-of-bounds", "uninitialized-read") or (
         warning.code == "possible-race" and " q = " in warning.message
     )
     return is_call and "unless" not in warning.message

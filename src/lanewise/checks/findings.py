@@ -275,7 +275,9 @@ class UnprovedRace(_Finding):
     reason: Reason
 
 
-RacePattern: TypeAlias = Literal["no-sync", "read-modify-write", "no-acquire", "no-release", "plain-flag"]
+RacePattern: TypeAlias = Literal[
+    "no-sync", "read-modify-write", "lookup", "no-acquire", "no-release", "early-release", "plain-flag"
+]
 
 
 @dataclass(frozen=True)
@@ -297,6 +299,13 @@ class UninitializedRead(_Finding):
     sizes: Mapping[str, int]
     thread: ThreadId
     indices: tuple[int | None, ...]
+    arguments: tuple[tuple[str, int], ...] = ()
+
+
+class PossibleUninitializedRead(UninitializedRead):
+    """The same, but only for some values of the integer `arguments`."""
+
+    severity = "warning"
 
 
 @dataclass(frozen=True)

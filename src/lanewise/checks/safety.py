@@ -72,6 +72,10 @@ def prove(kernel: Kernel) -> Proofs:
     run = trace(kernel, intervals.analyse(kernel))
     solver = Solver(run.operations)
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
+    if races and (kernel.grid is None or run.hard_symbols):
+        from lanewise.checks.races.samples import with_sampled_races
+
+        races = with_sampled_races(run, races)
     large = frozenset(key for key, check in open_checks.items() if check.is_large_only and _is_of_an_access(check.op))
     unproved = {key: check for key, check in open_checks.items() if key not in large}
     checks = (check for check in unproved.values() if check.error or _is_of_an_access(check.op))

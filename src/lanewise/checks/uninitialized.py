@@ -6,20 +6,23 @@ store's indices for the thread's coordinates and loop counters. A read that thos
 the usual case. Otherwise the solver gives a candidate: sizes, a thread and an element. With those fixed, one query for
 each store tells whether any thread can write the element first. If none can, the candidate is a witness. If one can,
 that thread joins the guesses, and the check tries again a few times.
+
+Where integer arguments decide what is stored, the check is repeated for one sample of them, and gives a warning.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
-from lanewise.checks.findings import UninitializedRead
+from lanewise.checks.findings import PossibleUninitializedRead, UninitializedRead
 from lanewise.checks.races.peers import fresh_copies
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.checks.witness import exact_values, size_measures, sizes_in, thread_in
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Field
-from lanewise.ir.values import Buffer
+from lanewise.ir.values import Buffer, Value
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, any_of, at_least, at_most, equal, exact_part, less
 from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
@@ -33,20 +36,28 @@ _MAX_READS = 32
 """For one buffer, counting each distinct index and path once."""
 _MAX_WRONG_CANDIDATES = 12
 """For the whole kernel."""
+_SAMPLE = 8
+"""A multiple of the usual widths of vector accesses. It is lowered so as not to fill a small tile."""
 
 
 def find_uninitialized_reads(run: SymbolicExecutor) -> list[UninitializedRead]:
     """At most one for each shared array."""
+    # A budget of its own, so that this check and the proofs take nothing from each other.
+    accesses, search = _shared_accesses(run), _ReadSearch(run, Solver())
+    found: dict[Buffer, UninitializedRead] = {}
+    for (buffer, field), same_field in accesses.items():
+        if buffer not in found:
+            if read := next(search.reads(buffer, same_field), None) or search.in_sample(buffer, field, same_field):
+                found[buffer] = read
+    return list(found.values())
+
+
+def _shared_accesses(run: SymbolicExecutor) -> dict[tuple[Buffer, Field], list[SymbolicAccess]]:
     accesses: dict[tuple[Buffer, Field], list[SymbolicAccess]] = {}
     for point in run.points:
         if isinstance(point, SymbolicAccess) and point.op.place.buffer.space == "shared":
             accesses.setdefault((point.op.place.buffer, point.op.place.field), []).append(point)
-    search = _ReadSearch(run)
-    found: dict[Buffer, UninitializedRead] = {}
-    for (buffer, _), same_field in accesses.items():
-        if buffer not in found and (read := next(search.reads(buffer, same_field), None)):
-            found[buffer] = read
-    return list(found.values())
+    return accesses
 
 
 def _overwrites(access: SymbolicAccess) -> bool:
@@ -89,10 +100,11 @@ def _solve_for(index: Term, target: Term, free: set[Atom], values: dict[Atom, Te
 
 
 class _ReadSearch:
-    def __init__(self, run: SymbolicExecutor) -> None:
-        self.launch = run.launch
-        # A budget of its own, so that this check and the proofs take nothing from each other.
-        self.solver = Solver()
+    def __init__(self, run: SymbolicExecutor, solver: Solver) -> None:
+        self.run, self.launch = run, run.launch
+        self.samples: dict[frozenset[tuple[Value, int]], _ReadSearch] = {}
+        self.solver = solver
+        self.sample_solver = Solver()
         self.copies = fresh_copies([*self.launch.thread, *run.counters.values()])
         self.writer = Substitution(self.copies)
         """Gives the terms of the thread that stores, which is any thread of the reader's block."""
@@ -107,6 +119,29 @@ class _ReadSearch:
         reads = list(distinct.values())[:_MAX_READS]
         if reads and not self.is_filled(buffer, stores, reads[0]):
             yield from filter(None, (self.witness(read, stores) for read in reads if self.candidates_left > 0))
+
+    def in_sample(self, buffer: Buffer, field: Field, accesses: Sequence[SymbolicAccess]) -> UninitializedRead | None:
+        """Only the arguments of the stores get a number, so a read that others keep in range is not reported."""
+        stores = _first_writes(accesses)
+        parts: list[Term | Formula] = [index for store in stores for index in store.indices]
+        parts += [fact for store in stores for fact in store.facts]
+        if not (arguments := {leaf for part in parts for leaf in part.leaves if leaf in self.launch.arguments}):
+            return None
+        from lanewise.checks.symbolic.dependences import atoms_in
+        from lanewise.checks.symbolic.samples import inputs_among, named_arguments, sample_run
+
+        # A kernel that rounds an argument down, as in `d // 32`, expects a multiple.
+        quotients = (atom.args for atom in atoms_in(parts) if atom.kind == "quotient")
+        divisors = (b.constant or 1 for a, b in quotients if a.leaves <= arguments and not a.offset)
+        sample = math.lcm(min(_SAMPLE, max(1, max(buffer.constant_shape, default=1) // 2)), *divisors)
+        numbers = dict.fromkeys(inputs_among(self.run, arguments), sample)
+        if (key := frozenset(numbers.items())) not in self.samples:
+            self.samples[key] = _ReadSearch(sample_run(self.run, numbers), self.sample_solver)
+        search = self.samples[key]
+        if read := next(search.reads(buffer, _shared_accesses(search.run).get((buffer, field), ())), None):
+            named = named_arguments(search.run)
+            return PossibleUninitializedRead(read.span, read.op, read.sizes, read.thread, read.indices, named)
+        return None
 
     def is_filled(self, buffer: Buffer, stores: Sequence[SymbolicAccess], first_read: SymbolicAccess) -> bool:
         """Whether the stores before the first read may cover the whole array, so that no read needs a look."""

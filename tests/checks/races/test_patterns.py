@@ -10,6 +10,7 @@ import lanewise as lw
 
 LAUNCH = "block=64, threads=n"
 SHARED = "s = lw.shared(i32, 64)\ns[t] = 0\n"
+REWRITE = "for j in range(t, flag, 64):\n    y[row + j] = v"
 READY = SHARED + "lw.sync_threads()\n"
 
 
@@ -30,6 +31,12 @@ if t == 0:
     {acquire}
     {work}
 """
+
+
+def every_thread_writes(wait):
+    return last_block(release=f"pass\n{wait}\nif t == 0:\n    lw.thread_fence()", work="y[1] = y[3] + y[5]").replace(
+        "if t == 0:\n    y[2 + lw.block_idx.x]", "if t < 2:\n    y[2 + 2 * lw.block_idx.x + t]"
+    )
 
 
 def handover(release, wait, acquire):
@@ -97,6 +104,12 @@ MISTAKES = {
     "a leader of the active lanes": ("if v > 0 and lw.active_lanes().rank == 0:\n    y[0] += 1", "both touch y[0]"),
     "a block that votes": ("if block.any(v == 3) and t == 0:\n    y[0] = i32(i)", "both write y[0]"),
     "every lane after shifts": ("if i < n:\n    y[i // 32] = v + warp.shuffle_down(i32(i), 1)", "both write y[0]"),
+    "a scaled index": ("if i < n:\n    y[i32(f32(i) * (f32(count) / 16.0))] += 1", "lose an update"),
+    "a gather in place": ("if i < n:\n    y[i] = y[v] + 1", "overwriting"),
+    "a label in a row that is rewritten": (
+        "row = lw.block_idx.x * flag\nif t == 0:\n    v = y[row + v]\n" + REWRITE,
+        "overwriting",
+    ),
     "work from a queue": ("job = lw.atomic_add(y, 0, 1)\nif job < n:\n    y[x[job]] += 1", "lose an update"),
 }
 ORDERINGS = {
@@ -108,6 +121,7 @@ ORDERINGS = {
     "fences, but no wait": (last_block().replace(" and ticket == 1", " and i == 0"), "nothing orders two blocks"),
     "a plain store of a flag": (chain(store="y[slot + 1] = 1"), "a loop waits for `y`"),
     "a plain first look at a flag": (chain(look="y[slot]"), "a loop waits for `y`"),
+    "a ticket that does not wait for the block": (every_thread_writes("pass"), "does not wait for the writer"),
     "a relaxed wait": (handover(FENCE, RELAXED, "pass"), "no fence or acquire"),
 }
 CORRECT = {
@@ -126,6 +140,23 @@ CORRECT = {
     "an element from a scan": "y[lw.block_idx.x * 64 + block.exclusive_sum(i32(v > 0) + 1)] += v",
     "indices in a local array": "a = lw.local(i64, 1)\na[0] = i\nif v > 0:\n    y[a[0]] += 1",
     "segments": "if i < n - 1:\n    for j in range(x[i], x[i + 1]):\n        y[j] *= 2",
+    "segments by their lengths": (
+        "if i < n - 1:\n    start = x[i]\n    for j in range(x[i + 1] - start):\n        y[start + j] *= 2"
+    ),
+    "a scan of any length": (
+        READY + "stride, left = 1, count // 2\nwhile left > 0:\n    lw.sync_threads()\n    if t < left:\n"
+        "        s[stride * (2 * t + 2) - 1] += s[stride * (2 * t + 1) - 1]\n    stride, left = stride * 2, left // 2"
+    ),
+    "a triangle's row from a root": (
+        "row = i64((lw.sqrt(f32(8 * i + 1)) - 1.0) * 0.5)\ny[row * count + i - row * (row + 1) // 2] += 1"
+    ),
+    "a label that is read before a barrier": (
+        "row = lw.block_idx.x * flag\nv = y[row + v]\nlw.sync_threads()\n" + REWRITE
+    ),
+    "a level that reads earlier levels": "if flag + i < n:\n    y[flag + i] = y[v] + 1",
+    "a half that reads by a table": "if i < n // 2:\n    y[i] = y[v] + 1",
+    "a colour that reads its neighbours": "if i < n and i % 2 == flag:\n    y[i] = y[v] + 1",
+    "a copy between places from data": "y[v] = y[x[(i + 1) % n]]",
     "a segment for each warp": (
         "row = i // 32\nif row < n - 1:\n    for j in range(x[row] + lane, x[row + 1], 32):\n        y[j] *= 2"
     ),
@@ -134,6 +165,8 @@ ORDERED = {
     **{f"fences, by {via}": last_block(via=via) for via in ELECTIONS},
     **{f"an elected store, by {via}": last_block("pass", "pass", "y[1] = i32(i)", via) for via in ELECTIONS},
     **{f"an elected update, by {via}": last_block("pass", "pass", "y[1] += 1", via) for via in ELECTIONS},
+    "a ticket after a barrier": every_thread_writes("lw.sync_threads()"),
+    "a ticket after a warp's sync": every_thread_writes("warp.sync()"),
     "a chain of flags": chain(),
     "a flag that its reader resets": handover("pass", RELAXED, "y[0] = 0").replace("y[2] = y[1]", "pass"),
     "the same, after atomic loads": handover("pass", "lw.atomic_load(y, 0)", "y[0] = 0").replace("y[2] = y[1]", "pass"),
@@ -146,7 +179,7 @@ ORDERED = {
 def test_a_mistake_is_warned_of_and_races_on_debug(body, words):
     found = findings(body, LAUNCH)
     assert [each.code for each in found] == ["possible-race"] and words in found[0].message
-    assert failure_on_debug(body, LAUNCH, np.full(128, 3), count=4) == "data-race"
+    assert failure_on_debug(body, LAUNCH, np.full(128, 3), flag=4, count=4) == "data-race"
 
 
 @pytest.mark.parametrize(("body", "words"), ORDERINGS.values(), ids=ORDERINGS)

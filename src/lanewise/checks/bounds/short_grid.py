@@ -42,14 +42,14 @@ def find_short_grids(run: SymbolicExecutor) -> list[ShortGrid]:
         return []
     read = {(op.kind, op.axis) for op in walk(kernel.body) if isinstance(op, n.Coordinate)}
     axes = [axis for axis in range(3) if ("block_idx", axis) in read and ("grid_dim", axis) not in read]
-    found = (next(_Search(run, axis, kernel.grid).findings(), None) for axis in axes)
+    found = (next(_AxisSearch(run, axis, kernel.grid).findings(), None) for axis in axes)
     findings = [finding for finding in found if finding is not None]
     # A store may be short along several axes, and a remedy has to mend them all.
     remedy = tuple(dict.fromkeys(condition for finding in findings for condition in finding.remedy))
     return [replace(finding, remedy=remedy if all(each.remedy for each in findings) else ()) for finding in findings]
 
 
-class _Search:
+class _AxisSearch:
     def __init__(self, run: SymbolicExecutor, axis: int, grid: Sequence[Poly]) -> None:
         if run.launch.block[axis].bounds[1] < MAX_GRID[axis] - 1:
             # The terms were simplified for the blocks of this grid alone.

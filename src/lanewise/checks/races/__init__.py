@@ -9,7 +9,8 @@ orders. Two stores of the same value do not count as a race (`stored_values`).
 A pair has one of four outcomes (`verdicts`). With no solution, it is proved safe. A solution that uses nothing unknown
 is a witness, which is made as small as possible and reported as an error. One that needs certain integer arguments, or
 a condition on data to go a certain way, is a warning (`witnesses`). So is a pair that has the form of a common mistake
-(`patterns`). Anything else is unproved, as is a pair that fences and atomics may order (`atomic_order`).
+(`patterns`). Anything else is unproved, as is a pair that fences and atomics may order (`atomic_order`). What stays
+unproved is tried again in a few small calls (`samples`).
 
 Asking about every pair would take quadratic time, so similar accesses are first tried together (`access_groups`). The
 work is limited by a count of comparisons, not by time, so the verdict is the same on every machine.

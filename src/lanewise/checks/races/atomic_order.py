@@ -15,10 +15,18 @@ from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import OrderingPoint, SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
+from lanewise.logic.terms import Term
 
 
 def _is_global(access: SymbolicAccess) -> bool:
     return access.op.place.buffer.space == "global"
+
+
+def _outer_counts(access: SymbolicAccess) -> tuple[Term, ...] | None:
+    """The syncs that come before it, or None if it is in a loop that has any."""
+    if not access.loops:
+        return access.state.counts
+    return None if any(access.loops[0].syncs) else access.loops[0].start
 
 
 class AtomicOrder:
@@ -120,15 +128,26 @@ class AtomicOrder:
             return any(atomic.serial <= point.serial < load.serial for point in acquires)
         return any(atomic.may_precede(point) and point.may_precede(load) for point in acquires)
 
-    def _is_released(self, write: SymbolicAccess, awaited: Sequence[SymbolicAccess]) -> bool:
-        """Whether an atomic store may follow `write`, or a fence and then an atomic update."""
-        updates = [
+    def unsynchronised_updates(self, write: SymbolicAccess, load: SymbolicAccess) -> list[SymbolicAccess]:
+        """The atomics that may tell `load` of `write`, provided that no sync can come between `write` and any."""
+        if not (awaited := self.awaited(load)):
+            return []
+        updates = [update for update in self._publishing(write, awaited) if write.may_precede(update)]
+        counts = {_outer_counts(access) for access in (write, *updates)}
+        return updates if len(counts) == 1 and None not in counts else []
+
+    def _publishing(self, write: SymbolicAccess, awaited: Sequence[SymbolicAccess]) -> list[SymbolicAccess]:
+        return [
             atomic
             for atomic in self.atomics
             if _is_global(atomic) and access_kind(atomic.op).writes
             # What only the elected block does, such as resetting the counter, cannot publish every block's writes.
             if set(self.guards(atomic)).difference(self.guards(write)).isdisjoint(awaited)
         ]
+
+    def _is_released(self, write: SymbolicAccess, awaited: Sequence[SymbolicAccess]) -> bool:
+        """Whether an atomic store may follow `write`, or a fence and then an atomic update."""
+        updates = self._publishing(write, awaited)
         return any(
             point.releases
             and write.may_precede(point)

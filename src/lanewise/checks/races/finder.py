@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -34,11 +34,15 @@ _CONFLICTS = (
 )
 
 
-def find_races(run: SymbolicExecutor, solver: Solver) -> list[DataRace | UnprovedRace]:
+def find_races(
+    run: SymbolicExecutor, solver: Solver, buffers: Container[Buffer] | None = None
+) -> list[DataRace | UnprovedRace]:
+    """With `buffers`, only the races with a write to one of those."""
     finder = _Finder(run, solver)
     for peer in peers_of(run):
         for a, b in finder.conflicts(one_block=peer.sync_order is not None):
-            finder.compare(a, b, peer)
+            if buffers is None or a.members[0].op.place.buffer in buffers:
+                finder.compare(a, b, peer)
     return finder.verdicts.findings() if finder.verdicts else []
 
 

@@ -1,7 +1,8 @@
-"""Recognises four common mistakes among the pairs that have neither a proof nor a witness.
+"""Recognises five common mistakes among the pairs that have neither a proof nor a witness.
 
 - A write and a read of shared memory, with no sync at all between them.
-- A plain read-modify-write, by several threads, at an index that comes from data.
+- A plain read-modify-write, by several threads, at an index that comes from data or from a scaled float.
+- A load at an index from data, in a row of a global array that other threads are overwriting (`lookups`).
 - A load of another block's data that waits for an atomic, where the acquire or the release is missing.
 - A flag that a loop polls, where the poll or the store that it waits for is a plain access.
 
@@ -17,15 +18,18 @@ from functools import cached_property
 
 from lanewise.checks.findings import RacePattern, Reason, SuspectedRace, Unknown
 from lanewise.checks.races.atomic_order import AtomicOrder
+from lanewise.checks.races.lookups import row_starts, unwrapped
 from lanewise.checks.races.peers import RaceQuery
-from lanewise.checks.races.witnesses import WitnessSearch
+from lanewise.checks.races.witnesses import WitnessSearch, no_overflow
 from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
-from lanewise.logic.formulas import TRUE, Formula, at_least, at_most, less
+from lanewise.logic.formulas import TRUE, Formula, all_of, at_least, at_most, equal, less
 from lanewise.logic.model import Model
 from lanewise.logic.terms import Atom, Function, Term, term_of
+
+_SCALING = {"convert", "add", "sub", "mul", "div", "fma", "min", "max", "floor", "ceil", "round", "trunc"}
 
 
 class RacePatterns:
@@ -39,7 +43,14 @@ class RacePatterns:
         buffer = access.op.place.buffer
         if buffer.space == "shared" or access in self._updates or self.order.awaited(access):
             return True
-        return any(poll.op.place.buffer is buffer for poll in self._polls)
+        return any(each.op.place.buffer is buffer for each in (*self._polls, *self._lookups))
+
+    @cached_property
+    def _lookups(self) -> list[SymbolicAccess]:
+        loads = (
+            each for each in self.accesses if isinstance(each.op, n.Load) and each.op.place.buffer.space == "global"
+        )
+        return [load for load in loads if self.dependences.is_from_data(load.indices)]
 
     @cached_property
     def _polls(self) -> list[SymbolicAccess]:
@@ -80,7 +91,9 @@ class RacePatterns:
     def missing_ordering(self, query: RaceQuery) -> SuspectedRace | None:
         a, b = query.first, query.second
         write, load = (b, a) if isinstance(a.op, n.Load) else (a, b)
-        if query.peer.sync_order or not (missing := self.order.missing(write, load)):
+        if query.peer.sync_order:
+            return None
+        if not (missing := self.order.missing(write, load) or self._early_release(query, write, load)):
             return None
         if self.order.is_elected(write, across_blocks=True):
             return None
@@ -91,6 +104,22 @@ class RacePatterns:
             return None
         return SuspectedRace(load.op.span, write.op, load.op, Reason("atomics"), *missing)
 
+    def _early_release(
+        self, query: RaceQuery, write: SymbolicAccess, load: SymbolicAccess
+    ) -> tuple[RacePattern, n.Atomic] | None:
+        """The atomic by which a thread publishes for its block, if it may not have waited for the one that writes."""
+        threads = self.search.launch.rank.leaves
+        if not (updates := self.order.unsynchronised_updates(write, load)):
+            return None
+        left_out = all_of(~all_of(fact for fact in each.facts if fact.leaves <= threads) for each in updates)
+        writes = [left_out, *map(self.dependences.data_part, write.facts)]
+        if not isinstance(self.solver.solve(query.peer.with_nonzero_sizes(writes), quick=True), Model):
+            return None
+        if self._is_impossible(query, left_out if write is query.first else query.peer.terms.formula(left_out)):
+            return None
+        assert isinstance(updates[0].op, n.Atomic)
+        return "early-release", updates[0].op
+
     def unprotected(self, query: RaceQuery, reason: Reason) -> SuspectedRace | None:
         """For a pair that no atomics and fences may order."""
         pattern: RacePattern | None = None
@@ -98,6 +127,8 @@ class RacePatterns:
             pattern = "read-modify-write"
         elif self._lacks_sync(query):
             pattern = "no-sync"
+        elif self._is_overwritten_lookup(query):
+            pattern = "lookup"
         return pattern and SuspectedRace(query.second.op.span, query.first.op, query.second.op, reason, pattern)
 
     def is_elected(self, query: RaceQuery) -> bool:
@@ -116,7 +147,49 @@ class RacePatterns:
         no_sync = self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b))
         # The indices need only be unproved, but there must be a way from one access to the other.
         both_arrive = peer.with_nonzero_sizes([no_sync, peer.differs, *query.paths])
-        return isinstance(self.solver.solve(both_arrive), Model) and not self._is_impossible(query, no_sync)
+        if not isinstance(self.solver.solve(both_arrive), Model) or self._is_impossible(query, no_sync):
+            return False
+        return not self._are_apart_by_a_stride(query)
+
+    def _are_apart_by_a_stride(self, query: RaceQuery) -> bool:
+        """Whether `stride * a` and `stride * b` differ, where the stride is a loop's variable and is taken not to be 0.
+
+        That is how a tree or a scan of any length indexes, as in `s[stride * (2 * t + 1) - 1]`.
+        """
+        a, b, peer = query.first, query.second, query.peer
+        assert peer.sync_order
+        if not a.loops or a.loops != b.loops:
+            return False
+        counters = [loop.counter for loop in a.loops]
+        if not self._is_impossible(query, ~all_of(equal(each, peer.terms.term(each)) for each in counters)):
+            return False
+        threads = self.search.launch.rank.leaves
+        for mine, theirs in zip(map(unwrapped, a.indices), map(unwrapped, b.indices), strict=True):
+            for stride in mine.atoms:
+                if _kind(stride) != "loop-variable" or not threads.isdisjoint(stride.leaves):
+                    continue
+                (x, offset), (y, same_offset) = mine.factored(stride), theirs.factored(stride)
+                if offset == same_offset and threads.isdisjoint(offset.leaves):
+                    if self._is_impossible(query._replace(meet=[equal(x, peer.terms.term(y)), peer.differs])):
+                        return True
+        return False
+
+    def _is_overwritten_lookup(self, query: RaceQuery) -> bool:
+        a, b, peer, launch = query.first, query.second, query.peer, self.search.launch
+        load, store = (a, b) if isinstance(a.op, n.Load) else (b, a)
+        if load not in self._lookups or not isinstance(store.op, n.Store):
+            return False
+        if load.op.place.buffer is not store.op.place.buffer or not (starts := row_starts(load, store, launch)):
+            return False
+        for axis, start in starts.items():
+            last = equal(store.indices[axis], launch.term(store.op.place.buffer.shape[axis]) - 1)
+            if not start.atoms and self.solver.impossible(peer.with_facts([last, *store.facts])):
+                return False
+        if peer.sync_order:
+            return not self._is_impossible(query, self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b)))
+        # Data is taken to stay within the row, which may be this block's own.
+        is_own_row = any(not start.leaves.isdisjoint(axis.leaves) for start in starts.values() for axis in launch.block)
+        return launch.kernel.grid is not None and not is_own_row and not self._is_impossible(query)
 
     @cached_property
     def _updates(self) -> set[SymbolicAccess]:
@@ -124,7 +197,7 @@ class RacePatterns:
         found: set[SymbolicAccess] = set()
         dependences = self.dependences
         for store in self.accesses:
-            if store.stored is None or not dependences.is_from_data(store.indices):
+            if store.stored is None or not (dependences.is_from_data(store.indices) or _is_scaled(store.indices)):
                 continue
             # `if v > best[k]: best[k] = v` is one too. A flag that all threads set alike, as in `seen[k] = 1`, is not.
             varies = any(not store.stored.leaves.isdisjoint(axis.leaves) for axis in self._coordinates)
@@ -142,7 +215,8 @@ class RacePatterns:
     def _is_contended_update(self, query: RaceQuery) -> bool:
         if not self._updates.issuperset((query.first, query.second)) or self.is_elected(query):
             return False
-        return not self._is_impossible(query, *self._rising_offsets(query))
+        rising = self._rising_offsets(query)
+        return not self._is_impossible(query, *rising, *(no_overflow([*query.meet, *query.paths]) if rising else ()))
 
     def _rising_offsets(self, query: RaceQuery) -> list[Formula]:
         """In `for j in range(starts[i], starts[i + 1])`, `starts` is taken to rise, so that no segments overlap.
@@ -150,15 +224,14 @@ class RacePatterns:
         Such an array is one that an index is computed from, and that also has an entry above the index.
         """
         access = query.first
+        facts = [*access.facts, *no_overflow(access.facts)]
         loads = [atom for atom in atoms_in(access.facts) if self._is_vector_load(atom)]
         offsets: set[Function] = {
             end.function
             for index in access.indices
             for end in loads
             if end.function in index.leaves
-            and self.solver.impossible(
-                query.peer.with_facts([at_least(index, term_of(end)), *access.facts]), quick=True
-            )
+            and self.solver.impossible(query.peer.with_facts([at_least(index, term_of(end)), *facts]), quick=True)
         }
         entries = [atom for atom in atoms_in([*query.meet, *query.paths]) if atom.head in offsets]
         return [
@@ -171,4 +244,16 @@ class RacePatterns:
         """Whether it is an element of a read-only array of one axis. The arguments are the index and the guard."""
         if atom.kind != "apply" or len(atom.args) != 2 or atom.function in self.dependences.derivations:
             return False
-        return isinstance(atom.function.name, Unknown) and atom.function.name.kind == "load"
+        return _kind(atom) == "load"
+
+
+def _kind(atom: Atom) -> str:
+    """What kind of unknown it is, if it is one."""
+    return atom.function.name.kind if atom.kind == "apply" and isinstance(atom.function.name, Unknown) else ""
+
+
+def _is_scaled(indices: Sequence[Term]) -> bool:
+    """Whether they are rounded from a linear function in floats, as in resampling, so that neighbours may share one."""
+    names = (leaf.name for index in indices for leaf in index.leaves if isinstance(leaf, Function))
+    operations = {name.name for name in names if isinstance(name, Unknown) and name.kind == "float"}
+    return operations <= _SCALING and not operations.isdisjoint(("mul", "div", "fma"))

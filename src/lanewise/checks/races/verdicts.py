@@ -104,6 +104,9 @@ class RaceVerdicts:
         a, b, peer = query.first, query.second, query.peer
         needed = [self.values_differ(query)]
         if known := self.witnessed.get(lines):
+            if self.launch.fixed:
+                # A sample's witness has sizes that fit its arguments, and smaller ones would not.
+                return False
             place = place_of(self.launch)
             places = place + peer.terms.term(place), place + known.peer.terms.term(place)
             needed.append(smaller(self.launch, known.model, *places))

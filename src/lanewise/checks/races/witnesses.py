@@ -6,6 +6,7 @@ failing that, the way that conditions on data go. It never chooses data for an i
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -32,7 +33,14 @@ from lanewise.logic.formulas import (
 )
 from lanewise.logic.model import Model
 from lanewise.logic.solver import Solver
-from lanewise.logic.terms import ZERO, Atom, Term, term_of
+from lanewise.logic.substitution import Substitution
+from lanewise.logic.terms import ZERO, Atom, Term, number, term_of
+
+
+def no_overflow(expressions: Iterable[Expression]) -> list[Formula]:
+    """That nothing in them wraps around."""
+    wraps = [atom for atom in atoms_in(expressions) if atom.kind == "wrapped"]
+    return [at_least(each.args[0], each.bounds[0]) & at_most(each.args[0], each.bounds[1]) for each in wraps]
 
 
 class RaceWitness(NamedTuple):
@@ -65,8 +73,7 @@ class WitnessSearch:
         meet = [*map(self.determined_part, query.meet), *query.unequal]
         if any(formula.inexactness for formula in query.meet):
             # A huge stride that overflows makes almost any two indices equal, and says nothing about the kernel.
-            wraps = [atom for atom in atoms_in(query.meet) if atom.kind == "wrapped"]
-            meet += [at_least(each.args[0], each.bounds[0]) & at_most(each.args[0], each.bounds[1]) for each in wraps]
+            meet += no_overflow(query.meet)
         determined = [*map(self.determined_part, query.paths)]
         found = self._smallest(PossibleRace, query, [*meet, values_differ, *determined], None)
         if not found and values_differ is not TRUE:
@@ -92,16 +99,37 @@ class WitnessSearch:
             return None
         if arguments:
             # If it can, the witness passes the earlier checks, so that the race is the first thing to go wrong.
-            passing = [*formulas, self._checks_pass(a), other.formula(self._checks_pass(b))]
-            if isinstance(better := self.solver.solve(passing, quick=True), Model):
-                formulas, model = passing, better
+            passing = [self._checks_pass(a, a.serial), other.formula(self._checks_pass(b, b.serial))]
+            # A race at a length of 0 or less is easy to dismiss, so positive arguments come next.
+            positive = [at_least(term_of(atom), 1) for atom in arguments]
+            for wish in (passing, positive):
+                if all(map(model.holds, wish)):
+                    formulas = [*formulas, *wish]
+                elif isinstance(better := self.solver.solve([*formulas, *wish], quick=True), Model):
+                    formulas, model = [*formulas, *wish], better
         blocks = sum(launch.block, ZERO)
         writer = launch.rank if isinstance(a.op, n.Store) or isinstance(b.op, n.Load) else other.term(launch.rank)
         places = [blocks + other.term(blocks), launch.rank + other.term(launch.rank), writer, blocks]
         iterations = [*(loop.counter for loop in a.loops), *(other.term(loop.counter) for loop in b.loops)]
         measures = [*size_measures(launch), *map(_magnitude, arguments), *places, *iterations]
         model = self.solver.smallest(formulas, model, measures)
+        if arguments or launch.fixed:
+            model = self._with_room(query, formulas, model)
         return RaceWitness(self._finding(kind, query, model, condition, arguments), model, query.peer)
+
+    def _with_room(self, query: RaceQuery, formulas: Sequence[Formula], model: Model) -> Model:
+        """The same witness, with arrays that are long enough for the arguments if only their sizes need to change."""
+        passing = [self._checks_pass(query.first), query.peer.terms.formula(self._checks_pass(query.second))]
+        if all(map(model.holds, passing)):
+            return model
+        sizes = size_measures(self.launch)
+        leaves = frozenset().union(*(formula.leaves for formula in (*formulas, *passing))) - sizes[0].leaves
+        kept = {leaf: model.atom(leaf) for leaf in leaves if isinstance(leaf, Atom)}
+        same = Substitution({atom: number(value) for atom, value in kept.items()})
+        wanted = [*map(same.formula, (*formulas, *passing))]
+        if not isinstance(larger := self.solver.solve(wanted, quick=True), Model):
+            return model
+        return Model({**self.solver.smallest(wanted, larger, sizes).given, **kept})
 
     def _arguments_in(self, formulas: Iterable[Formula]) -> list[Atom]:
         """Those that matter by themselves, and not only beside data."""
@@ -109,14 +137,14 @@ class WitnessSearch:
         leaves = frozenset().union(*(part.leaves for part in comparisons if self.is_determined(part)))
         return [atom for atom in self.launch.arguments if atom in leaves]
 
-    def _checks_pass(self, access: SymbolicAccess) -> Formula:
-        """That the checks before `access`, in the same iterations, do not fail because of an argument."""
+    def _checks_pass(self, access: SymbolicAccess, before: float = math.inf) -> Formula:
+        """That no argument makes a check fail in the same iterations as `access`, up to the serial number `before`."""
         passes = [
             ~all_of(check.state.path) | all_of(check.goals)
             for check in self.obligations
-            if check.serial < access.serial and check.loops == access.loops[: len(check.loops)]
+            if check.serial < before and check.loops == access.loops[: len(check.loops)]
         ]
-        return all_of(each if each.inexactness and self.is_determined(each) else TRUE for each in passes)
+        return all_of(each for each in passes if (each.inexactness or self.launch.fixed) and self.is_determined(each))
 
     def _finding(
         self, kind: type[DataRace], query: RaceQuery, model: Model, condition: Reason | None, arguments: Sequence[Atom]
@@ -136,7 +164,7 @@ class WitnessSearch:
         )
         differ = any(model.value(loop.counter) != theirs(loop.counter) for loop in a.loops if loop in b.loops)
         values = [(launch.arguments[atom], model.atom(atom)) for atom in arguments]
-        named = tuple((value.name, bool(number) if value.type is boolean else number) for value, number in values)
+        named = tuple((value.name, bool(given) if value.type is boolean else given) for value, given in values)
         return kind(b.op.span, sizes_in(launch, model), first, second, a.indices == b.indices, differ, condition, named)
 
 

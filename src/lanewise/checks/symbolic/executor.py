@@ -7,7 +7,7 @@ iterations of the loops around it, so two threads agree on it exactly where the 
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import assert_never
@@ -54,9 +54,9 @@ def _sync_scope_of(group: Group) -> SyncScope:
 
 
 class SymbolicExecutor:
-    def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
+    def __init__(self, kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int]) -> None:
         self.kernel, self.intervals = kernel, intervals
-        self.launch = LaunchFacts(kernel, intervals)
+        self.launch = LaunchFacts(kernel, intervals, fixed)
         self.terms: dict[Value, Term] = dict(self.launch.inputs)
         self.points: list[TracePoint] = []
         self.serial = 0
@@ -65,6 +65,8 @@ class SymbolicExecutor:
         self.counters: dict[tuple[int, int], Term] = {}
         self.nonlinear: set[Atom | Function] = set()
         """The symbols that occur in a non-linear or unmodelled term. Unrolling a loop may make constants of them."""
+        self.hard_symbols: set[Atom | Function] = set()
+        """Those in factors, in divisors, in unmodelled integers, and in loops that have no closed form."""
         self.unsolved_loops: list[UnsolvedLoop] = []
         self.derivations: dict[Function, Derivation] = {}
         ops = list(walk(kernel.body))
@@ -188,6 +190,11 @@ class SymbolicExecutor:
             return number(span[0])
         args = [self.term(arg) for arg in op.args]
         term = unwrapped_term(op, args)
+        if result.type.is_integer and op.args[0].type.is_integer:
+            if term is None or (op.op == "mul" and all(arg.atoms for arg in args)):
+                self.hard_symbols.update(*(arg.leaves for arg in args))
+            elif op.op in ("floordiv", "mod"):
+                self.hard_symbols.update(args[1].leaves)
         if term is not None and (
             term.degree > 1 or (op.op in ("floordiv", "mod", "and", "or", "xor") and args[1].atoms)
         ):
@@ -195,7 +202,7 @@ class SymbolicExecutor:
         if term is None:
             floats = result.type.is_float or op.args[0].type.is_float
             on_data = max(arg.inexactness for arg in args) is Inexactness.DATA
-            name = Unknown("float") if floats else Unknown("unmodelled", op.op)
+            name = Unknown("float" if floats else "unmodelled", op.op)
             inexactness = Inexactness.DATA if on_data else Inexactness.APPROXIMATE
             term = apply(
                 self.function((op.op, op.args[0].type, result.type, inexactness), name, span, inexactness), args

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lanewise.analysis.intervals import Intervals
 from lanewise.checks.findings import Unknown
@@ -11,20 +11,26 @@ from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, Kernel
 from lanewise.ir.values import Value
 from lanewise.logic.formulas import TRUE, Formula, any_of, at_least, at_most, equal, less
 from lanewise.logic.poly import Constraint, Poly
+from lanewise.logic.ranges import Range
 from lanewise.logic.terms import Inexactness, Term, number, symbol, term_of_poly
 
 
 class LaunchFacts:
-    def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int]) -> None:
+        self.kernel, self.fixed = kernel, fixed
+        """`fixed` gives numbers for some sizes and arguments, which then have no symbols."""
+
+        def bounds(value: Value) -> Range:
+            return (fixed[value], fixed[value]) if value in fixed else intervals.of(value)
+
         written = [name for array in kernel.arrays for extent in array.shape for name in sorted(extent.names)]
         self.sizes = {
-            name: symbol(name, intervals.of(kernel.sizes[name])) for name in dict.fromkeys([*written, *kernel.sizes])
+            name: symbol(name, bounds(kernel.sizes[name])) for name in dict.fromkeys([*written, *kernel.sizes])
         }
         """In the order of the signature, as a witness gives them."""
         self.inputs: dict[Value, Term] = {value: self.sizes[name] for name, value in kernel.sizes.items()}
         for value in kernel.scalars:
-            self.inputs[value] = symbol(Unknown("argument", value.name), intervals.of(value), Inexactness.DATA)
+            self.inputs[value] = symbol(Unknown("argument", value.name), bounds(value), Inexactness.DATA)
         integers = [value for value in kernel.scalars if not value.type.is_float]
         self.arguments = {atom: value for value in integers for atom in self.inputs[value].atoms}
         """The integer and boolean arguments, by their symbols."""

@@ -7,7 +7,7 @@ since it may have been cut.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -46,8 +46,9 @@ _Loop: TypeAlias = n.Loop | n.For
 _Recurrences: TypeAlias = dict[Value, Recurrence]
 
 
-def trace(kernel: Kernel, intervals: Intervals) -> SymbolicExecutor:
-    tracer = _Tracer(kernel, intervals)
+def trace(kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int] | None = None) -> SymbolicExecutor:
+    """With `fixed`, the run holds only for calls with those sizes and arguments."""
+    tracer = _Tracer(kernel, intervals, fixed or {})
     tracer.region(kernel.body, PathState((), (ZERO,) * len(tracer.sync_scopes), since=1, pending=0))
     accesses = {point.serial: point for point in tracer.points if isinstance(point, SymbolicAccess)}
     for stop in tracer.points:
@@ -71,8 +72,8 @@ class _BodyRun:
 
 
 class _Tracer(SymbolicExecutor):
-    def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
-        super().__init__(kernel, intervals)
+    def __init__(self, kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int]) -> None:
+        super().__init__(kernel, intervals, fixed)
         self.arrivals: _Arrivals = {}
         self.targets: dict[ExitTarget, Sequence[Value]] = {(n.Return, None): ()}
         self.fuel = _FUEL + _FUEL_PER_OPERATION * self.operations
@@ -158,6 +159,10 @@ class _Tracer(SymbolicExecutor):
                 if param.type.is_integer and param not in recurrences
             ]
             self.unsolved_loops += [UnsolvedLoop(entry, back_edge, carried)] if carried else []
+            for variable in carried:
+                if _is_computed(variable, carried):
+                    parts: list[Node] = [variable.init, variable.renewed, *run.iterations.control]
+                    self.hard_symbols.update(*(part.leaves for part in parts))
         return following
 
     def record_derivations(self, op: _Loop, run: _BodyRun, recurrences: _Recurrences, later: list[Function]) -> None:
@@ -235,6 +240,7 @@ class _Tracer(SymbolicExecutor):
             spans = self.intervals.arguments[op.index]
             counter = self.counter(max_iterations(*spans))
             stop, step = self.term(op.stop), self.term(op.step)
+            self.hard_symbols.update(step.leaves)
             index = self.terms[op.index] = self.term(op.start) + counter * step
             rising = _sign(step, spans[2][0] > 0, spans[2][1] <= 0) & less(index, stop)
             in_range = rising | (_sign(-step, spans[2][1] < 0, spans[2][0] >= 0) & less(stop, index))
@@ -362,6 +368,12 @@ class _Tracer(SymbolicExecutor):
                 yield iteration.at_some_head(recurrence, self.unknown_carried(result, is_grid_uniform))
             else:
                 yield self.unknown_carried(result, is_grid_uniform)
+
+
+def _is_computed(variable: UnsolvedVariable, carried: Sequence[UnsolvedVariable]) -> bool:
+    """Whether its next value needs no unknown but the loop's own variables, so that unrolling can give it."""
+    own = frozenset().union(*(each.head.leaves for each in carried))
+    return all(leaf in own for leaf in variable.renewed.leaves if isinstance(leaf, Function))
 
 
 def _exit_targets(op: _Loop) -> list[ExitTarget]:

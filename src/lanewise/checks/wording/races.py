@@ -33,6 +33,10 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         store, load = f"write `lw.atomic_store({name}, index, value)`", f"write `lw.atomic_load({name}, index)`"
         help = store if isinstance(b, n.Store) else load
         return Text(message, "not atomic", help, [Note(a.span, f"another thread {_verb(a)} here")])
+    if race.pattern == "lookup":
+        message = f"one thread may read an element of `{name}` that another is overwriting: {because(race.reason)}"
+        help = "write to a second array; or, if only one block shares it, call `lw.sync_threads()` between the two"
+        return Text(message, f"one thread {_verb(b)} here", help, [Note(a.span, f"another thread {_verb(a)} here")])
     if race.atomic is None:
         message = f"no sync lies between a write and a read of `{name}`, and two threads may touch one element"
         notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]
@@ -42,6 +46,10 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         f"this may read an old value of what another block writes to `{name}`",
         f"another block {_verb(a)}",
     )
+    if race.pattern == "early-release":
+        notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "only some of its threads get here")]
+        help = "call `lw.sync_threads()` after the write, and before the fence and the atomic"
+        return Text(f"{message}: the atomic does not wait for the writer", "not ordered after the write", help, notes)
     if race.pattern == "no-acquire":
         notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "this atomic orders no other access")]
         help = "call `lw.thread_fence()` after the atomic and before this load, or wait with `lw.atomic_load`"
@@ -100,5 +108,7 @@ def _repair(race: DataRace, kernel: Kernel, wraps: bool) -> str:
     if first.rank // kernel.warp_size == second.rank // kernel.warp_size:
         barrier += " (or `lw.warp().sync()`, if only the lanes of one warp share it)"
     if one_statement and not wraps:
-        return f"read into a variable, call {barrier}, write, and call it again before the next read"
+        help = f"read into a variable, call {barrier}, write, and call it again before the next read"
+        is_shared_by_blocks = b.place.buffer.space == "global" and not kernel.is_one_block
+        return help + "; if other blocks touch it too, write to a second array instead" * is_shared_by_blocks
     return f"call {barrier} " + ("at the end of the loop's body" if wraps else "between the two")

@@ -13,7 +13,8 @@ def uninitialized_text(read: UninitializedRead) -> Text:
     element = ".".join([f"{buffer.name}[{', '.join(map(number, read.indices))}]", *path])
     verb = "reads" if isinstance(read.op, n.Load) else "uses the old value of"
     thread = f"thread {coordinates(read.thread.thread)}{of_block(read.thread)}"
-    message = f"{with_sizes(read.sizes)}{thread} {verb} {element}, which no thread of its block has written"
+    call = with_sizes({**read.sizes, **dict(read.arguments)})
+    message = f"{call}{thread} {verb} {element}, which no thread of its block has written"
     help = f"write every element of `{buffer.name}` that is read, then call `lw.sync_threads()`"
     return Text(
         message, "may hold anything", help, [Note(buffer.span, "shared memory starts unwritten in every block")]
