@@ -93,8 +93,9 @@ def test_a_read_that_some_arguments_leave_unwritten_is_a_warning(body):
         "if t < flag:\n    s[t] = v" + SYNC + "if t < v:\n    v = s[2 * t + 1]",
         "if t < 32:\n    for j in range(flag // 32):\n        s[j * 32 + t] = v" + SYNC + "if t < flag:\n    v = s[t]",
         "if lane == 0:\n    s[lw.warp_idx] = v" + SYNC + "for j in range(flag):\n    v += s[j]",
+        "if t < flag:\n    s[t] = v" + SYNC + "for j in range(0, flag, 32):\n    v += s[j + lane]",
     ],
-    ids=["the same argument", "data", "a multiple of 32", "a number of warps"],
+    ids=["the same argument", "data", "a multiple of 32", "a number of warps", "reads in steps"],
 )
 def test_a_read_that_fitting_arguments_keep_in_range_gets_no_warning(body):
     assert not findings(SHARED + body, LAUNCH)

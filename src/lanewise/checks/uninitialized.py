@@ -13,7 +13,7 @@ Where integer arguments decide what is stored, the check is repeated for one sam
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from lanewise.checks.findings import PossibleUninitializedRead, UninitializedRead
 from lanewise.checks.races.peers import fresh_copies
@@ -77,6 +77,14 @@ def _first_writes(accesses: Sequence[SymbolicAccess]) -> list[SymbolicAccess]:
     return stores
 
 
+def _step_below(read: SymbolicAccess, arguments: Collection[Atom]) -> int:
+    """The step by which the element nears one of `arguments`: 4 in `for j in range(0, d, 4): v += s[j + 3]`."""
+    moving = frozenset().union(*(index.leaves for index in read.indices)).difference(arguments)
+    limits = (fact.term for fact in read.facts if not fact.term.leaves.isdisjoint(arguments))
+    factors = (factor for limit in limits for atoms, factor in limit.items.items() if not moving.isdisjoint(atoms))
+    return math.gcd(*factors) or 1
+
+
 def _solve_for(index: Term, target: Term, free: set[Atom], values: dict[Atom, Term]) -> None:
     """Guesses `values` for the `free` symbols that make `index` equal `target`, by reading it as digits.
 
@@ -125,15 +133,16 @@ class _ReadSearch:
         stores = _first_writes(accesses)
         parts: list[Term | Formula] = [index for store in stores for index in store.indices]
         parts += [fact for store in stores for fact in store.facts]
-        if not (arguments := {leaf for part in parts for leaf in part.leaves if leaf in self.launch.arguments}):
+        if not (arguments := {atom for atom in self.launch.arguments if any(atom in part.leaves for part in parts)}):
             return None
         from lanewise.checks.symbolic.dependences import atoms_in
         from lanewise.checks.symbolic.samples import inputs_among, named_arguments, sample_run
 
-        # A kernel that rounds an argument down, as in `d // 32`, expects a multiple.
+        # A kernel that rounds an argument down, as in `d // 32`, or that reads up to it in steps, expects a multiple.
         quotients = (atom.args for atom in atoms_in(parts) if atom.kind == "quotient")
         divisors = (b.constant or 1 for a, b in quotients if a.leaves <= arguments and not a.offset)
-        sample = math.lcm(min(_SAMPLE, max(1, max(buffer.constant_shape, default=1) // 2)), *divisors)
+        widths = (_step_below(read, arguments) for read in accesses if not _overwrites(read))
+        sample = math.lcm(min(_SAMPLE, max(1, max(buffer.constant_shape, default=1) // 2)), *divisors, *widths)
         numbers = dict.fromkeys(inputs_among(self.run, arguments), sample)
         if (key := frozenset(numbers.items())) not in self.samples:
             self.samples[key] = _ReadSearch(sample_run(self.run, numbers), self.sample_solver)

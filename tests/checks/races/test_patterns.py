@@ -147,12 +147,17 @@ CORRECT = {
         READY + "stride, left = 1, count // 2\nwhile left > 0:\n    lw.sync_threads()\n    if t < left:\n"
         "        s[stride * (2 * t + 2) - 1] += s[stride * (2 * t + 1) - 1]\n    stride, left = stride * 2, left // 2"
     ),
+    "an FFT of any length": (
+        READY + "half = 1\nwhile half < flag:\n    lw.sync_threads()\n    j = t // half * 2 * half + t % half\n"
+        "    if j + half < 64:\n        s[j], s[j + half] = s[j] + s[j + half], s[j] - s[j + half]\n    half *= 2"
+    ),
     "a triangle's row from a root": (
         "row = i64((lw.sqrt(f32(8 * i + 1)) - 1.0) * 0.5)\ny[row * count + i - row * (row + 1) // 2] += 1"
     ),
     "a label that is read before a barrier": (
         "row = lw.block_idx.x * flag\nv = y[row + v]\nlw.sync_threads()\n" + REWRITE
     ),
+    "a label in a thread's own row": "v = y[i * flag + v]\nfor j in range(flag):\n    y[i * flag + j] -= v",
     "a level that reads earlier levels": "if flag + i < n:\n    y[flag + i] = y[v] + 1",
     "a half that reads by a table": "if i < n // 2:\n    y[i] = y[v] + 1",
     "a colour that reads its neighbours": "if i < n and i % 2 == flag:\n    y[i] = y[v] + 1",

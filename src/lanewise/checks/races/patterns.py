@@ -18,7 +18,7 @@ from functools import cached_property
 
 from lanewise.checks.findings import RacePattern, Reason, SuspectedRace, Unknown
 from lanewise.checks.races.atomic_order import AtomicOrder
-from lanewise.checks.races.lookups import row_starts, unwrapped
+from lanewise.checks.races.lookups import row_starts
 from lanewise.checks.races.peers import RaceQuery
 from lanewise.checks.races.witnesses import WitnessSearch, no_overflow
 from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
@@ -147,32 +147,7 @@ class RacePatterns:
         no_sync = self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b))
         # The indices need only be unproved, but there must be a way from one access to the other.
         both_arrive = peer.with_nonzero_sizes([no_sync, peer.differs, *query.paths])
-        if not isinstance(self.solver.solve(both_arrive), Model) or self._is_impossible(query, no_sync):
-            return False
-        return not self._are_apart_by_a_stride(query)
-
-    def _are_apart_by_a_stride(self, query: RaceQuery) -> bool:
-        """Whether `stride * a` and `stride * b` differ, where the stride is a loop's variable and is taken not to be 0.
-
-        That is how a tree or a scan of any length indexes, as in `s[stride * (2 * t + 1) - 1]`.
-        """
-        a, b, peer = query.first, query.second, query.peer
-        assert peer.sync_order
-        if not a.loops or a.loops != b.loops:
-            return False
-        counters = [loop.counter for loop in a.loops]
-        if not self._is_impossible(query, ~all_of(equal(each, peer.terms.term(each)) for each in counters)):
-            return False
-        threads = self.search.launch.rank.leaves
-        for mine, theirs in zip(map(unwrapped, a.indices), map(unwrapped, b.indices), strict=True):
-            for stride in mine.atoms:
-                if _kind(stride) != "loop-variable" or not threads.isdisjoint(stride.leaves):
-                    continue
-                (x, offset), (y, same_offset) = mine.factored(stride), theirs.factored(stride)
-                if offset == same_offset and threads.isdisjoint(offset.leaves):
-                    if self._is_impossible(query._replace(meet=[equal(x, peer.terms.term(y)), peer.differs])):
-                        return True
-        return False
+        return isinstance(self.solver.solve(both_arrive), Model) and not self._is_impossible(query, no_sync)
 
     def _is_overwritten_lookup(self, query: RaceQuery) -> bool:
         a, b, peer, launch = query.first, query.second, query.peer, self.search.launch
@@ -185,11 +160,13 @@ class RacePatterns:
             last = equal(store.indices[axis], launch.term(store.op.place.buffer.shape[axis]) - 1)
             if not start.atoms and self.solver.impossible(peer.with_facts([last, *store.facts])):
                 return False
+        # Data is taken to stay within the row, which may be one thread's own, or one block's.
+        assumed = [equal(start, peer.terms.term(start)) for start in starts.values()]
         if peer.sync_order:
-            return not self._is_impossible(query, self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b)))
-        # Data is taken to stay within the row, which may be this block's own.
-        is_own_row = any(not start.leaves.isdisjoint(axis.leaves) for start in starts.values() for axis in launch.block)
-        return launch.kernel.grid is not None and not is_own_row and not self._is_impossible(query)
+            assumed.append(self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b)))
+        elif launch.kernel.grid is None:
+            return False
+        return isinstance(self.solver.solve(peer.with_nonzero_sizes([*assumed, *query.meet, *query.paths])), Model)
 
     @cached_property
     def _updates(self) -> set[SymbolicAccess]:
@@ -244,12 +221,7 @@ class RacePatterns:
         """Whether it is an element of a read-only array of one axis. The arguments are the index and the guard."""
         if atom.kind != "apply" or len(atom.args) != 2 or atom.function in self.dependences.derivations:
             return False
-        return _kind(atom) == "load"
-
-
-def _kind(atom: Atom) -> str:
-    """What kind of unknown it is, if it is one."""
-    return atom.function.name.kind if atom.kind == "apply" and isinstance(atom.function.name, Unknown) else ""
+        return isinstance(atom.function.name, Unknown) and atom.function.name.kind == "load"
 
 
 def _is_scaled(indices: Sequence[Term]) -> bool:
