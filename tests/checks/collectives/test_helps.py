@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.snippets import snippet, typed
+from support.snippets import defined, snippet, typed
 
 import lanewise as lw
 from lanewise import Mut, i32
@@ -73,14 +73,14 @@ def test_a_neutral_value_for_each_type(method):
         (
             "if v > 0:\n    here = lw.active_lanes()\n    use(here.shuffle_xor(v, 1))",
             [
-                "if v > 0:\n    here, source, rank, op = lw.active_lanes(), lane ^ 1, 0, lambda a, b: a + b\n"
+                "if v > 0:\n    here, rank, op = lw.active_lanes(), 0, lambda a, b: a + b\n"
                 "    other = here.shuffle_xor(v, 1)\n    {0}\n        use(other)\n    use({1} + {2})"
             ],
         ),
         (
             "mask = raw.warp_ballot(FULL, v > 0)\nif v > 0:\n    use(raw.warp_shfl_xor(mask, v, 1))",
             [
-                "mask, source = raw.warp_ballot(FULL, v > 0), lane ^ 1\nif v > 0:\n"
+                "mask = raw.warp_ballot(FULL, v > 0)\nif v > 0:\n"
                 "    other = raw.warp_shfl_xor(mask, v, 1)\n    {0}\n        use(other)\n    use({1})"
             ],
         ),
@@ -88,6 +88,33 @@ def test_a_neutral_value_for_each_type(method):
 )
 def test_a_rewrite(wrong, repaired):
     assert_repairs(wrong, *repaired)
+
+
+@pytest.mark.parametrize("way", ["", "_up", "_down", "_xor"])
+@pytest.mark.parametrize(
+    ("made", "call"),
+    [
+        ("some = raw.warp_ballot(FULL, v > 0)\nif v > 0:", "raw.warp_shfl{}(some, f32(v), 3)"),
+        ("if lane % 2 == 0:", "raw.warp_shfl{}(0x55555555, v, 3)"),
+        ("if v > 0:\n    some = lw.active_lanes()", "some.shuffle{}(v, 3)"),
+        ("with warp.tile(8).diverged(v > 0) as (some, _):\n  if some:", "some.shuffle{}(v, 3)"),
+    ],
+)
+def test_a_guard_for_a_shuffle_in_the_kernel_s_own_names(made, call, way):
+    start = f"{made}\n    other = {call.format(way)}\n"
+    assert_repairs(start + "    use(i32(other))", start + "    {0}\n        use(i32(other))")
+
+
+def test_a_neutral_value_for_a_helper():
+    helper = "@lw.func\ndef total(value):\n    return lw.warp().shuffle_xor(value, 1) + value\n@lw.kernel"
+
+    def findings(body):
+        source = "".join(snippet(body)[1]).replace("@lw.kernel", helper)
+        return check_collectives(typed(defined(source)["k"]))
+
+    (error,) = findings("if i >= n:\n    return\ntotal(x[i])")
+    assert quoted(error.help)[-1] == "total(x[i] if i < n else 0)"
+    assert findings(quoted(error.help)[-1]) == []
 
 
 def test_the_lanes_that_get_there():

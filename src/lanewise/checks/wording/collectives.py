@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 from typing import assert_never
 
 from lanewise.checks import findings as f
 from lanewise.checks.wording.phrases import Text
-from lanewise.checks.wording.repairs import exit_word, handle_of, repair_missed, repair_origin, unit_of
+from lanewise.checks.wording.repairs import (
+    exit_word,
+    expression,
+    handle_of,
+    repair_missed,
+    repair_origin,
+    shuffle_source,
+    unit_of,
+)
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -149,10 +158,11 @@ def _non_member(found: f.NonMember, kernel: Kernel) -> Text:
     if isinstance(group, RawMask):
         assert read is not None
         label = f"lane {read.reader} reads lane {read.source}, which may not be in the mask"
-        help = (
-            "use the value only under `if mask >> source & 1:`; "
-            "`lw.unsafe.warp_reduce_add(mask, v)` and its like count only the lanes in the mask"
-        )
+        call = expression(op.span)
+        mask, value = call.args[:2] if isinstance(call, ast.Call) and call.args[1:] else map(ast.Name, ("mask", "v"))
+        help = f"use the value only under `if {_bracketed(mask)} >> {_bracketed(shuffle_source(op, kernel))} & 1:`"
+        total = f"lw.unsafe.warp_reduce_add({ast.unparse(mask)}, {ast.unparse(value)})"
+        help += f"; `{total}` and its like count only the lanes in the mask"
         return Text(f"`{_name(op)}` may read a lane outside its mask", label, help, used)
     handle, is_fixed = handle_of(op, group, kernel), isinstance(group.members, Constant)
     made = f"the half is lanes {_listed(group)}" if is_fixed else "the members are chosen here, at run time"
@@ -163,9 +173,14 @@ def _non_member(found: f.NonMember, kernel: Kernel) -> Text:
     reads, kind = "reads" if read.certain else "may read", "its half" if group.parent else "the active lanes"
     message = f"`{_name(op)}` {reads if is_fixed else 'may read'} a lane outside {kind}"
     label = f"lane {read.reader} {reads} lane {read.source}, which {'is not' if is_fixed else 'may not be'} a member"
-    help = f"use the value only under `if {handle}.ballot(True).has(source):`"
+    help = f"use the value only under `if {handle}.ballot(True).has({ast.unparse(shuffle_source(op, kernel))}):`"
     by_rank = f"`{handle}.broadcast(v, rank)` and `{handle}.reduce(op, v)` count only members"
     return Text(message, label, f"{_staying_within(group) if is_fixed else help}; {by_rank}", notes + used)
+
+
+def _bracketed(operand: ast.expr) -> str:
+    is_plain = isinstance(operand, ast.Name | ast.Constant | ast.Attribute | ast.Call | ast.Subscript)
+    return ast.unparse(operand) if is_plain else f"({ast.unparse(operand)})"
 
 
 def _origin_notes(origin: f.Origin | None, group: Group, kernel: Kernel) -> list[Note]:

@@ -11,10 +11,11 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Block, Buffer, Group, RawMask, Subset, Tile
-from lanewise.ir.walk import exits_in, walk
+from lanewise.ir.walk import buffers_in, exits_in, walk
 
 _OPPOSITE: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.GtE, ast.Gt: ast.LtE, ast.Eq: ast.NotEq}
 _OPPOSITE |= {b: a for a, b in _OPPOSITE.items()}
+_SOURCES = {"shuffle_down": ast.Add(), "shuffle_up": ast.Sub(), "shuffle_xor": ast.BitXor()}
 _FUNCTIONS = ("merge", "with_diverged")
 
 
@@ -66,7 +67,7 @@ def repair_missed(found: MissingMembers, kernel: Kernel) -> str:
         vote = "lw.sync_threads_and(done)" if isinstance(group, Block) else f"{handle}.all(done)"
         return f"leave together: set a flag `done` here, guard the work with `if not done:`, and break on `{vote}`"
     if isinstance(op, n.Collective) and found.span != op.span:
-        return _repair_call(found, kept)
+        return _repair_call(found, op, kept, kernel)
     if isinstance(op, n.Collective):
         return _repair_branch(found, op, kept)
     if found.exit is not None:
@@ -116,10 +117,39 @@ def _same_iterations(found: MissingMembers, loop: n.For, handle: str, kernel: Ke
     return f"loop to `{handle}.reduce_max(count)`, and guard the work with `if iteration < count:`"
 
 
-def _repair_call(found: MissingMembers, kept: str) -> str:
+def _repair_call(found: MissingMembers, op: n.Collective, kept: str, kernel: Kernel) -> str:
     """The collective is in a helper, whose names mean nothing where the branch is."""
     first = f"keep every {unit_of(found.group)}" if found.exit else "move the call out of the branch"
-    return f"{first}, and pass it a value that changes nothing unless `{kept}`"
+    repair = f"{first}, and pass it a value that changes nothing unless `{kept}`"
+    match expression(found.span):
+        case ast.Call(helper, [value], []) if op.args and op.args[0].type is not boolean and _is_number(value, kernel):
+            neutral = ast.IfExp(ast.parse(kept, mode="eval").body, value, ast.Constant(0))
+            return f"{repair}; for a sum, that is `{ast.unparse(ast.Call(helper, [neutral], []))}`"
+    return repair
+
+
+def _is_number(value: ast.expr, kernel: Kernel) -> bool:
+    """As far as its spelling shows: it is not an array, a row or a slice."""
+    ranks = {buffer.name: len(buffer.shape) for buffer in (*kernel.arrays, *buffers_in(kernel.body))}
+    match value:
+        case ast.Subscript(ast.Name(name), index):
+            indices = index.elts if isinstance(index, ast.Tuple) else [index]
+            return ranks.get(name) == len(indices) and not any(isinstance(each, ast.Slice) for each in indices)
+        case ast.Name(name):
+            return name not in ranks
+    return isinstance(value, ast.BinOp)
+
+
+def shuffle_source(op: n.Collective, kernel: Kernel) -> ast.expr:
+    """The lane that a shuffle reads, in the user's own names where the call shows them."""
+    group, call = op.group, expression(op.span)
+    is_raw = isinstance(group, RawMask)
+    if not isinstance(call, ast.Call) or len(call.args) != 2 + is_raw:
+        return ast.Name("source")
+    lane: ast.expr = ast.Name("lw.lane_idx")
+    if isinstance(group, Subset) and group.width < kernel.warp_size:
+        lane = ast.BinOp(lane, ast.Mod(), ast.Constant(group.width))
+    return ast.BinOp(lane, _SOURCES[op.op], call.args[-1]) if op.op in _SOURCES else call.args[-1]
 
 
 def _repair_branch(found: MissingMembers, op: n.Collective, kept: str) -> str:

@@ -29,6 +29,8 @@ _LAUNCHES = 128
 _STEPS_IN_ALL = 150_000
 _STEPS_IN_A_RUN, _STEPS_IN_A_LONG_RUN = 4_000, 50_000
 _LONG_RUN_PERIOD = 32
+_ELEMENTS_IN_A_STEP = 1000
+"""Filling this many takes about as long as one operation."""
 
 
 class _Abandoned(Exception):
@@ -52,7 +54,8 @@ def run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> Trials[Launch]:
                 has_finished = True
             witnesses |= dict.fromkeys(state.failed.intersection(suspects).difference(witnesses), launch)
             interpreter.settle(witnesses)
-            steps_left -= steps - state.steps_left
+            elements = sum(array.owner.size for array in launch.arrays)
+            steps_left -= steps - state.steps_left + elements // _ELEMENTS_IN_A_STEP
             if steps_left <= 0 or witnesses.keys() >= set(suspects):
                 break
     return Trials(witnesses, has_finished)
