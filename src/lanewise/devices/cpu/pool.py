@@ -42,7 +42,7 @@ _TIMES = {
 }
 """Times are in nanoseconds. Waking a thread takes about 50 µs, so each stays awake a while for the next launch.
 
-On a busy machine, yielding loses the core for milliseconds. So a thread first spins for about the time between launches.
+On a busy machine, yielding loses the core for milliseconds. So a thread first spins for about the gap between launches.
 """
 _STRIPES = 1024
 _EXPORTS = "run", "run_with_scratch", "attend", "stalled", "reset", "begin_launch", "end_launch", "relock", "unlock"
