@@ -2,6 +2,8 @@
 
 Nothing here is a sentence, or belongs to one source language. `checks.wording` turns a finding into a diagnostic about
 Python, and another front end can word the same finding in its own terms.
+
+Every first call imports these classes, so they have only a constructor: each further method takes time to generate.
 """
 
 from __future__ import annotations
@@ -72,14 +74,14 @@ class Origin(NamedTuple):
     steps: tuple[Propagation, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class _Finding:
     span: Span
     code: ClassVar[str]
     severity: ClassVar[Severity] = "error"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class MissingMembers(_Finding):
     """Some of `group` may miss `op`, because of `branch`. `span` is that of `op`, or of the call that leads to it."""
 
@@ -104,7 +106,7 @@ class MissingThreads(MissingMembers):
     code = "divergent-barrier"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PartialTile(_Finding):
     """The block is no multiple of `width`, which each of `ops` needs."""
 
@@ -113,7 +115,7 @@ class PartialTile(_Finding):
     ops: tuple[n.Collective, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class NonMember(_Finding):
     """A lane outside `group` may call `op`. Or `op` may read such a lane, and the undefined result reach `use`."""
 
@@ -126,7 +128,7 @@ class NonMember(_Finding):
     use: Span | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class WrongMask(_Finding):
     """The raw mask that lane `caller` gives leaves that lane out, or names `lane`, which does not exist or differs."""
 
@@ -137,7 +139,7 @@ class WrongMask(_Finding):
     lane: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class UnprovedMask(_Finding):
     """`unknown` is what could not be worked out: the raw mask, who calls with it, the lane that a shuffle reads, or
     whether a value from an absent lane is used."""
@@ -155,7 +157,7 @@ class StrayRead(NamedTuple):
     certain: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DivergentRank(_Finding):
     """The members of a `broadcast` may name different ranks."""
 
@@ -164,7 +166,7 @@ class DivergentRank(_Finding):
     origin: Origin | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DivergentCapture(_Finding):
     """At `use`, the operator of `op` reads a value that differs between members, or the local array of this name."""
 
@@ -175,7 +177,7 @@ class DivergentCapture(_Finding):
     origin: Origin | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DivergentArgument(_Finding):
     """The argument for a parameter that is declared uniform may differ within a warp."""
 
@@ -184,7 +186,7 @@ class DivergentArgument(_Finding):
     origin: Origin | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ScratchOverflow(_Finding):
     """`op` needs `extra` bytes of shared memory, which do not fit beside the kernel's `own`."""
 
@@ -194,7 +196,7 @@ class ScratchOverflow(_Finding):
     own: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class OutOfBounds(_Finding):
     """With these sizes, this thread fails `check`. `values` fill its message, with None for those not known."""
 
@@ -207,7 +209,7 @@ class OutOfBounds(_Finding):
     """If there are any, they are proved to rule out every such failure on this line."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PossibleOutOfBounds(OutOfBounds):
     """Data has a part in the index or in the way to it, but no data lets this thread pass `check`."""
 
@@ -216,14 +218,14 @@ class PossibleOutOfBounds(OutOfBounds):
     """What may yet keep the whole block away."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class UnprovedBounds(_Finding):
     code, severity = "unproved", "note"
     reason: Reason
     in_array_function: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ShortGrid(_Finding):
     """With these sizes the grid has `blocks`, and nothing writes `element`. `thread`, beyond it along `axis`, would."""
 
@@ -245,7 +247,7 @@ class RacingAccess(NamedTuple):
     indices: tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DataRace(_Finding):
     """With these sizes, nothing orders the two accesses. `first` is no later in the source than `second`."""
 
@@ -266,7 +268,7 @@ class PossibleRace(DataRace):
     code, severity = "possible-race", "warning"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class UnprovedRace(_Finding):
     code = "unproved"
     severity: ClassVar[Severity] = "note"
@@ -280,7 +282,7 @@ RacePattern: TypeAlias = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SuspectedRace(UnprovedRace):
     """There is no witness, but the pair has the form of a common mistake."""
 
@@ -290,7 +292,7 @@ class SuspectedRace(UnprovedRace):
     """For a missing acquire or release, the atomic that the load follows."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class UninitializedRead(_Finding):
     """With these sizes, this thread reads an element of shared memory that no store can have written before."""
 
@@ -308,7 +310,7 @@ class PossibleUninitializedRead(UninitializedRead):
     severity = "warning"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class WrittenNeighbour(_Finding):
     """A stencil reads a neighbour in an array that it also writes. `sizes` are those of a witness, if there is one."""
 
@@ -318,7 +320,7 @@ class WrittenNeighbour(_Finding):
     sizes: tuple[tuple[str, int], ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class UnsafeWait(_Finding):
     """A loop polls `array` until one of `writes` is made, by a block that may not have started."""
 
@@ -327,7 +329,7 @@ class UnsafeWait(_Finding):
     writes: tuple[Span, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HaloExceeded(_Finding):
     """A stencil's offset along `axis` (0 for x) is only known to be from `low` to `high`."""
 
@@ -338,7 +340,7 @@ class HaloExceeded(_Finding):
     halo: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Allowed(_Finding):
     """The kernel's `allow` setting names the code of `finding`."""
 
@@ -346,7 +348,7 @@ class Allowed(_Finding):
     finding: Finding
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Strict(_Finding):
     """The kernel's `strict` setting makes an error of `finding`."""
 

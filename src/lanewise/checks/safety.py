@@ -24,7 +24,6 @@ from lanewise.checks.races.finder import find_races
 from lanewise.checks.stencil import with_stencil_terms
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.uninitialized import find_uninitialized_reads
-from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -48,6 +47,10 @@ class Proofs:
     """Each access is `proved`, `checked` at run time but free of races, or else `unproved`."""
 
     def _worded(self, severity: str) -> list[Diagnostic]:
+        if not self.findings:
+            return []
+        from lanewise.checks.wording import word
+
         return [word(finding, self.kernel) for finding in self.findings if finding.severity == severity]
 
     @property

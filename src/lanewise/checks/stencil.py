@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from lanewise.analysis import intervals
 from lanewise.checks.findings import DataRace, Finding, HaloExceeded, PossibleRace, UnprovedRace, WrittenNeighbour
-from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.stencil import Tap
 from lanewise.ir.values import Value
 from lanewise.ir.walk import walk
+
+if TYPE_CHECKING:
+    from lanewise.ir.stencil import Tap
 
 
 def with_stencil_terms(races: Sequence[DataRace | UnprovedRace], kernel: Kernel) -> list[Finding]:
@@ -45,6 +47,8 @@ def check_halo(proved: Kernel) -> list[Diagnostic]:
     taps = {tap.span: tap for tap in proved.stencil.taps if tap.within_halo in unproved}
     if not taps:
         return []
+    from lanewise.checks.wording import word
+
     ranges = intervals.analyse(proved)
     return [word(_beyond(tap, proved.stencil.halo, ranges), proved) for tap in taps.values()]
 

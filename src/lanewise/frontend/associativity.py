@@ -32,7 +32,7 @@ from lanewise.ir.evaluate import Lanes, evaluate
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Scalar, boolean
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import operands_of, params_of, regions_of, results_of, walk
+from lanewise.ir.walk import contains, operands_of, params_of, regions_of, results_of, walk
 
 _DOMAINS = ("positive", "fractions", "mixed", "negative", "bits", "constants")
 _CAPTURED = {False: (7, 4, 8), True: (7.0, 0.5, 2.0)}
@@ -177,7 +177,7 @@ class _Trial:
         self.arguments = {*kernel.sizes.values(), *kernel.scalars}
         self.types = [result.type for result in fold.operator.results]
         code = fold.operator.region(kernel.span)
-        self.has_loops = any(isinstance(op, n.Loop | n.For) for op in walk(code))
+        self.has_loops = contains(code, n.Loop | n.For)
         float_bits = (r.type.bits for op in walk(code) for r in results_of(op) if r.type.is_float)
         self.tolerance = _TOLERANCES[min(float_bits, default=64)]
         self.constants = list(dict.fromkeys(_constants_in(code)))

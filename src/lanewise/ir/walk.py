@@ -6,6 +6,7 @@ No function here has a default case. An operation that is not listed fails in my
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from types import UnionType
 from typing import assert_never
 
 from lanewise.ir import nodes as n
@@ -101,6 +102,11 @@ def group_operands(group: Group | None) -> tuple[Operand, ...]:
 def walk(region: n.Region) -> Iterator[n.Op]:
     """Every operation within `region`, in source order, each before those that it holds."""
     return walk_ops(region.ops)
+
+
+def contains(region: n.Region, kind: type | UnionType) -> bool:
+    """Whether some operation within `region`, at any depth, is of this kind."""
+    return any(isinstance(op, kind) for op in walk(region))
 
 
 def walk_ops(ops: Iterable[n.Op]) -> Iterator[n.Op]:

@@ -8,17 +8,14 @@ from functools import partial
 
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
 from lanewise.lower.cpu.top_barriers import lift_barriers
-from lanewise.lower.gpu.active_lanes import carry_active_lanes
-from lanewise.lower.gpu.cut_loops import cut_loops
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
 from lanewise.lower.simplify import simplify
 from lanewise.lower.simplify.narrow import narrow
 from lanewise.lower.simplify.unroll import is_guarded
-from lanewise.lower.stencil import lower_stencil
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +25,26 @@ class Pass:
 
 
 # Few kernels need these passes, so the rest do not import them.
+def _lower_stencil(kernel: Kernel, **options: bool) -> Kernel:
+    if kernel.stencil is None:
+        return kernel
+    from lanewise.lower.stencil import lower_stencil
+
+    return lower_stencil(kernel, **options)
+
+
+def _cut_loops(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.cut_loops import cut_loops
+
+    return cut_loops(kernel)
+
+
+def _carry_active_lanes(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.active_lanes import carry_active_lanes
+
+    return carry_active_lanes(kernel)
+
+
 def _watch_races(kernel: Kernel) -> Kernel:
     if not kernel.watched:
         return kernel
@@ -37,7 +54,7 @@ def _watch_races(kernel: Kernel) -> Kernel:
 
 
 def _detect_stalls(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.Loop) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Loop):
         return kernel
     from lanewise.lower.cpu.stalls import detect_stalls
 
@@ -45,7 +62,7 @@ def _detect_stalls(kernel: Kernel) -> Kernel:
 
 
 def _lower_reductions(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.Collective) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Collective):
         return kernel
     from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions
     from lanewise.lower.cpu.block_reductions import lower_block_reductions
@@ -70,7 +87,7 @@ def _fix_butterflies(kernel: Kernel) -> Kernel:
 
 
 def _canonicalize_loops(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.Loop | n.For) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Loop | n.For):
         return kernel
     from lanewise.lower.simplify.counted_loops import count_loops
     from lanewise.lower.simplify.window_loops import align_windows
@@ -82,7 +99,7 @@ def _canonicalize_loops(kernel: Kernel) -> Kernel:
 
 
 def _version_short_loops(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.For) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.For):
         return kernel
     from lanewise.lower.cpu.version_short_loops import version_short_loops
 
@@ -96,7 +113,7 @@ _FIRST_CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True, keep_g
 _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
-    Pass("stencil", partial(lower_stencil, prefetch=True)),
+    Pass("stencil", partial(_lower_stencil, prefetch=True)),
     Pass("butterflies", _fix_butterflies),
     Pass("race watch", _watch_races),
     Pass("stalls", _detect_stalls),
@@ -113,13 +130,13 @@ CPU_PASSES = (
     _CPU_SIMPLIFY,
 )
 GPU_PASSES = (
-    Pass("stencil", partial(lower_stencil, stage_tiles=True)),
+    Pass("stencil", partial(_lower_stencil, stage_tiles=True)),
     Pass("butterflies", _fix_butterflies),
-    Pass("cut loops", cut_loops),
+    Pass("cut loops", _cut_loops),
     _GPU_SIMPLIFY,
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=ABSENT_ON_GPUS)),
     _GPU_SIMPLIFY,
-    Pass("active lanes", carry_active_lanes),
+    Pass("active lanes", _carry_active_lanes),
 )

@@ -22,7 +22,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand, Tile, Value
-from lanewise.ir.walk import group_operands, operands_of, results_of, walk
+from lanewise.ir.walk import contains, group_operands, operands_of, results_of
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class ReconvergencePoint:
 class Lockstep:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self.survives_failure = any(isinstance(op, n.Print) for op in walk(kernel.body))
+        self.survives_failure = contains(kernel.body, n.Print)
         """Whether threads must run on after a failed check. Only a print could show that, so otherwise the launch
         ends."""
         self._width = kernel.warp_size

@@ -10,9 +10,8 @@ import struct
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
-from lanewise.analysis import uniformity
 from lanewise.analysis.aliasing import global_writes
 from lanewise.analysis.intervals import Intervals
 from lanewise.checks.findings import Unknown
@@ -41,6 +40,9 @@ from lanewise.ir.walk import message_values, results_of, walk
 from lanewise.logic.formulas import Formula, all_of, indicator, truth
 from lanewise.logic.ranges import Range
 from lanewise.logic.terms import Atom, Function, Inexactness, Term, apply, number, symbol, wrapped
+
+if TYPE_CHECKING:
+    from lanewise.analysis.uniformity import Uniformity
 
 _MAX_DEPTH = 30
 _MAX_ITEMS = 40
@@ -81,8 +83,10 @@ class SymbolicExecutor:
         self.sync_scopes: list[SyncScope] = [Block(), *({**groups, "untracked": None} if self.overlapping else groups)]
 
     @cached_property
-    def uniformity(self) -> uniformity.Uniformity:
-        return uniformity.analyse(self.kernel)
+    def uniformity(self) -> Uniformity:
+        from lanewise.analysis.uniformity import analyse
+
+        return analyse(self.kernel)
 
     def next_serial(self) -> int:
         self.serial += 1
@@ -228,6 +232,10 @@ class SymbolicExecutor:
         if not isinstance(op, n.Store):
             if isinstance(op, n.Atomic):
                 result = self.unknown(op.result, Unknown("atomic", buffer.name))
+            elif op.result.type.is_float and self.is_own_element(indices):
+                # No two threads need agree on it, which spares an elementwise kernel the uniformity analysis.
+                function = Function(Unknown("load", buffer.name), _FLOAT_BITS, Inexactness.DATA)
+                result = self.instance(function, *self.launch.block, self.launch.rank)
             else:
                 result = self.unknown(op.result, Unknown("load", buffer.name), Inexactness.DATA)
             self.terms[op.result] = self.derived(result, Derivation([*indices, guard], op, point))
@@ -235,6 +243,11 @@ class SymbolicExecutor:
             return state
         self.points.append(point)
         return replace(state, pending=state.pending | 1 << serial)
+
+    def is_own_element(self, indices: Sequence[Term]) -> bool:
+        """Whether some index is the thread's rank plus an offset that the whole block shares."""
+        rank = self.launch.rank
+        return bool(rank.leaves) and any(rank.leaves.isdisjoint((index - rank).leaves) for index in indices)
 
     def contents(self, buffer: Buffer, op: n.Load) -> Function:
         bound = None if buffer.index_bound is None else self.launch.term(buffer.index_bound)

@@ -70,7 +70,7 @@ class LoopSyncs:
     """That those after the next have none, given that the next has none."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SymbolicLoop:
     """A loop that is not unrolled. All but the first three fields are filled in once its body has run."""
 
@@ -86,7 +86,7 @@ class SymbolicLoop:
     """The conditions that decide, in each iteration, whether the loop goes on and by which exit it ends."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class TracePoint:
     """One place in the run. An operation in an unrolled loop has one for each iteration."""
 
@@ -112,7 +112,7 @@ class UnsolvedVariable(NamedTuple):
     """Its term after the loop, if every exit gives the value that it had at the head of some iteration."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class UnsolvedLoop:
     """A loop for which invariants may be sought."""
 
@@ -121,7 +121,7 @@ class UnsolvedLoop:
     values: Sequence[UnsolvedVariable]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Obligation(TracePoint):
     """A `Check`, with a goal to prove for each of its conditions."""
 
@@ -131,7 +131,7 @@ class Obligation(TracePoint):
     """The values of the message."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SymbolicAccess(TracePoint):
     op: n.Load | n.Store | n.Atomic
     indices: Sequence[Term]
@@ -145,7 +145,7 @@ class SymbolicAccess(TracePoint):
         return self.conditions([self.guard])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class LocalStore(TracePoint):
     op: n.Store
     indices: Sequence[Term]
@@ -164,7 +164,7 @@ class Derivation:
     """For a load or an atomic. That of a local array is not among the run's points."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class OrderingPoint(TracePoint):
     """A fence, or an atomic that releases or acquires."""
 
@@ -173,7 +173,7 @@ class OrderingPoint(TracePoint):
     acquires: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class PhaseEnd(TracePoint):
     """A barrier, or a `return`."""
 

@@ -17,7 +17,7 @@ from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import SMALL_LIMIT
 from lanewise.ir.types import i32
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import constant_range, exits_in, walk
+from lanewise.ir.walk import constant_range, contains, exits_in, walk
 
 _YIELD: ExitTarget = (n.Yield, None)
 
@@ -98,7 +98,7 @@ class ControlPrinter:
             # A `goto` may not jump over a declaration that is still in scope at the label.
             body = ["{", *indented(body), "}", *self._goto_label(on_continue)]
         has_open_range = isinstance(op, n.For) and constant_range(op) is None
-        if has_open_range and any(isinstance(each, n.Barrier) for each in walk(op.body)):
+        if has_open_range and contains(op.body, n.Barrier):
             # Nothing moves across a barrier, so unrolling would only make the code longer.
             lines.append(self._dialect.no_unroll)
         return [*lines, f"{head} {{", *indented(body), "}", *self._goto_label(on_break)]

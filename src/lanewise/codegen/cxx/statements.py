@@ -16,7 +16,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import reporting_ops
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
-from lanewise.ir.walk import message_values, walk
+from lanewise.ir.walk import contains, message_values, walk
 
 
 class StatementPrinter:
@@ -35,7 +35,7 @@ class StatementPrinter:
         for value in kernel.scalars:
             self.variable(value)
         self.memory = MemoryPrinter(kernel, dialect, self.names, self.read)
-        self._has_checks = any(isinstance(op, n.Check) for op in walk(kernel.body))
+        self._has_checks = contains(kernel.body, n.Check)
         self._sites = {id(op): site for site, op in enumerate(reporting_ops(kernel), first_site)}
 
     def variable(self, value: Value, hint: str = "") -> str:

@@ -1,24 +1,28 @@
-"""Runs the checks and a target's passes on typed IR. A hit in the disk cache never imports this module."""
+"""Runs the checks and a target's passes on typed IR. A hit in the disk cache never imports this module.
+
+Importing takes most of the time of a first call, so a check that concerns few kernels is imported only for those.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
-from lanewise.checks.collectives import check_collectives
-from lanewise.checks.collectives.suspects import Suspect, Trials
 from lanewise.checks.safety import for_layout, prove
 from lanewise.checks.stencil import check_halo
-from lanewise.checks.wording import word
 from lanewise.definitions.driver.report import Report
 from lanewise.devices.base import Launch
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
 from lanewise.diagnostics.errors import CompileError, TargetError
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel, Layout
-from lanewise.ir.nodes import Loop
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import contains
 from lanewise.lower.collectives.scratch import check_scratch, shared_bytes
+
+if TYPE_CHECKING:
+    from lanewise.checks.collectives.suspects import Suspect, Trials
 
 
 def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> Report:
@@ -26,8 +30,12 @@ def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> R
 
     This check is also sound on a helper, and on the part of a kernel that was typed before an error.
     """
-    # A kernel that has other errors may be incomplete, and cannot run.
-    faults = check_collectives(_verified(kernel, "the frontend"), None if errors else _run_trials) if kernel else []
+    faults = []
+    if kernel and contains(_verified(kernel, "the frontend").body, n.Barrier | n.Collective | n.DemandUniform):
+        from lanewise.checks.collectives import check_collectives
+
+        # A kernel that has other errors may be incomplete, and cannot run.
+        faults = check_collectives(kernel, None if errors else _run_trials)
     found = in_source_order([*errors, *faults])
     if refusals := [diagnostic for diagnostic in found if diagnostic.severity == "error"]:
         raise CompileError(refusals)
@@ -50,10 +58,10 @@ def check(kernel: Kernel) -> tuple[Kernel, Report]:
 
 
 def _check_waits(kernel: Kernel) -> list[Diagnostic]:
-    # Most kernels have no `while` loop, and need not import the check.
-    if not any(isinstance(op, Loop) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Loop):
         return []
     from lanewise.checks.deadlock import find_unsafe_waits
+    from lanewise.checks.wording import word
 
     return [word(wait, kernel) for wait in find_unsafe_waits(kernel)]
 

@@ -10,7 +10,6 @@ import math
 from collections import Counter
 
 from lanewise.checks.findings import ScratchOverflow
-from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import MAX_SHARED_BYTES, Kernel
@@ -54,6 +53,8 @@ def check_scratch(kernel: Kernel) -> list[Diagnostic]:
         scratch.buffers_for(op)
         extra = sum(map(_padded_bytes, scratch.buffers.values()))
         if own + extra > MAX_SHARED_BYTES:
+            from lanewise.checks.wording import word
+
             return [word(ScratchOverflow(op.span, op, extra, own), kernel)]
     return []
 

@@ -20,7 +20,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, clone, rewrite
 from lanewise.ir.types import fields_of
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
-from lanewise.ir.walk import constant_range, operands_of, results_of, walk
+from lanewise.ir.walk import constant_range, contains, operands_of, results_of, walk
 from lanewise.logic.poly import Poly
 
 _MAX_ROW_BYTES = 1024
@@ -65,7 +65,7 @@ def _repeated_loops(outer: n.For) -> list[n.For]:
         return []
     if (indices := constant_range(outer)) is not None and len(indices[:_MIN_REUSES]) < _MIN_REUSES:
         return []
-    if any(isinstance(op, n.Barrier) for op in walk(outer.body)):
+    if contains(outer.body, n.Barrier):
         return []
     variant, repeated = _defined_in(outer), []
     for op in outer.body.ops:

@@ -18,7 +18,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import i64
 from lanewise.ir.values import Value
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import contains, walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, variable
 
 STALLED = "stalled"
@@ -30,7 +30,7 @@ _IDLE_ITERATIONS_FOR_A_WARP = 256
 
 def detect_stalls(kernel: Kernel) -> Kernel:
     # The waits of an actor are for messages, which may come at any time.
-    if not (waits := find_waits(kernel)) or any(isinstance(op, n.Service) for op in walk(kernel.body)):
+    if not (waits := find_waits(kernel)) or contains(kernel.body, n.Service):
         return kernel
     return replace(kernel, body=_Stalls(kernel, waits).region(kernel.body, None))
 
@@ -42,7 +42,7 @@ class _Stalls:
         graph = DependenceGraph((wait.loop for wait in waits), through_control=True)
         self.controlling = graph.closure(source for wait in waits for source in wait.controlling)
         loops = (op for op in walk(kernel.body) if isinstance(op, n.Loop))
-        self.yielding = {loop.label for loop in loops if any(isinstance(op, n.Atomic) for op in walk(loop.body))}
+        self.yielding = {loop.label for loop in loops if contains(loop.body, n.Atomic)}
         """The loops in which a warp may give way, in the middle of its work, to one that waits."""
         self.leaving = {id(jump) for wait in waits for jump in jumps_out_of(wait.loop)}
         self.idle, self.token = (variable(f"stall.{name}", "shared", kernel.span) for name in ("idle", "token"))

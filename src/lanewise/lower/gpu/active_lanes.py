@@ -18,12 +18,12 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import carrying, map_regions, rewrite
 from lanewise.ir.types import i32, u32, u64
 from lanewise.ir.values import FALSE, Constant, Operand, RawMask, Tile, Value, constant
-from lanewise.ir.walk import operands_of, regions_of, walk
+from lanewise.ir.walk import contains, operands_of, regions_of
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
 
 def carry_active_lanes(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.ActiveLanes) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.ActiveLanes):
         return kernel
     head = Builder(kernel.span)
     tracker = _MaskTracker(kernel, whole := _whole_warp(kernel, head))

@@ -20,7 +20,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import carrying, map_regions
 from lanewise.ir.types import boolean, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
-from lanewise.ir.walk import constant_range, defined_in, regions_of, walk
+from lanewise.ir.walk import constant_range, contains, defined_in, regions_of, walk
 
 
 def cut_loops(kernel: Kernel) -> Kernel:
@@ -45,7 +45,7 @@ def _unbounded(kernel: Kernel, ops: list[n.Op]) -> set[n.Label]:
                 unaffected.add(op.result)
             case n.For() if are_unaffected(op.start, op.stop, op.step):
                 unaffected.add(op.index)
-                if not _is_short(op) and any(isinstance(inner, n.Check) for inner in walk(op.body)):
+                if not _is_short(op) and contains(op.body, n.Check):
                     unbounded.add(op.label)
             case n.Loop() | n.For():
                 unbounded.add(op.label)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, jumps_out_of, target_of
 from lanewise.ir.values import Value
-from lanewise.ir.walk import operands_of, regions_of, walk
+from lanewise.ir.walk import contains, operands_of, regions_of
 
 _MAX_DEPTH = 16
 
@@ -28,7 +28,7 @@ def with_guards(body: n.Region, receivers: Sequence[Value] = ()) -> n.Region:
     if not isinstance(end, n.Return | n.Continue) or not any(_leaves(op, target) for op in body.ops):
         return body
     # A barrier must stay outside branches, and a group may tell a thread that has returned from one that waits.
-    if any(isinstance(op, n.Barrier | n.Collective | n.ActiveLanes | n.Service) for op in walk(body)):
+    if contains(body, n.Barrier | n.Collective | n.ActiveLanes | n.Service):
         return body
     if (flat := _yielding(body, target, receivers, _MAX_DEPTH)) is None:
         return body

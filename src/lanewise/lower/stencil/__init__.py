@@ -9,7 +9,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import clone, map_regions
 from lanewise.ir.values import FALSE, TRUE, Value
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import contains, walk
 from lanewise.lower.stencil.prefetching import prefetches
 from lanewise.lower.stencil.staging import staged
 
@@ -17,11 +17,10 @@ from lanewise.lower.stencil.staging import staged
 def lower_stencil(kernel: Kernel, *, stage_tiles: bool = False, prefetch: bool = False) -> Kernel:
     """Comes before any pass that renames values."""
     stencil = kernel.stencil
-    if stencil is None:
-        return kernel
+    assert stencil is not None
     body, inner = kernel.body, stencil.inner
     # Which threads run together must stay as the source has it.
-    if not any(isinstance(op, n.ActiveLanes | n.Collective | n.Barrier) for op in walk(body)):
+    if not contains(body, n.ActiveLanes | n.Collective | n.Barrier):
         if stage_tiles:
             body = staged(kernel, stencil)
         loaded = {op.result for op in walk(body) if isinstance(op, n.Load)}

@@ -13,14 +13,12 @@ from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, Driver
 from lanewise.codegen.llvm.emit.writer import BIT, I8, I32, I64, NO, PTR, Reg, Type, element_of
 from lanewise.codegen.llvm.memory.accesses import Accesses
 from lanewise.codegen.llvm.memory.addresses import Addresses
-from lanewise.codegen.llvm.memory.atomics import Atomics
-from lanewise.codegen.llvm.values.collectives import collective
 from lanewise.codegen.llvm.values.prims import prim, thread_index
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SIZE_LIMIT, SMALL_LIMIT
 from lanewise.ir.types import boolean
-from lanewise.ir.walk import results_of
+from lanewise.ir.walk import contains, results_of
 
 
 class Operations:
@@ -30,7 +28,10 @@ class Operations:
         self._read_arguments()
         self.addresses = Addresses(self.warp, driver.structure)
         self.accesses = Accesses(self.addresses, driver.schedule)
-        self.atomics = Atomics(self.accesses.prefetches, driver)
+        if contains(self.warp.kernel.body, n.Atomic):
+            from lanewise.codegen.llvm.memory.atomics import Atomics
+
+            self.atomics = Atomics(self.accesses.prefetches, driver)
         self.reports = HostReports(driver)
 
     def _read_arguments(self) -> None:
@@ -78,6 +79,8 @@ class Operations:
             case n.Barrier():
                 self.driver.barrier(op, self.cut)
             case n.Collective():
+                from lanewise.codegen.llvm.values.collectives import collective
+
                 collective(warp, op)
             case n.ActiveLanes():
                 warp.values[op.result] = UniformValue(out.resize(out.bits(warp.mask.reg), "i64", signed=False))

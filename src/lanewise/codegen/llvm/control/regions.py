@@ -19,13 +19,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from lanewise.codegen.llvm.control.block_loops import block_loop
 from lanewise.codegen.llvm.control.join_points import JoinPoint, in_form_of
-from lanewise.codegen.llvm.control.loops import loop
 from lanewise.codegen.llvm.control.operations import Operations
 from lanewise.codegen.llvm.control.predication import predicate
-from lanewise.codegen.llvm.control.row_loop import row_loop
-from lanewise.codegen.llvm.control.waterfall import waterfall
 from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpValue
 from lanewise.ir import nodes as n
@@ -53,6 +49,8 @@ class ControlFlow:
     def kernel(self) -> None:
         kernel = self.warp.kernel
         if rows := self.driver.schedule.rows:
+            from lanewise.codegen.llvm.control.row_loop import row_loop
+
             self.driver.end_warp(row_loop(self, rows))
             return
         end = self.open_join(kernel, (n.Return, None), False)
@@ -102,11 +100,19 @@ class ControlFlow:
                     self.region(op.body)
                     self.close()
                 case n.For() if self.driver.is_fissioned and self.structure.may_suspend(op):
+                    from lanewise.codegen.llvm.control.block_loops import block_loop
+
                     block_loop(self, op)
                 case n.Loop() | n.For():
+                    from lanewise.codegen.llvm.control.loops import loop
+
                     loop(self, op)
-                case n.Prim(op="floordiv" | "mod") if waterfall(self, ops[position:], exit):
-                    return
+                case n.Prim(op="floordiv" | "mod"):
+                    from lanewise.codegen.llvm.control.waterfall import waterfall
+
+                    if waterfall(self, ops[position:], exit):
+                        return
+                    self.operations.perform(op)
                 case _:
                     # This is exhaustive: mypy rejects a new kind of operation either here or in `perform`.
                     self.operations.perform(op)
