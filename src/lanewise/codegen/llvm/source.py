@@ -36,7 +36,8 @@ class Generated(NamedTuple):
 
 def generate(kernel: Kernel, machine: CpuModel) -> Generated:
     schedule, structure, lockstep = plan(kernel, machine)
-    driver = Driver(WarpState(structure.kernel, machine, lockstep), schedule, structure)
+    warp = WarpState(structure.kernel, machine, lockstep, schedule.compress.counted_masks)
+    driver = Driver(warp, schedule, structure)
     control = ControlFlow(driver)
     control.kernel()
     control.operations.reports.epilogue()

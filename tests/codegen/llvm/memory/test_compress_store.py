@@ -71,6 +71,7 @@ def test_slots_from_a_counter(target):
     x = np.random.default_rng(0).integers(0, 1000, 700, np.int32)
     out, (count,) = append(x)
     np.testing.assert_array_equal(np.sort(out[:count]), np.sort(x[x % 3 == 0]))
+    assert "compress stores: out" in append.source("schedule", x)
 
 
 def test_sums_of_flags(target):

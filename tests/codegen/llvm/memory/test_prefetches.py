@@ -36,4 +36,5 @@ def test_a_flat_tile_is_prefetched_as_one_with_two_indices_is(target):
             y[i * n + j] = tile[lw.thread_idx.y, lw.thread_idx.x]
 
     close(flat(x := floats(20 * 37), 20), x)
+    assert "prefetches: x" in flat.source("schedule", x, 20)
     assert "@llvm.prefetch" in flat.source("llvm", x, 20)

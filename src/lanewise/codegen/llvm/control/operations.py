@@ -9,7 +9,7 @@ from typing import assert_never
 
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.reports import HostReports
-from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, Driver
+from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, TOUCHES_NO_DATA, Driver
 from lanewise.codegen.llvm.emit.writer import BIT, I8, I32, I64, NO, PTR, Reg, Type, element_of
 from lanewise.codegen.llvm.memory.accesses import Accesses
 from lanewise.codegen.llvm.memory.addresses import Addresses
@@ -95,15 +95,14 @@ class Operations:
                 asked = warp.pick(op.nanoseconds, warp.first_lane(warp.mask))
                 self.driver.attend(out.resize(asked, "i64", signed=False))
             case n.Service(op="stalled"):
-                callee, token = warp.argument(abi.STALLED, PTR).name, warp.pick(op.args[0], warp.first_lane(warp.mask))
-                call = f"call i64 {callee}(ptr %arguments, {token}) nounwind memory(inaccessiblemem: readwrite)"
-                warp.values[op.results[0]] = UniformValue(out.op(I64, call))
+                callee, token = warp.argument(abi.STALLED, PTR), warp.pick(op.args[0], warp.first_lane(warp.mask))
+                answer = out.call_address(I64, callee, "ptr %arguments", token, suffix=TOUCHES_NO_DATA)
+                warp.values[op.results[0]] = UniformValue(answer)
             case n.Service():
                 (result,), lane = op.results, warp.first_lane(warp.mask)
                 address, *args = (warp.pick(arg, lane) for arg in op.args)
-                callee = out.cast("inttoptr", address, "ptr").name
-                call = f"call i64 {callee}({', '.join(map(str, args))}) nounwind"
-                warp.values[result] = UniformValue(out.op(I64, call))
+                callee = out.cast("inttoptr", address, "ptr")
+                warp.values[result] = UniformValue(out.call_address(I64, callee, *args))
             case n.Failed():
                 # A failed check normally leaves the kernel at once, so code that is still running has seen no failure.
                 warp.values[op.result] = UniformValue(NO)
@@ -117,5 +116,5 @@ class Operations:
         out.declarations.add("declare i32 @clock_gettime(i32, ptr)")
         moment = out.allocate(16, persistent=False)
         out.call(I32, "clock_gettime", f"i32 {time.CLOCK_MONOTONIC}", moment)
-        seconds, nanoseconds = (out.op(I64, f"load i64, {out.gep(moment, part, 'i64')}") for part in (0, 1))
+        seconds, nanoseconds = (out.op(I64, "load i64, ", out.gep(moment, part, "i64")) for part in (0, 1))
         return out.binary("add", out.binary("mul", seconds, 10**9), nanoseconds)

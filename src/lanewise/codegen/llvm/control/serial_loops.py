@@ -127,7 +127,7 @@ class _Arrivals:
 
     def lanes(self) -> Vector:
         type = self.warp.full.reg.type
-        return Vector(self.out.op(type, f"bitcast {self.out.get(self.bits)} to {type}"), may=self.warp.mask.may)
+        return Vector(self.out.op(type, "bitcast ", self.out.get(self.bits), f" to {type}"), may=self.warp.mask.may)
 
     def deliver(self, mask: Vector) -> None:
         self.join.receive(list(map(self._collected, self.join.junction.values)), mask, repeatedly=True)

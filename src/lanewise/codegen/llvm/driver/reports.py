@@ -60,18 +60,18 @@ class HostReports:
 
     def print(self, op: n.Print) -> None:
         warp, out = self.warp, self.out
-        values, printer = message_values(op.message), warp.argument(abi.PRINTER, PTR).name
+        values, printer = message_values(op.message), warp.argument(abi.PRINTER, PTR)
         words = out.allocate(8 * max(len(values), 1), persistent=False)
         with out.for_each_lane(warp.mask.reg) as lane:
             self._write(words, values, lane)
-            self.driver.stop_if(out.op(I64, f"call i64 {printer}(ptr %arguments, i64 {self.sites[id(op)]}, {words})"))
+            self.driver.stop_if(out.call_address(I64, printer, "ptr %arguments", f"i64 {self.sites[id(op)]}", words))
 
     def _write(self, words: Reg, values: Sequence[Operand], lane: Reg) -> None:
         out = self.out
         for position, value in enumerate(values):
             held = self.warp.pick(value, lane)
             word = out.resize(out.cast("bitcast", held, f"i{held.type.bits}"), "i64", signed=False)
-            out.emit(f"store {word}, {out.gep(words, position, 'i64')}")
+            out.emit("store ", word, ", ", out.gep(words, position, "i64"))
 
     def epilogue(self) -> None:
         """Emits the shared code that reports a failure and leaves the kernel."""
@@ -82,15 +82,15 @@ class HostReports:
     def _record(self, then: str) -> None:
         """Writes the failure to the argument buffer, unless the launch has already stopped, and jumps to `then`."""
         warp, out = self.warp, self.out
-        exchange = f"cmpxchg ptr %arguments, i64 0, {out.get(self.site)} monotonic monotonic"
-        out.jump_unless(out.cmpxchg(I64, exchange)[1], then)
+        _, is_first = out.cmpxchg(warp.word_address(abi.STOP), literal(I64, 0), out.get(self.site), "align 8")
+        out.jump_unless(is_first, then)
         # In a loop over rows, the thread may belong to a later block.
         blocks, thread = (
             out.binary(name, out.get(self.thread), warp.kernel.block_threads) for name in ("udiv", "urem")
         )
-        out.emit(f"store {out.binary('add', BLOCK_NUMBER, blocks)}, {warp.word_address(abi.FAILED_BLOCK)}")
-        out.emit(f"store {thread}, {warp.word_address(abi.FAILED_THREAD)}")
+        out.emit("store ", out.binary("add", BLOCK_NUMBER, blocks), ", ", warp.word_address(abi.FAILED_BLOCK))
+        out.emit("store ", thread, ", ", warp.word_address(abi.FAILED_THREAD))
         for position in range(self.most_values):
-            word = out.op(I64, f"load i64, {out.gep(self.words, position, 'i64')}")
-            out.emit(f"store {word}, {warp.word_address(abi.FAILED_VALUES + position)}")
+            word = out.op(I64, "load i64, ", out.gep(self.words, position, "i64"))
+            out.emit("store ", word, ", ", warp.word_address(abi.FAILED_VALUES + position))
         out.jump(then)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from lanewise.codegen.llvm.emit.writer import FRAME_SLOT, I32, PTR, WARP_SLOT, Reg, Variable, Writer, literal
+from lanewise.codegen.llvm.emit.writer import FRAME_SLOT, I32, PTR, WARP_SLOT, Line, Reg, Variable, Writer, literal
 
 ENDED = 1 << 20
 """The resume point of a warp that has returned."""
@@ -30,7 +30,7 @@ class _Interval(NamedTuple):
     """A warp jumps to `done` at the cut, and to `returned` if it leaves the kernel."""
     has_loop: bool
     depth: int
-    after: list[str]
+    after: list[Line]
     """The code that the block runs once, when all warps have finished the interval."""
 
 
@@ -60,9 +60,9 @@ class WarpLoops:
         self._start, self._loops_before = out.fresh("interval"), out.loop_count
         out.start(self._start, resumable=True)
 
-    def block(self, segments: Sequence[list[str]], stride: int) -> list[str]:
+    def block(self, segments: Sequence[list[Line]], stride: int) -> list[Line]:
         """The code for a whole block, whose warps have frames `stride` bytes apart."""
-        out, lines = self.out, list[str]()
+        out, lines = self.out, list[Line]()
         unrolled = self._unrolled(segments)
         with out.writing_to(lines):
             for at, (interval, count) in enumerate(zip(self.intervals, self.counts, strict=True)):
@@ -75,7 +75,7 @@ class WarpLoops:
             out.jump("end_block")
         return lines + [line for segment in segments[len(self.intervals) :] for line in segment]
 
-    def _unrolled(self, segments: Sequence[list[str]]) -> set[int]:
+    def _unrolled(self, segments: Sequence[list[Line]]) -> set[int]:
         """The small intervals, among those that run most often."""
         deepest = max(interval.depth for interval in self.intervals)
         limit = _MAX_UNROLLED_IN_A_LOOP if deepest else _MAX_UNROLLED_INTERVAL
@@ -87,7 +87,7 @@ class WarpLoops:
         }
         return set(sizes) if sum(sizes.values()) <= _MAX_UNROLLED_KERNEL else set()
 
-    def _interval(self, interval: _Interval, segment: list[str], frame: Reg, is_first: bool) -> None:
+    def _interval(self, interval: _Interval, segment: list[Line], frame: Reg, is_first: bool) -> None:
         # The state is the first thing in a frame.
         out, state = self.out, self.state and self.state._replace(address=frame)
         if state and is_first:

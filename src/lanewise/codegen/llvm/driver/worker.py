@@ -34,7 +34,7 @@ from pathlib import Path
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.warp_loops import ENDED, WarpLoops
 from lanewise.codegen.llvm.emit.spills import spill_across_segments
-from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Reg, element_of, literal, literals
+from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Line, Reg, element_of, literal, literals, text_of
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, Order, Suspension
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
@@ -54,6 +54,7 @@ _CHUNKS_FOR_A_WORKER = 4
 
 Long chunks keep neighbouring blocks in one cache, and the short last ones let the workers finish together.
 """
+TOUCHES_NO_DATA = " memory(inaccessiblemem: readwrite)"
 BLOCK_NUMBER = Reg(I64, "%block")
 CHUNK_START, CHUNK_END = Reg(I64, "%first"), Reg(I64, "%end")
 BLOCK_INDEX = tuple(Reg(I64, f"%block_{axis}") for axis in "xyz")
@@ -125,10 +126,9 @@ class Driver:
     def attend(self, nanoseconds: Reg) -> None:
         """Calls the host, which may sleep for `nanoseconds`, and leaves the kernel if the launch has been stopped."""
         self.before_attending()
-        function = self.warp.argument(abi.ATTEND, PTR).name
-        call = f"call i64 {function}(ptr %arguments, i64 %worker, {nanoseconds}) nounwind"
+        callee, args = self.warp.argument(abi.ATTEND, PTR), ("ptr %arguments", "i64 %worker", nanoseconds)
         # The callback touches none of the kernel's data, so LLVM may keep loaded values in registers across it.
-        self.stop_if(self.out.op(I64, f"{call} memory(inaccessiblemem: readwrite)"))
+        self.stop_if(self.out.call_address(I64, callee, *args, suffix=TOUCHES_NO_DATA))
 
     def stop_if(self, stop: Reg) -> None:
         self.out.jump_unless(self.out.binary("icmp eq", stop, 0), "finish", likely=True)
@@ -216,20 +216,18 @@ class Driver:
         if not on_stack:
             out.declarations |= {"declare noalias ptr @aligned_alloc(i64, i64)", "declare void @free(ptr)"}
         warp_major = self.schedule.order is Order.WARP_MAJOR
-        block = (
-            "\n".join(self.warp_loops.block(segments, stride)) if self.warp_loops else self._rounds(segments, stride)
-        )
+        block = text_of(self.warp_loops.block(segments, stride)) if self.warp_loops else self._rounds(segments, stride)
         scratch = f"alloca [{size} x i8], align 64" if on_stack else f"call ptr @aligned_alloc(i64 64, i64 {size})"
         text = _template("worker.ll").format(
             abi=abi,
             scratch=scratch,
             release="" if on_stack else "call void @free(ptr %scratch)",
-            entry="\n".join(out.entry),
-            prologue="\n".join(out.prologue),
-            block_entry="\n".join(out.block_entry),
+            entry=text_of(out.entry),
+            prologue=text_of(out.prologue),
+            block_entry=text_of(out.block_entry),
             block=block,
-            block_exit="\n".join(out.block_exit),
-            exit="\n".join(out.exit),
+            block_exit=text_of(out.block_exit),
+            exit=text_of(out.exit),
             d=self,
             fuel=_FUEL,
             polls=_POLLS_BEFORE_YIELDING,
@@ -247,7 +245,7 @@ class Driver:
         metadata = (f"!{number} = {node}" for number, node in enumerate(out.metadata))
         return "\n".join([text, *sorted(out.declarations), *metadata]) + "\n"
 
-    def _rounds(self, segments: list[list[str]], stride: int) -> str:
+    def _rounds(self, segments: list[list[Line]], stride: int) -> str:
         """The code for a whole block whose warps are coroutines, or are never suspended."""
         order = self.schedule.order
         return _template("rounds.ll").format(
@@ -258,7 +256,7 @@ class Driver:
             last_warp=0 if order in (Order.WARP_MAJOR, Order.BY_ROWS) else self.warp_count,
             on_resume=self._on_resume,
             dispatch=self._dispatch(),
-            body="\n".join(line for segment in segments for line in segment),
+            body=text_of(line for segment in segments for line in segment),
             after_yield="leave_block" if order is Order.INTERLEAVED else "go_on",
             no_unroll=self.out.loop_hint(),
             no_unroll_warps=self.out.loop_hint(),

@@ -1,8 +1,8 @@
 """A builder that appends instructions to the text of one LLVM function.
 
 It emits no phi nodes. A value that changes lives in a stack variable, which LLVM promotes to registers. The text is
-divided into segments, with a new one wherever a suspended warp may resume. `spills.py` later repairs each use of a
-register that was defined in another segment.
+divided into segments, with a new one wherever a suspended warp may resume. `spills.py` later replaces each operand
+that was defined in another segment.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.ir.types import Scalar, boolean
@@ -40,13 +40,46 @@ class Type(NamedTuple):
 
 
 class Reg(NamedTuple):
-    """An SSA register or a constant. `str` gives it with its type, as LLVM writes an operand."""
+    """An SSA register or a constant. In an instruction, it is written with its type."""
 
     type: Type
     name: str
 
+    @property
+    def is_of_a_segment(self) -> bool:
+        """Whether only the segment that defines it can use it."""
+        return self.name.startswith(_OF_A_SEGMENT)
+
+    @property
+    def untyped(self) -> Reg:
+        return Reg(_NO_TYPE, self.name)
+
+    def aligned(self, size: int) -> Reg:
+        """A pointer, or a vector of them, as the argument of a masked intrinsic."""
+        return Reg(Type(f"{self.type} align {size}"), self.name)
+
     def __str__(self) -> str:
+        assert not self.is_of_a_segment, "pass this register as a part of its instruction, not as text"
         return f"{self.type} {self.name}"
+
+
+Instruction: TypeAlias = tuple[str | Reg, ...]
+"""Pieces of text, with the operands between them. They are kept apart so that `spills.py` can replace an operand."""
+Line: TypeAlias = str | Instruction
+
+
+def rendered(line: Line) -> str:
+    if isinstance(line, str):
+        return line
+    return "".join([part if isinstance(part, str) else f"{part.type} {part.name}" for part in line])
+
+
+def text_of(lines: Iterable[Line]) -> str:
+    return "\n".join(map(rendered, lines))
+
+
+def _listed(args: Sequence[Reg | str]) -> Instruction:
+    return tuple(part for arg in args for part in (", ", arg))[1:]
 
 
 class Variable(NamedTuple):
@@ -59,10 +92,13 @@ class Variable(NamedTuple):
 
 
 BIT, I8, I32, I64, PTR, VOID = map(Type, ("i1", "i8", "i32", "i64", "ptr", "void"))
+_NO_TYPE = Type("")
+_OF_A_SEGMENT = "%v"
 YES, NO = Reg(BIT, "true"), Reg(BIT, "false")
 WARP_SLOT = Variable(I64, Reg(PTR, "%warp_slot"), "align 8")
 FRAME_SLOT = Variable(PTR, Reg(PTR, "%frame_slot"), "align 8")
 """The driver keeps the running warp's number and the address of its frame in these."""
+_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
 _CHEAP = frozenset("add sub mul shl ashr lshr and or xor icmp sext zext trunc".split())
 
 
@@ -98,45 +134,45 @@ def _number(type: Type, value: int | float) -> str:
 
 class Writer:
     def __init__(self) -> None:
-        self.entry: list[str] = []
+        self.entry: list[Line] = []
         """The entry block, which runs once for each worker."""
-        self.block_entry: list[str] = []
+        self.block_entry: list[Line] = []
         """Instructions that run whenever a worker enters a block."""
-        self.warp_entry: list[str] = []
+        self.warp_entry: list[Line] = []
         """The definitions of the registers that depend only on which warp is running. They all have recipes."""
-        self.prologue: list[str] = []
+        self.prologue: list[Line] = []
         """Code that runs before a worker claims its first block."""
-        self.block_exit: list[str] = []
+        self.block_exit: list[Line] = []
         """Instructions, with no branch, that run whenever a worker leaves a block."""
-        self.exit: list[str] = []
+        self.exit: list[Line] = []
         """Code that runs when a worker has finished."""
-        self.lines: list[str] = ["start:"]
+        self.lines: list[Line] = ["start:"]
         self.segments = [self.lines]
         self.declarations: set[str] = set()
         self.metadata: list[str] = ['!{!"memory"}']
         self.frame_size = 0
         self.shared_size = 0
         self.types: dict[str, Type] = {}
-        self.positions: dict[str, tuple[list[str], int]] = {}
+        self.positions: dict[str, tuple[list[Line], int]] = {}
         """The lines in which each register is defined, and at which position."""
-        self.recipes: dict[str, str] = {}
+        self.recipes: dict[str, Instruction] = {}
         """The instruction of each register that a later segment may compute again, given the same operands."""
         self.loop_count = 0
         self._tags: dict[object, str] = {}
         self._count = 0
         self._rereads = False
-        self.warp_number = self._of_warp(I64, f"load i64, {WARP_SLOT.address}")
-        self._frame = self._of_warp(PTR, f"load ptr, {FRAME_SLOT.address}")
+        self.warp_number = self._of_warp(I64, "load i64, ", WARP_SLOT.address)
+        self._frame = self._of_warp(PTR, "load ptr, ", FRAME_SLOT.address)
 
     def fresh(self, stem: str) -> str:
         self._count += 1
         return f"{stem}{self._count}"
 
-    def emit(self, text: str) -> None:
-        self.lines.append("  " + text)
+    def emit(self, *parts: str | Reg) -> None:
+        self.lines.append(("  ", *parts))
 
     @contextmanager
-    def writing_to(self, lines: list[str]) -> Iterator[None]:
+    def writing_to(self, lines: list[Line]) -> Iterator[None]:
         """Redirects the instructions of the `with` body to `lines`, such as `prologue` or `exit`."""
         usual, self.lines = self.lines, lines
         yield
@@ -149,38 +185,42 @@ class Writer:
         yield
         self._rereads = False
 
-    def _of_warp(self, type: Type, text: str) -> Reg:
-        name = self.fresh("%v")
-        self.warp_entry.append(f"  {name} = {text}")
-        self.recipes[name] = text
+    def _of_warp(self, type: Type, *parts: str | Reg) -> Reg:
+        name = self.fresh(_OF_A_SEGMENT)
+        self.warp_entry.append((f"  {name} = ", *parts))
+        self.recipes[name] = parts
         return Reg(type, name)
 
-    def op(self, type: Type, text: str, *, repeatable: bool = False) -> Reg:
+    def op(self, type: Type, *parts: str | Reg, repeatable: bool = False) -> Reg:
         """Emits an instruction that has a result, and returns the register that holds it."""
-        name = self.fresh("%v")
+        name = self.fresh(_OF_A_SEGMENT)
         self.types[name], self.positions[name] = type, (self.lines, len(self.lines))
-        self.lines.append(f"  {name} = {text}")
+        self.lines.append((f"  {name} = ", *parts))
         if repeatable:
-            self.recipes[name] = text
+            self.recipes[name] = parts
         return Reg(type, name)
 
-    def hoist(self, lines: list[str], type: Type, text: str) -> Reg:
+    def hoist(self, lines: list[Line], type: Type, text: str) -> Reg:
         """Appends an instruction to `lines`, such as `entry`, where all segments can use its result."""
         name = self.fresh("%e")
         lines.append(f"  {name} = {text}")
         return Reg(type, name)
 
     def binary(self, opcode: str, a: Reg, b: Reg | int | float) -> Reg:
+        if not isinstance(b, Reg) and _IDENTITIES.get(opcode) == b:
+            return a
+        # A division that is computed again, outside its branch, must not be by zero.
+        is_cheap = opcode.split()[0] in _CHEAP or (opcode in ("udiv", "urem") and isinstance(b, int) and b > 0)
         b = b if isinstance(b, Reg) else literal(a.type, b)
         if opcode == "and" and YES in (a, b):
             return b if a == YES else a
         type = a.type.of("i1") if opcode.startswith(("icmp", "fcmp")) else a.type
-        return self.op(type, f"{opcode} {a}, {b.name}", repeatable=not type.lanes and opcode.split()[0] in _CHEAP)
+        return self.op(type, f"{opcode} ", a, ",", b.untyped, repeatable=is_cheap and not type.lanes)
 
     def select(self, condition: Reg, a: Reg | int | float, b: Reg | int | float) -> Reg:
         type = next(side.type for side in (a, b) if isinstance(side, Reg))
         a, b = (side if isinstance(side, Reg) else literal(type, side) for side in (a, b))
-        return self.op(type, f"select {condition}, {a}, {b}")
+        return self.op(type, "select ", condition, ", ", a, ", ", b)
 
     def invert(self, a: Reg) -> Reg:
         return NO if a == YES else YES if a == NO else self.binary("xor", a, -1)
@@ -189,31 +229,37 @@ class Writer:
         type = a.type.of(element)
         if type == a.type:
             return a
-        return self.op(type, f"{opcode} {a} to {type}", repeatable=not type.lanes and opcode in _CHEAP)
+        return self.op(type, f"{opcode} ", a, f" to {type}", repeatable=not type.lanes and opcode in _CHEAP)
 
     def resize(self, a: Reg, element: str, signed: bool = True) -> Reg:
         return self.cast("trunc" if Type(element).bits < a.type.bits else "sext" if signed else "zext", a, element)
 
     def call(self, type: Type, function: str, *args: Reg | str, suffix: str = "") -> Reg:
-        return self.op(type, f"call {type} @{function}({', '.join(map(str, args))}){suffix}")
+        return self.op(type, f"call {type} @{function}(", *_listed(args), f"){suffix}")
+
+    def call_address(self, type: Type, callee: Reg, *args: Reg | str, suffix: str = "") -> Reg:
+        return self.op(type, f"call {type}", callee.untyped, "(", *_listed(args), f") nounwind{suffix}")
 
     def call_void(self, function: str, *args: Reg | str, suffix: str = "") -> None:
-        self.emit(f"call void @{function}({', '.join(map(str, args))}){suffix}")
+        self.emit(f"call void @{function}(", *_listed(args), f"){suffix}")
 
-    def cmpxchg(self, type: Type, exchange: str) -> tuple[Reg, Reg]:
-        """Emits the `cmpxchg` instruction `exchange`, and returns the old value and whether it succeeded."""
-        pair = self.op(Type(f"{{{type}, i1}}"), exchange)
-        return self.op(type, f"extractvalue {pair}, 0"), self.op(BIT, f"extractvalue {pair}, 1")
+    def cmpxchg(self, address: Reg, expected: Reg, value: Reg, suffix: str) -> tuple[Reg, Reg]:
+        """Emits a relaxed compare-and-swap, and returns the old value and whether it succeeded."""
+        type, operands = value.type, _listed((address, expected, value))
+        pair = self.op(Type(f"{{{type}, i1}}"), "cmpxchg ", *operands, f" monotonic monotonic, {suffix}")
+        return self.op(type, "extractvalue ", pair, ", 0"), self.op(BIT, "extractvalue ", pair, ", 1")
 
     def splat(self, a: Reg, lanes: int) -> Reg:
         type = Type(a.type.element, lanes)
         if not a.name.startswith("%"):
             return Reg(type, f"splat ({a})")
-        first = self.op(type, f"insertelement {type} poison, {a}, i32 0")
-        return self.op(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+        first = self.op(type, f"insertelement {type} poison, ", a, ", i32 0")
+        return self.op(type, "shufflevector ", first, f", {type} poison, <{lanes} x i32> zeroinitializer")
 
     def extract(self, a: Reg, lane: Reg | int) -> Reg:
-        return self.op(Type(a.type.element), f"extractelement {a}, {lane if isinstance(lane, Reg) else f'i32 {lane}'}")
+        return self.op(
+            Type(a.type.element), "extractelement ", a, ", ", lane if isinstance(lane, Reg) else f"i32 {lane}"
+        )
 
     def shuffle(self, a: Reg, sources: Sequence[int], b: Reg | None = None) -> Reg:
         """Picks the lanes numbered in `sources`.
@@ -223,7 +269,7 @@ class Writer:
         if list(sources) == list(range(a.type.lanes)):
             return a
         picks = literals("i32", sources)
-        return self.op(Type(a.type.element, len(sources)), f"shufflevector {a}, {b or zero(a.type)}, {picks}")
+        return self.op(Type(a.type.element, len(sources)), "shufflevector ", a, ", ", b or zero(a.type), ", ", picks)
 
     def concatenate(self, parts: Sequence[Reg]) -> Reg:
         if len(parts) == 1:
@@ -234,7 +280,7 @@ class Writer:
     def bits(self, mask: Reg) -> Reg:
         """Packs a vector of booleans into an integer with one bit for each lane."""
         type = Type(f"i{mask.type.lanes}")
-        return self.op(type, f"bitcast {mask} to {type}")
+        return self.op(type, "bitcast ", mask, f" to {type}")
 
     def popcount(self, bits: Reg) -> Reg:
         """The number of set bits, in a type wide enough that it is not negative."""
@@ -260,7 +306,7 @@ class Writer:
         """`address` advanced by `count` elements of type `unit`. A vector of counts gives a vector of pointers."""
         count = count if isinstance(count, Reg) else literal(I64, count)
         lanes = count.type.lanes
-        return self.op(Type("ptr", lanes), f"getelementptr {unit}, {address}, {count}", repeatable=not lanes)
+        return self.op(Type("ptr", lanes), f"getelementptr {unit}, ", address, ", ", count, repeatable=not lanes)
 
     def add_metadata(self, text: str) -> str:
         """Adds a metadata node and returns its name. In `text`, `{self}` stands for that name."""
@@ -282,7 +328,7 @@ class Writer:
             return self.hoist(self.entry, PTR, f"alloca [{size} x i8], align {align}")
         start = -(-self.frame_size // align) * align
         self.frame_size = start + size
-        return self._of_warp(PTR, f"getelementptr i8, {self._frame}, i64 {start}")
+        return self._of_warp(PTR, "getelementptr i8, ", self._frame, f", i64 {start}")
 
     def allocate_shared(self, size: int, padding: int = 0) -> Reg:
         """Reserves memory that all warps of a block share, with `padding` unused bytes on each side."""
@@ -298,11 +344,11 @@ class Writer:
         return Variable(type, self.hoist(self.entry, PTR, f"alloca {type}, {suffix}"), suffix)
 
     def get(self, variable: Variable) -> Reg:
-        text = f"load {variable.type}, {variable.address}, {variable.suffix}"
-        return self.op(variable.type, text, repeatable=self._rereads)
+        type, address, suffix = variable
+        return self.op(type, f"load {type}, ", address, f", {suffix}", repeatable=self._rereads)
 
     def put(self, variable: Variable, value: Reg) -> None:
-        self.emit(f"store {value}, {variable.address}, {variable.suffix}")
+        self.emit("store ", value, ", ", variable.address, f", {variable.suffix}")
 
     def temporary(self, value: Reg) -> Variable:
         """A new stack variable, initialised with `value`."""
@@ -324,7 +370,7 @@ class Writer:
         weights = ""
         if likely is not None:
             weights = f', !prof !{{!"branch_weights", i32 {2000 if likely else 1}, i32 {1 if likely else 2000}}}'
-        self.emit(f"br {condition}, label %{yes}, label %{no}{weights}")
+        self.emit("br ", condition, f", label %{yes}, label %{no}{weights}")
 
     def jump_unless(self, condition: Reg, label: str, *, likely: bool | None = None) -> None:
         stay = self.fresh("stay")
@@ -365,9 +411,8 @@ class Writer:
         number = self.get(counter)
         yield number
         self.put(counter, following := self.binary("add nuw nsw", number, 1))
-        self.emit(
-            f"br {self.binary('icmp ult', following, count)}, label %{again}, label %{done}{self.loop_hint(unroll)}"
-        )
+        goes_on = self.binary("icmp ult", following, count)
+        self.emit("br ", goes_on, f", label %{again}, label %{done}{self.loop_hint(unroll)}")
         self.start(done)
 
     @contextmanager

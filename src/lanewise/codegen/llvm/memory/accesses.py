@@ -71,7 +71,8 @@ def guarded(warp: WarpState, place: n.Place, result: Value | None = None) -> Ite
 class Accesses:
     def __init__(self, addresses: Addresses, schedule: CpuSchedule) -> None:
         self.addresses, self.warp, self.out, self.schedule = addresses, addresses.warp, addresses.out, schedule
-        self.prefetches, self.nontemporal = Prefetches(addresses), NontemporalStores(addresses, schedule.nontemporal)
+        self.prefetches = Prefetches(addresses, schedule.prefetches)
+        self.nontemporal = NontemporalStores(addresses, schedule.nontemporal)
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
@@ -218,7 +219,7 @@ class _WarpAccess(MaskedAccess):
         # With constant offsets, scalar loads are faster than a gather instruction.
         for lane, offset in enumerate(found.offsets):
             value = self.read(self.type, out.gep(found.starts[lane // found.run], offset))
-            loaded = out.op(type, f"insertelement {loaded}, {value}, i32 {lane}")
+            loaded = out.op(type, "insertelement ", loaded, ", ", value, f", i32 {lane}")
         return loaded
 
     @contextmanager
@@ -247,10 +248,12 @@ class _WarpAccess(MaskedAccess):
         return is_fixed and runs.is_contiguous(self.size) and self.warp[self.place.guard] == UniformValue(YES)
 
     def store_vector(self, value: Reg) -> None:
-        """Emits a compress store if the last index is a prefix count, with the general store as its fallback."""
+        """Emits a compress store if the schedule has one here, with the general store as its fallback."""
         warp, out, (*row, last) = self.warp, self.out, self.place.indices
-        is_one_row = warp.lockstep.is_uniform(*row) and self.addresses.is_dense(self.place)
-        if not (isinstance(last, Value) and last in warp.prefix_counts and is_one_row):
+        is_planned = id(self.op) in self.accesses.schedule.compress.stores and self.addresses.is_dense(self.place)
+        # This version of the code may know less than the schedule did.
+        is_known = last in warp.prefix_counts and warp.lockstep.is_uniform(*row)
+        if not (is_planned and is_known and isinstance(last, Value)):
             self.store_lanes(value)
             return
         done = out.fresh("packed")

@@ -34,20 +34,20 @@ class AtomicUpdates:
         """Updates an element of global memory, and returns the old value."""
         out, type, suffix = self.out, stored_type(op.place.field), self._suffix(op, op.place.field.type.size)
         if op.op == "load":
-            return out.op(type, f"load atomic {type}, {address} acquire, {suffix}")
+            return out.op(type, f"load atomic {type}, ", address, f" acquire, {suffix}")
         if op.op == "store":
-            out.emit(f"store atomic {args[0]}, {address} release, {suffix}")
+            out.emit("store atomic ", args[0], ", ", address, f" release, {suffix}")
             return args[0]
         word = Type(f"i{type.bits}")
         if op.op == "cas":
             expected, value = (out.cast("bitcast", arg, word.element) for arg in args)
-            old, _ = out.cmpxchg(word, f"cmpxchg {address}, {expected}, {value} monotonic monotonic, {suffix}")
+            old, _ = out.cmpxchg(address, expected, value, suffix)
             return out.cast("bitcast", old, type.element)
         if op.op == "exchange" or (op.op in _SAME_NAME and not type.is_float):
             self._count(op)
             name = "xchg" if op.op == "exchange" else op.op
-            return out.op(type, f"atomicrmw {name} {address}, {args[0]} monotonic, {suffix}")
-        seen = out.op(word, f"load atomic {word}, {address} monotonic, {suffix}")
+            return out.op(type, f"atomicrmw {name} ", address, ", ", args[0], f" monotonic, {suffix}")
+        seen = out.op(word, f"load atomic {word}, ", address, f" monotonic, {suffix}")
         return self._retried(op, type, address, seen, lambda old: self.updated(op, old, args))
 
     def is_aligned(self, address: Reg) -> Reg:
@@ -58,7 +58,7 @@ class AtomicUpdates:
         """Updates `widest` aligned bytes at once. An element that is not `wanted` keeps its bits."""
         out, word = self.out, Type(f"i{8 * self.widest}")
         # A torn first read only makes the exchange fail.
-        seen = out.op(word, f"load volatile {word}, {address}, {self._suffix(op, self.widest)}")
+        seen = out.op(word, f"load volatile {word}, ", address, f", {self._suffix(op, self.widest)}")
         self._retried(
             op, operands.type, address, seen, lambda old: out.select(wanted, self.updated(op, old, [operands]), old)
         )
@@ -69,14 +69,13 @@ class AtomicUpdates:
         seen, again, done = out.temporary(first), out.fresh("retry"), out.fresh("updated")
         out.fall_into(again)
         before = out.get(seen)
-        old = out.op(type, f"bitcast {before} to {type}")
-        after = out.op(word, f"bitcast {change(old)} to {word}")
+        old = out.op(type, "bitcast ", before, f" to {type}")
+        after = out.op(word, "bitcast ", change(old), f" to {word}")
         if op.op in ("min", "max") and not type.lanes:
             # Most of these change nothing, and a load is far cheaper than a locked instruction.
             out.jump_unless(out.binary("icmp ne", before, after), done)
         self._count(op)
-        exchange = f"cmpxchg {address}, {before}, {after} monotonic monotonic, {self._suffix(op, word.bits // 8)}"
-        found, succeeded = out.cmpxchg(word, exchange)
+        found, succeeded = out.cmpxchg(address, before, after, self._suffix(op, word.bits // 8))
         out.put(seen, found)
         out.branch(succeeded, done, again, likely=True)
         out.start(done)

@@ -128,7 +128,7 @@ class Atomics:
                     self._update_pieces(op, found.starts[0], left)
                 bits = out.get(left)
                 out.jump_unless(out.binary("icmp ne", bits, 0), done)
-                warp.mask = Vector(out.op(mask.reg.type, f"bitcast {bits} to {mask.reg.type}"))
+                warp.mask = Vector(out.op(mask.reg.type, "bitcast ", bits, f" to {mask.reg.type}"))
         yield
         warp.mask = mask
         out.fall_into(done)

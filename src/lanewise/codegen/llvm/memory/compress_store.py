@@ -17,7 +17,7 @@ def compress_store(warp: WarpState, value: Reg, address: Reg, tag: str) -> None:
         held, cursor = out.temporary(value), out.temporary(address)
         with out.for_each_lane(warp.mask.reg) as lane:
             address = out.get(cursor)
-            out.emit(f"store {out.get(out.lane_of(held, lane))}, {address}, align {size}{tag}")
+            out.emit("store ", out.get(out.lane_of(held, lane)), ", ", address, f", align {size}{tag}")
             out.put(cursor, out.gep(address, size))
 
 
@@ -30,7 +30,7 @@ def _with_avx512(warp: WarpState, value: Reg, address: Reg, tag: str) -> None:
         count = out.popcount(out.resize(out.bits(mask), "i64", signed=False))
         packed = out.call(part.type, "llvm.experimental.vector.compress", part, mask, zero(part.type))
         wanted = _lanes_below(warp, count, length)
-        out.call_void("llvm.masked.store", packed, f"ptr align {size} {address.name}", wanted, suffix=tag)
+        out.call_void("llvm.masked.store", packed, address.aligned(size), wanted, suffix=tag)
         address = out.gep(address, count, value.type.element)
 
 
@@ -49,16 +49,16 @@ def _with_avx2(warp: WarpState, value: Reg, address: Reg, tag: str) -> None:
         bits = out.binary("and", out.binary("lshr", active, first), 255)
         packed = _packed_by_table(warp, out.shuffle(value, range(first, first + 8)), bits)
         place = out.select(out.binary("icmp slt", before, last_start), out.gep(address, before, "i32"), dummy)
-        out.emit(f"store {packed}, {place}, align 4{tag}")
+        out.emit("store ", packed, ", ", place, f", align 4{tag}")
         count = out.popcount(bits)
         rotation = out.binary("add", lanes, out.splat(out.resize(count, "i32"), 8))
         tail = _permuted(warp, out.select(_lanes_below(warp, count, 8), packed, tail), rotation)
         before = out.binary("add", before, count)
     place, done = out.gep(address, last_start, "i32"), out.fresh("copied")
     with out.when(out.binary("icmp sge", last_start, 0), then=done):
-        out.emit(f"store {tail}, {place}, align 4{tag}")
+        out.emit("store ", tail, ", ", place, f", align 4{tag}")
     wanted = out.invert(_lanes_below(warp, out.binary("mul", last_start, -1), 8))
-    out.call_void("llvm.masked.store", tail, f"ptr align 4 {place.name}", wanted, suffix=tag)
+    out.call_void("llvm.masked.store", tail, place.aligned(4), wanted, suffix=tag)
     out.fall_into(done)
 
 
@@ -76,7 +76,7 @@ def _packed_by_table(warp: WarpState, part: Reg, bits: Reg) -> Reg:
     sources = ([lane for lane in range(8) if mask >> lane & 1] for mask in range(256))
     words = ", ".join(f"i32 {sum(lane << 4 * at for at, lane in enumerate(lanes))}" for lanes in sources)
     out.declarations.add(f"@compress_table = private constant [256 x i32] [{words}]")
-    word = out.op(I32, f"load i32, {out.gep(Reg(Type('ptr'), '@compress_table'), bits, 'i32')}")
+    word = out.op(I32, "load i32, ", out.gep(Reg(Type("ptr"), "@compress_table"), bits, "i32"))
     return _permuted(warp, part, out.binary("lshr", out.splat(word, 8), literals("i32", range(0, 32, 4))))
 
 

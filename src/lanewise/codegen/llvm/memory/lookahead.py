@@ -6,7 +6,7 @@ arithmetic, such as the divisions of a permutation, and also loads of read-only 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX
@@ -15,48 +15,13 @@ from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
 from lanewise.codegen.llvm.values.prims import scalar_prim, thread_index
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import results_of
-
-_MAX_OPS = 64
 
 
 class Lookahead:
-    def __init__(self, addresses: Addresses) -> None:
+    def __init__(self, addresses: Addresses, sources: Mapping[Operand, n.Op | None]) -> None:
+        """`sources` has the definition of each value that `schedule/predictable.py` can compute ahead."""
+        self._sources = sources
         self.addresses, self.warp, self.out = addresses, addresses.warp, addresses.out
-        kernel = self.warp.kernel
-        self._sources: dict[Operand, n.Op | None] = dict.fromkeys((*kernel.sizes.values(), *kernel.scalars))
-        """The values that can be computed ahead, each with its definition unless it is an argument."""
-        for op in addresses.structure.ops:
-            if isinstance(op, n.For):
-                self._sources[op.index] = op
-            elif isinstance(op, n.Prim | n.Coordinate) or (isinstance(op, n.Load) and self._may_load_early(op.place)):
-                self._sources.update((value, op) for value in results_of(op) if not value.type.is_float)
-
-    def _may_load_early(self, place: n.Place) -> bool:
-        buffer = place.buffer
-        is_fixed = buffer.space == "global" and not buffer.writable and buffer.name not in self.addresses.aliased
-        return is_fixed and place.field.type.is_integer and all(map(self.addresses.structure.is_product, buffer.shape))
-
-    def are_loaded(self, inputs: Iterable[Operand]) -> bool:
-        """Whether any of `inputs` comes from memory."""
-        return any(isinstance(self._sources[value], n.Load) for value in inputs)
-
-    def inputs(self, *operands: Operand) -> set[Operand] | None:
-        """The values from which `operands` are computed, or None if that cannot be done ahead."""
-        pending, seen = list(operands), set()
-        while pending:
-            if isinstance(value := pending.pop(), Value) and value not in seen:
-                seen.add(value)
-                if value not in self._sources or len(seen) > _MAX_OPS:
-                    return None
-                match op := self._sources[value]:
-                    case n.Prim():
-                        pending += op.args
-                    case n.Load():
-                        pending += op.place.indices
-                    case n.For():
-                        pending.append(op.start)
-        return set(seen)
 
     def address(
         self, place: n.Place, lane: int, steps: Mapping[Value, int], given: Mapping[Value, Reg] | None = None
@@ -102,4 +67,4 @@ class Lookahead:
         pairs = zip(indices, map(addresses.extent, place.buffer.shape), strict=True)
         is_inside = out.conjunction(out.binary("icmp ult", out.resize(index, "i64"), extent) for index, extent in pairs)
         address = out.select(is_inside, addresses.of_element(place, indices), self.warp.word_address(0))
-        return out.op(type, f"load {type}, {address}, align {place.field.type.size}")
+        return out.op(type, f"load {type}, ", address, f", align {place.field.type.size}")

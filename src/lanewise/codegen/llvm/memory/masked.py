@@ -30,7 +30,7 @@ class MaskedAccess:
 
     def read(self, type: Type, address: Reg, mask: Reg | None = None) -> Reg:
         if mask is None:
-            return self.out.op(type, f"load {type}, {address}, align {self.size}{self.tag}")
+            return self.out.op(type, f"load {type}, ", address, f", align {self.size}{self.tag}")
         out, size = self.out, type.lanes * self.size
         loaded, done = out.variable(type), out.fresh("loaded")
         if self.place.buffer.space == "global" and self.avoids_masks and size <= _PAGE:
@@ -41,17 +41,19 @@ class MaskedAccess:
                 is_safe = out.binary("and", is_safe, out.any(mask))
             with out.when(is_safe, likely=True, then=done):
                 out.put(loaded, self.read(type, address))
-        out.put(loaded, out.call(type, "llvm.masked.load", self._aligned(address), mask, zero(type), suffix=self.tag))
+        out.put(
+            loaded, out.call(type, "llvm.masked.load", address.aligned(self.size), mask, zero(type), suffix=self.tag)
+        )
         out.fall_into(done)
         return out.get(loaded)
 
     def write(self, value: Reg, address: Reg, mask: Reg | None = None) -> None:
         if mask is None:
-            self.out.emit(f"store {value}, {address}, align {self.size}{self.tag}")
+            self.out.emit("store ", value, ", ", address, f", align {self.size}{self.tag}")
         elif self.avoids_masks and self.warp.machine.is_early_zen and self.size >= 4:
             self._write_by_registers(value, address, mask)
         else:
-            self.out.call_void("llvm.masked.store", value, self._aligned(address), mask, suffix=self.tag)
+            self.out.call_void("llvm.masked.store", value, address.aligned(self.size), mask, suffix=self.tag)
 
     def _write_by_registers(self, value: Reg, address: Reg, mask: Reg) -> None:
         """Stores one AVX2 register at a time.
@@ -67,13 +69,10 @@ class MaskedAccess:
             start, is_whole = out.gep(address, number, str(piece)), out.binary("icmp eq", own, -1)
             self.write(part, out.select(is_whole, start, self.warp.dummy))
             with out.when(out.binary("and", out.invert(is_whole), out.binary("icmp ne", own, 0))):
-                wanted = out.op(piece.of("i1"), f"bitcast {own} to {piece.of('i1')}")
-                out.call_void("llvm.masked.store", part, self._aligned(start), wanted, suffix=self.tag)
+                wanted = out.op(piece.of("i1"), "bitcast ", own, f" to {piece.of('i1')}")
+                out.call_void("llvm.masked.store", part, start.aligned(self.size), wanted, suffix=self.tag)
 
-    def _aligned(self, address: Reg) -> str:
-        return f"{address.type} align {self.size} {address.name}"
-
-    def pointers_and_mask(self, found: Runs | Scattered, has_instruction: bool) -> tuple[str, Reg]:
+    def pointers_and_mask(self, found: Runs | Scattered, has_instruction: bool) -> tuple[Reg, Reg]:
         """The operands for a gather or scatter.
 
         Without a fast instruction for it, LLVM branches on each lane's mask bit. It is faster to point the inactive
@@ -81,9 +80,9 @@ class MaskedAccess:
         """
         warp, out, pointers = self.warp, self.out, self.addresses.pointers(found)
         if has_instruction or warp.mask == warp.full or warp.mask.may & warp.all_lanes != warp.all_lanes:
-            return self._aligned(pointers), warp.mask.reg
+            return pointers.aligned(self.size), warp.mask.reg
         pointers = out.select(warp.mask.reg, pointers, out.splat(warp.dummy, warp.width))
-        return self._aligned(pointers), warp.full.reg
+        return pointers.aligned(self.size), warp.full.reg
 
     def with_mask_if_needed(self, access: Callable[[Reg | None], None]) -> None:
         """Emits `access(mask)`. Where masks are slow, it also emits `access(None)` for when all lanes are active."""

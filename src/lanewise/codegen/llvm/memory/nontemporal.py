@@ -82,7 +82,7 @@ class NontemporalStores:
             own = out.resize(out.binary("lshr", bits, first), f"i{length}")
             with out.when(out.binary("icmp eq", own, -1)):
                 piece = out.shuffle(value, range(first, first + length))
-                out.emit(f"store {piece}, {out.gep(start, first * size)}, align {_PIECE}{suffix}")
+                out.emit("store ", piece, ", ", out.gep(start, first * size), f", align {_PIECE}{suffix}")
         if warp.mask == warp.full:
             return
         for other in range(1, length):
@@ -91,4 +91,4 @@ class NontemporalStores:
         held = out.temporary(value)
         with out.for_each_lane(out.binary("xor", mask, in_whole_piece)) as lane:
             own = out.get(out.lane_of(held, lane))
-            out.emit(f"store {own}, {out.gep(start, lane, own.type.element)}, align {size}{suffix}")
+            out.emit("store ", own, ", ", out.gep(start, lane, own.type.element), f", align {size}{suffix}")

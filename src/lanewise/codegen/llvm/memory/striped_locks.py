@@ -57,13 +57,13 @@ class StripedLocks:
         return Variable(I64, self.out.gep(self.holds, _HOLD_WORDS * self.arrays.index(array) + word, "i64"), "align 8")
 
     def release(self) -> None:
-        callee = self.warp.argument(abi.UNLOCK, PTR).name
-        self.out.emit(f"call void {callee}({self.holds}, i64 {len(self.arrays)}) nounwind")
+        callee = self.warp.argument(abi.UNLOCK, PTR)
+        self.out.emit("call void", callee.untyped, "(", self.holds, f", i64 {len(self.arrays)}) nounwind")
 
     def _relock(self, array: Buffer, start: Reg, size: Reg) -> Reg:
-        callee, hold = self.warp.argument(abi.RELOCK, PTR).name, self._word(array, 0).address
-        call = f"call i64 {callee}({self.holds}, i64 {len(self.arrays)}, {hold}, {start}, {size}) nounwind"
-        return self.out.binary("icmp ne", self.out.op(I64, call), 0)
+        callee, hold = self.warp.argument(abi.RELOCK, PTR), self._word(array, 0).address
+        answer = self.out.call_address(I64, callee, self.holds, f"i64 {len(self.arrays)}", hold, start, size)
+        return self.out.binary("icmp ne", answer, 0)
 
     @contextmanager
     def update_or_else(self, op: n.Atomic, update: Callable[[Runs], None]) -> Iterator[None]:

@@ -130,7 +130,7 @@ class RowTile:
     def _begin(self, position: Reg) -> None:
         warp, out = self.warp, self.out
         here = self.addresses.pointers(self.addresses.of(self.place))
-        starts = out.op(here.type, f"getelementptr {self.element}, {here}, {out.binary('mul', position, -1)}")
+        starts = out.op(here.type, f"getelementptr {self.element}, ", here, ", ", out.binary("mul", position, -1))
         out.put(self.rows, out.select(warp.mask.reg, starts, out.splat(self.dummy.address, warp.width)))
         out.put(self.position, position)
         last, before = (out.cast("ptrtoint", out.extract(starts, warp.width - back), "i64") for back in (1, 2))
@@ -155,7 +155,7 @@ class RowTile:
         """
         out = self.out
         pointer = out.gep(out.gep(self.rows.address, lane, "ptr"), square, f"[{self.length} x ptr]")
-        start = out.op(PTR, f"load ptr, {pointer}")
+        start = out.op(PTR, "load ptr, ", pointer)
         step = self.length * self.size
         upcoming = out.gep(out.get(self.upcoming), square, f"[{step * self.length} x i8]")
         for address in (out.gep(start, _AHEAD), out.gep(upcoming, lane * step)):

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
+from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
 from lanewise.codegen.llvm.schedule.fission import active_warp_counts, allows_fission
 from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
+from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
 from lanewise.codegen.llvm.schedule.row_walks import suits_lanes_along_rows, transposed_walks
 from lanewise.codegen.llvm.schedule.rows import plan_rows
@@ -101,6 +103,8 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         locked=locked,
         keeps_locks=bool(locked) and keeps_locks(structure, locked),
         nontemporal=nontemporal_arrays(structure, machine),
+        prefetches=plan_prefetches(structure, lockstep, machine),
+        compress=plan_compress_stores(structure, usual),
         rows=rows,
     )
     return ScheduledKernel(schedule, structure, lockstep)

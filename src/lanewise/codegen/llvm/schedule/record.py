@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
+from lanewise.codegen.llvm.schedule.compress_stores import CompressPlan
+from lanewise.codegen.llvm.schedule.prefetches import PrefetchPlan
 from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -66,6 +68,8 @@ class CpuSchedule(NamedTuple):
     """Whether a worker keeps a lock from one update to the next."""
     nontemporal: tuple[Buffer, ...]
     """The arrays that are stored past the cache, if they prove large and are written in order."""
+    prefetches: PrefetchPlan
+    compress: CompressPlan
     rows: RowPlan | None = None
     """For the order `BY_ROWS`."""
 
@@ -81,6 +85,8 @@ class CpuSchedule(NamedTuple):
             "private copies": self.privatized,
             "striped locks": self.locked,
             "non-temporal stores": self.nontemporal,
+            "prefetches": self.prefetches.arrays,
+            "compress stores": [op.place.buffer for op in self.compress.stores.values()],
         }
         lines += [f"{title}: {names}" for title, buffers in arrays.items() if (names := _names(buffers))]
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]

@@ -148,7 +148,7 @@ def _float(warp: WarpState, name: str, args: Sequence[Reg], scalar: Scalar, resu
         case "rsqrt":
             return rsqrt(warp, a)
         case "neg":
-            return out.op(a.type, f"fneg {a}")
+            return out.op(a.type, "fneg ", a)
         case "min" | "max":
             # Only `b` needs a test for NaN, so `top = max(top, x)` in a loop has a dependency chain of one instruction.
             # We select a constant NaN and not `b`, or LLVM would merge the two selects and no longer use that

@@ -149,4 +149,4 @@ def _permute(warp: WarpState, values: Reg, sources: Reg) -> Reg:
         parts = [out.call(low.type, name, low, out.shuffle(sources, half), high) for half in halves]
         return out.cast("bitcast", out.concatenate(parts), type.element)
     pointers = out.gep(out.temporary(values).address, sources, type.element)
-    return out.call(type, "llvm.masked.gather", f"{pointers.type} align 4 {pointers.name}", warp.full.reg, zero(type))
+    return out.call(type, "llvm.masked.gather", pointers.aligned(4), warp.full.reg, zero(type))

@@ -19,7 +19,7 @@ def rsqrt(warp: WarpState, a: Reg) -> Reg:
         return out.binary("fdiv", literal(a.type, 1.0), out.call(a.type, "llvm.sqrt", a))
     near = _estimate(out, a)
     root = out.binary("fmul", a, near)
-    error = out.call(a.type, "llvm.fma", out.op(a.type, f"fneg {root}"), near, literal(a.type, 1.0))
+    error = out.call(a.type, "llvm.fma", out.op(a.type, "fneg ", root), near, literal(a.type, 1.0))
     half = out.cast("bitcast", out.binary("sub", out.cast("bitcast", near, "i32"), 1 << 23), "float")
     better = out.call(a.type, "llvm.fma", half, error, near)
     # For zero and infinity, the estimate is right and the step gives NaN.

@@ -6,12 +6,12 @@ The lanes in `mask` hold consecutive numbers. So when exactly those lanes store 
 
 from __future__ import annotations
 
-from lanewise.analysis.lockstep.lane_forms import NO_BASE, is_index
+from lanewise.analysis.lockstep.lane_forms import is_index
 from lanewise.codegen.llvm.emit.writer import I32, Reg, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.warp import PrefixCount, UniformValue, WarpState
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Constant, Operand
+from lanewise.ir.values import Operand
 
 
 def prefix_count_of(warp: WarpState, bits: Reg) -> PrefixCount:
@@ -23,7 +23,8 @@ def track_prefix_count(warp: WarpState, op: n.Prim) -> None:
     """Records the result of `op` in `warp.prefix_counts`, if it is a prefix count."""
     scalar, result = op.args[0].type, op.result.type
     if op.op == "popc":
-        if (bits := _masked_below(warp, op.args[0])) is not None:
+        if (mask := warp.counted_masks.get(op.result)) is not None and isinstance(warp[mask], UniformValue):
+            bits = warp.out.resize(warp.scalar(mask), f"i{warp.width}")
             warp.prefix_counts[op.result] = prefix_count_of(warp, bits)
         return
     varying = [arg for arg in op.args if not isinstance(warp[arg], UniformValue)]
@@ -35,26 +36,6 @@ def track_prefix_count(warp: WarpState, op: n.Prim) -> None:
             for at in (prefix.first, prefix.end)
         )
         warp.prefix_counts[op.result] = PrefixCount(prefix.bits, first, end)
-
-
-def _masked_below(warp: WarpState, operand: Operand) -> Reg | None:
-    """If `operand` is `bits & ((1 << lane) - 1)` with uniform `bits`, returns `bits`."""
-
-    def args_of(operand: Operand, name: str) -> tuple[Operand, ...]:
-        op = warp.definitions.get(operand)
-        return op.args if op is not None and op.op == name else ()
-
-    def is_lane(operand: Operand) -> bool:
-        form = warp.lockstep.form(operand)
-        return form is not None and form.align == NO_BASE and form.offsets == tuple(range(warp.width))
-
-    for bits, below in (args, args[::-1]) if (args := args_of(operand, "and")) else ():
-        match args_of(below, "sub"):
-            case own, Constant(value=1) if isinstance(warp[bits], UniformValue) and bits.type.bits >= warp.width:
-                match args_of(own, "shl"):
-                    case Constant(value=1), lane if is_lane(lane):
-                        return warp.out.resize(warp.scalar(bits), f"i{warp.width}")
-    return None
 
 
 def _does_not_wrap(warp: WarpState, prefix: PrefixCount, signed: bool) -> Reg:
@@ -94,6 +75,6 @@ def recomputed(warp: WarpState, operand: Operand) -> Reg:
     if op.op != "popc":
         return compute(warp, op.op, [recomputed(warp, arg) for arg in op.args], op.args[0].type, op.result.type)
     held = out.temporary(warp.prefix_counts[operand].bits)
-    bits = out.splat(out.op(held.type, f"load volatile {held.type}, {held.address}"), warp.width)
+    bits = out.splat(out.op(held.type, f"load volatile {held.type}, ", held.address), warp.width)
     below = out.binary("and", bits, literals(held.type.element, [(1 << lane) - 1 for lane in range(warp.width)]))
     return out.resize(out.popcount(below), "i32")

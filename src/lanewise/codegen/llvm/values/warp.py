@@ -9,6 +9,7 @@ poison.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -72,7 +73,9 @@ WarpValue: TypeAlias = UniformValue | BaseOffset | Vector
 
 
 class WarpState:
-    def __init__(self, kernel: Kernel, machine: CpuModel, lockstep: Lockstep) -> None:
+    def __init__(
+        self, kernel: Kernel, machine: CpuModel, lockstep: Lockstep, counted_masks: Mapping[Operand, Operand]
+    ) -> None:
         self.kernel = kernel
         self.machine = machine
         self.width = kernel.warp_size
@@ -83,6 +86,8 @@ class WarpState:
         """The results of the `Prim`s that a loop over rows has already computed."""
         self.reciprocals: dict[Operand, Reg] = {}
         """The reciprocals of some divisors, which a loop over rows has computed before it starts."""
+        self.counted_masks = counted_masks
+        """For each result of `mask.count_below()`, the mask."""
         self.prefix_counts: dict[Operand, PrefixCount] = {}
         """The vectors in `values` that are known to be prefix counts."""
         self.in_memory: dict[Operand, Variable] = {}

@@ -200,7 +200,7 @@ class _GroupAccess(MaskedAccess):
             with out.when(mask.all_true or out.all(mask.reg), likely=True, then=done):
                 access(starts)
         pointers = self.addresses.pointers(found)
-        pointers = out.op(pointers.type, f"getelementptr i8, {pointers}, i64 {-self.before}")
+        pointers = out.op(pointers.type, "getelementptr i8, ", pointers, f", i64 {-self.before}")
         pointers = out.select(mask.reg, pointers, out.splat(warp.dummy, warp.width))
         access([out.extract(pointers, lane) for lane in lanes])
         out.fall_into(done)

@@ -230,5 +230,5 @@ class PackWriter:
             return self._transposed(values)
         pattern = zero(Type(element_of(values[0].type), count))
         for position, value in enumerate(values):
-            pattern = out.op(pattern.type, f"insertelement {pattern}, {warp.scalar(value)}, i32 {position}")
+            pattern = out.op(pattern.type, "insertelement ", pattern, ", ", warp.scalar(value), f", i32 {position}")
         return [out.shuffle(pattern, [at % count for at in part]) for part in positions]

@@ -81,7 +81,7 @@ def _packed(out: Writer, vectors: Sequence[Reg]) -> Reg:
 
 def _reinterpret(out: Writer, vector: Reg, element: str) -> Reg:
     type = Type(element, vector.type.lanes * vector.type.bits // Type(element).bits)
-    return out.op(type, f"bitcast {vector} to {type}")
+    return out.op(type, "bitcast ", vector, f" to {type}")
 
 
 def regrouped(out: Writer, vectors: Sequence[Reg], length: int) -> list[Reg]:
