@@ -107,6 +107,14 @@ def _version_short_loops(kernel: Kernel) -> Kernel:
     return _CPU_SIMPLIFY.run(versioned) if any(map(is_guarded, walk(kernel.body))) else versioned
 
 
+def _coarsen_blocks(kernel: Kernel) -> Kernel:
+    if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) and op.results for op in kernel.body.ops):
+        return kernel
+    from lanewise.lower.cpu.coarsen_blocks import coarsen_blocks
+
+    return coarsen_blocks(kernel)
+
+
 # NVRTC hoists and unrolls by itself. The few LLVM passes that the CPU can afford to wait for do not.
 _CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True))
 _FIRST_CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True, keep_guarded=True))
@@ -123,6 +131,7 @@ CPU_PASSES = (
     Pass("canonical loops", _canonicalize_loops),
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
+    Pass("coarsen blocks", _coarsen_blocks),
     Pass("reductions", _lower_reductions),
     Pass("collectives", lower_collectives),
     Pass("narrow", narrow),
