@@ -32,6 +32,7 @@ from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.memory.repeated_lanes import RepeatedLanes
 from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
+from lanewise.codegen.llvm.memory.tile_cache import TileCache
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
@@ -77,6 +78,7 @@ class Accesses:
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
         self.repeated = RepeatedLanes(addresses)
+        self.tile_caches: dict[int, TileCache] = {}
         self.vectorised: set[Span] = set()
         """Where in the source the accesses are that have become vector accesses in some version."""
         self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles, self.vectorised)
@@ -84,7 +86,7 @@ class Accesses:
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
             self.row_tiles.pop(id(op), None)
-        self.row_tiles.update(row_tiles_for(self.addresses, loop, self.schedule.loops[id(loop)].transposed))
+        self.row_tiles.update(row_tiles_for(self.addresses, loop, self.schedule.loops[id(loop)], self.tile_caches))
 
     def load(self, op: n.Load) -> None:
         warp, out, place = self.warp, self.out, op.place

@@ -8,12 +8,15 @@ A load may read beyond where the loop ends, but never outside its row. A store w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, Variable, Writer, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
 from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave
+from lanewise.codegen.llvm.memory.tile_cache import TileCache
+from lanewise.codegen.llvm.schedule.record import LoopSchedule
 from lanewise.codegen.llvm.schedule.row_walks import MAX_TILE_LENGTH, is_scattered
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
@@ -22,13 +25,24 @@ _AHEAD = 8 * CACHE_LINE
 _MIN_LEFT_TO_ALIGN = 64
 
 
-def row_tiles_for(addresses: Addresses, loop: n.For, walks: Iterable[n.Load | n.Store]) -> dict[int, RowTile]:
-    """Sets up the tiles that the schedule asks for, keyed by the access's id. Call it just before emitting the loop."""
+def row_tiles_for(
+    addresses: Addresses, loop: n.For, schedule: LoopSchedule, caches: dict[int, TileCache]
+) -> dict[int, RowTile]:
+    """Sets up the tiles that the schedule asks for, keyed by the access's id. Call it just before emitting the loop.
+
+    All versions of the loop share `caches`.
+    """
     warp = addresses.warp
     if (warp.mask.may & warp.all_lanes).bit_count() < MAX_TILE_LENGTH:
         return {}
     # In this version of the code, the lanes may be known to share a row.
-    return {id(op): RowTile(addresses, loop, op.place) for op in walks if is_scattered(warp.lockstep, op.place)}
+    walks = (op for op in schedule.transposed if is_scattered(warp.lockstep, op.place))
+    tiles = {id(op): RowTile(addresses, loop, op.place) for op in walks}
+    for key in filter(tiles.__contains__, map(id, schedule.cached)):
+        if key not in caches:
+            caches[key] = TileCache(warp, tiles[key].bytes)
+        tiles[key].cache = caches[key]
+    return tiles
 
 
 class RowTile:
@@ -37,7 +51,11 @@ class RowTile:
         self.loop, self.place = loop, place
         self.element, self.size, width = stored_type(place.field).element, place.field.type.size, self.warp.width
         self.length = min(CACHE_LINE // self.size, MAX_TILE_LENGTH)
-        self.columns = self.out.allocate(self.length * width * self.size, persistent=False)
+        self.bytes = self.length * width * self.size
+        self.own = self.out.allocate(self.bytes, persistent=False)
+        self.columns = self.out.temporary(self.own)
+        """The tile's address, which may be in the cache."""
+        self.cache: TileCache | None = None
         self.rows = self.out.variable(Type("ptr", width))
         self.dummy = self._in_row(self.out.allocate(CACHE_LINE, persistent=False))
         """Stands in for the row of each inactive lane."""
@@ -57,11 +75,13 @@ class RowTile:
             fits, first = self._window()
             with out.when(out.invert(fits), then=done):
                 out.put(loaded, gather())
+            cache, number = self.cache, out.get(self.count)
             self._begin(first)
-            if self.size < 4:
-                self._fill_by_segments()
-            else:
-                self._fill_by_squares()
+            with cache.unless_found(out.get(self.rows), number, self.columns, self.own) if cache else nullcontext():
+                if self.size < 4:
+                    self._fill_by_segments()
+                else:
+                    self._fill_by_squares()
         out.put(loaded, out.get(self._next_column()))
         out.fall_into(done)
         return out.get(loaded)
@@ -146,7 +166,7 @@ class RowTile:
 
     def _column(self, position: Reg | int) -> Variable:
         type = Type(self.element, self.warp.width)
-        return Variable(type, self.out.gep(self.columns, position, str(type)), f"align {self.size}")
+        return Variable(type, self.out.gep(self.out.get(self.columns), position, str(type)), f"align {self.size}")
 
     def _row(self, square: Reg, lane: int) -> Variable:
         """One lane's row of the tile, in the array.
@@ -169,7 +189,7 @@ class RowTile:
     def _part(self, column: int, square: Reg) -> Variable:
         """The piece of a column that belongs to one square of `length` lanes."""
         out, type = self.out, Type(self.element, self.length)
-        start = out.gep(self.columns, column * self.warp.width, self.element)
+        start = out.gep(self.out.get(self.columns), column * self.warp.width, self.element)
         return Variable(type, out.gep(start, square, str(type)), f"align {self.size}")
 
 

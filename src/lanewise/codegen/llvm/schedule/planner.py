@@ -16,7 +16,7 @@ from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
-from lanewise.codegen.llvm.schedule.row_walks import suits_lanes_along_rows, transposed_walks
+from lanewise.codegen.llvm.schedule.row_walks import reused_walks, suits_lanes_along_rows, transposed_walks
 from lanewise.codegen.llvm.schedule.rows import plan_rows
 from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
 from lanewise.codegen.llvm.structure import KernelStructure
@@ -86,6 +86,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
             strides=id(op) in structure.striding,
             wide_masks=divergent.needs_wide_masks(op),
             transposed=tiles,
+            cached=reused_walks(structure, usual, op, tiles) if tiles else (),
         )
 
     loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]

@@ -47,6 +47,8 @@ class LoopSchedule(NamedTuple):
     """Unless its range is short, the threads run it one at a time, and the lanes take their iterations."""
     transposed: tuple[n.Load | n.Store, ...] = ()
     """The accesses that go through a transposed tile, because each lane walks along its own row."""
+    cached: tuple[n.Load | n.Store, ...] = ()
+    """Those among them whose tiles are kept for later warps."""
 
 
 class CpuSchedule(NamedTuple):
@@ -105,6 +107,7 @@ class CpuSchedule(NamedTuple):
             how = "vectorised"
         notes = {"yields while it waits": loop.polls, "interleaved": loop.strides, "wide masks": loop.wide_masks}
         notes[f"transposed tiles of {_names(op.place.buffer for op in loop.transposed)}"] = bool(loop.transposed)
+        notes[f"cached tiles of {_names(op.place.buffer for op in loop.cached)}"] = bool(loop.cached)
         return ", ".join([how, *(note for note, holds in notes.items() if holds)])
 
 

@@ -41,6 +41,20 @@ def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For
     )[:_MAX_WALKS]
 
 
+def reused_walks(
+    structure: KernelStructure, lockstep: Lockstep, loop: n.Loop | n.For, walks: tuple[n.Load | n.Store, ...]
+) -> tuple[n.Load | n.Store, ...]:
+    """The walk that later warps probably repeat, because `loop` pairs its rows with a row that the warp has chosen."""
+    # A kernel that calls a service may run on while the host changes its arrays.
+    if len(walks) != 1 or walks[0].place.buffer.writable or any(isinstance(op, n.Service) for op in structure.ops):
+        return ()
+    steps, affine = IndexSteps(structure, loop), structure.affine
+    blocks = affine.coordinates("block_idx")
+    rows = (op.place for op in loop.body.ops if isinstance(op, n.Load) and not is_scattered(lockstep, op.place))
+    is_paired = any(steps.walks(row) and any(affine.depends_on(at, blocks) for at in row.indices) for row in rows)
+    return walks if is_paired else ()
+
+
 def suits_lanes_along_rows(
     structure: KernelStructure, lockstep: Lockstep, loop: n.For, accumulated: Container[Buffer]
 ) -> bool:
