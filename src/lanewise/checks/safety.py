@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds import OpenCheck, check_bounds
@@ -38,8 +38,7 @@ from lanewise.logic.solver import Solver
 _Race: TypeAlias = DataRace | UnprovedRace
 
 
-@dataclass(frozen=True)
-class Proofs:
+class Proofs(NamedTuple):
     kernel: Kernel
     """Without the checks that are proved."""
     findings: list[Finding]

@@ -5,8 +5,7 @@ Every one is total. Each target owns its spellings, and `ir.evaluate` is the ref
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from lanewise.ir.types import SCALARS, Scalar, boolean, f32, f64, i32, i64, u32, u64
 
@@ -18,8 +17,7 @@ STRICT = ("add", "sub", "mul", "div")
 Slot: TypeAlias = Scalar | Literal["T"]
 
 
-@dataclass(frozen=True, slots=True)
-class Intrinsic:
+class Intrinsic(NamedTuple):
     name: str
     family: str
     """`operator` and `random` are reached through syntax and `lw.random`. Every other one is `lw.<name>`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.nodes import Region
@@ -56,8 +56,7 @@ class Layout:
     """A buffer on the host has `HUGE_BYTES` or more. This is a hint for tuning: results must not depend on it."""
 
 
-@dataclass(frozen=True, slots=True)
-class ScratchArray:
+class ScratchArray(NamedTuple):
     """An array that a pass has added to a kernel. The device allocates it, zeroed, for each launch."""
 
     role: str

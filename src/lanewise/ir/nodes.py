@@ -229,11 +229,17 @@ class Collective:
 
 
 @dataclass(frozen=True, slots=True)
-class ActiveLanes:
-    """The u64 mask of the warp's lanes that the source's control flow brings here together."""
+class _Query:
+    """Asks about the state of the running kernel."""
 
     span: Span
     result: Value
+
+
+class ActiveLanes(_Query):
+    """The u64 mask of the warp's lanes that the source's control flow brings here together."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,20 +259,16 @@ class Print:
     message: Message
 
 
-@dataclass(frozen=True, slots=True)
-class Clock:
+class Clock(_Query):
     """An i64 count of ticks that never falls within a thread."""
 
-    span: Span
-    result: Value
+    __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Failed:
+class Failed(_Query):
     """Whether some `Check` of the launch has failed, as far as this thread can see yet. Only lowering makes this."""
 
-    span: Span
-    result: Value
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -362,38 +364,43 @@ class Yield:
 
 
 @dataclass(frozen=True, slots=True)
-class Break:
+class _Jump:
+    """Takes `values` to the loop or scope that has `label`."""
+
     span: Span
     label: Label
     values: tuple[Operand, ...] = ()
 
 
+class Break(_Jump):
+    __slots__ = ()
+
+
+class Continue(_Jump):
+    __slots__ = ()
+
+
+class Leave(_Jump):
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
-class Continue:
+class _End:
+    """An exit that leads nowhere."""
+
     span: Span
-    label: Label
-    values: tuple[Operand, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Leave:
-    span: Span
-    label: Label
-    values: tuple[Operand, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Return:
+class Return(_End):
     """Ends the thread."""
 
-    span: Span
+    __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Unreachable:
+class Unreachable(_End):
     """Follows an operation from which no thread comes back, such as an `If` whose two sides return."""
 
-    span: Span
+    __slots__ = ()
 
 
 Exit: TypeAlias = Yield | Break | Continue | Leave | Return | Unreachable

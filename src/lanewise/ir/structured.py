@@ -54,7 +54,7 @@ class OpenRegion:
         return n.Region(self.finish_ops(), self.exit)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Edge(Generic[Held]):
     """The end of one path into a join."""
 
@@ -65,7 +65,7 @@ class Edge(Generic[Held]):
     value: Held
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JumpTarget(Generic[Held]):
     """Where `break`, `continue` or `return` goes. Each edge gets its exit once all of them are known."""
 

@@ -9,7 +9,7 @@ class BudgetExhausted(Exception):
     """A budget is spent."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Budget:
     limit: int
     spent: int = 0

@@ -34,7 +34,6 @@ from lanewise.logic.mixed_radix import digit_equalities, may_be_flat_index
 from lanewise.logic.model import Model
 from lanewise.logic.polynomial_bounds import PolynomialBounds
 from lanewise.logic.search import NoModel, search
-from lanewise.logic.smt import ask_z3
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import Atom, Term
 
@@ -109,6 +108,8 @@ class Solver:
         plain = self._without_wraps(formulas)
         answer = self._search(plain, _STEPS_PER_QUERY)
         if answer is NoModel.UNKNOWN and not quick and self.z3.left:
+            from lanewise.logic.smt import ask_z3
+
             budget = Budget(min(_Z3_PER_QUERY, self.z3.left))
             answer = ask_z3(plain, budget)
             self.z3.spent += budget.spent

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -18,8 +19,7 @@ from lanewise.lower.simplify.narrow import narrow
 from lanewise.lower.simplify.unroll import is_guarded
 
 
-@dataclass(frozen=True, slots=True)
-class Pass:
+class Pass(NamedTuple):
     name: str
     run: Callable[[Kernel], Kernel]
 

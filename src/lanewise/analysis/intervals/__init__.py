@@ -32,7 +32,7 @@ _MAX_NESTED_FIXPOINTS = 3
 _Ranges = list[Range]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Intervals:
     defined: dict[Value, Range] = field(default_factory=dict)
     arguments: dict[Value, Sequence[Range]] = field(default_factory=dict)

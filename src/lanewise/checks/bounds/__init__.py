@@ -43,7 +43,7 @@ _LARGEST_OVERFLOW_WITNESS = 1 << 31
 _Line: TypeAlias = tuple[str, int]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class OpenCheck:
     """A check that may fail."""
 

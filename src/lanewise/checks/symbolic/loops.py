@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.records import LoopSyncs
@@ -28,8 +28,7 @@ from lanewise.logic.terms import ZERO, Atom, Inexactness, Leaves, Term, number, 
 _MAX_PERIOD = 4
 
 
-@dataclass(frozen=True)
-class Recurrence:
+class Recurrence(NamedTuple):
     """A loop variable in closed form: it repeats `cycle`, adds `stride` each iteration, and wraps to any `limits`."""
 
     cycle: Sequence[Term]

@@ -55,8 +55,7 @@ def merged(arrivals: Sequence[Arrival]) -> Arrival:
     return later
 
 
-@dataclass(frozen=True)
-class LoopSyncs:
+class LoopSyncs(NamedTuple):
     """One scope's syncs in a loop. Each formula means "there is no sync in ...", seen from the current iteration."""
 
     length: Term
@@ -153,8 +152,7 @@ class LocalStore(TracePoint):
     stored: Term
 
 
-@dataclass(frozen=True)
-class Derivation:
+class Derivation(NamedTuple):
     """What an unknown is computed from."""
 
     inputs: Sequence[Term | Formula]

@@ -60,7 +60,7 @@ def trace(kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int] | Non
     return tracer
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _BodyRun:
     """One run through a loop's body."""
 

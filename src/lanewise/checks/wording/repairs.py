@@ -83,7 +83,8 @@ def exit_word(found: MissingMembers) -> str:
     written = re.match(r"(return|break|continue)\b", found.exit.span.text)
     if isinstance(found.branch, n.For) and not written:
         return "for"
-    return written[1] if written else {n.Break: "while", n.Continue: "continue"}.get(type(found.exit), "return")
+    keywords: dict[type, str] = {n.Break: "while", n.Continue: "continue"}
+    return written[1] if written else keywords.get(type(found.exit), "return")
 
 
 def repair_origin(origin: Origin | None, op: n.Op, group: Group, kernel: Kernel) -> str:

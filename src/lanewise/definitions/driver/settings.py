@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -42,8 +41,7 @@ _ALLOWABLE = (
 )
 
 
-@dataclass(frozen=True)
-class KernelSettings:
+class KernelSettings(NamedTuple):
     block: Shape
     threads: Shape | None
     grid: Shape | None

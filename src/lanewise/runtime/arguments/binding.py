@@ -72,7 +72,7 @@ class OverlapCheck(NamedTuple):
     may_alias: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Binding:
     sizes: Mapping[str, int]
     types: Mapping[TypeVar, Element]

@@ -80,7 +80,7 @@ def host_view(array: NDArray[Any], kind: Kind = "numpy") -> View:
     return View(word_at(id(array) + DATA_OFFSET).value, form, array)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Exposed:
     __array_interface__: dict[str, Any]
     keep: object

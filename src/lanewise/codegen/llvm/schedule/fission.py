@@ -62,7 +62,7 @@ def iteration_of(loop: n.For) -> Sequence[n.Op]:
     return rest if isinstance(last, n.Barrier) and not last.vote else loop.body.ops
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Interval:
     ops: list[n.Op] = field(default_factory=list)
     needs_all: bool = False

@@ -10,7 +10,6 @@ from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
-from lanewise.codegen.llvm.schedule.fission import active_warp_counts, allows_fission
 from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
@@ -62,9 +61,12 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     structure.warp_major = suits_warp_major(kernel, structure)
     order = Order.INTERLEAVED if structure.striding else Order.WARP_MAJOR if structure.warp_major else Order.BY_BLOCK
     suspension, active_warps = Suspension.COROUTINES if structure.suspends else Suspension.NONE, []
-    structure.is_fissioned = allows_fission(structure, lockstep)
-    if structure.is_fissioned:
-        suspension, active_warps = Suspension.FISSION, active_warp_counts(structure)
+    if structure.suspends:
+        from lanewise.codegen.llvm.schedule.fission import active_warp_counts, allows_fission
+
+        structure.is_fissioned = allows_fission(structure, lockstep)
+        if structure.is_fissioned:
+            suspension, active_warps = Suspension.FISSION, active_warp_counts(structure)
     order, usual = (Order.BY_ROWS, rows.lockstep) if rows else (order, lockstep)
     divergent = DivergentLoops(structure, usual, machine, width)
     accumulated = accumulations(kernel, structure.ops, structure.used)

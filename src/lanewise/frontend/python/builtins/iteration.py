@@ -18,7 +18,7 @@ from lanewise.ir.values import FALSE, Constant, Operand
 _ZERO = Literal(0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CountedIterator(FrontValue):
     """What `zip` and `enumerate` give: a length, and the item at each position."""
 

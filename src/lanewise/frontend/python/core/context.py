@@ -35,7 +35,7 @@ from lanewise.logic.poly import Constraint, Poly
 Fact = TypeVar("Fact")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Inferred:
     """What the passes over one body have learnt. The body is typed again until a pass learns nothing new."""
 
@@ -48,7 +48,7 @@ class Inferred:
         return self._facts.setdefault(kind, {})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Split:
     """One `diverge` of a group into two halves."""
 

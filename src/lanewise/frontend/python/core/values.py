@@ -64,7 +64,7 @@ def with_article(name: object) -> str:
     return f"{'an' if str(name)[0] in 'aefioAEIO' else 'a'} {name}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Literal(FrontValue):
     """A Python number, which takes the type of what it meets."""
 
@@ -88,7 +88,7 @@ class Literal(FrontValue):
         return f"the number {self.value}" if abs(self.value) < 1e40 else "this number"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Number(FrontValue):
     operand: Operand
     natural: bool = False
@@ -144,7 +144,7 @@ class Number(FrontValue):
 Numeric: TypeAlias = Literal | Number
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tuple(FrontValue):
     items: tuple[FrontValue, ...]
     names: tuple[str, ...] = field(default=(), kw_only=True)
@@ -169,7 +169,7 @@ class Tuple(FrontValue):
         return self.items[self.names.index(name)] if name in self.names else super().attribute(cx, name)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class RecordValue(FrontValue):
     record: Record
     fields: Mapping[str, FrontValue]
@@ -192,7 +192,7 @@ def have_same_parts(a: FrontValue, b: FrontValue) -> bool:
     return isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StringValue(FrontValue):
     """A string or an f-string."""
 
@@ -201,7 +201,7 @@ class StringValue(FrontValue):
     description = "a string"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Slice(FrontValue):
     start: FrontValue | None
     stop: FrontValue | None
@@ -210,7 +210,7 @@ class Slice(FrontValue):
     description = "a slice"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Range(FrontValue):
     start: Number | Literal
     stop: Number | Literal
@@ -295,7 +295,7 @@ class FunctionValue(FrontValue):
     """A function that holds no operands itself, so it can leave any region."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Unusable(FrontValue):
     """What a variable holds where reading it is an error. With no message, that error has been reported already."""
 

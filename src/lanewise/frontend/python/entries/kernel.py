@@ -28,7 +28,7 @@ from lanewise.language.source import source_of
 from lanewise.logic.poly import Poly
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TypedKernel:
     kernel: Kernel | None
     """With `errors`, it lacks the refused statements, or is None."""

@@ -52,7 +52,7 @@ _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "g
 _READ: WeakKeyDictionary[Definition, tuple[Source, s.Signature]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Closure(FunctionValue):
     """A nested `def` or a `lambda`. As in Python, it reads the variables around it when it is called."""
 

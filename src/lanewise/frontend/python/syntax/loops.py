@@ -67,7 +67,7 @@ class Carried:
     unusable: Unusable | None = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Slot:
     """One carried variable. `top` are its scalars as an iteration starts; those at `params` may change."""
 

@@ -21,13 +21,13 @@ from lanewise.ir.walk import group_operands
 from lanewise.language.spellings import All, LaneSet
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class GroupSplit(Split):
     parent: Handle
     halves: list[Handle] = field(default_factory=list)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Handle(FrontValue):
     group: Group
     lanes: LaneSet | None = None

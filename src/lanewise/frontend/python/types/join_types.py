@@ -35,7 +35,7 @@ from lanewise.ir.types import i32, i64
 from lanewise.ir.values import FALSE, TRUE, Operand, Value
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JoinedNumber(JoinType):
     like: Number
     """An example of the result, whose operands mean nothing."""
@@ -50,7 +50,7 @@ class JoinedNumber(JoinType):
         return replace(self.like, operand=next(operands), valid=next(operands))
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JoinedParts(JoinType):
     like: Tuple | RecordValue
     parts: tuple[JoinType, ...]
@@ -66,7 +66,7 @@ class JoinedParts(JoinType):
         return self.like.with_parts([part.rebuild(operands) for part in self.parts])
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JoinedView(JoinType):
     like: ArrayView
     patterns: tuple[AxisMap, ...]
@@ -91,7 +91,7 @@ class JoinedView(JoinType):
         return replace(self.like, windows=tuple(windows), shape=tuple(lengths), valid=valid)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JoinedMask(JoinType):
     width: int
     leaf_count = 2
@@ -104,7 +104,7 @@ class JoinedMask(JoinType):
         return Mask(next(operands), next(operands), self.width)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class JoinedConstant(JoinType):
     """The same compile-time value on every path, so there are no scalars to pass."""
 

@@ -14,7 +14,7 @@ from lanewise.ir.types import i64, u64
 from lanewise.ir.values import Operand
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Mask(FrontValue):
     bits: Operand
     members: Operand

@@ -29,8 +29,7 @@ class AxisMap(NamedTuple):
     """For each axis of the view, the buffer's axis and the step along it."""
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """Where a view lies in one buffer."""
 
     pattern: AxisMap
@@ -47,7 +46,7 @@ class MultiIndex(FrontValue):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ArrayView(FrontValue):
     """An array, a row or a slice. If it may be of several buffers, as in double buffering, it has a window on each."""
 
@@ -176,8 +175,7 @@ class ArrayView(FrontValue):
         return cx.refuse("type-mismatch", f"an element of `{self.name}` takes {rank} integer indices, not {given}")
 
 
-@dataclass(frozen=True)
-class ElementAccess:
+class ElementAccess(NamedTuple):
     """One element whose bounds check has been emitted. `guard` is whether it passed."""
 
     windows: Sequence[Window]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
@@ -79,8 +80,7 @@ def _size(cx: TypingContext, group: Group) -> Operand:
     return cx.convert(cx.prim("popc", members), i64)
 
 
-@dataclass(frozen=True)
-class CollectiveCall:
+class CollectiveCall(NamedTuple):
     """One call of a collective. Its methods take their arguments under the names that users write."""
 
     handle: Handle
@@ -209,7 +209,7 @@ class CollectiveCall:
         return Diverged(self.handle, truth(cx, condition))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Diverged(FrontValue):
     """`warp.diverged(condition)`, which splits when `with` enters it."""
 

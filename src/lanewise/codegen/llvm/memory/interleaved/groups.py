@@ -29,7 +29,7 @@ class InterleaveGroup:
     """The number of adjacent elements. Together they take at most `SEGMENT_BYTES`."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Chain:
     """Accesses of one kind whose addresses are `base` plus a constant, and which may be reordered among themselves."""
 
