@@ -86,11 +86,11 @@ def checked(kernel):
     witnesses = {}
 
     def run_and_keep(ir, suspects):
-        trials = run_trials(ir, suspects)
-        for suspect, launch in trials.witnesses.items():
+        launches = run_trials(ir, suspects)
+        for suspect, launch in launches.items():
             (x, y), count = launch.arrays, dict(zip(ir.sizes, launch.sizes, strict=True))["m"]
             witnesses[suspect.span.line] = (x.owner, *launch.scalars, count, y.owner)
-        return trials
+        return launches
 
     return check_collectives(typed(kernel), run_and_keep), witnesses
 
@@ -104,6 +104,10 @@ def test_debug_agrees_with_the_checker(monkeypatch):
         (found, witnesses), case = checked(kernel), f"seed {seed}:\n{''.join(lines)}"
         errors = [each for each in found if each.severity == "error"]
         for error in errors:
+            if error.line not in witnesses:
+                # The rule for groups and for the full mask names no call.
+                assert "here." in lines[error.line - 1] or "needs all 32 lanes" in error.message, case
+                continue
             fault = first_fault(kernel, [witnesses[error.line]])
             assert fault is not None and fault.code == "inactive-lane", case
             assert fault.line in {each.line for each in errors}, case

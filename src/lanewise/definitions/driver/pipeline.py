@@ -22,7 +22,7 @@ from lanewise.ir.walk import contains
 from lanewise.lower.collectives.scratch import check_scratch, shared_bytes
 
 if TYPE_CHECKING:
-    from lanewise.checks.collectives.suspects import Suspect, Trials
+    from lanewise.checks.collectives.suspects import Suspect
 
 
 def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> Report:
@@ -42,7 +42,7 @@ def check_control(kernel: Kernel | None, errors: Sequence[Diagnostic] = ()) -> R
     return Report(unproved=found)
 
 
-def _run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> Trials[Launch]:
+def _run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> dict[Suspect, Launch]:
     from lanewise.devices.debug.witnesses import run_trials
 
     return run_trials(kernel, suspects)

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from lanewise.checks.collectives.suspects import Suspect, Trials
+from lanewise.checks.collectives.suspects import Suspect
 from lanewise.devices.base import Launch
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.devices.debug.sample_launches import sample_launches
@@ -37,10 +37,10 @@ class _Abandoned(Exception):
     """The run can show nothing more."""
 
 
-def run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> Trials[Launch]:
+def run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> dict[Suspect, Launch]:
     """A witness's arrays hold what they did before the run."""
     interpreter = _TrialInterpreter(kernel)
-    body, steps_left, has_finished = interpreter.region(kernel.body), _STEPS_IN_ALL, False
+    body, steps_left = interpreter.region(kernel.body), _STEPS_IN_ALL
     witnesses: dict[Suspect, Launch] = {}
     with np.errstate(all="ignore"):
         for number, launch in enumerate(sample_launches(kernel, _LAUNCHES)):
@@ -51,14 +51,13 @@ def run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> Trials[Launch]:
                 for block in sorted({0, min(1, blocks - 1), blocks - 1}):
                     state.begin_block(unflatten(block, launch.grid))
                     body(state, state.everyone)
-                has_finished = True
             witnesses |= dict.fromkeys(state.failed.intersection(suspects).difference(witnesses), launch)
             interpreter.settle(witnesses)
             elements = sum(array.owner.size for array in launch.arrays)
             steps_left -= steps - state.steps_left + elements // _ELEMENTS_IN_A_STEP
             if steps_left <= 0 or witnesses.keys() >= set(suspects):
                 break
-    return Trials(witnesses, has_finished)
+    return witnesses
 
 
 class _TrialState(LaunchState):
