@@ -16,6 +16,8 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand
 from lanewise.ir.walk import exits_in
 
+ITERATIONS_IN_A_TURN = 4
+"""How many iterations of an interleaved loop a warp runs before it yields."""
 _LONG_COLUMN = 64
 _MAX_WARP_MAJOR_WORK = 2000
 """With more work than this, it is better to run a block's warps together, because they share cached data."""

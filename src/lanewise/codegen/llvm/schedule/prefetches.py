@@ -4,6 +4,7 @@
   a plain sequential stream only where that gains. In a loop with a barrier, a 2D or 3D block prefetches the tile of the
   next iteration instead.
 - A 1D block whose warps each touch every few cache lines in a strided loop prefetches a fixed distance ahead.
+- An interleaved loop down a column prefetches the rows of the warp's next turn.
 - A second pass over a row finds that row in the cache and leaves memory idle, so it prefetches the next row.
 """
 
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from lanewise.analysis.affine import ONE, ZERO, Affine
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
+from lanewise.codegen.llvm.schedule.orders import ITERATIONS_IN_A_TURN
 from lanewise.codegen.llvm.schedule.predictable import PredictableValues
 from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
@@ -78,11 +80,31 @@ class _Finder:
                 self._visit_flat((self.structure.loop_over_rows or kernel).body, None, not self.structure.suspends)
             else:
                 self._visit_tiled(kernel.body, dict.fromkeys(self._blocks, 1), 1)
-        # Before Zen 4, AMD's hardware prefetcher follows interleaved blocks better without our help.
-        ahead = 0 if machine.is_early_zen else _AHEAD_IF_INTERLEAVED
-        for op in (op for loop in loops if id(loop) in self.structure.striding for op in self.structure.within(loop)):
-            if isinstance(op, n.Load | n.Store) and op.place.buffer.space == "global":
-                self.distances[id(op)] = ahead
+        for loop in loops:
+            if id(loop) in structure.striding:
+                self._visit_interleaved(loop)
+
+    def _visit_interleaved(self, loop: n.For | n.Loop) -> None:
+        for op in self.structure.within(loop):
+            if not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "global":
+                continue
+            # Before Zen 4, AMD's hardware prefetcher follows interleaved blocks better without our help.
+            if self.machine.is_early_zen:
+                self.distances[id(op)] = 0
+            elif later := self._in_next_turn(op.place, loop):
+                self.distances.pop(id(op), None)
+                self.later[id(op)] = later
+            else:
+                self.distances[id(op)] = _AHEAD_IF_INTERLEAVED
+
+    def _in_next_turn(self, place: n.Place, loop: n.For | n.Loop) -> Later | None:
+        """For a loop down a column, the element that this warp will touch when it is resumed."""
+        if not (isinstance(loop, n.For) and isinstance(loop.step, Constant)):
+            return None
+        inputs = self.predictable.inputs(*place.indices)
+        if inputs is None or loop.index not in inputs or not all(map(self.structure.is_product, place.buffer.shape)):
+            return None
+        return Later(place, {loop.index: int(loop.step.value) * ITERATIONS_IN_A_TURN})
 
     def _find_second_passes(self, loops: Iterable[n.For]) -> None:
         read: set[tuple[Buffer, Affine]] = set()
