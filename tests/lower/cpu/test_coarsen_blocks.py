@@ -40,6 +40,7 @@ def test_any_number_of_columns(shape, target):
     expected = np.stack([(x * weights[:, None]).sum(1) * scale, x.max(1, initial=-99)], 1)
     np.testing.assert_array_equal(moments(x, weights, scale), expected)
     assert is_coarsened(moments)
+    assert "prefetches: x" in moments.source("schedule")
 
 
 def test_a_flat_index_keeps_each_threads_order(target):

@@ -35,7 +35,7 @@ from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.warp_loops import ENDED, WarpLoops
 from lanewise.codegen.llvm.emit.spills import spill_across_segments
 from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Line, Reg, element_of, literal, literals, text_of
-from lanewise.codegen.llvm.schedule.orders import ITERATIONS_IN_A_TURN
+from lanewise.codegen.llvm.schedule.orders import iterations_in_a_turn
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, Order, Suspension
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
@@ -162,7 +162,7 @@ class Driver:
 
     def yield_periodically(self) -> None:
         """In a grid-stride loop, lets the warps of the other interleaved blocks run every few iterations."""
-        self._on_resume = f"  store i32 {ITERATIONS_IN_A_TURN}, {self.until_yield.address}"
+        self._on_resume = f"  store i32 {iterations_in_a_turn(self.warp.kernel)}, {self.until_yield.address}"
         with self._yield_when_due():
             pass
 

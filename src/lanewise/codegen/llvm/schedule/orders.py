@@ -16,8 +16,6 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand
 from lanewise.ir.walk import exits_in
 
-ITERATIONS_IN_A_TURN = 4
-"""How many iterations of an interleaved loop a warp runs before it yields."""
 _LONG_COLUMN = 64
 _MAX_WARP_MAJOR_WORK = 2000
 """With more work than this, it is better to run a block's warps together, because they share cached data."""
@@ -72,6 +70,11 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
     loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]
     nested = {id(op) for loop in loops for op in structure.within(loop)[1:]}
     return {id(loop) for loop in loops if id(loop) not in nested and strides(loop)}
+
+
+def iterations_in_a_turn(kernel: Kernel) -> int:
+    """How many iterations of an interleaved loop a warp runs before it yields. A 2D block reads many rows in each."""
+    return 4 if kernel.block[1:] == (1, 1) else 2
 
 
 def suits_warp_major(kernel: Kernel, structure: KernelStructure) -> bool:

@@ -4,7 +4,8 @@
   a plain sequential stream only where that gains. In a loop with a barrier, a 2D or 3D block prefetches the tile of the
   next iteration instead.
 - A 1D block whose warps each touch every few cache lines in a strided loop prefetches a fixed distance ahead.
-- An interleaved loop down a column prefetches the rows of the warp's next turn.
+- An interleaved loop down a column prefetches the rows of the warp's next turn, and a loop down a column that
+  runs again from the next row prefetches for those later runs.
 - A second pass over a row finds that row in the cache and leaves memory idle, so it prefetches the next row.
 """
 
@@ -17,7 +18,7 @@ from typing import NamedTuple
 from lanewise.analysis.affine import ONE, ZERO, Affine
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
-from lanewise.codegen.llvm.schedule.orders import ITERATIONS_IN_A_TURN
+from lanewise.codegen.llvm.schedule.orders import iterations_in_a_turn
 from lanewise.codegen.llvm.schedule.predictable import PredictableValues
 from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
@@ -29,7 +30,7 @@ _MAX_ITERATIONS = 32
 _AHEAD, _AHEAD_IF_INTERLEAVED = 8192, 1024
 _MAX_PLACES = 8
 """The maximum number of accesses to one array that get a prefetch."""
-THREADS_AHEAD = 256
+THREADS_AHEAD, _ROWS_AHEAD = 256, 2
 
 
 class Later(NamedTuple):
@@ -83,6 +84,25 @@ class _Finder:
         for loop in loops:
             if id(loop) in structure.striding:
                 self._visit_interleaved(loop)
+            elif isinstance(loop, n.For):
+                self._visit_nest(loop)
+
+    def _visit_nest(self, outer: n.For) -> None:
+        """Finds the inner loops that take every few rows from a start that `outer` moves, as coarsened blocks do."""
+        for inner in outer.body.ops:
+            match inner, outer.step:
+                case n.For(step=Constant(value=stride)), Constant(value=1) if stride >= self.structure.kernel.warp_size:
+                    if self.affine.step(inner.start, {outer.index: ONE}) != ONE:
+                        continue
+                    for op in self.structure.within(inner):
+                        if isinstance(op, n.Load) and self._is_predictable(op.place, inner):
+                            self.distances.pop(id(op), None)
+                            self.later[id(op)] = Later(op.place, {outer.index: _ROWS_AHEAD})
+
+    def _is_predictable(self, place: n.Place, loop: n.For) -> bool:
+        """Whether `place` is global, moves with `loop`, and can be computed ahead."""
+        inputs = self.predictable.inputs(*place.indices) if place.buffer.space == "global" else None
+        return loop.index in (inputs or ()) and all(map(self.structure.is_product, place.buffer.shape))
 
     def _visit_interleaved(self, loop: n.For | n.Loop) -> None:
         for op in self.structure.within(loop):
@@ -99,12 +119,9 @@ class _Finder:
 
     def _in_next_turn(self, place: n.Place, loop: n.For | n.Loop) -> Later | None:
         """For a loop down a column, the element that this warp will touch when it is resumed."""
-        if not (isinstance(loop, n.For) and isinstance(loop.step, Constant)):
+        if not (isinstance(loop, n.For) and isinstance(loop.step, Constant) and self._is_predictable(place, loop)):
             return None
-        inputs = self.predictable.inputs(*place.indices)
-        if inputs is None or loop.index not in inputs or not all(map(self.structure.is_product, place.buffer.shape)):
-            return None
-        return Later(place, {loop.index: int(loop.step.value) * ITERATIONS_IN_A_TURN})
+        return Later(place, {loop.index: int(loop.step.value) * iterations_in_a_turn(self.structure.kernel)})
 
     def _find_second_passes(self, loops: Iterable[n.For]) -> None:
         read: set[tuple[Buffer, Affine]] = set()
