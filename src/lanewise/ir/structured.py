@@ -16,7 +16,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -30,6 +30,13 @@ IsLive: TypeAlias = Callable[[str], bool]
 """Whether a variable may be read after a statement. One that is not needs no phi node."""
 
 
+class Guard(NamedTuple):
+    """The outcome of a branch's condition."""
+
+    condition: Operand
+    holds: bool
+
+
 @dataclass(eq=False)
 class OpenRegion:
     """A region in the making. An operation that holds regions waits as a function until they are final."""
@@ -40,6 +47,8 @@ class OpenRegion:
     exit: n.Exit | None = None
     closed: bool = False
     absorbed_by: OpenRegion | None = None
+    guards: tuple[Guard, ...] = ()
+    """What is true of every thread that gets past the last item."""
 
     @property
     def visible(self) -> bool:
@@ -156,7 +165,7 @@ class StructuredBuilder(Builder, ABC, Generic[Held]):
     @contextmanager
     def nested(self) -> Iterator[OpenRegion]:
         """Code goes into a new region, which is thrown away unless the caller uses it."""
-        with self.within(region := OpenRegion()):
+        with self.within(region := OpenRegion(guards=self.region.guards)):
             yield region
 
     @contextmanager
@@ -191,9 +200,10 @@ class StructuredBuilder(Builder, ABC, Generic[Held]):
         span, before, state = self.span, self.variables, self.state
         sides, edges = [], []
         try:
-            for side in (then, otherwise):
+            for side, holds in ((then, True), (otherwise, False)):
                 self.variables, self.state = dict(before), state
                 with self.nested() as region:
+                    region.guards += (Guard(condition, holds),)
                     value = side()
                     sides.append(region)
                     if not region.ended:
@@ -242,6 +252,7 @@ class StructuredBuilder(Builder, ABC, Generic[Held]):
             return self.nothing
         (edge,) = edges
         self.absorb(edge.region)
+        self.region.guards = edge.region.guards
         self.variables, self.state = edge.variables, edge.state
         return edge.value
 

@@ -1,4 +1,4 @@
-"""An integer whose expression shows that it fits goes into a narrower type with no conversion, and no other does."""
+"""An integer that is known to fit goes into a narrower type with no conversion, and no other does."""
 
 import numpy as np
 import pytest
@@ -39,12 +39,30 @@ def test_an_expression_that_fits_a_byte(expression, target):
         "byte: u8 = t - 1",
         "byte: u8 = i % 257",
         "byte: u8 = i % -2",
-        "byte: u8 = lw.block_idx.y",
+        "byte: u8 = lw.block_idx.x",
         "byte: u8 = min(i64(v), 255)",
         "byte: u8 = min(i * i * i, 255)",
         "byte: u8 = t if v > 0 else 256",
         "y[0] = i",
-        "if i < 100:\n    y[i] = i",
+        "if i < n:\n    y[i] = i",
+        "if i < 257:\n    byte: u8 = i",
+        "if i <= 256:\n    byte: u8 = i",
+        "if i < 256:\n    byte: u8 = i + 1",
+        "if v < 256:\n    byte: u8 = i64(v)",
+        "if i < flag or v > 0:\n    y[0] = i",
+        "if i < flag or x[0] > 0:\n    y[0] = i",
+        "if i >= flag and x[0] > 0:\n    return\ny[0] = i",
+        "if i < flag:\n    pass\nelse:\n    y[0] = i",
+        "if i < flag:\n    y[0] = 1\ny[0] = i",
+        "if i < flag:\n    i += n\n    y[0] = i",
+        "if i32(i) < flag:\n    y[0] = i",
+        "if i != flag:\n    y[0] = i",
+        "if lw.block_idx.y < 9:\n    byte: u8 = lw.block_idx.x",
+        "assert i < flag\ny[0] = i",
+        "y[0] = 0 if i < flag else i",
+        "while i < flag:\n    i += 1\ny[0] = i",
+        "if i < flag:\n    for _ in range(n):\n        y[0] = i\n        i += 1",
+        "for _ in range(n):\n    if i >= flag:\n        break\ny[0] = i",
         "for j in range(257):\n    byte: u8 = j",
         "for j in range(3, -2, -1):\n    byte: u8 = j",
         "for j in range(n):\n    y[j] = j",
@@ -56,6 +74,39 @@ def test_an_expression_that_fits_a_byte(expression, target):
 def test_what_may_not_fit_is_refused(body):
     with fails(lw.CompileError, "type-mismatch", "write the conversion"):
         lw.check(snippet(body)[0])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if i < flag:\n    y[i] = i",
+        "if flag > lw.global_idx.x:\n    y[i] = lw.global_idx.x",
+        "if i >= flag:\n    return\ny[i] = i",
+        "if not i < flag or x[0] < 0:\n    return\ny[i] = i",
+        "if i < n and i < flag and x[i] == 0:\n    y[i] = i",
+        "if 0 <= i64(v) + i < 100:\n    byte: u8 = i64(v) + i\n    y[i] = byte",
+        "if i < n:\n    y[i] = i if i < flag else 0",
+        "j = 0\nif i < flag:\n    j = i + 1\nif i < n:\n    y[i] = max(j - 1, 0)",
+        "while i < flag:\n    y[i] = i\n    i += lw.grid_dim.x * 128",
+        "for j in range(i, n, lw.grid_dim.x * 128):\n    if j >= flag:\n        continue\n    y[j] = j",
+    ],
+)
+def test_an_index_that_a_guard_bounds(body, target):
+    kernel, _ = snippet(body, "block=128, threads=n, requires=[n >= 100]")
+    y = np.zeros(128, np.int32)
+    kernel(np.zeros_like(y), y, 100, 1)
+    same(y, np.where(T < 100, T, 0))
+
+
+def test_an_index_in_a_constant_grid(target):
+    @lw.kernel(block=32, grid=8)
+    def ramp(y: Out[u8, 256]) -> None:
+        y[lw.global_idx.x] = lw.block_idx.x * lw.block_dim.x + lw.thread_idx.x
+
+    same(ramp(), np.arange(256))
+    for larger in (ramp.options(grid=9), ramp[9, 32]):
+        with fails(lw.CompileError, "type-mismatch", "write the conversion"):
+            larger()
 
 
 def test_loop_variables_branches_helpers_and_atomics(target):

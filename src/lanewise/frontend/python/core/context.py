@@ -104,6 +104,8 @@ class TypingContext(Emitter):
         super().__init__(span, trusted=trusted)
         self.memory = memory
         self.block = block
+        self.constant_grid: Sequence[int | None] = (None, None, None)
+        """The blocks along each axis, where that is a constant."""
         self.warp_size = warp_size
         self.frames: list[CallFrame] = []
         self.node: ast.AST | None = None

@@ -12,7 +12,7 @@ from lanewise.frontend.python.core.errors import Fatal, Refusal
 from lanewise.frontend.python.core.limits import MAX_NESTING, MAX_OPERATIONS
 from lanewise.frontend.python.core.values import NONE, FrontValue
 from lanewise.ir import nodes as n
-from lanewise.ir.structured import OpenRegion, StructuredBuilder
+from lanewise.ir.structured import Guard, OpenRegion, StructuredBuilder
 from lanewise.ir.types import boolean
 from lanewise.ir.values import TRUE, Operand, Value
 
@@ -38,8 +38,8 @@ class Emitter(StructuredBuilder[FrontValue], Overridable):
         """Library code gets no run-time checks."""
         self.prims: dict[Value, n.Prim] = {}
         self.coordinates: dict[Value, n.Coordinate] = {}
-        self.phis: dict[Value, Sequence[Operand]] = {}
-        """What each path gives for a value that is defined where paths meet."""
+        self.phis: dict[Value, Sequence[tuple[Operand, Sequence[Guard]]]] = {}
+        """What each path gives for a value that is defined where paths meet, and the guards on that path."""
         self.loop_bounds: dict[Value, tuple[Operand, Operand, Operand]] = {}
         """The start, stop and step for the index of each `for`."""
         self.work = self.nesting = 0

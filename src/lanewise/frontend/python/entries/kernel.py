@@ -168,6 +168,8 @@ def build(
     memory = Inferred()
 
     def run(cx: TypingContext) -> Kernel:
+        if fixed.grid:
+            cx.constant_grid = [extent.substitute(fixed.sizes).constant for extent in fixed.grid]
         inputs = KernelInputs(cx, definition, signature, fixed)
         body(inputs)
         if not cx.region.ended:

@@ -147,7 +147,10 @@ def _always_fits(cx: TypingContext, value: Numeric, to: Scalar) -> bool:
 
     if not (isinstance(value, Number) and value.type.is_integer and to.is_integer):
         return False
-    return holds(to, expression_range(cx, value.operand))
+    low, high = expression_range(cx, value.operand)
+    # Only `natural` says anything of a loop's variable. It ignores wrapping, so an expression is judged without it.
+    is_variable = value.operand not in cx.prims and value.operand not in cx.phis
+    return holds(to, (max(low, 0) if value.natural and is_variable else low, high))
 
 
 def _if_it_fits(cx: TypingContext, value: Number, to: Scalar, destination: str) -> Operand:

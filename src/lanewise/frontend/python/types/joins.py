@@ -35,7 +35,7 @@ class ValueJoin(Join[FrontValue]):
         """A size that is the same expression on every path is still that expression afterwards."""
         result, polys = self.phi(row, name), self.cx.polys
         if isinstance(result, Value) and result is not row[0]:
-            self.cx.phis[result] = row
+            self.cx.phis[result] = list(zip(row, (edge.region.guards for edge in self.edges), strict=True))
         if isinstance(result, Value) and result.type is i64 and all(isinstance(o, Constant) or o in polys for o in row):
             if len(found := {poly_of(self.cx, operand) for operand in row}) == 1:
                 polys[result] = found.pop()
