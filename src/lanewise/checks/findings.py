@@ -227,7 +227,10 @@ class UnprovedBounds(_Finding):
 
 @dataclass(eq=False, repr=False)
 class ShortGrid(_Finding):
-    """With these sizes the grid has `blocks`, and nothing writes `element`. `thread`, beyond it along `axis`, would."""
+    """With these sizes the grid has `blocks`, and nothing writes `element`. `thread`, beyond it along `axis`, would.
+
+    If `op` is a load, nothing reads the element, which is then missing from what the kernel's atomics accumulate.
+    """
 
     code, severity = "short-grid", "warning"
     op: n.Load | n.Store | n.Atomic
@@ -262,6 +265,8 @@ class DataRace(_Finding):
     """What may yet keep one of the threads away, in a `PossibleRace`."""
     arguments: tuple[tuple[str, int], ...] = ()
     """The integer and boolean arguments that the witness of a `PossibleRace` chooses, with their values."""
+    is_locked: bool = False
+    """Both accesses are made under a lock, which lacks its fences."""
 
 
 class PossibleRace(DataRace):
@@ -278,8 +283,9 @@ class UnprovedRace(_Finding):
 
 
 RacePattern: TypeAlias = Literal[
-    "no-sync", "read-modify-write", "lookup", "no-acquire", "no-release", "early-release", "plain-flag"
-]
+    "no-sync", "warp-sync", "read-modify-write", "lookup", "loaded-slot", "no-acquire", "no-release", "early-release",
+    "unfenced-lock", "plain-flag",
+]  # fmt: skip
 
 
 @dataclass(eq=False, repr=False)
@@ -289,7 +295,7 @@ class SuspectedRace(UnprovedRace):
     code, severity = "possible-race", "warning"
     pattern: RacePattern
     atomic: n.Atomic | None = None
-    """For a missing acquire or release, the atomic that the load follows."""
+    """For a missing acquire or release, the atomic that the load follows. For a slot, the load of the counter."""
 
 
 @dataclass(eq=False, repr=False)

@@ -113,7 +113,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         )
         compilation, captures = variants.typed(self, special)
         if given:
-            grid = given[0]
+            grid, compilation = given[0], compilation.for_grid(given[0])
         elif special.grid:
             grid = checked_grid(extent.evaluate(binding.sizes) for extent in special.grid)
         else:

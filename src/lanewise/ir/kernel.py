@@ -101,6 +101,8 @@ class Kernel:
     """The results of the checks that are proved to pass where the layout is small. The checks set it."""
     scratch: tuple[ScratchArray, ...] = ()
     """Describes the last of `arrays`."""
+    repeated_axes: tuple[int, ...] = ()
+    """The axes along which the call's grid has several blocks, though the body does not read `block_idx` there."""
 
     @property
     def block_threads(self) -> int:

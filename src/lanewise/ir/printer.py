@@ -32,6 +32,7 @@ class _Printer:
 
     def kernel(self, kernel: Kernel) -> str:
         grid = "given" if kernel.grid is None else self.show(kernel.grid)
+        grid += "".join(f",repeats-{'xyz'[axis]}" for axis in kernel.repeated_axes)
         self.line(0, f"kernel {kernel.name} block={kernel.block} grid={grid} warp_size={kernel.warp_size}", kernel)
         self.line(1, f"{kernel.settings} {kernel.layout}")
         for name, value in kernel.sizes.items():

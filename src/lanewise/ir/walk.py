@@ -142,3 +142,8 @@ def constant_range(loop: n.For) -> range | None:
         case Constant(value=int(start)), Constant(value=int(stop)), Constant(value=int(step)):
             return range(start, stop, step) if step else range(0)
     return None
+
+
+def block_axes(body: n.Region) -> set[int]:
+    """The axes along which it reads `block_idx`."""
+    return {op.axis for op in walk(body) if isinstance(op, n.Coordinate) and op.kind == "block_idx"}

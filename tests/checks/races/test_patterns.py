@@ -110,6 +110,13 @@ MISTAKES = {
         "row = lw.block_idx.x * flag\nif t == 0:\n    v = y[row + v]\n" + REWRITE,
         "overwriting",
     ),
+    "a table after a warp's sync": (SHARED + "warp.sync()\nv = s[v & 63]", "two warps"),
+    "the same, by a shuffled code": (SHARED + "warp.sync()\nv = s[warp.shuffle_xor(v, 1) * 7]", "two warps"),
+    "a table that one warp fills": (
+        "s = lw.shared(i32, 32)\nif t < 32:\n    s[t] = v\nwarp.sync()\nv = s[v]",
+        "two warps",
+    ),
+    "counts that are read after a warp's sync": (READY + "lw.atomic_add(s, v, 1)\nwarp.sync()\nv = s[t]", "two warps"),
     "work from a queue": ("job = lw.atomic_add(y, 0, 1)\nif job < n:\n    y[x[job]] += 1", "lose an update"),
 }
 ORDERINGS = {
@@ -128,7 +135,14 @@ CORRECT = {
     "a scatter": "y[v] = i32(i)",
     "a scatter in shared memory": READY + "s[v & 63] = i32(t)",
     "a table after a barrier": READY + "v = s[v & 63]",
-    "a table after a warp's sync": SHARED + "warp.sync()\nv = s[v & 63]",
+    "a warp's own part of a table": SHARED + "warp.sync()\nv = s[t // 32 * 32 + v]",
+    "a table that one warp fills and reads": (
+        "s = lw.shared(i32, 32)\nif t < 32:\n    s[t] = v\n    warp.sync()\n    v = s[v]"
+    ),
+    "a warp's best thread": SHARED + "warp.sync()\nv = s[warp.shuffle_xor(t if v > 0 else t ^ 1, 1)]",
+    "a warp's own list": (
+        "at = lw.shared(i64, 64)\n" + SHARED + "at[t] = t // 32 * 32 + v\nwarp.sync()\nv = s[at[t ^ 1]]"
+    ),
     "a thread's own row": "s = lw.shared(i32, 64, 2)\ns[t, 0], s[t, 1] = 0, 0\ns[t, v & 1] += 1",
     "a warp chosen by a shuffle": "if warp.broadcast(i // 32, 0) == 0 and lane == 0:\n    y[0] = i32(i)",
     "every lane after a butterfly": (
@@ -235,8 +249,57 @@ def test_a_lock_is_no_election():
             waiting = False
     """
     (found,) = findings(body, TWO_BLOCKS)
-    assert "no fence or acquire" in found.message
+    assert "the lock lacks a fence" in found.message
     assert failure_on_debug(body, TWO_BLOCKS, np.zeros(8)) == "data-race"
+
+
+COUNTER = "c = lw.shared(i32, 64)\nc[t] = 0\nlw.sync_threads()\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "lw.atomic_add(c, 0, 1)\ny[lw.atomic_load(c, 0) - 1] = i32(t)",
+        "slot = lw.atomic_load(c, 0)\nif slot < n:\n    y[slot] = i32(t)\nlw.atomic_add(c, 0, 1)",
+        "slot = lw.atomic_load(c, 0)\ny[slot] = i32(t)\nlw.atomic_store(c, 0, slot + 1)",
+        "y[v * 8 + lw.atomic_load(c, v)] = i32(t)\nlw.atomic_add(c, v, 1)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+def test_a_slot_from_a_separate_load(body):
+    (found,) = findings(COUNTER + body, "block=64, grid=1")
+    assert "load the same count" in found.message and "slot = lw.atomic_add(c, " in found.help
+    assert failure_on_debug(COUNTER + body, "block=64, grid=1", np.zeros(64)) == "data-race"
+    with lw.target("cpu"), fails(lw.KernelError, "data-race"):
+        snippet(COUNTER + body, "block=64, grid=1")[0](np.zeros(64, np.int32), np.zeros(64, np.int32), 0, 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[lw.atomic_add(c, 0, 1)] = v",
+        "y[t * 4 + lw.atomic_load(c, t)] = v\nlw.atomic_add(c, t, 1)",
+        "y[lw.atomic_load(c, 0) * 64 + t] = v\nlw.sync_threads()\nlw.atomic_add(c, 0, 1)",
+        "y[lw.atomic_load(c, 0) * 64 + v] = i32(t)\nlw.sync_threads()\nlw.atomic_add(c, 0, 1)",
+        "if t == 0:\n    y[lw.atomic_load(c, 0)] = v\n    lw.atomic_add(c, 0, 1)",
+        "slot = lw.atomic_load(c, 0)\nif lw.atomic_cas(c, 0, slot, slot + 1) == slot:\n    y[slot] = v",
+        "slot = lw.atomic_load(c, 0)\nwhile lw.atomic_cas(c, 0, slot, slot + 1) != slot:\n"
+        "    slot = lw.atomic_load(c, 0)\ny[slot] = v",
+        "while lw.atomic_load(c, 1) != t:\n    pass\ny[lw.atomic_load(c, 0)] = v\n"
+        "lw.atomic_add(c, 0, 1)\nlw.atomic_store(c, 1, t + 1)",
+    ],
+)
+def test_a_slot_that_is_a_threads_own(body):
+    assert not findings(COUNTER + body, "block=64, grid=1")
+
+
+@pytest.mark.parametrize(("taken", "released"), [("pass", "pass"), (FENCE, "pass"), ("pass", FENCE), (FENCE, FENCE)])
+def test_the_help_for_a_lock_names_its_fences(taken, released):
+    lines = ["while lw.atomic_cas(y, 0, 0, 1) != 0:", "    pass", taken, "y[1] += 1", released]
+    body = "\n    ".join(["if t == 0:", *lines, "lw.atomic_exchange(y, 0, 0)"])
+    found = findings(body, TWO_BLOCKS)
+    assert all("`lw.thread_fence()` after taking the lock, and again before" in each.help for each in found)
+    assert bool(found) == ("pass" in (taken, released)) == bool(failure_on_debug(body, TWO_BLOCKS, np.zeros(8)))
 
 
 def test_blocks_of_a_grid_that_the_call_gives():

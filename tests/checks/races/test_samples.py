@@ -54,3 +54,21 @@ def test_blocks_of_a_grid_that_the_call_gives(body, target):
     with lw.target(target), pytest.warns(lw.CheckWarning, match="of block 1"), pytest.raises(lw.KernelError) as caught:
         kernel[2, 64](x, x.copy(), 0, 1)
     assert caught.value.code == "data-race"
+
+
+@pytest.mark.parametrize(("grid", "axis"), [((2, 2), "y"), ((1, 1, 3), "z")])
+@pytest.mark.parametrize("target", ["cpu", "debug"])
+def test_a_grid_with_an_axis_that_the_kernel_does_not_read(grid, axis, target):
+    kernel, x = snippet("if i < n:\n    y[i] += v", "block=64")[0], np.ones(128, np.int32)
+    with lw.target(target):
+        kernel[2, 64](x, x.copy(), 0, 1)
+        with pytest.warns(lw.CheckWarning, match=f"only one along {axis}"), pytest.raises(lw.KernelError) as caught:
+            kernel[grid, 64](x, x.copy(), 0, 1)
+    assert caught.value.code == "data-race"
+
+
+@pytest.mark.filterwarnings("error")
+def test_blocks_that_repeat_a_store_do_not_race(target):
+    x, y = np.arange(128, dtype=np.int32), np.zeros(128, np.int32)
+    snippet("if i < n:\n    y[i] = v", "block=64")[0][(2, 2), 64](x, y, 0, 1)
+    assert (y == x).all()

@@ -2,6 +2,9 @@
 
 Along each axis, the search asks for the smallest sizes at which such a thread gets to a store with all its checks
 passed. It then has to prove that no store of the real launch writes that element, whatever the data.
+
+A kernel that only accumulates, with atomics, leaves no element unwritten. There the same search looks for an element of
+an input that no thread reads, in a block beyond the grid that would get to an atomic.
 """
 
 from __future__ import annotations
@@ -9,12 +12,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
+from typing import TypeAlias
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds.remedies import Claim, RemedySearch
 from lanewise.checks.findings import ShortGrid, SizeCondition
 from lanewise.checks.symbolic.executor import SymbolicExecutor
-from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
+from lanewise.checks.symbolic.records import InputLoad, Obligation, SymbolicAccess
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.witness import size_measures, sizes_in, thread_in
 from lanewise.ir import nodes as n
@@ -22,17 +26,19 @@ from lanewise.ir.effects import AccessKind, access_kind
 from lanewise.ir.kernel import MAX_GRID
 from lanewise.ir.values import Buffer
 from lanewise.ir.walk import walk
-from lanewise.logic.formulas import FALSE, Formula, all_of, at_least, equal, exact_or_data_part, less
+from lanewise.logic.formulas import FALSE, Formula, all_of, any_of, at_least, equal, exact_or_data_part, less
 from lanewise.logic.model import Model
 from lanewise.logic.poly import Poly
 from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
-from lanewise.logic.terms import ZERO, number
+from lanewise.logic.terms import ZERO, number, symbol
 
-_MAX_STORES = 8
+_MAX_ACCESSES = 8
 """Of one array that are tried as witnesses. Unrolling makes many that are alike."""
 _MAX_ATTEMPTS = 3
 _MAX_CHECKS = 16
+
+_Access: TypeAlias = SymbolicAccess | InputLoad
 
 
 def find_short_grids(run: SymbolicExecutor) -> list[ShortGrid]:
@@ -62,10 +68,16 @@ class _AxisSearch:
         self.block = run.launch.block[axis]
         self.is_launched = less(self.block, run.launch.term(grid[axis]))
         self.facts = self.launch.witness_facts()
+        self.updates = [
+            point
+            for point in run.points
+            if isinstance(point, SymbolicAccess) and point.op.place.buffer.space == "global"
+            if access_kind(point.op) is AccessKind.ATOMIC_UPDATE
+        ]
 
     def findings(self) -> Iterator[ShortGrid]:
         aliased = {name for pair in self.run.kernel.settings.may_alias for name in pair}
-        writes: dict[Buffer, list[SymbolicAccess]] = {}
+        writes: dict[Buffer, list[_Access]] = {}
         for point in self.run.points:
             if isinstance(point, SymbolicAccess) and access_kind(point.op) in (
                 AccessKind.STORE,
@@ -73,41 +85,45 @@ class _AxisSearch:
             ):
                 if (buffer := point.op.place.buffer).space == "global" and buffer.name not in aliased:
                     writes.setdefault(buffer, []).append(point)
-        for stores in writes.values():
-            exact = (store for store in stores if not any(index.inexactness for index in store.indices))
-            for store in [store for store in exact if self.moving_extents(store)][:_MAX_STORES]:
-                if finding := self.finding(store, stores):
+        reads: dict[Buffer, list[_Access]] = {}
+        for point in self.run.points if self.updates else ():
+            if isinstance(point, InputLoad):
+                reads.setdefault(point.op.place.buffer, []).append(point)
+        for accesses in (*writes.values(), *reads.values()):
+            exact = (access for access in accesses if not any(index.inexactness for index in access.indices))
+            for access in [access for access in exact if self.moving_extents(access)][:_MAX_ACCESSES]:
+                if finding := self.finding(access, accesses):
                     yield finding
 
-    def moving_extents(self, store: SymbolicAccess) -> list[Poly]:
+    def moving_extents(self, access: _Access) -> list[Poly]:
         """Of the array's axes along which the index depends on the block."""
-        pairs = zip(store.op.place.buffer.shape, store.indices, strict=True)
+        pairs = zip(access.op.place.buffer.shape, access.indices, strict=True)
         return [extent for extent, index in pairs if self.block.leaves <= index.leaves]
 
-    def finding(self, store: SymbolicAccess, stores: Sequence[SymbolicAccess]) -> ShortGrid | None:
+    def finding(self, access: _Access, accesses: Sequence[_Access]) -> ShortGrid | None:
         launch, total = self.launch, size_measures(self.launch)[0]
-        path = [*map(exact_or_data_part, store.facts)]
+        path = [*map(exact_or_data_part, access.facts)]
         if FALSE in path or self.solver.impossible([~self.is_launched, *path, *self.facts], quick=True):
             return None
-        path += self.earlier_checks(store)
+        path += self.accumulates(access) if isinstance(access, InputLoad) else self.earlier_checks(access)
         query = [~self.is_launched, *path, *self.facts]
         for _ in range(_MAX_ATTEMPTS):
             if not isinstance(model := self.solver.solve(query, quick=True), Model):
                 break
-            places = [sum(launch.block, ZERO), launch.rank, *(loop.counter for loop in store.loops)]
+            places = [sum(launch.block, ZERO), launch.rank, *(loop.counter for loop in access.loops)]
             model = self.solver.smallest(query, model, [*size_measures(launch), *places])
             sizes = Substitution({atom: number(model.atom(atom)) for atom in total.atoms})
-            element = tuple(map(model.value, store.indices))
-            if not self.is_meant_to_fill(store, sizes):
+            element = tuple(map(model.value, access.indices))
+            if not self.is_meant_to_fill(access, sizes):
                 break
-            if not any(self.may_write(other, element, sizes) for other in stores):
+            if not any(self.may_touch(other, element, sizes) for other in accesses):
                 blocks = tuple(model.value(launch.term(extent)) for extent in self.grid)
                 thread = thread_in(launch, model.value)
                 is_flat = self.grid[self.axis].constant == 1
-                remedy = () if is_flat else self.remedy(stores)
+                remedy = () if is_flat else self.remedy(accesses)
                 return ShortGrid(
-                    store.op.span,
-                    store.op,
+                    access.op.span,
+                    access.op,
                     sizes_in(launch, model),
                     element,
                     thread,
@@ -119,34 +135,51 @@ class _AxisSearch:
             query.append(at_least(total, 2 * model.value(total) + 1))
         return None
 
-    def earlier_checks(self, store: SymbolicAccess) -> list[Formula]:
+    def earlier_checks(self, access: _Access) -> list[Formula]:
         """That the thread has not failed on its way. A block that would fail is one that the author left out."""
         checks = [
             ~all_of(point.conditions()) | all_of(point.goals)
             for point in self.run.points
-            if isinstance(point, Obligation) and point.serial < store.serial
-            if point.loops == store.loops[: len(point.loops)]
+            if isinstance(point, Obligation) and point.serial < access.serial
+            if point.loops == access.loops[: len(point.loops)]
         ]
         return [check for check in dict.fromkeys(checks) if not check.inexactness][-_MAX_CHECKS:]
 
-    def is_meant_to_fill(self, store: SymbolicAccess, sizes: Substitution) -> bool:
+    def accumulates(self, load: InputLoad) -> list[Formula]:
+        """That the thread fails no check, even later, and that some thread of its block gets to an atomic update."""
+        own = {loop.counter.atom for loop in load.loops}
+        counters = [counter.atom for counter in self.run.counters.values()]
+        first_iterations = Substitution({counter: ZERO for counter in counters if counter not in own})
+        checks = (
+            ~all_of(point.conditions()) | all_of(point.goals)
+            for point in self.run.points
+            if isinstance(point, Obligation)
+        )
+        exact = [first_iterations.formula(check) for check in dict.fromkeys(checks) if not check.inexactness]
+        other = Substitution(
+            {atom: symbol(str(atom.head), atom.bounds) for atom in (*self.launch.rank.atoms, *counters)}
+        )
+        arrives = any_of(all_of(map(exact_or_data_part, each.conditions())) for each in self.updates[:_MAX_ACCESSES])
+        return [*exact, other.formula(arrives)] if len(exact) <= _MAX_CHECKS * _MAX_ACCESSES else [FALSE]
+
+    def is_meant_to_fill(self, access: _Access, sizes: Substitution) -> bool:
         """False where only the length of an array with room to spare would stop further blocks.
 
-        That is so if the store has no guard against them, and the array's length has nothing to do with the grid.
+        That is so if the access has no guard against them, and the array's length has nothing to do with the grid.
         """
         extent = self.grid[self.axis]
-        if extent.constant == 1 or any(extent.names & length.names for length in self.moving_extents(store)):
+        if extent.constant == 1 or any(extent.names & length.names for length in self.moving_extents(access)):
             return True
         last = equal(self.block, self.block.bounds[1])
-        guards = [sizes.formula(guard) for guard in store.conditions() if not guard.inexactness]
+        guards = [sizes.formula(guard) for guard in access.conditions() if not guard.inexactness]
         return self.solver.impossible([last, *guards], quick=True)
 
-    def may_write(self, store: SymbolicAccess, element: Sequence[int], sizes: Substitution) -> bool:
-        query = [*map(equal, store.indices, element), *store.facts, self.is_launched, *self.launch.in_grid]
+    def may_touch(self, access: _Access, element: Sequence[int], sizes: Substitution) -> bool:
+        query = [*map(equal, access.indices, element), *access.facts, self.is_launched, *self.launch.in_grid]
         return not self.solver.impossible(map(sizes.formula, query))
 
-    def remedy(self, stores: Sequence[SymbolicAccess]) -> tuple[SizeCondition, ...]:
-        """Conditions under which no block beyond the grid gets to any of the stores."""
-        claims = [[Claim(self.is_launched, store.facts) for store in stores]]
+    def remedy(self, accesses: Sequence[_Access]) -> tuple[SizeCondition, ...]:
+        """Conditions under which no block beyond the grid gets to any of the accesses."""
+        claims = [[Claim(self.is_launched, access.facts) for access in accesses]]
         found = RemedySearch(self.launch).find(claims)
         return found if all(condition.relation == "multiple" for condition in found) else ()

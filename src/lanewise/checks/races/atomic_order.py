@@ -52,8 +52,11 @@ class AtomicOrder:
         is_released = any(point.releases and first.may_precede(point) for point in self.orderings)
         return is_released and any(point.acquires and point.may_precede(then) for point in self.orderings)
 
+    def follows_a_spin(self, access: SymbolicAccess) -> bool:
+        return any(spin.may_precede(access) for spin in self._spins)
+
     def _may_wait(self, access: SymbolicAccess) -> bool:
-        if any(spin.may_precede(access) for spin in self._spins):
+        if self.follows_a_spin(access):
             return True
         # An atomic's result may also come from another thread by way of global memory, which is not followed.
         deciding: list[Expression] = [*access.facts, *access.indices]
@@ -77,6 +80,11 @@ class AtomicOrder:
             (_is_global(atomic) if across_blocks else atomic in in_thread) and not self._is_lock(atomic, access)
             for atomic in self.guards(access)
         )
+
+    def locks(self, access: SymbolicAccess) -> list[SymbolicAccess]:
+        """The atomics that take a lock before `access`, which another gives back after it."""
+        spins = [spin for spin in self._spins if spin.serial < access.serial]
+        return [atomic for atomic in (*spins, *self.guards(access)) if self._is_lock(atomic, access)]
 
     def _is_lock(self, atomic: SymbolicAccess, access: SymbolicAccess) -> bool:
         assert isinstance(atomic.op, n.Atomic)

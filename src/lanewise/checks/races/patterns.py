@@ -1,6 +1,8 @@
-"""Recognises five common mistakes among the pairs that have neither a proof nor a witness.
+"""Recognises common mistakes among the pairs that have neither a proof nor a witness.
 
 - A write and a read of shared memory, with no sync at all between them.
+- The same with only a warp's sync, where data alone chooses among the elements of several warps.
+- A store to a slot that a separate atomic load read from a counter (`slots`).
 - A plain read-modify-write, by several threads, at an index that comes from data or from a scaled float.
 - A load at an index from data, in a row of a global array that other threads are overwriting (`lookups`).
 - A load of another block's data that waits for an atomic, where the acquire or the release is missing.
@@ -20,11 +22,13 @@ from lanewise.checks.findings import RacePattern, Reason, SuspectedRace, Unknown
 from lanewise.checks.races.atomic_order import AtomicOrder
 from lanewise.checks.races.lookups import row_starts
 from lanewise.checks.races.peers import RaceQuery
+from lanewise.checks.races.slots import counter_load, shared_slot
 from lanewise.checks.races.witnesses import WitnessSearch, no_overflow
 from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
+from lanewise.ir.values import Tile
 from lanewise.logic.formulas import TRUE, Formula, all_of, at_least, at_most, equal, less
 from lanewise.logic.model import Model
 from lanewise.logic.terms import Atom, Function, Term, term_of
@@ -42,6 +46,8 @@ class RacePatterns:
     def may_involve(self, access: SymbolicAccess) -> bool:
         buffer = access.op.place.buffer
         if buffer.space == "shared" or access in self._updates or self.order.awaited(access):
+            return True
+        if counter_load(access, self.order):
             return True
         return any(each.op.place.buffer is buffer for each in (*self._polls, *self._lookups))
 
@@ -102,7 +108,25 @@ class RacePatterns:
         is_known = write.indices != load.indices if has_tickets else all(map(self.search.is_determined, write.indices))
         if not is_known or self._is_impossible(query):
             return None
-        return SuspectedRace(load.op.span, write.op, load.op, Reason("atomics"), *missing)
+        pattern = "unfenced-lock" if self.is_locked(query) else missing[0]
+        return SuspectedRace(load.op.span, write.op, load.op, Reason("atomics"), pattern, missing[1])
+
+    def is_locked(self, query: RaceQuery) -> bool:
+        """Whether both threads hold a lock. One that is taken for a whole block does not order its threads."""
+        threads = self.search.launch.rank.leaves
+
+        def is_own(lock: SymbolicAccess, access: SymbolicAccess) -> bool:
+            return all(fact in access.facts for fact in lock.facts if fact.leaves <= threads)
+
+        first, second = (
+            {lock.op.place.buffer for lock in self.order.locks(each) if not query.peer.sync_order or is_own(lock, each)}
+            for each in (query.first, query.second)
+        )
+        return not first.isdisjoint(second)
+
+    def loaded_slot(self, query: RaceQuery, reason: Reason) -> SuspectedRace | None:
+        store, load = query.first.op, shared_slot(query, self.order, self.search)
+        return SuspectedRace(store.span, store, store, reason, "loaded-slot", load) if load else None
 
     def _early_release(
         self, query: RaceQuery, write: SymbolicAccess, load: SymbolicAccess
@@ -127,6 +151,8 @@ class RacePatterns:
             pattern = "read-modify-write"
         elif self._lacks_sync(query):
             pattern = "no-sync"
+        elif self._crosses_warps(query):
+            pattern = "warp-sync"
         elif self._is_overwritten_lookup(query):
             pattern = "lookup"
         return pattern and SuspectedRace(query.second.op.span, query.first.op, query.second.op, reason, pattern)
@@ -148,6 +174,21 @@ class RacePatterns:
         # The indices need only be unproved, but there must be a way from one access to the other.
         both_arrive = peer.with_nonzero_sizes([no_sync, peer.differs, *query.paths])
         return isinstance(self.solver.solve(both_arrive), Model) and not self._is_impossible(query, no_sync)
+
+    def _crosses_warps(self, query: RaceQuery) -> bool:
+        a, b, peer = query.first, query.second, query.peer
+        if not peer.sync_order or a.op.place.buffer.space != "shared" or type(a.op) is type(b.op):
+            return False
+        # An index that the thread's place has a part in, as in `warp * 32 + code`, is taken to stay within the warp.
+        if not any(
+            self.dependences.is_data_alone(lookup.indices, self.search.launch.rank.leaves)
+            and all(map(self.search.is_determined, other.indices))
+            for lookup, other in ((a, b), (b, a))
+        ):
+            return False
+        apart = ~peer.sync_order.together(Tile(self.search.launch.kernel.warp_size))
+        formulas = [apart, *query.meet, *map(self.dependences.data_part, query.paths)]
+        return isinstance(self.solver.solve(peer.with_nonzero_sizes(formulas)), Model)
 
     def _is_overwritten_lookup(self, query: RaceQuery) -> bool:
         a, b, peer, launch = query.first, query.second, query.peer, self.search.launch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.checks.findings import DataRace, Reason, SuspectedRace, UnprovedRace
 from lanewise.checks.races.atomic_order import AtomicOrder
@@ -116,10 +117,13 @@ class RaceVerdicts:
             old = known.finding
             note = UnprovedRace(old.span, old.first.op, old.second.op, GAVE_UP)
             self.races = [note if race is old else race for race in self.races]
-        self.witnessed[lines] = witness
+        witness = self.witnessed[lines] = witness._replace(finding=self.with_lock(witness.finding, query))
         self.suspects.update((id(a.op), id(b.op)))
         self.races.append(witness.finding)
         return True
+
+    def with_lock(self, race: DataRace, query: RaceQuery) -> DataRace:
+        return replace(race, is_locked=self.patterns.is_locked(query))
 
     def stored_values(self, peer: Peer) -> StoredValues:
         if peer not in self._stored_values:
@@ -133,6 +137,7 @@ class RaceVerdicts:
 
     def warning(self, query: RaceQuery, reason: Reason) -> DataRace | SuspectedRace | None:
         suspected = self.patterns.missing_ordering(query) or self.patterns.plain_flag(query, reason)
+        suspected = suspected or self.patterns.loaded_slot(query, reason)
         if suspected or self.order.may_always_order(query.first, query.second):
             return suspected
         # Where the call gives the grid, a witness has only one block.
@@ -140,7 +145,7 @@ class RaceVerdicts:
             if witness := self.search.possible(
                 query, self.values_differ(query), on_data=not self.patterns.is_elected(query)
             ):
-                return witness.finding
+                return self.with_lock(witness.finding, query)
         return self.patterns.unprotected(query, reason)
 
     def record_unproved(self, a: SymbolicAccess, b: SymbolicAccess, reason: Reason) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeGuard
 
 from lanewise.checks.findings import Unknown
@@ -113,6 +113,30 @@ class Dependences:
             and not self.load_from(function, "local", "shared")
             for function in self.reached(terms, follow, conditions=False)
         )
+
+    def is_data_alone(self, terms: Sequence[Term], threads: Container[Atom | Function]) -> bool:
+        """Whether they come from global arrays, and `threads` do no more than choose which elements are read."""
+        pending, seen = list(terms), set[Atom]()
+        while pending:
+            for atom in set(pending.pop().atoms) - seen:
+                seen.add(atom)
+                if atom in threads:
+                    return False
+                if atom.kind != "apply":
+                    pending += atom.args
+                elif load := self.load_from(atom.function, "local", "shared"):
+                    pending += [store.stored for store in self.stores_before(load) if store.stored is not None]
+                elif atom.function in self.derivations:
+                    op = self.derivations[atom.function].op
+                    if isinstance(op, n.Collective) and op.op.startswith(("shuffle", "broadcast")):
+                        pending += [
+                            each for each in self.derivations[atom.function].inputs[:1] if isinstance(each, Term)
+                        ]
+                    elif not isinstance(op, n.Load):
+                        return False
+                elif not isinstance(name := atom.function.name, Unknown) or name.kind != "load":
+                    pending += atom.args
+        return self.is_from_data(terms)
 
     def data_part(self, formula: Formula) -> Formula:
         """As `exact_or_data_part`, but it also keeps the tests of active lanes, and of collectives over data."""

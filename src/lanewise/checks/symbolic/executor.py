@@ -19,6 +19,7 @@ from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import (
     Derivation,
+    InputLoad,
     LocalStore,
     Obligation,
     OrderingPoint,
@@ -223,6 +224,7 @@ class SymbolicExecutor:
         serial = self.next_serial()
         if isinstance(op, n.Load) and is_constant:
             self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
+            self.points.append(InputLoad(serial, state, self.loops, op, indices, truth(guard)))
             return state
         if isinstance(op, n.Store) and buffer.space == "local":
             self.points.append(LocalStore(serial, state, self.loops, op, indices, truth(guard), self.term(op.value)))

@@ -145,6 +145,19 @@ class SymbolicAccess(TracePoint):
 
 
 @dataclass(eq=False, repr=False)
+class InputLoad(TracePoint):
+    """A load from a global array that the kernel never writes. It can be in no race."""
+
+    op: n.Load
+    indices: Sequence[Term]
+    guard: Formula
+
+    @cached_property
+    def facts(self) -> list[Formula]:
+        return self.conditions([self.guard])
+
+
+@dataclass(eq=False, repr=False)
 class LocalStore(TracePoint):
     op: n.Store
     indices: Sequence[Term]

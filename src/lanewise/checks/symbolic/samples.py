@@ -11,10 +11,9 @@ from dataclasses import replace
 
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.trace import trace
-from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Value
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import block_axes
 from lanewise.logic.poly import Poly
 from lanewise.logic.terms import Atom, Function
 
@@ -36,7 +35,7 @@ def sample_run(run: SymbolicExecutor, numbers: Mapping[Value, int]) -> SymbolicE
         low, high = run.intervals.of(value)
         fixed[value] = min(max(wanted, low), high)
     if kernel.grid is None:
-        used = {op.axis for op in walk(kernel.body) if isinstance(op, n.Coordinate) and op.kind == "block_idx"}
+        used = block_axes(kernel.body).union(kernel.repeated_axes)
         x, y, z = (Poly.of(2 if axis in used else 1) for axis in range(3))
         kernel = replace(kernel, grid=(x, y, z))
     return trace(kernel, run.intervals, fixed)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lanewise.checks.findings import OutOfBounds, PossibleOutOfBounds, ShortGrid, SizeCondition, UnprovedBounds
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 
 _LEAST_POWER_SHOWN = 15
@@ -38,8 +39,9 @@ def short_grid_text(found: ShortGrid, kernel: Kernel) -> Text:
     axis, count = "xyz"[found.axis], found.blocks[found.axis]
     element = f"{found.op.place.buffer.name}[{', '.join(map(str, found.element))}]"
     blocks = f"{count} block{'s' * (count != 1)} along {axis}"
-    message = f"{with_sizes(found.sizes)}no thread writes {element}, since the grid has {blocks}"
-    label = f"thread {coordinates(found.thread.thread)} of block {coordinates(found.thread.block)} would write it"
+    verb = "read" if isinstance(found.op, n.Load) else "write"
+    message = f"{with_sizes(found.sizes)}no thread {verb}s {element}, since the grid has {blocks}"
+    label = f"thread {coordinates(found.thread.thread)} of block {coordinates(found.thread.block)} would {verb} it"
     help = f"launch enough blocks along {axis}: round up with `lw.cdiv`, and guard the accesses with an `if`"
     if found.is_flat:
         help = f"the kernel reads its block's place along {axis}, so give `threads` or `grid` a length for that axis"

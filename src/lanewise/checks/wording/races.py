@@ -9,6 +9,9 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.walk import block_axes
+
+_FENCE_THE_LOCK = "call `lw.thread_fence()` after taking the lock, and again before releasing it"
 
 
 def unproved_race_text(race: UnprovedRace) -> Text:
@@ -37,11 +40,22 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         message = f"one thread may read an element of `{name}` that another is overwriting: {because(race.reason)}"
         help = "write to a second array; or, if only one block shares it, call `lw.sync_threads()` between the two"
         return Text(message, f"one thread {_verb(b)} here", help, [Note(a.span, f"another thread {_verb(a)} here")])
+    if race.pattern == "warp-sync":
+        message = f"a warp's sync orders only its own lanes, and two warps may touch one element of `{name}`"
+        help = "call `lw.sync_threads()` between the two, or give each warp a row of its own"
+        notes = [Note(a.span, f"another warp {_verb(a)} here")]
+        return Text(f"{message}: {because(race.reason)}", f"one warp {_verb(b)} here", help, notes)
     if race.atomic is None:
         message = f"no sync lies between a write and a read of `{name}`, and two threads may touch one element"
         notes = [] if a.span == b.span else [Note(a.span, f"another thread {_verb(a)} here")]
         help = "call `lw.sync_threads()` between the two; a loop also needs one before its next iteration"
         return Text(f"{message}: {because(race.reason)}", f"one thread {_verb(b)} here", help, notes)
+    if race.pattern == "loaded-slot":
+        message = f"two threads may load the same count, and then write one element of `{name}`"
+        help = (
+            f"take the slot from the update itself: `slot = lw.atomic_add({race.atomic.place.buffer.name}, index, 1)`"
+        )
+        return Text(message, "may race", help, [Note(race.atomic.span, "another thread may get the same value here")])
     message, written = (
         f"this may read an old value of what another block writes to `{name}`",
         f"another block {_verb(a)}",
@@ -50,6 +64,9 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "only some of its threads get here")]
         help = "call `lw.sync_threads()` after the write, and before the fence and the atomic"
         return Text(f"{message}: the atomic does not wait for the writer", "not ordered after the write", help, notes)
+    if race.pattern == "unfenced-lock":
+        notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "this lock orders no other access")]
+        return Text(f"{message}: the lock lacks a fence", "not ordered after the write", _FENCE_THE_LOCK, notes)
     if race.pattern == "no-acquire":
         notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "this atomic orders no other access")]
         help = "call `lw.thread_fence()` after the atomic and before this load, or wait with `lw.atomic_load`"
@@ -97,6 +114,12 @@ def _repair(race: DataRace, kernel: Kernel, wraps: bool) -> str:
     (a, first, _), (b, second, _) = race.first, race.second
     if a.place.buffer is not b.place.buffer:
         return "take the pair out of `may_alias`, or let each thread touch only the elements that it writes"
+    if race.is_locked:
+        return _FENCE_THE_LOCK
+    apart = [axis for axis, (x, y) in enumerate(zip(first.block, second.block, strict=True)) if x != y]
+    if apart and block_axes(kernel.body).isdisjoint(apart) and (apart[0] > 0 or kernel.repeated_axes):
+        axis = "xyz"[apart[0]]
+        return f"blocks along {axis} repeat the same work: launch only one along {axis}, or use `lw.block_idx.{axis}`"
     one_statement = a.span.line == b.span.line and a.span.caller == b.span.caller
     if one_statement and a is not b and race.same_indices:
         return f"update it in one step with an atomic, such as `lw.atomic_add({b.place.buffer.name}, index, value)`"

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,9 @@ from lanewise.definitions.driver.report import Report
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.errors import Error, InternalError
-from lanewise.ir.kernel import Kernel, Layout
+from lanewise.ir.kernel import Dim3, Kernel, Layout
 from lanewise.ir.printer import print_kernel
+from lanewise.ir.walk import block_axes
 from lanewise.runtime import cache
 
 if TYPE_CHECKING:
@@ -53,6 +55,19 @@ class Compilation:
         self._report: Report | None = None
         self._full_writes: FullWrites | None = None
         self._programs: dict[tuple[Device, Layout], Program] = {}
+        self._with_repeats: dict[tuple[int, ...], Compilation] = {}
+
+    def for_grid(self, grid: Dim3) -> Compilation:
+        """For a grid that the call gives. Blocks that the kernel cannot tell apart need a check of their own."""
+        with compiling(self.kernel.name):
+            axes = tuple(axis for axis in range(3) if grid[axis] > 1 and axis not in self._block_axes)
+            if axes and axes not in self._with_repeats:
+                self._with_repeats[axes] = Compilation(replace(self.kernel, repeated_axes=axes))
+            return self._with_repeats.get(axes, self)
+
+    @cached_property
+    def _block_axes(self) -> set[int]:
+        return block_axes(self.kernel.body)
 
     @cached_property
     def _key(self) -> str:
