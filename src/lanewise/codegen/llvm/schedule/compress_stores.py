@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from lanewise.analysis.lockstep import Lockstep
@@ -19,11 +19,14 @@ class CompressPlan(NamedTuple):
     """By id. Each is a compress store whenever its active lanes are the ones that were counted."""
 
 
-def plan_compress_stores(structure: KernelStructure, lockstep: Lockstep) -> CompressPlan:
+def plan_compress_stores(structure: KernelStructure, lockstep: Lockstep, serial: Container[int]) -> CompressPlan:
+    """`serial` has the ids of the operations that always run one thread at a time."""
     masks: dict[Operand, Operand] = {}
     stores: dict[int, n.Store] = {}
     counts: set[Operand] = set()
     for op in structure.ops if structure.kernel.warp_size > 1 else ():
+        if id(op) in serial:
+            continue
         match op:
             case n.Prim(op="popc") if (mask := _masked_below(structure, lockstep, op.args[0])) is not None:
                 masks[op.result] = mask

@@ -94,6 +94,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]
     of_loops = {id(op): schedule_loop(op) for op in loops}
     along_rows = {id(op) for loop in loops if of_loops[id(loop)].along_rows for op in structure.within(loop)}
+    serial = {id(op) for loop in loops if of_loops[id(loop)].serial_lanes == width for op in structure.within(loop)}
     locked = locked_arrays(structure, usual, privatized, along_rows)
     schedule = CpuSchedule(
         width,
@@ -107,7 +108,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         keeps_locks=bool(locked) and keeps_locks(structure, locked),
         nontemporal=nontemporal_arrays(structure, machine),
         prefetches=plan_prefetches(structure, lockstep, machine),
-        compress=plan_compress_stores(structure, usual),
+        compress=plan_compress_stores(structure, usual, serial),
         rows=rows,
     )
     return ScheduledKernel(schedule, structure, lockstep)
