@@ -33,10 +33,9 @@ def accumulations(kernel: Kernel, ops: Sequence[n.Op], used: Container[Operand])
         else:
             for access in accesses_of(op):
                 merges[access.buffer].add(None)
-    aliased = {name for pair in kernel.settings.may_alias for name in pair}
     return {
         buffer: op
         for buffer, op in examples.items()
-        if buffer in kernel.arrays and buffer.name not in aliased and isinstance(buffer.element, Scalar)
+        if buffer in kernel.arrays and buffer.name not in kernel.settings.aliased and isinstance(buffer.element, Scalar)
         if len(merges[buffer]) == 1 and None not in merges[buffer]
     }

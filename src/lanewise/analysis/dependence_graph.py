@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import AccessKind, accesses_of, written_by
+from lanewise.ir.reachability import reachable
 from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of
 
@@ -29,13 +30,12 @@ class DependenceGraph:
 
     def closure(self, start: Iterable[Source], *, through_global_memory: bool = True) -> set[Source]:
         """`start`, and all that it depends on."""
-        found, pending = set(), list(start)
-        while pending:
-            if (source := pending.pop()) not in found:
-                found.add(source)
-                if through_global_memory or not (isinstance(source, Buffer) and source.space == "global"):
-                    pending += self.sources[source]
-        return found
+
+        def sources(source: Source) -> list[Source]:
+            is_global = isinstance(source, Buffer) and source.space == "global"
+            return self.sources[source] if through_global_memory or not is_global else []
+
+        return reachable(start, sources)
 
     def _flow(self, targets: Iterable[Source], sources: Iterable[Source], guards: tuple[Operand, ...] = ()) -> None:
         listed = [*sources, *(guards if self._through_control else ())]

@@ -9,6 +9,7 @@ from lanewise.analysis.dependence_graph import DependenceGraph, Source
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import written_by
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.reachability import reachable
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Buffer, Constant, Operand, Value
 from lanewise.ir.walk import exits_in, results_of, walk
@@ -70,18 +71,13 @@ def _may_stand_still(loop: n.Loop, controlling: set[Source]) -> bool:
     def follows(value: Operand, param: Value) -> bool:
         return param in data.closure([value], through_global_memory=False)
 
-    def may_keep(value: Operand, param: Value) -> bool:
-        seen: set[Source] = set()
-        pending: list[Source] = [value]
-        while pending:
-            if (source := pending.pop()) is param:
-                return True
-            op = definitions.get(source)
-            is_choice = isinstance(op, n.If | n.Scope) or (isinstance(op, n.Prim) and op.op in _MAY_GIVE_AN_ARGUMENT)
-            if is_choice and source not in seen:
-                seen.add(source)
-                pending += data.sources[source]
-        return False
+    def choices(source: Source) -> list[Source]:
+        op = definitions.get(source)
+        is_choice = isinstance(op, n.If | n.Scope) or (isinstance(op, n.Prim) and op.op in _MAY_GIVE_AN_ARGUMENT)
+        return data.sources[source] if is_choice else []
+
+    def may_keep(value: Source, param: Source) -> bool:
+        return param in reachable([value], choices)
 
     for jump in exits_in(loop.body):
         if isinstance(jump, n.Continue) and jump.label is loop.label:

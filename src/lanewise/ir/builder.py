@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Concatenate, ParamSpec
 
 from lanewise.diagnostics.span import Span
@@ -33,6 +34,14 @@ class Builder:
         self.add(node(self.span, result := Value(scalar), *args, **kwargs))
         return result
 
+    def load(self, place: n.Place) -> Value:
+        return self.add_value(n.Load, place.field.type, place)
+
+    def add_if(self, condition: Operand, ops: Iterable[n.Op] = (), exit: n.Exit | None = None) -> None:
+        """Adds a branch with no results and no other side. It ends in `exit`, or else goes on."""
+        then = n.Region(tuple(ops), exit or n.Yield(self.span))
+        self.add(n.If(self.span, (), condition, then, n.Region((), n.Yield(self.span))))
+
     def splice(self, region: n.Region) -> tuple[Operand, ...]:
         """Adds the operations of `region`, and gives the values of its exit."""
         for op in region.ops:
@@ -53,6 +62,9 @@ class Builder:
         if (known := simplified(op, operands, result)) is not None:
             return known
         return self.add_value(n.Prim, result, op, operands)
+
+    def fold(self, op: str, first: Operand, *others: Operand) -> Operand:
+        return reduce(partial(self.prim, op), others, first)
 
     def convert(self, operand: Operand, to: Scalar) -> Operand:
         return operand if operand.type is to else self.prim("convert", operand, to=to)

@@ -41,6 +41,11 @@ class Settings:
     may_alias: tuple[tuple[str, str], ...] = ()
     """Pairs of parameters that may be the very same view. No other written buffer overlaps another."""
 
+    @property
+    def aliased(self) -> set[str]:
+        """The arrays that may be the same view as another."""
+        return {name for pair in self.may_alias for name in pair}
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:

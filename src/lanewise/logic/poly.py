@@ -10,7 +10,8 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from functools import reduce
+from typing import Literal, TypeAlias, TypeVar
 
 from lanewise.diagnostics.stored import StoredRecord
 
@@ -28,6 +29,7 @@ class Quotient(StoredRecord):
 
 Atom: TypeAlias = str | Quotient
 Monomial: TypeAlias = tuple[Atom, ...]
+Number = TypeVar("Number")
 
 
 @dataclass(frozen=True)
@@ -119,17 +121,26 @@ class Poly(StoredRecord):
     def _scaled_down(self, divisor: int) -> Poly:
         return Poly.from_terms((monomial, coefficient // divisor) for monomial, coefficient in self.terms)
 
+    def interpreted(
+        self,
+        number: Callable[[int], Number],
+        size: Callable[[str], Number],
+        add: Callable[[Number, Number], Number] = operator.add,
+        mul: Callable[[Number, Number], Number] = operator.mul,
+        floordiv: Callable[[Number, Number], Number] = operator.floordiv,
+    ) -> Number:
+        """The value in another arithmetic, such as that of ranges."""
+
+        def of(part: Poly | Atom) -> Number:
+            if isinstance(part, Poly):
+                products = (reduce(mul, map(of, monomial), number(factor)) for monomial, factor in part.terms)
+                return reduce(add, products, number(0))
+            return size(part) if isinstance(part, str) else floordiv(of(part.numerator), of(part.denominator))
+
+        return of(self)
+
     def substitute(self, sizes: Mapping[str, Poly | int]) -> Poly:
-        total = Poly.of(0)
-        for monomial, coefficient in self.terms:
-            product = Poly.of(coefficient)
-            for atom in monomial:
-                if isinstance(atom, str):
-                    product *= Poly.of(sizes.get(atom, atom))
-                else:
-                    product *= atom.numerator.substitute(sizes) // atom.denominator.substitute(sizes)
-            total += product
-        return total
+        return self.interpreted(Poly.of, lambda name: Poly.of(sizes.get(name, name)))
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
         total = 0

@@ -314,16 +314,7 @@ def term_of(atom: Atom) -> Term:
 
 
 def term_of_poly(poly: Poly, sizes: Mapping[str, Term]) -> Term:
-    total = ZERO
-    for monomial, coefficient in poly.terms:
-        part = number(coefficient)
-        for atom in monomial:
-            if isinstance(atom, str):
-                part *= sizes[atom]
-            else:
-                part *= term_of_poly(atom.numerator, sizes) // term_of_poly(atom.denominator, sizes)
-        total += part
-    return total
+    return poly.interpreted(number, sizes.__getitem__)
 
 
 def symbol(name: Hashable, bounds: Range, inexactness: Inexactness = Inexactness.NONE) -> Term:

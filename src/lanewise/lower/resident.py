@@ -101,8 +101,7 @@ class _ActorLoop:
         self.by_first_thread(iteration, "next")
         iteration.add(n.Barrier(span))
         found, *words = self.read(iteration, [at.ANSWER, *range(at.STAGED, at.STAGED + words_of(self.message))], "next")
-        leave, stay = n.Region((), n.Break(span, messages)), n.Region((), n.Yield(span))
-        iteration.add(n.If(span, (), iteration.prim("eq", found, 0), leave, stay))
+        iteration.add_if(iteration.prim("eq", found, 0), exit=n.Break(span, messages))
         result = self.handle(iteration, unpack(iteration, self.message, words))
         iteration.add(n.Barrier(span))
         self.by_first_thread(iteration, "finish", result)
@@ -119,8 +118,7 @@ class _ActorLoop:
     def check_mailbox(self, builder: Builder) -> None:
         """Checks the mailbox's type. Having a check also makes a GPU's loops poll the failure flag, so the host can
         end them."""
-        kind = Value(i64)
-        builder.add(n.Load(self.span, kind, n.Place(self.own, (Constant(i64, at.MESSAGE_TYPE),), _WORD)))
+        kind = builder.load(n.Place(self.own, (Constant(i64, at.MESSAGE_TYPE),), _WORD))
         fits = builder.prim("eq", kind, constant(i64, type_id(self.message)))
         builder.add(n.Check(self.span, Value(fits.type), "assertion", (fits,), ("has another actor's mailbox",)))
 
@@ -172,8 +170,7 @@ class _ActorLoop:
         inline(
             actor_end.perform, [*memory, at.REQUESTS.index(request), words_of(self.message), *given], first, self.kernel
         )
-        is_first = builder.prim("eq", builder.thread_rank(self.kernel.block), 0)
-        builder.add(n.If(span, (), is_first, n.Region(tuple(first.ops), n.Yield(span)), n.Region((), n.Yield(span))))
+        builder.add_if(builder.prim("eq", builder.thread_rank(self.kernel.block), 0), first.ops)
 
     def on_stage(self, position: int) -> n.Place:
         return n.Place(self.stage, (Constant(i64, position),), _WORD)

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import assert_never
 
 from lanewise.analysis.intervals.refinement import Refinements
@@ -60,8 +61,7 @@ def max_iterations(start: Range, stop: Range, step: Range) -> int:
 
 
 def _joined(arrivals: Iterable[_Ranges], values: Sequence[Value]) -> _Ranges:
-    columns = zip(*arrivals, strict=True)
-    joined = [(min(low for low, _ in column), max(high for _, high in column)) for column in columns]
+    joined = [reduce(ranges.hull, column) for column in zip(*arrivals, strict=True)]
     return joined or [full_range(value.type) for value in values]
 
 
@@ -102,17 +102,7 @@ class _Analysis:
         return span
 
     def range_of(self, poly: Poly) -> Range:
-        total = (0, 0)
-        for monomial, coefficient in poly.terms:
-            product = (coefficient, coefficient)
-            for atom in monomial:
-                if isinstance(atom, str):
-                    factor = self.sizes[atom]
-                else:
-                    factor = ranges.floordiv(self.range_of(atom.numerator), self.range_of(atom.denominator))
-                product = ranges.mul(product, factor)
-            total = ranges.add(total, product)
-        return total
+        return poly.interpreted(lambda k: (k, k), self.sizes.__getitem__, ranges.add, ranges.mul, ranges.floordiv)
 
     def below(self, bound: Poly) -> Range:
         return 0, min(max(0, self.range_of(bound)[1] - 1), (1 << 63) - 1)

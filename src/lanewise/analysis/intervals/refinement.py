@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import TypeAlias
 
 from lanewise.ir import nodes as n
@@ -136,9 +137,7 @@ class Refinements:
 
         def of_all(operands: Sequence[Operand], depth: int) -> Range | None:
             spans = [span for operand in operands if (span := of(operand, depth)) is not None]
-            if not spans or len(spans) < len(operands):
-                return None
-            return min(low for low, _ in spans), max(high for _, high in spans)
+            return reduce(ranges.hull, spans) if spans and len(spans) == len(operands) else None
 
         def of(operand: Operand, depth: int) -> Range | None:
             if operand not in found:

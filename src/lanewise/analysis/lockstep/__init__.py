@@ -55,10 +55,14 @@ class Lockstep:
         self._derived_from: dict[Value, list[LaneForm | None]] = {}
         self._junctions: dict[tuple[int, type], ReconvergencePoint] = {}
         self._open: list[tuple[ExitTarget, ReconvergencePoint]] = []
+        self._solve(kernel, (n.Return, None), (), kernel.body)
+
+    def _solve(self, owner: n.Op | Kernel, target: ExitTarget, receivers: tuple[Value, ...], body: n.Region) -> None:
+        """Goes through `body` until no form changes."""
         self._changed = True
         while self._changed:
             self._changed = False
-            self._within(kernel, (n.Return, None), (), kernel.body)
+            self._within(owner, target, receivers, body)
 
     def form(self, operand: Operand) -> LaneForm | None:
         if isinstance(operand, Constant) and operand not in self._forms:

@@ -16,7 +16,4 @@ class IterationLockstep(Lockstep):
         self.survives_failure = False
         self.index_form = LaneForm(self._width, tuple(range(self._width)), exact=loop.index.type.bits == 32)
         self._forms, self._derived_from, self._junctions, self._open = {loop.index: self.index_form}, {}, {}, []
-        self._changed = True
-        while self._changed:
-            self._changed = False
-            self._within(loop, (n.Continue, loop.label), (), loop.body)
+        self._solve(loop, (n.Continue, loop.label), (), loop.body)

@@ -66,10 +66,7 @@ class RowLockstep(AssumingLockstep):
         for op in walk(scope.body):
             for value in (*results_of(op), *params_of(op)):
                 self._forms.pop(value, None)
-        self._changed = True
-        while self._changed:
-            self._changed = False
-            self._within(scope, target_of(scope.body.exit), scope.results, scope.body)
+        self._solve(scope, target_of(scope.body.exit), scope.results, scope.body)
 
     def _op(self, op: n.Op) -> None:
         super()._op(op)

@@ -61,14 +61,6 @@ class LaunchBounds:
         return self._arithmetic.between(self._block, low, low + max(a.high - low, 0) // step * step, step)
 
     def _evaluate(self, poly: Poly) -> Fact:
-        arithmetic = self._arithmetic
+        arithmetic, size = self._arithmetic, lambda name: self.sizes.get(name, self._any_size)
         any_quotient = arithmetic.between(self._block, -(1 << 256), 1 << 256)
-        total = arithmetic.constant(0)
-        for monomial, coefficient in poly.terms:
-            term = arithmetic.constant(coefficient)
-            for atom in monomial:
-                term = arithmetic.mul(
-                    term, self.sizes.get(atom, self._any_size) if isinstance(atom, str) else any_quotient
-                )
-            total = arithmetic.add(total, term)
-        return total
+        return poly.interpreted(arithmetic.constant, size, arithmetic.add, arithmetic.mul, lambda *_: any_quotient)

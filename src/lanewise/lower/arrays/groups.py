@@ -87,5 +87,4 @@ def _named(op: n.Op, loop: ParallelLoop, totals: tuple[Operand, ...]) -> n.Op:
 def _by_the_first_member(builder: Builder, op: n.Op, group: ThreadGroup, block: int) -> None:
     shape = (block, 1, 1)
     rank = builder.thread_rank(shape) if isinstance(group, Block) else builder.lane_index(shape, group.width)
-    sides = n.Region((op,), n.Yield(op.span)), n.Region((), n.Yield(op.span))
-    builder.add(n.If(op.span, (), builder.prim("eq", rank, 0), *sides))
+    builder.add_if(builder.prim("eq", rank, 0), [op])

@@ -70,14 +70,11 @@ class BlockGroup:
         stores = (
             n.Store(span, _place(buffer, slot), scalar) for buffer, scalar in zip(self.buffers, value, strict=True)
         )
-        self.builder.add(n.If(span, (), writer, n.Region(tuple(stores), n.Yield(span)), n.Region((), n.Yield(span))))
+        self.builder.add_if(writer, stores)
         self.builder.add(n.Barrier(span))
 
     def read(self, builder: Builder, slot: Operand) -> Scalars:
-        places = [_place(buffer, slot) for buffer in self.buffers]
-        loads = [n.Load(builder.span, Value(place.field.type), place) for place in places]
-        builder.ops += loads
-        return tuple(load.result for load in loads)
+        return tuple(builder.load(_place(buffer, slot)) for buffer in self.buffers)
 
     def combined(self, combine: Combine, count: Operand) -> Scalars:
         """What the first `count` warps published, combined in order. The first warp's value if `count` is 0."""
@@ -92,10 +89,7 @@ class BlockGroup:
                 renewed = (iteration.prim("select", iteration.prim("lt", index, count), *renewed, *totals),)
                 count = Constant(i64, self.warp_count - 1)
         else:
-            applied = clone(combine.body, dict(zip(combine.params, (*totals, *renewed), strict=True)))
-            assert isinstance(applied.exit, n.Yield)
-            iteration.ops += applied.ops
-            renewed = applied.exit.values
+            renewed = iteration.splice(clone(combine.body, dict(zip(combine.params, (*totals, *renewed), strict=True))))
         body = n.Region(tuple(iteration.ops), n.Continue(span, label, renewed))
         self.builder.add(n.For(span, results, label, totals, first, body, index, _ONE, count, _ONE))
         return results

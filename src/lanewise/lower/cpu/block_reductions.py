@@ -13,10 +13,10 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.types import Scalar, fields_of, i64
+from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Block, Buffer, Constant, Operand, Tile, Value
 from lanewise.ir.walk import walk
-from lanewise.logic.poly import Poly
+from lanewise.lower.cpu.memory_builder import element, flat_buffer
 
 
 def lower_block_reductions(kernel: Kernel) -> Kernel:
@@ -30,7 +30,7 @@ def lower_block_reductions(kernel: Kernel) -> Kernel:
             return None
         scalar = op.args[0].type
         if scalar not in scratch:
-            scratch[scalar] = Buffer(f"partials_{scalar}", "shared", scalar, (Poly.of(threads + 1),), True, op.span)
+            scratch[scalar] = flat_buffer(f"partials_{scalar}", "shared", scalar, threads + 1, op.span)
         return _reduction(kernel, op, scratch[scalar])
 
     return replace(kernel, body=rewrite(kernel.body, change))
@@ -45,24 +45,15 @@ def _reduction(kernel: Kernel, op: n.Collective, scratch: Buffer) -> Replacement
     assert isinstance(op.operator, str)
     span, width, scalar = op.span, kernel.warp_size, op.args[0].type
 
-    def place(index: Operand) -> n.Place:
-        return n.Place(scratch, (index,), fields_of(scalar)[0])
-
-    def load(builder: Builder, index: Operand) -> Operand:
-        builder.add(n.Load(span, value := Value(scalar), place(index)))
-        return value
-
-    def only(condition: Operand, *ops: n.Op) -> n.If:
-        return n.If(span, (), condition, n.Region(ops, n.Yield(span)), n.Region((), n.Yield(span)))
-
-    block, first_warp, last = Builder(span), Builder(span), Constant(i64, kernel.block_threads)
+    block, first_warp, last = Builder(span), Builder(span), element(scratch, Constant(i64, kernel.block_threads))
     rank = block.thread_rank(kernel.block)
-    block.ops += n.Store(span, place(rank), op.args[0]), n.Barrier(span)
-    pending = [load(first_warp, first_warp.prim("add", rank, at)) for at in range(0, kernel.block_threads, width)]
+    block.ops += n.Store(span, element(scratch, rank), op.args[0]), n.Barrier(span)
+    starts = range(0, kernel.block_threads, width)
+    pending: list[Operand] = [first_warp.load(element(scratch, first_warp.prim("add", rank, at))) for at in starts]
     while pending[1:]:
         pending = [*pending[2:], first_warp.prim(op.operator, *pending[:2])]
     first_warp.add(replace(op, results=(total := Value(scalar),), group=Tile(width), args=tuple(pending)))
-    first_warp.add(only(first_warp.prim("eq", rank, 0), n.Store(span, place(last), total)))
-    block.add(only(block.prim("lt", rank, width), *first_warp.ops))
+    first_warp.add_if(first_warp.prim("eq", rank, 0), [n.Store(span, last, total)])
+    block.add_if(block.prim("lt", rank, width), first_warp.ops)
     block.add(n.Barrier(span))
-    return block.ops, (load(block, last),)
+    return block.ops, (block.load(last),)

@@ -61,9 +61,8 @@ def may_coalesce(kernel: Kernel, loop: n.For, affine: AffineAnalysis, lockstep: 
         return False
     # A thread's iterations are to run together, so in an array that is written each must have an element of its own.
     elements = {op.place.buffer: op.place.indices for op in ops if isinstance(op, n.Store)}
-    aliased = {name for pair in kernel.settings.may_alias for name in pair}
     for place in (op.place for op in ops if isinstance(op, n.Load | n.Store)):
-        if place.buffer.space == "local" or place.buffer.name in aliased:
+        if place.buffer.space == "local" or place.buffer.name in kernel.settings.aliased:
             return False
         if elements.get(place.buffer, place.indices) != place.indices:
             return False

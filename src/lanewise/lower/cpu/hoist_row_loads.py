@@ -30,7 +30,6 @@ _MIN_REUSES = 3
 
 
 def hoist_row_loads(kernel: Kernel) -> Kernel:
-    aliased = {name for pair in kernel.settings.may_alias for name in pair}
     lockstep = cache(lambda: Lockstep(kernel))
 
     def is_gather(place: n.Place) -> bool:
@@ -44,7 +43,7 @@ def hoist_row_loads(kernel: Kernel) -> Kernel:
         if isinstance(outer, n.For)
         for inner in _repeated_loops(outer)
         for load in _invariant_loads(outer, inner)
-        if load.place.buffer.name not in aliased and is_gather(load.place)
+        if load.place.buffer.name not in kernel.settings.aliased and is_gather(load.place)
         if lockstep().is_uniform(inner.start, inner.stop)
     ]
     if not found:
@@ -115,7 +114,7 @@ def _hoisted(outer: n.For, chosen: set[Value]) -> Replacement:
         }
         fits = before.prim("in_range", before.prim("sub", inner.stop, inner.start), capacity + 1)
         fill = n.Region((_filling_loop(outer, inner, copies),), n.Yield(span))
-        before.add(n.If(span, (), before.prim("and", runs, fits), clone(fill, {}), n.Region((), n.Yield(span))))
+        before.add_if(before.prim("and", runs, fits), clone(fill, {}).ops)
         versions = (n.Region((loop,), n.Yield(span, loop.results)) for loop in (_reading_loop(inner, copies), inner))
         replaced[id(inner)] = n.If(span, inner.results, fits, *(clone(version, {}) for version in versions))
     body = n.Region(tuple(replaced.get(id(op), op) for op in outer.body.ops), outer.body.exit)
@@ -144,8 +143,7 @@ def _filling_loop(outer: n.For, inner: n.For, copies: dict[Value, Buffer]) -> n.
 def _reading_loop(inner: n.For, copies: dict[Value, Buffer]) -> n.For:
     body = Builder(inner.span)
     for op in inner.body.ops:
-        is_copied = isinstance(op, n.Load) and op.result in copies
-        body.add(
-            replace(op, place=_element(body, inner, copies[op.result])) if isinstance(op, n.Load) and is_copied else op
-        )
+        if isinstance(op, n.Load) and op.result in copies:
+            op = replace(op, place=_element(body, inner, copies[op.result]))
+        body.add(op)
     return replace(inner, body=n.Region(tuple(body.ops), inner.body.exit))

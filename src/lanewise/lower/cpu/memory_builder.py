@@ -31,25 +31,14 @@ def variable(name: str, space: Literal["shared", "local"], span: Span) -> n.Plac
 
 
 class MemoryBuilder(Builder):
-    def load(self, place: n.Place) -> Value:
-        self.add(n.Load(self.span, result := Value(place.field.type), place))
-        return result
-
     def store(self, place: n.Place, value: Operand | int) -> None:
         self.add(n.Store(self.span, place, Constant(place.field.type, value) if isinstance(value, int) else value))
 
     def atomic(self, op: n.AtomicOp, place: n.Place, *args: Operand) -> Value:
-        self.add(n.Atomic(self.span, result := Value(place.field.type), op, place, args))
-        return result
+        return self.add_value(n.Atomic, place.field.type, op, place, args)
 
     def coordinate(self, kind: Literal["block_idx", "grid_dim"], axis: int) -> Value:
-        self.add(n.Coordinate(self.span, result := Value(i64), kind, axis))
-        return result
-
-    def fold(self, op: str, first: Operand, *others: Operand) -> Operand:
-        for other in others:
-            first = self.prim(op, first, other)
-        return first
+        return self.add_value(n.Coordinate, i64, kind, axis)
 
     def any(self, *conditions: Operand) -> Operand:
         return self.fold("or", FALSE, *conditions)
@@ -79,8 +68,8 @@ class MemoryBuilder(Builder):
             return
         outer, self.ops = self.ops, []
         yield
-        then, self.ops = n.Region(tuple(self.ops), n.Yield(self.span)), outer
-        self.add(n.If(self.span, (), condition, then, n.Region((), n.Yield(self.span))))
+        then, self.ops = self.ops, outer
+        self.add_if(condition, then)
 
     @contextmanager
     def each(self, start: Operand, stop: int, step: int) -> Iterator[Value]:

@@ -10,9 +10,9 @@ A loop that is too long for this, or whose conditions depend on data, is left to
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 
 from lanewise.analysis.affine import AffineAnalysis
 from lanewise.analysis.lockstep import Lockstep
@@ -21,7 +21,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import Node, clone, map_operands, map_regions
+from lanewise.ir.rewrite import Node, clone, map_operands, map_regions, with_buffers
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import buffers_in, constant_range, operands_of, results_of, walk
 from lanewise.lower.cpu.coalesce_loops import coalesced, may_coalesce
@@ -158,9 +158,8 @@ class _Versions:
         body = n.Region(tuple(path.ops), n.Yield(span, path.carried))
         for number in constant_range(loop) or ():
             index = {loop.index: Constant(loop.index.type, number)}
-            copy = clone(conditions, index)
-            self.test.ops += copy.ops
-            for condition, (_, outcome) in zip(operands_of(copy.exit), path.conditions, strict=True):
+            tested = self.test.splice(clone(conditions, index))
+            for condition, (_, outcome) in zip(tested, path.conditions, strict=True):
                 self.truths.append(condition if outcome else self.test.prim("not", condition))
             copy = clone(body, {**index, **dict(zip(loop.params, carried, strict=True))})
             self.common += copy.ops
@@ -168,19 +167,16 @@ class _Versions:
         self.carried += carried
         self.loops.append(loop)
 
-    def _with_own_arrays(self, ops: list[n.Op]) -> Iterator[n.Op]:
+    def _with_own_arrays(self, region: n.Region) -> n.Region:
         """Replaces the local arrays that only these loops use, so that LLVM sees their stores to be dead."""
         inside = _uses_in(op for loop in self.loops for op in walk(loop.body))
         own = {old: replace(old) for old, count in inside.items() if old in self.cleared and count == self.uses()[old]}
-        yield from (n.Clear(self.span, buffer) for buffer in own.values())
-        for op in ops:
-            if isinstance(op, n.Load | n.Store) and op.place.buffer in own:
-                op = replace(op, place=replace(op.place, buffer=own[op.place.buffer]))
-            yield op
+        clears = (n.Clear(self.span, buffer) for buffer in own.values())
+        return with_buffers(n.Region((*clears, *region.ops), region.exit), own)
 
     def ops(self) -> list[n.Op]:
-        is_common = reduce(lambda a, b: self.test.prim("and", a, b), self.truths)
+        is_common = self.test.fold("and", *self.truths)
         results = tuple(result for loop in self.loops for result in loop.results)
-        common = n.Region(tuple(self._with_own_arrays(self.common)), n.Yield(self.span, tuple(self.carried)))
+        common = self._with_own_arrays(n.Region(tuple(self.common), n.Yield(self.span, tuple(self.carried))))
         general = clone(n.Region(tuple(self.loops), n.Yield(self.span, results)), {})
         return [*self.test.ops, n.If(self.span, results, is_common, common, general)]

@@ -163,5 +163,5 @@ def _reconverged(
     for way in range(1, len(ways)):
         jump = exits[ways[way]]
         jump = jump if isinstance(jump, n.Return | n.Unreachable) else replace(jump, values=tuple(slots[way]))
-        later.add(n.If(span, (), later.prim("eq", way_out, way), n.Region((), jump), n.Region((), n.Yield(span))))
+        later.add_if(later.prim("eq", way_out, way), exit=jump)
     return builder.prim("eq", way_out, 0), later.ops

@@ -83,14 +83,12 @@ class _Cutter:
         if not (isinstance(op, n.Loop | n.For) and op.label in self.unbounded):
             return rebuilt
         assert isinstance(rebuilt, n.Loop | n.For)
-        span, iteration, nothing = op.span, Value(u32, "iteration"), n.Region((), n.Yield(op.span))
+        span, iteration = op.span, Value(u32, "iteration")
         poll = Builder(span)
         ending, needed_by_others = self.vote(op, poll)
-        way_out = _nearest_exit(op, around) if needed_by_others else n.Return(span)
-        poll.add(n.If(span, (), ending, n.Region((), way_out), nothing))
+        poll.add_if(ending, exit=_nearest_exit(op, around) if needed_by_others else n.Return(span))
         head = Builder(span)
-        due = head.prim("eq", iteration, n.LOOP_CUT_PERIOD)
-        head.add(n.If(span, (), due, n.Region(tuple(poll.ops), n.Yield(span)), nothing))
+        head.add_if(head.prim("eq", iteration, n.LOOP_CUT_PERIOD), poll.ops)
         following = head.prim("add", head.prim("mod", iteration, n.LOOP_CUT_PERIOD), 1)
         body = n.Region((*head.ops, *rebuilt.body.ops), rebuilt.body.exit)
         return carrying(replace(rebuilt, body=body), iteration, Constant(u32, 0), following)

@@ -41,7 +41,7 @@ class _Simplifier:
 
     def __init__(self, kernel: Kernel, tune_loops: bool, keep_guarded: bool) -> None:
         self.tune_loops, self.keep_guarded = tune_loops, keep_guarded
-        self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
+        self.aliased = kernel.settings.aliased
         self.numbering = ValueNumbering(kernel, hoist=tune_loops)
         self.frames = self.numbering.frames
         self.values: dict[Value, Operand] = {}

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import is_pure
+from lanewise.ir.reachability import reachable
 from lanewise.ir.values import Value
 from lanewise.ir.walk import operands_of, results_of
 
@@ -21,7 +22,7 @@ _KERNEL = 0
 def remove_dead_code(body: n.Region) -> n.Region:
     graph = _Liveness()
     graph.region(body, _KERNEL, ())
-    return _Remover(graph.live(), graph.targets).region(body, ())
+    return _Remover(reachable([_KERNEL], lambda key: graph.needs.get(key, ())), graph.targets).region(body, ())
 
 
 class _Liveness:
@@ -30,15 +31,6 @@ class _Liveness:
     def __init__(self) -> None:
         self.needs: defaultdict[Hashable, list[Hashable]] = defaultdict(list)
         self.targets: dict[n.Label, n.Loop | n.For | n.Scope] = {}
-
-    def live(self) -> set[Hashable]:
-        found: set[Hashable] = set()
-        waiting: list[Hashable] = [_KERNEL]
-        while waiting:
-            if (thing := waiting.pop()) not in found:
-                found.add(thing)
-                waiting += self.needs.get(thing, ())
-        return found
 
     def flow(self, into: Sequence[Value], operands: Sequence[object]) -> None:
         for value, operand in zip(into, operands, strict=True):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -98,8 +98,7 @@ def _aligned(loop: n.For, window: _Window) -> Replacement:
     length: Operand = Constant(i64, 0)
     for atoms, coefficient in window.length.terms.items():
         factors = [before.convert(atom, i64) for atom in sorted(atoms, key=lambda atom: atom.name)]
-        term = reduce(lambda a, b: before.prim("mul", a, b), [*factors, constant(i64, coefficient)])
-        length = before.prim("add", length, term)
+        length = before.prim("add", length, before.fold("mul", *factors, constant(i64, coefficient)))
     head.add(n.Prim(span, loop.index, "add", (window.first, count), exact=True))
     above = TRUE if window.low is None else head.prim("le", window.low, loop.index)
     below = TRUE if window.high is None else head.prim("lt", loop.index, window.high)

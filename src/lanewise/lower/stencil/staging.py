@@ -58,8 +58,7 @@ def staged(kernel: Kernel, stencil: StencilFacts) -> n.Region:
             here.prim("add", here.thread_index(kernel.block, axis), here.prim("add", offset, margin))
             for axis, offset, margin in zip(_axes(stencil), offsets, tile.margins, strict=True)
         )
-        here.add(n.Load(op.span, value := Value(op.result.type), n.Place(tile.shared, indices, op.place.field)))
-        return here.ops, [value]
+        return here.ops, [here.load(n.Place(tile.shared, indices, op.place.field))]
 
     return rewrite(n.Region((*body.ops[:start], *builder.ops, *body.ops[start:]), body.exit), change)
 
@@ -119,7 +118,7 @@ def _copy(outer: Builder, kernel: Kernel, stencil: StencilFacts, tile: _StagedAr
         indices.append(index)
         exists.append(iteration.prim("and", exists[-1], present))
     for field in fields_of(tile.array.element):
-        iteration.add(n.Load(span, value := Value(field.type), n.Place(tile.array, tuple(indices), field, exists[-1])))
+        value = iteration.load(n.Place(tile.array, tuple(indices), field, exists[-1]))
         iteration.add(n.Store(span, n.Place(tile.shared, tuple(slots), field), value))
     bounds = outer.thread_rank(kernel.block), Constant(i64, math.prod(shape)), Constant(i64, kernel.block_threads)
     outer.add(n.For(span, (), label, (), (), n.Region(tuple(iteration.ops), n.Continue(span, label)), rank, *bounds))

@@ -14,7 +14,7 @@ from lanewise.ir.effects import written_by
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Buffer
-from lanewise.ir.walk import walk, walk_ops
+from lanewise.ir.walk import contains, walk, walk_ops
 
 
 class LateReads:
@@ -23,9 +23,8 @@ class LateReads:
         """By `id`."""
         self.barriers_after: set[int] = set()
         """The `id`s of the operations of the kernel's body that such a barrier must follow."""
-        loops = (op for op in walk(kernel.body) if isinstance(op, n.Loop))
         # A warp that waits for another would never get to the barrier.
-        if any(isinstance(op, n.Atomic) for loop in loops for op in walk(loop.body)):
+        if any(isinstance(op, n.Loop) and contains(op.body, n.Atomic) for op in walk(kernel.body)):
             return
         body = kernel.body.ops
         watched = [(at, op) for at, top in enumerate(body) for op in walk_ops([top]) if is_watched(op)]

@@ -75,11 +75,10 @@ class Ordering:
         used = {operand for op in ops for operand in operands_of(op)}
         used.update(operand for op in ops for region in regions_of(op) for operand in operands_of(region.exit))
         atomics = (op for op in ops if isinstance(op, n.Atomic) and op.result in used)
-        aliased = {name for pair in kernel.settings.may_alias for name in pair}
         self._tickets = {
             op.result
             for op in atomics
-            if (op.place.buffer in watched or op.place.buffer.name in aliased)
+            if (op.place.buffer in watched or op.place.buffer.name in kernel.settings.aliased)
             and not self.is_within_block(op.place.buffer)
         }
         self._ticket_bits = variable("watch.ticket_bits", "shared", span)

@@ -26,7 +26,7 @@ class StampKind(NamedTuple):
 
 class Shadows:
     def __init__(self, kernel: Kernel, accesses: Iterable[tuple[n.Place, StampKind]]) -> None:
-        self._aliased = {name for pair in kernel.settings.may_alias for name in pair}
+        self._aliased = kernel.settings.aliased
         self._kinds: defaultdict[tuple[Buffer | None, int], set[StampKind]] = defaultdict(set)
         for place, kind in accesses:
             self._kinds[self.memory(place)].add(kind)
