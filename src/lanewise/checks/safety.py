@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds import OpenCheck, check_bounds
@@ -24,7 +24,6 @@ from lanewise.checks.races.finder import find_races
 from lanewise.checks.stencil import with_stencil_terms
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.uninitialized import find_uninitialized_reads
-from lanewise.checks.wording import word
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -39,8 +38,7 @@ from lanewise.logic.solver import Solver
 _Race: TypeAlias = DataRace | UnprovedRace
 
 
-@dataclass(frozen=True)
-class Proofs:
+class Proofs(NamedTuple):
     kernel: Kernel
     """Without the checks that are proved."""
     findings: list[Finding]
@@ -48,6 +46,10 @@ class Proofs:
     """Each access is `proved`, `checked` at run time but free of races, or else `unproved`."""
 
     def _worded(self, severity: str) -> list[Diagnostic]:
+        if not self.findings:
+            return []
+        from lanewise.checks.wording import word
+
         return [word(finding, self.kernel) for finding in self.findings if finding.severity == severity]
 
     @property
@@ -72,6 +74,10 @@ def prove(kernel: Kernel) -> Proofs:
     run = trace(kernel, intervals.analyse(kernel))
     solver = Solver(run.operations)
     open_checks, races = check_bounds(run, solver), find_races(run, solver)
+    if races and (kernel.grid is None or run.hard_symbols):
+        from lanewise.checks.races.samples import with_sampled_races
+
+        races = with_sampled_races(run, races)
     others = [*with_stencil_terms(races, kernel), *find_uninitialized_reads(run), *find_short_grids(run)]
     return concluded(kernel, open_checks, races, others)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.nodes import Region
@@ -43,6 +43,11 @@ class Settings:
     returns_leave: bool = False
     """CUDA's rule: a thread that has returned, or a lane that does not exist, is no longer waited for."""
 
+    @property
+    def aliased(self) -> set[str]:
+        """The arrays that may be the same view as another."""
+        return {name for pair in self.may_alias for name in pair}
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -58,8 +63,7 @@ class Layout:
     """A buffer on the host has `HUGE_BYTES` or more. This is a hint for tuning: results must not depend on it."""
 
 
-@dataclass(frozen=True, slots=True)
-class ScratchArray:
+class ScratchArray(NamedTuple):
     """An array that a pass has added to a kernel. The device allocates it, zeroed, for each launch."""
 
     role: str
@@ -104,6 +108,8 @@ class Kernel:
     """The results of the checks that are proved to pass where the layout is small. The checks set it."""
     scratch: tuple[ScratchArray, ...] = ()
     """Describes the last of `arrays`."""
+    repeated_axes: tuple[int, ...] = ()
+    """The axes along which the call's grid has several blocks, though the body does not read `block_idx` there."""
 
     @property
     def block_threads(self) -> int:

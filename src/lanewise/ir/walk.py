@@ -6,6 +6,7 @@ No function here has a default case. An operation that is not listed fails in my
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from types import UnionType
 from typing import assert_never
 
 from lanewise.ir import nodes as n
@@ -103,6 +104,11 @@ def walk(region: n.Region) -> Iterator[n.Op]:
     return walk_ops(region.ops)
 
 
+def contains(region: n.Region, kind: type | UnionType) -> bool:
+    """Whether some operation within `region`, at any depth, is of this kind."""
+    return any(isinstance(op, kind) for op in walk(region))
+
+
 def walk_ops(ops: Iterable[n.Op]) -> Iterator[n.Op]:
     for op in ops:
         yield op
@@ -136,3 +142,8 @@ def constant_range(loop: n.For) -> range | None:
         case Constant(value=int(start)), Constant(value=int(stop)), Constant(value=int(step)):
             return range(start, stop, step) if step else range(0)
     return None
+
+
+def block_axes(body: n.Region) -> set[int]:
+    """The axes along which it reads `block_idx`."""
+    return {op.axis for op in walk(body) if isinstance(op, n.Coordinate) and op.kind == "block_idx"}

@@ -3,31 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
 from lanewise.lower.cpu.top_barriers import lift_barriers
-from lanewise.lower.cpu.version_short_loops import version_short_loops
-from lanewise.lower.gpu.active_lanes import carry_active_lanes
-from lanewise.lower.gpu.cut_loops import cut_loops
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
 from lanewise.lower.simplify import simplify
 from lanewise.lower.simplify.narrow import narrow
-from lanewise.lower.stencil import lower_stencil
+from lanewise.lower.simplify.unroll import is_guarded
 
 
-@dataclass(frozen=True, slots=True)
-class Pass:
+class Pass(NamedTuple):
     name: str
     run: Callable[[Kernel], Kernel]
 
 
 # Few kernels need these passes, so the rest do not import them.
+def _lower_stencil(kernel: Kernel, **options: bool) -> Kernel:
+    if kernel.stencil is None:
+        return kernel
+    from lanewise.lower.stencil import lower_stencil
+
+    return lower_stencil(kernel, **options)
+
+
+def _cut_loops(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.cut_loops import cut_loops
+
+    return cut_loops(kernel)
+
+
+def _carry_active_lanes(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.active_lanes import carry_active_lanes
+
+    return carry_active_lanes(kernel)
+
+
 def _watch_races(kernel: Kernel) -> Kernel:
     if not kernel.watched:
         return kernel
@@ -37,7 +54,7 @@ def _watch_races(kernel: Kernel) -> Kernel:
 
 
 def _detect_stalls(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.Loop) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Loop):
         return kernel
     from lanewise.lower.cpu.stalls import detect_stalls
 
@@ -45,7 +62,7 @@ def _detect_stalls(kernel: Kernel) -> Kernel:
 
 
 def _lower_reductions(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.Collective) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Collective):
         return kernel
     from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions
     from lanewise.lower.cpu.block_reductions import lower_block_reductions
@@ -53,31 +70,68 @@ def _lower_reductions(kernel: Kernel) -> Kernel:
     return lower_block_reductions(accumulate_reductions(kernel))
 
 
+def _use_reciprocal_roots(kernel: Kernel) -> Kernel:
+    if not kernel.settings.fast_math:
+        return kernel
+    from lanewise.lower.cpu.reciprocal_roots import use_reciprocal_roots
+
+    return use_reciprocal_roots(kernel)
+
+
+def _fix_butterflies(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.Collective) and op.op == "shuffle_xor" for op in walk(kernel.body)):
+        return kernel
+    from lanewise.ir.rounding import with_strict_butterflies
+
+    return replace(kernel, body=with_strict_butterflies(kernel.body))
+
+
 def _canonicalize_loops(kernel: Kernel) -> Kernel:
-    if not any(isinstance(op, n.Loop | n.For) for op in walk(kernel.body)):
+    if not contains(kernel.body, n.Loop | n.For):
         return kernel
     from lanewise.lower.simplify.counted_loops import count_loops
     from lanewise.lower.simplify.window_loops import align_windows
 
     for step in (count_loops, align_windows):
         if (changed := step(kernel)) is not kernel:
-            kernel = _CPU_SIMPLIFY.run(changed)
+            kernel = _FIRST_CPU_SIMPLIFY.run(changed)
     return kernel
+
+
+def _version_short_loops(kernel: Kernel) -> Kernel:
+    if not contains(kernel.body, n.For):
+        return kernel
+    from lanewise.lower.cpu.version_short_loops import version_short_loops
+
+    versioned = version_short_loops(kernel)
+    return _CPU_SIMPLIFY.run(versioned) if any(map(is_guarded, walk(kernel.body))) else versioned
+
+
+def _coarsen_blocks(kernel: Kernel) -> Kernel:
+    if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) and op.results for op in kernel.body.ops):
+        return kernel
+    from lanewise.lower.cpu.coarsen_blocks import coarsen_blocks
+
+    return coarsen_blocks(kernel)
 
 
 # NVRTC hoists and unrolls by itself. The few LLVM passes that the CPU can afford to wait for do not.
 _CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True))
+_FIRST_CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True, keep_guarded=True))
 _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
-    Pass("stencil", partial(lower_stencil, prefetch=True)),
+    Pass("stencil", partial(_lower_stencil, prefetch=True)),
+    Pass("butterflies", _fix_butterflies),
     Pass("race watch", _watch_races),
     Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
-    _CPU_SIMPLIFY,
+    Pass("reciprocal roots", _use_reciprocal_roots),
+    _FIRST_CPU_SIMPLIFY,
     Pass("canonical loops", _canonicalize_loops),
-    Pass("version short loops", version_short_loops),
+    Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
+    Pass("coarsen blocks", _coarsen_blocks),
     Pass("reductions", _lower_reductions),
     Pass("collectives", lower_collectives),
     Pass("narrow", narrow),
@@ -85,12 +139,13 @@ CPU_PASSES = (
     _CPU_SIMPLIFY,
 )
 GPU_PASSES = (
-    Pass("stencil", partial(lower_stencil, stage_tiles=True)),
-    Pass("cut loops", cut_loops),
+    Pass("stencil", partial(_lower_stencil, stage_tiles=True)),
+    Pass("butterflies", _fix_butterflies),
+    Pass("cut loops", _cut_loops),
     _GPU_SIMPLIFY,
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=ABSENT_ON_GPUS)),
     _GPU_SIMPLIFY,
-    Pass("active lanes", carry_active_lanes),
+    Pass("active lanes", _carry_active_lanes),
 )

@@ -10,13 +10,14 @@ from support.snippets import snippet, typed
 
 import lanewise as lw
 from lanewise.checks.collectives import check_collectives
+from lanewise.devices.debug.witnesses import run_trials
 
 FOLDER = Path(__file__).parent
 LAUNCH = "block=128, threads=n"
 
 
 def programs():
-    for file in ("control.txt", "halves.txt", "masks.txt", "memory.txt"):
+    for file in ("butterflies.txt", "control.txt", "halves.txt", "masks.txt", "memory.txt"):
         for section in (FOLDER / file).read_text().split("\n=== ")[1:]:
             heading, body = section.split("\n", 1)
             title, _, settings = heading.partition(" | ")
@@ -32,7 +33,7 @@ def conditions():
 def refusals(body, settings=LAUNCH, warp_size=32):
     """The source line and the code of each error."""
     kernel, lines = snippet(body, settings)
-    found = check_collectives(typed(kernel, warp_size))
+    found = check_collectives(typed(kernel, warp_size), run_trials)
     assert all(each.help and each.label for each in found)
     return {(each.line, lines[each.line - 1].strip(), each.code) for each in found}, lines
 

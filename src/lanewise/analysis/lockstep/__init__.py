@@ -22,7 +22,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand, Tile, Value
-from lanewise.ir.walk import group_operands, operands_of, results_of, walk
+from lanewise.ir.walk import contains, group_operands, operands_of, results_of
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class ReconvergencePoint:
 class Lockstep:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self.survives_failure = any(isinstance(op, n.Print) for op in walk(kernel.body))
+        self.survives_failure = contains(kernel.body, n.Print)
         """Whether threads must run on after a failed check. Only a print could show that, so otherwise the launch
         ends."""
         self._width = kernel.warp_size
@@ -55,10 +55,14 @@ class Lockstep:
         self._derived_from: dict[Value, list[LaneForm | None]] = {}
         self._junctions: dict[tuple[int, type], ReconvergencePoint] = {}
         self._open: list[tuple[ExitTarget, ReconvergencePoint]] = []
+        self._solve(kernel, (n.Return, None), (), kernel.body)
+
+    def _solve(self, owner: n.Op | Kernel, target: ExitTarget, receivers: tuple[Value, ...], body: n.Region) -> None:
+        """Goes through `body` until no form changes."""
         self._changed = True
         while self._changed:
             self._changed = False
-            self._within(kernel, (n.Return, None), (), kernel.body)
+            self._within(owner, target, receivers, body)
 
     def form(self, operand: Operand) -> LaneForm | None:
         if isinstance(operand, Constant) and operand not in self._forms:

@@ -7,12 +7,11 @@ iterations of the loops around it, so two threads agree on it exactly where the 
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
-from lanewise.analysis import uniformity
 from lanewise.analysis.aliasing import global_writes
 from lanewise.analysis.intervals import Intervals
 from lanewise.checks.findings import Unknown
@@ -21,6 +20,7 @@ from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import (
     Derivation,
     GroupCall,
+    InputLoad,
     LocalStore,
     Obligation,
     OrderingPoint,
@@ -43,6 +43,9 @@ from lanewise.logic.formulas import Formula, all_of, indicator, truth
 from lanewise.logic.ranges import Range
 from lanewise.logic.terms import Atom, Function, Inexactness, Term, apply, number, symbol, wrapped
 
+if TYPE_CHECKING:
+    from lanewise.analysis.uniformity import Uniformity
+
 _MAX_DEPTH = 30
 _MAX_ITEMS = 40
 _FLOAT_BITS: Range = (0, (1 << 64) - 1)
@@ -55,9 +58,9 @@ def _sync_scope_of(group: Group) -> SyncScope:
 
 
 class SymbolicExecutor:
-    def __init__(self, kernel: Kernel, intervals: Intervals) -> None:
+    def __init__(self, kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int]) -> None:
         self.kernel, self.intervals = kernel, intervals
-        self.launch = LaunchFacts(kernel, intervals)
+        self.launch = LaunchFacts(kernel, intervals, fixed)
         self.terms: dict[Value, Term] = dict(self.launch.inputs)
         self.points: list[TracePoint] = []
         self.serial = 0
@@ -66,6 +69,8 @@ class SymbolicExecutor:
         self.counters: dict[tuple[int, int], Term] = {}
         self.nonlinear: set[Atom | Function] = set()
         """The symbols that occur in a non-linear or unmodelled term. Unrolling a loop may make constants of them."""
+        self.hard_symbols: set[Atom | Function] = set()
+        """Those in factors, in divisors, in unmodelled integers, and in loops that have no closed form."""
         self.unsolved_loops: list[UnsolvedLoop] = []
         self.derivations: dict[Function, Derivation] = {}
         ops = list(walk(kernel.body))
@@ -80,8 +85,10 @@ class SymbolicExecutor:
         self.sync_scopes: list[SyncScope] = [Block(), *({**groups, "untracked": None} if self.overlapping else groups)]
 
     @cached_property
-    def uniformity(self) -> uniformity.Uniformity:
-        return uniformity.analyse(self.kernel)
+    def uniformity(self) -> Uniformity:
+        from lanewise.analysis.uniformity import analyse
+
+        return analyse(self.kernel)
 
     def next_serial(self) -> int:
         self.serial += 1
@@ -192,6 +199,11 @@ class SymbolicExecutor:
             return number(span[0])
         args = [self.term(arg) for arg in op.args]
         term = unwrapped_term(op, args)
+        if result.type.is_integer and op.args[0].type.is_integer:
+            if term is None or (op.op == "mul" and all(arg.atoms for arg in args)):
+                self.hard_symbols.update(*(arg.leaves for arg in args))
+            elif op.op in ("floordiv", "mod"):
+                self.hard_symbols.update(args[1].leaves)
         if term is not None and (
             term.degree > 1 or (op.op in ("floordiv", "mod", "and", "or", "xor") and args[1].atoms)
         ):
@@ -199,7 +211,7 @@ class SymbolicExecutor:
         if term is None:
             floats = result.type.is_float or op.args[0].type.is_float
             on_data = max(arg.inexactness for arg in args) is Inexactness.DATA
-            name = Unknown("float") if floats else Unknown("unmodelled", op.op)
+            name = Unknown("float" if floats else "unmodelled", op.op)
             inexactness = Inexactness.DATA if on_data else Inexactness.APPROXIMATE
             term = apply(
                 self.function((op.op, op.args[0].type, result.type, inexactness), name, span, inexactness), args
@@ -216,6 +228,7 @@ class SymbolicExecutor:
         serial = self.next_serial()
         if isinstance(op, n.Load) and is_constant:
             self.bind(op.result, apply(self.contents(buffer, op), (*indices, guard)))
+            self.points.append(InputLoad(serial, state, self.loops, op, indices, truth(guard)))
             return state
         if isinstance(op, n.Store) and buffer.space == "local":
             self.points.append(LocalStore(serial, state, self.loops, op, indices, truth(guard), self.term(op.value)))
@@ -225,6 +238,10 @@ class SymbolicExecutor:
         if not isinstance(op, n.Store):
             if isinstance(op, n.Atomic):
                 result = self.unknown(op.result, Unknown("atomic", buffer.name))
+            elif op.result.type.is_float and self.is_own_element(indices):
+                # No two threads need agree on it, which spares an elementwise kernel the uniformity analysis.
+                function = Function(Unknown("load", buffer.name), _FLOAT_BITS, Inexactness.DATA)
+                result = self.instance(function, *self.launch.block, self.launch.rank)
             else:
                 result = self.unknown(op.result, Unknown("load", buffer.name), Inexactness.DATA)
             self.terms[op.result] = self.derived(result, Derivation([*indices, guard], op, point))
@@ -232,6 +249,11 @@ class SymbolicExecutor:
             return state
         self.points.append(point)
         return replace(state, pending=state.pending | 1 << serial)
+
+    def is_own_element(self, indices: Sequence[Term]) -> bool:
+        """Whether some index is the thread's rank plus an offset that the whole block shares."""
+        rank = self.launch.rank
+        return bool(rank.leaves) and any(rank.leaves.isdisjoint((index - rank).leaves) for index in indices)
 
     def contents(self, buffer: Buffer, op: n.Load) -> Function:
         bound = None if buffer.index_bound is None else self.launch.term(buffer.index_bound)

@@ -103,3 +103,74 @@ def test_a_kernel_that_reads_its_thread_index_keeps_its_blocks(target):
     ranks(out := np.zeros((3, 50), np.int64))
     np.testing.assert_array_equal(out.ravel(), np.arange(150) % 64)
     assert schedule_of(lowered_ir(ranks, "cpu")).order is Order.BY_BLOCK
+
+
+def test_a_grid_stride_loop_keeps_the_order_of_each_threads_iterations(machine):
+    @lw.kernel(block=32, grid=3)
+    def running(x: Array[i32, R, C], out: Mut[i32, R * C]):
+        for i in range(lw.global_idx.x, R * C, lw.block_dim.x * lw.grid_dim.x):
+            out[i] = x[i // C, i % C] + (out[i - 96] if i >= 96 else 0)
+
+    for length in ROW_LENGTHS:
+        x = floats(7, length).astype(np.int32)
+        running(x, out := np.zeros(x.size, np.int32))
+        sums = np.pad(x.ravel(), (0, -x.size % 96)).reshape(-1, 96).cumsum(0)
+        np.testing.assert_array_equal(out, sums.ravel()[: x.size])
+    assert runs_by_rows(running)
+
+
+def test_a_failure_in_a_later_iteration_names_its_thread():
+    @lw.kernel(block=32, grid=3)
+    def rows(ids: Array[i32, R], table: Array[f32, V, C], out: Mut[f32, R, C]):
+        for i in range(lw.global_idx.x, R * C, lw.block_dim.x * lw.grid_dim.x):
+            out[i // C, i % C] = table[ids[i // C], i % C]
+
+    with lw.target("cpu"), pytest.raises(lw.KernelError, match=r"thread 22 of block 1 reads table\[9, 0\]"):
+        rows(np.int32([0, 0, 0, 9]), floats(1, 50), floats(4, 50))
+
+
+def test_divisors_that_are_arguments_may_be_negative(target):
+    @lw.kernel(threads=R)
+    def split(table: Array[i32, V], by: i32, again: i64, out: Mut[i64, 3, R]):
+        i = lw.global_idx.x
+        if i < R:
+            row = i // (by * again)
+            rest = i - row * again * by
+            out[0, i], out[1, i], out[2, i] = row, rest // by, table[rest % by] if rest % by >= 0 else -1
+
+    i, table = np.arange(300), np.arange(1000, 1400, dtype=np.int32)
+    for by, again in [(50, 3), (33, 1), (2, 70), (-40, 2), (40, -2), (-40, -2), (2**31 - 1, 2**31)]:
+        split(table, by, again, out := np.zeros((3, 300), np.int64))
+        row, rest = np.divmod(i, by * again)
+        np.testing.assert_array_equal(out, [row, rest // by, np.where(rest % by >= 0, 1000 + rest % by, -1)])
+    assert runs_by_rows(split)
+
+
+def test_a_last_vector_overlaps_only_if_threads_may_run_twice(target):
+    @lw.kernel(threads=V, requires=[V <= R * 2 * C])
+    def stretch(x: Array[f32, R, C], out: Mut[f32, V]):
+        i = lw.global_idx.x
+        if i < V:
+            out[i] = x[i // (2 * C), i % (2 * C) // 2]
+
+    for length in (137, 138, 200):
+        stretch(x := floats(2, 50), out := np.zeros(length, np.float32))
+        np.testing.assert_array_equal(out, x.repeat(2)[:length])
+    assert [schedule_of(lowered_ir(each, "cpu")).rows.is_idempotent for each in (stretch, look_up)] == [True, False]
+
+
+@pytest.mark.parametrize("scalar", [f32, i64], ids=str)
+def test_atomics_on_rows_of_any_length_and_alignment(scalar):
+    @lw.kernel(threads=R * C)
+    def scatter(ids: Array[i32, R], x: Array[scalar, R, C], out: Mut[scalar, V, C]):
+        row, column = divmod(lw.global_idx.x, C)
+        if row < R and column % 11 != 10:
+            lw.atomic_add(out, (ids[row], column), x[row, column])
+
+    ids = np.int32([3, 0, 3, 1, 499])
+    for length in ROW_LENGTHS[:-1]:
+        x, (padded, expected) = floats(5, length).astype(scalar.dtype), np.ones((2, 500, length + 1), scalar.dtype)
+        with lw.target("cpu"):
+            scatter(ids, x, padded[:, 1:])
+        np.add.at(expected[:, 1:], ids, x * (np.arange(length) % 11 != 10))
+        np.testing.assert_array_equal(padded, expected)

@@ -30,11 +30,14 @@ from lanewise.codegen.llvm.memory.interleaved import InterleavedAccesses
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
-from lanewise.codegen.llvm.memory.runs import load_runs, store_runs, vectorisable_runs
+from lanewise.codegen.llvm.memory.repeated_lanes import RepeatedLanes
+from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
+from lanewise.codegen.llvm.memory.tile_cache import TileCache
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
+from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, fields_of
 from lanewise.ir.values import Value
@@ -69,16 +72,21 @@ def guarded(warp: WarpState, place: n.Place, result: Value | None = None) -> Ite
 class Accesses:
     def __init__(self, addresses: Addresses, schedule: CpuSchedule) -> None:
         self.addresses, self.warp, self.out, self.schedule = addresses, addresses.warp, addresses.out, schedule
-        self.prefetches, self.nontemporal = Prefetches(addresses), NontemporalStores(addresses, schedule.nontemporal)
+        self.prefetches = Prefetches(addresses, schedule.prefetches)
+        self.nontemporal = NontemporalStores(addresses, schedule.nontemporal)
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
         self.row_tiles: dict[int, RowTile] = {}
-        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles)
+        self.repeated = RepeatedLanes(addresses)
+        self.tile_caches: dict[int, TileCache] = {}
+        self.vectorised: set[Span] = set()
+        """Where in the source the accesses are that have become vector accesses in some version."""
+        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles, self.vectorised)
 
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
             self.row_tiles.pop(id(op), None)
-        self.row_tiles.update(row_tiles_for(self.addresses, loop, self.schedule.loops[id(loop)].transposed))
+        self.row_tiles.update(row_tiles_for(self.addresses, loop, self.schedule.loops[id(loop)], self.tile_caches))
 
     def load(self, op: n.Load) -> None:
         warp, out, place = self.warp, self.out, op.place
@@ -100,6 +108,7 @@ class Accesses:
 
     def store(self, op: n.Store) -> None:
         warp, out, place = self.warp, self.out, op.place
+        self.repeated.note_store(op)
         with guarded(warp, place):
             access = _WarpAccess(self, op)
             if tile := self.row_tiles.get(id(op)):
@@ -179,15 +188,22 @@ class _WarpAccess(MaskedAccess):
         out, type = self.out, Type(self.type.element, self.warp.width)
         found = self.addresses.of(self.place)
         if isinstance(found, Runs) and self._is_local_vector():
-            return self.read(type, found.starts[0])
+            period = self.accesses.repeated.periods.get(self.place.buffer, type.lanes)
+            # Repeating less than a register would take a shuffle.
+            length = min(max(period, self.warp.machine.vector_bits // type.bits), type.lanes)
+            first = self.read(Type(type.element, length), found.starts[0])
+            return out.shuffle(first, [lane % length for lane in range(type.lanes)])
         if isinstance(found, Runs) and self._is_within_padding(found):
             return out.select(self.warp.mask.reg, self._load_aligned_and_shift(type, found.starts[0]), 0)
+        if isinstance(found, Scattered) and (table := look_up(self, type)):
+            return table
         loaded = out.variable(type)
 
         def by_runs(runs: Runs) -> None:
             self.with_mask_if_needed(lambda mask: out.put(loaded, load_runs(self, runs, mask)))
 
         if isinstance(found, Runs) and (runs := vectorisable_runs(self, found, broadcasts=True)):
+            self.accesses.vectorised.add(self.op.span)
             self.accesses.prefetches.before(self.op, found)
             if self._stays_in_memory(runs):
                 self.warp.in_memory[self.op.result] = Variable(type, runs.starts[0], f"align {self.size}{self.tag}")
@@ -205,7 +221,7 @@ class _WarpAccess(MaskedAccess):
         # With constant offsets, scalar loads are faster than a gather instruction.
         for lane, offset in enumerate(found.offsets):
             value = self.read(self.type, out.gep(found.starts[lane // found.run], offset))
-            loaded = out.op(type, f"insertelement {loaded}, {value}, i32 {lane}")
+            loaded = out.op(type, "insertelement ", loaded, ", ", value, f", i32 {lane}")
         return loaded
 
     @contextmanager
@@ -217,7 +233,7 @@ class _WarpAccess(MaskedAccess):
         out = self.out
         if isinstance(found, Runs) or not self.addresses.may_be_runs(self.place):
             # A versioned loop keeps its gathers only for the threads at an array's edge, which is not worth reporting.
-            if self.op.span not in self.accesses.interleaved.merged:
+            if self.op.span not in self.accesses.vectorised:
                 self.accesses.gathers[id(self.op)] = self.op
             yield
             return
@@ -234,10 +250,12 @@ class _WarpAccess(MaskedAccess):
         return is_fixed and runs.is_contiguous(self.size) and self.warp[self.place.guard] == UniformValue(YES)
 
     def store_vector(self, value: Reg) -> None:
-        """Emits a compress store if the last index is a prefix count, with the general store as its fallback."""
+        """Emits a compress store if the schedule has one here, with the general store as its fallback."""
         warp, out, (*row, last) = self.warp, self.out, self.place.indices
-        is_one_row = warp.lockstep.is_uniform(*row) and self.addresses.is_dense(self.place)
-        if not (isinstance(last, Value) and last in warp.prefix_counts and is_one_row):
+        is_planned = id(self.op) in self.accesses.schedule.compress.stores and self.addresses.is_dense(self.place)
+        # This version of the code may know less than the schedule did.
+        is_known = last in warp.prefix_counts and warp.lockstep.is_uniform(*row)
+        if not (is_planned and is_known and isinstance(last, Value)):
             self.store_lanes(value)
             return
         done = out.fresh("packed")
@@ -261,6 +279,7 @@ class _WarpAccess(MaskedAccess):
             old = value if mask == self.warp.full else self.read(value.type, found.starts[0])
             self.write(out.select(mask.reg, value, old), found.starts[0])
         elif isinstance(found, Runs) and (runs := vectorisable_runs(self, found, broadcasts=False)):
+            self.accesses.vectorised.add(self.op.span)
             with self.accesses.nontemporal.store_or_else(self.place, value, runs):
                 self.accesses.prefetches.before(self.op, found)
                 by_runs(runs)

@@ -8,11 +8,15 @@ A load may read beyond where the loop ends, but never outside its row. A store w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, Variable, Writer, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
+from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave
+from lanewise.codegen.llvm.memory.tile_cache import TileCache
+from lanewise.codegen.llvm.schedule.record import LoopSchedule
 from lanewise.codegen.llvm.schedule.row_walks import MAX_TILE_LENGTH, is_scattered
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
@@ -21,13 +25,24 @@ _AHEAD = 8 * CACHE_LINE
 _MIN_LEFT_TO_ALIGN = 64
 
 
-def row_tiles_for(addresses: Addresses, loop: n.For, walks: Iterable[n.Load | n.Store]) -> dict[int, RowTile]:
-    """Sets up the tiles that the schedule asks for, keyed by the access's id. Call it just before emitting the loop."""
+def row_tiles_for(
+    addresses: Addresses, loop: n.For, schedule: LoopSchedule, caches: dict[int, TileCache]
+) -> dict[int, RowTile]:
+    """Sets up the tiles that the schedule asks for, keyed by the access's id. Call it just before emitting the loop.
+
+    All versions of the loop share `caches`.
+    """
     warp = addresses.warp
     if (warp.mask.may & warp.all_lanes).bit_count() < MAX_TILE_LENGTH:
         return {}
     # In this version of the code, the lanes may be known to share a row.
-    return {id(op): RowTile(addresses, loop, op.place) for op in walks if is_scattered(warp.lockstep, op.place)}
+    walks = (op for op in schedule.transposed if is_scattered(warp.lockstep, op.place))
+    tiles = {id(op): RowTile(addresses, loop, op.place) for op in walks}
+    for key in filter(tiles.__contains__, map(id, schedule.cached)):
+        if key not in caches:
+            caches[key] = TileCache(warp, tiles[key].bytes)
+        tiles[key].cache = caches[key]
+    return tiles
 
 
 class RowTile:
@@ -36,7 +51,11 @@ class RowTile:
         self.loop, self.place = loop, place
         self.element, self.size, width = stored_type(place.field).element, place.field.type.size, self.warp.width
         self.length = min(CACHE_LINE // self.size, MAX_TILE_LENGTH)
-        self.columns = self.out.allocate(self.length * width * self.size, persistent=False)
+        self.bytes = self.length * width * self.size
+        self.own = self.out.allocate(self.bytes, persistent=False)
+        self.columns = self.out.temporary(self.own)
+        """The tile's address, which may be in the cache."""
+        self.cache: TileCache | None = None
         self.rows = self.out.variable(Type("ptr", width))
         self.dummy = self._in_row(self.out.allocate(CACHE_LINE, persistent=False))
         """Stands in for the row of each inactive lane."""
@@ -56,14 +75,38 @@ class RowTile:
             fits, first = self._window()
             with out.when(out.invert(fits), then=done):
                 out.put(loaded, gather())
+            cache, number = self.cache, out.get(self.count)
             self._begin(first)
-            with out.for_range(self.warp.width // self.length) as square:
-                rows = [self._row(square, lane) for lane in range(self.length)]
-                for column, vector in enumerate(_transposed(out, [out.get(row) for row in rows])):
-                    out.put(self._part(column, square), vector)
+            with cache.unless_found(out.get(self.rows), number, self.columns, self.own) if cache else nullcontext():
+                if self.size < 4:
+                    self._fill_by_segments()
+                else:
+                    self._fill_by_squares()
         out.put(loaded, out.get(self._next_column()))
         out.fall_into(done)
         return out.get(loaded)
+
+    def _fill_by_squares(self) -> None:
+        period = self.addresses.period(self.place)
+        out, squares, distinct = self.out, self.warp.width // self.length, max(period // self.length, 1)
+        with out.for_range(distinct) as square:
+            rows = [self._row(square, lane) for lane in range(self.length)]
+            copies = [out.binary("add", square, first) for first in range(0, squares, distinct)]
+            for column, vector in enumerate(_transposed(out, [out.get(row) for row in rows])):
+                for copy in copies:
+                    out.put(self._part(column, copy), vector)
+
+    def _fill_by_segments(self) -> None:
+        """A square of bytes or shorts would leave most of each register empty, so this takes all lanes at once."""
+        out, width, count = self.out, self.warp.width, SEGMENT_BYTES // self.size
+        rows = [self._row(literal(I64, lane // self.length), lane % self.length) for lane in range(width)]
+        for first in range(0, self.length, count):
+            segments = [
+                out.get(Variable(Type(self.element, count), out.gep(row.address, first * self.size), row.suffix))
+                for row in rows
+            ]
+            for column, vector in enumerate(deinterleave(out, segments, count), first):
+                out.put(self._column(column), vector)
 
     def store(self, value: Reg, scatter: Callable[[Reg], None]) -> None:
         warp, out, done = self.warp, self.out, self.out.fresh("stored")
@@ -107,7 +150,7 @@ class RowTile:
     def _begin(self, position: Reg) -> None:
         warp, out = self.warp, self.out
         here = self.addresses.pointers(self.addresses.of(self.place))
-        starts = out.op(here.type, f"getelementptr {self.element}, {here}, {out.binary('mul', position, -1)}")
+        starts = out.op(here.type, f"getelementptr {self.element}, ", here, ", ", out.binary("mul", position, -1))
         out.put(self.rows, out.select(warp.mask.reg, starts, out.splat(self.dummy.address, warp.width)))
         out.put(self.position, position)
         last, before = (out.cast("ptrtoint", out.extract(starts, warp.width - back), "i64") for back in (1, 2))
@@ -117,10 +160,13 @@ class RowTile:
         out.put(self.upcoming, out.gep(out.extract(starts, warp.width - 1), beyond))
 
     def _next_column(self) -> Variable:
-        out, type = self.out, Type(self.element, self.warp.width)
-        position = out.get(self.position)
-        out.put(self.position, out.binary("add", position, 1))
-        return Variable(type, out.gep(self.columns, position, str(type)), f"align {self.size}")
+        position = self.out.get(self.position)
+        self.out.put(self.position, self.out.binary("add", position, 1))
+        return self._column(position)
+
+    def _column(self, position: Reg | int) -> Variable:
+        type = Type(self.element, self.warp.width)
+        return Variable(type, self.out.gep(self.out.get(self.columns), position, str(type)), f"align {self.size}")
 
     def _row(self, square: Reg, lane: int) -> Variable:
         """One lane's row of the tile, in the array.
@@ -129,7 +175,7 @@ class RowTile:
         """
         out = self.out
         pointer = out.gep(out.gep(self.rows.address, lane, "ptr"), square, f"[{self.length} x ptr]")
-        start = out.op(PTR, f"load ptr, {pointer}")
+        start = out.op(PTR, "load ptr, ", pointer)
         step = self.length * self.size
         upcoming = out.gep(out.get(self.upcoming), square, f"[{step * self.length} x i8]")
         for address in (out.gep(start, _AHEAD), out.gep(upcoming, lane * step)):
@@ -143,7 +189,7 @@ class RowTile:
     def _part(self, column: int, square: Reg) -> Variable:
         """The piece of a column that belongs to one square of `length` lanes."""
         out, type = self.out, Type(self.element, self.length)
-        start = out.gep(self.columns, column * self.warp.width, self.element)
+        start = out.gep(self.out.get(self.columns), column * self.warp.width, self.element)
         return Variable(type, out.gep(start, square, str(type)), f"align {self.size}")
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple
 
+from lanewise.codegen.llvm.schedule.compress_stores import CompressPlan
+from lanewise.codegen.llvm.schedule.prefetches import PrefetchPlan
 from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -45,6 +47,8 @@ class LoopSchedule(NamedTuple):
     """Unless its range is short, the threads run it one at a time, and the lanes take their iterations."""
     transposed: tuple[n.Load | n.Store, ...] = ()
     """The accesses that go through a transposed tile, because each lane walks along its own row."""
+    cached: tuple[n.Load | n.Store, ...] = ()
+    """Those among them whose tiles are kept for later warps."""
 
 
 class CpuSchedule(NamedTuple):
@@ -60,8 +64,14 @@ class CpuSchedule(NamedTuple):
     """Every loop, by id, in source order."""
     privatized: Mapping[Buffer, n.Atomic]
     """The arrays that each worker may accumulate in a copy of its own, each with one of its atomics."""
+    locked: tuple[Buffer, ...]
+    """Those among them whose rows get plain vector updates under striped locks, if they prove large."""
+    keeps_locks: bool
+    """Whether a worker keeps a lock from one update to the next."""
     nontemporal: tuple[Buffer, ...]
     """The arrays that are stored past the cache, if they prove large and are written in order."""
+    prefetches: PrefetchPlan
+    compress: CompressPlan
     rows: RowPlan | None = None
     """For the order `BY_ROWS`."""
 
@@ -73,9 +83,14 @@ class CpuSchedule(NamedTuple):
         if self.active_warps:
             lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
         lines.append(f"unmasked versions: up to {self.versioning_limit} operations")
-        for title, arrays in (("private copies", self.privatized), ("non-temporal stores", self.nontemporal)):
-            if arrays:
-                lines.append(f"{title}: {_names(arrays)}")
+        arrays: dict[str, Iterable[Buffer]] = {
+            "private copies": self.privatized,
+            "striped locks": self.locked,
+            "non-temporal stores": self.nontemporal,
+            "prefetches": self.prefetches.arrays,
+            "compress stores": [op.place.buffer for op in self.compress.stores.values()],
+        }
+        lines += [f"{title}: {names}" for title, buffers in arrays.items() if (names := _names(buffers))]
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
         return "\n".join(lines) + "\n"
 
@@ -92,6 +107,7 @@ class CpuSchedule(NamedTuple):
             how = "vectorised"
         notes = {"yields while it waits": loop.polls, "interleaved": loop.strides, "wide masks": loop.wide_masks}
         notes[f"transposed tiles of {_names(op.place.buffer for op in loop.transposed)}"] = bool(loop.transposed)
+        notes[f"cached tiles of {_names(op.place.buffer for op in loop.cached)}"] = bool(loop.cached)
         return ", ".join([how, *(note for note, holds in notes.items() if holds)])
 
 

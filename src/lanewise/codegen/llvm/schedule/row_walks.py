@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from lanewise.analysis.affine import ONE, ZERO, Affine
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
@@ -9,7 +11,7 @@ from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of, orders_memory, written_by
 from lanewise.ir.exits import jumps_out_of
-from lanewise.ir.values import TRUE, Constant, Value
+from lanewise.ir.values import TRUE, Buffer, Constant, Value
 from lanewise.ir.walk import exits_in, params_of, results_of
 
 MAX_TILE_LENGTH = 16
@@ -39,12 +41,33 @@ def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For
     )[:_MAX_WALKS]
 
 
-def suits_lanes_along_rows(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
-    """Whether the iterations of `loop` are independent, and its accesses contiguous only from one to the next."""
+def reused_walks(
+    structure: KernelStructure, lockstep: Lockstep, loop: n.Loop | n.For, walks: tuple[n.Load | n.Store, ...]
+) -> tuple[n.Load | n.Store, ...]:
+    """The walk that later warps probably repeat, because `loop` pairs its rows with a row that the warp has chosen."""
+    # A kernel that calls a service may run on while the host changes its arrays.
+    if len(walks) != 1 or walks[0].place.buffer.writable or any(isinstance(op, n.Service) for op in structure.ops):
+        return ()
+    steps, affine = IndexSteps(structure, loop), structure.affine
+    blocks = affine.coordinates("block_idx")
+    rows = (op.place for op in loop.body.ops if isinstance(op, n.Load) and not is_scattered(lockstep, op.place))
+    is_paired = any(steps.walks(row) and any(affine.depends_on(at, blocks) for at in row.indices) for row in rows)
+    return walks if is_paired else ()
+
+
+def suits_lanes_along_rows(
+    structure: KernelStructure, lockstep: Lockstep, loop: n.For, accumulated: Container[Buffer]
+) -> bool:
+    """Whether the iterations of `loop` are independent, and its accesses contiguous only from one to the next.
+
+    Atomics on the `accumulated` arrays may come in any order.
+    """
     ops = structure.within(loop)[1:]
     if loop.params or not may_walk(structure, lockstep, loop) or structure.kernel.warp_size < MAX_TILE_LENGTH:
         return False
-    if not all(isinstance(op, n.Prim | n.Check | n.Load | n.Store | n.If) for op in ops) or jumps_out_of(loop):
+    if not all(isinstance(op, n.Prim | n.Check | n.Load | n.Store | n.Atomic | n.If) for op in ops) or jumps_out_of(
+        loop
+    ):
         return False
     if id(loop) in structure.striding or any(isinstance(exit, n.Break) for exit in exits_in(loop.body)):
         return False
@@ -59,9 +82,13 @@ def suits_lanes_along_rows(structure: KernelStructure, lockstep: Lockstep, loop:
         if place.buffer in written:
             return place.indices == written[place.buffer].indices and steps.walks(place)
         is_fixed = place.buffer.space != "local" and place.buffer.name not in structure.aliased
-        return steps.walks(place) or (is_fixed and all(step == ZERO for step in steps.of(place)))
+        return steps.walks(place) or (is_fixed and steps.stays(place))
 
-    return any(is_scattered(lockstep, place) for place in written.values()) and all(fits(op.place) for op in accesses)
+    updated = [op.place for op in ops if isinstance(op, n.Atomic)]
+    if not all(place.buffer in accumulated and steps.walks(place) for place in updated):
+        return False
+    scatters = any(is_scattered(lockstep, place) for place in (*written.values(), *updated))
+    return scatters and all(fits(op.place) for op in accesses)
 
 
 def may_walk(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
@@ -82,23 +109,27 @@ def is_scattered(lockstep: Lockstep, place: n.Place) -> bool:
 class IndexSteps:
     """How the accesses in a loop move from one iteration to the next."""
 
-    def __init__(self, structure: KernelStructure, loop: n.For) -> None:
+    def __init__(self, structure: KernelStructure, loop: n.Loop | n.For) -> None:
         self.structure = structure
         self.steps: dict[Value, Affine | None] = {}
         for op in structure.within(loop):
             if not (isinstance(op, n.Prim) or (isinstance(op, n.Load) and self._reads_one_value(op.place))):
                 self.steps.update(dict.fromkeys((*results_of(op), *params_of(op))))
+        if isinstance(loop, n.For):
             self.steps[loop.index] = ONE
 
     def _reads_one_value(self, place: n.Place) -> bool:
         is_fixed = not place.buffer.writable and place.buffer.name not in self.structure.aliased
-        return is_fixed and self._is_unguarded(place) and all(step == ZERO for step in self.of(place))
+        return is_fixed and self._is_unguarded(place) and self.stays(place)
 
     def _is_unguarded(self, place: n.Place) -> bool:
         return place.guard == TRUE or place.guard in self.structure.check_results
 
     def of(self, place: n.Place) -> list[Affine | None]:
         return [self.structure.affine.step(index, self.steps) for index in place.indices]
+
+    def stays(self, place: n.Place) -> bool:
+        return all(step == ZERO for step in self.of(place))
 
     def walks(self, place: n.Place) -> bool:
         """Whether `place` moves to the next element in memory."""

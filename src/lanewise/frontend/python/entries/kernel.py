@@ -28,7 +28,7 @@ from lanewise.language.source import source_of
 from lanewise.logic.poly import Poly
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TypedKernel:
     kernel: Kernel | None
     """With `errors`, it lacks the refused statements, or is None."""
@@ -168,6 +168,8 @@ def build(
     memory = Inferred()
 
     def run(cx: TypingContext) -> Kernel:
+        if fixed.grid:
+            cx.constant_grid = [extent.substitute(fixed.sizes).constant for extent in fixed.grid]
         inputs = KernelInputs(cx, definition, signature, fixed)
         body(inputs)
         if not cx.region.ended:
