@@ -67,7 +67,10 @@ entry:
 take_pool:
   %was_taken = atomicrmw xchg ptr @is_taken, i64 1 acquire
   %is_mine = icmp eq i64 %was_taken, 0
-  br i1 %is_mine, label %count_threads, label %alone
+  br i1 %is_mine, label %own_pool, label %alone
+own_pool:
+  call void @note_callers_core()
+  br label %count_threads
 alone:
   store i64 1, ptr %workers_word
   call void %kernel(ptr %buffer, i64 0)
@@ -136,6 +139,7 @@ define internal ptr @pool_thread(ptr %nothing) nounwind {
 entry:
   br label %start_idling
 start_idling:
+  call void @leave_callers_core()
   %since = call i64 @now()
   br label %poll
 poll:

@@ -1,4 +1,4 @@
-"""The process's one pool of native threads. `pool.ll` holds the code, and `locks.ll` the striped locks.
+"""The process's one pool of native threads. `pool.ll` holds the code, with `locks.ll` and `cores.ll`.
 
 The pool is written in LLVM IR so that a launch needs neither a C compiler nor the GIL. The caller of a launch releases
 the GIL, offers some numbered worker slots, and runs the kernel itself as worker 0. Each pool thread that claims a slot
@@ -20,6 +20,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -46,6 +47,10 @@ On a busy machine, yielding loses the core for milliseconds. So a thread first s
 """
 _STRIPES = 1024
 _EXPORTS = "run", "run_with_scratch", "attend", "stalled", "reset", "begin_launch", "end_launch", "relock", "unlock"
+_WITHOUT_AFFINITY = """
+define internal void @note_callers_core() { ret void }
+define internal void @leave_callers_core() { ret void }
+"""
 
 
 class Pool:
@@ -76,7 +81,8 @@ def pool(code: bytes) -> Pool:
 
 @cache
 def pool_code() -> bytes:
-    source = Template("\n".join(Path(__file__).with_name(name).read_text() for name in ("pool.ll", "locks.ll")))
+    threads, locks, cores = (Path(__file__).with_name(f"{name}.ll").read_text() for name in ("pool", "locks", "cores"))
+    source = Template("\n".join([threads, locks, cores if sys.platform == "linux" else _WITHOUT_AFFINITY]))
     return host().object_code(source.substitute({**vars(abi), **_TIMES}, STRIPES=_STRIPES), optimise=False)
 
 
