@@ -39,7 +39,8 @@ def check(path, options):
     done = subprocess.run(command, capture_output=True, text=True)
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     if not done.stdout.startswith("["):
-        sys.exit(f"{path}: {done.stderr}")
+        print(f"refused: {path}: {done.stderr.strip().splitlines()[-1:]}")
+        return [], seconds
     return json.loads(done.stdout), seconds
 
 
