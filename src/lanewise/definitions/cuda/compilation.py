@@ -72,6 +72,8 @@ def translated(source: Source, kernel: KernelDefinition, launch: Launch) -> Tran
         help = f'name an instance, as in `--kernel "{kernel.name}<...>"`, or check a file that launches it'
         raise Untranslatable("it is a template, and this file has no instance of it", help=help)
     if error := source.first_error(kernel.cursor):
+        if "<<<" in error.span.source_line:
+            raise Untranslatable("it uses a launch from a kernel", error.span)
         missing = ", ".join(source.missing_headers[:3])
         raise Untranslatable(error.message, error.span, missing and f"give `-I` for what was not found: {missing}")
     try:
