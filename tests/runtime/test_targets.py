@@ -25,7 +25,10 @@ def lanes(out: Out[i64, 1]) -> None:
 @lw.kernel(block=1, grid=1)
 def unwritten(out: Out[f32, 1]) -> None:
     """Only `debug` sees what is wrong with this."""
-    out[0] = lw.shared(f32, 1)[0]
+    staged = lw.shared(f32, 1)
+    if out[0] > 0:
+        staged[0] = 1.0
+    out[0] = staged[0]
 
 
 @lw.kernel(block=32, threads=n)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from lanewise.diagnostics.stored import StoredRecord
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_LIBRARY = (os.path.join(_PACKAGE, "library", ""), os.path.join(_PACKAGE, "frontend", "cuda", "include", ""))
+_LIBRARY = tuple(os.path.join(_PACKAGE, folder, "") for folder in ("library", "frontend/cuda/include"))
 
 
 @dataclass(frozen=True)

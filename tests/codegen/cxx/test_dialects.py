@@ -66,6 +66,7 @@ def everything(
     tile, own, counter = lw.shared(f32, 64), lw.local(f32, 64), lw.shared(i32, 1)
     real, word = reals[rank] + points[rank, step].x, words[rank] + i32(octets[rank])
     tile[rank], own[word] = real, real
+    lw.atomic_store(counter, 0, 0)
     for index in range(0, step, 3):
         lw.sync_threads()
         real += tile[index] + own[index]

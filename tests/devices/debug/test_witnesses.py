@@ -8,7 +8,7 @@ import lanewise as lw
 from lanewise import Array, Mut, Out, f32, i32, u8
 
 n, m = lw.sizes("n m")
-FULL = -1  # At either warp size.
+SOME = 0xFFFF  # A full mask would need no witness.
 
 
 class Pair(lw.Struct):
@@ -25,7 +25,8 @@ def test_arrays_and_scalars_of_each_type(element):
     @lw.kernel(block=(16, 4), threads=(m, n))
     def vote(x: Array[element, n, m], key: element) -> None:
         if x[lw.global_idx.y % n, lw.global_idx.x % m] == key:
-            lw.unsafe.warp_any(FULL, True)
+            if lw.lane_idx < 16:
+                lw.unsafe.warp_any(SOME, True)
 
     with refused():
         lw.check(vote)
@@ -36,7 +37,8 @@ def test_records_indices_and_a_grid_from_the_call():
     def vote(pairs: Mut[Pair, m], at: Array[lw.Index[m], n], first: lw.Index[m], limit: Pair) -> None:
         print(lw.global_idx.x)
         if pairs[at[lw.global_idx.x]].weight > limit.weight + pairs[first].weight:
-            lw.unsafe.warp_any(FULL, True)
+            if lw.lane_idx < 16:
+                lw.unsafe.warp_any(SOME, True)
 
     with refused():
         lw.check(vote)
@@ -48,7 +50,8 @@ def test_segments():
         i = lw.global_idx.x
         if i < n:
             for j in range(starts[i], starts[i + 1]):
-                out[i] += lw.unsafe.warp_shfl_xor(FULL, x[j], 1)
+                if lw.lane_idx < 16:
+                    out[i] += lw.unsafe.warp_shfl_xor(SOME, x[j], 1)
 
     with refused():
         lw.check(rows)
@@ -58,7 +61,8 @@ def test_a_helper():
     @lw.func
     def vote(v: i32) -> None:
         if v > lw.lane_idx:
-            lw.unsafe.warp_any(FULL, True)
+            if lw.lane_idx < 16:
+                lw.unsafe.warp_any(SOME, True)
 
     with refused():
         lw.check(vote)
@@ -67,9 +71,10 @@ def test_a_helper():
 def test_a_kernel_that_is_only_suspected_runs_unless_it_is_strict(target):
     @lw.kernel(block=64, grid=1)
     def total(x: Array[i32, 64], flag: i32, out: Out[i32, 64]) -> None:
-        if lw.unsafe.warp_ballot(FULL, flag > 0) >> lw.lane_idx & 1:
-            out[lw.thread_idx.x] = lw.unsafe.warp_reduce_max(FULL, x[lw.thread_idx.x])
+        t = lw.thread_idx.x
+        if t < 16 and x[t] * x[t] + flag * flag + 1 != 0:
+            out[t] = lw.unsafe.warp_reduce_max(SOME, x[t])
 
-    same(total(np.arange(64, dtype=np.int32) % 32, 1), np.full(64, 31))
+    same(total(np.arange(64, dtype=np.int32), 1), [15] * 16 + [0] * 48)
     with fails(lw.CompileError, "unproved"):
         lw.check(total.options(strict=True))

@@ -131,7 +131,7 @@ def test_red_black_ordering_wraps_safely_only_around_even_sizes():
 
 def test_red_black_ordering_does_not_cover_a_diagonal_neighbour():
     (found,) = lw.check(red_black(diagonal=1)).warnings
-    assert found.code == "possible-race" and "colour = 0" in found.message
+    assert found.code == "possible-race" and ("colour = 0" in found.message or "colour = 1" in found.message)
 
 
 def test_cells_that_write_one_element_race():

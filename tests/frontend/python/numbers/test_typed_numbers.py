@@ -171,7 +171,7 @@ def test_what_loses_values_is_refused(fault):
 
     @once
     def k(x: i32, u: u32, d: f64, out: Out[i32, 1]) -> None:
-        out[0] = helper(x, u, d, lw.global_idx.x)  # refused
+        out[0] = helper(x, u, d, lw.global_idx.x + 1)  # refused
 
     with refused("type-mismatch"):
         lw.check(k)
