@@ -58,7 +58,7 @@ bench: $(RIVALS)/.ready
 
 $(RIVALS)/.ready: pyproject.toml
 	test -x $(RIVALS)/bin/python || $(PYTHON) -m venv $(RIVALS)
-	$(RIVALS)/bin/python -m pip install --quiet --editable ".[cuda,bench]"
+	$(RIVALS)/bin/python -m pip install --quiet --editable ".[cuda,cxx,bench]"
 	touch $@
 
 # These run in whatever environment is active, since a GPU machine has its own builds of PyTorch, CuPy and JAX. They

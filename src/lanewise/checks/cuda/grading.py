@@ -19,7 +19,6 @@ from lanewise.checks.bounds import check_bounds
 from lanewise.checks.cuda.divergence import check_divergence, with_active_masks
 from lanewise.checks.cuda.findings import Graded
 from lanewise.checks.cuda.launch import BLOCK_SIZES
-from lanewise.checks.cuda.wording import word
 from lanewise.checks.deadlock import find_unsafe_waits
 from lanewise.checks.races.finder import find_races
 from lanewise.checks.races.peers import fresh_copies
@@ -29,6 +28,7 @@ from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.uninitialized import find_uninitialized_reads
 from lanewise.checks.witness import GAVE_UP
+from lanewise.checks.wording.cuda import word
 from lanewise.diagnostics.diagnostic import Diagnostic, in_source_order
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n

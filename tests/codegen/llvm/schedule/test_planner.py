@@ -135,6 +135,7 @@ def test_rows_are_transposed_and_columns_interleaved_in_any_spelling():
         total = 0.0
         for i in range(lw.thread_idx.x, n, 64):
             total += x[i, lw.block_idx.x]
+        assert total >= 0  # Without a run-time check, the blocks would be coarsened instead.
         out[lw.block_idx.x, lw.thread_idx.x] = total
 
     assert "transposed tiles of x, flat\n" in str(scheduled(rows))
