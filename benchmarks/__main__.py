@@ -9,8 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.pages import PAGE, README, headline, publish
+
 FOLDER = Path(__file__).parent
-PAGE = FOLDER.parent / "docs" / "performance.md"
 
 
 def groups() -> list[str]:
@@ -20,20 +21,10 @@ def groups() -> list[str]:
     return sorted(name for name, path in modules.items() if re.search(r"^def run\(\)", path.read_text(), re.M))
 
 
-def publish(group: str, text: str) -> None:
-    """Replaces what stands between the group's markers. A new group goes to the end of the page."""
-    opening, closing = f"<!-- {group}: written by python -m benchmarks --write -->", f"<!-- end of {group} -->"
-    page = PAGE.read_text() if PAGE.exists() else "# Performance\n"
-    if opening not in page:
-        page += f"\n## {group.replace('_', ' ').capitalize()}\n\n{opening}\n{closing}\n"
-    before, after = page.partition(opening)[0], page.partition(closing)[2]
-    PAGE.write_text(f"{before}{opening}\n\n{text.strip()}\n\n{closing}{after}")
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("group", nargs="*", help=f"any of {', '.join(groups())}; all by default")
-    parser.add_argument("--write", action="store_true", help="also put the results into docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="also put the results into docs/performance.md and the README")
     options = parser.parse_args()
     if unknown := set(options.group) - set(groups()):
         parser.error(f"there is no group `{min(unknown)}`")
@@ -45,9 +36,10 @@ def main() -> int:
     text = module.run()
     print(f"## {group}\n\n{text.strip()}\n")
     if options.write:
-        publish(group, text)
+        publish(PAGE, group, text)
         for name, content in getattr(module, "FIGURES", {}).items():
-            PAGE.with_name(name).write_text(content)
+            PAGE.with_name(name).write_text(content, encoding="utf-8")
+        publish(README, "headline", headline(PAGE.read_text(encoding="utf-8")))
     return 0
 
 
