@@ -24,7 +24,9 @@ def groups() -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("group", nargs="*", help=f"any of {', '.join(groups())}; all by default")
-    parser.add_argument("--write", action="store_true", help="also put the results into docs/performance.md and the README")
+    parser.add_argument(
+        "--write", action="store_true", help="also put the results into docs/performance.md and the README"
+    )
     options = parser.parse_args()
     if unknown := set(options.group) - set(groups()):
         parser.error(f"there is no group `{min(unknown)}`")
