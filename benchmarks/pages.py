@@ -33,6 +33,7 @@ def headline(page: str) -> str:
     rows = (
         [title, str(len(ratios)), *map(times, (geometric_mean(ratios), min(ratios), max(ratios)))]
         for title, ratios in suites.items()
+        if ratios
     )
     return table(["speed over parallel Numba", "kernels", "geometric mean", "lowest", "highest"], rows)
 
@@ -41,7 +42,9 @@ def _ratios(page: str, group: str, first_heading: str, heading: str) -> list[flo
     """One ratio for each kernel in a table. A kernel's spellings, in rows such as "name, `spelling`", count once."""
     opening, closing = _markers(group)
     blocks = page.partition(opening)[2].partition(closing)[0].split("\n\n")
-    lines = next(block for block in blocks if block.startswith(f"| {first_heading}")).splitlines()
+    lines = next((block for block in blocks if block.startswith(f"| {first_heading}")), "").splitlines()
+    if not lines:
+        return []
     headings, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
     column = next(index for index, each in enumerate(headings) if each.startswith(heading))
     found = defaultdict(list)

@@ -112,9 +112,62 @@ def nearest_centre(random, count, clusters, width):
     return (points, centres), (distance.cdist(points, centres, "sqeuclidean").argmin(1).astype(np.int32),)
 
 
+@lw.kernel(threads=N * 32)
+def multiply_rows(
+    offsets: Array[i32, N + 1], columns: Array[i32, E], values: Array[f32, E], x: Array[f32, N], out: Mut[f32, N]
+) -> None:
+    row = lw.global_idx.x // 32
+    if row < N:
+        total = 0.0
+        for e in range(offsets[row] + lw.lane_idx, offsets[row + 1], 32):
+            total += values[e] * x[columns[e]]
+        for distance_down in (16, 8, 4, 2, 1):
+            total += lw.warp().shuffle_down(total, distance_down)
+        if lw.lane_idx == 0:
+            out[row] = total
+
+
+def sparse_matvec_by_warps(random, rows):
+    offsets, columns = power_law_graph(random, rows)
+    values, x = normal(random, len(columns)), normal(random, rows)
+    return (offsets, columns, values, x), (sparse.csr_array((values, columns, offsets), (rows, rows)) @ x,)
+
+
+@lw.kernel(threads=N)
+def probe(slots: Array[i32, K], keys: Array[i32, N], out: Mut[i32, N]) -> None:
+    i = lw.global_idx.x
+    if i >= N:
+        return
+    key = keys[i]
+    slot, found = key % K, -1
+    for _ in range(K):
+        held = slots[slot]
+        if held == key:
+            found = slot
+            break
+        if held < 0:
+            break
+        slot = (slot + 1) % K
+    out[i] = i32(found)
+
+
+def hash_lookup(random, capacity, count):
+    candidates = random.choice(1 << 30, capacity, replace=False).astype(np.int32)
+    slots, places = np.full(capacity, -1, np.int32), np.full(capacity, -1, np.int32)
+    for index, key in enumerate(candidates[: capacity * 2 // 3].tolist()):
+        slot = key % capacity
+        while slots[slot] >= 0:
+            slot = (slot + 1) % capacity
+        slots[slot], places[index] = key, slot
+    chosen = random.integers(0, capacity, count)
+    return (slots, candidates[chosen]), (places[chosen],)
+
+
 WORKLOADS = [
     Workload(pagerank_step, {"nested if": pull_nested, "return": pull_early, "slice": pull_slice}, (1 << 17,), (70,)),
     Workload(breadth_first_step, {"": expand_frontier}, (1 << 18,), (70,)),
     Workload(binary_search, {"": lower_bound}, (100_000, 1 << 16), (50, 70)),
     Workload(nearest_centre, {"": assign_clusters}, (1 << 14, 64, 32), (70, 5, 3)),
+    Workload(sparse_matvec_by_warps, {"": multiply_rows}, (1 << 16,), (20,)),
+    Workload(hash_lookup, {"": probe}, (100_003, 1 << 18), (53, 70)),
 ]

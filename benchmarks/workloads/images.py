@@ -1,4 +1,4 @@
-"""Convolution and pooling, with a thread for each element of the output."""
+"""Convolution, pooling and shuffling, with a thread for each element of the output."""
 
 import math
 
@@ -52,7 +52,55 @@ def max_pool(random, channels, side):
     return (image,), (sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2].max((3, 4)),)
 
 
+@lw.kernel(threads=C * 4 * H * W)
+def shuffle_pixels(x: Array[f32, 4 * C, H, W], out: Mut[f32, C, 2 * H, 2 * W]) -> None:
+    i = lw.global_idx.x
+    if i < C * 4 * H * W:
+        column, row, c = i % (2 * W), i // (2 * W) % (2 * H), i // (4 * H * W)
+        out[c, row, column] = x[4 * c + row % 2 * 2 + column % 2, row // 2, column // 2]
+
+
+@lw.kernel(threads=C * 4 * H * W)
+def shuffle_pixels_divmod(x: Array[f32, 4 * C, H, W], out: Mut[f32, C, 2 * H, 2 * W]) -> None:
+    rest, column = divmod(lw.global_idx.x, 2 * W)
+    c, row = divmod(rest, 2 * H)
+    if c >= C:
+        return
+    out[c, row, column] = x[4 * c + 2 * (row & 1) + (column & 1), row >> 1, column >> 1]
+
+
+def pixel_shuffle(random, channels, side):
+    x = normal(random, 4 * channels, side, side)
+    return (x,), (x.reshape(channels, 2, 2, side, side).transpose(0, 3, 1, 4, 2).reshape(channels, 2 * side, -1),)
+
+
+@lw.kernel(threads=C * H * W)
+def convolve_each_channel(image: Array[f32, C, H, W], filters: Array[f32, C, 5, 5], out: Mut[f32, C, H, W]) -> None:
+    i = lw.global_idx.x
+    if i >= C * H * W:
+        return
+    c, y, x = i // (H * W), i // W % H, i % W
+    total = 0.0
+    for dy in range(5):
+        row = y + dy - 2
+        if row < 0 or row >= H:
+            continue
+        for dx in range(5):
+            column = x + dx - 2
+            if column >= 0 and column < W:
+                total += image[c, row, column] * filters[c, dy, dx]
+    out[c, y, x] = total
+
+
+def depthwise_convolution(random, channels, side):
+    image, filters = normal(random, channels, side, side), normal(random, channels, 5, 5)
+    windows = sliding_window_view(np.pad(image, ((0, 0), (2, 2), (2, 2))), (5, 5), (1, 2))
+    return (image, filters), (np.einsum("cyxij,cij->cyx", windows, filters),)
+
+
 WORKLOADS = [
     Workload(convolution, {"": convolve}, (32, 32, 56), (2, 2, 7)),
     Workload(max_pool, {"": pool}, (256, 56), (3, 5)),
+    Workload(pixel_shuffle, {"// and %": shuffle_pixels, "divmod": shuffle_pixels_divmod}, (64, 100), (3, 5)),
+    Workload(depthwise_convolution, {"": convolve_each_channel}, (96, 112), (2, 7)),
 ]

@@ -205,6 +205,54 @@ def residual_eight_halves(random, length):
     return (a, b), (a + b,)
 
 
+@lw.kernel(block=256, grid=N)
+def rmsnorm_rows(
+    dout: Array[f32, N, C], x: Array[f32, N, C], weight: Array[f32, C], rstd: Array[f32, N], dx: Mut[f32, N, C]
+) -> None:
+    t, row = lw.thread_idx.x, lw.block_idx.x
+    scale, dot = rstd[row], 0.0
+    for j in range(t, C, lw.block_dim.x):
+        dot += dout[row, j] * weight[j] * x[row, j]
+    correction = lw.block().reduce_sum(dot) * scale * scale / C
+    for j in range(t, C, lw.block_dim.x):
+        dx[row, j] = scale * (dout[row, j] * weight[j] - x[row, j] * correction)
+
+
+@lw.kernel(block=256, grid=N)
+def rmsnorm_flat(
+    dout: Array[f32, N * C], x: Array[f32, N * C], weight: Array[f32, C], rstd: Array[f32, N], dx: Mut[f32, N * C]
+) -> None:
+    t, base = lw.thread_idx.x, lw.block_idx.x * C
+    scale, dot = rstd[lw.block_idx.x], 0.0
+    for j in range(t, C, lw.block_dim.x):
+        dot += dout[base + j] * weight[j] * x[base + j]
+    correction = lw.block().reduce_sum(dot) * scale * scale / C
+    for j in range(t, C, lw.block_dim.x):
+        dx[base + j] = scale * (dout[base + j] * weight[j] - x[base + j] * correction)
+
+
+def rmsnorm_backward(random, rows, channels):
+    (dout, x), weight = normal(random, 2, rows, channels), normal(random, channels)
+    rstd = 1 / np.sqrt((x * x).mean(1) + EPSILON)
+    norm, dnorm = x * rstd[:, None], dout * weight
+    return (dout, x, weight, rstd), (rstd[:, None] * (dnorm - norm * (dnorm * norm).mean(1, keepdims=True)),)
+
+
+@lw.kernel(block=128, grid=N)
+def gate_halves(x: Array[f16, N, 16 * C], out: Mut[f16, N, 8 * C]) -> None:
+    token = lw.block_idx.x
+    for group in range(lw.thread_idx.x, C, lw.block_dim.x):
+        for k in range(8):
+            gate, up = f32(x[token, 8 * group + k]), f32(x[token, 8 * (C + group) + k])
+            out[token, 8 * group + k] = f16(gate / (1.0 + lw.exp(-gate)) * up)
+
+
+def silu_and_mul(random, tokens, groups):
+    x = normal(random, tokens, 16 * groups).astype(np.float16)
+    gate, up = np.split(np.float32(x), 2, 1)
+    return (x,), (np.float16(gate * special.expit(gate) * up),)
+
+
 WORKLOADS = [
     Workload(
         layernorm_forward, {"x[r, j]": layernorm_rows, "x[r * n + j]": flattened(layernorm_flat)}, (4096, 768), (5, 70)
@@ -213,4 +261,8 @@ WORKLOADS = [
     Workload(cross_entropy, {"t < 32": losses_thread_on_left, "32 > t": losses_thread_on_right}, (64, 32003), (2, 300)),
     Workload(gelu_four_floats, {"loop": flattened(gelu_in_loop), "unpacked": gelu_unpacked}, (1 << 18,), (70,)),
     Workload(residual_eight_halves, {"": add_halves}, (1 << 23,), (560,), 2e-3),
+    Workload(
+        rmsnorm_backward, {"x[r, j]": rmsnorm_rows, "x[r * n + j]": flattened(rmsnorm_flat)}, (1024, 2048), (2, 300)
+    ),
+    Workload(silu_and_mul, {"": gate_halves}, (256, 512), (2, 37), 2e-3),
 ]

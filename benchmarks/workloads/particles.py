@@ -1,6 +1,7 @@
-"""Forces between particles: all pairs, and lists of neighbours."""
+"""Forces between particles: all pairs, lists of neighbours, and a grid of potentials."""
 
 import numpy as np
+from scipy.spatial import distance
 
 import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
@@ -65,7 +66,24 @@ def lennard_jones(random, side, count):
     return (positions, neighbours), ((apart * force).sum(0),)
 
 
+@lw.kernel(block=(16, 8), threads=(N, N))
+def potentials(atoms: Array[f32, K, 4], spacing: f32, out: Mut[f32, N, N]) -> None:
+    column, row = lw.global_idx.x, lw.global_idx.y
+    if column < N and row < N:
+        x, y, energy = spacing * f32(column), spacing * f32(row), 0.0
+        for a in range(K):
+            dx, dy, dz = x - atoms[a, 0], y - atoms[a, 1], atoms[a, 2]
+            energy += atoms[a, 3] * lw.rsqrt(dx * dx + dy * dy + dz * dz)
+        out[row, column] = energy
+
+
+def coulomb_grid(random, side, count):
+    atoms, points = 0.1 + random.random((count, 4), np.float32), np.argwhere(np.ones((side, side, 1))) / side
+    return (atoms, 1 / side), ((atoms[:, 3] / distance.cdist(points, atoms[:, :3])).sum(1).reshape(side, side).T,)
+
+
 WORKLOADS = [
     Workload(tiled_gravity, {"": accelerations}, (3000,), (70,)),
     Workload(lennard_jones, {"": forces}, (28, 48), (4, 5)),
+    Workload(coulomb_grid, {"": potentials}, (128, 800), (9, 5)),
 ]

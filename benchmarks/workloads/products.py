@@ -1,10 +1,10 @@
-"""Matrix products: one with 4-bit weights, and one tiled in shared memory and registers."""
+"""Matrix products: with 4-bit weights, with 8-bit integers, and tiled in shared memory and registers."""
 
 import numpy as np
 
 import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
-from lanewise import Array, Mut, f32, i32, u8
+from lanewise import Array, Mut, f32, i8, i32, u8
 
 M, N, K, G = lw.sizes("M N K G")
 TILE, DEPTH, EACH = 128, 8, 8
@@ -71,7 +71,32 @@ def register_tiled_gemm(random, rows, columns, depth):
     return (a, b), (a @ b,)
 
 
+@lw.kernel(block=(16, 16), threads=(N, M))
+def gemm_8_bits(
+    a: Array[i8, 4 * M, 4 * K], b: Array[i8, 4 * N, 4 * K], scales: Array[f32, 4 * N], c: Mut[f32, 4 * M, 4 * N]
+) -> None:
+    """Each thread has 4 by 4 sums, and takes four bytes of a row at a time."""
+    x, y = lw.global_idx.x, lw.global_idx.y
+    if x < N and y < M:
+        acc = lw.local(i32, 4, 4)
+        for word in range(K):
+            for i in range(4):
+                for j in range(4):
+                    for k in range(4):
+                        acc[i, j] += i32(a[4 * y + i, 4 * word + k]) * i32(b[4 * x + j, 4 * word + k])
+        for i in range(4):
+            for j in range(4):
+                c[4 * y + i, 4 * x + j] = f32(acc[i, j]) * scales[4 * x + j]
+
+
+def int8_gemm(random, rows, columns, depth):
+    a, b = (random.integers(-128, 128, (count, depth), np.int8) for count in (rows, columns))
+    scales = normal(random, columns)
+    return (a, b, scales), (np.float64(a) @ np.float64(b).T * scales,)
+
+
 WORKLOADS = [
     Workload(quantised_matvec, {"": matvec_4_bits}, (2048, 128), (5, 9)),
     Workload(register_tiled_gemm, {"": gemm}, (512, 512, 384), (19, 21, 11)),
+    Workload(int8_gemm, {"": gemm_8_bits}, (256, 512, 512), (8, 12, 8)),
 ]

@@ -9,8 +9,8 @@ import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
 from lanewise import Array, Mut, f32, i32
 
-B, T, C, V, H, D = lw.sizes("B T C V H D")
-KEYS = 32
+B, T, C, V, H, D, N, M, K, P = lw.sizes("B T C V H D N M K P")
+KEYS, PAGE, HEAD = 32, 16, 64
 
 
 @lw.kernel(threads=B * T * C)
@@ -164,10 +164,69 @@ def causal_attention(random, heads, length, width):
     return (q, k, v), (special.softmax(scores, 2) @ v,)
 
 
+@lw.kernel(threads=N * C)
+def bag_means(offsets: Array[i32, N + 1], ids: Array[i32, M], table: Array[f32, K, C], out: Mut[f32, N, C]) -> None:
+    i = lw.global_idx.x
+    if i < N * C:
+        bag, c = i // C, i % C
+        begin, end, total = offsets[bag], offsets[bag + 1], 0.0
+        for e in range(begin, end):
+            total += table[ids[e], c]
+        out[bag, c] = total / f32(end - begin)
+
+
+def embedding_bag(random, bags, channels, vocabulary):
+    lengths = random.geometric(0.1, bags)
+    offsets, table = np.r_[0, lengths.cumsum()].astype(np.int32), normal(random, vocabulary, channels)
+    ids = random.integers(0, vocabulary, offsets[-1], np.int32)
+    return (offsets, ids, table), (np.add.reduceat(table[ids], offsets[:-1]) / lengths[:, None],)
+
+
+@lw.kernel(block=128, grid=(lw.cdiv(H, 4), N))
+def decode(
+    q: Array[f32, N, H, HEAD],
+    keys: Array[f32, P, H, PAGE, HEAD],
+    values: Array[f32, P, H, PAGE, HEAD],
+    pages: Array[i32, N, M],
+    lengths: Array[i32, N],
+    out: Mut[f32, N, H, HEAD],
+) -> None:
+    """A warp for each head of each sequence, with two of the head's elements in each lane."""
+    s, h, lane = lw.block_idx.y, lw.block_idx.x * 4 + lw.warp_idx, lw.lane_idx
+    if h >= H:
+        return
+    q0, q1 = q[s, h, lane], q[s, h, lane + 32]
+    largest, total, acc0, acc1 = -math.inf, 0.0, 0.0, 0.0
+    for t in range(lengths[s]):
+        page, slot = pages[s, t // PAGE], t % PAGE
+        part = q0 * keys[page, h, slot, lane] + q1 * keys[page, h, slot, lane + 32]
+        score = lw.warp().reduce_sum(part) * HEAD**-0.5
+        new_largest = lw.fmax(largest, score)
+        rescale, p = lw.exp(largest - new_largest), lw.exp(score - new_largest)
+        largest, total = new_largest, total * rescale + p
+        acc0 = acc0 * rescale + p * values[page, h, slot, lane]
+        acc1 = acc1 * rescale + p * values[page, h, slot, lane + 32]
+    out[s, h, lane], out[s, h, lane + 32] = acc0 / total, acc1 / total
+
+
+def paged_attention(random, sequences, heads, most_pages):
+    q = normal(random, sequences, heads, HEAD)
+    keys, values = normal(random, 2, sequences * most_pages, heads, PAGE, HEAD)
+    pages = random.permutation(len(keys)).reshape(sequences, -1).astype(np.int32)
+    lengths, out = random.integers(1, most_pages * PAGE, sequences, np.int32), np.empty_like(q)
+    for s, length in enumerate(lengths):
+        k, v = (np.concatenate(cache[pages[s]], 1)[:, :length] for cache in (keys, values))
+        weights = special.softmax(np.einsum("hd,htd->ht", q[s], k) * HEAD**-0.5, 1)
+        out[s] = np.einsum("ht,htd->hd", weights, v)
+    return (q, keys, values, pages, lengths), (out,)
+
+
 WORKLOADS = [
     Workload(embedding_forward, {"// and %": embed, "divmod": embed_divmod}, (4, 1024, 768, 8192), (2, 3, 50, 7)),
     Workload(embedding_backward, {"": embedding_gradients}, (4, 512, 768, 4096), (2, 3, 50, 4)),
     Workload(rotary, {"": rotate}, (1024, 32, 64), (2, 7, 40)),
     Workload(permute_qkv, {"axes": split_heads, "flat": call_split_heads_flat}, (2, 1000, 12, 64), (2, 5, 3, 12)),
     Workload(causal_attention, {"": flash_attention}, (8, 256, 64), (1, 35, 4)),
+    Workload(embedding_bag, {"": bag_means}, (8192, 96, 20_000), (5, 20, 9)),
+    Workload(paged_attention, {"": decode}, (16, 8, 32), (2, 2, 2)),
 ]
