@@ -10,6 +10,9 @@ lane_idx, warp_idx, warp_size = _stubs("lane_idx warp_idx warp_size")
 shared, local, ldg, prefetch_l1, prefetch_l2, cast = _stubs("shared local ldg prefetch_l1 prefetch_l2 cast")
 (bitcast,) = _stubs("bitcast")
 
+# Loops
+(unroll,) = _stubs("unroll")
+
 # Groups
 block, warp, active_lanes, merge, with_diverged = _stubs("block warp active_lanes merge with_diverged")
 

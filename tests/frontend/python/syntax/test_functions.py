@@ -207,3 +207,22 @@ def test_an_assertions_message_is_evaluated_only_for_a_failure(target):
     k(np.array([4, 5], np.int32), 9)
     with fails(lw.KernelError, "assertion", match="found 5"):
         k(np.array([4, 5], np.int32), 1)
+
+
+def test_helpers_from_one_factory_call_each_other(target):
+    def after(inner, term):
+        @lw.func
+        def step(v):
+            return inner(v) * 2 + term
+
+        return step
+
+    chain = abs
+    for term in range(8):
+        chain = after(chain, term)
+
+    @lw.kernel(block=1, grid=1)
+    def f(v: i32, out: Out[i32, 1]) -> None:
+        out[0] = chain(v)
+
+    assert f(-3)[0] == 3 * 2**8 + sum(term << 7 - term for term in range(8))

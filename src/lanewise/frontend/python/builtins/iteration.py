@@ -1,13 +1,14 @@
-"""`enumerate`, `zip` and `reversed` over ranges, tuples and arrays, and the unpacking of an array."""
+"""`enumerate`, `zip`, `reversed` and `lw.unroll` over ranges, tuples and arrays, and the unpacking of an array."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.limits import MAX_TUPLE_VALUES
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Range, Slice, Tuple, WholeArray
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer, natural
@@ -24,6 +25,8 @@ class CountedIterator(FrontValue):
 
     length: Operand
     at: Callable[[FrontValue], FrontValue]
+    is_unrolled: bool = False
+    """A loop over it is unrolled, so its length is a constant."""
 
     description = "an iterator"
 
@@ -69,7 +72,8 @@ def _zip(cx: TypingContext, first: FrontValue, *others: FrontValue, strict: Fron
         alike = [cx.prim("or", cx.prim("not", demanded), cx.prim("eq", lengths[0], other)) for other in lengths[1:]]
         cx.check("assertion", alike, ("zips things of different lengths, with `strict=True`",))
     length = reduce(partial(cx.prim, "min"), dict.fromkeys(lengths))
-    zipped = CountedIterator(length, lambda at: Tuple(tuple(part.at(at) for part in parts)))
+    is_unrolled = isinstance(length, Constant) and any(part.is_unrolled for part in parts)
+    zipped = CountedIterator(length, lambda at: Tuple(tuple(part.at(at) for part in parts)), is_unrolled)
     if not any(isinstance(value, Tuple) for value in values):
         return zipped
     count = constant_int(cx, natural(length), "the length of what is zipped with a tuple")
@@ -78,7 +82,7 @@ def _zip(cx: TypingContext, first: FrontValue, *others: FrontValue, strict: Fron
 
 def _enumerate(cx: TypingContext, iterable: FrontValue, start: FrontValue = _ZERO) -> FrontValue:
     items, first = _series(cx, iterable, "enumerate"), integer(cx, start, "the start of `enumerate`")
-    pairs = CountedIterator(items.length, lambda at: Tuple((apply(cx, "add", at, first), items.at(at))))
+    pairs = replace(items, at=lambda at: Tuple((apply(cx, "add", at, first), items.at(at))))
     if isinstance(iterable, Tuple):
         return Tuple(tuple(pairs.at(Literal(at)) for at in range(len(iterable.items))))
     return pairs
@@ -97,6 +101,28 @@ def _reversed(cx: TypingContext, sequence: FrontValue) -> FrontValue:
     reach = cx.prim("sub", cx.prim("sub", stop, sign), start)
     last = cx.prim("add", start, cx.prim("mul", cx.prim("floordiv", reach, stride), stride))
     return Range(Number(last), Number(cx.prim("sub", start, sign)), Literal(-stride))
+
+
+def unroll(cx: TypingContext, iterable: FrontValue) -> FrontValue:
+    """A range becomes a tuple of literals. An array's elements are still read as the loop gets to them."""
+    if isinstance(iterable, Tuple):
+        return iterable
+    if isinstance(iterable, Range):
+        ends = (iterable.start, iterable.stop, iterable.step)
+        start, stop, step = (constant_int(cx, end, "the range of `lw.unroll`") for end in ends)
+        if step == 0:
+            raise cx.refuse("type-mismatch", "the step of a `range` cannot be 0")
+        _limit_unrolling(cx, -((start - stop) // step))
+        return Tuple(tuple(map(Literal, range(start, stop, step))))
+    items = _series(cx, iterable, "lw.unroll")
+    _limit_unrolling(cx, constant_int(cx, natural(items.length), "the length of what `lw.unroll` runs over"))
+    return replace(items, is_unrolled=True)
+
+
+def _limit_unrolling(cx: TypingContext, count: int) -> None:
+    if count > MAX_TUPLE_VALUES:
+        message = f"this would unroll {count:,} iterations, and the limit is {MAX_TUPLE_VALUES:,}"
+        raise cx.refuse("unsupported", message, "leave out `lw.unroll`, or unroll an inner loop of a few iterations")
 
 
 ITERATION: dict[object, Implementation] = {zip: _zip, enumerate: _enumerate, reversed: _reversed}

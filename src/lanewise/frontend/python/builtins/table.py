@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import partial, reduce
 
-from lanewise.frontend.python.builtins.iteration import ITERATION
+from lanewise.frontend.python.builtins.iteration import ITERATION, unroll
 from lanewise.frontend.python.builtins.math_module import MATH_MODULE
 from lanewise.frontend.python.builtins.maths import LW_MATHS, to_whole
 from lanewise.frontend.python.builtins.memory import MEMORY, type_argument
@@ -113,6 +113,7 @@ STUBS: dict[str, Implementation] = {
     **SYNCHRONISATION,
     **SERVICES,
     **RAW_COLLECTIVES,
+    "unroll": unroll,
     "cast": _cast,
     "bitcast": _bitcast,
 }

@@ -204,7 +204,7 @@ def _inline(
     keywords: Mapping[str, FrontValue],
 ) -> FrontValue:
     given = match_arguments(cx, signature.name, signature.parameters, args, keywords)
-    _refuse_recursion(cx, source, signature, [value for _, value in given])
+    _refuse_recursion(cx, definition, source, signature, [value for _, value in given])
     cx.spend(OPERATIONS_OF_A_CALL)
     # One call in the source may reach a function several times, as `reduce` reaches its operator.
     key = (cx.frames[-1].key if cx.frames else None, source.node, cx.span, cx.unrolled)
@@ -239,13 +239,15 @@ def bind_parameter(cx: TypingContext, parameter: s.Parameter, value: FrontValue)
 
 
 def _refuse_recursion(
-    cx: TypingContext, source: Source, signature: s.Signature, arguments: Sequence[FrontValue]
+    cx: TypingContext, definition: Definition, source: Source, signature: s.Signature, arguments: Sequence[FrontValue]
 ) -> None:
     # A function that takes functions may meet itself without recursion, as in `twice(lambda: twice(f))`.
     takes_functions = any(
         isinstance(t, FunctionValue) or isinstance(getattr(t, "object", None), Definition) for t in arguments
     )
-    active = sum(frame.source.node is source.node for frame in cx.frames if frame.call)
+    # The helpers that one factory makes share their source, but are different functions.
+    alike = (frame for frame in cx.frames if frame.call and frame.source.node is source.node)
+    active = sum(frame.definition.function is definition.function for frame in alike)
     if active > (4 if takes_functions or (cx.frames and cx.frame.around) else 0):
         message, help = f"`{signature.name}` calls itself, and compiled code has no recursion", "write it as a loop"
     elif len(cx.frames) > MAX_CALL_DEPTH:

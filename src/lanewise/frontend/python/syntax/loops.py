@@ -8,7 +8,7 @@ it, that is noted in `Carried`, and the next pass carries it too.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -286,7 +286,9 @@ def run_for(cx: TypingContext, node: ast.For) -> None:
             cx.report(refusal)
             source = POISON
         if isinstance(source, Tuple):
-            _unroll(cx, node, source)
+            _unroll(cx, node, source.items)
+        elif isinstance(source, CountedIterator) and source.is_unrolled and isinstance(source.length, Constant):
+            _unroll(cx, node, (source.at(Literal(at)) for at in range(int(source.length.value))))
         else:
             _count(cx, node, source)
 
@@ -341,17 +343,18 @@ def _range_item(index: Value, source: Range) -> Number:
     return Number(index, natural, within, narrows=narrows(ends))
 
 
-def _unroll(cx: TypingContext, node: ast.For, source: Tuple) -> None:
+def _unroll(cx: TypingContext, node: ast.For, items: Iterable[FrontValue]) -> None:
     def iteration(item: FrontValue, breaks: JumpTarget[FrontValue], continues: JumpTarget[FrontValue]) -> None:
         with cx.frame.overriding(loop=(breaks, continues)):
             statements.store(cx, node.target, item, keep_literal=True)
             statements.run(cx, node.body)
 
     def all_iterations(breaks: JumpTarget[FrontValue]) -> None:
-        for count, item in enumerate(source.items):
-            if not cx.region.ended:
-                cx.spend()
-                with cx.overriding(unrolled=(*cx.unrolled, count)):
-                    cx.scope("iteration", partial(iteration, item, breaks), cx.live_after(node))
+        for count, item in enumerate(items):
+            cx.spend()
+            with cx.overriding(unrolled=(*cx.unrolled, count)):
+                cx.scope("iteration", partial(iteration, item, breaks), cx.live_after(node))
+            if cx.region.ended:
+                break
 
     cx.scope("loop", all_iterations, cx.live_after(node))
