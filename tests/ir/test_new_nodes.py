@@ -21,7 +21,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.printer import print_kernel
 from lanewise.ir.types import boolean, fields_of, i64
-from lanewise.ir.values import Buffer, RawMask, Subset, Tile, Value
+from lanewise.ir.values import Buffer, RawMask, Subset, TileGroup, Value
 from lanewise.logic.poly import Poly
 from lanewise.lower.simplify import simplify
 
@@ -63,7 +63,7 @@ EXAMPLES = [
     n.Clear(SPAN, LOCAL),
     n.Fence(SPAN, "block"),
     n.Barrier(SPAN, (defined(),), "count", read()),
-    n.Collective(SPAN, (defined(),), "shuffle", Subset(32, read(), read(), Tile(32)), (read(),), read()),
+    n.Collective(SPAN, (defined(),), "shuffle", Subset(32, read(), read(), TileGroup(32)), (read(),), read()),
     n.ActiveLanes(SPAN, defined()),
     n.DemandUniform(SPAN, read(), "width"),
     n.Print(SPAN, (n.Formatted(read()),)),
@@ -192,8 +192,8 @@ def test_the_printer_refuses_a_field_that_it_cannot_show():
         (atomic("store"), [ARRAY], True, False),
         (n.Fence(SPAN, "device"), [], True, False),
         (n.Barrier(SPAN), [], True, False),
-        (n.Collective(SPAN, (), "sync", Tile(32)), [], True, False),
-        (n.Collective(SPAN, (defined(),), "any", Tile(32), (read(),)), [], False, True),
+        (n.Collective(SPAN, (), "sync", TileGroup(32)), [], True, False),
+        (n.Collective(SPAN, (defined(),), "any", TileGroup(32), (read(),)), [], False, True),
         (n.Collective(SPAN, (defined(),), "any", RawMask(read()), (read(),)), [], False, False),
     ],
 )

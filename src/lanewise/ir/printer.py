@@ -8,7 +8,7 @@ from typing import TypeAlias, assert_never
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Record, fields_of
-from lanewise.ir.values import TRUE, Block, Buffer, Constant, Group, Operand, RawMask, Subset, Tile, Value
+from lanewise.ir.values import TRUE, Block, Buffer, Constant, Group, Operand, RawMask, Subset, TileGroup, Value
 from lanewise.ir.walk import buffers_in, params_of, regions_of, results_of
 from lanewise.logic.poly import Poly
 
@@ -89,7 +89,7 @@ class _Printer:
                 return f"{self.name(buffer)}[{', '.join(map(self.show, indices))}]{path}{guarded}"
             case n.Formatted(value, spec):
                 return "{" + self.show(value) + (spec and f":{spec!r}") + "}"
-            case Block() | Tile() | Subset() | RawMask():
+            case Block() | TileGroup() | Subset() | RawMask():
                 attrs = tuple(getattr(part, name) for name in part.__match_args__)
                 return type(part).__name__.lower() + self.show(attrs)
             case tuple():

@@ -75,7 +75,7 @@ class Block:
 
 
 @dataclass(frozen=True, slots=True)
-class Tile:
+class TileGroup:
     """`width` adjacent lanes, a power of two. The whole warp is the tile of `warp_size` lanes."""
 
     width: int
@@ -93,7 +93,7 @@ class Subset:
     members: Operand
     inside: Operand
     """Whether this thread is a member: what `if half:` tests."""
-    parent: Tile | Subset | None
+    parent: TileGroup | Subset | None
     """What was split. None for `active_lanes()`."""
 
 
@@ -104,4 +104,4 @@ class RawMask:
     members: Operand
 
 
-Group: TypeAlias = Block | Tile | Subset | RawMask
+Group: TypeAlias = Block | TileGroup | Subset | RawMask

@@ -11,7 +11,7 @@ from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
-from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, RawMask, Subset, Tile, Value
+from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, RawMask, Subset, TileGroup, Value
 
 
 def results_of(op: n.Op) -> tuple[Value, ...]:
@@ -94,7 +94,7 @@ def group_operands(group: Group | None) -> tuple[Operand, ...]:
             return (group.members, group.inside, *group_operands(group.parent))
         case RawMask():
             return (group.members,)
-        case Block() | Tile() | None:
+        case Block() | TileGroup() | None:
             return ()
     assert_never(group)
 

@@ -16,7 +16,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.reachability import reachable
-from lanewise.ir.values import Operand, Tile
+from lanewise.ir.values import Operand, TileGroup
 from lanewise.ir.walk import regions_of, results_of
 from lanewise.language.source import Source
 
@@ -151,7 +151,7 @@ def _warp_lanes(point: ControlState, facts: Uniformity) -> Iterator[WarpLanes]:
     is_fixed = all(isinstance(test, n.If) and not facts.fact(test.condition).step for test in tests)
     for first in range(0, facts.kernel.block_threads, width):
         lanes = point.threads >> first & (1 << width) - 1
-        yield WarpLanes(lanes, is_fixed or facts.holds(point.split.same, Tile(width), lanes << first))
+        yield WarpLanes(lanes, is_fixed or facts.holds(point.split.same, TileGroup(width), lanes << first))
 
 
 def _values(statement: _Statement, steps: list[_Step]) -> dict[str, Operand]:

@@ -17,7 +17,7 @@ from lanewise.definitions.driver.compilation import Compilation
 from lanewise.definitions.driver.report import Report
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.ir.nodes import Load
-from lanewise.ir.values import Block, Subset, Tile, Value
+from lanewise.ir.values import Block, Subset, TileGroup, Value
 from lanewise.ir.walk import operands_of, walk
 
 PROGRAMS = int(os.environ.get("LANEWISE_SOUNDNESS_PROGRAMS", "40"))
@@ -143,7 +143,7 @@ def audit(facts, op, slots, state, mask):
     threads, everyone = mask.nonzero()[0], np.arange(len(mask))
     assert not facts.threads.where(mask) & ~facts.point(op).threads, "a thread that surely does not get here"
     if not mask.all():
-        for group, width in ((Block(), len(mask)), *((Tile(width), width) for width in (32, 16, 8, 2))):
+        for group, width in ((Block(), len(mask)), *((TileGroup(width), width) for width in (32, 16, 8, 2))):
             assert not facts.together(op, group) or agree(everyone // width, mask), f"together over {group}"
     group = getattr(op, "group", None)
     for operand in (each for each in operands_of(op) if isinstance(each, Value)):

@@ -21,7 +21,7 @@ from lanewise.analysis.lockstep.lane_forms import (
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Constant, Operand, Tile, Value
+from lanewise.ir.values import Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import contains, group_operands, operands_of, results_of
 
 
@@ -168,7 +168,7 @@ class Lockstep:
                 if op.op.startswith("shuffle"):
                     from_one_lane = op.op == "shuffle" and op.lane is not None and self.is_uniform(op.lane)
                     return self.is_uniform(*op.args) or (whole and from_one_lane)
-                one_group = isinstance(group, Tile) or self.is_uniform(group_operands(group)[0])
+                one_group = isinstance(group, TileGroup) or self.is_uniform(group_operands(group)[0])
                 return whole and one_group and op.op != "match_any"
             case n.Prim() | n.Coordinate() | n.Barrier() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Service():
                 return True

@@ -27,7 +27,7 @@ from lanewise.analysis.uniformity.threads import Equivalence, Threads
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import fold
 from lanewise.ir.exits import jumps_out_of, target_of
-from lanewise.ir.values import Constant, Operand, Tile, Value
+from lanewise.ir.values import Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import defined_in, operands_of, results_of, walk
 
 _EXTREMES = {"min", "max", "fmin", "fmax"}
@@ -122,7 +122,7 @@ class Butterflies:
         sent, group = shuffle.args[shuffle.results.index(other)], self._subsets.plain(shuffle.group)
         bits = self._constant(shuffle.lane)
         is_own = self._definitions.canonical(sent) == self._definitions.canonical(own)
-        if not (is_own and isinstance(group, Tile) and bits is not None and 0 < bits.value < group.width):
+        if not (is_own and isinstance(group, TileGroup) and bits is not None and 0 < bits.value < group.width):
             return None
         before, threads = self._of(sent, known), self._threads
         labels = before.same.partition.labels

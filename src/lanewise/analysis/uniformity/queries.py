@@ -15,7 +15,7 @@ from lanewise.analysis.uniformity.values import Values
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Constant, Group, Operand, Tile, Value
+from lanewise.ir.values import Block, Constant, Group, Operand, TileGroup, Value
 
 
 class Uniformity:
@@ -51,7 +51,7 @@ class Uniformity:
         return self.widest(self._values.facts[operand].same, self._values.defined_in[operand])
 
     def warp_uniform(self, operand: Operand) -> bool:
-        return self.same(operand, Tile(self.kernel.warp_size))
+        return self.same(operand, TileGroup(self.kernel.warp_size))
 
     def block_uniform(self, operand: Operand) -> bool:
         return self.same(operand, Block())
@@ -67,14 +67,14 @@ class Uniformity:
         """Whether all of `group` reach `op`, or none."""
         return self.divergence(op, group) is None
 
-    def loop_group(self, loop: n.Loop | n.For) -> Block | Tile:
+    def loop_group(self, loop: n.Loop | n.For) -> Block | TileGroup:
         """The widest group whose threads that enter `loop` take the same number of iterations, in a checked kernel."""
         same, entering = self._flow.iterations[loop.label].same, self.point(loop).threads
         # Lowering can hide why a loop is uniform, but the checks have shown it of any that reaches a barrier.
         barriers = self.definitions.barriers_in.get(loop.label, ())
         if self.holds(same, Block(), entering) or any(self.point(barrier).threads for barrier in barriers):
             return Block()
-        return Tile(self.widest(same, entering))
+        return TileGroup(self.widest(same, entering))
 
     def point(self, op: n.Op | n.Exit) -> ControlState:
         return self._flow.points[id(op)]

@@ -10,7 +10,7 @@ from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.threads import LanePattern
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, Tile
+from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, TileGroup
 
 
 @dataclass(slots=True)
@@ -38,7 +38,7 @@ class Subsets:
         deciding: list[tuple[Operand, bool, Operand]] = []
         for op in definitions.collectives:
             if isinstance(op, n.ActiveLanes):
-                self._add(op.result, Tile(kernel.warp_size), definitions.loops[op.result])
+                self._add(op.result, TileGroup(kernel.warp_size), definitions.loops[op.result])
             elif op.op == "diverge" and op.args:
                 for mask, truth in zip(op.results, (True, False), strict=True):
                     self._add(mask, op.group, definitions.loops[mask])
@@ -65,14 +65,14 @@ class Subsets:
         """`group`, or the warp if it is a raw mask that names every lane."""
         width = self._kernel.warp_size
         is_full = isinstance(group, RawMask) and group.members == Constant(group.members.type, (1 << width) - 1)
-        return Tile(width) if is_full else group
+        return TileGroup(width) if is_full else group
 
     def pattern(self, group: Group) -> LanePattern:
         """The members of `group`, or the lanes that they are drawn from."""
         match group:
             case Block():
                 return LanePattern(self._kernel.block_threads)
-            case Tile(width):
+            case TileGroup(width):
                 return LanePattern(width)
             case Subset(width, Constant(value=lanes)):
                 return LanePattern(width, int(lanes))

@@ -19,7 +19,7 @@ from lanewise.analysis.uniformity.threads import Equivalence, LanePattern, Threa
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, Tile, Value
+from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, TileGroup, Value
 from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 
 _MIRROR = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -208,7 +208,7 @@ class Values:
     def _over_group(self, op: n.Collective, point: ControlState) -> Equivalence:
         """Which threads agree on a result that all members of a group receive."""
         match group := self.subsets.plain(op.group):
-            case Tile():
+            case TileGroup():
                 return self._over_equal_tiles(op, point, by_lane=False)
             case Subset(members=Value() as mask):
                 return self.threads.equivalence(self.threads.lane.partition, self.subsets.family(mask))
@@ -222,7 +222,7 @@ class Values:
         With `by_lane`, the result differs within a tile, and only lanes with the same number agree.
         """
         group, threads = self.subsets.plain(op.group), self.threads
-        if not isinstance(group, Tile):
+        if not isinstance(group, TileGroup):
             return threads.lane
         inputs = _inputs(op, self.memory)
         same = threads.lane if inputs is None else self._meet(inputs, point)

@@ -23,7 +23,7 @@ from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Block, Group, RawMask, Subset, Tile, Value
+from lanewise.ir.values import Block, Group, RawMask, Subset, TileGroup, Value
 from lanewise.ir.walk import walk
 
 
@@ -71,7 +71,7 @@ class _Checker:
 
     def check(self, op: n.Barrier | n.Collective | n.DemandUniform) -> Iterator[f.CollectiveFinding]:
         if isinstance(op, n.DemandUniform):
-            warp = Tile(self.facts.kernel.warp_size)
+            warp = TileGroup(self.facts.kernel.warp_size)
             if not self.facts.same(op.value, warp, op) and self.is_new(f.DivergentArgument, op.span, op.parameter):
                 yield f.DivergentArgument(op.span, op.parameter, self.origin((op.value,), warp))
         elif isinstance(op, n.Barrier):
@@ -86,7 +86,7 @@ class _Checker:
         if (table := self.right_masks.get(key)) is not None:
             self.note_shuffle(op, group, table)
         elif (table := work_out(op, self.facts, self.propositions)) is not None and table.is_full():
-            yield from self.collective(op, Tile(self.facts.kernel.warp_size))
+            yield from self.collective(op, TileGroup(self.facts.kernel.warp_size))
         elif (fault := f.UnprovedMask(op.span, op, "mask") if table is None else table.fault()) is None:
             self.right_masks = {key: table}
             self.note_shuffle(op, group, table)
@@ -133,7 +133,7 @@ class _Checker:
         # The active lanes have no parent, and need no whole tile: they count only lanes that exist.
         *_, root = group, *(half.parent for half in lineage(group))
         count = facts.threads.count
-        if isinstance(root, Tile) and facts.point(op).threads >> (count - count % root.width):
+        if isinstance(root, TileGroup) and facts.point(op).threads >> (count - count % root.width):
             self.partial_tiles[root.width].append(op)
 
     def missing_members(self, op: n.Collective | n.Barrier, group: Group) -> Iterator[f.MissingMembers]:
@@ -149,8 +149,8 @@ class _Checker:
         place = next((span for span in (op.span, *op.span.callers()) if span.caller == branch.span.caller), op.span)
         if self.is_new(kind, place):
             whole_warps = facts.widest(same, facts.threads.everyone) == facts.kernel.warp_size
-            widths = (32, 16, 8, 4, 2) if isinstance(group, Tile) else ()
-            tile = next((width for width in widths if facts.together(op, Tile(width))), None)
+            widths = (32, 16, 8, 4, 2) if isinstance(group, TileGroup) else ()
+            tile = next((width for width in widths if facts.together(op, TileGroup(width))), None)
             start = self.strided_start(branch, group) if isinstance(branch, n.For) else None
             yield kind(place, op, group, branch, exit, self.origin(tested_by(branch), group), whole_warps, tile, start)
 

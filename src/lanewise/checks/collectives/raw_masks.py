@@ -25,7 +25,7 @@ from lanewise.checks.collectives.propositions import Propositions
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes, evaluate
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Operand, RawMask, Tile, Value
+from lanewise.ir.values import Block, Operand, RawMask, TileGroup, Value
 from lanewise.ir.walk import group_operands, regions_of, walk
 
 _MAX_PROPOSITIONS = 5
@@ -181,7 +181,7 @@ class MaskTable:
         group = op.group
         if isinstance(group, Block) or not (isinstance(group, RawMask) or group.width == self._width):
             raise _NotWorkedOut
-        return self._lanes_where(self._everyone) if isinstance(group, Tile) else self._table(group.members, depth)
+        return self._lanes_where(self._everyone) if isinstance(group, TileGroup) else self._table(group.members, depth)
 
     def _apply(self, op: str, operands: tuple[Operand, ...], result: Value, depth: int) -> Lanes:
         # The condition of a `select` comes last, since it may test a bit of either side.

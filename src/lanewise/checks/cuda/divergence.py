@@ -34,7 +34,7 @@ from lanewise.ir.effects import needs_every_member
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import u64
-from lanewise.ir.values import Block, Constant, Group, RawMask, Tile
+from lanewise.ir.values import Block, Constant, Group, RawMask, TileGroup
 from lanewise.ir.walk import walk
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, any_of, equal, exact_part, less
 from lanewise.logic.model import Model
@@ -72,7 +72,7 @@ def with_active_masks(kernel: Kernel, wanted: Sequence[n.Collective]) -> Kernel:
 class _Checker:
     def __init__(self, run: SymbolicExecutor) -> None:
         self.run, self.launch, self.facts = run, run.launch, run.uniformity
-        self.warp = Tile(run.kernel.warp_size)
+        self.warp = TileGroup(run.kernel.warp_size)
         self.solver = Solver(run.operations)
         self.threads = fresh_copies(self.launch.thread)
         self.later = Substitution(self.threads | fresh_copies(run.counters.values()))
@@ -261,7 +261,7 @@ class _Checker:
         return not self.is_impossible([is_source, *self.apart(point, group)])
 
     def reads_past_the_block(self, op: n.Collective, group: Group) -> bool:
-        count, width = self.run.kernel.block_threads, group.width if isinstance(group, Tile) else self.warp.width
+        count, width = self.run.kernel.block_threads, group.width if isinstance(group, TileGroup) else self.warp.width
         for point in self.points[id(op)][:_MAX_POINTS] if count % width and not self.block_sizes else ():
             if (source := self.source_of(point, op, group)) is not None:
                 is_past = [~less(source, count), equal(source // width, self.launch.rank // width)]

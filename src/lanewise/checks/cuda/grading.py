@@ -35,7 +35,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import i32
-from lanewise.ir.values import Block, Constant, RawMask, Tile
+from lanewise.ir.values import Block, Constant, RawMask, TileGroup
 from lanewise.ir.walk import exits_in, results_of, walk
 from lanewise.logic.budget import Budget
 from lanewise.logic.formulas import Formula
@@ -113,7 +113,9 @@ def _with_warp_syncs(kernel: Kernel) -> Kernel:
     def change(op: n.Op) -> Replacement | None:
         is_changed = isinstance(op, n.Collective) and is_warp_sync(op)
         return (
-            ([replace(op, group=Tile(kernel.warp_size))], ()) if isinstance(op, n.Collective) and is_changed else None
+            ([replace(op, group=TileGroup(kernel.warp_size))], ())
+            if isinstance(op, n.Collective) and is_changed
+            else None
         )
 
     return replace(kernel, body=rewrite(kernel.body, change)) if any(map(is_warp_sync, walk(kernel.body))) else kernel

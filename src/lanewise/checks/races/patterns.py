@@ -28,7 +28,7 @@ from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
-from lanewise.ir.values import Tile
+from lanewise.ir.values import TileGroup
 from lanewise.logic.formulas import TRUE, Formula, all_of, at_least, at_most, equal, less
 from lanewise.logic.model import Model
 from lanewise.logic.terms import Atom, Function, Term, term_of
@@ -186,7 +186,7 @@ class RacePatterns:
             for lookup, other in ((a, b), (b, a))
         ):
             return False
-        apart = ~peer.sync_order.together(Tile(self.search.launch.kernel.warp_size))
+        apart = ~peer.sync_order.together(TileGroup(self.search.launch.kernel.warp_size))
         formulas = [apart, *query.meet, *map(self.dependences.data_part, query.paths)]
         return isinstance(self.solver.solve(peer.with_nonzero_sizes(formulas)), Model)
 

@@ -17,7 +17,7 @@ from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.checks.witness import GAVE_UP, place_of, smaller
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Tile
+from lanewise.ir.values import TileGroup
 from lanewise.logic.formulas import TRUE, Formula
 from lanewise.logic.solver import Solver
 
@@ -79,7 +79,9 @@ class RaceVerdicts:
         if peer.sync_order and (shuffles := self.shuffles_in(query.unequal[0])):
             # Shuffles may give a warp's lanes equal values in ways that are not modelled, so take threads of different
             # warps.
-            query = query._replace(meet=[*query.meet, ~peer.sync_order.together(Tile(self.launch.kernel.warp_size))])
+            query = query._replace(
+                meet=[*query.meet, ~peer.sync_order.together(TileGroup(self.launch.kernel.warp_size))]
+            )
             # Shifts alone leave the lanes with different values, except for special data.
             suspected = suspected if shuffles <= {"shuffle_down", "shuffle_up"} else query
         may_be_ordered = self.order.may_order(a, b)

@@ -37,7 +37,7 @@ from lanewise.ir.effects import effects_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.prim_ranges import full_range
 from lanewise.ir.values import TRUE as TRUE_OPERAND
-from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, Subset, Tile, Value
+from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, Subset, TileGroup, Value
 from lanewise.ir.walk import message_values, results_of, walk
 from lanewise.logic.formulas import Formula, all_of, indicator, truth
 from lanewise.logic.ranges import Range
@@ -54,7 +54,7 @@ _FLOAT_BITS: Range = (0, (1 << 64) - 1)
 def _sync_scope_of(group: Group) -> SyncScope:
     if isinstance(group, Subset) and isinstance(group.members, Constant):
         return Subset(group.width, group.members, TRUE_OPERAND, None)
-    return group if isinstance(group, Tile) else "untracked"
+    return group if isinstance(group, TileGroup) else "untracked"
 
 
 class SymbolicExecutor:

@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Block, Subset, Tile
+from lanewise.ir.values import Block, Subset, TileGroup
 from lanewise.logic.formulas import TRUE, Formula, all_of, choose
 from lanewise.logic.terms import Term
 
-SyncScope: TypeAlias = Block | Tile | Subset | Literal["untracked"]
+SyncScope: TypeAlias = Block | TileGroup | Subset | Literal["untracked"]
 """A kind of group whose syncs are counted. `untracked` stands for syncs within a warp whose effect is not modelled."""
 
 

@@ -19,7 +19,7 @@ from lanewise.checks.wording.repairs import (
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Block, Constant, Group, RawMask, Subset, Tile
+from lanewise.ir.values import Block, Constant, Group, RawMask, Subset, TileGroup
 
 _MAX_REPEATS = 8
 _STEPS = {
@@ -69,7 +69,7 @@ def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
         case f.DivergentArgument(_, parameter, origin):
             message = f"`{parameter}` is an `lw.Uniform`, but its value can differ within a warp"
             help = "pass a value that all lanes share, such as `lw.warp().broadcast(value, 0)`"
-            notes = _origin_notes(origin, Tile(kernel.warp_size), kernel)
+            notes = _origin_notes(origin, TileGroup(kernel.warp_size), kernel)
             return Text(message, f"so `{parameter}` can differ here", help, notes)
     assert_never(found)
 
@@ -90,7 +90,7 @@ def _everyone(group: Group, kernel: Kernel) -> str:
     match group:
         case Block():
             return f"all {kernel.block_threads} threads of the block"
-        case Tile(width):
+        case TileGroup(width):
             return f"all {width} lanes" + ("" if width == kernel.warp_size else " of its tile")
         case RawMask():
             return "all the lanes in its mask"
@@ -101,7 +101,7 @@ def _everyone(group: Group, kernel: Kernel) -> str:
 
 def _parting(found: f.MissingMembers, kernel: Kernel) -> tuple[str, str]:
     """What may have become of the missing members, and what the test does to them."""
-    some = "some lanes of a warp" if found.group == Tile(kernel.warp_size) else "some lanes of a tile"
+    some = "some lanes of a warp" if found.group == TileGroup(kernel.warp_size) else "some lanes of a tile"
     if isinstance(found.group, Subset):
         some = "some lanes of the group" if found.group.parent is None else "some lanes of the half"
     elif isinstance(found.group, RawMask):
@@ -193,7 +193,7 @@ def _origin_notes(origin: f.Origin | None, group: Group, kernel: Kernel) -> list
     spread = f"from {unit} to {unit}" if width == 1 else f"between runs of {width} lanes"
     if width == kernel.warp_size:
         spread = "from warp to warp"
-    elif isinstance(op, n.Collective) and op.group == Tile(width) and width > 1:
+    elif isinstance(op, n.Collective) and op.group == TileGroup(width) and width > 1:
         spread = "from tile to tile"
     match op:
         case n.Atomic():

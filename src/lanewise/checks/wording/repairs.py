@@ -10,7 +10,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
-from lanewise.ir.values import Block, Buffer, Group, RawMask, Subset, Tile
+from lanewise.ir.values import Block, Buffer, Group, RawMask, Subset, TileGroup
 from lanewise.ir.walk import buffers_in, exits_in, walk
 
 _OPPOSITE: dict[type[ast.cmpop], type[ast.cmpop]] = {ast.Lt: ast.GtE, ast.Gt: ast.LtE, ast.Eq: ast.NotEq}
@@ -38,7 +38,7 @@ def handle_of(op: n.Op, group: Group, kernel: Kernel, at: Span | None = None) ->
             return ast.unparse(first)
     if isinstance(group, Subset):
         return "half" if group.parent else "lw.active_lanes()"
-    if isinstance(group, Tile) and group.width < kernel.warp_size:
+    if isinstance(group, TileGroup) and group.width < kernel.warp_size:
         return f"lw.warp().tile({group.width})"
     return "lw.block()" if isinstance(group, Block) else "lw.warp()"
 
@@ -52,7 +52,7 @@ def repair_missed(found: MissingMembers, kernel: Kernel) -> str:
     handle = handle_of(op, group, kernel, found.branch.span)
     if isinstance(group, RawMask):
         return "name only the lanes that get here: pass `lw.unsafe.warp_active_mask()`, taken after the last test"
-    if group == Tile(64) and found.tile == 32:
+    if group == TileGroup(64) and found.tile == 32:
         return "a warp has 64 lanes here: write `lw.warp_size` in place of 32, or use `lw.warp().tile(32)`"
     if agreement := repair_origin(found.origin, op, group, kernel):
         return agreement
@@ -101,7 +101,7 @@ def repair_origin(origin: Origin | None, op: n.Op, group: Group, kernel: Kernel)
 
 
 def _same_iterations(found: MissingMembers, loop: n.For, handle: str, kernel: Kernel) -> str:
-    rank = "lw.lane_idx" if found.group == Tile(kernel.warp_size) else f"{handle}.rank"
+    rank = "lw.lane_idx" if found.group == TileGroup(kernel.warp_size) else f"{handle}.rank"
     if isinstance(found.group, Block) and kernel.block[0] == kernel.block_threads:
         rank = "lw.thread_idx.x"
     match expression(loop.span):

@@ -16,7 +16,7 @@ from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import SCALARS, boolean, i32, u32, u64
-from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, constant
+from lanewise.ir.values import Block, Constant, Operand, RawMask, TileGroup, constant
 
 LANE = "lw_lane"
 """The variable that holds a thread's lane. A function declares it only if its body uses it."""
@@ -33,7 +33,7 @@ def spell(dialect: Dialect, op: n.Collective, warp_size: int, read: Callable[[Op
     group, mask_type = op.group, SCALARS[f"u{warp_size}"]
     assert not isinstance(group, Block)
     width = warp_size if isinstance(group, RawMask) else group.width
-    members = Constant(u64, (1 << width) - 1) if isinstance(group, Tile) else group.members
+    members = Constant(u64, (1 << width) - 1) if isinstance(group, TileGroup) else group.members
     if isinstance(members, Constant):
         mask = Expression(f"{constant(mask_type, members.value).value:#x}{dialect.integer_suffixes[mask_type]}")
     else:
@@ -45,7 +45,7 @@ def spell(dialect: Dialect, op: n.Collective, warp_size: int, read: Callable[[Op
         return dialect.call("sync_warp", None, mask)
 
     (argument,) = op.args
-    value, scalar, whole_warp = read(argument), argument.type, group == Tile(warp_size)
+    value, scalar, whole_warp = read(argument), argument.type, group == TileGroup(warp_size)
     # Shuffles and reductions move a boolean as a 32-bit word.
     moved = u32 if scalar is boolean else scalar
     word = convert(dialect, value, scalar, moved)
@@ -57,10 +57,10 @@ def spell(dialect: Dialect, op: n.Collective, warp_size: int, read: Callable[[Op
         case "ballot" | "match_any":
             lanes = dialect.call(f"warp_{op.op}" if whole_warp else op.op, scalar, mask, value)
             return convert(dialect, binary(lanes, ">>", tile_start) if tile_start else lanes, mask_type, u64)
-        case "reduce" if moved in (i32, u32) and (whole_warp or not isinstance(group, Tile)):
+        case "reduce" if moved in (i32, u32) and (whole_warp or not isinstance(group, TileGroup)):
             result = dialect.call("reduce", moved, mask, word, operator=op.operator)
         case "reduce":
-            assert isinstance(group, Tile)
+            assert isinstance(group, TileGroup)
             result = dialect.call("butterfly", moved, mask, word, width=width, operator=op.operator)
         case "shuffle" | "shuffle_xor" | "shuffle_up" | "shuffle_down":
             assert op.lane is not None

@@ -14,7 +14,7 @@ from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import written_by
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.values import Block, Operand, Tile
+from lanewise.ir.values import Block, Operand, TileGroup
 from lanewise.language.definition import Func
 from lanewise.library import skeletons
 from lanewise.library.blocked import SHORT
@@ -22,17 +22,17 @@ from lanewise.lower.arrays.accuracy import length_class_of
 from lanewise.lower.arrays.dependencies import accesses_in
 from lanewise.lower.arrays.outline import ZERO, PlanBuilder
 
-ThreadGroup = Tile | Block
+ThreadGroup = TileGroup | Block
 
 
 def fold_for(loop: ParallelLoop, group: ThreadGroup) -> Func:
-    if loop.label.order == "counting" and isinstance(group, Tile):
+    if loop.label.order == "counting" and isinstance(group, TileGroup):
         return skeletons.fold_flags  # type: ignore[no-any-return]
     return skeletons.fold_in_order if loop.label.order == "ordered" else skeletons.fold  # type: ignore[no-any-return]
 
 
 def scan_for(loop: ParallelLoop, group: ThreadGroup, length: int) -> Func:
-    counter = skeletons.count_by_ballots if isinstance(group, Tile) else skeletons.count
+    counter = skeletons.count_by_ballots if isinstance(group, TileGroup) else skeletons.count
     scanner = skeletons.scan if length == SHORT else skeletons.scan_in_blocks
     return counter if loop.label.order == "counting" else scanner  # type: ignore[no-any-return]
 
@@ -71,7 +71,7 @@ def _distribute(
     common = (group, ZERO, loop.length, loop.element)
     if not loop.identity:
         return host.call(builder, block, skeletons.each, *common)
-    length = length_class_of(loop, group.width if isinstance(group, Tile) else block, host.length_classes)
+    length = length_class_of(loop, group.width if isinstance(group, TileGroup) else block, host.length_classes)
     if not loop.sink.ops:
         return host.call(builder, block, fold_for(loop, group), *common, loop.operator, loop.identity, (False, length))
     monoid = (loop.operator, loop.identity, loop.identity)

@@ -10,7 +10,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.arrays.plan import Jump
 from lanewise.ir.types import fields_of, i32, i64
-from lanewise.ir.values import Block, Operand, Tile, Value
+from lanewise.ir.values import Block, Operand, TileGroup, Value
 from lanewise.library import skeletons
 from lanewise.library.blocked import LONG, SHORT
 from lanewise.lower.arrays.accuracy import rounds
@@ -22,7 +22,7 @@ from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_reader, ro
 def plan_tiles(host: PlanBuilder, loop: ParallelLoop) -> None:
     schedule, length, span = host.schedule, loop.length, host.span
     block = schedule.block_size
-    group = Tile(block) if block == schedule.warp_size else Block()
+    group = TileGroup(block) if block == schedule.warp_size else Block()
     widest = host.size("mul", host.size("cdiv", length, schedule.max_tiles * block), block)
     tile = host.size("max", widest, schedule.min_tile)
     tiles, iterations = host.size("max", host.size("cdiv", length, tile), 1), host.size("min", tile, length)

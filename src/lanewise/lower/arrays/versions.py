@@ -10,7 +10,7 @@ from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.arrays.plan import Choose, Jump, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import i64
-from lanewise.ir.values import Block, Constant, Operand, Tile, Value
+from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.library import skeletons
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
@@ -157,7 +157,7 @@ class _Versions:
         )
 
     def _warp(self, host: PlanBuilder) -> None:
-        work = self._by_number(distribute_row(host, self.nest.row, Tile(self.schedule.warp_size), self.block))
+        work = self._by_number(distribute_row(host, self.nest.row, TileGroup(self.schedule.warp_size), self.block))
         warps = self.block // self.schedule.warp_size
         blocks, iterations = host.size("cdiv", self.rows, warps), host.size("mul", self.inner, warps)
         host.launch("warps", blocks, self.block, iterations, skeletons.warp_for_each, self.rows, work)

@@ -13,7 +13,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import boolean, i32, u32
-from lanewise.ir.values import Block, Operand, Tile, constant
+from lanewise.ir.values import Block, Operand, TileGroup, constant
 from lanewise.ir.walk import regions_of, walk
 from lanewise.lower.collectives.scratch import Scratch, needs_scratch
 
@@ -51,7 +51,7 @@ class _Lowering:
         if isinstance(op.group, Block):
             return False
         if op.op == "reduce" and isinstance(op.operator, str):
-            return isinstance(op.group, Tile) or (self.masked_reductions and op.args[0].type in (i32, u32))
+            return isinstance(op.group, TileGroup) or (self.masked_reductions and op.args[0].type in (i32, u32))
         if op.op == "match_any":
             return len(op.args) == 1 and op.args[0].type.is_integer
         return op.op in ("sync", "any", "all", "ballot") or (op.op in _SHUFFLES and len(op.args) == 1)

@@ -11,7 +11,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import clone
 from lanewise.ir.types import fields_of, i64, u64
-from lanewise.ir.values import Buffer, Constant, Operand, RawMask, Tile, Value, constant
+from lanewise.ir.values import Buffer, Constant, Operand, RawMask, TileGroup, Value, constant
 from lanewise.library import warps
 from lanewise.lower.collectives.warp import Combine, Scalars, WarpGroup, packed
 
@@ -33,7 +33,7 @@ class BlockGroup:
         whole, left_over = divmod(self.threads, self.width)
         self.warp_count = whole + (left_over > 0)
         self.ends_warp = prim("eq", self.lane, self.width - 1)
-        group: Tile | RawMask = Tile(self.width)
+        group: TileGroup | RawMask = TileGroup(self.width)
         if left_over:
             self.ends_warp = prim("or", self.ends_warp, prim("eq", self.rank, self.threads - 1))
             full, partial = (constant(u64, (1 << lanes) - 1) for lanes in (self.width, left_over))
@@ -46,7 +46,7 @@ class BlockGroup:
         return self.read(self.builder, _ZERO)
 
     def reduce(self, combine: Combine, value: Scalars) -> Scalars:
-        if isinstance(combine, str) and isinstance(self.warp.group, Tile):
+        if isinstance(combine, str) and isinstance(self.warp.group, TileGroup):
             total = Value(value[0].type)
             self.builder.add(n.Collective(self.builder.span, (total,), "reduce", self.warp.group, value, None, combine))
             self.publish((total,), self.warp_index, self.ends_warp)

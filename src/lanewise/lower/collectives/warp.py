@@ -10,7 +10,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Scalar, boolean, i32, i64, u32, u64
-from lanewise.ir.values import FALSE, TRUE, Constant, Operand, RawMask, Subset, Tile, Value, constant
+from lanewise.ir.values import FALSE, TRUE, Constant, Operand, RawMask, Subset, TileGroup, Value, constant
 from lanewise.library import warps
 
 Scalars: TypeAlias = tuple[Operand, ...]
@@ -21,7 +21,7 @@ class WarpGroup:
     """Appends to `builder`. What it appends may be collectives again, but always simpler ones."""
 
     def __init__(
-        self, builder: Builder, kernel: Kernel, group: Tile | Subset | RawMask, lanes: range | None = None
+        self, builder: Builder, kernel: Kernel, group: TileGroup | Subset | RawMask, lanes: range | None = None
     ) -> None:
         """`lanes` is for a group that is only scanned, and has the first of those lanes."""
         self.builder, self.kernel, self.group = builder, kernel, group
@@ -29,7 +29,7 @@ class WarpGroup:
         self.width = kernel.warp_size if isinstance(group, RawMask) else group.width
         word = u32 if self.width <= 32 else u64
         every_lane = constant(word, (1 << self.width) - 1)
-        given = every_lane if isinstance(group, Tile) else builder.convert(group.members, word)
+        given = every_lane if isinstance(group, TileGroup) else builder.convert(group.members, word)
         self.members = prim("and", given, every_lane) if isinstance(group, RawMask) else given
         self.lanes = lanes or _regular_lanes(self.members)
         """The members, if they are regular in the sense of `library.warps`."""
@@ -57,7 +57,7 @@ class WarpGroup:
 
     def broadcast(self, value: Scalars, rank: Operand) -> Scalars:
         prim = self.builder.prim
-        if isinstance(self.group, Tile):
+        if isinstance(self.group, TileGroup):
             lane = rank
         elif self.lanes is None:
             rank = prim("mod", rank, self.builder.convert(prim("popc", self.members), rank.type))

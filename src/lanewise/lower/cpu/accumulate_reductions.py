@@ -16,7 +16,7 @@ from lanewise.ir.exits import jumps_from, jumps_out_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, map_regions, rewrite
 from lanewise.ir.types import u64
-from lanewise.ir.values import TRUE, Block, Constant, Operand, RawMask, Tile
+from lanewise.ir.values import TRUE, Block, Constant, Operand, RawMask, TileGroup
 from lanewise.ir.walk import exits_in, operands_of, results_of, walk
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
@@ -30,7 +30,7 @@ def accumulate_reductions(kernel: Kernel) -> Kernel:
     def with_tile(op: n.Op) -> Replacement | None:
         # Lanes in lockstep never wait for each other, so a full mask is the warp, and an unused shuffle may go.
         if isinstance(op, n.Collective) and op.op in ("shuffle_down", "shuffle_xor") and op.group == whole_warp:
-            return [replace(op, group=Tile(kernel.warp_size))], op.results
+            return [replace(op, group=TileGroup(kernel.warp_size))], op.results
         return None
 
     if any(map(with_tile, ops)):
@@ -73,10 +73,10 @@ class _Accumulator:
         if chosen is None or self.uses[op.args[0]] > 1:
             return None
         match reached.get(op.args[0]):
-            case n.Collective(op="reduce", group=Block() | Tile() as group, args=(value,)) as reduction:
+            case n.Collective(op="reduce", group=Block() | TileGroup() as group, args=(value,)) as reduction:
                 if reduction.operator != MERGES[op.op]:
                     return None
-                size = group.width if isinstance(group, Tile) else len(chosen)
+                size = group.width if isinstance(group, TileGroup) else len(chosen)
                 is_one_of_each = len(chosen) % size == 0 and (chosen.reshape(-1, size).sum(1) == 1).all()
                 return replace(op, args=(value,)) if is_one_of_each else None
         if ladder := _shuffle_ladder(op.args[0], MERGES[op.op], reached):
@@ -94,7 +94,9 @@ def _shuffle_ladder(total: Operand, operator: str, reached: dict[Operand, n.Op])
         for own, other in (step.args, step.args[::-1]):
             match reached.get(other):
                 case (
-                    n.Collective(op="shuffle_down" | "shuffle_xor", group=Tile(width), lane=Constant() as lane) as move
+                    n.Collective(
+                        op="shuffle_down" | "shuffle_xor", group=TileGroup(width), lane=Constant() as lane
+                    ) as move
                 ):
                     if move.args == (own,):
                         total = own

@@ -14,7 +14,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import Scalar, i64
-from lanewise.ir.values import Block, Buffer, Constant, Operand, Tile, Value
+from lanewise.ir.values import Block, Buffer, Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import walk
 from lanewise.lower.cpu.memory_builder import element, flat_buffer
 
@@ -52,7 +52,7 @@ def _reduction(kernel: Kernel, op: n.Collective, scratch: Buffer) -> Replacement
     pending: list[Operand] = [first_warp.load(element(scratch, first_warp.prim("add", rank, at))) for at in starts]
     while pending[1:]:
         pending = [*pending[2:], first_warp.prim(op.operator, *pending[:2])]
-    first_warp.add(replace(op, results=(total := Value(scalar),), group=Tile(width), args=tuple(pending)))
+    first_warp.add(replace(op, results=(total := Value(scalar),), group=TileGroup(width), args=tuple(pending)))
     first_warp.add_if(first_warp.prim("eq", rank, 0), [n.Store(span, last, total)])
     block.add_if(block.prim("lt", rank, width), first_warp.ops)
     block.add(n.Barrier(span))

@@ -17,7 +17,7 @@ from lanewise.ir.exits import jumps_from, jumps_out_of, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import carrying, map_regions, rewrite
 from lanewise.ir.types import i32, u32, u64
-from lanewise.ir.values import FALSE, Constant, Operand, RawMask, Tile, Value, constant
+from lanewise.ir.values import FALSE, Constant, Operand, RawMask, TileGroup, Value, constant
 from lanewise.ir.walk import contains, operands_of, regions_of
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
@@ -45,7 +45,7 @@ def _whole_warp(kernel: Kernel, builder: Builder) -> Operand:
 class _MaskTracker:
     def __init__(self, kernel: Kernel, whole: Operand) -> None:
         self.uniformity = analyse(kernel)
-        self.warp = Tile(kernel.warp_size)
+        self.warp = TileGroup(kernel.warp_size)
         self.whole = whole
         self.masks: dict[Value, Operand] = {}
 
@@ -96,7 +96,7 @@ class _MaskTracker:
 
     def loop(self, builder: Builder, op: n.Loop | n.For, mask: Operand) -> n.Loop | n.For:
         group = self.uniformity.loop_group(op)
-        if not isinstance(group, Tile) or group == self.warp:
+        if not isinstance(group, TileGroup) or group == self.warp:
             return replace(op, body=self.region(op.body, mask))
         iteration, looping = Builder(op.span), Value(u64, "lanes")
         onward = n.Continue(op.span, op.label, renewed := tuple(Value(param.type, param.name) for param in op.params))

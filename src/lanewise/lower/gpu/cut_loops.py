@@ -19,7 +19,7 @@ from lanewise.ir.exits import Jump, jumps_from
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import carrying, map_regions
 from lanewise.ir.types import boolean, u32, u64
-from lanewise.ir.values import Block, Constant, Operand, RawMask, Tile, Value, constant
+from lanewise.ir.values import Block, Constant, Operand, RawMask, TileGroup, Value, constant
 from lanewise.ir.walk import constant_range, contains, defined_in, regions_of, walk
 
 
@@ -62,9 +62,9 @@ class _Cutter:
         self.groups = {op.group for op in ops if isinstance(op, n.Collective)}
         self.groups |= {Block() for op in ops if isinstance(op, n.Barrier)}
         self.has_subsets = any(isinstance(op, n.ActiveLanes) for op in ops) or any(
-            not isinstance(group, Block | Tile) for group in self.groups
+            not isinstance(group, Block | TileGroup) for group in self.groups
         )
-        widths = [group.width for group in self.groups if isinstance(group, Tile)]
+        widths = [group.width for group in self.groups if isinstance(group, TileGroup)]
         self.width = kernel.warp_size if self.has_subsets else max(widths, default=1)
         """The width of the widest group that the kernel uses within a warp."""
         self.uniformity = analyse(kernel) if self.groups or self.has_subsets else None
@@ -104,16 +104,16 @@ class _Cutter:
         if has_barriers and uniform == Block() and self.uniformity.together(loop, uniform):
             builder.add(n.Barrier(span, (anyone,), "or", seen))
             return anyone, False
-        width = min(self.width, uniform.width) if isinstance(uniform, Tile) else self.width
-        while width > 1 and not self.uniformity.together(loop, Tile(width)):
+        width = min(self.width, uniform.width) if isinstance(uniform, TileGroup) else self.width
+        while width > 1 and not self.uniformity.together(loop, TileGroup(width)):
             width //= 2
-        group: Tile | RawMask = Tile(width)
+        group: TileGroup | RawMask = TileGroup(width)
         if self.has_subsets:
             group = RawMask(lanes := Value(u64, "looping"))
             builder.add(n.ActiveLanes(span, lanes))
-        if group != Tile(1):
+        if group != TileGroup(1):
             builder.add(n.Collective(span, (anyone,), "any", group, (seen,)))
-        return seen if group == Tile(1) else anyone, has_barriers or width < self.width
+        return seen if group == TileGroup(1) else anyone, has_barriers or width < self.width
 
 
 def _nearest_exit(loop: n.Loop | n.For, around: tuple[n.Label, ...]) -> Jump:

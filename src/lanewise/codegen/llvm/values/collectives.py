@@ -14,11 +14,11 @@ from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState, W
 from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar
-from lanewise.ir.values import RawMask, Subset, Tile
+from lanewise.ir.values import RawMask, Subset, TileGroup
 
 
 def collective(warp: WarpState, op: n.Collective) -> None:
-    width = op.group.width if isinstance(op.group, Tile | Subset) else warp.width
+    width = op.group.width if isinstance(op.group, TileGroup | Subset) else warp.width
     lanes: WarpValue
     match op.op:
         case "sync":

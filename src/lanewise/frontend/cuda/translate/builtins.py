@@ -17,7 +17,7 @@ from lanewise.frontend.cuda.translate.values import Cell, Contents, Lvalue, Poin
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.types import SCALARS, Scalar, boolean, i32, i64, u8, u32, u64
-from lanewise.ir.values import FALSE, Block, Constant, Group, Operand, RawMask, Tile, Value
+from lanewise.ir.values import FALSE, Block, Constant, Group, Operand, RawMask, TileGroup, Value
 
 _SHUFFLES = ("shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 _MAX_SEARCH = 64
@@ -172,7 +172,7 @@ def _source_lane(cx: Context, name: str, lane: Operand, width: Operand) -> Opera
 
 
 def _group_of(cx: Context, node: Node) -> Group:
-    return Tile(width) if (width := _width(cx, node)) else Block()
+    return TileGroup(width) if (width := _width(cx, node)) else Block()
 
 
 def _group(cx: Context, call: Node) -> Result:

@@ -20,7 +20,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import clone
-from lanewise.ir.values import Buffer, Group, Operand, Tile
+from lanewise.ir.values import Buffer, Group, Operand, TileGroup
 from lanewise.language.definition import Func
 from lanewise.language.spellings import All
 
@@ -54,7 +54,7 @@ def _front_value(cx: TypingContext, arg: object, kernel: Kernel) -> FrontValue:
     if isinstance(arg, Operand):
         return Number(arg)
     if isinstance(arg, Group):
-        return Handle(arg, All if isinstance(arg, Tile) else None)
+        return Handle(arg, All if isinstance(arg, TileGroup) else None)
     match arg:
         case tuple():
             return Tuple(tuple(_front_value(cx, item, kernel) for item in arg))

@@ -40,7 +40,7 @@ from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Element, Scalar, TupleType, f64, i64
-from lanewise.ir.values import Block, Constant, Operand, Tile, Value
+from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
 from lanewise.language.spellings import All
 from lanewise.logic.poly import Poly
@@ -207,10 +207,10 @@ def _spelt(wanted: s.ParameterType) -> str:
 def _is_such_a_group(cx: TypingContext, handle: Handle, wanted: s.GroupType) -> bool:
     group = handle.group
     if wanted.is_tile:
-        return isinstance(group, Tile) and wanted.width in (None, group.width)
+        return isinstance(group, TileGroup) and wanted.width in (None, group.width)
     if isinstance(group, Block) or getattr(group, "width", None) != cx.warp_size:
         return False
-    return wanted.lanes in (None, All if isinstance(group, Tile) else handle.lanes)
+    return wanted.lanes in (None, All if isinstance(group, TileGroup) else handle.lanes)
 
 
 def _conform_array(cx: TypingContext, view: ArrayView, wanted: s.ArrayType, what: str, where: Span) -> ArrayView:

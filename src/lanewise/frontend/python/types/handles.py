@@ -16,7 +16,7 @@ from lanewise.frontend.python.core.values import FrontValue
 from lanewise.ir import nodes as n
 from lanewise.ir.structured import Edge
 from lanewise.ir.types import u64
-from lanewise.ir.values import TRUE, Block, Constant, Group, Operand, Subset, Tile, Value
+from lanewise.ir.values import TRUE, Block, Constant, Group, Operand, Subset, TileGroup, Value
 from lanewise.ir.walk import group_operands
 from lanewise.language.spellings import All, LaneSet
 
@@ -42,7 +42,7 @@ class Handle(FrontValue):
         match self.group:
             case Block():
                 return "the block's handle"
-            case Tile(width):
+            case TileGroup(width):
                 return f"a handle to {width} adjacent lanes"
         return "a handle to some lanes" if self.lanes is None else f"a `Warp[{self.lanes}]`"
 
@@ -74,7 +74,7 @@ class Handle(FrontValue):
             raise cx.refuse("unsupported", message, "make it before the loop or the branch")
         if self.cut_from is not None:
             self.cut_from.demand_usable(cx)
-        if isinstance(self.group, Tile) and not cx.trusted:
+        if isinstance(self.group, TileGroup) and not cx.trusted:
             own = self.cut_from.half_of if self.cut_from else None
             later = cx.state.open[cx.state.open.index(own) + 1 :] if own in cx.state.open else cx.state.open
             if later:
@@ -87,7 +87,7 @@ class Handle(FrontValue):
 
 
 def whole_warp(width: int) -> Handle:
-    return Handle(Tile(width), All)
+    return Handle(TileGroup(width), All)
 
 
 def diverge(
@@ -95,7 +95,7 @@ def diverge(
 ) -> list[Handle]:
     """The half where `condition` holds, and the other. `sides` are their lanes, if they are known."""
     group = parent.group
-    assert isinstance(group, Tile | Subset)
+    assert isinstance(group, TileGroup | Subset)
     parent.demand_usable(cx)
     members: Sequence[Operand]
     if sides is None:

@@ -21,7 +21,7 @@ from lanewise.frontend.python.types.masks import Mask, count_below
 from lanewise.frontend.python.warps.operators import build_operator
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Scalar, TupleType, boolean, i32, i64, u64
-from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, Tile, Value, constant
+from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, TileGroup, Value, constant
 from lanewise.language.spellings import All, Even, HighHalf, LaneSet, LowHalf, Odd
 
 
@@ -50,12 +50,12 @@ def _call(
 
 
 def width_of(cx: TypingContext, group: Group) -> int:
-    return group.width if isinstance(group, Tile | Subset) else cx.warp_size
+    return group.width if isinstance(group, TileGroup | Subset) else cx.warp_size
 
 
 def members_of(group: Group) -> Operand:
     assert not isinstance(group, Block)
-    return Constant(u64, (1 << group.width) - 1) if isinstance(group, Tile) else group.members
+    return Constant(u64, (1 << group.width) - 1) if isinstance(group, TileGroup) else group.members
 
 
 def _rank(cx: TypingContext, handle: Handle) -> Operand:
@@ -63,7 +63,7 @@ def _rank(cx: TypingContext, handle: Handle) -> Operand:
     if isinstance(group, Block):
         return cx.thread_rank(cx.block)
     width = width_of(cx, group)
-    if isinstance(group, Tile):
+    if isinstance(group, TileGroup):
         return cx.lane_index(cx.block, width)
     if lanes is None:
         return cx.convert(count_below(cx, members_of(group), width), i64)
@@ -182,13 +182,15 @@ class CollectiveCall(NamedTuple):
     def tile(self, cx: TypingContext, k: FrontValue) -> FrontValue:
         handle, width = self.handle, constant_int(cx, k, "a tile's width")
         widest = width_of(cx, handle.group)
-        if not isinstance(handle.group, Tile):
+        if not isinstance(handle.group, TileGroup):
             if handle.lanes is None or handle.lanes.odd is not None:
                 raise cx.refuse("unsupported", "these lanes are not adjacent, so they have no tiles", "tile the warp")
             widest //= 2
         if not 0 < width <= widest or width & (width - 1):
             raise cx.refuse("type-mismatch", f"a tile's width must be a power of two up to {widest}, not {width}")
-        return Handle(Tile(width), All, cut_from=handle.cut_from if isinstance(handle.group, Tile) else handle)
+        return Handle(
+            TileGroup(width), All, cut_from=handle.cut_from if isinstance(handle.group, TileGroup) else handle
+        )
 
     def diverge(self, cx: TypingContext, condition: FrontValue) -> FrontValue:
         return Tuple(tuple(handles.diverge(cx, self.handle, truth(cx, condition), None)))

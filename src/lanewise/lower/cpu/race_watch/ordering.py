@@ -21,7 +21,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.effects import effects_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import i32, i64, u32, u64
-from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, Tile, Value
+from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import operands_of, regions_of, walk
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffer, variable
 from lanewise.lower.cpu.race_watch.stamps import Level, Stamps
@@ -67,8 +67,8 @@ class Ordering:
         axes = (op.axis for op in ops if isinstance(op, n.Coordinate) and op.kind == "block_idx")
         self.grid_rank = max(axes, default=0) + 1
         groups = [op.group for op in ops if isinstance(op, n.Collective) and _is_sync(op)]
-        self._only_tiles = all(isinstance(group, Tile) for group in groups)
-        widths = {group.width for group in groups if isinstance(group, Tile)}
+        self._only_tiles = all(isinstance(group, TileGroup) for group in groups)
+        widths = {group.width for group in groups if isinstance(group, TileGroup)}
         tiles = sorted(widths) if self._only_tiles else [kernel.warp_size]
         releases = [op for op in ops if effects_of(op).releases]
         self.has_releases = bool(releases)
@@ -169,7 +169,7 @@ class Ordering:
         if isinstance(op, n.Barrier):
             self._after_barrier(out)
         elif isinstance(op, n.Collective) and _is_sync(op):
-            width = op.group.width if isinstance(op.group, Tile) and self._only_tiles else self.kernel.warp_size
+            width = op.group.width if isinstance(op.group, TileGroup) and self._only_tiles else self.kernel.warp_size
             out.store(self._sync_times[width], self._tick(out))
             for time in self._learnt:
                 out.store(time.own, out.load(time.latest))
