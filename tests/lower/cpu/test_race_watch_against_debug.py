@@ -247,17 +247,56 @@ def test_accesses_that_some_arguments_keep_apart(indices):
     kernel, verdicts = defined(FOOTPRINTS.format(*indices))["k"].options(allow=["data-race"]), set()
     assert "watch.footprints" in [scratch.role for scratch in lowered_ir(kernel, "cpu").scratch]
     for a, b in product((0, 1, 2, 6, 48, 49, 50, 51, 59, 60, 99, 100, 101, 108, 149, 150), (0, 1)):
-        outcomes = []
-        for target in ("cpu", "debug"):
-            try:
-                with lw.target(target):
-                    kernel(a, b, cells := np.arange(200, dtype=np.int32))
-                outcomes.append(cells.tolist())
-            except lw.KernelError as error:
-                outcomes.append(error.code)
-        assert outcomes[0] == outcomes[1], (a, b)
-        verdicts.add(outcomes[0] == "data-race")
+        verdicts.add(races_on_both(kernel, a, b, np.arange(200, dtype=np.int32)))
     assert verdicts == {True, False}
+
+
+def races_on_both(kernel, *arguments):
+    """Whether the call races. `cpu` and `debug` must agree on that, and on what the last argument then holds."""
+    outcomes = []
+    for target in ("cpu", "debug"):
+        try:
+            with lw.target(target):
+                kernel(*arguments[:-1], cells := arguments[-1].copy())
+            outcomes.append(cells.tolist())
+        except lw.KernelError as error:
+            outcomes.append(error.code)
+    assert outcomes[0] == outcomes[1], arguments[:-1]
+    return outcomes[0] == "data-race"
+
+
+ONE_WRITER = """\
+import lanewise as lw
+from lanewise import Mut, i32, i64
+m = lw.size("m")
+@lw.kernel(block=(8, 2), threads=(m // 4, 3))
+def k(a: i64, b: i64, cells: Mut[i32, 4, m]):
+    i, row = lw.global_idx.x, lw.global_idx.y
+    if i >= m // 4 or row >= 3:
+        return
+    seen = cells[(row + b) % 4, a] if i == 3 else 0
+    if {condition}:
+        cells[row, {written}] = seen + 1
+"""
+
+
+@pytest.mark.parametrize(
+    "written, condition", [("i", "True"), ("3 * i + b", "i != 2"), ("m - 1 - 2 * i", "i % 2 == 1 or row == b")]
+)
+def test_an_array_whose_writers_are_known_needs_no_stamps(written, condition):
+    kernel = defined(ONE_WRITER.format(written=written, condition=condition))["k"]
+    kernel = kernel.options(allow=["data-race"])
+    assert not lowered_ir(kernel, "cpu").scratch
+    cells = np.arange(160, dtype=np.int32).reshape(4, 40)
+    assert {races_on_both(kernel, a, b, cells) for a, b in product(range(40), (0, 1, 3))} == {True, False}
+
+
+def test_a_store_that_data_decides_keeps_its_stamps():
+    kernel = defined(ONE_WRITER.format(written="i", condition="cells[3, i] % 2 == 0"))["k"]
+    kernel = kernel.options(allow=["data-race"])
+    assert lowered_ir(kernel, "cpu").scratch
+    cells = np.arange(160, dtype=np.int32).reshape(4, 40)
+    assert [races_on_both(kernel, a, 0, cells) for a in (3, 4, 5)] == [False, True, False]
 
 
 @pytest.mark.parametrize("reader, written", [(3, 40), (40, 3), (3, 4)])

@@ -5,12 +5,13 @@ happened to run made it harmless. To be fast, it keeps only a one-word summary o
 where that or its clocks cannot tell, it says nothing. So it never fails a run that is free of races.
 
 `stamps` lays out the summary, `shadows` stores it, `ordering` keeps the clocks, and `accesses` checks one access.
-`read_loops`, `late_reads` and `footprints` each spare some loads their stamps.
+`read_loops`, `late_reads` and `footprints` each spare some loads their stamps, and `writers` a whole array.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
@@ -25,7 +26,8 @@ from lanewise.lower.cpu.race_watch.footprints import Access, Footprints
 from lanewise.lower.cpu.race_watch.late_reads import LateReads
 from lanewise.lower.cpu.race_watch.ordering import Ordering
 from lanewise.lower.cpu.race_watch.read_loops import ReadLoops
-from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
+from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind, memory_of
+from lanewise.lower.cpu.race_watch.writers import Writers
 from lanewise.lower.simplify import simplify
 
 
@@ -50,16 +52,19 @@ class _Watch:
             for op in accesses
             if (op.place.buffer in polled if isinstance(op, n.Atomic) else self._is_watched(op) and id(op) not in loads)
         ]
+        self.footprints = Footprints(self.head, kernel)
+        self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
+        self.writers = Writers(kernel, self.footprints.strides, self.ordering.grid_rank)
+        self.only_stores = self._only_stores(accesses)
+        accesses = [op for op in accesses if id(op) not in self.only_stores]
         watched = set(map(id, accesses))
         self.late_reads = LateReads(kernel, lambda op: id(op) in watched)
         self.accesses = {
             id(op): (op, StampKind(access_kind(op), id(op) in stores, id(op) in self.late_reads.loads))
             for op in accesses
         }
-        self.footprints = Footprints(self.head, kernel)
         self.may_meet: dict[int, Operand] = {}
         self.shadows = Shadows(kernel, ((op.place, kind) for op, kind in self.accesses.values()))
-        self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
         self.read_loops = ReadLoops(kernel, lambda op: id(op) in self.accesses)
 
     def run(self) -> Kernel:
@@ -83,6 +88,15 @@ class _Watch:
 
     def _is_watched(self, op: Access) -> bool:
         return (op.span, op.place.buffer) in self.kernel.watched
+
+    def _only_stores(self, accesses: Sequence[Access]) -> dict[int, n.Store]:
+        """For each access that needs no stamp, by `id`, the one store to its memory."""
+        if self.ordering.has_variables:
+            return {}
+        groups: defaultdict[Hashable, list[Access]] = defaultdict(list)
+        for op in accesses:
+            groups[memory_of(self.kernel, op.place)].append(op)
+        return {id(op): store for group in groups.values() if (store := self.writers.only_store(group)) for op in group}
 
     def _updates(self, region: n.Region) -> Iterator[tuple[n.Load, n.Store]]:
         """The loads and stores of statements like `a[i] += 1`. What races with the load also races with the store."""
@@ -110,6 +124,8 @@ class _Watch:
             access = self._access(out, self.updates.get(id(op), op))
             if not isinstance(op, n.Prim | n.Coordinate | n.Check | n.Load | n.Store):
                 check()
+            if isinstance(op, n.Load) and id(op) in self.only_stores:
+                self.writers.check(out, op, self.only_stores[id(op)])
             if access and access.buffer.space == "shared" and written_by(op):
                 self.read_loops.note_write(out, self.ordering.barrier_time(out))
             if op in self.read_loops:
@@ -155,8 +171,8 @@ class _Watch:
 
     def _accesses_like(self, op: Access, kinds: Container[StampKind]) -> list[Access]:
         """Those of `kinds` to the same memory as `op`."""
-        memory = self.shadows.memory
-        return [x for x, kind in self.accesses.values() if kind in kinds and memory(x.place) == memory(op.place)]
+        memory = memory_of(self.kernel, op.place)
+        return [x for x, kind in self.accesses.values() if kind in kinds and memory_of(self.kernel, x.place) == memory]
 
     def _meets_own_kind(self, op: n.Store, kind: StampKind) -> bool:
         """Whether another thread's plain store may go to the same element."""

@@ -22,15 +22,9 @@ from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Operand
 from lanewise.lower.cpu.memory_builder import MemoryBuilder
 from lanewise.lower.cpu.race_watch.footprints import Access
+from lanewise.lower.cpu.race_watch.messages import Parts, race_message, thread_name
 from lanewise.lower.cpu.race_watch.ordering import Ordering
 from lanewise.lower.cpu.race_watch.shadows import Shadows, StampKind
-
-_VERBS = {
-    AccessKind.LOAD: "reads",
-    AccessKind.STORE: "writes",
-    AccessKind.ATOMIC_LOAD: "atomically reads",
-    AccessKind.ATOMIC_UPDATE: "atomically writes",
-}
 
 
 class WatchedAccess:
@@ -136,10 +130,12 @@ class WatchedAccess:
         with out.when(races), out.when(self.ordering.is_running(out)):
             owner = self.stamps.owner_alone(out, stamp)
             is_to_blame = out.prim("ne", self.ordering.unsynchronised_distance(out, self.buffer, owner), 0)
-            out.fail_if(is_to_blame, "data-race", self._message(self._name(owner), kind))
-            out.fail_if(TRUE, "data-race", self._message(["another thread"], kind))
+            out.fail_if(
+                is_to_blame, "data-race", race_message(self.place, self.kind.access, self._name(owner), kind.access)
+            )
+            out.fail_if(TRUE, "data-race", race_message(self.place, self.kind.access, ["another thread"], kind.access))
 
-    def _name(self, owner: Operand) -> list[str | Operand]:
+    def _name(self, owner: Operand) -> Parts:
         out, kernel = self.out, self.ordering.kernel
         axes = range(self.ordering.grid_rank)
         if self.within_block:
@@ -147,9 +143,7 @@ class WatchedAccess:
         else:
             number = out.convert(self.stamps.group_of(out, owner, self.stamps.block), i64)
             block = self._coordinates(number, [out.coordinate("grid_dim", axis) for axis in axes])
-        shape = kernel.block[: 3 if kernel.block[2] > 1 else 2 if kernel.block[1] > 1 else 1]
-        thread = self._coordinates(self.stamps.rank_of(out, owner), shape)
-        return ["thread ", *_as_tuple(thread), " of block ", *_as_tuple(block)]
+        return thread_name(kernel, self._coordinates(self.stamps.rank_of(out, owner), kernel.block), block)
 
     def _coordinates(self, number: Operand, shape: Sequence[Operand | int]) -> list[Operand]:
         coordinates = []
@@ -157,11 +151,6 @@ class WatchedAccess:
             coordinates.append(self.out.prim("mod", number, extent))
             number = self.out.prim("floordiv", number, extent)
         return [*coordinates, number]
-
-    def _message(self, other: Sequence[str | Operand], kind: StampKind) -> list[str | Operand]:
-        path = "".join(f".{name}" for name in self.place.field.path)
-        this: list[str | Operand] = [f"{_VERBS[self.kind.access]} {self.buffer.name}[", *_listed(self.place.indices)]
-        return [*this, f"]{path} and ", *other, f" {_VERBS[kind.access]} it, and nothing orders the two"]
 
 
 def check_together(out: MemoryBuilder, accesses: Sequence[WatchedAccess], *, is_fenced: bool = False) -> None:
@@ -173,14 +162,3 @@ def check_together(out: MemoryBuilder, accesses: Sequence[WatchedAccess], *, is_
     for access in accesses:
         access.check_other_kinds()
     out.span = span
-
-
-def _listed(values: Sequence[Operand]) -> list[str | Operand]:
-    parts: list[str | Operand] = []
-    for value in values:
-        parts += [", ", value]
-    return parts[1:]
-
-
-def _as_tuple(values: Sequence[Operand]) -> list[str | Operand]:
-    return ["(", *_listed(values), ")"] if len(values) > 1 else [*values]

@@ -24,22 +24,25 @@ class StampKind(NamedTuple):
     """A load that leaves no stamp, because no write comes after it."""
 
 
+def memory_of(kernel: Kernel, place: n.Place) -> tuple[Buffer | None, int]:
+    """Equal for places that may meet. Arrays that may be the same view must keep the same kinds of stamps."""
+    is_aliased = place.buffer.space == "global" and place.buffer.name in kernel.settings.aliased
+    return None if is_aliased else place.buffer, place.field.offset
+
+
 class Shadows:
     def __init__(self, kernel: Kernel, accesses: Iterable[tuple[n.Place, StampKind]]) -> None:
-        self._aliased = kernel.settings.aliased
+        self._kernel, self._aliased = kernel, kernel.settings.aliased
         self._kinds: defaultdict[tuple[Buffer | None, int], set[StampKind]] = defaultdict(set)
         for place, kind in accesses:
-            self._kinds[self.memory(place)].add(kind)
+            self._kinds[memory_of(self._kernel, place)].add(kind)
         self._buffers: dict[tuple[Buffer, str], Buffer] = {}
-
-    def memory(self, place: n.Place) -> tuple[Buffer | None, int]:
-        """Arrays that may be the same view must keep the same kinds of stamps."""
-        is_aliased = place.buffer.space == "global" and place.buffer.name in self._aliased
-        return None if is_aliased else place.buffer, place.field.offset
 
     def conflicting(self, place: n.Place, kind: StampKind) -> list[StampKind]:
         """The kinds of watched access to this memory with which `kind` can race."""
-        return sorted(other for other in self._kinds[self.memory(place)] if kind.access.conflicts_with(other.access))
+        return sorted(
+            other for other in self._kinds[memory_of(self._kernel, place)] if kind.access.conflicts_with(other.access)
+        )
 
     def of(self, out: MemoryBuilder, place: n.Place, kind: StampKind, type: Scalar) -> n.Place:
         buffer = place.buffer

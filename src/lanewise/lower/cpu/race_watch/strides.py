@@ -33,14 +33,25 @@ class Strides:
 
     def is_one_to_one(self, place: n.Place) -> bool:
         """Whether no two threads have the same indices, because these spell out the thread's global index."""
-        parts = [self._moving(index) for index in place.indices]
-        for axis, threads in enumerate(self._kernel.block):
-            is_one_block = self._kernel.grid is not None and self._kernel.grid[axis].constant == 1
-            needed = [("thread_idx", 1)] * (threads > 1) + [("block_idx", threads)] * (not is_one_block)
-            own = Affine((tuple(self._affine.coordinates(kind, [axis])[:1]), factor) for kind, factor in needed)
-            if needed and not any(part == own * _stride(part) for part in parts if _stride(part)):
-                return False
-        return True
+        spelt = self.spelt_axes(place)
+        return all(axis in spelt or not self._varying(axis) for axis in range(3))
+
+    def spelt_axes(self, place: n.Place) -> dict[int, tuple[int, int]]:
+        """For each axis whose global index one of the indices steps with, that index's position and its stride."""
+        parts, found = [self._moving(index) for index in place.indices], {}
+        for axis in range(3):
+            own = Affine((tuple(self._affine.coordinates(kind, [axis])[:1]), k) for kind, k in self._varying(axis))
+            for position, part in enumerate(parts):
+                for stride in (_stride(part), -_stride(part)):
+                    if stride and part == own * stride:
+                        found[axis] = position, stride
+        return found
+
+    def _varying(self, axis: int) -> list[tuple[str, int]]:
+        """The coordinates along `axis` that differ between threads, each with its factor in the global index."""
+        threads, grid = self._kernel.block[axis], self._kernel.grid
+        is_one_block = grid is not None and grid[axis].constant == 1
+        return [("thread_idx", 1)] * (threads > 1) + [("block_idx", threads)] * (not is_one_block)
 
     def never_meet(self, out: MemoryBuilder, first: n.Place, second: n.Place) -> Operand:
         """Whether, in this launch, two different threads cannot make these accesses to one element."""

@@ -1,0 +1,43 @@
+"""Words a race that the watch has found, as the parts of a `Check`'s message."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from lanewise.ir import nodes as n
+from lanewise.ir.effects import AccessKind
+from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Operand
+
+Parts: TypeAlias = list[str | Operand]
+
+_VERBS = {
+    AccessKind.LOAD: "reads",
+    AccessKind.STORE: "writes",
+    AccessKind.ATOMIC_LOAD: "atomically reads",
+    AccessKind.ATOMIC_UPDATE: "atomically writes",
+}
+
+
+def race_message(place: n.Place, kind: AccessKind, other: Parts, other_kind: AccessKind) -> Parts:
+    path = "".join(f".{name}" for name in place.field.path)
+    this: Parts = [f"{_VERBS[kind]} {place.buffer.name}[", *_listed(place.indices)]
+    return [*this, f"]{path} and ", *other, f" {_VERBS[other_kind]} it, and nothing orders the two"]
+
+
+def thread_name(kernel: Kernel, thread: Sequence[Operand], block: Sequence[Operand]) -> Parts:
+    """`thread` has all three coordinates."""
+    rank = 3 if kernel.block[2] > 1 else 2 if kernel.block[1] > 1 else 1
+    return ["thread ", *_as_tuple(thread[:rank]), " of block ", *_as_tuple(block)]
+
+
+def _listed(values: Sequence[Operand]) -> Parts:
+    parts: Parts = []
+    for value in values:
+        parts += [", ", value]
+    return parts[1:]
+
+
+def _as_tuple(values: Sequence[Operand]) -> Parts:
+    return ["(", *_listed(values), ")"] if len(values) > 1 else [*values]
