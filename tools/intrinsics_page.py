@@ -57,7 +57,7 @@ EFFECTS = """\
 ## Random numbers
 
 Each is `lw.random.<name>(seed, stream, counter)`, on three `u64`s. There is no state: the same arguments give the same
-bits on every target, and `normal` the same value up to rounding.
+bits on every target, and `normal` the same value up to rounding. `uniform` and `normal` also take `dtype=f64`.
 
 | Function | Result | Meaning |
 | --- | --- | --- |
@@ -150,9 +150,7 @@ def family_section(family, measured):
 def page_text():
     measured = json.loads(MEASURED.read_text())
     random = "\n".join(
-        f"| `{intrinsic.name.removeprefix('random_')}` | `{intrinsic.result}` | {intrinsic.summary} |".replace(
-            "*", "\\*"
-        )
+        f"| `{intrinsic.name.split('_')[1]}` | `{intrinsic.result}` | {intrinsic.summary} |".replace("*", "\\*")
         for intrinsic in INTRINSICS.values()
         if intrinsic.family == "random"
     )

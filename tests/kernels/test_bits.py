@@ -90,6 +90,20 @@ def test_philox_gives_its_published_answers(target):
     close(reals[:, 1], radius * np.cos(2 * np.pi * fractions[:, 1]), rtol=1e-6, atol=0)
 
 
+def test_random_doubles_come_from_the_published_words(target):
+    @lw.kernel(block=3, grid=1)
+    def draw(keys: Array[u64, 3, 3], out: Out[lw.f64, 3, 2]) -> None:
+        i = lw.thread_idx.x
+        seed, stream, counter = keys[i]
+        out[i, 0] = lw.random.uniform(seed, stream, counter, dtype=lw.f64)
+        out[i, 1] = lw.random.normal(seed, stream, counter, dtype=np.float64)
+
+    out = draw(np.array([[*key, *counter[2:], *counter[:2]] for counter, key, _ in KNOWN_ANSWERS], "<u4").view("<u8"))
+    first, second = np.array([[(w[k] << 32 | w[k + 2]) >> 11 for *_, w in KNOWN_ANSWERS] for k in range(2)]) / 2**53
+    same(out[:, 0], first)
+    close(out[:, 1], np.sqrt(-2 * np.log(first + 2**-53)) * np.cos(2 * np.pi * second), rtol=1e-13, atol=0)
+
+
 def test_random_numbers_have_their_distributions(target):
     @lw.kernel(block=256, grid=16)
     def draw(out: Out[f32, 2, 4096]) -> None:

@@ -292,3 +292,30 @@ def test_scratch_counts_towards_the_limit_of_shared_memory(target):
     same(filling(8)(), np.full(256, 512))
     with refused("too-much-memory"):
         filling(6)()
+
+
+@pytest.mark.parametrize("block", [64, 70])
+def test_exclusive_scans_with_any_operator(target, block):
+    @lw.kernel(block=block, grid=1)
+    def scans(slopes: Array[i32, 70], x: Array[f32, 70], lines: Out[Line, 3, 70], most: Out[f32, 70]) -> None:
+        i = lw.thread_idx.x
+        own = Line(slopes[i], i)
+        lines[0, i] = lw.block().exclusive_scan(compose, Line(3, 5), own)
+        most[i] = lw.block().exclusive_scan(max, -np.inf, x[i])
+        if i < 64:
+            lines[1, i] = lw.warp().tile(8).exclusive_scan(compose, Line(1, 0), own)
+            with lw.warp().diverged(x[i] > 0) as (chosen, _):
+                if chosen:
+                    lines[2, i] = chosen.exclusive_scan(compose, Line(1, 0), own)
+
+    def expected(members, start):
+        own = [(int(slopes[i]), i) for i in members[:-1]]
+        return list(accumulate(own, lambda a, b: (a[0] * b[0] % PRIME, (a[1] * b[0] + b[1]) % PRIME), initial=start))
+
+    slopes, x = ints(70, low=1), floats(70) - np.float32(0.3)
+    lines, most = scans(slopes, x)
+    same(most[:block], [-np.inf, *np.maximum.accumulate(x[: block - 1])])
+    assert lines[0, :block].tolist() == expected(range(block), (3, 5))
+    assert lines[1, 40:48].tolist() == expected(range(40, 48), (1, 0))
+    chosen = [i for i in range(32, 64) if x[i] > 0]
+    assert lines[2, chosen].tolist() == expected(chosen, (1, 0))

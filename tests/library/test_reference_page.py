@@ -10,7 +10,7 @@ from lanewise.language.stubs import COMBINATORS, Stub
 
 DESCRIBED_WITH_THE_LANGUAGE = set(
     """thread_idx block_idx block_dim grid_dim global_idx lane_idx warp_idx warp_size shared local cast bitcast
-    block warp active_lanes merge with_diverged""".split()
+    block warp active_lanes merge with_diverged unroll""".split()
 )
 
 

@@ -49,7 +49,8 @@ class StencilVariants(Variants):
         position = _position_of(whole)
         passed = tuple(parameter for parameter in whole.parameters if parameter is not position)
         super().__init__(definition, replace(whole, parameters=passed))
-        halo, boundary = _halo(given["halo"]), _boundary(given["boundary"])
+        halo, modes = _halo(given["halo"]), given["boundary"]
+        boundary = tuple(map(_boundary, modes)) if isinstance(modes, tuple | list) else _boundary(modes)
         self._source: StencilSource = StencilSource(definition, whole, position.name, halo, boundary)
         self._tile = None if given["tile"] is None else checked_block(given_shape("tile", given["tile"]), "tile")
         self._shapes: dict[Hashable, tuple[GridShape, Callable[[], bool]]] = {}
@@ -80,7 +81,11 @@ class StencilVariants(Variants):
         with compiling(self.signature.name):
             if key not in self._shapes or self._shapes[key][1]():
                 remember(self._shapes, key, find_shape(self._source, special))
-            return self._shapes[key][0]
+            shape, boundary = self._shapes[key][0], self._source.boundary
+        if isinstance(boundary, tuple) and len(boundary) != len(shape.extents):
+            expected = f"one mode, or one for each axis of the grid {shape}"
+            raise ArgumentError("bad-setting", "boundary", expected, repr(boundary))
+        return shape
 
     def _build(self, definition: Definition, special: Specialisation) -> TypedKernel:
         from lanewise.frontend.python.entries.stencil import build_stencil
@@ -132,7 +137,8 @@ def stencil(function: Callable[..., Any] | None = None, /, **settings: Any) -> A
 
     - `halo`: how far it reads along any axis. The default is 1.
     - `boundary`: `"interior"`, the default, skips cells within `halo` of an edge. `"zero"`, `"clamp"`, `"wrap"` and
-      `"reflect"` compute every cell, as `numpy.pad` with `constant`, `edge`, `wrap` and `reflect`.
+      `"reflect"` compute every cell, as `numpy.pad` with `constant`, `edge`, `wrap` and `reflect`. A tuple
+      gives a mode for each axis, in the order of an array's indices.
     - `tile`: a hint for the block's shape, as `(x, y, z)`.
     - The settings of `lw.kernel`, but for `block`, `threads` and `grid`.
     """

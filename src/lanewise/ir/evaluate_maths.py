@@ -165,6 +165,17 @@ def _random_normal(seed: Lanes, stream: Lanes, counter: Lanes) -> Lanes:
     return normal
 
 
+def _unit_doubles(seed: Lanes, stream: Lanes, counter: Lanes) -> list[Lanes]:
+    words = philox(seed, stream, counter)
+    return [(_joined(words[k + 2], words[k]) >> 11) / 2.0**53 for k in range(2)]
+
+
+def _random_normal_f64(seed: Lanes, stream: Lanes, counter: Lanes) -> Lanes:
+    first, second = _unit_doubles(seed, stream, counter)
+    normal: Lanes = np.sqrt(-2 * np.log(first + 2.0**-53)) * _half_turns(2 * second, 1)
+    return normal
+
+
 _EXACT: dict[str, Function] = {
     "sqrt": np.sqrt,
     "floor": np.floor,
@@ -201,6 +212,7 @@ _EXACT: dict[str, Function] = {
     "funnel_shift_right": lambda a, b, shift: _joined(a, b) >> (shift & 31),
     "random_bits": lambda *args: philox(*args)[0],
     "random_uniform": lambda *args: (philox(*args)[0] >> 8) / 2.0**24,
+    "random_uniform_f64": lambda *args: _unit_doubles(*args)[0],
 }
 _ELEMENTARY: dict[str, Function] = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt", "hypot", "pow")},
@@ -229,4 +241,5 @@ FUNCTIONS: dict[str, Function] = {
     "cyl_bessel_i0": lambda x: _bessel_i(0, x),
     "cyl_bessel_i1": lambda x: _bessel_i(1, x),
     "random_normal": _random_normal,
+    "random_normal_f64": _random_normal_f64,
 }

@@ -135,3 +135,11 @@ _add(
 )
 _add("random", (u64, u64, u64), f32, (), random_uniform="in [0, 1): the high 24 bits of word 0, over 2 ** 24")
 _add("random", (u64, u64, u64), f32, (), random_normal="a standard normal value, by Box-Muller from words 0 and 1")
+_add(
+    "random",
+    (u64, u64, u64),
+    f64,
+    (),
+    random_uniform_f64="in [0, 1): the high 53 bits of word 0 followed by word 2, over 2 ** 53",
+    random_normal_f64="a standard normal value, by Box-Muller from words 0 and 2, and words 1 and 3",
+)

@@ -210,7 +210,7 @@ class Collective:
     - `shuffle` reads lane `lane` modulo the width. `shuffle_xor`, `_up` and `_down` read `own ^ lane`, `own - lane`
       and `own + lane`, or give the caller's value if that is outside `[0, width)`.
     - `reduce` and the scans combine by rank with `operator`. A named one has one argument and is the `Prim` of that
-      name. `exclusive_scan` is only `add`, and gives rank 0 a zero.
+      name. `exclusive_scan` gives rank 0 zeros, whatever the operator.
     - `sort` gives rank r the r-th smallest value. Scalars are compared in order, with NaN last.
     - `diverge` and `merge` mark where `group` splits and rejoins. A split that is known only at run time takes the
       condition and gives two masks, as `ballot` would of it and of its negation. Unused, they cost nothing.

@@ -40,7 +40,7 @@ class Tap:
 @dataclass(frozen=True, slots=True)
 class StencilFacts:
     halo: int
-    boundary: Boundary
+    boundaries: tuple[Boundary, ...]
     cell: tuple[Operand, ...]
     extents: tuple[Operand, ...]
     inner: Value

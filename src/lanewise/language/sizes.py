@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Integral
+from types import FrameType
 from typing import Any
 
 from lanewise.diagnostics.errors import ArgumentError
@@ -88,13 +91,23 @@ class Requirement:
         left, relation, right = self.constraint.left, self.constraint.relation, self.constraint.right
         if relation in ("==", "!=") and left.constant is None and right.constant is None:
             return (left == right) == (relation == "==")
-        raise ArgumentError(
-            "bad-setting",
-            str(self.constraint),
-            "a comparison of sizes that stands alone in `requires`",
-            "one used as true or false",
-            help="`and`, `or` and chained comparisons do not work on sizes: list each comparison by itself",
+        raise self._used_as_truth(sys._getframe(1))
+
+    def _used_as_truth(self, caller: FrameType) -> ArgumentError:
+        from dis import opname
+
+        # A built-in function has no frame, so its caller is found in the middle of a call, and not of a jump.
+        if "CALL" in opname[caller.f_code.co_code[caller.f_lasti]]:
+            got = "a size, which has no value until a call"
+            help = "on sizes, write `lw.min(a, b)` or `lw.max(a, b)`"
+            expected = "numbers for a function of Python that compares, such as `min` or `max`"
+            return ArgumentError("bad-setting", str(self.constraint), expected, got, help)
+        expected = "a comparison of sizes that stands alone in `requires`"
+        help = (
+            "a size has no value until a call, so `if`, `and`, `or` and chained comparisons do not work on it: "
+            "list each comparison by itself, or choose with `lw.min` or `lw.max`"
         )
+        return ArgumentError("bad-setting", str(self.constraint), expected, "one used as true or false", help)
 
     def __repr__(self) -> str:
         return str(self.constraint)
@@ -138,3 +151,13 @@ def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, for a positive `b`: on sizes, on integers, and in compiled code."""
     quotient = (a + b - 1) // b
     return Size(quotient.poly, f"cdiv({a}, {b})") if isinstance(quotient, Size) else quotient
+
+
+def extreme(op: str, values: Sequence[object]) -> Size | int | None:
+    """`lw.min` or `lw.max` outside compiled code. None unless it is given several sizes or whole numbers."""
+    given = [size for value in values if (size := as_size(value)) is not None]
+    if not 1 < len(given) == len(values):
+        return None
+    poly = reduce(Poly.minimum if op == "min" else Poly.maximum, (size.poly for size in given))
+    has_sizes = any(isinstance(value, Size) for value in values)
+    return Size(poly, f"{op}({', '.join(map(str, given))})") if has_sizes else poly.constant

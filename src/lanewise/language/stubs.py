@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from lanewise.diagnostics.errors import Error
 from lanewise.diagnostics.stored import StoredRecord
+from lanewise.language.sizes import extreme
 
 COMBINATORS = frozenset(
     "map reduce scan exclusive_scan segmented_scan segmented_reduce sum min max argmin argmax where filter partition"
@@ -21,7 +22,11 @@ class Stub(StoredRecord):
 
     name: str
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.name in ("min", "max"):
+            if kwargs or (found := extreme(self.name, args)) is None:
+                raise Error("unsupported", f"outside compiled code, `{self}` takes two or more sizes or whole numbers")
+            return found
         raise Error("unsupported", f"`{self}` works only in compiled code, such as a function under `@lw.kernel`")
 
     def __repr__(self) -> str:

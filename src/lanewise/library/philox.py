@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lanewise.ir.types import f32, i32, u32, u64
+from lanewise.ir.types import f32, f64, i32, i64, u32, u64
 from lanewise.language.definition import func
 from lanewise.language.names import cospi, log, sqrt
 
@@ -41,3 +41,21 @@ def random_normal(seed: Any, stream: Any, counter: Any) -> Any:
     """The Box-Muller transform. Adding `2**-24` keeps the logarithm's argument above zero."""
     words = philox(seed, stream, counter)
     return sqrt(-2.0 * log(_unit_float(words[0]) + 2.0**-24)) * cospi(2.0 * _unit_float(words[1]))
+
+
+@func
+def _unit_double(high: Any, low: Any) -> Any:
+    """An f64 in [0, 1), from the top 53 bits of two words."""
+    return f64(i64(high) << 21 | i64(low >> 11)) * 2.0**-53
+
+
+@func
+def random_uniform_f64(seed: Any, stream: Any, counter: Any) -> Any:
+    words = philox(seed, stream, counter)
+    return _unit_double(words[0], words[2])
+
+
+@func
+def random_normal_f64(seed: Any, stream: Any, counter: Any) -> Any:
+    a, b, c, d = philox(seed, stream, counter)
+    return sqrt(-2.0 * log(_unit_double(a, c) + 2.0**-53)) * cospi(2.0 * _unit_double(b, d))

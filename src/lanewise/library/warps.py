@@ -82,3 +82,11 @@ def lane_with(group: Any, number: Any, wanted: Any, members: Any, levels: Any) -
 def add_earlier_warps(combine: Any, earlier_warps: Any, value: Any, warp_index: Any) -> Any:
     """Turns a warp's scan into the block's, by combining it with the total of the earlier warps."""
     return combine(earlier_warps, value) if warp_index > 0 else value
+
+
+@func
+def add_earlier_warps_exclusive(combine: Any, earlier_warps: Any, value: Any, warp_index: Any, lane: Any) -> Any:
+    """The same for an exclusive scan, in which a warp's first lane has no value of its own."""
+    if warp_index > 0:
+        value = combine(earlier_warps, value) if lane > 0 else earlier_warps
+    return value

@@ -212,11 +212,11 @@ def choose(condition: Formula, then: Term, otherwise: Term) -> Term:
 
 
 def minimum(a: Term, b: Term) -> Term:
-    return choice(at_most(a, b), a, b, (min(a.bounds[0], b.bounds[0]), min(a.bounds[1], b.bounds[1])))
+    return choice(at_most(a, b), a, b, ranges.minimum(a.bounds, b.bounds))
 
 
 def maximum(a: Term, b: Term) -> Term:
-    return choice(at_least(a, b), a, b, (max(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])))
+    return choice(at_least(a, b), a, b, ranges.maximum(a.bounds, b.bounds))
 
 
 def map_comparisons(formula: Formula, change: Callable[[Formula], Formula], done: dict[Formula, Formula]) -> Formula:

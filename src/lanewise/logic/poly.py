@@ -1,4 +1,4 @@
-"""Normalised integer polynomials over named sizes, with floor division.
+"""Normalised integer polynomials over named sizes, with floor division, minima and maxima.
 
 `==` is structural. Normalising makes it agree with arithmetic for `+ - *`, and for the usual uses of `//` and `%`;
 two polynomials that differ may still be equal in value.
@@ -27,7 +27,19 @@ class Quotient(StoredRecord):
         return f"({self.numerator.grouped()} // {self.denominator.grouped()})"
 
 
-Atom: TypeAlias = str | Quotient
+@dataclass(frozen=True)
+class Extreme(StoredRecord):
+    """`min(left, right)` or `max(left, right)`."""
+
+    op: Literal["min", "max"]
+    left: Poly
+    right: Poly
+
+    def __str__(self) -> str:
+        return f"{self.op}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = str | Quotient | Extreme
 Monomial: TypeAlias = tuple[Atom, ...]
 Number = TypeVar("Number")
 
@@ -74,7 +86,10 @@ class Poly(StoredRecord):
         found: set[str] = set()
         for monomial, _ in self.terms:
             for atom in monomial:
-                found |= {atom} if isinstance(atom, str) else atom.numerator.names | atom.denominator.names
+                if isinstance(atom, Quotient):
+                    found |= atom.numerator.names | atom.denominator.names
+                else:
+                    found |= {atom} if isinstance(atom, str) else atom.left.names | atom.right.names
         return frozenset(found)
 
     def __add__(self, other: Poly | int) -> Poly:
@@ -118,6 +133,17 @@ class Poly(StoredRecord):
     def cdiv(self, other: Poly | int) -> Poly:
         return (self + other - 1) // other
 
+    def minimum(self, other: Poly) -> Poly:
+        return self._extreme("min", other)
+
+    def maximum(self, other: Poly) -> Poly:
+        return self._extreme("max", other)
+
+    def _extreme(self, op: Literal["min", "max"], other: Poly) -> Poly:
+        if (excess := (self - other).constant) is not None:
+            return self if (excess < 0) == (op == "min") else other
+        return Poly.of(Extreme(op, *sorted((self, other), key=lambda side: (side.constant is not None, str(side)))))
+
     def _scaled_down(self, divisor: int) -> Poly:
         return Poly.from_terms((monomial, coefficient // divisor) for monomial, coefficient in self.terms)
 
@@ -125,6 +151,8 @@ class Poly(StoredRecord):
         self,
         number: Callable[[int], Number],
         size: Callable[[str], Number],
+        minimum: Callable[[Number, Number], Number],
+        maximum: Callable[[Number, Number], Number],
         add: Callable[[Number, Number], Number] = operator.add,
         mul: Callable[[Number, Number], Number] = operator.mul,
         floordiv: Callable[[Number, Number], Number] = operator.floordiv,
@@ -135,12 +163,14 @@ class Poly(StoredRecord):
             if isinstance(part, Poly):
                 products = (reduce(mul, map(of, monomial), number(factor)) for monomial, factor in part.terms)
                 return reduce(add, products, number(0))
+            if isinstance(part, Extreme):
+                return (minimum if part.op == "min" else maximum)(of(part.left), of(part.right))
             return size(part) if isinstance(part, str) else floordiv(of(part.numerator), of(part.denominator))
 
         return of(self)
 
     def substitute(self, sizes: Mapping[str, Poly | int]) -> Poly:
-        return self.interpreted(Poly.of, lambda name: Poly.of(sizes.get(name, name)))
+        return self.interpreted(Poly.of, lambda name: Poly.of(sizes.get(name, name)), Poly.minimum, Poly.maximum)
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
         total = 0
@@ -148,6 +178,8 @@ class Poly(StoredRecord):
             for atom in monomial:
                 if isinstance(atom, str):
                     product *= sizes[atom]
+                elif isinstance(atom, Extreme):
+                    product *= (min if atom.op == "min" else max)(atom.left.evaluate(sizes), atom.right.evaluate(sizes))
                 else:
                     divisor = atom.denominator.evaluate(sizes)
                     product *= atom.numerator.evaluate(sizes) // divisor if divisor else 0

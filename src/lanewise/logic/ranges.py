@@ -100,3 +100,11 @@ def of_counter(start: Range, stop: Range, step: Range) -> Range:
     elif step[1] <= 0:
         low = stop[0] + 1
     return start if low > high else (low, high)
+
+
+def minimum(a: Range, b: Range) -> Range:
+    return min(a[0], b[0]), min(a[1], b[1])
+
+
+def maximum(a: Range, b: Range) -> Range:
+    return max(a[0], b[0]), max(a[1], b[1])

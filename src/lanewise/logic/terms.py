@@ -11,7 +11,7 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -19,7 +19,6 @@ from typing import Literal, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 from lanewise.logic import ranges
-from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
 
 MAX_DEGREE = 6
@@ -311,10 +310,6 @@ ZERO, ONE = number(0), number(1)
 
 def term_of(atom: Atom) -> Term:
     return Term({(atom,): 1})
-
-
-def term_of_poly(poly: Poly, sizes: Mapping[str, Term]) -> Term:
-    return poly.interpreted(number, sizes.__getitem__)
 
 
 def symbol(name: Hashable, bounds: Range, inexactness: Inexactness = Inexactness.NONE) -> Term:

@@ -22,7 +22,7 @@ from lanewise.ir.walk import walk
 
 _MODULES = {
     "integers": "ipow ffs byte_perm funnel_shift_left funnel_shift_right",
-    "philox": "random_bits random_uniform random_normal",
+    "philox": "random_bits random_uniform random_normal random_uniform_f64 random_normal_f64",
     "maths.floats": "rcp fast_div saturate fdim isnormal hypot",
     "maths.exponentials": "exp exp2 exp10 expm1 sinh cosh tanh",
     "maths.logarithms": "log log2 log10 log1p pow powi cbrt",

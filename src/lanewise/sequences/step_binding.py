@@ -229,7 +229,7 @@ class StepBinding:
         return declared.substitute(sizes)
 
     def require_size(self, what: str, size: Poly, *, is_data: bool = False) -> None:
-        if is_data or any(coefficient < 0 for _, coefficient in size.terms):
+        if is_data or "-" in str(size):
             self.require("size-mismatch", what, Constraint(size, ">=", Poly.of(0), "a size that is not negative"))
 
     def require(self, code: str, what: str, constraint: Constraint) -> None:

@@ -102,7 +102,8 @@ class _Analysis:
         return span
 
     def range_of(self, poly: Poly) -> Range:
-        return poly.interpreted(lambda k: (k, k), self.sizes.__getitem__, ranges.add, ranges.mul, ranges.floordiv)
+        arithmetic = ranges.minimum, ranges.maximum, ranges.add, ranges.mul, ranges.floordiv
+        return poly.interpreted(lambda k: (k, k), self.sizes.__getitem__, *arithmetic)
 
     def below(self, bound: Poly) -> Range:
         return 0, min(max(0, self.range_of(bound)[1] - 1), (1 << 63) - 1)

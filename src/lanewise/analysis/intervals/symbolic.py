@@ -17,9 +17,10 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SIZE_LIMIT, SMALL_LIMIT, Kernel
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.logic import ranges
+from lanewise.logic.formulas import maximum, minimum
 from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
-from lanewise.logic.terms import MAX_DEGREE, ONE, Term, number, symbol, term_of, term_of_poly
+from lanewise.logic.terms import MAX_DEGREE, ONE, Term, number, symbol, term_of
 
 _MAX_DEPTH = 16
 _MAX_ITEMS = 32
@@ -51,7 +52,7 @@ class SymbolicBounds:
         return found
 
     def term(self, poly: Poly) -> Term:
-        return term_of_poly(poly, self.sizes)
+        return poly.interpreted(number, self.sizes.__getitem__, minimum, maximum)
 
     @cached_property
     def limits(self) -> list[_Limit]:

@@ -62,5 +62,8 @@ class LaunchBounds:
 
     def _evaluate(self, poly: Poly) -> Fact:
         arithmetic, size = self._arithmetic, lambda name: self.sizes.get(name, self._any_size)
-        any_quotient = arithmetic.between(self._block, -(1 << 256), 1 << 256)
-        return poly.interpreted(arithmetic.constant, size, arithmetic.add, arithmetic.mul, lambda *_: any_quotient)
+
+        def unknown(*_: Fact) -> Fact:
+            return arithmetic.between(self._block, -(1 << 256), 1 << 256)
+
+        return poly.interpreted(arithmetic.constant, size, unknown, unknown, arithmetic.add, arithmetic.mul, unknown)

@@ -9,10 +9,10 @@ from lanewise.analysis.intervals import Intervals
 from lanewise.checks.findings import Unknown
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, Kernel
 from lanewise.ir.values import Value
-from lanewise.logic.formulas import TRUE, Formula, any_of, at_least, at_most, equal, less
+from lanewise.logic.formulas import TRUE, Formula, any_of, at_least, at_most, equal, less, maximum, minimum
 from lanewise.logic.poly import Constraint, Poly
 from lanewise.logic.ranges import Range
-from lanewise.logic.terms import Inexactness, Term, number, symbol, term_of_poly
+from lanewise.logic.terms import Inexactness, Term, number, symbol
 
 
 class LaunchFacts:
@@ -63,7 +63,7 @@ class LaunchFacts:
         self.element_limits = [less(count, SIZE_LIMIT) for count in dict.fromkeys(counts) if count.degree > 1]
 
     def term(self, poly: Poly) -> Term:
-        return term_of_poly(poly, self.sizes)
+        return poly.interpreted(number, self.sizes.__getitem__, minimum, maximum)
 
     def requirement(self, constraint: Constraint) -> Formula:
         a, b = self.term(constraint.left), self.term(constraint.right)

@@ -11,7 +11,7 @@ from lanewise.codegen.export.literals import string
 from lanewise.codegen.export.model import ExportedKernel
 from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
 from lanewise.language import signature as s
-from lanewise.logic.poly import Atom, Constraint, Poly
+from lanewise.logic.poly import Atom, Constraint, Extreme, Poly
 
 _USED_BY_THE_HEADER = ("std", "lanewise", "Kernels", "Stream", "Module", "synchronize")
 _SCALARS = {"boolean": "bool", "f16": "lanewise::f16", "bf16": "lanewise::bf16", "f32": "float", "f64": "double"}
@@ -159,4 +159,6 @@ class LauncherPrinter:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, str):
             return self._sizes[atom]
+        if isinstance(atom, Extreme):
+            return f"{_SIZE}(std::{atom.op}<std::int64_t>({self._number(atom.left)}, {self._number(atom.right)}))"
         return f"(({self._size(atom.numerator)}) / ({self._size(atom.denominator)}))"

@@ -93,7 +93,8 @@ class _Collective:
             case "inclusive_scan":
                 return self.scan(state, here, args)
             case "exclusive_scan":
-                return [np.where(here.ranks > 0, np.roll(value, 1), 0) for value in self.scan(state, here, args)]
+                scanned = self.scan(state, here, args)
+                return [np.where(here.ranks > 0, np.roll(value, 1), np.zeros_like(value)) for value in scanned]
             case "sort":
                 sources = np.lexsort((*reversed(args), here.groups))
                 return [value[sources] for value in args]

@@ -16,7 +16,9 @@ from lanewise.lower.arrays.dependencies import is_parallel_loop
 KnownLengths = Mapping[tuple[Operand, int], int]
 """The length class that the host has tested for, by a row's length and the number of threads that share the row."""
 _EXACT = frozenset("min max fmin fmax select abs neg copysign convert bitcast".split())
-_SAME_EVERYWHERE = frozenset("abs floor ceil trunc round sqrt fma fmin fmax fmod copysign random_uniform".split())
+_SAME_EVERYWHERE = frozenset(
+    "abs floor ceil trunc round sqrt fma fmin fmax fmod copysign random_uniform random_uniform_f64".split()
+)
 
 
 def rounds(loop: ParallelLoop) -> bool:

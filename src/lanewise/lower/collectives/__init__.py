@@ -100,7 +100,7 @@ class _Lowering:
             if op.op == "reduce":
                 return group.reduce(op.operator, op.args)
             inclusive = group.inclusive_scan(op.operator, op.args)
-            return inclusive if op.op == "inclusive_scan" else (group.exclusive_sum(*op.args, *inclusive),)
+            return inclusive if op.op == "inclusive_scan" else group.exclusive_scan(op.operator, op.args, inclusive)
         if op.op == "sort":
             return group.sort(op.args)
         if op.op == "diverge":

@@ -56,12 +56,15 @@ class BlockGroup:
 
     def scan(self, combine: Combine, value: Scalars, exclusive: bool) -> Scalars:
         inclusive = self.warp.inclusive_scan(combine, value)
-        within = (self.warp.exclusive_sum(*value, *inclusive),) if exclusive else inclusive
+        within = self.warp.exclusive_scan(combine, value, inclusive) if exclusive else inclusive
         if self.warp_count == 1:
             return within
         self.publish(inclusive, self.warp_index, self.ends_warp)
         earlier = self.combined(combine, self.warp_index)
-        return self.warp.call(warps.add_earlier_warps, combine, packed(earlier), packed(within), self.warp_index)
+        arguments = combine, packed(earlier), packed(within), self.warp_index
+        if exclusive and combine != "add":
+            return self.warp.call(warps.add_earlier_warps_exclusive, *arguments, self.lane)
+        return self.warp.call(warps.add_earlier_warps, *arguments)
 
     def publish(self, value: Scalars, slot: Operand, writer: Operand) -> None:
         span = self.builder.span

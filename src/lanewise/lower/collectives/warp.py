@@ -77,14 +77,16 @@ class WarpGroup:
         votes = self.builder.convert(self.collective("ballot", flag, u64), self.below.type)
         return self.builder.prim("popc", self.builder.prim("and", votes, self.lanes_below))
 
-    def exclusive_sum(self, own: Operand, inclusive: Operand) -> Operand:
-        if own.type.is_integer:
-            return self.builder.prim("sub", inclusive, own)
+    def exclusive_scan(self, combine: Combine, own: Scalars, inclusive: Scalars) -> Scalars:
+        prim = self.builder.prim
+        if combine == "add" and own[0].type.is_integer:
+            return (prim("sub", *inclusive, *own),)
         if self.lanes is None:
-            (earlier,) = self.move("shuffle", (inclusive,), *self.call(warps.highest_lane, self.below))
+            earlier = self.move("shuffle", inclusive, *self.call(warps.highest_lane, self.below))
         else:
-            (earlier,) = self.move("shuffle_up", (inclusive,), Constant(i64, self.lanes.step))
-        return self.builder.prim("select", self.builder.prim("eq", self.rank, 0), 0, earlier)
+            earlier = self.move("shuffle_up", inclusive, Constant(i64, self.lanes.step))
+        is_first = prim("eq", self.rank, 0)
+        return tuple(prim("select", is_first, constant(scalar.type, 0), scalar) for scalar in earlier)
 
     def reduce(self, combine: Combine, value: Scalars) -> Scalars:
         """All read the last member's scan, so they get the same bits, and the result is visibly uniform."""

@@ -25,7 +25,7 @@ def lower_stencil(kernel: Kernel, *, stage_tiles: bool = False, prefetch: bool =
             body = staged(kernel, stencil)
         loaded = {op.result for op in walk(body) if isinstance(op, n.Load)}
         in_place = [tap for tap in stencil.taps if tap.is_neighbour and loaded.intersection(tap.loads)]
-        if in_place and stencil.boundary != "interior":
+        if in_place and set(stencil.boundaries) != {"interior"}:
             body = _after(inner, body, lambda rest: _split(rest, inner))
     if prefetch:
         body = _after(inner, body, lambda rest: n.Region((*prefetches(kernel, stencil), *rest.ops), rest.exit))

@@ -15,7 +15,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.stencil import NO_OFFSET, StencilFacts, Tap, neighbour
+from lanewise.ir.stencil import NO_OFFSET, Boundary, StencilFacts, Tap, neighbour
 from lanewise.ir.types import fields_of, i64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import buffers_in, constant_range, regions_of
@@ -114,7 +114,7 @@ def _copy(outer: Builder, kernel: Kernel, stencil: StencilFacts, tile: _StagedAr
         slots.append(iteration.prim("mod", slot, shape[at]) if at else slot)
         block = outer.add_value(n.Coordinate, i64, "block_idx", axis)
         first = outer.prim("sub", outer.prim("mul", block, kernel.block[axis]), margin)
-        index, present = _source(iteration, stencil, iteration.prim("add", first, slots[-1]), extent)
+        index, present = _source(iteration, stencil.boundaries[at], iteration.prim("add", first, slots[-1]), extent)
         indices.append(index)
         exists.append(iteration.prim("and", exists[-1], present))
     for field in fields_of(tile.array.element):
@@ -124,12 +124,12 @@ def _copy(outer: Builder, kernel: Kernel, stencil: StencilFacts, tile: _StagedAr
     outer.add(n.For(span, (), label, (), (), n.Region(tuple(iteration.ops), n.Continue(span, label)), rank, *bounds))
 
 
-def _source(builder: Builder, stencil: StencilFacts, index: Operand, extent: Operand) -> tuple[Operand, Operand]:
+def _source(builder: Builder, boundary: Boundary, index: Operand, extent: Operand) -> tuple[Operand, Operand]:
     """As `neighbour`, for any index, and with no division within the grid."""
-    if stencil.boundary not in ("wrap", "reflect"):
-        return neighbour(builder, stencil.boundary, NO_OFFSET, index, extent)
+    if boundary not in ("wrap", "reflect"):
+        return neighbour(builder, boundary, NO_OFFSET, index, extent)
     span, beyond, result = builder.span, Builder(builder.span), Value(i64)
-    mapped, _ = neighbour(beyond, stencil.boundary, NO_OFFSET, index, extent)
+    mapped, _ = neighbour(beyond, boundary, NO_OFFSET, index, extent)
     sides = n.Region((), n.Yield(span, (index,))), n.Region(tuple(beyond.ops), n.Yield(span, (mapped,)))
     builder.add(n.If(span, (result,), builder.prim("in_range", index, extent), *sides))
     return result, TRUE

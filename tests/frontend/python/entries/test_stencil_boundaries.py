@@ -118,3 +118,18 @@ def test_blocks_take_several_tiles_along_every_axis(target, monkeypatch):
 def test_more_tiles_than_a_launch_has_blocks(gpu, name, shape):
     with lw.target(name):
         assert_covers(shape)
+
+
+@pytest.mark.parametrize("modes", [("wrap", "clamp"), ("zero", "reflect"), ["interior", "wrap"], ("clamp", "interior")])
+def test_a_boundary_for_each_axis(target, modes):
+    @lw.stencil(halo=2, boundary=modes, strict=True)
+    def window(a: Array[i32, h, w], k: Array[i32, 5, 5], out: Out[i32, h, w], pos: lw.GridPos) -> None:
+        for dy in range(-2, 3):
+            for dx in range(-2, 3):
+                out[pos] += k[dy + 2, dx + 2] * pos.at(a, dx, dy)
+
+    a, weights = ints(11, 37), ints(5, 5, seed=1)
+    padded = np.pad(np.pad(a, ((2, 2), (0, 0)), PAD[modes[0]]), ((0, 0), (2, 2)), PAD[modes[1]])
+    kept, expected = tuple(slice(2, -2) if mode == "interior" else slice(None) for mode in modes), np.zeros_like(a)
+    expected[kept] = ndimage.correlate(padded, weights)[2:-2, 2:-2][kept]
+    same(window(a, weights), expected)

@@ -238,3 +238,32 @@ def test_a_bad_setting_writes_nothing(code, settings):
 def test_a_stencil_takes_no_grid():
     with fails(lw.ArgumentError, "bad-launch"):
         fill[1, 32]
+
+
+def test_boundaries_number_as_many_as_the_axes():
+    @lw.stencil(boundary=("wrap", "clamp", "zero"))
+    def copy(a: Array[f32, h, w], out: Out[f32, h, w], pos: lw.GridPos) -> None:
+        out[pos] = a[pos]
+
+    with fails(lw.ArgumentError, "bad-setting", r"each axis of the grid `\(h, w\)`"):
+        lw.check(copy)
+
+
+def test_the_cell_number_is_no_index_of_a_plane():
+    @lw.stencil
+    def reads(a: Array[f32, h, w], out: Out[f32, h, w], pos: lw.GridPos) -> None:
+        out[pos] = pos.north(a) + a[pos.idx()]  # refused
+
+    @lw.stencil
+    def only(a: Array[f32, h, w], weights: Array[f32, 3], out: Out[f32, h, w], pos: lw.GridPos) -> None:
+        out[pos.idx()] = weights[0] * a[pos.idx()]  # refused
+
+    @lw.stencil
+    def table(rows: Array[f32, h * w, 3], out: Out[f32, h, w], pos: lw.GridPos) -> None:
+        out[pos] = rows[pos.idx()][1]
+
+    for stencil in (reads, only):
+        with refused("type-mismatch") as caught:
+            lw.check(stencil)
+        assert "`a[pos]`" in str(caught.value)
+    assert not lw.check(table).warnings

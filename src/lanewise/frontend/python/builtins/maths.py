@@ -7,7 +7,7 @@ from functools import partial
 
 from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.numbers.conversions import (
     emit_as,
@@ -21,8 +21,11 @@ from lanewise.frontend.python.numbers.conversions import (
 from lanewise.ir.evaluate import fold
 from lanewise.ir.intrinsics import FLOATS, INTRINSICS, Intrinsic
 from lanewise.ir.nodes import Formatted
-from lanewise.ir.types import Scalar, boolean, f64, i32, i64, u32, u64
+from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64, u32, u64
 from lanewise.ir.values import Constant, Operand, constant
+from lanewise.language.struct import element_type
+
+_F32 = Static(f32)
 
 
 def call_intrinsic(name: str, cx: TypingContext, *args: FrontValue) -> FrontValue:
@@ -60,7 +63,7 @@ def call_intrinsic(name: str, cx: TypingContext, *args: FrontValue) -> FrontValu
 
 def _fixed(cx: TypingContext, intrinsic: Intrinsic, position: int, value: Numeric, slot: Scalar) -> Operand:
     """An integer argument of one type. Other types convert where that cannot change the result."""
-    role = f"argument {position + 1} of `{intrinsic.name.replace('random_', 'random.')}`"
+    role = f"argument {position + 1} of `{intrinsic.name.replace('random_', 'random.').removesuffix('_f64')}`"
     whole = integer(cx, value, role)
     if isinstance(whole, Literal):
         return constant(u64, whole.value) if slot is u64 and -(1 << 63) <= whole.value < 0 else emit_as(cx, whole, slot)
@@ -85,8 +88,13 @@ def to_whole(name: str, cx: TypingContext, x: FrontValue) -> FrontValue:
     return Number(emit_as(cx, numeric(cx, rounded, name), i64))
 
 
-def _random(name: str) -> Implementation:
-    return lambda cx, seed, stream, counter: call_intrinsic(name, cx, seed, stream, counter)
+def _random_float(
+    name: str, cx: TypingContext, seed: FrontValue, stream: FrontValue, counter: FrontValue, dtype: FrontValue = _F32
+) -> FrontValue:
+    scalar = element_type(dtype.object) if isinstance(dtype, Static) else None
+    if scalar is not f32 and scalar is not f64:
+        raise cx.refuse("type-mismatch", f"`dtype` of `lw.random.{name}` is `f32` or `f64`, not {dtype.describe()}")
+    return call_intrinsic(f"random_{name}{'_f64' * (scalar is f64)}", cx, seed, stream, counter)
 
 
 LW_MATHS: dict[str, Implementation] = {
@@ -95,6 +103,7 @@ LW_MATHS: dict[str, Implementation] = {
         for name, it in INTRINSICS.items()
         if it.family not in ("operator", "random")
     },
-    **{name.replace("_", "."): _random(name) for name, it in INTRINSICS.items() if it.family == "random"},
+    "random.bits": lambda cx, seed, stream, counter: call_intrinsic("random_bits", cx, seed, stream, counter),
+    **{f"random.{name}": partial(_random_float, name) for name in ("uniform", "normal")},
     "sincos": lambda cx, x: Tuple((call_intrinsic("sin", cx, x), call_intrinsic("cos", cx, x))),
 }

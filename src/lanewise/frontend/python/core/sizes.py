@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, constant
-from lanewise.logic.poly import Poly
+from lanewise.logic.poly import Extreme, Poly
 
 _ARITHMETIC = {
     "add": Poly.__add__,
@@ -16,6 +16,8 @@ _ARITHMETIC = {
     "mul": Poly.__mul__,
     "floordiv": Poly.__floordiv__,
     "mod": Poly.__mod__,
+    "min": Poly.minimum,
+    "max": Poly.maximum,
 }
 _MAX_TERMS = 16
 _MAX_DEPTH = 32
@@ -38,6 +40,8 @@ def compute_size(cx: TypingContext, poly: Poly, sizes: Mapping[str, Operand]) ->
         for atom in monomial:
             if isinstance(atom, str):
                 factor = sizes[atom]
+            elif isinstance(atom, Extreme):
+                factor = cx.prim(atom.op, compute_size(cx, atom.left, sizes), compute_size(cx, atom.right, sizes))
             else:
                 parts = (compute_size(cx, part, sizes) for part in (atom.numerator, atom.denominator))
                 factor = cx.prim("floordiv", *parts)

@@ -13,10 +13,11 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
-from lanewise.frontend.python.types.views import ZERO, ArrayView, ElementAccess, MultiIndex
+from lanewise.frontend.python.types.views import ZERO, ArrayView, CellNumber, ElementAccess, MultiIndex
 from lanewise.ir import nodes as n
 from lanewise.ir.stencil import NO_OFFSET, Boundary, Tap, neighbour
 from lanewise.ir.types import i64
@@ -55,13 +56,16 @@ class ShapeFound(Exception):
 class GridPosition(MultiIndex):
     """The value of `pos`. While the grid's shape is being inferred, `shape` is None."""
 
+    name: str
     shape: GridShape | None
     halo: int
-    boundary: Boundary
+    boundaries: tuple[Boundary, ...]
     cell: tuple[Operand, ...]
     extents: tuple[Operand, ...]
     inner: Operand
     taps: list[Tap] = field(default_factory=list)
+    suspect_rows: list[Refusal] = field(default_factory=list)
+    """The rows taken by `idx()` while the shape is unknown. They are the cause if it stays unknown."""
     offsets: tuple[Operand, ...] = ()
     """The neighbour's offset along each axis, while one is being read."""
 
@@ -83,8 +87,8 @@ class GridPosition(MultiIndex):
         for axis, offset in enumerate(self.offsets):
             if offset != NO_OFFSET:
                 indices[axis] = cx.prim("add", self.cell[axis], offset)
-                if self.boundary != "interior":
-                    index, exists = neighbour(cx, self.boundary, self.cell[axis], offset, self.extents[axis])
+                if (boundary := self.boundaries[axis]) != "interior":
+                    index, exists = neighbour(cx, boundary, self.cell[axis], offset, self.extents[axis])
                     indices[axis] = cx.prim("select", self.inner, indices[axis], index)
                     guard = cx.prim("and", guard, cx.prim("or", self.inner, exists))
         return ElementAccess(view.windows, indices, guard)
@@ -93,7 +97,18 @@ class GridPosition(MultiIndex):
         rank: Operand = ZERO
         for index, extent in zip(self.cell, self.extents, strict=True):
             rank = cx.prim("add", cx.prim("mul", rank, extent), index)
-        return natural(rank)
+        return CellNumber(rank, natural=True, check_row=self._check_row)
+
+    def _check_row(self, cx: TypingContext, view: ArrayView) -> None:
+        refusal = cx.refuse(
+            "type-mismatch",
+            f"`idx()` is the cell's number in the flattened grid, but `{view.name}` has {len(view.shape)} axes",
+            f"index it with the position itself: `{view.name}[{self.name}]`",
+        )
+        if self.shape is None:
+            self.suspect_rows.append(refusal)
+        elif tuple(poly_of(cx, length) for length in view.shape) == self.shape.extents:
+            raise refusal
 
     def _towards(self, direction: str, cx: TypingContext, array: FrontValue) -> FrontValue:
         return self._at(cx, array, *map(Literal, _DIRECTIONS[direction]))
@@ -114,7 +129,7 @@ class GridPosition(MultiIndex):
         found = array.load(cx, replace(self, offsets=offsets))
         loads = tuple(op.result for op in cx.region.items[first:] if isinstance(op, n.Load))
         self.taps.append(Tap(cx.span, offsets, loads, _whole(array), within_halo))
-        if self.boundary == "zero" and isinstance(found, Number):
+        if "zero" in self.boundaries and isinstance(found, Number):
             # The zero beyond an edge may not be a valid `lw.Index`, so the value loses its bound.
             return Number(found.operand, found.natural)
         return found

@@ -10,6 +10,7 @@ from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.entries.kernel import KernelInputs, TypedKernel, build, run_definition
 from lanewise.frontend.python.entries.positions import GridPosition, GridShape, ShapeFound
@@ -32,7 +33,8 @@ class StencilSource:
     position: str
     """The name of the `lw.GridPos` parameter."""
     halo: int
-    boundary: Boundary
+    boundary: Boundary | tuple[Boundary, ...]
+    """For all axes, or for each in the order of an array's indices."""
 
 
 def find_shape(source: StencilSource, fixed: Specialisation) -> tuple[GridShape, Callable[[], bool]]:
@@ -40,23 +42,27 @@ def find_shape(source: StencilSource, fixed: Specialisation) -> tuple[GridShape,
 
     With no such array, it is the shape that all arrays share. Raises `CompileError` if there is none.
     """
-    captures = Captures()
+    captures, rows = Captures(), list[Refusal]()
 
     def body(inputs: KernelInputs) -> None:
         nonlocal captures
         captures, unknown = inputs.cx.memory.captures, tuple(Value(i64) for _ in "zyx")
-        position = GridPosition(None, source.halo, source.boundary, unknown, unknown, Value(boolean))
+        position = GridPosition(source.position, None, source.halo, (), unknown, unknown, Value(boolean), [], rows)
         run_definition(inputs, {source.position: position})
 
     try:
         typed = build(source.definition, source.signature, fixed, body)
     except ShapeFound as found:
         return found.shape, captures.changed
+    causes = {found.line: found for row in reversed(rows) if (found := row.diagnostic)}
     if typed.errors:
-        raise CompileError(typed.errors)
+        errors = (found if found.code == "undefined-name" else causes.get(found.line, found) for found in typed.errors)
+        raise CompileError(dict.fromkeys(errors))
     assert typed.kernel is not None
     arrays = typed.kernel.arrays
     if len({array.shape for array in arrays}) != 1 or len(arrays[0].shape) > 3:
+        if causes:
+            raise CompileError(reversed(causes.values()))
         message = f"no array is reached through `{source.position}`, so nothing tells the shape of the grid"
         help = f"index an array of the grid's shape with it, as in `out[{source.position}] = ...`"
         raise CompileError([diagnose("unbound-size", source.signature.span, message, help=help)])
@@ -93,14 +99,16 @@ class _Cell:
             assert isinstance(index, Value)
             index.name = "xyz"[axis]
             cell.append(index)
-        self.inner = _within(cx, cell, extents, source.halo)
+        self.inner = _within(cx, cell, extents, [source.halo] * len(cell))
         assert isinstance(self.inner, Value)
         self.inner.name = "inner"
         wanted: Operand = self.inner
-        if source.boundary != "interior" and source.halo:
-            wanted = cx.prim("or", self.inner, _within(cx, cell, extents, 0))
+        boundaries = (source.boundary,) * len(cell) if isinstance(source.boundary, str) else source.boundary
+        margins = [source.halo * (boundary == "interior") for boundary in boundaries]
+        if min(margins) < source.halo:
+            wanted = cx.prim("or", self.inner, _within(cx, cell, extents, margins))
         cx.add(n.If(cx.span, (), wanted, n.Region((), n.Yield(cx.span)), n.Region((), n.Return(cx.span))))
-        self.position = GridPosition(shape, source.halo, source.boundary, tuple(cell), extents, self.inner)
+        self.position = GridPosition(source.position, shape, source.halo, boundaries, tuple(cell), extents, self.inner)
 
     def finish(self, kernel: Kernel) -> Kernel:
         position, body = self.position, kernel.body
@@ -108,7 +116,7 @@ class _Cell:
             body = self._looped(body)
         assert isinstance(self.inner, Value)
         taps = tuple(position.taps)
-        stencil = StencilFacts(position.halo, position.boundary, position.cell, position.extents, self.inner, taps)
+        stencil = StencilFacts(position.halo, position.boundaries, position.cell, position.extents, self.inner, taps)
         return replace(kernel, body=body, stencil=stencil)
 
     def _looped(self, body: n.Region) -> n.Region:
@@ -126,7 +134,8 @@ class _Cell:
         return n.Region((*body.ops[: self.outside_loops], op), n.Return(span))
 
 
-def _within(cx: TypingContext, cell: Sequence[Operand], extents: Sequence[Operand], margin: int) -> Operand:
-    conditions = [cx.prim("ge", index, margin) for index in cell if margin]
-    conditions += [cx.prim("lt", index, cx.prim("sub", end, margin)) for index, end in zip(cell, extents, strict=True)]
+def _within(cx: TypingContext, cell: Sequence[Operand], extents: Sequence[Operand], margins: Sequence[int]) -> Operand:
+    axes = list(zip(cell, extents, margins, strict=True))
+    conditions = [cx.prim("ge", index, margin) for index, _, margin in axes if margin]
+    conditions += [cx.prim("lt", index, cx.prim("sub", end, margin)) for index, end, margin in axes]
     return reduce(partial(cx.prim, "and"), [TRUE, *conditions])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -44,6 +44,13 @@ class MultiIndex(FrontValue):
 
     def access(self, cx: TypingContext, view: ArrayView) -> ElementAccess:
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CellNumber(Number):
+    """What `pos.idx()` gives. Taking a row of the grid with it is a mistake for `pos`."""
+
+    check_row: Callable[[TypingContext, ArrayView], None] = lambda cx, view: None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,6 +119,7 @@ class ArrayView(FrontValue):
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
         self.demand_writable(cx)
         if len(_parts(index)) <= len(self.shape) and not self.selects_element(index):
+            self._view(cx, _parts(index))
             raise cx.refuse("unsupported", "a thread stores one element at a time", "loop over the row or slice")
         leaves = to_scalars(cx, value, self.element, f"an element of `{self.name}`")
         access = self.access(cx, index, "writes")
@@ -153,6 +161,8 @@ class ArrayView(FrontValue):
     def _view(self, cx: TypingContext, parts: Sequence[FrontValue]) -> ArrayView:
         if len(parts) > len(self.shape):
             raise self._wrong_rank(cx, len(parts))
+        if len(parts) == 1 and isinstance(parts[0], CellNumber):
+            parts[0].check_row(cx, self)
         cuts = [axis_slice(cx, part, length) for part, length in zip(parts, self.shape, strict=False)]
         passed, valid = self._checked(cx, cuts, "takes")
         shape = [length_if(cx, passed, cut.length) for cut in cuts if cut.length is not None]

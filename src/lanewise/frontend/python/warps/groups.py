@@ -179,6 +179,20 @@ class CollectiveCall(NamedTuple):
         operator = build_operator(cx, op, data, v)
         return as_untyped_as(v, from_scalars(cx, data, iter(self.emit(cx, collective, args, operator=operator))))
 
+    def exclusive_scan(self, cx: TypingContext, op: FrontValue, identity: FrontValue, v: FrontValue) -> FrontValue:
+        """Every result starts from `identity`, so it may also be a carry from an earlier part of the data."""
+        earlier = self.combine_by(cx, op, v, collective="exclusive_scan")
+        data = _computed(data_type(cx, v, "`exclusive_scan`"), sums=False)
+
+        def like_v(value: FrontValue, role: str) -> FrontValue:
+            return as_untyped_as(v, from_scalars(cx, data, iter(computed_scalars(cx, value, data, role))))
+
+        first = like_v(identity, "the identity")
+        is_first = cx.prim("eq", _rank(cx, self.handle), 0)
+        return cx.branch(
+            is_first, lambda: first, lambda: like_v(cx.call(op, [first, earlier]), "the operator's result")
+        )
+
     def tile(self, cx: TypingContext, k: FrontValue) -> FrontValue:
         handle, width = self.handle, constant_int(cx, k, "a tile's width")
         widest = width_of(cx, handle.group)
@@ -274,6 +288,7 @@ _EVERY_GROUP: dict[str, Implementation] = {
     "exclusive_sum": _combine("exclusive_scan", "add"),
     "reduce": lambda call, cx, op, v: call.combine_by(cx, op, v, collective="reduce"),
     "inclusive_scan": lambda call, cx, op, v: call.combine_by(cx, op, v, collective="inclusive_scan"),
+    "exclusive_scan": CollectiveCall.exclusive_scan,
 }
 _WITHIN_A_WARP: dict[str, Implementation] = {
     "ballot": CollectiveCall.ballot,
