@@ -49,7 +49,8 @@ class Spelling:
     argument: object
 
     def __repr__(self) -> str:
-        return f"{self.head.__name__}[{self.argument!r}]"
+        arguments = self.argument if isinstance(self.argument, tuple) else (self.argument,)
+        return f"{self.head.__name__}[{', '.join(map(repr, arguments))}]"
 
 
 class _Subscripted:
@@ -62,7 +63,7 @@ class Const(_Subscripted):
 
 
 class Index(_Subscripted):
-    """`lw.Index[n]`: an `i64` in `[0, n)`, which indexes with no check."""
+    """`lw.Index[n]`: an `i64` in `[0, n)`, which indexes with no check. `lw.Index[n, i32]` is an `i32`."""
 
 
 class OnDevice(_Subscripted):

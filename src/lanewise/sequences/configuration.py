@@ -17,7 +17,7 @@ import numpy as np
 
 from lanewise.definitions.kernel import Kernel
 from lanewise.diagnostics.errors import ArgumentError, CompileError
-from lanewise.ir.types import Record, Scalar, TupleType, boolean, i64
+from lanewise.ir.types import Record, Scalar, TupleType, boolean
 from lanewise.language import signature as s
 from lanewise.language.struct import Struct, class_of
 from lanewise.runtime.arguments.scalars import brief, converter
@@ -140,7 +140,7 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
             value = np.array(rows(value, len(declared.shape)), element.dtype)
         except ValueError:
             raise _bad(key, "rows of one length", "rows of several") from None
-    data = i64 if isinstance(declared, s.SizeType | s.IndexType) else s.concrete_type(declared, wired.binding.types)
+    data = s.passed_type(declared, wired.binding.types)
     if data is not None:
         return _data_value(key, value, data)
     if isinstance(declared, s.AnyType) and type(old) in (bool, int, float, str):

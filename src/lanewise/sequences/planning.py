@@ -104,7 +104,7 @@ class _SequencePlanner(Builder):
             elif isinstance(declared, s.SizeType):
                 self.define(name, [self.size(declared.size)])
             else:
-                values = [Value(leaf, name) for leaf in leaves_of(s.concrete_type(declared, {}) or i64)]
+                values = [Value(leaf, name) for leaf in leaves_of(s.passed_type(declared, {}) or i64)]
                 scalars += values
                 self.define(name, values)
         for wired in self.wiring.steps:
@@ -213,7 +213,12 @@ class _SequencePlanner(Builder):
             if bound is not None:
                 given = self.argument(wired, each.name, each.type, on_host)
                 assert not isinstance(given, p.Packed)
-                self.host_call("check", _index_check(each.name), given, self.size(wired.binding.resolved(bound)))
+                self.host_call(
+                    "check",
+                    _index_check(each.name, getattr(each.type, "scalar", i64)),
+                    given,
+                    self.size(wired.binding.resolved(bound)),
+                )
 
     def inline(self, wired: WiredStep, function: Parallel) -> None:
         """Inlines an array function's own plan."""
@@ -223,7 +228,7 @@ class _SequencePlanner(Builder):
         inner = typed.plan(self.target)
         scalars, arrays = list[Operand](), list[Operand]()
         for each in variants.signature.parameters:
-            source, data = binding.sources[each.name], s.concrete_type(each.type, binding.types)
+            source, data = binding.sources[each.name], s.passed_type(each.type, binding.types)
             if isinstance(each.type, s.ArrayType):
                 arrays.append(self.array(source, each.name, on_host=False))
             elif not isinstance(each.type, s.SizeType | s.ConstType | s.AnyType):
@@ -311,10 +316,10 @@ def _constraint_check(code: str, what: str, constraint: Constraint) -> Callable[
     return check
 
 
-def _index_check(name: str) -> Callable[[Any, int], None]:
+def _index_check(name: str, scalar: Scalar) -> Callable[[Any, int], None]:
     def validate(given: Any, bound: int) -> None:
         if not getattr(given, "shape", ()):
-            index_converter(name, bound)(given)
+            index_converter(name, bound, scalar)(given)
         elif 0 not in given.shape:
             check_index_array(name, view_of(name, given), bound)
 

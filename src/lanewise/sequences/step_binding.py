@@ -13,7 +13,7 @@ from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.numbers.conversions import widens
-from lanewise.ir.types import DataType, Element, Scalar, TupleType, i64
+from lanewise.ir.types import DataType, Element, Scalar, TupleType
 from lanewise.language import signature as s
 from lanewise.language.definition import Func
 from lanewise.language.signature.flattening import Compound, flat_types, flat_values, part_names
@@ -159,7 +159,7 @@ class StepBinding:
     def _equations(self, name: str, source: BufferPart | Property) -> Iterator[SizeEquation]:
         """Checks an argument's type, and gives the equations that its sizes must satisfy."""
         declared = self._declared[name]
-        data = i64 if isinstance(declared, s.SizeType | s.IndexType) else s.concrete_type(declared, self.types)
+        data = s.passed_type(declared, self.types)
         if isinstance(source, BufferPart):
             found = source.type
             if isinstance(declared, s.ConstType):
@@ -248,7 +248,7 @@ class StepBinding:
         if isinstance(declared, s.ArrayType):
             shape = tuple(self.resolved(extent, unknown) for extent in declared.shape)
             return s.ArrayType("Array", self.element(declared), shape, None, declared.is_batched)
-        data = i64 if isinstance(declared, s.SizeType | s.IndexType) else s.concrete_type(declared, self.types)
+        data = s.passed_type(declared, self.types)
         if data is None:
             message = f"`{self.step}` does not declare the type of what it returns, so `{name}` has none"
             raise refusal("type-mismatch", self.span, message, "annotate its result, as in `-> Array[f32, n]`")

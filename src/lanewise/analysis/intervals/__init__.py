@@ -83,7 +83,7 @@ class _Analysis:
         self.sizes = {name: self.required_range(name) for name in kernel.sizes}
         self.define(list(kernel.sizes.values()), list(self.sizes.values()))
         for value, bound in kernel.index_bounds.items():
-            self.known.define(value, self.below(bound))
+            self.known.define(value, self.below(bound, value))
         self.symbolic = SymbolicBounds(kernel, self.sizes, [self.blocks(axis)[1] for axis in range(3)], self.known)
 
     def required_range(self, name: str) -> Range:
@@ -105,8 +105,8 @@ class _Analysis:
         arithmetic = ranges.minimum, ranges.maximum, ranges.add, ranges.mul, ranges.floordiv
         return poly.interpreted(lambda k: (k, k), self.sizes.__getitem__, *arithmetic)
 
-    def below(self, bound: Poly) -> Range:
-        return 0, min(max(0, self.range_of(bound)[1] - 1), (1 << 63) - 1)
+    def below(self, bound: Poly, index: Value) -> Range:
+        return 0, min(max(0, self.range_of(bound)[1] - 1), (1 << 63) - 1, index.type.highest)
 
     def blocks(self, axis: int) -> Range:
         blocks = (1, min(MAX_GRID[axis], -(-SMALL_LIMIT // self.kernel.block[axis])))
@@ -168,7 +168,7 @@ class _Analysis:
             case n.Check():
                 known.define(op.result, (min((known.now(part)[0] for part in op.conditions), default=1), 1), op)
             case n.Load() if op.place.buffer.index_bound is not None:
-                known.define(op.result, self.below(op.place.buffer.index_bound))
+                known.define(op.result, self.below(op.place.buffer.index_bound, op.result))
             case n.If():
                 sides = self.region(op.then, op.condition), self.region(op.otherwise, op.condition, False)
                 spans = _joined((side for side in sides if side is not None), op.results)

@@ -101,8 +101,7 @@ class LauncherPrinter:
         return f"lanewise::Array<{element}, {len(buffer.shape)}>"
 
     def _data(self, declared: s.ParameterType) -> DataType:
-        """What is no plain data here is an `lw.Size` or an `lw.Index`."""
-        return s.concrete_type(declared, self._export.special.types) or i64
+        return s.passed_type(declared, self._export.special.types) or i64
 
     def _size_checks(self) -> Iterator[str]:
         for (parameter, axis), name in self._solving.items():
@@ -143,7 +142,8 @@ class LauncherPrinter:
             yield f"lw_call.index({string(value.name)}, {self._arguments[value.name]}, {self._size(bound)});"
         for position, buffer in enumerate(self._buffers.values()):
             if buffer.index_bound is not None:
-                yield f"lw_check_indices(lw_call.arrays[{position}], {self._size(buffer.index_bound)}, {self._stream});"
+                check = "lw_check_indices" + f"<{self._types.spell(buffer.element)}>" * (buffer.element is not i64)
+                yield f"{check}(lw_call.arrays[{position}], {self._size(buffer.index_bound)}, {self._stream});"
 
     def _number(self, poly: Poly) -> str:
         return str(poly.constant) if poly.constant is not None else f"({self._size(poly)}).value"

@@ -56,9 +56,9 @@ class _Sampler:
         scalars = []
         for value in kernel.scalars:
             number = self._numbers(value.type, 1).item()
-            scalars.append(
-                number % kernel.index_bounds[value].evaluate(sizes) if value in kernel.index_bounds else number
-            )
+            if value in kernel.index_bounds:
+                number %= min(kernel.index_bounds[value].evaluate(sizes), value.type.highest)
+            scalars.append(number)
         arrays = tuple(self._array(buffer, shape, sizes) for buffer, shape in zip(kernel.arrays, shapes, strict=True))
         return Launch((x, y, z), tuple(sizes.values()), tuple(scalars), arrays)
 
@@ -108,7 +108,7 @@ class _Sampler:
                 pattern = np.cumsum(chance.choices(chance.choice(((1,), (0, 1), (0, 1, 5))), k=len(pattern)))
                 pattern -= pattern[0]
             if buffer.index_bound is not None:
-                pattern = pattern % buffer.index_bound.evaluate(sizes)
+                pattern = pattern.astype(np.int64) % min(buffer.index_bound.evaluate(sizes), field.type.highest)
             view: Lanes = np.ndarray(count, field.type.dtype, memory, field.offset, (buffer.element.size,))
             view[:] = np.resize(pattern, count)
         return array

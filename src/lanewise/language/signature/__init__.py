@@ -30,7 +30,7 @@ class ArrayType:
     element: Element | TypeVar
     shape: tuple[Poly, ...]
     index_bound: Poly | None = None
-    """For elements of type `lw.Index[n]`, which are stored as `i64`."""
+    """For elements of type `lw.Index[n]`, which are stored as `element`."""
     is_batched: bool = False
     """Whether the first axis stands for any number of an argument's leading axes."""
     on_device: bool = False
@@ -38,7 +38,9 @@ class ArrayType:
 
     def __str__(self) -> str:
         element = getattr(self.element, "__name__", self.element)
-        shown = element if self.index_bound is None else f"Index[{self.index_bound}]"
+        shown = (
+            element if self.index_bound is None else f"Index[{self.index_bound}{f', {element}' * (element is not i64)}]"
+        )
         first = f"batch({self.shape[0]})" if self.is_batched else self.shape[0]
         return f"{self.mode}[{', '.join(map(str, (shown, first, *self.shape[1:])))}]"
 
@@ -69,6 +71,7 @@ class BundleType:
 @dataclass(frozen=True)
 class IndexType:
     bound: Poly
+    scalar: Scalar = i64
 
 
 @dataclass(frozen=True)
@@ -240,6 +243,10 @@ def read_type(written: object) -> ParameterType:
             return _read_bundle(written, written._sizes)
         case SizeSpelling(size):
             return SizeType(_read_size(size))
+        case Spelling(spellings.Index, (bound, stored)):
+            if not isinstance(scalar := element_type(stored), Scalar) or not scalar.is_integer:
+                raise BadAnnotation(f"`{written}` must name an integer type, as in `lw.Index[n, i32]`")
+            return IndexType(_read_size(bound), scalar)
         case Spelling(spellings.Index, bound):
             return IndexType(_read_size(bound))
         case Spelling(spellings.Const, inner):
@@ -340,13 +347,22 @@ def concrete_type(declared: ParameterType, types: Mapping[TypeVar, Element]) -> 
     return declared if isinstance(declared, DataType) else None
 
 
+def passed_type(declared: ParameterType, types: Mapping[TypeVar, Element]) -> DataType | None:
+    """As `concrete_type`, but also for an `lw.Size` and an `lw.Index`."""
+    if isinstance(declared, SizeType | IndexType):
+        return declared.scalar if isinstance(declared, IndexType) else i64
+    return concrete_type(declared, types)
+
+
 def with_sizes(declared: ParameterType, sizes: Mapping[str, Poly]) -> ParameterType:
     match declared:
         case ArrayType(shape=shape, index_bound=bound):
             shape = tuple(extent.substitute(sizes) for extent in shape)
             return replace(declared, shape=shape, index_bound=bound and bound.substitute(sizes))
-        case IndexType(size) | SizeType(size):
-            return type(declared)(size.substitute(sizes))
+        case IndexType(bound, scalar):
+            return IndexType(bound.substitute(sizes), scalar)
+        case SizeType(size):
+            return SizeType(size.substitute(sizes))
         case TupleOf(items) | ZippedType(items) | BundleType(items=items):
             parts: Any = tuple(with_sizes(item, sizes) for item in items)
             return replace(declared, items=parts)
@@ -364,9 +380,9 @@ def _read_array(written: ArraySpelling) -> ArrayType:
         if written.mode != "Array":
             raise BadAnnotation(
                 "`lw.Index` cannot be an element of writable memory",
-                "store `i64`, and validate it with `lw.Index[n](v)` where it is read",
+                f"store `{element.scalar}`, and validate it with `lw.Index[n](v)` where it is read",
             )
-        return ArrayType(written.mode, i64, shape, element.bound, is_batched)
+        return ArrayType(written.mode, element.scalar, shape, element.bound, is_batched)
     if not isinstance(element, Element | TypeVar):
         raise BadAnnotation(f"an array's element must be a scalar or a record, not `{written.element}`")
     return ArrayType(written.mode, element, shape, None, is_batched)

@@ -179,7 +179,8 @@ class Binder:
         converters: list[tuple[int, Converter]] = []
         for position, parameter in enumerate(self._parameters):
             if isinstance(parameter.type, IndexType):
-                converters.append((position, index_converter(parameter.name, parameter.type.bound.evaluate(sizes))))
+                bound = parameter.type.bound.evaluate(sizes)
+                converters.append((position, index_converter(parameter.name, bound, parameter.type.scalar)))
             elif (data := concrete_type(parameter.type, types)) is None:
                 continue
             elif isinstance(parameter.type, ConstType):

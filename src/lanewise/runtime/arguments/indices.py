@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import i64
+from lanewise.ir.types import Scalar
 from lanewise.runtime.arguments.scalars import Converter, Leaves, converter
 from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import View
 from lanewise.runtime.targets import current_stream
 
 
-def index_converter(name: str, bound: int) -> Converter:
-    to_integer = converter(name, i64)
+def index_converter(name: str, bound: int, scalar: Scalar) -> Converter:
+    to_integer = converter(name, scalar)
 
     def convert(value: object) -> Leaves:
         leaves = to_integer(value)
@@ -29,8 +29,8 @@ def check_index_array(name: str, view: View, bound: int) -> None:
     stream = current_stream() if view.form.gpu is None else current_stream(view.owner.stream)
     indices = transfer.read(view, stream)[tuple(slice(None if step else 1) for step in view.form.steps)]
     # Viewed as unsigned, negative indices are huge, so one comparison checks both ends.
-    unsigned = indices.view(np.uint64)
-    if int(unsigned.max()) >= bound:
-        first = np.unravel_index(np.argmax(unsigned >= max(bound, 0)), indices.shape)
+    unsigned, limit = indices.view(f"u{indices.itemsize}"), min(bound, np.iinfo(indices.dtype).max + 1)
+    if int(unsigned.max()) >= limit:
+        first = np.unravel_index(np.argmax(unsigned >= max(limit, 0)), indices.shape)
         got = f"{name}[{', '.join(map(str, first))}] = {indices[first]}"
         raise ArgumentError("out-of-bounds", name, f"indices in [0, {bound})", got)

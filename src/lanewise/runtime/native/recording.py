@@ -114,7 +114,8 @@ def _scalars(
         if isinstance(parameter.type, ConstType | SizeType):
             _constant(path, value)
         elif isinstance(parameter.type, IndexType) and type(value) in _INTEGERS:
-            path.integer(words[position][0], 0, parameter.type.bound.evaluate(binding.sizes) - 1)
+            last = parameter.type.bound.evaluate(binding.sizes) - 1
+            path.integer(words[position][0], 0, min(last, parameter.type.scalar.highest))
         elif isinstance(scalar := concrete_type(parameter.type, binding.types), Scalar):
             _number(path, words[position][0], scalar, type(value))
         else:

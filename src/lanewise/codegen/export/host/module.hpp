@@ -79,14 +79,14 @@ protected:
     }
 
     // Kernels do not check an `lw.Index`, so the host must. Reading the array back waits for the stream.
-    void lw_check_indices(const View& view, Size bound, Stream stream) const {
+    template <class Index = std::int64_t> void lw_check_indices(const View& view, Size bound, Stream stream) const {
         if (view.empty()) return;
         const typename Driver::Current current(place_);
         const auto [start, stop] = view.reach();
-        std::vector<std::int64_t> copy((stop - start) / 8);
+        std::vector<Index> copy((stop - start) / sizeof(Index));
         Driver::wait_for(stream);
         Driver::read(copy.data(), start, stop - start);
-        check_indices(view, 0, copy.data() + (view.address - start) / 8, bound);
+        check_indices(view, 0, copy.data() + (view.address - start) / sizeof(Index), bound);
     }
 
     void lw_launch(std::size_t number, Call& call, Grid grid, Stream stream) const {
@@ -122,10 +122,12 @@ private:
         Driver::wait_for(nullptr);
     }
 
-    static void check_indices(const View& view, std::size_t axis, const std::int64_t* first, Size bound) {
+    template <class Index>
+    static void check_indices(const View& view, std::size_t axis, const Index* first, Size bound) {
         if (axis == view.axes.size()) return Call::index(view.name, *first, bound);
         const auto [size, step] = view.axes[axis];
-        for (std::int64_t k = 0; k < (step ? size : 1); ++k) check_indices(view, axis + 1, first + k * step / 8, bound);
+        for (std::int64_t k = 0; k < (step ? size : 1); ++k)
+            check_indices(view, axis + 1, first + k * step / std::int64_t(sizeof(Index)), bound);
     }
 
     typename Driver::Place place_;

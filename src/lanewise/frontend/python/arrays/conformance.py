@@ -28,7 +28,7 @@ from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import RESULT, bind_generics, conform
 from lanewise.frontend.python.types.data import data_type
-from lanewise.ir.types import TupleType
+from lanewise.ir.types import Scalar, TupleType
 from lanewise.ir.values import Operand
 from lanewise.language import signature as s
 from lanewise.language.sizes import UNKNOWN
@@ -185,8 +185,10 @@ def _with_elements(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what
     if wanted.index_bound is not None:
         bound = resolve_size(cx, wanted.index_bound, visible_sizes(cx.frame))
         if isinstance(like, Number) and like.index_bound and equal_sizes(cx, like.index_bound, bound):
-            return array
-        declared = s.IndexType(wanted.index_bound)
+            if like.type is element:
+                return array
+        assert isinstance(element, Scalar)
+        declared = s.IndexType(wanted.index_bound, element)
     elif array.element == element:
         return array
     converted = elementwise(cx, lambda each: conform(cx, each, declared, f"an element of {what}"), [array], what)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 
 from lanewise.frontend.python.builtins.iteration import ITERATION, unroll
@@ -13,7 +13,7 @@ from lanewise.frontend.python.builtins.messages import print_values
 from lanewise.frontend.python.builtins.services import SERVICES
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Range, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, Range, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_FUNCTIONS, apply
 from lanewise.frontend.python.numbers.conversions import (
     converted,
@@ -132,6 +132,14 @@ _PYTHON: dict[object, Implementation] = {
     print: print_values,
     cdiv: _cdiv,
 }
+
+
+def as_pythons_own(callee: FrontValue, args: Sequence[FrontValue]) -> FrontValue:
+    """`lw.min` and `lw.max` of several numbers are Python's, so a launch's expression means the same in the body."""
+    if len(args) > 1 and isinstance(args[0], Numeric) and isinstance(callee, Static):
+        if isinstance(callee.object, Stub) and callee.object.name in ("min", "max"):
+            return Static(min if callee.object.name == "min" else max)
+    return callee
 
 
 def builtin_for(target: object) -> Builtin | None:

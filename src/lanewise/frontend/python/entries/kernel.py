@@ -87,8 +87,8 @@ class KernelInputs:
                 return ArrayView.of(buffer, [compute_size(cx, extent, cx.frame.sizes) for extent in extents])
             case s.SizeType(size):
                 return natural(compute_size(cx, size, cx.frame.sizes))
-            case s.IndexType(bound):
-                self.scalars.append(value := Value(i64, name))
+            case s.IndexType(bound, scalar):
+                self.scalars.append(value := Value(scalar, name))
                 self.index_bounds[value] = self.size(bound)
                 return Number(value, natural=True, index_bound=self.index_bounds[value])
             case s.ConstType(inner):

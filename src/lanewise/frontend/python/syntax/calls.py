@@ -34,7 +34,7 @@ from lanewise.frontend.python.core.values import (
 from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.numbers.conversions import converted, numeric
 from lanewise.frontend.python.syntax import expressions, statements
-from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation, validated_index
+from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.variables import assign
@@ -42,7 +42,7 @@ from lanewise.ir.types import DataType, Scalar, boolean
 from lanewise.ir.values import FALSE
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
-from lanewise.language.sizes import Requirement, as_size
+from lanewise.language.sizes import Requirement
 from lanewise.language.source import FunctionNode, Source, source_of
 from lanewise.language.spellings import Index, Spelling
 from lanewise.language.struct import Struct, element_type
@@ -111,8 +111,12 @@ def call(
     if isinstance(scalar := element_type(target), Scalar):
         convert = Builtin(scalar.name, lambda cx, x: converted(cx, numeric(cx, x, f"`{scalar}(...)`"), scalar))
         return convert.call(cx, args, keywords)
-    if isinstance(target, Spelling) and target.head is Index and (size := as_size(target.argument)) is not None:
-        return Builtin("lw.Index[n]", lambda cx, v: validated_index(cx, v, size.poly)).call(cx, args, keywords)
+    if isinstance(target, Spelling) and target.head is Index:
+        try:
+            index = s.read_type(target)
+        except s.BadAnnotation as bad:
+            raise cx.refuse(bad.code, bad.message, bad.help) from None
+        return Builtin("lw.Index[n]", lambda cx, v: conform(cx, v, index, "an index")).call(cx, args, keywords)
     if (builtin := builtin_for(target)) is not None:
         return builtin.call(cx, args, keywords)
     help = "compiled code can call `lw.` functions, the `math` module, and helpers under `@lw.func`"

@@ -8,6 +8,7 @@ from types import ModuleType
 
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.builtins.messages import formatted
+from lanewise.frontend.python.builtins.table import as_pythons_own
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import (
@@ -156,7 +157,7 @@ def _call(cx: TypingContext, node: ast.Call) -> FrontValue:
         if keyword.arg is None:
             raise cx.refuse("unsupported", "compiled code cannot use `**` in a call", "name each argument")
         keywords[keyword.arg] = evaluate(cx, keyword.value)
-    return cx.call(callee, args, keywords)
+    return cx.call(as_pythons_own(callee, args), args, keywords)
 
 
 def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
@@ -204,7 +205,7 @@ def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> Fro
     if owner == Static(Index):
         written = local_annotation(cx, node)
         assert isinstance(written, IndexType)
-        return Static(Spelling(Index, Size(written.bound, str(written.bound))))
+        return Static(Spelling(Index, (Size(written.bound, str(written.bound)), written.scalar)))
     if isinstance(owner, Tuple):
         return tuple_item(cx, owner, evaluate_index(cx, node.slice))
     index = evaluate_index(cx, node.slice)

@@ -168,8 +168,8 @@ def conform(
             return value
         case s.ArrayType(), ArrayView():
             return _conform_array(cx, value, wanted, what, where or cx.span)
-        case s.IndexType(bound), _:
-            return validated_index(cx, value, bound)
+        case s.IndexType(), _:
+            return validated_index(cx, value, wanted)
         case s.SizeType(size), _:
             return _conform_size(cx, value, size, what)
         case s.ConstType(inner) | s.UniformType(inner), _:
@@ -255,14 +255,20 @@ def _conform_size(cx: TypingContext, value: FrontValue, size: Poly, what: str) -
     return natural(operand)
 
 
-def validated_index(cx: TypingContext, value: FrontValue, size: Poly) -> Number:
+def validated_index(cx: TypingContext, value: FrontValue, wanted: s.IndexType) -> Number:
     """`lw.Index[size](value)`."""
+    size, scalar = wanted.bound, wanted.scalar
     limit = compute_size(cx, size, visible_sizes(cx.frame))
     bound = poly_of(cx, limit)
     if isinstance(value, Number) and value.index_bound and equal_sizes(cx, value.index_bound, bound):
-        return value
+        if min(value.type.highest, i64.highest) <= scalar.highest:
+            return replace(value, operand=cx.convert(value.operand, scalar))
     operand = emit_as(cx, integer(cx, value, "an `lw.Index`"), i64)
     message = ("takes ", n.Formatted(operand), f" for an Index[{size}], but {size} is ", n.Formatted(limit))
     inside = cx.prim("in_range", operand, limit if size.name else cx.prim("max", limit, 0))
     valid = cx.check("out-of-bounds", [inside], message, demanded=True)
-    return Number(cx.prim("select", valid, operand, 0), natural=True, index_bound=bound, valid=valid)
+    if scalar.highest < i64.highest:
+        message = ("takes ", n.Formatted(operand), f" for an Index[{size}, {scalar}], which cannot hold it")
+        fits = cx.prim("or", cx.prim("not", valid), cx.prim("le", operand, scalar.highest))
+        valid = cx.prim("and", valid, cx.check("overflow", [fits], message, demanded=True))
+    return Number(cx.convert(cx.prim("select", valid, operand, 0), scalar), True, index_bound=bound, valid=valid)
