@@ -58,6 +58,13 @@ def rotate(shift: i64, y: Mut[f32, n]) -> None:
         y[i] = y[(i + shift) % n]
 
 
+@lw.kernel(threads=n // 2)
+def rotate_pairs(shift: i64, y: Mut[f32, n]) -> None:
+    i = lw.global_idx.x
+    if i < n // 2:
+        y[2 * i], y[2 * i + 1] = y[(2 * i + shift) % n], y[(2 * i + 1 + shift) % n]
+
+
 @lw.kernel(block=256, grid=m)
 def mirror(x: Array[f32, m, n, 256], steps: i64, out: Mut[f32, m, 256]) -> None:
     me, block, staged = lw.thread_idx.x, lw.block_idx.x, lw.shared(f32, 256)
@@ -104,6 +111,7 @@ def cases(side: int) -> Iterator[tuple[str, Any, tuple[Any, ...], Any]]:
     yield "two loads from the other half", add_two, (size // 2, size // 2, x.copy()), np.append(2 * half, half)
     yield "two loads of the stored element", add_two, (0, 0, x * 0), x * 0
     yield "a rotation by nothing", rotate, (0, x.copy()), x
+    yield "the same, two elements a thread", rotate_pairs, (0, x.copy()), x
     yield "a shared exchange", mirror, (rows[:, None], 1, rows * 0), rows[:, ::-1]
     yield "a shared table", decode, (x[:256], codes, x * 0), x[codes]
     yield "tiled matmul", matmul, (a, b, 1, np.zeros((side, side), np.float32)), a @ b

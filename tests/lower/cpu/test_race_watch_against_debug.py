@@ -291,6 +291,19 @@ def test_an_array_whose_writers_are_known_needs_no_stamps(written, condition):
     assert {races_on_both(kernel, a, b, cells) for a, b in product(range(40), (0, 1, 3))} == {True, False}
 
 
+def test_the_writers_in_a_grid_stride_loop_are_known():
+    @lw.kernel(block=4, grid=3, allow=["data-race"])
+    def spread(a: i64, first: i64, cells: Mut[i32, n]) -> None:
+        for i in range(lw.global_idx.x + first, n // 2, lw.grid_dim.x * 4):
+            cells[2 * i] = cells[a if i == 5 else 2 * i] + 1
+            if i != 7:
+                cells[2 * i + 1] = i32(i)
+
+    assert not lowered_ir(spread, "cpu").scratch
+    cells = np.arange(64, dtype=np.int32)
+    assert {races_on_both(spread, a, first, cells) for a, first in product(range(64), (0, 2))} == {True, False}
+
+
 def test_a_store_that_data_decides_keeps_its_stamps():
     kernel = defined(ONE_WRITER.format(written="i", condition="cells[3, i] % 2 == 0"))["k"]
     kernel = kernel.options(allow=["data-race"])

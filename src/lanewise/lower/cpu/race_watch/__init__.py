@@ -55,8 +55,8 @@ class _Watch:
         self.footprints = Footprints(self.head, kernel)
         self.ordering = Ordering(self.head, kernel, {buffer for _, buffer in kernel.watched})
         self.writers = Writers(kernel, self.footprints.strides, self.ordering.grid_rank)
-        self.only_stores = self._only_stores(accesses)
-        accesses = [op for op in accesses if id(op) not in self.only_stores]
+        self.known_stores = self._known_stores(accesses)
+        accesses = [op for op in accesses if id(op) not in self.known_stores]
         watched = set(map(id, accesses))
         self.late_reads = LateReads(kernel, lambda op: id(op) in watched)
         self.accesses = {
@@ -89,14 +89,15 @@ class _Watch:
     def _is_watched(self, op: Access) -> bool:
         return (op.span, op.place.buffer) in self.kernel.watched
 
-    def _only_stores(self, accesses: Sequence[Access]) -> dict[int, n.Store]:
-        """For each access that needs no stamp, by `id`, the one store to its memory."""
+    def _known_stores(self, accesses: Sequence[Access]) -> dict[int, list[n.Store]]:
+        """For each access that needs no stamp, by `id`, the stores to its memory."""
         if self.ordering.has_variables:
             return {}
         groups: defaultdict[Hashable, list[Access]] = defaultdict(list)
         for op in accesses:
             groups[memory_of(self.kernel, op.place)].append(op)
-        return {id(op): store for group in groups.values() if (store := self.writers.only_store(group)) for op in group}
+        known = ((group, self.writers.known_stores(group)) for group in groups.values())
+        return {id(op): stores for group, stores in known if stores for op in group}
 
     def _updates(self, region: n.Region) -> Iterator[tuple[n.Load, n.Store]]:
         """The loads and stores of statements like `a[i] += 1`. What races with the load also races with the store."""
@@ -124,8 +125,9 @@ class _Watch:
             access = self._access(out, self.updates.get(id(op), op))
             if not isinstance(op, n.Prim | n.Coordinate | n.Check | n.Load | n.Store):
                 check()
-            if isinstance(op, n.Load) and id(op) in self.only_stores:
-                self.writers.check(out, op, self.only_stores[id(op)])
+            if isinstance(op, n.Load):
+                for store in self.known_stores.get(id(op), ()):
+                    self.writers.check(out, op, store)
             if access and access.buffer.space == "shared" and written_by(op):
                 self.read_loops.note_write(out, self.ordering.barrier_time(out))
             if op in self.read_loops:

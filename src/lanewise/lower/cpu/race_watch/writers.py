@@ -8,6 +8,7 @@ memory, the load races just when the writer exists and is another thread. It doe
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from lanewise.ir import nodes as n
@@ -21,14 +22,15 @@ from lanewise.lower.cpu.race_watch.footprints import Access
 from lanewise.lower.cpu.race_watch.messages import race_message, thread_name
 from lanewise.lower.cpu.race_watch.strides import Strides
 
-_MAX_DEPTH = 16
+_MAX_DEPTH, _MAX_STORES = 16, 8
 
 
 class _PlainStore(NamedTuple):
-    """A store whose indices, and the branches that lead to it, depend only on coordinates and parameters."""
+    """A store whose indices, and the branches and loops around it, depend only on coordinates and parameters."""
 
     op: n.Store
     branches: tuple[tuple[Operand, bool], ...]
+    loops: tuple[n.For, ...]
 
 
 class Writers:
@@ -37,34 +39,48 @@ class Writers:
         self._depths: dict[Operand, int] = dict.fromkeys((*kernel.sizes.values(), *kernel.scalars), 0)
         self._definitions: dict[Operand, n.Prim | n.Coordinate | n.Check] = {}
         self._stores: dict[int, _PlainStore] = {}
-        self._collect(kernel.body, ())
+        self._collect(kernel.body, (), ())
 
-    def only_store(self, accesses: Sequence[Access]) -> n.Store | None:
-        """The store that writes each element from one known thread, if the other `accesses` only load its array."""
-        writes = [op for op in accesses if not isinstance(op, n.Load)]
-        if len(writes) != 1 or id(writes[0]) not in self._stores or len({op.place.buffer for op in accesses}) > 1:
-            return None
-        store = self._stores[id(writes[0])].op
-        return store if store.place.buffer.space == "global" and self._strides.is_one_to_one(store.place) else None
+    def known_stores(self, accesses: Sequence[Access]) -> list[n.Store]:
+        """The stores among the `accesses` to one array, if they write each element from one known thread. Else none."""
+        found = [self._stores.get(id(op)) for op in accesses if not isinstance(op, n.Load)]
+        stores = [each.op for each in found if each is not None and self._is_known(each)]
+        if not len(found) == len(stores) <= _MAX_STORES or len({op.place.buffer for op in accesses}) > 1:
+            return []
+        return stores if all(self._strides.are_apart(a.place, b.place) for a, b in combinations(stores, 2)) else []
+
+    def _is_known(self, store: _PlainStore) -> bool:
+        place = store.op.place
+        spelt = [each.loop for each in self._strides.spelt_axes(place).values()]
+        knows_iteration = all(any(loop is each for each in spelt) for loop in store.loops)
+        return place.buffer.space == "global" and self._strides.is_one_to_one(place) and knows_iteration
 
     def check(self, out: MemoryBuilder, load: n.Load, store: n.Store) -> None:
-        block, axes = self._kernel.block, range(3)
+        block, axes, loops = self._kernel.block, range(3), self._stores[id(store)].loops
         own = [self._global_index(out, axis) for axis in axes]
-        writer = list(own)
-        for axis, (position, stride) in self._strides.spelt_axes(store.place).items():
-            own_index = self._as_thread(out, store.place.indices[position], {})
+        first: dict[Operand, Operand] = {}
+        for loop in loops:
+            first[loop.index] = self._as_thread(out, loop.start, first)
+        writer, known, is_written = list(own), dict[Operand, Operand](), load.place.guard
+        for axis, (position, stride, stepping) in self._strides.spelt_axes(store.place).items():
+            own_index = self._as_thread(out, store.place.indices[position], first)
             gap = out.prim("sub", out.convert(load.place.indices[position], i64), own_index)
-            writer[axis] = out.prim("add", own[axis], out.prim("floordiv", gap, stride))
-        with out.when(out.all(load.place.guard, out.any(*map(out.prim, ["ne"] * 3, writer, own)))):
+            writer[axis] = out.prim("add", own[axis], steps := out.prim("floordiv", gap, stride))
+            is_written = out.all(is_written, out.prim("eq", out.prim("mod", gap, stride), 0))
+            if stepping is not None:
+                known[stepping.index] = out.prim("add", first[stepping.index], steps)
+                writer[axis] = out.prim("mod", writer[axis], self._as_thread(out, stepping.step, first))
+        with out.when(out.all(is_written, out.any(*map(out.prim, ["ne"] * 3, writer, own)))):
             thread = [out.prim("mod", writer[axis], block[axis]) for axis in axes]
             blocks = [out.prim("floordiv", writer[axis], block[axis]) for axis in axes]
-            known: dict[Operand, Operand] = {
-                value: out.convert((thread if op.kind == "thread_idx" else blocks)[op.axis], value.type)
-                for value, op in self._definitions.items()
-                if isinstance(op, n.Coordinate) and op.kind != "grid_dim"
-            }
+            for value, op in self._definitions.items():
+                if isinstance(op, n.Coordinate) and op.kind != "grid_dim":
+                    known[value] = out.convert((thread if op.kind == "thread_idx" else blocks)[op.axis], value.type)
             tests = [out.prim("ge", index, 0) for index in blocks]
             tests += [out.prim("lt", blocks[axis], out.coordinate("grid_dim", axis)) for axis in axes]
+            for loop in loops:
+                tests.append(out.prim("ge", known[loop.index], self._as_thread(out, loop.start, known)))
+                tests.append(out.prim("lt", known[loop.index], self._as_thread(out, loop.stop, known)))
             for condition, is_taken in self._stores[id(store)].branches:
                 holds = self._as_thread(out, condition, known)
                 tests.append(holds if is_taken else out.prim("not", holds))
@@ -90,17 +106,21 @@ class Writers:
                     return TRUE
         return known.get(operand, operand)
 
-    def _collect(self, region: n.Region, branches: tuple[tuple[Operand, bool], ...]) -> None:
+    def _collect(self, region: n.Region, branches: tuple[tuple[Operand, bool], ...], loops: tuple[n.For, ...]) -> None:
         """Follows a plain early return. After any other jump, code runs under a condition that `branches` lacks."""
         for op in region.ops:
             is_followed = False
             if isinstance(op, n.Prim | n.Coordinate | n.Check):
                 self._note(op)
             elif isinstance(op, n.Store) and all(map(self._is_plain, (*op.place.indices, op.place.guard))):
-                self._stores[id(op)] = _PlainStore(op, (*branches, (op.place.guard, True)))
+                self._stores[id(op)] = _PlainStore(op, (*branches, (op.place.guard, True)), loops)
+            elif isinstance(op, n.For) and all(map(self._is_plain, (op.start, op.stop, op.step))):
+                if all(jump is op.body.exit and isinstance(jump, n.Continue) for jump in jumps_from(op.body)):
+                    self._depths[op.index] = 0
+                    self._collect(op.body, branches, (*loops, op))
             elif isinstance(op, n.If) and self._is_plain(op.condition):
-                self._collect(op.then, (*branches, (op.condition, True)))
-                self._collect(op.otherwise, (*branches, (op.condition, False)))
+                self._collect(op.then, (*branches, (op.condition, True)), loops)
+                self._collect(op.otherwise, (*branches, (op.condition, False)), loops)
                 for staying, leaving in ((op.then, op.otherwise), (op.otherwise, op.then)):
                     if isinstance(leaving.exit, n.Return) and not jumps_from(staying):
                         branches = (*branches, (op.condition, staying is op.then))
