@@ -13,7 +13,7 @@ when the outermost region is finished.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -49,6 +49,8 @@ class OpenRegion:
     absorbed_by: OpenRegion | None = None
     guards: tuple[Guard, ...] = ()
     """What is true of every thread that gets past the last item."""
+    heap: Mapping[Any, Any] = field(default_factory=dict)
+    """What a front end's mutable objects hold after the last item. It is replaced, never changed in place."""
 
     @property
     def visible(self) -> bool:
@@ -165,7 +167,7 @@ class StructuredBuilder(Builder, ABC, Generic[Held]):
     @contextmanager
     def nested(self) -> Iterator[OpenRegion]:
         """Code goes into a new region, which is thrown away unless the caller uses it."""
-        with self.within(region := OpenRegion(guards=self.region.guards)):
+        with self.within(region := OpenRegion(guards=self.region.guards, heap=self.region.heap)):
             yield region
 
     @contextmanager
@@ -217,7 +219,7 @@ class StructuredBuilder(Builder, ABC, Generic[Held]):
 
             self.add_later(lambda: n.If(span, (), condition, ended(sides[0]), ended(sides[1])), ())
             return self._follow(edges)
-        is_plain = is_live is None and all(edge.state is state for edge in edges)
+        is_plain = is_live is None and all(e.state is state and e.region.heap is self.region.heap for e in edges)
         if is_plain and (selected := self.without_branching(condition, *edges)) is not None:
             return selected
         join, value = self._merged(edges, before, is_live)
@@ -252,7 +254,7 @@ class StructuredBuilder(Builder, ABC, Generic[Held]):
             return self.nothing
         (edge,) = edges
         self.absorb(edge.region)
-        self.region.guards = edge.region.guards
+        self.region.guards, self.region.heap = edge.region.guards, edge.region.heap
         self.variables, self.state = edge.variables, edge.state
         return edge.value
 

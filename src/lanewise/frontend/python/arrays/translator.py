@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from lanewise.frontend.python.arrays import conformance
@@ -89,8 +89,8 @@ class ArrayTranslator(ArrayContext):
             ShapedKernel(target, index) if isinstance(target, Launchable) and hasattr(target, "__getitem__") else None
         )
 
-    def list_of(self, items: Callable[[], Sequence[FrontValue]]) -> FrontValue:
-        return views.from_list(self, items())
+    def list_of(self, items: Sequence[FrontValue]) -> FrontValue:
+        return views.from_list(self, items)
 
     def refuse_chosen_function(self, values: Sequence[FrontValue]) -> None:
         if all(map(is_function, values)):

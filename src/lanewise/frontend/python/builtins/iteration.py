@@ -12,7 +12,7 @@ from lanewise.frontend.python.core.limits import MAX_TUPLE_VALUES
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Range, Slice, Tuple, WholeArray
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer, natural
-from lanewise.frontend.python.types.views import ArrayView
+from lanewise.frontend.python.types.small.arrays import KernelArray
 from lanewise.ir.types import i64
 from lanewise.ir.values import FALSE, Constant, Operand
 
@@ -33,7 +33,7 @@ class CountedIterator(FrontValue):
 
 def unpacked(cx: TypingContext, value: FrontValue, count: int) -> FrontValue:
     """An array of `count` elements as a tuple, and anything else as it is."""
-    if not isinstance(value, ArrayView | WholeArray) or value.shape[0] != Constant(i64, count):
+    if not isinstance(value, KernelArray | WholeArray) or value.shape[0] != Constant(i64, count):
         return value
     return Tuple(tuple(value.item(cx, Literal(at)) for at in range(count)))
 
@@ -46,7 +46,7 @@ def _series(cx: TypingContext, value: FrontValue, function: str) -> CountedItera
     match value:
         case CountedIterator():
             return value
-        case ArrayView() | WholeArray():
+        case KernelArray() | WholeArray():
             return CountedIterator(value.shape[0], partial(value.item, cx))
         case Tuple(items):
             return CountedIterator(Constant(i64, len(items)), lambda at: items[constant_int(cx, at, "an index")])
@@ -91,7 +91,7 @@ def _enumerate(cx: TypingContext, iterable: FrontValue, start: FrontValue = _ZER
 def _reversed(cx: TypingContext, sequence: FrontValue) -> FrontValue:
     if isinstance(sequence, Tuple):
         return Tuple(sequence.items[::-1])
-    if isinstance(sequence, ArrayView | WholeArray):
+    if isinstance(sequence, KernelArray | WholeArray):
         return sequence.item(cx, Slice(None, None, Literal(-1)))
     if not isinstance(sequence, Range):
         message = f"`reversed` takes a `range`, a tuple or an array, not {sequence.describe()}"

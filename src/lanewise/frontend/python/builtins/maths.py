@@ -18,6 +18,7 @@ from lanewise.frontend.python.numbers.conversions import (
     numeric,
     python_float,
 )
+from lanewise.frontend.python.types.small.arrays import elementwise, has_array
 from lanewise.ir.evaluate import fold
 from lanewise.ir.intrinsics import FLOATS, INTRINSICS, Intrinsic
 from lanewise.ir.nodes import Formatted
@@ -34,6 +35,8 @@ def call_intrinsic(name: str, cx: TypingContext, *args: FrontValue) -> FrontValu
         raise cx.refuse("type-mismatch", f"`{name}` takes {len(intrinsic.params)} arguments, not {len(args)}")
     if name == "abs":
         return apply(cx, "abs", *args)
+    if has_array(*args):
+        return elementwise(cx, partial(call_intrinsic, name, cx), *args)
     for arg in args:
         if not isinstance(arg, Numeric) and (result := arg.operate(cx, name, args)) is not None:
             return result

@@ -23,7 +23,7 @@ from lanewise.frontend.python.numbers.conversions import (
     numeric,
     with_default_type,
 )
-from lanewise.frontend.python.types.views import ArrayView
+from lanewise.frontend.python.types.small.arrays import KernelArray
 from lanewise.frontend.python.warps.groups import RAW_COLLECTIVES
 from lanewise.frontend.python.warps.synchronisation import SYNCHRONISATION
 from lanewise.ir.nodes import Formatted
@@ -65,7 +65,7 @@ def _extreme(op: str, cx: TypingContext, first: FrontValue, *others: FrontValue)
 
 
 def _length(cx: TypingContext, x: FrontValue) -> FrontValue:
-    if isinstance(x, ArrayView):
+    if isinstance(x, KernelArray):
         return natural(x.shape[0])
     if not isinstance(x, Tuple):
         raise cx.refuse("type-mismatch", f"{x.describe()} has no `len`")

@@ -129,6 +129,16 @@ class TypingContext(Emitter):
         self.requires: tuple[Constraint, ...] = ()
         self.polys: dict[Value, Poly] = {}
         self.allocated: dict[Buffer, None] = {}
+        self.aliased: set[str] = set()
+        """The names of the arrays that may be the same memory as another."""
+        # `types/small` tells what these hold.
+        self.storages: dict[Hashable, list[Any]] = {}
+        self.copies_of: dict[Buffer, dict[Any, None]] = {}
+        self.meeting: Any = None
+        self.register_indices: set[Operand] = set()
+        """The operands from which an index of a small array is computed."""
+        self.work_if_unrolled = 0
+        """What `work` would gain if the loops over those indices were unrolled."""
 
     @property
     def frame(self) -> CallFrame:
@@ -175,6 +185,18 @@ class TypingContext(Emitter):
 
         return narrow_roundings(self.region.finish())
 
+    def wants_constant(self, index: Operand) -> None:
+        """Notes that registers are chosen by `index`, which is free if the loops that it depends on are unrolled."""
+        pending, found = [index], set[Operand]()
+        while pending:
+            if isinstance(operand := pending.pop(), Value) and operand not in found:
+                found.add(operand)
+                sources = self.prims[operand].args if operand in self.prims else self.loop_bounds.get(operand)
+                if sources is None:
+                    return
+                pending += sources
+        self.register_indices |= found
+
     def report(self, refusal: Refusal) -> None:
         found = refusal.diagnostic
         # A fault in a helper is reported once, through the first call that meets it.
@@ -197,7 +219,7 @@ class TypingContext(Emitter):
     def conform_own(self, value: FrontValue, wanted: ParameterType, what: str, where: Span | None) -> FrontValue | None:
         return None
 
-    def list_of(self, items: Callable[[], Sequence[FrontValue]]) -> FrontValue | None:
+    def list_of(self, items: Sequence[FrontValue]) -> FrontValue | None:
         return None
 
     def binding_parts(self, given: Sequence[tuple[Parameter, FrontValue]]) -> Sequence[tuple[Parameter, FrontValue]]:

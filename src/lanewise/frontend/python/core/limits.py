@@ -13,3 +13,7 @@ MAX_EXPRESSION_DEPTH = 1000
 """Each operator of a chain such as `a + b + c` is one level deeper."""
 MAX_TUPLE_VALUES = 10_000
 """In one tuple, counting those in nested tuples."""
+MAX_SMALL_ELEMENTS = 256
+"""In an array that a thread computes with."""
+MAX_UNROLLED_OPERATIONS = 20_000
+"""In a loop that is unrolled because it indexes such an array. A larger one stays a loop."""

@@ -46,6 +46,7 @@ class KernelInputs:
         source = source_of(definition)
         frame = CallFrame(definition, source, usage_of(source), key=None, types=dict(fixed.types))
         cx.frames.append(frame)
+        cx.aliased = fixed.settings.aliased
         dimensions = [poly for parameter in signature.parameters for poly in s.binding_dimensions(parameter)]
         solved = [name for _, name in s.solving_order(dict(enumerate(dimensions)))]
         self.sizes = {name: Value(i64, name) for name in sorted(solved) if name not in fixed.sizes}

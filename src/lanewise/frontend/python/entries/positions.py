@@ -17,7 +17,8 @@ from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
-from lanewise.frontend.python.types.views import ZERO, ArrayView, CellNumber, ElementAccess, MultiIndex
+from lanewise.frontend.python.types.subscripts import ZERO
+from lanewise.frontend.python.types.views import ArrayView, CellNumber, ElementAccess, MultiIndex
 from lanewise.ir import nodes as n
 from lanewise.ir.stencil import NO_OFFSET, Boundary, Tap, neighbour
 from lanewise.ir.types import i64

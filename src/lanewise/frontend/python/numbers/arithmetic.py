@@ -32,6 +32,7 @@ _PYTHON: dict[str, tuple[str, Callable[..., Any], type[ast.AST] | None]] = {
     "div": ("/", operator.truediv, ast.Div),
     "floordiv": ("//", operator.floordiv, ast.FloorDiv),
     "mod": ("%", operator.mod, ast.Mod),
+    "matmul": ("@", operator.matmul, ast.MatMult),
     "pow": ("**", operator.pow, ast.Pow),
     "shl": ("<<", operator.lshift, ast.LShift),
     "shr": (">>", operator.rshift, ast.RShift),
@@ -65,7 +66,7 @@ _MAX_MULTIPLIED_POWER = 4
 def apply(cx: TypingContext, op: str, *operands: FrontValue) -> FrontValue:
     """`op` is the name of the operator's intrinsic."""
     values = [operand for operand in operands if isinstance(operand, Numeric)]
-    if len(values) < len(operands):
+    if len(values) < len(operands) or op == "matmul":
         return _on_non_numbers(cx, op, operands)
     if op in _BITWISE:
         for value in values:

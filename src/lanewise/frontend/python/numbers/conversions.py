@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, with_article
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Scalar, boolean, f64, i64
+from lanewise.ir.types import Scalar, boolean, f64, i32, i64
 from lanewise.ir.values import Constant, Operand, Value, constant
 
 
@@ -65,6 +65,23 @@ def meeting_type(cx: TypingContext, values: Sequence[Numeric]) -> Scalar | None:
     if not found.is_float and any(each.is_float for each in values):
         return None
     return found if len(typed) == len(values) else found.computed
+
+
+def common_number(cx: TypingContext, values: Sequence[Numeric]) -> Number:
+    """A number with the type in which `values` meet, and all else that is known of each of them."""
+    scalar, within = meeting_type(cx, values), None
+    adapts = scalar is None
+    if scalar is None and any(each.is_float for each in values):
+        return python_float(Value(cx.python_float))
+    if scalar is None:
+        ranges = [found for value in values if (found := value.known_range) is not None]
+        if len(ranges) == len(values):
+            within = min(low for low, _ in ranges), max(high for _, high in ranges)
+        scalar = i32 if holds(i32, within) else i64
+    bounds = {value.index_bound if isinstance(value, Number) else None for value in values}
+    bound = bounds.pop() if len(bounds) == 1 else None
+    natural, may_narrow = all(each.is_natural for each in values), (adapts or scalar is i64) and narrows(values)
+    return Number(Value(scalar), natural, within, adapts, bound, narrows=may_narrow)
 
 
 def emit_as(cx: TypingContext, value: Numeric, to: Scalar) -> Operand:

@@ -27,6 +27,8 @@ from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.annotations import local_annotation
 from lanewise.frontend.python.types.handles import Handle
+from lanewise.frontend.python.types.small.arrays import elements_of, from_elements
+from lanewise.frontend.python.types.subscripts import ELLIPSIS
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.frontend.python.warps.groups import group_attribute
@@ -39,7 +41,6 @@ from lanewise.language.spellings import Index, Spelling
 
 _LOOP_INSTEAD = "write a `for` loop, with `lw.local` for its results"
 _OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
-    ast.List: ("a list", "write a tuple, or `lw.local(f32, 8)` for an array that changes"),
     ast.ListComp: ("a comprehension", _LOOP_INSTEAD),
     ast.SetComp: ("a comprehension", _LOOP_INSTEAD),
     ast.DictComp: ("a comprehension", _LOOP_INSTEAD),
@@ -50,7 +51,6 @@ _OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
     ast.Yield: ("`yield`", ""),
     ast.YieldFrom: ("`yield`", ""),
     ast.Await: ("`await`", ""),
-    ast.BinOp: ("`@`", "write the sum of products as a loop"),
     ast.Starred: ("`*` here", ""),
     ast.Constant: ("this kind of constant", ""),
 }
@@ -63,6 +63,8 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
                 return names.read(cx, name)
             case ast.Constant(None | bool() | int() | float() | str() as value):
                 return names.lift(cx, value)
+            case ast.Constant(value) if value is ...:
+                return ELLIPSIS
             case ast.Attribute(owner, name):
                 return _attribute(cx, owner, name)
             case ast.BinOp(left, op, right) if type(op) in OPERATOR_NODES:
@@ -87,8 +89,9 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
                     return cx.branch(holds, lambda: evaluate(cx, then), lambda: evaluate(cx, otherwise))
             case ast.Tuple(items):
                 return names.within_limit(cx, Tuple(tuple(_spread(cx, items))))
-            case ast.List(items) if (array := cx.list_of(lambda: _spread(cx, items))) is not None:
-                return array
+            case ast.List(items):
+                listed = _spread(cx, items)
+                return cx.list_of(listed) or from_elements(cx, elements_of(cx, Tuple(tuple(listed))))
             case ast.Slice(start, stop, step):
                 return Slice(*(None if part is None else evaluate_index(cx, part) for part in (start, stop, step)))
             case ast.Lambda():

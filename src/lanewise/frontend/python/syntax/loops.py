@@ -17,7 +17,7 @@ from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.frontend.python.builtins.iteration import CountedIterator
 from lanewise.frontend.python.core.context import Linearity, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
-from lanewise.frontend.python.core.usage import assigned_in
+from lanewise.frontend.python.core.usage import assigned_in, rebound_in
 from lanewise.frontend.python.core.values import (
     NONE,
     POISON,
@@ -31,7 +31,7 @@ from lanewise.frontend.python.core.values import (
     Unusable,
     WholeArray,
 )
-from lanewise.frontend.python.numbers.conversions import emit_as, narrows
+from lanewise.frontend.python.numbers.conversions import common_number, emit_as, narrows
 from lanewise.frontend.python.syntax import expressions, statements
 from lanewise.frontend.python.types.handles import demand_merged, join_linearity
 from lanewise.frontend.python.types.join_types import (
@@ -39,13 +39,14 @@ from lanewise.frontend.python.types.join_types import (
     JoinedNumber,
     JoinedParts,
     JoinedView,
-    common_number,
     handles_in,
     join_type,
     renew_handles,
 )
 from lanewise.frontend.python.types.joins import conflict, sometimes_assigned
-from lanewise.frontend.python.types.views import ArrayView, AxisMap
+from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.small.joins import CarriedArrays, JoinedSmall, LoopEffects, Meeting, small_join_type
+from lanewise.frontend.python.types.views import AxisMap
 from lanewise.ir import nodes as n
 from lanewise.ir.structured import Edge, JumpTarget, OpenLoop
 from lanewise.ir.types import i32, i64
@@ -88,12 +89,18 @@ class _Loop(OpenLoop[FrontValue]):
         self.slots: list[_Slot] = []
         self.runs_once = False
         """It is known to take at least one iteration."""
+        meeting, rebound = Meeting(), set(rebound_in([node]))
         for name in self.assigned:
             entering = self.before.get(name)
+            if isinstance(entering, KernelArray) and name not in rebound:
+                continue
             if entering is None or name not in cx.frame.names.reassigned:
                 self.top[name] = sometimes_assigned(cx, name)
             elif not isinstance(entering, Unusable):
-                self.top[name] = self._carry(name, entering)
+                with cx.overriding(meeting=replace(meeting, name=name)):
+                    self.top[name] = self._carry(name, entering)
+        effects = cx.memory.facts(LoopEffects).setdefault((cx.frame.key, node, cx.unrolled), LoopEffects())
+        self.arrays = CarriedArrays(cx, self, effects, meeting)
 
     def _carry(self, name: str, entering: FrontValue) -> FrontValue:
         cx = self.cx
@@ -102,9 +109,9 @@ class _Loop(OpenLoop[FrontValue]):
             return learnt.unusable
         try:
             joined = _loosened(cx, join_type(cx, [entering]), learnt, ())
+            top = joined.leaves(cx, entering)
         except Refusal as refusal:
             return conflict(cx, name, refusal)
-        top = joined.leaves(cx, entering)
         params = sorted({*_number_positions(joined, 0)[0], *(k for k in learnt.varying if k < len(top))})
         for position in params:
             top[position] = self.parameter(top[position], Value(top[position].type, name))
@@ -117,6 +124,7 @@ class _Loop(OpenLoop[FrontValue]):
     def run(self, prologue: Callable[[], None]) -> None:
         cx = self.cx
         with cx.frame.overriding(loop=(self.breaks, self.continues)), cx.repeating(), self.body():
+            self.arrays.enter()
             prologue()
             statements.run(cx, self.node.body)
         for edge in self.continues.edges:
@@ -134,14 +142,15 @@ class _Loop(OpenLoop[FrontValue]):
                     else:
                         joined = join_type(cx, [self.top[slot.name], value])
                         cx.outdated |= _learn(slot.joined, joined, slot.learnt, ())
-                        now = slot.joined.leaves(cx, value)
+                        if not _becomes_small(slot.joined, joined):
+                            now = slot.joined.leaves(cx, value)
                 except Refusal as refusal:
                     self._give_up(slot, conflict(cx, slot.name, refusal))
             changed = {k for k, leaf in enumerate(now) if leaf != slot.top[k] and k not in slot.params}
             cx.outdated |= bool(changed)
             slot.learnt.varying |= changed
             passed += [now[position] for position in slot.params]
-        return passed
+        return passed + self.arrays.passed_by(edge)
 
     def _give_up(self, slot: _Slot, unusable: Unusable) -> None:
         # After a refused statement, the earlier value stands in, so that the statement is refused again.
@@ -168,12 +177,14 @@ class _Loop(OpenLoop[FrontValue]):
     def variables_after(
         self, edges: Sequence[Edge[FrontValue]], passed: Sequence[list[Operand]]
     ) -> dict[str, FrontValue]:
-        cx, after = self.cx, dict(self.top)
+        cx, after, meeting = self.cx, dict(self.top), Meeting()
+        self.arrays.learn_aliases()
         late = self._always_assigned(edges, passed) if edges and self.runs_once else {}
         linearity = join_linearity(cx, [replace(cx.edge(NONE), state=self.linearity), *edges])
         taken = dict(linearity.taken)
         for slot in self.slots:
-            after[slot.name] = renew_handles(slot.joined.rebuild(self.last.get(leaf, leaf) for leaf in slot.top))
+            with cx.overriding(meeting=replace(meeting, name=slot.name)):
+                after[slot.name] = renew_handles(slot.joined.rebuild(self.last.get(leaf, leaf) for leaf in slot.top))
             for edge in edges:
                 held = handles_in(edge.variables.get(slot.name, NONE))
                 for old, new in zip(held, handles_in(after[slot.name]), strict=False):
@@ -181,6 +192,7 @@ class _Loop(OpenLoop[FrontValue]):
                         taken[new.token] = edge.state.taken[old.token]
         for name, (joined, top) in late.items():
             after[name] = joined.rebuild(self.last.get(leaf, leaf) for leaf in top)
+        self.arrays.leave()
         cx.state = Linearity(linearity.open, taken)
         return after
 
@@ -189,12 +201,16 @@ class _Loop(OpenLoop[FrontValue]):
     ) -> dict[str, tuple[JoinType, list[Operand]]]:
         """After a loop that is known to run, a variable that its body always assigns has a value."""
         cx, found = self.cx, {}
-        join = cx.join(edges)
-        for name in self.assigned:
-            if isinstance(self.top[name], Unusable) and cx.frame.names.read_after(name, self.node):
-                merged = join.merge_variable(name, [edge.variables.get(name) for edge in edges])
-                if not isinstance(merged, Unusable) and (joined := join_type(cx, [merged])).is_in_place:
-                    found[name] = joined, joined.leaves(cx, merged)
+        unassigned = [name for name in self.assigned if isinstance(self.top[name], Unusable)]
+        if not (names := list(filter(cx.live_after(self.node), unassigned))):
+            return {}
+        # What this join makes belongs to an iteration, and is not visible after the loop.
+        with cx.nested():
+            join = cx.join(edges)
+            merged = {name: join.merge_variable(name, [edge.variables.get(name) for edge in edges]) for name in names}
+        for name, value in merged.items():
+            if not isinstance(value, Unusable) and (joined := join_type(cx, [value])).is_in_place:
+                found[name] = joined, joined.leaves(cx, value)
         for param in join.results:
             self.parameter(constant(param.type, 0), param)
         for values, more in zip(passed, join.passed, strict=True):
@@ -213,6 +229,8 @@ def _loosened(cx: TypingContext, joined: JoinType, learnt: Carried, path: tuple[
             return JoinedParts(like, tuple(_loosened(cx, part, learnt, (*path, k)) for k, part in enumerate(parts)))
         case JoinedArray():
             return joined.loosened(learnt.whole_arrays.setdefault(path, {}))
+        case JoinedView(like) if path in learnt.whole_arrays:
+            return small_join_type(cx, [like]).loosened(learnt.whole_arrays[path])
         case JoinedView(like, patterns):
             if path in learnt.weakened:
                 like = replace(like, read_only_by=like.read_only_by or cx.span)
@@ -233,6 +251,9 @@ def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int
             grows = sum(_learn(a, b, learnt, (*path, k)) for k, (a, b) in pairs) > 0
         case JoinedArray(), _:
             grows = assumed.learn(needed)
+        case JoinedView(), JoinedSmall():
+            learnt.whole_arrays[path], grows = {"like": needed.like}, True
+            learnt.varying.clear()
         case JoinedView(a_view, a_patterns), JoinedView(b_view, b_patterns):
             weakens = a_view.read_only_by is None and b_view.read_only_by is not None
             if grows := len(b_patterns) > len(a_patterns):
@@ -241,6 +262,13 @@ def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int
     if weakens:
         learnt.weakened.add(path)
     return weakens or grows
+
+
+def _becomes_small(assumed: JoinType, needed: JoinType) -> bool:
+    """Whether a part that was assumed to be a view of memory ends an iteration as an array in registers."""
+    if isinstance(assumed, JoinedParts) and isinstance(needed, JoinedParts):
+        return any(map(_becomes_small, assumed.parts, needed.parts))
+    return isinstance(assumed, JoinedView) and isinstance(needed, JoinedSmall)
 
 
 def _outgrows(needed: Number, assumed: Number, *, is_learnt: bool) -> bool:
@@ -258,7 +286,8 @@ def _number_positions(joined: JoinType, first: int) -> tuple[list[int], int]:
             positions, first = _number_positions(part, first)
             found += positions
         return found, first
-    return [first] if isinstance(joined, JoinedNumber) else [], first + joined.leaf_count
+    count = joined.leaf_count if isinstance(joined, JoinedSmall) else int(isinstance(joined, JoinedNumber))
+    return list(range(first, first + count)), first + joined.leaf_count
 
 
 def run_while(cx: TypingContext, node: ast.While) -> None:
@@ -273,13 +302,14 @@ def run_while(cx: TypingContext, node: ast.While) -> None:
         loop = _Loop(cx, node)
         loop.run(test)
         loop.close_while(cx.live_after(node))
+        loop.arrays.learn_aliases()
 
 
 def run_for(cx: TypingContext, node: ast.For) -> None:
     with cx.at(node.iter):
         try:
             source = expressions.evaluate(cx, node.iter)
-            if not isinstance(source, Tuple | Range | CountedIterator | ArrayView | WholeArray):
+            if not isinstance(source, Tuple | Range | CountedIterator | KernelArray | WholeArray):
                 message = f"`for` runs over a `range`, a tuple or an array, not {source.describe()}"
                 raise cx.refuse("unsupported", message, "loop over `range(len(x))`, and index")
         except Refusal as refusal:
@@ -303,7 +333,7 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
         start, step = Constant(i64, 0), Constant(i64, 1)
         stop = (
             source.shape[0]
-            if isinstance(source, ArrayView | WholeArray)
+            if isinstance(source, KernelArray | WholeArray)
             else cx.add_value(n.Coordinate, i64, "grid_dim", 0)
         )
     cx.loop_bounds[index] = start, stop, step
@@ -312,7 +342,7 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
         cx.adopt([index])
         try:
             item: FrontValue = _range_item(index, source) if isinstance(source, Range) else POISON
-            if isinstance(source, ArrayView | WholeArray):
+            if isinstance(source, KernelArray | WholeArray):
                 item = source.item(cx, Number(index))
             elif isinstance(source, CountedIterator):
                 item = source.at(Number(index, natural=True))

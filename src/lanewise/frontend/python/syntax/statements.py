@@ -16,6 +16,8 @@ from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
 from lanewise.frontend.python.types.handles import demand_merged, restore_parent
 from lanewise.frontend.python.types.names import read
+from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.variables import assign
 from lanewise.frontend.python.warps.groups import Diverged
 from lanewise.ir import nodes as n
@@ -37,7 +39,6 @@ _OUTSIDE: dict[type[ast.stmt], tuple[str, str]] = {
     ast.For: ("a loop with `else`", "set a flag before `break`, and test it after the loop"),
     ast.While: ("a loop with `else`", "set a flag before `break`, and test it after the loop"),
     ast.With: ("this `with`", "only `with warp.diverged(condition) as (a, b):` is compiled"),
-    ast.AugAssign: ("`@=`", "write the sum of products as a loop"),
 }
 
 
@@ -135,14 +136,23 @@ def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> No
     if isinstance(target, ast.Subscript):
         with cx.at(target):
             owner, index = expressions.evaluate(cx, target.value), expressions.evaluate_index(cx, target.slice)
-            old = owner.item(cx, index)
+            old = tuple_item(cx, owner, index) if isinstance(owner, Tuple) else owner.item(cx, index)
         new = apply(cx, op, old, expressions.evaluate(cx, value))
         with cx.at(target):
-            owner.set_item(cx, index, new)
+            _in_place(cx, old, new) if isinstance(old, KernelArray) else owner.set_item(cx, index, new)
     else:
         with cx.at(target):
             old = read(cx, target.id) if isinstance(target, ast.Name) else expressions.evaluate(cx, target)
-        store(cx, target, apply(cx, op, old, expressions.evaluate(cx, value)))
+        new = apply(cx, op, old, expressions.evaluate(cx, value))
+        _in_place(cx, old, new) if isinstance(old, KernelArray) else store(cx, target, new)
+
+
+def _in_place(cx: TypingContext, array: KernelArray, new: FrontValue) -> None:
+    """As in NumPy, `a += b` changes the array itself, so every name for it sees the change."""
+    if isinstance(new, KernelArray) and new.extents(cx) != array.extents(cx):
+        message = f"`{array.name}` has shape {array.extents(cx)}, but this would give it shape {new.extents(cx)}"
+        raise cx.refuse("size-mismatch", message, "make a new array, as `a = a + b` does")
+    array.assign(cx, new)
 
 
 def give_result(cx: TypingContext, value: FrontValue) -> None:

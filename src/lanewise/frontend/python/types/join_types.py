@@ -27,12 +27,17 @@ from lanewise.frontend.python.core.values import (
     WholeArray,
     have_same_parts,
 )
-from lanewise.frontend.python.numbers.conversions import emit_as, holds, meeting_type, narrows, python_float
+from lanewise.frontend.python.numbers.conversions import (
+    common_number,
+    emit_as,
+)
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask
-from lanewise.frontend.python.types.views import ZERO, ArrayView, AxisMap, MultiIndex, Window
-from lanewise.ir.types import i32, i64
-from lanewise.ir.values import FALSE, TRUE, Operand, Value
+from lanewise.frontend.python.types.small.arrays import SmallArray
+from lanewise.frontend.python.types.small.joins import small_join_type
+from lanewise.frontend.python.types.subscripts import ZERO
+from lanewise.frontend.python.types.views import ArrayView, AxisMap, MultiIndex, Window
+from lanewise.ir.values import FALSE, TRUE, Operand
 
 
 @dataclass(eq=False, repr=False)
@@ -125,6 +130,8 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
         raise Refusal
     if isinstance(first, WholeArray):
         return first.join_type(cx, values)
+    if any(isinstance(value, SmallArray) for value in values):
+        return small_join_type(cx, values)
     for other in values[1:]:
         if not _alike(first, other):
             cx.refuse_chosen_function(values)
@@ -184,23 +191,6 @@ def _number_type(cx: TypingContext, values: Sequence[Numeric]) -> JoinType:
     ):
         return JoinedConstant(first)
     return JoinedNumber(common_number(cx, values))
-
-
-def common_number(cx: TypingContext, values: Sequence[Numeric]) -> Number:
-    """A number with the type in which `values` meet, and all else that is known of each of them."""
-    scalar, within = meeting_type(cx, values), None
-    adapts = scalar is None
-    if scalar is None and any(each.is_float for each in values):
-        return python_float(Value(cx.python_float))
-    if scalar is None:
-        ranges = [found for value in values if (found := value.known_range) is not None]
-        if len(ranges) == len(values):
-            within = min(low for low, _ in ranges), max(high for _, high in ranges)
-        scalar = i32 if holds(i32, within) else i64
-    bounds = {value.index_bound if isinstance(value, Number) else None for value in values}
-    bound = bounds.pop() if len(bounds) == 1 else None
-    natural, may_narrow = all(each.is_natural for each in values), (adapts or scalar is i64) and narrows(values)
-    return Number(Value(scalar), natural, within, adapts, bound, narrows=may_narrow)
 
 
 def handles_in(value: FrontValue) -> list[Handle]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.context import Linearity, TypingContext
@@ -11,6 +12,7 @@ from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import POISON, FrontValue, Unusable
 from lanewise.frontend.python.types.handles import join_linearity
 from lanewise.frontend.python.types.join_types import handles_in, join_type, renew_handles
+from lanewise.frontend.python.types.small.joins import Meeting, merge_heaps
 from lanewise.ir.structured import Edge, Join
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
@@ -20,6 +22,8 @@ class ValueJoin(Join[FrontValue]):
     def __init__(self, cx: TypingContext, edges: Sequence[Edge[FrontValue]]) -> None:
         super().__init__(cx, edges)
         self.cx, cx.state = cx, join_linearity(cx, edges)
+        self.meeting = Meeting()
+        merge_heaps(cx, self)
 
     def merge(self, values: Sequence[FrontValue], name: str = "") -> FrontValue:
         cx = self.cx
@@ -28,7 +32,8 @@ class ValueJoin(Join[FrontValue]):
         for edge, value in zip(self.edges, values, strict=True):
             with cx.within(edge.region):
                 columns.append(joined.leaves(cx, value))
-        merged = joined.rebuild(iter([self._sized_phi(row, name) for row in zip(*columns, strict=True)]))
+        with cx.overriding(meeting=replace(self.meeting, name=name)):
+            merged = joined.rebuild(iter([self._sized_phi(row, name) for row in zip(*columns, strict=True)]))
         return self._with_own_handles(merged, values)
 
     def _sized_phi(self, row: Sequence[Operand], name: str) -> Operand:
@@ -84,7 +89,8 @@ def choose(cx: TypingContext, condition: Operand, a: FrontValue, b: FrontValue) 
     """`a if condition else b`, where both have been computed."""
     joined = join_type(cx, [a, b])
     pairs = zip(joined.leaves(cx, a), joined.leaves(cx, b), strict=True)
-    return joined.rebuild(iter([_select(cx, condition, *pair) for pair in pairs]))
+    with cx.overriding(meeting=Meeting()):
+        return joined.rebuild(iter([_select(cx, condition, *pair) for pair in pairs]))
 
 
 def _select(cx: TypingContext, condition: Operand, a: Operand, b: Operand) -> Operand:

@@ -6,7 +6,7 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Slice, Tuple
 from lanewise.frontend.python.numbers.conversions import constant_int
 from lanewise.frontend.python.types.joins import choose
-from lanewise.frontend.python.types.views import offset_in
+from lanewise.frontend.python.types.subscripts import offset_in
 from lanewise.ir.nodes import Formatted
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant

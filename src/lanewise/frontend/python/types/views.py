@@ -7,18 +7,31 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.sizes import equal_sizes, poly_of
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Slice, Static, Tuple
-from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer, natural
+from lanewise.frontend.python.core.sizes import poly_of
+from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Slice, Static, Tuple
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
+from lanewise.frontend.python.types.small.arrays import Elements, KernelArray, objects
+from lanewise.frontend.python.types.small.storage import MemoryPart, outdate_copies
+from lanewise.frontend.python.types.subscripts import (
+    WHOLE,
+    ZERO,
+    AxisSlice,
+    axis_index,
+    axis_slice,
+    bounds_message,
+    index_parts,
+    length_if,
+    spelt_out,
+    wrong_rank,
+)
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Element, Field, Record, boolean, fields_of, i64
-from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
-
-ZERO = Constant(i64, 0)
+from lanewise.ir.types import Element, Field, Record, fields_of, i64
+from lanewise.ir.values import TRUE, Buffer, Constant, Operand
 
 
 class AxisMap(NamedTuple):
@@ -54,7 +67,7 @@ class CellNumber(Number):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ArrayView(FrontValue):
+class ArrayView(KernelArray):
     """An array, a row or a slice. If it may be of several buffers, as in double buffering, it has a window on each."""
 
     name: str
@@ -78,29 +91,33 @@ class ArrayView(FrontValue):
     def element(self) -> Element:
         return self.buffers[0].element
 
-    def describe(self) -> str:
-        return f"a {len(self.shape)}-dimensional array of {self.element}"
+    def transposed(self, axes: Sequence[int]) -> ArrayView:
+        windows = tuple(
+            w._replace(pattern=AxisMap(w.pattern.buffer, tuple(w.pattern.axes[axis] for axis in axes)))
+            for w in self.windows
+        )
+        return replace(self, name=f"{self.name}.T", windows=windows, shape=tuple(self.shape[axis] for axis in axes))
 
-    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
-        match name:
-            case "shape":
-                return Tuple(tuple(map(natural, self.shape)))
-            case "size":
-                return natural(reduce(partial(cx.prim, "mul"), self.shape))
-            case "ndim":
-                return Literal(len(self.shape))
-            case "dtype":
-                return Static(self.element)
-        return super().attribute(cx, name)
+    def elements(self, cx: TypingContext) -> Elements:
+        shape = self.extents(cx)
+        return objects([self.load(cx, _literals(index)) for index in np.ndindex(shape)], shape)
+
+    def overwrite(self, cx: TypingContext, elements: Elements) -> None:
+        self.demand_writable(cx)
+        for index, value in np.ndenumerate(elements):
+            self.set_item(cx, _literals(index), value)
+
+    def memory(self, cx: TypingContext) -> list[MemoryPart]:
+        return [(w.pattern.buffer, (w.pattern, *(poly_of(cx, start) for start in w.starts))) for w in self.windows]
 
     def selects_element(self, index: FrontValue) -> bool:
-        parts = _parts(index)
+        parts = index_parts(index)
         if any(isinstance(part, MultiIndex) for part in parts):
             return True
-        return len(parts) == len(self.shape) and not any(isinstance(part, Slice) for part in parts)
+        return len(parts) == len(self.shape) and not any(isinstance(part, Slice | Static) for part in parts)
 
     def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
-        return self.load(cx, index) if self.selects_element(index) else self._view(cx, _parts(index))
+        return self.load(cx, index) if self.selects_element(index) else self._view(cx, index_parts(index))
 
     def load(self, cx: TypingContext, index: FrontValue, member: str | None = None) -> FrontValue:
         """With `member`, reads only that field of a record, so that threads may write the others meanwhile."""
@@ -118,14 +135,14 @@ class ArrayView(FrontValue):
 
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
         self.demand_writable(cx)
-        if len(_parts(index)) <= len(self.shape) and not self.selects_element(index):
-            self._view(cx, _parts(index))
-            raise cx.refuse("unsupported", "a thread stores one element at a time", "loop over the row or slice")
+        if not self.selects_element(index):
+            return self._view(cx, index_parts(index)).assign(cx, value)
         leaves = to_scalars(cx, value, self.element, f"an element of `{self.name}`")
         access = self.access(cx, index, "writes")
         for field, leaf in zip(fields_of(self.element), leaves, strict=True):
             for place in access.places(cx, field):
                 cx.add(n.Store(cx.span, place, leaf))
+                outdate_copies(cx, place.buffer)
 
     def demand_writable(self, cx: TypingContext) -> None:
         if self.read_only_by is not None:
@@ -139,30 +156,34 @@ class ArrayView(FrontValue):
 
     def access(self, cx: TypingContext, index: FrontValue, verb: str | None) -> ElementAccess:
         """Emits the bounds check for one element. `verb` goes into the message, and None leaves the check out."""
-        parts = _parts(index)
+        parts = index_parts(index)
         for at, cursor in enumerate(parts):
             if isinstance(cursor, MultiIndex):
-                spanned = [Slice(None, None, None)] * (len(self.shape) - len(parts) + 1)
+                spanned = [WHOLE] * (len(self.shape) - len(parts) + 1)
                 view = self._view(cx, [*parts[:at], *spanned, *parts[at + 1 :]]) if parts[1:] else self
                 return cursor.access(cx, view)
         if not self.selects_element(index):
-            raise self._wrong_rank(cx, len(parts))
+            raise wrong_rank(cx, self.name, len(self.shape), len(parts))
         cuts = [axis_index(cx, part, length) for part, length in zip(parts, self.shape, strict=True)]
         return ElementAccess(self.windows, [cut.start for cut in cuts], self._checked(cx, cuts, verb)[1])
 
     def _checked(self, cx: TypingContext, cuts: Sequence[AxisSlice], verb: str | None) -> tuple[Operand, Operand]:
         """Whether the bounds check of `cuts` passes, and whether all earlier checks that they rest on passed too."""
         conditions = [condition for cut in cuts for condition in cut.conditions]
-        passed = (
-            cx.check("out-of-bounds", conditions, self._message(verb, [cut.shown for cut in cuts])) if verb else TRUE
-        )
+        passed: Operand = TRUE
+        if verb:
+            message = bounds_message(verb, self.name, [cut.shown for cut in cuts], self.shape)
+            passed = cx.check("out-of-bounds", conditions, message)
         return passed, reduce(partial(cx.prim, "and"), [passed, *(cut.valid for cut in cuts)], self.valid)
 
     def _view(self, cx: TypingContext, parts: Sequence[FrontValue]) -> ArrayView:
-        if len(parts) > len(self.shape):
-            raise self._wrong_rank(cx, len(parts))
         if len(parts) == 1 and isinstance(parts[0], CellNumber):
             parts[0].check_row(cx, self)
+        parts = spelt_out(cx, parts, self.name, len(self.shape))
+        if NONE in parts:
+            view = self._view(cx, [part for part in parts if part != NONE])
+            kept = [part for part in parts if part == NONE or isinstance(part, Slice)]
+            return reduce(ArrayView._with_new_axis, [axis for axis, part in enumerate(kept) if part == NONE], view)
         cuts = [axis_slice(cx, part, length) for part, length in zip(parts, self.shape, strict=False)]
         passed, valid = self._checked(cx, cuts, "takes")
         shape = [length_if(cx, passed, cut.length) for cut in cuts if cut.length is not None]
@@ -175,14 +196,12 @@ class ArrayView(FrontValue):
         name = cx.span.text if len(cx.span.text) <= 24 and cx.span.text.endswith("]") else f"{self.name}[...]"
         return replace(self, name=name, windows=tuple(windows), shape=(*shape, *self.shape[len(cuts) :]), valid=valid)
 
-    def _message(self, verb: str, indices: Sequence[n.Message]) -> n.Message:
-        lengths: list[n.Message] = [(n.Formatted(length),) for length in self.shape]
-        extent = ("has length ", *lengths[0]) if len(lengths) == 1 else ("has shape (", *listed(lengths), ")")
-        return (f"{verb} {self.name}[", *listed(indices), f"], but {self.name} ", *extent)
-
-    def _wrong_rank(self, cx: TypingContext, given: int) -> Exception:
-        rank = len(self.shape)
-        return cx.refuse("type-mismatch", f"an element of `{self.name}` takes {rank} integer indices, not {given}")
+    def _with_new_axis(self, at: int) -> ArrayView:
+        windows = tuple(
+            w._replace(pattern=AxisMap(w.pattern.buffer, (*w.pattern.axes[:at], (0, 0), *w.pattern.axes[at:])))
+            for w in self.windows
+        )
+        return replace(self, windows=windows, shape=(*self.shape[:at], Constant(i64, 1), *self.shape[at:]))
 
 
 class ElementAccess(NamedTuple):
@@ -206,29 +225,15 @@ class ElementAccess(NamedTuple):
                 if atomic
                 else cx.add_value(n.Load, field.type, place)
             )
+            if atomic not in (None, "load"):
+                outdate_copies(cx, place.buffer)
             found = result if found is None else cx.prim("select", window.when, result, found)
         assert found is not None
         return found
 
 
-class AxisSlice(NamedTuple):
-    """What a view takes of one axis. A single index has no `length`."""
-
-    start: Operand
-    step: int
-    length: Operand | None
-    conditions: Sequence[Operand]
-    shown: n.Message
-    valid: Operand = TRUE
-    """Whether an earlier check of the index as an `lw.Index` passed."""
-
-
-def _parts(index: FrontValue) -> Sequence[FrontValue]:
-    return index.items if isinstance(index, Tuple) else (index,)
-
-
-def listed(items: Sequence[n.Message]) -> n.Message:
-    return tuple(part for item in items for part in (", ", *item))[1:]
+def _literals(index: Sequence[int]) -> Tuple:
+    return Tuple(tuple(map(Literal, index)))
 
 
 def _indices(cx: TypingContext, window: Window, positions: Sequence[Operand]) -> tuple[Operand, ...]:
@@ -236,52 +241,3 @@ def _indices(cx: TypingContext, window: Window, positions: Sequence[Operand]) ->
     for (axis, step), position in zip(window.pattern.axes, positions, strict=False):
         indices[axis] = cx.prim("add" if step > 0 else "sub", indices[axis], cx.prim("mul", position, abs(step)))
     return tuple(indices)
-
-
-def offset_in(cx: TypingContext, index: FrontValue, length: Operand) -> Operand:
-    """An index as an i64. A negative literal counts from the end."""
-    whole = integer(cx, index, "an index")
-    if isinstance(whole, Number) and whole.type is boolean:
-        raise cx.refuse("type-mismatch", "an index must be an integer, not a boolean", "convert it: `i64(...)`")
-    operand = emit_as(cx, whole, i64)
-    return cx.prim("add", length, operand) if isinstance(whole, Literal) and whole.value < 0 else operand
-
-
-def axis_index(cx: TypingContext, index: FrontValue, length: Operand) -> AxisSlice:
-    operand = offset_in(cx, index, length)
-    if isinstance(index, Number) and index.index_bound and equal_sizes(cx, index.index_bound, poly_of(cx, length)):
-        return AxisSlice(operand, 1, None, [TRUE], (n.Formatted(operand),), index.valid)
-    return AxisSlice(operand, 1, None, [cx.prim("in_range", operand, length)], (n.Formatted(operand),))
-
-
-def axis_slice(cx: TypingContext, part: FrontValue, length: Operand) -> AxisSlice:
-    if not isinstance(part, Slice):
-        return axis_index(cx, part, length)
-    step = 1 if part.step is None else constant_int(cx, part.step, "a slice's step")
-    if not 0 < abs(step) < 1 << 31:
-        raise cx.refuse("unsupported", f"a slice's step cannot be {step}")
-    start, stop = (None if end is None else offset_in(cx, end, length) for end in (part.start, part.stop))
-    shown: n.Message = (*([n.Formatted(start)] if start else []), ":", *([n.Formatted(stop)] if stop else []))
-    if step > 0:
-        low, high, given = start or ZERO, stop or length, (start, stop)
-    else:
-        given = (stop and cx.prim("add", stop, 1), start and cx.prim("add", start, 1))
-        low, high = given[0] or ZERO, given[1] or length
-    conditions = [
-        cx.prim("le", ZERO, low) if given[0] else TRUE,
-        cx.prim("le", low, high) if any(given) else TRUE,
-        cx.prim("le", high, length) if given[1] else TRUE,
-    ]
-    count = cx.prim("floordiv", cx.prim("add", cx.prim("sub", high, low), abs(step) - 1), abs(step))
-    return AxisSlice(low if step > 0 else cx.prim("sub", high, 1), step, count, conditions, shown)
-
-
-def length_if(cx: TypingContext, passed: Operand, length: Operand) -> Operand:
-    """`length`, or 0 if the slice's check has failed, so that a length is never negative."""
-    poly = poly_of(cx, length)
-    if poly.constant is not None:
-        return Constant(i64, min(max(poly.constant, 0), i64.highest))
-    chosen = cx.prim("select", passed, length, 0)
-    if isinstance(chosen, Value):
-        cx.polys[chosen] = poly
-    return chosen

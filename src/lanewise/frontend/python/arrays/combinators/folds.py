@@ -21,8 +21,13 @@ from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
-from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, numeric, with_default_type
-from lanewise.frontend.python.types.join_types import common_number
+from lanewise.frontend.python.numbers.conversions import (
+    common_number,
+    constant_int,
+    emit_as,
+    numeric,
+    with_default_type,
+)
 from lanewise.frontend.python.types.joins import choose
 from lanewise.ir.arrays.loops import Order
 from lanewise.ir.types import Scalar, boolean, i64

@@ -12,7 +12,7 @@ from lanewise.frontend.python.arrays.core.lengths import are_equal, assume_size
 from lanewise.frontend.python.arrays.core.pull import PullArray
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
-from lanewise.frontend.python.types.views import axis_slice, offset_in
+from lanewise.frontend.python.types.subscripts import axis_slice, offset_in
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import TRUE, Constant, Operand

@@ -16,8 +16,8 @@ from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
 from lanewise.frontend.python.arrays.core.parallel_loops import fragment
 from lanewise.frontend.python.arrays.core.pull import PullArray, sample_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, have_same_parts
+from lanewise.frontend.python.numbers.conversions import common_number
 from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
-from lanewise.frontend.python.types.join_types import common_number
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, Order
 from lanewise.ir.builder import Builder, simplified

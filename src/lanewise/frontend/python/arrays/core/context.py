@@ -87,7 +87,6 @@ class ArrayContext(Translator):
         {
             ast.ListComp: "write `lw.map(f, x)`, and `lw.filter(p, x)` for a condition",
             ast.GeneratorExp: "write `lw.map(f, x)`, which makes no array where it is read only once",
-            ast.BinOp: "write `lw.sum(x * y)` for vectors, and `lw.map` that over the rows of a matrix",
         }
     )
 

@@ -1,0 +1,307 @@
+"""A small array as a value, and what it has in common with a view of memory: NumPy's operators and assignment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
+from lanewise.frontend.python.core.sizes import poly_of, show_size
+from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
+from lanewise.frontend.python.numbers.arithmetic import apply
+from lanewise.frontend.python.numbers.conversions import common_number, emit_as, natural
+from lanewise.frontend.python.types.small.storage import MemoryPart, Storage, with_one_type
+from lanewise.frontend.python.types.subscripts import axis_slice, bounds_message, index_parts, spelt_out
+from lanewise.ir.types import Element, i64
+from lanewise.ir.values import TRUE, Constant, Operand
+
+Elements: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+"""A NumPy array of `FrontValue`s, so that NumPy itself does the broadcasting."""
+Shape: TypeAlias = tuple[int, ...]
+
+
+class KernelArray(FrontValue):
+    """An array of a kernel, in memory or in registers."""
+
+    name: str
+    shape: tuple[Operand, ...]
+
+    @property
+    def element(self) -> Element | None:
+        """None for numbers that have no written type."""
+        raise NotImplementedError
+
+    def elements(self, cx: TypingContext) -> Elements:
+        """Reads the whole array."""
+        raise NotImplementedError
+
+    def overwrite(self, cx: TypingContext, elements: Elements) -> None:
+        """Writes the whole array. `elements` has its shape."""
+        raise NotImplementedError
+
+    def transposed(self, axes: Sequence[int]) -> KernelArray:
+        raise NotImplementedError
+
+    def memory(self, cx: TypingContext) -> list[MemoryPart]:
+        """The views of memory that it is, or may be."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        return f"a {len(self.shape)}-dimensional array of {self.element or 'numbers'}"
+
+    def extents(self, cx: TypingContext) -> Shape:
+        """The shape, if that makes it a small array."""
+        polys = [poly_of(cx, length) for length in self.shape]
+        for poly in polys:
+            if poly.constant is None:
+                message = f"a thread computes with arrays of constant size, but `{self.name}` has size "
+                help = "loop over its elements, write a number for that size, or name it in `specialize=`"
+                raise cx.refuse("unsupported", f"{message}`{show_size(poly)}`", help)
+        return within_limit(cx, tuple(poly.constant or 0 for poly in polys))
+
+    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
+        axes = range(len(self.shape))
+        match name:
+            case "shape":
+                return Tuple(tuple(map(natural, self.shape)))
+            case "size":
+                return natural(reduce(partial(cx.prim, "mul"), self.shape))
+            case "ndim":
+                return Literal(len(self.shape))
+            case "dtype":
+                return Static(self.element or (cx.python_float if self.elements(cx).flat[0].is_float else i64))
+            case "T":
+                return self.transposed(axes[::-1])
+            case "mT" if len(axes) > 1:
+                return self.transposed([*axes[:-2], axes[-1], axes[-2]])
+        return super().attribute(cx, name)
+
+    def truth(self, cx: TypingContext) -> Operand:
+        help = "ask `.any()` or `.all()`, or choose for each element with `lw.where`"
+        raise cx.refuse("type-mismatch", "an array is neither true nor false", help)
+
+    def operate(self, cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> FrontValue | None:
+        if not all(isinstance(operand, KernelArray | Numeric | Tuple) for operand in operands):
+            return None
+        if op == "matmul":
+            return matmul(cx, *operands)
+        return elementwise(cx, partial(apply, cx, op), *operands)
+
+    def assign(self, cx: TypingContext, value: FrontValue) -> None:
+        """`self[...] = value`. All of `value` is read first, so it may overlap this array."""
+        shape, given = self.extents(cx), elements_of(cx, value)
+        while given.ndim > len(shape) and given.shape[0] == 1:
+            given = given.reshape(given.shape[1:])
+        if _broadcast([given.shape, shape]) != shape:
+            message = f"`{self.name}` has shape {shape}, and cannot be given an array of shape {given.shape}"
+            raise cx.refuse("size-mismatch", message)
+        self.overwrite(cx, np.broadcast_to(given, shape))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SmallArray(KernelArray):
+    storage: Storage
+    positions: Elements
+    """Where in the storage each element is, counted from the offset."""
+    offsets: tuple[tuple[Operand, int], ...] = ((TRUE, 0),)
+    """Each offset that it may have, and its condition. There are several after an index that is no constant."""
+    name: str = "array"
+    read_only: str = ""
+    """Why it cannot be changed, as in "`v` is a field of a record"."""
+
+    @staticmethod
+    def of(cx: TypingContext, items: Sequence[FrontValue], shape: Shape, read_only: str = "") -> SmallArray:
+        """A new array of `items`, which are in C order."""
+        positions = np.arange(len(items)).reshape(within_limit(cx, shape))
+        return SmallArray(Storage.of(cx, with_one_type(cx, items)), positions, read_only=read_only)
+
+    @property
+    def shape(self) -> tuple[Operand, ...]:  # type: ignore[override]
+        return tuple(Constant(i64, extent) for extent in self.positions.shape)
+
+    @property
+    def element(self) -> Element | None:
+        like = self.storage.like
+        return like.type if isinstance(like, Number) and like.is_typed else None
+
+    def extents(self, cx: TypingContext) -> Shape:
+        return self.positions.shape
+
+    def transposed(self, axes: Sequence[int]) -> SmallArray:
+        return replace(self, positions=self.positions.transpose(axes))
+
+    def elements(self, cx: TypingContext) -> Elements:
+        items = self.storage.read(cx)
+        chosen = [_select(cx, [(when, items[p + offset]) for when, offset in self.offsets]) for p in self.positions.flat]
+        return objects(chosen, self.positions.shape)
+
+    def overwrite(self, cx: TypingContext, elements: Elements) -> None:
+        if self.read_only:
+            help = "change a `.copy()`, or make a new array, as `a = a + b` does"
+            raise cx.refuse("write-to-input", f"{self.read_only}, so it cannot be changed", help)
+        values = self.storage.accepted(cx, list(elements.flat), f"an element of `{self.name}`")
+        items = list(self.storage.read(cx))
+        for when, offset in self.offsets:
+            for p, value in zip(self.positions.flat, values, strict=True):
+                items[p + offset] = _select(cx, [(when, value), (TRUE, items[p + offset])])
+        self.storage.write(cx, items)
+
+    def memory(self, cx: TypingContext) -> list[MemoryPart]:
+        return [(buffer, view if self.is_whole else None) for buffer, view in self.storage.memory]
+
+    def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
+        with _free_if_unrolled(cx):
+            view = self._view(cx, index, "reads")
+            return view if view.positions.ndim else view.elements(cx).item()
+
+    def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
+        with _free_if_unrolled(cx):
+            self._view(cx, index, "writes").assign(cx, value)
+
+    def _view(self, cx: TypingContext, index: FrontValue, verb: str) -> SmallArray:
+        """With no axes left, this stands for one element."""
+        parts = spelt_out(cx, index_parts(index), self.name, self.positions.ndim)
+        lengths = list(self.shape)
+        cuts = [axis_slice(cx, *pair) for pair in zip([p for p in parts if p != NONE], lengths, strict=False)]
+        if any(condition != TRUE for cut in cuts for condition in cut.conditions):
+            message = bounds_message(verb, self.name, [cut.shown for cut in cuts], lengths)
+            cx.check("out-of-bounds", [condition for cut in cuts for condition in cut.conditions], message)
+        positions, offsets, remaining, axis = self.positions, self.offsets, iter(cuts), 0
+        for part in parts:
+            if part == NONE:
+                positions, axis = np.expand_dims(positions, axis), axis + 1
+                continue
+            cut, extent = next(remaining), positions.shape[axis]
+            count = 1 if cut.length is None else poly_of(cx, cut.length).constant
+            if count is None:
+                cx.wants_constant(cut.length or cut.start)
+                message = f"a slice of `{self.name}` needs a constant length, because that array is in registers"
+                raise cx.refuse("unsupported", message, "loop over the elements")
+            steps = np.arange(within_limit(cx, (count,))[0]) * cut.step
+            starts = [start for start in range(extent) if 0 <= start + steps[-1] < extent]
+            if isinstance(cut.start, Constant) and cut.start.value in starts:
+                starts = [int(cut.start.value)]
+            if not starts:
+                raise cx.refuse("out-of-bounds", f"this takes {count} elements, but `{self.name}` has {extent}")
+            if len(starts) > 1:
+                cx.wants_constant(cut.start)
+                stride = int((positions.take(1, axis) - positions.take(0, axis)).flat[0])
+                tests = [(cx.prim("eq", cut.start, start), (start - starts[0]) * stride) for start in starts]
+                offsets = tuple((cx.prim("and", a, b), i + j) for a, i in offsets for b, j in tests)
+            is_slice = isinstance(part, Slice)
+            positions = np.asarray(positions.take(starts[0] + (steps if is_slice else 0), axis))
+            axis += is_slice
+        return replace(self, positions=positions, offsets=offsets)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.offsets) == 1 and self.positions.ravel().tolist() == list(range(len(self.storage.initial)))
+
+    @property
+    def identity(self) -> Hashable:
+        """Two arrays with the same identity are the same view of one storage."""
+        return self.storage, self.positions.shape, self.positions.tobytes(), self.offsets, self.read_only
+
+
+@contextmanager
+def _free_if_unrolled(cx: TypingContext) -> Iterator[None]:
+    before = cx.work
+    yield
+    cx.work_if_unrolled -= cx.work - before
+
+
+def _select(cx: TypingContext, choices: Sequence[tuple[Operand, Numeric]]) -> Numeric:
+    """The first number whose condition holds, or else the last."""
+    if choices[0][0] == TRUE:
+        return choices[0][1]
+    like = common_number(cx, [number for _, number in choices])
+    chosen = emit_as(cx, choices[-1][1], like.type)
+    for when, number in reversed(choices[:-1]):
+        chosen = cx.prim("select", when, emit_as(cx, number, like.type), chosen)
+    return replace(like, operand=chosen, index_bound=None)
+
+
+def within_limit(cx: TypingContext, shape: Shape) -> Shape:
+    if min(shape, default=1) < 1:
+        raise cx.refuse("unsupported", "a thread cannot compute with an empty array")
+    if (size := math.prod(shape)) > MAX_SMALL_ELEMENTS:
+        message = f"this array has {size:,} elements, and a thread computes with {MAX_SMALL_ELEMENTS} at most"
+        raise cx.refuse("unsupported", message, "loop over its rows or its elements")
+    return shape
+
+
+def objects(items: Sequence[FrontValue], shape: Shape) -> Elements:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def from_elements(cx: TypingContext, elements: Elements) -> FrontValue:
+    """A new array, or a number if there are no axes."""
+    return SmallArray.of(cx, list(elements.flat), elements.shape) if elements.ndim else elements.item()
+
+
+def elements_of(cx: TypingContext, value: FrontValue) -> Elements:
+    """As `np.asarray`: a tuple's items are stacked, and anything else that is no array has no axes."""
+    if isinstance(value, KernelArray):
+        return value.elements(cx)
+    if not isinstance(value, Tuple):
+        return objects([value], ())
+    within_limit(cx, (len(value.items),))
+    rows = [elements_of(cx, item) for item in value.items]
+    if odd := [row.shape for row in rows if row.shape != rows[0].shape]:
+        raise cx.refuse("size-mismatch", f"the items of an array need one shape, not {rows[0].shape} and {odd[0]}")
+    within_limit(cx, (len(rows), *rows[0].shape))
+    return np.stack(rows)
+
+
+def has_array(*values: FrontValue) -> bool:
+    return any(isinstance(value, KernelArray) for value in values)
+
+
+def _broadcast(shapes: Sequence[Shape]) -> Shape | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+def elementwise(cx: TypingContext, function: Callable[..., FrontValue], *operands: FrontValue) -> FrontValue:
+    arrays = [elements_of(cx, operand) for operand in operands]
+    if (shape := _broadcast([array.shape for array in arrays])) is None:
+        listed = " and ".join(str(array.shape) for array in arrays if array.ndim)
+        raise cx.refuse("size-mismatch", f"arrays of shapes {listed} cannot be broadcast together")
+    columns = [np.broadcast_to(array, within_limit(cx, shape)).flat for array in arrays]
+    return from_elements(cx, objects(list(map(function, *columns)), shape))
+
+
+def matmul(cx: TypingContext, left: FrontValue, right: FrontValue) -> FrontValue:
+    a, b = elements_of(cx, left), elements_of(cx, right)
+    if not a.ndim or not b.ndim:
+        message = f"`@` works on two arrays, not on {left.describe()} and {right.describe()}"
+        raise cx.refuse("type-mismatch", message, "multiply by a number with `*`")
+    rows = (a if a.ndim > 1 else a[None])[..., :, None, :]
+    columns = (b.swapaxes(-1, -2) if b.ndim > 1 else b[None])[..., None, :, :]
+    if rows.shape[-1] != columns.shape[-1] or (full := _broadcast([rows.shape, columns.shape])) is None:
+        raise _unequal_factors(cx, a.shape, b.shape)
+    shape = within_limit(cx, (*full[:-3], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
+    pairs = zip(*(np.broadcast_to(side, full).reshape(-1, full[-1]) for side in (rows, columns)), strict=True)
+    # NumPy's booleans add as `or` does.
+    add, mul = ("or", "and") if _are_booleans(a) and _are_booleans(b) else ("add", "mul")
+    sums = [reduce(partial(apply, cx, add), map(partial(apply, cx, mul), *pair)) for pair in pairs]
+    return from_elements(cx, objects(sums, shape))
+
+
+def _are_booleans(elements: Elements) -> bool:
+    return all(isinstance(item, Number) and item.is_boolean for item in elements.flat)
+
+
+def _unequal_factors(cx: TypingContext, a: Shape, b: Shape) -> Refusal:
+    help = "the last axis of the first must be as long as a column of the second; `.T` transposes"
+    return cx.refuse("size-mismatch", f"arrays of shapes {a} and {b} have no matrix product", help)
