@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 
-from lanewise.frontend.python.builtins.iteration import ITERATION, unroll
+from lanewise.frontend.python.builtins.iteration import ITERATION, unpacked, unroll
 from lanewise.frontend.python.builtins.math_module import MATH_MODULE
 from lanewise.frontend.python.builtins.maths import LW_MATHS, to_whole
 from lanewise.frontend.python.builtins.memory import MEMORY, type_argument
 from lanewise.frontend.python.builtins.messages import print_values
 from lanewise.frontend.python.builtins.services import SERVICES
+from lanewise.frontend.python.builtins.small_arrays import SMALL_ARRAYS, astype, zeros
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, Range, Static, Tuple
@@ -23,7 +24,7 @@ from lanewise.frontend.python.numbers.conversions import (
     numeric,
     with_default_type,
 )
-from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.small.arrays import KernelArray, elementwise
 from lanewise.frontend.python.warps.groups import RAW_COLLECTIVES
 from lanewise.frontend.python.warps.synchronisation import SYNCHRONISATION
 from lanewise.ir.nodes import Formatted
@@ -40,10 +41,14 @@ def _scalar_type(cx: TypingContext, value: FrontValue, function: str) -> Scalar:
 
 
 def _cast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
+    if isinstance(x, KernelArray):
+        return astype(cx, x, dtype)
     return converted(cx, numeric(cx, x, "`lw.cast`"), _scalar_type(cx, dtype, "cast"))
 
 
 def _bitcast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
+    if isinstance(x, KernelArray):
+        return elementwise(cx, lambda each: _bitcast(cx, each, dtype), x)
     value, to = numeric(cx, x, "`lw.bitcast`"), _scalar_type(cx, dtype, "bitcast")
     source = with_default_type(cx, value).operand if value.is_typed else None
     if source is None:
@@ -58,10 +63,19 @@ def _bitcast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
 def _extreme(op: str, cx: TypingContext, first: FrontValue, *others: FrontValue) -> FrontValue:
     values = (first, *others)
     if not others:
+        first = _as_tuple(cx, first) if isinstance(first, KernelArray) and len(first.shape) == 1 else first
         if not isinstance(first, Tuple) or not first.items:
             raise cx.refuse("type-mismatch", f"`{op}` takes several numbers or a tuple, not {first.describe()}")
         values = first.items
     return reduce(partial(apply, cx, op), values)
+
+
+def _as_tuple(cx: TypingContext, iterable: FrontValue) -> FrontValue:
+    if isinstance(iterable, KernelArray):
+        return unpacked(cx, iterable, iterable.extents(cx)[0])
+    if not isinstance(iterable, Tuple):
+        raise cx.refuse("type-mismatch", f"{iterable.describe()} cannot be made a tuple")
+    return iterable
 
 
 def _length(cx: TypingContext, x: FrontValue) -> FrontValue:
@@ -110,6 +124,7 @@ def _operator(op: str) -> Implementation:
 STUBS: dict[str, Implementation] = {
     **LW_MATHS,
     **MEMORY,
+    **SMALL_ARRAYS,
     **SYNCHRONISATION,
     **SERVICES,
     **RAW_COLLECTIVES,
@@ -127,6 +142,7 @@ _PYTHON: dict[object, Implementation] = {
     min: partial(_extreme, "min"),
     max: partial(_extreme, "max"),
     len: _length,
+    tuple: _as_tuple,
     range: _range,
     round: _round,
     print: print_values,
@@ -145,6 +161,8 @@ def as_pythons_own(callee: FrontValue, args: Sequence[FrontValue]) -> FrontValue
 def builtin_for(target: object) -> Builtin | None:
     if isinstance(target, Stub):
         return Builtin(str(target), STUBS[target.name]) if target.name in STUBS else None
+    if getattr(target, "__module__", "") == "lanewise.runtime.arrays" and getattr(target, "__name__", "") == "zeros":
+        return Builtin("lw.zeros", zeros)
     if isinstance(target, Hashable) and target in _PYTHON:
         return Builtin(getattr(target, "__name__", ""), _PYTHON[target])
     return None

@@ -31,18 +31,17 @@ def assigned_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield from assigned_in(ast.iter_child_nodes(node))
 
 
-def rebound_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
+def rebound_in(node: ast.stmt) -> Counter[str]:
     """As `assigned_in`, but without `a += b`, which changes an array in place."""
-    nodes = list(nodes)
-    updates = (inner for node in nodes for inner in _own_nodes(node) if isinstance(inner, ast.AugAssign))
-    return iter(Counter(assigned_in(nodes)) - Counter(assigned_in(updates)))
+    updates = (inner for inner in _own_statements(node) if isinstance(inner, ast.AugAssign))
+    return Counter(assigned_in([node])) - Counter(assigned_in(updates))
 
 
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+def _own_statements(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt) and not isinstance(child, _FUNCTIONS):
-            yield from _own_nodes(child)
+            yield from _own_statements(child)
 
 
 def always_returns(body: Sequence[ast.stmt]) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import CompileError
+from lanewise.frontend.python.builtins.small_arrays import convert
 from lanewise.frontend.python.builtins.table import builtin_for
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
@@ -31,14 +32,12 @@ from lanewise.frontend.python.core.values import (
     Static,
     StringValue,
 )
-from lanewise.frontend.python.numbers.arithmetic import truth
-from lanewise.frontend.python.numbers.conversions import converted, numeric
 from lanewise.frontend.python.syntax import expressions, statements
 from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.variables import assign
-from lanewise.ir.types import DataType, Scalar, boolean
+from lanewise.ir.types import DataType, Scalar
 from lanewise.ir.values import FALSE
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
@@ -106,11 +105,8 @@ def call(
         return _construct(cx, target, args, keywords)
     if target is float and not keywords and (spelt := _spelt_float(args)) is not None:
         return spelt
-    if element_type(target) is boolean:
-        return Builtin("bool", lambda cx, x: Number(truth(cx, x))).call(cx, args, keywords)
     if isinstance(scalar := element_type(target), Scalar):
-        convert = Builtin(scalar.name, lambda cx, x: converted(cx, numeric(cx, x, f"`{scalar}(...)`"), scalar))
-        return convert.call(cx, args, keywords)
+        return Builtin(scalar.name, lambda cx, x: convert(cx, scalar, x)).call(cx, args, keywords)
     if isinstance(target, Spelling) and target.head is Index:
         try:
             index = s.read_type(target)

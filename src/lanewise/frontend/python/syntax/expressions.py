@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from lanewise.diagnostics.diagnostic import did_you_mean
+from lanewise.frontend.python.builtins.iteration import unpacked
 from lanewise.frontend.python.builtins.messages import formatted
+from lanewise.frontend.python.builtins.small_arrays import array_attribute
 from lanewise.frontend.python.builtins.table import as_pythons_own
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
@@ -27,7 +29,7 @@ from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.annotations import local_annotation
 from lanewise.frontend.python.types.handles import Handle
-from lanewise.frontend.python.types.small.arrays import elements_of, from_elements
+from lanewise.frontend.python.types.small.arrays import KernelArray, elements_of, from_elements
 from lanewise.frontend.python.types.subscripts import ELLIPSIS
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.views import ArrayView
@@ -148,8 +150,10 @@ def _spread(cx: TypingContext, nodes: Sequence[ast.expr]) -> list[FrontValue]:
             values.append(evaluate(cx, node))
         elif isinstance(spread := evaluate(cx, node.value), Tuple):
             values.extend(spread.items)
+        elif isinstance(spread, KernelArray):
+            values.extend(unpacked(cx, spread, spread.extents(cx)[0]).parts)
         else:
-            raise cx.refuse("unsupported", f"`*` spreads only tuples, not {spread.describe()}")
+            raise cx.refuse("unsupported", f"`*` spreads tuples and small arrays, not {spread.describe()}")
     return values
 
 
@@ -178,6 +182,8 @@ def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
         if name not in owner.fields:
             raise cx.refuse("undefined-name", f"`{owner.record}` has no `{name}`", f"it has {', '.join(owner.fields)}")
         return owner.fields[name]
+    if isinstance(owner, KernelArray):
+        return array_attribute(cx, owner, name)
     if isinstance(owner, Handle):
         return group_attribute(cx, owner, name)
     if not isinstance(owner, Static):

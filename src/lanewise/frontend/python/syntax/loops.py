@@ -17,6 +17,7 @@ from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.frontend.python.builtins.iteration import CountedIterator
 from lanewise.frontend.python.core.context import Linearity, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.limits import MAX_OPERATIONS, MAX_SMALL_ELEMENTS, MAX_UNROLLED_OPERATIONS
 from lanewise.frontend.python.core.usage import assigned_in, rebound_in
 from lanewise.frontend.python.core.values import (
     NONE,
@@ -89,10 +90,10 @@ class _Loop(OpenLoop[FrontValue]):
         self.slots: list[_Slot] = []
         self.runs_once = False
         """It is known to take at least one iteration."""
-        meeting, rebound = Meeting(), set(rebound_in([node]))
+        meeting = Meeting()
         for name in self.assigned:
             entering = self.before.get(name)
-            if isinstance(entering, KernelArray) and name not in rebound:
+            if isinstance(entering, KernelArray) and name not in rebound_in(node):
                 continue
             if entering is None or name not in cx.frame.names.reassigned:
                 self.top[name] = sometimes_assigned(cx, name)
@@ -336,30 +337,55 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
             if isinstance(source, KernelArray | WholeArray)
             else cx.add_value(n.Coordinate, i64, "grid_dim", 0)
         )
+    ends = [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
+    indices = range(*ends) if len(ends) == 3 and ends[2] != 0 else None
+    learnt = cx.memory.facts(RegisterLoop).get(node)
+    if indices and learnt and learnt.is_worth_unrolling(cx, indices):
+        return _unroll(cx, node, (_item_at(cx, source, Constant(i64, at)) for at in indices))
     cx.loop_bounds[index] = start, stop, step
 
     def take() -> None:
         cx.adopt([index])
         try:
-            item: FrontValue = _range_item(index, source) if isinstance(source, Range) else POISON
-            if isinstance(source, KernelArray | WholeArray):
-                item = source.item(cx, Number(index))
-            elif isinstance(source, CountedIterator):
-                item = source.at(Number(index, natural=True))
-            if item is POISON:
-                raise Refusal
-            statements.store(cx, node.target, item)
+            statements.store(cx, node.target, _item_at(cx, source, index))
         except Refusal as refusal:
             cx.report(refusal)
             statements.poison(cx, [node.target])
 
-    loop, ends = _Loop(cx, node), [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
-    loop.runs_once = len(ends) == 3 and ends[2] != 0 and bool(range(*ends))
+    loop, before = _Loop(cx, node), cx.work + cx.work_if_unrolled
+    loop.runs_once = bool(indices)
     loop.run(take)
     loop.close_for(index, start, stop, step)
+    if index in cx.register_indices and learnt is None:
+        learnt = cx.memory.facts(RegisterLoop)[node] = RegisterLoop(cx.work + cx.work_if_unrolled - before + 1)
+        if indices and learnt.is_worth_unrolling(cx, indices):
+            cx.work_if_unrolled += learnt.work * (len(indices) - 1)
+            cx.outdated = True
 
 
-def _range_item(index: Value, source: Range) -> Number:
+@dataclass(frozen=True)
+class RegisterLoop:
+    """A `for` whose variable indexes a small array. Unless it is unrolled, each such access is a chain of selects."""
+
+    work: int
+    """The operations in one iteration."""
+
+    def is_worth_unrolling(self, cx: TypingContext, indices: range) -> bool:
+        most = min(MAX_UNROLLED_OPERATIONS, MAX_OPERATIONS // 2 - cx.work) // self.work
+        return not indices[max(min(most, MAX_SMALL_ELEMENTS), 0) :]
+
+
+def _item_at(cx: TypingContext, source: FrontValue, index: Operand) -> FrontValue:
+    if isinstance(source, Range):
+        return _range_item(index, source)
+    if isinstance(source, KernelArray | WholeArray):
+        return source.item(cx, Number(index))
+    if isinstance(source, CountedIterator):
+        return source.at(Number(index, natural=True))
+    raise Refusal
+
+
+def _range_item(index: Operand, source: Range) -> Number:
     """An i64, as Python's would be. Between two ends of a narrower type, it can be stored as that type."""
     ends = [end for end in (source.start, source.stop) if not isinstance(end, Literal)]
     within = None

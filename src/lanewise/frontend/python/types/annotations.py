@@ -37,6 +37,8 @@ from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_s
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.join_types import join_type
 from lanewise.frontend.python.types.masks import Mask
+from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
+from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Element, Scalar, TupleType, f64, i64
@@ -88,7 +90,7 @@ def bind_generics(cx: TypingContext, parameters: Sequence[tuple[s.Parameter, Fro
     given: dict[tuple[str, int], Operand] = {}
     for parameter, value in parameters:
         wanted = s.binding_dimensions(parameter)
-        if isinstance(value, ArrayView | WholeArray) and isinstance(parameter.type, s.ArrayType):
+        if isinstance(value, KernelArray | WholeArray) and isinstance(parameter.type, s.ArrayType):
             found = value.shape
         elif isinstance(parameter.type, s.SizeType):
             found = (implicitly(cx, value, i64, f"`{parameter.name}`"),)
@@ -111,6 +113,8 @@ def bind_generics(cx: TypingContext, parameters: Sequence[tuple[s.Parameter, Fro
 def _inference_order(value: FrontValue) -> tuple[int, ...]:
     if isinstance(value, WholeArray) and value.element is None:
         return _inference_order(value.innermost)
+    if isinstance(value, SmallArray) and value.element is None:
+        return _inference_order(value.storage.like)
     if isinstance(value, Number) and value.is_typed:
         return 1, -value.type.is_float, -value.type.bits
     return (2, -value.is_float) if isinstance(value, Numeric) else (0,)
@@ -120,6 +124,8 @@ def _bind_types(cx: TypingContext, wanted: s.ParameterType, value: FrontValue) -
     match wanted, value:
         case s.ArrayType(element=TypeVar() as variable), ArrayView():
             _bind_type(cx, variable, value.element)
+        case s.ArrayType(element=TypeVar() as variable), SmallArray():
+            _bind_types(cx, variable, value.storage.like)
         case s.ArrayType(element=TypeVar() as variable), WholeArray():
             _bind_types(cx, variable, value.innermost)
         case TypeVar() as variable, _ if isinstance(value, Numeric | RecordValue) and variable not in cx.frame.types:
@@ -170,6 +176,8 @@ def conform(
             return _conform_array(cx, value, wanted, what, where or cx.span)
         case s.IndexType(), _:
             return validated_index(cx, value, wanted)
+        case s.ArrayType(), SmallArray():
+            return _conform_small(cx, value, wanted, what, where)
         case s.SizeType(size), _:
             return _conform_size(cx, value, size, what)
         case s.ConstType(inner) | s.UniformType(inner), _:
@@ -219,6 +227,42 @@ def _conform_array(cx: TypingContext, view: ArrayView, wanted: s.ArrayType, what
         element = cx.frame.types.setdefault(element, view.element)
     if element != view.element or len(wanted.shape) != len(view.shape):
         raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but this is {view.describe()}")
+    _demand_shape(cx, view, wanted, what, where)
+    sizes = visible_sizes(cx.frame)
+    if wanted.index_bound is not None:
+        bound = resolve_size(cx, wanted.index_bound, sizes) if wanted.index_bound.names <= sizes.keys() else None
+        for buffer in view.buffers:
+            if buffer.index_bound is None or not (bound is None or equal_sizes(cx, bound, buffer.index_bound)):
+                raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but `{view.name}` holds other numbers")
+    if wanted.mode == "Array":
+        return replace(view, read_only_by=view.read_only_by or replace(where, caller=None))
+    view.demand_writable(cx)
+    return view
+
+
+def _conform_small(
+    cx: TypingContext, array: SmallArray, wanted: s.ArrayType, what: str, parameter: Span | None
+) -> SmallArray:
+    element = wanted.element
+    if isinstance(element, TypeVar):
+        _bind_types(cx, element, array.storage.like)
+        element = cx.frame.types[element]
+    adapts = array.element is None and isinstance(element, Scalar)
+    if (element != array.element and not adapts) or len(wanted.shape) != len(array.shape) or wanted.index_bound:
+        raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but this is {array.describe()}")
+    _demand_shape(cx, array, wanted, what, parameter or cx.span)
+    if isinstance(element, Scalar) and adapts:
+        items = [Number(implicitly(cx, item, element, f"an element of {what}")) for item in array.elements(cx).flat]
+        if wanted.mode != "Array" and element.is_float and array.storage.like.is_float:
+            array.storage.widen(element)
+        else:
+            array = aliasing_copy(cx, array, items, array.extents(cx))
+    if wanted.mode == "Array" and parameter is not None:
+        return replace(array, read_only=array.read_only or f"{what} is an `Array`")
+    return array
+
+
+def _demand_shape(cx: TypingContext, view: KernelArray, wanted: s.ArrayType, what: str, where: Span) -> None:
     sizes = visible_sizes(cx.frame)
     for axis, (poly, length) in enumerate(zip(wanted.shape, view.shape, strict=True)):
         expected, found = resolve_size(cx, poly, sizes), poly_of(cx, length)
@@ -232,15 +276,6 @@ def _conform_array(cx: TypingContext, view: ArrayView, wanted: s.ArrayType, what
                 "use one size for both, state their equality in `requires=`, or pass a slice",
                 [Note(where, "declared here")] if where != cx.span else [],
             )
-    if wanted.index_bound is not None:
-        bound = resolve_size(cx, wanted.index_bound, sizes) if wanted.index_bound.names <= sizes.keys() else None
-        for buffer in view.buffers:
-            if buffer.index_bound is None or not (bound is None or equal_sizes(cx, bound, buffer.index_bound)):
-                raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but `{view.name}` holds other numbers")
-    if wanted.mode == "Array":
-        return replace(view, read_only_by=view.read_only_by or replace(where, caller=None))
-    view.demand_writable(cx)
-    return view
 
 
 def _conform_size(cx: TypingContext, value: FrontValue, size: Poly, what: str) -> FrontValue:

@@ -10,7 +10,7 @@ from lanewise.frontend.python.core.sizes import equal_sizes, poly_of
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Slice, Static, Tuple
 from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, integer
 from lanewise.ir import nodes as n
-from lanewise.ir.types import boolean, i64
+from lanewise.ir.types import boolean, i32, i64, u32
 from lanewise.ir.values import TRUE, Constant, Operand, Value
 
 ZERO = Constant(i64, 0)
@@ -93,8 +93,33 @@ def axis_slice(cx: TypingContext, part: FrontValue, length: Operand) -> AxisSlic
         cx.prim("le", low, high) if any(given) else TRUE,
         cx.prim("le", high, length) if given[1] else TRUE,
     ]
-    count = cx.prim("floordiv", cx.prim("add", cx.prim("sub", high, low), abs(step) - 1), abs(step))
+    distance = cx.prim("sub", high, low)
+    if step > 0 and (known := _added_constant(cx, low, high)) is not None:
+        distance = Constant(i64, known)
+    count = cx.prim("floordiv", cx.prim("add", distance, abs(step) - 1), abs(step))
     return AxisSlice(low if step > 0 else cx.prim("sub", high, 1), step, count, conditions, shown)
+
+
+def _added_constant(cx: TypingContext, low: Operand, high: Operand) -> int | None:
+    """The 3 of `a[j : j + 3]` for a 32-bit `j`. If that sum wraps, the slice fails its check."""
+    ends = [cx.prims.get(end) if isinstance(end, Value) else None for end in (low, high)]
+    narrow = [prim.args[0] for prim in ends if prim and prim.op == "convert" and prim.args[0].type in (i32, u32)]
+    if len(narrow) < 2 or not isinstance(narrow[1], Value) or not (total := cx.prims.get(narrow[1])):
+        return None
+    for base, added in (total.args, total.args[::-1]) if total.op == "add" else ():
+        if isinstance(added, Constant) and added.value >= 0 and _are_same(cx, base, narrow[0]):
+            return int(added.value)
+    return None
+
+
+def _are_same(cx: TypingContext, a: Operand, b: Operand, depth: int = 4) -> bool:
+    """Whether they are one expression, which may be written twice."""
+    if a == b or isinstance(a, Constant) or isinstance(b, Constant):
+        return a == b
+    p, q = cx.prims.get(a), cx.prims.get(b)
+    if not (depth and p and q and (p.op, a.type) == (q.op, b.type)):
+        return False
+    return all(_are_same(cx, *pair, depth - 1) for pair in zip(p.args, q.args, strict=True))
 
 
 def length_if(cx: TypingContext, passed: Operand, length: Operand) -> Operand:

@@ -18,7 +18,7 @@ from lanewise.frontend.python.core.sizes import poly_of, show_size
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.numbers.conversions import common_number, emit_as, natural
-from lanewise.frontend.python.types.small.storage import MemoryPart, Storage, with_one_type
+from lanewise.frontend.python.types.small.storage import MemoryPart, Storage, may_overlap, with_one_type
 from lanewise.frontend.python.types.subscripts import axis_slice, bounds_message, index_parts, spelt_out
 from lanewise.ir.types import Element, i64
 from lanewise.ir.values import TRUE, Constant, Operand
@@ -104,6 +104,11 @@ class KernelArray(FrontValue):
             message = f"`{self.name}` has shape {shape}, and cannot be given an array of shape {given.shape}"
             raise cx.refuse("size-mismatch", message)
         self.overwrite(cx, np.broadcast_to(given, shape))
+        if isinstance(value, SmallArray) and value.storage.memory and value.is_whole and given.shape == shape:
+            # `x[i] = v` leaves `v` as it was, even on the paths where it is `x[i]`.
+            own, storage = self.memory(cx), value.storage
+            if len(own) == 1 and all(part in own or not may_overlap(cx, part[0], own[0][0]) for part in storage.memory):
+                cx.region.heap = {other: items for other, items in cx.region.heap.items() if other is not storage}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,7 +145,7 @@ class SmallArray(KernelArray):
 
     def elements(self, cx: TypingContext) -> Elements:
         items = self.storage.read(cx)
-        chosen = [_select(cx, [(when, items[p + offset]) for when, offset in self.offsets]) for p in self.positions.flat]
+        chosen = [_select(cx, [(when, items[p + by]) for when, by in self.offsets]) for p in self.positions.flat]
         return objects(chosen, self.positions.shape)
 
     def overwrite(self, cx: TypingContext, elements: Elements) -> None:

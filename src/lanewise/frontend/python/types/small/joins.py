@@ -88,6 +88,16 @@ class JoinedSmall(JoinedArray):
         return True
 
 
+def aliasing_copy(cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape) -> SmallArray:
+    """A new array of `items`, where NumPy might give a view of `array`."""
+    copy = SmallArray.of(cx, items, shape, array.read_only if isinstance(array, SmallArray) else "")
+    for other in _storages_of(array):
+        _link(copy.storage, other)
+    for buffer, _ in array.memory(cx):
+        copy.storage.may_alias_memory(cx, (buffer, None))
+    return copy
+
+
 def _storages_of(array: KernelArray) -> list[Storage]:
     return [array.storage, *array.storage.aliases] if isinstance(array, SmallArray) else []
 
@@ -226,6 +236,6 @@ class CarriedArrays:
     def leave(self) -> None:
         """Gives the arrays their contents after a `for`."""
         last = self.loop.last
-        after = {storage: [replace(p, operand=last[p.operand]) for p in params] for storage, params in self.params.items()}
+        after = {storage: [replace(p, operand=last[p.operand]) for p in top] for storage, top in self.params.items()}
         # What this pass has only now learnt is passed on, so that the loops around learn it in the same pass.
         self.cx.region.heap = {**self.heap, **after, **self.leaked}

@@ -1,0 +1,151 @@
+"""Small arrays in kernels mean what they do in NumPy, or are refused."""
+
+import pytest
+from support.small_arrays import agrees_with_numpy, refusal
+
+PROGRAMS = {
+    "operators": """
+        v += 0.5 * w[:3] - w[3:] / 2
+        m[:] = m * v + v[:, None] ** 2 - abs(-m.T) + lw.sqrt(m * m)
+        k[:] = (k // 2 + (v > 0)) % 3 << 1
+        w[:3] = lw.where((v < 1) & (k != 0), v, [1, 2, 3])
+        w[3:] = f32(k) + i32(lw.floor(v)) + k.astype(f32)
+    """,
+    "products": """
+        w[:3] = m @ v + v @ m.T
+        w[3] = v @ v
+        m @= m + lw.eye(3)
+        v[:2] = [[1.0, j], [v[0], 0]] @ w[4:]
+        k[:] = i32(([m, m.T] @ m).sum(axis=(0, 2)))
+    """,
+    "reductions": """
+        v[:] = lw.sum(m, axis=0) + lw.max(m, 1) - m.min()
+        k[:] = [lw.sum(k), lw.argmax(w), (w > 0).sum()]
+        w[:] = (w.argmin(), (m > 3).any(), (k > -4).all(), max(v), v.mean(), len(m.flatten()))
+        m -= m.max(axis=-1, keepdims=True)
+    """,
+    "overlapping assignments": """
+        w[1:] = w[:-1]
+        w[::-1] += w
+        m[:] = m.T
+        m[0], m[1] = m[1], m[0]
+        a = w.copy()
+        a[2:] -= a[:4]
+        w[...] = a
+        m[..., 1] = m[2]
+    """,
+    "two names for one array": """
+        a = v * 2
+        b, first = a, a[:1]
+        b += 1
+        bump(a[1:], w[:2])
+        first *= 3
+        v[:] = a
+        row, t = m[0], m.copy().T
+        m[0, 1] = 7
+        t.T[1] = row
+        m[:] = t
+    """,
+    "indices that are no constants": """
+        a = m.copy()
+        a[j, 2 - j] = a[1, j] + [5, 6, 7][j]
+        row = a[j]
+        a[:, j] += 1
+        row -= v
+        w[:2] = w.copy()[j : j + 2]
+        m[:] = a
+    """,
+    "branches": """
+        a = v.copy()
+        b = a
+        if j == 0:
+            a[0] = 9
+        elif j == 1:
+            bump(b, 2)
+        c = w[:3]
+        if a[0] > 0:
+            c = -c
+        w[:3] = c
+        v[:] = b + c + doubled_if(m[1], j > 0) + (m[0] if j else [1.0, 2.0, 3.0])
+    """,
+    "loops": """
+        total, state, last = [0.0, 0.0, 0.0], v, w[:3].copy()
+        seen = total[1:]
+        for step in range(j + 1):
+            state = m @ state * 0.25
+            total += state
+            for inner in range(j):
+                bump(last, inner)
+            if total[0] > 2:
+                break
+        while lw.sum(abs(last)) > 1:
+            last = last / 2
+            total[2] += 1
+        v[:], w[:2], w[3:] = state, seen, last
+    """,
+    "swaps": """
+        a, b = v.copy(), w[:3].copy()
+        for step in range(j):
+            a, b = b, a
+            a += b
+        if j == 1:
+            a, b = b, a
+        b[0] = 1
+        w[:3], w[3:] = a, b
+    """,
+    "loops over elements": """
+        a = lw.zeros((3, 3), f32)
+        for r in range(3):
+            for c in range(r + 1):
+                a[r, c] = m[c, r] + lw.sum(a[r, : c + 1])
+            last = a[r] + 1
+        for row, x in zip(a, v):
+            row *= x
+        x, y, z = last
+        m[:], v[:] = a, [z, *last[:2]]
+    """,
+    "local arrays": """
+        a = lw.local(f32, 2, 3)
+        a[j % 2] = v
+        a += 1
+        w[:] = a.reshape(-1)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_as_in_numpy(name, target):
+    agrees_with_numpy(PROGRAMS[name])
+
+
+@pytest.mark.parametrize(
+    ("body", "code", "words"),
+    [
+        ("v += w", "size-mismatch", "(3,) and (6,)"),
+        ("v += m", "size-mismatch", "would give it shape (3, 3)"),
+        ("v[:] = m", "size-mismatch", "cannot be given"),
+        ("v[:] = m @ w", "size-mismatch", "no matrix product"),
+        ("a = [v, w]", "size-mismatch", "one shape"),
+        ("v[:] = v + 1 if j else w + 1", "size-mismatch", "on one path"),
+        ("v[0] = lw.sum(m, axis=2)", "size-mismatch", "no axis 2"),
+        ("v[0] = (v + 1)[3]", "out-of-bounds", "length 3"),
+        ("vs[:] = 0", "unsupported", "has size `n`"),
+        ("a = lw.zeros((16, 17))", "unsupported", "272 elements"),
+        ("a = []", "unsupported", "empty"),
+        ("k += v", "type-mismatch", "cannot hold"),
+        ("a = [0, 0]\na[0] = 0.5", "type-mismatch", "is an integer"),
+        ("if v > 0: pass", "type-mismatch", "neither true nor false"),
+        ("a = js[i : i + 1]\na += 1", "write-to-input", "only read"),
+        ("a = 0.0\nfor _ in range(j): a = a + v\nv[:] = a", "type-mismatch", "on one path"),
+        # Each of these would need a pointer.
+        ("a = v if j else v + 1\na += 1", "unsupported", "a view of `vs` on some paths"),
+        ("a = v if j else v + 1\nv[0] = 5\nw[:3] = a", "unsupported", "has changed"),
+        ("a = m[0] if j else v + 1\nm[1] = a\nm[0] = v\nv[:] = a", "unsupported", "has changed"),
+        ("a, b = v + 1, v + 2\nc = a if j else b\nc += 1\nv[:] = a", "unsupported", "has changed"),
+        ("a, b = v + 1, v + 2\nfor _ in range(j):\n  a += 1\n  v += b\n  b = a", "unsupported", "has changed"),
+        ("a = v + 1\nb = a.reshape(3, 1)\na += 1\nm[:] = b", "unsupported", "has changed"),
+    ],
+)
+def test_refusals(body, code, words):
+    found = refusal(body)
+    assert (found.code, words in found.message) == (code, True), found
