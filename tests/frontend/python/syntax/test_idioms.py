@@ -113,7 +113,7 @@ def test_a_sum_that_starts_at_zero_keeps_its_type_through_a_collective(target):
 def test_a_refused_helper_gives_one_error():
     @lw.func
     def broken(v):
-        return [v]
+        return {v}
 
     @once
     def k(out: Out[f32, 1]) -> None:

@@ -37,7 +37,7 @@ def diagnostics(tmp_path, body):
 
 FAULTS = {
     "unsupported": [
-        "v = [1, 2]",
+        "v = {1, 2}",
         "v = {1: 2}",
         "v = [j for j in range(3)]",
         "v = (w := 1)",
@@ -53,7 +53,8 @@ FAULTS = {
         "v = lw.shared(f32, n)",
         "v = lw.block().shuffle(c, 0)",
         "v = lw.warp().reduce(lambda a, b: lw.atomic_add(x, 0, a), x[0])",
-        "x[0:2] = 1.0",
+        "x[0:] = 1.0",
+        "v = x + 1",
         "x[0].field = 1.0",
         "print(x)",
         "raise ValueError",
@@ -80,7 +81,6 @@ FAULTS = {
         "v = x[0.5]",
         "v = x[c > 0]",
         "v = y[0, 0, 0]",
-        "v = x + 1",
         "v = c[0]",
         "v = c()",
         "v = lw.thread_idx + 1",

@@ -121,7 +121,11 @@ def call(
     elif isinstance(target, ArrayDefinition) or (isinstance(target, Stub) and target.name in COMBINATORS):
         help = "it works on whole arrays, so call it from a function under `@lw.parallel`"
     elif target is sum:
-        help = "add up in a `for` loop"
+        help = "write `lw.sum(a)` for a small array, or add up in a `for` loop"
+    elif target is sorted:
+        help = "order a few numbers with `min` and `max`, or use `lw.sort` in an array function"
+    elif target is np.array:
+        help = "a list such as `[a, b, c]` is already an array here"
     elif isinstance(target, np.ufunc):
         help = "NumPy does not run in compiled code: use the function of `lw` or of `math`"
     raise cx.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
