@@ -10,7 +10,7 @@ loop ended because of its condition, since it may have been cut (see `LOOP_CUT_P
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import assert_never
@@ -48,8 +48,9 @@ class Intervals:
         return self.defined.get(operand) or full_range(operand.type)  # type: ignore[arg-type]
 
 
-def analyse(kernel: Kernel) -> Intervals:
-    analysis = _Analysis(kernel)
+def analyse(kernel: Kernel, given: Mapping[Value, Range] | None = None) -> Intervals:
+    """`given` has what a call knows of the sizes and the scalars."""
+    analysis = _Analysis(kernel, given or {})
     analysis.region(kernel.body)
     return analysis.found
 
@@ -73,17 +74,18 @@ def _widened(old: Range, new: Range, scalar: Scalar) -> Range:
 
 
 class _Analysis:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, given: Mapping[Value, Range]) -> None:
         self.kernel = kernel
         self.found = Intervals()
         self.known = Refinements(self.found.defined, self.found.exact)
         self.arrivals: dict[tuple[type, n.Label], list[tuple[n.Break | n.Continue | n.Leave, _Ranges]]] = {}
         self.enclosing: list[n.Loop | n.For | n.Scope] = []
         self.fixpoints = 0
-        self.sizes = {name: self.required_range(name) for name in kernel.sizes}
+        self.sizes = {name: given.get(value) or self.required_range(name) for name, value in kernel.sizes.items()}
         self.define(list(kernel.sizes.values()), list(self.sizes.values()))
         for value, bound in kernel.index_bounds.items():
             self.known.define(value, self.below(bound, value))
+        self.define(list(given), list(given.values()))
         self.symbolic = SymbolicBounds(kernel, self.sizes, [self.blocks(axis)[1] for axis in range(3)], self.known)
 
     def required_range(self, name: str) -> Range:

@@ -26,7 +26,8 @@ class Matcher:
         """`names` are those of the C++ parameters, of which a struct has several `parameters`, or none."""
         self.kernel, self.names, self.parameters = kernel, names, parameters
         self._leaves = {at: list(each) for at, each in groupby(parameters, lambda parameter: parameter.position)}
-        self._is_flat = [each.name for each in parameters] == list(names)
+        self.pointers = [at for at, each in enumerate(parameters) if each.is_pointer]
+        self.is_flat = [each.name for each in parameters] == list(names)
 
     def values(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """One for each of `parameters`."""
@@ -37,7 +38,7 @@ class Matcher:
                 expected = f"the {len(self.names)} arguments ({', '.join(self.names)})"
                 raise ArgumentError("type-mismatch", self.kernel, expected, got)
             args = [*args, *(kwargs[name] for name in rest)]
-        if self._is_flat:
+        if self.is_flat:
             return args
         return [
             value for at, leaves in self._leaves.items() for value in _taken_apart(self.names[at], args[at], leaves)

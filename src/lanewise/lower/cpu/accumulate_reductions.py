@@ -90,7 +90,7 @@ def _shuffle_ladder(total: Operand, operator: str, reached: dict[Operand, n.Op])
     """If shuffles at each power of two leave a tile's reduction in its first lane's `total`: of what, and the width."""
     distances: list[int] = []
     widths: set[int] = set()
-    while isinstance(step := reached.get(total), n.Prim) and step.op == operator:
+    while isinstance(step := reached.get(total), n.Prim) and step.op.removeprefix("strict_") == operator:
         for own, other in (step.args, step.args[::-1]):
             match reached.get(other):
                 case (

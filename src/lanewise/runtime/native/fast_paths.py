@@ -130,5 +130,5 @@ class FastPath:
         self._step(_Op.RETURN, self._result_count, id(None))
 
 
-def fits(prepared: NativeLaunch) -> bool:
-    return len(prepared.block) <= 8 * UNUSED_WORD
+def fits(prepared: NativeLaunch, spare_words: int = 0) -> bool:
+    return len(prepared.block) <= 8 * (UNUSED_WORD - spare_words)

@@ -26,7 +26,7 @@ _VARIABLES = ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")
 """The environment variables on which a launch depends."""
 
 
-class _CannotGuard(Exception):
+class CannotGuard(Exception):
     """The call has an argument that no guard can check, so it gets no fast path."""
 
 
@@ -50,7 +50,7 @@ def record(
     try:
         _arrays(path, binding, prepared, indices, values, addresses)
         _scalars(path, binding, prepared, indices, values, parameters)
-    except _CannotGuard:
+    except CannotGuard:
         return None
     _environment(path, captures)
     _results(path, launcher, prepared, indices)
@@ -70,20 +70,29 @@ def _arrays(
         value = values[array.position]
         if array.name not in indices:
             if array.is_given:
-                raise _CannotGuard
+                raise CannotGuard
             continue
         path.argument(indices[array.name])
         if not array.is_given:
             path.is_identical(None)
             continue
-        if type(value) is DeviceArray:
-            path.is_exactly(DeviceArray)
-            path.attribute("_owner")
-            value = value._owner
-        if type(value) is not np.ndarray:
-            raise _CannotGuard
-        path.is_array_like(value, is_written=array.declared.mode != "Array")
+        guard_array(path, value, is_written=array.declared.mode != "Array")
         path.address(word, array.element.alignment)
+    guard_overlaps(path, binding, prepared, addresses)
+
+
+def guard_array(path: FastPath, value: Any, *, is_written: bool) -> None:
+    """Guards that the current object is like `value`, and makes its NumPy array current."""
+    if type(value) is DeviceArray:
+        path.is_exactly(DeviceArray)
+        path.attribute("_owner")
+        value = value._owner
+    if type(value) is not np.ndarray:
+        raise CannotGuard
+    path.is_array_like(value, is_written=is_written)
+
+
+def guard_overlaps(path: FastPath, binding: Binding, prepared: NativeLaunch, addresses: Sequence[int]) -> None:
     for written, other, low, high, _ in binding.pairs:
         # Arrays whose byte ranges intersect passed the exact test at this distance only. Any others must keep their
         # ranges apart.
@@ -117,9 +126,9 @@ def _scalars(
             last = parameter.type.bound.evaluate(binding.sizes) - 1
             path.integer(words[position][0], 0, min(last, parameter.type.scalar.highest))
         elif isinstance(scalar := concrete_type(parameter.type, binding.types), Scalar):
-            _number(path, words[position][0], scalar, type(value))
+            guard_number(path, words[position][0], scalar, type(value))
         else:
-            raise _CannotGuard
+            raise CannotGuard
 
 
 def _constant(path: FastPath, value: Any) -> None:
@@ -128,10 +137,10 @@ def _constant(path: FastPath, value: Any) -> None:
     elif type(value) in _FLOATS:
         path.is_identical(value)
     else:
-        raise _CannotGuard
+        raise CannotGuard
 
 
-def _number(path: FastPath, word: int, scalar: Scalar, given: type) -> None:
+def guard_number(path: FastPath, word: int, scalar: Scalar, given: type) -> None:
     if given in _INTEGERS and (scalar.is_integer or scalar is boolean):
         path.integer(word, scalar.lowest, scalar.highest)
     elif scalar in (f32, f64) and given in (*_INTEGERS, *_FLOATS):
@@ -139,14 +148,18 @@ def _number(path: FastPath, word: int, scalar: Scalar, given: type) -> None:
             path.integer(UNUSED_WORD, -_EXACT_IN_A_DOUBLE, _EXACT_IN_A_DOUBLE)
         path.real(word, scalar.bits)
     else:
-        raise _CannotGuard
+        raise CannotGuard
+
+
+def guard_target(path: FastPath) -> None:
+    path.result_is(targets.override, targets.override())
+    for variable in _VARIABLES:
+        path.variable_is_unchanged(variable)
 
 
 def _environment(path: FastPath, captures: Captures) -> None:
     """Guards the chosen target, the environment, and the names that the kernel captured."""
-    path.result_is(targets.override, targets.override())
-    for variable in _VARIABLES:
-        path.variable_is_unchanged(variable)
+    guard_target(path)
     for namespace, name, seen in captures.globals.values():
         path.entry_is(namespace, name, seen, MISSING)
     for owner, name, seen in captures.attributes.values():

@@ -1,0 +1,95 @@
+"""Repeated calls of a C++ kernel: the checks that a call's numbers prove, and the native launcher's guards."""
+
+import functools
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.definitions.cuda import versions
+from lanewise.definitions.cuda.calls import KernelWithShape
+from lanewise.definitions.driver.compilation import Compilation
+from lanewise.ir import nodes as n
+from lanewise.ir.walk import contains
+
+SOURCE = """
+__global__ void shift(const int* x, const int* bias, int* __restrict__ spare, int* y, int n, int by, int step) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = x[i + by] + (bias ? bias[0] : 0) + step;
+}
+__global__ void hashed(unsigned* y, unsigned scale, unsigned long long wide) {
+    unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+    y[i] = (i * scale) / 3 + (wide > i);
+}
+"""
+N = versions.MIN_WORK
+
+
+@functools.cache
+def module():
+    return lw.load_cuda(source=SOURCE)
+
+
+def arrays(length):
+    return np.arange(length, dtype=np.int32), np.zeros(length, np.int32)
+
+
+@pytest.fixture
+def compiled():
+    with mock.patch.object(Compilation, "program", autospec=True, side_effect=Compilation.program) as program:
+        yield lambda: [call.args[0] for call in program.call_args_list]
+
+
+def test_calls_of_many_sizes_share_a_version_with_no_checks(compiled):
+    kernel = lw.load_cuda(source=SOURCE).shift
+    for length in (N, N + 77, 3 * N):
+        x, y = arrays(length)
+        with lw.target("cpu"):
+            kernel[-(-length // 64), 64](x, None, None, y, length - 2, 2, 0)
+        np.testing.assert_array_equal(y[:-2], x[2:])
+    (version,) = set(compiled())
+    assert not contains(version.checked().body, n.Check)
+
+
+@pytest.mark.parametrize(("count", "by"), [(N + 1, 0), (N, 1), (N, -1), (5, 2**30)])
+def test_other_numbers_are_still_checked(target, count, by):
+    launch, (x, y) = module().shift[N // 64 + 1, 64], arrays(N)
+    for step in range(4):
+        launch(x, None, None, y, N, 0, step // 2)
+    with pytest.raises(lw.KernelError, match="out-of-bounds"):
+        launch(x, None, None, y, count, by, 1)
+
+
+def test_arithmetic_wraps_again_for_larger_numbers(target):
+    y, i = np.zeros(N, np.uint32), np.arange(N, dtype=np.uint32)
+    for scale, wide in [(3, 7)] * 3 + [(2**29, 7), (2**32 - 1, 2**64 - 1), (2**32 - 1, 2**64 - 1), (3, 7)]:
+        module().hashed[N // 64, 64](y, scale, wide)
+        np.testing.assert_array_equal(y, i * np.uint32(scale) // 3 + (wide > i.astype(object)))
+
+
+@pytest.mark.parametrize("length", [64, N])
+def test_warm_calls_run_no_python(length):
+    kernel, (x, y) = lw.load_cuda(source=SOURCE).shift, arrays(length)
+    with lw.target("cpu"):
+        for step in range(4):
+            kernel[length // 64, 64](x, None, None, y, length, step=step, by=0)
+        with mock.patch.object(KernelWithShape, "call_in_python", side_effect=AssertionError):
+            kernel[length // 64, 64](x + 1, None, None, y, length, step=9, by=0)
+    np.testing.assert_array_equal(y, x + 10)
+
+
+def test_warm_calls_still_tell_which_arrays_are_one():
+    launch, (x, y), both = module().shift[1, 64], arrays(64), np.arange(96, dtype=np.int32)
+    with lw.target("cpu"):
+        for _ in range(2):
+            launch(x, None, x.copy(), y, 64, 0, 1)
+            launch(y, None, x, y, 64, 0, 1)
+        launch(x, None, x.copy(), y, 64, 0, 5)
+        np.testing.assert_array_equal(y, x + 5)
+        for arguments in ((x, None, y, y), (both[:64], None, x, both[32:])):
+            with pytest.raises(lw.ArgumentError, match="aliased-arguments"):
+                launch(*arguments, 64, 0, 1)
+        y.flags.writeable = False
+        with pytest.raises(lw.ArgumentError, match="read-only"):
+            launch(x, None, x.copy(), y, 64, 0, 1)
