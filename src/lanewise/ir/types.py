@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -109,10 +109,27 @@ class Record:
 
     name: str
     fields: tuple[tuple[str, Scalar | Record], ...]
+    struct: Any = field(default=None, compare=False, kw_only=True)
+    """The class that declares it, which has its methods. A pickle leaves it out."""
+
+    @cached_property
+    def layout(self) -> np.dtype[Any]:
+        """A structured dtype, which gives each field's offset."""
+        return np.dtype([(name, field.dtype) for name, field in self.fields], align=True)
+
+    @cached_property
+    def scalar_fields(self) -> tuple[Field, ...]:
+        offsets = self.layout.fields
+        assert offsets is not None
+        return tuple(
+            Field((name, *inner.path), inner.type, offsets[name][1] + inner.offset)
+            for name, field in self.fields
+            for inner in fields_of(field)
+        )
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype([(name, field.dtype) for name, field in self.fields], align=True)
+        return self.layout
 
     @property
     def size(self) -> int:
@@ -124,6 +141,36 @@ class Record:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("struct", "layout", "scalar_fields")}
+
+
+@dataclass(frozen=True, repr=False)
+class Complex(Record):
+    """NumPy's complex types. Below the front end, each is just a record of two floats."""
+
+    @property
+    def part(self) -> Scalar:
+        return self.scalar_fields[0].type
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"c{2 * self.part.size}")
+
+    def __call__(self, value: Any) -> Any:
+        """Outside compiled code, `c64(z)` is NumPy's scalar of that type."""
+        return self.dtype.type(value)
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+c64, c128 = (Complex(f"c{2 * part.bits}", (("real", part), ("imag", part))) for part in (f32, f64))
+
+
+def number_type_of(dtype: np.dtype[Any]) -> Scalar | Complex | None:
+    return next((each for each in (c64, c128) if each.dtype == dtype), None) or scalar_of(dtype)
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,17 +194,8 @@ class Field(NamedTuple):
     """In bytes."""
 
 
-@cache
 def fields_of(element: Element) -> tuple[Field, ...]:
-    if isinstance(element, Scalar):
-        return (Field((), element, 0),)
-    layout = element.dtype.fields
-    assert layout is not None
-    return tuple(
-        Field((name, *inner.path), inner.type, layout[name][1] + inner.offset)
-        for name, field in element.fields
-        for inner in fields_of(field)
-    )
+    return (Field((), element, 0),) if isinstance(element, Scalar) else element.scalar_fields
 
 
 def leaves_of(data: DataType) -> Iterator[Scalar]:

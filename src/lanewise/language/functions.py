@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import WRAPPER_ASSIGNMENTS
+from functools import WRAPPER_ASSIGNMENTS, cached_property
 from types import CellType, FunctionType
 from typing import Any
 
@@ -25,3 +25,14 @@ def copy_function(function: FunctionType, globals: dict[str, Any], closure: Mapp
     for name in (*WRAPPER_ASSIGNMENTS, "__kwdefaults__"):
         setattr(copy, name, getattr(function, name))
     return copy
+
+
+def function_in(member: Any) -> object:
+    """The function behind a property, a static method or a class method. Anything else is returned as it is."""
+    if isinstance(member, staticmethod | classmethod):
+        return member.__func__
+    return member.fget if isinstance(member, property) else member.func if is_property(member) else member
+
+
+def is_property(member: object) -> bool:
+    return isinstance(member, property | cached_property)

@@ -6,20 +6,23 @@ import copyreg
 import struct
 import sys
 import types
-from collections.abc import Callable
-from numbers import Integral, Real
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from numbers import Integral, Number, Real
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, cast, dataclass_transform, get_args, get_origin
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Element, Record, Scalar, boolean, f32, f64, i64
+from lanewise.ir.types import Complex, Element, Record, Scalar, boolean, c128, f32, f64, i64
+from lanewise.language.definition import Func
+from lanewise.language.functions import function_in
 from lanewise.language.sizes import Size
 from lanewise.language.spellings import ArraySpelling, Spelling
 
 _CLASSES: WeakValueDictionary[Record, type[Struct]] = WeakValueDictionary()
-_PYTHON_TYPES: dict[object, Scalar] = {bool: boolean, int: i64, float: f64}
+_PYTHON_TYPES: dict[object, Element] = {bool: boolean, int: i64, float: f64, complex: c128}
 _SINGLE = struct.Struct("f")
 _FastPath = tuple[type, Any, Any, bool]
 """The Python type and the range of the values that a field takes without conversion, and whether it rounds to `f32`."""
@@ -34,11 +37,24 @@ def _fast_path(element: Element | None) -> _FastPath:
     return (bool, False, True, False) if element is boolean else (int, 1, 0, False)
 
 
+def _helpers_of(cls: type) -> Iterator[tuple[types.FunctionType, Func]]:
+    """A helper for each function of `cls`. It is made with the class, while the source and the names are at hand."""
+    for member in vars(cls).values():
+        if isinstance(function := function_in(member), types.FunctionType):
+            helper = Func(function, {})
+            # Annotations may name the class, which did not exist when they were written.
+            helper.enclosing[cls.__name__] = cls
+            yield function, helper
+
+
 class _StructType(type):
     def __setattr__(cls, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
         if name == "_record" and value.fields:
-            _CLASSES[value] = cast(Any, cls)
+            _CLASSES[replace(value, struct=None)] = cast(Any, cls)
+        super().__setattr__(name, replace(value, struct=cls) if name == "_record" else value)
+        if isinstance(function_in(value), types.FunctionType | Func):
+            # Compiled code captures this table, so a new one makes it compile again.
+            cls._helpers = dict(_helpers_of(cls)) | vars(cls).get("_helpers", {})
 
     def _reduce(cls) -> str | tuple[Any, ...]:
         from lanewise.language.pickling import reduce_class
@@ -58,12 +74,17 @@ class Struct(metaclass=_StructType):
     _field_types: ClassVar[dict[str, Any]]
     _sizes: ClassVar[tuple[Size, ...]] = ()
     _ready: ClassVar[dict[str, _FastPath]]
+    _helpers: ClassVar[dict[types.FunctionType, Func]] = {}
+    """The helper for each function of this class itself, and of its bases that are no records."""
 
     def __init_subclass__(cls, sizes: Any = None) -> None:
         frame = sys._getframe(1)
         cls._field_types = dict(getattr(cls, "_field_types", {}))
         for name, written in cls.__annotations__.items():
             cls._field_types[name] = eval(written, frame.f_globals, frame.f_locals) if type(written) is str else written
+        cls._field_types = {name: it for name, it in cls._field_types.items() if ClassVar not in (it, get_origin(it))}
+        plain_bases = (base for base in cls.__mro__ if not isinstance(base, _StructType))
+        cls._helpers = dict(helper for owner in (cls, *plain_bases) for helper in _helpers_of(owner))
         if sizes is not None:
             cls._sizes = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
             if not all(isinstance(size, Size) and size.poly.name for size in cls._sizes):
@@ -110,6 +131,8 @@ class Struct(metaclass=_StructType):
             label, value = f"{cls.__name__}.{name}", given[name]
             if isinstance(element, Scalar):
                 value = host_scalar(label, value, element)
+            elif isinstance(element, Complex):
+                value = complex(*host_complex(label, value, element))
             elif element_type(type(value)) != element:
                 raise ArgumentError("type-mismatch", label, f"a {element}", repr(value))
             given[name] = value
@@ -173,9 +196,10 @@ def _makes_a_bundle(written: object) -> bool:
 
 
 def class_of(record: Record) -> type[Struct]:
-    """The latest class with this name and these fields. For a record that came from a dtype, it makes one."""
-    fields = {name: field if isinstance(field, Scalar) else class_of(field) for name, field in record.fields}
-    return _CLASSES.get(record) or type(record.name, (Struct,), {"__annotations__": fields})
+    """Its own class, or the latest with its name and fields. For a record that came from a dtype, it makes one."""
+    if found := record.struct or _CLASSES.get(record):
+        return cast("type[Struct]", found)
+    return type(record.name, (Struct,), {"__annotations__": dict(record.fields)})
 
 
 def as_tuple(value: Any) -> Any:
@@ -198,3 +222,11 @@ def host_scalar(parameter: str, value: object, scalar: Scalar) -> int | float:
         except (FloatingPointError, OverflowError):
             raise ArgumentError("type-mismatch", parameter, f"a number that fits {scalar}", repr(value)) from None
     raise ArgumentError("type-mismatch", parameter, str(scalar), f"{value!r} ({type(value).__name__})")
+
+
+def host_complex(parameter: str, value: object, declared: Complex) -> tuple[float, float]:
+    """The parts of a Python or NumPy number, rounded to those of `declared`."""
+    if not isinstance(value, Number):
+        raise ArgumentError("type-mismatch", parameter, str(declared), f"{value!r} ({type(value).__name__})")
+    number: Any = value
+    return host_scalar(parameter, number.real, declared.part), host_scalar(parameter, number.imag, declared.part)

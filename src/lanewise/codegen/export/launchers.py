@@ -9,7 +9,7 @@ from lanewise.codegen.cxx.names import Names
 from lanewise.codegen.cxx.source import with_arguments
 from lanewise.codegen.export.literals import string
 from lanewise.codegen.export.model import ExportedKernel
-from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
+from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, i64
 from lanewise.language import signature as s
 from lanewise.logic.poly import Atom, Constraint, Extreme, Poly
 
@@ -38,6 +38,8 @@ class HostTypes:
     def spell(self, data: DataType) -> str:
         if isinstance(data, Scalar):
             return _SCALARS.get(data.name) or f"std::{'' if data.is_signed else 'u'}int{data.bits}_t"
+        if isinstance(data, Complex):
+            return f"std::complex<{self.spell(data.part)}>"
         if isinstance(data, TupleType):
             return f"std::tuple<{', '.join(map(self.spell, data.items))}>"
         if data not in self._records:
@@ -53,6 +55,8 @@ class HostTypes:
         """An expression for each scalar in `value`, depth first."""
         if isinstance(data, Scalar):
             yield value
+        elif isinstance(data, Complex):
+            yield from (f"{value}.real()", f"{value}.imag()")
         elif isinstance(data, TupleType):
             for position, item in enumerate(data.items):
                 yield from self.leaves(f"std::get<{position}>({value})", item)

@@ -16,7 +16,7 @@ from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.printer import print_kernel
-from lanewise.ir.types import Record
+from lanewise.ir.types import Complex, Record
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.mail import AddressType, type_id
@@ -138,10 +138,10 @@ def _problems(whole: s.Signature) -> Iterator[Diagnostic]:
         return
     _, message, *further = whole.parameters
     wrap = "wrap it in one, as in `class Request(lw.Struct): value: f32`"
-    if not isinstance(message.type, Record):
+    if not isinstance(message.type, Record) or isinstance(message.type, Complex):
         text = f"a message is an `lw.Struct` of scalars and records, and `{message.name}` is not"
         yield diagnose("type-mismatch", message.span, text, help=wrap)
-    if not isinstance(whole.result, Record | None):
+    if not isinstance(whole.result, Record | None) or isinstance(whole.result, Complex):
         text = "a handler's result is annotated as an `lw.Struct` of scalars and records, or as `None`"
         yield diagnose("type-mismatch", whole.span, text, help=shape)
     for parameter in further:

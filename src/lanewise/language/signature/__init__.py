@@ -271,7 +271,12 @@ def read_type(written: object) -> ParameterType:
         case spellings.GridPos:
             return PositionType()
     origin = typing.get_origin(written)
-    if written is Any or written is ActorContext or getattr(origin or written, "__name__", "") == "Callable":
+    if (
+        written is Any
+        or written is typing.Self
+        or written is ActorContext
+        or getattr(origin or written, "__name__", "") == "Callable"
+    ):
         return AnyType()
     if origin is tuple and ... not in typing.get_args(written):
         items = tuple(read_type(item) for item in typing.get_args(written))

@@ -28,4 +28,6 @@ class Specialisation:
     @property
     def key(self) -> Hashable:
         """Tells the specialisations of one definition apart. `repr` tells 0.0 from -0.0."""
-        return self.block, self.grid, self.warp_size, frozenset(self.types.items()), repr((self.constants, self.sizes))
+        # Two classes may declare equal records, with different methods.
+        types = frozenset((*pair, getattr(pair[1], "struct", None)) for pair in self.types.items())
+        return self.block, self.grid, self.warp_size, types, repr((self.constants, self.sizes))

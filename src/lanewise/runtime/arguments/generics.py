@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Element, Scalar, boolean, f64, i64
+from lanewise.ir.types import Complex, Element, Scalar, boolean, c128, f64, i64
 from lanewise.language.signature import ArrayType, ConstType, ParameterType, TupleOf, UniformType, allowed_types
 from lanewise.language.struct import element_type
 from lanewise.runtime.arguments.scalars import brief
@@ -46,7 +46,7 @@ def _uses(name: str, declared: ParameterType, value: Any) -> Iterator[tuple[str,
 
 def _rank(value: object) -> int:
     # A record outranks an array of records, since the array's dtype does not have the record's name.
-    kinds = (Form, np.generic, float, bool, int)
+    kinds = (Form, np.generic, complex, float, bool, int)
     rank = next((rank for rank, kind in enumerate(kinds) if isinstance(value, kind)), None)
     if rank is None:
         return -1 if element_type(type(value)) else len(kinds) + 1
@@ -67,6 +67,8 @@ def _element_for(name: str, variable: TypeVar, value: Any) -> Element:
             candidates += [i64, *(scalar for scalar in numbers if scalar.is_integer)]
         if isinstance(value, Real):
             candidates += [f64, *(scalar for scalar in numbers if scalar.is_float)]
+        if isinstance(value, Real | complex):
+            candidates += [c128, *(element for element in allowed if isinstance(element, Complex))]
     for element in candidates:
         if element is not None and (element in allowed or not allowed):
             return element

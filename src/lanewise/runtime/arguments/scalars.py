@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import DataType, Record, Scalar, TupleType, f32, f64
-from lanewise.language.struct import Struct, element_type, host_scalar
+from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, f32, f64
+from lanewise.language.struct import Struct, element_type, host_complex, host_scalar
 
 Leaves: TypeAlias = tuple[int | float, ...]
 Converter: TypeAlias = Callable[[Any], Leaves]
@@ -23,6 +24,8 @@ def converter(name: str, data: DataType) -> Converter:
     """Makes a function that flattens a value of type `data`, and raises `ArgumentError` for any other value."""
     if isinstance(data, Scalar):
         return _scalar_converter(name, data)
+    if isinstance(data, Complex):
+        return partial(host_complex, name, declared=data)
     if isinstance(data, TupleType):
         parts = [converter(f"{name}[{position}]", item) for position, item in enumerate(data.items)]
     else:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.devices.registry import CUDA, DeviceId
-from lanewise.ir.types import SCALARS, bf16
+from lanewise.ir.types import SCALARS, Element, bf16, c64, c128
 from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, GpuMemory, Kind, View, array_over, dense_strides
 from lanewise.runtime.targets import DEFAULT_STREAM, LEGACY_STREAM_HANDLE, Stream, current_stream, stream_of
@@ -21,8 +21,9 @@ _EXTENSION = 12
 _READ_ONLY, _IS_COPY = 1, 2
 _VERSIONED = b"dltensor_versioned"
 _BFLOAT = 4
-_TYPE_PREFIXES = {0: "i", 1: "u", 2: "f", _BFLOAT: "bf"}
+_TYPE_PREFIXES = {0: "i", 1: "u", 2: "f", _BFLOAT: "bf", 5: "c"}
 _BOOLEAN = (6, 8)
+_TYPES: dict[str, Element] = {**SCALARS, c64.name: c64, c128.name: c128}
 
 
 class _Tensor(ctypes.Structure):
@@ -99,7 +100,7 @@ def import_view(source: Any, kind: Kind, stream: Stream = DEFAULT_STREAM, *, is_
 
 @cache
 def _dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any]:
-    scalar = SCALARS.get("boolean" if (code, bits) == _BOOLEAN else f"{_TYPE_PREFIXES.get(code)}{bits}")
+    scalar = _TYPES.get("boolean" if (code, bits) == _BOOLEAN else f"{_TYPE_PREFIXES.get(code)}{bits}")
     if scalar is None or lanes != 1:
         raise BufferError(f"its elements (DLPack type code {code}, {bits} bits) are of no lanewise type")
     return scalar.dtype

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import Element, Record, scalar_of
+from lanewise.ir.types import Element, Record, number_type_of
 
 
 def element_of(dtype: np.dtype[Any]) -> Element | None:
-    """None unless it is a scalar type in the machine's byte order, or a record of those in C layout."""
+    """None unless it is a number type in the machine's byte order, or a record of those in C layout."""
     if not dtype.names:
-        return scalar_of(dtype)
+        return number_type_of(dtype)
     fields = [(name, element) for name in dtype.names if (element := element_of(dtype[name])) is not None]
     record = Record("record", tuple(fields))
     return record if fields and record.dtype == dtype else None
@@ -21,4 +21,4 @@ def element_of(dtype: np.dtype[Any]) -> Element | None:
 def describe(dtype: np.dtype[Any]) -> str:
     if not dtype.isnative and not dtype.names:
         return f"byte-swapped {dtype.newbyteorder()}"
-    return str(scalar_of(dtype) or dtype)
+    return str(number_type_of(dtype) or dtype)

@@ -50,6 +50,8 @@ class _Torch(Framework):
         self._refuse_transforms(torch, array)
         if array.is_neg():
             raise BufferError("its negation is lazy, so pass `.resolve_neg()`")
+        if array.is_conj():
+            raise BufferError("its conjugation is lazy, so pass `.resolve_conj()`")
         tensor = array.detach() if array.requires_grad else array
         if not tensor.is_cuda:
             return dlpack.import_view(tensor, "torch")
@@ -121,7 +123,7 @@ class _Jax(Framework):
 
     def _exactly(self, form: Form) -> Any:
         """A context in which JAX keeps a 64-bit element type, which by default it narrows."""
-        return import_module("jax").enable_x64(True) if form.dtype.itemsize == 8 else nullcontext()
+        return import_module("jax").enable_x64(True) if form.dtype.itemsize >= 8 else nullcontext()
 
 
 class _CuPy(Framework):

@@ -27,7 +27,7 @@ from lanewise.diagnostics.errors import KernelError, TargetError
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import plan as p
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT, SMALL_LIMIT, Kernel, Layout
-from lanewise.ir.types import Record
+from lanewise.ir.types import Complex, Record
 from lanewise.ir.values import Constant, Operand
 from lanewise.language.struct import class_of
 from lanewise.runtime.arrays import transfer
@@ -264,6 +264,8 @@ class Executor:
         """Builds a function that reads `value` from the slots, either as a result or as an argument for a callee."""
         if isinstance(value, p.Packed):
             parts = [self._unpacker(part, as_result=as_result) for part in value.parts]
+            if isinstance(kind := value.kind, Complex):
+                return lambda slots, state: kind(complex(*[part(slots, state) for part in parts]))
             make = class_of(value.kind) if isinstance(value.kind, Record) else value.kind or (lambda *items: items)
             return lambda slots, state: make(*[part(slots, state) for part in parts])
         slot, scalar = self._slot(value), value.type.dtype.type

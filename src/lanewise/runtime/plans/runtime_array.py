@@ -49,7 +49,7 @@ class RuntimeArray:
     def launch_info(self) -> LaunchInfo:
         if self._launch_info is None:
             address, form, owner = self.view
-            unit = form.dtype.alignment if form.dtype.names else form.dtype.itemsize
+            unit = form.dtype.alignment if form.dtype.names or form.dtype.kind == "c" else form.dtype.itemsize
             *outer, last = form.steps
             last = form.dtype.itemsize if self.shape[-1] == 1 or 0 in self.shape else last
             start, stop = (0, 0) if 0 in self.shape else form.reach
@@ -72,7 +72,7 @@ class RuntimeArray:
         if form.gpu is None:
             found = owner[indices]
             for name in field.path:
-                found = found[name]
+                found = found[name] if found.dtype.names else getattr(found, name)
         else:
             address += field.offset + sum(index * stride for index, stride in zip(indices, form.strides, strict=True))
             one = form._replace(dtype=field.type.dtype, shape=(1,), strides=(field.type.size,))

@@ -2,6 +2,7 @@
 #ifndef LANEWISE_FORMAT1_CALL_HPP
 #define LANEWISE_FORMAT1_CALL_HPP
 
+#include <complex>
 #include <cstring>
 #include <initializer_list>
 #include <tuple>

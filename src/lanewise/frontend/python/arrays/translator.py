@@ -17,10 +17,13 @@ from lanewise.frontend.python.arrays.launches import ShapedKernel, launch
 from lanewise.frontend.python.builtins.table import builtin_for
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.errors import PathConflict
-from lanewise.frontend.python.core.values import FrontValue, RecordValue, Static
+from lanewise.frontend.python.core.methods import has_property
+from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Numeric, RecordValue, Static
+from lanewise.frontend.python.numbers.complex_numbers import call_complex
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.syntax import calls
-from lanewise.ir.types import Scalar
+from lanewise.frontend.python.types.members import member
+from lanewise.ir.types import Complex, Scalar
 from lanewise.language.definition import ArrayDefinition, Launchable
 from lanewise.language.spellings import Spelling
 from lanewise.language.struct import element_type, is_bundle
@@ -65,9 +68,10 @@ class ArrayTranslator(ArrayContext):
         if getattr(target, "__module__", "") in ("builtins", "numpy") and not builtin_for(target):
             if help := equivalent_help(getattr(target, "__name__", "")):
                 raise self.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
-        is_conversion = isinstance(element_type(target), Scalar) or isinstance(target, Spelling)
+        is_conversion = isinstance(element_type(target), Scalar | Complex) or isinstance(target, Spelling)
         if is_conversion or (
-            builtin_for(target) and all(target is not each for each in (print, range, enumerate, reversed))
+            builtin_for(target)
+            and all(target is not each for each in (print, range, enumerate, reversed, isinstance, type))
         ):
             return maps.elementwise(self, lambda *each: self.call(callee, each, keywords), args, callee.describe())
         return super().call(callee, args, keywords)
@@ -75,9 +79,13 @@ class ArrayTranslator(ArrayContext):
     def array_attribute(self, array: PullArray, name: str) -> FrontValue:
         if name == "T" and len(array.shape) == 2:
             return views.transpose(self, array)
-        if isinstance(array.innermost, RecordValue) and name in array.innermost.fields:
-            position = list(array.innermost.fields).index(name)
-            return maps.elementwise(self, lambda record: record.parts[position], [array], name)
+        like = array.innermost
+        is_part = name in ("real", "imag") and isinstance(like, Numeric)
+        if is_part or (isinstance(like, RecordValue) and (name in like.fields or has_property(like, name))):
+            return maps.elementwise(self, lambda each: member(self, each, name), [array], name)
+        if name in ("conjugate", "conj") and isinstance(like, ComplexValue | Numeric):
+            conjugate = partial(call_complex, self, "conjugate")
+            return Builtin(name, lambda cx: maps.elementwise(self, conjugate, [array], name))
         raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", equivalent_help(name))
 
     array_item, array_operation, array_join_type = subscript, maps.operate, join_type_of_arrays

@@ -9,6 +9,7 @@ from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
+from lanewise.frontend.python.numbers.complex_numbers import complex_operation
 from lanewise.frontend.python.numbers.conversions import (
     emit_as,
     implicitly,
@@ -37,6 +38,8 @@ def call_intrinsic(name: str, cx: TypingContext, *args: FrontValue) -> FrontValu
         return apply(cx, "abs", *args)
     if has_array(*args):
         return elementwise(cx, partial(call_intrinsic, name, cx), *args)
+    if (result := complex_operation(cx, name, args)) is not None:
+        return result
     for arg in args:
         if not isinstance(arg, Numeric) and (result := arg.operate(cx, name, args)) is not None:
             return result

@@ -9,13 +9,14 @@ from typing import Literal
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Static, Tuple, Unusable
-from lanewise.frontend.python.numbers.conversions import constant_int, implicitly
+from lanewise.frontend.python.core.values import NONE, FrontValue, Static, Tuple, Unusable
+from lanewise.frontend.python.numbers.conversions import constant_int
+from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTEGERS, NUMBERS
 from lanewise.ir.kernel import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
-from lanewise.ir.types import Element, Scalar, fields_of, i64
+from lanewise.ir.types import Complex, Element, fields_of, i64
 from lanewise.ir.values import Buffer, Constant
 from lanewise.language.struct import element_type
 from lanewise.logic.poly import Poly
@@ -86,17 +87,19 @@ def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontVa
     name = f"atomic_{op}"
     view = _array(cx, array, name)
     allowed = INTEGERS if op in ("and", "or", "xor", "inc", "dec") else NUMBERS
-    if not isinstance(view.element, Scalar) or view.element not in allowed:
+    is_complex_sum = isinstance(view.element, Complex) and op in ("add", "sub")
+    if view.element not in allowed and not is_complex_sum:
         listed = ", ".join(map(str, allowed))
         raise cx.refuse("type-mismatch", f"`lw.{name}` works on {listed}, but `{view.name}` holds {view.element}")
     if any(buffer.space == "local" for buffer in view.buffers):
         raise cx.refuse("type-mismatch", "no other thread sees a local array, so it has no atomics", "index it plainly")
     if op != "load":
         view.demand_writable(cx)
-    args = [implicitly(cx, value, view.element, f"an element of `{view.name}`") for value in values]
+    args = [to_scalars(cx, value, view.element, f"an element of `{view.name}`") for value in values]
     access = view.access(cx, index, {"load": "reads", "store": "writes"}.get(op, "updates"))
-    old = access.read(cx, fields_of(view.element)[0], op, *args)
-    return NONE if op == "store" else Number(old)
+    # The two parts of a complex sum are separate atomics.
+    old = [access.read(cx, field, op, *given) for field, *given in zip(fields_of(view.element), *args, strict=True)]
+    return NONE if op == "store" else from_scalars(cx, view.element, iter(old))
 
 
 def _with_value(op: n.AtomicOp) -> Implementation:

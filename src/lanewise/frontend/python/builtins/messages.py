@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import (
     NONE,
+    ComplexValue,
     FrontValue,
     Literal,
     Numeric,
@@ -33,6 +34,10 @@ def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> StringVal
             return StringValue((_format(cx, str(named), spec),))
         case Tuple(items) if not spec:
             return StringValue(("(", *_joined(cx, items, (", ",)), ",)" if len(items) == 1 else ")"))
+        case ComplexValue():
+            signed = spec if spec.startswith("+") else f"+{spec}"
+            real, imag = (formatted(cx, *pair).message for pair in zip(value.parts, (spec, signed), strict=True))
+            return StringValue((*real, *imag, "j") if spec else ("(", *real, *imag, "j)"))
         case RecordValue(record, fields) if not spec:
             labelled = [StringValue((f"{name}=", *formatted(cx, part).message)) for name, part in fields.items()]
             return StringValue((f"{record}(", *_joined(cx, labelled, (", ",)), ")"))

@@ -10,10 +10,12 @@ from lanewise.frontend.python.builtins.math_module import MATH_MODULE
 from lanewise.frontend.python.builtins.maths import LW_MATHS, to_whole
 from lanewise.frontend.python.builtins.memory import MEMORY, type_argument
 from lanewise.frontend.python.builtins.messages import print_values
+from lanewise.frontend.python.builtins.objects import OBJECTS
 from lanewise.frontend.python.builtins.services import SERVICES
 from lanewise.frontend.python.builtins.small_arrays import SMALL_ARRAYS, astype, zeros
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.methods import call_special
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, Range, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_FUNCTIONS, apply
 from lanewise.frontend.python.numbers.conversions import (
@@ -81,6 +83,8 @@ def _as_tuple(cx: TypingContext, iterable: FrontValue) -> FrontValue:
 def _length(cx: TypingContext, x: FrontValue) -> FrontValue:
     if isinstance(x, KernelArray):
         return natural(x.shape[0])
+    if (own := call_special(cx, "len", x)) is not None:
+        return own
     if not isinstance(x, Tuple):
         raise cx.refuse("type-mismatch", f"{x.describe()} has no `len`")
     return Literal(len(x.items))
@@ -135,6 +139,7 @@ STUBS: dict[str, Implementation] = {
 _PYTHON: dict[object, Implementation] = {
     **MATH_MODULE,
     **ITERATION,
+    **OBJECTS,
     **{function: _operator(op) for function, op in OPERATOR_FUNCTIONS.items()},
     abs: _operator("abs"),
     pow: _operator("pow"),

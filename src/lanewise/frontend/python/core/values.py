@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Element, Record, Scalar, boolean
+from lanewise.ir.types import Element, Record, Scalar, boolean, c64, c128, f32
 from lanewise.ir.values import TRUE, Constant, Operand
 from lanewise.logic.poly import Poly
 
@@ -185,10 +185,30 @@ class RecordValue(FrontValue):
         return RecordValue(self.record, dict(zip(self.fields, parts, strict=True)))
 
 
+class ComplexValue(RecordValue):
+    """A complex number. Its parts have one float type, or are both Python floats, and its own type follows theirs."""
+
+    @staticmethod
+    def of(real: FrontValue, imag: FrontValue) -> ComplexValue:
+        is_single = any(isinstance(part, Number) and part.type is f32 for part in (real, imag))
+        return ComplexValue(c64 if is_single else c128, {"real": real, "imag": imag})
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it is a Python complex number, which takes the type of what it meets."""
+        return not any(isinstance(part, Number) and part.is_typed for part in self.parts)
+
+    def describe(self) -> str:
+        return "a complex number" if self.adapts else super().describe()
+
+    def with_parts(self, parts: Iterable[FrontValue]) -> ComplexValue:
+        return ComplexValue.of(*parts)
+
+
 def have_same_parts(a: FrontValue, b: FrontValue) -> bool:
-    """Whether they are tuples of one length, or records of one type."""
+    """Whether they are tuples of one length, records of one type, or complex numbers."""
     if isinstance(a, RecordValue) and isinstance(b, RecordValue):
-        return a.record == b.record
+        return a.record == b.record or (isinstance(a, ComplexValue) and isinstance(b, ComplexValue))
     return isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items)
 
 

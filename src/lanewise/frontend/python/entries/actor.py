@@ -11,7 +11,7 @@ from functools import partial
 
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import NONE, FrontValue, Number, RecordValue, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.entries.kernel import KernelInputs, TypedKernel, build, run_definition
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
@@ -107,7 +107,7 @@ class _ActorContext(FrontValue):
         return Tuple((Number(cx.prim("ne", found, 0)), from_scalars(cx, record, iter(unpack(cx, record, words)))))
 
     def _respond(self, cx: TypingContext, msg: FrontValue) -> FrontValue:
-        if not isinstance(msg, RecordValue):
+        if not isinstance(msg, RecordValue) or isinstance(msg, ComplexValue):
             raise cx.refuse("type-mismatch", f"a response is an `lw.Struct`, but this is {msg.describe()}")
         payload = _payload(cx, msg, msg.record, "a response")
         self.responses[msg.record] = None

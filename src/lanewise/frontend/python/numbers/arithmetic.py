@@ -9,7 +9,9 @@ from itertools import product
 from typing import Any
 
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.methods import call_special, overloaded, special_name
 from lanewise.frontend.python.core.values import (
+    ComplexValue,
     FrontValue,
     Literal,
     Number,
@@ -20,6 +22,7 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     have_same_parts,
 )
+from lanewise.frontend.python.numbers.complex_numbers import complex_operation
 from lanewise.frontend.python.numbers.conversions import emit_as, holds, integer, meeting_type, narrows, python_float
 from lanewise.ir.nodes import Formatted
 from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64, u64
@@ -215,6 +218,12 @@ def _shift(cx: TypingContext, op: str, value: Numeric, count: Numeric) -> Number
 
 
 def _on_non_numbers(cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> FrontValue:
+    if (result := complex_operation(cx, op, operands) or overloaded(cx, op, operands)) is not None:
+        return result
+    if op == "ne" and (result := overloaded(cx, "eq", operands)) is not None:
+        return Number(cx.prim("not", truth(cx, result)))
+    if op in ("min", "max") and (result := overloaded(cx, "lt" if op == "min" else "gt", operands[::-1])) is not None:
+        return cx.branch(truth(cx, result), lambda: operands[1], lambda: operands[0])
     for operand in operands:
         if (result := operand.operate(cx, op, operands)) is not None:
             return result
@@ -224,9 +233,15 @@ def _on_non_numbers(cx: TypingContext, op: str, operands: Sequence[FrontValue]) 
         case [Tuple(left), Tuple(right)] if op in ("lt", "le", "gt", "ge") and len(left) == len(right):
             return Number(_in_order(cx, op, left, right))
     described = " and ".join(operand.describe() for operand in operands)
-    on_parts = any(isinstance(operand, Tuple | RecordValue) for operand in operands)
-    help = "tuples and records have no arithmetic: work on their parts" if on_parts else ""
-    raise cx.refuse("type-mismatch", f"`{_PYTHON[op][0]}` does not work on {described}", help)
+    raise cx.refuse("type-mismatch", f"`{_PYTHON[op][0]}` does not work on {described}", _operator_help(op, operands))
+
+
+def _operator_help(op: str, operands: Sequence[FrontValue]) -> str:
+    for position, operand in enumerate(operands):
+        if isinstance(operand, RecordValue) and operand.record.struct is not None:
+            name = "lt" if op in ("min", "max") else "r" * (position and op not in _COMPARISONS) + special_name(op)
+            return f"define `__{name}__` in `{operand.record}`, or work on its fields"
+    return "tuples have no arithmetic: work on their parts" if any(isinstance(x, Tuple) for x in operands) else ""
 
 
 def _in_order(cx: TypingContext, op: str, left: Sequence[FrontValue], right: Sequence[FrontValue]) -> Operand:
@@ -262,4 +277,7 @@ def truth(cx: TypingContext, given: FrontValue) -> Operand:
             return TRUE if items else FALSE
         case Static(None):
             return FALSE
-    return given.truth(cx)
+        case ComplexValue():
+            return truth(cx, apply(cx, "ne", given, Literal(0)))
+    answer = call_special(cx, "bool", given)
+    return given.truth(cx) if answer is None else truth(cx, answer)

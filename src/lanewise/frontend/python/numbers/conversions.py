@@ -8,14 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric, with_article
+from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Number, Numeric, with_article
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar, boolean, f64, i32, i64
 from lanewise.ir.values import Constant, Operand, Value, constant
 
+REAL_PART_HELP = "use `abs(z)`, `z.real` or `z.imag`"
+
 
 def numeric(cx: TypingContext, value: FrontValue, role: str) -> Numeric:
     if not isinstance(value, Numeric):
+        if isinstance(value, ComplexValue):
+            raise cx.refuse("type-mismatch", f"{role} needs a real number, not {value.describe()}", REAL_PART_HELP)
         raise cx.refuse("type-mismatch", f"{role} needs a number, not {value.describe()}")
     return value
 
@@ -133,7 +137,8 @@ def python_float(operand: Operand) -> Number:
 def implicitly(cx: TypingContext, value: FrontValue, to: Scalar, destination: str) -> Operand:
     """`value` converted for a `destination` of type `to`. It is refused if that needs a written conversion."""
     if not isinstance(value, Numeric):
-        raise cx.refuse("type-mismatch", f"{destination} is {to}, but this is {value.describe()}")
+        help = REAL_PART_HELP * isinstance(value, ComplexValue)
+        raise cx.refuse("type-mismatch", f"{destination} is {to}, but this is {value.describe()}", help)
     if isinstance(value, Number) and value.narrows and to.is_integer:
         return _if_it_fits(cx, value, to, destination)
     if not (_goes_into(value, to) or _always_fits(cx, value, to)):

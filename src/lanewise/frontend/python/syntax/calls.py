@@ -6,6 +6,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from types import FunctionType
 from typing import TypeVar
 from weakref import WeakKeyDictionary
@@ -20,6 +21,7 @@ from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Fatal, Refusal
 from lanewise.frontend.python.core.limits import MAX_CALL_DEPTH, OPERATIONS_OF_A_CALL
+from lanewise.frontend.python.core.methods import call_special, class_member
 from lanewise.frontend.python.core.sizes import compute_size, poly_of
 from lanewise.frontend.python.core.usage import parameters_of, usage_of
 from lanewise.frontend.python.core.values import (
@@ -32,12 +34,13 @@ from lanewise.frontend.python.core.values import (
     Static,
     StringValue,
 )
+from lanewise.frontend.python.numbers import complex_numbers
 from lanewise.frontend.python.syntax import expressions, statements
 from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.variables import assign
-from lanewise.ir.types import DataType, Scalar
+from lanewise.ir.types import Complex, DataType, Scalar
 from lanewise.ir.values import FALSE
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
@@ -96,6 +99,8 @@ def make_closure(cx: TypingContext, node: ast.FunctionDef | ast.Lambda) -> Closu
 def call(
     cx: TypingContext, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
 ) -> FrontValue:
+    if isinstance(callee, RecordValue):
+        callee = class_member(cx, callee, "__call__") or callee
     if not isinstance(callee, Static):
         return callee.call(cx, args, keywords)
     target = callee.object
@@ -105,6 +110,12 @@ def call(
         return _construct(cx, target, args, keywords)
     if target is float and not keywords and (spelt := _spelt_float(args)) is not None:
         return spelt
+    is_number_class = any(target is kind for kind in (int, float, complex))
+    if is_number_class and len(args) == 1 and (own := call_special(cx, target.__name__, args[0])):
+        return own
+    if isinstance(declared := element_type(target), Complex):
+        to = None if target is complex else declared
+        return Builtin(str(to or "complex"), partial(complex_numbers.construct, to)).call(cx, args, keywords)
     if isinstance(scalar := element_type(target), Scalar):
         return Builtin(scalar.name, lambda cx, x: convert(cx, scalar, x)).call(cx, args, keywords)
     if isinstance(target, Spelling) and target.head is Index:
@@ -162,6 +173,9 @@ def _source_and_signature(cx: TypingContext, definition: Definition) -> tuple[So
 def _construct(
     cx: TypingContext, struct: type[Struct], args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
 ) -> FrontValue:
+    if struct.__init__ is not Struct.__init__:
+        message = f"`{struct.__name__}` has its own `__init__`, which compiled code cannot run"
+        raise cx.refuse("unsupported", message, "compute the fields in a `@classmethod` that ends in `cls(...)`")
     record, defaults = struct._record, struct._defaults()
     fields = [s.Parameter(name, data, cx.span, defaults.get(name, s.NO_DEFAULT)) for name, data in record.fields]
     given = match_arguments(cx, record.name, fields, args, keywords)

@@ -13,10 +13,13 @@ from lanewise.frontend.python.builtins.small_arrays import array_attribute
 from lanewise.frontend.python.builtins.table import as_pythons_own
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.methods import call_special, class_member
 from lanewise.frontend.python.core.values import (
+    ComplexValue,
     FrontValue,
     Literal,
     Number,
+    Numeric,
     RecordValue,
     Slice,
     Static,
@@ -29,6 +32,7 @@ from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.annotations import local_annotation
 from lanewise.frontend.python.types.handles import Handle
+from lanewise.frontend.python.types.members import member
 from lanewise.frontend.python.types.small.arrays import KernelArray, elements_of, from_elements
 from lanewise.frontend.python.types.subscripts import ELLIPSIS
 from lanewise.frontend.python.types.tuples import tuple_item
@@ -36,7 +40,6 @@ from lanewise.frontend.python.types.views import ArrayView
 from lanewise.frontend.python.warps.groups import group_attribute
 from lanewise.ir.types import Record
 from lanewise.ir.values import FALSE, TRUE, Operand
-from lanewise.language.mail import HEADER
 from lanewise.language.signature import IndexType
 from lanewise.language.sizes import Size
 from lanewise.language.spellings import Index, Spelling
@@ -63,7 +66,7 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
         match node:
             case ast.Name(name):
                 return names.read(cx, name)
-            case ast.Constant(None | bool() | int() | float() | str() as value):
+            case ast.Constant(None | bool() | int() | float() | complex() | str() as value):
                 return names.lift(cx, value)
             case ast.Constant(value) if value is ...:
                 return ELLIPSIS
@@ -80,7 +83,7 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
             case ast.UnaryOp(ast.Not(), operand):
                 return Number(cx.prim("not", condition(cx, operand)))
             case ast.UnaryOp(ast.UAdd(), operand):
-                return numeric(cx, evaluate(cx, operand), "`+`")
+                return _positive(cx, evaluate(cx, operand))
             case ast.UnaryOp(op, operand):
                 return apply(cx, OPERATOR_NODES[type(op)], evaluate(cx, operand))
             case ast.BoolOp(op, operands):
@@ -106,6 +109,10 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
         raise cx.refuse("unsupported", f"compiled code cannot use {what}", cx.other_ways.get(type(node), help))
 
 
+def _positive(cx: TypingContext, value: FrontValue) -> FrontValue:
+    return value if isinstance(value, ComplexValue) else call_special(cx, "pos", value) or numeric(cx, value, "`+`")
+
+
 def condition(cx: TypingContext, node: ast.expr) -> Operand:
     with cx.at(node):
         if isinstance(node, ast.BoolOp):
@@ -129,6 +136,8 @@ def _compare(cx: TypingContext, left: FrontValue, ops: Sequence[ast.cmpop], righ
         if not isinstance(left, Static) and not isinstance(right, Static):
             raise cx.refuse("unsupported", "`is` works only on types and `None`", "compare numbers with `==`")
         result: FrontValue = Number(TRUE if (left == right) == isinstance(op, ast.Is) else FALSE)
+    elif isinstance(op, ast.In | ast.NotIn) and (answer := call_special(cx, "contains", right, left)):
+        result = Number(truth(cx, answer) if isinstance(op, ast.In) else cx.prim("not", truth(cx, answer)))
     elif isinstance(op, ast.In | ast.NotIn):
         if not isinstance(right, Tuple):
             raise cx.refuse("unsupported", f"`in` works only on tuples, not on {right.describe()}")
@@ -176,18 +185,16 @@ def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
             owner = _subscript(cx, array, node)
     else:
         owner = evaluate(cx, node)
-    if isinstance(owner, RecordValue):
-        if name == "hlc" and owner.record == HEADER:
-            return Tuple(tuple(owner.fields[f"hlc_{part}"] for part in ("wall", "logical", "node")))
-        if name not in owner.fields:
-            raise cx.refuse("undefined-name", f"`{owner.record}` has no `{name}`", f"it has {', '.join(owner.fields)}")
-        return owner.fields[name]
     if isinstance(owner, KernelArray):
         return array_attribute(cx, owner, name)
+    if isinstance(owner, RecordValue | Numeric):
+        return member(cx, owner, name)
     if isinstance(owner, Handle):
         return group_attribute(cx, owner, name)
     if not isinstance(owner, Static):
         return owner.attribute(cx, name)
+    if (method := class_member(cx, owner, name)) is not None:
+        return method
     found = cx.memory.captures.attribute(owner.object, name)
     if found is MISSING:
         help = did_you_mean(name, dir(owner.object)) if isinstance(owner.object, ModuleType) else ""
@@ -218,7 +225,7 @@ def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> Fro
     if isinstance(owner, Tuple):
         return tuple_item(cx, owner, evaluate_index(cx, node.slice))
     index = evaluate_index(cx, node.slice)
-    return cx.item_own(owner, index) or owner.item(cx, index)
+    return call_special(cx, "getitem", owner, index) or cx.item_own(owner, index) or owner.item(cx, index)
 
 
 def _interpolated(cx: TypingContext, node: ast.expr) -> StringValue:

@@ -22,6 +22,7 @@ from lanewise.frontend.python.core.usage import assigned_in, rebound_in
 from lanewise.frontend.python.core.values import (
     NONE,
     POISON,
+    ComplexValue,
     FrontValue,
     JoinedArray,
     JoinType,
@@ -65,6 +66,8 @@ class Carried:
     """Parts that start as an `lw.Index`, or as a writable array, and do not stay one."""
     numbers: dict[tuple[int, ...], Number] = field(default_factory=dict)
     """An example of each number that ends an iteration with another type, such as an integer that becomes a float."""
+    complex_numbers: dict[tuple[int, ...], JoinType] = field(default_factory=dict)
+    """The type of each part that starts as a real number, and becomes a complex one."""
     whole_arrays: dict[tuple[int, ...], dict[object, Any]] = field(default_factory=dict)
     unusable: Unusable | None = None
 
@@ -143,7 +146,7 @@ class _Loop(OpenLoop[FrontValue]):
                     else:
                         joined = join_type(cx, [self.top[slot.name], value])
                         cx.outdated |= _learn(slot.joined, joined, slot.learnt, ())
-                        if not _becomes_small(slot.joined, joined):
+                        if not _changes_kind(slot.joined, joined):
                             now = slot.joined.leaves(cx, value)
                 except Refusal as refusal:
                     self._give_up(slot, conflict(cx, slot.name, refusal))
@@ -220,7 +223,7 @@ class _Loop(OpenLoop[FrontValue]):
 
 
 def _loosened(cx: TypingContext, joined: JoinType, learnt: Carried, path: tuple[int, ...]) -> JoinType:
-    match joined:
+    match joined := learnt.complex_numbers.get(path, joined):
         case JoinedNumber(like) | JoinedConstant(Literal() as like):
             met = common_number(cx, [like, learnt.numbers.get(path, like)])
             bound = None if path in learnt.weakened else met.index_bound
@@ -247,6 +250,9 @@ def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int
             weakens = a.index_bound is not None and b.index_bound is None
             if grows := _outgrows(b, a, is_learnt=path in learnt.numbers):
                 learnt.numbers[path] = b
+        case JoinedNumber(), JoinedParts(ComplexValue()):
+            learnt.complex_numbers[path], grows = needed, True
+            learnt.varying.clear()
         case JoinedParts(_, a_parts), JoinedParts(_, b_parts):
             pairs = enumerate(zip(a_parts, b_parts, strict=True))
             grows = sum(_learn(a, b, learnt, (*path, k)) for k, (a, b) in pairs) > 0
@@ -265,11 +271,11 @@ def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int
     return weakens or grows
 
 
-def _becomes_small(assumed: JoinType, needed: JoinType) -> bool:
-    """Whether a part that was assumed to be a view of memory ends an iteration as an array in registers."""
+def _changes_kind(assumed: JoinType, needed: JoinType) -> bool:
+    """Whether a view of memory ends an iteration as an array in registers, or a real number as a complex one."""
     if isinstance(assumed, JoinedParts) and isinstance(needed, JoinedParts):
-        return any(map(_becomes_small, assumed.parts, needed.parts))
-    return isinstance(assumed, JoinedView) and isinstance(needed, JoinedSmall)
+        return any(map(_changes_kind, assumed.parts, needed.parts))
+    return (type(assumed), type(needed)) in ((JoinedView, JoinedSmall), (JoinedNumber, JoinedParts))
 
 
 def _outgrows(needed: Number, assumed: Number, *, is_learnt: bool) -> bool:

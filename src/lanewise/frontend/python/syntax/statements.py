@@ -9,6 +9,7 @@ from lanewise.frontend.python.builtins.iteration import unpacked
 from lanewise.frontend.python.builtins.messages import formatted
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.methods import NOT_IMPLEMENTED, call_special, special_name
 from lanewise.frontend.python.core.usage import always_returns, assigned_in
 from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Tuple
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply
@@ -137,13 +138,13 @@ def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> No
         with cx.at(target):
             owner, index = expressions.evaluate(cx, target.value), expressions.evaluate_index(cx, target.slice)
             old = tuple_item(cx, owner, index) if isinstance(owner, Tuple) else owner.item(cx, index)
-        new = apply(cx, op, old, expressions.evaluate(cx, value))
+        new = _updated(cx, op, old, expressions.evaluate(cx, value))
         with cx.at(target):
             _in_place(cx, old, new) if isinstance(old, KernelArray) else owner.set_item(cx, index, new)
     else:
         with cx.at(target):
             old = read(cx, target.id) if isinstance(target, ast.Name) else expressions.evaluate(cx, target)
-        new = apply(cx, op, old, expressions.evaluate(cx, value))
+        new = _updated(cx, op, old, expressions.evaluate(cx, value))
         _in_place(cx, old, new) if isinstance(old, KernelArray) else store(cx, target, new)
 
 
@@ -155,13 +156,17 @@ def _in_place(cx: TypingContext, array: KernelArray, new: FrontValue) -> None:
     array.assign(cx, new)
 
 
+def _updated(cx: TypingContext, op: str, old: FrontValue, given: FrontValue) -> FrontValue:
+    return call_special(cx, f"i{special_name(op)}", old, given) or apply(cx, op, old, given)
+
+
 def give_result(cx: TypingContext, value: FrontValue) -> None:
     frame = cx.frame
     try:
         if value is not POISON and frame.deliver is not None:
             frame.deliver(value)
         elif value is not POISON and frame.result is not None:
-            value = conform(cx, value, frame.result, RESULT)
+            value = value if value == NOT_IMPLEMENTED else conform(cx, value, frame.result, RESULT)
         elif value not in (POISON, NONE):
             help = "write it to an `Out` array" if frame.returns is None else "annotate the result's type, or nothing"
             raise cx.refuse("type-mismatch", f"this function returns `None`, not {value.describe()}", help)

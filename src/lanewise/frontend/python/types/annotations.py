@@ -41,7 +41,7 @@ from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
 from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
-from lanewise.ir.types import DataType, Element, Scalar, TupleType, f64, i64
+from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, f64, i64
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
 from lanewise.language.spellings import All
@@ -171,6 +171,8 @@ def conform(
             frame = names.binding_frame(cx, wanted)
             return as_untyped_as(frame.examples.get(wanted, NONE), conform(cx, value, frame.types[wanted], what))
         case Scalar(), Number() if value.type is wanted and not value.adapts:
+            return value
+        case Record(), RecordValue() if value.record == wanted and not isinstance(wanted, Complex):
             return value
         case s.ArrayType(), ArrayView():
             return _conform_array(cx, value, wanted, what, where or cx.span)

@@ -6,9 +6,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, with_article
+from lanewise.frontend.python.core.values import (
+    ComplexValue,
+    FrontValue,
+    Number,
+    Numeric,
+    RecordValue,
+    Tuple,
+    have_same_parts,
+    with_article,
+)
+from lanewise.frontend.python.numbers.complex_numbers import complex_scalars
 from lanewise.frontend.python.numbers.conversions import implicitly, narrows
-from lanewise.ir.types import DataType, Record, Scalar, TupleType, i64
+from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, i64
 from lanewise.ir.values import Operand
 
 
@@ -17,6 +27,8 @@ def to_scalars(cx: TypingContext, value: FrontValue, data: DataType, destination
     match value, data:
         case _, Scalar():
             return [implicitly(cx, value, data, destination)]
+        case _, Complex() if isinstance(value, ComplexValue | Numeric):
+            return complex_scalars(cx, value, data, destination)
         case RecordValue(), Record() if value.record == data:
             pairs = zip(value.fields.values(), (field for _, field in data.fields), strict=True)
             return [leaf for part, field in pairs for leaf in to_scalars(cx, part, field, destination)]
@@ -37,7 +49,8 @@ def from_scalars(cx: TypingContext, data: DataType, leaves: Iterator[Operand]) -
         return Number(cx.convert(next(leaves), data))
     if isinstance(data, TupleType):
         return Tuple(tuple(from_scalars(cx, item, leaves) for item in data.items))
-    return RecordValue(data, {name: from_scalars(cx, field, leaves) for name, field in data.fields})
+    kind = ComplexValue if isinstance(data, Complex) else RecordValue
+    return kind(data, {name: from_scalars(cx, field, leaves) for name, field in data.fields})
 
 
 def data_type(cx: TypingContext, value: FrontValue, role: str) -> DataType:
@@ -55,8 +68,8 @@ def data_type(cx: TypingContext, value: FrontValue, role: str) -> DataType:
 
 def as_untyped_as(example: FrontValue, value: FrontValue) -> FrontValue:
     """`value` has the `data_type` of `example`. Where that is a Python float, or narrows, so does the result."""
-    if isinstance(example, Tuple) and isinstance(value, Tuple):
-        return Tuple(tuple(map(as_untyped_as, example.items, value.items)))
+    if isinstance(example, Tuple | ComplexValue) and have_same_parts(example, value):
+        return value.with_parts(map(as_untyped_as, example.parts, value.parts))
     if not isinstance(example, Numeric) or not isinstance(value, Number):
         return value
     if example.is_float:

@@ -13,6 +13,7 @@ from itertools import islice
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict, Refusal
 from lanewise.frontend.python.core.values import (
+    ComplexValue,
     FrontValue,
     FunctionValue,
     JoinType,
@@ -27,6 +28,7 @@ from lanewise.frontend.python.core.values import (
     WholeArray,
     have_same_parts,
 )
+from lanewise.frontend.python.numbers.complex_numbers import as_complex
 from lanewise.frontend.python.numbers.conversions import (
     common_number,
     emit_as,
@@ -65,6 +67,7 @@ class JoinedParts(JoinType):
         self.is_in_place = all(part.is_in_place for part in self.parts)
 
     def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
+        value = as_complex(cx, value) if isinstance(self.like, ComplexValue) else value
         return [leaf for joined, part in zip(self.parts, value.parts, strict=True) for leaf in joined.leaves(cx, part)]
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
@@ -125,6 +128,10 @@ class JoinedConstant(JoinType):
 
 def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
     """Raises a `Refusal` if the values have no type in common."""
+    if any(isinstance(value, ComplexValue) for value in values):
+        # Only the types matter here, so the conversions go into a region that is dropped.
+        with cx.nested():
+            values = [as_complex(cx, value) for value in values]
     first = values[0]
     if any(isinstance(value, Unusable) for value in values):
         raise Refusal

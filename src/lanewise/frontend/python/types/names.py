@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.limits import MAX_TUPLE_VALUES
 from lanewise.frontend.python.core.sizes import compute_size, visible_sizes
 from lanewise.frontend.python.core.values import (
+    ComplexValue,
     FrontValue,
     Literal,
     Number,
@@ -25,7 +26,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.types.coordinates import ALONG_AXIS, LANE_VALUES, Axes
-from lanewise.ir.types import Element, Scalar, boolean, scalar_of
+from lanewise.ir.types import Complex, Element, Scalar, boolean, number_type_of, scalar_of
 from lanewise.ir.values import Constant, constant
 from lanewise.language.sizes import Size
 from lanewise.language.struct import Struct
@@ -70,6 +71,10 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
             return Number(Constant(boolean, bool(found)))
         case np.generic() if (scalar := scalar_of(found.dtype)) is not None:
             return Number(constant(scalar, found.item()))
+        case np.complexfloating() if (declared := number_type_of(found.dtype)) is not None:
+            return _typed(cx, found.item(), declared)
+        case complex():
+            return ComplexValue.of(Literal(found.real), Literal(found.imag))
         case int():
             return Literal(int(found))
         case float():
@@ -82,7 +87,9 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
         case Struct() if not found._record.fields:
             return RecordValue(found._record, {name: lift(cx, value) for name, value in vars(found).items()})
         case Struct():
-            return RecordValue(found._record, {name: _field(cx, found, name, t) for name, t in found._record.fields})
+            return RecordValue(
+                found._record, {name: _typed(cx, getattr(found, name), t) for name, t in found._record.fields}
+            )
         case Size():
             operand = compute_size(cx, found.poly, visible_sizes(cx.frame))
             return natural(operand) if "-" not in found.text else Number(operand)
@@ -91,7 +98,7 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
         case Stub(name) if name in ALONG_AXIS or name in LANE_VALUES:
             return Axes(name) if name in ALONG_AXIS else LANE_VALUES[name](cx)
         case type() if issubclass(found, np.number | np.bool_) and found in np.sctypeDict.values():
-            return Static(scalar_of(np.dtype(found)) or found)
+            return Static(number_type_of(np.dtype(found)) or found)
         case np.ndarray() | list() | dict() | set():
             raise cx.refuse(
                 "unsupported",
@@ -107,8 +114,9 @@ def within_limit(cx: TypingContext, made: Tuple) -> Tuple:
     return made
 
 
-def _field(cx: TypingContext, record: Struct, name: str, element: Element) -> FrontValue:
-    value = getattr(record, name)
+def _typed(cx: TypingContext, value: Any, element: Element) -> FrontValue:
+    if isinstance(element, Complex):
+        return ComplexValue.of(_typed(cx, value.real, element.part), _typed(cx, value.imag, element.part))
     return Number(constant(element, value)) if isinstance(element, Scalar) else lift(cx, value)
 
 

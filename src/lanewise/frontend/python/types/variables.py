@@ -12,7 +12,15 @@ from dataclasses import dataclass, replace
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.context import Inferred, TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, Tuple, Unusable, with_article
+from lanewise.frontend.python.core.values import (
+    ComplexValue,
+    FrontValue,
+    Number,
+    Numeric,
+    Tuple,
+    Unusable,
+    with_article,
+)
 from lanewise.frontend.python.numbers.conversions import emit_as, narrows, wider, with_default_type
 from lanewise.frontend.python.types.annotations import conform, local_annotation
 from lanewise.frontend.python.types.small.arrays import SmallArray
@@ -58,6 +66,8 @@ def _widened(cx: TypingContext, name: str, key: Hashable, value: FrontValue) -> 
     if isinstance(value, Tuple):
         parts = enumerate(value.parts)
         return Tuple(tuple(_widened(cx, name, (key, len(value.items), k), part) for k, part in parts))
+    if isinstance(value, ComplexValue):
+        return value.with_parts(_widened(cx, name, key, part) for part in value.parts)
     if not isinstance(value, Numeric) or value.is_boolean:
         return value
     scalar = value.type if isinstance(value, Number) and value.is_typed else None

@@ -11,9 +11,17 @@ from typing import NamedTuple
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numeric, RecordValue, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Number, Numeric, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
-from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, holds, integer, narrows, numeric
+from lanewise.frontend.python.numbers.conversions import (
+    REAL_PART_HELP,
+    constant_int,
+    emit_as,
+    holds,
+    integer,
+    narrows,
+    numeric,
+)
 from lanewise.frontend.python.types import handles
 from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
 from lanewise.frontend.python.types.handles import Handle
@@ -139,6 +147,8 @@ class CollectiveCall(NamedTuple):
 
     def combine(self, cx: TypingContext, v: FrontValue, *, op: n.CollectiveOp, operator: n.NamedOperator) -> FrontValue:
         """Tuples and records are combined part by part, except that they have no minimum or maximum."""
+        if operator in ("min", "max") and isinstance(v, ComplexValue):
+            raise cx.refuse("type-mismatch", "complex numbers have no order", REAL_PART_HELP)
         if operator in ("min", "max") and isinstance(v, Tuple | RecordValue):
             raise cx.refuse(
                 "type-mismatch",

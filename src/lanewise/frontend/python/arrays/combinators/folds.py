@@ -19,7 +19,17 @@ from lanewise.frontend.python.arrays.core.pull import PullArray, array_argument
 from lanewise.frontend.python.arrays.core.storage import allocate_like, may_store, stored
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
+from lanewise.frontend.python.core.values import (
+    NONE,
+    ComplexValue,
+    FrontValue,
+    Literal,
+    Number,
+    Numeric,
+    Slice,
+    Static,
+    Tuple,
+)
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.conversions import (
     common_number,
@@ -160,7 +170,8 @@ def along_axis(name: str, cx: ArrayContext, x: FrontValue, axis: FrontValue = NO
     number = 0 if axis == NONE else constant_int(cx, axis, "`axis`")
     if not -rank <= number < rank:
         raise cx.refuse("type-mismatch", f"{array.describe()} has no axis {number}")
-    numeric(cx, array.innermost, f"an element for `lw.{name}`")
+    if not (name == "sum" and isinstance(array.innermost, ComplexValue)):
+        numeric(cx, array.innermost, f"an element for `lw.{name}`")
     if name != "sum":
         has_one = cx.prim("gt", array.shape[number], 0)
         cx.exit_unless(cx.check("out-of-bounds", [has_one], (f"takes the {name} of an empty array",), demanded=True))
@@ -179,8 +190,10 @@ def _converted(cx: ArrayContext, array: PullArray, to: Scalar) -> PullArray:
 
 
 def _sum(cx: ArrayContext, array: PullArray) -> FrontValue:
-    like, add = numeric(cx, array.like, "an element"), partial(apply, cx, "add")
-    own = array.element
+    add, own = partial(apply, cx, "add"), array.element
+    if isinstance(array.like, ComplexValue):
+        return reduced(cx, add, Literal(0), array)
+    like = numeric(cx, array.like, "an element")
     if like.is_float or (isinstance(own, Scalar) and own.bits == 64):
         return reduced(cx, add, Literal(0), array)
     total = reduced(cx, add, Literal(0), _converted(cx, array, i64))

@@ -15,7 +15,16 @@ from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
 from lanewise.frontend.python.arrays.core.parallel_loops import fragment
 from lanewise.frontend.python.arrays.core.pull import PullArray, sample_of
-from lanewise.frontend.python.core.values import FrontValue, Number, Numeric, RecordValue, Tuple, have_same_parts
+from lanewise.frontend.python.core.values import (
+    ComplexValue,
+    FrontValue,
+    Number,
+    Numeric,
+    RecordValue,
+    Tuple,
+    have_same_parts,
+)
+from lanewise.frontend.python.numbers.complex_numbers import parts_of
 from lanewise.frontend.python.numbers.conversions import common_number
 from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
 from lanewise.ir import nodes as n
@@ -85,6 +94,9 @@ def _total_type(cx: ArrayContext, first: FrontValue, second: FrontValue) -> Fron
         if met.adapts and met.type.is_integer:
             return Number(Value(i64), narrows=True)
         return Number(Value(met.type.computed), adapts=met.adapts, narrows=met.narrows)
+    if all(isinstance(each, ComplexValue | Numeric) for each in (first, second)):
+        real = _total_type(cx, parts_of(first)[0], parts_of(second)[0])
+        return ComplexValue.of(real, real)
     if have_same_parts(first, second):
         totals = (_total_type(cx, *pair) for pair in zip(first.parts, second.parts, strict=True))
         return first if isinstance(first, RecordValue) else Tuple(tuple(totals))

@@ -14,6 +14,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, ArrayContext
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import (
+    ComplexValue,
     FrontValue,
     JoinedArray,
     Literal,
@@ -24,6 +25,7 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     WholeArray,
 )
+from lanewise.frontend.python.numbers.complex_numbers import parts_of
 from lanewise.frontend.python.numbers.conversions import emit_as, natural
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import Element
@@ -199,8 +201,9 @@ def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
         return replace(
             array, length=like.length, like=inner, fetch=lambda i: recast(cx, array.get(i), inner), columns=columns
         )
-    if isinstance(like, Tuple):
-        return Tuple(tuple(recast(cx, *pair) for pair in zip(value.parts, like.items, strict=True)))
+    if isinstance(like, Tuple | RecordValue):
+        parts = parts_of(value) if isinstance(like, ComplexValue) else value.parts
+        return like.with_parts(recast(cx, *pair) for pair in zip(parts, like.parts, strict=True))
     if isinstance(like, Number):
         assert isinstance(value, Numeric)
         return replace(like, operand=emit_as(cx, value, like.type), valid=TRUE)

@@ -13,9 +13,9 @@ from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lengths import origins_of, shown, upper_bound_of
 from lanewise.frontend.python.arrays.core.parallel_loops import emit_map
 from lanewise.frontend.python.arrays.core.pull import PullArray, element_of, extents_in, leaves_in, map_sample, recast
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.conversions import python_float
-from lanewise.frontend.python.types.data import from_scalars, to_scalars
+from lanewise.frontend.python.types.data import as_untyped_as, from_scalars, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.plan import Allocate, Trim
 from lanewise.ir.types import Element, fields_of, i64
@@ -86,6 +86,8 @@ def with_storable_types(cx: ArrayContext, like: PullArray) -> PullArray:
     """Replaces the literals of a sample by numbers that memory can hold. They stay weakly typed, as literals are."""
 
     def leaf(value: FrontValue) -> FrontValue:
+        if isinstance(value, ComplexValue):
+            return value.with_parts(map(leaf, value.parts))
         if not isinstance(value, Literal):
             return value
         if isinstance(value.value, float):
@@ -200,7 +202,7 @@ def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices
     loaded = [cx.add_value(n.Load, field.type, n.Place(buffer, indices, field)) for field in fields_of(buffer.element)]
     if isinstance(like, Number):
         return replace(like, operand=loaded[0])
-    return from_scalars(cx, buffer.element, iter(loaded))
+    return as_untyped_as(like, from_scalars(cx, buffer.element, iter(loaded)))
 
 
 def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: Poly | None = None) -> PullArray:

@@ -1,0 +1,35 @@
+"""The attributes of records and numbers: fields, methods, properties, and constants of the class."""
+
+from __future__ import annotations
+
+from lanewise.frontend.python.core.captures import MISSING
+from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.methods import BoundMethod, class_member
+from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Numeric, RecordValue, Static, Tuple
+from lanewise.frontend.python.types.names import lift
+from lanewise.language.library import library_helper
+from lanewise.language.mail import HEADER
+from lanewise.language.struct import Struct, class_of
+
+
+def member(cx: TypingContext, owner: RecordValue | Numeric, name: str) -> FrontValue:
+    if isinstance(owner, Numeric | ComplexValue) and name in ("conjugate", "conj"):
+        return BoundMethod(library_helper("complex_maths", "conjugate"), owner)
+    if isinstance(owner, Numeric):
+        if name == "imag":
+            return Literal(0.0 if owner.is_float else 0)
+        return owner if name == "real" else owner.attribute(cx, name)
+    if name in owner.fields:
+        return owner.fields[name]
+    if name == "hlc" and owner.record == HEADER:
+        return Tuple(tuple(owner.fields[f"hlc_{part}"] for part in ("wall", "logical", "node")))
+    if name == "__class__" and not isinstance(owner, ComplexValue):
+        return Static(class_of(owner.record))
+    if (found := class_member(cx, owner, name)) is not None:
+        return found
+    cls = owner.record.struct
+    if cls is not None and (constant := cx.memory.captures.attribute(cls, name)) is not MISSING:
+        return lift(cx, constant)
+    own = [each for each in dir(cls) if each[0] != "_" and each not in (*dir(Struct), "dtype")] if cls else []
+    known = dict.fromkeys([*owner.fields, *own, *["conjugate"] * isinstance(owner, ComplexValue)])
+    raise cx.refuse("undefined-name", f"`{owner.record}` has no `{name}`", f"it has {', '.join(known)}")
