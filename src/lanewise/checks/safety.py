@@ -8,18 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from lanewise.analysis import intervals
+from lanewise.checks import findings as f
 from lanewise.checks.bounds import OpenCheck, check_bounds
 from lanewise.checks.bounds.short_grid import find_short_grids
-from lanewise.checks.findings import (
-    Allowed,
-    DataRace,
-    Finding,
-    OutOfBounds,
-    RacingAccess,
-    Strict,
-    UnprovedBounds,
-    UnprovedRace,
-)
+from lanewise.checks.findings import Finding
 from lanewise.checks.races.finder import find_races
 from lanewise.checks.stencil import with_stencil_terms
 from lanewise.checks.symbolic.trace import trace
@@ -35,7 +27,7 @@ from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.ir.walk import walk
 from lanewise.logic.solver import Solver
 
-_Race: TypeAlias = DataRace | UnprovedRace
+_Race: TypeAlias = f.DataRace | f.UnprovedRace
 
 
 class Proofs(NamedTuple):
@@ -89,7 +81,7 @@ def concluded(
     large = frozenset(key for key, check in open_checks.items() if check.is_large_only and _is_of_an_access(check.op))
     unproved = {key: check for key, check in open_checks.items() if key not in large}
     checks = (check for check in unproved.values() if check.error or _is_of_an_access(check.op))
-    found: list[Finding] = [check.error or UnprovedBounds(check.op.span, check.reason) for check in checks]
+    found: list[Finding] = [check.error or f.UnprovedBounds(check.op.span, check.reason) for check in checks]
     found += [check.warning for check in open_checks.values() if check.warning]
     findings = _reported([*found, *others], kernel.settings)
     kept = {key: check.conditions for key, check in open_checks.items() if _is_wanted(check.op, kernel.settings)}
@@ -110,7 +102,7 @@ def _is_wanted(check: n.Check, settings: Settings) -> bool:
 
 
 def _accesses_in(race: _Race) -> list[n.Load | n.Store | n.Atomic]:
-    return [side.op if isinstance(side, RacingAccess) else side for side in (race.first, race.second)]
+    return [side.op if isinstance(side, f.RacingAccess) else side for side in (race.first, race.second)]
 
 
 def _watched(races: Sequence[_Race], settings: Settings) -> frozenset[tuple[Span, Buffer]]:
@@ -124,18 +116,18 @@ def _is_of_an_access(check: n.Check) -> bool:
 
 def _with_settings(finding: Finding, settings: Settings) -> Finding:
     if finding.code in settings.allow:
-        finding = Allowed(finding.span, finding)
-    return Strict(finding.span, finding) if settings.strict and finding.severity != "error" else finding
+        finding = f.Allowed(finding.span, finding)
+    return f.Strict(finding.span, finding) if settings.strict and finding.severity != "error" else finding
 
 
 def _reported(found: Sequence[Finding], settings: Settings) -> list[Finding]:
     """One of each kind at a place. A line with a proved fault needs no note on what is unproved there."""
     pairs = [(_with_settings(finding, settings), isinstance(finding, _Race)) for finding in found]
-    faults = [item for item, _ in pairs if item.code in (OutOfBounds.code, DataRace.code)]
+    faults = [item for item, _ in pairs if item.code in (f.OutOfBounds.code, f.DataRace.code)]
     refuted = {(item.span.file, item.span.line) for item in faults}
     kept: dict[tuple[Span, str, bool], Finding] = {}
     for item, is_race in pairs:
-        if item.code in (OutOfBounds.code, DataRace.code) or (item.span.file, item.span.line) not in refuted:
+        if item.code in (f.OutOfBounds.code, f.DataRace.code) or (item.span.file, item.span.line) not in refuted:
             kept.setdefault((item.span, item.code, is_race), item)
     return list(kept.values())
 

@@ -97,11 +97,8 @@ def _solve_for(index: Term, target: Term, free: set[Atom], values: dict[Atom, Te
     ]
     fixed = index - sum((term_of(atom) * factor for factor, atom in digits), ZERO)
     # A digit with a negative factor counts down from its highest value.
-    left = (
-        target
-        - Substitution(values).term(fixed)
-        - sum(factor * atom.bounds[1] for factor, atom in digits if factor < 0)
-    )
+    highest = sum(factor * atom.bounds[1] for factor, atom in digits if factor < 0)
+    left = target - Substitution(values).term(fixed) - highest
     for factor, atom in sorted(digits, key=lambda digit: -abs(digit[0])):
         digit, left = left // abs(factor), left % abs(factor)
         values[atom] = digit if factor > 0 else -digit + atom.bounds[1]

@@ -16,6 +16,11 @@ def target_of(exit: n.Exit) -> ExitTarget:
     return type(exit), getattr(exit, "label", None)
 
 
+def end_of(op: n.If | n.Scope | n.Loop | n.For) -> ExitTarget:
+    """The target of the exits that give `op` its results."""
+    return (n.Yield, None) if isinstance(op, n.If) else (n.Leave if isinstance(op, n.Scope) else n.Break, op.label)
+
+
 def jumps_from(region: n.Region) -> list[Jump]:
     """The exits that leave `region`, in source order. A `Yield` is not among them."""
     inner = [jump for op in region.ops for jump in jumps_out_of(op)]

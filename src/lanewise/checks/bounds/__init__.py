@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from lanewise.checks import witness
 from lanewise.checks.bounds.invariants import Invariants
 from lanewise.checks.bounds.missing_guards import find_missing_guards
 from lanewise.checks.bounds.remedies import Claim, RemedySearch
@@ -16,17 +17,6 @@ from lanewise.checks.findings import OutOfBounds, Reason
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.records import Obligation
-from lanewise.checks.witness import (
-    GAVE_UP,
-    dependence,
-    exact_values,
-    place_of,
-    size_measures,
-    sizes_in,
-    smaller,
-    smallest_call,
-    thread_in,
-)
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SMALL_LIMIT
 from lanewise.ir.values import Value
@@ -91,18 +81,17 @@ def check_bounds(run: SymbolicExecutor, solver: Solver, unknown: Leaves = frozen
             if op.code == "out-of-bounds" and exact_part(~goal) is not FALSE:
                 claims.setdefault(line, {}).setdefault((op.result, at), []).append(Claim(goal, point.conditions()))
         if open_goals and op.code == "out-of-bounds" and (line in witnesses or len(witnesses) < _MAX_WITNESSES):
-            place = place_of(launch)
-            wanted = smaller(launch, witnesses[line][1], place, place) if line in witnesses else TRUE
-            wanted &= less(size_measures(launch)[0], _LARGEST_OVERFLOW_WITNESS) if is_overflow else TRUE
+            place = witness.place_of(launch)
+            wanted = witness.smaller(launch, witnesses[line][1], place, place) if line in witnesses else TRUE
+            wanted &= less(witness.size_measures(launch)[0], _LARGEST_OVERFLOW_WITNESS) if is_overflow else TRUE
             if model := _witness(launch, solver, point, all_of(open_goals), wanted):
                 witnesses[line] = point, model
     remedies = RemedySearch(launch)
     for line, (point, model) in witnesses.items():
-        thread, values = thread_in(launch, model.value), exact_values(point.shown, model.value)
+        thread, values = witness.thread_in(launch, model.value), witness.exact_values(point.shown, model.value)
         remedy = remedies.find(list(claims.get(line, {}).values()))
-        found[point.op.result].error = OutOfBounds(
-            point.op.span, point.op, sizes_in(launch, model), thread, values, remedy
-        )
+        sizes = witness.sizes_in(launch, model)
+        found[point.op.result].error = OutOfBounds(point.op.span, point.op, sizes, thread, values, remedy)
     for warning in find_missing_guards(launch, [each for each in doubted if _line_of(each[0].op) not in witnesses]):
         found[warning.check.result].warning = warning
     overflows = [check for check in found.values() if check.reason.kind == "overflow" and not check.error]
@@ -152,8 +141,8 @@ def _counterexample(launch: LaunchFacts, solver: Solver, point: Obligation, goal
 
 def _reason(launch: LaunchFacts, point: Obligation, goal: Formula, answer: Model | NoModel) -> Reason:
     if not isinstance(answer, Model):
-        return dependence([goal]) or GAVE_UP
-    if reason := dependence([goal, *point.conditions()]):
+        return witness.dependence([goal]) or witness.GAVE_UP
+    if reason := witness.dependence([goal, *point.conditions()]):
         return reason
     if launch.kernel.grid is None:
         return Reason("grid")
@@ -170,4 +159,4 @@ def _witness(launch: LaunchFacts, solver: Solver, point: Obligation, goal: Formu
         # The caller fits the launch to the sizes, so only a failure of the very first thread is certain.
         query += map(equal, launch.thread)
     places = [sum(launch.block, ZERO), *launch.block[1:], launch.rank, *(loop.counter for loop in point.loops)]
-    return smallest_call(launch, solver, query, places)
+    return witness.smallest_call(launch, solver, query, places)

@@ -7,7 +7,7 @@ that is cut.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -59,9 +59,7 @@ class Invariants:
     def extend(self, leaves: Leaves) -> None:
         """Finds the invariants of the variables in `leaves`, and of those that they are computed from."""
         fresh: list[UnsolvedLoop] = []
-        while wanted := [pair for function, pair in self.owners.items() if function in leaves]:
-            if not (wanted := [(unsolved, value) for unsolved, value in wanted if value not in self.tried]):
-                break
+        while wanted := [pair for key, pair in self.owners.items() if key in leaves and pair[1] not in self.tried]:
             for unsolved, value in dict.fromkeys(wanted):
                 self.tried.add(value)
                 self.candidates.setdefault(unsolved, []).extend(self.candidates_for(value))
@@ -76,40 +74,31 @@ class Invariants:
         lengths = [*launch.extents, *(launch.term(extent) for buffer in scratch for extent in buffer.shape)]
         lengths = list(dict.fromkeys(lengths))[:_MAX_LENGTHS]
         candidates = [_Candidate(value, 1, limit) for limit in (ZERO, ZERO - 1, value.init)]
-        candidates += [
-            _Candidate(value, -1, value.init),
-            _Candidate(value, -1, value.init, 1),
-            _Candidate(value, 1, value.init, -1),
-        ]
+        candidates += [_Candidate(value, sign, value.init, drift) for sign, drift in ((-1, 0), (-1, 1), (1, -1))]
         candidates += [_Candidate(value, -1, length - slack) for length in lengths for slack in (0, 1)]
         return (candidate for candidate in dict.fromkeys(candidates) if candidate.of(value.head, ZERO) is not FALSE)
 
     def drop_broken(self, unsolved: UnsolvedLoop) -> bool:
+        """Whether any candidate was dropped."""
         candidates, following = self.candidates[unsolved], unsolved.back_edge.loops[-1].counter + 1
         count = len(candidates)
         for candidate in list(candidates):
-            if candidate in candidates and not (
-                self.survives(
-                    candidates, unsolved.entry, candidate, {it: it.of(it.value.init, ZERO) for it in candidates}
-                )
-                and self.survives(
-                    candidates,
-                    unsolved.back_edge,
-                    candidate,
-                    {it: it.of(it.value.renewed, following) for it in candidates},
-                )
-            ):
-                candidates[:] = [other for other in candidates if other != candidate]
+            if candidate in candidates:
+                self.test(candidates, candidate, unsolved.entry, lambda it: it.of(it.value.init, ZERO))
+            if candidate in candidates:
+                self.test(candidates, candidate, unsolved.back_edge, lambda it: it.of(it.value.renewed, following))
         return len(candidates) < count
 
-    def survives(
-        self, candidates: list[_Candidate], point: TracePoint, candidate: _Candidate, goals: dict[_Candidate, Formula]
-    ) -> bool:
-        """A counterexample to `candidate` also takes out the others that it breaks."""
-        answer = self.answer(point, goals[candidate])
+    def test(
+        self, candidates: list[_Candidate], tested: _Candidate, point: TracePoint, goal: Callable[[_Candidate], Formula]
+    ) -> None:
+        """Drops `tested` unless its goal is proved at `point`. A counterexample also drops the others that fail."""
+        goals = {each: goal(each) for each in candidates}
+        answer = self.answer(point, goals[tested])
         if isinstance(answer, Model):
             candidates[:] = [other for other in candidates if answer.holds(goals[other])]
-        return answer is NoModel.IMPOSSIBLE
+        if answer is not NoModel.IMPOSSIBLE:
+            candidates[:] = [other for other in candidates if other != tested]
 
     def answer(self, point: TracePoint, goal: Formula) -> Model | NoModel:
         if goal is TRUE:
@@ -120,10 +109,8 @@ class Invariants:
         facts = self.within(point)
         for unsolved, candidates in sorted(self.candidates.items(), key=lambda item: item[0].back_edge.serial)[::-1]:
             kept = [it.of(it.value.result, ZERO) for it in candidates if it.value.result and not it.drift]
-            ended = (
-                unsolved.back_edge.serial < point.serial
-                and unsolved.entry.loops == point.loops[: len(unsolved.entry.loops)]
-            )
+            outer = unsolved.entry.loops
+            ended = unsolved.back_edge.serial < point.serial and outer == point.loops[: len(outer)]
             if ended and (kept := [fact for fact in kept if not leaves.isdisjoint(fact.leaves & self.owners.keys())]):
                 entered = [condition for condition in unsolved.entry.conditions() if condition not in known]
                 facts.append(~all_of(entered) | all_of(kept))

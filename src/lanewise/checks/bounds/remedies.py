@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 from typing import NamedTuple, TypeAlias
 
 from lanewise.checks.findings import SizeCondition
@@ -49,9 +49,8 @@ class RemedySearch:
         self.solver.steps = Budget(_STEPS)
         self.names = {size.atom: name for name, size in launch.sizes.items() if size.atoms}
         self.nonempty = [at_least(launch.sizes[name], 1) for name in self.names.values()]
-        varying = (
-            block for block, extent in zip(launch.block, launch.grid, strict=True) if block.atoms and extent.atoms
-        )
+        axes = zip(launch.block, launch.grid, strict=True)
+        varying = (block for block, extent in axes if block.atoms and extent.atoms)
         self.unlimited = Substitution({block.atom: symbol("block_idx", (0, 1 << 62)) for block in varying})
         """Takes the hardware's limit off the blocks, so that no bound such as `n >= 65535` rests on it."""
 
@@ -77,9 +76,8 @@ class RemedySearch:
     def proves(self, conditions: Sequence[SizeCondition], claims: Iterable[Claim]) -> bool:
         promised = [*map(self.formula, conditions)]
         queries = ([~part, *claim.conditions, *promised] for claim in claims for part in claim.goal.conjuncts)
-        return all(
-            self.solver.impossible(self.launch.with_facts(query, self.nonempty), quick=True) for query in queries
-        )
+        with_facts = (self.launch.with_facts(query, self.nonempty) for query in queries)
+        return all(self.solver.impossible(query, quick=True) for query in with_facts)
 
     def is_reachable(self, conditions: Sequence[SizeCondition], claims: Iterable[Claim]) -> bool:
         facts = [*map(self.formula, conditions), *self.launch.witness_facts()]
@@ -110,18 +108,14 @@ class RemedySearch:
 
     def bounds(self, claim: Claim) -> Iterator[Term]:
         """For each part of the goal, a term of sizes alone: the part holds wherever that is not negative."""
-        conditions = [
-            *map(self.unlimited.formula, self.launch.with_facts([claim.goal, *claim.conditions], self.nonempty)[1:])
-        ]
+        _, *facts = self.launch.with_facts([claim.goal, *claim.conditions], self.nonempty)
+        conditions = [*map(self.unlimited.formula, facts)]
         for part in self.unlimited.formula(claim.goal).conjuncts:
-            found = islice(
-                PolynomialBounds(conditions, Budget(_STEPS_PER_BOUND)).lower_bounds(part.term, 0), _MAX_BOUNDS
-            )
+            found = PolynomialBounds(conditions, Budget(_STEPS_PER_BOUND)).lower_bounds(part.term, 0)
             with suppress(BudgetExhausted):
-                for scale, bound in found if part.kind == ">=" else ():
-                    if bound.leaves <= self.names.keys() and all(
-                        abs(f) < _MAX_COEFFICIENT for f in bound.items.values()
-                    ):
+                for scale, bound in islice(found, _MAX_BOUNDS) if part.kind == ">=" else ():
+                    is_small = all(abs(factor) < _MAX_COEFFICIENT for factor in bound.items.values())
+                    if is_small and bound.leaves <= self.names.keys():
                         if (formula := at_least(bound + scale - 1)).kind == ">=":
                             yield formula.term
                         break
@@ -183,36 +177,26 @@ class RemedySearch:
     def divisions(self, formulas: Sequence[Formula]) -> Iterator[tuple[Poly, Poly]]:
         """Each size that is divided by another, with that one."""
         for atom in _atoms_in(formulas):
-            if (
-                atom.kind in ("quotient", "remainder")
-                and (a := self.poly(atom.args[0]))
-                and (b := self.poly(atom.args[1]))
-            ):
-                if a.name and b.name:
-                    yield a, b
+            if atom.kind in ("quotient", "remainder"):
+                dividend, divisor = map(self.poly, atom.args)
+                if dividend and divisor and dividend.name and divisor.name:
+                    yield dividend, divisor
 
     def products(self, sizes: Sequence[Poly]) -> list[Poly]:
         """The products of some of `sizes` that count an array's elements, or the length of its axis."""
         shapes = [array.shape for array in self.launch.kernel.arrays]
         counts = [count for shape in shapes for count in (math.prod(shape, start=Poly.of(1)), *shape)]
         names = {size.name for size in sizes}
-        return [
-            count
-            for count in dict.fromkeys(counts)
-            if len(count.terms) == 1 < len(count.names) and count.names <= names
-        ]
+        products = (count for count in dict.fromkeys(counts) if len(count.terms) == 1 < len(count.names))
+        return [count for count in products if count.names <= names]
 
     def type_limits(self, sizes: Sequence[Poly], works: _Test) -> Iterator[SizeCondition]:
         """Limits that keep arithmetic from wrapping, the highest first."""
         products = dict.fromkeys([*sizes, *(a * b for a, b in combinations(sizes, 2)), *self.products(sizes)])
         candidates = [size for size in products if works(SizeCondition(size, "below", Poly.of(1 << _TYPE_LIMITS[-1])))]
-        for bits in _TYPE_LIMITS:
-            limits = (
-                SizeCondition(size, "below", Poly.of((1 << bits) + equal_too))
-                for size in candidates
-                for equal_too in (1, 0)
-            )
-            yield from filter(works, limits)
+        for bits, size, equal_too in product(_TYPE_LIMITS, candidates, (1, 0)):
+            if works(condition := SizeCondition(size, "below", Poly.of((1 << bits) + equal_too))):
+                yield condition
 
 
 def _atoms_in(formulas: Sequence[Formula]) -> list[Atom]:

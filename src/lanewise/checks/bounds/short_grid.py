@@ -9,20 +9,19 @@ an input that no thread reads, in a block beyond the grid that would get to an a
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import TypeAlias
 
 from lanewise.analysis import intervals
 from lanewise.checks.bounds.remedies import Claim, RemedySearch
 from lanewise.checks.findings import ShortGrid, SizeCondition
 from lanewise.checks.symbolic.executor import SymbolicExecutor
-from lanewise.checks.symbolic.records import InputLoad, Obligation, SymbolicAccess
+from lanewise.checks.symbolic.records import ElementAccess, InputLoad, Obligation, SymbolicAccess
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.witness import size_measures, sizes_in, thread_in
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind, access_kind
+from lanewise.ir.effects import written_by
 from lanewise.ir.kernel import MAX_GRID
 from lanewise.ir.values import Buffer
 from lanewise.ir.walk import walk
@@ -37,8 +36,6 @@ _MAX_ACCESSES = 8
 """Of one array that are tried as witnesses. Unrolling makes many that are alike."""
 _MAX_ATTEMPTS = 3
 _MAX_CHECKS = 16
-
-_Access: TypeAlias = SymbolicAccess | InputLoad
 
 
 def find_short_grids(run: SymbolicExecutor) -> list[ShortGrid]:
@@ -55,6 +52,12 @@ def find_short_grids(run: SymbolicExecutor) -> list[ShortGrid]:
     return [replace(finding, remedy=remedy if all(each.remedy for each in findings) else ()) for finding in findings]
 
 
+def _passing(checks: Iterable[Obligation]) -> list[Formula]:
+    """For each check where it can be said exactly: that the thread does not get there, or passes."""
+    formulas = dict.fromkeys(~all_of(point.conditions()) | all_of(point.goals) for point in checks)
+    return [formula for formula in formulas if not formula.inexactness]
+
+
 class _AxisSearch:
     def __init__(self, run: SymbolicExecutor, axis: int, grid: Sequence[Poly]) -> None:
         if run.launch.block[axis].bounds[1] < MAX_GRID[axis] - 1:
@@ -68,39 +71,31 @@ class _AxisSearch:
         self.block = run.launch.block[axis]
         self.is_launched = less(self.block, run.launch.term(grid[axis]))
         self.facts = self.launch.witness_facts()
-        self.updates = [
-            point
-            for point in run.points
-            if isinstance(point, SymbolicAccess) and point.op.place.buffer.space == "global"
-            if access_kind(point.op) is AccessKind.ATOMIC_UPDATE
-        ]
+        accesses = (point for point in run.points if isinstance(point, SymbolicAccess))
+        self.writes = [each for each in accesses if each.op.place.buffer.space == "global" and written_by(each.op)]
+        self.updates = [each for each in self.writes if isinstance(each.op, n.Atomic)]
+        self.checks = [point for point in run.points if isinstance(point, Obligation)]
 
     def findings(self) -> Iterator[ShortGrid]:
-        aliased = {name for pair in self.run.kernel.settings.may_alias for name in pair}
-        writes: dict[Buffer, list[_Access]] = {}
-        for point in self.run.points:
-            if isinstance(point, SymbolicAccess) and access_kind(point.op) in (
-                AccessKind.STORE,
-                AccessKind.ATOMIC_UPDATE,
-            ):
-                if (buffer := point.op.place.buffer).space == "global" and buffer.name not in aliased:
-                    writes.setdefault(buffer, []).append(point)
-        reads: dict[Buffer, list[_Access]] = {}
-        for point in self.run.points if self.updates else ():
-            if isinstance(point, InputLoad):
-                reads.setdefault(point.op.place.buffer, []).append(point)
-        for accesses in (*writes.values(), *reads.values()):
+        aliased = self.run.kernel.settings.aliased
+        writes = [each for each in self.writes if each.op.place.buffer.name not in aliased]
+        reads = [point for point in self.run.points if isinstance(point, InputLoad)] if self.updates else []
+        # No array is in both lists, since an `InputLoad` reads one that is never written.
+        by_array: dict[Buffer, list[ElementAccess]] = {}
+        for access in (*writes, *reads):
+            by_array.setdefault(access.op.place.buffer, []).append(access)
+        for accesses in by_array.values():
             exact = (access for access in accesses if not any(index.inexactness for index in access.indices))
             for access in [access for access in exact if self.moving_extents(access)][:_MAX_ACCESSES]:
                 if finding := self.finding(access, accesses):
                     yield finding
 
-    def moving_extents(self, access: _Access) -> list[Poly]:
+    def moving_extents(self, access: ElementAccess) -> list[Poly]:
         """Of the array's axes along which the index depends on the block."""
         pairs = zip(access.op.place.buffer.shape, access.indices, strict=True)
         return [extent for extent, index in pairs if self.block.leaves <= index.leaves]
 
-    def finding(self, access: _Access, accesses: Sequence[_Access]) -> ShortGrid | None:
+    def finding(self, access: ElementAccess, accesses: Sequence[ElementAccess]) -> ShortGrid | None:
         launch, total = self.launch, size_measures(self.launch)[0]
         path = [*map(exact_or_data_part, access.facts)]
         if FALSE in path or self.solver.impossible([~self.is_launched, *path, *self.facts], quick=True):
@@ -121,48 +116,29 @@ class _AxisSearch:
                 thread = thread_in(launch, model.value)
                 is_flat = self.grid[self.axis].constant == 1
                 remedy = () if is_flat else self.remedy(accesses)
-                return ShortGrid(
-                    access.op.span,
-                    access.op,
-                    sizes_in(launch, model),
-                    element,
-                    thread,
-                    blocks,
-                    self.axis,
-                    is_flat,
-                    remedy,
-                )
+                op, named = access.op, sizes_in(launch, model)
+                return ShortGrid(op.span, op, named, element, thread, blocks, self.axis, is_flat, remedy)
             query.append(at_least(total, 2 * model.value(total) + 1))
         return None
 
-    def earlier_checks(self, access: _Access) -> list[Formula]:
+    def earlier_checks(self, access: ElementAccess) -> list[Formula]:
         """That the thread has not failed on its way. A block that would fail is one that the author left out."""
-        checks = [
-            ~all_of(point.conditions()) | all_of(point.goals)
-            for point in self.run.points
-            if isinstance(point, Obligation) and point.serial < access.serial
-            if point.loops == access.loops[: len(point.loops)]
-        ]
-        return [check for check in dict.fromkeys(checks) if not check.inexactness][-_MAX_CHECKS:]
+        earlier = (point for point in self.checks if point.serial < access.serial)
+        checks = _passing(point for point in earlier if point.loops == access.loops[: len(point.loops)])
+        return checks[-_MAX_CHECKS:]
 
     def accumulates(self, load: InputLoad) -> list[Formula]:
         """That the thread fails no check, even later, and that some thread of its block gets to an atomic update."""
         own = {loop.counter.atom for loop in load.loops}
         counters = [counter.atom for counter in self.run.counters.values()]
         first_iterations = Substitution({counter: ZERO for counter in counters if counter not in own})
-        checks = (
-            ~all_of(point.conditions()) | all_of(point.goals)
-            for point in self.run.points
-            if isinstance(point, Obligation)
-        )
-        exact = [first_iterations.formula(check) for check in dict.fromkeys(checks) if not check.inexactness]
-        other = Substitution(
-            {atom: symbol(str(atom.head), atom.bounds) for atom in (*self.launch.rank.atoms, *counters)}
-        )
+        exact = [*map(first_iterations.formula, _passing(self.checks))]
+        own_symbols = (*self.launch.rank.atoms, *counters)
+        other = Substitution({atom: symbol(str(atom.head), atom.bounds) for atom in own_symbols})
         arrives = any_of(all_of(map(exact_or_data_part, each.conditions())) for each in self.updates[:_MAX_ACCESSES])
         return [*exact, other.formula(arrives)] if len(exact) <= _MAX_CHECKS * _MAX_ACCESSES else [FALSE]
 
-    def is_meant_to_fill(self, access: _Access, sizes: Substitution) -> bool:
+    def is_meant_to_fill(self, access: ElementAccess, sizes: Substitution) -> bool:
         """False where only the length of an array with room to spare would stop further blocks.
 
         That is so if the access has no guard against them, and the array's length has nothing to do with the grid.
@@ -174,11 +150,11 @@ class _AxisSearch:
         guards = [sizes.formula(guard) for guard in access.conditions() if not guard.inexactness]
         return self.solver.impossible([last, *guards], quick=True)
 
-    def may_touch(self, access: _Access, element: Sequence[int], sizes: Substitution) -> bool:
+    def may_touch(self, access: ElementAccess, element: Sequence[int], sizes: Substitution) -> bool:
         query = [*map(equal, access.indices, element), *access.facts, self.is_launched, *self.launch.in_grid]
         return not self.solver.impossible(map(sizes.formula, query))
 
-    def remedy(self, accesses: Sequence[_Access]) -> tuple[SizeCondition, ...]:
+    def remedy(self, accesses: Sequence[ElementAccess]) -> tuple[SizeCondition, ...]:
         """Conditions under which no block beyond the grid gets to any of the accesses."""
         claims = [[Claim(self.is_launched, access.facts) for access in accesses]]
         found = RemedySearch(self.launch).find(claims)

@@ -32,10 +32,9 @@ def check_collectives(kernel: Kernel, run_trials: RunTrials | None = None) -> li
     found = find_collective_faults(kernel)
     if run_trials is not None:
         found = confirmed(found, kernel, run_trials)
-    is_refused = kernel.settings.strict
-    return [
-        word(f.Strict(each.span, each) if is_refused and each.severity != "error" else each, kernel) for each in found
-    ]
+    if kernel.settings.strict:
+        return [word(each if each.severity == "error" else f.Strict(each.span, each), kernel) for each in found]
+    return [word(each, kernel) for each in found]
 
 
 def find_collective_faults(kernel: Kernel) -> list[f.CollectiveFinding]:
@@ -75,7 +74,7 @@ class _Checker:
             if not self.facts.same(op.value, warp, op) and self.is_new(f.DivergentArgument, op.span, op.parameter):
                 yield f.DivergentArgument(op.span, op.parameter, self.origin((op.value,), warp))
         elif isinstance(op, n.Barrier):
-            yield from self.missing_members(op, Block())
+            yield from self.missing_members(op, Block(), self.facts.divergence(op, Block()))
         elif isinstance(group := self.facts.subsets.plain(op.group), RawMask):
             yield from self.raw_collective(op, group)
         else:
@@ -91,7 +90,7 @@ class _Checker:
             self.right_masks = {key: table}
             self.note_shuffle(op, group, table)
         elif isinstance(fault, Divergence):
-            yield from self.divergent(op, group, fault)
+            yield from self.missing_members(op, group, fault)
         elif self.is_new(fault.code, op.span):
             yield fault
 
@@ -115,14 +114,10 @@ class _Checker:
                 self.note_shuffle(op, group)
             elif self.is_new(f.NonMember, span):
                 yield f.NonMember(span, op, group, self.split_of(group))
-        yield from self.missing_members(op, group)
-        if (
-            op.op == "broadcast"
-            and op.lane
-            and not facts.same(op.lane, group, op)
-            and self.is_new(f.DivergentRank, span)
-        ):
-            yield f.DivergentRank(span, op, self.origin((op.lane,), group))
+        yield from self.missing_members(op, group, facts.divergence(op, group))
+        rank = op.lane if op.op == "broadcast" else None
+        if rank and not facts.same(rank, group, op) and self.is_new(f.DivergentRank, span):
+            yield f.DivergentRank(span, op, self.origin((rank,), group))
         if isinstance(op.operator, n.Operator):
             for value, use in captured_values(op.operator):
                 if not facts.same(value, group, op) and self.is_new(f.DivergentCapture, span):
@@ -136,13 +131,11 @@ class _Checker:
         if isinstance(root, TileGroup) and facts.point(op).threads >> (count - count % root.width):
             self.partial_tiles[root.width].append(op)
 
-    def missing_members(self, op: n.Collective | n.Barrier, group: Group) -> Iterator[f.MissingMembers]:
-        if (divergence := self.facts.divergence(op, group)) is not None:
-            yield from self.divergent(op, group, divergence)
-
-    def divergent(
-        self, op: n.Collective | n.Barrier, group: Group, divergence: Divergence
+    def missing_members(
+        self, op: n.Collective | n.Barrier, group: Group, divergence: Divergence | None
     ) -> Iterator[f.MissingMembers]:
+        if divergence is None:
+            return
         facts, kind = self.facts, f.MissingThreads if isinstance(group, Block) else f.MissingMembers
         branch, exit, same = divergence
         # The place is in the function that has the branch: the collective itself, or the call that leads to it.
@@ -156,9 +149,7 @@ class _Checker:
 
     def strided_start(self, loop: n.For, group: Group) -> Literal["rank", "offset-rank"] | None:
         facts = self.facts
-        if isinstance(group, Subset | RawMask) or not (
-            facts.same(loop.stop, group, loop) and facts.same(loop.step, group, loop)
-        ):
+        if isinstance(group, Subset | RawMask) or not all(facts.same(x, group, loop) for x in (loop.stop, loop.step)):
             return None
         ranks = facts.arithmetic.known(facts.threads.ranks % facts.subsets.pattern(group).width)
         rest = facts.arithmetic.sub(facts.fact(loop.start, loop), ranks)

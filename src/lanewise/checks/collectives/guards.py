@@ -91,15 +91,10 @@ class KnownValues:
         if isinstance(loop, n.Loop):
             return threads.everyone, 0
         start, stop, step = map(self.of, (loop.start, loop.stop, loop.step))
-        index = self._values[loop.index] = None
-        if (
-            start is not None
-            and step is not None
-            and all((np.abs(x.astype(float)) < _LARGEST_COUNTER).all() for x in (start, step))
-        ):
-            index = self._values[loop.index] = start + iteration * step
-        if index is None or step is None:
+        if start is None or step is None or np.abs(np.append(start, step).astype(float)).max() >= _LARGEST_COUNTER:
+            self.forget([loop.index])
             return threads.everyone, threads.everyone
+        index = self._values[loop.index] = start + iteration * step
         if stop is None:
             bounds = self._facts.linear.exact_fact(loop.stop, loop)
             return threads.where(np.where(step > 0, index < bounds.top, index > bounds.low)), threads.everyone
@@ -135,9 +130,8 @@ class Guards:
         point = self._facts.point(at)
         below = exact_read("shuffle_up", np.array([1]), members.width, self._facts.threads.flags(point.threads))
         bounds = self._bounds(point.assumed or ())
-        return all(
-            self._follows(need.form, need.offsets, bounds, ZERO)[need.readers].all() for need in members.needs(below)
-        )
+        needs = members.needs(below)
+        return all(self._follows(need.form, need.offsets, bounds, ZERO)[need.readers].all() for need in needs)
 
     def _bounds(self, assumed: Iterable[tuple[Operand, bool]]) -> list[Linear]:
         """Forms that are at most zero."""

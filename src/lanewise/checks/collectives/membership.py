@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from itertools import chain
+from typing import Any, TypeVar
 
 from lanewise.analysis.uniformity import Uniformity
 from lanewise.analysis.uniformity.definitions import Definitions
@@ -13,6 +14,9 @@ from lanewise.ir.values import Constant, Group, Operand, Subset
 
 _MAX_PROPOSITIONS = 12
 _MAX_DEPTH = 100
+
+Cases = TypeVar("Cases", bound=Any)
+"""A set with `&` and `|`: the bits of an `int`, or an array of booleans."""
 
 
 def lineage(group: Group | None) -> Iterator[Subset]:
@@ -34,6 +38,20 @@ def only_members_reach(op: n.Collective, group: Subset, facts: Uniformity) -> bo
         if not outside:
             return True
     return False
+
+
+def connect(op: str, args: Sequence[tuple[Cases, Cases]]) -> tuple[Cases, Cases] | None:
+    """Where the connective `op` may be false and where it may be true, given the same of its arguments."""
+    match op, args:
+        case "not", [(no, yes)]:
+            return yes, no
+        case "and", [a, b]:
+            return a[False] | b[False], a[True] & b[True]
+        case "or", [a, b]:
+            return a[False] & b[False], a[True] | b[True]
+        case "select", [(no, yes), a, b]:
+            return yes & a[False] | no & b[False], yes & a[True] | no & b[True]
+    return None
 
 
 class _TruthTable:
@@ -74,16 +92,7 @@ class _TruthTable:
         if (column := self._columns.get(proposition)) is not None:
             return (every ^ column, column) if affirmed else (column, every ^ column)
         op, args = self._definitions.connective(operand) if depth < _MAX_DEPTH else ("", ())
-        match op, [self.rows(arg, depth + 1) for arg in args]:
-            case "not", [(no, yes)]:
-                return yes, no
-            case "and", [a, b]:
-                return a[False] | b[False], a[True] & b[True]
-            case "or", [a, b]:
-                return a[False] & b[False], a[True] | b[True]
-            case "select", [(no, yes), a, b]:
-                return yes & a[False] | no & b[False], yes & a[True] | no & b[True]
-        return every, every
+        return connect(op, [self.rows(arg, depth + 1) for arg in args]) or (every, every)
 
 
 @cache

@@ -9,6 +9,7 @@ from lanewise.analysis.uniformity import Uniformity
 from lanewise.analysis.uniformity.linear import ONE, Linear
 from lanewise.analysis.uniformity.threads import Equivalence
 from lanewise.ir import nodes as n
+from lanewise.ir.reachability import reachable
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Operand, Value
 
@@ -66,18 +67,12 @@ class Propositions:
 
     def _inputs(self, condition: Operand) -> set[Hashable]:
         """What it is computed from. Two loads of one element count as one input, since nothing may have changed it."""
-        canonical = self._definitions.canonical
-        pending, seen, found = [condition], set[Operand](), set[Hashable]()
-        while pending:
-            if not isinstance(value := pending.pop(), Value) or value in seen:
-                continue
-            seen.add(value)
-            if isinstance(op := self._definitions.op.get(value), n.Load):
-                found.add((op.place.buffer, op.place.field, *map(canonical, op.place.indices)))
-            elif args := self._definitions.prim(value)[1]:
-                pending += args
-            else:
-                found.add(canonical(value))
+        definitions, found = self._definitions, set[Hashable]()
+        for value in reachable([condition], lambda value: definitions.prim(value)[1]):
+            if isinstance(value, Value) and isinstance(op := definitions.op.get(value), n.Load):
+                found.add((op.place.buffer, op.place.field, *map(definitions.canonical, op.place.indices)))
+            elif isinstance(value, Value) and not definitions.prim(value)[1]:
+                found.add(definitions.canonical(value))
         return found
 
 

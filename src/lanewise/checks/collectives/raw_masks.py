@@ -8,7 +8,7 @@ entries have a bit for each lane. Any other set of pairs of a caller and a lane 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -20,10 +20,12 @@ from lanewise.analysis.uniformity.control import Divergence
 from lanewise.analysis.uniformity.threads import Equivalence
 from lanewise.checks import findings as f
 from lanewise.checks.collectives.bits import bit_test
+from lanewise.checks.collectives.membership import connect
 from lanewise.checks.collectives.origins import tested_by
 from lanewise.checks.collectives.propositions import Propositions
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, Lanes, evaluate
+from lanewise.ir.reachability import reachable
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Block, Operand, RawMask, TileGroup, Value
 from lanewise.ir.walk import group_operands, regions_of, walk
@@ -164,9 +166,8 @@ class MaskTable:
         match op := self._definitions.op.get(operand):
             case n.ActiveLanes():
                 self._votes.append(operand)
-                return self._lanes_where(
-                    self._proposition(operand, operand) & facts.threads.flags(facts.point(op).threads)
-                )
+                there = facts.threads.flags(facts.point(op).threads)
+                return self._lanes_where(self._proposition(operand, operand) & there)
             case n.Collective(op="ballot" | "diverge", args=(vote,)):
                 self._votes.append(operand)
                 voted = self._truth(vote, depth, exactly=True)[operand is op.results[0]]
@@ -205,15 +206,8 @@ class MaskTable:
             return _exactly(self._everyone & facts.arithmetic.values(fact, boolean))
         assert isinstance(operand, Value)
         op, args = self._definitions.connective(operand) if depth < _MAX_DEPTH else ("", ())
-        match op, [self._truth(arg, depth, exactly=exactly) for arg in args]:
-            case "not", [(no, yes)]:
-                return _Truth(yes, no)
-            case "and", [a, b]:
-                return _Truth(a[False] | b[False], a[True] & b[True])
-            case "or", [a, b]:
-                return _Truth(a[False] & b[False], a[True] | b[True])
-            case "select", [(no, yes), a, b]:
-                return _Truth(yes & a[False] | no & b[False], yes & a[True] | no & b[True])
+        if connected := connect(op, [self._truth(arg, depth, exactly=exactly) for arg in args]):
+            return _Truth(*connected)
         if (own_bit := self._own_bit_test(operand)) is not None:
             return _exactly(own_bit)
         key, affirmed = self._logic.literal(operand)
@@ -262,39 +256,29 @@ class MaskTable:
     def _may_disagree(self, condition: Operand, depth: int) -> Pairs:
         pairs = self._may_differ(self._facts.fact(condition).same) & self._opposite(self._truth(condition, 0))
         parts = self._definitions.connective(condition)[1] if depth < _MAX_PROPOSITIONS and pairs.any() else ()
-        return (
-            pairs & reduce(np.bitwise_or, (self._may_disagree(part, depth + 1) for part in parts)) if parts else pairs
-        )
+        in_parts = (self._may_disagree(part, depth + 1) for part in parts)
+        return pairs & reduce(np.bitwise_or, in_parts) if parts else pairs
 
-    def _depends_on_votes(self, operands: tuple[Operand, ...] | list[Operand]) -> bool:
+    def _depends_on_votes(self, operands: Iterable[Operand]) -> bool:
         """Whether these are computed from a part of the mask in a way that the table cannot follow, as by `popc`."""
-        pending, seen = list(operands), set[Operand]()
-        while pending:
-            if not isinstance(value := pending.pop(), Value) or value in seen:
-                continue
-            seen.add(value)
-            if value in self._votes:
-                return True
-            match op := self._definitions.op.get(value):
-                case n.Prim() if value.type is not boolean or self._own_bit_test(value) is None:
-                    pending += op.args
-                case n.Collective(op="any" | "all" | "ballot" | "match_any" | "match_all" | "reduce" | "shuffle"):
-                    pending += group_operands(op.group)
-                case n.If() | n.Loop() | n.For() | n.Scope():
-                    pending += (*self._definitions.sources[value], *self._definitions.prim(value)[1])
-        return False
+        return not reachable(operands, self._opaque_inputs).isdisjoint(self._votes)
+
+    def _opaque_inputs(self, value: Operand) -> Iterable[Operand]:
+        match op := self._definitions.op.get(value) if isinstance(value, Value) else None:
+            case n.Prim() if value.type is not boolean or self._own_bit_test(op.result) is None:
+                return op.args
+            case n.Collective(op="any" | "all" | "ballot" | "match_any" | "match_all" | "reduce" | "shuffle"):
+                return group_operands(op.group)
+            case n.If() | n.Loop() | n.For() | n.Scope() if isinstance(value, Value):
+                return (*self._definitions.sources[value], *self._definitions.prim(value)[1])
+        return ()
 
     def _may_restate_a_vote(self, tests: list[Operand]) -> bool:
         """Whether a part of `tests` may be another spelling of a proposition that no test is known to decide."""
         undecided = [value for value, truth in self.propositions() if truth is None]
-        pending, seen = list(tests), set[Operand]()
-        while pending:
-            if (test := pending.pop()) not in seen:
-                seen.add(test)
-                pending += (parts := self._definitions.connective(test)[1])
-                if not parts and any(self._logic.may_restate(test, vote) for vote in undecided):
-                    return True
-        return False
+        connective = self._definitions.connective
+        atoms = (part for part in reachable(tests, lambda test: connective(test)[1]) if not connective(part)[1])
+        return any(self._logic.may_restate(atom, vote) for atom in atoms for vote in undecided)
 
     def _opposite(self, truth: _Truth) -> Pairs:
         return self._pairs_where(*truth) | self._pairs_where(*reversed(truth))

@@ -114,16 +114,12 @@ class Members:
             yield Need(strays)
         sources = np.where(is_alike, read.sources, self._facts.threads.ranks)
 
-        def differ(same: Equivalence) -> NDArray[np.bool_]:
-            found: NDArray[np.bool_] = same.partition.labels != same.partition.labels[sources]
-            return found
-
         for test in self._tests:
-            readers = read.readers & np.logical_and.reduce([differ(same) for same in test.same])
+            readers = read.readers & np.logical_and.reduce([_differs(same, sources) for same in test.same])
             if not test.bounds and readers.any():
                 yield Need(readers)
             for form, spread in test.bounds:
-                if (unrelated := readers & differ(spread.base_same)).any():
+                if (unrelated := readers & _differs(spread.base_same, sources)).any():
                     yield Need(unrelated)
                 if (related := readers & ~unrelated).any():
                     yield Need(related, form, spread.table.values[sources] - spread.table.values)
@@ -136,9 +132,8 @@ class Members:
             return [test for part in parts for test in self._tests_in(*part, same)]
         bounds = [bound for each in facts.linear.comparison(condition, truth) for bound in each.upper_bounds()]
         at = self._definitions.op.get(condition)
-        return [
-            _Test(same, [_Bound(facts.linear.excess(a, b, gap), self._spread(a, b, at)) for a, b, gap in bounds if at])
-        ]
+        passed = [_Bound(facts.linear.excess(a, b, gap), self._spread(a, b, at)) for a, b, gap in bounds if at]
+        return [_Test(same, passed)]
 
     def _tests_before(self, active: n.ActiveLanes) -> Iterator[_Test]:
         facts, point = self._facts, self._facts.point(active)
@@ -149,14 +144,10 @@ class Members:
                     yield from self._tests_in(branch.condition, truths.get(branch.condition), (test.same,))
                 case n.For() if branch.label in self._definitions.loops[active.result] and test.loops == {branch.label}:
                     # A lane whose index would be in the range in this iteration has not left in an earlier one.
-                    step, rest = (
-                        facts.linear.exact_fact(branch.step, branch),
-                        self._spread(branch.start, branch.stop, branch),
-                    )
+                    step = facts.linear.exact_fact(branch.step, branch)
+                    spread = facts.arithmetic.weakened(self._spread(branch.start, branch.stop, branch), step.same)
                     form = facts.linear.excess(branch.index, branch.stop, 1)
-                    yield _Test(
-                        (test.same,), [_Bound(form, facts.arithmetic.weakened(rest, step.same))] * (step.low > 0)
-                    )
+                    yield _Test((test.same,), [_Bound(form, spread)] if step.low > 0 else [])
                 case _:
                     yield _Test((test.same,), [])
 
@@ -184,10 +175,8 @@ class Members:
             case "convert", (inner,) if inner.type.is_integer and lane.type.is_integer:
                 return self._is_member(inner, assumed, at)
             case "select", (test, a, b):
-                return all(
-                    self._is_member(side, Assumption(test, truth, assumed), op)
-                    for side, truth in ((a, True), (b, False))
-                )
+                sides = (a, Assumption(test, True, assumed)), (b, Assumption(test, False, assumed))
+                return all(self._is_member(side, given, op) for side, given in sides)
         if (mask := self._scanned_mask(lane)) is not None:
             return self._within(mask) and self._has_lanes(mask, assumed, op)
         match op:
@@ -218,9 +207,8 @@ class Members:
     def _within(self, mask: Operand) -> bool:
         """Whether `mask` can have only members' bits. For a loop's parameter, this is shown by induction."""
         if isinstance(mask := bare(mask, self._facts), Constant):
-            return not mask.value or (
-                isinstance(own := self.group.members, Constant) and not int(mask.value) & ~int(own.value)
-            )
+            own = self.group.members
+            return not int(mask.value) & ~(int(own.value) if isinstance(own, Constant) else 0)
         if same_mask(mask, self.group.members, self._facts) or mask in self._open:
             return True
         op = self._definitions.op.get(mask)
@@ -265,6 +253,11 @@ class Members:
             return None
         args = [known for arg in op.args if (known := self._if_empty(arg, mask, depth - 1)) is not None]
         return fold(op.op, args, operand.type) if len(args) == len(op.args) else None
+
+
+def _differs(same: Equivalence, sources: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """The threads that `same` does not relate to their sources."""
+    return np.not_equal(same.partition.labels, same.partition.labels[sources])
 
 
 def _candidates(given: Fact, entry: int, width: int, *, wraps: bool) -> NDArray[np.intp]:

@@ -8,7 +8,8 @@ lane's total defined.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -21,7 +22,8 @@ from lanewise.checks.findings import StrayRead
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes
-from lanewise.ir.exits import target_of
+from lanewise.ir.exits import end_of, target_of
+from lanewise.ir.reachability import reachable
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Operand, Subset, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, walk
@@ -77,10 +79,9 @@ class _Walker:
             if not isinstance(op, n.If | n.Scope | n.Loop | n.For):
                 self._step(op, threads)
                 continue
-            own = (n.Yield, None) if isinstance(op, n.If) else (n.Leave if type(op) is n.Scope else n.Break, op.label)
             edges = self._enter(op, threads)
-            leaving += [edge for edge in edges if target_of(edge.exit) != own]
-            threads = self._arrive(op.results, [edge for edge in edges if target_of(edge.exit) == own])
+            leaving += [edge for edge in edges if target_of(edge.exit) != end_of(op)]
+            threads = self._arrive(op.results, [edge for edge in edges if target_of(edge.exit) == end_of(op)])
         return [*leaving, self._edge(region.exit, region.exit, threads)] if threads else leaving
 
     def _edge(self, exit: n.Exit, at: n.Op | n.Exit, threads: int) -> _Edge:
@@ -110,11 +111,8 @@ class _Walker:
         for iteration in range(_MAX_PEELED if self._is_worth_peeling(op) else 0):
             threads = self._arrive(op.params, again)
             staying, done = self._known.begin_iteration(op, iteration)
-            if (
-                not threads
-                or self._peeled > _MAX_PEELED_IN_ALL
-                or all(self._known.of(x) is None for x in params_of(op))
-            ):
+            is_unknown = all(self._known.of(x) is None for x in params_of(op))
+            if not threads or self._peeled > _MAX_PEELED_IN_ALL or is_unknown:
                 break
             self._peeled += 1
             again = self._iteration(op, threads & staying, threads & done, leaving)
@@ -129,19 +127,19 @@ class _Walker:
 
     def _is_worth_peeling(self, loop: n.Loop | n.For) -> bool:
         """Whether it computes the distance of a shuffle, or is an innermost loop that has one and may be counted."""
-        ops, definitions = list(walk(loop.body)), self._facts.definitions
-        pending = [op.lane for op in ops if isinstance(op, n.Collective) and op.lane]
+        ops = list(walk(loop.body))
+        distances = [op.lane for op in ops if isinstance(op, n.Collective) and op.lane]
         is_counted = isinstance(loop, n.Loop) or self._known.of(loop.stop) is not None
-        if pending and is_counted and not any(isinstance(op, n.Loop | n.For) for op in ops):
+        if distances and is_counted and not any(isinstance(op, n.Loop | n.For) for op in ops):
             return True
-        inputs: set[Value] = set()
-        while pending:
-            if isinstance(value := pending.pop(), Value) and value not in inputs:
-                inputs.add(value)
-                pending += (*definitions.prim(value)[1], *definitions.sources.get(value, ()))
-                if isinstance(op := definitions.op.get(value), n.For) and value is op.index:
-                    pending += (op.start, op.step)
-        return not inputs.isdisjoint(params_of(loop))
+        return not reachable(distances, self._inputs_of).isdisjoint(params_of(loop))
+
+    def _inputs_of(self, value: Operand) -> Iterator[Operand]:
+        if isinstance(value, Value):
+            definitions = self._facts.definitions
+            yield from (*definitions.prim(value)[1], *definitions.sources.get(value, ()))
+            if isinstance(op := definitions.op.get(value), n.For) and value is op.index:
+                yield from (op.start, op.step)
 
     def _iteration(self, op: n.Loop | n.For, threads: int, done: int, leaving: list[_Edge]) -> list[_Edge]:
         """Gives the edges to the next iteration, and adds the others to `leaving`. `done` may be past a range's end."""
@@ -185,10 +183,9 @@ class _Walker:
         absent: _Undefined = {}
         if members and not (op.op == "shuffle" and members.has_lane(lane, self._facts.point(op).assumed, op)):
             is_certain = self._known.of(lane) is not None
-            causes = (
-                AbsentSource(op, members, read, need, is_certain) for read in reads for need in members.needs(read)
-            )
-            absent = {cause: self._threads.where(cause.need.readers) for cause in causes}
+            for read in reads:
+                for need in members.needs(read):
+                    absent[AbsentSource(op, members, read, need, is_certain)] = self._threads.where(need.readers)
         for result, undefined in zip(op.results, moved, strict=True):
             passed_on = {cause: self._readers_of(some, reads) for cause, some in self._unconditional(undefined).items()}
             self._undefined[result] = _union([absent, passed_on])
@@ -198,7 +195,7 @@ class _Walker:
         width = facts.subsets.pattern(op.group).width
         if op.op == "broadcast":
             if given is not None and isinstance(op.group, Subset):
-                given = self._lane_of_rank(op, op.group, given, threads)
+                given = self._lane_of_rank(op, op.group, given)
             choices = [np.array([number]) for number in range(width)] if given is None else [given]
             return [exact_read("shuffle", choice.astype(np.int64), width, here) for choice in choices]
         if given is not None:
@@ -206,7 +203,7 @@ class _Walker:
         reads = [read._replace(readers=read.readers & here) for read in possible_reads(op.op, lane, op, width, facts)]
         return reads if op.op == "shuffle" else [*reads, Read(here, self._threads.ranks)]
 
-    def _lane_of_rank(self, op: n.Collective, group: Subset, ranks: Lanes, threads: int) -> Lanes | None:
+    def _lane_of_rank(self, op: n.Collective, group: Subset, ranks: Lanes) -> Lanes | None:
         if isinstance(group.members, Constant):
             lanes = np.array([lane for lane in range(group.width) if int(group.members.value) >> lane & 1])
             return lanes.take(ranks, mode="wrap")
@@ -224,31 +221,18 @@ class _Walker:
         for cause, threads in undefined.items():
             key = id(cause.shuffle), cause.is_certain
             if key not in self._settled:
-                self._settled[key] = AbsentSource(
-                    cause.shuffle,
-                    cause.members,
-                    cause.read,
-                    Need(cause.need.readers),
-                    cause.is_certain,
-                    cause.example(threads),
-                )
+                self._settled[key] = replace(cause, need=Need(cause.need.readers), origin=cause.example(threads))
             found.append({self._settled[key]: threads})
         return _union(found)
 
     def _given(self, undefined: _Undefined, condition: Operand, truth: bool) -> _Undefined:
         """What is left of `undefined` where `condition` is `truth`."""
-        possible = self._known.may_be(condition, truth)
-        return _union(
-            [
-                {
-                    cause: self._guards.left(cause, some & possible, [(condition, truth)])
-                    for cause, some in undefined.items()
-                }
-            ]
-        )
+        return self._left(undefined, self._known.may_be(condition, truth), [(condition, truth)])
 
     def _at(self, operand: Operand, at: n.Op | n.Exit, threads: int) -> _Undefined:
-        assumed, undefined = self._facts.point(at).assumed or (), self._undefined.get(operand, {})
+        return self._left(self._undefined.get(operand, {}), threads, self._facts.point(at).assumed or ())
+
+    def _left(self, undefined: _Undefined, threads: int, assumed: Iterable[tuple[Operand, bool]]) -> _Undefined:
         return _union([{cause: self._guards.left(cause, some & threads, assumed) for cause, some in undefined.items()}])
 
     def _use(self, operands: Iterable[Operand], at: n.Op | n.Exit, threads: int) -> None:

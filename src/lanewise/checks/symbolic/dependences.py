@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias
 
 from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -42,6 +42,10 @@ def _may_overlap(a: Term, b: Term) -> bool:
     return a.bounds[0] <= b.bounds[1] and b.bounds[0] <= a.bounds[1]
 
 
+def _is_load(function: Function) -> bool:
+    return isinstance(function.name, Unknown) and function.name.kind == "load"
+
+
 class Dependences:
     def __init__(self, run: SymbolicExecutor) -> None:
         self.derivations = run.derivations
@@ -58,9 +62,8 @@ class Dependences:
 
     def is_private(self, function: Function) -> bool:
         """Whether a thread's value of it is decided by that thread's values of `inputs(function)`."""
-        return function in self.derivations and (
-            self.derivations[function].op is None or self.load_from(function, "local") is not None
-        )
+        derivation = self.derivations.get(function)
+        return derivation is not None and (derivation.op is None or self.load_from(function, "local") is not None)
 
     def stores_before(self, load: SymbolicAccess) -> list[_Store]:
         """The stores whose values `load` may read, in source order."""
@@ -97,22 +100,19 @@ class Dependences:
 
     def atomics(self, expressions: Iterable[Expression]) -> list[SymbolicAccess]:
         """The atomics whose results they depend on."""
-        found = self.reached(expressions, lambda function: not self._is_atomic(function))
-        return [access for each in found if self._is_atomic(each) and (access := self.derivations[each].access)]
+        found = self.reached(expressions, lambda function: not isinstance(self._op_of(function), n.Atomic))
+        accesses = (self.derivations[each].access for each in found if each in self.derivations)
+        return [access for access in accesses if access and isinstance(access.op, n.Atomic)]
 
     def is_from_data(self, terms: Sequence[Expression]) -> bool:
         """Whether they are computed from the contents of a global array, other than by an atomic or a ranking."""
 
         def follow(function: Function) -> bool:
-            op = self.derivations[function].op if function in self.derivations else None
+            op = self._op_of(function)
             return not (isinstance(op, n.Atomic) or (isinstance(op, n.Collective) and op.op in _RANKING))
 
-        return any(
-            isinstance(function.name, Unknown)
-            and function.name.kind == "load"
-            and not self.load_from(function, "local", "shared")
-            for function in self.reached(terms, follow, conditions=False)
-        )
+        loads = filter(_is_load, self.reached(terms, follow, conditions=False))
+        return any(not self.load_from(function, "local", "shared") for function in loads)
 
     def is_data_alone(self, terms: Sequence[Term], threads: Container[Atom | Function]) -> bool:
         """Whether they come from global arrays, and `threads` do no more than choose which elements are read."""
@@ -127,14 +127,12 @@ class Dependences:
                 elif load := self.load_from(atom.function, "local", "shared"):
                     pending += [store.stored for store in self.stores_before(load) if store.stored is not None]
                 elif atom.function in self.derivations:
-                    op = self.derivations[atom.function].op
+                    inputs, op, _ = self.derivations[atom.function]
                     if isinstance(op, n.Collective) and op.op.startswith(("shuffle", "broadcast")):
-                        pending += [
-                            each for each in self.derivations[atom.function].inputs[:1] if isinstance(each, Term)
-                        ]
+                        pending += [each for each in inputs[:1] if isinstance(each, Term)]
                     elif not isinstance(op, n.Load):
                         return False
-                elif not isinstance(name := atom.function.name, Unknown) or name.kind != "load":
+                elif not _is_load(atom.function):
                     pending += atom.args
         return self.is_from_data(terms)
 
@@ -150,11 +148,9 @@ class Dependences:
             return True
         if not kinds - _ARITHMETIC or not kinds <= _ARITHMETIC | _OF_A_GROUP or self.atomics([comparison]):
             return False
-        return all(self.is_from_data(list(self.inputs(leaf))) for leaf in unknowns if self._is_collective(leaf))
+        functions = (leaf for leaf in unknowns if isinstance(leaf, Function))
+        collectives = (each for each in functions if isinstance(self._op_of(each), n.Collective | n.Barrier))
+        return all(self.is_from_data(list(self.inputs(each))) for each in collectives)
 
-    def _is_collective(self, leaf: Atom | Function) -> TypeGuard[Function]:
-        derivation = self.derivations.get(leaf) if isinstance(leaf, Function) else None
-        return derivation is not None and isinstance(derivation.op, n.Collective | n.Barrier)
-
-    def _is_atomic(self, function: Function) -> bool:
-        return function in self.derivations and isinstance(self.derivations[function].op, n.Atomic)
+    def _op_of(self, function: Function) -> n.Op | None:
+        return self.derivations[function].op if function in self.derivations else None

@@ -76,11 +76,9 @@ class SymbolicExecutor:
         ops = list(walk(kernel.body))
         self.operations = len(ops)
         self.written = global_writes(kernel, atomic_loads=True)
-        groups = dict.fromkeys(
-            _sync_scope_of(op.group) for op in ops if isinstance(op, n.Collective) and op.op == "sync"
-        )
-        # Tiles nest, but other groups can overlap and pass an order on from one to the next, which no single count
-        # shows.
+        syncs = (op for op in ops if isinstance(op, n.Collective) and op.op == "sync")
+        groups = dict.fromkeys(_sync_scope_of(op.group) for op in syncs)
+        # Tiles nest, but other groups can overlap and pass an order on from one to the next, which no count shows.
         self.overlapping = len(groups) > 1 and any(isinstance(group, Subset) for group in groups)
         self.sync_scopes: list[SyncScope] = [Block(), *({**groups, "untracked": None} if self.overlapping else groups)]
 
@@ -117,10 +115,9 @@ class SymbolicExecutor:
             return self.instance(function, *self.launch.block)
         return self.instance(function, *self.launch.block, self.launch.rank // self.uniformity.width(value))
 
-    def unknown_condition(self, inexactness: Inexactness) -> Formula:
-        return truth(
-            self.instance(Function(Unknown("loop-exit"), (0, 1), inexactness), *self.launch.block, self.launch.rank)
-        )
+    def unknown_condition(self, inexactness: Inexactness = Inexactness.APPROXIMATE) -> Formula:
+        function = Function(Unknown("loop-exit"), (0, 1), inexactness)
+        return truth(self.instance(function, *self.launch.block, self.launch.rank))
 
     def instance(self, function: Function, *threads: Term) -> Term:
         """The value of `function` for these threads, in the current iteration of each loop."""
@@ -204,18 +201,16 @@ class SymbolicExecutor:
                 self.hard_symbols.update(*(arg.leaves for arg in args))
             elif op.op in ("floordiv", "mod"):
                 self.hard_symbols.update(args[1].leaves)
-        if term is not None and (
-            term.degree > 1 or (op.op in ("floordiv", "mod", "and", "or", "xor") and args[1].atoms)
-        ):
-            self.nonlinear.update(() if term.inexactness or not result.type.is_integer else term.leaves)
+        is_nonlinear = op.op in ("floordiv", "mod", "and", "or", "xor") and args[1].atoms
+        if term is not None and (is_nonlinear or term.degree > 1) and result.type.is_integer and not term.inexactness:
+            self.nonlinear.update(term.leaves)
         if term is None:
             floats = result.type.is_float or op.args[0].type.is_float
             on_data = max(arg.inexactness for arg in args) is Inexactness.DATA
             name = Unknown("float" if floats else "unmodelled", op.op)
             inexactness = Inexactness.DATA if on_data else Inexactness.APPROXIMATE
-            term = apply(
-                self.function((op.op, op.args[0].type, result.type, inexactness), name, span, inexactness), args
-            )
+            key = op.op, op.args[0].type, result.type, inexactness
+            term = apply(self.function(key, name, span, inexactness), args)
             self.nonlinear.update(() if floats or on_data else term.leaves)
         elif result.type.is_integer and result not in self.intervals.exact:
             term = wrapped(term, full_range(result.type))

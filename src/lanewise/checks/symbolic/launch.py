@@ -24,9 +24,8 @@ class LaunchFacts:
             return (fixed[value], fixed[value]) if value in fixed else intervals.of(value)
 
         written = [name for array in kernel.arrays for extent in array.shape for name in sorted(extent.names)]
-        self.sizes = {
-            name: symbol(name, bounds(kernel.sizes[name])) for name in dict.fromkeys([*written, *kernel.sizes])
-        }
+        names = dict.fromkeys([*written, *kernel.sizes])
+        self.sizes = {name: symbol(name, bounds(kernel.sizes[name])) for name in names}
         """In the order of the signature, as a witness gives them."""
         self.inputs: dict[Value, Term] = {value: self.sizes[name] for name, value in kernel.sizes.items()}
         for value in kernel.scalars:

@@ -60,9 +60,8 @@ def cycles(inits: Mapping[Atom, Term], renewed: Mapping[Atom, Term], varying: Le
             continue
         iterations = [{member: inits[member] for member in ring}]
         while len(iterations) <= _MAX_PERIOD and param not in found:
-            iterations.append(
-                dict(zip(ring, map(Substitution(iterations[-1]).term, map(renewed.__getitem__, ring)), strict=True))
-            )
+            previous = Substitution(iterations[-1])
+            iterations.append({member: previous.term(renewed[member]) for member in ring})
             if iterations[-1] == iterations[0]:
                 found[param] = Recurrence([iteration[param] for iteration in iterations[:-1]])
             elif any(len(term.atoms) > len(ring) + 1 or term.degree > 1 for term in iterations[-1].values()):
@@ -127,10 +126,10 @@ class Iteration:
         """The first iteration that does not continue, if constants alone decide that, and it is below `limit`."""
         if not self.continues.leaves <= {self.counter.atom}:
             return None
-        ends = (
-            Substitution({self.counter.atom: number(iteration)}).formula(self.continues) for iteration in range(limit)
-        )
-        return next((iteration for iteration, continues in enumerate(ends) if continues is not TRUE), None)
+        for iteration in range(limit):
+            if Substitution({self.counter.atom: number(iteration)}).formula(self.continues) is not TRUE:
+                return iteration
+        return None
 
     def at_some_head(self, recurrence: Recurrence, value: Term) -> Term:
         """Narrows an unknown `value` to what `recurrence` can be at the head of an iteration that is reached."""
@@ -150,15 +149,9 @@ class Iteration:
         further = _unknown_condition(Inexactness.APPROXIMATE) if self.counter.atom in step.leaves else TRUE
         varies = self.counter.atom in length.leaves
         none_from_here = ~self.in_range | (equal(length) & (~goes_on | (unknown() if varies else TRUE)))
-        return LoopSyncs(
-            length,
-            total=indicator(~self.first.formula(none_from_here)),
-            earlier_iterations=equal(self.counter)
-            | (self.previous.formula(equal(step)) & (at_most(self.counter, 1) | further)),
-            later_iterations=~goes_on
-            | self.next.formula(
-                equal(length) & (~goes_on | (_unknown_condition(Inexactness.APPROXIMATE) if varies else TRUE))
-            ),
-            next_iteration=self.next.formula(equal(step)),
-            further_iterations=further,
-        )
+        total = indicator(~self.first.formula(none_from_here))
+        none_in_previous = self.previous.formula(equal(step))
+        none_earlier = equal(self.counter) | (none_in_previous & (at_most(self.counter, 1) | further))
+        none_beyond = _unknown_condition(Inexactness.APPROXIMATE) if varies else TRUE
+        none_later = ~goes_on | self.next.formula(equal(length) & (~goes_on | none_beyond))
+        return LoopSyncs(length, total, none_earlier, none_later, self.next.formula(equal(step)), further)

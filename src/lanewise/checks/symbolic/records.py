@@ -131,37 +131,31 @@ class Obligation(TracePoint):
 
 
 @dataclass(eq=False, repr=False)
-class SymbolicAccess(TracePoint):
+class ElementAccess(TracePoint):
     op: n.Load | n.Store | n.Atomic
     indices: Sequence[Term]
     guard: Formula
+
+    @cached_property
+    def facts(self) -> list[Formula]:
+        return self.conditions([self.guard])
+
+
+@dataclass(eq=False, repr=False)
+class SymbolicAccess(ElementAccess):
+    """An access that other threads may see."""
+
     stored: Term | None
     until: int = 0
     """The barriers that may be the next. The kernel's end is bit 0."""
 
-    @cached_property
-    def facts(self) -> list[Formula]:
-        return self.conditions([self.guard])
 
-
-@dataclass(eq=False, repr=False)
-class InputLoad(TracePoint):
+class InputLoad(ElementAccess):
     """A load from a global array that the kernel never writes. It can be in no race."""
 
-    op: n.Load
-    indices: Sequence[Term]
-    guard: Formula
-
-    @cached_property
-    def facts(self) -> list[Formula]:
-        return self.conditions([self.guard])
-
 
 @dataclass(eq=False, repr=False)
-class LocalStore(TracePoint):
-    op: n.Store
-    indices: Sequence[Term]
-    guard: Formula
+class LocalStore(ElementAccess):
     stored: Term
 
 

@@ -51,9 +51,9 @@ def trace(kernel: Kernel, intervals: Intervals, fixed: Mapping[Value, int] | Non
     tracer = _Tracer(kernel, intervals, fixed or {})
     tracer.region(kernel.body, PathState((), (ZERO,) * len(tracer.sync_scopes), since=1, pending=0))
     accesses = {point.serial: point for point in tracer.points if isinstance(point, SymbolicAccess)}
-    for stop in tracer.points:
-        pending = stop.state.pending if isinstance(stop, PhaseEnd) else 0
-        while isinstance(stop, PhaseEnd) and pending:
+    for stop in (point for point in tracer.points if isinstance(point, PhaseEnd)):
+        pending = stop.state.pending
+        while pending:
             pending ^= 1 << (serial := pending.bit_length() - 1)
             if serial in accesses:
                 accesses[serial].until |= stop.bit
@@ -69,6 +69,18 @@ class _BodyRun:
     back: Arrival | None
     exits: _Arrivals
     iteration: Iteration
+
+    @property
+    def leaving(self) -> list[Arrival]:
+        return [arrival for arrivals in self.exits.values() for arrival in arrivals]
+
+    @property
+    def ends(self) -> list[Arrival]:
+        """Every way in which the iteration may end."""
+        return [*self.leaving, self.back] if self.back else self.leaving
+
+    def path_to(self, end: Arrival) -> tuple[Formula, ...]:
+        return end.state.path[len(self.head.path) :]
 
 
 class _Tracer(SymbolicExecutor):
@@ -119,7 +131,7 @@ class _Tracer(SymbolicExecutor):
             case n.Collective(operator=n.Operator(params, body)):
                 for param in params:
                     self.terms[param] = symbol(Unknown("operator"), self.bounds_of(param), Inexactness.APPROXIMATE)
-                self.region(body, state.where(self.unknown_condition(Inexactness.APPROXIMATE)))
+                self.region(body, state.where(self.unknown_condition()))
         return self.step(op, state)
 
     def joined(self, arrivals: Sequence[Arrival], results: Sequence[Value]) -> PathState | None:
@@ -150,11 +162,9 @@ class _Tracer(SymbolicExecutor):
         self.record_derivations(op, run, recurrences, self.unknowns[body_unknowns:])
         if run.back is not None:
             back_edge = TracePoint(self.next_serial(), run.back.state, (*self.loops, run.iterations))
-            kept = dict(zip(_sources(op), op.results, strict=True)) if following else {}
+            kept = dict(zip(_sources(op), map(self.term, op.results), strict=True)) if following else {}
             carried = [
-                UnsolvedVariable(
-                    self.terms[param], self.term(init), renewed, self.terms[kept[param]] if param in kept else None
-                )
+                UnsolvedVariable(self.terms[param], self.term(init), renewed, kept.get(param))
                 for param, init, renewed in zip(op.params, op.inits, run.back.values, strict=True)
                 if param.type.is_integer and param not in recurrences
             ]
@@ -167,15 +177,14 @@ class _Tracer(SymbolicExecutor):
 
     def record_derivations(self, op: _Loop, run: _BodyRun, recurrences: _Recurrences, later: list[Function]) -> None:
         """Records what the loop's unknown variables depend on. `later` are the unknowns made for what follows it."""
-        exits = [arrival for arrivals in run.exits.values() for arrival in arrivals]
-        taken = [all_of(arrival.state.path[len(run.head.path) :]) for arrival in exits]
+        taken = [all_of(run.path_to(arrival)) for arrival in run.leaving]
         control = run.iterations.control = [run.iteration.in_range, run.iteration.continues, *taken]
         renewed = run.back.values if run.back else [ZERO] * len(op.params)
         variables = [[self.term(init), value] for init, value in zip(op.inits, renewed, strict=True)]
         for param, terms in zip(op.params, variables, strict=True):
             if param not in recurrences:
                 self.derived(self.terms[param], Derivation([*terms, *control]))
-        given = [value for arrival in exits for value in arrival.values]
+        given = [value for arrival in run.leaving for value in arrival.values]
         self.derivations.update(dict.fromkeys(later, Derivation([*given, *control])))
         for slot, result in enumerate(op.results):
             terms = [arrival.values[slot] for arrival in run.exits.get((n.Break, op.label), ())]
@@ -185,15 +194,11 @@ class _Tracer(SymbolicExecutor):
                 # Where a search ends is its result, so here the conditions count as values.
                 self.derivations[function] = Derivation([*terms, *map(indicator, control)])
 
-    def is_grid_uniform(self, op: _Loop, find_recurrences: _BodyRun) -> bool:
+    def is_grid_uniform(self, op: _Loop, run: _BodyRun) -> bool:
         """Whether the loop does the same in every thread of the grid."""
-        ends = [
-            *(end for ends in find_recurrences.exits.values() for end in ends),
-            *([find_recurrences.back] if find_recurrences.back else []),
-        ]
-        parts: list[Node] = [find_recurrences.iteration.in_range, *map(self.term, op.inits)]
-        for end in ends:
-            parts += [*end.state.path[len(find_recurrences.head.path) :], *end.values]
+        parts: list[Node] = [run.iteration.in_range, *map(self.term, op.inits)]
+        for end in run.ends:
+            parts += [*run.path_to(end), *end.values]
         own = {atom for axis in (*self.launch.thread, *self.launch.block) for atom in axis.atoms}
         return all(own.isdisjoint(part.leaves) for part in parts)
 
@@ -251,9 +256,8 @@ class _Tracer(SymbolicExecutor):
         for param in op.params:
             self.terms[param] = recurrences[param].at(counter) if param in recurrences else self.unknown_carried(param)
         self.nonlinear.discard(counter.atom)
-        head = replace(state, counts=(ZERO,) * len(state.counts), since=state.since | 1 << iterations.serial).where(
-            in_range
-        )
+        since = state.since | 1 << iterations.serial
+        head = replace(state, counts=(ZERO,) * len(state.counts), since=since).where(in_range)
         self.region(op.body, head)
         exits, self.loops, self.arrivals = self.arrivals, outer_loops, outer_arrivals
         back = merged(edges) if (edges := exits.pop((n.Continue, op.label), None)) else None
@@ -274,11 +278,7 @@ class _Tracer(SymbolicExecutor):
         mark, unsolved_loops, outer, self.arrivals = len(self.points), len(self.unsolved_loops), self.arrivals, {}
         back: Arrival | None = Arrival(state, [self.term(init) for init in op.inits])
         for iteration in range(_MAX_UNROLLED_ITERATIONS + 1 if indices is None else len(indices)):
-            if (
-                back is None
-                or self.fuel < 0
-                or (iteration and indices is None and not _has_moving_constant(back, op, self))
-            ):
+            if back is None or self.fuel < 0 or (iteration and indices is None and not self.moves_a_constant(op, back)):
                 break
             self.joined([back], op.params)
             if isinstance(op, n.For) and indices is not None:
@@ -300,6 +300,10 @@ class _Tracer(SymbolicExecutor):
             outer.setdefault(key, []).extend(arrivals)
         return exits
 
+    def moves_a_constant(self, op: _Loop, back: Arrival) -> bool:
+        pairs = zip(op.params, back.values, strict=True)
+        return any(not term.atoms and term != self.terms[param] for param, term in pairs)
+
     def tests_a_variable(self, op: _Loop) -> bool:
         """Whether the `while` condition, in the iteration that just ran, was more than constants."""
         test = next((inner for inner in op.body.ops if isinstance(inner, n.If) and not inner.results), None)
@@ -311,15 +315,10 @@ class _Tracer(SymbolicExecutor):
         self, op: _Loop, state: PathState, run: _BodyRun, recurrences: _Recurrences, is_grid_uniform: bool
     ) -> PathState | None:
         """Passes on the exits that leave more than this loop, and gives the state that follows it."""
-        exits = [arrival for arrivals in run.exits.values() for arrival in arrivals]
         if not self.is_trial_run:
             run.iterations.reached = run.iteration.reached()
-            state = self.with_syncs(state, run, exits)
-        inexact_exits = [
-            (key, all_of(arrival.state.path[len(run.head.path) :]).inexactness)
-            for key, arrivals in run.exits.items()
-            for arrival in arrivals
-        ]
+            state = self.with_syncs(state, run)
+        inexact_exits = [(key, all_of(run.path_to(end)).inexactness) for key, ends in run.exits.items() for end in ends]
         if isinstance(op, n.Loop):
             # A loop that is cut may take any exit in its text, even one whose condition never holds.
             inexact_exits += [(key, Inexactness.NONE) for key in _exit_targets(op) if key not in run.exits]
@@ -332,18 +331,16 @@ class _Tracer(SymbolicExecutor):
         if isinstance(op, n.Loop) and (n.Break, op.label) not in run.exits:
             if (n.Break, op.label) not in dict(inexact_exits):
                 return None
-            state = state.where(self.unknown_condition(Inexactness.APPROXIMATE))
+            state = state.where(self.unknown_condition())
         self.terms.update(zip(op.results, self.results(op, run.iteration, recurrences, is_grid_uniform), strict=True))
         return state
 
-    def with_syncs(self, state: PathState, run: _BodyRun, exits: Sequence[Arrival]) -> PathState:
-        ends = [*exits, *([run.back] if run.back else [])]
+    def with_syncs(self, state: PathState, run: _BodyRun) -> PathState:
+        ends = run.ends
         lengths = merged([Arrival(end.state) for end in ends]).state.counts if ends else run.head.counts
         steps = run.back.state.counts if run.back else run.head.counts
         run.iterations.syncs = [
-            run.iteration.syncs(length, step, lambda: self.unknown_condition(Inexactness.APPROXIMATE))
-            if length.items
-            else None
+            run.iteration.syncs(length, step, self.unknown_condition) if length.items else None
             for length, step in zip(lengths, steps, strict=True)
         ]
         counts = zip(state.counts, run.iterations.syncs, strict=True)
@@ -392,11 +389,6 @@ def _sources(op: _Loop) -> list[Operand | None]:
 
 def _sign(step: Term, certain: bool, impossible: bool) -> Formula:
     return TRUE if certain else FALSE if impossible else at_least(step, 1)
-
-
-def _has_moving_constant(back: Arrival, op: _Loop, tracer: SymbolicExecutor) -> bool:
-    pairs = zip(op.params, back.values, strict=True)
-    return any(not term.atoms and term != tracer.terms[param] for param, term in pairs)
 
 
 def _across_back_edge(state: PathState, run: _BodyRun) -> PathState:

@@ -11,6 +11,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 
 _LEAST_POWER_SHOWN = 15
+_OTHER_REPAIRS = ", state what is known in `requires`, or index with an `lw.Index`"
 
 
 def out_of_bounds_text(found: OutOfBounds, kernel: Kernel) -> Text:
@@ -29,9 +30,7 @@ def unproved_bounds_text(found: UnprovedBounds, kernel: Kernel) -> Text:
     is_checked = (kernel.settings.check_bounds or found.in_array_function) and not kernel.settings.strict
     message = f"cannot prove that `{found.span.text}` is in bounds: {because(found.reason)}"
     help = f"guard {'it' if found.in_array_function else 'the access'} with an `if`"
-    help += (
-        _or_promise(found.reason.remedy, kernel) or ", state what is known in `requires`, or index with an `lw.Index`"
-    )
+    help += _or_promise(found.reason.remedy, kernel) or _OTHER_REPAIRS
     return Text(message, "checked at run time" if is_checked else "not proved", help)
 
 

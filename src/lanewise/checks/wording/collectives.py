@@ -6,16 +6,9 @@ import ast
 from typing import assert_never
 
 from lanewise.checks import findings as f
+from lanewise.checks.wording import repairs
 from lanewise.checks.wording.phrases import Text
-from lanewise.checks.wording.repairs import (
-    exit_word,
-    expression,
-    handle_of,
-    repair_missed,
-    repair_origin,
-    shuffle_source,
-    unit_of,
-)
+from lanewise.checks.wording.repairs import handle_of, shuffle_source
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -53,7 +46,10 @@ def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
         case f.DivergentRank(_, op, origin):
             handle = handle_of(op, op.group, kernel)
             other = "go through `lw.shared`" if isinstance(op.group, Block) else f"use `{handle}.shuffle(v, source)`"
-            help = repair_origin(origin, op, op.group, kernel) or f"to let each member choose its own source, {other}"
+            help = (
+                repairs.repair_origin(origin, op, op.group, kernel)
+                or f"to let each member choose its own source, {other}"
+            )
             message = f"`broadcast` needs the same rank in {_everyone(op.group, kernel)}"
             return Text(message, "so the rank can differ here", help, _origin_notes(origin, op.group, kernel))
         case f.DivergentCapture(_, op, captured, use, origin):
@@ -83,7 +79,7 @@ def _missing_members(found: f.MissingMembers, kernel: Kernel) -> Text:
         notes.append(Note(op.span, f"needs {everyone}"))
         notes += (Note(span, "reached through this call") for span in calls[: calls.index(found.span)])
     label = "and miss this call" if is_call else "and miss this"
-    return Text(f"`{_name(op)}` needs {everyone}, but {what}", label, repair_missed(found, kernel), notes)
+    return Text(f"`{_name(op)}` needs {everyone}, but {what}", label, repairs.repair_missed(found, kernel), notes)
 
 
 def _everyone(group: Group, kernel: Kernel) -> str:
@@ -108,7 +104,7 @@ def _parting(found: f.MissingMembers, kernel: Kernel) -> tuple[str, str]:
         some = "some lanes in the mask"
     elif isinstance(found.group, Block):
         some = f"some {'warps' if found.whole_warps else 'threads'} of a block"
-    word = exit_word(found)
+    word = repairs.exit_word(found)
     if word == "return" and isinstance(found.branch, n.If):
         return "some may have returned", f"{some} can return here"
     if word == "continue":
@@ -144,9 +140,8 @@ def _wrong_mask(found: f.WrongMask, kernel: Kernel) -> Text:
             help = f"a warp has 64 lanes here, so a full mask is `~lw.u64(0)`; {active}"
         return Text(f"lane {caller} may call `{name}` with a mask that leaves it out", f"needs bit {caller}", help)
     if found.fault == "no-such-lane":
-        message = (
-            f"the mask of `{name}` names lane {lane}, but a block of {kernel.block_threads} threads ends before it"
-        )
+        ends = f"a block of {kernel.block_threads} threads ends before it"
+        message = f"the mask of `{name}` names lane {lane}, but {ends}"
         return Text(message, f"the last warp has no lane {lane}", f"name only the lanes that exist; {active}")
     message = f"lane {caller} names lane {lane} in the mask of `{name}`, but that lane may call with another mask"
     return Text(message, "the masks differ", "give the same mask in every lane that it names")
@@ -158,7 +153,7 @@ def _non_member(found: f.NonMember, kernel: Kernel) -> Text:
     if isinstance(group, RawMask):
         assert read is not None
         label = f"lane {read.reader} reads lane {read.source}, which may not be in the mask"
-        call = expression(op.span)
+        call = repairs.expression(op.span)
         mask, value = call.args[:2] if isinstance(call, ast.Call) and call.args[1:] else map(ast.Name, ("mask", "v"))
         help = f"use the value only under `if {_bracketed(mask)} >> {_bracketed(shuffle_source(op, kernel))} & 1:`"
         total = f"lw.unsafe.warp_reduce_add({ast.unparse(mask)}, {ast.unparse(value)})"
@@ -186,7 +181,7 @@ def _bracketed(operand: ast.expr) -> str:
 def _origin_notes(origin: f.Origin | None, group: Group, kernel: Kernel) -> list[Note]:
     if origin is None:
         return []
-    op, width, unit = origin.op, origin.width, unit_of(group)
+    op, width, unit = origin.op, origin.width, repairs.unit_of(group)
     notes = [
         Note(span, _STEPS[kind].format(f"`{name}`" if name else "the result")) for span, kind, name in origin.steps
     ]

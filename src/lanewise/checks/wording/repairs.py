@@ -214,12 +214,8 @@ def _with_neutral_value(op: n.Collective, kept: str) -> str:
     """The argument, changed so that a member for which `kept` is false does not change the result."""
     call = expression(op.span)
     given = call.args[isinstance(op.group, RawMask) :] if isinstance(call, ast.Call) else []
-    if (
-        len(given) != 1
-        or not op.args
-        or isinstance(given[0], ast.Tuple | ast.Starred)
-        or op.spelling.startswith("ctx.")
-    ):
+    is_one_value = len(given) == 1 and op.args and not isinstance(given[0], ast.Tuple | ast.Starred)
+    if not is_one_value or op.spelling.startswith("ctx."):
         return ""
     scalar = op.args[0].type
     least, most = ("-math.inf", "math.inf") if scalar.is_float else (str(scalar.lowest), str(scalar.highest))

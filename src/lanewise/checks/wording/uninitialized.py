@@ -16,6 +16,5 @@ def uninitialized_text(read: UninitializedRead) -> Text:
     call = with_sizes({**read.sizes, **dict(read.arguments)})
     message = f"{call}{thread} {verb} {element}, which no thread of its block has written"
     help = f"write every element of `{buffer.name}` that is read, then call `lw.sync_threads()`"
-    return Text(
-        message, "may hold anything", help, [Note(buffer.span, "shared memory starts unwritten in every block")]
-    )
+    notes = [Note(buffer.span, "shared memory starts unwritten in every block")]
+    return Text(message, "may hold anything", help, notes)

@@ -14,7 +14,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLoop
 from lanewise.ir.arrays.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, ReadScalar, contents, without_unused
 from lanewise.ir.builder import Builder
-from lanewise.ir.exits import jumps_out_of
+from lanewise.ir.exits import ExitTarget, end_of, jumps_out_of
 from lanewise.ir.sites import Site
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import defined_in, message_values, operands_of, results_of, walk_ops
@@ -50,7 +50,7 @@ class _Planner:
     def __init__(self, host: PlanBuilder) -> None:
         self.host = host
         self.approximations = approximations_on_the_device(host.program.kernel)
-        self.exits: dict[tuple[type, n.Label], _ExitAction] = {}
+        self.exits: dict[ExitTarget, _ExitAction] = {}
         self.passed: set[Operand] = set()
         """The results of checks. The host raises as soon as a check fails, so afterwards they are known to be true."""
 
@@ -89,9 +89,7 @@ class _Planner:
                 self.branch(op)
             case n.Loop() | n.For() | n.Scope():
                 end = n.Label()
-                self.exits[n.Leave if isinstance(op, n.Scope) else n.Break, op.label] = self.jump_action(
-                    op.results, end
-                )
+                self.exits[end_of(op)] = self.jump_action(op.results, end)
                 self.region(op.body) if isinstance(op, n.Scope) else self.loop(op)
                 host.steps.append(end)
             case n.DemandUniform() | n.Prefetch():

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from lanewise.analysis.uniformity.memory.concurrent_writes import propagate
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import OPERATORS, fold
-from lanewise.ir.exits import target_of
+from lanewise.ir.exits import end_of, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Field, fields_of
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
@@ -104,11 +104,7 @@ class _Walk:
                 case n.Collective(operator=n.Operator(body=body)):
                     self._region(body, contents)
                 case n.If() | n.Scope() | n.Loop() | n.For():
-                    own = (
-                        (n.Yield, None)
-                        if isinstance(op, n.If)
-                        else (n.Leave if type(op) is n.Scope else n.Break, op.label)
-                    )
+                    own = end_of(op)
                     edges = self._enter(op, contents)
                     exits += [edge for edge in edges if target_of(edge[0]) != own]
                     arriving = [after for exit, after in edges if target_of(exit) == own]
