@@ -128,9 +128,8 @@ class ActorHandle(Stoppable):
             if not words[at.ANSWERED]:
                 words[at.OPERATION] = at.CANCEL_ASK
                 call.enter()
-            answer = (
-                self._codecs[words[_TYPE_WORD]].unpack_from(call.bytes, _PAYLOAD_OFFSET) if words[at.ANSWERED] else None
-            )
+            codec = self._codecs[words[_TYPE_WORD]] if words[at.ANSWERED] else None
+            answer = codec and codec.unpack_from(call.bytes, _PAYLOAD_OFFSET)
             endpoint.idle.append(call)
         if answer is None:
             raise TimeoutError(f"`{self.name}` did not answer in {timeout} s")

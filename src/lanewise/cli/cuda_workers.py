@@ -31,6 +31,8 @@ _WALL_CLOCK_FACTOR = 10
 _MAX_FAILURES = 2
 """Of one kernel's instances and launches. The rest are not tried."""
 _MAX_BYTES = 8 << 30
+_SHARED_MODULES = ("definitions.cuda.checking", "checks.cuda.grading", "definitions.driver.pipeline")
+"""These are imported before the children start, so that no child has to import them again."""
 
 
 class _Contents(NamedTuple):
@@ -41,6 +43,9 @@ class _Contents(NamedTuple):
     digests: Mapping[str, str | None]
     """Of each file that was read, or that would be read if it appeared."""
     left_to: frozenset[str]
+
+    def is_current(self) -> bool:
+        return all(_digest(file) == digest for file, digest in self.digests.items())
 
 
 @dataclass
@@ -70,19 +75,12 @@ def check_files(requests: Mapping[str, Request], on_done: Callable[[], None]) ->
     results: dict[str, list[Outcome]] = {}
     for job in jobs:
         contents, outcomes = cache.load(job.key) or (None, [])
-        if (
-            contents
-            and contents.left_to <= requests.keys()
-            and all(_digest(x) == y for x, y in contents.digests.items())
-        ):
+        if contents and contents.left_to <= requests.keys() and contents.is_current():
             results[job.path] = outcomes
             on_done()
         else:
             pending.insert(0, job)
-    # The children share what is imported before they start.
-    for module in (
-        ("definitions.cuda.checking", "checks.cuda.grading", "definitions.driver.pipeline") if pending else ()
-    ):
+    for module in _SHARED_MODULES if pending else ():
         import_module(f"lanewise.{module}")
     running: dict[Connection, _Job] = {}
     try:

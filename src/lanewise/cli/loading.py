@@ -41,11 +41,8 @@ def source_files(paths: Iterable[Path]) -> list[Path]:
 
 def _files_under(root: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(root):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and name not in _NOT_SOURCE and not Path(parent, name, "pyvenv.cfg").exists()
-        )
+        visible = (name for name in folders if not name.startswith(".") and name not in _NOT_SOURCE)
+        folders[:] = sorted(name for name in visible if not Path(parent, name, "pyvenv.cfg").exists())
         # Importing either of these would run a program.
         wanted = (name for name in names if name not in ("setup.py", "__main__.py") and not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(wanted) if name.lower().endswith((".py", *CUDA_SUFFIXES)))

@@ -25,20 +25,14 @@ from lanewise.runtime import targets
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="lanewise", description="Checks and inspects GPU kernels in Python or CUDA C++."
-    )
+    description = "Checks and inspects GPU kernels in Python or CUDA C++."
+    parser = argparse.ArgumentParser(prog="lanewise", description=description)
     parser.add_argument("--version", action="version", version=f"lanewise {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
 
     checking = commands.add_parser("check", help="check every definition in files or folders")
-    checking.add_argument(
-        "paths",
-        nargs="+",
-        type=Path,
-        metavar="PATH",
-        help="Python is imported, though not as __main__; C++ is only read",
-    )
+    help = "Python is imported, though not as __main__; C++ is only read"
+    checking.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=help)
     checking.add_argument("--format", dest="style", choices=WRITERS, default="text", help="the default is text")
     checking.add_argument("--unproved", action="store_true", help="list what is not proved, with the reasons")
     checking.add_argument("--performance", action="store_true", help="list gathers, and f64 that the signature lacks")
@@ -46,21 +40,18 @@ def _parser() -> argparse.ArgumentParser:
     checking.add_argument("--deny-warnings", action="store_true", help="exit with 1 if there is any warning")
     checking.add_argument("--skip-unrelated", action="store_true", help="import only files that mention lanewise")
     cuda = _add_cuda_options(checking)
-    cuda.add_argument(
-        "--kernel", metavar="NAME", help='check only this kernel, or an instance such as "sum<float, 256>"'
-    )
-    cuda.add_argument(
-        "--verbose", action="store_true", help="add a note for each kernel, with the launch that was assumed"
-    )
+    help = 'check only this kernel, or an instance such as "sum<float, 256>"'
+    cuda.add_argument("--kernel", metavar="NAME", help=help)
+    help = "add a note for each kernel, with the launch that was assumed"
+    cuda.add_argument("--verbose", action="store_true", help=help)
 
     explaining = commands.add_parser("explain", help="explain an error code, or list them all")
     explaining.add_argument("code", nargs="?", metavar="CODE")
 
     showing = commands.add_parser("show", help="print generated code, a plan, a configuration or a picture")
     showing.add_argument("reference", metavar="FILE:NAME")
-    showing.add_argument(
-        "--as", dest="kind", choices=[*kernel_kinds(), "plan", "config", "memory"], help="the default is ir, or plan"
-    )
+    kinds = [*kernel_kinds(), "plan", "config", "memory"]
+    showing.add_argument("--as", dest="kind", choices=kinds, help="the default is ir, or plan")
     _add_cuda_options(showing)
 
     running = commands.add_parser("run", help="run a sequence on .npy or .npz files")

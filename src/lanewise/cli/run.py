@@ -98,15 +98,14 @@ def _batch_files(paths: Iterable[Path], output: Path) -> list[Path]:
     files = list({file.resolve(): file for file in files}.values())
     inputs, stems = {file.resolve() for file in files}, Counter(file.stem.casefold() for file in files)
     for file in files:
+        result = _output_for(file, output)
         if stems[file.stem.casefold()] > 1:
-            raise Misuse(f"{file} and another input would both be written to {_output_for(file, output)}")
-        if _output_for(file, output).resolve() in inputs:
+            raise Misuse(f"{file} and another input would both be written to {result}")
+        if result.resolve() in inputs:
             raise Misuse(f"the result for {file} would replace an input: choose another --output")
-        if is_foreign(_output_for(file, output)):
-            raise Misuse(
-                f"the result for {file} would replace {_output_for(file, output)}, which `lanewise run` did not write: "
-                "move or delete it, or choose another --output"
-            )
+        if is_foreign(result):
+            help = "move or delete it, or choose another --output"
+            raise Misuse(f"the result for {file} would replace {result}, which `lanewise run` did not write: {help}")
     return files
 
 

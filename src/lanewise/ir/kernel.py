@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -28,6 +28,11 @@ MAX_BLOCK: Dim3 = (1024, 1024, 64)
 MAX_GRID: Dim3 = ((1 << 31) - 1, 65535, 65535)
 MAX_SHARED_BYTES = 48 * 1024
 MAX_LOCAL_BYTES = 64 * 1024
+
+
+def unflatten(number: int, shape: Sequence[int]) -> Dim3:
+    """The coordinates of the thread or block with this number."""
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -53,9 +53,8 @@ class Algorithm(Definition):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Checks the arguments and passes them on unchanged. Gives the function's result, or else its `Out`s."""
         parameters, binder = self.written.parameters, self.variants().binder
-        given = dict(
-            zip([each.name for each in parameters], ArgumentMatcher(self.written).arrange(args, kwargs), strict=True)
-        )
+        arranged = ArgumentMatcher(self.written).arrange(args, kwargs)
+        given = {each.name: value for each, value in zip(parameters, arranged, strict=True)}
         flat = tuple(part for each in parameters for part in flat_values(each.name, each.type, given[each.name]))
         forms, values, addresses, owners = binder.read(flat, {})
         binding = binder.bind(forms, values)
@@ -120,9 +119,8 @@ class AlgorithmCall:
         """`result` is None if the sequence does not use it."""
         self.name, self._definition, self._result, self._target = definition.name, definition, result, target
         self._declared = [parameter.type for parameter in definition.written.parameters]
-        self._launches = any(
-            getattr(each.type, "on_device", False) for each in definition.variants().signature.parameters
-        )
+        flat = definition.variants().signature.parameters
+        self._launches = any(getattr(each.type, "on_device", False) for each in flat)
         self.known_sizes: list[str] = []
         if result is not None:
             # The results are bound as if they were arguments, together with the sizes that are already known.
@@ -164,9 +162,5 @@ def _as_argument(declared: s.ParameterType, value: Any) -> Any:
         address, form, owner = view_of("", value)
         return DeviceArray(View(address, form._replace(kind="lanewise", writable=declared.mode != "Array"), owner))
     if isinstance(declared, s.BundleType):
-        return declared.struct(*_as_arguments(declared, vars(value).values()))
-    return tuple(_as_arguments(declared, value)) if isinstance(declared, s.TupleOf | s.ZippedType) else value
-
-
-def _as_arguments(declared: s.BundleType | s.TupleOf | s.ZippedType, values: Any) -> Iterator[Any]:
-    return (_as_argument(*pair) for pair in zip(declared.items, values, strict=True))
+        return declared.struct(*map(_as_argument, declared.items, vars(value).values()))
+    return tuple(map(_as_argument, declared.items, value)) if isinstance(declared, s.TupleOf | s.ZippedType) else value

@@ -67,10 +67,12 @@ def _read(path: Path) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for position, (key, _) in enumerate(pairs):
-        if any(key == earlier for earlier, _ in pairs[:position]):
+    table = {}
+    for key, value in pairs:
+        if key in table:
             raise ValueError(f"the key {key!r} appears twice")
-    return dict(pairs)
+        table[key] = value
+    return table
 
 
 def _built(wiring: Wiring, tables: Any, build: Callable[[tuple[Step, ...]], Made]) -> Made:
@@ -144,9 +146,8 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
     if data is not None:
         return _data_value(key, value, data)
     if isinstance(declared, s.AnyType) and type(old) in (bool, int, float, str):
-        if not isinstance(value, Real if type(old) is float else type(old)) or isinstance(value, bool) != (
-            type(old) is bool
-        ):
+        kind = Real if type(old) is float else type(old)
+        if not isinstance(value, kind) or isinstance(value, bool) != isinstance(old, bool):
             raise _bad(key, f"a {type(old).__name__}, like {old!r}", brief(value))
     return frozen(key, tuple(value) if isinstance(old, tuple) and isinstance(value, list) else value)
 
@@ -157,9 +158,8 @@ def _data_value(key: str, value: Any, data: Scalar | Record | TupleType) -> Any:
     elif isinstance(data, Record) and isinstance(value, Mapping):
         fields = dict(data.fields)
         for name in value.keys() - fields.keys():
-            raise _bad(
-                f"{key}.{name}", f"a field of {data}", "another name", suggestion(str(name), fields, "its fields are")
-            )
+            help = suggestion(str(name), fields, "its fields are")
+            raise _bad(f"{key}.{name}", f"a field of {data}", "another name", help)
         value = class_of(data)(**{name: _data_value(f"{key}.{name}", it, fields[name]) for name, it in value.items()})
     elif isinstance(value, bool) and data is not boolean:
         raise _bad(key, str(data), brief(value))

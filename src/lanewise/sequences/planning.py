@@ -140,9 +140,8 @@ class _SequencePlanner(Builder):
         if isinstance(source, Property):
             return self.constants.setdefault((id(source.value), on_host), (Value(i64, name), source.value))[0]
         if (source.name, on_host) not in self.arrays:
-            self.steps.append(
-                p.Copy(self.arrays[source.name, not on_host], self.allocate(source, on_host, zeroed=False))
-            )
+            original = self.arrays[source.name, not on_host]
+            self.steps.append(p.Copy(original, self.allocate(source, on_host, zeroed=False)))
         return self.arrays[source.name, on_host]
 
     def output(self, name: str, declared: s.ParameterType, for_gpu: bool) -> p.HostValue:
@@ -188,9 +187,8 @@ class _SequencePlanner(Builder):
     def argument(self, wired: WiredStep, name: str, declared: s.ParameterType, on_host: bool) -> p.HostValue:
         if isinstance(declared, Compound):
             parts = zip(part_names(name, declared), declared.items, strict=True)
-            return p.Packed(
-                getattr(declared, "struct", None), tuple(self.argument(wired, *it, on_host) for it in parts)
-            )
+            items = tuple(self.argument(wired, *part, on_host) for part in parts)
+            return p.Packed(getattr(declared, "struct", None), items)
         on_host &= not getattr(declared, "on_device", False)
         if name in wired.outs:
             buffer = wired.outs[name]

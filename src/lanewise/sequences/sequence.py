@@ -117,9 +117,8 @@ class Sequence:
                 raise ArgumentError("type-mismatch", "steps", "a list of what `lw.step(...)` gives", repr(each))
         for name in (*inputs, *outputs):
             require_name("inputs" if name in list(inputs) else "outputs", name)
-        if memory_limit is not None and (
-            isinstance(memory_limit, bool) or not isinstance(memory_limit, Real) or not memory_limit >= 0
-        ):
+        is_number = isinstance(memory_limit, Real) and not isinstance(memory_limit, bool)
+        if memory_limit is not None and not (is_number and memory_limit >= 0):
             raise ArgumentError("bad-setting", "memory_limit", "a number of bytes", repr(memory_limit))
         self.__setstate__((dict(inputs), tuple(steps), outputs, memory_limit, span_of_call()))
 
@@ -195,12 +194,10 @@ class Sequence:
             raise ArgumentError("bad-setting", "kind", "`plan`, `config` or `memory`, for a sequence", repr(kind))
         if kind == "config":
             return as_toml(self._wiring)
+        if inputs and kind == "memory":
+            return draw(self.traced((), inputs)[1])
         if inputs:
-            return (
-                draw(self.traced((), inputs)[1])
-                if kind == "memory"
-                else print_plan(self._batch(inputs).loaded.planned.plan)
-            )
+            return print_plan(self._batch(inputs).loaded.planned.plan)
         choice = targets.chosen()
         with compiling("sequence"):
             plan = plan_sequence(self._wiring, choice.target, choice.warp_size, ()).plan
@@ -260,14 +257,9 @@ class Sequence:
                 state.choose = loaded.tuned
                 if prepare is not None:
                     prepare(state)
-                numbers = [
-                    *map(batch.binding.sizes.__getitem__, plan.sizes),
-                    *batch.scalars,
-                    *loaded.planned.properties,
-                ]
-                arrays = [
-                    RuntimeArray(view) if view.form.gpu is None else state.import_argument(view) for view in batch.views
-                ]
+                sizes = [batch.binding.sizes[name] for name in plan.sizes]
+                numbers = [*sizes, *batch.scalars, *loaded.planned.properties]
+                arrays = [RuntimeArray(it) if it.form.gpu is None else state.import_argument(it) for it in batch.views]
                 results = loaded.executor.run([*numbers, *arrays, *loaded.constants(state.stream)], state)
                 if state.on_stage is not None:
                     state.on_stage("")

@@ -99,14 +99,13 @@ class StepBinding:
             self._declared[name], self.sources[name] = declared, part
             return
         if (
-            type(found) is not type(declared)
-            or not isinstance(found, Compound)
+            not isinstance(found, Compound)
+            or type(found) is not type(declared)
             or len(found.items) != len(declared.items)
         ):
             raise self._mismatch(name, describe_type(declared), buffer, found, origin)
-        for parts in zip(
-            part_names(name, declared), declared.items, part_names(buffer, found), found.items, strict=True
-        ):
+        names, buffers = part_names(name, declared), part_names(buffer, found)
+        for parts in zip(names, declared.items, buffers, found.items, strict=True):
             self.wire(*parts, origin)
 
     def give(self, name: str, declared: s.ParameterType, value: Any) -> None:
@@ -175,9 +174,8 @@ class StepBinding:
             if isinstance(declared, s.SizeType):
                 yield SizeEquation(name, declared.size, Poly.of(scalar_size(source.name)), None)
             elif isinstance(declared, s.ArrayType) and isinstance(found, s.ArrayType):
-                yield from (
-                    SizeEquation(name, *pair, source.origin) for pair in zip(declared.shape, found.shape, strict=True)
-                )
+                for extents in zip(declared.shape, found.shape, strict=True):
+                    yield SizeEquation(name, *extents, source.origin)
         elif isinstance(declared, s.ArrayType):
             array, element = source.value, self.element(declared)
             if not isinstance(array, np.ndarray) or array.dtype != element.dtype or array.ndim != len(declared.shape):
@@ -207,12 +205,8 @@ class StepBinding:
                 constraint = Constraint(found, "==", expected, f"size {declared}")
                 self.runtime_checks.append(("size-mismatch", what, constraint))
                 continue
-            binders = [each for each in extents if each.origin and each.declared.names & declared.names]
-            notes = [
-                Note(each.origin, f"`{each.what}` gets size `{each.found}` from here")
-                for each in binders
-                if each.origin
-            ]
+            binders = (each for each in extents if each.declared.names & declared.names)
+            notes = [Note(it.origin, f"`{it.what}` gets size `{it.found}` from here") for it in binders if it.origin]
             wanted_size = f"`{declared}`" + (f", which here is `{expected}`" if expected != declared else "")
             message = f"`{what}` of `{self.step}` must have size {wanted_size}, but it has size `{found}`"
             help = "if they are always equal, give them one name, or put an array function with `lw.coerce` between"
@@ -223,9 +217,8 @@ class StepBinding:
         sizes = {**self.sizes, **(unknown or {})}
         if unbound := sorted(declared.names - sizes.keys()):
             help = "give it by an `lw.Size` parameter, or declare it in a result as `lw.some(...)`"
-            raise refusal(
-                "unbound-size", self.span, f"no argument of `{self.step}` tells the size `{unbound[0]}`", help
-            )
+            message = f"no argument of `{self.step}` tells the size `{unbound[0]}`"
+            raise refusal("unbound-size", self.span, message, help)
         return declared.substitute(sizes)
 
     def require_size(self, what: str, size: Poly, *, is_data: bool = False) -> None:

@@ -211,9 +211,8 @@ class Wiring:
             if earlier.producer is None:
                 raise refusal("write-to-input", span, f"`{wired.name}` writes to `{name}`, which is an input", help)
             message = f"`{wired.name}` produces `{name}`, and so does `{earlier.producer}`"
-            raise refusal(
-                "multiple-producers", span, message, help, Note(earlier.origin, f"this produces `{name}` first")
-            )
+            first = Note(earlier.origin, f"this produces `{name}` first")
+            raise refusal("multiple-producers", span, message, help, first)
         produced = wired.binding.produced(name, declared, wired.unknown)
         self.buffers[name] = SequenceBuffer(produced, span, wired.name)
         if isinstance(produced, s.ArrayType) and name in wired.outs.values():

@@ -45,9 +45,8 @@ def draw(kernel: Kernel, rows: Sequence[SourceLine]) -> str:
     for row in rows:
         y += _LINE
         room = int((width - source_x - _MARGIN) / _CHARACTER)
-        messages = [
-            line for error in row.errors for line in textwrap.wrap(f"error[{error.code}]: {error.message}", room)
-        ]
+        errors = (f"error[{error.code}]: {error.message}" for error in row.errors)
+        messages = [line for error in errors for line in textwrap.wrap(error, room)]
         if messages:
             shapes.append(_box(0, y - 1, width, _LINE * (1 + len(messages)), _RED_GROUND))
         shapes += (_text(_MARGIN, y, str(row.number), _FAINT), _text(source_x, y, row.text, _INK))

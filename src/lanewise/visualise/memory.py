@@ -25,11 +25,8 @@ def draw(trace: Trace, assumed_size: int | None = None) -> str:
         f'<rect width="{width}" height="{height}" fill="white"/>',
     ]
     for number, (name, arena) in enumerate(arenas.items()):
-        parts += [
-            f'<g transform="translate(0 {number * panel})">',
-            *_panel(name, arena, trace, width - _LEFT - 20),
-            "</g>",
-        ]
+        shapes = _panel(name, arena, trace, width - _LEFT - 20)
+        parts += [f'<g transform="translate(0 {number * panel})">', *shapes, "</g>"]
     if assumed_size is not None:
         note = f"Drawn with every size of the inputs, and every size from the data, at {assumed_size:,}."
         parts.append(_text(_LEFT, height - 10, note, f'fill="{_FAINT}"'))

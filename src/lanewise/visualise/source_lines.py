@@ -92,9 +92,8 @@ def _rows(
 ) -> list[SourceLine]:
     texts = [lines[number - 1].rstrip().expandtabs(4) for number in numbers]
     indent = len(texts[0]) - len(texts[0].lstrip())
-    rows = {
-        number: SourceLine(number, text.removeprefix(" " * indent)) for number, text in zip(numbers, texts, strict=True)
-    }
+    texts = [text.removeprefix(" " * indent) for text in texts]
+    rows = dict(zip(numbers, map(SourceLine, numbers, texts), strict=True))
 
     def lines_of(span: Span) -> list[int]:
         return [each.line for each in (span, *span.callers()) if each.file == file and each.line in numbers]

@@ -66,9 +66,8 @@ def _machine() -> dict[str, str]:
 
 
 def _report(runs: Sequence[TargetRun]) -> None:
-    print_section(
-        "Devices", {run.target: "unavailable: " * (not run.is_available) + anonymous(run.device) for run in runs}
-    )
+    devices = {run.target: "unavailable: " * (not run.is_available) + anonymous(run.device) for run in runs}
+    print_section("Devices", devices)
     print_section("Results", {run.target: _summary(run) for run in runs})
     for run in runs:
         for name, failure in run.failures.items():

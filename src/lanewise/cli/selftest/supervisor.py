@@ -102,9 +102,8 @@ class TargetRun:
 def _crash(process: subprocess.Popen[bytes]) -> str:
     with suppress(subprocess.TimeoutExpired):
         status = process.wait(_SECONDS_TO_END)
-        return (
-            f"the process crashed: {signal.strsignal(-status)}" if status < 0 else f"the process exited with {status}"
-        )
+        how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
+        return f"the process {how}"
     return "the process stopped answering"
 
 

@@ -82,10 +82,8 @@ class ControlPrinter:
 
     def _loop(self, op: n.Loop | n.For) -> list[str]:
         statements, on_continue, on_break = self._statements, (n.Continue, op.label), (n.Break, op.label)
-        lines = [
-            f"{statements.variable(param)} = {self._read(init)};"
-            for param, init in zip(op.params, op.inits, strict=True)
-        ]
+        pairs = zip(op.params, op.inits, strict=True)
+        lines = [f"{statements.variable(param)} = {self._read(init)};" for param, init in pairs]
         lines += self._loop_results(op)
         self._variables[on_continue], self._variables[on_break] = op.params, op.results
         head = self._range(op) if isinstance(op, n.For) else "while (true)"

@@ -48,12 +48,9 @@ def binary(left: Expression, operator: str, right: Expression) -> Expression:
     precedence = _PRECEDENCES[operator]
     # Few people remember how the bit operators rank, so their compound operands always get parentheses.
     needed = Precedence.PREFIX if precedence is Precedence.BITS else precedence + 1
-    chains = precedence in (Precedence.SUM, Precedence.PRODUCT) or (
-        left.operator == operator and precedence is Precedence.LOGIC
-    )
-    return Expression(
-        f"{left.within(precedence if chains else needed)} {operator} {right.within(needed)}", precedence, operator
-    )
+    repeats = precedence is Precedence.LOGIC and left.operator == operator
+    left_needs = precedence if repeats or precedence in (Precedence.SUM, Precedence.PRODUCT) else needed
+    return Expression(f"{left.within(left_needs)} {operator} {right.within(needed)}", precedence, operator)
 
 
 def prefix(operator: str, operand: Expression) -> Expression:

@@ -35,9 +35,8 @@ class MemoryPrinter:
 
     def pointer(self, buffer: Buffer) -> str:
         """The declaration of an array parameter."""
-        aliased = any(buffer.name in pair for pair in self._kernel.settings.may_alias)
         # `restrict` lets a compiler move accesses across barriers, so it is wrong where threads exchange data.
-        restrict = not aliased and not (buffer.writable and self._communicates)
+        restrict = buffer.name not in self._kernel.settings.aliased and not (buffer.writable and self._communicates)
         qualifiers = self._dialect.address_spaces[buffer.space] + ("" if buffer.writable else "const ")
         pointer = f"{qualifiers}{self._type(buffer.element)}*"
         return " ".join([pointer, *[self._dialect.restrict] * restrict, self.name(buffer)])

@@ -44,9 +44,7 @@ def entry_name(kernel_name: str) -> str:
 
 def identifier(hint: str, *sections: str) -> str:
     """`hint` in ASCII, changed if it is reserved by C++, by a vendor, or by one of the `sections` of reserved.txt."""
-    name = "".join(
-        c if c.isascii() and (c.isalnum() or c == "_") else f"_u{ord(c):04x}" for c in hint.replace(".", "_")
-    )
+    name = re.sub(r"[^A-Za-z0-9_]", lambda other: f"_u{ord(other[0]):04x}", hint.replace(".", "_"))
     if name.startswith("__") or re.match(r"_[A-Z]|\d|_?$", name) or _VENDOR_PREFIX.match(name):
         name = f"v_{name}"
     name = re.sub("__+", "_", name)

@@ -34,10 +34,8 @@ def kernel_source(kernel: Kernel, dialect: Dialect) -> str:
 
 def plan_source(kernels: Sequence[Kernel], dialect: Dialect) -> str:
     """A file with an entry for each kernel of a plan, numbered in order."""
-    entries = (
-        entry(kernel, dialect, entry_name(f"{kernel.name}_{number}"), parameters_of(kernel))
-        for number, kernel in enumerate(kernels)
-    )
+    named = ((kernel, entry_name(f"{kernel.name}_{number}")) for number, kernel in enumerate(kernels))
+    entries = (entry(kernel, dialect, name, parameters_of(kernel)) for kernel, name in named)
     warp_size = kernels[0].warp_size if kernels else min(dialect.preambles)
     return source_file(dialect, warp_size, "The plan tells how these are launched.", scoped(dialect, entries))
 

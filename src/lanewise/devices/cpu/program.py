@@ -17,7 +17,7 @@ from lanewise.devices.base import ArrayArgument, Launch, NativeLaunch, Program
 from lanewise.devices.cpu.loader import Library
 from lanewise.devices.cpu.pool import pool, thread_limit
 from lanewise.devices.cpu.scratch import lay_out_scratch
-from lanewise.ir.kernel import Dim3, ScratchArray
+from lanewise.ir.kernel import Dim3, ScratchArray, unflatten
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, f32, f64, u64
 
@@ -62,10 +62,9 @@ class CpuProgram(Program):
         self.run_address, self.attend_address = self._pool.run_address, self._pool.attend_address
         self.prints = any(site.code == "print" for site in compiled.sites)
         scalars = "".join({f32: "f4x", f64: "d", u64: "Q"}.get(scalar, "q") for scalar in compiled.scalars)
-        self._words = struct.Struct(
-            f"={8 * abi.KERNEL}x{abi.ARGUMENTS - abi.KERNEL + compiled.size_count}q{scalars}"
-            + "".join(f"Q{rank}q" for rank in compiled.ranks)
-        )
+        arrays = "".join(f"Q{rank}q" for rank in compiled.ranks)
+        integers = abi.ARGUMENTS - abi.KERNEL + compiled.size_count
+        self._words = struct.Struct(f"={8 * abi.KERNEL}x{integers}q{scalars}{arrays}")
         self._buffer_type = ctypes.c_int64 * (self._words.size // 8)
         self._half_floats = [at for at, scalar in enumerate(compiled.scalars) if scalar.is_float and scalar.bits == 16]
 
@@ -166,8 +165,8 @@ class CpuProgram(Program):
         if stop > 0:
             site = self.compiled.sites[stop - 1]
             values = site.decode(buffer[abi.FAILED_VALUES : abi.KERNEL])
-            thread = _coordinates(buffer[abi.FAILED_THREAD], self.compiled.block)
-            raise site.error(values, thread, _coordinates(buffer[abi.FAILED_BLOCK], buffer[abi.GRID : abi.ARGUMENTS]))
+            thread = unflatten(buffer[abi.FAILED_THREAD], self.compiled.block)
+            raise site.error(values, thread, unflatten(buffer[abi.FAILED_BLOCK], buffer[abi.GRID : abi.ARGUMENTS]))
 
 
 class PrintHandler:
@@ -200,7 +199,3 @@ def _is_private(owner: object) -> bool:
     while isinstance(owner, np.ndarray) and not owner.flags.owndata:
         owner = owner.base
     return isinstance(owner, np.ndarray)
-
-
-def _coordinates(number: int, shape: Sequence[int]) -> Dim3:
-    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

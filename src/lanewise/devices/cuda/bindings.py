@@ -19,9 +19,8 @@ def module(name: str) -> Any:
     try:
         return importlib.import_module(f"cuda.bindings.{name}")
     except ImportError as error:
-        raise TargetError(
-            "missing-extra", f"the `cuda` target needs NVIDIA's Python packages: {INSTALL_EXTRA}"
-        ) from error
+        message = f"the `cuda` target needs NVIDIA's Python packages: {INSTALL_EXTRA}"
+        raise TargetError("missing-extra", message) from error
 
 
 def has_driver() -> bool:
@@ -38,30 +37,26 @@ def cards_are_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
+def no_driver(problem: str, help: str = _INSTALL_DRIVER) -> TargetError:
+    return TargetError("missing-driver", f"{problem}: {help}")
+
+
 @cache
 def driver() -> Any:
     """`cuda.bindings.driver`, initialised."""
     if not has_driver():
-        raise TargetError("missing-driver", f"there is no NVIDIA driver (libcuda.so.1): {_INSTALL_DRIVER}")
+        raise no_driver("there is no NVIDIA driver (libcuda.so.1)")
     api = module("driver")
     status, version = api.cuDriverGetVersion()
     if not status and version < _OLDEST_DRIVER:
-        raise TargetError(
-            "missing-driver", f"the driver is for CUDA {version_text(version)}, not 12 or later: {_INSTALL_DRIVER}"
-        )
+        raise no_driver(f"the driver is for CUDA {version_text(version)}, not 12 or later")
     # The bindings load the NVRTC of their own major version, whose cubins a driver of an earlier one cannot run.
-    if not status and (major := version // 1000) < api.CUDA_VERSION // 1000:
-        raise TargetError(
-            "missing-driver",
-            f"the driver is for CUDA {version_text(version)}, and `cuda-bindings` is for CUDA "
-            f"{api.CUDA_VERSION // 1000}: run `pip install 'lanewise[cuda{major}]'`, or install a newer driver",
-        )
+    if not status and (major := version // 1000) < (ours := api.CUDA_VERSION // 1000):
+        help = f"run `pip install 'lanewise[cuda{major}]'`, or install a newer driver"
+        raise no_driver(f"the driver is for CUDA {version_text(version)}, and `cuda-bindings` is for CUDA {ours}", help)
     if status := status or api.cuInit(0)[0]:
-        raise TargetError(
-            "missing-driver",
-            f"NVIDIA's driver did not start ({status.name}): see that `nvidia-smi` lists a GPU, and that "
-            "CUDA_VISIBLE_DEVICES does not hide it",
-        )
+        help = "see that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it"
+        raise no_driver(f"NVIDIA's driver did not start ({status.name})", help)
     return api
 
 
@@ -78,16 +73,13 @@ def failure(function: str, status: Any) -> TargetError:
         return TargetError("out-of-memory", "the GPU's memory is full: drop arrays that are no longer needed")
     if status.name.startswith("CUDA_ERROR_STREAM_CAPTURE"):
         return capture_refused()
-    return TargetError(
-        "driver-failure",
-        f"{function} gave {status.name}. After a fault on the GPU, or in a child of `fork`, only a new process helps",
-    )
+    help = "After a fault on the GPU, or in a child of `fork`, only a new process helps"
+    return TargetError("driver-failure", f"{function} gave {status.name}. {help}")
 
 
 def capture_refused() -> TargetError:
-    return TargetError(
-        "unsupported", "a CUDA graph is being captured, which cannot hold lanewise's work: call it outside the capture"
-    )
+    message = "a CUDA graph is being captured, which cannot hold lanewise's work: call it outside the capture"
+    return TargetError("unsupported", message)
 
 
 def version_text(version: int) -> str:

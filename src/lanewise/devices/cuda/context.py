@@ -26,24 +26,22 @@ class Context:
         self.process = os.getpid()
         self._card = card = call(api.cuDeviceGet, ordinal)
         self.name: str = call(api.cuDeviceGetName, 256, card).split(b"\0")[0].decode(errors="replace")
-        major, minor, pools = map(
-            self.attribute, ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MEMORY_POOLS_SUPPORTED")
-        )
+        major, minor = self.attribute("COMPUTE_CAPABILITY_MAJOR"), self.attribute("COMPUTE_CAPABILITY_MINOR")
+        pools = self.attribute("MEMORY_POOLS_SUPPORTED")
         self.arch: int = 10 * major + minor
         if self.arch < OLDEST_ARCH or not pools:
             fault = f"is sm_{self.arch}" if pools else "has no stream-ordered memory"
-            raise TargetError(
-                "unsupported-device",
-                f"{self.name} {fault}: use a card of sm_{OLDEST_ARCH} (Turing) or later, or the `cpu` target",
-            )
+            help = f"use a card of sm_{OLDEST_ARCH} (Turing) or later, or the `cpu` target"
+            raise TargetError("unsupported-device", f"{self.name} {fault}: {help}")
         self._handle = call(api.cuDevicePrimaryCtxRetain, card)
         # A pool of our own, since the settings of the default one belong to the whole process.
         properties = api.CUmemPoolProps()
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = ordinal
-        self._residents_lock = threading.Lock()
-        self._residents: list[object] = []
+        self._resident_lock = threading.Lock()
+        self.resident: object | None = None
+        """The grid of the actor system that is running, if any."""
         self.releases = DeferredReleases(api, self._handle)
         with self:
             self._pool = call(api.cuMemPoolCreate, properties)
@@ -83,32 +81,26 @@ class Context:
 
     def release_dropped(self) -> None:
         """Releases the modules, streams and pinned memory that were dropped. The context must be current."""
-        if not self._residents:
+        if self.resident is None:
             self.releases.release_others()
 
     # An actor system's grid runs until it is told to stop, so any call that waits for the whole card would hang.
 
-    @property
-    def has_resident(self) -> bool:
-        return bool(self._residents)
-
     def require_no_resident(self, what: str) -> None:
-        if self._residents:
-            raise TargetError(
-                "gpu-busy",
-                f"an actor system is running on {self.name}, and {what} could wait for it for ever: "
-                "put all actors in one `lw.ActorSystem`, and call each kernel once before it starts",
-            )
+        if self.resident is not None:
+            problem = f"an actor system is running on {self.name}, and {what} could wait for it for ever"
+            help = "put all actors in one `lw.ActorSystem`, and call each kernel once before it starts"
+            raise TargetError("gpu-busy", f"{problem}: {help}")
 
     def add_resident(self, grid: object) -> None:
         """Notes that a grid is resident. Until it ends, the pool keeps all freed memory, and nothing is released."""
-        with self._residents_lock:
+        with self._resident_lock:
             self.require_no_resident("starting another system")
-            self._residents.append(grid)
+            self.resident = grid
         self._let_pool_keep((1 << 64) - 1)
 
     def remove_resident(self, grid: object) -> None:
-        with self._residents_lock:
-            if grid in self._residents:
-                self._residents.clear()
+        with self._resident_lock:
+            if self.resident is grid:
+                self.resident = None
                 self._let_pool_keep(_POOL_KEEPS)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lanewise.codegen.cxx.parameters import parameters_of
 from lanewise.devices.base import Accelerator, ActorCode, ActorRunner, Allocation, ArrayArgument, Program
 from lanewise.devices.cuda import nvrtc
-from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, version_text
+from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, no_driver, version_text
 from lanewise.devices.cuda.context import Context
 from lanewise.devices.cuda.copying import byte_axes, launch_copy
 from lanewise.devices.cuda.program import CudaBinary, CudaProgram
@@ -43,10 +43,8 @@ def describe(ordinal: int = 0) -> str:
 
 def _open(ordinal: int) -> Queue:
     if not 0 <= ordinal < (count := call(driver().cuDeviceGetCount)):
-        raise TargetError(
-            "missing-driver",
-            f"there is no GPU {ordinal}, as NVIDIA's driver shows {count}: see `nvidia-smi` and CUDA_VISIBLE_DEVICES",
-        )
+        help = "see `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        raise no_driver(f"there is no GPU {ordinal}, as NVIDIA's driver shows {count}", help)
     with _opening:
         if ordinal not in _queues:
             _queues[ordinal] = Queue(Context(ordinal))
@@ -95,8 +93,7 @@ class CudaDevice(Accelerator):
             except TargetError as error:
                 if error.code != "out-of-memory":
                     raise
-                # Pending launches may be keeping dropped arrays alive. Let them finish, wait for the frees, and try
-                # again.
+                # Pending launches may be keeping dropped arrays alive. Let them finish, wait for the frees, and retry.
                 queue.wait()
                 queue.retire()
                 queue.wait()

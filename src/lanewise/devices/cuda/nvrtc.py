@@ -48,9 +48,8 @@ def _compile(source: str, arch: int, fast_math: bool, product: str) -> bytes:
     api = _api()
     if arch not in architectures():
         known = ", ".join(f"sm_{known}" for known in architectures())
-        raise TargetError(
-            "unsupported-device", f"NVRTC {version()} does not compile for sm_{arch}: choose from {known}"
-        )
+        message = f"NVRTC {version()} does not compile for sm_{arch}: choose from {known}"
+        raise TargetError("unsupported-device", message)
     options = [f"--gpu-architecture={'sm' if product == 'CUBIN' else 'compute'}_{arch}", "--std=c++17", "--minimal"]
     # NVRTC's own cache starts the driver, after which no child of `fork` can use a GPU.
     if api.nvrtcVersion()[1:] >= _FIRST_WITH_CACHE:

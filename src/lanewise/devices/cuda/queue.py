@@ -160,7 +160,7 @@ class Queue:
     def wait(self) -> None:
         """Waits for all work on the card. While an actor system is running, it waits only for lanewise's other work."""
         api = self.context.api
-        if not self.context.has_resident:
+        if self.context.resident is None:
             call(api.cuCtxSynchronize)
             return
         with self.lock:

@@ -25,7 +25,7 @@ from lanewise.devices.cuda.program import reader
 from lanewise.devices.cuda.queue import PendingWork, Queue
 from lanewise.devices.cuda.reports import FailureSlot, new_print_log, write_prints
 from lanewise.diagnostics.errors import KernelError, TargetError
-from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3, Kernel
+from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3, Kernel, unflatten
 from lanewise.ir.sites import Site, reporting_ops
 from lanewise.ir.types import u64
 
@@ -76,9 +76,8 @@ class ResidentGrid:
         self._compiled, self._queue, count = compiled, queue, len(compiled.blocks)
         context = self._context = queue.context
         if os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0"):
-            raise TargetError(
-                "gpu-busy", "under CUDA_LAUNCH_BLOCKING, an actor system's launch never returns: unset it"
-            )
+            message = "under CUDA_LAUNCH_BLOCKING, an actor system's launch never returns: unset it"
+            raise TargetError("gpu-busy", message)
         with context as api:
             context.require_no_resident("starting another system")
             # No kernel can be loaded while the grid runs, and a copy may need this one.
@@ -121,9 +120,8 @@ class ResidentGrid:
         """Launches the grid once all earlier work is done. `finish` must be called afterwards, even if this raises."""
         compiled, values = self._compiled, list[object]([self._ended_address])
         for parameters, launch, slot in zip(compiled.parameters, launches, self._slots, strict=True):
-            values += [
-                reader(parameter)(launch, PendingWork(None, slot=slot, log=self._log)) for parameter in parameters
-            ]
+            work = PendingWork(None, slot=slot, log=self._log)
+            values += [reader(parameter)(launch, work) for parameter in parameters]
         cells = (ctypes.c_uint64 * len(values))()
         for position, (code, value) in enumerate(zip(compiled.codes, values, strict=True)):
             struct.pack_into(code, cells, 8 * position, value)
@@ -147,10 +145,9 @@ class ResidentGrid:
         return list(np.flatnonzero(self._ended).tolist())
 
     def failure_of(self, position: int) -> KernelError | None:
-        """The error of an actor that has ended, if any. The recorded thread is a rank, which is made coordinates."""
-        slot, (width, height, _) = self._slots[position], self._compiled.blocks[position]
-        rank = int(slot.words[1])
-        slot.words[1:7] = rank % width, rank // width % height, rank // (width * height), 0, 0, 0
+        """The error of an actor that has ended, if any. Its record has the rank of the thread in place of x."""
+        slot = self._slots[position]
+        slot.words[1:7] = *unflatten(int(slot.words[1]), self._compiled.blocks[position]), 0, 0, 0
         return slot.take(self._compiled.sites)
 
     def interrupt(self, position: int) -> None:

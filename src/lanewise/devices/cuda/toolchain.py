@@ -43,9 +43,8 @@ class CudaToolchain:
     def binaries(self, source: str, architectures: Sequence[str], fast_math: bool) -> dict[str, bytes]:
         """Cubins, newest first. Then PTX for the oldest architecture, which the driver of any later GPU can compile."""
         cubins = {f"{arch}.cubin": nvrtc.cubin(source, _number(arch), fast_math) for arch in architectures[::-1]}
-        return cubins | {
-            "ptx": f"// {GENERATED_MARKER}.\n{nvrtc.ptx(source, _number(architectures[0]), fast_math)}".encode()
-        }
+        ptx = nvrtc.ptx(source, _number(architectures[0]), fast_math)
+        return cubins | {"ptx": f"// {GENERATED_MARKER}.\n{ptx}".encode()}
 
 
 def _number(arch: str) -> int:

@@ -132,25 +132,18 @@ class _Access:
             if race is not None:
                 raise self.raced(state, race)
 
-    def index_of(self, state: LaunchState, thread: int) -> list[int]:
-        return [int(state.gather(slot, np.array([thread]))[0]) for slot in self.indices]
-
     def spell(self, state: LaunchState, thread: int) -> str:
         path = "".join(f".{name}" for name in self.place.field.path)
-        return f"{self.place.buffer.name}[{', '.join(map(str, self.index_of(state, thread)))}]{path}"
+        return f"{self.place.buffer.name}[{', '.join(map(str, state.numbers(self.indices, thread)))}]{path}"
 
     def unwritten(self, state: LaunchState, thread: int) -> KernelError:
         buffer = self.place.buffer
         verb = "reads" if self.kind is AccessKind.LOAD else "uses the old value of"
-        return state.finding(
-            "uninitialized-read",
-            thread,
-            self.op.span,
-            f"{verb} {self.spell(state, thread)}, which no thread of its block has written",
-            [Note(buffer.span, "shared memory starts unwritten in every block")],
-            f"write every element of `{buffer.name}` that is read, then call `lw.sync_threads()`",
-            self.index_of(state, thread),
-        )
+        text = f"{verb} {self.spell(state, thread)}, which no thread of its block has written"
+        notes = [Note(buffer.span, "shared memory starts unwritten in every block")]
+        help = f"write every element of `{buffer.name}` that is read, then call `lw.sync_threads()`"
+        index = state.numbers(self.indices, thread)
+        return state.finding("uninitialized-read", thread, self.op.span, text, notes, help, index)
 
     def raced(self, state: LaunchState, race: ObservedRace) -> KernelError:
         other = self.slots.accesses[race.other_access]
@@ -171,15 +164,9 @@ class _Access:
             help = "lanes do not run in lockstep: put `lw.warp().sync()` or `lw.sync_threads()` between the accesses"
         else:
             help = "put `lw.sync_threads()` between the accesses, or make both atomic"
-        return state.finding(
-            "data-race",
-            race.thread,
-            self.op.span,
-            f"{_VERBS[self.kind]} {self.spell(state, race.thread)} and {action} it{alias}, and nothing orders the two",
-            [
-                Note(other.span, f"{action} it here"),
-                *(Note(assemble, "reached from here") for assemble in other.span.callers()),
-            ],
-            help,
-            self.index_of(state, race.thread),
-        )
+        text = f"{_VERBS[self.kind]} {self.spell(state, race.thread)} and {action} it{alias}"
+        text += ", and nothing orders the two"
+        notes = [Note(other.span, f"{action} it here")]
+        notes += [Note(call, "reached from here") for call in other.span.callers()]
+        index = state.numbers(self.indices, race.thread)
+        return state.finding("data-race", race.thread, self.op.span, text, notes, help, index)

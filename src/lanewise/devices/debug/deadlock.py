@@ -7,6 +7,8 @@ This is Brent's cycle detection, for cycles of up to `_LONGEST_CYCLE` iterations
 
 from __future__ import annotations
 
+from itertools import product
+
 import numpy as np
 
 from lanewise.analysis.dependence_graph import DependenceGraph, Source
@@ -80,10 +82,9 @@ class CycleDetector:
 def _controlling(loop: n.Loop, state: LaunchState) -> set[Source]:
     """The values and buffers on which the loop's exits and checks depend."""
     graph = DependenceGraph([loop], through_control=True)
-    for buffer, memory in state.memory.items():
-        graph.sources[buffer] += [
-            alias for alias, other in state.memory.items() if other.array.address == memory.array.address
-        ]
+    for (buffer, memory), (alias, other) in product(state.memory.items(), repeat=2):
+        if other.array.address == memory.array.address:
+            graph.sources[buffer].append(alias)
     checks = [op for op in walk(loop.body) if isinstance(op, n.Check)]
     tested = [operand for op in checks for operand in (*op.conditions, *graph.guards[id(op)])]
     return graph.closure([*graph.deciding, *tested])

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from itertools import product
 
-import numpy as np
-
 from lanewise.devices.base import ActorCode, ActorRunner, Device, Launch, Program
 from lanewise.devices.debug.interpreter import Interpreter
-from lanewise.devices.debug.state import BlockAborted, LaunchState
-from lanewise.diagnostics.errors import KernelError
+from lanewise.devices.debug.state import LaunchState
 from lanewise.ir.kernel import Kernel
 
 
@@ -42,16 +39,9 @@ class DebugProgram(Program):
 
     def launch(self, launch: Launch) -> None:
         state = LaunchState(self.kernel, self.slots, launch)
-        with np.errstate(all="ignore"):
-            for z, y, x in product(*map(range, reversed(launch.grid))):
-                state.begin_block((x, y, z))
-                try:
-                    self.body(state, state.everyone)
-                except BlockAborted:
-                    continue
-                except KernelError as finding:
-                    # What the sanitizer sees after a failed check is only its consequence.
-                    state.failure = state.failure or finding
-                    break
+        for z, y, x in product(*map(range, reversed(launch.grid))):
+            state.begin_block((x, y, z))
+            if not state.run_block(self.body):
+                break
         if state.failure is not None:
             raise state.failure.with_traceback(None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -98,10 +99,8 @@ class GroupCheck:
         if (disagrees := named & (given.take(others, mode="clip") != members[:, None])).any():
             at, lane = np.argwhere(disagrees)[0]
             other = others[at, lane]
-            text = (
-                f"calls `{self.spelling}` with {self.describe(members[at])}, "
-                f"but {state.name(other)}, which is in it, calls with {self.describe(given[other])}"
-            )
+            mine, theirs = self.describe(members[at]), self.describe(given[other])
+            text = f"calls `{self.spelling}` with {mine}, but {state.name(other)}, which is in it, calls with {theirs}"
             self.report(state, threads[at], text, "give the same mask in every lane that it names")
 
     def describe(self, members: int) -> str:
@@ -115,10 +114,8 @@ class GroupCheck:
         text = f"waits at `{self.spelling}` for {state.name(other)}, which does not come"
         self.report(state, thread, text, "bring every member here, or leave the absent ones out of the group", notes)
 
-    def report(
-        self, state: LaunchState, thread: int, text: str, help: str, notes: list[Note] | None = None
-    ) -> NoReturn:
-        raise state.finding("inactive-lane", thread, self.span, text, notes or (), help)
+    def report(self, state: LaunchState, thread: int, text: str, help: str, notes: Sequence[Note] = ()) -> NoReturn:
+        raise state.finding("inactive-lane", thread, self.span, text, notes, help)
 
 
 def only_before_leaving(op: n.Store | n.Atomic | n.Barrier | n.Collective, step: Step) -> Step:

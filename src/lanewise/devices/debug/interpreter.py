@@ -120,13 +120,13 @@ class Interpreter:
         site, shown = Site.of(op), self.slots.all(message_values(op.message))
 
         def run(state: LaunchState, mask: Mask) -> Mask:
-            holds = reduce(np.logical_and, [state.values[slot] for slot in conditions] or [_TRUE])
+            holds = reduce(np.logical_and, state.read(conditions) or [_TRUE])
             failing = mask > holds
             if not np.count_nonzero(failing):
                 holds = _TRUE
             elif state.failure is None:
                 thread = int(failing.argmax())
-                state.failure = site.error(_numbers(state, shown, thread), state.coordinates(thread), state.block)
+                state.failure = site.error(state.numbers(shown, thread), state.coordinates(thread), state.block)
             state.values[result] = holds
             return mask
 
@@ -136,7 +136,7 @@ class Interpreter:
         site, shown = Site.of(op), self.slots.all(message_values(op.message))
 
         def run(state: LaunchState, mask: Mask) -> Mask:
-            sys.stdout.write("".join(site.text(_numbers(state, shown, thread)) for thread in state.active(mask)))
+            sys.stdout.write("".join(site.text(state.numbers(shown, thread)) for thread in state.active(mask)))
             return mask
 
         return run
@@ -182,7 +182,7 @@ class Interpreter:
 
         def run(state: LaunchState, mask: Mask) -> Arrival | None:
             remaining = body(state, mask)
-            return None if remaining is None else (remaining, [state.values[slot] for slot in yielded])
+            return None if remaining is None else (remaining, state.read(yielded))
 
         return run
 
@@ -200,7 +200,7 @@ class Interpreter:
         params, results = self.slots.carried(op.params), self.slots.carried(op.results)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
-            looping = _resume(state, (mask, [state.values[slot] for slot in inits]), params)
+            looping = _resume(state, (mask, state.read(inits)), params)
             iteration, detector = 0, None
             while looping is not None:
                 if iteration >= FIRST_CHECK:
@@ -220,8 +220,8 @@ class Interpreter:
         end = (n.Break, op.label)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
-            looping = _resume(state, (mask, [state.values[slot] for slot in inits]), params)
-            for position, within in _iterations(*(state.values[slot] for slot in bounds)):
+            looping = _resume(state, (mask, state.read(inits)), params)
+            for position, within in _iterations(*state.read(bounds)):
                 if looping is None:
                     break
                 if within is not None and np.count_nonzero(done := looping > within):
@@ -243,22 +243,16 @@ def _iterations(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes,
     low, high = np.where(rising, start, stop), np.where(rising, stop, start)
     # Unsigned, because the length of a range and the magnitude of its step may not fit the index's type.
     distance = high.astype(np.uint64) - low.astype(np.uint64)
-    length = np.where(
-        (low < high) & (step != 0), (distance - 1) // np.abs(step.astype(np.int64)).view(np.uint64) + 1, 0
-    )
+    magnitude = np.abs(step.astype(np.int64)).view(np.uint64)
+    length = np.where((low < high) & (step != 0), (distance - 1) // magnitude + 1, 0)
     shortest = int(length.min())
     for iteration in count():
         yield start, None if iteration < shortest else length > iteration
         start = start + step
 
 
-def _numbers(state: LaunchState, slots: list[int], thread: int) -> list[int | float]:
-    values = [state.values[slot] for slot in slots]
-    return [value.item(thread % len(value)) for value in values]
-
-
 def _arrive(state: LaunchState, target: tuple[type, n.Label], mask: Mask, carried: list[int]) -> None:
-    arrival = _join(state, state.arrivals.get(target), (mask, [state.values[slot] for slot in carried]))
+    arrival = _join(state, state.arrivals.get(target), (mask, state.read(carried)))
     assert arrival is not None
     state.arrivals[target] = arrival
 

@@ -13,7 +13,6 @@ import numpy as np
 from lanewise.devices.base import Launch
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.devices.debug.state import BlockAborted, LaunchState, Mask, Step
-from lanewise.diagnostics.errors import KernelError
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.kernel import Kernel
@@ -36,22 +35,20 @@ class _ServingInterpreter(Interpreter):
             return super().step(op)
         args, results = self.slots.all(op.args), self.slots.all(op.results)
 
-        def ask(state: LaunchState, thread: int) -> Sequence[int]:
-            return self.serve(op, [state.values[slot].item(thread % len(state.values[slot])) for slot in args])
-
         def run(state: LaunchState, mask: Mask) -> Mask:
             if state.failure is not None:
                 raise BlockAborted
             threads = state.active(mask)
             if not op.uniform:
-                columns = np.array([ask(state, thread) for thread in threads.tolist()], np.int64).T
-                answers = [state.scatter(column, threads) for column in columns]
+                rows = [self.serve(op, state.numbers(args, thread)) for thread in threads.tolist()]
+                answers = [state.scatter(column, threads) for column in np.array(rows, np.int64).T]
             elif op.op != "result" or threads[0] == 0:
-                answers = list(np.array(ask(state, int(threads[0])), np.int64).reshape(-1, 1))
+                answer = self.serve(op, state.numbers(args, int(threads[0])))
+                answers = list(np.array(answer, np.int64).reshape(-1, 1))
             else:
                 answers = []
-            for slot, answer in zip(results, answers, strict=True):
-                state.values[slot] = answer
+            for slot, value in zip(results, answers, strict=True):
+                state.values[slot] = value
             return mask
 
         return run
@@ -74,9 +71,8 @@ class ResidentHandler:
         interpreter = _ServingInterpreter(kernel, serve)
         self._body = interpreter.region(kernel.body)
         self._message = interpreter.slots.all(message)
-        self._state = _InterruptibleState(
-            kernel, interpreter.slots, launch._replace(scalars=(*launch.scalars, *[0] * len(message)))
-        )
+        with_message = launch._replace(scalars=(*launch.scalars, *[0] * len(message)))
+        self._state = _InterruptibleState(kernel, interpreter.slots, with_message)
         self._state.begin_block((0, 0, 0))
         for memory in self._state.memory.values():
             if memory.shadow is not None:
@@ -90,14 +86,9 @@ class ResidentHandler:
             state.values[slot] = value
         state.happens_before.barrier()
         try:
-            with np.errstate(all="ignore"):
-                self._body(state, state.everyone)
+            state.run_block(self._body)
         except _Interrupted:
             return False
-        except BlockAborted:
-            pass
-        except KernelError as finding:
-            state.failure = state.failure or finding
         if state.failure is not None:
             raise state.failure.with_traceback(None)
         return True

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import effects_of
 from lanewise.ir.evaluate import Lanes
-from lanewise.ir.kernel import Dim3, Kernel
+from lanewise.ir.kernel import Dim3, Kernel, unflatten
 from lanewise.ir.sites import describe_thread
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, RawMask, Subset, Value
@@ -119,11 +120,29 @@ class LaunchState:
             if self.iterations_since_failure >= n.LOOP_CUT_PERIOD:
                 raise BlockAborted
 
+    def run_block(self, body: Step) -> bool:
+        """False if the sanitizer stopped the block. The first fault of any kind is left in `failure`."""
+        try:
+            with np.errstate(all="ignore"), suppress(BlockAborted):
+                body(self, self.everyone)
+        except KernelError as finding:
+            # What the sanitizer sees after a failed check is only its consequence.
+            self.failure = self.failure or finding
+            return False
+        return True
+
     def report_undefined(self, error: KernelError, shuffle: n.Collective) -> None:
         raise error
 
     def active(self, mask: Mask) -> Lanes:
         return self.threads if mask is self.everyone else mask.nonzero()[0]
+
+    def read(self, slots: Iterable[int]) -> list[Lanes]:
+        return [self.values[slot] for slot in slots]
+
+    def numbers(self, slots: Iterable[int], thread: int) -> list[Any]:
+        """One thread's values, as Python numbers."""
+        return [value.item(thread % len(value)) for value in self.read(slots)]
 
     def gather(self, slot: int, threads: Lanes) -> Lanes:
         """A value's element for each of `threads`."""
@@ -164,7 +183,3 @@ class LaunchState:
         """The sanitizer's report. `text` continues "thread 3 of block 0"."""
         message = f"{self.name(thread)} {text}"
         return KernelError(code, message, span, self.coordinates(thread), self.block, values, notes, help)
-
-
-def unflatten(number: int, shape: Dim3) -> Dim3:
-    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

@@ -67,14 +67,13 @@ def _passing_on(op: n.Prim, step: Step, slots: Slots) -> Step:
     is_logic = op.op in ("and", "or") and op.result.type is boolean
 
     def run(state: LaunchState, mask: Mask) -> Mask | None:
-        marks = [state.values[slot] for slot in marked]
+        marks = state.read(marked)
         if op.op == "select":
             marks[1:] = [np.where(state.values[args[0]], marks[1], marks[2])]
         elif is_logic:
             # A defined operand may decide the result alone.
-            first, second = (
-                (state.values[arg] != (op.op == "and")) & (mark == 0) for arg, mark in zip(args, marks, strict=True)
-            )
+            operands = zip(state.read(args), marks, strict=True)
+            first, second = ((value != (op.op == "and")) & (mark == 0) for value, mark in operands)
             marks = [marks[0] * ~second, marks[1] * ~first]
         state.values[result] = reduce(np.maximum, marks)
         return step(state, mask)

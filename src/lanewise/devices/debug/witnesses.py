@@ -18,11 +18,11 @@ from lanewise.checks.collectives.suspects import Suspect
 from lanewise.devices.base import Launch
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.devices.debug.sample_launches import sample_launches
-from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step, unflatten
+from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.errors import InternalError, KernelError
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
-from lanewise.ir.kernel import Kernel
+from lanewise.ir.kernel import Kernel, unflatten
 from lanewise.ir.walk import results_of
 
 _LAUNCHES = 128

@@ -41,10 +41,8 @@ class AccessLog:
 
     def add(self, batch: AccessBatch) -> None:
         self.batches.append(batch)
-        if (
-            len(self.batches) >= _BATCHES_PER_SORT
-            and self.batches[-_BATCHES_PER_SORT].first_thread == batch.first_thread
-        ):
+        is_long = len(self.batches) >= _BATCHES_PER_SORT
+        if is_long and self.batches[-_BATCHES_PER_SORT].first_thread == batch.first_thread:
             self._sort()
 
     def find(self, cells: Lanes) -> Lanes:

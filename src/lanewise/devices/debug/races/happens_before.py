@@ -7,6 +7,7 @@ the warp, or by acquiring a `History`.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,6 +16,7 @@ import numpy as np
 
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.nodes import AtomicOp
+from lanewise.ir.reachability import reachable
 
 
 @dataclass(eq=False, slots=True)
@@ -180,24 +182,15 @@ class HappensBefore:
 
     def _holds(self, history: History, others: Lanes, times: Lanes) -> Lanes:
         earliest = times.min()
-        by_block: dict[int, int] = {}
-        by_thread: dict[int, int] = {}
-        seen, pending = {history}, [history]
-        while pending:
-            part = pending.pop()
-            for inner in part.parts:
-                if inner.time > earliest and inner not in seen:
-                    seen.add(inner)
-                    pending.append(inner)
+        by_block: dict[int, int] = defaultdict(int)
+        by_thread: dict[int, int] = defaultdict(int)
+        for part in reachable([history], lambda whole: (inner for inner in whole.parts if inner.time > earliest)):
             if part.thread is None:
                 continue
             block, within = divmod(part.thread, self.block_threads)
-            by_block[block] = max(by_block.get(block, 0), part.barrier_time)
-            by_thread[part.thread] = max(by_thread.get(part.thread, 0), part.time)
+            by_block[block] = max(by_block[block], part.barrier_time)
+            by_thread[part.thread] = max(by_thread[part.thread], part.time)
             for thread, time in enumerate(part.lane_times or (), part.thread - within % self.warp_size):
-                by_thread[thread] = max(by_thread.get(thread, 0), time)
-        clocks = [
-            max(by_thread.get(other, 0), by_block.get(other // self.block_threads, 0)) for other in others.tolist()
-        ]
-        held: Lanes = times < np.array(clocks)
-        return held
+                by_thread[thread] = max(by_thread[thread], time)
+        clocks = [max(by_thread[other], by_block[other // self.block_threads]) for other in others.tolist()]
+        return np.less(times, clocks)

@@ -143,9 +143,8 @@ class ShadowMemory:
                 ordered |= np.isin(mine, some[has_ticket]) & (theirs[THREAD] < batch.first_thread)
             if not ordered.all():
                 first = ordered.argmin()
-                return ObservedRace(
-                    int(batch.threads[mine[first]]), int(theirs[THREAD, first]), int(theirs[ACCESS, first])
-                )
+                thread, other = batch.threads[mine[first]], theirs[:, first]
+                return ObservedRace(int(thread), int(other[THREAD]), int(other[ACCESS]))
         return None
 
 
