@@ -43,8 +43,9 @@ funnel_shift_right, rcp, fast_div, saturate, j0, j1, jn = _stubs("funnel_shift_r
 y0, y1, yn, normcdf, normcdfinv, cyl_bessel_i0 = _stubs("y0 y1 yn normcdf normcdfinv cyl_bessel_i0")
 (cyl_bessel_i1,) = _stubs("cyl_bessel_i1")
 
-# Small arrays
-(eye,) = _stubs("eye")
+# Linear algebra
+dot, cross, outer, norm, trace, eye, det, inv, solve = _stubs("dot cross outer norm trace eye det inv solve")
+cholesky, svd = _stubs("cholesky svd")
 
 # Array functions
 map, reduce, scan, exclusive_scan, segmented_scan = _stubs("map reduce scan exclusive_scan segmented_scan")

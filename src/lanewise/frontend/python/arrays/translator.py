@@ -8,6 +8,7 @@ from functools import partial
 from lanewise.frontend.python.arrays import conformance
 from lanewise.frontend.python.arrays.combinators import data_dependent, folds, maps, views
 from lanewise.frontend.python.arrays.combinators.indexing import subscript
+from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, product
 from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.joins import join_type_of_arrays
@@ -40,6 +41,7 @@ _COMBINATORS: dict[str, Implementation] = {
     "map": maps.map_arrays,
     "where": maps.where,
     "filter": data_dependent.filter_array,
+    **LINEAR_COMBINATORS,
     **PRIMITIVES,
 }
 
@@ -49,6 +51,8 @@ class ArrayTranslator(ArrayContext):
         self, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue] | None = None
     ) -> FrontValue:
         keywords = keywords or {}
+        if self.computes_in_registers:
+            return super().call(callee, args, keywords)
         target = callee.object if isinstance(callee, Static) else None
         if isinstance(target, Stub) and target.name in _COMBINATORS:
             return Builtin(str(target), _COMBINATORS[target.name]).call(self, args, keywords)
@@ -88,7 +92,10 @@ class ArrayTranslator(ArrayContext):
             return Builtin(name, lambda cx: maps.elementwise(self, conjugate, [array], name))
         raise self.refuse("unsupported", f"{array.describe()} has no `{name}` in compiled code", equivalent_help(name))
 
-    array_item, array_operation, array_join_type = subscript, maps.operate, join_type_of_arrays
+    def array_operation(self, op: str, operands: Sequence[FrontValue]) -> FrontValue:
+        return product(self, *operands) if op == "matmul" else maps.operate(self, op, operands)
+
+    array_item, array_join_type = subscript, join_type_of_arrays
     conform_own, binding_parts = conformance.conformed, conformance.binding_parts
 
     def item_own(self, owner: FrontValue, index: FrontValue) -> FrontValue | None:
@@ -97,8 +104,8 @@ class ArrayTranslator(ArrayContext):
             ShapedKernel(target, index) if isinstance(target, Launchable) and hasattr(target, "__getitem__") else None
         )
 
-    def list_of(self, items: Sequence[FrontValue]) -> FrontValue:
-        return views.from_list(self, items)
+    def list_of(self, items: Sequence[FrontValue]) -> FrontValue | None:
+        return None if self.computes_in_registers else views.from_list(self, items)
 
     def refuse_chosen_function(self, values: Sequence[FrontValue]) -> None:
         if all(map(is_function, values)):

@@ -109,7 +109,7 @@ def _position(better: str, cx: TypingContext, items: Sequence[Numeric]) -> Front
     return Number(emit_as(cx, numeric(cx, best.parts[1], ""), i64), True, (0, len(items) - 1))
 
 
-_FOLDS = {
+_FOLDS: dict[str, Implementation] = {
     "sum": _sum,
     "min": partial(_fold, "min"),
     "max": partial(_fold, "max"),

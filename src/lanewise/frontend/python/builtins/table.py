@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 
 from lanewise.frontend.python.builtins.iteration import ITERATION, unpacked, unroll
+from lanewise.frontend.python.builtins.linear_algebra import LINEAR_ALGEBRA
 from lanewise.frontend.python.builtins.math_module import MATH_MODULE
 from lanewise.frontend.python.builtins.maths import LW_MATHS, to_whole
 from lanewise.frontend.python.builtins.memory import MEMORY, type_argument
@@ -128,6 +129,7 @@ def _operator(op: str) -> Implementation:
 STUBS: dict[str, Implementation] = {
     **LW_MATHS,
     **MEMORY,
+    **LINEAR_ALGEBRA,
     **SMALL_ARRAYS,
     **SYNCHRONISATION,
     **SERVICES,

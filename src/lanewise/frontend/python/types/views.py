@@ -182,8 +182,8 @@ class ArrayView(KernelArray):
         parts = spelt_out(cx, parts, self.name, len(self.shape))
         if NONE in parts:
             view = self._view(cx, [part for part in parts if part != NONE])
-            kept = [part for part in parts if part == NONE or isinstance(part, Slice)]
-            return reduce(ArrayView._with_new_axis, [axis for axis, part in enumerate(kept) if part == NONE], view)
+            axes_left = [part for part in parts if part == NONE or isinstance(part, Slice)]
+            return reduce(ArrayView._with_new_axis, [k for k, part in enumerate(axes_left) if part == NONE], view)
         cuts = [axis_slice(cx, part, length) for part, length in zip(parts, self.shape, strict=False)]
         passed, valid = self._checked(cx, cuts, "takes")
         shape = [length_if(cx, passed, cut.length) for cut in cuts if cut.length is not None]

@@ -43,9 +43,6 @@ def elementwise(
 
 
 def operate(cx: ArrayContext, op: str, operands: Sequence[FrontValue]) -> FrontValue:
-    if op == "matmul":
-        help = "write `lw.sum(x * y)` for vectors, and `lw.map` that over the rows of a matrix"
-        raise cx.refuse("unsupported", "compiled code cannot use `@`", help)
     if INTRINSICS[op].family == "operator" or op in ("pow", "abs"):
         return elementwise(cx, lambda *args: apply(cx, op, *args), operands, "this operator")
     return elementwise(cx, lambda *args: call_intrinsic(op, cx, *args), operands, f"`{op}`")

@@ -41,7 +41,7 @@ _EQUIVALENTS = {
     "astype": "f32(x)",
     "concatenate": "lw.concat(x, y)",
     "cumsum": "lw.scan(operator.add, 0, x)",
-    "dot": "lw.sum(x * y)",
+    "dot": "lw.dot(x, y)",
     "filter": "lw.filter(p, x)",
     "map": "lw.map(f, x)",
     "mean": "lw.sum(x) / len(x)",

@@ -138,7 +138,7 @@ class SmallArray(KernelArray):
         return like.type if isinstance(like, Number) and like.is_typed else None
 
     def extents(self, cx: TypingContext) -> Shape:
-        return self.positions.shape
+        return tuple(self.positions.shape)
 
     def transposed(self, axes: Sequence[int]) -> SmallArray:
         return replace(self, positions=self.positions.transpose(axes))
@@ -188,8 +188,8 @@ class SmallArray(KernelArray):
             count = 1 if cut.length is None else poly_of(cx, cut.length).constant
             if count is None:
                 cx.wants_constant(cut.length or cut.start)
-                message = f"a slice of `{self.name}` needs a constant length, because that array is in registers"
-                raise cx.refuse("unsupported", message, "loop over the elements")
+                fault = f"a slice of `{self.name}` needs a constant length, because that array is in registers"
+                raise cx.refuse("unsupported", fault, "loop over the elements")
             steps = np.arange(within_limit(cx, (count,))[0]) * cut.step
             starts = [start for start in range(extent) if 0 <= start + steps[-1] < extent]
             if isinstance(cut.start, Constant) and cut.start.value in starts:

@@ -142,7 +142,8 @@ def _examples(cx: TypingContext, array: KernelArray) -> Sequence[Numeric]:
 
 def merge_heaps(cx: TypingContext, join: Join[FrontValue]) -> None:
     """Gives each array that has changed on some paths its contents after them."""
-    heap, regions = {}, [edge.region for edge in join.edges]
+    heap: dict[Storage, Any] = {}
+    regions = [edge.region for edge in join.edges]
     for storage in dict.fromkeys(storage for region in regions for storage in region.heap if storage.home.visible):
         found, before = [region.heap.get(storage) for region in regions], cx.region.heap.get(storage)
         if stale := [items for items in found if isinstance(items, Stale)]:

@@ -54,7 +54,8 @@ class Storage:
         return made
 
     def read(self, cx: TypingContext) -> Sequence[Numeric]:
-        items = cx.region.heap.get(self, self.initial)
+        heap: Heap = cx.region.heap
+        items = heap.get(self, self.initial)
         if isinstance(items, Stale):
             message = "on some paths this array is the same as another, which has changed since those paths met"
             raise cx.refuse("unsupported", message, COPY_HELP, [Note(items.span, "the other changes here")])
