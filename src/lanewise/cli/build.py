@@ -13,6 +13,7 @@ from lanewise.cli.findings import check_definition
 from lanewise.cli.formats import write_text
 from lanewise.cli.loading import Misuse
 from lanewise.cli.naming import named_module
+from lanewise.cli.sizes import GivenSizes, SizeOption
 from lanewise.codegen.export.model import GENERATED_MARKER, Build, ExportedKernel
 from lanewise.definitions import exporting
 from lanewise.definitions.kernel import Kernel
@@ -24,7 +25,9 @@ from lanewise.runtime.targets import chosen
 _BINARIES = (".cubin", ".hsaco")
 
 
-def build(path: Path, folder: Path, name: str, archs: Sequence[str], only: Sequence[str]) -> int:
+def build(
+    path: Path, folder: Path, name: str, archs: Sequence[str], only: Sequence[str], sizes: Sequence[SizeOption]
+) -> int:
     """`name` is that of the target."""
     target, warp_size = TARGETS[name], chosen().warp_size
     try:
@@ -33,7 +36,11 @@ def build(path: Path, folder: Path, name: str, archs: Sequence[str], only: Seque
         raise Misuse(error.message) from None
     with named_module(path) as module:
         assert target.dialect is not None
-        plan = Build(path, target.name, target.dialect(), warp_size, _exports(path, module, only, target, warp_size))
+        given = GivenSizes(sizes)
+        definitions = {key: given.applied(each) for key, each in _chosen(path, module, only).items()}
+        given.demand_used()
+        exports = _exports(path, definitions, only, target, warp_size)
+        plan = Build(path, target.name, target.dialect(), warp_size, exports)
         sources = exporting.sources(plan)
     try:
         files = sources | exporting.compiled(plan, sources, archs)
@@ -49,10 +56,10 @@ def build(path: Path, folder: Path, name: str, archs: Sequence[str], only: Seque
 
 
 def _exports(
-    path: Path, module: ModuleType, only: Sequence[str], target: Target, warp_size: int
+    path: Path, definitions: Mapping[str, Definition], only: Sequence[str], target: Target, warp_size: int
 ) -> list[ExportedKernel]:
     exports, errors = [], []
-    for name, definition in _chosen(path, module, only).items():
+    for name, definition in definitions.items():
         reason = "only kernels and stencils run without Python"
         if isinstance(definition, Kernel):
             found = check_definition(definition).diagnostics
@@ -63,7 +70,7 @@ def _exports(
                 write_text(found, sys.stderr)
                 exports += exporting.exports_of(name, definition, target, warp_size)
                 continue
-            reason = f"{unchecked[0].notes[0].message}: give it a default or constraints"
+            reason = f"{unchecked[0].notes[0].message}: give it a default, constraints or listed values"
         if only:
             raise Misuse(f"`{name}` cannot be built: {reason}")
         print(f"lanewise: left out `{name}`: {reason}", file=sys.stderr)

@@ -10,6 +10,7 @@ from typing import Any
 from lanewise.cli.findings import PERFORMANCE_CODES, Findings, check_file
 from lanewise.cli.formats import WRITERS
 from lanewise.cli.loading import Misuse, is_cuda, source_files
+from lanewise.cli.sizes import GivenSizes, SizeOption
 from lanewise.definitions.cuda.outcomes import Request
 
 
@@ -24,6 +25,7 @@ def check(
     skip_unrelated: bool,
     verbose: bool,
     commands: Path | None,
+    sizes: Iterable[SizeOption],
     **cuda_options: Any,
 ) -> int:
     paths, request = list(paths), Request(**cuda_options)
@@ -42,8 +44,12 @@ def check(
         findings.add(check_cuda_files(cuda_files, request, commands, verbose=verbose))
     elif request.kernel or request.block or request.grid:
         raise Misuse("--kernel, --block and --grid are for .cu and .cuh files, and there are none")
+    given = GivenSizes(sizes)
     for file in scripts:
-        findings.add(check_file(file, performance=PERFORMANCE_CODES if performance else ["gather"] * gathers))
+        notes = PERFORMANCE_CODES if performance else ["gather"] * gathers
+        findings.add(check_file(file, performance=notes, sizes=given))
+    if not findings.count("error"):
+        given.demand_used()
     WRITERS[style](findings.diagnostics + findings.unproved * unproved)
     errors, warnings, counts = findings.count("error"), findings.count("warning"), findings.counts
     summary = (

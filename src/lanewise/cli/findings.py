@@ -12,6 +12,7 @@ from types import ModuleType
 
 from lanewise.cli.discovery import definitions_in
 from lanewise.cli.loading import imported
+from lanewise.cli.sizes import GivenSizes
 from lanewise.definitions.check import check
 from lanewise.definitions.driver.variants import Specialisable, setting_span
 from lanewise.definitions.kernel import Kernel
@@ -42,21 +43,21 @@ class Findings:
         return sum(diagnostic.severity == severity for diagnostic in self.diagnostics)
 
 
-def check_file(path: Path, *, performance: Collection[str] = ()) -> Findings:
+def check_file(path: Path, *, performance: Collection[str] = (), sizes: GivenSizes | None = None) -> Findings:
     try:
         with imported(path) as module:
-            return check_module(module, performance=performance)
+            return check_module(module, performance=performance, sizes=sizes)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         return Findings(import_failure(path, error))
 
 
-def check_module(module: ModuleType, *, performance: Collection[str] = ()) -> Findings:
+def check_module(module: ModuleType, *, performance: Collection[str] = (), sizes: GivenSizes | None = None) -> Findings:
     """`performance` holds those of `PERFORMANCE_CODES` that are wanted."""
     findings = Findings()
     notes: dict[tuple[str, str, Span], Diagnostic] = {}
-    for definition in definitions_in(module):
+    for definition in map((sizes or GivenSizes()).applied, definitions_in(module)):
         found = check_definition(definition)
         findings.add(found)
         if not found.count("error") and all(each.code != "unchecked" for each in found.diagnostics):

@@ -16,6 +16,7 @@ from typing import Any
 from lanewise import __version__
 from lanewise.cli.formats import WRITERS, write_text
 from lanewise.cli.loading import Misuse
+from lanewise.cli.sizes import size_option
 from lanewise.definitions.driver.grids import checked_block, checked_grid
 from lanewise.definitions.sources import kernel_kinds
 from lanewise.devices.registry import CUDA, TARGETS, WARP_SIZES, runnable_names
@@ -83,6 +84,10 @@ def _parser() -> argparse.ArgumentParser:
     telling.add_argument("--include-dir", action="store_true", help="print only the folder of lanewise/warp.hpp")
     for command in (checking, showing, building):
         command.add_argument("--warp-size", type=int, choices=WARP_SIZES, help="64 is as on AMD's GPUs")
+        help = "values for a size that `specialize` names, in place of those that it lists"
+        command.add_argument(
+            "--size", dest="sizes", action="append", default=[], type=size_option, metavar="NAME=N,...", help=help
+        )
     return parser
 
 

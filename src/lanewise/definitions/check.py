@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 from lanewise.definitions.arrays.typed import TypedFunction
+from lanewise.definitions.driver.cases import Case
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.report import Report
 from lanewise.definitions.driver.variants import Specialisable, Variants, setting_span
@@ -37,9 +38,9 @@ class FromCuda(Protocol):
 def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Raises `CompileError` with every error, in source order.
 
-    With arguments, this checks the kernel that such a call would run. Without, it takes defaults for constants and
-    each allowed type for a `TypeVar`; if that is not enough, the report has the warning `unchecked`. A C++ kernel
-    takes `block`, `grid` and `shared_bytes` instead, or else the launches in its source.
+    With arguments, this checks the kernel that such a call would run. Without, it checks each case that the definition
+    lists, and takes defaults for other constants; if that is not enough, the report has the warning `unchecked`. A C++
+    kernel takes `block`, `grid` and `shared_bytes` instead, or else the launches in its source.
     """
     if isinstance(definition, FromCuda):
         return definition.check_launches(*args, **kwargs)
@@ -58,21 +59,21 @@ def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
     if args or kwargs:
         binding = variants.binder.bind(*variants.binder.read(args, kwargs)[:2])
         return _report(definition, variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes))
-    if needed := variants.needed_arguments():
-        return _unchecked(definition, needed)
-    report, errors = Report(), list[Diagnostic]()
-    for special in variants.without_arguments(warp_size):
+    cases, needed = variants.cases()
+    report, errors = _unchecked(definition, needed) if needed else Report(), list[Diagnostic]()
+    for case in cases:
         try:
-            report += _report(definition, special)
+            report += _report(definition, variants.of_case(case, warp_size))
         except CompileError as error:
-            if open_sizes := [name for name in variants.settings.specialize if name not in special.sizes]:
+            if open_sizes := case.open_sizes:
                 # Checking with a symbolic size is stricter than with any one value, so an error here may be a false
                 # one.
                 reason = (
                     f"without a value for `{open_sizes[0]}`, it gives {error.code} on line {error.diagnostics[0].line}"
                 )
-                return _unchecked(definition, [Note(setting_span(definition, "specialize"), reason)])
-            errors += (_with_types(found, special) for found in error.diagnostics)
+                help = f"list its values, as in `specialize={{{open_sizes[0]}: (64, 128)}}`, or give example arguments"
+                return _unchecked(definition, [Note(setting_span(definition, "specialize"), reason)], help)
+            errors += (_in_case(found, case) for found in error.diagnostics)
     if errors:
         raise CompileError(in_source_order(list({(found.span, found.code): found for found in errors[::-1]}.values())))
     return report
@@ -96,9 +97,8 @@ def callee_reports(typed: TypedFunction) -> list[tuple[Kernel, Report]]:
     ]
 
 
-def _with_types(found: Diagnostic, special: Specialisation) -> Diagnostic:
-    types = ", ".join(f"{variable.__name__} = {element}" for variable, element in special.types.items())
-    return replace(found, message=f"{found.message} (with {types})") if types else found
+def _in_case(found: Diagnostic, case: Case) -> Diagnostic:
+    return replace(found, message=f"{found.message} (with {', '.join(case.choices)})") if case.choices else found
 
 
 def _check_func(helper: Func, warp_size: int) -> Report:

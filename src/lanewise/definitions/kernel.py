@@ -21,7 +21,8 @@ from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.language.definition import Launchable
-from lanewise.language.signature import Signature
+from lanewise.language.signature import Signature, with_absent
+from lanewise.language.signature.specialisation import absent_in
 from lanewise.runtime import autograd
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.launching import BoundLauncher, gpu_of
@@ -96,7 +97,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
             from lanewise.runtime.native.recording import record
 
             with compiling(self.name):
-                read, parameters = (values, addresses, owners), variants.signature.parameters
+                read, absent = (values, addresses, owners), absent_in(known.launcher.binding.constants)
+                parameters = with_absent(variants.signature, absent).parameters
                 if path := record(known.launcher, parameters, known.captures, (args, kwargs), read):
                     entry.add_fast_path(path)
         return results
@@ -168,7 +170,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **settings: Any) -> An
     - `block`: the threads of a block, as a number or `(x, y, z)`. The default is 256.
     - `threads` or `grid`: how many threads, rounded up to whole blocks, or how many blocks. Sizes may appear.
     - `requires`: comparisons of sizes, which the checker assumes and each call enforces.
-    - `specialize`: sizes that are constants, with one compilation for each value.
+    - `specialize`: sizes that are constants, with one compilation for each value. `{d: (64, 128)}` also lists
+      the values that `lw.check` and the command line take.
     - `may_alias`: pairs of names of arrays that may be the very same view.
     - `strict`: refuse all that is not proved.
     - `allow`: the codes of warnings to silence, and `"data-race"` or `"out-of-bounds"` to lower that error to unproved.

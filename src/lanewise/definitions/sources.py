@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import mul
 from typing import Any
 
+from lanewise.definitions.driver.cases import Case
 from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.variants import Specialisable, Variants
 from lanewise.devices.registry import CUDA, TARGETS, Target
@@ -16,6 +17,8 @@ from lanewise.language.definition import Definition
 from lanewise.language.source import source_of
 from lanewise.runtime.placement import layout_of
 from lanewise.runtime.targets import alternatives, chosen
+
+_COMMENTS = {"ir": "#", "plan": "#", "schedule": "#", "asm": "#", "llvm": ";"}
 
 
 def code_kinds() -> dict[str, Target]:
@@ -38,9 +41,31 @@ def source_text(definition: Specialisable[Any], kind: str, args: tuple[Any, ...]
     check_kind(kind, kernel_kinds())
     # The picture shows a stencil in the tiles that it has on a GPU.
     target = CUDA if kind == "lanes" else code_kinds().get(kind)
+    if not (args or kwargs or kind == "lanes") and len(cases := definition.variants().cases_to_show()) > 1:
+        return each_case(kind, cases, lambda case: [_of_case(definition, case, warp_size_for(kind), target)])
     compilation, layout = compilation_for(definition, warp_size_for(kind), args, kwargs, target)
     with compiling(definition.name):
         return _lanes(definition, compilation) if kind == "lanes" else compiled_text(compilation, kind, layout)
+
+
+def each_case(kind: str, cases: Sequence[Case], kernels: Callable[[Case], Sequence[tuple[Compilation, Layout]]]) -> str:
+    """The code of several cases, each under a comment that names it. C++ stays one file, with numbered entries."""
+    target = code_kinds().get(kind)
+    parts = [(case, *part) for case in cases for part in kernels(case)]
+    with compiling(parts[0][1].kernel.name if parts else kind):
+        if target is None or target.dialect is None or kind in target.printers:
+            return "\n".join(heading(kind, case) + compiled_text(it, kind, layout) for case, it, layout in parts)
+        from lanewise.codegen.cxx.source import plan_source
+
+        index = "".join(heading(kind, case, f"Entry {number}") for number, (case, _, _) in enumerate(parts))
+        lowered = [compilation.lowered(target, layout) for _, compilation, layout in parts]
+        return index + plan_source(lowered, target.dialect(), "Each entry is for one case.")
+
+
+def heading(kind: str, case: Case, subject: str = "The case") -> str:
+    """A comment of one line. Only printable ASCII is left of the user's text, and the full stop ends any escape."""
+    text = ", ".join(case.choices).encode("unicode_escape").decode()
+    return f"{_COMMENTS.get(kind, '//')} {subject} with {text}.\n"
 
 
 def actor_source(actor: Specialisable[Any], kind: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
@@ -102,7 +127,14 @@ def compilation_for(
         grid = (extent.evaluate(binding.sizes) for extent in special.grid) if special.grid else (1, 1, 1)
         layout = layout_of(binding, None, map(mul, grid, special.block))
         return variants.typed(definition, special).compilation, layout
-    compilation = variants.typed(definition, variants.default_for_source(warp_size, target)).compilation
+    return _of_case(definition, variants.cases_to_show()[0], warp_size, target)
+
+
+def _of_case(
+    definition: Specialisable[Any], case: Case, warp_size: int, target: Target | None
+) -> tuple[Compilation, Layout]:
+    variants: Variants = definition.variants()
+    compilation = variants.typed(definition, variants.of_case(case, warp_size, target)).compilation
     arrays = compilation.kernel.arrays
     packed = tuple(array.name for array in arrays if array.shape[1:] and array.shape[-1].constant)
     return compilation, Layout(tuple(array.name for array in arrays), small=True, packed_rows=packed)

@@ -5,13 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
 
+class Annotation:
+    """An object that stands in annotations as a class does, so that `f32 | None` can be written."""
+
+    __slots__ = ()
+
+    def __or__(self, other: object) -> Any:
+        return Union[self, other]  # noqa: UP007
+
+    __ror__ = __or__
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Scalar:
+class Scalar(Annotation):
     """One instance for each type, also after unpickling, so `is` compares them."""
 
     name: str
@@ -147,7 +158,7 @@ class Record:
 
 
 @dataclass(frozen=True, repr=False)
-class Complex(Record):
+class Complex(Record, Annotation):
     """NumPy's complex types. Below the front end, each is just a record of two floats."""
 
     @property

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from lanewise.diagnostics.errors import ArgumentError
+from lanewise.ir.types import Annotation
 from lanewise.logic.poly import Constraint, Poly, Relation
 
 
@@ -66,7 +67,7 @@ class Size:
 
 
 @dataclass(frozen=True, eq=False)
-class SizeSpelling:
+class SizeSpelling(Annotation):
     """The annotation `lw.Size[k]`."""
 
     size: object

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from lanewise.ir.types import Annotation
+
 Mode = Literal["Array", "Mut", "Out"]
 
 
 @dataclass(frozen=True, eq=False)
-class ArraySpelling:
+class ArraySpelling(Annotation):
     mode: Mode
     element: object
     shape: tuple[object, ...]
@@ -42,7 +44,7 @@ class Out(Array):
 
 
 @dataclass(frozen=True, eq=False)
-class Spelling:
+class Spelling(Annotation):
     """`head[argument]`. Only `lw.Index[n]` can be called, in compiled code."""
 
     head: type
@@ -59,7 +61,10 @@ class _Subscripted:
 
 
 class Const(_Subscripted):
-    """`lw.Const[i32]`: a parameter that is known at compile time. Each value compiles separately."""
+    """`lw.Const[i32]`: a parameter that is known at compile time. Each value compiles separately.
+
+    It may also hold an enum, `str`, `Literal[...]`, `type`, `type[T]`, `Callable`, or `object` for any of those.
+    """
 
 
 class Index(_Subscripted):

@@ -153,7 +153,7 @@ class AlgorithmCall:
 
 def _as_argument(declared: s.ParameterType, value: Any) -> Any:
     """An argument as the algorithm receives it: read-only if it is an `Array`, and wrapped if it is `OnDevice`."""
-    if isinstance(declared, s.ArrayType):
+    if isinstance(declared, s.ArrayType) and value is not None:
         if declared.mode == "Array" and isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False

@@ -9,6 +9,7 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,9 +18,11 @@ import numpy as np
 
 from lanewise.definitions.kernel import Kernel
 from lanewise.diagnostics.errors import ArgumentError, CompileError
-from lanewise.ir.types import Record, Scalar, TupleType, boolean
+from lanewise.ir.types import SCALARS, Record, Scalar, TupleType, boolean
 from lanewise.language import signature as s
+from lanewise.language.signature.statics import StaticValue, is_such_a_value, spelt_type, wanted
 from lanewise.language.struct import Struct, class_of
+from lanewise.runtime.arguments.functions import static_argument
 from lanewise.runtime.arguments.scalars import brief, converter
 from lanewise.sequences.steps import Step, frozen
 from lanewise.sequences.wiring import WiredStep, Wiring, suggestion, written_signature
@@ -97,7 +100,10 @@ def _built(wiring: Wiring, tables: Any, build: Callable[[tuple[Step, ...]], Made
 def _properties(wired: WiredStep) -> dict[str, tuple[s.ParameterType, Any]]:
     step = wired.step
     return {
-        each.name: (each.type, step.properties.get(each.name, each.default))
+        each.name: (
+            each.type,
+            step.properties.get(each.name, None if each.is_optional and each.default is s.NO_DEFAULT else each.default),
+        )
         for each in written_signature(step.definition).parameters
         if each.name not in step.wires and each.name not in wired.outs
     }
@@ -105,10 +111,11 @@ def _properties(wired: WiredStep) -> dict[str, tuple[s.ParameterType, Any]]:
 
 def _configured(wired: WiredStep, table: Mapping[str, Any]) -> Step:
     step, properties, changed = wired.step, _properties(wired), {}
+    optional = {each.name for each in written_signature(step.definition).parameters if each.is_optional}
     for name, value in table.items():
         key = f"{wired.name}.{name}"
         if name in properties and not (name == _OPTIONS and isinstance(value, Mapping)):
-            changed[name] = _value(key, value, *properties[name], wired)
+            changed[name] = None if value is None and name in optional else _value(key, value, *properties[name], wired)
         elif name == _OPTIONS:
             if not isinstance(value, Mapping):
                 raise _bad(key, "a table of settings, such as {block = 128}", brief(value))
@@ -127,6 +134,8 @@ def _configured(wired: WiredStep, table: Mapping[str, Any]) -> Step:
 
 def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: WiredStep) -> Any:
     """Converts a value as a file holds it: a list stands for a tuple or an array, and a table for a record."""
+    if isinstance(declared, s.StaticType):
+        return _static_value(key, value, declared)
     if isinstance(declared, s.ArrayType) and isinstance(value, list):
         element = wired.binding.element(declared)
 
@@ -152,6 +161,17 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
     return frozen(key, tuple(value) if isinstance(old, tuple) and isinstance(value, list) else value)
 
 
+def _static_value(key: str, value: Any, declared: s.StaticType) -> Any:
+    """A file names an enum's member or a scalar type."""
+    named = SCALARS if declared.kind is type else {str(StaticValue(each)): each for each in declared.choices}
+    if type(value) is str and not is_such_a_value(declared, value):
+        if value not in named and named:
+            raise _bad(key, wanted(declared), repr(value), suggestion(value, named, "the names are"))
+        value = named.get(value, value)
+    static_argument(key, declared, value)
+    return value
+
+
 def _data_value(key: str, value: Any, data: Scalar | Record | TupleType) -> Any:
     if isinstance(data, TupleType) and isinstance(value, list | tuple) and len(value) == len(data.items):
         value = tuple(_data_value(f"{key}[{k}]", *pair) for k, pair in enumerate(zip(value, data.items, strict=True)))
@@ -172,7 +192,9 @@ def as_toml(wiring: Wiring) -> str:
     lines = []
     for wired in wiring.steps:
         lines.append(f"[{_key(wired.name)}]")
-        for name, (_, value) in _properties(wired).items():
+        for name, (declared, value) in _properties(wired).items():
+            if isinstance(declared, s.StaticType):
+                value = _as_named(value, declared)
             try:
                 lines.append(f"{_key(name)} = {_literal(value)}")
             except TypeError:
@@ -184,6 +206,13 @@ def as_toml(wiring: Wiring) -> str:
         shown = list(_entries(options))
         lines += [f"{_OPTIONS} = {{{', '.join(shown)}}}"] * (bool(shown) and _OPTIONS not in _properties(wired)) + [""]
     return "\n".join(lines)
+
+
+def _as_named(value: Any, declared: s.StaticType) -> Any:
+    """The inverse of `_static_value`."""
+    if declared.kind is type and isinstance(scalar := spelt_type(value), Scalar):
+        return scalar.name
+    return value.name if isinstance(value, Enum) and value in declared.choices else value
 
 
 def _entries(options: Mapping[str, Any]) -> Iterator[str]:

@@ -163,7 +163,7 @@ class _SequencePlanner(Builder):
             self.host_call("check", _constraint_check(code, what, constraint), *sides)
         if isinstance(definition, Parallel):
             return self.inline(wired, definition)
-        parameters = written_signature(definition).parameters
+        parameters = wired.case(written_signature(definition)).parameters
         on_host = isinstance(definition, Algorithm)
         arguments = [(each.name, self.argument(wired, each.name, each.type, on_host)) for each in parameters]
         if isinstance(definition, Algorithm):
@@ -206,7 +206,7 @@ class _SequencePlanner(Builder):
 
     def validate_indices(self, wired: WiredStep, on_host: bool) -> None:
         """Adds the checks of `lw.Index` arguments. A kernel needs none here, since its own call makes them."""
-        for each in wired.step.definition.variants().signature.parameters:
+        for each in wired.case(wired.step.definition.variants().signature).parameters:
             bound = each.type.bound if isinstance(each.type, s.IndexType) else getattr(each.type, "index_bound", None)
             if bound is not None:
                 given = self.argument(wired, each.name, each.type, on_host)
@@ -225,7 +225,9 @@ class _SequencePlanner(Builder):
         typed = variants.retyped(function, wired.specialisation(self.warp_size), wired.functions())
         inner = typed.plan(self.target)
         scalars, arrays = list[Operand](), list[Operand]()
-        for each in variants.signature.parameters:
+        for each in wired.case(variants.signature).parameters:
+            if isinstance(each.type, s.StaticType):
+                continue
             source, data = binding.sources[each.name], s.passed_type(each.type, binding.types)
             if isinstance(each.type, s.ArrayType):
                 arrays.append(self.array(source, each.name, on_host=False))

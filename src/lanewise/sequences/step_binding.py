@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from lanewise.definitions.arrays.function_arguments import compiled_function
 from lanewise.diagnostics.diagnostic import Note, diagnose
 from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span
@@ -17,9 +16,11 @@ from lanewise.ir.types import DataType, Element, Scalar, TupleType
 from lanewise.language import signature as s
 from lanewise.language.definition import Func
 from lanewise.language.signature.flattening import Compound, flat_types, flat_values, part_names
+from lanewise.language.signature.specialisation import ConstantArgument
 from lanewise.logic.poly import Constraint, Poly
+from lanewise.runtime.arguments.functions import compiled_function, static_argument
 from lanewise.runtime.arguments.generics import bind_types
-from lanewise.runtime.arguments.scalars import Leaves, brief, converter
+from lanewise.runtime.arguments.scalars import brief, converter
 from lanewise.runtime.arrays.elements import describe
 from lanewise.runtime.arrays.views import host_view
 
@@ -76,7 +77,7 @@ class StepBinding:
         """The argument for each flattened parameter, apart from the `Out`s."""
         self.types: dict[TypeVar, Element] = {}
         self.sizes: dict[str, Poly] = {}
-        self.constants: dict[str, Leaves] = {}
+        self.constants: dict[str, ConstantArgument] = {}
         self.runtime_checks: list[tuple[str, str, Constraint]] = []
         """The constraints that only a run can decide, each after its error code and the name that an error blames."""
         self.scalar_reads: dict[BufferPart, BufferPart] = {}
@@ -183,6 +184,8 @@ class StepBinding:
                 raise ArgumentError("type-mismatch", name, f"a buffer's name, or an array for {declared}", got)
             for extent, found_size in zip(declared.shape, array.shape, strict=True):
                 yield SizeEquation(name, extent, Poly.of(found_size), None)
+        elif isinstance(declared, s.StaticType):
+            self.constants[name] = static_argument(name, declared, source.value)
         elif data is not None:
             leaves = converter(name, data)(source.value)
             if isinstance(declared, s.ConstType):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir.types import DataType, TupleType
 from lanewise.language import signature as s
 from lanewise.language.signature.flattening import flat_signature, flat_types
-from lanewise.language.signature.specialisation import Specialisation
+from lanewise.language.signature.specialisation import Specialisation, absent_in
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import Poly
 from lanewise.runtime.targets import chosen
@@ -45,6 +46,10 @@ class WiredStep(NamedTuple):
     unknown: Mapping[str, Poly]
     """The sequence's name for each size that the result declares as `lw.some(k)`, under the keys `?k` and `k`."""
 
+    def case(self, signature: s.Signature) -> s.Signature:
+        """One of the definition's signatures, for the optional arguments that this step gives."""
+        return s.with_absent(signature, absent_in(self.binding.constants))
+
     def specialisation(self, warp_size: int) -> Specialisation:
         binding = self.binding
         sizes = {name: size.constant for name, size in binding.sizes.items() if size.constant is not None}
@@ -52,7 +57,7 @@ class WiredStep(NamedTuple):
 
     def functions(self) -> dict[str, Any]:
         """The functions that are passed to an array function, by parameter."""
-        flat = self.step.definition.variants().signature.parameters
+        flat = self.case(self.step.definition.variants().signature).parameters
         sources = {each.name: self.binding.sources[each.name] for each in flat if isinstance(each.type, s.AnyType)}
         return {name: source.value for name, source in sources.items() if isinstance(source, Property)}
 
@@ -135,7 +140,8 @@ class Wiring:
             raise refusal("unbound-size", span, f"no input tells the size `{unbound[0].removeprefix(UNKNOWN)}`")
 
     def _add(self, position: int, name: str, step: Step) -> None:
-        signature, span = written_signature(step.definition), step.span
+        step, signature = _for_its_case(step)
+        span = step.span
         parameters = {parameter.name: parameter for parameter in signature.parameters}
         if name in self._names[:position]:
             note = Note(self._written[self._names.index(name)].span, "this has the name first")
@@ -161,6 +167,8 @@ class Wiring:
                 binding.wire(parameter.name, parameter.type, buffer, *self._read(position, buffer)[:2])
             elif parameter.name in step.properties:
                 binding.give(parameter.name, parameter.type, step.properties[parameter.name])
+            elif parameter.type == s.ABSENT:
+                binding.give(parameter.name, parameter.type, None)
             elif parameter.default is not s.NO_DEFAULT and mode != "Out":
                 binding.give(parameter.name, parameter.type, frozen(parameter.name, parameter.default))
             else:
@@ -168,7 +176,10 @@ class Wiring:
                 raise refusal("unwired-parameter", span, f"`{name}` is given no `{parameter.name}`", help, declared)
         binding.solve(takes_functions=isinstance(step.definition, Parallel))
         for required in step.definition.variants().settings.requires:
-            binding.require("unmet-requirement", "requires", required.substitute(binding.sizes))
+            if required.names <= binding.sizes.keys() or not absent_in(binding.constants):
+                binding.require("unmet-requirement", "requires", required.substitute(binding.sizes))
+        for size in sorted(step.definition.variants().settings.launch_sizes()):
+            binding.resolved(Poly.of(size))
         results = step.results if signature.result not in (None, s.AnyType()) else tuple(spare)
         wired = WiredStep(name, step, binding, outs, results, self._unknown_sizes(name, signature.result, binding))
         for parameter_name, buffer in outs.items():
@@ -220,6 +231,19 @@ class Wiring:
                 wired.binding.require_size(name, extent)
 
 
+def _for_its_case(step: Step) -> tuple[Step, s.Signature]:
+    """A string for an `lw.Const` that takes one is a property. An optional parameter that gets nothing is absent."""
+    signature = written_signature(step.definition)
+    statics = {each.name for each in signature.parameters if isinstance(each.type, s.StaticType)}
+    wires = {name: text for name, text in step.wires.items() if name not in statics}
+    properties = {**{name: text for name, text in step.wires.items() if name in statics}, **step.properties}
+    given = {
+        each.name: properties.get(each.name, None if _is_out(each) else each.default) for each in signature.parameters
+    }
+    absent = {name for name, value in given.items() if value is None and name not in wires}
+    return replace(step, wires=wires, properties=properties), s.with_absent(signature, absent)
+
+
 def _is_out(parameter: s.Parameter) -> bool:
     return isinstance(parameter.type, s.ArrayType) and parameter.type.mode == "Out"
 
@@ -242,7 +266,7 @@ def _checked(wired: WiredStep) -> list[tuple[Kernel, Report]]:
     if isinstance(definition, Algorithm):
         return []
     variants = definition.variants()
-    if any(wired.binding.sizes[name].constant is None for name in variants.settings.specialize):
+    if any(size.constant is None for name, size in wired.binding.sizes.items() if name in variants.settings.specialize):
         return []
     special = wired.specialisation(chosen().warp_size)
     if isinstance(definition, Parallel):

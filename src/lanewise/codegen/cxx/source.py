@@ -32,12 +32,14 @@ def kernel_source(kernel: Kernel, dialect: Dialect) -> str:
     return source_file(dialect, kernel.warp_size, remark, [code], fast_math=kernel.settings.fast_math)
 
 
-def plan_source(kernels: Sequence[Kernel], dialect: Dialect) -> str:
+def plan_source(
+    kernels: Sequence[Kernel], dialect: Dialect, remark: str = "The plan tells how these are launched."
+) -> str:
     """A file with an entry for each kernel of a plan, numbered in order."""
     named = ((kernel, entry_name(f"{kernel.name}_{number}")) for number, kernel in enumerate(kernels))
     entries = (entry(kernel, dialect, name, parameters_of(kernel)) for kernel, name in named)
     warp_size = kernels[0].warp_size if kernels else min(dialect.preambles)
-    return source_file(dialect, warp_size, "The plan tells how these are launched.", scoped(dialect, entries))
+    return source_file(dialect, warp_size, remark, scoped(dialect, entries))
 
 
 def scoped(dialect: Dialect, entries: Iterable[str]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
 from lanewise.codegen.export import literals
-from lanewise.codegen.export.launchers import HostTypes, LauncherPrinter, header_names
+from lanewise.codegen.export.launchers import HostTypes, LauncherPrinter, header_names, launcher
 from lanewise.codegen.export.model import FORMAT, GENERATED_MARKER, Build, TranslationUnit
 
 _SUPPORT = f"lanewise/format{FORMAT}"
@@ -16,6 +16,9 @@ _NOTICE = f"// {GENERATED_MARKER}. The next build replaces it."
 _HEADER = """\
 {notice}
 #pragma once
+
+#include <optional>
+#include <string_view>
 
 #include "{support}/{target}.hpp"
 
@@ -41,9 +44,11 @@ def headers(build: Build, images: Mapping[str, Sequence[bytes]]) -> dict[str, st
     exports = [export for unit in build.units for export in unit.exports]
     functions = {name: names.fresh(name) for name in dict.fromkeys(export.name for export in exports)}
     types = HostTypes(names)
-    launchers = [
-        LauncherPrinter(export, types).text(functions[export.name], number) for number, export in enumerate(exports)
-    ]
+    overloads: dict[tuple[str, ...], dict[int, LauncherPrinter]] = {}
+    for number, export in enumerate(exports):
+        printer = LauncherPrinter(export, types)
+        overloads.setdefault((functions[export.name], *printer.declared), {})[number] = printer
+    launchers = [launcher(name, cases) for (name, *_), cases in overloads.items()]
     data = f"{namespace}.data.hpp"
     header = _HEADER.format(
         notice=_NOTICE,

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from itertools import combinations
 
-from lanewise.codegen.cxx.names import Names
+from lanewise.codegen.cxx.names import LIKE_A_MACRO, Names
 from lanewise.codegen.cxx.source import with_arguments
 from lanewise.codegen.export.literals import string
-from lanewise.codegen.export.model import ExportedKernel
-from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, i64
+from lanewise.codegen.export.model import ExportedKernel, constant_text
+from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, boolean, i64
 from lanewise.language import signature as s
-from lanewise.logic.poly import Atom, Constraint, Extreme, Poly
+from lanewise.language.signature.statics import StaticValue
+from lanewise.logic.poly import Atom, Extreme, Poly
 
 _USED_BY_THE_HEADER = ("std", "lanewise", "Kernels", "Stream", "Module", "synchronize")
 _SCALARS = {"boolean": "bool", "f16": "lanewise::f16", "bf16": "lanewise::bf16", "f32": "float", "f64": "double"}
@@ -27,13 +29,33 @@ def header_names() -> Names:
 
 
 class HostTypes:
-    """Spells types in the host's C++, and collects a declaration for each record among them."""
+    """Spells types in the host's C++, and collects a declaration for each record and enum among them."""
 
     def __init__(self, names: Names) -> None:
         self._names = names
         self.fields: dict[Record, dict[str, str]] = {}
         self._records: dict[Record, str] = {}
+        self._enums: dict[type[Enum], tuple[str, dict[str, str]]] = {}
         self.declarations: list[str] = []
+
+    def enum(self, kind: type[Enum]) -> str:
+        """A member that looks like a macro gets an underscore, and also its own name unless it is a macro."""
+        if kind not in self._enums:
+            scope, name = Names(), self._names.fresh(kind.__name__)
+            members = {member.name: scope.fresh(member.name) for member in kind.__members__.values()}
+            self._enums[kind] = name, members
+            lines = [f"    {spelt},\n" for spelt in members.values()]
+            lines += [
+                f"#ifndef {own}\n    {own} = {spelt},\n#endif\n"
+                for own, spelt in members.items()
+                if own.isascii() and LIKE_A_MACRO.fullmatch(own) and spelt == f"{own}_" and own not in members.values()
+            ]
+            self.declarations.append(f"enum class {name} {{\n{''.join(lines)}}};")
+        return f"enum {self._enums[kind][0]}"
+
+    def member(self, member: Enum) -> str:
+        name, members = self._enums[type(member)]
+        return f"{name}::{members[member.name]}"
 
     def spell(self, data: DataType) -> str:
         if isinstance(data, Scalar):
@@ -65,10 +87,20 @@ class HostTypes:
                 yield from self.leaves(f"{value}.{self.fields[data][field]}", inner)
 
 
+def _is_constant(parameter: s.Parameter) -> bool:
+    return isinstance(parameter.type, s.ConstType | s.StaticType)
+
+
 class LauncherPrinter:
+    """The parts of a launcher that serve one case of a kernel."""
+
     def __init__(self, export: ExportedKernel, types: HostTypes) -> None:
         self._export, self._types, self._kernel = export, types, export.general
-        self._parameters = [each for each in export.signature.parameters if not isinstance(each.type, s.ConstType)]
+        self._parameters = [
+            each
+            for each in export.signature.parameters
+            if each.type == s.ABSENT or each.name in export.chosen or not _is_constant(each)
+        ]
         self._buffers = {buffer.name: buffer for buffer in self._kernel.arrays}
         names = header_names()
         self._arguments = {parameter.name: names.fresh(parameter.name) for parameter in self._parameters}
@@ -81,24 +113,49 @@ class LauncherPrinter:
         self._solving = dict(s.solving_order(self._extents))
         self._sizes = {name: names.fresh(name) for name in self._solving.values()}
 
-    def text(self, name: str, number: int) -> str:
-        """The launcher, as a member function. `number` is the kernel's index in the module."""
-        declared = [f"{self._type_of(each)} {self._arguments[each.name]}" for each in self._parameters]
-        if self._kernel.grid is None:
-            declared, grid = [f"lanewise::Grid {self._grid}", *declared], self._grid
-        else:
-            grid = f"{{{', '.join(map(self._number, self._kernel.grid))}}}"
-        lines = [
-            "lanewise::host::Call lw_call;",
-            *self._size_checks(),
-            *self._packing(),
-            *self._content_checks(),
-            f"lw_launch({number}, lw_call, {grid}, {self._stream});",
-        ]
-        head = with_arguments(f"void {name}", [*declared, f"Stream {self._stream} = nullptr"], "    ")
-        return "".join([f"{head} const {{\n", *(f"        {line}\n" for line in lines), "    }"])
+    @property
+    def declared(self) -> list[str]:
+        """The launcher's parameters. Cases for which they are the same share one launcher."""
+        grid = [f"lanewise::Grid {self._grid}"] * (self._kernel.grid is None)
+        named = (f"{self._type_of(it)} {self._arguments[it.name] * (it.type != s.ABSENT)}" for it in self._parameters)
+        return [*grid, *map(str.rstrip, named), f"Stream {self._stream} = nullptr"]
+
+    def launch(self, number: int) -> list[str]:
+        """`number` is the kernel's index in the module."""
+        grid = self._grid if self._kernel.grid is None else f"{{{', '.join(map(self._number, self._kernel.grid))}}}"
+        return [*self._packing(), *self._content_checks(), f"lw_launch({number}, lw_call, {grid}, {self._stream});"]
+
+    def conditions(self) -> dict[str, str]:
+        """What a call must pass to be of this case, in C++, by how a message says it."""
+        special = self._export.special
+        found = {f"{name} == {value}": f"{self._sizes[name]}.value == {value}" for name, value in special.sizes.items()}
+        for each in self._parameters:
+            if each.name in self._export.chosen and each.type != s.ABSENT:
+                text, value = constant_text(each, special), special.constants[each.name]
+                if isinstance(value, StaticValue) and isinstance(value.value, Enum) and self._enum_of(each):
+                    spelt = self._types.member(value.value)
+                else:
+                    spelt = text.lower() if each.type == s.ConstType(boolean) else string(text)
+                found[f"{each.name} == {text}"] = f"{self._arguments[each.name]} == {spelt}"
+        return found
+
+    def requirement(self, holds: str, text: str, sizes: Iterable[str] | None = None) -> str:
+        """A failure shows `sizes`, which are the specialised ones by default."""
+        names = sorted(self._export.special.sizes if sizes is None else sizes)
+        shown = ", ".join(f"{{{string(name)}, {self._sizes[name]}}}" for name in names)
+        return f"lw_call.require({holds}, {string(text)}, {{{shown}}});"
+
+    def _enum_of(self, parameter: s.Parameter) -> type[Enum] | None:
+        kind = getattr(parameter.type, "kind", None)
+        return kind if isinstance(kind, type) and issubclass(kind, Enum) else None
 
     def _type_of(self, parameter: s.Parameter) -> str:
+        if parameter.type == s.ABSENT:
+            return "std::nullopt_t"
+        if kind := self._enum_of(parameter):
+            return self._types.enum(kind)
+        if _is_constant(parameter) and parameter.type != s.ConstType(boolean):
+            return "std::string_view"
         if (buffer := self._buffers.get(parameter.name)) is None:
             return self._types.spell(self._data(parameter.type))
         element = f"{'' if buffer.writable else 'const '}{self._types.spell(buffer.element)}"
@@ -107,7 +164,7 @@ class LauncherPrinter:
     def _data(self, declared: s.ParameterType) -> DataType:
         return s.passed_type(declared, self._export.special.types) or i64
 
-    def _size_checks(self) -> Iterator[str]:
+    def size_checks(self) -> Iterator[str]:
         for (parameter, axis), name in self._solving.items():
             linear = self._extents[parameter, axis].linear_in(name)
             assert linear is not None
@@ -116,12 +173,9 @@ class LauncherPrinter:
         for (parameter, axis), extent in self._extents.items():
             if (parameter, axis) not in self._solving:
                 yield f"lw_call.expect({self._extent(parameter, axis)}, {self._size(extent)});"
-        special = self._export.special
-        fixed = [Constraint(Poly.of(k), "==", Poly.of(v), f"{k} == {v}, as built") for k, v in special.sizes.items()]
-        for required in (*fixed, *special.requires):
+        for required in self._export.special.requires:
             holds = f"{self._number(required.left)} {required.relation} {self._number(required.right)}"
-            shown = ", ".join(f"{{{string(name)}, {self._sizes[name]}}}" for name in sorted(required.names))
-            yield f"lw_call.require({holds}, {string(required.text)}, {{{shown}}});"
+            yield self.requirement(holds, required.text, required.names)
 
     def _extent(self, parameter: str, axis: int | None) -> str:
         """Three arguments: the parameter's name and its declared extent, for messages, and its actual extent."""
@@ -133,7 +187,11 @@ class LauncherPrinter:
         """The statements that pack the kernel's arguments, in the order of `parameters_of`."""
         yield from (f"lw_call.pass({self._sizes[name]});" for name in self._kernel.sizes)
         for parameter in self._parameters:
-            if parameter.name not in self._buffers and not isinstance(parameter.type, s.SizeType):
+            if (
+                parameter.name not in self._buffers
+                and not isinstance(parameter.type, s.SizeType)
+                and not _is_constant(parameter)
+            ):
                 leaves = self._types.leaves(self._arguments[parameter.name], self._data(parameter.type))
                 yield from (f"lw_call.pass({leaf});" for leaf in leaves)
         yield from (f"lw_call.pass({string(name)}, {self._arguments[name]});" for name in self._buffers)
@@ -166,3 +224,20 @@ class LauncherPrinter:
         if isinstance(atom, Extreme):
             return f"{_SIZE}(std::{atom.op}<std::int64_t>({self._number(atom.left)}, {self._number(atom.right)}))"
         return f"(({self._size(atom.numerator)}) / ({self._size(atom.denominator)}))"
+
+
+def launcher(name: str, cases: Mapping[int, LauncherPrinter]) -> str:
+    """A member function that launches one of `cases`, which are given by their indices in the module."""
+    (number, first), *others = cases.items()
+    lines = ["lanewise::host::Call lw_call;", *first.size_checks()]
+    if others:
+        for number, case in cases.items():
+            body = (f"    {line}" for line in (*case.launch(number), "return;"))
+            lines += [f"if ({' && '.join(case.conditions().values()) or 'true'}) {{", *body, "}"]
+        built = " or ".join(f"({', '.join(case.conditions())})" for case in cases.values())
+        lines.append(first.requirement("false", f"{built}, as built"))
+    else:
+        lines += [first.requirement(holds, f"{text}, as built") for text, holds in first.conditions().items()]
+        lines += first.launch(number)
+    head = with_arguments(f"void {name}", first.declared, "    ")
+    return "".join([f"{head} const {{\n", *(f"        {line}\n" for line in lines), "    }"])

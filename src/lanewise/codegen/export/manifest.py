@@ -7,7 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, assert_never
 
 from lanewise.codegen.cxx.parameters import parameters_of
-from lanewise.codegen.export.model import FORMAT, GENERATED_MARKER, Build, ExportedKernel, TranslationUnit
+from lanewise.codegen.export.model import (
+    FORMAT,
+    GENERATED_MARKER,
+    Build,
+    ExportedKernel,
+    TranslationUnit,
+    constant_text,
+)
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Element, Scalar, fields_of
@@ -39,7 +46,15 @@ def _kernel(export: ExportedKernel, unit: TranslationUnit, files: Sequence[str])
         "requires": [f"{each.left} {each.relation} {each.right}" for each in kernel.requires],
         "may_alias": kernel.settings.may_alias,
         "parameters": list(_parameters(kernel)),
+        "case": _case(export),
     }
+
+
+def _case(export: ExportedKernel) -> dict[str, Any]:
+    special = export.special
+    given = (each for each in export.signature.parameters if each.name in special.constants.keys() - special.absent)
+    constants = {each.name: constant_text(each, special) for each in given}
+    return {"sizes": dict(special.sizes), "constants": constants, "absent": sorted(special.absent)}
 
 
 def _parameters(kernel: Kernel) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ from lanewise.codegen.cxx.parameters import parameters_of
 from lanewise.codegen.cxx.source import entry, scoped, source_file
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site, reporting_ops
-from lanewise.language.signature import Signature
+from lanewise.language.signature import Parameter, Signature
 from lanewise.language.signature.specialisation import Specialisation
 
 FORMAT = 1
@@ -29,7 +29,7 @@ class ExportedKernel:
     """One specialisation of a definition, as two kernels that take the same parameters."""
 
     name: str
-    """The launcher's name, which all the specialisations of a generic kernel share."""
+    """The launcher's name, which all the cases of a kernel share."""
     unique_name: str
     signature: Signature
     special: Specialisation
@@ -37,6 +37,8 @@ class ExportedKernel:
     """For any strides and sizes."""
     dense: Kernel
     """For small arrays whose last axis is contiguous. It indexes with 32 bits."""
+    chosen: Sequence[str] = ()
+    """The `lw.Const` parameters that the launcher takes, to choose among the cases."""
 
     @property
     def entries(self) -> dict[str, Kernel]:
@@ -101,6 +103,12 @@ class Build:
         remark = f"The parameters follow format {FORMAT}."
         code = scoped(self.dialect, entries)
         return source_file(self.dialect, self.warp_size, remark, code, fast_math=unit.fast_math)
+
+
+def constant_text(parameter: Parameter, special: Specialisation) -> str:
+    """The value of an `lw.Const`, as a host names it."""
+    value = special.constants[parameter.name]
+    return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def _portable_path(file: str, folder: Path) -> str:

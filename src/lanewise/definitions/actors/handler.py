@@ -95,7 +95,9 @@ class HandlerVariants(Variants):
         self.capacity = whole_setting("capacity", given.pop("capacity"))
         self.ids = {name: whole_setting(name, value) for name, value in given.items() if value is not None}
         super().__init__(definition, self.protocol.state)
-        self.binder = _StateBinder(self.signature, self.settings.requires, self.settings.checks.may_alias)
+        self.binder = _StateBinder(
+            self.signature, self.settings.requires, self.settings.checks.may_alias, self.settings.launch_sizes()
+        )
         self.binder.protocol = self.protocol
         self._responses: tuple[Record, ...] = ()
 

@@ -7,14 +7,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-from lanewise.definitions.arrays.function_arguments import compiled_function
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.report import Report
 from lanewise.definitions.driver.variants import Variants
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
-from lanewise.diagnostics.diagnostic import Note, in_source_order
+from lanewise.diagnostics.diagnostic import in_source_order
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.arrays.plan import ArrayProgram, Call, HostStep, Plan
@@ -22,8 +21,9 @@ from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.walk import walk
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.signature.flattening import flat_signature, flat_values
+from lanewise.language.signature.flattening import flat_argument, flat_signature
 from lanewise.language.signature.specialisation import Specialisation
+from lanewise.runtime.arguments.functions import compiled_function
 from lanewise.runtime.arguments.matching import ArgumentMatcher
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.plans.executor import Executor
@@ -115,6 +115,8 @@ class TypedFunction:
 class ArrayVariants(Variants):
     """`written` is the signature as the user wrote it. In `signature`, tuples and records of arrays are flattened."""
 
+    takes_functions = True
+
     def __init__(self, definition: Definition) -> None:
         self.written = s.read_signature(definition)
         super().__init__(definition, flat_signature(self.written))
@@ -126,11 +128,11 @@ class ArrayVariants(Variants):
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments with tuples and records of arrays flattened, and the function arguments by name."""
         given = zip(self.written.parameters, self._matcher.arrange(args, kwargs), strict=True)
-        flat = tuple([part for each, value in given for part in flat_values(each.name, each.type, value)])
+        flat = tuple([part for each, value in given for part in flat_argument(each, value)])
         return flat, {
             parameter.name: compiled_function(parameter.name, value)
             for parameter, value in zip(self.signature.parameters, flat, strict=True)
-            if isinstance(parameter.type, s.AnyType)
+            if isinstance(parameter.type, s.AnyType) and not (parameter.is_optional and value is None)
         }
 
     def typed_for(
@@ -138,7 +140,7 @@ class ArrayVariants(Variants):
     ) -> TypedFunction:
         """The typed function that a call with these arguments would use. With none, the one that `source` shows."""
         if not args and not kwargs:
-            return self.function(definition, self.default_for_source(warp_size), {})
+            return self.function(definition, self.of_case(self.cases_to_show()[0], warp_size), {})
         flat, functions = self.flat_arguments(args, kwargs)
         binding = self.binder.bind(*self.binder.read(flat, {})[:2])
         special = self.specialisation(warp_size, binding.types, binding.constants, binding.sizes)
@@ -161,8 +163,3 @@ class ArrayVariants(Variants):
         if chosen.settings.strict:
             _ = found.report
         return found
-
-    def needed_arguments(self) -> list[Note]:
-        open_functions = [each for each in self.signature.parameters if isinstance(each.type, s.AnyType)]
-        notes = [Note(each.span, f"`{each.name}` may be any function") for each in open_functions]
-        return [*super().needed_arguments(), *notes]

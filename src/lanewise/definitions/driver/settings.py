@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from lanewise.definitions.driver.grids import checked_block
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.kernel import Dim3, Settings
+from lanewise.ir.kernel import SIZE_LIMIT, Dim3, Settings
 from lanewise.language.signature import ArrayType, Signature
 from lanewise.language.sizes import Requirement, as_size
 from lanewise.logic.poly import Constraint, Poly
 
 Shape: TypeAlias = tuple[Poly, Poly, Poly]
+MAX_CASES = 256
+"""How many cases of one definition are checked without arguments."""
 
 DEFAULTS: Mapping[str, Any] = {
     "block": 256,
@@ -46,7 +49,8 @@ class KernelSettings(NamedTuple):
     threads: Shape | None
     grid: Shape | None
     requires: tuple[Constraint, ...]
-    specialize: tuple[str, ...]
+    specialize: Mapping[str, tuple[int, ...]]
+    """The values that are listed for each size, if any."""
     checks: Settings
 
     def block_for(self, sizes: Mapping[str, int]) -> Dim3:
@@ -58,6 +62,11 @@ class KernelSettings(NamedTuple):
             return self.grid
         x, y, z = map(Poly.cdiv, self.threads, block)
         return x, y, z
+
+    def launch_sizes(self) -> set[str]:
+        return {
+            name for shape in (self.block, self.threads, self.grid) for extent in shape or () for name in extent.names
+        }
 
     def size_names(self) -> dict[str, set[str]]:
         """The names of the sizes that each setting uses."""
@@ -82,7 +91,7 @@ def read_settings(written: Mapping[str, Any], signature: Signature) -> KernelSet
     if given["threads"] is not None and given["grid"] is not None:
         help = "`threads` counts threads, and `grid` counts blocks"
         raise ArgumentError("bad-setting", "grid", "either `threads` or `grid`", "both", help)
-    specialize = tuple(map(_size_name, _listed("specialize", given["specialize"])))
+    specialize = _specialised(given["specialize"])
     block = _shape("block", given["block"])
     if any(extent.names - set(specialize) for extent in block):
         help = "a size is a constant only if `specialize` names it"
@@ -121,6 +130,23 @@ def _shape(setting: str, written: object) -> Shape:
         raise ArgumentError("bad-launch", setting, "no negative number", repr(written))
     x, y, z, *_ = *extents, Poly.of(1), Poly.of(1)
     return x, y, z
+
+
+def _specialised(written: object) -> dict[str, tuple[int, ...]]:
+    if isinstance(written, Mapping):
+        return {_size_name(size): _size_values(values) for size, values in written.items()}
+    return dict.fromkeys(map(_size_name, _listed("specialize", written)), ())
+
+
+def _size_values(written: object) -> tuple[int, ...]:
+    items = written if isinstance(written, tuple | list | range) else () if written is None else (written,)
+    if items[MAX_CASES:]:
+        raise ArgumentError("bad-setting", "specialize", f"at most {MAX_CASES} values for a size", "more")
+    if not all(isinstance(it, Integral) and not isinstance(it, bool) and 0 <= int(it) < SIZE_LIMIT for it in items):
+        raise ArgumentError(
+            "bad-setting", "specialize", "whole numbers for a size, as in `{d: (64, 128)}`", repr(written)
+        )
+    return tuple(dict.fromkeys(map(int, items)))
 
 
 def _size_name(written: object) -> str:

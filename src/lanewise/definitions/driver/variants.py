@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from lanewise.definitions.driver.cases import Case, CaseFinder, Cases
 from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.settings import check_names, read_settings
 from lanewise.devices.registry import Target
@@ -20,10 +21,9 @@ from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import Element
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.signature.specialisation import Specialisation
+from lanewise.language.signature.specialisation import ConstantArgument, Specialisation, absent_in
 from lanewise.language.source import source_of
 from lanewise.runtime.arguments.binding import Binder
-from lanewise.runtime.arguments.scalars import Leaves, converter
 from lanewise.runtime.bounded import remember
 
 if TYPE_CHECKING:
@@ -40,20 +40,24 @@ class Variant(NamedTuple):
 class Variants:
     """The constructor reads the definition's signature and settings, and raises if they are invalid."""
 
+    takes_functions = False
+    """Whether a parameter with no type stands for a function."""
+
     def __init__(self, definition: Definition, signature: s.Signature | None = None) -> None:
         self.signature = signature or s.read_signature(definition)
         self.settings = read_settings(definition.settings, self.signature)
         if unbound := list(self._unbound_sizes(definition)):
             raise CompileError(unbound)
-        self.binder = Binder(self.signature, self.settings.requires, self.settings.checks.may_alias)
+        self.binder = Binder(
+            self.signature, self.settings.requires, self.settings.checks.may_alias, self.settings.launch_sizes()
+        )
         self.warn = WarnOnce()
         self._typed: dict[Hashable, Variant] = {}
 
     def _unbound_sizes(self, definition: Definition) -> Iterator[Diagnostic]:
         parameters = self.signature.parameters
-        dimensions = [extent for parameter in parameters for extent in s.binding_dimensions(parameter)]
-        bound = {name for _, name in s.solving_order(dict(enumerate(dimensions)))}
-        uses = [(parameter.span, _size_names(parameter)) for parameter in parameters]
+        bound = set(s.bound_sizes(self.signature))
+        uses = [(parameter.span, set(s.size_names(parameter.type))) for parameter in parameters]
         uses += [(setting_span(definition, setting), names) for setting, names in self.settings.size_names().items()]
         for span, names in uses:
             for name in sorted(names - bound):
@@ -72,7 +76,7 @@ class Variants:
         self,
         warp_size: int,
         types: Mapping[TypeVar, Element],
-        constants: Mapping[str, Leaves],
+        constants: Mapping[str, ConstantArgument],
         sizes: Mapping[str, int],
         given_block: Dim3 | None = None,
         target: Target | None = None,
@@ -82,7 +86,12 @@ class Variants:
         fixed = {name: sizes[name] for name in settings.specialize if name in sizes}
         block = given_block or settings.block_for(fixed)
         grid = None if given_block else settings.grid_for(block)
-        special = Specialisation(block, grid, warp_size, settings.requires, settings.checks, types, constants, fixed)
+        requires, checks = settings.requires, settings.checks
+        if absent := absent_in(constants):
+            bound = s.bound_sizes(s.with_absent(self.signature, absent))
+            requires = tuple(required for required in requires if required.names <= bound)
+            checks = replace(checks, may_alias=tuple(pair for pair in checks.may_alias if absent.isdisjoint(pair)))
+        special = Specialisation(block, grid, warp_size, requires, checks, types, constants, fixed)
         return self._with_own_launch(special, sizes, target)
 
     def _with_own_launch(
@@ -114,44 +123,23 @@ class Variants:
         assert typed.kernel is not None
         return Variant(Compilation(typed.kernel), typed.captures)
 
-    def needed_arguments(self) -> list[Note]:
-        """A note for each parameter whose argument must be known before the kernel can be typed."""
-        notes, in_block = [], {name for extent in self.settings.block for name in extent.names}
-        for parameter in self.signature.parameters:
-            if isinstance(parameter.type, s.ConstType) and parameter.default is s.NO_DEFAULT:
-                notes.append(Note(parameter.span, f"`{parameter.name}` is a constant with no default"))
-            elif free := [each.__name__ for each in s.variables_in(parameter.type) if not s.allowed_types(each)]:
-                notes.append(Note(parameter.span, f"`{free[0]}` may be any type"))
-            elif open_sizes := sorted(_size_names(parameter) & in_block - self._default_sizes().keys()):
-                notes.append(Note(parameter.span, f"the block depends on `{open_sizes[0]}`"))
-        return notes
+    def cases(self) -> Cases:
+        return CaseFinder(self.signature, self.settings, self.binder, takes_functions=self.takes_functions).find()
 
-    def default_for_source(self, warp_size: int, target: Target | None = None) -> Specialisation:
-        """The specialisation that `source` shows when it is given no arguments. Raises if it needs some."""
-        if needed := self.needed_arguments():
+    def of_case(self, case: Case, warp_size: int, target: Target | None = None) -> Specialisation:
+        return self.specialisation(warp_size, case.types, case.constants, case.sizes, None, target)
+
+    def cases_to_show(self) -> list[Case]:
+        """Those that `source` shows when it is given no arguments. Raises if it needs some."""
+        listed, needed = self.cases()
+        if not listed:
             help = f"{needed[0].message}, so pass them: `{self.signature.name}.source(kind, ...)`"
             raise ArgumentError("unchecked", self.signature.name, "example arguments", "none", help)
-        return next(self.without_arguments(warp_size, target))
+        first: dict[TypeVar, Element] = {}
+        return [case for case in listed if all(first.setdefault(k, it) == it for k, it in case.types.items())]
 
     def without_arguments(self, warp_size: int, target: Target | None = None) -> Iterator[Specialisation]:
-        """A specialisation for each choice of the `TypeVar`s, with default arguments. No argument may be needed."""
-        parameters = self.signature.parameters
-        variables = list(dict.fromkeys(each for parameter in parameters for each in s.variables_in(parameter.type)))
-        for elements in product(*map(s.allowed_types, variables)):
-            types = dict(zip(variables, elements, strict=True))
-            constants = {
-                parameter.name: converter(parameter.name, data)(parameter.default)
-                for parameter in parameters
-                if isinstance(parameter.type, s.ConstType) and (data := s.concrete_type(parameter.type, types))
-            }
-            yield self.specialisation(warp_size, types, constants, self._default_sizes(), None, target)
-
-    def _default_sizes(self) -> dict[str, Any]:
-        return {
-            parameter.type.size.name: parameter.default
-            for parameter in self.signature.parameters
-            if isinstance(parameter.type, s.SizeType) and parameter.type.size.name and type(parameter.default) is int
-        }
+        return (self.of_case(case, warp_size, target) for case in self.cases().listed)
 
 
 VariantsType = TypeVar("VariantsType", bound=Variants)
@@ -179,14 +167,6 @@ class Specialisable(Definition, Generic[VariantsType]):
             with compiling(self.name):
                 self._variants = self._variants or self.variants_type(self)
         return self._variants
-
-
-def _size_names(parameter: s.Parameter) -> set[str]:
-    extents = list(s.binding_dimensions(parameter))
-    match parameter.type:
-        case s.IndexType(bound) | s.ArrayType(index_bound=bound) if bound is not None:
-            extents.append(bound)
-    return {name for extent in extents for name in extent.names}
 
 
 def setting_span(definition: Definition, setting: str) -> Span:

@@ -19,11 +19,22 @@ from lanewise.ir.types import Element, Field, Record
 from lanewise.ir.values import FALSE, Buffer, Operand, Value
 
 
+@dataclass(frozen=True, eq=False)
+class PythonObject:
+    """The `kind` of a `Packed` with no parts that stands for a fixed object, such as an enum's member."""
+
+    value: object
+    text: str
+
+    def __call__(self) -> object:
+        return self.value
+
+
 @dataclass(frozen=True)
 class Packed:
     """A compound value for Python. `kind` is a record type or a class to call with the parts, or None for a tuple."""
 
-    kind: Record | type | None
+    kind: Record | type | PythonObject | None
     parts: tuple[HostValue, ...]
 
 

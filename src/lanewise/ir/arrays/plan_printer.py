@@ -48,6 +48,8 @@ class _PlanPrinter:
     def host_value(self, value: p.HostValue) -> str:
         if not isinstance(value, p.Packed):
             return self.bare(value)
+        if isinstance(value.kind, p.PythonObject):
+            return value.kind.text
         return f"{getattr(value.kind, '__name__', value.kind) or ''}({', '.join(map(self.host_value, value.parts))})"
 
     def steps(self, steps: Sequence[p.Step], depth: int, results: Sequence[Operand] = ()) -> None:

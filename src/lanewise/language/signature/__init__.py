@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from types import UnionType
+from enum import Enum
+from types import NoneType, UnionType
 from typing import Any, TypeAlias, TypeVar
 
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
@@ -15,7 +16,7 @@ from lanewise.diagnostics.errors import CompileError, Error
 from lanewise.diagnostics.span import Span
 from lanewise.ir.types import DataType, Element, Record, Scalar, TupleType, i64
 from lanewise.language import spellings
-from lanewise.language.definition import Definition
+from lanewise.language.definition import Definition, Func, func
 from lanewise.language.mail import ActorContext, AddressType
 from lanewise.language.sizes import Batch, SizeSpelling, as_size
 from lanewise.language.source import source_of
@@ -87,6 +88,22 @@ class ConstType:
 
 
 @dataclass(frozen=True)
+class StaticType:
+    """An `lw.Const` of what exists only while compiling: an enum's member, a string, a type or a function."""
+
+    kind: type
+    """The class of its values. That of functions is `Callable`."""
+    choices: tuple[object, ...] = ()
+    """The values that can be listed: an enum's members, or the items of a `Literal`, which allows no others."""
+    variable: TypeVar | None = None
+    """The `T` of `type[T]`."""
+
+
+ABSENT = StaticType(NoneType, (None,))
+"""The type of an optional parameter where its argument is None."""
+
+
+@dataclass(frozen=True)
 class UniformType:
     value: ParameterType
 
@@ -131,6 +148,7 @@ ParameterType: TypeAlias = (
     | IndexType
     | SizeType
     | ConstType
+    | StaticType
     | UniformType
     | TupleOf
     | GroupType
@@ -148,6 +166,8 @@ class Parameter:
     span: Span
     default: Any = NO_DEFAULT
     keyword_only: bool = False
+    is_optional: bool = False
+    """It was written `Type | None`. `type` is that of an argument that is not None."""
 
 
 @dataclass(frozen=True)
@@ -173,15 +193,16 @@ def read_signature(
     source, function = source_of(definition), definition.function
     arguments = source.node.args
     problems: list[Diagnostic] = []
-    optional = False
+    optional: set[str] = set()
 
     def read(name: str, span: Span) -> ParameterType | None:
-        nonlocal optional
         try:
             written = _evaluated(function.__annotations__.get(name, Any), definition)
-            if allow_optional and name == "return" and type(None) in (options := typing.get_args(written)):
-                optional = len(options) == 2 and typing.get_origin(written) in (typing.Union, UnionType)
-                written = options[options[0] is type(None)] if optional else written
+            if (allow_optional or name != "return") and (inner := without_none(written)) is not None:
+                # To plain Python, which `read_one` serves, `float | None` is just a type that is not lanewise's.
+                if not read_one or isinstance(inner, ArraySpelling | Spelling):
+                    optional.add(name)
+                    written = inner
             return None if written is None and name == "return" else (read_one or read_type)(written)
         except BadAnnotation as bad:
             problems.append(diagnose(bad.code, span, bad.message, help=bad.help))
@@ -198,6 +219,7 @@ def read_signature(
             source.span(node),
             declared[node.arg].default,
             node in arguments.kwonlyargs,
+            node.arg in optional,
         )
         for node in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
     )
@@ -205,7 +227,32 @@ def read_signature(
     result = read("return", source.span(returns or source.node))
     if problems:
         raise CompileError(problems)
-    return Signature(definition.name, source.span(source.node), parameters, result, optional)
+    return Signature(definition.name, source.span(source.node), parameters, result, "return" in optional)
+
+
+def without_none(written: object) -> object | None:
+    """`X` for `X | None`, and `lw.Const[X]` for `lw.Const[X | None]`. None for an annotation that is not optional."""
+    written = unaliased(written)
+    if isinstance(written, Spelling) and written.head is spellings.Const:
+        return None if (inner := without_none(written.argument)) is None else Spelling(spellings.Const, inner)
+    options = typing.get_args(written) if typing.get_origin(written) in (typing.Union, UnionType) else ()
+    return options[options[0] is NoneType] if len(options) == 2 and NoneType in options else None
+
+
+def root_name(name: str) -> str:
+    """The name of the written parameter that a flattened one is a part of."""
+    return name.partition("[")[0].partition(".")[0]
+
+
+def with_absent(signature: Signature, absent: Container[str]) -> Signature:
+    """The signature of the calls that give None for the parameters in `absent`, and for no other optional one."""
+    parameters = (
+        replace(each, type=ABSENT if root_name(each.name) in absent else each.type, is_optional=False)
+        if each.is_optional
+        else each
+        for each in signature.parameters
+    )
+    return replace(signature, parameters=tuple(parameters))
 
 
 def annotation_of(definition: Definition, name: str) -> object:
@@ -250,10 +297,14 @@ def read_type(written: object) -> ParameterType:
         case Spelling(spellings.Index, bound):
             return IndexType(_read_size(bound))
         case Spelling(spellings.Const, inner):
-            value = read_type(inner)
-            if not isinstance(value, DataType | TypeVar):
-                raise BadAnnotation(f"`{written}` must hold a scalar, a tuple or a record")
+            if (static := _read_static(unaliased(inner))) is not None:
+                return static
+            if not isinstance(value := read_type(inner), DataType | TypeVar):
+                held = "a scalar, a tuple, a record, an enum, `str`, `type` or `Callable`"
+                raise BadAnnotation(f"`{written}` must hold {held}")
             return ConstType(value)
+        case spellings.Const:
+            return StaticType(object)
         case Spelling(spellings.OnDevice, inner):
             if not isinstance(array := read_type(inner), ArrayType):
                 raise BadAnnotation(f"`{written}` must hold an array, as in `lw.OnDevice[Array[f32, n]]`")
@@ -282,10 +333,34 @@ def read_type(written: object) -> ParameterType:
         items = tuple(read_type(item) for item in typing.get_args(written))
         plain = tuple(item for item in items if isinstance(item, DataType))
         return TupleType(plain) if len(plain) == len(items) else TupleOf(items)
+    if origin in (typing.Union, UnionType):
+        help = "write `X | None` for a whole parameter, or a `TypeVar` for one of several types"
+        message = (
+            "only a whole parameter can be optional" if without_none(written) else "a union is not a lanewise type"
+        )
+        raise BadAnnotation(message, help)
+    if _read_static(written) is not None and written is not object:
+        shown = getattr(written, "__name__", "") if origin is None else str(written).removeprefix("typing.")
+        raise BadAnnotation(f"a `{shown}` exists only while compiling", f"write `lw.Const[{shown}]`")
     raise BadAnnotation(
         f"`{getattr(written, '__name__', written)}` is not a lanewise type",
         "write a scalar type such as `f32`, an `lw.Struct`, a tuple of those, or an array such as `Array[f32, n]`",
     )
+
+
+def _read_static(written: object) -> StaticType | None:
+    head, arguments = typing.get_origin(written) or written, typing.get_args(written)
+    if head is typing.Literal:
+        return StaticType(object, arguments)
+    if isinstance(written, type) and issubclass(written, Enum):
+        return StaticType(written, tuple(dict.fromkeys(written.__members__.values())))
+    if head is type or head is Scalar:
+        return StaticType(type, (), next((each for each in arguments if isinstance(each, TypeVar)), None))
+    if head is Callable or head is func or head is Func:
+        return StaticType(Callable)  # type: ignore[arg-type]
+    if head is str:
+        return StaticType(str)
+    return StaticType(object) if head is object or head is Any else None
 
 
 def _read_zipped(written: ArraySpelling) -> ArrayType | ZippedType:
@@ -327,6 +402,8 @@ def types_within(declared: ParameterType) -> Iterator[ParameterType]:
     match declared:
         case ArrayType(element=only) | ConstType(only) | UniformType(only) | AddressType(message=only):
             inner = (only,)
+        case StaticType(variable=TypeVar() as variable):
+            inner = (variable,)
         case TupleOf() | TupleType():
             inner = declared.items
         case Record():
@@ -415,6 +492,12 @@ def binding_dimensions(parameter: Parameter) -> tuple[Poly, ...]:
         case SizeType(size):
             return (size,)
     return ()
+
+
+def bound_sizes(signature: Signature) -> frozenset[str]:
+    """The sizes that a call's arguments tell."""
+    dimensions = [extent for parameter in signature.parameters for extent in binding_dimensions(parameter)]
+    return frozenset(name for _, name in solving_order(dict(enumerate(dimensions))))
 
 
 def solving_order(dimensions: Mapping[Any, Poly], known: frozenset[str] = frozenset()) -> Iterator[tuple[Any, str]]:

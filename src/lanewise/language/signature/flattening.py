@@ -28,7 +28,14 @@ def flat_types(name: str, declared: s.ParameterType) -> Iterator[tuple[str, s.Pa
 
 def flat_signature(signature: s.Signature) -> s.Signature:
     parameters = [
-        s.Parameter(name, declared, parameter.span, parameter.default if name == parameter.name else s.NO_DEFAULT)
+        s.Parameter(
+            name,
+            declared,
+            parameter.span,
+            parameter.default if name == parameter.name else s.NO_DEFAULT,
+            False,
+            parameter.is_optional,
+        )
         for parameter in signature.parameters
         for name, declared in flat_types(parameter.name, parameter.type)
     ]
@@ -49,3 +56,17 @@ def flat_values(name: str, declared: s.ParameterType, value: Any) -> Iterator[An
         raise ArgumentError("type-mismatch", name, f"a tuple of {len(declared.items)} {what}", type(value).__name__)
     for part in zip(part_names(name, declared), declared.items, value, strict=True):
         yield from flat_values(*part)
+
+
+def flat_argument(parameter: s.Parameter, value: Any) -> list[Any]:
+    """As `flat_values`. An optional argument is None as a whole, and then so is each part."""
+    if not parameter.is_optional or not isinstance(parameter.type, Compound):
+        return list(flat_values(parameter.name, parameter.type, value))
+    names = [name for name, _ in flat_types(parameter.name, parameter.type)]
+    if value is None:
+        return [None] * len(names)
+    parts = list(flat_values(parameter.name, parameter.type, value))
+    for name, part in zip(names, parts, strict=True):
+        if part is None:
+            raise ArgumentError("type-mismatch", name, f"a value, since `{parameter.name}` is given", "None")
+    return parts

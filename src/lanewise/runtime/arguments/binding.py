@@ -9,8 +9,9 @@ key leaves out: addresses, scalars and indices.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,12 +27,19 @@ from lanewise.language.signature import (
     IndexType,
     Signature,
     SizeType,
+    StaticType,
+    bound_sizes,
     concrete_type,
+    root_name,
+    size_names,
     variables_in,
+    with_absent,
 )
+from lanewise.language.signature.specialisation import ConstantArgument
 from lanewise.logic.poly import Constraint
 from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_overlap
 from lanewise.runtime.arguments.batches import common_axes, merge_leading_axes
+from lanewise.runtime.arguments.functions import static_argument
 from lanewise.runtime.arguments.generics import bind_types
 from lanewise.runtime.arguments.indices import check_index_array, index_converter
 from lanewise.runtime.arguments.matching import ArgumentMatcher
@@ -41,6 +49,7 @@ from lanewise.runtime.arrays import view_of
 from lanewise.runtime.arrays.elements import describe
 from lanewise.runtime.arrays.outputs import form_for_output
 from lanewise.runtime.arrays.views import DATA_OFFSET, Form, View, array_over, word_at
+from lanewise.runtime.bounded import remember
 
 _ndarray = np.ndarray
 
@@ -76,7 +85,7 @@ class OverlapCheck(NamedTuple):
 class Binding:
     sizes: Mapping[str, int]
     types: Mapping[TypeVar, Element]
-    constants: Mapping[str, Leaves]
+    constants: Mapping[str, ConstantArgument]
     arrays: tuple[BoundArray, ...]
     converters: tuple[tuple[int, Converter], ...]
     alignments: tuple[tuple[int, int], ...]
@@ -110,27 +119,70 @@ class Binding:
 
 class Binder:
     def __init__(
-        self, signature: Signature, requires: Iterable[Constraint] = (), may_alias: Iterable[Collection[str]] = ()
+        self,
+        signature: Signature,
+        requires: Iterable[Constraint] = (),
+        may_alias: Iterable[Collection[str]] = (),
+        launch_sizes: Collection[str] = (),
     ) -> None:
+        """`launch_sizes` are those that a call must tell, whichever optional arguments it leaves out."""
+        self._signature, self._launch_sizes = signature, launch_sizes
+        self._optional = [
+            (at, root_name(each.name)) for at, each in enumerate(signature.parameters) if each.is_optional
+        ]
+        self._cases: dict[frozenset[str], Binder] = {}
         self._parameters = signature.parameters
         self._requires = tuple(requires)
         self._may_alias = {frozenset(pair) for pair in may_alias}
         self._matcher = ArgumentMatcher(signature)
         self._arrays: list[tuple[int, str, str]] = []
-        self._keyed = []
+        self._keyed: list[tuple[int, Callable[[Any], Any]]] = []
         for position, parameter in enumerate(signature.parameters):
             if isinstance(parameter.type, ArrayType):
                 self._arrays.append((position, parameter.name, parameter.type.mode))
             elif isinstance(parameter.type, ConstType | SizeType):
                 self._keyed.append((position, value_key))
+            elif isinstance(parameter.type, StaticType):
+                self._keyed.append((position, partial(static_argument, parameter.name, parameter.type)))
             elif any(variables_in(parameter.type)):
                 self._keyed.append((position, type_key))
+
+    def case(self, absent: frozenset[str]) -> Binder:
+        """The binder of the calls that give None for just these. Raises if such a call lacks a size."""
+        if (found := self._cases.get(absent)) is not None:
+            return found
+        signature = with_absent(self._signature, absent)
+        bound, needed = (
+            bound_sizes(signature),
+            {name for each in signature.parameters for name in size_names(each.type)},
+        )
+        for size in sorted(needed.union(self._launch_sizes) - bound):
+            tellers = (
+                each.name
+                for each in self._parameters
+                if root_name(each.name) in absent and size in size_names(each.type)
+            )
+            help = f"pass it, or add `count: lw.Size[{size}]`"
+            raise ArgumentError(
+                "unbound-size", next(tellers, min(absent, default=size)), f"an argument that tells {size}", "None", help
+            )
+        by_position = tuple(replace(each, keyword_only=False) for each in signature.parameters)
+        requires = [required for required in self._requires if required.names <= bound]
+        return remember(
+            self._cases, absent, Binder(replace(signature, parameters=by_position), requires, self._may_alias)
+        )
+
+    def _absent(self, values: Sequence[Any]) -> frozenset[str]:
+        return frozenset([name for position, name in self._optional if values[position] is None])
 
     def read(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[tuple[Hashable, ...], Sequence[Any], list[int], list[Any]]:
         """Returns the key, which starts with the forms, all the values, and the arrays' addresses and owners."""
         values = args if len(args) == self._matcher.complete and not kwargs else self._matcher.arrange(args, kwargs)
+        if self._optional:
+            forms, *rest = self.case(absent := self._absent(values)).read(tuple(values), {})
+            return (*forms, absent), *rest  # type: ignore[return-value]
         key: list[Hashable] = []
         addresses: list[int] = []
         owners: list[Any] = []
@@ -152,6 +204,8 @@ class Binder:
 
     def bind(self, key: Sequence[Any], values: Sequence[Any]) -> Binding:
         """Takes the key and the values that `read` returned."""
+        if self._optional:
+            return self.case(self._absent(values)).bind(key, values)
         forms: dict[int, Form | None] = {}
         shapes: dict[int, tuple[int, ...]] = {}
         for (position, name, _), parts in zip(self._arrays, key, strict=False):
@@ -175,12 +229,14 @@ class Binder:
         sizes = solve_sizes(extents)
         check_requirements(self._requires, sizes)
         arrays = self._bind_arrays(forms, shapes, types, sizes)
-        constants: dict[str, Leaves] = {}
+        constants: dict[str, ConstantArgument] = {}
         converters: list[tuple[int, Converter]] = []
         for position, parameter in enumerate(self._parameters):
             if isinstance(parameter.type, IndexType):
                 bound = parameter.type.bound.evaluate(sizes)
                 converters.append((position, index_converter(parameter.name, bound, parameter.type.scalar)))
+            elif isinstance(parameter.type, StaticType):
+                constants[parameter.name] = static_argument(parameter.name, parameter.type, values[position])
             elif (data := concrete_type(parameter.type, types)) is None:
                 continue
             elif isinstance(parameter.type, ConstType):

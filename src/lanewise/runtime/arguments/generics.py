@@ -4,17 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import Complex, Element, Scalar, boolean, c128, f64, i64
-from lanewise.language.signature import ArrayType, ConstType, ParameterType, TupleOf, UniformType, allowed_types
+from lanewise.language.signature import (
+    ArrayType,
+    ConstType,
+    ParameterType,
+    StaticType,
+    TupleOf,
+    UniformType,
+    allowed_types,
+)
+from lanewise.language.signature.statics import spelt_type, wanted
 from lanewise.language.struct import element_type
 from lanewise.runtime.arguments.scalars import brief
 from lanewise.runtime.arrays.elements import describe, element_of
 from lanewise.runtime.arrays.views import Form
+
+
+class _Named(NamedTuple):
+    """The argument for a `type[T]`."""
+
+    element: Element
 
 
 def bind_types(arguments: Iterable[tuple[str, ParameterType, Any]]) -> dict[TypeVar, Element]:
@@ -26,7 +41,11 @@ def bind_types(arguments: Iterable[tuple[str, ParameterType, Any]]) -> dict[Type
     uses = [use for name, declared, value in arguments for use in _uses(name, declared, value)]
     types: dict[TypeVar, Element] = {}
     for name, variable, value in sorted(uses, key=lambda use: _rank(use[2])):
-        if variable not in types:
+        if isinstance(value, _Named):
+            if types.setdefault(variable, value.element) != value.element:
+                expected = f"{variable.__name__}, which is {types[variable]}"
+                raise ArgumentError("type-mismatch", name, expected, str(value.element))
+        elif variable not in types:
             types[variable] = _element_for(name, variable, value)
     return types
 
@@ -37,6 +56,13 @@ def _uses(name: str, declared: ParameterType, value: Any) -> Iterator[tuple[str,
             yield name, declared, value
         case ArrayType(element=inner) | ConstType(inner) | UniformType(inner):
             yield from _uses(name, inner, value)
+        case StaticType(variable=TypeVar() as variable):
+            if (element := element_type(spelt_type(value))) is None:
+                raise ArgumentError("type-mismatch", name, wanted(declared), brief(value))
+            if (allowed := allowed_types(variable)) and element not in allowed:
+                expected = f"{variable.__name__}, which is {' or '.join(map(str, allowed))}"
+                raise ArgumentError("type-mismatch", name, expected, str(element))
+            yield name, variable, _Named(element)
         case TupleOf(items):
             if not isinstance(value, tuple) or len(value) != len(items):
                 raise ArgumentError("type-mismatch", name, f"a tuple of {len(items)}", brief(value))
@@ -49,7 +75,7 @@ def _rank(value: object) -> int:
     kinds = (Form, np.generic, complex, float, bool, int)
     rank = next((rank for rank, kind in enumerate(kinds) if isinstance(value, kind)), None)
     if rank is None:
-        return -1 if element_type(type(value)) else len(kinds) + 1
+        return -1 if isinstance(value, _Named) or element_type(type(value)) else len(kinds) + 1
     return len(kinds) if isinstance(value, bool) else rank
 
 

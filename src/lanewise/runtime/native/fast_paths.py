@@ -70,6 +70,9 @@ class FastPath:
     def is_identical(self, expected: object) -> None:
         self._step(_Op.IS, self._pointer(expected))
 
+    def is_equal(self, expected: object) -> None:
+        self._step(_Op.EQUAL, 0, self._pointer(expected))
+
     def is_exactly(self, cls: type) -> None:
         self._step(_Op.BITS, _TYPE, _ALL_BITS, self._pointer(cls))
 

@@ -146,7 +146,9 @@ item:
 
 equal:
   %member = load ptr, ptr %field
-  %verdict = call i32 @PyObject_RichCompareBool(ptr %member, ptr %b.ptr, i32 2)
+  %is_whole = icmp eq i64 %a, 0
+  %compared = select i1 %is_whole, ptr %object, ptr %member
+  %verdict = call i32 @PyObject_RichCompareBool(ptr %compared, ptr %b.ptr, i32 2)
   switch i32 %verdict, label %fail [ i32 0, label %miss  i32 1, label %next ]
 
 address:

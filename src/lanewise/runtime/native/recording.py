@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from lanewise.devices.base import NativeLaunch
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.ir.types import Scalar, boolean, f32, f64
-from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType, concrete_type
+from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType, StaticType, concrete_type
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import DeviceArray
@@ -115,7 +116,12 @@ def _scalars(
         words[position] = prepared.scalar_words[at : at + len(convert(values[position]))]
         at += len(words[position])
     for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-        if isinstance(parameter.type, ArrayType) or parameter.name not in indices:
+        if isinstance(parameter.type, StaticType):
+            if parameter.name in indices:
+                path.argument(indices[parameter.name])
+                _static(path, value, partial(path.argument, indices[parameter.name]))
+            _function_state(path, value)
+        if isinstance(parameter.type, ArrayType | StaticType) or parameter.name not in indices:
             continue
         path.argument(indices[parameter.name])
         # The exact type is guarded, since it may have bound a `TypeVar`.
@@ -129,6 +135,36 @@ def _scalars(
             guard_number(path, words[position][0], scalar, type(value))
         else:
             raise CannotGuard
+
+
+def _static(path: FastPath, value: Any, select: Callable[[], None]) -> None:
+    """A string, or a `lambda` that is written in the call, may be a new object each time."""
+    if type(value) is str:
+        path.is_exactly(str)
+        path.is_equal(value)
+    elif isinstance(value, FunctionType) and value.__name__ == "<lambda>" and value.__closure__ is None:
+        path.is_exactly(FunctionType)
+        for name in ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__"):
+            select()
+            path.attribute(name)
+            path.is_identical(getattr(value, name))
+    else:
+        path.is_identical(value)
+
+
+def _function_state(path: FastPath, value: Any) -> None:
+    """A plain function is compiled for the values that it captures at the call."""
+    for item in value if isinstance(value, tuple) else ():
+        _function_state(path, item)
+    if isinstance(value, FunctionType):
+        if value.__kwdefaults__:
+            raise _CannotGuard
+        cells = [(cell, "cell_contents") for cell in value.__closure__ or ()]
+        for owner, name in ((value, "__code__"), (value, "__defaults__"), *cells):
+            try:
+                path.result_is(partial(getattr, owner, name), getattr(owner, name))
+            except ValueError:
+                raise _CannotGuard from None
 
 
 def _constant(path: FastPath, value: Any) -> None:

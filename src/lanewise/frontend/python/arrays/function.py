@@ -47,6 +47,7 @@ def build_function(
 
     `functions` holds the arguments that are functions, by their names in the flattened signature.
     """
+    signature = s.with_absent(signature, fixed.absent)
     memory, flat = ArrayDecisions(), flat_signature(signature)
 
     def run(cx: TypingContext) -> ArrayProgram:

@@ -15,6 +15,7 @@ from lanewise.frontend.python.arrays.core.lazy import is_function
 from lanewise.frontend.python.arrays.core.lengths import as_size
 from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
 from lanewise.frontend.python.arrays.core.storage import allocate, array_in, owned, stored
+from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import compute_size
@@ -24,10 +25,12 @@ from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import bind_generics, conform
 from lanewise.frontend.python.types.data import as_untyped_as
 from lanewise.frontend.python.types.names import bound_type
-from lanewise.ir.arrays.plan import Call, HostValue, Packed
+from lanewise.frontend.python.types.statics import python_value
+from lanewise.ir.arrays.plan import Call, HostValue, Packed, PythonObject
 from lanewise.ir.values import Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Launchable
+from lanewise.language.signature.statics import StaticValue
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +68,9 @@ def launch(
         for found in error.diagnostics:
             cx.report(Refusal(found))
         raise Refusal from None
-    outs = {p.name: p.type for p in parameters if isinstance(p.type, s.ArrayType) and p.type.mode == "Out"}
-    optional = [replace(p, default=None) if p.name in outs else p for p in parameters]
+    optional = [replace(p, default=None) if getattr(p.type, "mode", "") == "Out" else p for p in parameters]
     matched = calls.match_arguments(cx, callee.name, optional, args, keywords)
+    outs = {p.name: p.type for p, _ in matched if isinstance(p.type, s.ArrayType) and p.type.mode == "Out"}
     given = [(parameter, value) for parameter, value in matched if parameter.name not in outs or value != NONE]
     for parameter, _ in given:
         if isinstance(parameter.type, s.ArrayType) and parameter.type.mode != "Array":
@@ -85,7 +88,8 @@ def launch(
             )
             value = stored(cx, value) if isinstance(value, PullArray) else value
             if not cx.nest:
-                arguments.append((parameter.name, packed(cx, value)))
+                is_static = isinstance(parameter.type, s.StaticType)
+                arguments.append((parameter.name, _packed_static(cx, value) if is_static else packed(cx, value)))
         for name, declared in outs.items():
             sizes = [compute_size(cx, extent, cx.frame.sizes) for extent in declared.shape]
             shape = [as_size(cx, size, f"a size of `{name}`") for size in sizes]
@@ -104,6 +108,13 @@ def launch(
         grid_and_block = None if given_shape == NONE else packed(cx, given_shape)
         cx.host_step(Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block), written)
     return NONE if not results else results[0] if len(results) == 1 else Tuple(tuple(results))
+
+
+def _packed_static(cx: ArrayContext, value: FrontValue) -> HostValue:
+    if (found := python_value(value)) is MISSING:
+        message = f"{value.describe()} exists only within this function, so a kernel cannot be compiled for it"
+        raise cx.refuse("function-value", message, "define it outside, under `@lw.func`")
+    return Packed(PythonObject(found, repr(StaticValue(found))), ())
 
 
 def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:

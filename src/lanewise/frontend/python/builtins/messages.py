@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from enum import Enum
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import (
@@ -30,7 +31,7 @@ def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> StringVal
             return StringValue((_format(cx, known, spec),))
         case StringValue() if not spec:
             return value
-        case Static(None | Scalar() as named):
+        case Static(None | Scalar() | Enum() as named):
             return StringValue((_format(cx, str(named), spec),))
         case Tuple(items) if not spec:
             return StringValue(("(", *_joined(cx, items, (", ",)), ",)" if len(items) == 1 else ")"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
@@ -254,7 +255,7 @@ class Static(FrontValue):
     def describe(self) -> str:
         if self.object is None or isinstance(self.object, Scalar) or type(self.object).__name__ == "Stub":
             return f"`{self.object}`"
-        name = getattr(self.object, "__name__", None)
+        name = str(self.object) if isinstance(self.object, Enum) else getattr(self.object, "__name__", None)
         return f"`{name}`" if isinstance(name, str) else f"a Python `{type(self.object).__name__}`"
 
 

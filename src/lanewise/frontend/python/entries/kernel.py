@@ -17,6 +17,7 @@ from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.syntax import calls, statements
 from lanewise.frontend.python.syntax.translator import Translator, until_stable
 from lanewise.frontend.python.types.data import from_scalars
+from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import DataType, TupleType, f32, f64, fields_of, i64, leaves_of
@@ -24,6 +25,7 @@ from lanewise.ir.values import Buffer, Constant, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.specialisation import Specialisation
+from lanewise.language.signature.statics import StaticValue
 from lanewise.language.source import source_of
 from lanewise.logic.poly import Poly
 
@@ -42,14 +44,13 @@ class KernelInputs:
     def __init__(
         self, cx: TypingContext, definition: Definition, signature: s.Signature, fixed: Specialisation
     ) -> None:
+        signature = s.with_absent(signature, fixed.absent)
         self.cx, self.signature, self.fixed = cx, signature, fixed
         source = source_of(definition)
         frame = CallFrame(definition, source, usage_of(source), key=None, types=dict(fixed.types))
         cx.frames.append(frame)
         cx.aliased = fixed.settings.aliased
-        dimensions = [poly for parameter in signature.parameters for poly in s.binding_dimensions(parameter)]
-        solved = [name for _, name in s.solving_order(dict(enumerate(dimensions)))]
-        self.sizes = {name: Value(i64, name) for name in sorted(solved) if name not in fixed.sizes}
+        self.sizes = {name: Value(i64, name) for name in sorted(s.bound_sizes(signature)) if name not in fixed.sizes}
         self.scalars: list[Value] = []
         self.arrays: list[Buffer] = []
         self.index_bounds: dict[Value, Poly] = {}
@@ -93,8 +94,13 @@ class KernelInputs:
                 self.index_bounds[value] = self.size(bound)
                 return Number(value, natural=True, index_bound=self.index_bounds[value])
             case s.ConstType(inner):
-                data = self._data(parameter, inner)
-                return from_scalars(cx, data, map(constant, leaves_of(data), self.fixed.constants[name]))
+                data, leaves = self._data(parameter, inner), self.fixed.constants[name]
+                assert isinstance(leaves, tuple)
+                return from_scalars(cx, data, map(constant, leaves_of(data), leaves))
+            case s.StaticType():
+                static = StaticValue(None) if declared == s.ABSENT else self.fixed.constants[name]
+                assert isinstance(static, StaticValue)
+                return lift(cx, static.value)
             case s.UniformType(inner):
                 return self._argument(parameter, inner)
         data = self._data(parameter, declared)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
+from enum import Enum, Flag
 from itertools import product
 from typing import Any
 
@@ -230,6 +231,8 @@ def _on_non_numbers(cx: TypingContext, op: str, operands: Sequence[FrontValue]) 
     if op in ("eq", "ne") and (equal := _equal(cx, *operands)) is not None:
         return Number(equal if op == "eq" else cx.prim("not", equal))
     match operands:
+        case [Static(Flag() as a), Static(Flag() as b)] if op in ("and", "or", "xor") and type(a) is type(b):
+            return Static(_PYTHON[op][1](a, b))
         case [Tuple(left), Tuple(right)] if op in ("lt", "le", "gt", "ge") and len(left) == len(right):
             return Number(_in_order(cx, op, left, right))
     described = " and ".join(operand.describe() for operand in operands)
@@ -257,6 +260,11 @@ def _equal(cx: TypingContext, a: FrontValue, b: FrontValue) -> Operand | None:
     match a, b:
         case Static(), Static():
             return TRUE if a == b else FALSE
+        case (Static(None), StringValue() | Literal() | Number()) | (
+            StringValue() | Literal() | Number(),
+            Static(None),
+        ):
+            return FALSE
         case StringValue((str(left),)), StringValue((str(right),)):
             return TRUE if left == right else FALSE
     if not have_same_parts(a, b):
@@ -275,8 +283,8 @@ def truth(cx: TypingContext, given: FrontValue) -> Operand:
             return operand if operand.type is boolean else cx.prim("ne", cx.convert(operand, operand.type.computed), 0)
         case Tuple(items):
             return TRUE if items else FALSE
-        case Static(None):
-            return FALSE
+        case Static(None | Enum() as known) | StringValue((str(known),)):
+            return TRUE if known else FALSE
         case ComplexValue():
             return truth(cx, apply(cx, "ne", given, Literal(0)))
     answer = call_special(cx, "bool", given)

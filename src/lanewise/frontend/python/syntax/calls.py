@@ -25,6 +25,7 @@ from lanewise.frontend.python.core.methods import call_special, class_member
 from lanewise.frontend.python.core.sizes import compute_size, poly_of
 from lanewise.frontend.python.core.usage import parameters_of, usage_of
 from lanewise.frontend.python.core.values import (
+    NONE,
     POISON,
     FrontValue,
     FunctionValue,
@@ -36,7 +37,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers import complex_numbers
 from lanewise.frontend.python.syntax import expressions, statements
-from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation
+from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation, parameter_annotation
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.variables import assign
@@ -78,16 +79,20 @@ def make_closure(cx: TypingContext, node: ast.FunctionDef | ast.Lambda) -> Closu
         with cx.at(decorator):
             raise cx.refuse("unsupported", "a function within compiled code takes no decorator", "leave it out")
     plain = [None] * (len(arguments.posonlyargs) + len(arguments.args) - len(arguments.defaults))
+    annotations = [
+        parameter_annotation(cx, it.annotation) if it.annotation else (s.AnyType(), False) for it in parameters_of(node)
+    ]
     parameters = tuple(
         s.Parameter(
             parameter.arg,
-            local_annotation(cx, parameter.annotation) if parameter.annotation else s.AnyType(),
+            declared,
             cx.frame.source.span(parameter),
             s.NO_DEFAULT if default is None else expressions.evaluate(cx, default),
             parameter in arguments.kwonlyargs,
+            is_optional,
         )
-        for parameter, default in zip(
-            parameters_of(node), [*plain, *arguments.defaults, *arguments.kw_defaults], strict=True
+        for parameter, (declared, is_optional), default in zip(
+            parameters_of(node), annotations, [*plain, *arguments.defaults, *arguments.kw_defaults], strict=True
         )
     )
     returns: ast.expr | None = getattr(node, "returns", None)
@@ -209,7 +214,8 @@ def match_arguments(
             if (default := parameter.default) is s.NO_DEFAULT:
                 raise wrong(f"is given no `{parameter.name}`")
             given[parameter.name] = default if isinstance(default, FrontValue) else lift(cx, default)
-    return [(parameter, given[parameter.name]) for parameter in parameters]
+    absent = {parameter.name for parameter in parameters if parameter.is_optional and given[parameter.name] == NONE}
+    return [(replace(it, type=s.ABSENT) if it.name in absent else it, given[it.name]) for it in parameters]
 
 
 def _inline(
@@ -235,7 +241,7 @@ def _inline(
             conform(cx, value, p.type, f"`{p.name}` of `{signature.name}`", p.span, p.name) for p, value in given
         ]
         if around is None:
-            _enforce_requirements(cx, definition)
+            _enforce_requirements(cx, definition, s.bound_sizes(signature) - frame.sizes.keys())
         for (parameter, _), value in zip(given, conformed, strict=True):
             bind_parameter(cx, parameter, value)
 
@@ -275,7 +281,8 @@ def _refuse_recursion(
     raise Fatal(diagnose("unsupported", cx.span, message, help=help))
 
 
-def _enforce_requirements(cx: TypingContext, definition: Definition) -> None:
+def _enforce_requirements(cx: TypingContext, definition: Definition, absent_sizes: frozenset[str]) -> None:
+    """A requirement on a size that only an absent argument would tell does not apply."""
     written = definition.settings.get("requires", ())
     for requirement in written if isinstance(written, list | tuple) else [written]:
         if requirement is True:
@@ -283,6 +290,8 @@ def _enforce_requirements(cx: TypingContext, definition: Definition) -> None:
         if not isinstance(requirement, Requirement):
             raise cx.refuse("type-mismatch", f"`requires` of `{definition.name}` must compare sizes, as in `n >= 2`")
         required = requirement.constraint
+        if required.names & absent_sizes:
+            continue
         sides = (compute_size(cx, side, cx.frame.sizes) for side in (required.left, required.right))
         holds = cx.prim(_RELATIONS[required.relation], *sides)
         if holds == FALSE:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from enum import Flag
 from types import ModuleType
 
 from lanewise.diagnostics.diagnostic import did_you_mean
@@ -34,6 +35,7 @@ from lanewise.frontend.python.types.annotations import local_annotation
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.members import member
 from lanewise.frontend.python.types.small.arrays import KernelArray, elements_of, from_elements
+from lanewise.frontend.python.types.statics import as_object
 from lanewise.frontend.python.types.subscripts import ELLIPSIS
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.views import ArrayView
@@ -132,10 +134,16 @@ def _short_circuit(cx: TypingContext, is_and: bool, operands: Sequence[ast.expr]
 
 def _compare(cx: TypingContext, left: FrontValue, ops: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> FrontValue:
     op, right = ops[0], evaluate(cx, rights[0])
+    a, b = as_object(left), as_object(right)
     if isinstance(op, ast.Is | ast.IsNot):
-        if not isinstance(left, Static) and not isinstance(right, Static):
-            raise cx.refuse("unsupported", "`is` works only on types and `None`", "compare numbers with `==`")
-        result: FrontValue = Number(TRUE if (left == right) == isinstance(op, ast.Is) else FALSE)
+        # A number that was made from an enum's member may still equal it, so `is` has no answer.
+        if not any(isinstance(side, Static) for side in (left, right)) and not all(
+            isinstance(it, Static) for it in (a, b)
+        ):
+            raise cx.refuse("unsupported", "`is` works only on types, enums and `None`", "compare numbers with `==`")
+        result: FrontValue = Number(TRUE if (a == b) == isinstance(op, ast.Is) else FALSE)
+    elif isinstance(op, ast.In | ast.NotIn) and isinstance(b, Static) and isinstance(b.object, Flag):
+        result = apply(cx, "eq" if isinstance(op, ast.In) else "ne", apply(cx, "and", left, right), left)
     elif isinstance(op, ast.In | ast.NotIn) and (answer := call_special(cx, "contains", right, left)):
         result = Number(truth(cx, answer) if isinstance(op, ast.In) else cx.prim("not", truth(cx, answer)))
     elif isinstance(op, ast.In | ast.NotIn):
@@ -184,7 +192,7 @@ def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
         with cx.at(node):
             owner = _subscript(cx, array, node)
     else:
-        owner = evaluate(cx, node)
+        owner = as_object(evaluate(cx, node))
     if isinstance(owner, KernelArray):
         return array_attribute(cx, owner, name)
     if isinstance(owner, RecordValue | Numeric):

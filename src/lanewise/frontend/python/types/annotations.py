@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -39,16 +39,19 @@ from lanewise.frontend.python.types.join_types import join_type
 from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
 from lanewise.frontend.python.types.small.joins import aliasing_copy
+from lanewise.frontend.python.types.statics import conform_static, python_value
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, f64, i64
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
 from lanewise.language.spellings import All
+from lanewise.language.struct import element_type
 from lanewise.logic.poly import Poly
 
 RESULT = "the result"
 """What `conform` is told when it is given a function's result."""
+_Read = TypeVar("_Read")
 
 
 class _Namespace(dict[str, Any]):
@@ -70,10 +73,24 @@ class _Namespace(dict[str, Any]):
 
 
 def local_annotation(cx: TypingContext, node: ast.expr) -> s.ParameterType:
+    return _read_annotation(cx, node, s.read_type)
+
+
+def parameter_annotation(cx: TypingContext, node: ast.expr) -> tuple[s.ParameterType, bool]:
+    """The type of a nested function's parameter, and whether it is optional."""
+
+    def read(written: object) -> tuple[s.ParameterType, bool]:
+        inner = s.without_none(written)
+        return s.read_type(written if inner is None else inner), inner is not None
+
+    return _read_annotation(cx, node, read)
+
+
+def _read_annotation(cx: TypingContext, node: ast.expr, read: Callable[[object], _Read]) -> _Read:
     with cx.at(node):
         text = node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ast.unparse(node)
         try:
-            return s.read_type(eval(text, {}, _Namespace(cx)))
+            return read(eval(text, {}, _Namespace(cx)))
         except s.BadAnnotation as bad:
             raise cx.refuse(bad.code, bad.message, bad.help) from None
         except Refusal:
@@ -139,6 +156,8 @@ def _bind_types(cx: TypingContext, wanted: s.ParameterType, value: FrontValue) -
             _bind_type(cx, variable, found)
         case s.ConstType(inner) | s.UniformType(inner), _:
             _bind_types(cx, inner, value)
+        case s.StaticType(variable=TypeVar() as variable), Static(named) if element := element_type(named):
+            _bind_type(cx, variable, element)
         case s.TupleOf(items), Tuple():
             for item, part in zip(items, value.items, strict=False):
                 _bind_types(cx, item, part)
@@ -180,6 +199,11 @@ def conform(
             return validated_index(cx, value, wanted)
         case s.ArrayType(), SmallArray():
             return _conform_small(cx, value, wanted, what, where)
+        case s.StaticType(variable=variable), _:
+            conform_static(cx, value, wanted, what)
+            if variable is not None and element_type(python_value(value)) != (bound := names.bound_type(cx, variable)):
+                raise cx.refuse("type-mismatch", f"{what} must be `{bound}` here, but this is {value.describe()}")
+            return value
         case s.SizeType(size), _:
             return _conform_size(cx, value, size, what)
         case s.ConstType(inner) | s.UniformType(inner), _:

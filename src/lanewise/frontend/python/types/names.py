@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from enum import Enum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.types.coordinates import ALONG_AXIS, LANE_VALUES, Axes
+from lanewise.frontend.python.types.statics import member_value
 from lanewise.ir.types import Complex, Element, Scalar, boolean, number_type_of, scalar_of
 from lanewise.ir.values import Constant, constant
 from lanewise.language.sizes import Size
@@ -67,6 +69,8 @@ def captured(cx: TypingContext, name: str) -> object:
 def lift(cx: TypingContext, found: object) -> FrontValue:
     """A Python object as a constant of compiled code."""
     match found:
+        case Enum():
+            return member_value(found)
         case bool() | np.bool_():
             return Number(Constant(boolean, bool(found)))
         case np.generic() if (scalar := scalar_of(found.dtype)) is not None:

@@ -1,4 +1,4 @@
-"""Turns a plain Python function that is passed to an array function into an `lw.func`.
+"""Turns a plain Python function that is passed as an argument into an `lw.func`.
 
 A lambda that is written in a call is a new object each time. It shares the `lw.func` of an earlier one with the same
 code and the same captured values, so that it is compiled only once.
@@ -15,8 +15,10 @@ import numpy as np
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language.definition import Func, named_locals
 from lanewise.language.functions import closure_of, copy_function
+from lanewise.language.signature import StaticType
+from lanewise.language.signature.statics import StaticValue, is_such_a_value, spelt_type, wanted
 from lanewise.language.struct import Struct
-from lanewise.runtime.arguments.scalars import value_key
+from lanewise.runtime.arguments.scalars import brief, value_key
 from lanewise.runtime.bounded import remember
 
 _helpers: dict[Hashable, Func] = {}
@@ -57,3 +59,17 @@ def compiled_function(name: str, value: Any, as_helper: Callable[[FunctionType],
     if isinstance(value, FunctionType) and not str(value.__module__).startswith("lanewise."):
         return as_helper(value)
     return value
+
+
+def static_argument(name: str, declared: StaticType, value: Any) -> StaticValue:
+    if not is_such_a_value(declared, value):
+        raise ArgumentError("type-mismatch", name, wanted(declared), brief(value))
+    return StaticValue(spelt_type(value) if declared.kind is type else _as_compiled(name, value))
+
+
+def _as_compiled(name: str, value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(_as_compiled(name, item) for item in value)
+    if isinstance(value, np.dtype):
+        return spelt_type(value) or value
+    return compiled_function(name, value) if isinstance(value, FunctionType) else value
