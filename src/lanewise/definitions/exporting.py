@@ -29,7 +29,7 @@ def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) ->
     for special in specials:
         compilation = variants.typed(definition, special).compilation
         dense = Layout(tuple(array.name for array in compilation.kernel.arrays), small=True)
-        lowered = (compilation.lowered(target, layout) for layout in (Layout(), dense))
+        general, small = (compilation.lowered(target, layout) for layout in (Layout(), dense))
         parts = [name, *map(str, special.types.values())]
         parts += [f"{size}{special.sizes[size]}" for size in sizes if size in special.sizes]
         given = [each for each in constants if each.name in chosen and each.name not in special.absent]
@@ -40,7 +40,7 @@ def exports_of(name: str, definition: Kernel, target: Target, warp_size: int) ->
             unique_name += f"_{len(taken)}"
         taken.add(entry_name(unique_name))
         signature = with_absent(variants.signature, special.absent)
-        exports.append(ExportedKernel(name, unique_name, signature, special, *lowered, chosen))
+        exports.append(ExportedKernel(name, unique_name, signature, special, general, small, chosen))
     return exports
 
 

@@ -40,7 +40,7 @@ def _key_of(value: object) -> Hashable:
     if isinstance(value, tuple) and not isinstance(value, Enum):
         return type(value), *map(_key_of, value)
     by_value = isinstance(value, str | int | float | np.generic) and not isinstance(value, Enum)
-    return (type(value), repr(value)) if by_value else id(value)
+    return (id(type(value)), repr(value)) if by_value else id(value)
 
 
 def spelt_type(value: object) -> object | None:

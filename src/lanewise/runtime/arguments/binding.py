@@ -130,7 +130,7 @@ class Binder:
         self._optional = [
             (at, root_name(each.name)) for at, each in enumerate(signature.parameters) if each.is_optional
         ]
-        self._cases: dict[frozenset[str], Binder] = {}
+        self._cases: dict[Hashable, Binder] = {}
         self._parameters = signature.parameters
         self._requires = tuple(requires)
         self._may_alias = {frozenset(pair) for pair in may_alias}

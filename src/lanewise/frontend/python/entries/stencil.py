@@ -54,7 +54,7 @@ def find_shape(source: StencilSource, fixed: Specialisation) -> tuple[GridShape,
         typed = build(source.definition, source.signature, fixed, body)
     except ShapeFound as found:
         return found.shape, captures.changed
-    causes = {found.line: found for row in reversed(rows) if (found := row.diagnostic)}
+    causes = {cause.line: cause for row in reversed(rows) if (cause := row.diagnostic)}
     if typed.errors:
         errors = (found if found.code == "undefined-name" else causes.get(found.line, found) for found in typed.errors)
         raise CompileError(dict.fromkeys(errors))

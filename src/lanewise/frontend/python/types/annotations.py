@@ -329,7 +329,7 @@ def validated_index(cx: TypingContext, value: FrontValue, wanted: s.IndexType) -
     inside = cx.prim("in_range", operand, limit if size.name else cx.prim("max", limit, 0))
     valid = cx.check("out-of-bounds", [inside], message, demanded=True)
     if scalar.highest < i64.highest:
-        message = ("takes ", n.Formatted(operand), f" for an Index[{size}, {scalar}], which cannot hold it")
+        too_wide = ("takes ", n.Formatted(operand), f" for an Index[{size}, {scalar}], which cannot hold it")
         fits = cx.prim("or", cx.prim("not", valid), cx.prim("le", operand, scalar.highest))
-        valid = cx.prim("and", valid, cx.check("overflow", [fits], message, demanded=True))
+        valid = cx.prim("and", valid, cx.check("overflow", [fits], too_wide, demanded=True))
     return Number(cx.convert(cx.prim("select", valid, operand, 0), scalar), True, index_bound=bound, valid=valid)
