@@ -158,13 +158,13 @@ def _function_state(path: FastPath, value: Any) -> None:
         _function_state(path, item)
     if isinstance(value, FunctionType):
         if value.__kwdefaults__:
-            raise _CannotGuard
+            raise CannotGuard
         cells = [(cell, "cell_contents") for cell in value.__closure__ or ()]
         for owner, name in ((value, "__code__"), (value, "__defaults__"), *cells):
             try:
                 path.result_is(partial(getattr, owner, name), getattr(owner, name))
             except ValueError:
-                raise _CannotGuard from None
+                raise CannotGuard from None
 
 
 def _constant(path: FastPath, value: Any) -> None:
