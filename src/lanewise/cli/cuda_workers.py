@@ -6,6 +6,7 @@ takes too long, even within clang. The parent then marks that unit `unchecked`, 
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import os
 import signal
@@ -33,6 +34,7 @@ _MAX_FAILURES = 2
 _MAX_BYTES = 8 << 30
 _SHARED_MODULES = ("definitions.cuda.checking", "checks.cuda.grading", "definitions.driver.pipeline")
 """These are imported before the children start, so that no child has to import them again."""
+_YOUNG_OBJECTS = 100_000
 
 
 class _Contents(NamedTuple):
@@ -82,6 +84,8 @@ def check_files(requests: Mapping[str, Request], on_done: Callable[[], None]) ->
             pending.insert(0, job)
     for module in _SHARED_MODULES if pending else ():
         import_module(f"lanewise.{module}")
+    # The collector would otherwise walk all of that again and again, and a child would copy each page that it touched.
+    gc.freeze()
     running: dict[Connection, _Job] = {}
     try:
         while pending or running:
@@ -152,6 +156,7 @@ def _work(job: _Job, files: Collection[str], parent: Connection) -> None:
         signal.signal(number, signal.SIG_DFL)
     # The parent reports a crash, so clang's own account of it, and a core file, are not wanted.
     faulthandler.disable()
+    gc.set_threshold(_YOUNG_OBJECTS)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MAX_BYTES)):
         with suppress(ValueError, OSError):

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
+import lanewise
 from lanewise.cli.discovery import definitions_in
 from lanewise.cli.loading import imported
 from lanewise.cli.sizes import GivenSizes
-from lanewise.definitions.check import check
 from lanewise.definitions.driver.variants import Specialisable, setting_span
 from lanewise.definitions.kernel import Kernel
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose, in_source_order
@@ -82,7 +82,7 @@ def _performance_notes(definition: Definition, codes: Collection[str]) -> Iterat
 
 def check_definition(definition: Definition) -> Findings:
     try:
-        report = check(definition)
+        report = lanewise.check(definition)
     except CompileError as error:
         return Findings(error.diagnostics, definitions=1)
     except Error as error:

@@ -77,7 +77,7 @@ def translated(source: Source, kernel: KernelDefinition, launch: Launch) -> Tran
         missing = ", ".join(source.missing_headers[:3])
         raise Untranslatable(error.message, error.span, missing and f"give `-I` for what was not found: {missing}")
     try:
-        return translate_kernel(kernel.cursor, launch, source.span)
+        return translate_kernel(kernel.cursor, launch, source.span, source.tree)
     except Unsupported as unsupported:
         raise Untranslatable(f"it uses {unsupported.construct}", unsupported.span) from None
     except RecursionError:

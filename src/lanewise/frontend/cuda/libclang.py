@@ -18,4 +18,8 @@ NATIVE = Path(cindex.__file__).parent / "native"
 if not hasattr(cindex.Config, "libcxx_dir") or not (NATIVE / "libcxx").is_dir():
     raise ImportError(f"{_ADVICE}. First remove what hides it: pip uninstall libclang clang libclang-ng")
 
+# The bindings test for the null cursor before every method, by a call into the library. Its kind tells as much.
+_NULL_KIND = cindex.CursorKind.INVALID_FILE.value
+cindex.Cursor.is_null = lambda cursor: cursor._kind_id == _NULL_KIND
+
 __all__ = ["NATIVE", "cindex"]

@@ -6,8 +6,8 @@ import codecs
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from lanewise.frontend.cuda import headers
 from lanewise.frontend.cuda.cursors import file_position
 from lanewise.frontend.cuda.libclang import NATIVE, cindex
 from lanewise.frontend.cuda.source_errors import ErrorIndex, SourceError
+from lanewise.frontend.cuda.translate.tree import Tree
 
 if TYPE_CHECKING:
     from clang.cindex import Cursor, SourceLocation, TranslationUnit
@@ -48,17 +49,21 @@ class Source:
     """A parsed file. The children of `unit.cursor` leave out what was precompiled."""
 
     def __init__(self, path: str, content: bytes, unit: TranslationUnit) -> None:
-        self.path, self.unit = path, unit
+        self.path, self.unit, self.tree = path, unit, Tree()
         self._lines = {os.path.normpath(path): content.splitlines()}
+        self._spans: dict[bytes, Span] = {}
+        self.lines = cache(self._decoded_lines)
 
-    def lines(self, file: str) -> list[str]:
+    def _decoded_lines(self, file: str) -> list[str]:
         return [_decode(line) for line in self._raw_lines(file)]
 
     def span(self, cursor: Cursor, caller: Span | None = None) -> Span:
-        extent = cursor.extent
-        return self.span_between(extent.start, extent.end, caller)
+        if (span := self._spans.get(key := bytes(cursor))) is None:
+            extent = cursor.extent
+            span = self._spans[key] = self.span_between(extent.start, extent.end)
+        return span if caller is None else replace(span, caller=caller)
 
-    def span_between(self, start: SourceLocation, end: SourceLocation, caller: Span | None = None) -> Span:
+    def span_between(self, start: SourceLocation, end: SourceLocation) -> Span:
         file, line, column = file_position(start)
         end_file, end_line, end_column = file_position(end)
         # The two ends can lie in different arguments of a macro.
@@ -66,7 +71,7 @@ class Source:
             end_line, end_column = line, column + 1
         file = os.path.normpath(file or self.path)
         text, start_column = self._locate(file, line, column)
-        return Span(file, line, start_column, end_line, self._locate(file, end_line, end_column)[1], caller, text)
+        return Span(file, line, start_column, end_line, self._locate(file, end_line, end_column)[1], None, text)
 
     @cached_property
     def errors(self) -> list[SourceError]:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from lanewise.frontend.cuda.cursors import (
     binary_operator,
     children,
+    descendants,
     evaluate,
     has_global_storage,
     initializer,
@@ -37,6 +38,7 @@ _REFERENCES = (_T.LVALUEREFERENCE, _T.RVALUEREFERENCE)
 _KINDS = {kind.value: kind.name for kind in cindex.CursorKind}
 _CONFIGURE = ("cudaConfigureCall", "__cudaPushCallConfiguration")
 _LAUNCH_WITH_LIST = ("cudaLaunchKernel", "cudaLaunchCooperativeKernel")
+_LAUNCHES = {*_CONFIGURE, *_LAUNCH_WITH_LIST, "cudaLaunchKernelEx", "cudaGraphAddKernelNode", "operator%"}
 _NO_RETURN = ("exit", "_Exit", "abort", "terminate", "__assert_fail", "__builtin_unreachable", "__builtin_trap")
 _FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD", "CONSTRUCTOR", "CONVERSION_FUNCTION")
 _JUMPS = {"BREAK_STMT": "break", "CONTINUE_STMT": "continue", "GOTO_STMT": "goto", "CXX_THROW_EXPR": "stop"}
@@ -103,6 +105,16 @@ def number_type(type_: Type) -> tuple[str, int] | None:
     if kind in _SIGNED or kind in _UNSIGNED:
         return "signed" if kind in _SIGNED else "unsigned", 8 * plain.get_size()
     return {_T.BOOL: ("bool", 1), _T.FLOAT: ("float", 32), _T.DOUBLE: ("float", 64)}.get(kind)
+
+
+def callees_of(function: Cursor) -> Iterator[Cursor]:
+    """Far quicker than making its tree."""
+    calls = (each for each in descendants(function.get_definition() or function) if kind_of(each) == "CALL_EXPR")
+    return iter(dict.fromkeys(target for call in calls if (target := call.referenced) is not None))
+
+
+def is_launcher(function: Cursor) -> bool:
+    return function.spelling in _LAUNCHES
 
 
 def _unknown(*effects: Node) -> Node:
@@ -217,7 +229,7 @@ class HostTrees:
                 return self._name(cursor)
             case "CALL_EXPR":
                 return self._call(cursor, parts)
-            case "CXX_self._this_EXPR":
+            case "CXX_THIS_EXPR":
                 return Node("variable", (), self._this)
             case "LAMBDA_EXPR":
                 return self._lambda(parts)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from lanewise.frontend.cuda.launches.host_tree import HostFunction, HostTrees, Node, kind_of
+from lanewise.frontend.cuda.launches.host_tree import HostFunction, HostTrees, Node, callees_of, is_launcher, kind_of
 from lanewise.frontend.cuda.launches.values import (
     Function,
     HostPath,
@@ -71,6 +71,7 @@ class Interpreter:
         self.reached: dict[Node, list[Reached]] = {}
         self._settled: frozenset[Node] = frozenset()
         self._deciding: dict[HostFunction, frozenset[int] | None] = {}
+        self._may_launch: dict[Cursor, bool] = {}
         self._done: set[Hashable] = set()
         self._too_long: set[HostFunction] = set()
         self._frames: list[_Frame] = []
@@ -78,7 +79,8 @@ class Interpreter:
         self._may_matter = cache(_may_matter)
 
     def run(self, cursors: Iterable[Cursor]) -> list[Reached]:
-        functions = [each for each in map(self.trees.function, cursors) if each and self.deciding(each) is not None]
+        trees = map(self.trees.function, filter(self.may_launch, cursors))
+        functions = [each for each in trees if each and self.deciding(each) is not None]
         called = {callee for function in self._deciding for _, callee in self.callees(function.nodes) if callee}
         for function in functions:
             if function not in called:
@@ -99,8 +101,17 @@ class Interpreter:
         except (_OutOfSteps, RecursionError):
             self._done.clear()
 
+    def may_launch(self, function: Cursor) -> bool:
+        if function not in self._may_launch:
+            # A call back into a function that is being searched counts, which only costs time.
+            self._may_launch[function] = True
+            self._may_launch[function] = self.is_followed(function) and any(
+                is_launcher(callee) or self.may_launch(callee) for callee in callees_of(function)
+            )
+        return self._may_launch[function]
+
     def callees(self, nodes: Iterable[Node]) -> list[tuple[Node, HostFunction | None]]:
-        calls = (node for node in _with_lambdas(nodes) if node.kind == "call" and self.is_followed(node.detail))
+        calls = (node for node in _with_lambdas(nodes) if node.kind == "call" and self.may_launch(node.detail))
         return [(call, self.trees.function(call.detail)) for call in calls]
 
     def deciding(self, function: HostFunction) -> frozenset[int] | None:
@@ -113,7 +124,8 @@ class Interpreter:
         for call, callee in self.callees(function.nodes):
             if callee and (theirs := self.deciding(callee)) is not None:
                 pairs = zip(callee.parameters, call.parts, strict=False)
-                seeds += [theirs, *(given.mentioned for parameter, given in pairs if parameter in theirs)]
+                seeds += [given.mentioned for parameter, given in pairs if parameter in theirs]
+                seeds.append(theirs if callee.is_lambda else frozenset())
         if not seeds:
             return None
         found = frozenset[int]().union(*seeds)
@@ -352,7 +364,7 @@ class Interpreter:
             self._frames.pop()
 
     def call(self, node: Node, path: HostPath) -> _Outcomes:
-        function = self.trees.function(node.detail) if self._may_matter(node) or self.is_followed(node.detail) else None
+        function = self.trees.function(node.detail) if self._may_matter(node) or self.may_launch(node.detail) else None
         if len(self._frames) >= _MAX_DEPTH or any(frame.function is function for frame in self._frames):
             function = None
         launches = function is not None and self._deciding.get(function) is not None

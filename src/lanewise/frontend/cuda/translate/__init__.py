@@ -34,9 +34,12 @@ __all__ = ["Launch", "Parameter", "Translation", "Unsupported", "Variable", "tra
 _RECURSION_LIMIT = 12_000
 
 
-def translate_kernel(cursor: Cursor, launch: Launch, span_of: SpanOf) -> Translation:
-    """`cursor` is a kernel, or an instance of one, in which clang found no error. Raises `Unsupported`."""
-    declaration, knowledge, limit = Tree().node(cursor), Knowledge(), sys.getrecursionlimit()
+def translate_kernel(cursor: Cursor, launch: Launch, span_of: SpanOf, tree: Tree | None = None) -> Translation:
+    """`cursor` is a kernel, or an instance of one, in which clang found no error. Raises `Unsupported`.
+
+    The kernels of a file may share a `tree`, so that clang is asked about each function once.
+    """
+    declaration, knowledge, limit = (tree or Tree()).node(cursor), Knowledge(), sys.getrecursionlimit()
     function = declaration.definition or declaration
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
