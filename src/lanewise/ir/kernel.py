@@ -115,6 +115,8 @@ class Kernel:
     """Describes the last of `arrays`."""
     repeated_axes: tuple[int, ...] = ()
     """The axes along which the call's grid has several blocks, though the body does not read `block_idx` there."""
+    changed_by: tuple[str, ...] = ()
+    """The names of the passes that have changed it, in order."""
 
     @property
     def block_threads(self) -> int:

@@ -80,6 +80,8 @@ class Check:
     demanded: bool = False
     """The program asks for this check, as `lw.Index[n](v)` does. `strict` accepts it, and `check_bounds=False` keeps
     it."""
+    thread: Operand | None = None
+    """The thread to report, counted from this block's first, where lowering has one thread do another's work."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,7 +66,7 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
         case n.Yield() | n.Break() | n.Continue() | n.Leave():
             return op.values
         case n.Check():
-            return (*op.conditions, *message_values(op.message))
+            return (*op.conditions, *message_values(op.message), *(() if op.thread is None else (op.thread,)))
         case n.If(condition=only) | n.Barrier(predicate=only) | n.DemandUniform(value=only) | n.Sleep(nanoseconds=only):
             return (only,)
         case n.Loop():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Constant
 from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
@@ -61,13 +62,45 @@ def _detect_stalls(kernel: Kernel) -> Kernel:
     return detect_stalls(kernel)
 
 
-def _lower_reductions(kernel: Kernel) -> Kernel:
+def _accumulate_reductions(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Collective):
         return kernel
     from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions
+    from lanewise.lower.cpu.shuffle_ladders import with_tiles
+
+    return accumulate_reductions(with_tiles(kernel))
+
+
+def _split_grid_totals(kernel: Kernel) -> Kernel:
+    if not all(any(isinstance(op, kind) for op in kernel.body.ops) for kind in (n.For, n.Atomic)):
+        return kernel
+    from lanewise.lower.cpu.grid_totals import split_grid_totals
+
+    return split_grid_totals(kernel)
+
+
+def _shorten_ladders(kernel: Kernel) -> Kernel:
+    if not contains(kernel.body, n.Collective):
+        return kernel
+    from lanewise.lower.cpu.shuffle_ladders import shorten_ladders
+
+    return shorten_ladders(kernel)
+
+
+def _fuse_warp_loops(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.For) and not isinstance(op.start, Constant) for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.fuse_warp_loops import fuse_warp_loops
+
+    return fuse_warp_loops(kernel)
+
+
+def _lower_block_reductions(kernel: Kernel) -> Kernel:
+    if not contains(kernel.body, n.Collective):
+        return kernel
     from lanewise.lower.cpu.block_reductions import lower_block_reductions
 
-    return lower_block_reductions(accumulate_reductions(kernel))
+    return lower_block_reductions(kernel)
 
 
 def _use_reciprocal_roots(kernel: Kernel) -> Kernel:
@@ -132,7 +165,11 @@ CPU_PASSES = (
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
     Pass("coarsen blocks", _coarsen_blocks),
-    Pass("reductions", _lower_reductions),
+    Pass("accumulate reductions", _accumulate_reductions),
+    Pass("grid totals", _split_grid_totals),
+    Pass("shuffle ladders", _shorten_ladders),
+    Pass("fuse warp loops", _fuse_warp_loops),
+    Pass("block reductions", _lower_block_reductions),
     Pass("collectives", lower_collectives),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=IN_LIBRARY)),

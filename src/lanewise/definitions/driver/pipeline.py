@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lanewise.checks.safety import for_layout, prove
@@ -71,7 +72,9 @@ def lower(checked: Kernel, target: Target, layout: Layout) -> Kernel:
     assert target.passes is not None
     kernel = for_layout(checked, layout)
     for step in target.passes():
-        kernel = verified(step.run(kernel), step.name)
+        before, kernel = kernel, verified(step.run(kernel), step.name)
+        if kernel.body != before.body and step.name not in kernel.changed_by:
+            kernel = replace(kernel, changed_by=(*kernel.changed_by, step.name))
     _check_limit(kernel, target, kernel.block_threads, target.limits.block_threads, "threads")
     if target.limits.shared_bytes is not None:
         _check_limit(kernel, target, shared_bytes(kernel), target.limits.shared_bytes, "bytes of shared memory")

@@ -14,10 +14,10 @@ from lanewise.analysis.thread_constants import ThreadConstants
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import jumps_from, jumps_out_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import Replacement, map_regions, rewrite
-from lanewise.ir.types import u64
-from lanewise.ir.values import TRUE, Block, Constant, Operand, RawMask, TileGroup
+from lanewise.ir.rewrite import map_regions
+from lanewise.ir.values import TRUE, Block, Constant, Operand, TileGroup
 from lanewise.ir.walk import exits_in, operands_of, results_of, walk
+from lanewise.lower.cpu.shuffle_ladders import ladder
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
 
@@ -25,17 +25,6 @@ def accumulate_reductions(kernel: Kernel) -> Kernel:
     ops = list(walk(kernel.body))
     if not any(map(_has_one_place, ops)):
         return kernel
-    whole_warp = RawMask(Constant(u64, (1 << kernel.warp_size) - 1))
-
-    def with_tile(op: n.Op) -> Replacement | None:
-        # Lanes in lockstep never wait for each other, so a full mask is the warp, and an unused shuffle may go.
-        if isinstance(op, n.Collective) and op.op in ("shuffle_down", "shuffle_xor") and op.group == whole_warp:
-            return [replace(op, group=TileGroup(kernel.warp_size))], op.results
-        return None
-
-    if any(map(with_tile, ops)):
-        kernel = replace(kernel, body=rewrite(kernel.body, with_tile))
-        ops = list(walk(kernel.body))
     return replace(kernel, body=remove_dead_code(_Accumulator(kernel, ops).region(kernel.body)))
 
 
@@ -79,31 +68,9 @@ class _Accumulator:
                 size = group.width if isinstance(group, TileGroup) else len(chosen)
                 is_one_of_each = len(chosen) % size == 0 and (chosen.reshape(-1, size).sum(1) == 1).all()
                 return replace(op, args=(value,)) if is_one_of_each else None
-        if ladder := _shuffle_ladder(op.args[0], MERGES[op.op], reached):
-            source, size = ladder
-            if len(chosen) % size == 0 and chosen[::size].all() and chosen.sum() == len(chosen) // size:
-                return replace(op, args=(source,))
+            case n.Prim(op=name) if name.removeprefix("strict_") == MERGES[op.op]:
+                if found := ladder(op.args[0], reached):
+                    source, size = found[0], 1 << len(found[1])
+                    if len(chosen) % size == 0 and chosen[::size].all() and chosen.sum() == len(chosen) // size:
+                        return replace(op, args=(source,))
         return None
-
-
-def _shuffle_ladder(total: Operand, operator: str, reached: dict[Operand, n.Op]) -> tuple[Operand, int] | None:
-    """If shuffles at each power of two leave a tile's reduction in its first lane's `total`: of what, and the width."""
-    distances: list[int] = []
-    widths: set[int] = set()
-    while isinstance(step := reached.get(total), n.Prim) and step.op.removeprefix("strict_") == operator:
-        for own, other in (step.args, step.args[::-1]):
-            match reached.get(other):
-                case (
-                    n.Collective(
-                        op="shuffle_down" | "shuffle_xor", group=TileGroup(width), lane=Constant() as lane
-                    ) as move
-                ):
-                    if move.args == (own,):
-                        total = own
-                        distances.append(int(lane.value))
-                        widths.add(width)
-                        break
-        else:
-            break
-    size = 1 << len(distances)
-    return (total, size) if widths == {size} and sorted(distances) == [1 << k for k in range(len(distances))] else None

@@ -47,7 +47,8 @@ class HostReports:
         lane = warp.first_lane(failing)
         out.put(self.site, literal(I64, self.sites[id(op)] + 1))
         first = self.driver.first_thread or out.binary("mul", out.warp_number, warp.width)
-        out.put(self.thread, out.binary("add", first, self.driver.serial_lane or lane))
+        own = out.binary("add", first, self.driver.serial_lane or lane)
+        out.put(self.thread, own if op.thread is None else out.resize(warp.pick(op.thread, lane), "i64"))
         self._write(self.words, message_values(op.message), lane)
         if warp.lockstep.survives_failure:
             self.driver.drain_fuel()
@@ -84,10 +85,11 @@ class HostReports:
         warp, out = self.warp, self.out
         _, is_first = out.cmpxchg(warp.word_address(abi.STOP), literal(I64, 0), out.get(self.site), "align 8")
         out.jump_unless(is_first, then)
-        # In a loop over rows, the thread may belong to a later block.
-        blocks, thread = (
-            out.binary(name, out.get(self.thread), warp.kernel.block_threads) for name in ("udiv", "urem")
-        )
+        # In a loop over rows, or if the check names it, the thread may belong to another block.
+        threads = warp.kernel.block_threads
+        rank = out.get(self.thread)
+        thread = out.binary("urem", out.binary("add", rank, threads << 32), threads)
+        blocks = out.binary("sdiv", out.binary("sub", rank, thread), threads)
         out.emit("store ", out.binary("add", BLOCK_NUMBER, blocks), ", ", warp.word_address(abi.FAILED_BLOCK))
         out.emit("store ", thread, ", ", warp.word_address(abi.FAILED_THREAD))
         for position in range(self.most_values):

@@ -49,7 +49,8 @@ def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
         return kernel
     from lanewise.lower.cpu.register_tiles import distribute_tile_loops
 
-    return distribute_tile_loops(kernel, machine.accumulator_bytes)
+    tiled = distribute_tile_loops(kernel, machine.accumulator_bytes)
+    return kernel if tiled.body == kernel.body else replace(tiled, changed_by=(*kernel.changed_by, "register tiles"))
 
 
 def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
@@ -110,5 +111,6 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         prefetches=plan_prefetches(structure, lockstep, machine),
         compress=plan_compress_stores(structure, usual, serial),
         rows=rows,
+        passes=kernel.changed_by,
     )
     return ScheduledKernel(schedule, structure, lockstep)

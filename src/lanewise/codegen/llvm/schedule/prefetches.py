@@ -133,11 +133,19 @@ class _Finder:
             for op, row in along:
                 if row in again and self._is_first_of_its_row(op.place):
                     self.next_rows[id(op)] = loop.stop if len(op.place.indices) == 1 else Constant(loop.stop.type, 1)
+            read |= self._rows_of_fused(loop) if self.lockstep.is_uniform(loop.start) else set()
             read |= rows
 
-    def _row_along(self, place: n.Place, loop: n.For) -> Affine | None:
-        """If `place` is `[row, j]` or `[row * stop + j]` for the loop's `j`, gives `row * stop`."""
-        forms, index, length = list(map(self.affine.of_index, place.indices)), Affine.of(loop.index), loop.stop
+    def _rows_of_fused(self, loop: n.For) -> set[tuple[Buffer, Affine]]:
+        """The rows that `loop` reads, if each thread adds its rank to the index, as after `fuse_warp_loops`."""
+        places = [op.place for op in self.structure.within(loop) if isinstance(op, n.Load) and op.place.indices]
+        lanes = [atom for place in places[:1] for atom in self.affine.of_index(place.indices[-1]).atoms]
+        lane = next((Affine.of(atom) for atom in lanes if not self.lockstep.is_uniform(atom)), ZERO)
+        return {(place.buffer, row) for place in places if (row := self._row_along(place, loop, lane)) is not None}
+
+    def _row_along(self, place: n.Place, loop: n.For, lane: Affine = ZERO) -> Affine | None:
+        """If `place` is `[row, j]` or `[row * stop + j]` for `j`, the loop's index plus `lane`, gives `row * stop`."""
+        forms, index, length = list(map(self.affine.of_index, place.indices)), lane + Affine.of(loop.index), loop.stop
         if len(forms) == 2 and forms[1] == index:
             return forms[0] * self.affine.of_index(length)
         if len(forms) == 1 and loop.index not in (start := forms[0] - index).atoms and start != ZERO:
@@ -172,7 +180,9 @@ class _Finder:
             return
         is_loaded = inputs is not None and self.predictable.are_loaded(inputs)
         if loop is not None and not is_loaded:
-            if self._is_first_of_its_row(place):
+            # A loop that was fused for all warps reads a plain stream.
+            is_followed = self.machine.is_zen and self.lockstep.is_uniform(loop.start)
+            if not is_followed and self._is_first_of_its_row(place):
                 self.distances[id(op)] = _AHEAD
         elif inputs is not None and all(map(self.structure.is_product, place.buffer.shape)):
             by_rows = self.structure.loop_over_rows

@@ -74,6 +74,8 @@ class CpuSchedule(NamedTuple):
     compress: CompressPlan
     rows: RowPlan | None = None
     """For the order `BY_ROWS`."""
+    passes: tuple[str, ...] = ()
+    """The passes that changed the IR before it was scheduled."""
 
     def is_serial(self, loop: LoopSchedule) -> bool:
         return (loop.serial_lanes >= self.width and not loop.along_rows) or self.width == 1
@@ -92,6 +94,7 @@ class CpuSchedule(NamedTuple):
         }
         lines += [f"{title}: {names}" for title, buffers in arrays.items() if (names := _names(buffers))]
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
+        lines.append(f"passes: {', '.join(self.passes)}")
         return "\n".join(lines) + "\n"
 
     def _describe(self, loop: LoopSchedule) -> str:
