@@ -168,8 +168,9 @@ class Lockstep:
                 if op.op.startswith("shuffle"):
                     from_one_lane = op.op == "shuffle" and op.lane is not None and self.is_uniform(op.lane)
                     return self.is_uniform(*op.args) or (whole and from_one_lane)
-                one_group = isinstance(group, TileGroup) or self.is_uniform(group_operands(group)[0])
-                return whole and one_group and op.op != "match_any"
+                one_group = self.is_uniform(*group_operands(group)[:1])
+                # Some passes ask before the collectives are lowered.
+                return whole and one_group and op.op not in ("match_any", "inclusive_scan", "exclusive_scan", "sort")
             case n.Prim() | n.Coordinate() | n.Barrier() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Service():
                 return True
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():

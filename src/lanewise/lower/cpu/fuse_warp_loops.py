@@ -24,7 +24,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, clone, rewrite
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Value
-from lanewise.ir.walk import defined_in, exits_in, operands_of, walk
+from lanewise.ir.walk import contains, defined_in, exits_in, operands_of, walk
 from lanewise.logic import ranges
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffer
 from lanewise.lower.cpu.top_barriers import lift_barriers
@@ -40,11 +40,18 @@ def fuse_warp_loops(kernel: Kernel) -> Kernel:
     threads, width = kernel.block_threads, kernel.warp_size
     if kernel.block[0] != threads or threads % width or threads == width or kernel.watched:
         return kernel
-    if any(isinstance(op, n.Print | n.Service | n.Loop | n.Failed) for op in walk(kernel.body)):
+    if any(map(_forbids_fusing, walk(kernel.body))):
         return kernel
     fuser = _Fuser(kernel)
     body = fuser.region(kernel.body, True)
     return lift_barriers(replace(kernel, body=body)) if fuser.count else kernel
+
+
+def _forbids_fusing(op: n.Op) -> bool:
+    """Prints would change their order. A `while` loop that waits makes the warps coroutines, and barriers dear."""
+    if isinstance(op, n.Loop):
+        return _waits(op.body) or contains(op.body, n.Atomic)
+    return isinstance(op, n.Print | n.Service | n.Failed)
 
 
 def _waits(region: n.Region) -> bool:

@@ -70,11 +70,12 @@ def test_a_loop_that_may_wait_for_another_lane_stays_vectorised():
     ("kernel", "order", "suspension"),
     [
         (suite.saxpy, Order.BY_BLOCK, Suspension.NONE),
-        (suite.dot, Order.INTERLEAVED, Suspension.COROUTINES),
+        (suite.dot, Order.BY_BLOCK, Suspension.FISSION),
+        (suite.histogram, Order.INTERLEAVED, Suspension.COROUTINES),
         (suite.softmax, Order.BY_BLOCK, Suspension.FISSION),
         (suite.matmul, Order.BY_BLOCK, Suspension.FISSION),
     ],
-    ids=["saxpy", "dot", "softmax", "matmul"],
+    ids=["saxpy", "dot", "histogram", "softmax", "matmul"],
 )
 def test_order_and_suspension(kernel, order, suspension):
     schedule = scheduled(kernel)
@@ -88,7 +89,7 @@ def test_the_text_names_each_loop():
 
 def test_idle_warps_skip_an_interval_however_the_test_is_spelt():
     left, right = map(scheduled, (layers.losses_thread_on_left, layers.losses_thread_on_right))
-    assert left.active_warps == right.active_warps == (8, 1, 8, 1)
+    assert left.active_warps == right.active_warps == (8, 1, 8, 1, 1, 1, 8, 1)
 
     @lw.kernel(block=(16, 8), grid=1)
     def halves(x: Array[f32, 8, 16], out: Out[f32, 16]):

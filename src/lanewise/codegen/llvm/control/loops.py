@@ -1,9 +1,9 @@
 """Emits loops, which keep running under a shrinking mask until their last lane has left.
 
 Two kinds of `for` loop get faster code. If the range differs between lanes, the iterations that all lanes take run
-first, with no new mask. A uniform innermost loop with a step of 1 is strip-mined, so that it spends fuel once for
-thousands of iterations. The schedule may also have the last lanes, or all, run one at a time (`serial_loops.py`), or
-give the lanes a thread's iterations (`along_rows.py`).
+first, with no new mask. In `range(lane, n, 32)` that leaves at most one, which needs no loop. A uniform innermost loop
+with a step of 1 is strip-mined, so that it spends fuel once for thousands of iterations. The schedule may also have the
+last lanes, or all, run one at a time (`serial_loops.py`), or give the lanes a thread's iterations (`along_rows.py`).
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from lanewise.codegen.llvm.control.join_points import JoinPoint, PhiSlot
 from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
 from lanewise.codegen.llvm.control.serial_loops import run_serially
-from lanewise.codegen.llvm.emit.writer import element_of, literal
+from lanewise.codegen.llvm.emit.writer import I64, element_of, literal, literals
 from lanewise.codegen.llvm.structure import trip_count
 from lanewise.codegen.llvm.values.arithmetic import combine
 from lanewise.codegen.llvm.values.prims import compare
@@ -150,6 +150,9 @@ class _ForWriter(_LoopWriter):
         self.control.operations.accesses.before_loop(op)
         self.index = PhiSlot(warp, op.index, self.persistent)
         self.index.put(self.state[-1])
+        if self.ends_in_one_iteration() and self.control.is_worth_versioning(op.body.ops):
+            self.peeled()
+            return
         first = self.precedes(self.state[-1], warp[op.stop])
         hinted = isinstance(first, Vector) and first.all_true is not None
         is_plain = self.is_innermost and not (self.is_fuel_spent or self.shrinks or self.persistent)
@@ -169,6 +172,53 @@ class _ForWriter(_LoopWriter):
 
     def hand_over(self) -> list[WarpValue]:
         return [*super().hand_over(), self.index.get()]
+
+    def ends_in_one_iteration(self) -> bool:
+        """Whether the lanes are less than a step apart, so that only the last iteration can lack some of them."""
+        lockstep, op, form = self.warp.lockstep, self.op, self.index.form
+        if form is None or form.is_uniform or form.run < self.warp.width or self.junction.leaks or self.serial_lanes:
+            return False
+        # An inactive lane's index may have wrapped, and then says nothing of the others.
+        if not (form.exact or (op.index.type.bits == 64 and self.end.entered == self.warp.full)):
+            return False
+        affine, ((low, high),) = self.control.structure.affine, form.spans()
+        is_long = affine.is_positive(op.step) and sum(affine.of(op.step).terms.values()) > high - low
+        return is_long and lockstep.is_uniform(op.stop, op.step)
+
+    def peeled(self) -> None:
+        """Emits a loop for the iterations that all lanes take, and one masked iteration after it."""
+        warp, out, op, form, entered = self.warp, self.out, self.op, self.index.form, self.end.entered
+        assert form is not None
+        (base,), ((low, high),), last = self.index.variables, form.spans(), out.fresh("last")
+        stop, step = (warp.wide_lane(warp[bound], bound.type, 0) for bound in (op.stop, op.step))
+        # Counting down what is left cannot overflow, as stepping past the end might.
+        left, first = out.variable(I64, persistent=self.persistent), out.binary("add", out.get(base), low)
+        is_narrow = op.index.type.bits == 32
+        out.put(left, out.binary("sub", stop, first) if is_narrow else out.call(I64, "llvm.ssub.sat", stop, first))
+        out.jump(self.head)
+        out.start(self.head, resumable=self.persistent)
+        out.jump_unless(out.binary("icmp sgt", out.get(left), high - low), last)
+        warp.values[op.index] = self.index.get()
+        self.iteration()
+        out.put(base, out.binary("add", out.get(base), step))
+        out.put(left, out.binary("sub nsw", out.get(left), step))
+        out.jump(self.head, out.loop_hint())
+        out.start(last, resumable=self.persistent)
+        self.end.receive([slot.get() for slot in self.slots], entered)
+        out.jump_unless(out.binary("icmp sgt", out.get(left), 0), self.end.idle)
+        count = out.splat(out.resize(out.get(left), "i32"), warp.width)
+        within = out.binary("icmp slt", literals("i32", [offset - low for offset in form.offsets]), count)
+        warp.mask = warp.both(entered, Vector(within))
+        if entered != warp.full:
+            out.jump_unless(warp.any(warp.mask), self.end.idle)
+        warp.values[op.index] = self.index.get()
+        self.is_fuel_spent = True
+        # If the range comes from data, many rows are very short.
+        usual, warp.expects_few_lanes = warp.expects_few_lanes, not form.is_steady
+        with self.control.without_versioning():
+            self.iteration()
+        warp.expects_few_lanes = usual
+        self.control.leave(self.end.key, [slot.get() for slot in self.slots])
 
     def strip_mined(self, first: UniformValue) -> None:
         """Emits an outer loop that spends fuel for a strip of iterations, around an inner loop that spends none."""

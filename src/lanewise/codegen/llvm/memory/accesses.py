@@ -42,6 +42,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, fields_of
 from lanewise.ir.values import Value
 
+_FEW_LANES = 8
 _MAX_UNROLLED_CLEAR = 256
 """Up to this many bytes for each lane, a local array is cleared by vector stores.
 
@@ -216,6 +217,8 @@ class _WarpAccess(MaskedAccess):
     def _gather(self, type: Type, found: Runs | Scattered) -> Reg:
         out, mask, loaded = self.out, self.warp.mask, zero(type)
         if isinstance(found, Scattered) or mask != self.warp.full:
+            if self.warp.expects_few_lanes and type.lanes > _FEW_LANES:
+                return self._gather_few(type, found)
             lanes = self.pointers_and_mask(found, self.warp.machine.gathers_quickly)
             return out.call(type, "llvm.masked.gather", *lanes, loaded, suffix=self.tag)
         # With constant offsets, scalar loads are faster than a gather instruction.
@@ -223,6 +226,22 @@ class _WarpAccess(MaskedAccess):
             value = self.read(self.type, out.gep(found.starts[lane // found.run], offset))
             loaded = out.op(type, "insertelement ", loaded, ", ", value, f", i32 {lane}")
         return loaded
+
+    def _gather_few(self, type: Type, found: Runs | Scattered) -> Reg:
+        """A gather takes as long for an inactive lane, so this skips the later lanes if none of them is active."""
+        out, part = self.out, Type(type.element, _FEW_LANES)
+        pointers, mask = self.pointers_and_mask(found, self.warp.machine.gathers_quickly)
+        pointers = Reg(Type("ptr", type.lanes), pointers.name)
+
+        def gather(first: int) -> Reg:
+            some, active = (out.shuffle(whole, range(first, first + _FEW_LANES)) for whole in (pointers, mask))
+            return out.call(part, "llvm.masked.gather", some.aligned(self.size), active, zero(part), suffix=self.tag)
+
+        first, starts = gather(0), range(_FEW_LANES, type.lanes, _FEW_LANES)
+        loaded = out.temporary(out.concatenate([first, *(zero(part) for _ in starts)]))
+        with out.when(out.binary("icmp uge", out.bits(self.warp.mask.reg), 1 << _FEW_LANES)):
+            out.put(loaded, out.concatenate([first, *map(gather, starts)]))
+        return out.get(loaded)
 
     @contextmanager
     def _unless_contiguous(self, found: Runs | Scattered, by_runs: Callable[[Runs], None]) -> Iterator[None]:

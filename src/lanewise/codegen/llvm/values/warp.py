@@ -102,6 +102,8 @@ class WarpState:
         """Whether loads must be safe with no active lane. Only `control/predication.py` sets this."""
         self.expects_lane_ranges = False
         """Whether the active lanes are usually consecutive, and not the whole warp. This is only a hint."""
+        self.expects_few_lanes = False
+        """Another hint: that often only the first few lanes are active."""
 
     def __getitem__(self, operand: Operand) -> WarpValue:
         if not isinstance(operand, Constant):
