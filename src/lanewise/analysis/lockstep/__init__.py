@@ -21,7 +21,7 @@ from lanewise.analysis.lockstep.lane_forms import (
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Constant, Operand, TileGroup, Value
+from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import contains, group_operands, operands_of, results_of
 
 
