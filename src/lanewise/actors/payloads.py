@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Complex, Record, Scalar, bf16
+from lanewise.ir.types import Complex, FixedArray, Record, Scalar, bf16
 from lanewise.language.definition import Definition
 from lanewise.language.mail import type_id, words_of
 from lanewise.language.signature import annotation_of
@@ -94,7 +94,10 @@ def _flat_layout(record: Record, offsets: list[int]) -> struct.Struct | None:
 def _from_row(struct_class: type[Struct], row: Any) -> Struct:
     message = _new(struct_class)
     for name, element in struct_class._record.fields:
-        if isinstance(element, Complex):
+        if isinstance(element, FixedArray):
+            message.__dict__[name] = array = row[name].copy()
+            array.flags.writeable = False
+        elif isinstance(element, Complex):
             message.__dict__[name] = complex(row[name])
         elif isinstance(element, Record):
             message.__dict__[name] = _from_row(class_of(element), row[name])

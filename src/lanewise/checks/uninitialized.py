@@ -122,7 +122,7 @@ class _ReadSearch:
             if not _overwrites(access) and FALSE not in map(exact_part, access.facts):
                 distinct.setdefault((tuple(access.indices), tuple(access.facts)), access)
         reads = list(distinct.values())[:_MAX_READS]
-        if reads and not self.is_filled(buffer, stores, reads[0]):
+        if reads and not self.is_filled(stores, reads[0]):
             yield from filter(None, (self.witness(read, stores) for read in reads if self.candidates_left > 0))
 
     def in_sample(self, buffer: Buffer, field: Field, accesses: Sequence[SymbolicAccess]) -> UninitializedRead | None:
@@ -149,9 +149,9 @@ class _ReadSearch:
             return PossibleUninitializedRead(read.span, read.op, read.sizes, read.thread, read.indices, named)
         return None
 
-    def is_filled(self, buffer: Buffer, stores: Sequence[SymbolicAccess], first_read: SymbolicAccess) -> bool:
+    def is_filled(self, stores: Sequence[SymbolicAccess], first_read: SymbolicAccess) -> bool:
         """Whether the stores before the first read may cover the whole array, so that no read needs a look."""
-        element = [symbol("element", (0, extent - 1)) for extent in buffer.constant_shape]
+        element = [symbol("element", (0, extent - 1)) for extent in first_read.op.place.constant_shape]
         gaps = self.guessed_gaps(stores, first_read, element)
         return self.solver.impossible([*gaps, *self.launch.witness_facts()], quick=True)
 

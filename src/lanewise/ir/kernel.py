@@ -79,6 +79,8 @@ class ScratchArray(NamedTuple):
     """Whether that argument may be the same view as another. The two then share their scratch of each role."""
     length: int = 0
     """Its length, if it is like no argument."""
+    inner: tuple[int, ...] = ()
+    """Further axes, after those of the argument."""
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
-from lanewise.ir.types import Field
-from lanewise.ir.values import TRUE, Buffer, Group, Operand, Value
+from lanewise.ir.types import Field, i64, scalars_of
+from lanewise.ir.values import TRUE, Buffer, Constant, Group, Operand, Value
+from lanewise.logic.poly import Poly
 
 MAX_MESSAGE_VALUES = 16
 """The most values in the message of a `Check`."""
@@ -86,7 +87,7 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """One scalar in memory, with an i64 (or, once narrowed, i32) index for each axis of the buffer.
+    """One scalar in memory, with an i64 (or, once narrowed, i32) index for each axis of the buffer and the field.
 
     Where `guard` is false nothing is touched, and a read gives zero. Where it is true the indices are in bounds.
     """
@@ -95,6 +96,27 @@ class Place:
     indices: tuple[Operand, ...]
     field: Field
     guard: Operand = TRUE
+
+    @property
+    def shape(self) -> tuple[Poly, ...]:
+        """The extent for each index."""
+        return (*self.buffer.shape, *(Poly.of(axis.extent) for axis in self.field.axes))
+
+    @property
+    def constant_shape(self) -> tuple[int, ...]:
+        return tuple(extent.evaluate({}) for extent in self.shape)
+
+    @property
+    def index_bound(self) -> Poly | None:
+        return self.buffer.trusted_bounds.get(self.field.path)
+
+
+def places_in(buffer: Buffer, indices: tuple[Operand, ...]) -> list[Place]:
+    """The place of each scalar of one element, in the order of memory."""
+    return [
+        Place(buffer, (*indices, *(Constant(i64, index) for index in position)), field)
+        for field, position in scalars_of(buffer.element)
+    ]
 
 
 @dataclass(frozen=True, slots=True)

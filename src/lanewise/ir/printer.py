@@ -7,7 +7,7 @@ from typing import TypeAlias, assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.types import Record, fields_of
+from lanewise.ir.types import Field, Record, fields_of
 from lanewise.ir.values import TRUE, Block, Buffer, Constant, Group, Operand, RawMask, Subset, TileGroup, Value
 from lanewise.ir.walk import buffers_in, params_of, regions_of, results_of
 from lanewise.logic.poly import Poly
@@ -21,6 +21,11 @@ _Part: TypeAlias = (
 
 def print_kernel(kernel: Kernel, *, spans: bool = False) -> str:
     return _Printer(spans).kernel(kernel)
+
+
+def _field_text(field: Field) -> str:
+    axes = "".join(f"[{axis.extent} by {axis.stride}]" for axis in field.axes)
+    return f"{'.'.join(field.path)}: {field.type}{axes} at {field.offset}"
 
 
 class _Printer:
@@ -51,7 +56,8 @@ class _Printer:
         element = str(buffer.element)
         if isinstance(buffer.element, Record):
             fields = fields_of(buffer.element)
-            element += self.show(tuple(f"{'.'.join(f.path)}: {f.type} at {f.offset}" for f in fields))
+            element += self.show(tuple(map(_field_text, fields)))
+            element += "".join(f" {'.'.join(path)} below {bound}" for path, bound in buffer.field_bounds)
         bound = "" if buffer.index_bound is None else f" below {buffer.index_bound}"
         access = "writable" if buffer.writable else "read-only"
         return f"{buffer.space} {access} {self.show(buffer)}: {element}{self.show(buffer.shape)}{bound}"
@@ -84,9 +90,8 @@ class _Printer:
             case Constant():
                 return f"{part.value!r}:{part.type}"
             case n.Place(buffer, indices, field, guard):
-                path = "".join(f".{name}" for name in field.path)
                 guarded = "" if guard == TRUE else f" if {self.show(guard)}"
-                return f"{self.name(buffer)}[{', '.join(map(self.show, indices))}]{path}{guarded}"
+                return f"{self.name(buffer)}{field.text(list(map(self.show, indices)))}{guarded}"
             case n.Formatted(value, spec):
                 return "{" + self.show(value) + (spec and f":{spec!r}") + "}"
             case Block() | TileGroup() | Subset() | RawMask():

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias, Union
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, Union
 
 import numpy as np
+
+from lanewise.logic.poly import Poly
+
+_Index = TypeVar("_Index")
+_Element = TypeVar("_Element", bound="Element")
+Path: TypeAlias = tuple[str, ...]
+"""The names that lead from a record to one of its fields, at any depth."""
 
 
 class Annotation:
@@ -115,11 +123,32 @@ def scalar_of(dtype: np.dtype[Any]) -> Scalar | None:
 
 
 @dataclass(frozen=True, repr=False)
+class FixedArray:
+    """The type of a record's field that is an array of constant size, in C order."""
+
+    element: Scalar | Record
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype((self.element.dtype, self.shape))
+
+    @property
+    def row(self) -> Member:
+        return FixedArray(self.element, self.shape[1:]) if self.shape[1:] else self.element
+
+    def __repr__(self) -> str:
+        return f"Array[{', '.join(map(str, (self.element, *self.shape)))}]"
+
+
+@dataclass(frozen=True, repr=False)
 class Record:
     """Named fields in C layout."""
 
     name: str
-    fields: tuple[tuple[str, Scalar | Record], ...]
+    fields: tuple[tuple[str, Member], ...]
+    bounds: tuple[tuple[Path, Poly], ...] = field(default=(), compare=False, kw_only=True)
+    """The `n` of each `lw.Index[n]` in it, as an annotation names it. The types of values and buffers have none."""
     struct: Any = field(default=None, compare=False, kw_only=True)
     """The class that declares it, which has its methods. A pickle leaves it out."""
 
@@ -132,11 +161,22 @@ class Record:
     def scalar_fields(self) -> tuple[Field, ...]:
         offsets = self.layout.fields
         assert offsets is not None
-        return tuple(
-            Field((name, *inner.path), inner.type, offsets[name][1] + inner.offset)
-            for name, field in self.fields
-            for inner in fields_of(field)
-        )
+        found = []
+        for name, member in self.fields:
+            element, shape = element_and_shape(member)
+            axes = [InnerAxis(size, element.size * math.prod(shape[k + 1 :]), 1) for k, size in enumerate(shape)]
+            for inner in fields_of(element):
+                deeper = (axis._replace(depth=axis.depth + 1) for axis in inner.axes)
+                found.append(Field((name, *inner.path), inner.type, offsets[name][1] + inner.offset, (*axes, *deeper)))
+        return tuple(found)
+
+    @cached_property
+    def has_arrays(self) -> bool:
+        return any(field.axes for field in self.scalar_fields)
+
+    def with_bounds(self, change: Callable[[Poly], Poly]) -> Record:
+        bounds = tuple((path, change(bound)) for path, bound in self.bounds)
+        return replace(self, bounds=bounds) if bounds else self
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -193,20 +233,82 @@ class TupleType:
 
 
 Element: TypeAlias = Scalar | Record
+Member: TypeAlias = Scalar | Record | FixedArray
 DataType: TypeAlias = Scalar | Record | TupleType
 
 
-class Field(NamedTuple):
-    """One scalar of an array element. `path` is empty where the element is that scalar."""
+class InnerAxis(NamedTuple):
+    """An axis of an array within a record."""
 
-    path: tuple[str, ...]
+    extent: int
+    stride: int
+    """In bytes."""
+    depth: int
+    """How many names of the field's path come before its index."""
+
+
+class Field(NamedTuple):
+    """One scalar of an array element, or with `axes` one array of them. `path` is empty where the element is that."""
+
+    path: Path
     type: Scalar
     offset: int
     """In bytes."""
+    axes: tuple[InnerAxis, ...] = ()
+
+    def offset_of(self, position: Sequence[int]) -> int:
+        return self.offset + sum(index * axis.stride for index, axis in zip(position, self.axes, strict=True))
+
+    def spelt(self, indices: Sequence[_Index]) -> list[str | _Index]:
+        """The pieces of `[i, j].name[k]`, where `indices` are those of the array and then those of `axes`."""
+        depths = [*[0] * (len(indices) - len(self.axes)), *(axis.depth for axis in self.axes)]
+        pieces: list[str | _Index] = []
+        for depth, name in enumerate(("", *self.path)):
+            own = [index for index, at in zip(indices, depths, strict=True) if at == depth]
+            pieces += [f".{name}"] * bool(name)
+            if own or not depth:
+                pieces += ["[", *[piece for index in own for piece in (", ", index)][1:], "]"]
+        return pieces
+
+    def text(self, indices: Sequence[object]) -> str:
+        return "".join(map(str, self.spelt(indices)))
+
+
+def element_and_shape(member: Member) -> tuple[Element, tuple[int, ...]]:
+    return (member.element, member.shape) if isinstance(member, FixedArray) else (member, ())
+
+
+def unbounded(element: _Element) -> _Element:
+    return replace(element, bounds=()) if isinstance(element, Record) and element.bounds else element
+
+
+def bounds_of(element: object) -> tuple[tuple[Path, Poly], ...]:
+    return element.bounds if isinstance(element, Record) else ()
 
 
 def fields_of(element: Element) -> tuple[Field, ...]:
     return (Field((), element, 0),) if isinstance(element, Scalar) else element.scalar_fields
+
+
+def field_at(element: Element, path: Path) -> Field:
+    return next(field for field in fields_of(element) if field.path == path)
+
+
+def positions_in(member: Member) -> Iterator[tuple[Path, tuple[int, ...]]]:
+    """For each scalar, in the order of memory: the path of its field, and its indices along that field's axes."""
+    if isinstance(member, Scalar):
+        yield (), ()
+    elif isinstance(member, FixedArray):
+        inner = list(positions_in(member.element))
+        yield from ((path, (*index, *rest)) for index in np.ndindex(member.shape) for path, rest in inner)
+    else:
+        yield from (((name, *path), at) for name, inner in member.fields for path, at in positions_in(inner))
+
+
+def scalars_of(element: Element) -> list[tuple[Field, tuple[int, ...]]]:
+    """Each scalar of an element, in the order of memory, as a field and the indices along its axes."""
+    fields = {field.path: field for field in fields_of(element)}
+    return [(fields[path], position) for path, position in positions_in(element)]
 
 
 def leaves_of(data: DataType) -> Iterator[Scalar]:
@@ -215,4 +317,4 @@ def leaves_of(data: DataType) -> Iterator[Scalar]:
         for item in data.items:
             yield from leaves_of(item)
     else:
-        yield from (field.type for field in fields_of(data))
+        yield from (field.type for field, _ in scalars_of(data))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
-from lanewise.ir.types import Element, Scalar, boolean
+from lanewise.ir.types import Element, Path, Scalar, boolean
 from lanewise.logic.poly import Poly
 
 
@@ -63,6 +63,13 @@ class Buffer:
     span: Span
     index_bound: Poly | None = None
     """For an array of `lw.Index[n]`: every element is in `[0, n)`, which the caller has validated."""
+    field_bounds: tuple[tuple[Path, Poly], ...] = ()
+    """The same for the fields of records. Those of a writable buffer are checked at each access instead."""
+
+    @property
+    def trusted_bounds(self) -> dict[Path, Poly]:
+        """The bound of each field that is known to hold valid indices."""
+        return {(): self.index_bound} if self.index_bound else {} if self.writable else dict(self.field_bounds)
 
     @property
     def constant_shape(self) -> tuple[int, ...]:

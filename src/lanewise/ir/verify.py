@@ -125,7 +125,7 @@ class _Verifier:
     def place(self, place: n.Place, moved: list[Scalar], writes: bool) -> None:
         buffer = place.buffer
         self.expect(buffer.space != "global" or buffer in self.kernel.arrays, f"{buffer.name} is no parameter")
-        self.expect(len(place.indices) == len(buffer.shape), "each axis has one index")
+        self.expect(len(place.indices) == len(place.shape), "each axis has one index")
         self.expect(all(index.type in (i32, i64) for index in place.indices), "an index is a signed integer")
         self.expect(place.guard.type is boolean, "a guard is a boolean")
         self.expect(place.field in fields_of(buffer.element), f"{buffer.name} has no such field")

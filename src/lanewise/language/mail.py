@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Element, Record, Scalar, i64, u32, u64
+from lanewise.ir.types import FixedArray, Member, Record, Scalar, element_and_shape, i64, u32, u64
 from lanewise.language.struct import element_type
 
 HEADER = Record(
@@ -46,7 +46,9 @@ def type_id(record: Record) -> int:
     return int.from_bytes(hashlib.sha256(_type_text(record).encode()).digest()[:8], "little")
 
 
-def _type_text(element: Element) -> str:
+def _type_text(element: Member) -> str:
+    if isinstance(element, FixedArray):
+        return _type_text(element.element) + "".join(f"[{extent}]" for extent in element.shape)
     if isinstance(element, Scalar):
         return element.name
     return element.name + "{" + ",".join(f"{name}:{_type_text(field)}" for name, field in element.fields) + "}"
@@ -66,7 +68,7 @@ class AddressType(Record):
 
 def holds_address(element: object) -> bool:
     return isinstance(element, AddressType) or (
-        isinstance(element, Record) and any(holds_address(field) for _, field in element.fields)
+        isinstance(element, Record) and any(holds_address(element_and_shape(field)[0]) for _, field in element.fields)
     )
 
 

@@ -3,32 +3,52 @@
 from __future__ import annotations
 
 import copyreg
+import math
 import struct
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from numbers import Integral, Number, Real
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, cast, dataclass_transform, get_args, get_origin
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Complex, Element, Record, Scalar, boolean, c128, f32, f64, i64
+from lanewise.ir.types import (
+    Complex,
+    Element,
+    FixedArray,
+    Member,
+    Path,
+    Record,
+    Scalar,
+    boolean,
+    bounds_of,
+    c128,
+    f32,
+    f64,
+    i64,
+    unbounded,
+)
 from lanewise.language.definition import Func
 from lanewise.language.functions import function_in
-from lanewise.language.sizes import Size
-from lanewise.language.spellings import ArraySpelling, Spelling
+from lanewise.language.host_values import check_index, host_complex, host_scalar
+from lanewise.language.sizes import Size, as_size
+from lanewise.language.spellings import ArraySpelling, Index, Spelling
+from lanewise.logic.poly import Poly
 
 _CLASSES: WeakValueDictionary[Record, type[Struct]] = WeakValueDictionary()
 _PYTHON_TYPES: dict[object, Element] = {bool: boolean, int: i64, float: f64, complex: c128}
+MAX_RECORD_BYTES = 1 << 20
+"""A record with a larger array has no layout."""
+_Bounds = tuple[tuple[Path, Poly], ...]
 _SINGLE = struct.Struct("f")
 _FastPath = tuple[type, Any, Any, bool]
 """The Python type and the range of the values that a field takes without conversion, and whether it rounds to `f32`."""
 
 
-def _fast_path(element: Element | None) -> _FastPath:
+def _fast_path(element: Member | None) -> _FastPath:
     if element is f32 or element is f64:
         largest = float(np.finfo(element.dtype).max)
         return float, -largest, largest, element is f32
@@ -65,6 +85,11 @@ class _StructType(type):
 copyreg.pickle(_StructType, _StructType._reduce)
 
 
+class _NoDtype:
+    def __get__(self, instance: object, owner: type[Struct]) -> None:
+        raise AttributeError(f"`{owner.__name__}` has no dtype, since {why_no_layout(owner)}")
+
+
 @dataclass_transform(frozen_default=True)
 class Struct(metaclass=_StructType):
     """Subclass this and annotate the fields. Arrays of a record are NumPy structured arrays of its `dtype`."""
@@ -89,20 +114,31 @@ class Struct(metaclass=_StructType):
             cls._sizes = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
             if not all(isinstance(size, Size) and size.poly.name for size in cls._sizes):
                 raise ArgumentError("bad-setting", "sizes", "names from `lw.sizes`", repr(sizes))
-        fields = []
+        fields: dict[str, Member] = {}
+        bounds: _Bounds = ()
         for name, written in cls._field_types.items():
-            if (element := element_type(written)) is not None:
-                fields.append((name, element))
+            if (found := _member_type(written)) is not None:
+                fields[name] = found[0]
+                bounds += tuple(((name, *path), bound) for path, bound in found[1])
             elif not _makes_a_bundle(written):
-                raise ArgumentError("type-mismatch", f"{cls.__name__}.{name}", "a scalar or record type", repr(written))
+                expected = "a number type, a record, an `lw.Index` or an array"
+                raise ArgumentError("type-mismatch", f"{cls.__name__}.{name}", expected, repr(written))
         # cloudpickle makes an empty class through `types.new_class`, and then sets its attributes.
         if not cls._field_types and frame.f_code is not types.new_class.__code__:
             raise ArgumentError("type-mismatch", cls.__name__, "at least one annotated field", "none")
         is_plain = len(fields) == len(cls._field_types)
-        cls._record = Record(cls.__name__, tuple(fields) if is_plain else ())
-        cls._ready = {name: _fast_path(element_type(written)) for name, written in cls._field_types.items()}
+        cls._record = (
+            Record(cls.__name__, tuple(fields.items()), bounds=bounds) if is_plain else Record(cls.__name__, ())
+        )
+        checked = {path[0] for path, bound in bounds if bound.constant is not None}
+        cls._ready = {name: _fast_path(None if name in checked else fields.get(name)) for name in cls._field_types}
         if is_plain:
             cls.dtype = cls._record.dtype
+            if sizes is None:
+                names = dict.fromkeys([*map(str, cls._sizes), *(x for _, bound in bounds for x in sorted(bound.names))])
+                cls._sizes = tuple(Size(Poly.of(name), name) for name in names)
+        elif "dtype" not in cls._field_types:
+            cls.dtype = cast(Any, _NoDtype())
 
     def __class_getitem__(cls, sizes: object) -> Any:
         return Spelling(cls, sizes)
@@ -128,14 +164,11 @@ class Struct(metaclass=_StructType):
             got = ", ".join([*map(repr, args), *named]) or "none"
             raise ArgumentError("type-mismatch", cls.__name__, f"the fields {', '.join(names)}", got)
         for name, element in self._record.fields:
-            label, value = f"{cls.__name__}.{name}", given[name]
-            if isinstance(element, Scalar):
-                value = host_scalar(label, value, element)
-            elif isinstance(element, Complex):
-                value = complex(*host_complex(label, value, element))
-            elif element_type(type(value)) != element:
-                raise ArgumentError("type-mismatch", label, f"a {element}", repr(value))
-            given[name] = value
+            given[name] = _field_value(f"{cls.__name__}.{name}", given[name], element)
+        for (name, *deeper), bound in self._record.bounds:
+            if bound.constant is not None and not deeper and isinstance(given[name], int | np.ndarray):
+                for index in (np.min(given[name]), np.max(given[name])):
+                    check_index(f"{cls.__name__}.{name}", int(index), bound.constant)
         self.__dict__.update({name: given[name] for name in names})
 
     @classmethod
@@ -146,7 +179,7 @@ class Struct(metaclass=_StructType):
         raise AttributeError(f"{type(self).__name__} is immutable")
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+        return type(other) is type(self) and _comparable(other) == _comparable(self)
 
     if TYPE_CHECKING:
         # To a type checker, `Array[Hit, n]` is a `Hit`.
@@ -158,10 +191,46 @@ class Struct(metaclass=_StructType):
         def __iter__(self) -> Any: ...
 
     def __hash__(self) -> int:
-        return hash(tuple(vars(self).values()))
+        return hash(_comparable(self))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, Struct):
+        return tuple(map(_comparable, vars(value).values()))
+    if isinstance(value, np.ndarray | np.void):
+        return _comparable(value.tolist())
+    return tuple(map(_comparable, value)) if isinstance(value, list | tuple) else value
+
+
+def _field_value(label: str, value: Any, member: Member) -> Any:
+    if isinstance(member, Scalar):
+        return host_scalar(label, value, member)
+    if isinstance(member, Complex):
+        return complex(*host_complex(label, value, member))
+    if isinstance(member, FixedArray):
+        return _array_value(label, value, member)
+    if isinstance(value, np.void) and value.dtype == member.dtype:
+        return class_of(member)(*(value[name] for name, _ in member.fields))
+    if element_type(type(value)) != member:
+        raise ArgumentError("type-mismatch", label, f"a {member}", repr(value))
+    return value
+
+
+def _array_value(label: str, value: Any, declared: FixedArray) -> Any:
+    """An array of the right type is kept as it is, wherever it is. Other sequences become a read-only NumPy array."""
+    shape = tuple(value.shape) if hasattr(value, "shape") else (len(value),) if isinstance(value, Sequence) else None
+    if shape != (declared.shape if hasattr(value, "shape") else declared.shape[:1]):
+        code, got = ("size-mismatch", f"shape {shape}") if shape else ("type-mismatch", repr(value))
+        raise ArgumentError(code, label, f"an array of shape {declared.shape}", got)
+    if not isinstance(value, Sequence) and (not isinstance(value, np.ndarray) or value.dtype == declared.element.dtype):
+        return value
+    rows = [as_tuple(_field_value(f"{label}[{k}]", row, declared.row)) for k, row in enumerate(value)]
+    array = np.array(rows, declared.element.dtype)
+    array.flags.writeable = False
+    return array
 
 
 def unaliased(written: Any) -> Any:
@@ -176,6 +245,12 @@ def element_type(written: object) -> Element | None:
     written = unaliased(written)
     if isinstance(written, Scalar | Record):
         return written
+    if isinstance(written, Spelling) and isinstance(record := element_type(written.head), Record):
+        given = list(map(as_size, written.argument if isinstance(written.argument, tuple) else (written.argument,)))
+        if None in given or len(given) != len(names := record.struct._sizes):
+            return None
+        sizes = {str(name): size.poly for name, size in zip(names, filter(None, given), strict=True)}
+        return record.with_bounds(lambda bound: bound.substitute(sizes))
     if not isinstance(written, type):
         return None
     if issubclass(written, Struct) and written is not Struct:
@@ -183,8 +258,39 @@ def element_type(written: object) -> Element | None:
     return _PYTHON_TYPES.get(written)
 
 
+def _member_type(written: object) -> tuple[Member, _Bounds] | None:
+    """The type of a field that has a fixed layout, and the bounds of the indices in it."""
+    match written := unaliased(written):
+        case ArraySpelling("Array", element, sizes):
+            shape = tuple((size and size.poly.constant) or 0 for size in map(as_size, sizes))
+            inner, bounds = _member_type(element) or (None, ())
+            if inner is None or isinstance(inner, FixedArray) or min(shape, default=0) < 1:
+                return None
+            return (FixedArray(inner, shape), bounds) if math.prod(shape) * inner.size <= MAX_RECORD_BYTES else None
+        case Spelling(head, argument) if head is Index:
+            bound, stored = argument if isinstance(argument, tuple) and len(argument) == 2 else (argument, i64)
+            size, scalar = as_size(bound), element_type(stored)
+            return (scalar, (((), size.poly),)) if size and isinstance(scalar, Scalar) and scalar.is_integer else None
+    found = element_type(written)
+    return None if found is None else (unbounded(found), bounds_of(found))
+
+
+def why_no_layout(cls: type[Struct]) -> str:
+    """Names the field that makes this a bundle."""
+    name, written = next((name, unaliased(it)) for name, it in cls._field_types.items() if _member_type(it) is None)
+    if not isinstance(written, ArraySpelling):
+        return f"its field `{name}` holds a function, or arrays of no fixed layout"
+    if written.mode != "Array":
+        return f"its field `{name}` is `{written.mode}[...]` and not `Array[...]`"
+    if not all(size and size.poly.constant for size in map(as_size, written.shape)):
+        return f"the size of its field `{name}` is no constant above 0"
+    if _member_type(written.element) is None:
+        return f"the elements of its field `{name}` have no fixed type"
+    return f"its field `{name}` has more than {MAX_RECORD_BYTES:,} bytes"
+
+
 def is_bundle(written: object) -> TypeGuard[type[Struct]]:
-    """Whether this is a record that holds arrays or functions. It has no layout, so its `_record` has no fields."""
+    """Whether this is a record of functions, or of arrays of any size. With no layout, its `_record` has no fields."""
     return isinstance(written, type) and Struct in written.__mro__[1:] and not written._record.fields  # type: ignore[attr-defined]
 
 
@@ -199,34 +305,13 @@ def class_of(record: Record) -> type[Struct]:
     """Its own class, or the latest with its name and fields. For a record that came from a dtype, it makes one."""
     if found := record.struct or _CLASSES.get(record):
         return cast("type[Struct]", found)
-    return type(record.name, (Struct,), {"__annotations__": dict(record.fields)})
+    return type(record.name, (Struct,), {"__annotations__": {name: _spelling(it) for name, it in record.fields}})
+
+
+def _spelling(member: Member) -> object:
+    return ArraySpelling("Array", member.element, member.shape) if isinstance(member, FixedArray) else member
 
 
 def as_tuple(value: Any) -> Any:
     """A record as the nested tuples from which NumPy makes one. Anything else is returned as it is."""
     return tuple(map(as_tuple, vars(value).values())) if isinstance(value, Struct) else value
-
-
-def host_scalar(parameter: str, value: object, scalar: Scalar) -> int | float:
-    """A Python or NumPy number as `scalar`. A float rounds; an integer has to fit, and a float is never one."""
-    if isinstance(value, bool | np.bool_):
-        return bool(value) if scalar is boolean else float(value) if scalar.is_float else int(value)
-    if scalar.is_integer and isinstance(value, Integral):
-        if scalar.lowest <= int(value) <= scalar.highest:
-            return int(value)
-        raise ArgumentError("type-mismatch", parameter, f"{scalar}, {scalar.lowest} to {scalar.highest}", repr(value))
-    if scalar.is_float and (isinstance(value, Real) or type(value) is scalar.dtype.type):
-        try:
-            with np.errstate(over="raise"):
-                return float(scalar.dtype.type(value))
-        except (FloatingPointError, OverflowError):
-            raise ArgumentError("type-mismatch", parameter, f"a number that fits {scalar}", repr(value)) from None
-    raise ArgumentError("type-mismatch", parameter, str(scalar), f"{value!r} ({type(value).__name__})")
-
-
-def host_complex(parameter: str, value: object, declared: Complex) -> tuple[float, float]:
-    """The parts of a Python or NumPy number, rounded to those of `declared`."""
-    if not isinstance(value, Number):
-        raise ArgumentError("type-mismatch", parameter, str(declared), f"{value!r} ({type(value).__name__})")
-    number: Any = value
-    return host_scalar(parameter, number.real, declared.part), host_scalar(parameter, number.imag, declared.part)

@@ -17,7 +17,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.packing import unpack
 from lanewise.ir.rewrite import Replacement, clone, map_regions, rewrite
-from lanewise.ir.types import Record, fields_of, i64
+from lanewise.ir.types import Record, fields_of, i64, scalars_of
 from lanewise.ir.values import Block, Buffer, Constant, Operand, Value, constant
 from lanewise.ir.walk import walk
 from lanewise.language.definition import Func
@@ -87,7 +87,7 @@ class _ActorLoop:
         self.handler, self.message, self.span = handler, message, handler.span
         self.mem, self.own = word_buffer(MEM, self.span), word_buffer(OWN, self.span)
         self.stage = Buffer("stage", "shared", i64, (Poly.of(stage_words(handler, message)),), True, self.span)
-        self.state_scalars = len(handler.scalars) - len(fields_of(message))
+        self.state_scalars = len(handler.scalars) - len(scalars_of(message))
         self.kernel = replace(
             handler,
             sizes={**handler.sizes, MEM: Value(i64, "mem_words"), OWN: Value(i64, "own_words")},

@@ -30,7 +30,7 @@ from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import plan as p
 from lanewise.ir.builder import Builder
-from lanewise.ir.types import DataType, Record, Scalar, TupleType, fields_of, i64, leaves_of
+from lanewise.ir.types import DataType, FixedArray, Path, Record, Scalar, TupleType, i64, leaves_of, scalars_of
 from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.signature.flattening import Compound, flat_signature, part_names
@@ -175,8 +175,10 @@ class _SequencePlanner(Builder):
         assert isinstance(scalar.type, Scalar | Record)
         if scalar.name not in self.scalars:
             source = self.arrays.get((array.name, True)) or self.arrays[array.name, False]
-            first, fields = (Constant(i64, 0),), fields_of(scalar.type)
-            reads = [p.ReadScalar(Value(field.type, array.name), source, first, field) for field in fields]
+            reads = [
+                p.ReadScalar(Value(field.type, array.name), source, tuple(Constant(i64, k) for k in (0, *at)), field)
+                for field, at in scalars_of(scalar.type)
+            ]
             self.steps += reads
             self.define(scalar.name, [read.result for read in reads])
 
@@ -207,13 +209,13 @@ class _SequencePlanner(Builder):
     def validate_indices(self, wired: WiredStep, on_host: bool) -> None:
         """Adds the checks of `lw.Index` arguments. A kernel needs none here, since its own call makes them."""
         for each in wired.case(wired.step.definition.variants().signature).parameters:
-            bound = each.type.bound if isinstance(each.type, s.IndexType) else getattr(each.type, "index_bound", None)
-            if bound is not None:
+            bounds = [((), each.type.bound)] if isinstance(each.type, s.IndexType) else s.index_fields(each.type)
+            for path, bound in bounds:
                 given = self.argument(wired, each.name, each.type, on_host)
                 assert not isinstance(given, p.Packed)
                 self.host_call(
                     "check",
-                    _index_check(each.name, getattr(each.type, "scalar", i64)),
+                    _index_check(each.name, getattr(each.type, "scalar", i64), path),
                     given,
                     self.size(wired.binding.resolved(bound)),
                 )
@@ -299,9 +301,11 @@ def _result_type(declared: s.ParameterType, types: Mapping[Any, Any], unknown: M
     return i64 if isinstance(declared, s.SizeType) else s.concrete_type(declared, types) or declared
 
 
-def _packed(data: DataType, leaves: Iterator[Operand]) -> p.HostValue:
+def _packed(data: DataType | FixedArray, leaves: Iterator[Operand]) -> p.HostValue:
     if isinstance(data, Scalar):
         return next(leaves)
+    if isinstance(data, FixedArray):
+        return p.Packed(None, tuple(_packed(data.row, leaves) for _ in range(data.shape[0])))
     items = data.items if isinstance(data, TupleType) else [field for _, field in data.fields]
     return p.Packed(data if isinstance(data, Record) else None, tuple(_packed(item, leaves) for item in items))
 
@@ -316,11 +320,11 @@ def _constraint_check(code: str, what: str, constraint: Constraint) -> Callable[
     return check
 
 
-def _index_check(name: str, scalar: Scalar) -> Callable[[Any, int], None]:
+def _index_check(name: str, scalar: Scalar, path: Path) -> Callable[[Any, int], None]:
     def validate(given: Any, bound: int) -> None:
         if not getattr(given, "shape", ()):
             index_converter(name, bound, scalar)(given)
         elif 0 not in given.shape:
-            check_index_array(name, view_of(name, given), bound)
+            check_index_array(name, view_of(name, given), bound, path)
 
     return validate

@@ -169,8 +169,8 @@ class _Analysis:
                 known.define(op.result, self.coordinate(op), op)
             case n.Check():
                 known.define(op.result, (min((known.now(part)[0] for part in op.conditions), default=1), 1), op)
-            case n.Load() if op.place.buffer.index_bound is not None:
-                known.define(op.result, self.below(op.place.buffer.index_bound, op.result))
+            case n.Load() if op.place.index_bound is not None:
+                known.define(op.result, self.below(op.place.index_bound, op.result))
             case n.If():
                 sides = self.region(op.then, op.condition), self.region(op.otherwise, op.condition, False)
                 spans = _joined((side for side in sides if side is not None), op.results)

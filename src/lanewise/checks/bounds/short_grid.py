@@ -92,7 +92,7 @@ class _AxisSearch:
 
     def moving_extents(self, access: ElementAccess) -> list[Poly]:
         """Of the array's axes along which the index depends on the block."""
-        pairs = zip(access.op.place.buffer.shape, access.indices, strict=True)
+        pairs = zip(access.op.place.shape, access.indices, strict=True)
         return [extent for extent, index in pairs if self.block.leaves <= index.leaves]
 
     def finding(self, access: ElementAccess, accesses: Sequence[ElementAccess]) -> ShortGrid | None:

@@ -111,7 +111,7 @@ class _Finder:
         return self.verdicts is not None and self.verdicts.need_no_search((*a.members, *b.members))
 
     def same_view(self, a: SymbolicAccess, b: SymbolicAccess) -> list[Formula]:
-        shapes = zip(a.op.place.buffer.shape, b.op.place.buffer.shape, strict=True)
+        shapes = zip(a.op.place.shape, b.op.place.shape, strict=True)
         return [equal(self.launch.term(x), self.launch.term(y)) for x, y in shapes if x != y]
 
     def are_disjoint(self, a: AccessGroup, b: AccessGroup, peer: Peer) -> bool:

@@ -198,7 +198,7 @@ class RacePatterns:
         if load.op.place.buffer is not store.op.place.buffer or not (starts := row_starts(load, store, launch)):
             return False
         for axis, start in starts.items():
-            last = equal(store.indices[axis], launch.term(store.op.place.buffer.shape[axis]) - 1)
+            last = equal(store.indices[axis], launch.term(store.op.place.shape[axis]) - 1)
             if not start.atoms and self.solver.impossible(peer.with_facts([last, *store.facts])):
                 return False
         # Data is taken to stay within the row, which may be one thread's own, or one block's.

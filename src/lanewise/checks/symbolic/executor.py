@@ -251,6 +251,6 @@ class SymbolicExecutor:
         return bool(rank.leaves) and any(rank.leaves.isdisjoint((index - rank).leaves) for index in indices)
 
     def contents(self, buffer: Buffer, op: n.Load) -> Function:
-        bound = None if buffer.index_bound is None else self.launch.term(buffer.index_bound)
+        bound = None if op.place.index_bound is None else self.launch.term(op.place.index_bound)
         name = Unknown("load", buffer.name)
         return self.function((buffer, op.place.field), name, self.bounds_of(op.result), Inexactness.DATA, bound)

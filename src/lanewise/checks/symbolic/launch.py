@@ -54,8 +54,8 @@ class LaunchFacts:
             *(less(self.inputs[value], self.term(bound)) for value, bound in kernel.index_bounds.items()),
         ]
         for array, shape in zip(kernel.arrays, shapes, strict=True):
-            if array.index_bound is not None:
-                facts.append(any_of([at_least(self.term(array.index_bound), 1), *map(equal, shape)]))
+            for bound in array.trusted_bounds.values():
+                facts.append(any_of([at_least(self.term(bound), 1), *map(equal, shape)]))
         self.extents = list(dict.fromkeys(extents))
         self.facts = [fact for fact in dict.fromkeys(facts) if fact is not TRUE]
         counts = (math.prod(shape, start=number(1)) for shape in shapes)
@@ -89,7 +89,10 @@ class LaunchFacts:
     def witness_facts(self) -> list[Formula]:
         """The conditions under which a witness is a call that can really be made, whatever its data."""
         kernel = self.kernel
-        bounds = [*kernel.index_bounds.values(), *(array.index_bound for array in kernel.arrays if array.index_bound)]
+        bounds = [
+            *kernel.index_bounds.values(),
+            *(bound for array in kernel.arrays for bound in array.trusted_bounds.values()),
+        ]
         return [
             *(at_least(size, 1) for size in self.sizes.values() if size.atoms),
             *(at_least(self.term(bound), 1) for bound in bounds),

@@ -107,7 +107,7 @@ def _verb(op: n.Load | n.Store | n.Atomic) -> str:
 
 def _element(access: RacingAccess) -> str:
     place = access.op.place
-    return ".".join([f"{place.buffer.name}[{', '.join(map(number, access.indices))}]", *place.field.path])
+    return place.buffer.name + place.field.text(list(map(number, access.indices)))
 
 
 def _repair(race: DataRace, kernel: Kernel, wraps: bool) -> str:

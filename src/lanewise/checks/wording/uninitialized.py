@@ -9,8 +9,8 @@ from lanewise.ir import nodes as n
 
 
 def uninitialized_text(read: UninitializedRead) -> Text:
-    buffer, path = read.op.place.buffer, read.op.place.field.path
-    element = ".".join([f"{buffer.name}[{', '.join(map(number, read.indices))}]", *path])
+    buffer, field = read.op.place.buffer, read.op.place.field
+    element = buffer.name + field.text(list(map(number, read.indices)))
     verb = "reads" if isinstance(read.op, n.Load) else "uses the old value of"
     thread = f"thread {coordinates(read.thread.thread)}{of_block(read.thread)}"
     call = with_sizes({**read.sizes, **dict(read.arguments)})

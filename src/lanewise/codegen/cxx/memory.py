@@ -12,7 +12,7 @@ from lanewise.codegen.cxx.parameters import strided_axes
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import orders_memory
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.types import Element, Record, Scalar, boolean, i32, u8, u64
+from lanewise.ir.types import Element, Member, Record, Scalar, boolean, element_and_shape, i32, u8, u64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, constant
 from lanewise.ir.walk import buffers_in, walk
 
@@ -60,7 +60,7 @@ class MemoryPrinter:
         """The definitions of the records that have been used so far, each after those that it contains."""
         return [
             f"struct {name} {{\n"
-            + "".join(f"    {self._type(element)} {members[field]};\n" for field, element in record.fields)
+            + "".join(f"    {self._member(members[field], member)};\n" for field, member in record.fields)
             + "};"
             for record, (name, members) in self._records.items()
         ]
@@ -83,7 +83,8 @@ class MemoryPrinter:
         return conditional(self._read(place.guard), value, self._dialect.literal(constant(place.field.type, 0)))
 
     def element(self, place: n.Place) -> Expression:
-        buffer, indices = place.buffer, list(map(self._read, place.indices))
+        buffer, rank = place.buffer, len(place.buffer.shape)
+        indices, inner = list(map(self._read, place.indices[:rank])), map(self._read, place.indices[rank:])
         text = self.name(buffer)
         if buffer.space != "global":
             text += "".join(f"[{index}]" for index in indices)
@@ -106,18 +107,23 @@ class MemoryPrinter:
             assert isinstance(element, Record)
             self._type(element)
             text += f".{self._records[element][1][field]}"
-            element = dict(element.fields)[field]
+            element, shape = element_and_shape(dict(element.fields)[field])
+            text += "".join(f"[{next(inner)}]" for _ in shape)
         return Expression(text)
 
     def address(self, place: n.Place) -> Expression:
         """A global element's address as an integer. Unlike a pointer, that may be out of bounds."""
         element, strides = place.buffer.element, self._strides[place.buffer]
         terms = [self._dialect.cast(u64, Expression(self.name(place.buffer)))]
-        for axis, index in enumerate(place.indices):
+        for axis, index in enumerate(place.indices[: len(place.buffer.shape)]):
             factors = (strides[axis], element.alignment) if axis < len(strides) else (element.size,)
             steps = (Expression(str(factor)) for factor in factors)
             terms.append(reduce(lambda a, b: binary(a, "*", b), steps, self._dialect.cast(u64, self._read(index))))
         return _sum(terms)
+
+    def _member(self, name: str, member: Member) -> str:
+        element, shape = element_and_shape(member)
+        return f"{self._type(element)} {name}{''.join(f'[{extent}]' for extent in shape)}"
 
     def _type(self, element: Element) -> str:
         if isinstance(element, Scalar):
@@ -126,7 +132,7 @@ class MemoryPrinter:
         if element not in self._records:
             members = Names()
             for _, inner in element.fields:
-                self._type(inner)
+                self._type(element_and_shape(inner)[0])
             fields = {field: members.fresh(field) for field, _ in element.fields}
             self._records[element] = self._names.fresh(element.name), fields
         return f"struct {self._records[element][0]}"

@@ -10,7 +10,19 @@ from lanewise.codegen.cxx.names import LIKE_A_MACRO, Names
 from lanewise.codegen.cxx.source import with_arguments
 from lanewise.codegen.export.literals import string
 from lanewise.codegen.export.model import ExportedKernel, constant_text
-from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, boolean, i64
+from lanewise.ir.types import (
+    Complex,
+    DataType,
+    FixedArray,
+    Member,
+    Record,
+    Scalar,
+    TupleType,
+    boolean,
+    element_and_shape,
+    field_at,
+    i64,
+)
 from lanewise.language import signature as s
 from lanewise.language.signature.statics import StaticValue
 from lanewise.logic.poly import Atom, Extreme, Poly
@@ -68,15 +80,22 @@ class HostTypes:
             members, name = Names(), self._names.fresh(data.name)
             self._records[data] = name
             self.fields[data] = {field: members.fresh(field) for field, _ in data.fields}
-            lines = [f"    {self.spell(inner)} {self.fields[data][field]};\n" for field, inner in data.fields]
+            lines = [f"    {self._member(self.fields[data][field], inner)};\n" for field, inner in data.fields]
             layout = f"static_assert(sizeof({name}) == {data.size} && alignof({name}) == {data.alignment});"
             self.declarations.append(f"struct {name} {{\n{''.join(lines)}}};\n{layout}")
         return f"struct {self._records[data]}"
 
-    def leaves(self, value: str, data: DataType) -> Iterator[str]:
+    def _member(self, name: str, member: Member) -> str:
+        element, shape = element_and_shape(member)
+        return f"{self.spell(element)} {name}{''.join(f'[{extent}]' for extent in shape)}"
+
+    def leaves(self, value: str, data: DataType | FixedArray) -> Iterator[str]:
         """An expression for each scalar in `value`, depth first."""
         if isinstance(data, Scalar):
             yield value
+        elif isinstance(data, FixedArray):
+            for position in range(data.shape[0]):
+                yield from self.leaves(f"{value}[{position}]", data.row)
         elif isinstance(data, Complex):
             yield from (f"{value}.real()", f"{value}.imag()")
         elif isinstance(data, TupleType):
@@ -203,9 +222,13 @@ class LauncherPrinter:
         for value, bound in self._kernel.index_bounds.items():
             yield f"lw_call.index({string(value.name)}, {self._arguments[value.name]}, {self._size(bound)});"
         for position, buffer in enumerate(self._buffers.values()):
-            if buffer.index_bound is not None:
-                check = "lw_check_indices" + f"<{self._types.spell(buffer.element)}>" * (buffer.element is not i64)
-                yield f"{check}(lw_call.arrays[{position}], {self._size(buffer.index_bound)}, {self._stream});"
+            for path, bound in buffer.trusted_bounds.items():
+                field, view = field_at(buffer.element, path), f"lw_call.arrays[{position}]"
+                if path:
+                    axes = ", ".join(f"{{{axis.extent}, {axis.stride}}}" for axis in field.axes)
+                    view += f".field({string('.'.join(path))}, {field.offset}, {field.type.size}, {{{axes}}})"
+                check = "lw_check_indices" + f"<{self._types.spell(field.type)}>" * (field.type is not i64)
+                yield f"{check}({view}, {self._size(bound)}, {self._stream});"
 
     def _number(self, poly: Poly) -> str:
         return str(poly.constant) if poly.constant is not None else f"({self._size(poly)}).value"

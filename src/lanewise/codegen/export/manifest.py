@@ -17,7 +17,9 @@ from lanewise.codegen.export.model import (
 )
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site
-from lanewise.ir.types import Element, Scalar, fields_of
+from lanewise.ir.types import Field, Scalar, fields_of
+from lanewise.ir.values import Buffer
+from lanewise.logic.poly import Poly
 
 
 def manifest(build: Build, files: Mapping[str, Sequence[str]]) -> str:
@@ -75,7 +77,7 @@ def _parameters(kernel: Kernel) -> Iterator[dict[str, Any]]:
                 found |= {"name": kernel.arrays[position].name, "axis": axis}
             case "array":
                 array = kernel.arrays[position]
-                found |= {"name": array.name, "element": _element(array.element), "written": array.writable}
+                found |= {"name": array.name, "element": _element(array), "written": array.writable}
                 found["shape"] = list(map(str, array.shape))
                 if array.index_bound is not None:
                     found["index_below"] = str(array.index_bound)
@@ -86,12 +88,19 @@ def _parameters(kernel: Kernel) -> Iterator[dict[str, Any]]:
         yield found
 
 
-def _element(element: Element) -> dict[str, Any]:
+def _element(array: Buffer) -> dict[str, Any]:
+    element, bounds = array.element, array.trusted_bounds
     found: dict[str, Any] = {"type": str(element), "size": element.size, "alignment": element.alignment}
     if not isinstance(element, Scalar):
-        fields = fields_of(element)
-        found["fields"] = [{"name": ".".join(path), "type": str(of), "offset": at} for path, of, at in fields]
+        found["fields"] = [_field(field, bounds.get(field.path)) for field in fields_of(element)]
     return found
+
+
+def _field(field: Field, bound: Poly | None) -> dict[str, Any]:
+    found: dict[str, Any] = {"name": ".".join(field.path), "type": str(field.type), "offset": field.offset}
+    if field.axes:
+        found |= {"shape": [axis.extent for axis in field.axes], "strides": [axis.stride for axis in field.axes]}
+    return found if bound is None else found | {"index_below": str(bound)}
 
 
 def _site(site: Site) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.mail import AddressType, type_id
 from lanewise.language.signature.specialisation import Specialisation
+from lanewise.language.struct import why_no_layout
 from lanewise.logic.poly import Poly
 from lanewise.runtime import cache
 from lanewise.runtime.arguments.binding import Binder
@@ -140,6 +141,11 @@ def _problems(whole: s.Signature) -> Iterator[Diagnostic]:
         return
     _, message, *further = whole.parameters
     wrap = "wrap it in one, as in `class Request(lw.Struct): value: f32`"
+    for declared, span in ((message.type, message.span), (whole.result, whole.span)):
+        if isinstance(declared, s.BundleType):
+            text = f"`{declared}` cannot be a message, since {why_no_layout(declared.struct)}"
+            yield diagnose("type-mismatch", span, text, help="give each array in it a constant size")
+            return
     if not isinstance(message.type, Record) or isinstance(message.type, Complex):
         text = f"a message is an `lw.Struct` of scalars and records, and `{message.name}` is not"
         yield diagnose("type-mismatch", message.span, text, help=wrap)

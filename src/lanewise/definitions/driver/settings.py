@@ -12,7 +12,7 @@ from lanewise.definitions.driver.grids import checked_block
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import SIZE_LIMIT, Dim3, Settings
-from lanewise.language.signature import ArrayType, Signature
+from lanewise.language.signature import ArrayType, Signature, index_fields
 from lanewise.language.sizes import Requirement, as_size
 from lanewise.logic.poly import Constraint, Poly
 
@@ -180,7 +180,7 @@ def _alias_pair(written: object, signature: Signature) -> tuple[str, str]:
     match written:
         case [str(first), str(second)] if first != second and first in arrays and second in arrays:
             pair = (arrays[first], arrays[second])
-            if any(array.index_bound for array in pair) and any(array.mode != "Array" for array in pair):
+            if any(index_fields(array) for array in pair) and any(array.mode != "Array" for array in pair):
                 got = f"{written!r}, by which an array of `lw.Index` could be written"
                 raise ArgumentError("bad-setting", "may_alias", "arrays of plain elements", got)
             return first, second

@@ -17,6 +17,7 @@ def lay_out_scratch(
     arrays, size = [], 0
     for position, scratch in enumerate(wanted):
         like = ArrayArgument(0, (scratch.length,), (1,), None) if scratch.like is None else arguments[scratch.like]
+        like = like._replace(shape=(*like.shape, *scratch.inner), strides=(*like.strides, *[1] * len(scratch.inner)))
         key = (scratch.role, like.address, like.shape) if scratch.may_alias else position
         if key not in placed:
             strides, length = _dense(like)

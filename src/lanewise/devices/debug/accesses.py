@@ -105,7 +105,13 @@ class _Access:
             return None
         memory = state.memory[self.place.buffer]
         positions = threads * memory.array.strides[-1] if self.place.buffer.space == "local" else None
-        for slot, extent, stride in zip(self.indices, memory.array.shape, memory.array.strides, strict=False):
+        shape, strides, origin, field = memory.array.shape, memory.array.strides, memory.origin, self.place.field
+        if field.axes:
+            scale, rank = self.place.buffer.element.alignment // field.type.size, len(self.place.buffer.shape)
+            shape = (*shape[:rank], *(axis.extent for axis in field.axes))
+            strides = (*(s * scale for s in strides[:rank]), *(axis.stride // field.type.size for axis in field.axes))
+            positions, origin = None if positions is None else positions * scale, origin * scale
+        for slot, extent, stride in zip(self.indices, shape, strides, strict=False):
             index = state.gather(slot, threads).astype(np.int64, copy=False)
             if np.count_nonzero(outside := index.view(np.uint64) >= extent):
                 thread = threads[outside.argmax()]
@@ -115,7 +121,7 @@ class _Access:
             positions = along if positions is None else positions + along
         if positions is None:
             positions = np.zeros(len(threads), np.int64)
-        return _Addresses(memory, threads, positions + memory.origin if memory.origin else positions)
+        return _Addresses(memory, threads, positions + origin if origin else positions)
 
     def sanitize(self, state: LaunchState, addresses: _Addresses, bits: Lanes | None = None) -> None:
         memory, threads, positions = addresses
@@ -133,8 +139,7 @@ class _Access:
                 raise self.raced(state, race)
 
     def spell(self, state: LaunchState, thread: int) -> str:
-        path = "".join(f".{name}" for name in self.place.field.path)
-        return f"{self.place.buffer.name}[{', '.join(map(str, state.numbers(self.indices, thread)))}]{path}"
+        return self.place.buffer.name + self.place.field.text(state.numbers(self.indices, thread))
 
     def unwritten(self, state: LaunchState, thread: int) -> KernelError:
         buffer = self.place.buffer

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lanewise.devices.base import ActorCode, ActorJob, ActorLaunch, ActorRunner
 from lanewise.devices.debug.resident import ResidentHandler
 from lanewise.ir import nodes as n
-from lanewise.ir.types import boolean, fields_of
+from lanewise.ir.types import boolean, scalars_of
 from lanewise.language.mail import words_of
 from lanewise.library.mail import layout as at
 from lanewise.lower.resident import ARGUMENTS, answer_words, stage_words
@@ -48,8 +48,10 @@ class _MessageLoop:
 
     def _staged_message(self) -> list[NDArray[np.generic]]:
         raw, leaves = self._stage[at.STAGED :].tobytes(), []
-        for field in fields_of(self._message):
-            leaf = np.frombuffer(raw, np.uint8 if field.type is boolean else field.type.dtype, 1, field.offset)
+        for field, position in scalars_of(self._message):
+            leaf = np.frombuffer(
+                raw, np.uint8 if field.type is boolean else field.type.dtype, 1, field.offset_of(position)
+            )
             leaves.append(leaf.astype(field.type.dtype))
         return leaves
 

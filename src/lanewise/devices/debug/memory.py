@@ -1,4 +1,7 @@
-"""A launch's buffers, each as one flat array for each field, addressed in units of the element's alignment."""
+"""A launch's buffers, each as one flat array for each field, addressed in units of the element's alignment.
+
+A field that is an array is addressed in units of its own scalars.
+"""
 
 from __future__ import annotations
 
@@ -38,20 +41,23 @@ class BufferMemory:
         dtype = np.dtype(np.uint8) if field.type is boolean else field.type.dtype
         if not self.length:
             return np.empty(0, dtype)
+        step = field.type.size if field.axes else unit
+        last = field.offset_of([axis.extent - 1 for axis in field.axes]) - field.offset
         interface = {
             "version": 3,
             "data": (self.array.address - self.origin * unit + field.offset, False),
-            "shape": (self.length,),
-            "strides": (unit,),
+            "shape": (((self.length - 1) * unit + last) // step + 1,),
+            "strides": (step,),
             "typestr": np.dtype(f"u{field.type.size}").str,
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
 
     def cells(self, positions: Lanes, field: Field) -> Lanes:
         """The number of the cell that holds `field` at each position. The race detector tracks cells."""
-        if self.cells_per_unit == 1 and not field.offset:
+        cells_per_step = field.type.size // self.grain if field.axes else self.cells_per_unit
+        if cells_per_step == 1 and not field.offset:
             return positions
-        cells: Lanes = positions * self.cells_per_unit + field.offset // self.grain
+        cells: Lanes = positions * cells_per_step + field.offset // self.grain
         return cells
 
     def contents(self) -> bytes:

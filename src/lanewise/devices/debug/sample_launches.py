@@ -49,7 +49,7 @@ class _Sampler:
             return None
         x, y, z = (chance.randint(1, 2), 1, 1) if kernel.grid is None else (a.evaluate(sizes) for a in kernel.grid)
         shapes = [tuple(extent.evaluate(sizes) for extent in buffer.shape) for buffer in kernel.arrays]
-        bounds = (*kernel.index_bounds.values(), *(b.index_bound for b in kernel.arrays if b.index_bound is not None))
+        bounds = (*kernel.index_bounds.values(), *(bound for b in kernel.arrays for bound in b.trusted_bounds.values()))
         extents = [x, y, z, *(bound.evaluate(sizes) for bound in bounds), *(a for shape in shapes for a in shape)]
         if min(extents) < 1 or sum(map(math.prod, shapes)) > _MAX_ELEMENTS:
             return None
@@ -107,8 +107,9 @@ class _Sampler:
                 # Rising numbers serve as the offsets of segments, and as distinct indices.
                 pattern = np.cumsum(chance.choices(chance.choice(((1,), (0, 1), (0, 1, 5))), k=len(pattern)))
                 pattern -= pattern[0]
-            if buffer.index_bound is not None:
-                pattern = pattern.astype(np.int64) % min(buffer.index_bound.evaluate(sizes), field.type.highest)
-            view: Lanes = np.ndarray(count, field.type.dtype, memory, field.offset, (buffer.element.size,))
-            view[:] = np.resize(pattern, count)
+            if (bound := buffer.trusted_bounds.get(field.path)) is not None:
+                pattern = pattern.astype(np.int64) % min(bound.evaluate(sizes), field.type.highest)
+            extents, strides = zip((count, buffer.element.size), *(axis[:2] for axis in field.axes), strict=True)
+            view: Lanes = np.ndarray(extents, field.type.dtype, memory, field.offset, strides)
+            view[:] = np.resize(pattern, extents)
         return array

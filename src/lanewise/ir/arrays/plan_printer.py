@@ -89,8 +89,7 @@ class _PlanPrinter:
             case p.Trim(result, array, length):
                 return f"{self.show(result)} = {self.show(array)}[:{self.bare(length)}]"
             case p.ReadScalar(result, array, indices, field):
-                place = f"{self.show(array)}[{self.listed(indices)}]"
-                return f"{self.show(result)} = read {'.'.join([place, *field.path])}"
+                return f"{self.show(result)} = read {self.show(array)}{field.text(list(map(self.bare, indices)))}"
             case p.LaunchKernel(kernel, blocks):
                 grid, line = f"{self.show(blocks)} blocks of {kernel.block[0]}", kernel.span.in_user_code().line
                 return f"launch {kernel.name}({self.listed(step.arrays)}) with {grid}, from line {line}"

@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment
 from lanewise.ir.evaluate import Lanes, evaluate
+from lanewise.ir.types import scalars_of
 from lanewise.ir.values import Buffer, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, results_of
 
@@ -92,7 +93,7 @@ class Sampler:
                 for condition in op.conditions if self._applies_checks and not self._depth else ():
                     active = active & self._read(condition)
             case n.Clear():
-                if np.prod(op.buffer.constant_shape) <= _MAX_LOCAL_ELEMENTS:
+                if np.prod(op.buffer.constant_shape) * len(scalars_of(op.buffer.element)) <= _MAX_LOCAL_ELEMENTS:
                     self._cleared.add(op.buffer)
                     self._locals = {key: cells for key, cells in self._locals.items() if key[0] is not op.buffer}
             case n.Load(place=place) | n.Store(place=place) if place.buffer in self._cleared:
@@ -123,7 +124,7 @@ class Sampler:
         return active
 
     def _access_local(self, op: n.Load | n.Store, active: Lanes) -> None:
-        place, shape = op.place, op.place.buffer.constant_shape
+        place, shape = op.place, op.place.constant_shape
         if (key := (place.buffer, place.field)) not in self._locals:
             self._locals[key] = np.zeros((self._count, *shape), place.field.type.dtype)
         indices = (np.clip(self._read(index), 0, size - 1) for index, size in zip(place.indices, shape, strict=True))

@@ -14,14 +14,24 @@ from typing import Any, TypeAlias, TypeVar
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
 from lanewise.diagnostics.errors import CompileError, Error
 from lanewise.diagnostics.span import Span
-from lanewise.ir.types import DataType, Element, Record, Scalar, TupleType, i64
+from lanewise.ir.types import (
+    DataType,
+    Element,
+    Path,
+    Record,
+    Scalar,
+    TupleType,
+    bounds_of,
+    element_and_shape,
+    i64,
+)
 from lanewise.language import spellings
 from lanewise.language.definition import Definition, Func, func
 from lanewise.language.mail import ActorContext, AddressType
 from lanewise.language.sizes import Batch, SizeSpelling, as_size
 from lanewise.language.source import source_of
 from lanewise.language.spellings import ArraySpelling, LaneSet, Mode, Spelling
-from lanewise.language.struct import Struct, element_type, is_bundle, unaliased
+from lanewise.language.struct import Struct, class_of, element_type, is_bundle, unaliased, why_no_layout
 from lanewise.logic.poly import Poly
 
 
@@ -284,7 +294,7 @@ def read_type(written: object) -> ParameterType:
             return written
         case ArraySpelling():
             return _read_zipped(written)
-        case Spelling(head, sizes) if is_bundle(head):
+        case Spelling(head, sizes) if issubclass(head, Struct):
             return _read_bundle(head, sizes if isinstance(sizes, tuple) else (sizes,))
         case type() if is_bundle(written):
             return _read_bundle(written, written._sizes)
@@ -384,10 +394,40 @@ def _read_bundle(struct: type[Struct], sizes: tuple[object, ...]) -> BundleType:
     return BundleType(struct, tuple(struct._field_types), tuple(with_sizes(item, given) for item in items))
 
 
+def fields_as_types(record: Record) -> dict[str, ParameterType]:
+    """The type of each field, as an annotation would spell it."""
+    found: dict[str, ParameterType] = {}
+    for name, member in record.fields:
+        (element, shape), bounds = element_and_shape(member), {p[1:]: b for p, b in record.bounds if p[0] == name}
+        if isinstance(element, Record) and bounds:
+            element = replace(element, bounds=tuple(bounds.items()))
+        if shape:
+            found[name] = ArrayType("Array", element, tuple(map(Poly.of, shape)), bounds.get(()))
+        else:
+            found[name] = IndexType(bounds[()], element) if isinstance(element, Scalar) and bounds else element
+    return found
+
+
+def by_reference(declared: ParameterType, most_by_value: int = 0) -> ParameterType:
+    """Makes a bundle of each record that has arrays and more than `most_by_value` bytes, so that none is copied."""
+    match declared:
+        case Record() if declared.has_arrays and declared.size > most_by_value:
+            fields = fields_as_types(declared)
+            return BundleType(class_of(declared), tuple(fields), tuple(map(by_reference, fields.values())))
+        case BundleType(items=items):
+            return replace(declared, items=tuple(by_reference(item, most_by_value) for item in items))
+        case TupleType() | TupleOf():
+            parts = tuple(by_reference(item, most_by_value) for item in declared.items)
+            return declared if parts == declared.items else TupleOf(parts)
+    return declared
+
+
 def size_names(declared: ParameterType) -> frozenset[str]:
     match declared:
-        case ArrayType(shape=shape, index_bound=bound):
-            return frozenset().union(*(extent.names for extent in (*shape, bound) if extent))
+        case ArrayType(element=element, shape=shape, index_bound=bound):
+            return size_names(element).union(*(extent.names for extent in (*shape, bound) if extent))
+        case Record():
+            return frozenset().union(*(bound.names for _, bound in declared.bounds))
         case IndexType(size) | SizeType(size):
             return size.names
         case TupleOf(items) | ZippedType(items) | BundleType(items=items):
@@ -407,7 +447,7 @@ def types_within(declared: ParameterType) -> Iterator[ParameterType]:
         case TupleOf() | TupleType():
             inner = declared.items
         case Record():
-            inner = (field for _, field in declared.fields)
+            inner = (element_and_shape(field)[0] for _, field in declared.fields)
     for each in inner:
         yield from types_within(each)
 
@@ -440,7 +480,10 @@ def with_sizes(declared: ParameterType, sizes: Mapping[str, Poly]) -> ParameterT
     match declared:
         case ArrayType(shape=shape, index_bound=bound):
             shape = tuple(extent.substitute(sizes) for extent in shape)
-            return replace(declared, shape=shape, index_bound=bound and bound.substitute(sizes))
+            element: Any = with_sizes(declared.element, sizes)
+            return replace(declared, element=element, shape=shape, index_bound=bound and bound.substitute(sizes))
+        case Record():
+            return declared.with_bounds(lambda bound: bound.substitute(sizes))
         case IndexType(bound, scalar):
             return IndexType(bound.substitute(sizes), scalar)
         case SizeType(size):
@@ -465,6 +508,9 @@ def _read_array(written: ArraySpelling) -> ArrayType:
                 f"store `{element.scalar}`, and validate it with `lw.Index[n](v)` where it is read",
             )
         return ArrayType(written.mode, element.scalar, shape, element.bound, is_batched)
+    if isinstance(element, BundleType):
+        message = f"`{element}` cannot be an array's element, since {why_no_layout(element.struct)}"
+        raise BadAnnotation(message, "give each array in it a constant size, or pass one record of whole arrays")
     if not isinstance(element, Element | TypeVar):
         raise BadAnnotation(f"an array's element must be a scalar or a record, not `{written.element}`")
     return ArrayType(written.mode, element, shape, None, is_batched)
@@ -517,3 +563,10 @@ def solving_order(dimensions: Mapping[Any, Poly], known: frozenset[str] = frozen
                 break
         else:
             return
+
+
+def index_fields(declared: ParameterType) -> tuple[tuple[Path, Poly], ...]:
+    """The path and the bound of each `lw.Index` in an array's elements that must be validated before a launch."""
+    if not isinstance(declared, ArrayType) or declared.mode != "Array":
+        return ()
+    return (((), declared.index_bound),) if declared.index_bound else bounds_of(declared.element)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 
@@ -48,6 +50,8 @@ def flat_values(name: str, declared: s.ParameterType, value: Any) -> Iterator[An
         yield value
         return
     if isinstance(declared, s.BundleType):
+        if isinstance(value, np.void) and value.dtype == getattr(declared.struct, "dtype", None):
+            value = declared.struct(*(value[field] for field in declared.names))
         if not isinstance(value, declared.struct):
             raise ArgumentError("type-mismatch", name, f"a {declared}", type(value).__name__)
         value = tuple(vars(value).values())
@@ -70,3 +74,9 @@ def flat_argument(parameter: s.Parameter, value: Any) -> list[Any]:
         if part is None:
             raise ArgumentError("type-mismatch", name, f"a value, since `{parameter.name}` is given", "None")
     return parts
+
+
+def with_bundles(signature: s.Signature, most_by_value: int = 0) -> s.Signature:
+    """Applies `by_reference` to each parameter."""
+    parameters = (replace(each, type=s.by_reference(each.type, most_by_value)) for each in signature.parameters)
+    return replace(signature, parameters=tuple(parameters))

@@ -98,4 +98,4 @@ def _indexed_elements(op: n.Op) -> int:
     if not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "local":
         return 0
     is_variable = any(isinstance(index, Value) for index in op.place.indices)
-    return math.prod(op.place.buffer.constant_shape) if is_variable else 0
+    return math.prod(op.place.constant_shape) if is_variable else 0

@@ -6,7 +6,6 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.stencil import StencilFacts
-from lanewise.ir.types import fields_of
 from lanewise.ir.values import Buffer, Constant
 from lanewise.ir.walk import walk
 
@@ -24,7 +23,7 @@ def prefetches(kernel: Kernel, stencil: StencilFacts) -> list[n.Op]:
             *row, x = builder.prim("add", stencil.cell[0], lead), *stencil.cell[1:]
             for start in range(_BYTES_AHEAD, _BYTES_AHEAD + kernel.warp_size * array.element.size, _CACHE_LINE):
                 indices = (*row, builder.prim("add", x, start // array.element.size))
-                builder.add(n.Prefetch(kernel.span, n.Place(array, indices, fields_of(array.element)[0]), 2))
+                builder.add(n.Prefetch(kernel.span, n.places_in(array, indices)[0], 2))
     return builder.ops
 
 

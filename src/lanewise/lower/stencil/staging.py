@@ -73,7 +73,7 @@ def _chosen_tiles(kernel: Kernel, stencil: StencilFacts) -> list[_StagedArray]:
     tiles, bytes_left = [], _SHARED_BYTES
     for array in kernel.arrays:
         taps = [tap for tap in stencil.taps if tap.whole is array and tap.loads[0] in repeats]
-        if not taps or array.name in written:
+        if not taps or array.name in written or any(field.axes for field in fields_of(array.element)):
             continue
         margins = tuple(
             max(abs(int(offset.value)) if isinstance(offset, Constant) else stencil.halo for offset in offsets)

@@ -20,7 +20,7 @@ import numpy as np
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import SIZE_LIMIT
-from lanewise.ir.types import Element, i64
+from lanewise.ir.types import Element, Path, Record, i64
 from lanewise.language.signature import (
     ArrayType,
     ConstType,
@@ -30,6 +30,7 @@ from lanewise.language.signature import (
     StaticType,
     bound_sizes,
     concrete_type,
+    index_fields,
     root_name,
     size_names,
     variables_in,
@@ -41,7 +42,7 @@ from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_ov
 from lanewise.runtime.arguments.batches import common_axes, merge_leading_axes
 from lanewise.runtime.arguments.functions import static_argument
 from lanewise.runtime.arguments.generics import bind_types
-from lanewise.runtime.arguments.indices import check_index_array, index_converter
+from lanewise.runtime.arguments.indices import check_index_array, index_converter, record_converter
 from lanewise.runtime.arguments.matching import ArgumentMatcher
 from lanewise.runtime.arguments.scalars import Converter, Leaves, converter, type_key, value_key
 from lanewise.runtime.arguments.sizes import Extent, check_requirements, solve_sizes
@@ -90,7 +91,7 @@ class Binding:
     converters: tuple[tuple[int, Converter], ...]
     alignments: tuple[tuple[int, int], ...]
     pairs: tuple[OverlapCheck, ...]
-    index_bounds: tuple[tuple[int, int], ...]
+    index_bounds: tuple[tuple[int, int, Path], ...]
 
     def check_contents(self, values: Sequence[Any], addresses: Sequence[int], owners: Sequence[Any]) -> Leaves:
         """Checks addresses, scalars and indices, and gives the scalars of the launch."""
@@ -104,9 +105,9 @@ class Binding:
         scalars: Leaves = ()
         for position, convert in self.converters:
             scalars += convert(values[position])
-        for which, bound in self.index_bounds:
+        for which, bound, path in self.index_bounds:
             array = self.arrays[which]
-            check_index_array(array.name, View(addresses[which], array.form, owners[which]), bound)
+            check_index_array(array.name, View(addresses[which], array.form, owners[which]), bound, path)
         return scalars
 
     def views(self, addresses: Sequence[int], owners: list[Any]) -> list[View]:
@@ -237,6 +238,8 @@ class Binder:
                 converters.append((position, index_converter(parameter.name, bound, parameter.type.scalar)))
             elif isinstance(parameter.type, StaticType):
                 constants[parameter.name] = static_argument(parameter.name, parameter.type, values[position])
+            elif isinstance(parameter.type, Record) and parameter.type.bounds:
+                converters.append((position, record_converter(parameter.name, parameter.type, sizes)))
             elif (data := concrete_type(parameter.type, types)) is None:
                 continue
             elif isinstance(parameter.type, ConstType):
@@ -246,9 +249,9 @@ class Binder:
         present = [(which, array) for which, array in enumerate(arrays) if array.is_given and array.form.count]
         alignments = tuple((which, array.element.alignment) for which, array in present)
         bounds = tuple(
-            (which, array.declared.index_bound.evaluate(sizes))
+            (which, bound.evaluate(sizes), path)
             for which, array in present
-            if array.declared.index_bound
+            for path, bound in index_fields(array.declared)
         )
         return Binding(sizes, types, constants, arrays, tuple(converters), alignments, self._pairs(present), bounds)
 

@@ -10,8 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Complex, DataType, Record, Scalar, TupleType, f32, f64
-from lanewise.language.struct import Struct, element_type, host_complex, host_scalar
+from lanewise.ir.types import Complex, DataType, FixedArray, Record, Scalar, TupleType, f32, f64
+from lanewise.language.host_values import host_complex, host_scalar
+from lanewise.language.struct import Struct, element_type
+from lanewise.runtime.arrays import transfer, view_of
+from lanewise.runtime.targets import current_stream
 
 Leaves: TypeAlias = tuple[int | float, ...]
 Converter: TypeAlias = Callable[[Any], Leaves]
@@ -20,10 +23,12 @@ _FLOAT = struct.Struct("f")
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
-def converter(name: str, data: DataType) -> Converter:
+def converter(name: str, data: DataType | FixedArray) -> Converter:
     """Makes a function that flattens a value of type `data`, and raises `ArgumentError` for any other value."""
     if isinstance(data, Scalar):
         return _scalar_converter(name, data)
+    if isinstance(data, FixedArray):
+        return partial(_array_leaves, name, data, converter(name, data.element))
     if isinstance(data, Complex):
         return partial(host_complex, name, declared=data)
     if isinstance(data, TupleType):
@@ -38,6 +43,13 @@ def converter(name: str, data: DataType) -> Converter:
         return tuple([leaf for part, item in zip(parts, items, strict=True) for leaf in part(item)])
 
     return convert
+
+
+def _array_leaves(name: str, declared: FixedArray, convert: Converter, value: Any) -> Leaves:
+    """`value` is a field of a record, so it has the right shape. One on a GPU is copied back."""
+    if not isinstance(value, np.ndarray):
+        value = transfer.read(view_of(name, value), current_stream())
+    return tuple([leaf for item in value.flat for leaf in convert(item)])
 
 
 def _record_items(value: object, record: Record) -> tuple[Any, ...] | None:
@@ -91,4 +103,4 @@ def value_key(value: object) -> object:
         return tuple(map(value_key, value))
     if isinstance(value, Struct):
         return type(value), value_key(tuple(vars(value).values()))
-    return (value.dtype, value.tobytes()) if isinstance(value, np.generic) else (type(value), repr(value))
+    return (value.dtype, value.tobytes()) if isinstance(value, np.generic | np.ndarray) else (type(value), repr(value))

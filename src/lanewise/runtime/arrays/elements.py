@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import Element, Record, number_type_of
+from lanewise.ir.types import Element, FixedArray, Record, number_type_of
 
 
 def element_of(dtype: np.dtype[Any]) -> Element | None:
     """None unless it is a number type in the machine's byte order, or a record of those in C layout."""
     if not dtype.names:
         return number_type_of(dtype)
-    fields = [(name, element) for name in dtype.names if (element := element_of(dtype[name])) is not None]
+    fields = [
+        (name, FixedArray(element, dtype[name].shape) if dtype[name].shape else element)
+        for name in dtype.names
+        if (element := element_of(dtype[name].base)) is not None and dtype[name].itemsize
+    ]
     record = Record("record", tuple(fields))
     return record if fields and record.dtype == dtype else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,11 +71,11 @@ class RuntimeArray:
     def scalar(self, indices: tuple[int, ...], field: Field, stream: Stream) -> int | float:
         address, form, owner = self.view
         if form.gpu is None:
-            found = owner[indices]
             for name in field.path:
-                found = found[name] if found.dtype.names else getattr(found, name)
+                owner = owner[name] if owner.dtype.names else getattr(owner, name)
+            found = owner[indices]
         else:
-            address += field.offset + sum(index * stride for index, stride in zip(indices, form.strides, strict=True))
+            address += field.offset_of(indices[len(form.shape) :]) + sum(map(mul, indices, form.strides))
             one = form._replace(dtype=field.type.dtype, shape=(1,), strides=(field.type.size,))
             found = transfer.read(View(address, one, owner), stream)[0]
         number: int | float = float(found) if field.type.is_float else found.item()

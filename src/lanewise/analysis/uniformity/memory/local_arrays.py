@@ -206,4 +206,6 @@ class _Walk:
 
 
 def _tracked_shape(buffer: Buffer) -> tuple[int, ...] | None:
+    if any(field.axes for field in fields_of(buffer.element)):
+        return None
     return buffer.constant_shape if math.prod(buffer.constant_shape) <= _MAX_ELEMENTS else None

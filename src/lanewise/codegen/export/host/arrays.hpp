@@ -81,6 +81,12 @@ struct View {
         return std::any_of(axes.begin(), axes.end(), [](Axis axis) { return axis.size == 0; });
     }
 
+    // One field of each record. If that field is an array, `inner` has its axes.
+    View field(const std::string& path, std::int64_t offset, std::int64_t size, std::vector<Axis> inner) const {
+        inner.insert(inner.begin(), axes.begin(), axes.end());
+        return {name + "." + path, address + offset, size, written, inner};
+    }
+
     // The half-open range of addresses that the array spans. With a `period`, the axes whose steps are multiples of
     // it are ignored, which gives the range modulo that period.
     std::array<std::int64_t, 2> reach(std::int64_t period = 0) const {

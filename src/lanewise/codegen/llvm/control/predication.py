@@ -59,7 +59,7 @@ def _is_always_inside(structure: KernelStructure, load: n.Load) -> bool:
         axes = (axis for axis, blocks in enumerate(kernel.grid or ()) if blocks == extent)
         return index in affine.coordinates("block_idx", axes)
 
-    return all(map(is_inside, load.place.indices, load.place.buffer.shape))
+    return all(map(is_inside, load.place.indices, load.place.shape))
 
 
 def _suits(warp: WarpState, op: n.If) -> bool:

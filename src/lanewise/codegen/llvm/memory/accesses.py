@@ -39,7 +39,7 @@ from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recompute
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
-from lanewise.ir.types import boolean, fields_of
+from lanewise.ir.types import boolean, scalars_of
 from lanewise.ir.values import Value
 
 _FEW_LANES = 8
@@ -140,9 +140,9 @@ class Accesses:
 
         def clear_element(position: Reg | int) -> None:
             start = out.gep(storage.start, position, f"[{element.size * warp.width} x i8]")
-            for field in fields_of(element):
+            for field, inner in scalars_of(element):
                 type = Type(stored_type(field).element, warp.width)
-                address = out.gep(start, field.offset * warp.width)
+                address = out.gep(start, field.offset_of(inner) * warp.width)
                 held = Variable(type, address, f"align {field.type.size}{storage.tag}")
                 out.put(held, out.select(mask.reg, 0, out.get(held)))
 

@@ -18,7 +18,7 @@ from lanewise.codegen.llvm.emit.writer import I64, PTR, Reg, Type, element_of, l
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Field, boolean
+from lanewise.ir.types import Field, boolean, fields_of
 from lanewise.ir.values import Buffer, Operand
 from lanewise.logic.poly import Poly
 
@@ -93,9 +93,19 @@ class Addresses:
             self.storages[buffer] = BufferStorage(start, element.alignment, strides, self.out.alias_tag(buffer))
         return self.storages[buffer]
 
+    def storage_of(self, place: n.Place) -> BufferStorage:
+        """With a stride for each index of `place`. An array in a record may need a smaller unit than the record."""
+        storage, unit = self.storage(place.buffer), place.field.type.size
+        if not place.field.axes:
+            return storage
+        scale, copies = storage.unit // unit, self.warp.width if place.buffer.space == "local" else 1
+        outer = [s * scale if isinstance(s, int) else self.out.binary("mul", s, scale) for s in storage.strides]
+        return storage._replace(unit=unit, strides=(*outer, *(a.stride // unit * copies for a in place.field.axes)))
+
     def is_padded(self, buffer: Buffer) -> bool:
         """Whether `buffer` has two vectors of padding on each side, so that a vector access to it needs no mask."""
-        return buffer.space == "shared" and self.structure.is_fissioned and len(buffer.shape) == 1
+        is_flat = len(buffer.shape) == 1 and not any(field.axes for field in fields_of(buffer.element))
+        return buffer.space == "shared" and self.structure.is_fissioned and is_flat
 
     def size_of(self, buffer: Buffer) -> int:
         """The size in bytes of a shared buffer, or of a local buffer for all lanes of a warp."""
@@ -133,19 +143,19 @@ class Addresses:
 
     def of_element(self, place: n.Place, indices: Sequence[Reg]) -> Reg:
         """The address of `place` with the scalars `indices` in place of its own indices."""
-        address, storage = self._field_start(place), self.storage(place.buffer)
+        address, storage = self._field_start(place), self.storage_of(place)
         for index, stride in zip(indices, storage.strides, strict=True):
             address = self.advance(address, self.out.resize(index, "i64"), stride, storage.unit)
         return address
 
     def is_dense(self, place: n.Place) -> bool:
         """Whether the field of `place` is contiguous along the last axis."""
-        storage = self.storage(place.buffer)
+        storage = self.storage_of(place)
         return place.buffer.space != "local" and storage.strides[-1:] == (place.field.type.size / storage.unit,)
 
     def of(self, place: n.Place) -> Runs | Scattered:
         """The addresses of `place` in all lanes."""
-        warp, storage = self.warp, self.storage(place.buffer)
+        warp, storage = self.warp, self.storage_of(place)
         start, run = self._field_start(place), warp.width
         varying: list[tuple[Operand, Reg | int]] = []
         for index, stride in zip(place.indices, storage.strides, strict=True):
@@ -232,8 +242,9 @@ class Addresses:
         return out.binary("add", lowest, form.offsets[lane] - low)
 
     def _scattered(self, place: n.Place, start: Reg, varying: list[tuple[Operand, Reg | int]]) -> Scattered:
-        warp, out, storage = self.warp, self.out, self.storage(place.buffer)
-        element = "i32" if place.buffer.space != "global" or warp.kernel.layout.small else "i64"
+        warp, out, storage = self.warp, self.out, self.storage_of(place)
+        is_small = warp.kernel.layout.small and storage.unit == place.buffer.element.alignment
+        element = "i32" if place.buffer.space != "global" or is_small else "i64"
         unit, counts = storage.unit, literal(Type(element, warp.width), 0)
         if place.buffer.space == "local":
             unit, counts = place.field.type.size, literals(element, range(warp.width))

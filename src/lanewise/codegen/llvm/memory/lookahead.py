@@ -64,7 +64,7 @@ class Lookahead:
     def _load(self, place: n.Place, indices: list[Reg]) -> Reg:
         """No check or proof covers this load, so an index that is out of bounds reads scratch memory instead."""
         out, addresses, type = self.out, self.addresses, stored_type(place.field)
-        pairs = zip(indices, map(addresses.extent, place.buffer.shape), strict=True)
+        pairs = zip(indices, map(addresses.extent, place.shape), strict=True)
         is_inside = out.conjunction(out.binary("icmp ult", out.resize(index, "i64"), extent) for index, extent in pairs)
         address = out.select(is_inside, addresses.of_element(place, indices), self.warp.word_address(0))
         return out.op(type, f"load {type}, ", address, f", align {place.field.type.size}")

@@ -53,7 +53,7 @@ def look_up(access: MaskedAccess, type: Type) -> Reg | None:
     """Loads from a tiny table by reading all of it, and choosing an element in each lane. None for other arrays."""
     place, warp, out = access.place, access.warp, access.out
     *row, column = place.indices
-    length = place.buffer.shape[-1].constant or 0
+    length = place.shape[-1].constant or 0
     if place.buffer.space != "global" or not 0 < length <= _MAX_TABLE or not warp.lockstep.is_uniform(*row):
         return None
     # Another worker may be writing the other elements. And without an active lane, the row may not exist.

@@ -132,7 +132,7 @@ class RowTile:
         is aligned to a cache line.
         """
         warp, out, index = self.warp, self.out, self.place.indices[-1]
-        extent = self.addresses.extent(self.place.buffer.shape[-1])
+        extent = self.addresses.extent(self.place.shape[-1])
         last_start = out.binary("sub", extent, self.length)
         is_long = out.binary("icmp sge", last_start, 0)
         if isinstance(warp[index], UniformValue):

@@ -95,7 +95,7 @@ def suits_warp_major(kernel: Kernel, structure: KernelStructure) -> bool:
                     return False
                 along.add(op.result)
             case n.Load(place=place) | n.Store(place=place) | n.Atomic(place=place):
-                extents = (extent.constant for extent in reversed(place.buffer.shape[1:]))
+                extents = (extent.constant for extent in reversed(place.shape[1:]))
                 short = len(list(takewhile(lambda extent: extent is not None and extent <= _SHORT_STEP, extents)))
                 if along.intersection(place.indices[: -1 - short]):
                     return False

@@ -37,7 +37,7 @@ def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For
         for op in loop.body.ops
         if isinstance(op, n.Load) or (isinstance(op, n.Store) and runs_every_iteration)
         if is_scattered(lockstep, op.place) and steps.walks(op.place)
-        if structure.is_product(op.place.buffer.shape[-1]) and _can_be_reordered(op, structure.within(loop))
+        if structure.is_product(op.place.shape[-1]) and _can_be_reordered(op, structure.within(loop))
     )[:_MAX_WALKS]
 
 

@@ -28,7 +28,8 @@ from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import RESULT, bind_generics, conform
 from lanewise.frontend.python.types.data import data_type
-from lanewise.ir.types import Scalar, TupleType
+from lanewise.frontend.python.types.indices import numbers_at
+from lanewise.ir.types import Scalar, TupleType, bounds_of
 from lanewise.ir.values import Operand
 from lanewise.language import signature as s
 from lanewise.language.sizes import UNKNOWN
@@ -189,12 +190,22 @@ def _with_elements(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what
                 return array
         assert isinstance(element, Scalar)
         declared = s.IndexType(wanted.index_bound, element)
-    elif array.element == element:
+    elif array.element == element and not _lacks_bounds(cx, like, wanted.element):
         return array
     converted = elementwise(cx, lambda each: conform(cx, each, declared, f"an element of {what}"), [array], what)
-    if array.columns is not None and array.columns[0].element is element and wanted.index_bound is None:
+    if array.columns is not None and array.columns[0].element is element and not s.index_fields(wanted):
         converted = recast(cx, array, converted)
     return converted
+
+
+def _lacks_bounds(cx: ArrayContext, like: FrontValue, declared: object) -> bool:
+    """Whether a record like this has an index that is not known to be within its declared bound."""
+    sizes, found = visible_sizes(cx.frame), list[bool]()
+    for path, bound in bounds_of(declared):
+        if bound.names <= sizes.keys():
+            wanted = resolve_size(cx, bound, sizes)
+            found += (bool(it.index_bound and equal_sizes(cx, it.index_bound, wanted)) for it in numbers_at(like, path))
+    return not all(found)
 
 
 def construct(

@@ -27,7 +27,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLoop
 from lanewise.ir.arrays.plan import ArrayProgram, HostValue, Packed
 from lanewise.ir.effects import accesses_of
-from lanewise.ir.types import i64
+from lanewise.ir.types import i64, unbounded
 from lanewise.ir.values import Buffer, Value
 from lanewise.ir.walk import regions_of
 from lanewise.language import signature as s
@@ -86,7 +86,7 @@ def _argument(
             cx.report(cx.refuse("write-to-input", message, "declare it as `Array[...]`, and return a new array"))
         cx.handles[buffer] = Value(i64, parameter.name)
         cx.inputs.add(buffer)
-        return array_in(cx, buffer, value.shape, buffer.index_bound)
+        return array_in(cx, buffer, value.shape)
 
 
 def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[FrontValue]) -> FrontValue:
@@ -98,7 +98,7 @@ def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[
         return POISON
     if isinstance(declared, s.BundleType):
         cx.bundles[declared.struct._record] = declared.struct
-        return RecordValue(declared.struct._record, dict(zip(declared.names, parts, strict=True)))
+        return RecordValue(unbounded(declared.struct._record), dict(zip(declared.names, parts, strict=True)))
     if isinstance(declared, s.TupleOf):
         return Tuple(tuple(parts))
     return zipped(cx, [part for part in parts if isinstance(part, PullArray)], declared.rank)

@@ -15,6 +15,7 @@ from lanewise.frontend.python.arrays.core.lazy import is_function
 from lanewise.frontend.python.arrays.core.lengths import as_size
 from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
 from lanewise.frontend.python.arrays.core.storage import allocate, array_in, owned, stored
+from lanewise.frontend.python.arrays.records import with_whole_arrays
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
@@ -23,7 +24,7 @@ from lanewise.frontend.python.core.values import NONE, FrontValue, FunctionValue
 from lanewise.frontend.python.numbers.conversions import with_default_type
 from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import bind_generics, conform
-from lanewise.frontend.python.types.data import as_untyped_as
+from lanewise.frontend.python.types.data import as_untyped_as, has_arrays, in_registers
 from lanewise.frontend.python.types.names import bound_type
 from lanewise.frontend.python.types.statics import python_value
 from lanewise.ir.arrays.plan import Call, HostValue, Packed, PythonObject
@@ -86,7 +87,7 @@ def launch(
             value = conform(
                 cx, value, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span, parameter.name
             )
-            value = stored(cx, value) if isinstance(value, PullArray) else value
+            value = stored(cx, value) if isinstance(value, PullArray) else in_registers(cx, value)
             if not cx.nest:
                 is_static = isinstance(parameter.type, s.StaticType)
                 arguments.append((parameter.name, _packed_static(cx, value) if is_static else packed(cx, value)))
@@ -121,6 +122,7 @@ def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:
     """Stores each array in `value`, so that no result shares memory with an argument."""
     if isinstance(value, PullArray):
         return owned(cx, value)
+    value = with_whole_arrays(cx, value) if has_arrays(value) else value
     return value.with_parts(in_own_memory(cx, part) for part in value.parts)
 
 

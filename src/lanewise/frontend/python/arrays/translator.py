@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-from lanewise.frontend.python.arrays import conformance
+from lanewise.frontend.python.arrays import conformance, records
 from lanewise.frontend.python.arrays.combinators import data_dependent, folds, maps, views
 from lanewise.frontend.python.arrays.combinators.indexing import subscript
 from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, product
@@ -19,13 +20,16 @@ from lanewise.frontend.python.builtins.table import builtin_for
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.errors import PathConflict
 from lanewise.frontend.python.core.methods import has_property
+from lanewise.frontend.python.core.sizes import visible_sizes
 from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Numeric, RecordValue, Static
 from lanewise.frontend.python.numbers.complex_numbers import call_complex
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.types.annotations import conform
 from lanewise.frontend.python.types.members import member
 from lanewise.ir.types import Complex, Scalar
 from lanewise.language.definition import ArrayDefinition, Launchable
+from lanewise.language.signature import ArrayType, ParameterType, size_names
 from lanewise.language.spellings import Spelling
 from lanewise.language.struct import element_type, is_bundle
 from lanewise.language.stubs import Stub
@@ -106,6 +110,19 @@ class ArrayTranslator(ArrayContext):
 
     def list_of(self, items: Sequence[FrontValue]) -> FrontValue | None:
         return None if self.computes_in_registers else views.from_list(self, items)
+
+    def field_own(self, array: FrontValue, rank: int) -> FrontValue | None:
+        return None if self.computes_in_registers else records.as_whole_array(self, array, rank)
+
+    def whole_field(self, array: FrontValue, wanted: ParameterType, what: str) -> FrontValue | None:
+        if self.nest:
+            return None
+        assert isinstance(wanted, ArrayType)
+        is_known = size_names(wanted) <= visible_sizes(self.frame).keys()
+        return conform(self, array, wanted if is_known else replace(wanted, index_bound=None), what)
+
+    def joinable_own(self, record: RecordValue) -> RecordValue | None:
+        return None if self.nest else records.with_whole_arrays(self, record)
 
     def refuse_chosen_function(self, values: Sequence[FrontValue]) -> None:
         if all(map(is_function, values)):

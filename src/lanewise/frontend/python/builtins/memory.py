@@ -9,6 +9,7 @@ from typing import Literal
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.sizes import resolve_size, visible_sizes
 from lanewise.frontend.python.core.values import NONE, FrontValue, Static, Tuple, Unusable
 from lanewise.frontend.python.numbers.conversions import constant_int
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
@@ -16,7 +17,7 @@ from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTEGERS, NUMBERS
 from lanewise.ir.kernel import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
-from lanewise.ir.types import Complex, Element, fields_of, i64
+from lanewise.ir.types import Complex, Element, Path, bounds_of, fields_of, i64, scalars_of, unbounded
 from lanewise.ir.values import Buffer, Constant
 from lanewise.language.struct import element_type
 from lanewise.logic.poly import Poly
@@ -38,7 +39,9 @@ def _allocate(
     if not extents or min(extents) < 1:
         raise cx.refuse("type-mismatch", f"a {space} array needs sizes of at least 1, as in `lw.{space}(f32, 16)`")
     name = cx.frame.names.names_given.get(cx.node, space)
-    fresh = Buffer(name, space, element, tuple(map(Poly.of, extents)), True, cx.span)
+    fresh = Buffer(
+        name, space, unbounded(element), tuple(map(Poly.of, extents)), True, cx.span, None, _bounds(cx, element)
+    )
     buffer = cx.memory.buffers.setdefault((cx.span, element, extents), fresh)
     if buffer not in cx.allocated:
         _claim(cx, buffer)
@@ -46,6 +49,15 @@ def _allocate(
         _retire_earlier_views(cx, buffer)
         cx.add(n.Clear(cx.span, buffer))
     return ArrayView.of(buffer, [Constant(i64, extent) for extent in extents])
+
+
+def _bounds(cx: TypingContext, element: Element) -> tuple[tuple[Path, Poly], ...]:
+    """Those bounds of a record's indices that can be written in the kernel's own sizes."""
+    sizes = visible_sizes(cx.frame)
+    bounds = [
+        (path, resolve_size(cx, bound, sizes)) for path, bound in bounds_of(element) if bound.names <= sizes.keys()
+    ]
+    return tuple((path, bound) for path, bound in bounds if bound.names <= cx.frames[0].sizes.keys())
 
 
 def _claim(cx: TypingContext, buffer: Buffer) -> None:
@@ -108,7 +120,7 @@ def _with_value(op: n.AtomicOp) -> Implementation:
 
 def _prefetch(level: Literal[1, 2], cx: TypingContext, array: FrontValue, index: FrontValue) -> FrontValue:
     view = _array(cx, array, f"prefetch_l{level}")
-    for place in view.access(cx, index, None).places(cx, fields_of(view.element)[0]):
+    for place in view.access(cx, index, None).places(cx, *scalars_of(view.element)[0]):
         if place.buffer.space == "global":
             cx.add(n.Prefetch(cx.span, place, level))
     return NONE

@@ -19,6 +19,7 @@ from lanewise.frontend.python.core.values import (
     Tuple,
 )
 from lanewise.frontend.python.numbers.conversions import with_default_type
+from lanewise.frontend.python.types.data import in_registers
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar
 
@@ -26,7 +27,7 @@ _SPACE, _NEWLINE = StringValue((" ",)), StringValue(("\n",))
 
 
 def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> StringValue:
-    match value:
+    match value := in_registers(cx, value):
         case Literal(known) | StringValue((str(known),)):
             return StringValue((_format(cx, known, spec),))
         case StringValue() if not spec:

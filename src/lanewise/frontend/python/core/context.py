@@ -21,8 +21,9 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.emitter import Emitter, Overridable
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.usage import VariableUsage
-from lanewise.frontend.python.core.values import FrontValue
+from lanewise.frontend.python.core.values import FrontValue, RecordValue
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import orders_memory, written_by
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.structured import IsLive, JumpTarget, OpenRegion
 from lanewise.ir.types import Element, f64
@@ -93,6 +94,15 @@ class CallFrame(Overridable):
     """It has returned from one of several places, so a closure that outlives it cannot read its variables."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class DeferredRead:
+    """A record from writable memory whose arrays are read only where they are used. No write may come between."""
+
+    site: Hashable
+    buffers: Sequence[Buffer]
+    region: OpenRegion
+
+
 class TypingContext(Emitter):
     """One pass over a body. `Translator` adds calls and joins, which need the packages above this one."""
 
@@ -129,6 +139,7 @@ class TypingContext(Emitter):
         self.requires: tuple[Constraint, ...] = ()
         self.polys: dict[Value, Poly] = {}
         self.allocated: dict[Buffer, None] = {}
+        self.deferred_reads: list[DeferredRead] = []
         self.aliased: set[str] = set()
         """The names of the arrays that may be the same memory as another."""
         # `types/small` tells what these hold.
@@ -151,6 +162,19 @@ class TypingContext(Emitter):
     @variables.setter
     def variables(self, variables: dict[str, FrontValue]) -> None:
         self.frame.variables = variables
+
+    def add(self, op: n.Op) -> None:
+        super().add(op)
+        if self.deferred_reads and not isinstance(op, n.Prim):
+            written, orders = written_by(op), orders_memory(op)
+            self.deferred_reads = [read for read in self.deferred_reads if read.region.visible]
+            for read in self.deferred_reads:
+                if orders or any(a is b or {a.name, b.name} <= self.aliased for a in written for b in read.buffers):
+                    self.read_at_once(read)
+
+    def read_at_once(self, read: DeferredRead) -> None:
+        """Makes the next pass read the whole record where it is loaded."""
+        self.memory.facts(DeferredRead)[read.site], self.outdated = read, True
 
     def live_after(self, statement: ast.stmt) -> IsLive:
         return partial(self.frame.names.read_after, node=statement)
@@ -224,6 +248,18 @@ class TypingContext(Emitter):
 
     def binding_parts(self, given: Sequence[tuple[Parameter, FrontValue]]) -> Sequence[tuple[Parameter, FrontValue]]:
         return given
+
+    def field_own(self, array: FrontValue, rank: int) -> FrontValue | None:
+        """A record's array as the value that code sees."""
+        return None
+
+    def whole_field(self, array: FrontValue, wanted: ParameterType, what: str) -> FrontValue | None:
+        """`array` as the field of a new record, if it is to stay a whole array there."""
+        return None
+
+    def joinable_own(self, record: RecordValue) -> RecordValue | None:
+        """A record that has arrays, in the form in which it passes out of a branch or a loop."""
+        return None
 
     def refuse_chosen_function(self, values: Sequence[FrontValue]) -> None:
         pass

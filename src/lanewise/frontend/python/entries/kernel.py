@@ -20,7 +20,7 @@ from lanewise.frontend.python.types.data import from_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.types import DataType, TupleType, f32, f64, fields_of, i64, leaves_of
+from lanewise.ir.types import DataType, TupleType, bounds_of, f32, f64, i64, leaves_of, positions_in, unbounded
 from lanewise.ir.values import Buffer, Constant, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
@@ -84,7 +84,10 @@ class KernelInputs:
             case s.ArrayType(mode, element, shape, bound):
                 element = self.fixed.types[element] if isinstance(element, TypeVar) else element
                 extents, bound = tuple(map(self.size, shape)), bound and self.size(bound)
-                fresh = Buffer(name, "global", element, extents, mode != "Array", parameter.span, bound)
+                bounds = tuple((path, self.size(it)) for path, it in bounds_of(declared.element))
+                fresh = Buffer(
+                    name, "global", unbounded(element), extents, mode != "Array", parameter.span, bound, bounds
+                )
                 self.arrays.append(buffer := cx.memory.buffers.setdefault(name, fresh))
                 return ArrayView.of(buffer, [compute_size(cx, extent, cx.frame.sizes) for extent in extents])
             case s.SizeType(size):
@@ -147,7 +150,7 @@ class KernelInputs:
 def _leaf_names(name: str, data: DataType) -> list[str]:
     if isinstance(data, TupleType):
         return [leaf for k, item in enumerate(data.items) for leaf in _leaf_names(f"{name}_{k}", item)]
-    return ["_".join((name, *field.path)) for field in fields_of(data)]
+    return ["_".join((name, *path, *map(str, position))) for path, position in positions_in(data)]
 
 
 def run_definition(inputs: KernelInputs, given: dict[str, FrontValue] | None = None) -> None:

@@ -15,8 +15,9 @@ from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
-from lanewise.frontend.python.core.values import FrontValue, Literal, Number
+from lanewise.frontend.python.core.values import FrontValue, Literal
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
+from lanewise.frontend.python.types.indices import without_bounds
 from lanewise.frontend.python.types.subscripts import ZERO
 from lanewise.frontend.python.types.views import ArrayView, CellNumber, ElementAccess, MultiIndex
 from lanewise.ir import nodes as n
@@ -127,12 +128,12 @@ class GridPosition(MultiIndex):
         bounds = [cx.prim(op, offset, self.halo * sign) for offset in varying for op, sign in (("ge", -1), ("le", 1))]
         within_halo = cx.check("assertion", bounds, ("reads past the halo",), demanded=True)
         first = len(cx.region.items)
-        found = array.load(cx, replace(self, offsets=offsets))
+        found = array.cell(cx, replace(self, offsets=offsets), "reads").contents(cx, at_once=True)
         loads = tuple(op.result for op in cx.region.items[first:] if isinstance(op, n.Load))
         self.taps.append(Tap(cx.span, offsets, loads, _whole(array), within_halo))
-        if "zero" in self.boundaries and isinstance(found, Number):
+        if "zero" in self.boundaries:
             # The zero beyond an edge may not be a valid `lw.Index`, so the value loses its bound.
-            return Number(found.operand, found.natural)
+            return without_bounds(found)
         return found
 
     def _offset(self, cx: TypingContext, axis: str, given: FrontValue) -> Operand:

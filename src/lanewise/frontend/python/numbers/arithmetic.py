@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Sequence
 from enum import Enum, Flag
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -271,8 +272,18 @@ def _equal(cx: TypingContext, a: FrontValue, b: FrontValue) -> Operand | None:
         return None
     equal: Operand = TRUE
     for pair in zip(a.parts, b.parts, strict=True):
-        equal = cx.prim("and", equal, truth(cx, apply(cx, "eq", *pair)))
+        equal = cx.prim("and", equal, truth(cx, apply(cx, "eq", *map(partial(_as_tuple, cx), pair))))
     return equal
+
+
+def _as_tuple(cx: TypingContext, part: FrontValue) -> FrontValue:
+    """An array in a record is equal to another if all their elements are."""
+    length = getattr(part, "shape", [None])[0]
+    return (
+        Tuple(tuple(part.item(cx, Literal(k)) for k in range(int(length.value))))
+        if isinstance(length, Constant)
+        else part
+    )
 
 
 def truth(cx: TypingContext, given: FrontValue) -> Operand:

@@ -45,6 +45,7 @@ from lanewise.ir.values import FALSE, TRUE, Operand
 from lanewise.language.signature import IndexType
 from lanewise.language.sizes import Size
 from lanewise.language.spellings import Index, Spelling
+from lanewise.language.struct import Struct
 
 _LOOP_INSTEAD = "write a `for` loop, with `lw.local` for its results"
 _OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
@@ -72,8 +73,8 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
                 return names.lift(cx, value)
             case ast.Constant(value) if value is ...:
                 return ELLIPSIS
-            case ast.Attribute(owner, name):
-                return _attribute(cx, owner, name)
+            case ast.Attribute():
+                return contents(cx, locate(cx, node))
             case ast.BinOp(left, op, right) if type(op) in OPERATOR_NODES:
                 return apply(cx, OPERATOR_NODES[type(op)], evaluate(cx, left), evaluate(cx, right))
             case ast.Call():
@@ -184,15 +185,31 @@ def _call(cx: TypingContext, node: ast.Call) -> FrontValue:
     return cx.call(as_pythons_own(callee, args), args, keywords)
 
 
-def _attribute(cx: TypingContext, node: ast.expr, name: str) -> FrontValue:
-    if isinstance(node, ast.Subscript):
-        array = evaluate(cx, node.value)
-        if isinstance(array, ArrayView) and isinstance(array.element, Record) and name in dict(array.element.fields):
-            return array.load(cx, evaluate_index(cx, node.slice), name)
-        with cx.at(node):
-            owner = _subscript(cx, array, node)
-    else:
-        owner = as_object(evaluate(cx, node))
+def locate(cx: TypingContext, node: ast.expr, verb: str = "reads") -> FrontValue:
+    """As `evaluate`, but a stored record or a field of one stays a view, so that only what is named is accessed."""
+    with cx.at(node):
+        match node:
+            case ast.Subscript(written):
+                owner = evaluate(cx, written)
+                if not (isinstance(owner, ArrayView) and isinstance(owner.element, Record)):
+                    return _subscript(cx, owner, node)
+                index = evaluate_index(cx, node.slice)
+                return owner.cell(cx, index, verb) if owner.selects_element(index) else owner.item(cx, index)
+            case ast.Attribute(written, name):
+                owner = locate(cx, written, verb)
+                if isinstance(owner, ArrayView) and owner.has_field(name):
+                    return owner.field(name)
+                with cx.at(written):
+                    owner = as_object(contents(cx, owner))
+                return attribute(cx, owner, name)
+        return evaluate(cx, node)
+
+
+def contents(cx: TypingContext, located: FrontValue) -> FrontValue:
+    return located.contents(cx) if isinstance(located, ArrayView) and not located.shape else located
+
+
+def attribute(cx: TypingContext, owner: FrontValue, name: str) -> FrontValue:
     if isinstance(owner, KernelArray):
         return array_attribute(cx, owner, name)
     if isinstance(owner, RecordValue | Numeric):
@@ -230,6 +247,9 @@ def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> Fro
         written = local_annotation(cx, node)
         assert isinstance(written, IndexType)
         return Static(Spelling(Index, (Size(written.bound, str(written.bound)), written.scalar)))
+    if isinstance(owner, Static) and isinstance(owner.object, type) and issubclass(owner.object, Struct):
+        sized = local_annotation(cx, node)
+        return Static(sized) if isinstance(sized, Record) else owner
     if isinstance(owner, Tuple):
         return tuple_item(cx, owner, evaluate_index(cx, node.slice))
     index = evaluate_index(cx, node.slice)

@@ -16,14 +16,14 @@ from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply
 from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
 from lanewise.frontend.python.types.handles import demand_merged, restore_parent
-from lanewise.frontend.python.types.names import read
 from lanewise.frontend.python.types.small.arrays import KernelArray
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.variables import assign
+from lanewise.frontend.python.types.views import ArrayView
 from lanewise.frontend.python.warps.groups import Diverged
 from lanewise.ir import nodes as n
 from lanewise.ir.structured import JumpTarget
-from lanewise.ir.types import i64
+from lanewise.ir.types import Record, i64
 from lanewise.ir.values import FALSE, TRUE, Operand
 
 _OUTSIDE: dict[type[ast.stmt], tuple[str, str]] = {
@@ -126,11 +126,19 @@ def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_litera
         case ast.Subscript(owner, index):
             with cx.at(target):
                 expressions.evaluate(cx, owner).set_item(cx, expressions.evaluate_index(cx, index), value)
-        case _:
-            message = "a field cannot be assigned, because records and captured objects are immutable"
-            raise cx.refuse(
-                "unsupported", message, "build a whole new record, as in `hits[i] = Hit(x=..., id=hits[i].id)`"
-            )
+        case ast.Attribute(owner, name):
+            with cx.at(target):
+                _stored_field(cx, expressions.locate(cx, owner, "writes"), name).assign(cx, value)
+
+
+def _stored_field(cx: TypingContext, owner: FrontValue, name: str) -> ArrayView:
+    if isinstance(owner, ArrayView) and owner.has_field(name):
+        return owner.field(name)
+    if isinstance(owner, ArrayView) and isinstance(owner.element, Record):
+        known = ", ".join(dict(owner.element.fields))
+        raise cx.refuse("undefined-name", f"`{owner.element}` has no field `{name}`", f"it has {known}")
+    message = "a field cannot be assigned, because a record's value and captured objects are immutable"
+    raise cx.refuse("unsupported", message, "build a new record, or change a stored one, as in `hits[i].x = ...`")
 
 
 def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> None:
@@ -141,9 +149,21 @@ def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> No
         new = _updated(cx, op, old, expressions.evaluate(cx, value))
         with cx.at(target):
             _in_place(cx, old, new) if isinstance(old, KernelArray) else owner.set_item(cx, index, new)
+    elif isinstance(target, ast.Attribute):
+        with cx.at(target):
+            owner, name = expressions.locate(cx, target.value), target.attr
+            is_stored = isinstance(owner, ArrayView)
+            old = (
+                expressions.contents(cx, _stored_field(cx, owner, name))
+                if is_stored
+                else expressions.attribute(cx, owner, name)
+            )
+        new = _updated(cx, op, old, expressions.evaluate(cx, value))
+        with cx.at(target):
+            _in_place(cx, old, new) if isinstance(old, KernelArray) else _stored_field(cx, owner, name).assign(cx, new)
     else:
         with cx.at(target):
-            old = read(cx, target.id) if isinstance(target, ast.Name) else expressions.evaluate(cx, target)
+            old = expressions.evaluate(cx, target)
         new = _updated(cx, op, old, expressions.evaluate(cx, value))
         _in_place(cx, old, new) if isinstance(old, KernelArray) else store(cx, target, new)
 

@@ -31,10 +31,11 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     WholeArray,
 )
-from lanewise.frontend.python.numbers.conversions import emit_as, implicitly, integer, natural
+from lanewise.frontend.python.numbers.conversions import implicitly, integer, natural
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.data import as_untyped_as, data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.handles import Handle
+from lanewise.frontend.python.types.indices import validated_fields, validated_index
 from lanewise.frontend.python.types.join_types import join_type
 from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
@@ -42,7 +43,7 @@ from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.frontend.python.types.statics import conform_static, python_value
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, f64, i64
+from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, f64, i64, unbounded
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
 from lanewise.language.spellings import All
@@ -188,11 +189,13 @@ def conform(
             if not isinstance(value, Numeric | RecordValue):
                 return value
             frame = names.binding_frame(cx, wanted)
-            return as_untyped_as(frame.examples.get(wanted, NONE), conform(cx, value, frame.types[wanted], what))
+            return as_untyped_as(
+                frame.examples.get(wanted, NONE), conform(cx, value, unbounded(frame.types[wanted]), what)
+            )
         case Scalar(), Number() if value.type is wanted and not value.adapts:
             return value
         case Record(), RecordValue() if value.record == wanted and not isinstance(wanted, Complex):
-            return value
+            return validated_fields(cx, value, dict(wanted.bounds), visible_sizes(cx.frame))
         case s.ArrayType(), ArrayView():
             return _conform_array(cx, value, wanted, what, where or cx.span)
         case s.IndexType(), _:
@@ -216,6 +219,9 @@ def conform(
             return conformed
         case s.TupleOf(items), Tuple() if len(items) == len(value.items):
             return Tuple(tuple(conform(cx, *pair, what, where, name) for pair in zip(value.items, items, strict=True)))
+        case TupleType(items), Tuple() if len(items) == len(value.items):
+            pairs = enumerate(zip(value.items, items, strict=True))
+            return Tuple(tuple(_conform_item(cx, *pair, f"item {k} of {what}") for k, pair in pairs))
         case s.GroupType(), Handle() if _is_such_a_group(cx, value, wanted):
             return value
         case (s.MaskType(), Mask()) | (s.PositionType(), MultiIndex()):
@@ -223,6 +229,12 @@ def conform(
     if isinstance(wanted, DataType):
         return from_scalars(cx, wanted, iter(to_scalars(cx, value, wanted, what)))
     raise cx.refuse("type-mismatch", f"{what} must be {_spelt(wanted)}, but this is {value.describe()}")
+
+
+def _conform_item(cx: TypingContext, value: FrontValue, wanted: DataType, what: str) -> FrontValue:
+    return (
+        Number(implicitly(cx, value, wanted, what)) if isinstance(wanted, Scalar) else conform(cx, value, wanted, what)
+    )
 
 
 def _spelt(wanted: s.ParameterType) -> str:
@@ -257,9 +269,8 @@ def _conform_array(cx: TypingContext, view: ArrayView, wanted: s.ArrayType, what
     sizes = visible_sizes(cx.frame)
     if wanted.index_bound is not None:
         bound = resolve_size(cx, wanted.index_bound, sizes) if wanted.index_bound.names <= sizes.keys() else None
-        for buffer in view.buffers:
-            if buffer.index_bound is None or not (bound is None or equal_sizes(cx, bound, buffer.index_bound)):
-                raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but `{view.name}` holds other numbers")
+        if (own := view.index_bound) is None or not (bound is None or equal_sizes(cx, bound, own)):
+            raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but `{view.name}` holds other numbers")
     if wanted.mode == "Array":
         return replace(view, read_only_by=view.read_only_by or replace(where, caller=None))
     view.demand_writable(cx)
@@ -314,22 +325,3 @@ def _conform_size(cx: TypingContext, value: FrontValue, size: Poly, what: str) -
         message = ("gives ", n.Formatted(operand), f" as the size {what}")
         cx.check("size-mismatch", [cx.prim("ge", operand, 0)], message, demanded=True)
     return natural(operand)
-
-
-def validated_index(cx: TypingContext, value: FrontValue, wanted: s.IndexType) -> Number:
-    """`lw.Index[size](value)`."""
-    size, scalar = wanted.bound, wanted.scalar
-    limit = compute_size(cx, size, visible_sizes(cx.frame))
-    bound = poly_of(cx, limit)
-    if isinstance(value, Number) and value.index_bound and equal_sizes(cx, value.index_bound, bound):
-        if min(value.type.highest, i64.highest) <= scalar.highest:
-            return replace(value, operand=cx.convert(value.operand, scalar))
-    operand = emit_as(cx, integer(cx, value, "an `lw.Index`"), i64)
-    message = ("takes ", n.Formatted(operand), f" for an Index[{size}], but {size} is ", n.Formatted(limit))
-    inside = cx.prim("in_range", operand, limit if size.name else cx.prim("max", limit, 0))
-    valid = cx.check("out-of-bounds", [inside], message, demanded=True)
-    if scalar.highest < i64.highest:
-        too_wide = ("takes ", n.Formatted(operand), f" for an Index[{size}, {scalar}], which cannot hold it")
-        fits = cx.prim("or", cx.prim("not", valid), cx.prim("le", operand, scalar.highest))
-        valid = cx.prim("and", valid, cx.check("overflow", [fits], too_wide, demanded=True))
-    return Number(cx.convert(cx.prim("select", valid, operand, 0), scalar), True, index_bound=bound, valid=valid)

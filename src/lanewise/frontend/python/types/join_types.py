@@ -33,6 +33,7 @@ from lanewise.frontend.python.numbers.conversions import (
     common_number,
     emit_as,
 )
+from lanewise.frontend.python.types.data import has_arrays, in_registers
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.small.arrays import SmallArray
@@ -67,7 +68,7 @@ class JoinedParts(JoinType):
         self.is_in_place = all(part.is_in_place for part in self.parts)
 
     def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
-        value = as_complex(cx, value) if isinstance(self.like, ComplexValue) else value
+        value = as_complex(cx, value) if isinstance(self.like, ComplexValue) else _joinable(cx, value)
         return [leaf for joined, part in zip(self.parts, value.parts, strict=True) for leaf in joined.leaves(cx, part)]
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
@@ -80,21 +81,21 @@ class JoinedView(JoinType):
     patterns: tuple[AxisMap, ...]
 
     def __post_init__(self) -> None:
-        self.leaf_count = 1 + len(self.like.shape) + sum(1 + len(pattern.buffer.shape) for pattern in self.patterns)
+        self.leaf_count = 1 + len(self.like.shape) + sum(1 + pattern.rank for pattern in self.patterns)
 
     def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
         assert isinstance(value, ArrayView)
         found = [value.valid, *value.shape]
         for pattern in self.patterns:
             window = next((window for window in value.windows if window.pattern == pattern), None)
-            found += (window.when, *window.starts) if window else (FALSE, *[ZERO] * len(pattern.buffer.shape))
+            found += (window.when, *window.starts) if window else (FALSE, *[ZERO] * pattern.rank)
         return found
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
         valid, *lengths = islice(operands, 1 + len(self.like.shape))
         windows = []
         for pattern in self.patterns:
-            when, *starts = islice(operands, 1 + len(pattern.buffer.shape))
+            when, *starts = islice(operands, 1 + pattern.rank)
             windows.append(Window(pattern, tuple(starts), when))
         return replace(self.like, windows=tuple(windows), shape=tuple(lengths), valid=valid)
 
@@ -126,12 +127,18 @@ class JoinedConstant(JoinType):
         return self.value
 
 
+def _joinable(cx: TypingContext, value: FrontValue) -> FrontValue:
+    return (cx.joinable_own(value) or in_registers(cx, value)) if has_arrays(value) else value
+
+
 def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
     """Raises a `Refusal` if the values have no type in common."""
-    if any(isinstance(value, ComplexValue) for value in values):
+    if any(isinstance(value, ComplexValue) or has_arrays(value) for value in values):
         # Only the types matter here, so the conversions go into a region that is dropped.
         with cx.nested():
-            values = [as_complex(cx, value) for value in values]
+            values = [
+                _joinable(cx, value) if any(map(has_arrays, values)) else as_complex(cx, value) for value in values
+            ]
     first = values[0]
     if any(isinstance(value, Unusable) for value in values):
         raise Refusal
@@ -161,6 +168,8 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
         )
     if isinstance(first, ArrayView):
         views = [value for value in values if isinstance(value, ArrayView)]
+        for read in filter(None, (view.deferred for view in views)):
+            cx.read_at_once(read)
         read_only_by = next((view.read_only_by for view in views if view.read_only_by), None)
         patterns = dict.fromkeys(window.pattern for view in views for window in view.windows)
         return JoinedView(replace(first, read_only_by=read_only_by), tuple(patterns))

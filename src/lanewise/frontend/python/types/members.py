@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.methods import BoundMethod, class_member
 from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Numeric, RecordValue, Static, Tuple
 from lanewise.frontend.python.types.names import lift
+from lanewise.frontend.python.types.small.arrays import SmallArray, elements_of
+from lanewise.frontend.python.types.views import IMMUTABLE
+from lanewise.ir.types import FixedArray, Scalar
 from lanewise.language.library import library_helper
 from lanewise.language.mail import HEADER
 from lanewise.language.struct import Struct, class_of
+
+
+def _array(cx: TypingContext, part: FrontValue, declared: FixedArray, name: str) -> FrontValue:
+    """A record's array. If that is in registers and is no small array of numbers, it stays nested tuples."""
+    if (own := cx.field_own(part, len(declared.shape))) is not None:
+        return own
+    is_of_numbers = isinstance(declared.element, Scalar)
+    if not isinstance(part, Tuple) or not is_of_numbers or math.prod(declared.shape) > MAX_SMALL_ELEMENTS:
+        return part
+    return replace(
+        SmallArray.of(cx, list(elements_of(cx, part).flat), declared.shape, f"`{name}` {IMMUTABLE}"), name=name
+    )
 
 
 def member(cx: TypingContext, owner: RecordValue | Numeric, name: str) -> FrontValue:
@@ -20,7 +39,8 @@ def member(cx: TypingContext, owner: RecordValue | Numeric, name: str) -> FrontV
             return Literal(0.0 if owner.is_float else 0)
         return owner if name == "real" else owner.attribute(cx, name)
     if name in owner.fields:
-        return owner.fields[name]
+        declared, part = dict(owner.record.fields).get(name), owner.fields[name]
+        return _array(cx, part, declared, name) if isinstance(declared, FixedArray) else part
     if name == "hlc" and owner.record == HEADER:
         return Tuple(tuple(owner.fields[f"hlc_{part}"] for part in ("wall", "logical", "node")))
     if name == "__class__" and not isinstance(owner, ComplexValue):

@@ -28,7 +28,18 @@ from lanewise.frontend.python.core.values import (
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.types.coordinates import ALONG_AXIS, LANE_VALUES, Axes
 from lanewise.frontend.python.types.statics import member_value
-from lanewise.ir.types import Complex, Element, Scalar, boolean, number_type_of, scalar_of
+from lanewise.ir.types import (
+    Complex,
+    Element,
+    FixedArray,
+    Member,
+    Record,
+    Scalar,
+    boolean,
+    number_type_of,
+    scalar_of,
+    unbounded,
+)
 from lanewise.ir.values import Constant, constant
 from lanewise.language.sizes import Size
 from lanewise.language.struct import Struct
@@ -92,7 +103,8 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
             return RecordValue(found._record, {name: lift(cx, value) for name, value in vars(found).items()})
         case Struct():
             return RecordValue(
-                found._record, {name: _typed(cx, getattr(found, name), t) for name, t in found._record.fields}
+                unbounded(found._record),
+                {name: _typed(cx, getattr(found, name), t) for name, t in found._record.fields},
             )
         case Size():
             operand = compute_size(cx, found.poly, visible_sizes(cx.frame))
@@ -118,7 +130,15 @@ def within_limit(cx: TypingContext, made: Tuple) -> Tuple:
     return made
 
 
-def _typed(cx: TypingContext, value: Any, element: Element) -> FrontValue:
+def _typed(cx: TypingContext, value: Any, element: Member) -> FrontValue:
+    if isinstance(element, FixedArray):
+        if not isinstance(value, np.ndarray) or value.flags.writeable:
+            message = "this record holds an array that could change after compiling, so compiled code cannot read it"
+            raise cx.refuse("unsupported", message, "pass the record as a parameter, or make it from a list")
+        cx.spend(len(value))
+        return Tuple(tuple(_typed(cx, row, element.row) for row in value))
+    if isinstance(value, np.void) and isinstance(element, Record):
+        return RecordValue(element, {name: _typed(cx, value[name], member) for name, member in element.fields})
     if isinstance(element, Complex):
         return ComplexValue.of(_typed(cx, value.real, element.part), _typed(cx, value.imag, element.part))
     return Number(constant(element, value)) if isinstance(element, Scalar) else lift(cx, value)

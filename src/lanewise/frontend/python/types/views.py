@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.context import DeferredRead, TypingContext
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Slice, Static, Tuple
-from lanewise.frontend.python.types.data import from_scalars, to_scalars
+from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, RecordValue, Slice, Static, Tuple
+from lanewise.frontend.python.types.data import from_scalars, in_registers, to_scalars
+from lanewise.frontend.python.types.indices import map_field, validated_fields, validated_index
 from lanewise.frontend.python.types.small.arrays import Elements, KernelArray, objects
 from lanewise.frontend.python.types.small.storage import MemoryPart, outdate_copies
 from lanewise.frontend.python.types.subscripts import (
@@ -30,8 +32,23 @@ from lanewise.frontend.python.types.subscripts import (
     wrong_rank,
 )
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Element, Field, Record, fields_of, i64
+from lanewise.ir.types import (
+    Element,
+    Field,
+    Path,
+    Record,
+    Scalar,
+    element_and_shape,
+    field_at,
+    i64,
+    scalars_of,
+)
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand
+from lanewise.language.signature import IndexType
+from lanewise.logic.poly import Poly
+
+IMMUTABLE = "is a field of a record's value"
+IMMUTABLE_HELP = "change the record where it is stored, as in `x[i].field[j] = ...`, or change a `.copy()`"
 
 
 class AxisMap(NamedTuple):
@@ -40,6 +57,31 @@ class AxisMap(NamedTuple):
     buffer: Buffer
     axes: tuple[tuple[int, int], ...]
     """For each axis of the view, the buffer's axis and the step along it."""
+    path: Path = ()
+    """The field of each record that the view is of. The axes of the arrays on that path follow the buffer's."""
+
+    @property
+    def element(self) -> Element:
+        return self._end[0]
+
+    @property
+    def rank(self) -> int:
+        return self._end[1]
+
+    @property
+    def _end(self) -> tuple[Element, int]:
+        element, rank = self.buffer.element, len(self.buffer.shape)
+        for name in self.path:
+            assert isinstance(element, Record)
+            element, shape = element_and_shape(dict(element.fields)[name])
+            rank += len(shape)
+        return element, rank
+
+    @property
+    def bounds(self) -> dict[Path, Poly]:
+        """The bounds of the indices in an element, by their paths from it."""
+        declared = {(): self.buffer.index_bound} if self.buffer.index_bound else dict(self.buffer.field_bounds)
+        return {path[len(self.path) :]: it for path, it in declared.items() if path[: len(self.path)] == self.path}
 
 
 class Window(NamedTuple):
@@ -76,7 +118,9 @@ class ArrayView(KernelArray):
     valid: Operand = TRUE
     """False if this was taken from another view by an index or a slice that failed its bounds check."""
     read_only_by: Span | None = None
-    """The annotation that forbids writing."""
+    """The annotation that forbids writing, or the load of the record that this is a field of."""
+    is_field_of_value: bool = False
+    deferred: DeferredRead | None = None
 
     @staticmethod
     def of(buffer: Buffer, shape: Sequence[Operand]) -> ArrayView:
@@ -89,11 +133,41 @@ class ArrayView(KernelArray):
 
     @property
     def element(self) -> Element:
-        return self.buffers[0].element
+        return self.windows[0].pattern.element
+
+    @property
+    def index_bound(self) -> Poly | None:
+        """The `n`, if its elements are `lw.Index[n]`s."""
+        bounds = {window.pattern.bounds.get(()) for window in self.windows}
+        return bounds.pop() if len(bounds) == 1 else None
+
+    def has_field(self, name: str) -> bool:
+        return isinstance(self.element, Record) and name in dict(self.element.fields)
+
+    def field(self, name: str) -> ArrayView:
+        """That field of each record, as NumPy's `x[name]`. If it is an array, its axes come last."""
+        assert isinstance(self.element, Record)
+        shape, windows = element_and_shape(dict(self.element.fields)[name])[1], []
+        for pattern, starts, when in self.windows:
+            axes = (*pattern.axes, *((len(starts) + axis, 1) for axis in range(len(shape))))
+            windows.append(
+                Window(AxisMap(pattern.buffer, axes, (*pattern.path, name)), (*starts, *[ZERO] * len(shape)), when)
+            )
+        lengths = (*self.shape, *(Constant(i64, extent) for extent in shape))
+        return replace(self, name=f"{self.name}.{name}", windows=tuple(windows), shape=lengths)
+
+    def cell(self, cx: TypingContext, index: FrontValue, verb: str) -> ArrayView:
+        """One element, as a view with no axes. Its bounds are checked, but nothing is read yet."""
+        windows, positions, guard = self.access(cx, index, verb)
+        moved = tuple(Window(w.pattern._replace(axes=()), _indices(cx, w, positions), w.when) for w in windows)
+        return replace(self, name=self._name_of_part(cx), windows=moved, shape=(), valid=guard)
+
+    def _name_of_part(self, cx: TypingContext) -> str:
+        return cx.span.text if len(cx.span.text) <= 24 and cx.span.text.endswith("]") else f"{self.name}[...]"
 
     def transposed(self, axes: Sequence[int]) -> ArrayView:
         windows = tuple(
-            w._replace(pattern=AxisMap(w.pattern.buffer, tuple(w.pattern.axes[axis] for axis in axes)))
+            w._replace(pattern=w.pattern._replace(axes=tuple(w.pattern.axes[axis] for axis in axes)))
             for w in self.windows
         )
         return replace(self, name=f"{self.name}.T", windows=windows, shape=tuple(self.shape[axis] for axis in axes))
@@ -119,32 +193,61 @@ class ArrayView(KernelArray):
     def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
         return self.load(cx, index) if self.selects_element(index) else self._view(cx, index_parts(index))
 
-    def load(self, cx: TypingContext, index: FrontValue, member: str | None = None) -> FrontValue:
-        """With `member`, reads only that field of a record, so that threads may write the others meanwhile."""
-        data: Element = self.element
-        fields = fields_of(data)
-        if member is not None:
-            assert isinstance(data, Record)
-            data, fields = dict(data.fields)[member], tuple(field for field in fields if field.path[0] == member)
-        access = self.access(cx, index, "reads")
-        loaded = from_scalars(cx, data, (access.read(cx, field) for field in fields))
-        bounds = {buffer.index_bound for buffer in self.buffers}
-        if isinstance(loaded, Number) and len(bounds) == 1 and None not in bounds:
-            return Number(loaded.operand, natural=True, index_bound=bounds.pop(), valid=access.guard)
-        return loaded
+    def load(self, cx: TypingContext, index: FrontValue) -> FrontValue:
+        return self.cell(cx, index, "reads").contents(cx)
+
+    def contents(self, cx: TypingContext, *, at_once: bool = False) -> FrontValue:
+        """The value of a view with no axes. Unless `at_once`, a record's arrays may be read only as they are used."""
+        if isinstance(self.element, Record) and self.element.has_arrays and not at_once:
+            site = (cx.frames[-1].key, cx.span, cx.unrolled)
+            if site not in cx.memory.facts(DeferredRead):
+                deferred = self.deferred
+                if deferred is None and any(it.writable or it.name in cx.aliased for it in self.buffers):
+                    cx.deferred_reads.append(deferred := DeferredRead(site, self.buffers, cx.region))
+                frozen = replace(self, read_only_by=cx.span, is_field_of_value=True, deferred=deferred)
+                parts = {name: frozen.field(name) for name, _ in self.element.fields}
+                return RecordValue(self.element, {k: it if it.shape else it.contents(cx) for k, it in parts.items()})
+        access = ElementAccess(self.windows, (), self.valid)
+        value = from_scalars(cx, self.element, (access.read(cx, f, inner=at) for f, at in scalars_of(self.element)))
+        bounds = dict(reduce(and_, (window.pattern.bounds.items() for window in self.windows)))
+        if any(buffer.writable for buffer in self.buffers):
+            return validated_fields(cx, value, bounds, cx.frames[0].sizes) if bounds else value
+        for path, bound in bounds.items():
+            value = map_field(value, path, partial(replace, natural=True, index_bound=bound, valid=self.valid))
+        return value
 
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
         self.demand_writable(cx)
         if not self.selects_element(index):
             return self._view(cx, index_parts(index)).assign(cx, value)
-        leaves = to_scalars(cx, value, self.element, f"an element of `{self.name}`")
-        access = self.access(cx, index, "writes")
-        for field, leaf in zip(fields_of(self.element), leaves, strict=True):
-            for place in access.places(cx, field):
+        leaves = self._scalars(cx, value, f"an element of `{self.name}`")
+        self._store(cx, self.access(cx, index, "writes"), leaves)
+
+    def assign(self, cx: TypingContext, value: FrontValue) -> None:
+        if self.shape:
+            return super().assign(cx, value)
+        self.demand_writable(cx)
+        self._store(cx, ElementAccess(self.windows, (), self.valid), self._scalars(cx, value, f"`{self.name}`"))
+
+    def _scalars(self, cx: TypingContext, value: FrontValue, destination: str) -> list[Operand]:
+        """The scalars to store for `value`, once each index in it has been validated."""
+        for window in self.windows:
+            if bounds := window.pattern.bounds:
+                if () in bounds and isinstance(self.element, Scalar):
+                    value = validated_index(cx, value, IndexType(bounds[()], self.element), cx.frames[0].sizes)
+                else:
+                    value = validated_fields(cx, in_registers(cx, value), bounds, cx.frames[0].sizes)
+        return to_scalars(cx, value, self.element, destination)
+
+    def _store(self, cx: TypingContext, access: ElementAccess, leaves: Sequence[Operand]) -> None:
+        for (field, inner), leaf in zip(scalars_of(self.element), leaves, strict=True):
+            for place in access.places(cx, field, inner):
                 cx.add(n.Store(cx.span, place, leaf))
                 outdate_copies(cx, place.buffer)
 
     def demand_writable(self, cx: TypingContext) -> None:
+        if self.is_field_of_value:
+            raise cx.refuse("write-to-input", f"`{self.name}` {IMMUTABLE}, so it cannot be changed", IMMUTABLE_HELP)
         if self.read_only_by is not None:
             raise cx.refuse(
                 "write-to-input",
@@ -191,14 +294,14 @@ class ArrayView(KernelArray):
         for window in self.windows:
             axes = window.pattern.axes
             kept = [(axis, step * cut.step) for (axis, step), cut in zip(axes, cuts, strict=False) if cut.length]
-            pattern = AxisMap(window.pattern.buffer, (*kept, *axes[len(cuts) :]))
+            pattern = window.pattern._replace(axes=(*kept, *axes[len(cuts) :]))
             windows.append(Window(pattern, _indices(cx, window, [cut.start for cut in cuts]), window.when))
-        name = cx.span.text if len(cx.span.text) <= 24 and cx.span.text.endswith("]") else f"{self.name}[...]"
+        name = self._name_of_part(cx)
         return replace(self, name=name, windows=tuple(windows), shape=(*shape, *self.shape[len(cuts) :]), valid=valid)
 
     def _with_new_axis(self, at: int) -> ArrayView:
         windows = tuple(
-            w._replace(pattern=AxisMap(w.pattern.buffer, (*w.pattern.axes[:at], (0, 0), *w.pattern.axes[at:])))
+            w._replace(pattern=w.pattern._replace(axes=(*w.pattern.axes[:at], (0, 0), *w.pattern.axes[at:])))
             for w in self.windows
         )
         return replace(self, windows=windows, shape=(*self.shape[:at], Constant(i64, 1), *self.shape[at:]))
@@ -211,15 +314,28 @@ class ElementAccess(NamedTuple):
     positions: Sequence[Operand]
     guard: Operand
 
-    def places(self, cx: TypingContext, field: Field) -> list[n.Place]:
+    def places(self, cx: TypingContext, field: Field, inner: Sequence[int] = ()) -> list[n.Place]:
+        """`field` is one of the view's element, and `inner` are the indices along its axes."""
         return [
-            n.Place(w.pattern.buffer, _indices(cx, w, self.positions), field, cx.prim("and", self.guard, w.when))
+            n.Place(
+                w.pattern.buffer,
+                (*_indices(cx, w, self.positions), *(Constant(i64, index) for index in inner)),
+                field_at(w.pattern.buffer.element, (*w.pattern.path, *field.path)),
+                cx.prim("and", self.guard, w.when),
+            )
             for w in self.windows
         ]
 
-    def read(self, cx: TypingContext, field: Field, atomic: n.AtomicOp | None = None, *args: Operand) -> Operand:
+    def read(
+        self,
+        cx: TypingContext,
+        field: Field,
+        atomic: n.AtomicOp | None = None,
+        *args: Operand,
+        inner: Sequence[int] = (),
+    ) -> Operand:
         found: Operand | None = None
-        for window, place in zip(self.windows, self.places(cx, field), strict=True):
+        for window, place in zip(self.windows, self.places(cx, field, inner), strict=True):
             result = (
                 cx.add_value(n.Atomic, field.type, atomic, place, args)
                 if atomic

@@ -21,9 +21,8 @@ _VERBS = {
 
 
 def race_message(place: n.Place, kind: AccessKind, other: Parts, other_kind: AccessKind) -> Parts:
-    path = "".join(f".{name}" for name in place.field.path)
-    this: Parts = [f"{_VERBS[kind]} {place.buffer.name}[", *_listed(place.indices)]
-    return [*this, f"]{path} and ", *other, f" {_VERBS[other_kind]} it, and nothing orders the two"]
+    this: Parts = [f"{_VERBS[kind]} {place.buffer.name}", *place.field.spelt(place.indices)]
+    return [*this, " and ", *other, f" {_VERBS[other_kind]} it, and nothing orders the two"]
 
 
 def thread_name(kernel: Kernel, thread: Sequence[Operand], block: Sequence[Operand]) -> Parts:

@@ -50,14 +50,14 @@ class Shadows:
         if (buffer, role) not in self._buffers:
             name = f"watch.{buffer.name}.{role}"
             self._buffers[buffer, role] = (
-                Buffer(name, "global", type, buffer.shape, True, buffer.span)
+                Buffer(name, "global", type, place.shape, True, buffer.span)
                 if buffer.space == "global"
-                else flat_buffer(name, "shared", type, math.prod(buffer.constant_shape), buffer.span)
+                else flat_buffer(name, "shared", type, math.prod(place.constant_shape), buffer.span)
             )
         if buffer.space == "global":
             return element(self._buffers[buffer, role], *place.indices)
         flat: Operand = Constant(i64, 0)
-        for index, extent in zip(place.indices, buffer.constant_shape, strict=True):
+        for index, extent in zip(place.indices, place.constant_shape, strict=True):
             flat = out.prim("add", out.prim("mul", flat, extent), index)
         return element(self._buffers[buffer, role], flat)
 
@@ -71,7 +71,10 @@ class Shadows:
             if buffer.space != "global":
                 continue
             layout, settings, name = kernel.layout, kernel.settings, (shadow.name,)
-            scratch = ScratchArray(role, shadow.element, kernel.arrays.index(buffer), buffer.name in self._aliased)
+            inner = tuple(extent.evaluate({}) for extent in shadow.shape[len(buffer.shape) :])
+            scratch = ScratchArray(
+                role, shadow.element, kernel.arrays.index(buffer), buffer.name in self._aliased, inner=inner
+            )
             kernel = replace(
                 kernel,
                 arrays=(*kernel.arrays, shadow),
@@ -79,7 +82,7 @@ class Shadows:
                 layout=replace(
                     layout,
                     unit_stride=layout.unit_stride + name * (buffer.name in layout.unit_stride),
-                    packed_rows=layout.packed_rows + name * (buffer.name in layout.packed_rows),
+                    packed_rows=layout.packed_rows + name * (buffer.name in layout.packed_rows and not inner),
                 ),
             )
             if scratch.may_alias:

@@ -119,7 +119,7 @@ class GroupFinder:
 
     def _address(self, place: n.Place) -> tuple[Hashable, int]:
         """Splits an address into a part that is known only at run time, and a constant number of bytes."""
-        storage, offset = self.addresses.storage(place.buffer), place.field.offset
+        storage, offset = self.addresses.storage_of(place), place.field.offset
         base: list[Hashable] = [place.buffer]
         for index, stride in zip(place.indices, storage.strides, strict=True):
             form = self.structure.affine.of_index(index)

@@ -26,7 +26,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.complex_numbers import parts_of
 from lanewise.frontend.python.numbers.conversions import common_number
-from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
+from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars, in_registers
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, Order
 from lanewise.ir.builder import Builder, simplified
@@ -62,6 +62,7 @@ def monoid(
     cx: ArrayContext, combine: Combine, identity: FrontValue, like: FrontValue, order: Order | None = None
 ) -> Monoid:
     """Types `combine` for elements like `like`, which hold no rows. The type is widened until the result fits it."""
+    identity = in_registers(cx, identity)
     demand_element(cx, identity)
     example = _total_type(cx, identity, like)
     for _ in range(_MAX_WIDENINGS):

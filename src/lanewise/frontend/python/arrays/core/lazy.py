@@ -32,8 +32,10 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     Unusable,
 )
+from lanewise.frontend.python.types.data import in_registers
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
+from lanewise.language.struct import why_no_layout
 
 _MAX_COST_TO_RECOMPUTE = 8
 """An element of at most this cost is computed again, however often it is read."""
@@ -69,7 +71,7 @@ def _probe(cx: ArrayContext, length: Operand, fetch: Fetch) -> tuple[FrontValue,
     level = NestLevel(index, length)
     with cx.in_parallel_loop(level, FailureExit()), cx.overriding(is_probing=True, cost=0), cx.nested():
         cx.adopt([index])
-        sample = fetch(index)
+        sample = in_registers(cx, fetch(index))
         demand_element(cx, sample)
         return sample, cx.cost
 
@@ -83,7 +85,7 @@ def demand_element(cx: ArrayContext, value: FrontValue) -> None:
     for part in value.parts:
         demand_element(cx, part)
     if isinstance(value, RecordValue) and not value.record.fields:
-        message = f"`{value.record}` holds arrays, so it cannot be an element of one"
+        message = f"`{value.record}` cannot be an array's element, since {why_no_layout(value.record.struct)}"
         raise cx.refuse("type-mismatch", message, "give a tuple of its fields")
     if not isinstance(value, Numeric | PullArray | RecordValue) and not (isinstance(value, Tuple) and value.items):
         raise cx.refuse("type-mismatch", f"{value.describe()} cannot be an element of an array")

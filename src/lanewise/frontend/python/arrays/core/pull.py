@@ -27,6 +27,8 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.complex_numbers import parts_of
 from lanewise.frontend.python.numbers.conversions import emit_as, natural
+from lanewise.frontend.python.types.data import in_registers
+from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import Element
 from lanewise.ir.values import TRUE, Buffer, Operand, Value
@@ -201,7 +203,10 @@ def recast(cx: ArrayContext, value: FrontValue, like: FrontValue) -> Any:
         return replace(
             array, length=like.length, like=inner, fetch=lambda i: recast(cx, array.get(i), inner), columns=columns
         )
+    if isinstance(value, ArrayView):
+        return value
     if isinstance(like, Tuple | RecordValue):
+        value = in_registers(cx, value) if isinstance(like, RecordValue) and value.holds_arrays else value
         parts = parts_of(value) if isinstance(like, ComplexValue) else value.parts
         return like.with_parts(recast(cx, *pair) for pair in zip(parts, like.parts, strict=True))
     if isinstance(like, Number):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from lanewise.frontend.python.arrays.core.context import ArrayContext
@@ -16,9 +17,11 @@ from lanewise.frontend.python.arrays.core.pull import PullArray, element_of, ext
 from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.conversions import python_float
 from lanewise.frontend.python.types.data import as_untyped_as, from_scalars, to_scalars
+from lanewise.frontend.python.types.indices import map_field, with_bounds_of
+from lanewise.frontend.python.types.views import ArrayView, AxisMap, Window
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.plan import Allocate, Trim
-from lanewise.ir.types import Element, fields_of, i64
+from lanewise.ir.types import Element, i64, leaves_of, unbounded
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.logic.poly import Poly
 
@@ -46,7 +49,7 @@ class Storage:
     def places(self, index: Operand) -> list[n.Place]:
         """The place of each scalar of one element, which must hold no rows."""
         indices = (*self.prefix, index)
-        return [n.Place(buffer, indices, field) for buffer in self.buffers for field in fields_of(buffer.element)]
+        return [place for buffer in self.buffers for place in n.places_in(buffer, indices)]
 
     def contents(self) -> PullArray:
         array = PullArray.of(_read(self.cx, replace(self.like, span=self.cx.span), iter(self.buffers), self.prefix))
@@ -69,7 +72,7 @@ def new_buffer(cx: ArrayContext, element: Element, shape: Sequence[Operand], han
     `?` extents.
     """
     extents = tuple(Poly.of(int(extent.value) if isinstance(extent, Constant) else "?") for extent in shape)
-    buffer = Buffer("t", "global", element, extents, False, cx.span)
+    buffer = Buffer("t", "global", unbounded(element), extents, False, cx.span)
     cx.handles[buffer] = handle or Value(i64, "t")
     return buffer
 
@@ -188,8 +191,8 @@ def _write(cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indic
     else:
         buffer = next(buffers)
         scalars = to_scalars(cx, value, buffer.element, "an element")
-        for field, scalar in zip(fields_of(buffer.element), scalars, strict=True):
-            cx.add(n.Store(cx.span, n.Place(buffer, indices, field), scalar))
+        for place, scalar in zip(n.places_in(buffer, indices), scalars, strict=True):
+            cx.add(n.Store(cx.span, place, scalar))
 
 
 def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...]) -> FrontValue:
@@ -199,17 +202,17 @@ def _read(cx: ArrayContext, like: FrontValue, buffers: Iterator[Buffer], indices
     if isinstance(like, Tuple):
         return Tuple(tuple(_read(cx, item, buffers, indices) for item in like.items))
     buffer = next(buffers)
-    loaded = [cx.add_value(n.Load, field.type, n.Place(buffer, indices, field)) for field in fields_of(buffer.element)]
-    if isinstance(like, Number):
-        return replace(like, operand=loaded[0])
-    return as_untyped_as(like, from_scalars(cx, buffer.element, iter(loaded)))
+    loaded = ArrayView(buffer.name, (Window(AxisMap(buffer, ()), indices),), ()).contents(cx)
+    if isinstance(like, Number) and isinstance(loaded, Number):
+        return replace(like, operand=loaded.operand)
+    return with_bounds_of(like, as_untyped_as(like, loaded))
 
 
-def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand], bound: Poly | None = None) -> PullArray:
-    """Gives a whole buffer as an array. With a `bound`, its elements have the type `lw.Index[bound]`."""
-    like = from_scalars(cx, buffer.element, (Value(field.type) for field in fields_of(buffer.element)))
-    if isinstance(like, Number) and bound is not None:
-        like = replace(like, natural=True, index_bound=bound)
+def array_in(cx: ArrayContext, buffer: Buffer, shape: Sequence[Operand]) -> PullArray:
+    """Gives a whole buffer as an array."""
+    like = from_scalars(cx, buffer.element, map(Value, leaves_of(buffer.element)))
+    for path, bound in buffer.trusted_bounds.items():
+        like = map_field(like, path, partial(replace, natural=True, index_bound=bound))
     for length in reversed(shape):
         like = PullArray(cx, length, like, Number, cx.span)
     cx.naturals.update(shape)
