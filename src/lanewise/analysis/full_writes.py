@@ -100,8 +100,7 @@ class FullWrites:
     def _stores(
         self, region: n.Region, bounds: tuple[_Bound, ...], loops: tuple[n.For, ...]
     ) -> Iterator[tuple[n.Store, tuple[_Bound, ...], tuple[n.For, ...]]]:
-        """Each store with its `bounds` and `loops`: a thread performs it in every iteration in which the bounds
-        hold."""
+        """Each store with its `bounds` and `loops`. A thread performs it in each iteration where the bounds hold."""
         for op in region.ops:
             if isinstance(op, n.Store):
                 yield op, bounds, loops
@@ -144,17 +143,14 @@ class FullWrites:
         if not _holds_scalars(buffer) or place.guard not in self._guards or len(indices) < len(place.indices):
             return []
         axes = list(zip(place.indices, indices, buffer.shape, strict=True))
-        strided = [
-            (operand, index.stop == extent) for operand, index, extent in axes if isinstance(index, StridedIndex)
-        ]
+        strided = [(x, index.stop == extent) for x, index, extent in axes if isinstance(index, StridedIndex)]
         if len(strided) != len(loops) or set(strided) != {(loop.index, True) for loop in loops}:
             return []
         for below, limit in bounds:
             # Two loops may have one form, and yet be at different iterations.
-            same = (
-                extent for operand, index, extent in axes if below is operand or _is_digits(self._form(below), index)
-            )
-            if self._form(limit) not in list(same):
+            digits = form if isinstance(form := self._form(below), Digits) else None
+            same = [extent for operand, index, extent in axes if below is operand or digits == index]
+            if self._form(limit) not in same:
                 return []
         used = sorted(digits for digits in map(_digits_of, indices) if digits.width != 1)
         are_independent = all(a.axis != b.axis or (a.high and b.low % a.high == 0) for a, b in pairwise(used))
@@ -183,10 +179,6 @@ def _holds_scalars(buffer: Buffer) -> bool:
 
 def _digits_of(index: Digits | StridedIndex) -> Digits:
     return index.start if isinstance(index, StridedIndex) else index
-
-
-def _is_digits(form: _Form, index: Digits | StridedIndex) -> bool:
-    return isinstance(form, Digits) and form == index
 
 
 def _are_same(forms: Iterator[_Form], others: Sequence[_Form]) -> bool:

@@ -125,6 +125,5 @@ def carrying(loop: n.Loop | n.For, param: Value, first: Operand, following: Oper
         return n.Region(tuple(map_regions(op, extended) for op in region.ops), exit)
 
     results = (*loop.results, Value(param.type)) if is_result else loop.results
-    return replace(
-        loop, results=results, params=(*loop.params, param), inits=(*loop.inits, first), body=extended(loop.body)
-    )
+    params, inits = (*loop.params, param), (*loop.inits, first)
+    return replace(loop, results=results, params=params, inits=inits, body=extended(loop.body))

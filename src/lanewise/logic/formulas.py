@@ -135,15 +135,11 @@ def _comparison(kind: Literal[">=", "=="], term: Term) -> Formula:
         return FALSE
     if kind == "==" and 0 in (low, high):
         return _comparison(">=", -term if low == 0 else term)
-    if (
-        len(term.atoms) == 1
-        and (atom := term.atom).kind == "choice"
-        and term.degree == 1
-        and not any(arm.atoms for arm in atom.args)
-    ):
+    is_one_choice = len(term.atoms) == 1 and term.atom.kind == "choice" and term.degree == 1
+    if is_one_choice and not any(arm.atoms for arm in term.atom.args):
         # Comparing a choice between two constants only tests its condition.
-        then, otherwise = (_comparison(kind, arm * term.items[atom,] + term.offset) for arm in atom.args)
-        return either(condition_of(atom), then, otherwise)
+        then, otherwise = (_comparison(kind, arm * term.items[term.atom,] + term.offset) for arm in term.atom.args)
+        return either(condition_of(term.atom), then, otherwise)
     common = term.common_factor
     if kind == "==":
         if term.offset % common:
@@ -235,11 +231,9 @@ def exact_part(formula: Formula) -> Formula:
 
     Each comparison of an inexact term becomes false. That only strengthens a formula in negation normal form.
     """
-    return (
-        map_comparisons(formula, lambda part: FALSE if part.inexactness else part, {})
-        if formula.inexactness
-        else formula
-    )
+    if not formula.inexactness:
+        return formula
+    return map_comparisons(formula, lambda part: FALSE if part.inexactness else part, {})
 
 
 def exact_or_data_part(formula: Formula) -> Formula:

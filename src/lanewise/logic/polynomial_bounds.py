@@ -116,9 +116,8 @@ class PolynomialBounds:
             goes_back = any(self.rank(each) > self.rank(atom) for each in bound.atoms)
             return goes_back, abs(fact.offset) >= _LOOSE_CONSTANT, factor > 1, len(bound.items)
 
-        return sorted(
-            ((fact, *step) for fact in facts if (step := self.step(term, slope, fact, atom, depth))), key=cost
-        )
+        steps = ((fact, *step) for fact in facts if (step := self.step(term, slope, fact, atom, depth)))
+        return sorted(steps, key=cost)
 
     def step(self, term: Term, slope: Term, fact: Term, atom: Atom, depth: int) -> tuple[int, Term] | None:
         """`(k, bound)` with `k * term >= bound`, where the multiple of `fact` that is subtracted takes `atom` out."""

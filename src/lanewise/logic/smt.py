@@ -35,11 +35,8 @@ def ask_z3(formulas: Sequence[Formula], budget: Budget) -> Model | NoModel:
     if answer != z3.sat:
         return NoModel.IMPOSSIBLE if answer == z3.unsat else NoModel.UNKNOWN
     found = solver.model()
-    values = {
-        atom: found.eval(z3.Int(name, context), model_completion=True).as_long()
-        for atom, name in script.atoms.items()
-        if atom.kind in ("symbol", "apply")
-    }
+    free = ((atom, name) for atom, name in script.atoms.items() if atom.kind in ("symbol", "apply"))
+    values = {atom: found.eval(z3.Int(name, context), model_completion=True).as_long() for atom, name in free}
     return verified(values, formulas) or NoModel.UNKNOWN
 
 

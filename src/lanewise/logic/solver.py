@@ -119,9 +119,8 @@ class Solver:
         key = frozenset(formulas), steps
         if key not in self.searches and self.steps.left:
             budget = Budget(min(steps, self.steps.left))
-            self.searches[key] = (
-                NoModel.IMPOSSIBLE if self._refutes_products(formulas) else search(formulas, budget, self.definitions)
-            )
+            is_refuted = self._refutes_products(formulas)
+            self.searches[key] = NoModel.IMPOSSIBLE if is_refuted else search(formulas, budget, self.definitions)
             self.steps.spent += budget.spent
         return self.searches.get(key, NoModel.UNKNOWN)
 

@@ -116,8 +116,7 @@ class _ActorLoop:
         return replace(self.kernel, body=n.Region(tuple(body.ops), n.Return(span)))
 
     def check_mailbox(self, builder: Builder) -> None:
-        """Checks the mailbox's type. Having a check also makes a GPU's loops poll the failure flag, so the host can
-        end them."""
+        """Checks the mailbox's type. With a check, a GPU's loops poll the failure flag, so the host can end them."""
         kind = builder.load(n.Place(self.own, (Constant(i64, at.MESSAGE_TYPE),), _WORD))
         fits = builder.prim("eq", kind, constant(i64, type_id(self.message)))
         builder.add(n.Check(self.span, Value(fits.type), "assertion", (fits,), ("has another actor's mailbox",)))
@@ -166,10 +165,8 @@ class _ActorLoop:
             first.add(n.Store(span, self.on_stage(position), word))
         # As Python's numbers, constants decide the library's branches while it is inlined.
         given = [arg.value if isinstance(arg, Constant) else arg for arg in (*args, *[_ZERO] * ARGUMENTS)[:ARGUMENTS]]
-        memory = (self.mem, self.own, self.stage)
-        inline(
-            actor_end.perform, [*memory, at.REQUESTS.index(request), words_of(self.message), *given], first, self.kernel
-        )
+        head = (at.REQUESTS.index(request), words_of(self.message))
+        inline(actor_end.perform, [self.mem, self.own, self.stage, *head, *given], first, self.kernel)
         builder.add_if(builder.prim("eq", builder.thread_rank(self.kernel.block), 0), first.ops)
 
     def on_stage(self, position: int) -> n.Place:

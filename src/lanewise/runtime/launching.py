@@ -93,9 +93,8 @@ class BoundLauncher:
 
     def _allocate(self, values: list[Any], addresses: list[int], owners: list[Any], stream: Stream) -> list[Any]:
         for which, array in self._left_out:
-            values[array.position], view = new_output(
-                array.form, array.shape, values, stream, zeroed=array.name not in self.fully_written
-            )
+            zeroed = array.name not in self.fully_written
+            values[array.position], view = new_output(array.form, array.shape, values, stream, zeroed=zeroed)
             addresses[which], _, owners[which] = view
         return values
 

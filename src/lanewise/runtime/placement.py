@@ -31,9 +31,8 @@ def device_for(choice: TargetChoice, arrays: Sequence[BoundArray]) -> Device:
         raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")
     if on_host and choice.name is None:
         help = f'move it with `lw.to_device`, or call under `lw.target("{gpu.kind}")`, which copies it in and back'
-        raise ArgumentError(
-            "device-mismatch", on_host.name, f"an array on {gpu}, like `{name}`", "one on the host", help
-        )
+        expected = f"an array on {gpu}, like `{name}`"
+        raise ArgumentError("device-mismatch", on_host.name, expected, "one on the host", help)
     targets.check_warp_size(gpu.kind, choice.warp_size)
     return gpu.device
 

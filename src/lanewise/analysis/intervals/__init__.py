@@ -30,6 +30,8 @@ from lanewise.logic.ranges import Range
 _MAX_NESTED_FIXPOINTS = 3
 """Each level multiplies the passes over the innermost body. The variables of deeper loops get their type's range."""
 
+_AT_LEAST = {"<": [(-1, 1)], "<=": [(-1, 0)], ">": [(1, 1)], ">=": [(1, 0)], "==": [(1, 0), (-1, 0)]}
+"""A relation as pairs `(sign, gap)`, each of which means `sign * (left - right) >= gap`."""
 _Ranges = list[Range]
 
 
@@ -37,8 +39,7 @@ _Ranges = list[Range]
 class Intervals:
     defined: dict[Value, Range] = field(default_factory=dict)
     arguments: dict[Value, Sequence[Range]] = field(default_factory=dict)
-    """The ranges of the operands of each `Prim` (by its result) and `For` (by its index), as branches narrow them
-    there."""
+    """The operands' ranges at each `Prim` (by its result) and `For` (by its index), as branches narrow them."""
     exact: set[Value] = field(default_factory=set)
     """The results of the integer `Prim`s that do not wrap."""
 
@@ -67,8 +68,7 @@ def _joined(arrivals: Iterable[_Ranges], values: Sequence[Value]) -> _Ranges:
 
 
 def _widened(old: Range, new: Range, scalar: Scalar) -> Range:
-    """Widens to a quarter of the type's range before all of it, so that `i + 4 <= n` cannot wrap and still bounds
-    `i`."""
+    """Tries a quarter of the type's range first. There `i + 4` cannot wrap, so `i + 4 <= n` still bounds `i`."""
     lows, highs = (old[0], 0, scalar.lowest >> 2, scalar.lowest), (old[1], scalar.highest >> 2, scalar.highest)
     return max(low for low in lows if low <= min(old[0], new[0])), min(h for h in highs if h >= max(old[1], new[1]))
 
@@ -95,9 +95,7 @@ class _Analysis:
             slope, rest = (linear[0].constant, linear[1].constant) if linear else (None, None)
             if slope is None or rest is None:
                 continue
-            for sign, gap in {"<": [(-1, 1)], "<=": [(-1, 0)], ">": [(1, 1)], ">=": [(1, 0)]}.get(
-                constraint.relation, [(1, 0), (-1, 0)] if constraint.relation == "==" else []
-            ):
+            for sign, gap in _AT_LEAST.get(constraint.relation, ()):
                 factor, offset = sign * slope, sign * rest - gap
                 holds = (-(offset // factor), span[1]) if factor > 0 else (0, offset // -factor)
                 span = ranges.intersect(span, holds)
@@ -226,8 +224,7 @@ class _Analysis:
             lanes = self.kernel.warp_size if isinstance(op.group, RawMask) else op.group.width
             spans = [(0, (1 << lanes) - 1)] * len(spans)
         elif op.operator in ("add", "min", "max") and not isinstance(op.group, RawMask):
-            # A branch may have narrowed only this thread's value, so use the range at the definition, which holds for
-            # all.
+            # A branch may have narrowed only this thread's value, so take the range at the definition.
             each = self.found.of(op.args[0])
             members = self.kernel.block_threads if isinstance(op.group, Block) else op.group.width
             total = ranges.mul(each, (0, members)) if op.operator == "add" else each
@@ -237,11 +234,9 @@ class _Analysis:
     def loop(self, op: n.Loop | n.For) -> None:
         iterations = self.index(op) if isinstance(op, n.For) else None
         inits = [self.known.now(init) for init in op.inits]
-        counted = [param.type.is_integer for param in op.params]
-        state = [
-            init if counts else full_range(p.type) for p, init, counts in zip(op.params, inits, counted, strict=True)
-        ]
-        if any(counted) and self.fixpoints < _MAX_NESTED_FIXPOINTS:
+        starts = zip(op.params, inits, strict=True)
+        state = [init if param.type.is_integer else full_range(param.type) for param, init in starts]
+        if any(param.type.is_integer for param in op.params) and self.fixpoints < _MAX_NESTED_FIXPOINTS:
             self.fixpoints += 1
             state = self.fixpoint(op, inits, state, iterations)
             self.fixpoints -= 1

@@ -20,8 +20,7 @@ _Source: TypeAlias = n.Prim | n.Check | n.If | n.For | n.Coordinate
 
 
 class Refinements:
-    """`defined` has each value's range at its definition. `assume` narrows ranges, and `forget` undoes that to a
-    `mark`."""
+    """`defined` has each value's range where it is defined. `assume` narrows it, and `forget` goes back to a `mark`."""
 
     def __init__(self, defined: dict[Value, Range], exact: set[Value]) -> None:
         self.defined = defined
@@ -131,8 +130,7 @@ class Refinements:
             self.limit(b, ranges.sub(self.now(a), span), depth - 1)
 
     def drift(self, origin: Value, values: Sequence[Operand]) -> Range | None:
-        """The range of `value - origin` over `values`, ignoring wrapping. None unless each is `origin` plus other
-        terms."""
+        """The range of `value - origin` over `values`, ignoring wrapping. None unless each is a sum with `origin`."""
         found: dict[Operand, Range | None] = {origin: (0, 0)}
 
         def of_all(operands: Sequence[Operand], depth: int) -> Range | None:

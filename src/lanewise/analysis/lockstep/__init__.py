@@ -9,15 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from lanewise.analysis.lockstep.lane_forms import (
-    LaneForm,
-    join,
-    of_constant,
-    of_prim,
-    of_thread_index,
-    stepped,
-    uniform,
-)
+from lanewise.analysis.lockstep import lane_forms
+from lanewise.analysis.lockstep.lane_forms import LaneForm, uniform
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.kernel import Kernel
@@ -45,13 +38,11 @@ class Lockstep:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self.survives_failure = contains(kernel.body, n.Print)
-        """Whether threads must run on after a failed check. Only a print could show that, so otherwise the launch
-        ends."""
+        """Whether threads run on after a failed check. Only a print could show that, so without one they stop."""
         self._width = kernel.warp_size
         self._uniform = uniform(self._width)
-        self._forms: dict[Operand, LaneForm | None] = dict.fromkeys(
-            (*kernel.sizes.values(), *kernel.scalars), self._uniform
-        )
+        parameters = (*kernel.sizes.values(), *kernel.scalars)
+        self._forms: dict[Operand, LaneForm | None] = dict.fromkeys(parameters, self._uniform)
         self._derived_from: dict[Value, list[LaneForm | None]] = {}
         self._junctions: dict[tuple[int, type], ReconvergencePoint] = {}
         self._open: list[tuple[ExitTarget, ReconvergencePoint]] = []
@@ -66,7 +57,7 @@ class Lockstep:
 
     def form(self, operand: Operand) -> LaneForm | None:
         if isinstance(operand, Constant) and operand not in self._forms:
-            self._forms[operand] = of_constant(operand, self._width)
+            self._forms[operand] = lane_forms.of_constant(operand, self._width)
         # A result that no exit gives is never read by a thread.
         return self._forms.get(operand, self._uniform)
 
@@ -77,9 +68,8 @@ class Lockstep:
         return self._junctions[id(owner), exit]
 
     def _enter(self, owner: n.Op | Kernel, key: ExitTarget, values: tuple[Value, ...]) -> ReconvergencePoint:
-        junction = self._junctions.setdefault(
-            (id(owner), key[0]), ReconvergencePoint(values, repeats=key[0] is n.Break)
-        )
+        kind, _ = key
+        junction = self._junctions.setdefault((id(owner), kind), ReconvergencePoint(values, repeats=kind is n.Break))
         self._open.append((key, junction))
         return junction
 
@@ -114,7 +104,7 @@ class Lockstep:
 
     def _widen(self, value: Value, form: LaneForm | None) -> None:
         if value in self._forms:
-            form = join(self._forms[value], form, value.type)
+            form = lane_forms.join(self._forms[value], form, value.type)
             self._changed |= form != self._forms[value]
         self._forms[value] = form
 
@@ -124,9 +114,9 @@ class Lockstep:
                 forms = [self.form(arg) for arg in op.args]
                 if self._derived_from.get(op.result) != forms:
                     self._derived_from[op.result] = forms
-                    self._forms[op.result] = of_prim(op, forms, self._width)
+                    self._forms[op.result] = lane_forms.of_prim(op, forms, self._width)
             case n.Coordinate(kind="thread_idx"):
-                self._forms[op.result] = of_thread_index(self._kernel.block, op.axis, self._width)
+                self._forms[op.result] = lane_forms.of_thread_index(self._kernel.block, op.axis, self._width)
             case n.If():
                 junction = self._enter(op, (n.Yield, None), op.results)
                 junction.split = not self.is_uniform(op.condition)
@@ -145,7 +135,7 @@ class Lockstep:
         for param, init in zip(op.params, op.inits, strict=True):
             self._widen(param, self.form(init))
         if isinstance(op, n.For):
-            self._forms[op.index] = stepped(self.form(op.start), self.form(op.step), op.index.type)
+            self._forms[op.index] = lane_forms.stepped(self.form(op.start), self.form(op.step), op.index.type)
             if not self.is_uniform(op.start, op.stop, op.step):
                 self._split(end)
         self._within(op, (n.Continue, op.label), op.params, op.body)
@@ -189,6 +179,6 @@ class SingleLane(Lockstep):
 
     def junction(self, owner: n.Op | Kernel, exit: type) -> ReconvergencePoint:
         assert not isinstance(owner, Kernel)
-        return ReconvergencePoint(
-            owner.params if exit is n.Continue and isinstance(owner, n.Loop | n.For) else results_of(owner)
-        )
+        if exit is n.Continue and isinstance(owner, n.Loop | n.For):
+            return ReconvergencePoint(owner.params)
+        return ReconvergencePoint(results_of(owner))

@@ -105,8 +105,7 @@ def of_thread_index(block: Dim3, axis: int, width: int) -> LaneForm | None:
         runs = index.reshape(warps, -1, run)
         offsets = runs - runs[:, :, :1]
         if (offsets == offsets[0]).all():
-            form = LaneForm(run, tuple(offsets[0].ravel().tolist()), _alignment(runs[:, :, 0].ravel().tolist()))
-            return form
+            return LaneForm(run, tuple(offsets[0].ravel().tolist()), _alignment(runs[:, :, 0].ravel().tolist()))
     return None
 
 

@@ -15,7 +15,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.exits import target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import params_of, results_of, walk
+from lanewise.ir.walk import defined_in
 
 
 def splits_rows(op: n.Op, outer: Lockstep, inner: Lockstep) -> bool:
@@ -63,9 +63,8 @@ class RowLockstep(AssumingLockstep):
         self._outer, self._head = outer, set(map(id, head))
         self.divisions: set[Value] = set()
         self._forms, self._derived_from, self._junctions, self._open = dict(outer._forms), {}, {}, []
-        for op in walk(scope.body):
-            for value in (*results_of(op), *params_of(op)):
-                self._forms.pop(value, None)
+        for value in defined_in(scope.body.ops):
+            self._forms.pop(value, None)
         self._solve(scope, target_of(scope.body.exit), scope.results, scope.body)
 
     def _op(self, op: n.Op) -> None:

@@ -26,7 +26,7 @@ from lanewise.analysis.uniformity.subsets import Subsets
 from lanewise.analysis.uniformity.threads import Equivalence, Threads
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import fold
-from lanewise.ir.exits import jumps_out_of, target_of
+from lanewise.ir.exits import end_of, jumps_out_of, target_of
 from lanewise.ir.values import Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import defined_in, operands_of, results_of, walk
 
@@ -90,10 +90,9 @@ class Butterflies:
     def _derived(self, value: Value, known: Mapping[Operand, Agreement]) -> Agreement | None:
         definitions, made = self._definitions, self._definitions.op.get(value)
         if isinstance(made, n.Scope) and len(sources := definitions.sources[value]) == 1:
-            is_from_a_loop = (
-                isinstance(sources[0], Value) and definitions.loops.get(sources[0]) != definitions.loops[value]
-            )
-            return None if is_from_a_loop else known.get(sources[0])
+            (source,) = sources
+            is_from_a_loop = isinstance(source, Value) and definitions.loops.get(source) != definitions.loops[value]
+            return None if is_from_a_loop else known.get(source)
         op, args = definitions.prim(value)
         if not args or any(isinstance(arg, Value) and arg not in self._facts for arg in args):
             return None
@@ -169,11 +168,9 @@ class Butterflies:
             self._forget(op, known)
             if isinstance(op, n.Scope) or (isinstance(op, n.If) and self._constant(op.condition) is not None):
                 is_taken = isinstance(op, n.If) and (truth := self._constant(op.condition)) and truth.value
-                exit = self._follow(
-                    op.body if isinstance(op, n.Scope) else op.then if is_taken else op.otherwise, known
-                )
-                own = (n.Leave, op.label) if isinstance(op, n.Scope) else (n.Yield, None)
-                if exit is None or target_of(exit) != own:
+                taken = op.body if isinstance(op, n.Scope) else op.then if is_taken else op.otherwise
+                exit = self._follow(taken, known)
+                if exit is None or target_of(exit) != end_of(op):
                     return exit
                 self._copy(op.results, operands_of(exit), known)
             elif jumps_out_of(op):

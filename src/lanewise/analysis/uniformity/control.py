@@ -14,8 +14,7 @@ from lanewise.ir.values import Operand
 
 @dataclass(eq=False, slots=True)
 class ControlDependence:
-    """The tests on which reaching a point depends. Threads that are equivalent by `same` go the same way at all of
-    them.
+    """The tests on which reaching a point depends. Threads that `same` relates go the same way at all of them.
 
     It is a tree, so that a diagnostic can name the test at fault. A leaf is the test of one `branch`. Any other node
     combines its `parts`, earliest first.
@@ -43,8 +42,7 @@ class BranchTest(NamedTuple):
 
 
 class Divergence(NamedTuple):
-    """A test at which the members of a group may go different ways, and the exit that some of them then take, if
-    any."""
+    """A test at which a group's members may go different ways, and any exit that some of them then take."""
 
     branch: n.If | n.For
     exit: n.Exit | None

@@ -34,8 +34,7 @@ class Definitions:
         self._visit(kernel.body, (), None)
 
     def canonical(self, operand: Operand) -> Operand:
-        """The representative of all operands with the same pure expression. It is for comparing: it may be out of
-        scope."""
+        """One operand for all with the same pure expression. It may be out of scope, so use it only to compare."""
         return self._canonical.get(operand, operand)
 
     def prim(self, operand: Operand) -> tuple[str, tuple[Operand, ...]]:

@@ -168,8 +168,7 @@ class Arithmetic:
         return self.unknown(self.meet(a.base_same, self.threads.classes(keys)), boolean)
 
     def either(self, a: Fact, b: Fact, choice: Equivalence) -> Fact:
-        """The join of `a` and `b`. Threads that agree by `choice` take the same one. The result keeps the table of
-        `a`."""
+        """The join of `a` and `b`, with the table of `a`. Threads that agree by `choice` take the same one."""
         if a == b:
             return self.weakened(a, choice)
         a, b = self.small(a), self.small(b)

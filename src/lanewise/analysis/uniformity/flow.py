@@ -23,6 +23,7 @@ from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, results_of
 
+_Structured = n.If | n.Loop | n.For | n.Scope
 _Outcome = tuple[list[ExitEdge], ControlState]
 """The exits that leave an operation, and the point after it."""
 
@@ -77,7 +78,7 @@ class Flow:
                 same = self._local_loads[id(op)] = self._local_load(id(op))
                 self.values.define(op.result, self.prims.unknown(same, op.result.type), point.threads)
                 continue
-            if not isinstance(op, n.If | n.Loop | n.For | n.Scope):
+            if not isinstance(op, _Structured):
                 self.values.run(op, point)
                 if isinstance(op, n.Collective | n.ActiveLanes):
                     point = self._collective(op, point)
@@ -104,7 +105,7 @@ class Flow:
             return point._replace(split=ControlDependence(same, (point.split,)))
         return point
 
-    def _structured(self, op: n.If | n.Loop | n.For | n.Scope, point: ControlState) -> _Outcome:
+    def _structured(self, op: _Structured, point: ControlState) -> _Outcome:
         match op:
             case n.If():
                 return self._branch(op, point)
@@ -131,11 +132,7 @@ class Flow:
         return leaving, self._rejoin(op, arriving, self._all(edge.split for edge in arriving), point)
 
     def _rejoin(
-        self,
-        op: n.If | n.Loop | n.For | n.Scope,
-        arriving: list[ExitEdge],
-        choice: ControlDependence,
-        before: ControlState,
+        self, op: _Structured, arriving: list[ExitEdge], choice: ControlDependence, before: ControlState
     ) -> ControlState:
         self.decisions[Choice(id(op), "way-to-end")] = choice
         threads = reduce(int.__or__, (edge.point.threads for edge in arriving), 0)
@@ -169,9 +166,8 @@ class Flow:
             out = [e for e in exits if target_of(e.exit) != (n.Continue, op.label)]
             way = self.decisions[Choice(id(op), "way-to-next-iteration")] = self._all(edge.split for edge in again)
             renewed = self._joined(op.params, again, way)
-            new_heads = (
-                self._widened(op, heads, [self._next_iteration(op, fact) for fact in renewed]) if again else heads
-            )
+            arriving = [self._next_iteration(op, fact) for fact in renewed]
+            new_heads = self._widened(op, heads, arriving) if again else heads
             # Every point in the body refers to `iterations`, whose tests are known only now.
             iterations.parts = (test, self._departures(out if again else ()))
             same = self.threads.meet(same, iterations.parts[1].same)
@@ -211,8 +207,7 @@ class Flow:
         return self.prims.weakened(fact, same)
 
     def _widened(self, op: n.Loop | n.For, heads: list[Fact], arriving: list[Fact]) -> list[Fact]:
-        """Widens `heads` to cover `arriving`. A bound that moves jumps to one of a few thresholds, so this
-        terminates."""
+        """Widens `heads` to cover `arriving`. A bound that moves jumps to one of a few thresholds, so this ends."""
         widened = []
         for param, old, other in zip(op.params, heads, arriving, strict=True):
             scalar = param.type

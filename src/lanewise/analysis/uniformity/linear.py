@@ -90,9 +90,8 @@ class LinearForms:
         if op.op not in ("add", "sub", "mul", "convert") or not all(x.type.is_integer for x in (op.result, *op.args)):
             return None
         prims, facts = self._values.prims, [self.exact_fact(arg, op) for arg in op.args]
-        exact = (
-            facts[0] if op.op == "convert" else {"add": prims.add, "sub": prims.sub, "mul": prims.mul}[op.op](*facts)
-        )
+        arithmetic = {"add": prims.add, "sub": prims.sub, "mul": prims.mul}
+        exact = facts[0] if op.op == "convert" else arithmetic[op.op](*facts)
         if exact.low < op.result.type.lowest or exact.top > op.result.type.highest:
             return None
         match op.op, [self.of(arg, depth) for arg in op.args]:

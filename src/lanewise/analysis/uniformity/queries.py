@@ -97,13 +97,11 @@ class Uniformity:
     def divergence(self, op: n.Op | n.Exit, group: Group) -> Divergence | None:
         """The earliest test that may keep some members of `group` from `op` while others reach it."""
         point = self.point(op)
-        return self._first_divergence(
-            point.split, group, self.threads.whole_groups(self.subsets.pattern(group), point.threads)
-        )
+        among = self.threads.whole_groups(self.subsets.pattern(group), point.threads)
+        return self._first_divergence(point.split, group, among)
 
     def divergent_join(self, value: Value, group: Group) -> Divergence | None:
-        """A test that may make members of `group` get `value` from different sides of a branch, or different
-        iterations."""
+        """A test that may make members of `group` get `value` from different branches or iterations."""
         choice = self._flow.choices.get(value)
         return None if choice is None else self._first_divergence(choice, group, self._values.defined_in[value])
 

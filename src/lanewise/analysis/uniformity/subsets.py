@@ -44,9 +44,8 @@ class Subsets:
                     self._add(mask, op.group, definitions.loops[mask])
                     deciding.append((op.args[0], truth, mask))
         groups = {op.group for op in definitions.collectives if isinstance(op, n.Collective)}
-        deciding += [
-            (group.inside, True, group.members) for group in groups if self.bit(group) and isinstance(group, Subset)
-        ]
+        subsets = (group for group in groups if isinstance(group, Subset) and self.bit(group))
+        deciding += [(subset.inside, True, subset.members) for subset in subsets]
         for decider, truth, members in deciding:
             for value, holds in definitions.implied(decider, truth):
                 proposition, affirmed = definitions.literal(value)

@@ -75,10 +75,8 @@ class Threads:
         labels = first[inverse]
         if (key := labels.tobytes()) not in self._partitions:
             partition = Partition(labels)
-            implied = sum(
-                bits for pattern, bits in self._patterns.items() if self.agree(partition, pattern, self.everyone)
-            )
-            self._implied[partition] = implied
+            agreeing = (pattern for pattern in self._patterns if self.agree(partition, pattern, self.everyone))
+            self._implied[partition] = sum(self._patterns[pattern] for pattern in agreeing)
             self._partitions[key] = self.equivalence(partition, 0)
         return self._partitions[key]
 
@@ -113,9 +111,8 @@ class Threads:
     def table(self, values: NDArray[np.int64]) -> ThreadTable:
         if (key := values.tobytes()) not in self._tables:
             unsigned = values.view(np.uint64)
-            self._tables[key] = ThreadTable(
-                values, int(unsigned.max()), int(np.gcd.reduce(unsigned)), self.classes(values)
-            )
+            span, divisor = int(unsigned.max()), int(np.gcd.reduce(unsigned))
+            self._tables[key] = ThreadTable(values, span, divisor, self.classes(values))
         return self._tables[key]
 
     def agree(self, partition: Partition, pattern: LanePattern, among: int) -> bool:

@@ -172,8 +172,7 @@ class Values:
         return self.threads.where((entries >= min(max(least, 0), span + 1)) & (entries <= min(max(most, -1), span)))
 
     def _narrowings(self, condition: Value, truth: bool, point: ControlState) -> Iterable[tuple[Operand, Fact]]:
-        """The tighter bounds that a comparison gives. Only bases that the block shares get them: they hold in all
-        threads."""
+        """The tighter bounds that a comparison gives. They hold only of a base that the whole block shares."""
         op, args = self.definitions.prim(condition)
         if op == "convert":
             op, args = "ne", (args[0], Constant(args[0].type, 0))

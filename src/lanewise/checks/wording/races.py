@@ -52,14 +52,11 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
         return Text(f"{message}: {because(race.reason)}", f"one thread {_verb(b)} here", help, notes)
     if race.pattern == "loaded-slot":
         message = f"two threads may load the same count, and then write one element of `{name}`"
-        help = (
-            f"take the slot from the update itself: `slot = lw.atomic_add({race.atomic.place.buffer.name}, index, 1)`"
-        )
+        counter = race.atomic.place.buffer.name
+        help = f"take the slot from the update itself: `slot = lw.atomic_add({counter}, index, 1)`"
         return Text(message, "may race", help, [Note(race.atomic.span, "another thread may get the same value here")])
-    message, written = (
-        f"this may read an old value of what another block writes to `{name}`",
-        f"another block {_verb(a)}",
-    )
+    message = f"this may read an old value of what another block writes to `{name}`"
+    written = f"another block {_verb(a)}"
     if race.pattern == "early-release":
         notes = [Note(a.span, f"{written} here"), Note(race.atomic.span, "only some of its threads get here")]
         help = "call `lw.sync_threads()` after the write, and before the fence and the atomic"
@@ -95,9 +92,8 @@ def race_text(race: DataRace, kernel: Kernel) -> Text:
     guard = f", unless a condition keeps one of them away: {because(race.condition)}" if race.condition else ""
     if isinstance(race, RaceUnlessEqual) and race.condition:
         guard = f", unless they write the same value: {because(race.condition)}"
-    message = (
-        f"{with_sizes({**race.sizes, **dict(race.arguments)})}{who} both {verb} {elements[0]}{alias}, {why}{guard}"
-    )
+    call = with_sizes({**race.sizes, **dict(race.arguments)})
+    message = f"{call}{who} both {verb} {elements[0]}{alias}, {why}{guard}"
     return Text(message, f"thread {threads[1]} {_verb(b)} {elements[1]}", _repair(race, kernel, wraps), notes)
 
 

@@ -62,15 +62,10 @@ class Variants:
         for span, names in uses:
             for name in sorted(names - bound):
                 bound.add(name)
-                yield diagnose(
-                    "unbound-size",
-                    span,
-                    f"no argument tells the size `{name}`",
-                    label=f"needs `{name}`",
-                    notes=[Note(self.signature.span, "among these parameters")]
-                    * (span.line < self.signature.span.line),
-                    help=f"use it as an array's dimension, as in `Array[f32, {name}]`, or add `count: lw.Size[{name}]`",
-                )
+                message, label = f"no argument tells the size `{name}`", f"needs `{name}`"
+                notes = [Note(self.signature.span, "among these parameters")] * (span.line < self.signature.span.line)
+                help = f"use it as an array's dimension, as in `Array[f32, {name}]`, or add `count: lw.Size[{name}]`"
+                yield diagnose("unbound-size", span, message, label=label, notes=notes, help=help)
 
     def specialisation(
         self,

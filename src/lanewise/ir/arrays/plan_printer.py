@@ -74,11 +74,9 @@ class _PlanPrinter:
             case p.Compute(result):
                 return f"{self.show(result)} = {self.formula(step)}"
             case p.CheckOrPrint(site, conditions, values):
-                return (
-                    f"check {self.listed(conditions)}, else {site.code}"
-                    if conditions
-                    else f"print {self.listed(values)}"
-                )
+                if conditions:
+                    return f"check {self.listed(conditions)}, else {site.code}"
+                return f"print {self.listed(values)}"
             case p.Assign(targets, sources):
                 return f"{self.listed(targets)} = {self.listed(sources)}"
             case p.Jump(to, unless):

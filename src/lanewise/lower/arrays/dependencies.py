@@ -37,9 +37,8 @@ def read_in(ops: Iterable[n.Op]) -> list[Value]:
 def accesses_in(ops: Iterable[n.Op]) -> Iterator[tuple[Buffer, bool]]:
     """The buffer of each access to global memory, and whether it must be writable, as it must for any atomic."""
     for op in walk_ops(ops):
-        yield from (
-            (buffer, kind is not AccessKind.LOAD) for kind, buffer, _ in accesses_of(op) if buffer.space == "global"
-        )
+        accesses = (access for access in accesses_of(op) if access.buffer.space == "global")
+        yield from ((buffer, kind is not AccessKind.LOAD) for kind, buffer, _ in accesses)
 
 
 def leaves_early(op: n.Op) -> bool:

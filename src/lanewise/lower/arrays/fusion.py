@@ -37,8 +37,7 @@ def fuse(ops: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> tuple[n.Op, ..
 def _fused_with_later(first: n.Op, later: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> list[n.Op] | None:
     """Fuses `first` with the next loop in `later` that allows it, and gives the reordered operations, or None.
 
-    Of the operations between the two, those that depend on `first` move after the fused loop, and the rest go before
-    it.
+    What lies between the two moves after the fused loop if it depends on `first`, and else goes before it.
     """
     if (loop := ParallelLoop.of(first)) is None or loop.sink.ops:
         return None
@@ -75,18 +74,12 @@ def _fused(a: ParallelLoop, b: ParallelLoop) -> ParallelLoop:
     element, operator = Builder(a.span), Builder(a.span)
     index = a.element.params[0]
     values = (*a.element.emit(element, index), *b.element.emit(element, index))
-    left, right = ([Value(start.type) for start in (*a.identity, *b.identity)] for _ in range(2))
+    identity = (*a.identity, *b.identity)
+    left, right = ([Value(start.type) for start in identity] for _ in range(2))
     cut = len(a.identity)
-    combined = (
-        *a.operator.emit(operator, *left[:cut], *right[:cut]),
-        *b.operator.emit(operator, *left[cut:], *right[cut:]),
-    )
-    return ParallelLoop(
-        a.span,
-        a.label if a.label.order == "ordered" else b.label,
-        a.length,
-        Fragment((index,), tuple(element.ops), values),
-        (*a.identity, *b.identity),
-        Fragment((*left, *right), tuple(operator.ops), combined),
-        results=(*a.results, *b.results),
-    )
+    totals = a.operator.emit(operator, *left[:cut], *right[:cut])
+    totals += b.operator.emit(operator, *left[cut:], *right[cut:])
+    elements = Fragment((index,), tuple(element.ops), values)
+    operators = Fragment((*left, *right), tuple(operator.ops), totals)
+    label = a.label if a.label.order == "ordered" else b.label
+    return ParallelLoop(a.span, label, a.length, elements, identity, operators, results=(*a.results, *b.results))

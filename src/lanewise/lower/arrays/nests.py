@@ -38,8 +38,7 @@ class Nest:
     def _collapsed(self) -> Nest | None:
         """Makes the body's only inner map a level of the nest, if it can.
 
-        The code around that map is then repeated for each of its elements, so it must have no loops and no side
-        effects.
+        The code around that map then runs for each of its elements, so it may have no loops or side effects.
         """
         heavy = [op for op in _outer_ops(self.row.ops) if isinstance(op, n.For | n.Loop | n.Print) or written_by(op)]
         inner = ParallelLoop.of(heavy[0]) if len(heavy) == 1 else None

@@ -105,9 +105,8 @@ class PlanBuilder(Builder):
                 return None
             length_class = length_class_of(loop, 1, self.length_classes)
             parts = (loop.length, loop.element, loop.operator, loop.identity, length_class)
-            skeleton, sink = (
-                (skeletons.scan_sequential, [loop.sink]) if loop.sink.ops else (skeletons.fold_sequential, [])
-            )
+            skeleton = skeletons.scan_sequential if loop.sink.ops else skeletons.fold_sequential
+            sink = [loop.sink] if loop.sink.ops else []
             totals = self.call(loops := Builder(op.span), block, skeleton, *parts, *sink)
             return loops.ops, totals
 
@@ -164,7 +163,6 @@ def row_writer(span: Span, table: Buffer, row: Operand | None = None, *, ignores
 
 def row_reader(span: Span, table: Buffer) -> Fragment:
     number = Value(i64)
-    loads = tuple(
-        n.Load(span, Value(field.type), n.Place(table, (number,), field)) for field in fields_of(table.element)
-    )
+    places = (n.Place(table, (number,), field) for field in fields_of(table.element))
+    loads = tuple(n.Load(span, Value(place.field.type), place) for place in places)
     return Fragment((number,), loads, tuple(load.result for load in loads))

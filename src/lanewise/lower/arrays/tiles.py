@@ -66,7 +66,5 @@ def _status_accessors(host: PlanBuilder, tiles: Operand) -> tuple[Fragment, Frag
     tile, state, old = Value(i64), Value(i32), Value(i32)
     table = host.table([state], tiles, zeroed=True)
     place = n.Place(table, (tile,), fields_of(i32)[0])
-    return (
-        Fragment((tile,), (n.Atomic(host.span, old, "load", place, ()),), (old,)),
-        Fragment((tile, state), (n.Atomic(host.span, Value(i32), "store", place, (state,)),)),
-    )
+    load, store = n.Atomic(host.span, old, "load", place, ()), n.Atomic(host.span, Value(i32), "store", place, (state,))
+    return Fragment((tile,), (load,), (old,)), Fragment((tile, state), (store,))

@@ -130,9 +130,8 @@ class _Versions:
         for k in range(stacked):
             index = body.prim("add", body.prim("mul", stack, stacked), k)
             # An incomplete stack repeats its last row, which needs no branch.
-            self.nest.row.emit(
-                body, *indices, body.prim("min", index, body.prim("sub", second, 1)) if k else index, column
-            )
+            clamped = body.prim("min", index, body.prim("sub", second, 1)) if k else index
+            self.nest.row.emit(body, *indices, clamped, column)
         work = Fragment((line, column), fuse(body.ops, host.handles) if stacked > 1 else tuple(body.ops))
         return reduce(partial(host.size, "mul"), outer, stacks), work
 
@@ -145,16 +144,14 @@ class _Versions:
         host.launch("rows", blocks, block, iterations, skeletons.along_rows, lines, columns, pieces, reach, work)
 
     def _tiled(self, host: PlanBuilder) -> None:
-        schedule, columns = self.schedule, self.nest.lengths[-1]
+        schedule, block, columns = self.schedule, self.schedule.block_size, self.nest.lengths[-1]
         lines, work = self._by_stack(host, schedule.stacked_rows)
         width = schedule.warp_size // schedule.stacks_in_a_warp
         bands = host.size("cdiv", lines, schedule.stacks_in_a_warp)
         warps = host.size("mul", bands, host.size("cdiv", columns, width))
-        blocks = host.size("cdiv", warps, schedule.block_size // schedule.warp_size)
-        iterations = host.size("mul", self.inner, schedule.stacked_rows * schedule.block_size)
-        host.launch(
-            "tiled", blocks, schedule.block_size, iterations, skeletons.in_patches, lines, columns, bands, width, work
-        )
+        blocks = host.size("cdiv", warps, block // schedule.warp_size)
+        iterations = host.size("mul", self.inner, schedule.stacked_rows * block)
+        host.launch("tiled", blocks, block, iterations, skeletons.in_patches, lines, columns, bands, width, work)
 
     def _warp(self, host: PlanBuilder) -> None:
         work = self._by_number(distribute_row(host, self.nest.row, TileGroup(self.schedule.warp_size), self.block))

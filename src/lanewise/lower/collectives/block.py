@@ -70,9 +70,8 @@ class BlockGroup:
         span = self.builder.span
         if not self.fresh:
             self.builder.add(n.Barrier(span))
-        stores = (
-            n.Store(span, _place(buffer, slot), scalar) for buffer, scalar in zip(self.buffers, value, strict=True)
-        )
+        places = (_place(buffer, slot) for buffer in self.buffers)
+        stores = (n.Store(span, place, scalar) for place, scalar in zip(places, value, strict=True))
         self.builder.add_if(writer, stores)
         self.builder.add(n.Barrier(span))
 

@@ -19,7 +19,7 @@ from lanewise.ir.exits import Jump, jumps_from
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import carrying, map_regions
 from lanewise.ir.types import boolean, u32, u64
-from lanewise.ir.values import Block, Constant, Operand, RawMask, TileGroup, Value, constant
+from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, TileGroup, Value, constant
 from lanewise.ir.walk import constant_range, contains, defined_in, regions_of, walk
 
 
@@ -31,8 +31,7 @@ def cut_loops(kernel: Kernel) -> Kernel:
 
 
 def _unbounded(kernel: Kernel, ops: list[n.Op]) -> set[n.Label]:
-    """The loops that need a poll. A `For` with bounds that no failure can affect needs none if it is short or has no
-    check."""
+    """The loops that need a poll: all but a `For` that is short or unchecked, and whose bounds no failure affects."""
     unaffected: set[Value] = {*kernel.sizes.values(), *kernel.scalars}
     unbounded = set()
 
@@ -61,16 +60,14 @@ class _Cutter:
         self.unbounded = unbounded
         self.groups = {op.group for op in ops if isinstance(op, n.Collective)}
         self.groups |= {Block() for op in ops if isinstance(op, n.Barrier)}
-        self.has_subsets = any(isinstance(op, n.ActiveLanes) for op in ops) or any(
-            not isinstance(group, Block | TileGroup) for group in self.groups
-        )
+        has_masks = any(isinstance(group, Subset | RawMask) for group in self.groups)
+        self.has_subsets = has_masks or any(isinstance(op, n.ActiveLanes) for op in ops)
         widths = [group.width for group in self.groups if isinstance(group, TileGroup)]
         self.width = kernel.warp_size if self.has_subsets else max(widths, default=1)
         """The width of the widest group that the kernel uses within a warp."""
         self.uniformity = analyse(kernel) if self.groups or self.has_subsets else None
-        self.in_operators = {
-            id(inner) for op in ops if isinstance(op, n.Collective) for body in regions_of(op) for inner in walk(body)
-        }
+        operators = (body for op in ops if isinstance(op, n.Collective) for body in regions_of(op))
+        self.in_operators = {id(inner) for body in operators for inner in walk(body)}
 
     def region(self, region: n.Region, around: tuple[n.Label, ...]) -> n.Region:
         """`around` are the loops and scopes that hold it, innermost first."""
@@ -117,8 +114,7 @@ class _Cutter:
 
 
 def _nearest_exit(loop: n.Loop | n.For, around: tuple[n.Label, ...]) -> Jump:
-    """The loop's own nearest exit, which every analysis has allowed for. Values that the body would compute are
-    zero."""
+    """The loop's own nearest exit, which every analysis has allowed for. What the body would compute is zero."""
     if isinstance(loop, n.For):
         return n.Break(loop.span, loop.label, loop.params)
     jumps = [jump for jump in jumps_from(loop.body) if not isinstance(jump, n.Return)]

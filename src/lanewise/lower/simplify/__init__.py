@@ -13,10 +13,11 @@ from itertools import repeat
 from typing import Any
 
 from lanewise.ir import nodes as n
+from lanewise.ir.exits import target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_operands
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
-from lanewise.ir.walk import constant_range, exits_in, results_of
+from lanewise.ir.walk import constant_range, exits_in, operands_of, results_of
 from lanewise.lower.simplify.dead_code import remove_dead_code
 from lanewise.lower.simplify.early_returns import as_nested_ifs, with_guards
 from lanewise.lower.simplify.unroll import KERNEL_BUDGET, MAX_ITERATIONS, is_guarded, unrolling_budget
@@ -157,9 +158,8 @@ class _Simplifier:
                 args = tuple(map(self.current, inner.args))
                 self.values[inner.result] = self.numbering.prim(inner.span, inner.result, inner.op, args)
             for result, *sides in zip(op.results, *arrivals, strict=True):
-                self.values[result] = self.numbering.prim(
-                    op.span, result, "select", (condition, *map(self.current, sides))
-                )
+                args = (condition, *map(self.current, sides))
+                self.values[result] = self.numbering.prim(op.span, result, "select", args)
             return None
         if self.tune_loops and len(arrivals) == 2:
             arrivals = list(zip(*map(self.numbering.hoist_if_equal, *arrivals), strict=True)) or arrivals
@@ -181,9 +181,7 @@ class _Simplifier:
             return None
         label = self.labels[op.label] = n.Label(op.label.name)
         params = self.define(op.params, inside=True)
-        renewals = [
-            exit.values for exit in exits_in(op.body) if isinstance(exit, n.Continue) and exit.label is op.label
-        ]
+        renewals = [operands_of(exit) for exit in exits_in(op.body) if target_of(exit) == (n.Continue, op.label)]
         for position, (param, init) in enumerate(zip(op.params, op.inits, strict=True)):
             if all(values[position] in (param, init) for values in renewals):
                 self.values[param] = init

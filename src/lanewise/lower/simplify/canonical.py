@@ -29,9 +29,8 @@ class Canonicalizer:
     def __init__(self, kernel: Kernel, prims: Mapping[Operand, n.Prim]) -> None:
         """`prims` are the canonical operations so far."""
         self.kernel, self.prims = kernel, prims
-        self.order: dict[Operand, int] = {
-            value: at for at, value in enumerate((*kernel.sizes.values(), *kernel.scalars))
-        }
+        parameters = (*kernel.sizes.values(), *kernel.scalars)
+        self.order: dict[Operand, int] = {value: at for at, value in enumerate(parameters)}
         self.sizes: dict[Operand, str] = {value: name for name, value in kernel.sizes.items()}
 
     def define(self, value: Value) -> None:

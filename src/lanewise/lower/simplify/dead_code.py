@@ -115,13 +115,9 @@ class _Remover:
             case n.Scope():
                 return n.Scope(op.span, self.kept(op.results, op.results), op.label, self.region(op.body, ()))
             case n.Loop() | n.For():
-                return replace(
-                    op,
-                    results=self.kept(op.results, op.results),
-                    params=self.kept(op.params, op.params),
-                    inits=self.kept(op.inits, op.params),
-                    body=self.region(op.body, ()),
-                )
+                params, inits = self.kept(op.params, op.params), self.kept(op.inits, op.params)
+                results, body = self.kept(op.results, op.results), self.region(op.body, ())
+                return replace(op, results=results, params=params, inits=inits, body=body)
             case n.Collective(operator=n.Operator(params, body)):
                 return replace(op, operator=n.Operator(params, self.region(body, op.results)))
         return op

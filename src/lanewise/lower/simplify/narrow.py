@@ -63,9 +63,9 @@ class _Narrower:
 
     def narrowed(self, span: Span, operand: Operand) -> Operand:
         """The i32 for an i64 that is known to fit here."""
-        return self.narrow_copies.get(operand) or (
-            self.converted(span, operand, i32) if operand.type is i64 else operand
-        )
+        if operand in self.narrow_copies:
+            return self.narrow_copies[operand]
+        return self.converted(span, operand, i32) if operand.type is i64 else operand
 
     def preferred(self, operand: Operand) -> Operand:
         """The i32 copy of `operand` if it has one, for a use that accepts either width."""
@@ -129,11 +129,8 @@ class _Narrower:
             # A parameter and its result have one type, and the result's range holds the parameter's.
             self.intervals.defined.update(zip(op.params, map(self.intervals.of, op.results), strict=True))
         self.targets[n.Break, op.label], self.targets[n.Continue, op.label] = op.results, op.params
-        defined, inits, params = (
-            op.params,
-            self.passed(op.span, op.inits, op.params),
-            self.with_narrow_copies(op.params),
-        )
+        inits = self.passed(op.span, op.inits, op.params)
+        defined, params = op.params, self.with_narrow_copies(op.params)
         if isinstance(op, n.For) and self.counts_in_32_bits(op):
             defined = (op.index, *defined)
             start, stop, step = (self.narrowed(op.span, bound) for bound in (op.start, op.stop, op.step))
@@ -153,20 +150,21 @@ class _Narrower:
         if op.op == "convert":
             self.convert(op, exact)
         elif exact and self.is_narrowable(op, spans):
-            args = [self.narrowed(op.span, arg) for arg in op.args]
-            self.arithmetic(replace(op, result=self.with_narrow_copies([result])[0], args=tuple(args)), spans, True)
-            self.widen(op.span, [result])
+            self.in_32_bits(op, op.args, spans)
         elif self.divides_a_narrow_value(op, spans):
             # Every divisor above the dividend gives the same result, so a wide one is clamped.
             dividend, divisor = op.args
             clamped = self.emit(op.span, "min", [divisor, constant(i64, _HUGE_DIVISOR)], Value(i64))
-            args = [self.narrowed(op.span, dividend), self.narrowed(op.span, clamped)]
-            self.arithmetic(replace(op, result=self.with_narrow_copies([result])[0], args=tuple(args)), spans, True)
-            self.widen(op.span, [result])
+            self.in_32_bits(op, [dividend, clamped], spans)
         else:
             self.arithmetic(op, spans, exact)
             if self.fits(result):
                 self.narrow_copies[result] = self.narrowed(op.span, result)
+
+    def in_32_bits(self, op: n.Prim, args: Sequence[Operand], spans: Sequence[Range]) -> None:
+        narrow_args = tuple(self.narrowed(op.span, arg) for arg in args)
+        self.arithmetic(replace(op, result=self.with_narrow_copies([op.result])[0], args=narrow_args), spans, True)
+        self.widen(op.span, [op.result])
 
     def is_narrowable(self, op: n.Prim, spans: Sequence[Range]) -> bool:
         return (

@@ -116,9 +116,8 @@ class ValueNumbering:
             source = inner.args[0].type
             if op != "convert":
                 return "convert" if source is result else op, inner.args
-            if _holds_all(inner.result.type, source) and (
-                source is result or (source.is_integer and result.is_integer)
-            ):
+            are_integers = source.is_integer and result.is_integer
+            if _holds_all(inner.result.type, source) and (source is result or are_integers):
                 return op, inner.args
         elif op in ("and", "or") and args[0] is args[1]:
             return "convert", args[:1]

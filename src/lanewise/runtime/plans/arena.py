@@ -112,9 +112,8 @@ class Arena:
             self._memory = transfer.allocate(whole, self.stream, zeroed=False)
         address, _, owner = self._memory
         offset += -address % self.alignment
-        return View(
-            address + offset, form, np.ndarray(form.shape, form.dtype, owner, offset) if self.gpu is None else owner
-        )
+        elements = np.ndarray(form.shape, form.dtype, owner, offset) if self.gpu is None else owner
+        return View(address + offset, form, elements)
 
     def reset(self) -> None:
         """Discards the layout after a run that ran out of memory, whose sizes must not affect later runs."""

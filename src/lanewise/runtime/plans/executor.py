@@ -207,9 +207,8 @@ class Executor:
                 exact = with_sizes(kernel, fixed) if fixed else kernel
                 program = programs[key, fixed] = self._compiler.program(exact, self.device, layout_for(exact, *key))
             scalars = tuple([slots[slot] for slot in scalar_slots])
-            program.launch_with(
-                Launch((count, 1, 1), tuple(sizes), scalars, arguments, state.stream.handle), slots[iterations]
-            )
+            call = Launch((count, 1, 1), tuple(sizes), scalars, arguments, state.stream.handle)
+            program.launch_with(call, slots[iterations])
             if state.trace is not None:
                 state.trace.launches += 1
 
@@ -234,9 +233,8 @@ class Executor:
                 entry = callee[shape(slots, state)] if shape else callee
                 given = entry(*arguments) if step.by_position else entry(**dict(zip(names, arguments, strict=True)))
             if results:
-                slots.update(
-                    zip(results, [RuntimeArray(it) if isinstance(it, View) else it for it in given], strict=True)
-                )
+                for slot, result in zip(results, given, strict=True):
+                    slots[slot] = RuntimeArray(result) if isinstance(result, View) else result
             if state.trace is not None:
                 state.trace.launches += launches
 

@@ -64,9 +64,8 @@ class RuntimeArray:
     def trimmed(self, length: int) -> RuntimeArray:
         address, form, owner = self.view
         form = form._replace(shape=(length, *form.shape[1:]))
-        return RuntimeArray(
-            View(address, form, owner[:length] if form.gpu is None else owner), self.temporary_id, self.origin
-        )
+        view = View(address, form, owner[:length] if form.gpu is None else owner)
+        return RuntimeArray(view, self.temporary_id, self.origin)
 
     def scalar(self, indices: tuple[int, ...], field: Field, stream: Stream) -> int | float:
         address, form, owner = self.view

@@ -138,9 +138,8 @@ class _Walk:
     def _iterate(self, op: n.Loop | n.For, before: _Contents) -> list[_Edge]:
         changes = (inner for inner in walk(op.body) if isinstance(inner, n.Store | n.Clear))
         stored = {inner.buffer if isinstance(inner, n.Clear) else inner.place.buffer for inner in changes}
-        heads = {
-            key: tuple(self._node((), [node]) for node in nodes) for key, nodes in before.items() if key[0] in stored
-        }
+        changed = ((key, nodes) for key, nodes in before.items() if key[0] in stored)
+        heads = {key: tuple(self._node((), [node]) for node in nodes) for key, nodes in changed}
         leaving: list[_Edge] = []
         renewed = self._iteration(op, before | heads, leaving)
         self._edges += [edge for key, nodes in heads.items() for edge in zip(renewed[key], nodes, strict=True)]
@@ -162,13 +161,12 @@ class _Walk:
         return joined
 
     def _weakened(self, after: _Contents, before: _Contents, choice: Choice) -> _Contents:
-        return after | {
-            key: tuple(
-                new if new == old else self._node([choice], [new]) for new, old in zip(nodes, before[key], strict=True)
-            )
-            for key, nodes in after.items()
-            if nodes != before[key]
-        }
+        weakened = dict(after)
+        for key, nodes in after.items():
+            if nodes != before[key]:
+                versions = zip(nodes, before[key], strict=True)
+                weakened[key] = tuple(new if new == old else self._node([choice], [new]) for new, old in versions)
+        return weakened
 
     def _stored(self, op: n.Store, contents: _Contents) -> tuple[int, ...]:
         place = op.place
@@ -176,9 +174,8 @@ class _Walk:
         is_certain = self._shapes[place.buffer] is not None and self._value(place.guard) == TRUE
         is_certain = is_certain and all(map(self._value, place.indices))
         for element in self._elements(place):
-            versions[element] = (
-                self._node([op.value]) if is_certain else self._node(operands_of(op), [versions[element]])
-            )
+            old = versions[element]
+            versions[element] = self._node([op.value]) if is_certain else self._node(operands_of(op), [old])
         return tuple(versions)
 
     def _elements(self, place: n.Place) -> list[int]:
