@@ -16,8 +16,8 @@ T = TypeVar("T", f32, f64)
 
 
 @lw.func(requires=[m >= 1])
-def periodic(i, table: Array[f32, m] | None = None):
-    return 0.0 if table is None else table[i % m]
+def periodic(i, table: Array[f32, m] | None = None) -> f32 | None:
+    return None if table is None else table[i % m]
 
 
 @lw.kernel(threads=n, requires=[m >= 1], strict=True, may_alias=[("x", "total")])
@@ -35,7 +35,7 @@ def affine(
         scale = 1.0
     if i < n:
         v = x[i]
-        out[i] = v * scale + periodic(i, bias)
+        out[i] = v * scale + (periodic(i, bias) or 0.0)
         if total is not None:
             total[i] += out[i]
         if before is not None:
@@ -57,7 +57,7 @@ def test_a_given_argument_is_checked_as_ever():
         affine(floats(4), bias=floats(0))
     with fails(lw.ArgumentError, "size-mismatch"):
         affine(floats(4), total=floats(5))
-    with fails(lw.ArgumentError, "type-mismatch"):
+    with fails(lw.ArgumentError, "type-mismatch", "to make it optional"):
         affine(None)
 
 
@@ -171,3 +171,16 @@ def test_no_other_union_is_a_type(written):
 
     with refused("type-mismatch"):
         lw.check(f)
+
+
+def test_an_actors_state(target):
+    class Reading(lw.Struct):
+        value: f32
+
+    @lw.actor(block=32)
+    def offset(ctx, msg: Reading, by: Array[f32, 1] | None = None, then: lw.Const[Callable] = abs) -> Reading:
+        return Reading(then(msg.value) if by is None else msg.value + by[0])
+
+    for state, expected in (({}, 2), ({"by": np.float32([5])}, 3)):
+        with offset.start(**state) as actor:
+            assert actor.ask(Reading(-2.0)).value == expected

@@ -66,3 +66,8 @@ def test_pythons_own_are_told_what_to_write(extreme):
     with fails(lw.ArgumentError, "bad-setting", r"lw\.min\(a, b\)") as caught:
         extreme(n, 1024)
     assert "`and`" not in str(caught.value)
+
+
+def test_a_true_quotient_is_told_how_to_round():
+    with fails(lw.ArgumentError, "bad-setting", "lw.cdiv"):
+        n / 256

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from numbers import Integral
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import Annotation
@@ -57,6 +57,11 @@ class Size:
     def __hash__(self) -> int:
         return hash(self.poly)
 
+    def __truediv__(self, other: object) -> NoReturn:
+        help = "write `a // b` to round down, or `lw.cdiv(a, b)` to round up"
+        raise ArgumentError("bad-setting", self.text, "arithmetic on whole numbers", "`/`", help)
+
+    __rtruediv__ = __truediv__
     __add__, __radd__ = _arithmetic("+", Poly.__add__), _arithmetic("+", Poly.__add__, swap=True)
     __sub__, __rsub__ = _arithmetic("-", Poly.__sub__), _arithmetic("-", Poly.__sub__, swap=True)
     __mul__, __rmul__ = _arithmetic("*", Poly.__mul__), _arithmetic("*", Poly.__mul__, swap=True)

@@ -351,7 +351,7 @@ def read_type(written: object) -> ParameterType:
         raise BadAnnotation(message, help)
     if _read_static(written) is not None and written is not object:
         shown = getattr(written, "__name__", "") if origin is None else str(written).removeprefix("typing.")
-        raise BadAnnotation(f"a `{shown}` exists only while compiling", f"write `lw.Const[{shown}]`")
+        raise BadAnnotation(f"values of `{shown}` exist only while compiling", f"write `lw.Const[{shown}]`")
     raise BadAnnotation(
         f"`{getattr(written, '__name__', written)}` is not a lanewise type",
         "write a scalar type such as `f32`, an `lw.Struct`, a tuple of those, or an array such as `Array[f32, n]`",

@@ -194,8 +194,11 @@ class Binder:
                 key.append((value.dtype, value.shape, value.strides, mode != "Array" and value.flags.writeable))
                 addresses.append(word_at(id(value) + DATA_OFFSET).value)
                 owners.append(value)
+            elif value is None and mode != "Out":
+                help = f"to make it optional, annotate it as `{self._parameters[position].type} | None`"
+                raise ArgumentError("type-mismatch", name, "an array", "None", help)
             else:
-                address, form, owner = (0, None, None) if value is None and mode == "Out" else view_of(name, value)
+                address, form, owner = (0, None, None) if value is None else view_of(name, value)
                 key.append(form)
                 addresses.append(address)
                 owners.append(owner)

@@ -88,6 +88,7 @@ class CallFrame(Overridable):
     returns: JumpTarget[FrontValue] | None = None
     """None in the kernel itself."""
     result: ParameterType | None = None
+    optional_result: bool = False
     deliver: Callable[[FrontValue], None] | None = None
     """In an actor's handler, this is called with the returned value, which becomes the response."""
     sealed: bool = False

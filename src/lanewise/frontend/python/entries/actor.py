@@ -31,6 +31,7 @@ from lanewise.language.mail import (
     type_id,
     words_of,
 )
+from lanewise.language.signature import with_absent
 from lanewise.language.signature.specialisation import Specialisation
 
 _ZERO, _INHERITED = Constant(i64, 0), Constant(i64, -1)
@@ -209,7 +210,8 @@ def build_handler(
 
     def body(inputs: KernelInputs) -> None:
         cx = inputs.cx
-        given = {parameter.name: inputs.argument(parameter) for parameter in protocol.state.parameters}
+        state = with_absent(protocol.state, fixed.absent)
+        given = {parameter.name: inputs.argument(parameter) for parameter in state.parameters}
         for number, (name, address) in enumerate(protocol.addresses.items(), 1):
             given[name] = from_scalars(cx, address, iter([Constant(i64, number)]))
         given |= {context.name: mailbox, message.name: inputs.argument(message)}

@@ -122,7 +122,8 @@ class KernelInputs:
             raise self.cx.refuse(
                 "type-mismatch",
                 f"`{parameter.name}` needs a type that a call can pass: a scalar, a tuple, a record or an array",
-                f"annotate it, as in `{parameter.name}: f32` or `{parameter.name}: Array[f32, n]`",
+                f"annotate it, as in `{parameter.name}: f32` or `{parameter.name}: Array[f32, n]`; "
+                "a function is an `lw.Const[Callable]`",
             )
         return declared
 
@@ -199,7 +200,7 @@ def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
 
     Gives None if its annotations do not tell the arguments' types.
     """
-    signature = s.read_signature(definition)
+    signature = s.read_signature(definition, allow_optional=True)
     for parameter in signature.parameters:
         declared = parameter.type.value if isinstance(parameter.type, s.UniformType) else parameter.type
         concrete = isinstance(declared, s.ArrayType) and not isinstance(declared.element, TypeVar)

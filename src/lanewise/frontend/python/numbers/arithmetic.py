@@ -241,6 +241,8 @@ def _on_non_numbers(cx: TypingContext, op: str, operands: Sequence[FrontValue]) 
 
 
 def _operator_help(op: str, operands: Sequence[FrontValue]) -> str:
+    if op in ("eq", "ne") and Static(None) in operands:
+        return "write `is None` or `is not None`"
     for position, operand in enumerate(operands):
         if isinstance(operand, RecordValue) and operand.record.struct is not None:
             name = "lt" if op in ("min", "max") else "r" * (position and op not in _COMPARISONS) + special_name(op)

@@ -168,7 +168,10 @@ def inline_definition(
 def _source_and_signature(cx: TypingContext, definition: Definition) -> tuple[Source, s.Signature]:
     if definition not in _READ:
         try:
-            _READ[definition] = source_of(definition), s.read_signature(definition)
+            _READ[definition] = (
+                source_of(definition),
+                s.read_signature(definition, allow_optional=isinstance(definition, Func)),
+            )
         except CompileError as error:
             for found in error.diagnostics:
                 cx.report(
@@ -266,6 +269,7 @@ def _inline(
     # One call in the source may reach a function several times, as `reduce` reaches its operator.
     key = (cx.frames[-1].key if cx.frames else None, source.node, cx.span, cx.unrolled)
     frame = CallFrame(definition, source, usage_of(source), key, cx.span, around, result=signature.result)
+    frame.optional_result = signature.optional_result
     with cx.overriding(frames=[*cx.frames, frame]):
         bind_generics(cx, given)
         # What an earlier pass learnt of the variables holds only for the same types.

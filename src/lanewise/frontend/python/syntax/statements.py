@@ -185,7 +185,7 @@ def give_result(cx: TypingContext, value: FrontValue) -> None:
     try:
         if value is not POISON and frame.deliver is not None:
             frame.deliver(value)
-        elif value is not POISON and frame.result is not None:
+        elif value is not POISON and frame.result is not None and not (frame.optional_result and value == NONE):
             value = value if value == NOT_IMPLEMENTED else conform(cx, value, frame.result, RESULT)
         elif value not in (POISON, NONE):
             help = "write it to an `Out` array" if frame.returns is None else "annotate the result's type, or nothing"
