@@ -1,7 +1,7 @@
 """Finds straight tracks among a toy detector's hits, and scores them. Run `python examples/tracks.py [tracks.png]`.
 
 Particles start near the origin and cross eight planes, one unit apart. Every pair of hits on the first planes that
-points back at the origin is a seed, which is then followed outwards.
+points back at the origin is a seed, which is then followed outwards. A Kalman filter fits the tracks that remain.
 """
 
 import sys
@@ -17,6 +17,8 @@ PLANES = 8
 NONE = -1
 SHIFTS = np.array([0.0, 0.03, -0.02, 0.05, -0.04, 0.01, 0.06, -0.03], np.float32)
 """How far each plane sits from where it should, in x."""
+BEAM, SLOPE, SCATTERING, RESOLUTION = 0.01, 0.2, 0.0002, 0.002
+"""Standard deviations: of where a particle starts, of its slope, of the slope's change at a plane, and of a hit."""
 
 
 class Hit(lw.Struct):
@@ -130,6 +132,30 @@ def drop_clones(tracks: Array[i32, n, PLANES]) -> Array[i32, lw.some(k), PLANES]
     return tracks[kept]
 
 
+@lw.kernel(threads=k)
+def fit(hits: Array[Hit, n], tracks: Array[i32, k, PLANES], states: Out[f32, k, 4], chi2: Out[f32, k]) -> None:
+    """A Kalman filter. It gives each track's x and y at the last plane, their slopes, and how well its hits agree."""
+    t = lw.global_idx.x
+    if t >= k:
+        return
+    state, misfit = lw.zeros(4, f32), 0.0
+    covariance = lw.eye(4, dtype=f32) * [BEAM, BEAM, SLOPE, SLOPE] ** 2
+    for number in tracks[t]:
+        # On the way to the next plane, the slopes add to the positions, and then scatter.
+        state[:2] += state[2:]
+        covariance[:2] += covariance[2:]
+        covariance[:, :2] += covariance[:, 2:]
+        covariance[2:, 2:] += SCATTERING**2 * lw.eye(2)
+        if number != NONE:
+            residual = [hits[number].x, hits[number].y] - state[:2]
+            weight = lw.inv(covariance[:2, :2] + RESOLUTION**2 * lw.eye(2))
+            gain = covariance[:, :2] @ weight
+            state += gain @ residual
+            covariance -= gain @ covariance[:2]
+            misfit += residual @ weight @ residual
+    states[t], chi2[t] = state, misfit
+
+
 finder = lw.Sequence(
     inputs={"raw": Array[Hit, n]},
     steps=[
@@ -142,17 +168,18 @@ finder = lw.Sequence(
         lw.step(follow, hits="hits", starts="starts", seeds="seeds").to("candidates"),
         lw.step(select, candidates="candidates").to("long"),
         lw.step(drop_clones, tracks="long").to("tracks"),
+        lw.step(fit, hits="aligned", tracks="tracks").to("states", "chi2"),
     ],
-    outputs=["tracks"],
+    outputs=["tracks", "states", "chi2"],
 )
 
 
 def generate(seed, particles=60, noise=400):
     """One event's hits, and the particle that made each, which is `NONE` for noise."""
     random = np.random.default_rng(seed)
-    origins, slopes = random.normal(0, 0.01, (particles, 2)), random.uniform(-0.3, 0.3, (particles, 2))
+    origins, slopes = random.normal(0, BEAM, (particles, 2)), random.uniform(-0.3, 0.3, (particles, 2))
     particle, plane = np.nonzero(random.random((particles, PLANES)) < 0.97)
-    points = origins[particle] + slopes[particle] * (plane[:, None] + 1) + random.normal(0, 0.002, (len(plane), 2))
+    points = origins[particle] + slopes[particle] * (plane[:, None] + 1) + random.normal(0, RESOLUTION, (len(plane), 2))
     stray = random.integers(0, PLANES, noise)
     points = np.concatenate([points, random.uniform(-0.3, 0.3, (noise, 2)) * (stray[:, None] + 1)])
     hits = np.zeros(len(points), Hit.dtype)
@@ -177,16 +204,19 @@ def main(path="tracks.png"):
     from matplotlib.figure import Figure
 
     events = [generate(seed) for seed in range(20)]
-    results = [result["tracks"] for result in finder.map([{"raw": hits} for hits, _ in events])]
-    efficiency, purity = np.mean([score(tracks, truth) for tracks, (_, truth) in zip(results, events, strict=True)], 0)
+    results = list(finder.map([{"raw": hits} for hits, _ in events]))
+    scores = [score(result["tracks"], truth) for result, (_, truth) in zip(results, events, strict=True)]
+    efficiency, purity = np.mean(scores, 0)
     print(f"found {efficiency:.1%} of the particles, and {purity:.1%} of the tracks are true")
+    per_hit = np.concatenate([result["chi2"] / (result["tracks"] != NONE).sum(axis=1) for result in results])
+    print(f"the median chi-square of a hit is {np.median(per_hit):.2f}, for 2 degrees of freedom")
 
-    hits, figure = events[0][0], Figure(figsize=(9, 6), layout="constrained")
+    hits, states, figure = events[0][0], results[0]["states"], Figure(figsize=(9, 6), layout="constrained")
     z, x = hits["plane"] + 1, hits["x"] - SHIFTS[hits["plane"]]
-    axes = figure.add_subplot(xlabel="plane", ylabel="x", title=f"{len(results[0])} tracks among {len(hits)} hits")
+    axes = figure.add_subplot(xlabel="plane", ylabel="x", title=f"{len(states)} fitted tracks among {len(hits)} hits")
     axes.scatter(z, x, s=6, color="grey")
-    for track in results[0]:
-        axes.plot(z[track[track != NONE]], x[track[track != NONE]], linewidth=0.8)
+    for end, _, slope, _ in states:
+        axes.plot([0, PLANES], [end - PLANES * slope, end], linewidth=0.8)
     figure.savefig(path)
     print(f"saved {path}")
 

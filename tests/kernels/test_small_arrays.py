@@ -1,8 +1,14 @@
 """Small arrays in kernels mean what they do in NumPy, or are refused."""
 
+import numpy as np
 import pytest
+from support.expect import close, floats, ints
 from support.small_arrays import agrees_with_numpy, refusal
 
+import lanewise as lw
+from lanewise import Array, Mut, Out, f32, i32
+
+n, h, w = lw.sizes("n h w")
 PROGRAMS = {
     "operators": """
         v += 0.5 * w[:3] - w[3:] / 2
@@ -104,6 +110,12 @@ PROGRAMS = {
         x, y, z = last
         m[:], v[:] = a, [z, *last[:2]]
     """,
+    "comprehensions": """
+        x = 2
+        m[:] = [[v[r] * c + x for c in range(3)] for r in range(3)]
+        w[:] = [x * y for x, _ in zip(v, k) for y in (1, 2, 3) if y != 2]
+        v[0] = m[tuple(abs(k[:2]) % 3)] + x
+    """,
     "local arrays": """
         a = lw.local(f32, 2, 3)
         a[j % 2] = v
@@ -131,6 +143,10 @@ def test_as_in_numpy(name, target):
         ("v[0] = (v + 1)[3]", "out-of-bounds", "length 3"),
         ("vs[:] = 0", "unsupported", "has size `n`"),
         ("a = lw.zeros((16, 17))", "unsupported", "272 elements"),
+        ("a = [0.0] * 3", "unsupported", "does not repeat"),
+        ("a = [c for c in range(j)]", "unsupported", "known at compile time"),
+        ("a = [x for x in v if x > 0]", "unsupported", "decides the array's size"),
+        ("v[0] = m[k[:2]]", "type-mismatch", "must be an integer"),
         ("a = []", "unsupported", "empty"),
         ("k += v", "type-mismatch", "cannot hold"),
         ("a = [0, 0]\na[0] = 0.5", "type-mismatch", "is an integer"),
@@ -149,3 +165,56 @@ def test_as_in_numpy(name, target):
 def test_refusals(body, code, words):
     found = refusal(body)
     assert (found.code, words in found.message) == (code, True), found
+
+
+def test_atomics_on_rows(target):
+    @lw.kernel(block=32, threads=n)
+    def deposit(cells: Array[i32, n, 2], v: Array[f32, n, 3], grid: Out[f32, 4, 4, 3]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            lw.atomic_add(grid, tuple(cells[i]), 2 * v[i])
+
+    cells, v, expected = ints(99, 2, low=0, high=4), floats(99, 3), np.zeros((4, 4, 3))
+    np.add.at(expected, tuple(cells.T), 2 * v)
+    close(deposit(cells, v), expected)
+
+
+def test_a_stencil_with_a_vector_in_each_cell(target):
+    @lw.stencil(boundary="wrap")
+    def strain(v: Array[f32, h, w, 2], planes: Mut[f32, 2, h, w], out: Out[f32, h, w, 2, 2], pos: lw.GridPos) -> None:
+        gradient = [pos.east(v) - pos.west(v), pos.south(v) - pos.north(v)]
+        out[pos] = gradient + gradient.T
+        out[pos, 0] *= lw.norm(v[pos])
+        planes[:, pos] += v[pos, ::-1]
+
+    v, planes = floats(5, 7, 2), np.ones((2, 5, 7), np.float32)
+    gradient = np.stack([np.roll(v, -1, axis) - np.roll(v, 1, axis) for axis in (1, 0)], 2)
+    expected = gradient + gradient.mT
+    expected[:, :, 0] *= np.linalg.norm(v, axis=2, keepdims=True)
+    close(strain(v, planes), expected)
+    close(planes, 1 + v.transpose(2, 0, 1)[::-1])
+
+
+def test_annotated_helpers(target):
+    @lw.func
+    def scale(a: Mut[f32, n], by: Array[f32, n]) -> Array[f32, n]:
+        a *= by
+        return a + 1
+
+    @lw.kernel(block=1, grid=1)
+    def k(x: Array[f32, 2], out: Out[f32, 2, 2]) -> None:
+        a = [1.0, 2.0]
+        out[0] = scale(a, x)
+        scale(a, [3, 4])
+        out[1] = a
+
+    close(k(np.float32([5, 7])), [[6, 15], [15, 56]])
+
+
+def test_printing(host_target, capfd):
+    @lw.kernel(block=1, grid=1)
+    def show(a: Array[i32, 2, 2]) -> None:
+        print(a + 1, f"{a[0] / 4:.2f}")
+
+    show(np.int32([[1, 2], [3, 4]]))
+    assert capfd.readouterr().out == "[[2 3] [4 5]] [0.25 0.50]\n"

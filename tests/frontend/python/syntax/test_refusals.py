@@ -39,10 +39,9 @@ FAULTS = {
     "unsupported": [
         "v = {1, 2}",
         "v = {1: 2}",
-        "v = [j for j in range(3)]",
+        "v = [j for j in range(n)]",
         "v = (w := 1)",
         "v = x @ x",
-        "v = 1j",
         "v = TABLE[0]",
         "v = plain(1)",
         "v = again(1)",

@@ -31,7 +31,7 @@ from lanewise.language.library import library_helper
 
 RANKS = {"cross": (1, 1), "trace": (2,), "det": (2,), "inv": (2,), "solve": (2, 2), "cholesky": (2,), "svd": (2,)}
 """The axes that each function works on. Any before those are a stack, over which it is repeated."""
-_SWEEPS = {32: 4, 64: 6}
+_SWEEPS = {32: 4, 64: 5}
 """Jacobi's method converges quadratically. These sweeps are enough for a float of that many bits."""
 
 

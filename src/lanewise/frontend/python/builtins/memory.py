@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
+
+import numpy as np
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.builtin import Implementation
@@ -13,6 +16,8 @@ from lanewise.frontend.python.core.sizes import resolve_size, visible_sizes
 from lanewise.frontend.python.core.values import NONE, FrontValue, Static, Tuple, Unusable
 from lanewise.frontend.python.numbers.conversions import constant_int
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
+from lanewise.frontend.python.types.small.arrays import SmallArray, has_array
+from lanewise.frontend.python.types.subscripts import literal_index
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTEGERS, NUMBERS
@@ -107,11 +112,21 @@ def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontVa
         raise cx.refuse("type-mismatch", "no other thread sees a local array, so it has no atomics", "index it plainly")
     if op != "load":
         view.demand_writable(cx)
+    if not view.selects_element(index) and (has_array(*values) or not values or isinstance(values[0], Tuple)):
+        return _on_each_element(op, cx, view.item(cx, index), values)
     args = [to_scalars(cx, value, view.element, f"an element of `{view.name}`") for value in values]
     access = view.access(cx, index, {"load": "reads", "store": "writes"}.get(op, "updates"))
     # The two parts of a complex sum are separate atomics.
     old = [access.read(cx, field, op, *given) for field, *given in zip(fields_of(view.element), *args, strict=True)]
     return NONE if op == "store" else from_scalars(cx, view.element, iter(old))
+
+
+def _on_each_element(op: n.AtomicOp, cx: TypingContext, row: FrontValue, values: Sequence[FrontValue]) -> FrontValue:
+    """Each element of a row gets an atomic of its own."""
+    assert isinstance(row, ArrayView)
+    shape, given = row.extents(cx), [row.spread(cx, value) for value in values]
+    old = [_atomic(op, cx, row, literal_index(at), *(each[at] for each in given)) for at in np.ndindex(shape)]
+    return NONE if op == "store" else SmallArray.of(cx, old, shape)
 
 
 def _with_value(op: n.AtomicOp) -> Implementation:

@@ -20,6 +20,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.conversions import with_default_type
 from lanewise.frontend.python.types.data import in_registers
+from lanewise.frontend.python.types.small.arrays import KernelArray
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar
 
@@ -34,6 +35,9 @@ def formatted(cx: TypingContext, value: FrontValue, spec: str = "") -> StringVal
             return value
         case Static(None | Scalar() | Enum() as named):
             return StringValue((_format(cx, str(named), spec),))
+        case KernelArray():
+            rows = [formatted(cx, value.item(cx, Literal(at)), spec) for at in range(value.extents(cx)[0])]
+            return StringValue(("[", *_joined(cx, rows, (" ",)), "]"))
         case Tuple(items) if not spec:
             return StringValue(("(", *_joined(cx, items, (", ",)), ",)" if len(items) == 1 else ")"))
         case ComplexValue():

@@ -5,20 +5,25 @@ An access through it has no run-time check: the array has the grid's shape, and 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+
+import numpy as np
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
+from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
-from lanewise.frontend.python.core.values import FrontValue, Literal
+from lanewise.frontend.python.core.values import FrontValue, Literal, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.indices import without_bounds
-from lanewise.frontend.python.types.subscripts import ZERO
+from lanewise.frontend.python.types.small.arrays import SmallArray
+from lanewise.frontend.python.types.subscripts import WHOLE, ZERO
 from lanewise.frontend.python.types.views import ArrayView, CellNumber, ElementAccess, MultiIndex
 from lanewise.ir import nodes as n
 from lanewise.ir.stencil import NO_OFFSET, Boundary, Tap, neighbour
@@ -46,6 +51,14 @@ class GridShape:
     def __str__(self) -> str:
         return _shown(self.extents)
 
+    def readings(self) -> list[GridShape]:
+        """The grids that an array of this shape may lie on, since its last, constant axes may be a cell's vector."""
+        found = [self] if len(self.extents) <= 3 else []
+        for rank in range(min(len(self.extents) - 1, 3), 0, -1):
+            if 0 < math.prod(extent.constant or 0 for extent in self.extents[rank:]) <= MAX_SMALL_ELEMENTS:
+                found.append(replace(self, extents=self.extents[:rank]))
+        return found
+
 
 class ShapeFound(Exception):
     """Ends the typing of a body whose grid is not known yet, at its first access through `pos`."""
@@ -72,6 +85,10 @@ class GridPosition(MultiIndex):
     """The neighbour's offset along each axis, while one is being read."""
 
     description = "an `lw.GridPos`"
+
+    @property
+    def rank(self) -> int | None:
+        return self.shape and len(self.shape.extents)
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         if name in ("x", "y", "z"):
@@ -121,6 +138,8 @@ class GridPosition(MultiIndex):
         if not isinstance(array, ArrayView):
             message = f"a neighbour is read from an array, not from {array.describe()}"
             raise cx.refuse("type-mismatch", message, "pass the array itself, as in `pos.north(a)`")
+        if self.rank is not None and len(array.shape) > self.rank:
+            return self._vector_at(cx, array, self.rank, dx, dy, dz)
         self._demand_grid_shape(cx, array)
         along = [self._offset(cx, axis, given) for axis, given in zip("xyz", (dx, dy, dz), strict=True)]
         offsets = tuple(reversed(along[: len(self.cell)]))
@@ -135,6 +154,15 @@ class GridPosition(MultiIndex):
             # The zero beyond an edge may not be a valid `lw.Index`, so the value loses its bound.
             return without_bounds(found)
         return found
+
+    def _vector_at(self, cx: TypingContext, array: ArrayView, rank: int, *offsets: FrontValue) -> FrontValue:
+        """The vector or the matrix in a neighbouring cell, which is read one channel at a time."""
+        self._demand_grid_shape(cx, replace(array, shape=array.shape[:rank]))
+        shape = replace(array, shape=array.shape[rank:]).extents(cx)
+        channels = (array.item(cx, Tuple((*[WHOLE] * rank, *map(Literal, at)))) for at in np.ndindex(shape))
+        return SmallArray.of(
+            cx, [self._at(cx, channel, *offsets) for channel in channels], shape, "this is a neighbour"
+        )
 
     def _offset(self, cx: TypingContext, axis: str, given: FrontValue) -> Operand:
         whole = integer(cx, given, "an offset")
@@ -156,7 +184,7 @@ class GridPosition(MultiIndex):
 
     def _demand_grid_shape(self, cx: TypingContext, view: ArrayView) -> None:
         extents = tuple(poly_of(cx, length) for length in view.shape)
-        if len(extents) > 3:
+        if len(extents) > 3 and (self.shape is not None or not GridShape(extents, cx.span).readings()):
             message = f"a grid has one to three dimensions, but `{view.name}` has {len(extents)}"
             raise cx.refuse("size-mismatch", message, f"take a part of it, as in `{view.name}[k][pos]`")
         if self.shape is None:

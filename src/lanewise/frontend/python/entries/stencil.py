@@ -52,8 +52,8 @@ def find_shape(source: StencilSource, fixed: Specialisation) -> tuple[GridShape,
 
     try:
         typed = build(source.definition, source.signature, fixed, body)
-    except ShapeFound as found:
-        return found.shape, captures.changed
+    except ShapeFound as first:
+        return _best_reading(source, fixed, first.shape), captures.changed
     causes = {cause.line: cause for row in reversed(rows) if (cause := row.diagnostic)}
     if typed.errors:
         errors = (found if found.code == "undefined-name" else causes.get(found.line, found) for found in typed.errors)
@@ -67,6 +67,23 @@ def find_shape(source: StencilSource, fixed: Specialisation) -> tuple[GridShape,
         help = f"index an array of the grid's shape with it, as in `out[{source.position}] = ...`"
         raise CompileError([diagnose("unbound-size", source.signature.span, message, help=help)])
     return GridShape(arrays[0].shape, arrays[0].span), captures.changed
+
+
+def _best_reading(source: StencilSource, fixed: Specialisation, shape: GridShape) -> GridShape:
+    """The grid with the most axes on which the body can be typed, or else the one that gives the fewest errors."""
+
+    def count_errors(reading: GridShape) -> int:
+        def body(inputs: KernelInputs) -> None:
+            cell, inner = tuple(Value(i64) for _ in reading.extents), Value(boolean)
+            position = GridPosition(source.position, reading, source.halo, ("clamp",) * len(cell), cell, cell, inner)
+            run_definition(inputs, {source.position: position})
+
+        return len(build(source.definition, source.signature, fixed, body).errors)
+
+    readings = shape.readings()
+    if isinstance(source.boundary, tuple):
+        readings = [each for each in readings if len(each.extents) == len(source.boundary)] or readings
+    return readings[0] if len(readings) == 1 else min(readings, key=count_errors)
 
 
 def build_stencil(source: StencilSource, shape: GridShape, fixed: Specialisation) -> TypedKernel:

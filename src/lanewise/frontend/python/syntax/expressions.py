@@ -29,12 +29,12 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply, truth
 from lanewise.frontend.python.numbers.conversions import numeric, with_default_type
-from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.syntax import calls, lists
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.annotations import local_annotation
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.members import member
-from lanewise.frontend.python.types.small.arrays import KernelArray, elements_of, from_elements
+from lanewise.frontend.python.types.small.arrays import KernelArray
 from lanewise.frontend.python.types.statics import as_object
 from lanewise.frontend.python.types.subscripts import ELLIPSIS
 from lanewise.frontend.python.types.tuples import tuple_item
@@ -52,7 +52,7 @@ _OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
     ast.ListComp: ("a comprehension", _LOOP_INSTEAD),
     ast.SetComp: ("a comprehension", _LOOP_INSTEAD),
     ast.DictComp: ("a comprehension", _LOOP_INSTEAD),
-    ast.GeneratorExp: ("a generator", "write a `for` loop"),
+    ast.GeneratorExp: ("a generator", "write a `for` loop, or a list comprehension of constant length"),
     ast.Dict: ("a dictionary", "use an `lw.Struct` or a tuple"),
     ast.Set: ("a set", "write a tuple"),
     ast.NamedExpr: ("`:=`", "assign it in a statement of its own"),
@@ -76,7 +76,9 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
             case ast.Attribute():
                 return contents(cx, locate(cx, node))
             case ast.BinOp(left, op, right) if type(op) in OPERATOR_NODES:
-                return apply(cx, OPERATOR_NODES[type(op)], evaluate(cx, left), evaluate(cx, right))
+                sides = evaluate(cx, left), evaluate(cx, right)
+                lists.refuse_repetition(cx, node, *sides)
+                return apply(cx, OPERATOR_NODES[type(op)], *sides)
             case ast.Call():
                 return _call(cx, node)
             case ast.Subscript(owner):
@@ -98,8 +100,9 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
             case ast.Tuple(items):
                 return names.within_limit(cx, Tuple(tuple(_spread(cx, items))))
             case ast.List(items):
-                listed = _spread(cx, items)
-                return cx.list_of(listed) or from_elements(cx, elements_of(cx, Tuple(tuple(listed))))
+                return lists.make_list(cx, _spread(cx, items))
+            case ast.ListComp() if ast.ListComp not in cx.other_ways:
+                return lists.comprehension(cx, node, evaluate)
             case ast.Slice(start, stop, step):
                 return Slice(*(None if part is None else evaluate_index(cx, part) for part in (start, stop, step)))
             case ast.Lambda():

@@ -34,6 +34,10 @@ def index_parts(index: FrontValue) -> Sequence[FrontValue]:
     return index.items if isinstance(index, Tuple) else (index,)
 
 
+def literal_index(index: Sequence[int]) -> Tuple:
+    return Tuple(tuple(map(Literal, index)))
+
+
 def listed(items: Sequence[n.Message]) -> n.Message:
     return tuple(part for item in items for part in (", ", *item))[1:]
 
@@ -61,6 +65,9 @@ def bounds_message(verb: str, name: str, indices: Sequence[n.Message], shape: Se
 
 def offset_in(cx: TypingContext, index: FrontValue, length: Operand) -> Operand:
     """An index as an i64. A negative literal counts from the end."""
+    if not isinstance(index, Literal | Number) and len(getattr(index, "shape", ())) == 1:
+        help = "for one element of a grid, write `a[tuple(index)]`; to gather, `[a[k] for k in indices]`"
+        raise cx.refuse("type-mismatch", f"an index must be an integer, not {index.describe()}", help)
     whole = integer(cx, index, "an index")
     if isinstance(whole, Number) and whole.type is boolean:
         raise cx.refuse("type-mismatch", "an index must be an integer, not a boolean", "convert it: `i64(...)`")

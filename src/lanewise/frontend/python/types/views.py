@@ -14,7 +14,7 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.context import DeferredRead, TypingContext
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, RecordValue, Slice, Static, Tuple
+from lanewise.frontend.python.core.values import NONE, FrontValue, Number, RecordValue, Slice, Static
 from lanewise.frontend.python.types.data import from_scalars, in_registers, to_scalars
 from lanewise.frontend.python.types.indices import map_field, validated_fields, validated_index
 from lanewise.frontend.python.types.small.arrays import Elements, KernelArray, objects
@@ -28,6 +28,7 @@ from lanewise.frontend.python.types.subscripts import (
     bounds_message,
     index_parts,
     length_if,
+    literal_index,
     spelt_out,
     wrong_rank,
 )
@@ -96,6 +97,11 @@ class Window(NamedTuple):
 
 class MultiIndex(FrontValue):
     """An index that stands for several axes at once, as `lw.GridPos` does. It never changes, so no join passes it."""
+
+    @property
+    def rank(self) -> int | None:
+        """How many axes it stands for, if that is known yet."""
+        raise NotImplementedError
 
     def access(self, cx: TypingContext, view: ArrayView) -> ElementAccess:
         raise NotImplementedError
@@ -174,21 +180,24 @@ class ArrayView(KernelArray):
 
     def elements(self, cx: TypingContext) -> Elements:
         shape = self.extents(cx)
-        return objects([self.load(cx, _literals(index)) for index in np.ndindex(shape)], shape)
+        return objects([self.load(cx, literal_index(index)) for index in np.ndindex(shape)], shape)
 
     def overwrite(self, cx: TypingContext, elements: Elements) -> None:
         self.demand_writable(cx)
         for index, value in np.ndenumerate(elements):
-            self.set_item(cx, _literals(index), value)
+            self.set_item(cx, literal_index(index), value)
 
     def memory(self, cx: TypingContext) -> list[MemoryPart]:
         return [(w.pattern.buffer, (w.pattern, *(poly_of(cx, start) for start in w.starts))) for w in self.windows]
 
     def selects_element(self, index: FrontValue) -> bool:
         parts = index_parts(index)
-        if any(isinstance(part, MultiIndex) for part in parts):
-            return True
-        return len(parts) == len(self.shape) and not any(isinstance(part, Slice | Static) for part in parts)
+        if any(isinstance(part, Slice | Static) for part in parts):
+            return False
+        for cursor in parts:
+            if isinstance(cursor, MultiIndex):
+                return cursor.rank is None or cursor.rank + len(parts) > len(self.shape)
+        return len(parts) == len(self.shape)
 
     def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
         return self.load(cx, index) if self.selects_element(index) else self._view(cx, index_parts(index))
@@ -282,6 +291,9 @@ class ArrayView(KernelArray):
     def _view(self, cx: TypingContext, parts: Sequence[FrontValue]) -> ArrayView:
         if len(parts) == 1 and isinstance(parts[0], CellNumber):
             parts[0].check_row(cx, self)
+        for at, cursor in enumerate(parts):
+            if isinstance(cursor, MultiIndex):
+                return self._at_cell(cx, parts[:at], cursor, parts[at + 1 :])
         parts = spelt_out(cx, parts, self.name, len(self.shape))
         if NONE in parts:
             view = self._view(cx, [part for part in parts if part != NONE])
@@ -298,6 +310,23 @@ class ArrayView(KernelArray):
             windows.append(Window(pattern, _indices(cx, window, [cut.start for cut in cuts]), window.when))
         name = self._name_of_part(cx)
         return replace(self, name=name, windows=tuple(windows), shape=(*shape, *self.shape[len(cuts) :]), valid=valid)
+
+    def _at_cell(
+        self, cx: TypingContext, before: Sequence[FrontValue], cursor: MultiIndex, after: Sequence[FrontValue]
+    ) -> ArrayView:
+        """What a grid of vectors or matrices has in one cell."""
+        if any(isinstance(part, Static) for part in (*before, *after)):
+            raise cx.refuse("unsupported", "`...` and `None` cannot stand beside a position", "write each `:`")
+        rank = cursor.rank or max(len(self.shape) - len(before) - len(after), 1)
+        view = self._view(cx, [*before, *[WHOLE] * rank, *after])
+        first = sum(isinstance(part, Slice) for part in before)
+        view = view.transposed([*range(first, first + rank), *range(first), *range(first + rank, len(view.shape))])
+        cell = cursor.access(cx, replace(view, name=self.name, shape=view.shape[:rank]))
+        windows = tuple(
+            Window(w.pattern._replace(axes=w.pattern.axes[rank:]), _indices(cx, w, cell.positions), w.when)
+            for w in view.windows
+        )
+        return replace(view, name=f"{self.name}[...]", windows=windows, shape=view.shape[rank:], valid=cell.guard)
 
     def _with_new_axis(self, at: int) -> ArrayView:
         windows = tuple(
@@ -346,10 +375,6 @@ class ElementAccess(NamedTuple):
             found = result if found is None else cx.prim("select", window.when, result, found)
         assert found is not None
         return found
-
-
-def _literals(index: Sequence[int]) -> Tuple:
-    return Tuple(tuple(map(Literal, index)))
 
 
 def _indices(cx: TypingContext, window: Window, positions: Sequence[Operand]) -> tuple[Operand, ...]:

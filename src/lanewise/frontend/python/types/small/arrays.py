@@ -95,16 +95,20 @@ class KernelArray(FrontValue):
             return matmul(cx, *operands)
         return elementwise(cx, partial(apply, cx, op), *operands)
 
-    def assign(self, cx: TypingContext, value: FrontValue) -> None:
-        """`self[...] = value`. All of `value` is read first, so it may overlap this array."""
+    def spread(self, cx: TypingContext, value: FrontValue) -> Elements:
+        """Reads `value`, and broadcasts it to this array's shape."""
         shape, given = self.extents(cx), elements_of(cx, value)
         while given.ndim > len(shape) and given.shape[0] == 1:
             given = given.reshape(given.shape[1:])
         if _broadcast([given.shape, shape]) != shape:
             message = f"`{self.name}` has shape {shape}, and cannot be given an array of shape {given.shape}"
             raise cx.refuse("size-mismatch", message)
-        self.overwrite(cx, np.broadcast_to(given, shape))
-        if isinstance(value, SmallArray) and value.storage.memory and value.is_whole and given.shape == shape:
+        return np.broadcast_to(given, shape)
+
+    def assign(self, cx: TypingContext, value: FrontValue) -> None:
+        """`self[...] = value`. All of `value` is read first, so it may overlap this array."""
+        self.overwrite(cx, self.spread(cx, value))
+        if isinstance(value, SmallArray) and value.storage.memory and value.is_whole and value.shape == self.shape:
             # `x[i] = v` leaves `v` as it was, even on the paths where it is `x[i]`.
             own, storage = self.memory(cx), value.storage
             if len(own) == 1 and all(part in own or not may_overlap(cx, part[0], own[0][0]) for part in storage.memory):
