@@ -1,10 +1,14 @@
 """The material-point step as Taichi's users write it: one kernel over its own fields, with its default fast maths."""
 
+import os
+
 import taichi as ti
 
 from benchmarks.simulations import example
 from lanewise.devices.cpu.pool import thread_limit
 
+# Otherwise `init` asks Taichi's server for the latest version.
+os.environ["TI_SKIP_VERSION_CHECK"] = "ON"
 ti.init(ti.cpu, cpu_max_num_threads=thread_limit(), offline_cache=False)
 e = example("material_points")
 
