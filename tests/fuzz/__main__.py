@@ -1,4 +1,4 @@
-"""`make fuzz`: tries random programs of six kinds, and prints each kind of fault, reduced."""
+"""`make fuzz`: tries random programs of several kinds, and prints each kind of fault, reduced."""
 
 import argparse
 import faulthandler
@@ -13,7 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from itertools import count
 
-from fuzz import cuda_sources, indexing, scalar_programs, scalar_trials
+from fuzz import cuda_sources, indexing, scalar_programs, scalar_trials, small_arrays
 from fuzz.array_programs import random_program
 from fuzz.array_trials import try_program
 from fuzz.kernels import random_kernel
@@ -73,7 +73,7 @@ def campaign(kind, make, worker, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
-    parser.add_argument("--only", choices=("kernels", "proofs", "mutants", "arrays", "numbers", "cxx"))
+    parser.add_argument("--only", choices=("kernels", "proofs", "mutants", "arrays", "numbers", "small", "cxx"))
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first program; the default varies")
     parser.add_argument("--seconds", type=float, default=300, help="for each kind; 0 tries only the first program")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to spend on reducing each fault")
@@ -93,6 +93,7 @@ def main():
             scalar_programs.random_program,
             partial(scalar_trials.try_program, targets=["debug", *options.targets]),
         ),
+        "small": (small_arrays.random_program, partial(small_arrays.try_program, targets=["debug", *options.targets])),
         "cxx": (cuda_sources.random_kernel, partial(cuda_sources.try_kernel, targets=["debug", *options.targets])),
     }
     with tempfile.TemporaryDirectory(prefix="lanewise-fuzz-") as cache:

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from fuzz import indexing, scalar_programs, scalar_trials
+from fuzz import indexing, scalar_programs, scalar_trials, small_arrays
 from fuzz.array_programs import HEAD, random_program
 from fuzz.array_trials import try_program
 from fuzz.kernels import random_kernel
@@ -92,3 +92,21 @@ def test_scalar_programs_agree_with_cpython(seeds, targets):
 def test_python_floats_in_f32_are_found_out():
     with mock.patch("lanewise.frontend.python.core.context.f64", f32):
         assert scalar_trials.try_program(scalar_programs.random_program(0), ("debug",)).is_fault
+
+
+@pytest.mark.parametrize(("seeds", "targets"), [(range(4), ("debug", "cpu", "cuda")), (range(4, 40), ("debug",))])
+def test_small_arrays_agree_with_numpy(seeds, targets):
+    counts = Counter()
+    for seed in seeds:
+        source = small_arrays.random_program(seed)
+        outcome = small_arrays.try_program(source, targets)
+        assert not outcome.is_fault, f"seed {seed}: {outcome.summary}\n{outcome.detail}\n{source}"
+        counts[outcome.summary] += 1
+    assert counts["agreed"] >= len(seeds) // 2
+
+
+def test_a_copy_that_passes_for_a_second_name_is_found_out():
+    with mock.patch("lanewise.frontend.python.types.small.joins._link"):
+        assert any(
+            small_arrays.try_program(small_arrays.random_program(seed), ("debug",)).is_fault for seed in range(200)
+        )
