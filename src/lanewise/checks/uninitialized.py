@@ -21,6 +21,7 @@ from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.checks.witness import exact_values, size_measures, sizes_in, thread_in
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import is_merge
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer, Value
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, any_of, at_least, at_most, equal, exact_part, less
@@ -55,7 +56,7 @@ def find_uninitialized_reads(run: SymbolicExecutor) -> list[UninitializedRead]:
 def _shared_accesses(run: SymbolicExecutor) -> dict[tuple[Buffer, Field], list[SymbolicAccess]]:
     accesses: dict[tuple[Buffer, Field], list[SymbolicAccess]] = {}
     for point in run.points:
-        if isinstance(point, SymbolicAccess) and point.op.place.buffer.space == "shared":
+        if isinstance(point, SymbolicAccess) and point.op.place.buffer.space == "shared" and not is_merge(point.op):
             accesses.setdefault((point.op.place.buffer, point.op.place.field), []).append(point)
     return accesses
 

@@ -21,17 +21,15 @@ from typing import NamedTuple
 
 from lanewise.definitions.cuda import require_clang
 from lanewise.definitions.cuda.outcomes import Outcome, Request, unchecked
+from lanewise.definitions.cuda.trial import PARSE_SECONDS, become_child, limit_time
 from lanewise.diagnostics.errors import Error
 from lanewise.diagnostics.span import Span
 from lanewise.runtime import cache
 
-PARSE_SECONDS = 60.0
 KERNEL_SECONDS = 20.0
-"""Both count the processor's time, so a busy machine gives the same verdicts."""
-_WALL_CLOCK_FACTOR = 10
+"""Of the processor's time, so a busy machine gives the same verdicts."""
 _MAX_FAILURES = 2
 """Of one kernel's instances and launches. The rest are not tried."""
-_MAX_BYTES = 8 << 30
 _SHARED_MODULES = ("definitions.cuda.checking", "checks.cuda.grading", "definitions.driver.pipeline")
 """These are imported before the children start, so that no child has to import them again."""
 _YOUNG_OBJECTS = 100_000
@@ -141,27 +139,12 @@ def _start(job: _Job, files: Collection[str]) -> Connection:
     return ours
 
 
-def _limit_time(seconds: float) -> None:
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    signal.setitimer(signal.ITIMER_REAL, seconds * _WALL_CLOCK_FACTOR)
-
-
 def _work(job: _Job, files: Collection[str], parent: Connection) -> None:
-    import faulthandler
-    import resource
-
     from lanewise.definitions.cuda.checking import check_unit, plan
 
-    for number in (signal.SIGPROF, signal.SIGALRM, signal.SIGINT):
-        signal.signal(number, signal.SIG_DFL)
-    # The parent reports a crash, so clang's own account of it, and a core file, are not wanted.
-    faulthandler.disable()
+    become_child()
     gc.set_threshold(_YOUNG_OBJECTS)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MAX_BYTES)):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(limit, (most, most))
-    _limit_time(PARSE_SECONDS)
+    limit_time(PARSE_SECONDS)
     try:
         source, units, others, left_to = plan(job.path, job.request, files)
     except (OSError, Error) as error:
@@ -173,7 +156,7 @@ def _work(job: _Job, files: Collection[str], parent: Connection) -> None:
     parent.send(_Contents([(kernel.name, kernel.span) for kernel, _ in units], others, digests, left_to))
     for at, unit in enumerate(units):
         if at not in job.outcomes:
-            _limit_time(KERNEL_SECONDS)
+            limit_time(KERNEL_SECONDS)
             parent.send(check_unit(source, unit))
 
 

@@ -101,3 +101,7 @@ def needs_every_member(op: n.Collective) -> bool:
     """Whether its result is undefined if a member has returned. A vote, or a raw mask, counts only the rest."""
     counts_the_rest = ("sync", "any", "all", "ballot", "match_any")
     return not (isinstance(op.group, RawMask) or op.op in counts_the_rest or op.op.startswith("shuffle"))
+
+
+def is_merge(op: n.Op) -> bool:
+    return isinstance(op, n.Load) and op.purpose == "merge"

@@ -119,11 +119,16 @@ def places_in(buffer: Buffer, indices: tuple[Operand, ...]) -> list[Place]:
     ]
 
 
+LoadPurpose: TypeAlias = Literal["", "merge"]
+
+
 @dataclass(frozen=True, slots=True)
 class Load:
     span: Span
     result: Value
     place: Place
+    purpose: LoadPurpose = ""
+    """A `merge` only fetches the bits that a store to a bit field must keep, so they may be unwritten."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +146,8 @@ AtomicOp: TypeAlias = Literal[
 @dataclass(frozen=True, slots=True)
 class Atomic:
     """On 32- or 64-bit global or shared memory. `result` is the old value, and is unused for `store`.
+
+    A `cas` may also be on an 8- or 16-bit integer.
 
     `load` acquires, `store` releases, and the rest are relaxed. `cas` takes (expected, value) and compares bits.
     `inc` and `dec` wrap at their argument, as in CUDA, comparing as unsigned. Float `min` and `max` pass NaN on.

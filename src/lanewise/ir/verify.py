@@ -88,7 +88,8 @@ class _Verifier:
             case n.Atomic():
                 self.place(op.place, results + _types(op.args), writes=op.op != "load")
                 self.expect(len(op.args) == {"load": 0, "cas": 2}.get(op.op, 1), "wrong number of arguments")
-                self.expect(op.result.type in NUMBERS and op.place.buffer.space != "local", "no such atomic")
+                is_known = op.result.type in NUMBERS or (op.op == "cas" and op.result.type.is_integer)
+                self.expect(is_known and op.place.buffer.space != "local", "no such atomic")
             case n.Barrier():
                 wanted = [] if op.vote is None else [i32 if op.vote == "count" else boolean]
                 self.expect(results == wanted and op.predicate.type is boolean, "wrong types for this vote")

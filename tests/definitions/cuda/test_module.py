@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.definitions.cuda import trial
 
 SOURCE = """
 #include <torch/extension.h>
@@ -58,6 +59,24 @@ __global__ void uneven(int* x, int n) {
     x[threadIdx.x] = 1;
 }
 __global__ void corner(torch::PackedTensorAccessor32<float, 2> a) { a[a.size(0) - 1][1] = a.size(1); }
+struct Outer { Scale inner; float* x; };
+__global__ void nested(Outer o) { *o.x = o.inner.by + o.inner.offset[1]; }
+__global__ void either(float* x) { *x = 1; }
+__global__ void either(unsigned int* x, int n) { *x = n; }
+__global__ void far(float* x, size_t step) { x[threadIdx.x * step] = 1; }
+__global__ void far32(float* x, int step) { int i = threadIdx.x; x[i * step] = 1; }
+__global__ void narrow(half* sums, unsigned short* counts) {
+    atomicAdd(sums + threadIdx.x % 3, __float2half(0.5f));
+    unsigned short seen = counts[1], old;
+    do { old = seen; seen = atomicCAS(counts + 1, old, old + 700); } while (seen != old);
+}
+struct Bits { unsigned low : 3; int high : 9; };
+__global__ void bits(int* x) {
+    __shared__ Bits s[32];
+    s[threadIdx.x].low = threadIdx.x, s[threadIdx.x].high = -threadIdx.x;
+    __syncthreads();
+    x[threadIdx.x] = s[31 - threadIdx.x].low + 10 * s[31 - threadIdx.x].high;
+}
 __global__ void broken(int* x) { vendor::barrier(); }
 """
 
@@ -93,6 +112,52 @@ def test_structs_and_variables(target):
     own.weigh[1, 4](x, {"by": 1.0, "offset": [0, 0]})
     np.testing.assert_array_equal(x, [1, 2, 0, 0])
     assert own.calls == 8
+
+
+def test_assigning_to_a_variable_copies_into_it():
+    own, x = pickle.loads(pickle.dumps(module())), np.zeros(4, np.float32)
+    own.weights = [[5, 6], [7, 8]]
+    own.weigh[1, 4](x, (1.0, (0, 0)))
+    np.testing.assert_array_equal(x, [5, 6, 7, 8])
+
+
+def test_tuples_and_mappings_nest(target):
+    x = np.zeros(1, np.float32)
+    for by, outer in enumerate([{"inner": (0, (9, 2)), "x": x}, ({"by": 1, "offset": (9, 2)}, x)]):
+        module().nested[1, 1](outer)
+        assert x == by + 2
+
+
+def test_an_overload_is_named_by_its_parameters(target):
+    module()["either(unsigned int *, int)"][1, 1](x := np.zeros(1, np.uint32), 7)
+    assert x == 7
+
+
+@pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+@pytest.mark.parametrize(("name", "threads", "step"), [("far", 2, 2**32 + 1), ("far32", 2, -(2**31))])
+def test_an_index_is_checked_at_its_true_value(target, name, threads, step):
+    with pytest.raises(lw.KernelError, match=rf"x\[{step}\]"):
+        module()[name][1, threads](np.zeros(4, np.float32), step)
+
+
+def test_atomics_of_16_bits(target):
+    sums, counts = np.ones(3, np.float16), np.uint16([1, 2, 3])
+    module().narrow[2, 48](sums, counts)
+    np.testing.assert_array_equal(sums, 1 + 32 * 0.5)
+    np.testing.assert_array_equal(counts, [1, (2 + 96 * 700) % 2**16, 3])
+
+
+def test_a_bit_field_may_be_the_first_store_to_its_word(target):
+    module().bits[1, 32](x := np.zeros(32, np.int32))
+    np.testing.assert_array_equal(x[::-1], np.arange(32) % 8 - 10 * np.arange(32))
+
+
+def test_a_file_that_would_hang_clang_is_refused(monkeypatch):
+    module()
+    monkeypatch.setattr(trial, "PARSE_SECONDS", 0.3)
+    doublings = "".join(f"#define A{at + 1} A{at} A{at}\n" for at in range(50))
+    with pytest.raises(lw.CompileError, match="seconds to parse"):
+        lw.load_cuda(source=f"#define A0 ;\n{doublings}__global__ void k() {{ A50 }}")
 
 
 def test_an_accessor_takes_an_array(target):
@@ -150,6 +215,8 @@ BAD_CALLS = [
     ("bad-launch", lambda m: m.strict[1, 2048]),
     ("bad-launch", lambda m: m.strict[1, 8, -4]),
     ("bad-launch", lambda m: m.reverse),
+    ("bad-launch", lambda m: m.either),
+    ("type-mismatch", lambda m: setattr(m, "weights", [1, 2, 3])),
     ("bad-launch", lambda m: m["reverse<nothing>"]),
     ("undefined-name", lambda m: m.strikt),
     ("unsupported", lambda m: m.broken[1, 1](None)),

@@ -12,7 +12,7 @@ from lanewise.analysis.dependence_graph import DependenceGraph
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.values import Value
+from lanewise.ir.values import Value, constant
 from lanewise.ir.walk import walk
 
 
@@ -32,7 +32,9 @@ def with_atomic_first_reads(kernel: Kernel) -> Kernel:
 
     def change(op: n.Op) -> Replacement | None:
         if isinstance(op, n.Load) and op.result in first_reads:
-            return [n.Atomic(op.span, op.result, "load", op.place, ())], [op.result]
+            # A narrow type has only `cas`, which is a load if it swaps a zero for a zero.
+            zeros = (constant(op.result.type, 0),) * 2 * (op.result.type.size < 4)
+            return [n.Atomic(op.span, op.result, "cas" if zeros else "load", op.place, zeros)], [op.result]
         return None
 
     return replace(kernel, body=rewrite(kernel.body, change)) if first_reads else kernel

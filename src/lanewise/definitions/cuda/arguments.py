@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations, groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,8 @@ def _taken_apart(name: str, value: Any, leaves: Sequence[Parameter]) -> Sequence
             if len(leaves) != 1 + 2 * len(shape):
                 raise ArgumentError("size-mismatch", name, f"{len(leaves) // 2} axes", f"shape {shape}")
             value = fields
-    if isinstance(value, tuple | list) and len(items := _flattened(value)) == len(leaves):
-        return items
     try:
-        return [_field(value, path) for path in paths]
+        return _fields(value, paths)
     except (AttributeError, LookupError, TypeError, ValueError):
         expected = f"a tuple, a mapping or an object with {', '.join(leaf.name for leaf in leaves)}"
         raise ArgumentError("type-mismatch", name, expected, brief(value)) from None
@@ -71,11 +70,21 @@ def _flattened(value: Any) -> list[Any]:
     return [value] if items is None else [leaf for item in items for leaf in _flattened(item)]
 
 
-def _field(value: Any, path: Sequence[tuple[str, str]]) -> Any:
-    for name, index in path:
-        is_keyed = isinstance(value, Mapping | np.void)
-        value = value[int(index)] if index else value[name] if is_keyed else getattr(value, name)
-    return value
+def _fields(value: Any, paths: Sequence[Sequence[tuple[str, str]]]) -> list[Any]:
+    """What lies at the end of each path. At any depth, a tuple gives the fields by position."""
+    if not paths[0]:
+        return [value]
+    if isinstance(value, tuple | list) and len(items := _flattened(value)) == len(paths):
+        return items
+    groups, found = [(step, [path[1:] for path in each]) for step, each in groupby(paths, itemgetter(0))], []
+    is_positional = isinstance(value, tuple | list)
+    if is_positional and len(value) != len(groups):
+        raise ValueError
+    for at, ((name, index), rest) in enumerate(groups):
+        key = at if is_positional else int(index) if index else name
+        is_keyed = key is not name or isinstance(value, Mapping | np.void)
+        found += _fields(value[key] if is_keyed else getattr(value, name), rest)
+    return found
 
 
 def check_pointer(parameter: Parameter, view: View) -> None:

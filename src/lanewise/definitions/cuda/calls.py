@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lanewise.checks.cuda.launch import GRID_SIZES
 from lanewise.definitions.cuda.arguments import Matcher, aliases_among, as_elements, check_pointer
 from lanewise.definitions.cuda.variables import Variables
-from lanewise.definitions.cuda.variants import Shape, Variant, Variants
+from lanewise.definitions.cuda.variants import Pointers, Shape, Variant, Variants
 from lanewise.definitions.cuda.versions import Bounds
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.devices.base import Device
@@ -96,9 +96,9 @@ class KernelWithShape(NativeCallable):
     def _variant(self, matcher: Matcher, views: Mapping[int, View], aliases: Mapping[str, str]) -> Variant:
         parameters = matcher.parameters
         null = frozenset(parameters[at].name for at in matcher.pointers if at not in views)
-        least = {parameters[at].name: view.form.dtype.itemsize for at, view in views.items() if view.form.count}
+        empty = frozenset(parameters[at].name for at, view in views.items() if not view.form.count)
         is_large = any(view.form.count * view.form.dtype.itemsize >= 1 << 31 for view in views.values())
-        return self._variants.of(self._shape, null, aliases, least, is_large)
+        return self._variants.of(self._shape, Pointers(null, tuple(aliases.items()), empty, is_large))
 
     def _prepare(self, variant: Variant, views: Sequence[View], arguments: Sequence[Any]) -> _KnownCall:
         choice, (grid, block, _) = targets.chosen(), self._shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -80,7 +81,10 @@ def translated(source: Source, kernel: KernelDefinition, launch: Launch) -> Tran
         return translate_kernel(kernel.cursor, launch, source.span, source.tree)
     except Unsupported as unsupported:
         raise Untranslatable(f"it uses {unsupported.construct}", unsupported.span) from None
-    except RecursionError:
+    except (RecursionError, ctypes.ArgumentError) as error:
+        # Within a call of clang, ctypes turns the first into the second.
+        if "RecursionError" not in repr(error):
+            raise
         raise Untranslatable("it is nested too deeply") from None
 
 

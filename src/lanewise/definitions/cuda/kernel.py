@@ -119,7 +119,7 @@ class CudaKernel:
             return self._lanes(site)
         x, y, z = (extent or 2 for extent in site.grid)
         shape = Shape((x, y, z), site.block, site.shared_bytes or 0)
-        compilation = self._variants.of(shape, frozenset(), {}, {}).versions.general
+        compilation = self._variants.of(shape).versions.general
         with compiling(self.name):
             return compiled_text(
                 compilation, kind, Layout(tuple(each.name for each in compilation.kernel.arrays), small=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +12,12 @@ from numpy.typing import NDArray
 
 from lanewise.definitions.cuda.compilation import Untranslatable, translated
 from lanewise.definitions.cuda.kernel import CudaKernel
+from lanewise.definitions.cuda.trial import TrialFailure, after_trial
 from lanewise.definitions.cuda.variables import Variables
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.diagnostics.diagnostic import diagnose, did_you_mean
 from lanewise.diagnostics.errors import ArgumentError, CompileError
+from lanewise.diagnostics.span import Span
 from lanewise.frontend.cuda.cursors import has_attribute
 from lanewise.frontend.cuda.launches import LaunchSite, read_launches
 from lanewise.frontend.cuda.launches.host_tree import kind_of, number_type
@@ -30,6 +34,7 @@ from lanewise.frontend.cuda.libclang import cindex
 from lanewise.frontend.cuda.parsing import Options, ParseFailure, Source, parse
 from lanewise.frontend.cuda.translate import Launch
 from lanewise.runtime import cache
+from lanewise.runtime.arguments.scalars import brief
 
 if TYPE_CHECKING:
     from clang.cindex import Cursor
@@ -73,6 +78,23 @@ class CudaModule:
             raise AttributeError(name)
         return self[name]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_globals", ()):
+            self[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        """Copies into a variable, as `cudaMemcpyToSymbol` does."""
+        if name not in self._globals:
+            raise ArgumentError("type-mismatch", "name", "the name of a variable on the device", repr(name))
+        variable = self[name]
+        try:
+            np.copyto(variable, value)
+        except (TypeError, ValueError, OverflowError):
+            expected = f"{variable.dtype} values of shape {variable.shape}"
+            raise ArgumentError("type-mismatch", name, expected, brief(value)) from None
+
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):
             raise ArgumentError("type-mismatch", "name", "the name of a kernel", repr(name))
@@ -82,10 +104,16 @@ class CudaModule:
                 self._found.setdefault(name, found)
         return self._found[name]
 
-    def _parse(self, appended: str = "") -> Source:
-        with compiling(self._path):
+    def _parse(self, appended: str = "", is_harmless: bool = False) -> Source:
+        path, options, text = self._path, self._options, self._text
+        with compiling(path):
+            attempt = partial(parse, path, options, text=text, appended=appended, cache=cache.folder())
+            key = cache.key_of("trial", repr((path, options, text, appended)))
             try:
-                return parse(self._path, self._options, text=self._text, appended=appended, cache=cache.folder())
+                return attempt() if is_harmless else after_trial(attempt, key)
+            except TrialFailure as failure:
+                message = f"`{os.path.basename(self._path)}` cannot be loaded: {failure}"
+                raise CompileError([diagnose("unsupported", Span(self._path, 1), message)]) from None
             except OSError as error:
                 raise ArgumentError(
                     "bad-setting", "path", "a file that can be read", f"{self._path}: {error.strerror}"
@@ -99,6 +127,8 @@ class CudaModule:
         return [site for kernel, sites in kernels.items() if kernel.name == name for site in sites]
 
     def _kernel(self, name: str) -> CudaKernel:
+        if "(" in name and (overloads := [each for each in self._kernels if _signature(each) == _squeezed(name)]):
+            return CudaKernel(self._source, overloads[0], self._variables, self._launches)
         named = [kernel for kernel in self._kernels if kernel.is_called(name.partition("<")[0])]
         if not named:
             raise self._no_such(name)
@@ -112,7 +142,8 @@ class CudaModule:
             help = f'name its arguments, as in `module["{name}<float>"]`'
             raise ArgumentError("bad-launch", name, "an instance", "a template", help)
         places = ", ".join(f"`{kernel.name}` on line {kernel.span.line}" for kernel in exact)
-        raise ArgumentError("bad-launch", name, "the name of one kernel", f"that of {places}")
+        help = "write " + " or ".join(f'`module["{_signature(kernel)}"]`' for kernel in exact)
+        raise ArgumentError("bad-launch", name, "the name of one kernel", f"that of {places}", help)
 
     def _instance(self, template: str, name: str) -> tuple[Source, KernelDefinition]:
         source = self._parse(instantiation(template + name[name.index("<") :]))
@@ -137,7 +168,8 @@ class CudaModule:
     def _variable(self, name: str) -> NDArray[Any]:
         """Only a translation works out a variable's first value, so this translates a kernel that reads it."""
         source = self._parse(
-            f"__global__ void {_READER}(unsigned char* to, int at) {{ *to = ((const unsigned char*)&{name})[at]; }}"
+            f"__global__ void {_READER}(unsigned char* to, int at) {{ *to = ((const unsigned char*)&{name})[at]; }}",
+            is_harmless=True,
         )
         reader = next(defined_kernel(source, each) for each in declarations(source) if each.spelling == _READER)
         assert reader is not None
@@ -147,6 +179,15 @@ class CudaModule:
             span = self._source.span(self._globals[name])
             raise CompileError([diagnose("unsupported", span, f"`{name}` cannot be read: {failure.reason}")]) from None
         return _typed(self._variables.bytes_of(variable), self._globals[name])
+
+
+def _signature(kernel: KernelDefinition) -> str:
+    """It tells overloads apart."""
+    return _squeezed(f"{kernel.name}({','.join(each.type.spelling for each in kernel.cursor.get_arguments())})")
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\s*([^\w\s])\s*", r"\1", text)
 
 
 def _typed(memory: NDArray[np.uint8], variable: Cursor) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,6 +32,18 @@ class Shape(NamedTuple):
     shared_bytes: int
 
 
+class Pointers(NamedTuple):
+    """The first three are as in `Launch`."""
+
+    null: frozenset[str] = frozenset()
+    aliases: tuple[tuple[str, str], ...] = ()
+    empty: frozenset[str] = frozenset()
+    is_large: bool = False
+
+
+_USUAL = Pointers()
+
+
 @dataclass(frozen=True)
 class Variant:
     translation: Translation
@@ -51,39 +63,22 @@ class Variants:
     def matcher(self, shape: Shape) -> Matcher:
         """Any translation tells the parameters. With no null pointer and no alias, it tells all that may be written."""
         if self._matcher is None:
-            parameters = self.of(shape, frozenset(), {}, {}).translation.parameters
+            parameters = self.of(shape).translation.parameters
             with compiling(self.name):
                 names = [each.spelling for each in self._definition.cursor.get_arguments()]
             self._matcher = Matcher(self.name, names, parameters)
         return self._matcher
 
-    def of(
-        self,
-        shape: Shape,
-        null: frozenset[str],
-        aliases: Mapping[str, str],
-        least_bytes: Mapping[str, int],
-        is_large: bool = False,
-    ) -> Variant:
+    def of(self, shape: Shape, pointers: Pointers = _USUAL) -> Variant:
         grid, block, shared_bytes = shape
         # One block along an axis has no neighbour to race with. Any other number shares one compilation.
         x, y, z = (1 if extent == 1 else None for extent in grid)
         is_small = all(extent * threads <= SMALL_LIMIT for extent, threads in zip(grid, block, strict=True))
-        key = (
-            block,
-            x,
-            y,
-            z,
-            is_small,
-            shared_bytes,
-            null,
-            tuple(aliases.items()),
-            tuple(least_bytes.items()),
-            is_large,
-        )
+        key = (block, x, y, z, is_small, shared_bytes, pointers)
         if key not in self._variants:
+            null, aliases, empty, is_large = pointers
             launch = Launch(
-                block, (x, y, z), {}, shared_bytes, True, null, aliases, is_small, least_bytes, not is_large
+                block, (x, y, z), {}, shared_bytes, True, null, dict(aliases), is_small, empty, not is_large
             )
             self._variants[key] = self._new_variant(launch)
         return self._variants[key]

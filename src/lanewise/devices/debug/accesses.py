@@ -13,7 +13,7 @@ from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import InternalError, KernelError
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind, access_kind
+from lanewise.ir.effects import AccessKind, access_kind, is_merge
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.types import boolean
 
@@ -128,7 +128,7 @@ class _Access:
         if memory.shadow is None and memory.written is None:
             return
         cells = memory.cells(positions, self.place.field)
-        if memory.written is not None:
+        if memory.written is not None and not is_merge(self.op):
             if not self.reads:
                 memory.written[cells] = True
             elif np.count_nonzero(written := memory.written[cells]) < len(cells):

@@ -20,6 +20,19 @@ template <class T> __device__ inline T lw_atomic_cas(T* p, T expected, T v) {
     return lw_bits_as<T>(atomicCAS((U*)p, lw_bits_as<U>(expected), lw_bits_as<U>(v)));
 }
 
+// Not every GPU has one for 8 or 16 bits, so this swaps the aligned word that holds them.
+template <class T> __device__ inline T lw_atomic_narrow_cas(T* p, T expected, T v) {
+    using U = unsigned;
+    const U offset = (unsigned long long)p & 3, shift = 8 * offset, mask = (lw_unsigned<T>)-1;
+    U* word = (U*)((char*)p - offset);
+    for (U others = 0;;) {
+        const U guess = others | (expected & mask) << shift;
+        const U old = atomicCAS(word, guess, others | (v & mask) << shift);
+        if (old == guess || (T)(old >> shift) != expected) return (T)(old >> shift);
+        others = old & ~(mask << shift);
+    }
+}
+
 // A compare-and-swap loop, for updates that have no instruction. It does not write a value that is unchanged,
 // so an atomic maximum causes little contention.
 template <class T, class Change> __device__ inline T lw_atomic_update(T* p, Change change) {

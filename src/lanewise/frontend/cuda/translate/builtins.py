@@ -38,19 +38,20 @@ def _atomic(cx: Context, name: str, address: Node, operands: list[Node]) -> Resu
     pointer, given = cx.pointer(address), [cx.number(node) for node in operands]
     scalar = given[0].type
     given = [] if name == "load" else given
+    # Targets have only `cas` for the narrow types, and only on integers.
+    stored = scalar.unsigned if cx.running and scalar.size < 4 else scalar
 
     def update(storage: Storage) -> Rvalue:
         if storage.space in ("register", "local"):
             raise Unsupported("an atomic on a local variable")
         verb = {"load": "reads", "store": "writes"}.get(name, "updates")
-        access = memory.Access(cx, storage, pointer, [Leaf(0, scalar)], verb, atomic=True)
+        access = memory.Access(cx, storage, pointer, [Leaf(0, stored)], verb, atomic=True)
         unit = access.unit
-        if unit.size < 4 or unit.size != scalar.size:
-            if cx.running:
-                what = (
-                    "a 16-bit atomic" if scalar.size < 4 else "an atomic on memory that is also used in smaller parts"
-                )
-                raise Unsupported(what)
+        if cx.running and unit.size != scalar.size:
+            raise Unsupported("an atomic on memory that is also used in smaller parts")
+        if cx.running and unit.size < 4 and name != "cas":
+            return _by_exchanges(cx, name, access.place(0), given[0] if given else contents.read(cx, {}, 0, scalar))
+        if unit.size != scalar.size or (unit.size < 4 and name != "cas"):
             # No target has to run this, and the checks only ask what it touches.
             parts = (cx.add_value(n.Atomic, unit, "load" if name == "load" else "exchange", access.place(at),
                                   tuple(contents.read(cx, {0: x}, at, unit) for x in given[-1:]))
@@ -67,14 +68,16 @@ def _atomic(cx: Context, name: str, address: Node, operands: list[Node]) -> Resu
 
 
 def _by_exchanges(cx: Context, name: str, place: n.Place, operand: Operand) -> Operand:
-    """An atomic on a buffer of another type, as a loop of compare-and-swap."""
+    """An atomic on a narrow type, or on a buffer of another type, as a loop of compare-and-swap."""
     span, unit, label = cx.span, place.field.type, n.Label()
     expected, result = Value(unit), Value(unit)
     with cx.nested() as region:
         cx.adopt([expected])
-        new = cx.bitcast(cx.prim(name, cx.bitcast(expected, operand.type), operand), unit)
+        old = cx.bitcast(expected, operand.type)
+        new = old if name == "load" else operand if name in ("store", "exchange") else cx.binary(name, old, operand)
+        new = cx.bitcast(new, unit)
         found = cx.add_value(n.Atomic, unit, "cas", place, (expected, new))
-        is_done = cx.prim("eq", cx.bitcast(found, unit.unsigned), cx.bitcast(expected, unit.unsigned))
+        is_done = cx.binary("eq", cx.bitcast(found, unit.unsigned), cx.bitcast(expected, unit.unsigned))
         cx.add(n.If(span, (), is_done, n.Region((), n.Break(span, label, (found,))), n.Region((), n.Yield(span))))
         cx.end(n.Continue(span, label, (found,)))
     zero = contents.read(cx, {}, 0, unit)

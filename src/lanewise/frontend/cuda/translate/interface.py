@@ -30,8 +30,8 @@ class Launch:
     """For a pointer that equals an earlier one, that one. They share its buffer."""
     small_grid: bool = True
     """Each axis has at most `SMALL_LIMIT` threads."""
-    least_bytes: Mapping[str, int] = field(default_factory=dict)
-    """How much a pointer is known to point to. An access within that needs no check."""
+    empty: frozenset[str] = frozenset()
+    """The pointers to arrays of no elements. When running, an access to the first scalar of another needs no check."""
     small_arrays: bool = True
     """Each array has fewer than 2^31 of its buffer's elements, so that a 32-bit index reaches them all."""
     warp_size: int = 32

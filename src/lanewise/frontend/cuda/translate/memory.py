@@ -23,11 +23,12 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import SCALARS, Scalar, boolean, fields_of, i32, i64, u8, u32, u64
 from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, Value
+from lanewise.logic import ranges
 from lanewise.logic.poly import Poly
 
 _MAX_SELECTED_BYTES = 1024
 """An object up to this size that holds pointers stays in SSA values, and an index selects among its parts."""
-_MAX_BYTES = {"shared": 227 * 1024, "local": 512 * 1024}
+_MAX_BYTES = {"shared": 227 * 1024, "local": 512 * 1024, "global": (1 << 31) - 1}
 
 
 def temporary(cx: Context, declared: CType, name: str = "", role: str = "") -> Lvalue:
@@ -58,15 +59,19 @@ def buffer_of(cx: Context, storage: Storage) -> Buffer:
     assert storage.space in ("global", "shared", "local")
     while storage.space == "global" and any(b.name == name and b.space == "global" for b in cx.buffers.values()):
         name += "'"
-    if cx.running and (storage.size or 0) > _MAX_BYTES.get(storage.space, SIZE_LIMIT):
-        raise Unsupported(f"`{name}`, which is larger than a GPU's {storage.space} memory", storage.span)
+    if cx.running and (storage.size or 0) > _MAX_BYTES[storage.space]:
+        limit = "2 GB" if storage.space == "global" else f"a GPU's {storage.space} memory"
+        raise Unsupported(f"`{name}`, which is larger than {limit}", storage.span)
     if storage.size is not None:
         length = Poly.of(max(storage.size // unit.size, storage.space != "global"))
     elif storage.space == "shared":
         length = Poly.of(_MAX_BYTES["shared"] // unit.size)
     elif cx.running:
         length, cx.sizes[f"len({name})"] = Poly.of(f"len({name})"), Value(i64, f"len({name})")
-        least = cx.launch.least_bytes.get(storage.name, 0) // unit.size
+        scalars = storage.type.scalars
+        least = (
+            next(iter(scalars)).size // unit.size if len(scalars) == 1 and storage.name not in cx.launch.empty else 0
+        )
         cx.ranges[cx.sizes[f"len({name})"]] = least, i32.highest if cx.launch.small_arrays else SIZE_LIMIT
     else:
         length = Poly.of(SIZE_LIMIT - 1)
@@ -129,21 +134,25 @@ class Access:
             return
         extent = buffer.shape[0]
         length: Operand = cx.sizes[extent.name] if extent.name else Constant(i64, (storage.size or 0) // unit.size)
-        if cx.running and cx.launch.small_arrays and (narrow := cx.in_32_bits(self.index)) is not None:
+        narrow = cx.in_32_bits(self.index) if cx.running and cx.launch.small_arrays else None
+        # An index within bounds is its low half. But the low half of a much larger one may be within bounds too.
+        if narrow is not None and ranges.within(cx.range_of(self.index), (i32.lowest, u32.highest)):
             self.index, length = narrow, cx.convert(length, i32)
-        self.guard = self._checked(length, verb)
+        is_recounted = storage.space != "global" and unit.size != storage.type.innermost.size
+        self.guard = self._checked(length, verb, f", counted in {unit.size}-byte parts" * is_recounted)
+        self.index = narrow or self.index
         if cx.running and stride_of([pointer], 0) % unit.size:
             spare = cx.prim("mod", steps(cx, pointer, 1), unit.size)
             message = (f"{verb} {buffer.name} at an address that is not a multiple of {unit.size}",)
             self.guard = cx.prim("and", self.guard, cx.check("out-of-bounds", [cx.prim("eq", spare, 0)], message))
 
-    def _checked(self, length: Operand, verb: str) -> Operand:
+    def _checked(self, length: Operand, verb: str, units: str) -> Operand:
         cx, name, more = self.cx, self.buffer.name, max(self.offsets) // self.unit.size
         shown: n.Message = (f"{verb} {name}[", n.Formatted(self.index))
         if more:
             shown += (f"] to {name}[", n.Formatted(cx.prim("add", self.index, more)))
         starts = cx.prim("max", cx.prim("sub", length, more), 0) if more else length
-        message = (*shown, f"], but {name} ", "has length ", n.Formatted(length))
+        message = (*shown, f"], but {name} ", "has length ", n.Formatted(length), *filter(None, [units]))
         return cx.check("out-of-bounds", [cx.prim("in_range", self.index, starts)], message)
 
     def place(self, offset: int) -> n.Place:
@@ -156,11 +165,11 @@ class Access:
             self.cx.volatile.add(self.cx.span)
         return is_volatile and self.buffer.space == "global" and self.unit.size >= 4
 
-    def load(self, is_volatile: bool) -> dict[int, Cell]:
+    def load(self, is_volatile: bool, purpose: n.LoadPurpose = "") -> dict[int, Cell]:
         cx, unit = self.cx, self.unit
         if self.is_synchronising(is_volatile):
             return {at: cx.add_value(n.Atomic, unit, "load", self.place(at), ()) for at in self.offsets}
-        return {at: cx.add_value(n.Load, unit, self.place(at)) for at in self.offsets}
+        return {at: cx.add_value(n.Load, unit, self.place(at), purpose) for at in self.offsets}
 
     def store(self, cells: contents.Cells, is_volatile: bool) -> None:
         cx, is_atomic = self.cx, self.is_synchronising(is_volatile)
@@ -224,10 +233,17 @@ def _choices(cx: Context, storage: Storage, pointer: Pointer, leaves: Sequence[L
     return found
 
 
-def load_cells(cx: Context, pointer: Pointer, size: int, leaves: Sequence[Leaf], is_volatile: bool = False) -> Contents:
+def load_cells(
+    cx: Context,
+    pointer: Pointer,
+    size: int,
+    leaves: Sequence[Leaf],
+    is_volatile: bool = False,
+    purpose: n.LoadPurpose = "",
+) -> Contents:
     def load(storage: Storage) -> Rvalue:
         if (cells := _held(cx, storage, pointer, size)) is None:
-            loaded = Access(cx, storage, pointer, leaves, "reads").load(is_volatile)
+            loaded = Access(cx, storage, pointer, leaves, "reads").load(is_volatile, purpose)
             cx.members.update(cell for cell in loaded.values() if len(leaves) > 1 and isinstance(cell, Value))
             return Contents({leaf.offset: _leaf(cx, storage, pointer, loaded, leaf) for leaf in leaves})
         if not pointer.terms:
@@ -299,10 +315,7 @@ def store(cx: Context, place: Lvalue, value: Rvalue) -> Lvalue:
     size, leaves, stored = place.type.size, place.type.leaves, value
     if (member := place.bit_field) is not None and member.bits is not None:
         assert isinstance(value, Value | Constant)
-        # The checks know nothing of what shared memory holds, and must not take this for a read of unwritten bits.
-        is_opaque = not cx.running and all(target.space == "shared" for target in place.pointer.targets)
-        word = Constant(member.word, 0) if is_opaque else _word(cx, place, member)
-        stored = with_bit_field(cx, word, member, value)
+        stored = with_bit_field(cx, _word(cx, place, member, "merge"), member, value)
         size, leaves = member.word.size, (Leaf(0, member.word),)
         value = _bit_field(cx, stored, *member.bits, place.type.scalar)
     _check_alignment(cx, place, "writes")
@@ -321,8 +334,8 @@ def _check_alignment(cx: Context, place: Lvalue, verb: str) -> None:
         cx.check("out-of-bounds", [cx.prim("eq", cx.prim("mod", steps(cx, pointer, 1), size), 0)], message)
 
 
-def _word(cx: Context, place: Lvalue, member: Member) -> Operand:
-    found = load_cells(cx, place.pointer, member.word.size, [Leaf(0, member.word)], place.is_volatile)
+def _word(cx: Context, place: Lvalue, member: Member, purpose: n.LoadPurpose = "") -> Operand:
+    found = load_cells(cx, place.pointer, member.word.size, [Leaf(0, member.word)], place.is_volatile, purpose)
     return contents.read(cx, found.cells, 0, member.word)
 
 
