@@ -149,6 +149,8 @@ class Record:
     fields: tuple[tuple[str, Member], ...]
     bounds: tuple[tuple[Path, Poly], ...] = field(default=(), compare=False, kw_only=True)
     """The `n` of each `lw.Index[n]` in it, as an annotation names it. The types of values and buffers have none."""
+    least_alignment: int = field(default=1, kw_only=True)
+    """As C's `alignas`. It divides the size."""
     struct: Any = field(default=None, compare=False, kw_only=True)
     """The class that declares it, which has its methods. A pickle leaves it out."""
 
@@ -188,7 +190,7 @@ class Record:
 
     @property
     def alignment(self) -> int:
-        return self.dtype.alignment
+        return max(self.dtype.alignment, self.least_alignment)
 
     def __repr__(self) -> str:
         return self.name

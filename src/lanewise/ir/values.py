@@ -65,6 +65,8 @@ class Buffer:
     """For an array of `lw.Index[n]`: every element is in `[0, n)`, which the caller has validated."""
     field_bounds: tuple[tuple[Path, Poly], ...] = ()
     """The same for the fields of records. Those of a writable buffer are checked at each access instead."""
+    declared: Buffer | None = None
+    """The buffer as the signature has it, if `view` has made the kernel access its memory as another type."""
 
     @property
     def trusted_bounds(self) -> dict[Path, Poly]:

@@ -29,7 +29,8 @@ def finish(x: Mut[f32, n, d], then: lw.Const[Then], bias: Array[f32, d] | None =
         x[i, j] = max(v, 0.0) if then is Then.RELU else v
 @lw.kernel(block=1, grid=1)
 def mark(x: Mut[f32, n], at: Array[lw.Index[n, i32], 2], text: lw.Const[Literal["a.b", "a_b", '"\n#error']]) -> None:
-    x[at[1]] = 1.0 if text == "a.b" else 2.0 if text == "a_b" else 3.0
+    x[at[1]] = 0.0
+    x.view(lw.u8)[4 * at[1] + 3] = 0x3F if text == "a.b" else 0x40 if text == "a_b" else 0x41
 """
 HOST = r"""
 #include "k.hpp"

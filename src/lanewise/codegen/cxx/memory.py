@@ -59,7 +59,7 @@ class MemoryPrinter:
     def structs(self) -> list[str]:
         """The definitions of the records that have been used so far, each after those that it contains."""
         return [
-            f"struct {name} {{\n"
+            f"struct {f'alignas({record.alignment}) ' * (record.least_alignment > 1)}{name} {{\n"
             + "".join(f"    {self._member(members[field], member)};\n" for field, member in record.fields)
             + "};"
             for record, (name, members) in self._records.items()

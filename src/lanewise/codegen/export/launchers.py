@@ -120,7 +120,7 @@ class LauncherPrinter:
             for each in export.signature.parameters
             if each.type == s.ABSENT or each.name in export.chosen or not _is_constant(each)
         ]
-        self._buffers = {buffer.name: buffer for buffer in self._kernel.arrays}
+        self._buffers = {buffer.name: buffer.declared or buffer for buffer in self._kernel.arrays}
         names = header_names()
         self._arguments = {parameter.name: names.fresh(parameter.name) for parameter in self._parameters}
         self._grid, self._stream = names.fresh("grid"), names.fresh("stream")

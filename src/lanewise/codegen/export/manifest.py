@@ -76,7 +76,7 @@ def _parameters(kernel: Kernel) -> Iterator[dict[str, Any]]:
             case "stride":
                 found |= {"name": kernel.arrays[position].name, "axis": axis}
             case "array":
-                array = kernel.arrays[position]
+                array = kernel.arrays[position].declared or kernel.arrays[position]
                 found |= {"name": array.name, "element": _element(array), "written": array.writable}
                 found["shape"] = list(map(str, array.shape))
                 if array.index_bound is not None:

@@ -87,6 +87,8 @@ class ArrayTranslator(ArrayContext):
     def array_attribute(self, array: PullArray, name: str) -> FrontValue:
         if name == "T" and len(array.shape) == 2:
             return views.transpose(self, array)
+        if name == "view":
+            return Builtin(name, partial(views.reinterpret, array))
         like = array.innermost
         is_part = name in ("real", "imag") and isinstance(like, Numeric)
         if is_part or (isinstance(like, RecordValue) and (name in like.fields or has_property(like, name))):

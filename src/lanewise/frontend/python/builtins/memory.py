@@ -83,14 +83,16 @@ def _retire_earlier_views(cx: TypingContext, buffer: Buffer) -> None:
     """Python would make a new array in each iteration. Here they share one buffer, so earlier views become unusable."""
     for frame in cx.frames:
         for name, value in frame.variables.items():
-            if _sees(value, buffer):
+            if _sees(cx, value, buffer):
                 message = f"`{name}` is a local array of an earlier iteration, whose memory has been used again"
                 help = "make both arrays before the loop, and swap them"
                 frame.variables[name] = Unusable("unsupported", message, help, (Note(cx.span, "made anew here"),))
 
 
-def _sees(value: FrontValue, buffer: Buffer) -> bool:
-    return buffer in value.buffers if isinstance(value, ArrayView) else any(_sees(p, buffer) for p in value.parts)
+def _sees(cx: TypingContext, value: FrontValue, buffer: Buffer) -> bool:
+    if isinstance(value, ArrayView):
+        return any(cx.viewed.get(seen, seen) is buffer for seen in value.buffers)
+    return any(_sees(cx, part, buffer) for part in value.parts)
 
 
 def _array(cx: TypingContext, value: FrontValue, function: str) -> ArrayView:

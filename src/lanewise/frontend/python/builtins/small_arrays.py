@@ -9,6 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from lanewise.frontend.python.builtins.memory import type_argument
+from lanewise.frontend.python.builtins.reinterpret import view
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Tuple
@@ -159,6 +160,7 @@ _METHODS: dict[str, Implementation] = {
     "flatten": lambda cx, a: from_elements(cx, a.elements(cx).flatten()),
     "astype": astype,
     "reshape": _reshape,
+    "view": view,
 }
 
 

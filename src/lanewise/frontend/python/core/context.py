@@ -140,6 +140,8 @@ class TypingContext(Emitter):
         self.requires: tuple[Constraint, ...] = ()
         self.polys: dict[Value, Poly] = {}
         self.allocated: dict[Buffer, None] = {}
+        self.viewed: dict[Buffer, Buffer] = {}
+        """The real buffer behind each that stands for a `view`."""
         self.deferred_reads: list[DeferredRead] = []
         self.aliased: set[str] = set()
         """The names of the arrays that may be the same memory as another."""

@@ -19,6 +19,7 @@ from lanewise.frontend.python.syntax.translator import Translator, until_stable
 from lanewise.frontend.python.types.data import from_scalars
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
+from lanewise.frontend.reinterpretation import Placement, lower_views
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import DataType, TupleType, bounds_of, f32, f64, i64, leaves_of, positions_in, unbounded
 from lanewise.ir.values import Buffer, Constant, Value, constant
@@ -132,7 +133,7 @@ class KernelInputs:
         grid = fixed.grid
         if grid is not None:
             grid = (grid[0].substitute(fixed.sizes), grid[1].substitute(fixed.sizes), grid[2].substitute(fixed.sizes))
-        return Kernel(
+        kernel = Kernel(
             self.signature.name,
             self.signature.span,
             self.sizes,
@@ -146,6 +147,11 @@ class KernelInputs:
             self.index_bounds,
             fixed.settings,
         )
+        if not cx.viewed:
+            return kernel
+        kernel, errors = lower_views(kernel, {buffer: cx.memory.facts(Placement)[buffer] for buffer in cx.viewed})
+        cx.errors += errors
+        return kernel
 
 
 def _leaf_names(name: str, data: DataType) -> list[str]:

@@ -132,7 +132,8 @@ class _Cell:
         if self.strides:
             body = self._looped(body)
         assert isinstance(self.inner, Value)
-        taps = tuple(position.taps)
+        # A tap through a `view` is no longer a plain load of an array.
+        taps = tuple(tap if tap.whole in kernel.arrays else replace(tap, whole=None) for tap in position.taps)
         stencil = StencilFacts(position.halo, position.boundaries, position.cell, position.extents, self.inner, taps)
         return replace(kernel, body=body, stencil=stencil)
 

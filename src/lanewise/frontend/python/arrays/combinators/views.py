@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -27,9 +28,11 @@ from lanewise.frontend.python.arrays.core.pull import (
     recast,
 )
 from lanewise.frontend.python.arrays.core.storage import with_quick_rows
+from lanewise.frontend.python.builtins.reinterpret import element_of, new_length, reinterpreted, view_type
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
+from lanewise.frontend.python.types.joins import choose
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import i64, u64
@@ -229,3 +232,25 @@ def resized(cx: ArrayContext, array: PullArray, sizes: Sequence[Operand]) -> Pul
     """Gives the same array with `sizes` as the lengths of its first axes. They must equal the old ones at run time."""
     result: PullArray = recast(cx, array, map_sample(array, extents=iter([*sizes, *extents_in(array)[len(sizes) :]])))
     return result
+
+
+def reinterpret(array: PullArray, cx: ArrayContext, dtype: FrontValue) -> PullArray:
+    """`array.view(dtype)`. The elements go in runs that are a whole number of either type."""
+    source, to = element_of(cx, array.innermost), view_type(cx, dtype)
+    taken, made = (math.lcm(source.size, to.size) // element.size for element in (source, to))
+    length = new_length(cx, "an array", array.shape[-1], source, to)
+    length = length if length is array.shape[-1] else as_size(cx, length, "the length of a view")
+
+    def fetch(row: PullArray, index: Operand) -> FrontValue:
+        first = cx.prim("mul", cx.prim("floordiv", index, made), taken)
+        found, *others = reinterpreted(cx, [row.get(cx.prim("add", first, k)) for k in range(taken)], source, to)
+        for k, other in enumerate(others, 1):
+            found = choose(cx, cx.prim("eq", cx.prim("mod", index, made), k), other, found)
+        return found
+
+    def of_rows(rows: PullArray) -> PullArray:
+        if len(rows.shape) > 1:
+            return lazy(cx, rows.length, lambda i: of_rows(PullArray.of(rows.get(i))))
+        return lazy(cx, length, lambda i: fetch(rows, i))
+
+    return of_rows(array)

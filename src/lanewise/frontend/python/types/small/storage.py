@@ -106,7 +106,7 @@ def visible_storages(cx: TypingContext, keys: Sequence[Hashable]) -> Iterator[St
 
 
 def may_overlap(cx: TypingContext, a: Buffer, b: Buffer) -> bool:
-    return a is b or {a.name, b.name} <= cx.aliased
+    return cx.viewed.get(a, a) is cx.viewed.get(b, b) or {a.name, b.name} <= cx.aliased
 
 
 def outdate_copies(cx: TypingContext, buffer: Buffer) -> None:
