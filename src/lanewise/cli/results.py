@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.language.struct import Struct, as_tuple, is_bundle
+from lanewise.language.struct import Struct, as_tuple, has_arrays
 
 
 def is_foreign(path: Path) -> bool:
@@ -64,7 +64,7 @@ def _refuse_foreign(path: Path) -> None:
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A tuple, or a record of arrays, is saved as one array for each part, named as in `name.0` or `name.field`."""
-    if isinstance(value, tuple) or is_bundle(type(value)):
+    if isinstance(value, tuple) or has_arrays(value):
         for key, part in enumerate(value) if isinstance(value, tuple) else vars(value).items():
             yield from _arrays(f"{name}.{key}", part)
     else:

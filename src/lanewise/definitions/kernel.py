@@ -59,7 +59,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         return super().options(**(displaced | settings))
 
     def call_signature(self) -> Signature:
-        return self.variants().signature
+        return self.variants().written
 
     def __getitem__(self, shape: Any) -> Callable[..., Any]:
         """`kernel[grid, block](...)` launches with that grid, in blocks, and that block."""

@@ -19,6 +19,7 @@ from lanewise.ir.kernel import MAX_GRID, Dim3
 from lanewise.ir.stencil import Boundary
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
+from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE, with_bundles
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.runtime.bounded import remember
@@ -45,7 +46,10 @@ class StencilVariants(Variants):
     def __init__(self, definition: Definition) -> None:
         from lanewise.frontend.python.entries.stencil import StencilSource
 
-        whole, given = s.read_signature(definition), {**_SETTINGS, **definition.settings}
+        whole, given = (
+            with_bundles(s.read_signature(definition), MOST_BYTES_BY_VALUE),
+            {**_SETTINGS, **definition.settings},
+        )
         position = _position_of(whole)
         passed = tuple(parameter for parameter in whole.parameters if parameter is not position)
         super().__init__(definition, replace(whole, parameters=passed))

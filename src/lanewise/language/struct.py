@@ -294,6 +294,11 @@ def is_bundle(written: object) -> TypeGuard[type[Struct]]:
     return isinstance(written, type) and Struct in written.__mro__[1:] and not written._record.fields  # type: ignore[attr-defined]
 
 
+def has_arrays(value: object) -> TypeGuard[Struct]:
+    """Whether this is a record's value that may hold arrays."""
+    return isinstance(value, Struct) and (not value._record.fields or value._record.has_arrays)
+
+
 def _makes_a_bundle(written: object) -> bool:
     head = written.head if isinstance(written, Spelling) else get_origin(written) or written
     if head is tuple:

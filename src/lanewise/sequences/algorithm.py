@@ -13,7 +13,7 @@ from lanewise.definitions.driver.variants import Variants
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.signature.flattening import flat_signature, flat_types, flat_values
+from lanewise.language.signature.flattening import flat_signature, flat_types, flat_values, with_only_bundles
 from lanewise.language.sizes import UNKNOWN
 from lanewise.language.spellings import ArraySpelling, Spelling
 from lanewise.logic.poly import Poly
@@ -39,7 +39,7 @@ class Algorithm(Definition):
     @property
     def written(self) -> s.Signature:
         """The signature as the user wrote it, before records and tuples of arrays are flattened."""
-        self._written = self._written or s.read_signature(self, read_one=_type_or_anything)
+        self._written = self._written or with_only_bundles(s.read_signature(self, read_one=_type_or_anything))
         return self._written
 
     def variants(self) -> Variants:

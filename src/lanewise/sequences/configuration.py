@@ -18,10 +18,11 @@ import numpy as np
 
 from lanewise.definitions.kernel import Kernel
 from lanewise.diagnostics.errors import ArgumentError, CompileError
-from lanewise.ir.types import SCALARS, Record, Scalar, TupleType, boolean
+from lanewise.ir.types import SCALARS, Complex, FixedArray, Member, Record, Scalar, TupleType, boolean
 from lanewise.language import signature as s
+from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE
 from lanewise.language.signature.statics import StaticValue, is_such_a_value, spelt_type, wanted
-from lanewise.language.struct import Struct, class_of
+from lanewise.language.struct import Struct, as_tuple, class_of, is_bundle
 from lanewise.runtime.arguments.functions import static_argument
 from lanewise.runtime.arguments.scalars import brief, converter
 from lanewise.sequences.steps import Step, frozen
@@ -136,13 +137,15 @@ def _value(key: str, value: Any, declared: s.ParameterType, old: Any, wired: Wir
     """Converts a value as a file holds it: a list stands for a tuple or an array, and a table for a record."""
     if isinstance(declared, s.StaticType):
         return _static_value(key, value, declared)
+    if isinstance(declared, s.BundleType) and isinstance(value, Mapping) and declared.struct._record.fields:
+        return _data_value(key, value, declared.struct._record)
     if isinstance(declared, s.ArrayType) and isinstance(value, list):
         element = wired.binding.element(declared)
 
         def rows(part: Any, depth: int) -> Any:
             if depth == 0:
                 item = _data_value(key, part, element)
-                return tuple(vars(item).values()) if isinstance(item, Struct) else item
+                return as_tuple(item)
             if not isinstance(part, list):
                 raise _bad(key, f"lists that are {len(declared.shape)} deep, for {declared}", brief(part))
             return [rows(each, depth - 1) for each in part]
@@ -172,10 +175,17 @@ def _static_value(key: str, value: Any, declared: s.StaticType) -> Any:
     return value
 
 
-def _data_value(key: str, value: Any, data: Scalar | Record | TupleType) -> Any:
+def _data_value(key: str, value: Any, data: Member | TupleType) -> Any:
+    if isinstance(data, FixedArray):
+        if not isinstance(value, list | tuple | np.ndarray) or len(value) != data.shape[0]:
+            raise _bad(key, f"a list of {data.shape[0]}", brief(value))
+        return [_data_value(f"{key}[{k}]", item, data.row) for k, item in enumerate(value)]
+    if isinstance(data, Complex) and isinstance(value, str):
+        with suppress(ValueError):
+            value = complex(value)
     if isinstance(data, TupleType) and isinstance(value, list | tuple) and len(value) == len(data.items):
         value = tuple(_data_value(f"{key}[{k}]", *pair) for k, pair in enumerate(zip(value, data.items, strict=True)))
-    elif isinstance(data, Record) and isinstance(value, Mapping):
+    elif type(data) is Record and isinstance(value, Mapping):
         fields = dict(data.fields)
         for name in value.keys() - fields.keys():
             help = suggestion(str(name), fields, "its fields are")
@@ -225,6 +235,10 @@ def _key(name: str) -> str:
     return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _literal(name)
 
 
+def _as_lists(field: Any) -> Any:
+    return field.tolist() if isinstance(field, np.ndarray) and not field.dtype.names else field
+
+
 def _literal(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return str(bool(value)).lower()
@@ -234,6 +248,11 @@ def _literal(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, complex | np.complexfloating):
+        return _literal(repr(complex(value)).strip("()"))
     if isinstance(value, Struct):
-        return f"{{{', '.join(f'{_key(name)} = {_literal(part)}' for name, part in vars(value).items())}}}"
+        fields = vars(value)
+        if not is_bundle(type(value)) and value._record.size <= MOST_BYTES_BY_VALUE:
+            fields = {name: _as_lists(part) for name, part in fields.items()}
+        return f"{{{', '.join(f'{_key(name)} = {_literal(part)}' for name, part in fields.items())}}}"
     raise TypeError

@@ -15,7 +15,7 @@ from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.diagnostics.span import Span
-from lanewise.language.struct import Struct, is_bundle
+from lanewise.language.struct import has_arrays
 from lanewise.runtime import autograd
 from lanewise.runtime.arrays import transfer, view_of
 from lanewise.runtime.targets import current_stream
@@ -73,7 +73,7 @@ def frozen(name: str, value: Any) -> Any:
     """Replaces each array in a property by a read-only copy on the host, which all targets and workers then see."""
     if type(value) is tuple:
         return tuple(frozen(name, item) for item in value)
-    if isinstance(value, Struct) and is_bundle(type(value)):
+    if has_arrays(value):
         return type(value)(*(frozen(name, part) for part in vars(value).values()))
     is_array = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
     if not is_array or isinstance(value, type):

@@ -17,7 +17,7 @@ from lanewise.diagnostics.errors import CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.ir.types import DataType, TupleType
 from lanewise.language import signature as s
-from lanewise.language.signature.flattening import flat_signature, flat_types
+from lanewise.language.signature.flattening import flat_signature, flat_types, with_bundles
 from lanewise.language.signature.specialisation import Specialisation, absent_in
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import Poly
@@ -64,7 +64,7 @@ class WiredStep(NamedTuple):
 
 def written_signature(definition: Runnable) -> s.Signature:
     if isinstance(definition, Kernel):
-        return definition.call_signature()
+        return with_bundles(definition.call_signature())
     return definition.written if isinstance(definition, Algorithm) else definition.variants().written
 
 
@@ -119,7 +119,7 @@ class Wiring:
 
     def _input(self, name: str, written: object, span: Span) -> s.Parameter:
         try:
-            declared = s.read_type(written)
+            declared = s.by_reference(s.read_type(written))
         except s.BadAnnotation as bad:
             raise refusal(bad.code, span, f"the input `{name}`: {bad.message}", bad.help) from None
         for _, part in flat_types(name, declared):

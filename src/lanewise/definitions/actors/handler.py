@@ -20,6 +20,7 @@ from lanewise.ir.types import Complex, Record
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.mail import AddressType, type_id
+from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE, with_bundles
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.struct import why_no_layout
 from lanewise.logic.poly import Poly
@@ -97,7 +98,7 @@ class HandlerVariants(Variants):
         self.ids = {name: whole_setting(name, value) for name, value in given.items() if value is not None}
         super().__init__(definition, self.protocol.state)
         self.binder = _StateBinder(
-            self.signature, self.settings.requires, self.settings.checks.may_alias, self.settings.launch_sizes()
+            self.written, self.settings.requires, self.settings.checks.may_alias, self.settings.launch_sizes()
         )
         self.binder.protocol = self.protocol
         self._responses: tuple[Record, ...] = ()
@@ -130,6 +131,10 @@ def _protocol(whole: s.Signature) -> HandlerSignature:
     _, message, *further = whole.parameters
     addresses = {each.name: each.type for each in further if isinstance(each.type, AddressType)}
     state = replace(whole, parameters=tuple(each for each in further if each.name not in addresses), result=None)
+    state = with_bundles(state, MOST_BYTES_BY_VALUE)
+    whole = replace(
+        whole, parameters=tuple({each.name: each for each in (*whole.parameters, *state.parameters)}.values())
+    )
     assert isinstance(message.type, Record) and isinstance(whole.result, Record | None)
     return HandlerSignature(whole, state, message.type, addresses, whole.result)
 

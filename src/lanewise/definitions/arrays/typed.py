@@ -21,7 +21,7 @@ from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.walk import walk
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
-from lanewise.language.signature.flattening import flat_argument, flat_signature, with_bundles
+from lanewise.language.signature.flattening import flat_argument, flat_signature, with_only_bundles
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.arguments.functions import compiled_function
 from lanewise.runtime.arguments.matching import ArgumentMatcher
@@ -118,8 +118,9 @@ class ArrayVariants(Variants):
     takes_functions = True
 
     def __init__(self, definition: Definition) -> None:
-        self.written = with_bundles(s.read_signature(definition))
-        super().__init__(definition, flat_signature(self.written))
+        written = with_only_bundles(s.read_signature(definition))
+        super().__init__(definition, flat_signature(written))
+        self.written = written
         self._matcher = ArgumentMatcher(self.written)
         self._functions: dict[Hashable, TypedFunction] = {}
 

@@ -21,6 +21,7 @@ from lanewise.ir.kernel import Dim3
 from lanewise.ir.types import Element
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
+from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE, flat_arrays, with_bundles
 from lanewise.language.signature.specialisation import ConstantArgument, Specialisation, absent_in
 from lanewise.language.source import source_of
 from lanewise.runtime.arguments.binding import Binder
@@ -44,12 +45,14 @@ class Variants:
     """Whether a parameter with no type stands for a function."""
 
     def __init__(self, definition: Definition, signature: s.Signature | None = None) -> None:
-        self.signature = signature or s.read_signature(definition)
+        self.written = with_bundles(signature or s.read_signature(definition), MOST_BYTES_BY_VALUE)
+        """The signature that callers see. In `signature`, each array of a record or a tuple is a parameter."""
+        self.signature = flat_arrays(self.written)
         self.settings = read_settings(definition.settings, self.signature)
         if unbound := list(self._unbound_sizes(definition)):
             raise CompileError(unbound)
         self.binder = Binder(
-            self.signature, self.settings.requires, self.settings.checks.may_alias, self.settings.launch_sizes()
+            self.written, self.settings.requires, self.settings.checks.may_alias, self.settings.launch_sizes()
         )
         self.warn = WarnOnce()
         self._typed: dict[Hashable, Variant] = {}
@@ -107,7 +110,7 @@ class Variants:
     def _build(self, definition: Definition, chosen: Specialisation) -> TypedKernel:
         from lanewise.frontend.python.entries.kernel import build
 
-        return build(definition, self.signature, chosen)
+        return build(definition, self.written, chosen)
 
     def _type(self, definition: Definition, chosen: Specialisation) -> Variant:
         typed = self._build(definition, chosen)

@@ -12,6 +12,8 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 
 Compound = s.ZippedType | s.BundleType | s.TupleOf
+MOST_BYTES_BY_VALUE = 256
+"""A kernel takes a record with arrays by value up to this size, and a larger one as its separate arrays."""
 
 
 def part_names(name: str, declared: Compound) -> list[str]:
@@ -40,6 +42,25 @@ def flat_signature(signature: s.Signature) -> s.Signature:
         )
         for parameter in signature.parameters
         for name, declared in flat_types(parameter.name, parameter.type)
+    ]
+    return replace(signature, parameters=tuple(parameters))
+
+
+def holds_arrays(declared: s.ParameterType) -> bool:
+    """Whether it is a record or a tuple of arrays."""
+    return isinstance(declared, s.BundleType | s.TupleOf) and any(
+        isinstance(part, s.ArrayType) for _, part in flat_types("", declared)
+    )
+
+
+def flat_arrays(signature: s.Signature) -> s.Signature:
+    """As `flat_signature`, but only records and tuples of arrays are taken apart."""
+    parameters = [
+        part
+        for each in signature.parameters
+        for part in (
+            flat_signature(replace(signature, parameters=(each,))).parameters if holds_arrays(each.type) else [each]
+        )
     ]
     return replace(signature, parameters=tuple(parameters))
 
@@ -80,3 +101,8 @@ def with_bundles(signature: s.Signature, most_by_value: int = 0) -> s.Signature:
     """Applies `by_reference` to each parameter."""
     parameters = (replace(each, type=s.by_reference(each.type, most_by_value)) for each in signature.parameters)
     return replace(signature, parameters=tuple(parameters))
+
+
+def with_only_bundles(signature: s.Signature) -> s.Signature:
+    """For a function of whole arrays: each record that has arrays is a bundle, in its result too."""
+    return replace(with_bundles(signature), result=signature.result and s.by_reference(signature.result))

@@ -36,6 +36,7 @@ from lanewise.language.signature import (
     variables_in,
     with_absent,
 )
+from lanewise.language.signature.flattening import flat_argument, flat_arrays, holds_arrays
 from lanewise.language.signature.specialisation import ConstantArgument
 from lanewise.logic.poly import Constraint
 from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_overlap
@@ -127,6 +128,9 @@ class Binder:
         launch_sizes: Collection[str] = (),
     ) -> None:
         """`launch_sizes` are those that a call must tell, whichever optional arguments it leaves out."""
+        self._matcher = ArgumentMatcher(signature)
+        self._compound = {at: each for at, each in enumerate(signature.parameters) if holds_arrays(each.type)}
+        signature = flat_arrays(signature)
         self._signature, self._launch_sizes = signature, launch_sizes
         self._optional = [
             (at, root_name(each.name)) for at, each in enumerate(signature.parameters) if each.is_optional
@@ -135,7 +139,6 @@ class Binder:
         self._parameters = signature.parameters
         self._requires = tuple(requires)
         self._may_alias = {frozenset(pair) for pair in may_alias}
-        self._matcher = ArgumentMatcher(signature)
         self._arrays: list[tuple[int, str, str]] = []
         self._keyed: list[tuple[int, Callable[[Any], Any]]] = []
         for position, parameter in enumerate(signature.parameters):
@@ -181,6 +184,10 @@ class Binder:
     ) -> tuple[tuple[Hashable, ...], Sequence[Any], list[int], list[Any]]:
         """Returns the key, which starts with the forms, all the values, and the arrays' addresses and owners."""
         values = args if len(args) == self._matcher.complete and not kwargs else self._matcher.arrange(args, kwargs)
+        if self._compound:
+            values = list(values)
+            for at, parameter in reversed(self._compound.items()):
+                values[at : at + 1] = flat_argument(parameter, values[at])
         if self._optional:
             forms, *rest = self.case(absent := self._absent(values)).read(tuple(values), {})
             return (*forms, absent), *rest  # type: ignore[return-value]

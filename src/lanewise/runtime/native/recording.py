@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any
 
@@ -11,8 +11,18 @@ import numpy as np
 
 from lanewise.devices.base import NativeLaunch
 from lanewise.frontend.python.core.captures import MISSING, Captures
-from lanewise.ir.types import Scalar, boolean, f32, f64
-from lanewise.language.signature import ArrayType, ConstType, IndexType, Parameter, SizeType, StaticType, concrete_type
+from lanewise.ir.types import Record, Scalar, boolean, f32, f64, fields_of
+from lanewise.language.signature import (
+    ArrayType,
+    ConstType,
+    IndexType,
+    Parameter,
+    SizeType,
+    StaticType,
+    concrete_type,
+    root_name,
+)
+from lanewise.language.struct import Struct
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import DeviceArray
@@ -31,6 +41,30 @@ class CannotGuard(Exception):
     """The call has an argument that no guard can check, so it gets no fast path."""
 
 
+class _Passed:
+    """The arguments that a call passes, in order. A name such as `grid.u` stands for a field of one."""
+
+    def __init__(self, path: FastPath, arguments: Mapping[str, Any]) -> None:
+        self._path, self._arguments = path, arguments
+
+    def __contains__(self, name: str) -> bool:
+        return root_name(name) in self._arguments
+
+    def select(self, name: str) -> None:
+        """Makes it the current object, and guards the class of each record on the way."""
+        root, *fields = name.split(".")
+        if "[" in name:
+            raise CannotGuard
+        self._path.argument(list(self._arguments).index(root))
+        value = self._arguments[root]
+        for field in fields if value is not None else ():
+            if not isinstance(value, Struct):
+                raise CannotGuard
+            self._path.is_exactly(type(value))
+            self._path.attribute(field)
+            value = vars(value)[field]
+
+
 def record(
     launcher: BoundLauncher,
     parameters: Sequence[Parameter],
@@ -45,16 +79,16 @@ def record(
     prepared = launcher.prepare(values, addresses, owners)
     if prepared is None or not fits(prepared):
         return None
-    names = [parameter.name for parameter in parameters]
-    indices = {name: index for index, name in enumerate((*names[: len(args)], *kwargs))}
+    names = list(dict.fromkeys(root_name(parameter.name) for parameter in parameters))
     path = FastPath(prepared, len(args), tuple(kwargs))
+    passed = _Passed(path, dict(zip(names, args, strict=False)) | dict(kwargs))
     try:
-        _arrays(path, binding, prepared, indices, values, addresses)
-        _scalars(path, binding, prepared, indices, values, parameters)
+        _arrays(path, binding, prepared, passed, values, addresses)
+        _scalars(path, binding, prepared, passed, values, parameters)
     except CannotGuard:
         return None
     _environment(path, captures)
-    _results(path, launcher, prepared, indices)
+    _results(path, launcher, prepared, passed)
     path.run()
     return path
 
@@ -63,17 +97,17 @@ def _arrays(
     path: FastPath,
     binding: Binding,
     prepared: NativeLaunch,
-    indices: Mapping[str, int],
+    passed: _Passed,
     values: Sequence[Any],
     addresses: Sequence[int],
 ) -> None:
     for array, word in zip(binding.arrays, prepared.array_words, strict=True):
         value = values[array.position]
-        if array.name not in indices:
+        if array.name not in passed:
             if array.is_given:
                 raise CannotGuard
             continue
-        path.argument(indices[array.name])
+        passed.select(array.name)
         if not array.is_given:
             path.is_identical(None)
             continue
@@ -106,7 +140,7 @@ def _scalars(
     path: FastPath,
     binding: Binding,
     prepared: NativeLaunch,
-    indices: Mapping[str, int],
+    passed: _Passed,
     values: Sequence[Any],
     parameters: Sequence[Parameter],
 ) -> None:
@@ -117,13 +151,13 @@ def _scalars(
         at += len(words[position])
     for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
         if isinstance(parameter.type, StaticType):
-            if parameter.name in indices:
-                path.argument(indices[parameter.name])
-                _static(path, value, partial(path.argument, indices[parameter.name]))
+            if parameter.name in passed:
+                passed.select(parameter.name)
+                _static(path, value, partial(passed.select, parameter.name))
             _function_state(path, value)
-        if isinstance(parameter.type, ArrayType | StaticType) or parameter.name not in indices:
+        if isinstance(parameter.type, ArrayType | StaticType) or parameter.name not in passed:
             continue
-        path.argument(indices[parameter.name])
+        passed.select(parameter.name)
         # The exact type is guarded, since it may have bound a `TypeVar`.
         path.is_exactly(type(value))
         if isinstance(parameter.type, ConstType | SizeType):
@@ -133,6 +167,11 @@ def _scalars(
             path.integer(words[position][0], 0, min(last, parameter.type.scalar.highest))
         elif isinstance(scalar := concrete_type(parameter.type, binding.types), Scalar):
             guard_number(path, words[position][0], scalar, type(value))
+        elif isinstance(scalar, Record) and isinstance(value, Struct) and not (scalar.has_arrays or scalar.bounds):
+            for field, word in zip(fields_of(scalar), words[position], strict=True):
+                passed.select(".".join((parameter.name, *field.path)))
+                path.is_exactly(kind := type(reduce(getattr, field.path, value)))
+                guard_number(path, word, field.type, kind)
         else:
             raise CannotGuard
 
@@ -202,13 +241,13 @@ def _environment(path: FastPath, captures: Captures) -> None:
         path.result_is(partial(getattr, owner, name, MISSING), seen)
 
 
-def _results(path: FastPath, launcher: BoundLauncher, prepared: NativeLaunch, indices: Mapping[str, int]) -> None:
+def _results(path: FastPath, launcher: BoundLauncher, prepared: NativeLaunch, passed: _Passed) -> None:
     binding = launcher.binding
     outs = [pair for pair in zip(binding.arrays, prepared.array_words, strict=True) if pair[0].declared.mode == "Out"]
     path.results(len(outs))
     for result, (array, word) in enumerate(outs):
         if array.is_given:
-            path.argument(indices[array.name])
+            passed.select(array.name)
             path.keep(result)
             continue
         zeroed = array.name not in launcher.fully_written

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -22,18 +21,17 @@ from lanewise.frontend.python.arrays.core.lengths import (
     shown,
 )
 from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
-from lanewise.frontend.python.core.context import CallFrame
+from lanewise.frontend.python.arrays.records import with_whole_arrays
 from lanewise.frontend.python.core.sizes import compute_size, equal_sizes, resolve_size, visible_sizes
-from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue, Tuple
-from lanewise.frontend.python.syntax import calls
-from lanewise.frontend.python.types.annotations import RESULT, bind_generics, conform
-from lanewise.frontend.python.types.data import data_type
+from lanewise.frontend.python.core.values import FrontValue, Number, Tuple
+from lanewise.frontend.python.types.annotations import RESULT, conform
+from lanewise.frontend.python.types.data import data_type, has_arrays
 from lanewise.frontend.python.types.indices import numbers_at
+from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.types import Scalar, TupleType, bounds_of
 from lanewise.ir.values import Operand
 from lanewise.language import signature as s
 from lanewise.language.sizes import UNKNOWN
-from lanewise.language.struct import Struct
 
 
 def pairs_in(
@@ -73,6 +71,12 @@ def conformed(
     """Checks and converts `value` to `wanted`. Gives None if the rules for kernels apply instead."""
     if isinstance(wanted, s.TupleOf) and isinstance(value, PullArray) and isinstance(value.innermost, Tuple):
         return conform(cx, unzip(cx, value), wanted, what, where)
+    if (
+        isinstance(wanted, s.BundleType)
+        and has_arrays(value)
+        and any(isinstance(it, Tuple | ArrayView) for it in value.parts)
+    ):
+        return conform(cx, with_whole_arrays(cx, value), wanted, what, where)
     if any(name.startswith(UNKNOWN) for name in s.size_names(wanted) - cx.frame.sizes.keys()):
         return _with_unknown_sizes(cx, value, wanted, what)
     match wanted, value:
@@ -81,12 +85,6 @@ def conformed(
         case s.ZippedType(items, rank), PullArray(innermost=Tuple() as like) if len(like.items) == len(items):
             parts = (conform(cx, *pair, what, where) for pair in zip(unzip(cx, value).items, items, strict=True))
             return zipped(cx, [part for part in parts if isinstance(part, PullArray)], rank)
-        case s.BundleType(struct, names, items), RecordValue() if value.record == struct._record:
-            cx.bundles[value.record] = struct
-            fields = zip(names, value.parts, items, strict=True)
-            return value.with_parts(
-                conform(cx, part, item, f"`{name}` of {what}", where) for name, part, item in fields
-            )
     return None
 
 
@@ -206,32 +204,3 @@ def _lacks_bounds(cx: ArrayContext, like: FrontValue, declared: object) -> bool:
             wanted = resolve_size(cx, bound, sizes)
             found += (bool(it.index_bound and equal_sizes(cx, it.index_bound, wanted)) for it in numbers_at(like, path))
     return not all(found)
-
-
-def construct(
-    cx: ArrayContext, struct: type[Struct], args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
-) -> FrontValue:
-    """Builds a record that holds arrays or functions, and infers its generic sizes from the fields."""
-    try:
-        declared = s.read_type(struct)
-    except s.BadAnnotation as bad:
-        raise cx.refuse(bad.code, bad.message, bad.help) from None
-    assert isinstance(declared, s.BundleType)
-    defaults = struct._defaults()
-    fields = [
-        s.Parameter(name, item, cx.span, defaults.get(name, s.NO_DEFAULT))
-        for name, item in zip(declared.names, declared.items, strict=True)
-    ]
-    given = calls.match_arguments(cx, struct.__name__, fields, args, keywords)
-    cx.bundles[struct._record] = struct
-    with generic_frame(cx):
-        bind_generics(cx, given)
-        parts = {p.name: conform(cx, value, p.type, f"`{struct.__name__}.{p.name}`") for p, value in given}
-    return RecordValue(struct._record, parts)
-
-
-def generic_frame(cx: ArrayContext) -> AbstractContextManager[None]:
-    """Enters a frame with no generic sizes or types bound, so that a callee's names do not meet the caller's."""
-    outer = cx.frame
-    frame = CallFrame(outer.definition, outer.source, outer.names, outer.key, outer.call)
-    return cx.overriding(frames=[*cx.frames, frame])

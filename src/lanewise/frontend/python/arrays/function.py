@@ -97,7 +97,6 @@ def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[
     if POISON in parts:
         return POISON
     if isinstance(declared, s.BundleType):
-        cx.bundles[declared.struct._record] = declared.struct
         return RecordValue(unbounded(declared.struct._record), dict(zip(declared.names, parts, strict=True)))
     if isinstance(declared, s.TupleOf):
         return Tuple(tuple(parts))

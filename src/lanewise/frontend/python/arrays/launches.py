@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import CompileError
-from lanewise.frontend.python.arrays.conformance import generic_frame
 from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, ArrayContext
 from lanewise.frontend.python.arrays.core.lazy import is_function
 from lanewise.frontend.python.arrays.core.lengths import as_size
@@ -22,7 +21,8 @@ from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.core.values import NONE, FrontValue, FunctionValue, Numeric, RecordValue, Tuple
 from lanewise.frontend.python.numbers.conversions import with_default_type
-from lanewise.frontend.python.syntax import calls
+from lanewise.frontend.python.syntax.arguments import match_arguments
+from lanewise.frontend.python.syntax.records import generic_frame
 from lanewise.frontend.python.types.annotations import bind_generics, conform
 from lanewise.frontend.python.types.data import as_untyped_as, has_arrays, in_registers
 from lanewise.frontend.python.types.names import bound_type
@@ -31,6 +31,7 @@ from lanewise.ir.arrays.plan import Call, HostValue, Packed, PythonObject
 from lanewise.ir.values import Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Launchable
+from lanewise.language.signature.flattening import flat_types, holds_arrays
 from lanewise.language.signature.statics import StaticValue
 
 
@@ -70,11 +71,11 @@ def launch(
             cx.report(Refusal(found))
         raise Refusal from None
     optional = [replace(p, default=None) if getattr(p.type, "mode", "") == "Out" else p for p in parameters]
-    matched = calls.match_arguments(cx, callee.name, optional, args, keywords)
+    matched = match_arguments(cx, callee.name, optional, args, keywords)
     outs = {p.name: p.type for p, _ in matched if isinstance(p.type, s.ArrayType) and p.type.mode == "Out"}
     given = [(parameter, value) for parameter, value in matched if parameter.name not in outs or value != NONE]
     for parameter, _ in given:
-        if isinstance(parameter.type, s.ArrayType) and parameter.type.mode != "Array":
+        if any(isinstance(it, s.ArrayType) and it.mode != "Array" for _, it in flat_types("", parameter.type)):
             message = f"`{callee.name}` writes `{parameter.name}`, but the arrays of an array function never change"
             help = "make it an `Out` and leave it out: the call then returns it"
             raise cx.refuse("write-to-input", message, help, [Note(parameter.span, "declared here")])
@@ -87,7 +88,8 @@ def launch(
             value = conform(
                 cx, value, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span, parameter.name
             )
-            value = stored(cx, value) if isinstance(value, PullArray) else in_registers(cx, value)
+            is_data = not isinstance(value, PullArray) and not holds_arrays(parameter.type)
+            value = in_registers(cx, value) if is_data else _stored(cx, value)
             if not cx.nest:
                 is_static = isinstance(parameter.type, s.StaticType)
                 arguments.append((parameter.name, _packed_static(cx, value) if is_static else packed(cx, value)))
@@ -109,6 +111,12 @@ def launch(
         grid_and_block = None if given_shape == NONE else packed(cx, given_shape)
         cx.host_step(Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block), written)
     return NONE if not results else results[0] if len(results) == 1 else Tuple(tuple(results))
+
+
+def _stored(cx: ArrayContext, value: FrontValue) -> FrontValue:
+    return (
+        stored(cx, value) if isinstance(value, PullArray) else value.with_parts(_stored(cx, it) for it in value.parts)
+    )
 
 
 def _packed_static(cx: ArrayContext, value: FrontValue) -> HostValue:
@@ -140,7 +148,7 @@ def packed(cx: ArrayContext, value: FrontValue) -> HostValue:
 
         return columns(value)
     if isinstance(value, Tuple | RecordValue):
-        kind = None if isinstance(value, Tuple) else cx.bundles.get(value.record, value.record)
+        kind = None if isinstance(value, Tuple) else value.record.struct or value.record
         return Packed(kind, tuple(packed(cx, part) for part in value.parts))
     if value == NONE:
         return Packed(type(None), ())

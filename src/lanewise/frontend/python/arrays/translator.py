@@ -31,7 +31,7 @@ from lanewise.ir.types import Complex, Scalar
 from lanewise.language.definition import ArrayDefinition, Launchable
 from lanewise.language.signature import ArrayType, ParameterType, size_names
 from lanewise.language.spellings import Spelling
-from lanewise.language.struct import element_type, is_bundle
+from lanewise.language.struct import element_type
 from lanewise.language.stubs import Stub
 from lanewise.logic.poly import Constraint
 
@@ -65,8 +65,6 @@ class ArrayTranslator(ArrayContext):
                 return calls.inline_definition(self, target, args, keywords)
         if isinstance(target, Launchable):
             return launch(self, target, args, keywords)
-        if is_bundle(target):
-            return conformance.construct(self, target, args, keywords)
         if target is None or not any(isinstance(arg, PullArray) for arg in args):
             return super().call(callee, args, keywords)
         if target is len and len(args) == 1 and isinstance(args[0], PullArray):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Diagnostic
@@ -12,7 +12,7 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.frontend.python.core.context import CallFrame, Inferred, TypingContext
 from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.frontend.python.core.usage import usage_of
-from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Static
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, RecordValue, Static, Tuple
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.syntax import calls, statements
 from lanewise.frontend.python.syntax.translator import Translator, until_stable
@@ -25,6 +25,7 @@ from lanewise.ir.types import DataType, TupleType, bounds_of, f32, f64, i64, lea
 from lanewise.ir.values import Buffer, Constant, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
+from lanewise.language.signature.flattening import flat_arrays, holds_arrays, part_names
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.signature.statics import StaticValue
 from lanewise.language.source import source_of
@@ -51,7 +52,9 @@ class KernelInputs:
         frame = CallFrame(definition, source, usage_of(source), key=None, types=dict(fixed.types))
         cx.frames.append(frame)
         cx.aliased = fixed.settings.aliased
-        self.sizes = {name: Value(i64, name) for name in sorted(s.bound_sizes(signature)) if name not in fixed.sizes}
+        self.sizes = {
+            name: Value(i64, name) for name in sorted(s.bound_sizes(flat_arrays(signature))) if name not in fixed.sizes
+        }
         self.scalars: list[Value] = []
         self.arrays: list[Buffer] = []
         self.index_bounds: dict[Value, Poly] = {}
@@ -107,6 +110,12 @@ class KernelInputs:
                 return lift(cx, static.value)
             case s.UniformType(inner):
                 return self._argument(parameter, inner)
+            case s.BundleType() | s.TupleOf() if holds_arrays(declared):
+                named = zip(part_names(name, declared), declared.items, strict=True)
+                parts = [self._argument(replace(parameter, name=own), item) for own, item in named]
+                if isinstance(declared, s.TupleOf):
+                    return Tuple(tuple(parts))
+                return RecordValue(unbounded(declared.struct._record), dict(zip(declared.names, parts, strict=True)))
         data = self._data(parameter, declared)
         values = [
             Value(leaf, leaf_name) for leaf, leaf_name in zip(leaves_of(data), _leaf_names(name, data), strict=True)

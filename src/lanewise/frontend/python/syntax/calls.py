@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,10 +22,9 @@ from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Fatal, Refusal
 from lanewise.frontend.python.core.limits import MAX_CALL_DEPTH, OPERATIONS_OF_A_CALL
 from lanewise.frontend.python.core.methods import call_special, class_member
-from lanewise.frontend.python.core.sizes import compute_size, poly_of, visible_sizes
+from lanewise.frontend.python.core.sizes import compute_size, poly_of
 from lanewise.frontend.python.core.usage import parameters_of, usage_of
 from lanewise.frontend.python.core.values import (
-    NONE,
     POISON,
     FrontValue,
     FunctionValue,
@@ -34,24 +33,20 @@ from lanewise.frontend.python.core.values import (
     RecordValue,
     Static,
     StringValue,
-    Tuple,
-    WholeArray,
 )
 from lanewise.frontend.python.numbers import complex_numbers
-from lanewise.frontend.python.numbers.conversions import implicitly
-from lanewise.frontend.python.syntax import expressions, statements
+from lanewise.frontend.python.syntax import expressions, records, statements
+from lanewise.frontend.python.syntax.arguments import match_arguments
 from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation, parameter_annotation
-from lanewise.frontend.python.types.data import in_registers, rows_of
-from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.variables import assign
-from lanewise.ir.types import Complex, DataType, FixedArray, Member, Record, Scalar, unbounded
+from lanewise.ir.types import Complex, DataType, Record, Scalar
 from lanewise.ir.values import FALSE
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
 from lanewise.language.sizes import Requirement
 from lanewise.language.source import FunctionNode, Source, source_of
 from lanewise.language.spellings import Index, Spelling
-from lanewise.language.struct import Struct, class_of, element_type
+from lanewise.language.struct import element_type, is_bundle
 from lanewise.language.stubs import COMBINATORS, Stub
 
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -115,7 +110,9 @@ def call(
     if isinstance(target, Func):
         return inline_definition(cx, target, args, keywords)
     if isinstance(record := element_type(target), Record) and record.struct is not None:
-        return _construct(cx, record, args, keywords)
+        return records.construct(cx, record, args, keywords)
+    if is_bundle(target):
+        return records.construct_bundle(cx, target, args, keywords)
     if target is float and not keywords and (spelt := _spelt_float(args)) is not None:
         return spelt
     is_number_class = any(target is kind for kind in (int, float, complex))
@@ -179,79 +176,6 @@ def _source_and_signature(cx: TypingContext, definition: Definition) -> tuple[So
                 )
             raise Refusal from None
     return _READ[definition]
-
-
-def _construct(
-    cx: TypingContext, record: Record, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
-) -> FrontValue:
-    struct = class_of(record)
-    if struct.__init__ is not Struct.__init__:
-        message = f"`{struct.__name__}` has its own `__init__`, which compiled code cannot run"
-        raise cx.refuse("unsupported", message, "compute the fields in a `@classmethod` that ends in `cls(...)`")
-    defaults, declared = struct._defaults(), s.fields_as_types(record)
-    defaults = {name: _as_tuples(it) for name, it in defaults.items()}
-    fields = [s.Parameter(name, it, cx.span, defaults.get(name, s.NO_DEFAULT)) for name, it in declared.items()]
-    given = match_arguments(cx, record.name, fields, args, keywords)
-    parts = {
-        name: _field(cx, value, member, field.type, f"`{record}.{name}`")
-        for (name, member), (field, value) in zip(record.fields, given, strict=True)
-    }
-    return RecordValue(unbounded(record), parts)
-
-
-def _as_tuples(default: object) -> object:
-    return tuple(map(_as_tuples, default)) if isinstance(default, list | np.ndarray) else default
-
-
-def _field(cx: TypingContext, value: FrontValue, member: Member, declared: s.ParameterType, what: str) -> FrontValue:
-    """`value` as a field. An index keeps its bound, and is validated against the declared one if that is known here."""
-    if isinstance(member, FixedArray):
-        assert isinstance(declared, s.ArrayType)
-        if isinstance(value, WholeArray) and (whole := cx.whole_field(value, declared, what)) is not None:
-            return whole
-        inner: Any = declared
-        if not isinstance(member.row, FixedArray):
-            inner = (
-                s.IndexType(declared.index_bound, cast(Scalar, member.element))
-                if declared.index_bound
-                else declared.element
-            )
-        return Tuple(tuple(_field(cx, row, member.row, inner, what) for row in rows_of(cx, value, member, what)))
-    if isinstance(declared, s.IndexType):
-        if declared.bound.names <= visible_sizes(cx.frame).keys():
-            return conform(cx, value, declared, what)
-        if isinstance(value, Number) and value.index_bound:
-            return conform(cx, value, member, what)
-    if isinstance(member, Scalar):
-        return Number(implicitly(cx, value, member, what))
-    return conform(cx, value if value.holds_arrays else in_registers(cx, value), declared, what)
-
-
-def match_arguments(
-    cx: TypingContext,
-    name: str,
-    parameters: Sequence[s.Parameter],
-    args: Sequence[FrontValue],
-    keywords: Mapping[str, FrontValue],
-) -> list[tuple[s.Parameter, FrontValue]]:
-    def wrong(fault: str) -> Refusal:
-        return cx.refuse("type-mismatch", f"`{name}({', '.join(p.name for p in parameters)})` {fault}")
-
-    positional = [parameter.name for parameter in parameters if not parameter.keyword_only]
-    if len(args) > len(positional):
-        raise wrong(f"is given {len(args)} arguments")
-    given = dict(zip(positional, args, strict=False))
-    for keyword, value in keywords.items():
-        if keyword in given or all(parameter.name != keyword for parameter in parameters):
-            raise wrong(f"is given `{keyword}` twice" if keyword in given else f"has no `{keyword}`")
-        given[keyword] = value
-    for parameter in parameters:
-        if parameter.name not in given:
-            if (default := parameter.default) is s.NO_DEFAULT:
-                raise wrong(f"is given no `{parameter.name}`")
-            given[parameter.name] = default if isinstance(default, FrontValue) else lift(cx, default)
-    absent = {parameter.name for parameter in parameters if parameter.is_optional and given[parameter.name] == NONE}
-    return [(replace(it, type=s.ABSENT) if it.name in absent else it, given[it.name]) for it in parameters]
 
 
 def _inline(

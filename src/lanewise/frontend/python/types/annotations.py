@@ -46,6 +46,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, f64, i64, unbounded
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
+from lanewise.language.signature.flattening import holds_arrays, part_names
 from lanewise.language.spellings import All
 from lanewise.language.struct import element_type
 from lanewise.logic.poly import Poly
@@ -103,7 +104,7 @@ def _read_annotation(cx: TypingContext, node: ast.expr, read: Callable[[object],
 
 def bind_generics(cx: TypingContext, parameters: Sequence[tuple[s.Parameter, FrontValue]]) -> None:
     """Infers the current frame's sizes and type variables from its arguments. `conform` then checks each argument."""
-    frame, parameters = cx.frame, cx.binding_parts(parameters)
+    frame, parameters = cx.frame, _leaves(cx.binding_parts(parameters))
     dimensions: dict[tuple[str, int], Poly] = {}
     given: dict[tuple[str, int], Operand] = {}
     for parameter, value in parameters:
@@ -126,6 +127,23 @@ def bind_generics(cx: TypingContext, parameters: Sequence[tuple[s.Parameter, Fro
     # Arrays decide a type variable first, then the widest number, and literals last.
     for parameter, value in sorted(parameters, key=lambda item: _inference_order(item[1])):
         _bind_types(cx, parameter.type, value)
+
+
+def _leaves(given: Sequence[tuple[s.Parameter, FrontValue]]) -> list[tuple[s.Parameter, FrontValue]]:
+    """Takes the records and tuples of arrays apart."""
+    found = []
+    for parameter, value in given:
+        declared = parameter.type
+        if (
+            isinstance(declared, s.BundleType | s.TupleOf)
+            and holds_arrays(declared)
+            and len(value.parts) == len(declared.items)
+        ):
+            named = zip(part_names(parameter.name, declared), declared.items, value.parts, strict=True)
+            found += _leaves([(replace(parameter, name=name, type=item), part) for name, item, part in named])
+        else:
+            found.append((parameter, value))
+    return found
 
 
 def _inference_order(value: FrontValue) -> tuple[int, ...]:
@@ -222,6 +240,9 @@ def conform(
         case TupleType(items), Tuple() if len(items) == len(value.items):
             pairs = enumerate(zip(value.items, items, strict=True))
             return Tuple(tuple(_conform_item(cx, *pair, f"item {k} of {what}") for k, pair in pairs))
+        case s.BundleType(struct, fields, items), RecordValue() if value.record == struct._record:
+            named = zip(fields, value.parts, items, strict=True)
+            return value.with_parts(conform(cx, part, item, f"`{it}` of {what}", where) for it, part, item in named)
         case s.GroupType(), Handle() if _is_such_a_group(cx, value, wanted):
             return value
         case (s.MaskType(), Mask()) | (s.PositionType(), MultiIndex()):

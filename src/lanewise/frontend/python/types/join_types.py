@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict, Refusal
@@ -197,7 +198,14 @@ def _alike(a: FrontValue, b: FrontValue) -> bool:
             return a.is_like(b)
         case StringValue(), StringValue():
             return a.message == b.message
+        case RecordValue(), RecordValue() if _have_other_methods(a.record.struct, b.record.struct):
+            return False
     return a == b or have_same_parts(a, b) or (isinstance(a, Numeric) and isinstance(b, Numeric))
+
+
+def _have_other_methods(a: Any, b: Any) -> bool:
+    """Two classes may declare equal records. A value can be of either only if that makes no difference."""
+    return a is not b and None not in (a, b) and bool(a._helpers or b._helpers)
 
 
 def _number_type(cx: TypingContext, values: Sequence[Numeric]) -> JoinType:

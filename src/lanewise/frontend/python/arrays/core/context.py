@@ -20,11 +20,10 @@ from lanewise.ir.arrays.loops import FailureLabel
 from lanewise.ir.arrays.plan import Allocate, Call, HostStep, Trim, defined_by
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.kernel import Dim3
-from lanewise.ir.types import Record, Scalar, i64
+from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import TRUE, Buffer, Operand, Value, constant
 from lanewise.language.definition import Func
 from lanewise.language.signature.specialisation import Specialisation
-from lanewise.language.struct import Struct
 from lanewise.logic.poly import Poly
 
 # A cost counts simple operations. These two are so large that comparing a total with them tells whether it includes a
@@ -121,7 +120,6 @@ class ArrayContext(Translator):
         """For a length, an operation (`max`, `add` or `mul`) and the operands from which that gives an upper bound."""
         self.origins: dict[str, Note] = {}
         """For each name of a size, a note that tells the user where it comes from."""
-        self.bundles: dict[Record, type[Struct]] = {}
         self.length_classes: dict[Hashable, LengthClasses] = {}
         self.equal_operands: dict[Poly, list[Operand]] = {}
         """The operands that have been seen to compute each size."""
