@@ -217,3 +217,58 @@ def test_arguments_are_checked():
     with fails(lw.ArgumentError, "type-mismatch", "c64 or c128"):
         functions(floats(4))
     same(functions(np.zeros(0, np.complex64)), np.zeros((4, 0)))
+
+
+def test_small_arrays(target):
+    @lw.func
+    def phases(v: Array[C, m]) -> Array[C, m]:
+        return v / abs(v)
+
+    @lw.kernel(threads=n)
+    def run(a: Array[c64, n, 3, 3], v: Mut[c64, n, 3], steps: lw.i32, out: Out[c64, n, 5]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            state, total = v[i], lw.zeros(3, f32)
+            for _ in range(steps):
+                state = phases(a[i].conj().T @ state + [1, 1j, 0.5])
+                total = total + state
+            own = lw.zeros(3, c64)
+            own[i % 3] = 2j
+            own.real += 1.0
+            out[i, :3] = total
+            out[i, 3], out[i, 4] = lw.sum(state * own), lw.norm(a[i]) + lw.dot(a[i, 0], a[i, 1].imag)
+            v[i] += 1j * own if i % 2 else lw.exp(v[i])
+
+    a, v, i = numbers(9, 3, 3), numbers(9, 3, seed=1), np.arange(9)
+    state, total, own = v, 0, 1 + 2j * np.eye(3)[i % 3]
+    for _ in range(2):
+        state = np.einsum("nji,nj->ni", a.conj(), state) + np.array([1, 1j, 0.5])
+        state = state / abs(state)
+        total = total + state
+    moved = v + np.where(i[:, None] % 2, 1j * own, np.exp(v))
+    last = np.linalg.norm(a, axis=(1, 2)) + (a[:, 0] * a[:, 1].imag).sum(1)
+    close(run(a, v, 2), np.column_stack([total, (state * own).sum(1), last]))
+    close(v, moved)
+
+
+def test_linear_algebra_and_array_fields(host_target):
+    class Gate(lw.Struct):
+        matrix: Array[c128, 2, 2]
+
+    @lw.parallel
+    def run(a: Array[c128, n, 3, 3], b: Array[f64, n, 3], states: Array[c128, n, 2], gate: Gate):
+        return lw.map(lw.solve, a, b), lw.det(a), states @ gate.matrix, lw.norm(states)
+
+    @lw.kernel(threads=n)
+    def turn(states: Mut[c128, n, 2], gate: Gate) -> None:
+        if lw.global_idx.x < n:
+            states[lw.global_idx.x] = lw.inv(gate.matrix) @ states[lw.global_idx.x]
+
+    a, b, states = numbers(4, 3, 3, dtype=complex), floats(4, 3, dtype=float), numbers(4, 2, dtype=complex)
+    gate = Gate([[1, 1j], [2j, -0.5]])
+    expected = np.linalg.solve(a, b[..., None])[..., 0], np.linalg.det(a), states @ gate.matrix, np.linalg.norm(states)
+    for actual, wanted in zip(run(a, b, states, gate), expected, strict=True):
+        close(actual, wanted)
+    turned = states @ np.linalg.inv(gate.matrix).T
+    turn(states, gate)
+    close(states, turned)

@@ -182,6 +182,8 @@ def _with_elements(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what
         assert not isinstance(found, TupleType)
         element = cx.frame.types.setdefault(element, found)
     if wanted.index_bound is not None:
+        if isinstance(like, Number) and like.index_bound and wanted.index_bound.names - visible_sizes(cx.frame).keys():
+            return array
         bound = resolve_size(cx, wanted.index_bound, visible_sizes(cx.frame))
         if isinstance(like, Number) and like.index_bound and equal_sizes(cx, like.index_bound, bound):
             if like.type is element:

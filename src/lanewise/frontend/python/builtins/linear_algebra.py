@@ -14,16 +14,20 @@ from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Static, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Literal, Number, Numeric, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
+from lanewise.frontend.python.numbers.complex_numbers import parts_of
 from lanewise.frontend.python.numbers.conversions import common_number, constant_int, emit_as, python_float
 from lanewise.frontend.python.types.small.arrays import (
+    ComplexArray,
     KernelArray,
+    RegisterArray,
     SmallArray,
     elements_of,
     elementwise,
     from_elements,
     matmul,
+    new_array,
 )
 from lanewise.ir.types import Scalar, f64
 from lanewise.ir.values import Value
@@ -39,9 +43,9 @@ def from_library(cx: TypingContext, name: str, *args: FrontValue) -> FrontValue:
     return cx.call(Static(library_helper("linalg", name)), args)
 
 
-def _copy(cx: TypingContext, function: str, value: FrontValue, ranks: range = range(1, 33)) -> SmallArray:
+def _copy(cx: TypingContext, function: str, value: FrontValue, ranks: range = range(1, 33)) -> RegisterArray:
     copy = from_elements(cx, elements_of(cx, value)) if isinstance(value, KernelArray | Tuple) else None
-    if not isinstance(copy, SmallArray):
+    if not isinstance(copy, RegisterArray):
         raise cx.refuse("type-mismatch", f"`lw.{function}` takes an array, not {value.describe()}")
     if len(copy.shape) not in ranks:
         wanted = "a matrix" if ranks[0] == 2 else "a vector" if len(ranks) == 1 else "a vector or a matrix"
@@ -49,21 +53,39 @@ def _copy(cx: TypingContext, function: str, value: FrontValue, ranks: range = ra
     return copy
 
 
-def _as_floats(cx: TypingContext, *arrays: SmallArray) -> list[SmallArray]:
+def _as_floats(cx: TypingContext, *arrays: RegisterArray) -> list[RegisterArray]:
     """In one float type. As in NumPy, that is `f64` for integers."""
-    like = common_number(cx, [array.storage.like for array in arrays])
+    like = common_number(cx, [_real_example(array) for array in arrays])
     like = (
         Number(Value(like.type.computed), adapts=like.adapts) if like.is_float else python_float(Value(cx.python_float))
     )
 
-    def converted(array: SmallArray) -> SmallArray:
-        items = [Number(emit_as(cx, item, like.type), adapts=like.adapts) for item in array.elements(cx).flat]
-        return SmallArray.of(cx, items, array.extents(cx))
+    def converted(array: RegisterArray) -> RegisterArray:
+        items = [number(item) for item in array.elements(cx).flat]
+        return new_array(cx, items, array.extents(cx))
 
+    def number(item: FrontValue) -> FrontValue:
+        parts = [Number(emit_as(cx, part, like.type), adapts=like.adapts) for part in parts_of(item)[: 1 + is_complex]]
+        return ComplexValue.of(*parts) if is_complex else parts[0]
+
+    is_complex = any(isinstance(array, ComplexArray) for array in arrays)
     return list(map(converted, arrays))
 
 
-def _square(cx: TypingContext, function: str, a: SmallArray) -> int:
+def _real_example(array: KernelArray) -> Numeric:
+    if isinstance(array, ComplexArray):
+        return _real_example(array.real)
+    assert isinstance(array, SmallArray)
+    return array.storage.like
+
+
+def _real(cx: TypingContext, function: str, a: RegisterArray) -> RegisterArray:
+    if isinstance(a, ComplexArray):
+        raise cx.refuse("unsupported", f"`lw.{function}` takes a real matrix, not a complex one")
+    return a
+
+
+def _square(cx: TypingContext, function: str, a: RegisterArray) -> int:
     rows, columns = a.extents(cx)
     if rows != columns:
         raise cx.refuse("size-mismatch", f"`lw.{function}` takes a square matrix, not one of shape {(rows, columns)}")
@@ -99,7 +121,7 @@ def core_ranks(function: str, given: Sequence[int]) -> tuple[int, ...]:
     return (2, 1) if function == "solve" and given[-1] == 1 else RANKS[function]
 
 
-def _cross(cx: TypingContext, a: SmallArray, b: SmallArray) -> FrontValue:
+def _cross(cx: TypingContext, a: RegisterArray, b: RegisterArray) -> FrontValue:
     if (lengths := (*a.extents(cx), *b.extents(cx))) != (3, 3):
         help = "in the plane, write `a[0] * b[1] - a[1] * b[0]`" if lengths == (2, 2) else ""
         message = f"`lw.cross` takes vectors of length 3, not of lengths {lengths[0]} and {lengths[1]}"
@@ -107,32 +129,32 @@ def _cross(cx: TypingContext, a: SmallArray, b: SmallArray) -> FrontValue:
     return from_library(cx, "cross", a, b)
 
 
-def _det(cx: TypingContext, a: SmallArray) -> FrontValue:
+def _det(cx: TypingContext, a: RegisterArray) -> FrontValue:
     _square(cx, "det", a)
-    matrix, one = _as_floats(cx, a, SmallArray.of(cx, [Literal(1.0)], (1,)))
+    matrix, one = _as_floats(cx, a, new_array(cx, [Literal(1.0)], (1,)))
     return from_library(cx, "det", matrix, one.item(cx, Literal(0)))
 
 
-def _cholesky(cx: TypingContext, a: SmallArray) -> FrontValue:
+def _cholesky(cx: TypingContext, a: RegisterArray) -> FrontValue:
     _square(cx, "cholesky", a)
-    return from_library(cx, "cholesky", *_as_floats(cx, a))
+    return from_library(cx, "cholesky", *_as_floats(cx, _real(cx, "cholesky", a)))
 
 
-def _inv(cx: TypingContext, a: SmallArray) -> FrontValue:
+def _inv(cx: TypingContext, a: RegisterArray) -> FrontValue:
     return _solve(cx, a, _copy(cx, "inv", eye(cx, Literal(_square(cx, "inv", a)))))
 
 
-def _solve(cx: TypingContext, a: SmallArray, b: SmallArray) -> FrontValue:
+def _solve(cx: TypingContext, a: RegisterArray, b: RegisterArray) -> FrontValue:
     if _square(cx, "solve", a) != b.extents(cx)[0]:
         message = f"`lw.solve` is given a matrix of shape {a.extents(cx)}, but a right side of shape {b.extents(cx)}"
         raise cx.refuse("size-mismatch", message)
     return from_library(cx, "solve", *_as_floats(cx, a, b))
 
 
-def _svd(cx: TypingContext, a: SmallArray) -> FrontValue:
+def _svd(cx: TypingContext, a: RegisterArray) -> FrontValue:
     if a.extents(cx) not in ((2, 2), (3, 3)):
         raise cx.refuse("size-mismatch", f"`lw.svd` takes a 2x2 or a 3x3 matrix, not one of shape {a.extents(cx)}")
-    (matrix,) = _as_floats(cx, a)
+    (matrix,) = _as_floats(cx, _real(cx, "svd", a))
     scalar = matrix.element or cx.python_float
     assert isinstance(scalar, Scalar)
     tiny = Literal(float(np.finfo(np.float64 if scalar is f64 else np.float32).tiny))
@@ -150,7 +172,7 @@ def _is_long_vector(cx: TypingContext, value: FrontValue) -> bool:
 
 
 def _dot(cx: TypingContext, a: FrontValue, b: FrontValue) -> FrontValue:
-    if isinstance(a, Numeric) or isinstance(b, Numeric):
+    if isinstance(a, Numeric | ComplexValue) or isinstance(b, Numeric | ComplexValue):
         return elementwise(cx, partial(apply, cx, "mul"), a, b)
     if isinstance(a, KernelArray) and isinstance(b, KernelArray) and len(a.shape) == len(b.shape) == 1:
         left, right = poly_of(cx, a.shape[0]), poly_of(cx, b.shape[0])
@@ -185,6 +207,8 @@ def _norm(cx: TypingContext, x: FrontValue, ord: FrontValue = NONE, axis: FrontV
         if isinstance(x, KernelArray) and isinstance(x.element, Scalar) and x.element.is_float:
             return call_intrinsic("sqrt", cx, _dot(cx, x, x))
     (array,) = _as_floats(cx, _copy(cx, "norm", x))
+    if isinstance(array, ComplexArray):
+        return _norm(cx, apply(cx, "abs", array), ord, axis)
     rank = len(array.shape)
     if axis == NONE:
         return from_library(cx, "norm", array, norm_order(cx, ord, rank))
@@ -193,7 +217,7 @@ def _norm(cx: TypingContext, x: FrontValue, ord: FrontValue = NONE, axis: FrontV
     return from_elements(cx, elements_of(cx, Tuple(tuple(norms))).reshape(moved.shape[:-1]))
 
 
-def _unary(function: str, one: Callable[[TypingContext, SmallArray], FrontValue]) -> Implementation:
+def _unary(function: str, one: Callable[[TypingContext, RegisterArray], FrontValue]) -> Implementation:
     return lambda cx, a: _over_stack(function, one, cx, a)
 
 

@@ -14,9 +14,11 @@ from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
+from lanewise.frontend.python.numbers.complex_numbers import call_complex, construct
 from lanewise.frontend.python.numbers.conversions import constant_int, converted, emit_as, numeric
 from lanewise.frontend.python.types.joins import choose
 from lanewise.frontend.python.types.small.arrays import (
+    ComplexArray,
     KernelArray,
     Shape,
     SmallArray,
@@ -27,7 +29,7 @@ from lanewise.frontend.python.types.small.arrays import (
     within_limit,
 )
 from lanewise.frontend.python.types.small.joins import aliasing_copy
-from lanewise.ir.types import Scalar, i64
+from lanewise.ir.types import Complex, Record, Scalar, i64
 from lanewise.ir.values import FALSE
 
 _NO = Number(FALSE)
@@ -55,8 +57,10 @@ def _integers(cx: TypingContext, given: Sequence[FrontValue], role: str) -> Shap
 
 def astype(cx: TypingContext, a: FrontValue, dtype: FrontValue) -> FrontValue:
     to = type_argument(cx, dtype, "`dtype`")
+    if isinstance(to, Complex):
+        return elementwise(cx, partial(construct, to, cx), a)
     if not isinstance(to, Scalar):
-        raise cx.refuse("type-mismatch", f"an array that a thread computes with holds real numbers, not `{to}`")
+        raise cx.refuse("type-mismatch", f"an array that a thread computes with holds numbers, not `{to}`")
     return elementwise(cx, partial(convert, cx, to), a)
 
 
@@ -130,7 +134,7 @@ def reduction(
         fault = "reduces one array" if isinstance(axis, KernelArray) else f"takes an array, not {a.describe()}"
         raise cx.refuse("type-mismatch", f"`lw.{name}` {fault}", help)
     whole = from_elements(cx, elements_of(cx, a))
-    assert isinstance(whole, SmallArray)
+    assert isinstance(whole, KernelArray)
     elements, rank = whole.elements(cx), len(whole.shape)
     axes = tuple(range(rank)) if axis == NONE else _integers(cx, [axis], "`axis`")
     if not all(-rank <= each < rank for each in axes) or len({each % rank for each in axes}) < len(axes):
@@ -159,6 +163,7 @@ _METHODS: dict[str, Implementation] = {
     "copy": lambda cx, a: from_elements(cx, a.elements(cx)),
     "flatten": lambda cx, a: from_elements(cx, a.elements(cx).flatten()),
     "astype": astype,
+    **dict.fromkeys(("conj", "conjugate"), lambda cx, a: elementwise(cx, partial(call_complex, cx, "conjugate"), a)),
     "reshape": _reshape,
     "view": view,
 }
@@ -168,6 +173,10 @@ def array_attribute(cx: TypingContext, array: KernelArray, name: str) -> FrontVa
     if name in _METHODS:
         method = Builtin(name, _METHODS[name])
         return Builtin(name, lambda cx, *args, **keywords: method.call(cx, [array, *args], keywords))
+    if name in ("real", "imag") and isinstance(array, ComplexArray):
+        return array.parts[name == "imag"]
+    if name in ("real", "imag") and not isinstance(array.element, Record):
+        return array if name == "real" else zeros(cx, array.attribute(cx, "shape"), array.attribute(cx, "dtype"))
     if name in _EQUIVALENTS:
         raise cx.refuse("unsupported", f"{array.describe()} has no `{name}`", f"write `{_EQUIVALENTS[name]}`")
     return array.attribute(cx, name)

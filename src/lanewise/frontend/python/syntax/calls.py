@@ -38,6 +38,7 @@ from lanewise.frontend.python.numbers import complex_numbers
 from lanewise.frontend.python.syntax import expressions, records, statements
 from lanewise.frontend.python.syntax.arguments import match_arguments
 from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation, parameter_annotation
+from lanewise.frontend.python.types.small.arrays import elementwise, has_array
 from lanewise.frontend.python.types.variables import assign
 from lanewise.ir.types import Complex, DataType, Record, Scalar
 from lanewise.ir.values import FALSE
@@ -120,7 +121,8 @@ def call(
         return own
     if isinstance(declared := element_type(target), Complex):
         to = None if target is complex else declared
-        return Builtin(str(to or "complex"), partial(complex_numbers.construct, to)).call(cx, args, keywords)
+        make = Builtin(str(to or "complex"), partial(complex_numbers.construct, to))
+        return call_elementwise(cx, make, args, keywords)
     if isinstance(scalar := element_type(target), Scalar):
         return Builtin(scalar.name, lambda cx, x: convert(cx, scalar, x)).call(cx, args, keywords)
     if isinstance(target, Spelling) and target.head is Index:
@@ -130,7 +132,8 @@ def call(
             raise cx.refuse(bad.code, bad.message, bad.help) from None
         return Builtin("lw.Index[n]", lambda cx, v: conform(cx, v, index, "an index")).call(cx, args, keywords)
     if (builtin := builtin_for(target)) is not None:
-        return builtin.call(cx, args, keywords)
+        is_of_cmath = getattr(target, "__module__", "") == "cmath"
+        return call_elementwise(cx, builtin, args, keywords) if is_of_cmath else builtin.call(cx, args, keywords)
     help = "compiled code can call `lw.` functions, the `math` module, and helpers under `@lw.func`"
     if isinstance(target, FunctionType) and target.__globals__ is cx.frame.definition.function.__globals__:
         help = f"put `@lw.func` above `{target.__name__}`"
@@ -145,6 +148,14 @@ def call(
     elif isinstance(target, np.ufunc):
         help = "NumPy does not run in compiled code: use the function of `lw` or of `math`"
     raise cx.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
+
+
+def call_elementwise(
+    cx: TypingContext, function: Builtin, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
+) -> FrontValue:
+    if has_array(*args):
+        return elementwise(cx, lambda *each: function.call(cx, each, keywords), *args)
+    return function.call(cx, args, keywords)
 
 
 def _spelt_float(args: Sequence[FrontValue]) -> Literal | None:

@@ -41,6 +41,7 @@ from lanewise.frontend.python.types.join_types import (
     JoinedNumber,
     JoinedParts,
     JoinedView,
+    as_complex_array,
     handles_in,
     join_type,
     renew_handles,
@@ -68,6 +69,8 @@ class Carried:
     """An example of each number that ends an iteration with another type, such as an integer that becomes a float."""
     complex_numbers: dict[tuple[int, ...], JoinType] = field(default_factory=dict)
     """The type of each part that starts as a real number, and becomes a complex one."""
+    complex_arrays: set[tuple[int, ...]] = field(default_factory=set)
+    """Parts that start as a real array or as a view, and become a complex array in registers."""
     whole_arrays: dict[tuple[int, ...], dict[object, Any]] = field(default_factory=dict)
     unusable: Unusable | None = None
 
@@ -112,6 +115,7 @@ class _Loop(OpenLoop[FrontValue]):
         if learnt.unusable is not None:
             return learnt.unusable
         try:
+            entering = _with_complex_arrays(cx, entering, learnt, ()) if learnt.complex_arrays else entering
             joined = _loosened(cx, join_type(cx, [entering]), learnt, ())
             top = joined.leaves(cx, entering)
         except Refusal as refusal:
@@ -222,6 +226,12 @@ class _Loop(OpenLoop[FrontValue]):
         return found
 
 
+def _with_complex_arrays(cx: TypingContext, value: FrontValue, learnt: Carried, path: tuple[int, ...]) -> FrontValue:
+    if path in learnt.complex_arrays:
+        return as_complex_array(cx, value)
+    return value.with_parts([_with_complex_arrays(cx, it, learnt, (*path, k)) for k, it in enumerate(value.parts)])
+
+
 def _loosened(cx: TypingContext, joined: JoinType, learnt: Carried, path: tuple[int, ...]) -> JoinType:
     match joined := learnt.complex_numbers.get(path, joined):
         case JoinedNumber(like) | JoinedConstant(Literal() as like):
@@ -253,6 +263,10 @@ def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int
         case JoinedNumber(), JoinedParts(ComplexValue()):
             learnt.complex_numbers[path], grows = needed, True
             learnt.varying.clear()
+        case JoinedView() | JoinedSmall(), JoinedParts():
+            learnt.complex_arrays.add(path)
+            learnt.varying.clear()
+            grows = True
         case JoinedParts(_, a_parts), JoinedParts(_, b_parts):
             pairs = enumerate(zip(a_parts, b_parts, strict=True))
             grows = sum(_learn(a, b, learnt, (*path, k)) for k, (a, b) in pairs) > 0
@@ -272,10 +286,10 @@ def _learn(assumed: JoinType, needed: JoinType, learnt: Carried, path: tuple[int
 
 
 def _changes_kind(assumed: JoinType, needed: JoinType) -> bool:
-    """Whether a view of memory ends an iteration as an array in registers, or a real number as a complex one."""
+    """Whether a view of memory ends an iteration as an array in registers, or something real as complex."""
     if isinstance(assumed, JoinedParts) and isinstance(needed, JoinedParts):
         return any(map(_changes_kind, assumed.parts, needed.parts))
-    return (type(assumed), type(needed)) in ((JoinedView, JoinedSmall), (JoinedNumber, JoinedParts))
+    return isinstance(needed, JoinedParts) or (isinstance(assumed, JoinedView) and isinstance(needed, JoinedSmall))
 
 
 def _outgrows(needed: Number, assumed: Number, *, is_learnt: bool) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import Error
@@ -38,12 +38,12 @@ from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.indices import validated_fields, validated_index
 from lanewise.frontend.python.types.join_types import join_type
 from lanewise.frontend.python.types.masks import Mask
-from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
+from lanewise.frontend.python.types.small.arrays import ComplexArray, KernelArray, SmallArray
 from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.frontend.python.types.statics import conform_static, python_value
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, f64, i64, unbounded
+from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleType, c128, f64, i64, unbounded
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
 from lanewise.language.signature.flattening import holds_arrays, part_names
@@ -160,6 +160,8 @@ def _bind_types(cx: TypingContext, wanted: s.ParameterType, value: FrontValue) -
     match wanted, value:
         case s.ArrayType(element=TypeVar() as variable), ArrayView():
             _bind_type(cx, variable, value.element)
+        case s.ArrayType(element=TypeVar() as variable), ComplexArray():
+            _bind_type(cx, variable, value.element or c128)
         case s.ArrayType(element=TypeVar() as variable), SmallArray():
             _bind_types(cx, variable, value.storage.like)
         case s.ArrayType(element=TypeVar() as variable), WholeArray():
@@ -218,6 +220,8 @@ def conform(
             return _conform_array(cx, value, wanted, what, where or cx.span)
         case s.IndexType(), _:
             return validated_index(cx, value, wanted)
+        case s.ArrayType(), ComplexArray():
+            return _conform_complex(cx, value, wanted, what, where)
         case s.ArrayType(), SmallArray():
             return _conform_small(cx, value, wanted, what, where)
         case s.StaticType(variable=variable), _:
@@ -314,10 +318,28 @@ def _conform_small(
         if wanted.mode != "Array" and element.is_float and array.storage.like.is_float:
             array.storage.widen(element)
         else:
-            array = aliasing_copy(cx, array, items, array.extents(cx))
+            array = cast(SmallArray, aliasing_copy(cx, array, items, array.extents(cx)))
     if wanted.mode == "Array" and parameter is not None:
         return replace(array, read_only=array.read_only or f"{what} is an `Array`")
     return array
+
+
+def _conform_complex(
+    cx: TypingContext, array: ComplexArray, wanted: s.ArrayType, what: str, parameter: Span | None
+) -> FrontValue:
+    element = wanted.element
+    if isinstance(element, TypeVar):
+        _bind_type(cx, element, array.element or c128)
+        element = cx.frame.types[element]
+    if (
+        not isinstance(element, Complex)
+        or array.element not in (element, None)
+        or len(wanted.shape) != len(array.shape)
+    ):
+        raise cx.refuse("type-mismatch", f"{what} must be `{wanted}`, but this is {array.describe()}")
+    return array.with_parts(
+        conform(cx, it, replace(wanted, element=element.part), what, parameter) for it in array.parts
+    )
 
 
 def _demand_shape(cx: TypingContext, view: KernelArray, wanted: s.ArrayType, what: str, where: Span) -> None:

@@ -37,10 +37,11 @@ from lanewise.frontend.python.numbers.conversions import (
 from lanewise.frontend.python.types.data import has_arrays, in_registers
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask
-from lanewise.frontend.python.types.small.arrays import SmallArray
+from lanewise.frontend.python.types.small.arrays import ComplexArray, KernelArray, SmallArray, from_elements, objects
 from lanewise.frontend.python.types.small.joins import small_join_type
 from lanewise.frontend.python.types.subscripts import ZERO
 from lanewise.frontend.python.types.views import ArrayView, AxisMap, MultiIndex, Window
+from lanewise.ir.types import Complex
 from lanewise.ir.values import FALSE, TRUE, Operand
 
 
@@ -61,7 +62,7 @@ class JoinedNumber(JoinType):
 
 @dataclass(eq=False, repr=False)
 class JoinedParts(JoinType):
-    like: Tuple | RecordValue
+    like: FrontValue
     parts: tuple[JoinType, ...]
 
     def __post_init__(self) -> None:
@@ -69,7 +70,7 @@ class JoinedParts(JoinType):
         self.is_in_place = all(part.is_in_place for part in self.parts)
 
     def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
-        value = as_complex(cx, value) if isinstance(self.like, ComplexValue) else _joinable(cx, value)
+        value = in_parts_like(cx, self.like, value)
         return [leaf for joined, part in zip(self.parts, value.parts, strict=True) for leaf in joined.leaves(cx, part)]
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
@@ -128,18 +129,29 @@ class JoinedConstant(JoinType):
         return self.value
 
 
-def _joinable(cx: TypingContext, value: FrontValue) -> FrontValue:
+def in_parts_like(cx: TypingContext, like: FrontValue, value: FrontValue) -> FrontValue:
+    """`value` in the form that has the parts of `like`, if it has such a form."""
+    if isinstance(like, ComplexArray):
+        return as_complex_array(cx, value)
+    if isinstance(like, ComplexValue):
+        return as_complex(cx, value)
     return (cx.joinable_own(value) or in_registers(cx, value)) if has_arrays(value) else value
+
+
+def as_complex_array(cx: TypingContext, value: FrontValue) -> FrontValue:
+    if isinstance(value, ArrayView) and isinstance(value.element, Complex):
+        return ComplexArray(value.field("real"), value.field("imag"))
+    if isinstance(value, KernelArray) and not isinstance(value, ComplexArray):
+        return from_elements(cx, objects([as_complex(cx, it) for it in value.elements(cx).flat], value.extents(cx)))
+    return value
 
 
 def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
     """Raises a `Refusal` if the values have no type in common."""
-    if any(isinstance(value, ComplexValue) or has_arrays(value) for value in values):
+    if like := next((it for it in values if isinstance(it, ComplexValue | ComplexArray) or has_arrays(it)), None):
         # Only the types matter here, so the conversions go into a region that is dropped.
         with cx.nested():
-            values = [
-                _joinable(cx, value) if any(map(has_arrays, values)) else as_complex(cx, value) for value in values
-            ]
+            values = [in_parts_like(cx, like, value) for value in values]
     first = values[0]
     if any(isinstance(value, Unusable) for value in values):
         raise Refusal
@@ -163,7 +175,7 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
             )
     if isinstance(first, Numeric):
         return _number_type(cx, [value for value in values if isinstance(value, Numeric)])
-    if isinstance(first, Tuple | RecordValue):
+    if isinstance(first, Tuple | RecordValue | ComplexArray):
         return JoinedParts(
             first, tuple(join_type(cx, parts) for parts in zip(*(value.parts for value in values), strict=True))
         )
@@ -181,7 +193,7 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
     raise cx.refuse("unsupported", f"{first.describe()} cannot be carried out of a branch or a loop")
 
 
-_PASSABLE = (Numeric, Tuple, RecordValue, ArrayView, Mask)
+_PASSABLE = (Numeric, Tuple, RecordValue, KernelArray, Mask)
 
 
 def _is_plain_text(value: FrontValue) -> bool:
@@ -192,6 +204,8 @@ def _alike(a: FrontValue, b: FrontValue) -> bool:
     match a, b:
         case ArrayView(), ArrayView():
             return a.element == b.element and len(a.shape) == len(b.shape)
+        case ComplexArray(), ComplexArray():
+            return True
         case Mask(), Mask():
             return a.width == b.width
         case Handle(), Handle():

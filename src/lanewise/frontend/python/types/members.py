@@ -11,9 +11,9 @@ from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.methods import BoundMethod, class_member
 from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Numeric, RecordValue, Static, Tuple
 from lanewise.frontend.python.types.names import lift
-from lanewise.frontend.python.types.small.arrays import SmallArray, elements_of
+from lanewise.frontend.python.types.small.arrays import elements_of, new_array
 from lanewise.frontend.python.types.views import IMMUTABLE
-from lanewise.ir.types import FixedArray, Scalar
+from lanewise.ir.types import Complex, FixedArray, Scalar
 from lanewise.language.library import library_helper
 from lanewise.language.mail import HEADER
 from lanewise.language.struct import Struct, class_of
@@ -23,12 +23,10 @@ def _array(cx: TypingContext, part: FrontValue, declared: FixedArray, name: str)
     """A record's array. If that is in registers and is no small array of numbers, it stays nested tuples."""
     if (own := cx.field_own(part, len(declared.shape))) is not None:
         return own
-    is_of_numbers = isinstance(declared.element, Scalar)
+    is_of_numbers = isinstance(declared.element, Scalar | Complex)
     if not isinstance(part, Tuple) or not is_of_numbers or math.prod(declared.shape) > MAX_SMALL_ELEMENTS:
         return part
-    return replace(
-        SmallArray.of(cx, list(elements_of(cx, part).flat), declared.shape, f"`{name}` {IMMUTABLE}"), name=name
-    )
+    return replace(new_array(cx, list(elements_of(cx, part).flat), declared.shape, f"`{name}` {IMMUTABLE}"), name=name)
 
 
 def member(cx: TypingContext, owner: RecordValue | Numeric, name: str) -> FrontValue:

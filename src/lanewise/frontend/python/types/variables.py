@@ -23,7 +23,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.conversions import emit_as, narrows, wider, with_default_type
 from lanewise.frontend.python.types.annotations import conform, local_annotation
-from lanewise.frontend.python.types.small.arrays import SmallArray
+from lanewise.frontend.python.types.small.arrays import RegisterArray
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir.types import Scalar, i64
 from lanewise.ir.values import Value
@@ -57,7 +57,7 @@ def assign(cx: TypingContext, name: str, value: FrontValue, *, keep_literal: boo
         value = value if stays else with_default_type(cx, value)
     if isinstance(value, Number) and isinstance(value.operand, Value) and not value.operand.name:
         value.operand.name = name
-    if isinstance(value, SmallArray) or (isinstance(value, ArrayView) and not value.name.isidentifier()):
+    if isinstance(value, RegisterArray) or (isinstance(value, ArrayView) and not value.name.isidentifier()):
         value = replace(value, name=name)
     frame.variables[name] = value
 

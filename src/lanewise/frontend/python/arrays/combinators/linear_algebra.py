@@ -27,10 +27,17 @@ from lanewise.frontend.python.builtins.small_arrays import eye
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Numeric, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Literal, Numeric, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.numbers.conversions import common_number, emit_as, integer
-from lanewise.frontend.python.types.small.arrays import Elements, SmallArray, elements_of, from_elements, matmul
+from lanewise.frontend.python.types.small.arrays import (
+    Elements,
+    RegisterArray,
+    elements_of,
+    from_elements,
+    matmul,
+    objects,
+)
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand
 
@@ -45,7 +52,7 @@ def _are_small(cx: ArrayContext, *values: FrontValue) -> bool:
 
 
 def _rank(value: FrontValue) -> int:
-    return len(value.shape) if isinstance(value, PullArray | SmallArray) else 0
+    return len(value.shape) if isinstance(value, PullArray | RegisterArray) else 0
 
 
 def in_registers(cx: ArrayContext, value: FrontValue, function: str) -> FrontValue:
@@ -64,13 +71,16 @@ def in_registers(cx: ArrayContext, value: FrontValue, function: str) -> FrontVal
 def as_pull_arrays(cx: ArrayContext, value: FrontValue) -> FrontValue:
     if isinstance(value, Tuple):
         return replace(value, items=tuple(as_pull_arrays(cx, item) for item in value.items))
-    return _chosen_from(cx, value.elements(cx), ()) if isinstance(value, SmallArray) else value
+    return _chosen_from(cx, value.elements(cx), ()) if isinstance(value, RegisterArray) else value
 
 
 def _chosen_from(cx: ArrayContext, elements: Elements, indices: tuple[Operand, ...]) -> FrontValue:
     if len(indices) < elements.ndim:
         length = Constant(i64, elements.shape[len(indices)])
         return lazy(cx, length, lambda i: _chosen_from(cx, elements, (*indices, i)))
+    if isinstance(elements.flat[0], ComplexValue):
+        parts = (objects([item.parts[k] for item in elements.flat], elements.shape) for k in (0, 1))
+        return ComplexValue.of(*(_chosen_from(cx, part, indices) for part in parts))
     like = replace(common_number(cx, list(elements.flat)), index_bound=None)
 
     def among(part: Elements, axis: int) -> Operand:
@@ -161,6 +171,7 @@ def _norm(cx: ArrayContext, x: FrontValue, ord: FrontValue = NONE, axis: FrontVa
         rows = x if along else transpose(cx, x)
         return lazy(cx, rows.length, lambda i: _norm(cx, rows.get(i), ord, Literal(max(along - 1, 0))))
     order = norm_order(cx, ord, rank).value
+    x = PullArray.of(apply(cx, "abs", x)) if isinstance(x.innermost, ComplexValue) else x
     floats = x if getattr(x.innermost, "is_float", True) else apply(cx, "mul", x, Literal(1.0))
     total = elementwise(cx, lambda v: apply(cx, "mul", v, v) if order == 2 else apply(cx, "abs", v), [floats], "")
     for _ in range(rank):

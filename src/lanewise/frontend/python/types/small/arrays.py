@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -15,12 +15,23 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.sizes import poly_of, show_size
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice, Static, Tuple
+from lanewise.frontend.python.core.values import (
+    NONE,
+    ComplexValue,
+    FrontValue,
+    Literal,
+    Number,
+    Numeric,
+    Slice,
+    Static,
+    Tuple,
+)
 from lanewise.frontend.python.numbers.arithmetic import apply
+from lanewise.frontend.python.numbers.complex_numbers import as_complex, complex_scalars, make_complex
 from lanewise.frontend.python.numbers.conversions import common_number, emit_as, natural
 from lanewise.frontend.python.types.small.storage import MemoryPart, Storage, may_overlap, with_one_type
 from lanewise.frontend.python.types.subscripts import axis_slice, bounds_message, index_parts, spelt_out
-from lanewise.ir.types import Element, i64
+from lanewise.ir.types import Complex, Element, c64, c128, f32, i64
 from lanewise.ir.values import TRUE, Constant, Operand
 
 Elements: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
@@ -77,7 +88,7 @@ class KernelArray(FrontValue):
             case "ndim":
                 return Literal(len(self.shape))
             case "dtype":
-                return Static(self.element or (cx.python_float if self.elements(cx).flat[0].is_float else i64))
+                return Static(self.element or _default_type(cx, self.elements(cx).flat[0]))
             case "T":
                 return self.transposed(axes[::-1])
             case "mT" if len(axes) > 1:
@@ -89,7 +100,7 @@ class KernelArray(FrontValue):
         raise cx.refuse("type-mismatch", "an array is neither true nor false", help)
 
     def operate(self, cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> FrontValue | None:
-        if not all(isinstance(operand, KernelArray | Numeric | Tuple) for operand in operands):
+        if not all(isinstance(operand, KernelArray | Numeric | ComplexValue | Tuple) for operand in operands):
             return None
         if op == "matmul":
             return matmul(cx, *operands)
@@ -220,6 +231,83 @@ class SmallArray(KernelArray):
         return self.storage, self.positions.shape, self.positions.tobytes(), self.offsets, self.read_only
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class ComplexArray(KernelArray):
+    """A small array of complex numbers, as two real ones."""
+
+    real: KernelArray
+    imag: KernelArray
+    name: str = "array"
+
+    @property
+    def shape(self) -> tuple[Operand, ...]:  # type: ignore[override]
+        return self.real.shape
+
+    @property
+    def element(self) -> Element | None:
+        return None if self.real.element is None else c64 if self.real.element is f32 else c128
+
+    @property
+    def parts(self) -> tuple[KernelArray, KernelArray]:
+        return self.real, self.imag
+
+    def with_parts(self, parts: Iterable[Any]) -> ComplexArray:
+        real, imag = parts
+        return replace(self, real=real, imag=imag)
+
+    def describe(self) -> str:
+        return f"a {len(self.shape)}-dimensional array of {self.element or 'complex numbers'}"
+
+    def transposed(self, axes: Sequence[int]) -> ComplexArray:
+        return self.with_parts(part.transposed(axes) for part in self.parts)
+
+    def elements(self, cx: TypingContext) -> Elements:
+        real, imag = (part.elements(cx) for part in self.parts)
+        return objects(list(map(partial(make_complex, cx), real.flat, imag.flat)), real.shape)
+
+    def overwrite(self, cx: TypingContext, elements: Elements) -> None:
+        numbers = [self._accepted(cx, value) for value in elements.flat]
+        for k, part in enumerate(self.parts):
+            part.overwrite(cx, objects([value.parts[k] for value in numbers], elements.shape))
+
+    def memory(self, cx: TypingContext) -> list[MemoryPart]:
+        return [*self.real.memory(cx), *self.imag.memory(cx)]
+
+    def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
+        real, imag = (part.item(cx, index) for part in self.parts)
+        return (
+            make_complex(cx, real, imag)
+            if isinstance(real, Numeric) and isinstance(imag, Numeric)
+            else self.with_parts((real, imag))
+        )
+
+    def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
+        given = elementwise(cx, partial(self._accepted, cx), value)
+        for part, own in zip(self.parts, given.parts, strict=True):
+            part.set_item(cx, index, own)
+
+    def _accepted(self, cx: TypingContext, value: FrontValue) -> FrontValue:
+        destination = f"an element of `{self.name}`"
+        if not isinstance(value, ComplexValue | Numeric):
+            raise cx.refuse("type-mismatch", f"{destination} is a complex number, but this is {value.describe()}")
+        if not isinstance(self.element, Complex):
+            return as_complex(cx, value)
+        return ComplexValue.of(*map(Number, complex_scalars(cx, value, self.element, destination)))
+
+
+RegisterArray: TypeAlias = SmallArray | ComplexArray
+
+
+def new_array(cx: TypingContext, items: Sequence[FrontValue], shape: Shape, read_only: str = "") -> RegisterArray:
+    """As `SmallArray.of`, for real or complex numbers."""
+    if not any(isinstance(item, ComplexValue) for item in items):
+        return SmallArray.of(cx, items, shape, read_only)
+    numbers = [as_complex(cx, item) for item in items]
+    parts = with_one_type(cx, [part for it in numbers for part in (it.parts if isinstance(it, ComplexValue) else [it])])
+    real, imag = (SmallArray.of(cx, parts[k::2], shape, read_only) for k in (0, 1))
+    return ComplexArray(real, imag)
+
+
 @contextmanager
 def _free_if_unrolled(cx: TypingContext) -> Iterator[None]:
     before = cx.work
@@ -238,6 +326,10 @@ def _select(cx: TypingContext, choices: Sequence[tuple[Operand, Numeric]]) -> Nu
     return replace(like, operand=chosen, index_bound=None)
 
 
+def _default_type(cx: TypingContext, item: Numeric | ComplexValue) -> Element:
+    return item.record if isinstance(item, ComplexValue) else cx.python_float if item.is_float else i64
+
+
 def within_limit(cx: TypingContext, shape: Shape) -> Shape:
     if min(shape, default=1) < 1:
         raise cx.refuse("unsupported", "a thread cannot compute with an empty array")
@@ -253,7 +345,7 @@ def objects(items: Sequence[FrontValue], shape: Shape) -> Elements:
 
 def from_elements(cx: TypingContext, elements: Elements) -> FrontValue:
     """A new array, or a number if there are no axes."""
-    return SmallArray.of(cx, list(elements.flat), elements.shape) if elements.ndim else elements.item()
+    return new_array(cx, list(elements.flat), elements.shape) if elements.ndim else elements.item()
 
 
 def elements_of(cx: TypingContext, value: FrontValue) -> Elements:

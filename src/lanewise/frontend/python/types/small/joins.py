@@ -12,9 +12,9 @@ import numpy as np
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict
-from lanewise.frontend.python.core.values import FrontValue, JoinedArray, Number, Numeric
+from lanewise.frontend.python.core.values import ComplexValue, FrontValue, JoinedArray, Number, Numeric
 from lanewise.frontend.python.numbers.conversions import common_number, emit_as
-from lanewise.frontend.python.types.small.arrays import KernelArray, Shape, SmallArray
+from lanewise.frontend.python.types.small.arrays import ComplexArray, KernelArray, RegisterArray, Shape, SmallArray
 from lanewise.frontend.python.types.small.storage import Stale, Storage, not_a_number, settled, visible_storages
 from lanewise.ir.structured import Edge, Join, OpenLoop
 from lanewise.ir.types import Scalar
@@ -88,8 +88,12 @@ class JoinedSmall(JoinedArray):
         return True
 
 
-def aliasing_copy(cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape) -> SmallArray:
+def aliasing_copy(cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape) -> RegisterArray:
     """A new array of `items`, where NumPy might give a view of `array`."""
+    if isinstance(items[0], ComplexValue):
+        sources = array.parts if isinstance(array, ComplexArray) else (array, array)
+        real, imag = (aliasing_copy(cx, sources[k], [it.parts[k] for it in items], shape) for k in (0, 1))
+        return ComplexArray(real, imag)
     copy = SmallArray.of(cx, items, shape, array.read_only if isinstance(array, SmallArray) else "")
     for other in _storages_of(array):
         _link(copy.storage, other)

@@ -155,5 +155,5 @@ def with_one_type(cx: TypingContext, values: Sequence[FrontValue]) -> list[Numer
 
 
 def not_a_number(cx: TypingContext, value: FrontValue) -> Refusal:
-    message = f"an array that a thread computes with holds real numbers, not {value.describe()}"
+    message = f"an array that a thread computes with holds numbers, not {value.describe()}"
     return cx.refuse("type-mismatch", message, "use a tuple, or work on one element at a time")
