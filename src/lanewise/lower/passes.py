@@ -12,6 +12,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant
 from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
+from lanewise.lower.cpu.forward_stores import forward_stores
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
 from lanewise.lower.cpu.top_barriers import lift_barriers
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
@@ -162,6 +163,7 @@ CPU_PASSES = (
     Pass("reciprocal roots", _use_reciprocal_roots),
     _FIRST_CPU_SIMPLIFY,
     Pass("canonical loops", _canonicalize_loops),
+    Pass("forward stores", forward_stores),
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
     Pass("coarsen blocks", _coarsen_blocks),

@@ -39,7 +39,7 @@ class AssumingLockstep(Lockstep):
         super().__init__(kernel)
 
     def _op(self, op: n.Op) -> None:
-        if isinstance(op, n.Prim) and op.result in self._given:
+        if isinstance(op, n.Prim | n.Coordinate) and op.result in self._given:
             self._forms[op.result] = self._given[op.result]
         elif isinstance(op, n.For) and op.index in self._given:
             # The lanes of one vector are all in the same iteration.

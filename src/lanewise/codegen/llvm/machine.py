@@ -41,6 +41,10 @@ class CpuModel:
         """Whether a masked access costs no more than a plain one."""
         return self.has("avx512bw")
 
+    def permutes(self, size: int) -> bool:
+        """Whether one instruction picks any elements of `size` bytes from two whole registers."""
+        return self.masks_are_free and (size > 1 or self.has("avx512vbmi"))
+
     @property
     def is_early_zen(self) -> bool:
         """Whether this is an AMD Zen before Zen 4. Masked stores are very slow on those."""

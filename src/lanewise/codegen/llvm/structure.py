@@ -34,7 +34,7 @@ class KernelStructure:
         self.returns_early = any(isinstance(side.exit, n.Return) for op in self.ops for side in regions_of(op))
         self.counted_by: dict[Operand, n.For] = {op.index: op for op in self.ops if isinstance(op, n.For)}
         """The loop of each loop index."""
-        self.warp_major = self.is_fissioned = False
+        self.warp_major = self.follows_an_axis = self.splits_index = self.is_fissioned = False
         self.loop_over_rows: n.For | None = None
         """The grid-stride loop that the schedule runs by rows."""
         self.interleave(set())

@@ -46,12 +46,20 @@ def version_short_loops(kernel: Kernel) -> Kernel:
             return True
         return all(abs(by) >= iterations or len(of) > 1 or lockstep().is_uniform(*of) for of, by in terms.items())
 
+    def is_window(place: n.Place, loop: n.For) -> bool:
+        """Whether an iteration touches what the next thread did in the one before. The schedule splits off borders."""
+        terms = affine().of_index(place.indices[-1]).terms if place.indices else {}
+        is_own = (abs(by) == 1 and len(of) == 1 and not lockstep().is_uniform(*of) for of, by in terms.items())
+        return (loop.index,) in terms and any(is_own) and not is_adjacent(place, loop, len(constant_range(loop) or ()))
+
     def is_suitable(loop: n.For) -> bool:
         if (indices := constant_range(loop)) is None or indices[_MAX_ITERATIONS:] or abs(indices.step) != 1:
             return False
         if len(indices) < 2 or (path := _CommonPath.of(loop)) is None or not path.conditions:
             return False
-        accesses = (op for op in walk(loop.body) if isinstance(op, n.Load | n.Store))
+        accesses = [op for op in walk(loop.body) if isinstance(op, n.Load | n.Store)]
+        if any(is_window(op.place, loop) for op in accesses):
+            return False
         is_small = len(indices) * len(path.ops) <= _MAX_UNROLLED_OPS
         return is_small and any(is_adjacent(op.place, loop, len(indices)) for op in accesses)
 

@@ -53,8 +53,6 @@ class Operations:
             warp.prefix_counts.pop(result, None)
             warp.in_memory.pop(result, None)
         match op:
-            case n.Prim() if op.result in warp.given:
-                warp.values[op.result] = warp.given[op.result]
             case n.Prim():
                 warp.values[op.result] = self.accesses.interleaved.reduction(op) or prim(warp, op)
             case n.Coordinate(kind="thread_idx"):

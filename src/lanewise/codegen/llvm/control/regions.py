@@ -48,7 +48,13 @@ class ControlFlow:
 
     def kernel(self) -> None:
         kernel = self.warp.kernel
-        if rows := self.driver.schedule.rows:
+        rows = self.driver.schedule.rows
+        if rows and rows.axis:
+            from lanewise.codegen.llvm.control.axis_loop import axis_loop
+
+            axis_loop(self, rows, rows.axis)
+            return
+        if rows:
             from lanewise.codegen.llvm.control.row_loop import row_loop
 
             self.driver.end_warp(row_loop(self, rows))

@@ -1,9 +1,8 @@
 """Runs a kernel that starts with `row, column = divmod(global_idx.x, n)` as the loop nest that a CPU would have.
 
 A worker takes all threads of its chunk of blocks as one range. For each row in that range it divides once, in scalar
-code, and computes whatever else is the same along the row. An inner loop then runs the kernel for one vector of
-columns after another, and a last one under a mask. So a vector never straddles two rows, its accesses are contiguous,
-and LLVM moves the rows' addresses out of the inner loop.
+code, and computes whatever else is the same along the row. `row_vectors.py` then runs the row. So a vector never
+straddles two rows, its accesses are contiguous, and LLVM moves the rows' addresses out of the inner loop.
 
 For a grid-stride loop, all that is repeated for each iteration, with the range moved on by the loop's step.
 
@@ -18,7 +17,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from lanewise.analysis.lockstep import Lockstep
+from lanewise.codegen.llvm.control.row_vectors import MAX_STRETCH, RowVectors
 from lanewise.codegen.llvm.driver.worker import (
     BLOCK_INDEX,
     BLOCK_NUMBER,
@@ -26,19 +25,15 @@ from lanewise.codegen.llvm.driver.worker import (
     CHUNK_START,
     MAX_INTERLEAVED_THREADS,
 )
-from lanewise.codegen.llvm.emit.writer import I64, NO, YES, Reg, element_of, literal, literals
+from lanewise.codegen.llvm.emit.writer import I64, Reg, literal
 from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.codegen.llvm.values.division import reciprocal
 from lanewise.codegen.llvm.values.prims import scalar_prim
-from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpValue
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Operand
 
 if TYPE_CHECKING:
     from lanewise.codegen.llvm.control.regions import ControlFlow
-
-_MAX_STRETCH = 4096
-"""A longer row is run in stretches of this many threads, and fuel is spent for each."""
 
 
 def row_loop(control: ControlFlow, plan: RowPlan) -> str:
@@ -52,6 +47,7 @@ class _RowLoopWriter:
         self.start = self.out.binary("mul", BLOCK_INDEX[0], self.warp.kernel.block_threads)
         """The index of the block's first thread, in the current iteration of a grid-stride loop."""
         self.work = min(control.structure.work, len(control.structure.ops))
+        self.vectors = RowVectors(control, plan, self.thread_at)
 
     def write(self) -> str:
         out, plan, driver = self.out, self.plan, self.control.driver
@@ -67,7 +63,7 @@ class _RowLoopWriter:
         for op in self.warp.kernel.body.ops:
             if isinstance(op, n.Coordinate) or (plan.loop and isinstance(op, n.Prim)):
                 self.control.operations.perform(op)
-        scalars = self.head(self.start)
+        scalars = self.vectors.head(self.start)
         length = self.least(*(self.wide(scalars, op.args[1]) for op in plan.divisions))
         divisors = dict.fromkeys(op.args[1] for op in plan.head if op.op in ("floordiv", "mod"))
         self.warp.reciprocals = {
@@ -102,37 +98,19 @@ class _RowLoopWriter:
 
     def rows(self, end: Reg, length: Reg, done: str) -> None:
         warp, out, plan = self.warp, self.out, self.plan
-        position, next_row, next_vector = out.temporary(self.start), out.fresh("row"), out.fresh("vector")
+        position, next_row = out.temporary(self.start), out.fresh("row")
         prefetches = self.control.operations.accesses.prefetches
         ahead = prefetches.distance_in_rows(length)
+        prefetches.start_rows()
         out.fall_into(next_row)
         first = out.get(position)
         out.jump_unless(out.binary("icmp slt", first, end), done)
-        scalars = self.head(first)
-        count = self.least(out.binary("sub", end, first), literal(I64, _MAX_STRETCH), *self.rooms(scalars))
+        scalars = self.vectors.head(first)
+        count = self.least(out.binary("sub", end, first), literal(I64, MAX_STRETCH), *self.rooms(scalars))
         out.put(position, out.binary("add", first, count))
         self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", count, warp.width), self.work))
         prefetches.start_row(plan.global_index, first, ahead)
-        column, tail = out.temporary(literal(I64, 0)), out.fresh("tail")
-        out.fall_into(next_vector)
-        offset = out.get(column)
-        left = out.binary("sub", count, offset)
-        out.jump_unless(out.binary("icmp uge", left, warp.width), tail)
-        self.vector_of_row(scalars, offset, warp.full)
-        out.put(column, out.binary("add nuw nsw", offset, warp.width))
-        out.jump(next_vector, out.loop_hint())
-        out.start(tail)
-        out.jump_unless(out.binary("icmp ne", left, 0), next_row)
-        if plan.is_idempotent:
-            # Running some threads again is cheaper than a mask, so the last vector overlaps the one before.
-            align = self.along(plan.lockstep, plan.global_index, first).form.align
-            is_aligned = out.binary("icmp eq", out.binary("and", left, align - 1), 0)
-            with out.when(out.binary("and", is_aligned, out.binary("icmp ne", offset, 0)), then=next_vector):
-                out.put(column, out.binary("sub", count, warp.width))
-        warp.expects_lane_ranges = True
-        with self.control.without_versioning():
-            self.vector_of_row(scalars, offset, self.first_lanes(left))
-        warp.expects_lane_ranges = False
+        self.vectors.row(scalars, count)
         out.jump(next_row, out.loop_hint())
         prefetches.end_rows()
 
@@ -143,21 +121,10 @@ class _RowLoopWriter:
         first = out.get(position)
         out.jump_unless(out.binary("icmp slt", first, end), done)
         self.control.driver.spend_fuel(self.work)
-        index, left = self.plan.global_index, self.least(out.binary("sub", end, first), literal(I64, warp.width))
-        if self.plan.loop:
-            warp.mask = self.first_lanes(left)._replace(all_true=out.binary("icmp eq", left, warp.width))
-        with self.control.without_versioning():
-            self.body(warp.lockstep, {index: self.along(warp.lockstep, index, first)}, first)
+        left = self.least(out.binary("sub", end, first), literal(I64, warp.width))
+        self.vectors.plain_warp(first, left)
         out.put(position, out.binary("add", first, warp.width))
         out.jump(again, out.loop_hint())
-
-    def head(self, position: Reg) -> dict[Operand, Reg]:
-        """Computes the plan's head for the thread whose global index is `position`."""
-        warp, index = self.warp, self.plan.global_index
-        scalars: dict[Operand, Reg] = {index: self.out.resize(position, element_of(index.type))}
-        for op in self.plan.head:
-            scalars[op.result] = scalar_prim(warp, op, [scalars.get(arg) or warp.scalar(arg) for arg in op.args])
-        return scalars
 
     def rooms(self, scalars: dict[Operand, Reg]) -> Iterator[Reg]:
         """For each division, the number of threads from here on that share its quotient."""
@@ -166,42 +133,12 @@ class _RowLoopWriter:
             remainder = scalar_prim(self.warp, replace(op, op="mod"), [top, bottom])
             yield self.out.resize(self.out.binary("sub", bottom, remainder), "i64", signed=False)
 
-    def vector_of_row(self, scalars: dict[Operand, Reg], offset: Reg, mask: Vector) -> None:
-        out, plan = self.out, self.plan
-        given: dict[Operand, WarpValue] = {plan.guard.result: UniformValue(YES)} if plan.guard else {}
-        for value, reg in scalars.items():
-            if value in plan.columns:
-                base = out.binary("add nuw nsw", out.resize(reg, "i64", signed=False), offset)
-                given[value] = self.along(plan.lockstep, value, base)
-            else:
-                given[value] = UniformValue(reg)
-        self.warp.mask = mask
-        self.body(plan.lockstep, given, out.binary("add", self.wide(scalars, plan.global_index), offset))
-
-    def first_lanes(self, count: Reg) -> Vector:
-        """A mask of some but not all lanes."""
-        out, width = self.out, self.warp.width
-        lanes = out.binary("icmp slt", literals("i32", range(width)), out.splat(out.resize(count, "i32"), width))
-        return Vector(lanes, all_true=NO, must=1)
-
-    def along(self, lockstep: Lockstep, value: Operand, base: Reg) -> BaseOffset:
-        form = lockstep.form(value)
-        assert form is not None and form.offsets == tuple(range(self.warp.width))
-        return BaseOffset((base,), form)
-
-    def body(self, lockstep: Lockstep, given: dict[Operand, WarpValue], first: Reg) -> None:
-        """Emits the kernel for the vector that starts at the global index `first`, with `given` values."""
-        warp, control = self.warp, self.control
-        outer, warp.lockstep, warp.given = warp.lockstep, lockstep, given
-        control.driver.first_thread = self.out.binary("sub", first, self.start)
-        before = dict(warp.values)
-        if loop := self.plan.loop:
-            warp.values[loop.index] = given[loop.index]
-        end = control.open_join(loop or warp.kernel, (n.Continue, loop.label) if loop else (n.Return, None), False)
-        control.region((loop or warp.kernel).body)
-        control.open.pop()
-        self.out.start(end.label)
-        warp.lockstep, warp.given, warp.mask, warp.values = outer, {}, warp.full, before
+    def thread_at(self, index: Reg) -> tuple[Reg, Reg]:
+        out, threads = self.out, self.warp.kernel.block_threads
+        distance = out.binary("sub", index, self.start)
+        return out.binary("add", BLOCK_NUMBER, out.binary("udiv", distance, threads)), out.binary(
+            "urem", distance, threads
+        )
 
     def wide(self, scalars: dict[Operand, Reg], operand: Operand) -> Reg:
         return self.out.resize(scalars.get(operand) or self.warp.scalar(operand), "i64", operand.type.is_signed)

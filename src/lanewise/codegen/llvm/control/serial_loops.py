@@ -79,9 +79,7 @@ def as_one_thread(control: RegionEmitter, lane: Reg, lockstep: Lockstep, mask: V
     # Within a serial loop, the thread has been chosen already.
     outer = control.driver.serial_lane
     warp.mask, control.driver.serial_lane = mask, outer or lane
-    given, warp.given = warp.given, {}
     yield
-    warp.given = given
     warp.lockstep, warp.values, warp.prefix_counts, warp.in_memory, warp.mask, control.open = saved
     control.driver.serial_lane = outer
 

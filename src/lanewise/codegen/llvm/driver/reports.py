@@ -27,7 +27,7 @@ class HostReports:
         self.sites = {id(op): site for site, op in enumerate(ops)}
         self.most_values = max((len(message_values(op.message)) for op in ops if isinstance(op, n.Check)), default=-1)
         if self.most_values >= 0:
-            self.site, self.thread = self.out.variable(I64), self.out.variable(I64)
+            self.site, self.block, self.thread = (self.out.variable(I64) for _ in range(3))
             self.words = self.out.allocate(8 * n.MAX_MESSAGE_VALUES, persistent=False)
 
     def check(self, op: n.Check) -> None:
@@ -46,9 +46,11 @@ class HostReports:
             out.jump_unless(warp.any(failing), passed, likely=False)
         lane = warp.first_lane(failing)
         out.put(self.site, literal(I64, self.sites[id(op)] + 1))
-        first = self.driver.first_thread or out.binary("mul", out.warp_number, warp.width)
-        own = out.binary("add", first, self.driver.serial_lane or lane)
-        out.put(self.thread, own if op.thread is None else out.resize(warp.pick(op.thread, lane), "i64"))
+        block, own = (self.driver.thread_in_lane or self._thread_of_warp)(self.driver.serial_lane or lane)
+        if op.thread is not None:
+            block, own = BLOCK_NUMBER, out.resize(warp.pick(op.thread, lane), "i64")
+        out.put(self.block, block)
+        out.put(self.thread, own)
         self._write(self.words, message_values(op.message), lane)
         if warp.lockstep.survives_failure:
             self.driver.drain_fuel()
@@ -58,6 +60,9 @@ class HostReports:
             out.jump("failed")
         out.start(passed)
         warp.values[op.result] = outcome
+
+    def _thread_of_warp(self, lane: Reg) -> tuple[Reg, Reg]:
+        return BLOCK_NUMBER, self.out.binary("add", self.out.binary("mul", self.out.warp_number, self.warp.width), lane)
 
     def print(self, op: n.Print) -> None:
         warp, out = self.warp, self.out
@@ -85,12 +90,12 @@ class HostReports:
         warp, out = self.warp, self.out
         _, is_first = out.cmpxchg(warp.word_address(abi.STOP), literal(I64, 0), out.get(self.site), "align 8")
         out.jump_unless(is_first, then)
-        # In a loop over rows, or if the check names it, the thread may belong to another block.
+        # If the check names it, the thread may belong to another block.
         threads = warp.kernel.block_threads
         rank = out.get(self.thread)
         thread = out.binary("urem", out.binary("add", rank, threads << 32), threads)
         blocks = out.binary("sdiv", out.binary("sub", rank, thread), threads)
-        out.emit("store ", out.binary("add", BLOCK_NUMBER, blocks), ", ", warp.word_address(abi.FAILED_BLOCK))
+        out.emit("store ", out.binary("add", out.get(self.block), blocks), ", ", warp.word_address(abi.FAILED_BLOCK))
         out.emit("store ", thread, ", ", warp.word_address(abi.FAILED_THREAD))
         for position in range(self.most_values):
             word = out.op(I64, "load i64, ", out.gep(self.words, position, "i64"))

@@ -81,8 +81,8 @@ class Driver:
         """Whether any of the interleaved blocks has yielded in this pass, and so needs another."""
         self.interleaved = 1
         """The maximum number of blocks that a worker interleaves. `function` sets it."""
-        self.first_thread: Reg | None = None
-        """In a loop over rows, the number of the thread in lane 0, counted from the start of the current block."""
+        self.thread_in_lane: Callable[[Reg], tuple[Reg, Reg]] | None = None
+        """In a loop over rows, emits the numbers of the block and the thread that a lane works for."""
         self.serial_lane: Reg | None = None
         """In a loop that runs one thread at a time, the lane that the emitter takes for lane 0."""
         self.warp_loops = WarpLoops(out, schedule.active_warps, self.state) if self.is_fissioned else None

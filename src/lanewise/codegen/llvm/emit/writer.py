@@ -222,6 +222,13 @@ class Writer:
         a, b = (side if isinstance(side, Reg) else literal(type, side) for side in (a, b))
         return self.op(type, "select ", condition, ", ", a, ", ", b)
 
+    def opaque(self, a: Reg) -> Reg:
+        """The scalar `a`, with its origin hidden. LLVM's strength reduction would compute it again in inner loops."""
+        wide = self.resize(a, "i64", signed=False)
+        return self.resize(
+            self.op(I64, 'call i64 asm "", "=r,0"(', wide, ") nounwind memory(none) willreturn"), a.type.element
+        )
+
     def invert(self, a: Reg) -> Reg:
         return NO if a == YES else YES if a == NO else self.binary("xor", a, -1)
 

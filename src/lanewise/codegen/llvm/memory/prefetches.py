@@ -17,6 +17,7 @@ from lanewise.logic.poly import Poly
 _SHORT_ROW, _LONG_ROW = 32, 1024
 _LARGE_BYTES = 1 << 21
 """A smaller array is probably in the L2 cache already."""
+_ROWS_WITH_ONE_DELTA = 16
 _MAX_SPAN = 4 * CACHE_LINE
 
 
@@ -41,8 +42,7 @@ class Prefetches:
                 self._fetch(self.addresses.advance(start, count, storage.strides[0], storage.unit), lines)
         elif self._row_deltas is not None:
             if delta := self._row_deltas.get(id(op)):
-                with out.when(out.binary("icmp ne", delta, 0)):
-                    self._fetch(out.gep(runs.starts[0], delta), whole_lines, level=1)
+                self._fetch(out.gep(runs.starts[0], delta), whole_lines, level=1)
         elif later := self.later.get(id(op)):
             with out.when(self._is_large(place.buffer) if self._is_flat else YES):
                 for lane in range(0, len(runs.offsets), runs.run):
@@ -64,18 +64,29 @@ class Prefetches:
             is_worth = out.binary("or", is_worth, gains)
         return out.select(is_worth, ahead, 0)
 
+    def start_rows(self) -> None:
+        out = self.out
+        self._deltas = {key: out.temporary(literal(I64, 0)) for key, later in self.later.items() if later.level == 1}
+        self._rows = out.temporary(literal(I64, 0))
+
     def start_row(self, index: Value, first: Reg, ahead: Reg) -> None:
-        """Finds how far each access moves when the global index `index` grows from `first` by `ahead`."""
-        out, chosen = self.out, {key: later.place for key, later in self.later.items() if later.level == 1}
-        deltas = {key: out.temporary(literal(I64, 0)) for key in chosen}
-        with out.when(out.binary("icmp ne", ahead, 0)):
-            ends = [out.resize(at, f"i{index.type.bits}") for at in (first, out.binary("add", first, ahead))]
-            for key, place in chosen.items():
-                here, there = (
-                    out.cast("ptrtoint", self.lookahead.address(place, 0, {}, {index: at}), "i64") for at in ends
-                )
-                out.put(deltas[key], out.select(self._is_large(place.buffer), out.binary("sub", there, here), 0))
-        self._row_deltas = {key: out.get(delta) for key, delta in deltas.items()}
+        """Finds how far each access moves when the global index `index` grows from `first` by `ahead`.
+
+        Unless that comes from data, it seldom changes, so it is found only once in a while.
+        """
+        out, number = self.out, self.out.get(self._rows)
+        out.put(self._rows, out.binary("add", number, 1))
+        is_due = out.binary("icmp eq", out.binary("urem", number, _ROWS_WITH_ONE_DELTA), 0)
+        for is_loaded, is_stale in ((True, YES), (False, is_due)):
+            with out.when(out.binary("and", out.binary("icmp ne", ahead, 0), is_stale)):
+                ends = [out.resize(at, f"i{index.type.bits}") for at in (first, out.binary("add", first, ahead))]
+                for key in (key for key in self._deltas if self.later[key].is_loaded == is_loaded):
+                    place = self.later[key].place
+                    here, there = (
+                        out.cast("ptrtoint", self.lookahead.address(place, 0, {}, {index: at}), "i64") for at in ends
+                    )
+                    out.put(self._deltas[key], out.binary("sub", there, here))
+        self._row_deltas = {key: out.get(delta) for key, delta in self._deltas.items()}
 
     def end_rows(self) -> None:
         """What follows is the version for very short rows, which gets no prefetches of later blocks."""

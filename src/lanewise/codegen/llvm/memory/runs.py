@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
 from lanewise.codegen.llvm.emit.writer import I64, Reg, Type, literal, literals
 from lanewise.codegen.llvm.memory.addresses import Runs
+from lanewise.codegen.llvm.memory.mask_bits import element_mask
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 
 _PIECE_LANES = 8
@@ -139,15 +140,10 @@ def _store_run(access: MaskedAccess, value: Reg, address: Reg, pattern: list[int
 
 def _element_mask(access: MaskedAccess, pattern: list[int], mask: Reg | None) -> Reg | None:
     """Converts a mask of lanes to a mask of the elements that they point at. None means all elements."""
-    out = access.out
     users = [[lane for lane, at in enumerate(pattern) if at == element] for element in range(_span(pattern))]
     if mask is None:
         return None if all(users) else literals("i1", [bool(lanes) for lanes in users])
-    wanted = None
-    for nth in range(max(map(len, users))):
-        more = out.shuffle(mask, [lanes[nth] if nth < len(lanes) else len(pattern) for lanes in users])
-        wanted = more if wanted is None else out.binary("or", wanted, more)
-    return wanted
+    return element_mask(access.warp, mask, users)
 
 
 def _span(pattern: Sequence[int]) -> int:

@@ -55,11 +55,15 @@ def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
 
 def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     structure, lockstep, width = KernelStructure(kernel), Lockstep(kernel), kernel.warp_size
-    if rows := plan_rows(structure, lockstep, machine):
-        structure.loop_over_rows = rows.loop
+    rows = None
+    if by_rows := plan_rows(structure, lockstep, machine):
+        rows, structure = by_rows
+        kernel, structure.loop_over_rows = structure.kernel, rows.loop
+        structure.follows_an_axis, structure.splits_index = rows.axis is not None, rows.axis is None
+        lockstep = rows.lockstep if rows.axis else Lockstep(kernel)
     else:
         structure.interleave(striding_loops(kernel, structure, lockstep))
-    structure.warp_major = suits_warp_major(kernel, structure)
+        structure.warp_major = suits_warp_major(kernel, structure)
     order = Order.INTERLEAVED if structure.striding else Order.WARP_MAJOR if structure.warp_major else Order.BY_BLOCK
     suspension, active_warps = Suspension.COROUTINES if structure.suspends else Suspension.NONE, []
     if structure.suspends:

@@ -75,6 +75,8 @@ class _Finder:
         kernel, ops = structure.kernel, structure.ops
         self._is_flat, self._blocks = kernel.block[1:] == (1, 1), self.affine.coordinates("block_idx", [0])
         loops = [op for op in ops if isinstance(op, n.Loop | n.For)]
+        if structure.follows_an_axis:
+            return
         if not self.structure.warp_major and not any(isinstance(op, n.Prefetch) for op in ops):
             if self._is_flat:
                 self._find_second_passes([loop for loop in loops if isinstance(loop, n.For)])
@@ -189,6 +191,7 @@ class _Finder:
             by_block = dict.fromkeys([by_rows.index] if by_rows else self._blocks, ONE)
             is_plain = not is_loaded and all(self.affine.step(index, by_block) is not None for index in place.indices)
             # AMD's hardware follows a plain stream, and prefetching one there only costs time.
+            is_plain |= self.structure.splits_index and not (is_loaded or kernel.layout.huge)
             if not (is_plain and self.machine.is_zen) and self._is_first_of_its_row(place):
                 blocks = -(-THREADS_AHEAD // kernel.block_threads)
                 self.later[id(op)] = Later(place, dict.fromkeys(self._blocks, blocks), 2 if loop else 1, is_loaded)

@@ -20,7 +20,7 @@ class Order(Enum):
     BY_BLOCK = "one block at a time"
     INTERLEAVED = "interleaved blocks"
     WARP_MAJOR = "warp-major"
-    BY_ROWS = "by rows of the global index"
+    BY_ROWS = "by rows"
 
 
 class Suspension(Enum):
@@ -82,6 +82,10 @@ class CpuSchedule(NamedTuple):
 
     def __str__(self) -> str:
         lines = [f"width: {self.width}", f"order: {self.order.value}", f"suspension: {self.suspension.value}"]
+        if self.rows and self.rows.axis:
+            lines.insert(2, f"lanes: along {self.rows.axis}")
+        if self.rows and self.rows.interior:
+            lines.append(f"borders: {'one thread at a time' if self.rows.has_scalar_borders else 'under a mask'}")
         if self.active_warps:
             lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
         lines.append(f"unmasked versions: up to {self.versioning_limit} operations")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import orders_memory
-from lanewise.ir.walk import regions_of, results_of
+from lanewise.ir.walk import regions_of, results_of, walk
 
 _SCALAR, _VECTOR, _MASKED_LOAD, _MASKED_STORE, _GATHER = 1, 3, 8, 30, 100
 """Rough costs of one operation for a whole warp, in cycles."""
+_MAX_PACKED, _MAX_STEP = 4, 16
 SETUP = 15
 """The cost of starting a row."""
 MIN_GAIN = _GATHER - _MASKED_STORE
@@ -41,11 +43,33 @@ def pass_cost(region: n.Region, lockstep: Lockstep, machine: CpuModel) -> int:
     return total
 
 
+def count_gathers(region: n.Region, lockstep: Lockstep) -> int:
+    """How many accesses in `region` have addresses with no constant distances between them."""
+    places = (op.place for op in walk(region) if isinstance(op, n.Load | n.Store | n.Atomic))
+    return sum(place.buffer.space != "local" and _is_gather(place, lockstep) for place in places)
+
+
+def has_strides(region: n.Region, lockstep: Lockstep) -> bool:
+    """Whether some access in `region` skips elements, so that a mask would have to be spread over them."""
+    places = (op.place for op in walk(region) if isinstance(op, n.Load | n.Store))
+    forms = ((lockstep.form(index), index is place.indices[-1]) for place in places for index in place.indices)
+    return any(form and form.step != 0 and (form.step != 1 or not is_last) for form, is_last in forms)
+
+
+def _is_gather(place: n.Place, lockstep: Lockstep) -> bool:
+    forms, shape = list(map(lockstep.form, place.indices)), place.buffer.shape
+    # Rows of a few elements are usually packed, so that the axis before them has a constant stride too.
+    dense = 2 if shape[1:] and (shape[-1].constant or _MAX_PACKED + 1) <= _MAX_PACKED else 1
+    if not all(form and (form.step is None or abs(form.step) <= _MAX_STEP) for form in forms[-dense:]):
+        return True
+    return not all(form and form.flat_run * MAX_RUNS >= len(form.offsets) for form in forms[:-dense])
+
+
 def _access_cost(op: n.Load | n.Store | n.Atomic, lockstep: Lockstep, machine: CpuModel) -> int:
     indices = op.place.indices
     if lockstep.is_uniform(*indices):
         return _VECTOR
-    if not (lockstep.is_uniform(*indices[:-1]) and lockstep.form(indices[-1])):
+    if _is_gather(op.place, lockstep):
         return _GATHER
     if machine.masks_are_free:
         return 2 * _VECTOR

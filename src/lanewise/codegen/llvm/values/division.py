@@ -6,9 +6,9 @@ The method for vectors is from Granlund and Montgomery, "Division by Invariant I
 
 from __future__ import annotations
 
-from lanewise.codegen.llvm.emit.writer import I64, NO, Reg, Writer, literal, zero
+from typing import NamedTuple
 
-_LOW = (1 << 32) - 1
+from lanewise.codegen.llvm.emit.writer import I64, NO, Reg, Writer, literal, zero
 
 
 def divide_by_uniform(out: Writer, name: str, a: Reg, divisor: Reg, signed: bool) -> Reg:
@@ -21,25 +21,26 @@ def divide_by_uniform(out: Writer, name: str, a: Reg, divisor: Reg, signed: bool
     return out.select(by_zero, 0, quotient)
 
 
-def reciprocal(out: Writer, divisor: Reg) -> Reg:
+class Reciprocal(NamedTuple):
+    factor: Reg
+    shift: Reg
+
+
+def reciprocal(out: Writer, divisor: Reg) -> Reciprocal:
     """For `divide_by_reciprocal`. `divisor` is read as unsigned."""
-    wide = out.resize(divisor, "i64", signed=False)
-    return out.binary("udiv", literal(I64, -1), out.call(I64, "llvm.umax", wide, literal(I64, 1)))
+    wide = out.call(I64, "llvm.umax", out.resize(divisor, "i64", signed=False), literal(I64, 1))
+    shift = out.binary("sub", literal(I64, 31 + 64), out.call(I64, "llvm.ctlz", out.binary("sub", wide, 1), NO))
+    factor = out.binary("add", out.binary("udiv", out.binary("shl", literal(I64, 1), shift), wide), 1)
+    return Reciprocal(out.select(out.binary("icmp eq", divisor, 0), 0, factor), shift)
 
 
-def divide_by_reciprocal(out: Writer, name: str, a: Reg, divisor: Reg, inverse: Reg) -> Reg:
-    """`//` or `%` of unsigned scalars, by multiplication. `a` is below 2^32, and a zero divisor gives 0.
-
-    `inverse` falls short of `2^64 / divisor` by at most 1, so `(a + 1) * inverse` lies just below the true product.
-    """
-    above = out.binary("add", out.resize(a, "i64", signed=False), 1)
-    # LLVM would merge a 128-bit product with a later division, into a call of a function that is not linked.
-    high, low = (
-        out.binary("mul", above, out.binary(*half)) for half in (("lshr", inverse, 32), ("and", inverse, _LOW))
-    )
-    quotient = out.resize(out.binary("lshr", out.binary("add", high, out.binary("lshr", low, 32)), 32), a.type.element)
-    found = quotient if name == "floordiv" else out.binary("sub", a, out.binary("mul", quotient, divisor))
-    return out.select(out.binary("icmp eq", divisor, 0), 0, found)
+def divide_by_reciprocal(out: Writer, name: str, a: Reg, divisor: Reg, inverse: Reciprocal) -> Reg:
+    """`//` or `%` of unsigned scalars, by one multiplication. `a` is below 2^31, and a zero divisor gives 0."""
+    product = out.binary("mul", out.resize(a, "i64", signed=False), inverse.factor)
+    quotient = out.resize(out.binary("lshr", product, inverse.shift), a.type.element)
+    if name == "floordiv":
+        return quotient
+    return out.select(out.binary("icmp eq", divisor, 0), 0, out.binary("sub", a, out.binary("mul", quotient, divisor)))
 
 
 def _signed_quotient(out: Writer, a: Reg, divisor: Reg) -> Reg:

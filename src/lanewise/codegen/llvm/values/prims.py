@@ -14,8 +14,8 @@ from lanewise.codegen.llvm.values.division import divide_by_reciprocal, divide_b
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Scalar, boolean, i64, u32
-from lanewise.ir.values import Constant
+from lanewise.ir.types import Scalar, boolean, i32, i64, u32
+from lanewise.ir.values import Constant, Operand
 
 _LONG_ROW = 8
 """A constant divisor of at least this many warp widths usually gives all lanes of a warp the same quotient."""
@@ -50,10 +50,17 @@ def prim(warp: WarpState, op: n.Prim) -> WarpValue:
 def scalar_prim(warp: WarpState, op: n.Prim, args: Sequence[Reg]) -> Reg:
     """Emits `op` for the scalars `args`."""
     scalar, last = op.args[0].type, op.args[-1]
-    if op.op in ("floordiv", "mod") and scalar is u32 and last in warp.reciprocals:
+    if op.op in ("floordiv", "mod") and scalar is u32 and last in warp.reciprocals and _fits_31_bits(warp, op.args[0]):
         return divide_by_reciprocal(warp.out, op.op, args[0], args[1], warp.reciprocals[last])
     known = int(last.value) if isinstance(last, Constant) and last.type.is_integer else None
     return compute(warp, op.op, args, scalar, op.result.type, known)
+
+
+def _fits_31_bits(warp: WarpState, value: Operand) -> bool:
+    op = warp.definitions.get(value)
+    if op is not None and op.op in ("floordiv", "mod") and value.type is u32:
+        return _fits_31_bits(warp, op.args[0])
+    return op is not None and op.op == "convert" and op.exact and op.args[0].type is i32
 
 
 def base_offset(warp: WarpState, form: LaneForm, value_at: Callable[[int], Reg]) -> BaseOffset:

@@ -22,6 +22,7 @@ from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.wide_masks import WideMaskWriter
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, Type, Variable, element_of, literal, literals
 from lanewise.codegen.llvm.machine import CpuModel
+from lanewise.codegen.llvm.values.division import Reciprocal
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.nodes import Prim
 from lanewise.ir.types import Scalar
@@ -82,9 +83,7 @@ class WarpState:
         self.lockstep = lockstep
         self.out = WideMaskWriter()
         self.values: dict[Value, WarpValue] = {}
-        self.given: dict[Operand, WarpValue] = {}
-        """The results of the `Prim`s that a loop over rows has already computed."""
-        self.reciprocals: dict[Operand, Reg] = {}
+        self.reciprocals: dict[Operand, Reciprocal] = {}
         """The reciprocals of some divisors, which a loop over rows has computed before it starts."""
         self.counted_masks = counted_masks
         """For each result of `mask.count_below()`, the mask."""

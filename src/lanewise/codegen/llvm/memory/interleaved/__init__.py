@@ -10,13 +10,20 @@ without the transposition.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from lanewise.codegen.llvm.emit.writer import Reg, Type
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered
 from lanewise.codegen.llvm.memory.interleaved.groups import GroupFinder, InterleaveGroup
 from lanewise.codegen.llvm.memory.interleaved.packs import Pack, PackFinder, PackWriter, packs_in
-from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, deinterleave, interleave, regrouped
+from lanewise.codegen.llvm.memory.interleaved.shuffles import (
+    SEGMENT_BYTES,
+    deinterleave,
+    interleave,
+    permuted,
+    regrouped,
+)
+from lanewise.codegen.llvm.memory.mask_bits import element_mask
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.values.warp import Vector
@@ -26,6 +33,7 @@ from lanewise.ir.values import Operand
 
 _MAX_STEP_TO_SHUFFLE = 4
 """Up to this many small elements apart, a whole vector and a shuffle for each access beat a load for each lane."""
+_MAX_PERMUTED = 4
 
 
 class InterleavedAccesses:
@@ -151,12 +159,38 @@ class _GroupAccess(MaskedAccess):
             ):
                 out.put(variable, vector)
 
+        if self._is_whole():
+            pieces = [self.read(*piece) for piece in self._pieces()]
+            self.whole = regrouped(out, pieces, count * width)[0]
+            for first in range(count):
+                self.vectors[first] = out.concatenate(permuted(out, pieces, range(first, count * width, count)))
+            return
         # Only shuffles within 16 bytes are cheap, so the loads themselves should put each 16 bytes in its place.
         is_transposed = self.lane_bytes > 4 and SEGMENT_BYTES % self.lane_bytes == 0
         self._with_starts(read, SEGMENT_BYTES // self.lane_bytes if is_transposed else width)
         self.vectors = dict(enumerate(map(out.get, loaded)))
 
+    def _is_whole(self) -> bool:
+        """Whether the warp's elements are one stretch of memory, which the processor can mask and permute at will."""
+        is_one_run = isinstance(self.found, Runs) and len(self.found.starts) == 1
+        return (
+            self.is_dense and is_one_run and self.warp.machine.permutes(self.size) and self.group.count <= _MAX_PERMUTED
+        )
+
+    def _pieces(self) -> Iterator[tuple[Type, Reg, Reg | None]]:
+        """The type, address and mask of each register's worth of that stretch."""
+        assert isinstance(self.found, Runs)
+        warp, count = self.warp, self.group.count
+        length = min(warp.machine.vector_bits // self.type.bits, warp.width)
+        for first in range(0, count * warp.width, length):
+            users = [[element // count] for element in range(first, first + length)]
+            mask = None if warp.mask == warp.full else element_mask(warp, warp.mask.reg, users)
+            address = self.out.gep(self.found.starts[0], first * self.size - self.before)
+            yield Type(self.type.element, length), address, mask
+
     def load_in_memory_order(self) -> None:
+        if self.whole:
+            return
         out, length = self.out, self.group.count * self.warp.width
         whole = out.variable(Type(self.type.element, length))
 
@@ -180,7 +214,18 @@ class _GroupAccess(MaskedAccess):
             for piece, start in zip(pieces, starts, strict=True):
                 self.write(piece, start)
 
-        self._with_starts(write, self.warp.width)
+        if not self._is_whole():
+            self._with_starts(write, self.warp.width)
+            return
+        places = list(self._pieces())
+        if packed:
+            pieces = regrouped(out, [out.cast("zext", each, self.type.element) for each in packed], places[0][0].lanes)
+        else:
+            width = self.warp.width
+            parts = regrouped(out, [self.vectors[position] for position in range(count)], places[0][0].lanes)
+            pieces = permuted(out, parts, [at % count * width + at // count for at in range(count * width)])
+        for piece, (_, address, mask) in zip(pieces, places, strict=True):
+            self.write(piece, address, mask)
 
     def _with_starts(self, access: Callable[[list[Reg]], None], max_lanes: int) -> None:
         """Emits `access` with the address of each piece of memory. A piece serves one lane, or up to `max_lanes`."""

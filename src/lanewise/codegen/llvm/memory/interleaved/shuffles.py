@@ -60,6 +60,20 @@ def interleave(out: Writer, vectors: Sequence[Reg], pieces: int) -> list[Reg]:
     return regrouped(out, rows if count == 1 else segments, width * count // pieces)
 
 
+def permuted(out: Writer, registers: Sequence[Reg], order: Sequence[int]) -> list[Reg]:
+    """Picks the elements numbered in `order` from `registers`, with a shuffle of two registers for each further one."""
+    length, results = registers[0].type.lanes, []
+    for first in range(0, len(order), length):
+        picks = [divmod(at, length) for at in order[first : first + length]]
+        source, *others = sorted({register for register, _ in picks})
+        result, held = registers[source], [at for _, at in picks]
+        for other in others:
+            taken = [length + at if register == other else own for (register, at), own in zip(picks, held, strict=True)]
+            result, held = out.shuffle(result, taken, registers[other]), list(range(length))
+        results.append(out.shuffle(result, held))
+    return results
+
+
 def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
