@@ -186,7 +186,7 @@ class CarriedArrays:
             if isinstance(effect, Stale):
                 self.heap[storage] = effect
             elif not isinstance(self.heap.get(storage), Stale):
-                storage.accepted(cx, [effect] if storage.adapts and effect.is_float else [], "")
+                storage.adapt(cx, [effect])
                 like = settled(cx, storage.like)
                 first = [emit_as(cx, item, like.type) for item in storage.read(cx)]
                 params = [replace(like, operand=loop.parameter(operand, Value(like.type))) for operand in first]

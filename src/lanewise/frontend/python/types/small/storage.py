@@ -63,13 +63,17 @@ class Storage:
             return [as_element(cx, item, self.like) for item in items]
         return items
 
-    def accepted(self, cx: TypingContext, values: Sequence[FrontValue], destination: str) -> list[Numeric]:
-        """`values` as elements of this array."""
+    def adapt(self, cx: TypingContext, values: Sequence[FrontValue]) -> None:
+        """Takes the type that it needs for `values`, if it has no written one."""
         if self.adapts:
             self.like = settled(cx, self.like)
             for value in values:
                 if isinstance(value, Number) and value.is_typed and value.is_float and self.like.is_float:
                     self.widen(value.type.computed)
+
+    def accepted(self, cx: TypingContext, values: Sequence[FrontValue], destination: str) -> list[Numeric]:
+        """`values` as elements of this array."""
+        self.adapt(cx, values)
         like = self.like
         assert isinstance(like, Number)
         if self.adapts and not like.is_float and any(isinstance(v, Numeric) and v.is_float for v in values):
