@@ -1,68 +1,56 @@
-"""The track fit in parallel Numba. Its arrays are on the stack, with constant sizes, so they end up in registers."""
+"""The track fit in parallel Numba. Its vectors are tuples, which stay in registers as its arrays would not."""
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from benchmarks.simulations import example
 
 e = example("tracks")
-PLANES, NONE = e.PLANES, e.NONE
+PLANES, NONE, ZERO, ONE = e.PLANES, e.NONE, np.float32(0), np.float32(1)
 BEAM2, SLOPE2, SCATTERING2, RESOLUTION2 = np.float32([e.BEAM, e.SLOPE, e.SCATTERING, e.RESOLUTION]) ** 2
+_inline = numba.njit(fastmath=True, forceinline=True)
 
 
-@intrinsic(prefer_literal=True)
-def _stack_floats(typing, count):
-    def emit(context, builder, signature, args):
-        return cgutils.alloca_once(builder, context.get_value_type(numba.float32), count.literal_value)
-
-    return numba.types.CPointer(numba.float32)(count), emit
+@_inline
+def _plus(a, scale, b):
+    return a[0] + scale * b[0], a[1] + scale * b[1], a[2] + scale * b[2], a[3] + scale * b[3]
 
 
-@numba.njit(fastmath=True, error_model="numpy")
-def _fit_one(hits, tracks, t, states):
-    state, p = numba.carray(_stack_floats(4), 4), numba.carray(_stack_floats(16), (4, 4))
-    top = numba.carray(_stack_floats(8), (2, 4))
-    for r in range(4):
-        state[r] = 0
-        for c in range(4):
-            p[r, c] = 0
-    p[0, 0], p[1, 1], p[2, 2], p[3, 3] = BEAM2, BEAM2, SLOPE2, SLOPE2
-    misfit = np.float32(0)
-    for plane in range(PLANES):
-        for r in range(2):
-            state[r] += state[r + 2]
-            for c in range(4):
-                p[r, c] += p[r + 2, c]
-        for r in range(4):
-            for c in range(2):
-                p[r, c] += p[r, c + 2]
-        p[2, 2] += SCATTERING2
-        p[3, 3] += SCATTERING2
-        number = tracks[t, plane]
-        if number != NONE:
-            hit = hits[np.uint32(number)]
-            rx, ry = hit.x - state[0], hit.y - state[1]
-            a, b, c, d = p[0, 0] + RESOLUTION2, p[0, 1], p[1, 0], p[1, 1] + RESOLUTION2
-            scale = np.float32(1) / (a * d - b * c)
-            a, b, c, d = d * scale, -b * scale, -c * scale, a * scale
-            for r in range(2):
-                for column in range(4):
-                    top[r, column] = p[r, column]
-            for r in range(4):
-                gx, gy = p[r, 0] * a + p[r, 1] * c, p[r, 0] * b + p[r, 1] * d
-                state[r] += gx * rx + gy * ry
-                for column in range(4):
-                    p[r, column] -= gx * top[0, column] + gy * top[1, column]
-            misfit += (rx * a + ry * c) * rx + (rx * b + ry * d) * ry
-    for r in range(4):
-        states[t, r] = state[r]
-    return misfit
+@_inline
+def _moved(a):
+    return a[0] + a[2], a[1] + a[3], a[2], a[3]
 
 
-@numba.njit(parallel=True, fastmath=True)
+@_inline
+def _corrected(row, weight, first, second):
+    """This row's two gains, and the row after the update."""
+    gx, gy = row[0] * weight[0] + row[1] * weight[2], row[0] * weight[1] + row[1] * weight[3]
+    return gx, gy, _plus(_plus(row, -gx, first), -gy, second)
+
+
+@numba.njit(parallel=True, fastmath=True, error_model="numpy")
 def track_fit(hits, tracks, states, chi2):
     for t in numba.prange(len(tracks)):
-        chi2[t] = _fit_one(hits, tracks, t, states)
+        state, misfit = (ZERO, ZERO, ZERO, ZERO), ZERO
+        p0, p1 = (BEAM2, ZERO, ZERO, ZERO), (ZERO, BEAM2, ZERO, ZERO)
+        p2, p3 = (ZERO, ZERO, SLOPE2, ZERO), (ZERO, ZERO, ZERO, SLOPE2)
+        for plane in range(PLANES):
+            state, p0, p1 = _moved(state), _moved(_plus(p0, ONE, p2)), _moved(_plus(p1, ONE, p3))
+            p2 = _plus(_moved(p2), SCATTERING2, (ZERO, ZERO, ONE, ZERO))
+            p3 = _plus(_moved(p3), SCATTERING2, (ZERO, ZERO, ZERO, ONE))
+            number = tracks[t, plane]
+            if number != NONE:
+                hit, first, second = hits[np.uint32(number)], p0, p1
+                rx, ry = hit.x - state[0], hit.y - state[1]
+                a, b, c, d = p0[0] + RESOLUTION2, p0[1], p1[0], p1[1] + RESOLUTION2
+                scale = ONE / (a * d - b * c)
+                weight = d * scale, -b * scale, -c * scale, a * scale
+                x0, y0, p0 = _corrected(p0, weight, first, second)
+                x1, y1, p1 = _corrected(p1, weight, first, second)
+                x2, y2, p2 = _corrected(p2, weight, first, second)
+                x3, y3, p3 = _corrected(p3, weight, first, second)
+                state = _plus(_plus(state, rx, (x0, x1, x2, x3)), ry, (y0, y1, y2, y3))
+                misfit += (rx * weight[0] + ry * weight[2]) * rx + (rx * weight[1] + ry * weight[3]) * ry
+        states[t, 0], states[t, 1], states[t, 2], states[t, 3] = state
+        chi2[t] = misfit
     return states, chi2

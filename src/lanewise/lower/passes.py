@@ -141,6 +141,14 @@ def _version_short_loops(kernel: Kernel) -> Kernel:
     return _CPU_SIMPLIFY.run(versioned) if any(map(is_guarded, walk(kernel.body))) else versioned
 
 
+def _hoist_gathers(kernel: Kernel) -> Kernel:
+    if not contains(kernel.body, n.For):
+        return kernel
+    from lanewise.lower.cpu.hoist_gathers import hoist_gathers
+
+    return hoist_gathers(kernel)
+
+
 def _coarsen_blocks(kernel: Kernel) -> Kernel:
     if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) and op.results for op in kernel.body.ops):
         return kernel
@@ -167,6 +175,7 @@ CPU_PASSES = (
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
     Pass("coarsen blocks", _coarsen_blocks),
+    Pass("hoist gathers", _hoist_gathers),
     Pass("accumulate reductions", _accumulate_reductions),
     Pass("grid totals", _split_grid_totals),
     Pass("shuffle ladders", _shorten_ladders),

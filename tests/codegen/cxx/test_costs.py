@@ -103,3 +103,19 @@ def test_the_benchmarks_cost_about_as_much_as_handwritten_cuda(name):
     assert ours.registers <= 1.25 * theirs.registers
     assert len(ours.instructions) <= 1.25 * len(theirs.instructions)
     assert ours.stack_bytes == 0
+
+
+@lw.kernel(block=128, threads=n)
+def six_by_six(a: Array[f32, n, 6, 6], rows: Array[i32, n], out: Out[f32, n, 6, 6]) -> None:
+    i = lw.global_idx.x
+    if i < n:
+        p = a[i].copy()
+        for _ in range(rows[i]):
+            p = lw.inv(p @ p.T + lw.eye(6))
+            p[rows[i] % 6] += lw.det(p) * lw.solve(lw.cholesky(p), p[0])
+        p[:3, :3] = lw.svd(p[3:, 3:]).U
+        out[i] = p
+
+
+def test_small_arrays_need_no_stack():
+    assert cost(six_by_six.source("cuda"), 90).stack_bytes == 0
