@@ -17,7 +17,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.packing import join_bits, split_bits, with_bits_of
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.types import SCALARS, Element, FixedArray, Record, Scalar, boolean, fields_of, i64, u32, u64
+from lanewise.ir.types import SCALARS, FixedArray, Record, Scalar, boolean, fields_of, i64, u32, u64
 from lanewise.ir.values import Buffer, Constant, Operand
 from lanewise.ir.walk import walk
 
@@ -54,22 +54,28 @@ def lower_views(kernel: Kernel, views: Mapping[Buffer, Placement]) -> tuple[Kern
     for base in bases:
         group = [array for array in aliased if array.element == base.element] if base in aliased else [base]
         own = [op for op in accesses if op.place.buffer in placements and placements[op.place.buffer].base in group]
-        element = _element_for(base.element, lowering.unit_for(base.element, own))
+        unit = lowering.unit_for(base, own)
         for buffer in group:
-            retyped = replace(buffer, element=element, index_bound=None, field_bounds=(), declared=buffer)
-            lowering.stored.setdefault(buffer, buffer if element is buffer.element else retyped)
+            lowering.stored.setdefault(buffer, _in_units(buffer, unit))
     arrays = tuple(lowering.stored.get(array, array) for array in kernel.arrays)
     return replace(kernel, arrays=arrays, body=rewrite(kernel.body, lowering.change)), list(
         dict.fromkeys(lowering.errors)
     )
 
 
-def _element_for(declared: Element, unit: Scalar) -> Element:
-    """An element of units. It keeps the alignment, in which a launch counts its strides."""
+def _in_units(buffer: Buffer, unit: Scalar) -> Buffer:
+    declared, (*leading, last) = buffer.element, buffer.shape
+    if declared is unit:
+        return buffer
+    retyped = replace(buffer, element=unit, index_bound=None, field_bounds=(), declared=buffer)
     if declared.size == unit.size:
-        return unit
+        return retyped
+    if buffer.space != "global":
+        return replace(retyped, name=f"{buffer.name}.view({unit})", shape=(*leading, last * declared.size // unit.size))
+    # An argument may have any strides, which count its alignment. So its elements keep their size and their alignment.
     fields = ((f"as_{unit}", FixedArray(unit, (declared.size // unit.size,))),)
-    return Record(f"{unit}s_aligned_{declared.alignment}", fields, least_alignment=declared.alignment)
+    name = f"{unit}s_aligned_{declared.alignment}"
+    return replace(retyped, element=Record(name, fields, least_alignment=declared.alignment))
 
 
 def _serves(unit: Scalar, op: n.Atomic) -> bool:
@@ -91,11 +97,13 @@ class _Lowering:
         steps = (at.grain, *at.strides, *(axis.stride for axis in field.axes))
         return math.gcd(field.type.size, at.offset + field.offset, *steps)
 
-    def unit_for(self, element: Element, accesses: Sequence[_Access]) -> Scalar:
+    def unit_for(self, base: Buffer, accesses: Sequence[_Access]) -> Scalar:
+        element = base.element
+        widest = element.alignment if base.space == "global" else math.gcd(8, base.constant_shape[-1] * element.size)
         counted = (op for op in accesses if isinstance(element, Record) or not isinstance(op, n.Load))
-        size = math.gcd(element.alignment, *(self._alignment(op.place) for op in counted))
+        size = math.gcd(widest, *(self._alignment(op.place) for op in counted))
         atomics = [op for op in accesses if isinstance(op, n.Atomic) and op.place.field.type.size == size]
-        types = [*(field.type for field in fields_of(element)), *(op.place.field.type for op in atomics)]
+        types = [*(field.type for field in fields_of(element)), *(op.place.field.type for op in accesses)]
         candidates = [*(each for each in types if each.size == size and each is not boolean), SCALARS[f"u{8 * size}"]]
         unit = max(candidates, key=lambda each: sum(_serves(each, op) for op in atomics))
         return unit
@@ -135,12 +143,13 @@ class _Lowering:
         strides = (*at.strides, *(axis.stride for axis in place.field.axes))
         terms = list(zip(place.indices[len(buffer.shape) :], strides, strict=True))
         constant, whole = at.offset + place.field.offset + skipped, buffer.element.size
-        if at.is_resized:
+        crosses = at.is_resized or whole != at.base.element.size
+        if crosses:
             terms.append((last, at.grain))
         # Counting in the largest common step keeps the arithmetic as simple as the source's.
         step = math.gcd(field.type.size, constant, *(stride for _, stride in terms))
         steps = out.fold("add", Constant(i64, constant // step), *(out.prim("mul", k, by // step) for k, by in terms))
-        if at.is_resized:
+        if crosses:
             last, steps = out.prim("floordiv", steps, whole // step), out.prim("mod", steps, whole // step)
         inner = [out.prim("floordiv", steps, field.type.size // step)] if field.axes else []
         byte = out.prim("mul", out.prim("mod", steps, field.type.size // step), step)

@@ -208,3 +208,24 @@ def test_a_field_of_records_that_are_a_view_of_bytes(target):
     expected["packed"][:, 3] = 255
     same(f(raw), expected["scale"])
     assert raw.tobytes() == expected.tobytes()
+
+
+def test_shared_bytes_are_cut_into_whole_words(target):
+    @lw.kernel(block=32, grid=1, strict=True)
+    def f(x: Array[f32, 32], out: Out[f32, 32], negatives: Out[i32, 1]) -> None:
+        t, space = lw.thread_idx.x, lw.shared(u8, 136)
+        values, count = space[8:].view(f32), space[:4].view(i32)
+        values[t] = x[t]
+        if t == 0:
+            count[0] = 0
+        lw.sync_threads()
+        lw.atomic_add(count, 0, space[8 + 4 * t + 3] >> 7)
+        lw.sync_threads()
+        out[t] = values[31 - t]
+        if t == 0:
+            negatives[0] = count[0]
+
+    out, negatives = f(x := floats(32))
+    same(out, x[::-1])
+    same(negatives, [(x < 0).sum()])
+    assert "i32(34)" in f.source("ir")

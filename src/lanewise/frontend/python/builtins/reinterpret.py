@@ -80,20 +80,28 @@ def reinterpreted(cx: TypingContext, items: Sequence[FrontValue], source: Elemen
 def _window(cx: TypingContext, name: str, window: Window, to: Element) -> Window:
     pattern, (*starts, start) = window.pattern, window.starts
     at, (*shape, extent) = _placement(cx, pattern)
-    axes, scale = pattern.axes, 1
+    axes = pattern.axes
     if to.size != pattern.element.size:
         stride = at.strides[-1] if at.strides else at.grain
         if axes[-1][0] != len(starts) or axes[-1][1] * stride != pattern.element.size:
             message = f"a view with elements of another size needs a contiguous last axis, and `{name}` has none"
             raise cx.refuse("unsupported", message, "view the whole array first, and then index or slice that")
-        grain = math.gcd(stride, to.size)
+        # The kernel lays out its own arrays, so a view that is known to start aligned may take whole wide elements.
+        is_own = at.base.space != "global" and not at.strides
+        multiple = math.gcd(*(factor for _, factor in poly_of(cx, start).terms)) if is_own else 1
+        grain = math.gcd(stride * multiple, to.size)
         at = replace(at, strides=(*at.strides[:-1], grain)) if at.strides else replace(at, grain=grain, is_resized=True)
-        axes, scale = (*axes[:-1], (len(starts), to.size // grain)), stride // grain
-    fresh = Buffer(at.base.name, at.base.space, to, (*shape, extent * scale), at.base.writable, at.base.span)
+        axes, extent, common = (
+            (*axes[:-1], (len(starts), to.size // grain)),
+            extent * stride // grain,
+            math.gcd(stride, grain),
+        )
+        start = cx.prim("floordiv", cx.prim("mul", start, stride // common), grain // common)
+    fresh = Buffer(at.base.name, at.base.space, to, (*shape, extent), at.base.writable, at.base.span)
     buffer = cx.memory.buffers.setdefault((at, to, fresh.shape, getattr(to, "struct", None)), fresh)
     cx.memory.facts(Placement)[buffer] = at
     cx.viewed[buffer] = at.base
-    return Window(AxisMap(buffer, axes), (*starts, cx.prim("mul", start, scale)), window.when)
+    return Window(AxisMap(buffer, axes), (*starts, start), window.when)
 
 
 def _placement(cx: TypingContext, pattern: AxisMap) -> tuple[Placement, tuple[Poly, ...]]:
