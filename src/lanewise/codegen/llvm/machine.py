@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -13,6 +15,8 @@ LLVM_LOCK = threading.RLock()
 """Must be held during every call into LLVM, which is not thread-safe."""
 _MAX_OPTIMISED_BLOCKS = 600
 """Some of LLVM's usual passes take time quadratic in the basic blocks. A large tiled kernel has about 200."""
+_MAX_HOISTING_BLOCKS = 600
+"""A constant that is hoisted out of the loop over warps is live in every block, which slows the register allocator."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,8 @@ class CpuModel:
         """Compiles `source` to an object file. Without `optimise`, the code is quick to make but slow to run."""
         with LLVM_LOCK:
             module = self._optimised(source) if optimise else self._parsed(source)
-            return bytes(_target_machine(self, 2 if optimise else 0).emit_object(module))
+            with _option("disable-machine-licm", _block_count(module) > _MAX_HOISTING_BLOCKS):
+                return bytes(_target_machine(self, 2 if optimise else 0).emit_object(module))
 
     def assembly(self, source: str) -> str:
         with LLVM_LOCK:
@@ -93,7 +98,7 @@ class CpuModel:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target, options)
-        is_huge = sum(1 for function in module.functions for _ in function.blocks) > _MAX_OPTIMISED_BLOCKS
+        is_huge = _block_count(module) > _MAX_OPTIMISED_BLOCKS
         passes = _linear_passes() if is_huge else builder.getModulePassManager()
         passes.run(module, builder)
         # llvmlite leaks pass managers, because their first base class hides this method. So we call it ourselves.
@@ -109,6 +114,23 @@ AARCH64 = CpuModel("aarch64-unknown-linux-gnu", "generic", "+neon")
 @cache
 def host() -> CpuModel:
     return CpuModel(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+
+def _block_count(module: Any) -> int:
+    return sum(1 for function in module.functions for _ in function.blocks)
+
+
+@contextmanager
+def _option(name: str, is_wanted: bool) -> Iterator[None]:
+    """Sets one of LLVM's flags for a while. They are global, and Numba may share them."""
+    if not is_wanted:
+        yield
+        return
+    llvm.set_option("lanewise", f"-{name}=true")
+    try:
+        yield
+    finally:
+        llvm.set_option("lanewise", f"-{name}=false")
 
 
 def _linear_passes() -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from lanewise.runtime import cache
 if TYPE_CHECKING:
     from lanewise.analysis.full_writes import FullWrites
 
+_YOUNG_OBJECTS = 200_000
 _RECURSION_LIMIT = 8000
 """Python frames enough for any pass over a program that is within `frontend.python.core.limits`."""
 _lock = threading.RLock()
@@ -36,6 +38,9 @@ def compiling(name: str) -> Iterator[None]:
     with _lock:
         recursion_limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
+        # The compiler makes many objects and few cycles. A threshold of 0 means that the program wants no collections.
+        young, *older = gc.get_threshold()
+        gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
         try:
             yield
         except (Error, MemoryError):
@@ -44,6 +49,7 @@ def compiling(name: str) -> Iterator[None]:
             raise InternalError(f"lanewise failed on `{name}`: {type(error).__name__}: {error}") from error
         finally:
             sys.setrecursionlimit(recursion_limit)
+            gc.set_threshold(young, *older)
 
 
 class Compilation:
