@@ -112,7 +112,8 @@ def contains(region: n.Region, kind: type | UnionType) -> bool:
 def walk_ops(ops: Iterable[n.Op]) -> Iterator[n.Op]:
     for op in ops:
         yield op
-        for region in regions_of(op):
+        # Most operations are these, and this is the compiler's hottest loop.
+        for region in () if type(op) is n.Prim else regions_of(op):
             yield from walk_ops(region.ops)
 
 

@@ -22,11 +22,17 @@ operands that are not uniform, and must then be read from an active lane.
 
 from __future__ import annotations
 
+from weakref import WeakValueDictionary
+
 from lanewise.analysis.uniformity.queries import Uniformity
 from lanewise.ir.kernel import Kernel
 
 __all__ = ["Uniformity", "analyse"]
 
+_held: WeakValueDictionary[int, Uniformity] = WeakValueDictionary()
+
 
 def analyse(kernel: Kernel) -> Uniformity:
-    return Uniformity(kernel)
+    """For as long as anyone holds the result, all who ask about the same kernel share it."""
+    found = _held[id(kernel)] = _held.get(id(kernel)) or Uniformity(kernel)
+    return found

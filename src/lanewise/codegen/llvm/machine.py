@@ -29,7 +29,7 @@ class CpuModel:
     """These two replace the cost model's choices wherever that is safe, so that tests can reach every schedule."""
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f",+{feature}," in f",{self.features},"
 
     @property
     def vector_bits(self) -> int:
@@ -72,16 +72,32 @@ class CpuModel:
         """Compiles `source` to an object file. Without `optimise`, the code is quick to make but slow to run."""
         with LLVM_LOCK:
             module = self._optimised(source) if optimise else self._parsed(source)
-            with _option("disable-machine-licm", _block_count(module) > _MAX_HOISTING_BLOCKS):
+            with self._back_end(module):
                 return bytes(_target_machine(self, 2 if optimise else 0).emit_object(module))
 
     def assembly(self, source: str) -> str:
         with LLVM_LOCK:
-            return str(_target_machine(self, 2).emit_assembly(self._optimised(source)))
+            module = self._optimised(source)
+            with self._back_end(module):
+                return str(_target_machine(self, 2).emit_assembly(module))
 
     def optimised_source(self, source: str) -> str:
         with LLVM_LOCK:
             return str(self._optimised(source))
+
+    @contextmanager
+    def _back_end(self, module: Any) -> Iterator[None]:
+        """Turns off the passes that only cost time. LLVM's flags are global, and Numba may share them."""
+        # Only on Zen does LLVM schedule a second time, and the processor reorders instructions anyway.
+        flags = ["disable-post-ra"] if self.is_zen else []
+        flags += ["disable-machine-licm"] if _block_count(module) > _MAX_HOISTING_BLOCKS else []
+        for flag in flags:
+            llvm.set_option("lanewise", f"-{flag}=true")
+        try:
+            yield
+        finally:
+            for flag in flags:
+                llvm.set_option("lanewise", f"-{flag}=false")
 
     def _parsed(self, source: str) -> Any:
         target = _target_machine(self, 2)
@@ -118,19 +134,6 @@ def host() -> CpuModel:
 
 def _block_count(module: Any) -> int:
     return sum(1 for function in module.functions for _ in function.blocks)
-
-
-@contextmanager
-def _option(name: str, is_wanted: bool) -> Iterator[None]:
-    """Sets one of LLVM's flags for a while. They are global, and Numba may share them."""
-    if not is_wanted:
-        yield
-        return
-    llvm.set_option("lanewise", f"-{name}=true")
-    try:
-        yield
-    finally:
-        llvm.set_option("lanewise", f"-{name}=false")
 
 
 def _linear_passes() -> Any:

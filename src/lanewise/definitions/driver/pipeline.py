@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -51,11 +52,21 @@ def _run_trials(kernel: Kernel, suspects: Collection[Suspect]) -> dict[Suspect, 
 
 def check(kernel: Kernel) -> tuple[Kernel, Report]:
     """The kernel without the run-time checks that are proved needless. Raises `CompileError`."""
-    report = check_control(kernel, check_scratch(kernel))
-    proofs = prove(kernel)
+    with _sharing_uniformity(kernel):
+        report = check_control(kernel, check_scratch(kernel))
+        proofs = prove(kernel)
     if errors := [*proofs.errors, *check_halo(proofs.kernel)]:
         raise CompileError(in_source_order(errors))
     return proofs.kernel, report + Report([*proofs.warnings, *_check_waits(kernel)], proofs.unproved, proofs.counts)
+
+
+def _sharing_uniformity(kernel: Kernel) -> AbstractContextManager[object]:
+    """Holds the analysis that both the check of collectives and the prover ask for."""
+    if not contains(verified(kernel, "the frontend").body, n.Barrier | n.Collective):
+        return nullcontext()
+    from lanewise.analysis.uniformity import analyse
+
+    return nullcontext(analyse(kernel))
 
 
 def _check_waits(kernel: Kernel) -> list[Diagnostic]:

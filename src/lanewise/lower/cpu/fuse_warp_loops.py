@@ -28,8 +28,10 @@ from lanewise.ir.walk import contains, defined_in, exits_in, operands_of, walk
 from lanewise.logic import ranges
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffer
 from lanewise.lower.cpu.top_barriers import lift_barriers
+from lanewise.lower.simplify.value_numbering import CHEAP
 
 _MAX_JAMMED_OPS, _MAX_JAMMED_VARIABLES = 64, 8
+_SHORT = CHEAP | {"fmin", "fmax"}
 _MAX_LOOPS = 8
 _NEAR = -(1 << 60), 1 << 60
 _PRIVATE = n.Prim | n.Coordinate | n.Load | n.Store | n.Atomic | n.Check | n.If | n.For
@@ -110,7 +112,7 @@ class _Fuser:
             return None
         warps = self.threads // self.width
         is_small = len(ops) * warps <= _MAX_JAMMED_OPS and 0 < len(loop.params) * warps <= _MAX_JAMMED_VARIABLES
-        is_small &= all(isinstance(op, n.Prim | n.Load) for op in ops)
+        is_small &= all(isinstance(op, n.Load) or (isinstance(op, n.Prim) and op.op in _SHORT) for op in ops)
         return _FusedLoop(self.kernel, loop, pitch).ops(is_small)
 
     def is_shared_out(self, loop: n.For, pitch: int) -> bool:

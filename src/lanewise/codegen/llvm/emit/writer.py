@@ -10,11 +10,13 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.ir.types import Scalar, boolean
+
+_NAMED_BITS = {"half": 16, "float": 32, "double": 64, "ptr": 64}
 
 
 class Type(NamedTuple):
@@ -32,7 +34,7 @@ class Type(NamedTuple):
     @property
     def bits(self) -> int:
         """The width of one element."""
-        return {"half": 16, "float": 32, "double": 64, "ptr": 64}.get(self.element) or int(self.element[1:])
+        return _NAMED_BITS.get(self.element) or int(self.element[1:])
 
     @property
     def is_float(self) -> bool:
@@ -115,6 +117,11 @@ def literal(type: Type, value: int | float) -> Reg:
 
 
 def literals(element: str, values: Sequence[int]) -> Reg:
+    return _literals(element, tuple(values))
+
+
+@lru_cache(256)
+def _literals(element: str, values: tuple[int, ...]) -> Reg:
     type = Type(element, len(values))
     return Reg(type, f"<{', '.join(f'{element} {_number(type, value)}' for value in values)}>")
 
