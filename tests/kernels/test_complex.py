@@ -49,6 +49,7 @@ def functions(z: Array[C, n], out: Out[C, 4, n]) -> None:
 def test_functions_at_the_extremes(target, dtype):
     z = np.concatenate([3 * numbers(200, dtype=dtype), extremes(dtype, [np.inf, np.nan])])
     exp, log, sqrt, size = functions(z)
+    assert ("f64" in functions.source("ir", z)) == (dtype is np.complex128)
     # The sign of an infinity beside a NaN is not specified.
     is_open = np.isinf(z.real) & ~np.isfinite(z.imag)
     agree(exp[~is_open], np.exp(z[~is_open]), 8)

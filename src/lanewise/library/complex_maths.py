@@ -13,7 +13,7 @@ from lanewise.language import names as lw
 from lanewise.language.definition import func
 
 _LARGE = 1e30
-"""Beyond this or its reciprocal, `log` and `sqrt` scale their argument. One limit serves both float types."""
+"""Beyond this or its reciprocal, a number is scaled before it is squared. One limit serves both float types."""
 
 
 @func
@@ -73,6 +73,9 @@ def conjugate(z: Any) -> Any:
 
 @func
 def absolute(z: Any) -> Any:
+    square = lw.fma(z.real, z.real, z.imag * z.imag)
+    if (square > 1.0 / _LARGE) & (square < _LARGE) | (z.real == 0.0) & (z.imag == 0.0):
+        return lw.sqrt(square)
     return lw.hypot(z.real, z.imag)
 
 
@@ -135,10 +138,9 @@ def log(z: Any) -> Any:
     if 0.5 < large < 2.0:
         # Near the unit circle, the modulus would have lost the digits that its logarithm needs.
         return complex(0.5 * lw.log1p(_square_less_one(large, small)), phase(z))
-    scale, shift = (0.5, math.log(2.0)) if large > _LARGE else (1.0, 0.0)
-    if large < 1.0 / _LARGE:
-        scale, shift = 2.0**60, -60 * math.log(2.0)
-    return complex(lw.log(lw.hypot(z.real * scale, z.imag * scale)) + shift, phase(z))
+    is_huge, is_tiny = large > _LARGE, large < 1.0 / _LARGE
+    scaled = lw.log(absolute(z * 0.5 if is_huge else z * 2.0**60 if is_tiny else z))
+    return complex(scaled + math.log(2.0) if is_huge else scaled - math.log(2.0**60) if is_tiny else scaled, phase(z))
 
 
 @func
@@ -154,9 +156,10 @@ def log10(z: Any) -> Any:
 @func
 def sqrt(z: Any) -> Any:
     x, y = abs(z.real), abs(z.imag)
-    largest = max(x, y)
-    scale, unscale = (0.25, 2.0) if largest > _LARGE else (2.0**60, 2.0**-30) if largest < 1.0 / _LARGE else (1.0, 1.0)
-    root = lw.sqrt(0.5 * (x * scale + lw.hypot(x * scale, y * scale))) * unscale
+    is_huge, is_tiny = max(x, y) > _LARGE, max(x, y) < 1.0 / _LARGE
+    scaled = z * 0.25 if is_huge else z * 2.0**60 if is_tiny else z
+    root = lw.sqrt(0.5 * (abs(scaled.real) + absolute(scaled)))
+    root = root * 2.0 if is_huge else root * 2.0**-30 if is_tiny else root
     other = y / (2.0 * root)
     if lw.isinf(y):
         return complex(y, z.imag)

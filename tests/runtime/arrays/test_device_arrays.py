@@ -34,7 +34,7 @@ def test_new_arrays(target, dtype):
 
 
 def test_bad_shapes_and_types_are_refused():
-    for shape, dtype, code in ((-1, f32, "size"), (1.5, f32, "size"), (1, complex, "type"), (1, "nonsense", "type")):
+    for shape, dtype, code in ((-1, f32, "size"), (1.5, f32, "size"), (1, object, "type"), (1, "nonsense", "type")):
         with fails(lw.ArgumentError, f"{code}-mismatch"):
             lw.zeros(shape, dtype)
 

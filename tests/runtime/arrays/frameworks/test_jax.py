@@ -9,7 +9,7 @@ jax = pytest.importorskip("jax", reason="`make test-frameworks` runs it")
 jnp = jax.numpy
 
 
-@pytest.mark.parametrize("name", "bool int8 int16 int32 uint8 uint32 float16 bfloat16 float32".split())
+@pytest.mark.parametrize("name", "bool int8 int16 int32 uint8 uint32 float16 bfloat16 float32 complex64".split())
 def test_an_out_is_a_jax_array_of_each_type(name):
     x = jnp.arange(50).astype(name)
     y = copy(x)

@@ -3,7 +3,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support.frameworks import ON_A_CARD, add_to, check_other_definitions, copy, run_example, tally
+from support.frameworks import ON_A_CARD, T, add_to, check_other_definitions, copy, n, run_example, tally
 
 import lanewise as lw
 from examples.frameworks.norms import rms_norm, softmax
@@ -82,7 +82,7 @@ def test_inference_mode():
 
 def test_what_cannot_be_shared_is_refused():
     x = torch.ones(4)
-    unshared = [x.to_sparse(), x.to("meta"), x.to(torch.complex64), x.to(torch.float8_e5m2), torch._neg_view(x)]
+    unshared = [x.to_sparse(), x.to("meta"), (1j * x).conj(), x.to(torch.float8_e5m2), torch._neg_view(x)]
     for tensor in unshared:
         with pytest.raises(lw.ArgumentError, match="cannot be shared"):
             copy(tensor)
@@ -139,3 +139,14 @@ def test_a_plain_call_under_compile():
     x = torch.randn(3, 5)
     for _ in range(3):
         assert_close(torch.compile(lambda x: softmax(2 * x) + 1, backend="eager")(x), torch.softmax(2 * x, -1) + 1)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_tensors(dtype):
+    @lw.parallel
+    def turn(z: lw.Array[T, n]) -> lw.Array[T, n]:
+        return 1j * z.conj()
+
+    z = torch.randn(18, dtype=getattr(torch, dtype))[::2]
+    assert_close(copy(z), z)
+    assert_close(turn(z), 1j * z.conj())
