@@ -64,7 +64,7 @@ __global__ void nested(Outer o) { *o.x = o.inner.by + o.inner.offset[1]; }
 __global__ void either(float* x) { *x = 1; }
 __global__ void either(unsigned int* x, int n) { *x = n; }
 __global__ void far(float* x, size_t step) { x[threadIdx.x * step] = 1; }
-__global__ void far32(float* x, int step) { int i = threadIdx.x; x[i * step] = 1; }
+__global__ void far32(float* x, int step) { ((float4*)x)[threadIdx.x * step].x = 1; }
 __global__ void narrow(half* sums, unsigned short* counts) {
     atomicAdd(sums + threadIdx.x % 3, __float2half(0.5f));
     unsigned short seen = counts[1], old;
@@ -134,9 +134,9 @@ def test_an_overload_is_named_by_its_parameters(target):
 
 
 @pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
-@pytest.mark.parametrize(("name", "threads", "step"), [("far", 2, 2**32 + 1), ("far32", 2, -(2**31))])
+@pytest.mark.parametrize(("name", "threads", "step"), [("far", 2, 2**32 + 1), ("far32", 2, 2**30)])
 def test_an_index_is_checked_at_its_true_value(target, name, threads, step):
-    with pytest.raises(lw.KernelError, match=rf"x\[{step}\]"):
+    with pytest.raises(lw.KernelError, match=r"x\[429496729"):
         module()[name][1, threads](np.zeros(4, np.float32), step)
 
 

@@ -7,24 +7,26 @@ was proved, and not on the numbers, so calls of many sizes share one version.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from lanewise.analysis.intervals import analyse
+from lanewise.analysis.intervals import Intervals, analyse
 from lanewise.definitions.driver.compilation import Compilation
 from lanewise.definitions.driver.report import Report
 from lanewise.ir import nodes as n
+from lanewise.ir.builder import simplified
 from lanewise.ir.kernel import SMALL_LIMIT, Kernel
 from lanewise.ir.prim_ranges import MAY_WRAP, full_range
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.values import TRUE, Value
+from lanewise.ir.values import FALSE, TRUE, Constant, Value
 from lanewise.ir.walk import walk
 from lanewise.logic import ranges
 from lanewise.logic.poly import Poly
 from lanewise.logic.ranges import Range
 from lanewise.runtime import cache
+from lanewise.runtime.bounded import remember
 
 Bounds: TypeAlias = Mapping[Value, Range]
 """The ranges of some integer arguments. Any other may have any value."""
@@ -39,7 +41,7 @@ _NATURAL: Range = (0, SMALL_LIMIT - 1)
 
 class _Facts(NamedTuple):
     passed: frozenset[Value]
-    """The results of the checks that cannot fail."""
+    """The results of the checks that cannot fail, and of the tests for a negative number that find none."""
     exact: frozenset[Value]
     """Those of the arithmetic that cannot wrap."""
     natural: frozenset[Value]
@@ -62,15 +64,31 @@ class _Version(Compilation):
 
     def _check(self) -> tuple[Kernel, Report]:
         checked, (passed, exact, natural) = self._general.checked(), self._facts
-
-        def change(op: n.Op) -> Replacement | None:
-            if isinstance(op, n.Check) and op.result in passed:
-                return (), [TRUE]
-            return ([replace(op, exact=True)], [op.result]) if isinstance(op, n.Prim) and op.result in exact else None
-
         bounds = dict.fromkeys(natural, Poly.of(SMALL_LIMIT))
-        self._checked = replace(checked, body=rewrite(checked.body, change), index_bounds=bounds)
+        self._checked = replace(checked, body=_assuming(checked.body, passed, exact), index_bounds=bounds)
         return self._checked, self._general.report()
+
+
+def _is_sign_test(op: n.Op) -> bool:
+    """C's division needs these, to round towards zero."""
+    return isinstance(op, n.Prim) and op.op == "lt" and isinstance(op.args[1], Constant) and op.args[1].value == 0 and op.args[1].type.is_integer
+
+
+def _assuming(body: n.Region, passed: Container[Value], exact: Container[Value] = ()) -> n.Region:
+    """A sign test stays, unused, so that an analysis can confirm it."""
+
+    def change(op: n.Op) -> Replacement | None:
+        if isinstance(op, n.Check) and op.result in passed:
+            return (), [TRUE]
+        if not isinstance(op, n.Prim):
+            return None
+        if op.result in passed:
+            return [op], [FALSE]
+        if (known := simplified(op.op, op.args, op.result.type)) is not None:
+            return (), [known]
+        return ([replace(op, exact=True)], [op.result]) if op.result in exact else None
+
+    return rewrite(body, change)
 
 
 class Versions:
@@ -78,6 +96,7 @@ class Versions:
         self.general = general
         self._ops = [op for op in walk(general.kernel.body) if isinstance(op, n.Prim | n.Check)]
         self._made: dict[_Facts, Compilation] = {}
+        self._optimistic: dict[Hashable, Kernel] = {}
         self._credit = float(_FREE_ANALYSES)
 
     def for_call(self, sizes: Bounds, scalars: Bounds, earlier: Bounds, work: int) -> tuple[Compilation, Bounds]:
@@ -103,14 +122,25 @@ class Versions:
     def _facts(self, bounds: Bounds) -> _Facts:
         self._credit -= 1
         kernel = self.general.kernel
-        found = analyse(kernel, bounds)
+        signs, found = self._analysed(bounds)
         passed = (op.result for op in self._ops if isinstance(op, n.Check) and found.of(op.result) == (1, 1))
         may_wrap = (op.result for op in self._ops if isinstance(op, n.Prim) and op.op in MAY_WRAP and not op.exact)
         # A sum with data is exact only by chance, when the argument is 0.
         exact = (each for each in may_wrap if each in found.exact and found.of(each) != full_range(each.type))
         wide = (each for each in kernel.scalars if each in bounds and each.type.bits >= 32)
         natural = (each for each in wide if ranges.within(bounds[each], _NATURAL))
-        return _Facts(frozenset(passed), frozenset(exact), frozenset(natural))
+        return _Facts(signs.union(passed), frozenset(exact), frozenset(natural))
+
+    def _analysed(self, bounds: Bounds) -> tuple[frozenset[Value], Intervals]:
+        """Assumes that no sign test holds, and confirms it. The first one to hold in a run would not be confirmed."""
+        kernel = self.general.kernel
+        signs = frozenset(op.result for op in self._ops if _is_sign_test(op))
+        while True:
+            assumed = self._optimistic.get(signs) or replace(kernel, body=_assuming(kernel.body, signs))
+            found = analyse(remember(self._optimistic, signs, assumed, _MAX_VERSIONS), bounds)
+            if (confirmed := frozenset(each for each in signs if found.of(each) == (0, 0))) == signs:
+                return signs, found
+            signs = confirmed
 
     def _version(self, facts: _Facts) -> Compilation:
         """Only a check that can go is worth another compilation."""

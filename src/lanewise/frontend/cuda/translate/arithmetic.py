@@ -137,19 +137,17 @@ class Arithmetic(StructuredBuilder[Result], ABC):
 
     def index(self, operand: Operand) -> Operand:
         """An integer that is added to a pointer, as an i64."""
-        if operand.type.bits < 32:
+        if operand.type.bits < 32 or self.running:
             return self.convert(operand, i64)
-        if self.running:
-            return self._unwrapped(operand, i64, 0) if operand.type is i32 else self.convert(operand, i64)
         return self.convert(self.convert(operand, SCALARS[f"i{operand.type.bits}"]), i64)
 
     def _unwrapped(self, operand: Operand, to: Scalar, depth: int) -> Operand:
         """Computes sums and products again in the signed type `to`. Only an overflow can tell the difference."""
         prim = self.definitions.get(operand)
         if prim is not None and not prim.exact and depth < _MAX_DEPTH and not _is_hashing(prim):
-            if prim.op in _LINEAR and (operand.type.is_signed or not self.running):
+            if prim.op in _LINEAR:
                 return self.prim(prim.op, *(self._unwrapped(arg, to, depth + 1) for arg in prim.args))
-            if prim.op == "convert" and not self.running and prim.args[0].type.is_signed:
+            if prim.op == "convert" and prim.args[0].type.is_signed:
                 return self.convert(prim.args[0], to)
         return self.prim("convert", operand, to=to)
 
@@ -202,6 +200,10 @@ class Arithmetic(StructuredBuilder[Result], ABC):
             self.check("division-by-zero", [prim("ne", b, 0)], ("divides ", n.Formatted(a), " by zero"))
         if not a.type.is_signed or (self.is_natural(a) and self.is_natural(b)):
             return prim(name, a, b)
+        if self.running and not wants_quotient:
+            # Where a call shows that neither is negative, only the `mod` is left.
+            rest, differ = prim("mod", a, b), prim("xor", prim("lt", a, 0), prim("lt", b, 0))
+            return prim("sub", rest, prim("select", prim("and", differ, prim("ne", rest, 0)), b, 0))
         if self.is_natural(b):
             # Raising a negative dividend by `b - 1` makes the floor round towards zero.
             quotient = prim("floordiv", prim("add", a, prim("select", prim("lt", a, 0), prim("sub", b, 1), 0)), b)

@@ -91,6 +91,7 @@ class Context(Arithmetic):
         """For each buffer from which a pointer was loaded, how many pointees it was then known to have."""
         self.members: set[Operand] = set()
         """The loads that are part of copying a struct. They count as reads only where their values are used."""
+        self.taken_as_unwritten: set[Storage] = set()
         self.volatile: set[Span] = set()
         self.axes: set[int] = set()
         self.thread_axes: set[int] = set()

@@ -24,6 +24,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.structured import Edge, OpenLoop
 from lanewise.ir.types import Scalar, boolean, i32, i64, u64
 from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.walk import operands_of
 from lanewise.logic import ranges
 
 K = CursorKind
@@ -194,8 +195,11 @@ def _step_of(cx: Context, update: Node, place: Lvalue) -> tuple[int, Node | None
     return None
 
 
-def _invariant(cx: Context, node: Node, loop: _Loop, counter: Lvalue) -> Operand | None:
-    """The integer `node`, computed before the loop, if it has no effect and no iteration can change it."""
+def _invariant(cx: Context, node: Node, loop: _Loop, counter: Lvalue, may_load: bool = False) -> Operand | None:
+    """The integer `node`, computed before the loop, if it has no effect and no iteration can change it.
+
+    A bound such as `starts[row + 1]` is read even if the loop is empty, so it `may_load` what the kernel never writes.
+    """
     cx.variables, varying = dict(loop.top), Value(counter.type.scalar)
     with cx.nested() as region:
         memory.store(cx, counter, varying)
@@ -203,10 +207,15 @@ def _invariant(cx: Context, node: Node, loop: _Loop, counter: Lvalue) -> Operand
         found = cx.number(node)
     is_pure = all(cx.variables.get(key) is held for key, held in top.items())
     cx.variables = loop.before
-    prims = [item for item in region.items if isinstance(item, n.Prim)]
-    read = {found, *(arg for prim in prims for arg in prim.args)}
-    if not is_pure or len(prims) < len(region.items) or varying in read or not read.isdisjoint(loop.inits):
+    ops = [item for item in region.items if isinstance(item, n.Prim | n.Check | n.Load if may_load else n.Prim)]
+    read = {found, *(operand for op in ops for operand in operands_of(op))}
+    if not is_pure or len(ops) < len(region.items) or varying in read or not read.isdisjoint(loop.inits):
         return None
+    buffers = {op.place.buffer for op in ops if isinstance(op, n.Load)}
+    loaded = [storage for storage, buffer in cx.buffers.items() if buffer in buffers]
+    if any(storage.is_written or storage.space != "global" for storage in loaded):
+        return None
+    cx.taken_as_unwritten.update(loaded)
     cx.absorb(region)
     return found if found.type.is_integer else None
 
@@ -225,7 +234,7 @@ def _counter(cx: Context, clauses: Clauses, loop: _Loop) -> Counter | None:
         if len(moves) != 1 or sum(_local(cx, u.operands[0]) is place for u in assigned) != 1:
             continue
         (sign, amount), start = moves[0], memory.load(cx, place)
-        bound = _invariant(cx, other, loop, place)
+        bound = _invariant(cx, other, loop, place, may_load=cx.running)
         step = Constant(i32, 1) if amount is None else _invariant(cx, amount, loop, place)
         if bound is None or step is None or not isinstance(start, Value | Constant) or (sign > 0) != ("<" in relation):
             continue

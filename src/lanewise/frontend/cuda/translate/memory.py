@@ -122,6 +122,7 @@ class Access:
             storage.space, storage.span, cx.is_outdated = "local", cx.span_of(storage.node.cursor, None), True
         if verb != "reads":
             storage.is_written = True
+            cx.is_outdated |= storage in cx.taken_as_unwritten
             if not storage.is_writable:
                 storage.is_writable = True
                 _revise(cx, storage)
