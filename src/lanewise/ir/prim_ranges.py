@@ -11,6 +11,9 @@ from lanewise.logic.ranges import Range
 
 EITHER: Range = (0, 1)
 MAY_WRAP = frozenset({"add", "sub", "mul", "neg", "abs", "shl", "floordiv", "convert"})
+SAME_IN_ANY_WIDTH = frozenset(
+    "add sub mul neg abs min max floordiv mod and or xor not shl shr select eq ne lt le gt ge in_range".split()
+)
 
 _ARITHMETIC: dict[str, Callable[..., Range]] = {
     "add": ranges.add,

@@ -1,6 +1,7 @@
 """Repeated calls of a C++ kernel: the checks that a call's numbers prove, and the native launcher's guards."""
 
 import functools
+import random
 from unittest import mock
 
 import numpy as np
@@ -10,8 +11,10 @@ import lanewise as lw
 from lanewise.definitions.cuda import versions
 from lanewise.definitions.cuda.calls import KernelWithShape
 from lanewise.definitions.driver.compilation import Compilation
+from lanewise.devices.cpu.device import CpuDevice
 from lanewise.ir import nodes as n
-from lanewise.ir.walk import contains
+from lanewise.ir.walk import contains, walk
+from lanewise.runtime import cache
 
 SOURCE = """
 __global__ void shift(const int* x, const int* bias, int* __restrict__ spare, int* y, int n, int by, int step) {
@@ -93,3 +96,71 @@ def test_warm_calls_still_tell_which_arrays_are_one():
         y.flags.writeable = False
         with pytest.raises(lw.ArgumentError, match="read-only"):
             launch(x, None, x.copy(), y, 64, 0, 1)
+
+
+def lowered_ops(source, *arguments):
+    kernel = lw.load_cuda(source=source).k
+    with mock.patch.object(CpuDevice, "compile", autospec=True, side_effect=CpuDevice.compile) as compile:
+        with lw.target("cpu"), mock.patch.object(cache, "load_or_make", lambda _, make: make()):
+            kernel[N // 64, 64](*arguments)
+    return list(walk(compile.call_args.args[1].body))
+
+
+def test_indices_become_those_of_a_python_kernel():
+    source = """__global__ void k(const int* x, int* y, int m, size_t n) {
+        size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < n) y[i] = x[(int)i / m + (int)i % m];
+    }"""
+    x, y = arrays(N)
+    ops = lowered_ops(source, x, y, 7, N)
+    np.testing.assert_array_equal(y, x // 7 + x % 7)
+    assert not any(isinstance(op, n.Check) for op in ops)
+    steps = {(op.op, op.result.type.name) for op in ops if isinstance(op, n.Prim) and op.op != "convert"}
+    assert steps == {("mul", "i32"), ("add", "i32"), ("lt", "boolean"), ("floordiv", "u32"), ("mod", "u32")}
+
+
+@pytest.mark.parametrize(("change", "total"), [("", 5), ("if (j == 1) ends[i] = 2;", 2)])
+def test_a_loop_counts_to_a_bound_in_memory_unless_that_is_written(change, total):
+    source = f"""__global__ void k(int* ends, int* y) {{
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        for (int j = 0; j < ends[i]; j++) {{ y[i]++; {change} }}
+    }}"""
+    ops = lowered_ops(source, np.full(N, 5, np.int32), y := np.zeros(N, np.int32))
+    np.testing.assert_array_equal(y, total)
+    assert any(isinstance(op, n.For) for op in ops) == (not change)
+
+
+def random_index(draw, depth):
+    if not depth or draw.random() < 0.15:
+        return draw.choice(["i", "i", "u", "j", "a", "b", "c", "threadIdx.x", "3", "-2", "64u", "x[i & 7]"])
+    left, right = random_index(draw, depth - 1), random_index(draw, depth - 1)
+    if draw.random() < 0.2:
+        return f"({draw.choice(['int', 'unsigned', 'size_t', 'long long'])}){left}"
+    return f"({left} {draw.choice('+ + - * / / % % & < >>'.split())} {right})".replace(f">> {right})", ">> 2)")
+
+
+@pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_random_indices_agree_with_debug_which_keeps_every_check(seed, monkeypatch):
+    monkeypatch.setattr(versions, "MIN_WORK", 0)
+    draw = random.Random(seed)
+    index, test, value = (random_index(draw, depth) for depth in (3, 2, 3))
+    source = f"""__global__ void k(const int* x, long long* y, int a, unsigned b, long long c) {{
+        unsigned u = blockIdx.x * blockDim.x + threadIdx.x;
+        int i = u;
+        for (int j = -1; j < a % 3 + 1; j++) if ({test}) y[i] += x[{index}] + {value};
+    }}"""
+    launch, x = lw.load_cuda(source=source).k[2, 32], np.arange(1, 300, dtype=np.int32)
+
+    def outcome(target, numbers):
+        try:
+            with lw.target(target):
+                launch(x, y := np.zeros(64, np.int64), *numbers)
+        except (lw.KernelError, lw.CompileError):
+            return None
+        return y.tolist()
+
+    choices = (1, 2, 4, 4, 7, 64, 2**31 - 1, -5), (1, 3, 3, 50, 2**32 - 1), (1, 5, 5, 2**32 + 1, -3)
+    for numbers in [[draw.choice(each) for each in choices] for _ in range(5)]:
+        expected = outcome("debug", numbers)
+        assert [outcome("cpu", numbers) for _ in range(3)] == [expected] * 3, (source, numbers)

@@ -11,6 +11,8 @@ from lanewise.devices.cuda import nvrtc
 ARCHITECTURES = (75, 90, 100)
 _compile = nvrtc._compile
 _TOOLS = build.digest(nvrtc.version(), Path(nvrtc.__file__).read_bytes())
+_LATEST = {}
+"""Two sources may give one cubin, though only one of them may overflow."""
 
 
 def compile_everywhere(source, arch, fast_math, product):
@@ -26,7 +28,9 @@ def compile_everywhere(source, arch, fast_math, product):
 
 def note_source(image, source):
     """Records the source of a cubin. The stand-in driver cannot run machine code, so it runs the source."""
-    build.stored(f"sources/{build.digest(image[: elf_size(image)])}.cu", lambda path: path.write_text(source))
+    digest = build.digest(image[: elf_size(image)])
+    _LATEST[digest] = source
+    build.stored(f"sources/{digest}.cu", lambda path: path.write_text(source))
 
 
 def cubin(source, arch=90, fast_math=False):
@@ -35,7 +39,8 @@ def cubin(source, arch=90, fast_math=False):
 
 
 def source_of(image):
-    return (build.STORE / f"sources/{build.digest(image)}.cu").read_text()
+    digest = build.digest(image)
+    return _LATEST.get(digest) or (build.STORE / f"sources/{digest}.cu").read_text()
 
 
 def elf_size(header):

@@ -18,9 +18,10 @@ from lanewise.definitions.driver.report import Report
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import simplified
 from lanewise.ir.kernel import SMALL_LIMIT, Kernel
-from lanewise.ir.prim_ranges import MAY_WRAP, full_range
+from lanewise.ir.prim_ranges import MAY_WRAP, SAME_IN_ANY_WIDTH, full_range
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.values import FALSE, TRUE, Constant, Value
+from lanewise.ir.types import boolean, i32, i64, u32, u64
+from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import walk
 from lanewise.logic import ranges
 from lanewise.logic.poly import Poly
@@ -44,6 +45,8 @@ class _Facts(NamedTuple):
     """The results of the checks that cannot fail, and of the tests for a negative number that find none."""
     exact: frozenset[Value]
     """Those of the arithmetic that cannot wrap."""
+    small: frozenset[Value]
+    """Those of the unsigned or 64-bit arithmetic that may as well be done in i32."""
     natural: frozenset[Value]
     """The arguments that are within `_NATURAL`."""
 
@@ -59,22 +62,30 @@ class _Version(Compilation):
     @cached_property
     def _key(self) -> str:
         results = (op.result for op in walk(self.kernel.body) if isinstance(op, n.Prim | n.Check))
-        known = frozenset[Value]().union(*self._facts)
-        return cache.key_of(self._general._key, "".join("01"[x in known] for x in (*self.kernel.scalars, *results)))
+        values = [*self.kernel.scalars, *results]
+        return cache.key_of(self._general._key, *("".join("01"[x in each] for x in values) for each in self._facts))
 
     def _check(self) -> tuple[Kernel, Report]:
-        checked, (passed, exact, natural) = self._general.checked(), self._facts
+        checked, (passed, exact, small, natural) = self._general.checked(), self._facts
         bounds = dict.fromkeys(natural, Poly.of(SMALL_LIMIT))
-        self._checked = replace(checked, body=_assuming(checked.body, passed, exact), index_bounds=bounds)
+        self._checked = replace(checked, body=_assuming(checked.body, passed, exact, small), index_bounds=bounds)
         return self._checked, self._general.report()
 
 
 def _is_sign_test(op: n.Op) -> bool:
     """C's division needs these, to round towards zero."""
-    return isinstance(op, n.Prim) and op.op == "lt" and isinstance(op.args[1], Constant) and op.args[1].value == 0 and op.args[1].type.is_integer
+    return (
+        isinstance(op, n.Prim)
+        and op.op == "lt"
+        and isinstance(op.args[1], Constant)
+        and op.args[1].value == 0
+        and op.args[1].type.is_integer
+    )
 
 
-def _assuming(body: n.Region, passed: Container[Value], exact: Container[Value] = ()) -> n.Region:
+def _assuming(
+    body: n.Region, passed: Container[Value], exact: Container[Value] = (), small: Container[Value] = ()
+) -> n.Region:
     """A sign test stays, unused, so that an analysis can confirm it."""
 
     def change(op: n.Op) -> Replacement | None:
@@ -86,9 +97,36 @@ def _assuming(body: n.Region, passed: Container[Value], exact: Container[Value] 
             return [op], [FALSE]
         if (known := simplified(op.op, op.args, op.result.type)) is not None:
             return (), [known]
+        if op.result in small:
+            return _in_i32(op), [op.result]
         return ([replace(op, exact=True)], [op.result]) if op.result in exact else None
 
     return rewrite(body, change)
+
+
+def _is_small(op: n.Prim, found: Intervals) -> bool:
+    if op.op not in SAME_IN_ANY_WIDTH or op.args[-1].type not in (u32, i64, u64) or op.result not in found.exact:
+        return False
+    spans = found.of(op.result), *found.arguments[op.result]
+    is_shift = op.op in ("shl", "shr")
+    return all(ranges.within(span, full_range(i32)) for span in spans) and not (is_shift and spans[-1][1] >= i32.bits)
+
+
+def _in_i32(op: n.Prim) -> list[n.Op]:
+    """Passes and schedules look for the indices of a Python kernel, with no conversions between their steps."""
+    ops: list[n.Op] = []
+
+    def narrowed(arg: Operand) -> Operand:
+        if arg.type is boolean or isinstance(arg, Constant):
+            return constant(i32, arg.value) if isinstance(arg, Constant) and arg.type is not boolean else arg
+        ops.append(n.Prim(op.span, result := Value(i32, arg.name), "convert", (arg,), exact=True))
+        return result
+
+    args = tuple(map(narrowed, op.args))
+    if op.result.type is boolean:
+        return [*ops, replace(op, args=args)]
+    ops.append(n.Prim(op.span, result := Value(i32, op.result.name), op.op, args, exact=op.op in MAY_WRAP))
+    return [*ops, n.Prim(op.span, op.result, "convert", (result,), exact=True)]
 
 
 class Versions:
@@ -127,9 +165,10 @@ class Versions:
         may_wrap = (op.result for op in self._ops if isinstance(op, n.Prim) and op.op in MAY_WRAP and not op.exact)
         # A sum with data is exact only by chance, when the argument is 0.
         exact = (each for each in may_wrap if each in found.exact and found.of(each) != full_range(each.type))
+        small = (op.result for op in self._ops if isinstance(op, n.Prim) and _is_small(op, found))
         wide = (each for each in kernel.scalars if each in bounds and each.type.bits >= 32)
         natural = (each for each in wide if ranges.within(bounds[each], _NATURAL))
-        return _Facts(signs.union(passed), frozenset(exact), frozenset(natural))
+        return _Facts(signs.union(passed), frozenset(exact), frozenset(small), frozenset(natural))
 
     def _analysed(self, bounds: Bounds) -> tuple[frozenset[Value], Intervals]:
         """Assumes that no sign test holds, and confirms it. The first one to hold in a run would not be confirmed."""

@@ -130,7 +130,8 @@ class CpuProgram(Program):
         return buffer
 
     def _work_in_a_block(self, launch: Launch, iterations: int) -> int:
-        guess = sum(math.prod(map(launch.sizes.__getitem__, at), start=factor) for factor, at in self.compiled.work)
+        numbers = (*launch.sizes, *launch.scalars)
+        guess = sum(math.prod([max(numbers[k], 0) for k in at], start=factor) for factor, at in self.compiled.work)
         return max(int(guess), iterations // 2, 1)
 
     def _worth_locking(self, launch: Launch, iterations: int) -> dict[int, ArrayArgument]:

@@ -14,7 +14,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.prim_ranges import MAY_WRAP, full_range
+from lanewise.ir.prim_ranges import MAY_WRAP, SAME_IN_ANY_WIDTH, full_range
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import Scalar, boolean, i32, i64, u32, u64
 from lanewise.ir.values import Constant, Operand, Value, constant
@@ -25,9 +25,6 @@ from lanewise.lower.simplify.dead_code import remove_dead_code
 _I32 = full_range(i32)
 _HUGE_DIVISOR = (1 << 31) - 1024
 """It is round, so that clamping a divisor to it keeps what is known of its low bits."""
-_SAME_IN_ANY_WIDTH = frozenset(
-    "add sub mul neg abs min max floordiv mod and or xor not shl shr select eq ne lt le gt ge in_range".split()
-)
 
 
 def narrow(kernel: Kernel) -> Kernel:
@@ -168,7 +165,7 @@ class _Narrower:
 
     def is_narrowable(self, op: n.Prim, spans: Sequence[Range]) -> bool:
         return (
-            op.op in _SAME_IN_ANY_WIDTH
+            op.op in SAME_IN_ANY_WIDTH
             and op.args[-1].type is i64
             and (op.result.type is boolean or self.fits(op.result))
             and all(ranges.within(span, _I32) for span in spans)

@@ -117,7 +117,9 @@ class ValueNumbering:
             if op != "convert":
                 return "convert" if source is result else op, inner.args
             are_integers = source.is_integer and result.is_integer
-            if _holds_all(inner.result.type, source) and (source is result or are_integers):
+            is_exact = inner.exact and are_integers and source.bits <= inner.result.type.bits
+            keeps_value = is_exact or _holds_all(inner.result.type, source)
+            if keeps_value and (source is result or are_integers):
                 return op, inner.args
         elif op in ("and", "or") and args[0] is args[1]:
             return "convert", args[:1]

@@ -1,4 +1,4 @@
-"""Estimates a warp's work as a polynomial in the kernel's sizes, from which a launch chooses its number of workers."""
+"""Estimates a warp's work as a polynomial in the kernel's arguments, from which a launch chooses how many workers."""
 
 from __future__ import annotations
 
@@ -8,18 +8,27 @@ from typing import TypeAlias
 from lanewise.codegen.llvm.structure import trip_count
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.values import Constant, Operand
+from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import regions_of
 
 Term: TypeAlias = tuple[float, tuple[int, ...]]
-"""A coefficient, and the positions of the sizes that it multiplies."""
+"""A coefficient, and the positions of its factors among the sizes and then the scalars."""
 _MAX_DEGREE = 6
 _MAX_COEFFICIENT = 2.0**60
 
 
 def work_terms(kernel: Kernel, warps: int) -> tuple[Term, ...]:
-    """Terms whose sum is about the number of vector operations that `warps` warps perform."""
-    products: dict[Operand, Term] = {size: (1, (at,)) for at, size in enumerate(kernel.sizes.values())}
+    """Terms whose sum is about the number of vector operations that `warps` warps perform.
+
+    A repeated launch keeps its workers when its scalars change, so those only ever add to the estimate.
+    """
+    sizes = list(kernel.sizes.values())
+    with_scalars = _terms(kernel, warps, [*sizes, *kernel.scalars]) if kernel.scalars else ()
+    return *_terms(kernel, warps, sizes), *(term for term in with_scalars if max(term[1], default=-1) >= len(sizes))
+
+
+def _terms(kernel: Kernel, warps: int, known: list[Value]) -> tuple[Term, ...]:
+    products: dict[Operand, Term] = {value: (1, (at,)) for at, value in enumerate(known) if value.type.is_integer}
     """The values that are close to one term."""
     totals: defaultdict[tuple[int, ...], float] = defaultdict(float)
 
