@@ -198,3 +198,13 @@ def test_too_many_cases_are_left_to_calls():
     for values in (range(1 << 40), (-1,), "64", (1.5,)):
         with fails(lw.ArgumentError, "bad-setting"):
             lw.check(f.options(specialize={d: values}))
+
+
+def test_a_warning_names_the_first_case_that_has_it():
+    @lw.kernel(block=32, grid=1, specialize={d: (32, 48, 64)})
+    def f(x: Out[f32, d]) -> None:
+        if lw.global_idx.x < d:
+            x[lw.global_idx.x] = 1.0
+
+    (warning,) = lw.check(f).warnings
+    assert warning.code == "short-grid" and warning.message.endswith("(with d = 48)")

@@ -15,6 +15,7 @@ from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose, in_source_order
 from lanewise.diagnostics.errors import ArgumentError, CompileError
+from lanewise.diagnostics.span import Span
 from lanewise.language.definition import Definition, Func
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.source import source_of
@@ -61,9 +62,10 @@ def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
         return _report(definition, variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes))
     cases, needed = variants.cases()
     report, errors = _unchecked(definition, needed) if needed else Report(), list[Diagnostic]()
+    seen: set[tuple[Span, str]] = set()
     for case in cases:
         try:
-            report += _report(definition, variants.of_case(case, warp_size))
+            report += _new_in_case(_report(definition, variants.of_case(case, warp_size)), case, seen)
         except CompileError as error:
             if open_sizes := case.open_sizes:
                 # Checking with a symbolic size is stricter than with any one value, so an error here may be a false
@@ -95,6 +97,15 @@ def callee_reports(typed: TypedFunction) -> list[tuple[Kernel, Report]]:
         (callee, Report([found for found in check(callee).warnings if found.code != "unchecked"]))
         for callee in typed.callees()
     ]
+
+
+def _new_in_case(report: Report, case: Case, seen: set[tuple[Span, str]]) -> Report:
+    """A warning is given once, for the first case that has it."""
+    if len(case.choices) == len(case.types):
+        return report
+    warnings = [_in_case(found, case) for found in report.warnings if (found.span, found.code) not in seen]
+    seen.update((found.span, found.code) for found in report.warnings)
+    return replace(report, warnings=warnings)
 
 
 def _in_case(found: Diagnostic, case: Case) -> Diagnostic:

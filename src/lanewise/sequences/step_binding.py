@@ -185,7 +185,7 @@ class StepBinding:
             for extent, found_size in zip(declared.shape, array.shape, strict=True):
                 yield SizeEquation(name, extent, Poly.of(found_size), None)
         elif isinstance(declared, s.StaticType):
-            self.constants[name] = static_argument(name, declared, source.value)
+            self.constants[name] = static_argument(name, declared, source.value, lambda plain: Func(plain, {}))
         elif data is not None:
             leaves = converter(name, data)(source.value)
             if isinstance(declared, s.ConstType):

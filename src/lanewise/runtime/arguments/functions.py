@@ -61,15 +61,17 @@ def compiled_function(name: str, value: Any, as_helper: Callable[[FunctionType],
     return value
 
 
-def static_argument(name: str, declared: StaticType, value: Any) -> StaticValue:
+def static_argument(
+    name: str, declared: StaticType, value: Any, as_helper: Callable[[FunctionType], Func] = shared_helper
+) -> StaticValue:
     if not is_such_a_value(declared, value):
         raise ArgumentError("type-mismatch", name, wanted(declared), brief(value))
-    return StaticValue(spelt_type(value) if declared.kind is type else _as_compiled(name, value))
+    return StaticValue(spelt_type(value) if declared.kind is type else _as_compiled(name, value, as_helper))
 
 
-def _as_compiled(name: str, value: Any) -> Any:
+def _as_compiled(name: str, value: Any, as_helper: Callable[[FunctionType], Func]) -> Any:
     if type(value) is tuple:
-        return tuple(_as_compiled(name, item) for item in value)
+        return tuple(_as_compiled(name, item, as_helper) for item in value)
     if isinstance(value, np.dtype):
         return spelt_type(value) or value
-    return compiled_function(name, value) if isinstance(value, FunctionType) else value
+    return compiled_function(name, value, as_helper) if isinstance(value, FunctionType) else value

@@ -16,7 +16,7 @@ from lanewise.frontend.python.arrays.core.joins import join_type_of_arrays
 from lanewise.frontend.python.arrays.core.lazy import is_function
 from lanewise.frontend.python.arrays.core.pull import PullArray, equivalent_help
 from lanewise.frontend.python.arrays.launches import ShapedKernel, launch
-from lanewise.frontend.python.builtins.table import builtin_for
+from lanewise.frontend.python.builtins.table import as_pythons_own, builtin_for
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.errors import PathConflict
 from lanewise.frontend.python.core.methods import has_property
@@ -54,7 +54,7 @@ class ArrayTranslator(ArrayContext):
     def call(
         self, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue] | None = None
     ) -> FrontValue:
-        keywords = keywords or {}
+        callee, keywords = as_pythons_own(callee, args), keywords or {}
         if self.computes_in_registers:
             return super().call(callee, args, keywords)
         target = callee.object if isinstance(callee, Static) else None

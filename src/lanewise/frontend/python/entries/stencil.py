@@ -120,7 +120,7 @@ class _Cell:
         assert isinstance(self.inner, Value)
         self.inner.name = "inner"
         wanted: Operand = self.inner
-        boundaries = (source.boundary,) * len(cell) if isinstance(source.boundary, str) else source.boundary
+        boundaries = source.boundary if isinstance(source.boundary, tuple) else (source.boundary,) * len(cell)
         margins = [source.halo * (boundary == "interior") for boundary in boundaries]
         if min(margins) < source.halo:
             wanted = cx.prim("or", self.inner, _within(cx, cell, extents, margins))

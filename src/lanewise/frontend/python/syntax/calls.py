@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.builtins.small_arrays import convert
-from lanewise.frontend.python.builtins.table import builtin_for
+from lanewise.frontend.python.builtins.table import as_pythons_own, builtin_for
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Fatal, Refusal
@@ -105,6 +105,7 @@ def call(
 ) -> FrontValue:
     if isinstance(callee, RecordValue):
         callee = class_member(cx, callee, "__call__") or callee
+    callee = as_pythons_own(callee, args)
     if not isinstance(callee, Static):
         return callee.call(cx, args, keywords)
     target = callee.object

@@ -11,7 +11,6 @@ from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.builtins.iteration import unpacked
 from lanewise.frontend.python.builtins.messages import formatted
 from lanewise.frontend.python.builtins.small_arrays import array_attribute
-from lanewise.frontend.python.builtins.table import as_pythons_own
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.methods import call_special, class_member
@@ -185,7 +184,7 @@ def _call(cx: TypingContext, node: ast.Call) -> FrontValue:
         if keyword.arg is None:
             raise cx.refuse("unsupported", "compiled code cannot use `**` in a call", "name each argument")
         keywords[keyword.arg] = evaluate(cx, keyword.value)
-    return cx.call(as_pythons_own(callee, args), args, keywords)
+    return cx.call(callee, args, keywords)
 
 
 def locate(cx: TypingContext, node: ast.expr, verb: str = "reads") -> FrontValue:
