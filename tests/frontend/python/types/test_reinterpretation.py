@@ -229,3 +229,17 @@ def test_shared_bytes_are_cut_into_whole_words(target):
     same(out, x[::-1])
     same(negatives, [(x < 0).sum()])
     assert "i32(34)" in f.source("ir")
+
+
+def test_a_record_that_was_read_keeps_its_value(target):
+    @lw.kernel(threads=n)
+    def f(blocks: Mut[Block, n], out: Out[u16, n]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            before = blocks[i]
+            blocks.view(u16)[5 * i + 1] = 0
+            out[i] = before.packed.view(u16)[0]
+
+    raw = filled(u8, 50)
+    expected = raw.view(np.uint16)[1::5].copy()
+    same(f(raw.view(Block.dtype)), expected)

@@ -49,7 +49,7 @@ class Borders:
         extents = {
             extent
             for place in places
-            for index, extent in zip(place.indices, place.buffer.shape, strict=True)
+            for index, extent in zip(place.indices, place.shape, strict=True)
             if structure.affine.depends_on(index, columns)
         }
         names = {atom for extent in extents for monomial, _ in extent.terms for atom in monomial}

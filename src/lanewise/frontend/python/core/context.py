@@ -172,8 +172,11 @@ class TypingContext(Emitter):
             written, orders = written_by(op), orders_memory(op)
             self.deferred_reads = [read for read in self.deferred_reads if read.region.visible]
             for read in self.deferred_reads:
-                if orders or any(a is b or {a.name, b.name} <= self.aliased for a in written for b in read.buffers):
+                if orders or any(self.may_overlap(a, b) for a in written for b in read.buffers):
                     self.read_at_once(read)
+
+    def may_overlap(self, a: Buffer, b: Buffer) -> bool:
+        return self.viewed.get(a, a) is self.viewed.get(b, b) or {a.name, b.name} <= self.aliased
 
     def read_at_once(self, read: DeferredRead) -> None:
         """Makes the next pass read the whole record where it is loaded."""

@@ -29,7 +29,7 @@ from lanewise.frontend.python.core.values import (
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.numbers.complex_numbers import as_complex, complex_scalars, make_complex
 from lanewise.frontend.python.numbers.conversions import common_number, emit_as, natural
-from lanewise.frontend.python.types.small.storage import MemoryPart, Storage, may_overlap, with_one_type
+from lanewise.frontend.python.types.small.storage import MemoryPart, Storage, with_one_type
 from lanewise.frontend.python.types.subscripts import axis_slice, bounds_message, index_parts, spelt_out
 from lanewise.ir.types import Complex, Element, c64, c128, f32, i64
 from lanewise.ir.values import TRUE, Constant, Operand
@@ -122,7 +122,7 @@ class KernelArray(FrontValue):
         if isinstance(value, SmallArray) and value.storage.memory and value.is_whole and value.shape == self.shape:
             # `x[i] = v` leaves `v` as it was, even on the paths where it is `x[i]`.
             own, storage = self.memory(cx), value.storage
-            if len(own) == 1 and all(part in own or not may_overlap(cx, part[0], own[0][0]) for part in storage.memory):
+            if len(own) == 1 and all(part in own or not cx.may_overlap(part[0], own[0][0]) for part in storage.memory):
                 cx.region.heap = {other: items for other, items in cx.region.heap.items() if other is not storage}
 
 

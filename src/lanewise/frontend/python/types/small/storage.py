@@ -109,13 +109,9 @@ def visible_storages(cx: TypingContext, keys: Sequence[Hashable]) -> Iterator[St
         yield from (storage for storage in cx.storages.get(site, [])[rank : rank + 1] if storage.home.visible)
 
 
-def may_overlap(cx: TypingContext, a: Buffer, b: Buffer) -> bool:
-    return cx.viewed.get(a, a) is cx.viewed.get(b, b) or {a.name, b.name} <= cx.aliased
-
-
 def outdate_copies(cx: TypingContext, buffer: Buffer) -> None:
     """Is called at each write to `buffer`."""
-    shared = [other for other in cx.copies_of if may_overlap(cx, other, buffer)]
+    shared = [other for other in cx.copies_of if cx.may_overlap(other, buffer)]
     if stale := [storage for other in shared for storage in cx.copies_of[other] if storage.home.visible]:
         cx.region.heap = {**cx.region.heap, **dict.fromkeys(stale, Stale(cx.span))}
 
