@@ -1,5 +1,7 @@
 """Small arrays in kernels mean what they do in NumPy, or are refused."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from support.expect import close, floats, ints
@@ -116,6 +118,15 @@ PROGRAMS = {
         w[:] = [x * y for x, _ in zip(v, k) for y in (1, 2, 3) if y != 2]
         v[0] = m[tuple(abs(k[:2]) % 3)] + x
     """,
+    "arrays of indices": """
+        order = abs(k) % 3
+        v[:] = w[[0, -1, 3]] + m[order, [0, 1, 2]] + sum(m.copy()[:, order]) + (2 in k) + any(k > 3)
+        m[order] += +v
+        m[:, [2, 0]] = lw.transpose(m)[[[0], [1]], j][:, 0]
+        a = lw.concat(v, [7], w[:2])
+        a[order] = [1, 2, 3]
+        w[:] = a
+    """,
     "local arrays": """
         a = lw.local(f32, 2, 3)
         a[j % 2] = v
@@ -146,7 +157,9 @@ def test_as_in_numpy(name, target):
         ("a = [0.0] * 3", "unsupported", "does not repeat"),
         ("a = [c for c in range(j)]", "unsupported", "known at compile time"),
         ("a = [x for x in v if x > 0]", "unsupported", "decides the array's size"),
-        ("v[0] = m[k[:2]]", "type-mismatch", "must be an integer"),
+        ("v[v > 0] = 1", "unsupported", "booleans cannot be an index"),
+        ("a = ms.T[k[:2]]", "unsupported", "picks whole rows"),
+        ("lw.atomic_add(ms, k[:2], v)", "type-mismatch", "must be an integer"),
         ("a = []", "unsupported", "empty"),
         ("k += v", "type-mismatch", "cannot hold"),
         ("a = [0, 0]\na[0] = 0.5", "type-mismatch", "is an integer"),
@@ -218,3 +231,34 @@ def test_printing(host_target, capfd):
 
     show(np.int32([[1, 2], [3, 4]]))
     assert capfd.readouterr().out == "[[2 3] [4 5]] [0.25 0.50]\n"
+
+
+def test_collectives(target):
+    @lw.kernel(block=32, grid=1)
+    def k(v: Array[f32, 32, 2], m: Array[i32, 32, 2, 2], out: Out[f32, 32, 3, 2], products: Out[i32, 32, 2, 2]) -> None:
+        warp, t = lw.warp(), lw.lane_idx
+        out[t] = [warp.reduce_sum(v[t]), lw.block().reduce_min(2 * v[t]), warp.shuffle_xor(v[t], 1)]
+        products[t] = warp.inclusive_scan(lambda a, b: a @ b, m[t])
+
+    v, m = floats(32, 2), ints(32, 2, 2, low=-1, high=2) * np.tri(2, k=-1, dtype=np.int32) + np.int32([[-1, 0], [0, 1]])
+    out, products = k(v, m)
+    close(out, np.stack(np.broadcast_arrays(v.sum(0), 2 * v.min(0), v[np.arange(32) ^ 1]), 1))
+    close(products, list(accumulate(m, np.matmul)))
+
+
+def test_in_an_actor(host_target):
+    class Push(lw.Struct):
+        x: f32
+        y: f32
+
+    @lw.actor(block=32)
+    def body(ctx: lw.ActorContext, msg: Push, velocity: Mut[f32, 2], inertia: Array[f32, 2, 2]) -> Push:
+        change = lw.solve(inertia, [msg.x, msg.y])
+        if lw.thread_idx.x == 0:
+            velocity += change
+        return Push(*change)
+
+    velocity = np.ones(2, np.float32)
+    with body.start(velocity=velocity, inertia=np.float32([[0, 2], [4, 0]])) as actor:
+        assert actor.ask(Push(6, 2)) == Push(0.5, 3)
+    close(velocity, [1.5, 4])

@@ -130,6 +130,16 @@ def test_inside_a_map(target):
     close(numbers, np.linalg.trace(np.linalg.inv(spd)) + np.linalg.svd(a).S[:, 0])
 
 
+def test_a_map_computes_each_matrix_once():
+    @lw.parallel
+    def inverses(a: Array[f32, n, 3, 3]):
+        return 2 * lw.inv(a)
+
+    # One thread has the three divisions, and stores all nine elements.
+    source = inverses.source("ir")
+    assert source.count("store @") == 3 * source.count(" div(") > 0
+
+
 def test_at_the_top_of_an_array_function(target):
     @lw.parallel
     def least_squares(x: Array[f64, n, 3], y: Array[f64, n], stack: Array[i32, m, 2, 2]):

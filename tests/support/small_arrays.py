@@ -33,6 +33,8 @@ _NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in "sum min max argmin argmax where eye zeros dot cross outer trace".split()},
     **{name: getattr(np, name) for name in "sqrt exp floor fmin sin abs".split()},
     **{name: getattr(np.linalg, name) for name in "norm det inv solve cholesky svd".split()},
+    concat=lambda *arrays: np.concatenate(arrays),
+    transpose=np.transpose,
     unroll=lambda items: items,
     local=lambda dtype, *shape: np.zeros(shape, dtype),
     size=lambda name: None,

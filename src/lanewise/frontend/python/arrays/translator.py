@@ -9,7 +9,7 @@ from functools import partial
 from lanewise.frontend.python.arrays import conformance, records
 from lanewise.frontend.python.arrays.combinators import data_dependent, folds, maps, views
 from lanewise.frontend.python.arrays.combinators.indexing import subscript
-from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, product
+from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, as_pull_arrays, product
 from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.joins import join_type_of_arrays
@@ -65,13 +65,16 @@ class ArrayTranslator(ArrayContext):
                 return calls.inline_definition(self, target, args, keywords)
         if isinstance(target, Launchable):
             return launch(self, target, args, keywords)
+        if (builtin := builtin_for(target)) and builtin.name == "lw.zeros":
+            return as_pull_arrays(self, builtin.call(self, args, keywords))
         if target is None or not any(isinstance(arg, PullArray) for arg in args):
             return super().call(callee, args, keywords)
         if target is len and len(args) == 1 and isinstance(args[0], PullArray):
             return natural(args[0].length)
         if target is zip or (len(args) == 1 and any(target is each for each in (sum, min, max))):
             return self.call(Static(Stub(target.__name__)), args, keywords)
-        if getattr(target, "__module__", "") in ("builtins", "numpy") and not builtin_for(target):
+        is_for_kernels = any(target is each for each in (sum, any, all))
+        if getattr(target, "__module__", "") in ("builtins", "numpy") and (is_for_kernels or not builtin_for(target)):
             if help := equivalent_help(getattr(target, "__name__", "")):
                 raise self.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
         is_conversion = isinstance(element_type(target), Scalar | Complex) or isinstance(target, Spelling)

@@ -43,6 +43,8 @@ _EQUIVALENTS = {
     "normalized": "a / lw.norm(a)",
     "outer_product": "lw.outer(a, b)",
     "cast": "a.astype(f32)",
+    "append": "lw.concat(a, [x])",
+    "clip": "min(max(a, low), high)",
     "fill": "a[:] = value",
     "transpose": "a.T",
     "ravel": "a.flatten()",
@@ -129,9 +131,10 @@ _FOLDS: dict[str, Implementation] = {
 def reduction(
     name: str, cx: TypingContext, a: FrontValue, axis: FrontValue = NONE, *, keepdims: FrontValue = _NO
 ) -> FrontValue:
-    if not isinstance(a, KernelArray | Tuple) or isinstance(axis, KernelArray):
+    is_pair = isinstance(axis, KernelArray) or (isinstance(axis, Numeric) and axis.is_float)
+    if not isinstance(a, KernelArray | Tuple) or is_pair:
         help = f"`{name}(a, b)` chooses between two numbers or arrays" if name in ("min", "max") else ""
-        fault = "reduces one array" if isinstance(axis, KernelArray) else f"takes an array, not {a.describe()}"
+        fault = "reduces one array, along an axis" if is_pair else f"takes an array, not {a.describe()}"
         raise cx.refuse("type-mismatch", f"`lw.{name}` {fault}", help)
     whole = from_elements(cx, elements_of(cx, a))
     assert isinstance(whole, KernelArray)
@@ -147,6 +150,20 @@ def reduction(
 
 def where(cx: TypingContext, condition: FrontValue, x: FrontValue, y: FrontValue) -> FrontValue:
     return elementwise(cx, lambda c, a, b: choose(cx, truth(cx, c), a, b), condition, x, y)
+
+
+def _concat(cx: TypingContext, x: FrontValue, y: FrontValue, *others: FrontValue) -> FrontValue:
+    arrays = [elements_of(cx, each) for each in (x, y, *others)]
+    if any(not array.ndim or array.shape[1:] != arrays[0].shape[1:] for array in arrays):
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise cx.refuse("size-mismatch", f"`lw.concat` needs arrays with rows of one shape, not {shapes}")
+    return from_elements(cx, np.concatenate(arrays))
+
+
+def _transpose(cx: TypingContext, x: FrontValue) -> FrontValue:
+    if not isinstance(x, KernelArray) or len(x.shape) < 2:
+        raise cx.refuse("type-mismatch", f"`lw.transpose` needs two dimensions or more, not {x.describe()}")
+    return x.transposed([1, 0, *range(2, len(x.shape))])
 
 
 def _reshape(cx: TypingContext, a: KernelArray, *shape: FrontValue) -> FrontValue:
@@ -185,5 +202,7 @@ def array_attribute(cx: TypingContext, array: KernelArray, name: str) -> FrontVa
 SMALL_ARRAYS: dict[str, Implementation] = {
     **{name: partial(reduction, name) for name in "sum min max argmin argmax".split()},
     "where": where,
+    "concat": _concat,
+    "transpose": _transpose,
     "eye": eye,
 }

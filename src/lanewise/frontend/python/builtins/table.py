@@ -13,7 +13,7 @@ from lanewise.frontend.python.builtins.memory import MEMORY, type_argument
 from lanewise.frontend.python.builtins.messages import print_values
 from lanewise.frontend.python.builtins.objects import OBJECTS
 from lanewise.frontend.python.builtins.services import SERVICES
-from lanewise.frontend.python.builtins.small_arrays import SMALL_ARRAYS, astype, zeros
+from lanewise.frontend.python.builtins.small_arrays import SMALL_ARRAYS, astype, reduction, zeros
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.methods import call_special
@@ -79,6 +79,13 @@ def _as_tuple(cx: TypingContext, iterable: FrontValue) -> FrontValue:
     if not isinstance(iterable, Tuple):
         raise cx.refuse("type-mismatch", f"{iterable.describe()} cannot be made a tuple")
     return iterable
+
+
+def _pythons_fold(name: str, cx: TypingContext, iterable: FrontValue) -> FrontValue:
+    """Python's `sum`, `any` and `all`, which run along the first axis."""
+    if name != "sum" and isinstance(iterable, KernelArray) and len(iterable.shape) > 1:
+        iterable.truth(cx)
+    return reduction(name, cx, iterable, Literal(0))
 
 
 def _length(cx: TypingContext, x: FrontValue) -> FrontValue:
@@ -148,6 +155,7 @@ _PYTHON: dict[object, Implementation] = {
     divmod: lambda cx, a, b: Tuple((apply(cx, "floordiv", a, b), apply(cx, "mod", a, b))),
     min: partial(_extreme, "min"),
     max: partial(_extreme, "max"),
+    **{function: partial(_pythons_fold, function.__name__) for function in (sum, any, all)},
     len: _length,
     tuple: _as_tuple,
     range: _range,

@@ -247,7 +247,8 @@ def _operator_help(op: str, operands: Sequence[FrontValue]) -> str:
         if isinstance(operand, RecordValue) and operand.record.struct is not None:
             name = "lt" if op in ("min", "max") else "r" * (position and op not in _COMPARISONS) + special_name(op)
             return f"define `__{name}__` in `{operand.record}`, or work on its fields"
-    return "tuples have no arithmetic: work on their parts" if any(isinstance(x, Tuple) for x in operands) else ""
+    has_tuple = any(isinstance(operand, Tuple) for operand in operands)
+    return "tuples have no arithmetic: work on their parts, or make an array with `[*t]`" if has_tuple else ""
 
 
 def _in_order(cx: TypingContext, op: str, left: Sequence[FrontValue], right: Sequence[FrontValue]) -> Operand:

@@ -140,8 +140,6 @@ def call(
         help = f"put `@lw.func` above `{target.__name__}`"
     elif isinstance(target, ArrayDefinition) or (isinstance(target, Stub) and target.name in COMBINATORS):
         help = "it works on whole arrays, so call it from a function under `@lw.parallel`"
-    elif target is sum:
-        help = "write `lw.sum(a)` for a small array, or add up in a `for` loop"
     elif target is sorted:
         help = "order a few numbers with `min` and `max`, or use `lw.sort` in an array function"
     elif target is np.array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from enum import Flag
+from functools import partial
 from types import ModuleType
 
 from lanewise.diagnostics.diagnostic import did_you_mean
@@ -33,7 +34,8 @@ from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.annotations import local_annotation
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.members import member
-from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.small.arrays import KernelArray, elementwise
+from lanewise.frontend.python.types.small.gathers import Gather, is_gather
 from lanewise.frontend.python.types.statics import as_object
 from lanewise.frontend.python.types.subscripts import ELLIPSIS
 from lanewise.frontend.python.types.tuples import tuple_item
@@ -115,6 +117,8 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
 
 
 def _positive(cx: TypingContext, value: FrontValue) -> FrontValue:
+    if isinstance(value, KernelArray):
+        return elementwise(cx, partial(_positive, cx), value)
     return value if isinstance(value, ComplexValue) else call_special(cx, "pos", value) or numeric(cx, value, "`+`")
 
 
@@ -150,8 +154,10 @@ def _compare(cx: TypingContext, left: FrontValue, ops: Sequence[ast.cmpop], righ
     elif isinstance(op, ast.In | ast.NotIn) and (answer := call_special(cx, "contains", right, left)):
         result = Number(truth(cx, answer) if isinstance(op, ast.In) else cx.prim("not", truth(cx, answer)))
     elif isinstance(op, ast.In | ast.NotIn):
+        if isinstance(right, KernelArray) and isinstance(left, Literal | Number):
+            right = Tuple(tuple(right.elements(cx).flat))
         if not isinstance(right, Tuple):
-            raise cx.refuse("unsupported", f"`in` works only on tuples, not on {right.describe()}")
+            raise cx.refuse("unsupported", f"`in` works only on tuples and small arrays, not on {right.describe()}")
         found: Operand = FALSE
         for item in right.items:
             found = cx.prim("or", found, truth(cx, apply(cx, "eq", left, item)))
@@ -255,6 +261,8 @@ def _subscript(cx: TypingContext, owner: FrontValue, node: ast.Subscript) -> Fro
     if isinstance(owner, Tuple):
         return tuple_item(cx, owner, evaluate_index(cx, node.slice))
     index = evaluate_index(cx, node.slice)
+    if is_gather(owner, index):
+        return Gather(cx, owner, index).read()
     return call_special(cx, "getitem", owner, index) or cx.item_own(owner, index) or owner.item(cx, index)
 
 

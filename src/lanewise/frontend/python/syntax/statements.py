@@ -17,6 +17,7 @@ from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
 from lanewise.frontend.python.types.handles import demand_merged, restore_parent
 from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.small.gathers import Gather, is_gather
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.variables import assign
 from lanewise.frontend.python.types.views import ArrayView
@@ -125,7 +126,8 @@ def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_litera
                 store(cx, part, item, keep_literal=keep_literal)
         case ast.Subscript(owner, index):
             with cx.at(target):
-                expressions.evaluate(cx, owner).set_item(cx, expressions.evaluate_index(cx, index), value)
+                array, at = expressions.evaluate(cx, owner), expressions.evaluate_index(cx, index)
+                Gather(cx, array, at).write(value) if is_gather(array, at) else array.set_item(cx, at, value)
         case ast.Attribute(owner, name):
             with cx.at(target):
                 _stored_field(cx, expressions.locate(cx, owner, "writes"), name).assign(cx, value)
@@ -145,10 +147,15 @@ def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> No
     if isinstance(target, ast.Subscript):
         with cx.at(target):
             owner, index = expressions.evaluate(cx, target.value), expressions.evaluate_index(cx, target.slice)
-            old = tuple_item(cx, owner, index) if isinstance(owner, Tuple) else owner.item(cx, index)
+            if gather := is_gather(owner, index) and Gather(cx, owner, index):
+                old = gather.read()
+            else:
+                old = tuple_item(cx, owner, index) if isinstance(owner, Tuple) else owner.item(cx, index)
         new = _updated(cx, op, old, expressions.evaluate(cx, value))
         with cx.at(target):
             _in_place(cx, old, new) if isinstance(old, KernelArray) else owner.set_item(cx, index, new)
+            if gather:
+                gather.write(old)
     elif isinstance(target, ast.Attribute):
         with cx.at(target):
             owner, name = expressions.locate(cx, target.value), target.attr

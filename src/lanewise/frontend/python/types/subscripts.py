@@ -66,7 +66,7 @@ def bounds_message(verb: str, name: str, indices: Sequence[n.Message], shape: Se
 def offset_in(cx: TypingContext, index: FrontValue, length: Operand) -> Operand:
     """An index as an i64. A negative literal counts from the end."""
     if not isinstance(index, Literal | Number) and len(getattr(index, "shape", ())) == 1:
-        help = "for one element of a grid, write `a[tuple(index)]`; to gather, `[a[k] for k in indices]`"
+        help = "for one cell of a grid, write `tuple(index)`"
         raise cx.refuse("type-mismatch", f"an index must be an integer, not {index.describe()}", help)
     whole = integer(cx, index, "an index")
     if isinstance(whole, Number) and whole.type is boolean:

@@ -26,11 +26,20 @@ from lanewise.frontend.python.types import handles
 from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask, count_below
+from lanewise.frontend.python.types.small.arrays import (
+    KernelArray,
+    elementwise,
+    from_elements,
+    objects,
+    spread,
+)
 from lanewise.frontend.python.warps.operators import build_operator
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Scalar, TupleType, boolean, i32, i64, u64
 from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, TileGroup, Value, constant
 from lanewise.language.spellings import All, Even, HighHalf, LaneSet, LowHalf, Odd
+
+_ON_EACH_ELEMENT = ("reduce_", "inclusive_sum", "exclusive_sum", "broadcast", "shuffle")
 
 
 def group_attribute(cx: TypingContext, handle: Handle, name: str) -> FrontValue:
@@ -54,7 +63,27 @@ def _call(
 ) -> FrontValue:
     # The arguments were evaluated after the method was looked up, and may have consumed the handle.
     handle.demand_usable(cx)
-    return Builtin(name, partial(method, CollectiveCall(handle, name))).call(cx, args, keywords)
+    collective = Builtin(name, partial(method, CollectiveCall(handle, name)))
+    if args and isinstance(args[0], KernelArray) and name.startswith(_ON_EACH_ELEMENT):
+        return elementwise(cx, lambda each: collective.call(cx, [each, *args[1:]], keywords), args[0])
+    if len(args) > 1 and isinstance(args[-1], KernelArray) and name in ("reduce", "inclusive_scan", "exclusive_scan"):
+        return _on_whole_arrays(cx, collective, args[-1].extents(cx), *args)
+    return collective.call(cx, args, keywords)
+
+
+def _on_whole_arrays(
+    cx: TypingContext, collective: Builtin, shape: tuple[int, ...], op: FrontValue, *values: FrontValue
+) -> FrontValue:
+    """The collective passes the elements as a tuple, and the user's operator gets them as arrays again."""
+
+    def flat(value: FrontValue) -> Tuple:
+        return Tuple(tuple(spread(cx, value, shape, "the value").flat))
+
+    def whole(items: FrontValue) -> FrontValue:
+        return from_elements(cx, objects(items.parts, shape))
+
+    on_tuples = Builtin("operator", lambda cx, a, b: flat(cx.call(op, [whole(a), whole(b)])))
+    return whole(collective.call(cx, [on_tuples, *map(flat, values)], {}))
 
 
 def width_of(cx: TypingContext, group: Group) -> int:

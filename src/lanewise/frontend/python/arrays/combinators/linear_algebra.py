@@ -100,6 +100,7 @@ def _as_in_a_kernel(cx: ArrayContext, function: Implementation, name: str, *args
     given = [in_registers(cx, arg, name) for arg in args]
     with cx.overriding(computes_in_registers=True):
         result = function(cx, *given)
+    cx.results_in_registers += not isinstance(result, Numeric)
     return as_pull_arrays(cx, result)
 
 

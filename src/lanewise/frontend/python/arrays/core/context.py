@@ -107,6 +107,8 @@ class ArrayContext(Translator):
         """Whether the code being typed will be thrown away, because only its type and cost are wanted."""
         self.computes_in_registers = False
         """Whether the code being typed is library code for small arrays, to which a kernel's rules apply."""
+        self.results_in_registers = 0
+        """How often such code has run."""
         self.rule_depth = 0
         """How many rules of pull arrays are running, one inside another."""
         self.levels: dict[Value, int] = {}

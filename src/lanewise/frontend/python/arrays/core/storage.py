@@ -5,15 +5,18 @@ Inside parallel loops, a buffer gets a leading axis for each loop, so that every
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
-from lanewise.frontend.python.arrays.core.context import ArrayContext
+from lanewise.frontend.python.arrays.core.context import LOOP_COST, ArrayContext
 from lanewise.frontend.python.arrays.core.lengths import origins_of, shown, upper_bound_of
 from lanewise.frontend.python.arrays.core.parallel_loops import emit_map
 from lanewise.frontend.python.arrays.core.pull import PullArray, element_of, extents_in, leaves_in, map_sample, recast
+from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
+from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.conversions import python_float
 from lanewise.frontend.python.types.data import as_untyped_as, from_scalars, to_scalars
@@ -181,13 +184,27 @@ def _take(buffers: Iterator[Buffer], like: FrontValue) -> list[Buffer]:
     return list(islice(buffers, len(list(leaves_in(like)))))
 
 
-def _write(cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...]) -> None:
+def _write(
+    cx: ArrayContext, value: FrontValue, buffers: Iterator[Buffer], indices: tuple[Operand, ...], unrolls: bool = False
+) -> None:
+    """A row that was computed in registers is stored unrolled. A thread for each element would compute it all again."""
     if isinstance(value, PullArray):
         array, own = value, _take(buffers, value)
-        emit_map(cx, array.length, lambda i: _write(cx, array.get(i), iter(own), (*indices, i)))
+
+        def write_element(index: Operand) -> None:
+            before = cx.results_in_registers
+            element = array.get(index)
+            _write(cx, element, iter(own), (*indices, index), unrolls or cx.results_in_registers > before)
+
+        extents = [poly_of(cx, length).constant or 0 for length in array.shape]
+        if unrolls and 0 < math.prod(extents) <= MAX_SMALL_ELEMENTS and array.cost < LOOP_COST:
+            for at in range(extents[0]):
+                write_element(Constant(i64, at))
+        else:
+            emit_map(cx, array.length, write_element)
     elif isinstance(value, Tuple):
         for part in value.parts:
-            _write(cx, part, buffers, indices)
+            _write(cx, part, buffers, indices, unrolls)
     else:
         buffer = next(buffers)
         scalars = to_scalars(cx, value, buffer.element, "an element")

@@ -106,19 +106,9 @@ class KernelArray(FrontValue):
             return matmul(cx, *operands)
         return elementwise(cx, partial(apply, cx, op), *operands)
 
-    def spread(self, cx: TypingContext, value: FrontValue) -> Elements:
-        """Reads `value`, and broadcasts it to this array's shape."""
-        shape, given = self.extents(cx), elements_of(cx, value)
-        while given.ndim > len(shape) and given.shape[0] == 1:
-            given = given.reshape(given.shape[1:])
-        if _broadcast([given.shape, shape]) != shape:
-            message = f"`{self.name}` has shape {shape}, and cannot be given an array of shape {given.shape}"
-            raise cx.refuse("size-mismatch", message)
-        return np.broadcast_to(given, shape)
-
     def assign(self, cx: TypingContext, value: FrontValue) -> None:
         """`self[...] = value`. All of `value` is read first, so it may overlap this array."""
-        self.overwrite(cx, self.spread(cx, value))
+        self.overwrite(cx, spread(cx, value, self.extents(cx), f"`{self.name}`"))
         if isinstance(value, SmallArray) and value.storage.memory and value.is_whole and value.shape == self.shape:
             # `x[i] = v` leaves `v` as it was, even on the paths where it is `x[i]`.
             own, storage = self.memory(cx), value.storage
@@ -366,20 +356,34 @@ def has_array(*values: FrontValue) -> bool:
     return any(isinstance(value, KernelArray) for value in values)
 
 
-def _broadcast(shapes: Sequence[Shape]) -> Shape | None:
+def _common_shape(shapes: Sequence[Shape]) -> Shape | None:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         return None
 
 
-def elementwise(cx: TypingContext, function: Callable[..., FrontValue], *operands: FrontValue) -> FrontValue:
-    arrays = [elements_of(cx, operand) for operand in operands]
-    if (shape := _broadcast([array.shape for array in arrays])) is None:
+def broadcast(cx: TypingContext, arrays: Sequence[Elements]) -> list[Elements]:
+    if (shape := _common_shape([array.shape for array in arrays])) is None:
         listed = " and ".join(str(array.shape) for array in arrays if array.ndim)
         raise cx.refuse("size-mismatch", f"arrays of shapes {listed} cannot be broadcast together")
-    columns = [np.broadcast_to(array, within_limit(cx, shape)).flat for array in arrays]
-    return from_elements(cx, objects(list(map(function, *columns)), shape))
+    return [np.broadcast_to(array, within_limit(cx, shape)) for array in arrays]
+
+
+def spread(cx: TypingContext, value: FrontValue, shape: Shape, destination: str) -> Elements:
+    """Reads `value`, and broadcasts it as an assignment does."""
+    given = elements_of(cx, value)
+    while given.ndim > len(shape) and given.shape[0] == 1:
+        given = given.reshape(given.shape[1:])
+    if _common_shape([given.shape, shape]) != shape:
+        message = f"{destination} has shape {shape}, and cannot be given an array of shape {given.shape}"
+        raise cx.refuse("size-mismatch", message)
+    return np.broadcast_to(given, shape)
+
+
+def elementwise(cx: TypingContext, function: Callable[..., FrontValue], *operands: FrontValue) -> FrontValue:
+    arrays = broadcast(cx, [elements_of(cx, operand) for operand in operands])
+    return from_elements(cx, objects(list(map(function, *(array.flat for array in arrays))), arrays[0].shape))
 
 
 def matmul(cx: TypingContext, left: FrontValue, right: FrontValue) -> FrontValue:
@@ -389,7 +393,7 @@ def matmul(cx: TypingContext, left: FrontValue, right: FrontValue) -> FrontValue
         raise cx.refuse("type-mismatch", message, "multiply by a number with `*`")
     rows = (a if a.ndim > 1 else a[None])[..., :, None, :]
     columns = (b.swapaxes(-1, -2) if b.ndim > 1 else b[None])[..., None, :, :]
-    if rows.shape[-1] != columns.shape[-1] or (full := _broadcast([rows.shape, columns.shape])) is None:
+    if rows.shape[-1] != columns.shape[-1] or (full := _common_shape([rows.shape, columns.shape])) is None:
         raise _unequal_factors(cx, a.shape, b.shape)
     shape = within_limit(cx, (*full[:-3], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
     pairs = zip(*(np.broadcast_to(side, full).reshape(-1, full[-1]) for side in (rows, columns)), strict=True)
