@@ -345,3 +345,32 @@ def test_a_record_with_no_layout_says_why():
     for definition in (run, server):
         with fails(lw.CompileError, "type-mismatch", why):
             lw.check(definition)
+
+
+def test_loops_and_scans_of_an_array_function(host_target):
+    @lw.parallel
+    def run(p: Array[Particle, n]):
+        total = p[0]
+        for i in range(1, n):
+            total = total + p[i] if p[i].mass > 0 else total
+        return total, lw.scan(Particle.__add__, ORIGIN, lw.scatter(p, [0], [p[3]]))
+
+    p = particles(6)
+    total, sums = run(p)
+    close(total.v, p["v"][0] + p["v"][1:][p["mass"][1:] > 0].sum(0))
+    close(sums["x"], p["x"][[3, 1, 2, 3, 4, 5]].cumsum(0))
+
+
+def test_a_message_larger_than_a_small_array():
+    class Tile(lw.Struct):
+        pixels: Array[u8, 20, 16]
+
+    @lw.actor(block=16)
+    def server(ctx: lw.ActorContext, msg: Tile, row: Mut[u8, 16]) -> Corner:
+        row[lw.thread_idx.x] = msg.pixels[-1, lw.thread_idx.x]
+        return Corner(0, msg.pixels.shape)
+
+    pixels, row = ints(20, 16, low=0), np.zeros(16, np.uint8)
+    with server.start(row) as actor:
+        assert actor.ask(Tile(pixels)) == Corner(0, (20, 16))
+    same(row, pixels[-1])

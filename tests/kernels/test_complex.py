@@ -273,3 +273,17 @@ def test_linear_algebra_and_array_fields(host_target):
     turned = states @ np.linalg.inv(gate.matrix).T
     turn(states, gate)
     close(states, turned)
+
+
+def test_an_array_becomes_complex_in_a_loop(host_target):
+    @lw.parallel
+    def run(z: Array[c64, n], x: Array[f32, n]):
+        orbit = lw.replicate(n, 0j)
+        for _ in range(3):
+            orbit, x = orbit * orbit + z, x + z
+        return orbit, x
+
+    z = numbers(5)
+    orbit, x = run(z, floats(5))
+    assert orbit.dtype == x.dtype == np.complex64
+    close([orbit, x], [(z * z + z) ** 2 + z, floats(5) + 3 * z])

@@ -151,3 +151,36 @@ def test_a_bound_needs_an_argument():
 
     with refused("unbound-size"):
         lw.check(run)
+
+
+@lw.func
+def loose(at):
+    """No size is called `n` here, so nothing checks this edge."""
+    return Edge(at, 0, 1.0)
+
+
+def in_a_loop(graph, at):
+    for _ in range(at):
+        graph = lw.map(lambda e: loose(at), graph)
+    return graph
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [
+        in_a_loop,
+        lambda graph, at: graph if at == 0 else lw.map(lambda e: loose(at), graph),
+        lambda graph, at: lw.concat(graph, [loose(at)]),
+        lambda graph, at: lw.scatter(graph, [0], [loose(at)]),
+        lambda graph, at: [graph[0], loose(at)],
+    ],
+)
+def test_a_bound_is_lost_beside_a_record_without_it(mix):
+    helper = lw.func(mix)
+
+    @lw.parallel
+    def run(graph: Array[Edge, m], x: Array[f32, n], at: i64):
+        return lw.map(lambda e: x[e.source], helper(graph, at))
+
+    with fails(lw.KernelError, "out-of-bounds"):
+        run(edges(3, 2), floats(2), 5)

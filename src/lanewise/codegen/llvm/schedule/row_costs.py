@@ -57,7 +57,7 @@ def has_strides(region: n.Region, lockstep: Lockstep) -> bool:
 
 
 def _is_gather(place: n.Place, lockstep: Lockstep) -> bool:
-    forms, shape = list(map(lockstep.form, place.indices)), place.buffer.shape
+    forms, shape = list(map(lockstep.form, place.indices)), place.shape
     # Rows of a few elements are usually packed, so that the axis before them has a constant stride too.
     dense = 2 if shape[1:] and (shape[-1].constant or _MAX_PACKED + 1) <= _MAX_PACKED else 1
     if not all(form and (form.step is None or abs(form.step) <= _MAX_STEP) for form in forms[-dense:]):

@@ -9,7 +9,7 @@ from functools import lru_cache
 from lanewise.frontend.python.builtins.iteration import CountedIterator, unpacked, unroll
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.usage import assigned_in
-from lanewise.frontend.python.core.values import FrontValue, Literal, Range, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Literal, Range, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.numbers.conversions import constant_int, natural
 from lanewise.frontend.python.types.small.arrays import elements_of, from_elements, within_limit
@@ -19,7 +19,12 @@ Evaluate = Callable[[TypingContext, ast.expr], FrontValue]
 
 
 def make_list(cx: TypingContext, items: Sequence[FrontValue]) -> FrontValue:
-    return cx.list_of(items) or from_elements(cx, elements_of(cx, Tuple(tuple(items))))
+    """A list of records is a tuple, since no small array holds them."""
+    if (own := cx.list_of(items)) is not None:
+        return own
+    elements = elements_of(cx, Tuple(tuple(items)))
+    is_of_records = all(type(item) is RecordValue for item in elements.flat)
+    return Tuple(tuple(items)) if is_of_records else from_elements(cx, elements)
 
 
 def refuse_repetition(cx: TypingContext, node: ast.BinOp, left: FrontValue, right: FrontValue) -> None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.methods import BoundMethod, class_member
 from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Numeric, RecordValue, Static, Tuple
 from lanewise.frontend.python.types.names import lift
-from lanewise.frontend.python.types.small.arrays import elements_of, new_array
+from lanewise.frontend.python.types.small.arrays import new_array
 from lanewise.frontend.python.types.views import IMMUTABLE
 from lanewise.ir.types import Complex, FixedArray, Scalar
 from lanewise.language.library import library_helper
@@ -20,13 +19,15 @@ from lanewise.language.struct import Struct, class_of
 
 
 def _array(cx: TypingContext, part: FrontValue, declared: FixedArray, name: str) -> FrontValue:
-    """A record's array. If that is in registers and is no small array of numbers, it stays nested tuples."""
+    """A record's array. One of records that is in registers stays nested tuples."""
     if (own := cx.field_own(part, len(declared.shape))) is not None:
         return own
-    is_of_numbers = isinstance(declared.element, Scalar | Complex)
-    if not isinstance(part, Tuple) or not is_of_numbers or math.prod(declared.shape) > MAX_SMALL_ELEMENTS:
+    if not isinstance(part, Tuple) or not isinstance(declared.element, Scalar | Complex):
         return part
-    return replace(new_array(cx, list(elements_of(cx, part).flat), declared.shape, f"`{name}` {IMMUTABLE}"), name=name)
+    items: Sequence[FrontValue] = [part]
+    for _ in declared.shape:
+        items = [item for row in items for item in row.parts]
+    return replace(new_array(cx, items, declared.shape, f"`{name}` {IMMUTABLE}"), name=name)
 
 
 def member(cx: TypingContext, owner: RecordValue | Numeric, name: str) -> FrontValue:

@@ -26,6 +26,7 @@ from lanewise.frontend.python.core.values import (
     Literal,
     Number,
     Numeric,
+    RecordValue,
     Slice,
     Static,
     Tuple,
@@ -170,6 +171,9 @@ def along_axis(name: str, cx: ArrayContext, x: FrontValue, axis: FrontValue = NO
     number = 0 if axis == NONE else constant_int(cx, axis, "`axis`")
     if not -rank <= number < rank:
         raise cx.refuse("type-mismatch", f"{array.describe()} has no axis {number}")
+    if name == "sum" and type(array.innermost) is RecordValue:
+        message = f"`lw.sum` adds numbers, and cannot know the zero of {array.innermost.describe()}"
+        raise cx.refuse("type-mismatch", message, "write `lw.reduce(operator.add, zero, x)`, or sum one field")
     if not (name == "sum" and isinstance(array.innermost, ComplexValue)):
         numeric(cx, array.innermost, f"an element for `lw.{name}`")
     if name != "sum":

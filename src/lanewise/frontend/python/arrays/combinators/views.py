@@ -32,6 +32,7 @@ from lanewise.frontend.python.builtins.reinterpret import element_of, new_length
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
+from lanewise.frontend.python.types.data import in_registers
 from lanewise.frontend.python.types.joins import choose
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SIZE_LIMIT
@@ -201,6 +202,7 @@ def from_list(cx: ArrayContext, items: Sequence[FrontValue]) -> PullArray:
     """
     if not items:
         raise cx.refuse("unsupported", "an empty list has no type", "write `lw.replicate(0, f32(0))`")
+    items = [in_registers(cx, item) for item in items]
     for item in items:
         demand_element(cx, item)
         demand_like(cx, "a list", items[0], item)

@@ -26,8 +26,18 @@ from lanewise.frontend.python.arrays.core.storage import (
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import FrontValue, JoinedArray, Number, Tuple
-from lanewise.frontend.python.types.join_types import JoinedNumber, join_type
+from lanewise.frontend.python.core.values import (
+    ComplexValue,
+    FrontValue,
+    JoinedArray,
+    JoinType,
+    Number,
+    RecordValue,
+    Tuple,
+    have_same_parts,
+)
+from lanewise.frontend.python.types.indices import without_bounds
+from lanewise.frontend.python.types.join_types import JoinedNumber, JoinedParts, join_type
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
 
@@ -45,8 +55,19 @@ def common_like(cx: ArrayContext, values: Sequence[FrontValue]) -> FrontValue:
     tuples = [value.items for value in values if isinstance(value, Tuple)]
     if len(tuples) == len(values) and len(set(map(len, tuples))) == 1:
         return Tuple(tuple(common_like(cx, parts) for parts in zip(*tuples, strict=True)))
-    shape = join_type(cx, values)
-    return sample_of(cx, shape.like if isinstance(shape, JoinedNumber) else first)
+    if (
+        isinstance(first, RecordValue)
+        and not isinstance(first, ComplexValue)
+        and all(have_same_parts(first, it) for it in values)
+    ):
+        return first.with_parts(common_like(cx, parts) for parts in zip(*(it.parts for it in values), strict=True))
+    return sample_of(cx, _example_of(join_type(cx, values), first))
+
+
+def _example_of(joined: JoinType, first: FrontValue) -> FrontValue:
+    if isinstance(joined, JoinedParts):
+        return joined.like.with_parts(map(_example_of, joined.parts, joined.like.parts))
+    return joined.like if isinstance(joined, JoinedNumber) else first
 
 
 def join_type_of_arrays(cx: ArrayContext, values: Sequence[FrontValue]) -> JoinedArray:
@@ -139,6 +160,11 @@ class _LoopArray(_BranchArray):
 
         def leaf(like: FrontValue) -> FrontValue:
             column = next(columns)
+            if isinstance(like, RecordValue) and not isinstance(like, ComplexValue):
+                return without_bounds(like) if ("unbounded", column) in learnt else like
+            if ("complex", column) in learnt:
+                scalar, adapts = learnt["complex", column]
+                return ComplexValue.of(*[Number(Value(scalar), adapts=adapts)] * 2)
             if not isinstance(like, Number):
                 return like
             own = i64 if like.adapts and like.type.is_integer else like.type
@@ -183,6 +209,13 @@ class _LoopArray(_BranchArray):
         op, parts = self.cx.upper_bounds.get(extent, ("", ()))
         return op == "max" and all(self._fits(part, bounds) for part in parts)
 
+    def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
+        pairs = zip(leaves_in(self.like), leaves_in(value), strict=True)
+        if any(isinstance(own, Number) and isinstance(given, ComplexValue) for own, given in pairs):
+            # It has turned complex, so this pass will be repeated.
+            return self.rebuilt[0]
+        return super().leaves(cx, value)
+
     def free_slot(self) -> Operand:
         return self.cx.prim("sub", 1, self.rebuilt[0][0]) if self.rebuilt else Constant(i64, 0)
 
@@ -207,4 +240,16 @@ class _LoopArray(_BranchArray):
                     self.learnt["type", column] = now
                 if assumed.index_bound is not None and found.index_bound is None:
                     self.learnt["unbounded", column] = True
+            elif isinstance(found, ComplexValue) and isinstance(real := found.parts[0], Number):
+                if not isinstance(assumed, ComplexValue) or (assumed.record, assumed.adapts) != (
+                    found.record,
+                    found.adapts,
+                ):
+                    self.learnt["complex", column] = real.type, real.adapts
+            elif _bounds_in(assumed) != _bounds_in(found):
+                self.learnt["unbounded", column] = True
         return self.learnt != before
+
+
+def _bounds_in(like: FrontValue) -> list[object]:
+    return [like.index_bound] if isinstance(like, Number) else [it for part in like.parts for it in _bounds_in(part)]

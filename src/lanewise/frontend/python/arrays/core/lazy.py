@@ -32,7 +32,7 @@ from lanewise.frontend.python.core.values import (
     Tuple,
     Unusable,
 )
-from lanewise.frontend.python.types.data import in_registers
+from lanewise.frontend.python.types.data import has_arrays, in_registers
 from lanewise.ir.types import i64
 from lanewise.ir.values import Operand, Value
 from lanewise.language.struct import why_no_layout
@@ -82,7 +82,7 @@ def demand_element(cx: ArrayContext, value: FrontValue) -> None:
     if is_function(value):
         help = "keep what tells the functions apart in the array, and choose between the calls with `if`"
         raise cx.refuse("function-value", "a function cannot be an element of an array", help)
-    for part in value.parts:
+    for part in () if has_arrays(value) else value.parts:
         demand_element(cx, part)
     if isinstance(value, RecordValue) and not value.record.fields:
         message = f"`{value.record}` cannot be an array's element, since {why_no_layout(value.record.struct)}"

@@ -130,7 +130,8 @@ class SmallArray(KernelArray):
     @staticmethod
     def of(cx: TypingContext, items: Sequence[FrontValue], shape: Shape, read_only: str = "") -> SmallArray:
         """A new array of `items`, which are in C order."""
-        positions = np.arange(len(items)).reshape(within_limit(cx, shape))
+        # A record's array may be larger, but then can only be indexed.
+        positions = np.arange(len(items)).reshape(shape if read_only else within_limit(cx, shape))
         return SmallArray(Storage.of(cx, with_one_type(cx, items)), positions, read_only=read_only)
 
     @property
