@@ -120,7 +120,8 @@ class _Cell:
         assert isinstance(self.inner, Value)
         self.inner.name = "inner"
         wanted: Operand = self.inner
-        boundaries = source.boundary if isinstance(source.boundary, tuple) else (source.boundary,) * len(cell)
+        given = source.boundary
+        boundaries: tuple[Boundary, ...] = given if isinstance(given, tuple) else tuple(given for _ in cell)
         margins = [source.halo * (boundary == "interior") for boundary in boundaries]
         if min(margins) < source.halo:
             wanted = cx.prim("or", self.inner, _within(cx, cell, extents, margins))
