@@ -36,6 +36,9 @@ class StencilSource:
     boundary: Boundary | tuple[Boundary, ...]
     """For all axes, or for each in the order of an array's indices."""
 
+    def boundaries(self, rank: int) -> tuple[Boundary, ...]:
+        return self.boundary if isinstance(self.boundary, tuple) else (self.boundary,) * rank
+
 
 def find_shape(source: StencilSource, fixed: Specialisation) -> tuple[GridShape, Callable[[], bool]]:
     """The shape of the first array that is reached through `pos`, and whether a captured name has changed since.
@@ -75,7 +78,8 @@ def _best_reading(source: StencilSource, fixed: Specialisation, shape: GridShape
     def count_errors(reading: GridShape) -> int:
         def body(inputs: KernelInputs) -> None:
             cell, inner = tuple(Value(i64) for _ in reading.extents), Value(boolean)
-            position = GridPosition(source.position, reading, source.halo, ("clamp",) * len(cell), cell, cell, inner)
+            clamp: Boundary = "clamp"
+            position = GridPosition(source.position, reading, source.halo, (clamp,) * len(cell), cell, cell, inner)
             run_definition(inputs, {source.position: position})
 
         return len(build(source.definition, source.signature, fixed, body).errors)
@@ -120,8 +124,7 @@ class _Cell:
         assert isinstance(self.inner, Value)
         self.inner.name = "inner"
         wanted: Operand = self.inner
-        given = source.boundary
-        boundaries: tuple[Boundary, ...] = given if isinstance(given, tuple) else tuple(given for _ in cell)
+        boundaries = source.boundaries(len(cell))
         margins = [source.halo * (boundary == "interior") for boundary in boundaries]
         if min(margins) < source.halo:
             wanted = cx.prim("or", self.inner, _within(cx, cell, extents, margins))
