@@ -69,6 +69,8 @@ def effects_of(op: n.Op) -> Effects:
             return Effects(synchronises=op.op == "sync", other=isinstance(op.group, RawMask))
         case n.Check() | n.Loop() | n.Print() | n.Prefetch() | n.Failed() | n.Sleep() | n.Service():
             return _OTHER
+    if isinstance(op, n.ArrayOperation):
+        return _OTHER
     assert_never(op)
 
 

@@ -8,7 +8,7 @@ selected, printed, and passed into and out of regions.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.types import Field, i64, scalars_of
@@ -457,6 +457,22 @@ Leaf: TypeAlias = (
 """The operations that never hold a region."""
 Op: TypeAlias = Leaf | Collective | If | Loop | For | Scope
 """After adding one, run mypy: it names every `match` that must say what to do with it."""
+
+
+class ArrayOperation:
+    """The base of the operations in `ir/arrays/nodes.py`, which only a typed array function has.
+
+    Walks find their parts by name: `result`, `results`, `index` and `params` are defined, `body` is the only region,
+    and any other operand is read.
+    """
+
+    __slots__ = ()
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def parts(self, *names: str) -> tuple[Any, ...]:
+        """What the fields of these names hold, if it has them, with tuples flattened."""
+        found = [getattr(self, name, ()) for name in names]
+        return tuple(item for part in found for item in (part if type(part) is tuple else (part,)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ _Part: TypeAlias = (
 
 
 def print_kernel(kernel: Kernel, *, spans: bool = False) -> str:
-    return _Printer(spans).kernel(kernel)
+    return Printer(spans).kernel(kernel)
 
 
 def _field_text(field: Field) -> str:
@@ -28,7 +28,7 @@ def _field_text(field: Field) -> str:
     return f"{'.'.join(field.path)}: {field.type}{axes} at {field.offset}"
 
 
-class _Printer:
+class Printer:
     def __init__(self, spans: bool) -> None:
         self.spans = spans
         self.names: dict[Value | Buffer | n.Label, str] = {}

@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import Any, TypeVar, assert_never, cast
 
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Buffer, Operand, RawMask, Subset, Value
-from lanewise.ir.walk import params_of, results_of
+from lanewise.ir.values import ArrayType, Buffer, Operand, RawMask, Subset, Value
+from lanewise.ir.walk import DEFINITIONS, params_of, results_of
 
 Node = TypeVar("Node", bound=n.Op | n.Exit)
-_DEFINITIONS = ("result", "results", "params", "index")
 _HOLDERS = (n.Place, n.Formatted, Subset, RawMask)
 
 
@@ -27,7 +26,7 @@ def map_operands(op: Node, change: Callable[[Value], Operand]) -> Node:
 
     def rebuilt(node: Any) -> Any:
         parts = ((name, getattr(node, name)) for name in node.__match_args__)
-        return type(node)(*[part if name in _DEFINITIONS else visit(part) for name, part in parts])
+        return type(node)(*[part if name in DEFINITIONS else visit(part) for name, part in parts])
 
     return cast(Node, rebuilt(op))
 
@@ -42,6 +41,8 @@ def map_regions(op: n.Op, change: Callable[[n.Region], n.Region]) -> n.Op:
             return replace(op, body=change(op.body))
         case n.Collective(operator=old):
             return replace(op, operator=replace(old, body=change(old.body))) if isinstance(old, n.Operator) else op
+    if isinstance(op, n.ArrayOperation):
+        return replace(op, body=change(op.body)) if hasattr(op, "body") else op
     assert_never(op)
 
 
@@ -88,8 +89,11 @@ def clone(region: n.Region, bound: Mapping[Value, Operand]) -> n.Region:
     def copy(op: n.Op) -> n.Op:
         fresh = {value: Value(value.type, value.name) for value in (*results_of(op), *params_of(op))}
         values.update(fresh)
+        for value in fresh.values():
+            if isinstance(held := value.type, ArrayType):
+                value.type = replace(held, shape=tuple(current(it) if type(it) is Value else it for it in held.shape))
         changes: dict[str, Any] = {}
-        for name in _DEFINITIONS:
+        for name in DEFINITIONS:
             if (part := getattr(op, name, None)) is not None:
                 changes[name] = fresh[part] if isinstance(part, Value) else tuple(fresh[value] for value in part)
         match op:

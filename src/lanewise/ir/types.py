@@ -34,7 +34,7 @@ class Scalar(Annotation):
     """One instance for each type, also after unpickling, so `is` compares them."""
 
     name: str
-    kind: Literal["boolean", "signed", "unsigned", "float"]
+    kind: Literal["boolean", "signed", "unsigned", "float", "array"]
     bits: int
     """In memory. A boolean is one byte, and any byte but 0 is true."""
 

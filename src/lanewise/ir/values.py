@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -36,6 +37,31 @@ class Constant:
 Operand: TypeAlias = Value | Constant
 TRUE = Constant(boolean, True)
 FALSE = Constant(boolean, False)
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class ArrayType(Scalar):
+    """The type of a whole array in `ir/arrays/nodes.py`. It stands where a scalar type does, so regions can pass it.
+
+    Types are equal if their elements and ranks are. That sizes agree is proved while typing.
+    """
+
+    element: Element
+    shape: tuple[Operand, ...]
+
+    @staticmethod
+    def of(element: Element, shape: Sequence[Operand]) -> ArrayType:
+        return ArrayType(f"{element}{'[]' * len(shape)}", "array", 64, element, tuple(shape))
+
+    @property
+    def row(self) -> ArrayType:
+        return ArrayType.of(self.element, self.shape[1:])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ArrayType) and (self.element, len(self.shape)) == (other.element, len(other.shape))
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 def constant(scalar: Scalar, value: int | float) -> Constant:

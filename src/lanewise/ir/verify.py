@@ -14,12 +14,12 @@ from lanewise.ir.types import Scalar, boolean, fields_of, i32, i64, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, results_of
 
-_Exits = dict[ExitTarget, list[Scalar]]
+Exits = dict[ExitTarget, list[Scalar]]
 _MOVES = ("broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 
 
 def verify(kernel: Kernel, after: str = "the frontend") -> None:
-    verifier = _Verifier(kernel, after)
+    verifier = Verifier(kernel, after)
     verifier.region(kernel.body, (*kernel.sizes.values(), *kernel.scalars), {(n.Return, None): []})
 
 
@@ -27,7 +27,7 @@ def _types(operands: Sequence[Operand]) -> list[Scalar]:
     return [operand.type for operand in operands]
 
 
-class _Verifier:
+class Verifier:
     def __init__(self, kernel: Kernel, after: str) -> None:
         self.kernel = kernel
         self.after = after
@@ -56,7 +56,7 @@ class _Verifier:
             else:
                 self.expect(operand in self.visible, f"{operand} is not in scope")
 
-    def region(self, region: n.Region, params: Sequence[Value], exits: _Exits) -> None:
+    def region(self, region: n.Region, params: Sequence[Value], exits: Exits) -> None:
         local = list(params)
         self.define(params)
         self.visible.update(params)
@@ -72,7 +72,7 @@ class _Verifier:
             self.expect(wanted == _types(operands_of(region.exit)), f"this exit's target takes {wanted}")
         self.visible.difference_update(local)
 
-    def op(self, op: n.Op, exits: _Exits) -> None:
+    def op(self, op: n.Op, exits: Exits) -> None:
         results = _types(results_of(op))
         match op:
             case n.Prim():
@@ -133,7 +133,7 @@ class _Verifier:
         self.expect(all(scalar is place.field.type for scalar in moved), f"{buffer.name} holds {place.field.type}")
         self.expect(buffer.writable or not writes, f"{buffer.name} is read-only")
 
-    def loop(self, op: n.Loop | n.For, exits: _Exits) -> None:
+    def loop(self, op: n.Loop | n.For, exits: Exits) -> None:
         carried, results = _types(op.params), _types(op.results)
         self.expect(carried == _types(op.inits), "the initial values do not match the parameters")
         if isinstance(op, n.For):

@@ -13,6 +13,9 @@ from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
 from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, RawMask, Subset, TileGroup, Value
 
+DEFINITIONS = ("result", "results", "params", "index")
+"""The names of the fields that hold the values which an operation defines."""
+
 
 def results_of(op: n.Op) -> tuple[Value, ...]:
     match op:
@@ -22,6 +25,8 @@ def results_of(op: n.Op) -> tuple[Value, ...]:
             return op.results
         case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
             return ()
+    if isinstance(op, n.ArrayOperation):
+        return op.parts("result", "results")
     assert_never(op)
 
 
@@ -36,6 +41,8 @@ def params_of(op: n.Op) -> tuple[Value, ...]:
             return (op.index, *op.params)
         case n.Collective():
             return op.operator.params if isinstance(op.operator, n.Operator) else ()
+    if isinstance(op, n.ArrayOperation):
+        return op.parts("index", "params")
     assert_never(op)
 
 
@@ -49,6 +56,8 @@ def regions_of(op: n.Op) -> tuple[n.Region, ...]:
             return (op.body,)
         case n.Collective():
             return (op.operator.body,) if isinstance(op.operator, n.Operator) else ()
+    if isinstance(op, n.ArrayOperation):
+        return op.parts("body")
     assert_never(op)
 
 
@@ -81,6 +90,9 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
             return ()
         case n.Return() | n.Unreachable():
             return ()
+    if isinstance(op, n.ArrayOperation):
+        parts = op.parts(*(name for name in op.__match_args__ if name not in DEFINITIONS))
+        return tuple(part for part in parts if isinstance(part, Value | Constant))
     assert_never(op)
 
 

@@ -47,6 +47,13 @@ def contents(value: HostValue) -> tuple[Operand, ...]:
     return tuple(leaf for part in value.parts for leaf in contents(part)) if isinstance(value, Packed) else (value,)
 
 
+def with_contents(form: HostValue, operands: Iterator[Operand]) -> HostValue:
+    """A value of this form, made of the next operands."""
+    if isinstance(form, Packed):
+        return Packed(form.kind, tuple(with_contents(part, operands) for part in form.parts))
+    return next(operands)
+
+
 EXTENT = "extent"
 """An operation for `Compute` that only the host has: the length of an array along an axis."""
 
