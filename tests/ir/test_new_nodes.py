@@ -137,7 +137,7 @@ def test_no_stage_takes_a_kernel_with_an_unknown_operation(stage):
         effects.effects_of,
         walk.results_of,
         walk.operands_of,
-        verify._Verifier.op,
+        verify.Verifier.op,
         intervals._Analysis.op,
         Values.run,
         Lockstep._gives_one_value,

@@ -65,11 +65,14 @@ def check_operators(kernel: Kernel) -> list[Diagnostic]:
     return list(found.values())
 
 
-def is_undefined_at(operator: Fragment, identity: Sequence[Constant]) -> bool:
-    """Whether combining two identities gives NaN or fails, as `0 / 0` does in a merge of statistics."""
+def is_undefined_at(operator: Fragment, identity: Sequence[Operand]) -> bool:
+    """Whether combining two constant identities gives NaN or fails, as `0 / 0` does in a merge of statistics."""
+    constants = [part for part in identity if isinstance(part, Constant)]
+    if len(constants) < len(identity) or operator.intrinsic_names():
+        return False
     generator = _Generator([])
     sampler = Sampler(_COUNT, generator.captured, lambda place, _: np.ones(_COUNT, place.field.type.dtype), {})
-    start = [np.full(_COUNT, part.value, part.type.dtype) for part in identity]
+    start = [np.full(_COUNT, part.value, part.type.dtype) for part in constants]
     results, finished = sampler.call(operator, start * 2)
     return not finished.any() or any((result != result).all() for result in results)
 

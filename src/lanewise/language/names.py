@@ -53,3 +53,4 @@ segmented_reduce, sum, min, max, argmin, argmax, where = _stubs("segmented_reduc
 filter, partition, expand, scatter, hist, sort, rotate = _stubs("filter partition expand scatter hist sort rotate")
 iota, indices, replicate, zip, unzip, concat, split = _stubs("iota indices replicate zip unzip concat split")
 transpose, flatten, unflatten, coerce = _stubs("transpose flatten unflatten coerce")
+any, all, segmented_sort = _stubs("any all segmented_sort")

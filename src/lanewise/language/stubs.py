@@ -12,7 +12,7 @@ from lanewise.language.sizes import extreme
 COMBINATORS = frozenset(
     "map reduce scan exclusive_scan segmented_scan segmented_reduce sum min max argmin argmax where filter partition"
     " expand scatter hist sort rotate iota indices replicate zip unzip concat split transpose flatten unflatten"
-    " coerce".split()
+    " coerce any all segmented_sort".split()
 )
 
 

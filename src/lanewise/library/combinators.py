@@ -31,15 +31,6 @@ def first_where(low: Any, high: Any, holds: Any) -> Any:
 
 
 @func
-def sequential_map(elements: Any) -> Any:
-    """Stores an array by a loop on the host, for elements that launch kernels or need memory of unbounded size."""
-    result = _empty_like(elements)
-    for i in range(len(elements)):
-        result[i] = _at(elements, i)
-    return result.contents
-
-
-@func
 def merged(runs: Any, width: Any, before: Any) -> Any:
     """Merges neighbouring runs of `width` elements. Of equal elements, the left run's come first."""
     count, piece = len(runs), min(2 * width, _PIECE)
@@ -75,6 +66,18 @@ def sorted_by_first(elements: Any, has_payload: Any) -> Any:
         elements = merged(elements, width, lambda a, b: _precedes(a[0], b[0]) if has_payload else _precedes(a, b))
         width *= 2
     return elements
+
+
+@func
+def segment_starts(offsets: Any, x: Any) -> Any:
+    """For each element, where its segment starts. One that is in no segment has a segment to itself."""
+    covered = lw.sum(lw.map(lambda start, stop: len(x[start:stop]), offsets[:-1], offsets[1:]))
+
+    def start_of(i: Any) -> Any:
+        following = first_where(0, len(offsets), lambda k: _at(offsets, k) > i)
+        return i64(_at(offsets, following - 1)) if covered and 0 < following < len(offsets) else i
+
+    return lw.map(start_of, lw.indices(x))
 
 
 @func

@@ -11,8 +11,8 @@ import lanewise as lw
 from lanewise import Array, f32, i32, i64
 from lanewise.checks.collectives import check_collectives
 from lanewise.devices.registry import TARGETS
-from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.ir.arrays.plan import kernels_in
+from lanewise.lower.arrays.to_loops.builder import LoopBuilder
 
 n, m, p = lw.sizes("n m p")
 SMALL = 2048
@@ -84,9 +84,9 @@ def test_a_long_chain_of_neighbours():
 
 
 def test_a_long_chain_of_neighbours_compiles_in_linear_time(monkeypatch):
-    """The work is the operations that are made, with those of the passes that are thrown away."""
-    made, add_op = [], ArrayContext.add
-    monkeypatch.setattr(ArrayContext, "add", lambda cx, op: (made.append(None), add_op(cx, op)))
+    """The work is the operations that fusion makes."""
+    made, add_op = [], LoopBuilder.add
+    monkeypatch.setattr(LoopBuilder, "add", lambda cx, op: (made.append(None), add_op(cx, op)))
 
     def work(count):
         made.clear()

@@ -9,6 +9,7 @@ from typing import Any
 
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.driver.compilation import Compilation, compiling
+from lanewise.definitions.driver.pipeline import is_verifying
 from lanewise.definitions.driver.report import Report
 from lanewise.definitions.driver.variants import Variants
 from lanewise.devices.base import Device, Program
@@ -16,7 +17,8 @@ from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.diagnostic import in_source_order
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.core.captures import Captures
-from lanewise.ir.arrays.plan import ArrayProgram, Call, HostStep, Plan
+from lanewise.ir.arrays.nodes import ArrayFunction
+from lanewise.ir.arrays.plan import Call, HostStep, Plan
 from lanewise.ir.kernel import Kernel, Layout
 from lanewise.ir.walk import walk
 from lanewise.language import signature as s
@@ -60,8 +62,19 @@ class KernelCompiler:
 class TypedFunction:
     """One specialisation of an array function, with its executor for each device."""
 
-    def __init__(self, program: ArrayProgram, captures: Captures, allow: tuple[str, ...]) -> None:
-        self.program, self.captures, self._allow = program, captures, allow
+    def __init__(self, function: ArrayFunction, captures: Captures, allow: tuple[str, ...]) -> None:
+        from lanewise.lower.arrays.to_loops.program import lower_function
+
+        self.function, self.captures, self._allow = function, captures, allow
+        if is_verifying():
+            from lanewise.ir.arrays.verify import verify_function
+
+            verify_function(function)
+        self.program = lower_function(function)
+        if is_verifying():
+            from lanewise.ir.arrays.verify import verify_program
+
+            verify_program(self.program)
         self._report: Report | None = None
         self._copies: dict[Any, Any] = {}
         self.tunings: dict[Device, Tuning] = {}

@@ -98,8 +98,12 @@ def _check_limit(kernel: Kernel, target: Target, needed: int, limit: int, unit: 
         raise TargetError("unsupported-device", message)
 
 
+def is_verifying() -> bool:
+    return os.environ.get("LANEWISE_VERIFY", "0") not in ("", "0")
+
+
 def verified(kernel: Kernel, after: str) -> Kernel:
-    if os.environ.get("LANEWISE_VERIFY", "0") not in ("", "0"):
+    if is_verifying():
         from lanewise.ir.verify import verify
 
         verify(kernel, after)

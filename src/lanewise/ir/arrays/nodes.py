@@ -213,12 +213,12 @@ class ArrayFunction:
     kernel: Kernel
     """The signature and the body, which yields the numbers and arrays of the result."""
     arrays: tuple[Value, ...]
-    """The value of each of `kernel.arrays`."""
+    """The value of each of `kernel.arrays`. An extent such as `n + 1` is computed by the body's first operations."""
     result: HostValue
     """The form in which Python gets what the body yields. Its own operands mean nothing."""
 
 
-def as_op(op: ArrayOp) -> n.Op:
+def as_op(op: n.Op | ArrayOp) -> n.Op:
     """`op`, as a region holds it. A kernel never has one, so `n.Op` leaves these out."""
     return cast(n.Op, op)
 

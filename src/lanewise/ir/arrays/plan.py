@@ -208,7 +208,7 @@ class HostStep(n.Label):
 
 @dataclass(frozen=True)
 class ArrayProgram:
-    """A typed array function: a kernel for one thread, in which the parallel loops are marked."""
+    """A lowered array function: a kernel for one thread, in which the parallel loops are marked."""
 
     kernel: Kernel
     handles: Mapping[Buffer, Value]
@@ -216,6 +216,8 @@ class ArrayProgram:
     naturals: frozenset[Value]
     """The values that are known to be from 0 to 2^48 - 1, and so may be passed to a kernel as sizes."""
     result: HostValue
+    overwritten: frozenset[Buffer]
+    """The buffers that are updated in place. Earlier code may have read the same memory through another handle."""
 
 
 @dataclass(frozen=True)

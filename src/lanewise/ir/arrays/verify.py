@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.plan import contents
+from lanewise.ir.arrays.plan import ArrayProgram, contents
+from lanewise.ir.rewrite import with_buffers
 from lanewise.ir.types import Field, Scalar, boolean, fields_of, i64, leaves_of
 from lanewise.ir.values import ArrayType, Operand, Value
-from lanewise.ir.verify import Exits, Verifier
+from lanewise.ir.verify import Exits, Verifier, verify
 from lanewise.ir.walk import operands_of, params_of, results_of
 
 
@@ -19,6 +21,15 @@ def verify_function(function: a.ArrayFunction, after: str = "the frontend") -> N
     exits: Exits = {(n.Yield, None): _types(contents(function.result))}
     parameters = (*kernel.sizes.values(), *kernel.scalars, *function.arrays)
     _ArrayVerifier(function, after).region(kernel.body, parameters, exits)
+
+
+def verify_program(program: ArrayProgram) -> None:
+    """Checks a lowered array function. Its buffers are no parameters, and only outlining says which are written."""
+    kernel = program.kernel
+    buffers = {buffer: replace(buffer, writable=buffer not in kernel.arrays) for buffer in program.handles}
+    handles = tuple(program.handles[buffer] for buffer in kernel.arrays)
+    body, arrays = with_buffers(kernel.body, buffers), tuple(buffers.values())
+    verify(replace(kernel, scalars=(*kernel.scalars, *handles), arrays=arrays, body=body), "fusion")
 
 
 def _types(operands: Sequence[Operand]) -> list[Scalar]:
@@ -36,7 +47,7 @@ class _ArrayVerifier(Verifier):
         self.writable: frozenset[Operand] = frozenset()
 
     def op(self, op: n.Op | a.ArrayOp, exits: Exits) -> None:
-        plain = a.as_op(op) if isinstance(op, a.ArrayOp) else op
+        plain = a.as_op(op)
         defined = (*results_of(plain), *params_of(plain))
         for array in filter(a.is_array, defined):
             for extent in a.type_of(array).shape:

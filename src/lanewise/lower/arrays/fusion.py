@@ -1,12 +1,14 @@
 """Horizontal fusion: merges independent maps and reductions of one length into one loop.
 
-Vertical fusion, of a producer into its consumer, has already happened in the front end.
+Vertical fusion, of a producer into its consumer, has already happened in `to_loops/`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
@@ -15,46 +17,76 @@ from lanewise.ir.effects import effects_of
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.values import Buffer, Value
 from lanewise.ir.walk import walk_ops
-from lanewise.lower.arrays.dependencies import Dependencies, is_parallel_loop, leaves_early
+from lanewise.lower.arrays.dependencies import Dependencies, accesses_in, is_parallel_loop, leaves_early
 
 _MAX_TOTALS = 16
 """The most scalars that a fused loop may reduce. More would not stay in registers."""
+_MAX_LOOKAHEAD = 32
+"""How many later loops are tried as a partner. Trying all would take quadratic time."""
 
 
-def fuse(ops: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> tuple[n.Op, ...]:
-    done, pending = list[n.Op](), list(ops)
+def fuse(
+    ops: Sequence[n.Op], handles: Mapping[Buffer, Value], overwritten: Set[Buffer] = frozenset()
+) -> tuple[n.Op, ...]:
+    """Nothing is moved across a write to one of `overwritten`, whose memory may have other handles."""
+
+    def described(op: n.Op) -> _Described:
+        is_barrier = leaves_early(op) or any(writes and it in overwritten for it, writes in accesses_in([op]))
+        is_observable = any(map(_is_observable, walk_ops([op])))
+        return _Described(op, ParallelLoop.of(op), Dependencies.of(op, handles), is_barrier, is_observable)
+
+    def within(region: n.Region) -> n.Region:
+        return n.Region(fuse(region.ops, handles, overwritten), region.exit)
+
+    if not any(map(is_parallel_loop, ops)):
+        return tuple(map_regions(op, within) for op in ops)
+    done, pending = list[n.Op](), deque(map(described, ops))
     while pending:
-        first = pending.pop(0)
-        if (rearranged := _fused_with_later(first, pending, handles)) is not None:
-            pending = rearranged
-        elif loop := ParallelLoop.of(first):
-            done.append(replace(loop, element=replace(loop.element, ops=fuse(loop.element.ops, handles))).to_op())
+        first = pending.popleft()
+        if first.loop is None:
+            done.append(map_regions(first.op, within))
+        elif (found := _partner(first, pending)) is not None:
+            before, other, after = found
+            for _ in range(len(before) + 1 + len(after)):
+                pending.popleft()
+            pending.extendleft(reversed([*before, described(_fused(first.loop, other).to_op()), *after]))
         else:
-            done.append(map_regions(first, lambda region: n.Region(fuse(region.ops, handles), region.exit)))
+            element = replace(first.loop.element, ops=fuse(first.loop.element.ops, handles))
+            done.append(replace(first.loop, element=element).to_op())
     return tuple(done)
 
 
-def _fused_with_later(first: n.Op, later: Sequence[n.Op], handles: Mapping[Buffer, Value]) -> list[n.Op] | None:
-    """Fuses `first` with the next loop in `later` that allows it, and gives the reordered operations, or None.
+class _Described(NamedTuple):
+    op: n.Op
+    loop: ParallelLoop | None
+    effects: Dependencies
+    is_barrier: bool
+    is_observable: bool
+
+
+def _partner(
+    first: _Described, later: Iterable[_Described]
+) -> tuple[list[_Described], ParallelLoop, list[_Described]] | None:
+    """The next loop in `later` that `first` can be fused with, between what must go before them and what after.
 
     What lies between the two moves after the fused loop if it depends on `first`, and else goes before it.
     """
-    if (loop := ParallelLoop.of(first)) is None or loop.sink.ops:
+    if first.loop is None or first.loop.sink.ops:
         return None
-    delayed = Dependencies.of(first, handles)
-    before, after = list[n.Op](), list[n.Op]()
-    for position, op in enumerate(later):
-        effects = Dependencies.of(op, handles)
-        must_follow = effects.must_follow(delayed)
-        if not must_follow and (other := ParallelLoop.of(op)) is not None and _can_fuse(loop, other):
-            return [*before, _fused(loop, other).to_op(), *after, *later[position + 1 :]]
+    delayed = Dependencies(set(first.effects.reads), set(first.effects.writes))
+    before, after, loops = list[_Described](), list[_Described](), 0
+    for it in later:
+        must_follow = it.effects.must_follow(delayed)
+        loops += it.loop is not None
         # Later code may rely on a check without reading its result, so nothing that can fail or print is delayed.
-        if leaves_early(op) or (must_follow and any(map(_is_observable, walk_ops([op])))):
+        if it.is_barrier or (must_follow and it.is_observable) or loops > _MAX_LOOKAHEAD:
             return None
-        (after if must_follow else before).append(op)
+        if not must_follow and it.loop is not None and _can_fuse(first.loop, it.loop):
+            return before, it.loop, after
+        (after if must_follow else before).append(it)
         if must_follow:
-            delayed.reads.update(effects.reads)
-            delayed.writes.update(effects.writes)
+            delayed.reads.update(it.effects.reads)
+            delayed.writes.update(it.effects.writes)
     return None
 
 

@@ -34,7 +34,7 @@ _ExitAction = Callable[[Sequence[Operand]], None]
 def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     whole = program.kernel
     host = PlanBuilder(program, schedule, whole.span)
-    plan_ops(host, fuse(whole.body.ops, host.handles))
+    plan_ops(host, fuse(whole.body.ops, host.handles, program.overwritten))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))
     return Plan(whole.name, whole.sizes, whole.scalars, arrays, steps, program.result)

@@ -20,7 +20,8 @@ from lanewise.frontend.python.arrays.core.lengths import (
     origins_of,
     shown,
 )
-from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
+from lanewise.frontend.python.arrays.core.tabulate import recast
+from lanewise.frontend.python.arrays.core.values import ArrayValue, element_of, map_sample
 from lanewise.frontend.python.arrays.records import with_whole_arrays
 from lanewise.frontend.python.core.sizes import compute_size, equal_sizes, resolve_size, visible_sizes
 from lanewise.frontend.python.core.values import FrontValue, Number, Tuple
@@ -42,7 +43,7 @@ def pairs_in(
     A value whose structure differs from the type's is not taken apart.
     """
     parts: Sequence[FrontValue] = ()
-    is_zipped = isinstance(value, PullArray) and isinstance(value.innermost, Tuple)
+    is_zipped = isinstance(value, ArrayValue) and isinstance(value.innermost, Tuple)
     if isinstance(declared, s.ZippedType | s.TupleOf) and is_zipped:
         parts = unzip(cx, value).items
     elif isinstance(declared, s.BundleType | s.TupleOf):
@@ -69,7 +70,7 @@ def conformed(
     cx: ArrayContext, value: FrontValue, wanted: s.ParameterType, what: str, where: Span | None
 ) -> FrontValue | None:
     """Checks and converts `value` to `wanted`. Gives None if the rules for kernels apply instead."""
-    if isinstance(wanted, s.TupleOf) and isinstance(value, PullArray) and isinstance(value.innermost, Tuple):
+    if isinstance(wanted, s.TupleOf) and isinstance(value, ArrayValue) and isinstance(value.innermost, Tuple):
         return conform(cx, unzip(cx, value), wanted, what, where)
     if (
         isinstance(wanted, s.BundleType)
@@ -80,11 +81,11 @@ def conformed(
     if any(name.startswith(UNKNOWN) for name in s.size_names(wanted) - cx.frame.sizes.keys()):
         return _with_unknown_sizes(cx, value, wanted, what)
     match wanted, value:
-        case s.ArrayType(), PullArray():
+        case s.ArrayType(), ArrayValue():
             return _array(cx, value, wanted, what, where)
-        case s.ZippedType(items, rank), PullArray(innermost=Tuple() as like) if len(like.items) == len(items):
+        case s.ZippedType(items, rank), ArrayValue(innermost=Tuple() as like) if len(like.items) == len(items):
             parts = (conform(cx, *pair, what, where) for pair in zip(unzip(cx, value).items, items, strict=True))
-            return zipped(cx, [part for part in parts if isinstance(part, PullArray)], rank)
+            return zipped(cx, [part for part in parts if isinstance(part, ArrayValue)], rank)
     return None
 
 
@@ -100,7 +101,7 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
         axes = [
             axis
             for declared, part in pairs_in(cx, wanted, value)
-            if isinstance(declared, s.ArrayType) and isinstance(part, PullArray)
+            if isinstance(declared, s.ArrayType) and isinstance(part, ArrayValue)
             for axis in zip(declared.shape, part.shape, strict=False)
         ]
         for extent, length in sorted(axes, key=lambda axis: axis[0].name is None):
@@ -114,7 +115,7 @@ def _with_unknown_sizes(cx: ArrayContext, value: FrontValue, wanted: s.Parameter
                 for spelling in {unknown, name} - outer.keys():
                     frame.sizes[spelling], hidden[spelling] = length, size
         if open_names := [name for name in s.size_names(wanted) - frame.sizes.keys() if name.startswith(UNKNOWN)]:
-            rank = len(value.shape) if isinstance(value, PullArray) else None
+            rank = len(value.shape) if isinstance(value, ArrayValue) else None
             if isinstance(wanted, s.ArrayType) and rank == len(wanted.shape):
                 message = f"`lw.some({open_names[0].removeprefix(UNKNOWN)})` must be an axis's size, less a known one"
                 raise cx.refuse("unbound-size", message)
@@ -127,15 +128,14 @@ def _hiding(
     cx: ArrayContext, value: FrontValue, declared: s.ParameterType, sizes: Mapping[str, Operand], hidden: frozenset[str]
 ) -> FrontValue:
     """Rewrites the lengths and index bounds of `value` in terms of the fresh sizes named in `hidden`."""
-    if isinstance(value, PullArray) and isinstance(declared, s.ArrayType | s.ZippedType):
+    if isinstance(value, ArrayValue) and isinstance(declared, s.ArrayType | s.ZippedType):
         while isinstance(declared, s.ZippedType):
             declared = declared.items[0]
         lengths = list(value.shape)
         for axis, extent in enumerate(declared.shape):
             if extent.names & hidden:
                 size = compute_size(cx, extent, sizes)
-                lengths[axis] = size if size in cx.naturals else assume_size(cx, size)
-                cx.upper_bounds[lengths[axis]] = ("max", [value.shape[axis]])
+                lengths[axis] = size if size in cx.naturals else assume_size(cx, size, value.shape[axis])
         array = resized(cx, value, lengths)
         if (bound := declared.index_bound) is None or not bound.names & hidden or isinstance(array.innermost, Tuple):
             return array
@@ -150,7 +150,7 @@ def _hiding(
     return value
 
 
-def _array(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what: str, where: Span | None) -> FrontValue:
+def _array(cx: ArrayContext, array: ArrayValue, wanted: s.ArrayType, what: str, where: Span | None) -> FrontValue:
     notes = [Note(where, "declared here")] if where else []
     if wanted.mode != "Array":
         message = f"{what} is written, but the arrays of an array function never change"
@@ -173,7 +173,7 @@ def _array(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what: str, w
     return _with_elements(cx, array, wanted, what)
 
 
-def _with_elements(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what: str) -> FrontValue:
+def _with_elements(cx: ArrayContext, array: ArrayValue, wanted: s.ArrayType, what: str) -> FrontValue:
     """Converts the elements of `array` to the declared element type, if they do not have it already."""
     element, like = wanted.element, array.innermost
     declared: s.ParameterType = element
@@ -193,7 +193,7 @@ def _with_elements(cx: ArrayContext, array: PullArray, wanted: s.ArrayType, what
     elif array.element == element and not _lacks_bounds(cx, like, wanted.element):
         return array
     converted = elementwise(cx, lambda each: conform(cx, each, declared, f"an element of {what}"), [array], what)
-    if array.columns is not None and array.columns[0].element is element and not s.index_fields(wanted):
+    if element_of(like) is element and not s.index_fields(wanted):
         converted = recast(cx, array, converted)
     return converted
 

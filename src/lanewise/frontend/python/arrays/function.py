@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
-from typing import assert_never
 
-from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose, in_source_order
+from lanewise.diagnostics.diagnostic import Note, in_source_order
 from lanewise.diagnostics.errors import CompileError
-from lanewise.frontend.associativity import check_operators
 from lanewise.frontend.python.arrays.combinators.views import zipped
-from lanewise.frontend.python.arrays.core.context import NO_THREADS, NO_THREADS_HELP, ArrayDecisions
-from lanewise.frontend.python.arrays.core.pull import PullArray
-from lanewise.frontend.python.arrays.core.storage import array_in
-from lanewise.frontend.python.arrays.launches import in_own_memory, packed
+from lanewise.frontend.python.arrays.core.values import ArrayValue, array_in
+from lanewise.frontend.python.arrays.launches import as_result, packed
 from lanewise.frontend.python.arrays.translator import ArrayTranslator
 from lanewise.frontend.python.core.captures import Captures
-from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.context import Inferred, TypingContext
 from lanewise.frontend.python.core.values import POISON, FrontValue, RecordValue, Tuple
 from lanewise.frontend.python.entries.kernel import KernelInputs
 from lanewise.frontend.python.syntax import calls, statements
@@ -24,12 +20,10 @@ from lanewise.frontend.python.syntax.translator import until_stable
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.loops import ParallelLoop
-from lanewise.ir.arrays.plan import ArrayProgram, HostValue, Packed
-from lanewise.ir.effects import accesses_of
-from lanewise.ir.types import i64, unbounded
+from lanewise.ir.arrays import nodes as a
+from lanewise.ir.arrays.plan import HostValue, Packed, contents
+from lanewise.ir.types import unbounded
 from lanewise.ir.values import Buffer, Value
-from lanewise.ir.walk import regions_of
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition, Func
 from lanewise.language.signature.flattening import flat_signature
@@ -42,35 +36,40 @@ def build_function(
     fixed: Specialisation,
     functions: Mapping[str, object],
     library: Mapping[str, Func],
-) -> tuple[ArrayProgram, Captures]:
-    """Types `definition` until no decision changes. Raises `CompileError`.
+) -> tuple[a.ArrayFunction, Captures]:
+    """Types `definition` into the array IR. Raises `CompileError`.
 
     `functions` holds the arguments that are functions, by their names in the flattened signature.
     """
     signature = s.with_absent(signature, fixed.absent)
-    memory, flat = ArrayDecisions(), flat_signature(signature)
+    memory, flat = Inferred(), flat_signature(signature)
 
-    def run(cx: TypingContext) -> ArrayProgram:
+    def run(cx: TypingContext) -> a.ArrayFunction:
         assert isinstance(cx, ArrayTranslator)
         inputs = KernelInputs(cx, definition, flat, fixed)
         cx.naturals.update(inputs.sizes.values())
-        leaves = iter([_argument(cx, inputs, parameter, functions) for parameter in flat.parameters])
+        arrays: dict[Buffer, Value] = {}
+        leaves = iter([_argument(cx, inputs, parameter, functions, arrays) for parameter in flat.parameters])
         result = _body(cx, signature, [_assembled(cx, parameter.type, leaves) for parameter in signature.parameters])
         if not cx.region.ended:
-            cx.end(n.Return(cx.span))
-        naturals = frozenset(size for size in cx.naturals if isinstance(size, Value))
-        return ArrayProgram(inputs.kernel(), cx.handles, naturals, result)
+            cx.end(n.Yield(cx.span, contents(result)))
+        # Python floats are narrowed after fusion, which brings each next to the conversion that reads it.
+        cx.rounds_python_floats = False
+        kernel = inputs.kernel()
+        return a.ArrayFunction(kernel, tuple(arrays[buffer] for buffer in kernel.arrays if buffer in arrays), result)
 
     cx, program = until_stable(lambda: ArrayTranslator(signature.span, memory, fixed, library), run)
     if program is None or cx.errors:
         raise CompileError(in_source_order(cx.errors))
-    if errors := list(_kernel_only_errors(program.kernel.body, None))[:1] or check_operators(program.kernel):
-        raise CompileError(in_source_order(errors))
     return program, memory.captures
 
 
 def _argument(
-    cx: ArrayTranslator, inputs: KernelInputs, parameter: s.Parameter, functions: Mapping[str, object]
+    cx: ArrayTranslator,
+    inputs: KernelInputs,
+    parameter: s.Parameter,
+    functions: Mapping[str, object],
+    arrays: dict[Buffer, Value],
 ) -> FrontValue:
     with cx.at(parameter.span):
         if parameter.name in functions:
@@ -84,9 +83,8 @@ def _argument(
         if buffer.writable:
             message = f"an array function is pure, so `{parameter.name}` cannot be written"
             cx.report(cx.refuse("write-to-input", message, "declare it as `Array[...]`, and return a new array"))
-        cx.handles[buffer] = Value(i64, parameter.name)
-        cx.inputs.add(buffer)
-        return array_in(cx, buffer, value.shape)
+        arrays[buffer] = a.new_array(unbounded(buffer.element), value.shape, parameter.name)
+        return array_in(cx, arrays[buffer], buffer.trusted_bounds)
 
 
 def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[FrontValue]) -> FrontValue:
@@ -100,7 +98,7 @@ def _assembled(cx: ArrayTranslator, declared: s.ParameterType, leaves: Iterator[
         return RecordValue(unbounded(declared.struct._record), dict(zip(declared.names, parts, strict=True)))
     if isinstance(declared, s.TupleOf):
         return Tuple(tuple(parts))
-    return zipped(cx, [part for part in parts if isinstance(part, PullArray)], declared.rank)
+    return zipped(cx, [part for part in parts if isinstance(part, ArrayValue)], declared.rank)
 
 
 def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValue]) -> HostValue:
@@ -113,33 +111,5 @@ def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValu
                 calls.bind_parameter(cx, parameter, value)
         result = statements.run_to_result(cx, signature.name)
         if not cx.errors:
-            return packed(cx, in_own_memory(cx, result))
+            return packed(cx, as_result(cx, result))
     return Packed(None, ())
-
-
-def _kernel_only_errors(region: n.Region, own: set[Buffer] | None) -> Iterator[Diagnostic]:
-    """Reports the operations that have a meaning only in a kernel.
-
-    `own` collects the local arrays of the innermost parallel loop, and is None outside any.
-    """
-    for op in region.ops:
-        if isinstance(op, n.Clear) and own is not None:
-            own.add(op.buffer)
-        elif any(buffer.space != "global" and buffer not in (own or ()) for _, buffer, _ in accesses_of(op)):
-            message = "here `lw.shared` has no meaning, and `lw.local` serves only the one element that declares it"
-            yield diagnose("unsupported", op.span, message, help="make an array with `lw.replicate` or `lw.map`")
-        elif _needs_threads(op):
-            yield diagnose("unsupported", op.span, NO_THREADS, help=NO_THREADS_HELP)
-        for inner in regions_of(op):
-            yield from _kernel_only_errors(inner, set() if ParallelLoop.of(op) else own)
-
-
-def _needs_threads(op: n.Op) -> bool:
-    match op:
-        case n.Coordinate() | n.Barrier() | n.Collective() | n.ActiveLanes() | n.Fence() | n.Clock() | n.Sleep():
-            return True
-        case n.Prim() | n.Check() | n.Print() | n.If() | n.Loop() | n.For() | n.Scope() | n.DemandUniform():
-            return False
-        case n.Load() | n.Store() | n.Atomic() | n.Prefetch() | n.Clear() | n.Failed() | n.Service():
-            return False
-    assert_never(op)

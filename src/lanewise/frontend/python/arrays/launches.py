@@ -9,11 +9,10 @@ from typing import TypeVar
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import CompileError
-from lanewise.frontend.python.arrays.core.context import PARALLEL_LOOP_COST, ArrayContext
-from lanewise.frontend.python.arrays.core.lazy import is_function
+from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lengths import as_size
-from lanewise.frontend.python.arrays.core.pull import PullArray, map_sample, recast
-from lanewise.frontend.python.arrays.core.storage import allocate, array_in, owned, stored
+from lanewise.frontend.python.arrays.core.tabulate import is_function, recast
+from lanewise.frontend.python.arrays.core.values import ArrayValue, array_in, map_sample, without_literals
 from lanewise.frontend.python.arrays.records import with_whole_arrays
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
@@ -27,7 +26,9 @@ from lanewise.frontend.python.types.annotations import bind_generics, conform
 from lanewise.frontend.python.types.data import as_untyped_as, has_arrays, in_registers
 from lanewise.frontend.python.types.names import bound_type
 from lanewise.frontend.python.types.statics import python_value
-from lanewise.ir.arrays.plan import Call, HostValue, Packed, PythonObject
+from lanewise.ir.arrays import nodes as a
+from lanewise.ir.arrays.plan import Call, HostValue, Packed, PythonObject, reads_of
+from lanewise.ir.types import unbounded
 from lanewise.ir.values import Value
 from lanewise.language import signature as s
 from lanewise.language.definition import Launchable
@@ -57,13 +58,10 @@ def launch(
     keywords: Mapping[str, FrontValue],
     given_shape: FrontValue = NONE,
 ) -> FrontValue:
-    """Emits a host step that calls a kernel or a stencil.
-
-    Allocates and returns its `Out`s, as a call from Python does.
-    """
-    message = f"`{callee.name}` launches threads of its own, so an operator cannot call it"
-    cx.needs_host(cx.refuse("unsupported", message, "call it in a `for` loop, or give it all the rows at once"))
-    cx.cost += PARALLEL_LOOP_COST
+    """Calls a kernel or a stencil, and gives its `Out`s, as a call from Python does."""
+    if any(level.index is None for level in cx.nest):
+        message = f"`{callee.name}` launches threads of its own, so an operator cannot call it"
+        raise cx.refuse("unsupported", message, "call it in a `for` loop, or give it all the rows at once")
     try:
         parameters = callee.call_signature().parameters
     except CompileError as error:
@@ -88,35 +86,24 @@ def launch(
             value = conform(
                 cx, value, parameter.type, f"`{parameter.name}` of `{callee.name}`", parameter.span, parameter.name
             )
-            is_data = not isinstance(value, PullArray) and not holds_arrays(parameter.type)
-            value = in_registers(cx, value) if is_data else _stored(cx, value)
-            if not cx.nest:
-                is_static = isinstance(parameter.type, s.StaticType)
-                arguments.append((parameter.name, _packed_static(cx, value) if is_static else packed(cx, value)))
+            is_data = not isinstance(value, ArrayValue) and not holds_arrays(parameter.type)
+            value = in_registers(cx, value) if is_data else value
+            is_static = isinstance(parameter.type, s.StaticType)
+            arguments.append((parameter.name, _packed_static(cx, value) if is_static else packed(cx, value)))
         for name, declared in outs.items():
             sizes = [compute_size(cx, extent, cx.frame.sizes) for extent in declared.shape]
             shape = [as_size(cx, size, f"a size of `{name}`") for size in sizes]
             element = bound_type(cx, declared.element) if isinstance(declared.element, TypeVar) else declared.element
-            buffer = allocate(cx, element, shape, zeroed=True)
-            written.append(cx.handles[buffer])
-            arguments.append((name, cx.handles[buffer]))
-            array, example = array_in(cx, buffer, shape), cx.frame.examples.get(declared.element, NONE)
-            results.append(
-                array if example == NONE else recast(cx, array, map_sample(array, partial(as_untyped_as, example)))
-            )
-    # Inside a parallel loop this is only a probe, or a pass that will be repeated, so no step is needed.
-    if not cx.nest:
-        in_order = tuple((parameter.name, dict(arguments)[parameter.name]) for parameter in parameters)
-        by_position = not any(parameter.keyword_only for parameter in parameters)
-        grid_and_block = None if given_shape == NONE else packed(cx, given_shape)
-        cx.host_step(Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block), written)
+            written.append(a.new_array(unbounded(element), shape))
+            arguments.append((name, Packed(None, ())))
+            array, example = array_in(cx, written[-1], {}), cx.frame.examples.get(declared.element, NONE)
+            results.append(replace(array, like=map_sample(array.like, partial(as_untyped_as, example))))
+    in_order = tuple((parameter.name, dict(arguments)[parameter.name]) for parameter in parameters)
+    by_position = not any(parameter.keyword_only for parameter in parameters)
+    grid_and_block = None if given_shape == NONE else packed(cx, given_shape)
+    call = Call(cx.span, callee, in_order, by_position=by_position, shape=grid_and_block)
+    cx.add(a.Launch(cx.span, tuple(written), reads_of(call), call, tuple(outs)))
     return NONE if not results else results[0] if len(results) == 1 else Tuple(tuple(results))
-
-
-def _stored(cx: ArrayContext, value: FrontValue) -> FrontValue:
-    return (
-        stored(cx, value) if isinstance(value, PullArray) else value.with_parts(_stored(cx, it) for it in value.parts)
-    )
 
 
 def _packed_static(cx: ArrayContext, value: FrontValue) -> HostValue:
@@ -126,23 +113,21 @@ def _packed_static(cx: ArrayContext, value: FrontValue) -> HostValue:
     return Packed(PythonObject(found, repr(StaticValue(found))), ())
 
 
-def in_own_memory(cx: ArrayContext, value: FrontValue) -> FrontValue:
-    """Stores each array in `value`, so that no result shares memory with an argument."""
-    if isinstance(value, PullArray):
-        return owned(cx, value)
+def as_result(cx: ArrayContext, value: FrontValue) -> FrontValue:
+    """`value` with the arrays of its records as whole arrays, as Python gets them."""
     value = with_whole_arrays(cx, value) if has_arrays(value) else value
-    return value.with_parts(in_own_memory(cx, part) for part in value.parts)
+    return value.with_parts(as_result(cx, part) for part in value.parts)
 
 
 def packed(cx: ArrayContext, value: FrontValue) -> HostValue:
-    """Describes a value for Python. Its arrays must be stored already. An array of tuples becomes a tuple of arrays."""
+    """Describes a value for Python. An array of tuples becomes a tuple of arrays."""
     if isinstance(value, Numeric):
         return with_default_type(cx, value).operand
-    if isinstance(value, PullArray):
-        handles = (cx.handles[column] for column in value.columns or ())
+    if isinstance(value, ArrayValue):
+        handles = iter(recast(cx, value, without_literals(cx, value)).columns)
 
         def columns(like: FrontValue) -> HostValue:
-            if isinstance(like, PullArray):
+            if isinstance(like, ArrayValue):
                 return columns(like.like)
             return Packed(None, tuple(map(columns, like.items))) if isinstance(like, Tuple) else next(handles)
 

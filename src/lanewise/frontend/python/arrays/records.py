@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from lanewise.frontend.python.arrays.combinators.views import from_list
 from lanewise.frontend.python.arrays.core.context import ArrayContext
-from lanewise.frontend.python.arrays.core.lazy import lazy
+from lanewise.frontend.python.arrays.core.tabulate import tabulate
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.types.data import has_arrays
@@ -17,13 +17,13 @@ from lanewise.ir.types import FixedArray
 
 
 def as_whole_array(cx: ArrayContext, array: FrontValue, rank: int) -> FrontValue:
-    """A record's array, which has `rank` axes, as a pull array."""
+    """A record's array, which has `rank` axes, as a whole array."""
     if rank and isinstance(array, Tuple):
         return from_list(cx, [as_whole_array(cx, item, rank - 1) for item in array.items])
     if rank and isinstance(array, ArrayView):
         length = array.shape[0]
         bound = poly_of(cx, length)
-        return lazy(
+        return tabulate(
             cx, length, lambda i: as_whole_array(cx, array.item(cx, Number(i, True, index_bound=bound)), rank - 1)
         )
     return array

@@ -7,21 +7,23 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.frontend.python.arrays import conformance, records
-from lanewise.frontend.python.arrays.combinators import data_dependent, folds, maps, views
-from lanewise.frontend.python.arrays.combinators.indexing import subscript
-from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, as_pull_arrays, product
+from lanewise.frontend.python.arrays.combinators import data_dependent, filters, folds, maps, views
+from lanewise.frontend.python.arrays.combinators.indexing import name_of, subscript
+from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, as_whole_arrays, product
 from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
+from lanewise.frontend.python.arrays.combinators.updates import At
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.joins import join_type_of_arrays
-from lanewise.frontend.python.arrays.core.lazy import is_function
-from lanewise.frontend.python.arrays.core.pull import PullArray, equivalent_help
+from lanewise.frontend.python.arrays.core.tabulate import is_function, tabulate
+from lanewise.frontend.python.arrays.core.values import ArrayValue, equivalent_help
 from lanewise.frontend.python.arrays.launches import ShapedKernel, launch
+from lanewise.frontend.python.arrays.sharing import demand_unshared
 from lanewise.frontend.python.builtins.table import as_pythons_own, builtin_for
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.errors import PathConflict
 from lanewise.frontend.python.core.methods import has_property
 from lanewise.frontend.python.core.sizes import visible_sizes
-from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Numeric, RecordValue, Static
+from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Numeric, RecordValue, Static
 from lanewise.frontend.python.numbers.complex_numbers import call_complex
 from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.syntax import calls
@@ -39,12 +41,13 @@ _COMBINATORS: dict[str, Implementation] = {
     **{name: getattr(views, name) for name in "iota indices replicate unzip concat split rotate coerce".split()},
     **{name: getattr(views, name) for name in "transpose flatten unflatten".split()},
     **{name: getattr(folds, name) for name in "reduce scan exclusive_scan segmented_scan segmented_reduce".split()},
-    **{name: partial(folds.along_axis, name) for name in "sum min max argmin argmax".split()},
-    **{name: getattr(data_dependent, name) for name in "partition scatter hist sort expand".split()},
+    **{name: partial(folds.along_axis, name) for name in "sum min max argmin argmax any all".split()},
+    **{name: getattr(data_dependent, name) for name in "scatter hist sort segmented_sort expand".split()},
     "zip": views.zip_arrays,
     "map": maps.map_arrays,
     "where": maps.where,
-    "filter": data_dependent.filter_array,
+    "filter": filters.filter_array,
+    "partition": filters.partition,
     **LINEAR_COMBINATORS,
     **PRIMITIVES,
 }
@@ -66,12 +69,18 @@ class ArrayTranslator(ArrayContext):
         if isinstance(target, Launchable):
             return launch(self, target, args, keywords)
         if (builtin := builtin_for(target)) and builtin.name == "lw.zeros":
-            return as_pull_arrays(self, builtin.call(self, args, keywords))
-        if target is None or not any(isinstance(arg, PullArray) for arg in args):
+            return as_whole_arrays(self, builtin.call(self, args, keywords))
+        if target is None or not any(isinstance(arg, ArrayValue) for arg in args):
             return super().call(callee, args, keywords)
-        if target is len and len(args) == 1 and isinstance(args[0], PullArray):
+        if target is len and len(args) == 1 and isinstance(args[0], ArrayValue):
             return natural(args[0].length)
-        if target is zip or (len(args) == 1 and any(target is each for each in (sum, min, max))):
+        if target is not zip and any(target is each for each in (sum, min, max, any, all)) and len(args) == 1:
+            # Python's own go over the rows, where `lw.sum` goes over every element.
+            keywords = {"axis": Literal(0), **keywords} if target is sum else keywords
+            if target is not sum and len(ArrayValue.of(args[0]).shape) > 1 and not keywords:
+                message = f"`{target.__name__}` would compare whole rows"
+                raise self.refuse("type-mismatch", message, f"write `lw.{target.__name__}(x)`")
+        if target is zip or (len(args) == 1 and any(target is each for each in (sum, min, max, any, all))):
             return self.call(Static(Stub(target.__name__)), args, keywords)
         is_for_kernels = any(target is each for each in (sum, any, all))
         if getattr(target, "__module__", "") in ("builtins", "numpy") and (is_for_kernels or not builtin_for(target)):
@@ -85,9 +94,11 @@ class ArrayTranslator(ArrayContext):
             return maps.elementwise(self, lambda *each: self.call(callee, each, keywords), args, callee.describe())
         return super().call(callee, args, keywords)
 
-    def array_attribute(self, array: PullArray, name: str) -> FrontValue:
+    def array_attribute(self, array: ArrayValue, name: str) -> FrontValue:
         if name == "T" and len(array.shape) == 2:
             return views.transpose(self, array)
+        if name == "at":
+            return At(array, name_of(self.span.text.rpartition(".")[0]))
         if name == "view":
             return Builtin(name, partial(views.reinterpret, array))
         like = array.innermost
@@ -102,7 +113,8 @@ class ArrayTranslator(ArrayContext):
     def array_operation(self, op: str, operands: Sequence[FrontValue]) -> FrontValue:
         return product(self, *operands) if op == "matmul" else maps.operate(self, op, operands)
 
-    array_item, array_join_type = subscript, join_type_of_arrays
+    array_item, array_join_type, array_of = subscript, join_type_of_arrays, tabulate
+    demand_unshared = demand_unshared
     conform_own, binding_parts = conformance.conformed, conformance.binding_parts
 
     def item_own(self, owner: FrontValue, index: FrontValue) -> FrontValue | None:

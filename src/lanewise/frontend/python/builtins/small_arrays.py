@@ -200,7 +200,7 @@ def array_attribute(cx: TypingContext, array: KernelArray, name: str) -> FrontVa
 
 
 SMALL_ARRAYS: dict[str, Implementation] = {
-    **{name: partial(reduction, name) for name in "sum min max argmin argmax".split()},
+    **{name: partial(reduction, name) for name in "sum min max argmin argmax any all".split()},
     "where": where,
     "concat": _concat,
     "transpose": _transpose,

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ast
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -273,9 +273,8 @@ class TypingContext(Emitter):
     def assume(self, required: Constraint) -> None:
         """Is told each requirement of a called function, once that has been checked."""
 
-    def repeating(self) -> AbstractContextManager[None]:
-        """Is entered while the body of a loop is typed."""
-        return nullcontext()
+    def demand_unshared(self, name: str, old: FrontValue) -> None:
+        """Is told of `name += ...`, which NumPy would do in place."""
 
 
 def _fault(diagnostic: Diagnostic) -> tuple[object, ...]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import Protocol
 
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
+from lanewise.ir import nodes as n
 from lanewise.ir.types import i64
-from lanewise.ir.values import Constant, Operand, constant
+from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.logic.poly import Extreme, Poly
 
 _ARITHMETIC = {
@@ -50,7 +52,12 @@ def compute_size(cx: TypingContext, poly: Poly, sizes: Mapping[str, Operand]) ->
     return total
 
 
-def poly_of(cx: TypingContext, operand: Operand, depth: int = 0) -> Poly:
+class KnownSizes(Protocol):
+    prims: dict[Value, n.Prim]
+    polys: dict[Value, Poly]
+
+
+def poly_of(cx: KnownSizes, operand: Operand, depth: int = 0) -> Poly:
     """An i64 in terms of the kernel's sizes. A value that is no such expression gets a name of its own."""
     if isinstance(operand, Constant):
         return Poly.of(int(operand.value))

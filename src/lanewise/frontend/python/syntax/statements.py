@@ -172,6 +172,7 @@ def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> No
         with cx.at(target):
             old = expressions.evaluate(cx, target)
         new = _updated(cx, op, old, expressions.evaluate(cx, value))
+        cx.demand_unshared(ast.unparse(target), old)
         _in_place(cx, old, new) if isinstance(old, KernelArray) else store(cx, target, new)
 
 

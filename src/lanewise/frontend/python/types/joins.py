@@ -9,10 +9,10 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.core.context import Linearity, TypingContext
 from lanewise.frontend.python.core.errors import PathConflict, Refusal
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import POISON, FrontValue, Unusable
+from lanewise.frontend.python.core.values import POISON, FrontValue, JoinedArray, JoinType, Unusable
 from lanewise.frontend.python.types.handles import join_linearity
-from lanewise.frontend.python.types.join_types import handles_in, join_type, renew_handles
-from lanewise.frontend.python.types.small.joins import Meeting, merge_heaps
+from lanewise.frontend.python.types.join_types import JoinedParts, handles_in, join_type, renew_handles
+from lanewise.frontend.python.types.small.joins import JoinedSmall, Meeting, merge_heaps
 from lanewise.ir.structured import Edge, Join
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand, Value
@@ -88,9 +88,18 @@ def conflict(cx: TypingContext, name: str, refusal: Refusal) -> Unusable:
 def choose(cx: TypingContext, condition: Operand, a: FrontValue, b: FrontValue) -> FrontValue:
     """`a if condition else b`, where both have been computed."""
     joined = join_type(cx, [a, b])
+    if _has_whole_arrays(joined):
+        return cx.branch(condition, lambda: a, lambda: b, lambda _: True)
     pairs = zip(joined.leaves(cx, a), joined.leaves(cx, b), strict=True)
     with cx.overriding(meeting=Meeting()):
         return joined.rebuild(iter([_select(cx, condition, *pair) for pair in pairs]))
+
+
+def _has_whole_arrays(joined: JoinType) -> bool:
+    """No `select` takes those. A small array's join has the same interface, but its leaves are scalars."""
+    if isinstance(joined, JoinedParts):
+        return any(map(_has_whole_arrays, joined.parts))
+    return isinstance(joined, JoinedArray) and not isinstance(joined, JoinedSmall)
 
 
 def _select(cx: TypingContext, condition: Operand, a: Operand, b: Operand) -> Operand:

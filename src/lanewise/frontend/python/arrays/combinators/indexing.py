@@ -1,90 +1,148 @@
-"""Subscripts of pull arrays: `x[i]`, `x[i:j]`, `x[i, j]` and `x[indices]`."""
+"""Subscripts of whole arrays: `x[i]`, `x[i:j]`, `x[i, j]` and `x[indices]`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeGuard
 
-from lanewise.frontend.python.arrays.combinators.conditional import element_if
-from lanewise.frontend.python.arrays.combinators.maps import elementwise
+from lanewise.frontend.python.arrays.combinators.filters import selected
+from lanewise.frontend.python.arrays.combinators.maps import elementwise, index_array
 from lanewise.frontend.python.arrays.core.context import ArrayContext
-from lanewise.frontend.python.arrays.core.lazy import lazy
-from lanewise.frontend.python.arrays.core.lengths import are_equal, assume_size
-from lanewise.frontend.python.arrays.core.pull import PullArray
+from lanewise.frontend.python.arrays.core.lengths import are_equal, assume_size, demand_equal, simplest
+from lanewise.frontend.python.arrays.core.tabulate import tabulate
+from lanewise.frontend.python.arrays.core.values import ArrayValue
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of
-from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
-from lanewise.frontend.python.types.subscripts import axis_slice, offset_in
+from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Slice, Static
+from lanewise.frontend.python.types.subscripts import ELLIPSIS, WHOLE, axis_slice, index_parts, offset_in
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, i64
 from lanewise.ir.values import TRUE, Constant, Operand
+from lanewise.language.stubs import Stub
 
 
-def subscript(cx: ArrayContext, array: PullArray, index: FrontValue) -> FrontValue:
-    parts = index.items if isinstance(index, Tuple) else (index,)
-    if not 0 < len(parts) <= len(array.shape):
-        raise cx.refuse("type-mismatch", f"{array.describe()} does not take {len(parts)} indices")
-    picks = [axis for axis, part in enumerate(parts) if not isinstance(part, Slice)]
-    if any(isinstance(part, PullArray) for part in parts) and picks[-1] - picks[0] >= len(picks):
+def subscript(cx: ArrayContext, array: ArrayValue, index: FrontValue) -> FrontValue:
+    parts = parts_for(cx, array, index)
+    picks = [axis for axis, part in enumerate(parts) if not isinstance(part, Slice) and part != NONE]
+    if any(isinstance(part, ArrayValue) for part in parts) and picks[-1] - picks[0] >= len(picks):
         message = "beside an array of indices, no slice may stand between two indices"
         raise cx.refuse("unsupported", message, "write it with `lw.map`")
-    name = cx.span.text.partition("[")[0]
-    return _take(cx, array, parts, name if name.replace(".", "_").isidentifier() else "array")
+    return _take(cx, array, parts, name_of(cx.span.text.partition("[")[0]))
+
+
+def parts_for(cx: ArrayContext, array: ArrayValue, index: FrontValue) -> Sequence[FrontValue]:
+    """The parts of a subscript, with slices in place of `...`."""
+    parts = index_parts(index)
+    given = sum(len(part.shape) if is_mask(part) else part not in (NONE, ELLIPSIS) for part in parts)
+    if not parts or given > len(array.shape):
+        raise cx.refuse("type-mismatch", f"{array.describe()} does not take {given} indices")
+    if ELLIPSIS not in parts:
+        return parts
+    at = parts.index(ELLIPSIS)
+    return [*parts[:at], *[WHOLE] * (len(array.shape) - given), *parts[at + 1 :]]
+
+
+def name_of(text: str) -> str:
+    return text if text.replace(".", "_").isidentifier() else "array"
+
+
+def is_mask(part: FrontValue) -> TypeGuard[ArrayValue]:
+    return isinstance(part, ArrayValue) and part.element is boolean
 
 
 def _take(cx: ArrayContext, array: FrontValue, parts: Sequence[FrontValue], name: str) -> FrontValue:
     if not parts:
         return array
-    source, (first, *rest) = PullArray.of(array), parts
-    if isinstance(first, PullArray):
-        if first.element is boolean:
-            raise cx.refuse("unsupported", "an array of booleans cannot be an index", "use `lw.filter`")
+    first, *rest = parts
+    if first == NONE:
+        inner = _take(cx, array, rest, name)
+        made = tabulate(cx, Constant(i64, 1), lambda _: inner)
+        return view_of(inner, made) if isinstance(inner, ArrayValue) else made
+    source = ArrayValue.of(array)
+    if any(map(is_mask, parts)) and sum(isinstance(part, ArrayValue) for part in parts) > 1:
+        raise cx.refuse("unsupported", "a mask cannot stand beside another array of indices", "take one at a time")
+    if is_mask(first):
+        return _take(cx, _masked(cx, source, first), [WHOLE, *rest], name)
+    if isinstance(first, ArrayValue):
         return elementwise(cx, lambda *each: _take(cx, source, each, name), parts, "this subscript")
-    if isinstance(first, Slice):
-        cut = sliced(cx, source, first, name)
-        return lazy(cx, cut.length, lambda i: _take(cx, cut.get(i), rest, name)) if rest else cut
-    return _take(cx, element_at(cx, source, first, name), rest, name)
+    if not isinstance(first, Slice):
+        return _take(cx, element_at(cx, source, first, name), rest, name)
+    cut = sliced(cx, source, first, name)
+    if not rest:
+        return cut
+    for axis, mask in enumerate(rest):
+        if is_mask(mask):
+            # Every row keeps the same columns, so their number must come from outside the map.
+            if len(mask.shape) > 1:
+                raise cx.refuse("unsupported", "a mask of several axes must come first", "use `lw.flatten`")
+            if all(isinstance(part, Slice) for part in rest[:axis]):
+                rest[axis] = _masked(cx, index_array(cx, cut.shape[axis + 1]), mask)
+    taken = tabulate(cx, cut.length, lambda i: _take(cx, cut.get(i), rest, name))
+    return taken if any(isinstance(part, ArrayValue) for part in rest) else view_of(cut, taken)
 
 
-def element_at(cx: ArrayContext, array: PullArray, index: FrontValue, name: str | None) -> FrontValue:
-    """Reads `array[index]` with a bounds check, whose message calls the array `name`.
+def _masked(cx: ArrayContext, array: ArrayValue, mask: ArrayValue) -> ArrayValue:
+    """`array[mask]`."""
+    demand_equal(cx, "a mask", array, mask)
+    if len(mask.shape) == 1:
+        return selected(cx, mask, array, "mask")[0]
+    demand_equal(cx, "a mask", ArrayValue.of(array.like), ArrayValue.of(mask.like))
+    return _masked(cx, *(ArrayValue.of(cx.call(Static(Stub("flatten")), [each])) for each in (array, mask)))
+
+
+def element_at(cx: ArrayContext, array: ArrayValue, index: FrontValue, name: str | None) -> FrontValue:
+    """Reads `array[index]` with a bounds check, whose message calls the array `name`."""
+    offset, inside = checked_offset(cx, index, array.length, name)
+    if not cx.nest or array.like.holds_arrays:
+        inside = cx.require(inside)
+    return array.get(offset, inside)
+
+
+def checked_offset(
+    cx: ArrayContext, index: FrontValue, length: Operand, name: str | None, verb: str = "reads"
+) -> tuple[Operand, Operand]:
+    """An index as an i64, and whether it is within bounds.
 
     If `name` is None or the index is an `lw.Index` of this length, a bad index is not reported. It can only come from
-    memory that an earlier failed check left unwritten, so the read is just guarded.
+    memory that an earlier failed check left unwritten, so the access is just guarded.
     """
-    offset = offset_in(cx, index, array.length)
-    if any(level.index is offset and are_equal(cx, level.length, array.length) for level in cx.nest):
-        return array.get(offset)
-    inside = cx.prim("in_range", offset, array.length)
+    offset = offset_in(cx, index, length)
+    if any(level.index is offset and are_equal(cx, level.length, length) for level in cx.nest):
+        return offset, TRUE
     bound = index.index_bound if isinstance(index, Number) else None
-    if name is not None and not (bound and equal_sizes(cx, bound, poly_of(cx, array.length))):
-        message = (f"reads {name}[", n.Formatted(offset), f"], but {name} has length ", n.Formatted(array.length))
-        inside = cx.check("out-of-bounds", [inside], message)
-    elif not cx.nest and not cx.depth:
-        inside = TRUE
-    if array.has_slow_rows:
-        # Single rows are usually taken many times, so this counts as a read in a loop, which has the array stored.
-        with cx.repeating():
-            return element_if(cx, array, offset, inside)
-    return element_if(cx, array, offset, inside)
+    if name is None or (bound and equal_sizes(cx, bound, poly_of(cx, length))):
+        return offset, cx.once(("guard", offset, length), lambda: cx.prim("in_range", offset, length))
+    message = (f"{verb} {name}[", n.Formatted(offset), f"], but {name} has length ", n.Formatted(length))
+    return offset, cx.once(
+        ("check", name, offset, length),
+        lambda: cx.check("out-of-bounds", [cx.prim("in_range", offset, length)], message),
+    )
 
 
-def sliced(cx: ArrayContext, array: PullArray, part: Slice, name: str) -> PullArray:
-    cut = axis_slice(cx, part, array.length)
+def checked_slice(
+    cx: ArrayContext, part: Slice, length: Operand, name: str, verb: str = "takes"
+) -> tuple[Operand, Callable[[Operand], Operand]]:
+    """The length of a slice, and a function from its indices to those of the whole."""
+    cut = axis_slice(cx, part, length)
     assert cut.length is not None
-    message = (f"takes {name}[", *cut.shown, f"], but {name} has length ", n.Formatted(array.length))
-    cx.exit_unless(cx.check("out-of-bounds", cut.conditions, message))
-    start = assume_size(cx, cut.start) if cut.step > 0 else cut.start
+    message = (f"{verb} {name}[", *cut.shown, f"], but {name} has length ", n.Formatted(length))
+    cx.require(cx.check("out-of-bounds", cut.conditions, message))
+    start, op = (assume_size(cx, cut.start), "add") if cut.step > 0 else (cut.start, "sub")
+    return part_of(cx, cut.length, length), lambda i: cx.prim(op, start, cx.prim("mul", i, abs(cut.step)))
 
-    def fetch(index: Operand) -> FrontValue:
-        return array.get(cx.prim("add" if cut.step > 0 else "sub", start, cx.prim("mul", index, abs(cut.step))))
 
-    return lazy(cx, part_of(cx, cut.length, array.length), fetch)
+def sliced(cx: ArrayContext, array: ArrayValue, part: Slice, name: str) -> ArrayValue:
+    if (part.start, part.stop, part.step) == (None, None, None):
+        return array
+    length, position = checked_slice(cx, part, array.length, name)
+    return view_of(array, tabulate(cx, length, lambda i: array.get(position(i))))
+
+
+def view_of(base: ArrayValue, array: ArrayValue) -> ArrayValue:
+    """Notes that NumPy would make `array` without copying `base`."""
+    return replace(array, bases=base.bases)
 
 
 def part_of(cx: ArrayContext, length: Operand, whole: Operand) -> Operand:
     """Records that `length` lies between 0 and `whole`, and gives it as a size."""
-    if (fixed := poly_of(cx, length).constant) is not None:
-        return Constant(i64, min(max(fixed, 0), i64.highest))
-    if length is not whole:
-        length = assume_size(cx, length)
-        cx.upper_bounds[length] = ("max", [whole])
-    return length
+    return length if length is whole else assume_size(cx, simplest(cx, length), whole)

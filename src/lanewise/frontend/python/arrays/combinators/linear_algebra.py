@@ -11,9 +11,9 @@ from lanewise.frontend.python.arrays.combinators.folds import along_axis
 from lanewise.frontend.python.arrays.combinators.maps import elementwise
 from lanewise.frontend.python.arrays.combinators.views import transpose, unzip
 from lanewise.frontend.python.arrays.core.context import ArrayContext
-from lanewise.frontend.python.arrays.core.lazy import lazy
 from lanewise.frontend.python.arrays.core.lengths import are_equal, demand_equal, mismatch, shown
-from lanewise.frontend.python.arrays.core.pull import PullArray
+from lanewise.frontend.python.arrays.core.tabulate import tabulate
+from lanewise.frontend.python.arrays.core.values import ArrayValue
 from lanewise.frontend.python.builtins.linear_algebra import (
     LINEAR_ALGEBRA,
     RANKS,
@@ -48,15 +48,15 @@ def _small_shape(cx: ArrayContext, lengths: Sequence[Operand]) -> list[int] | No
 
 
 def _are_small(cx: ArrayContext, *values: FrontValue) -> bool:
-    return all(_small_shape(cx, value.shape) for value in values if isinstance(value, PullArray))
+    return all(_small_shape(cx, value.shape) for value in values if isinstance(value, ArrayValue))
 
 
 def _rank(value: FrontValue) -> int:
-    return len(value.shape) if isinstance(value, PullArray | RegisterArray) else 0
+    return len(value.shape) if isinstance(value, ArrayValue | RegisterArray) else 0
 
 
 def in_registers(cx: ArrayContext, value: FrontValue, function: str) -> FrontValue:
-    if not isinstance(value, PullArray):
+    if not isinstance(value, ArrayValue):
         return value
     if (extents := _small_shape(cx, value.shape)) is None:
         message = f"{function} takes a constant shape of 1 to {MAX_SMALL_ELEMENTS} elements, not "
@@ -68,16 +68,16 @@ def in_registers(cx: ArrayContext, value: FrontValue, function: str) -> FrontVal
     return from_elements(cx, elements_of(cx, Tuple(tuple(rows))))
 
 
-def as_pull_arrays(cx: ArrayContext, value: FrontValue) -> FrontValue:
+def as_whole_arrays(cx: ArrayContext, value: FrontValue) -> FrontValue:
     if isinstance(value, Tuple):
-        return replace(value, items=tuple(as_pull_arrays(cx, item) for item in value.items))
+        return replace(value, items=tuple(as_whole_arrays(cx, item) for item in value.items))
     return _chosen_from(cx, value.elements(cx), ()) if isinstance(value, RegisterArray) else value
 
 
 def _chosen_from(cx: ArrayContext, elements: Elements, indices: tuple[Operand, ...]) -> FrontValue:
     if len(indices) < elements.ndim:
         length = Constant(i64, elements.shape[len(indices)])
-        return lazy(cx, length, lambda i: _chosen_from(cx, elements, (*indices, i)))
+        return tabulate(cx, length, lambda i: _chosen_from(cx, elements, (*indices, i)), from_registers=True)
     if isinstance(elements.flat[0], ComplexValue):
         parts = (objects([item.parts[k] for item in elements.flat], elements.shape) for k in (0, 1))
         return ComplexValue.of(*(_chosen_from(cx, part, indices) for part in parts))
@@ -100,18 +100,17 @@ def _as_in_a_kernel(cx: ArrayContext, function: Implementation, name: str, *args
     given = [in_registers(cx, arg, name) for arg in args]
     with cx.overriding(computes_in_registers=True):
         result = function(cx, *given)
-    cx.results_in_registers += not isinstance(result, Numeric)
-    return as_pull_arrays(cx, result)
+    return as_whole_arrays(cx, result)
 
 
 def _mapped(
     cx: ArrayContext, what: str, one: Implementation, args: Sequence[FrontValue], depths: Sequence[int]
 ) -> FrontValue:
     """Calls `one` for each index of the first axis of the arguments that have the most axes to spare."""
-    stacks = {k: arg for k, arg in enumerate(args) if depths[k] == max(depths) and isinstance(arg, PullArray)}
+    stacks = {k: arg for k, arg in enumerate(args) if depths[k] == max(depths) and isinstance(arg, ArrayValue)}
     demand_equal(cx, what, *stacks.values())
     length = next(iter(stacks.values())).length
-    return lazy(
+    return tabulate(
         cx, length, lambda i: one(cx, *(stacks[k].get(i) if k in stacks else arg for k, arg in enumerate(args)))
     )
 
@@ -120,7 +119,7 @@ def _over_stack(name: str, cx: ArrayContext, *args: FrontValue) -> FrontValue:
     if len(args) != len(RANKS[name]):
         return Builtin(f"lw.{name}", LINEAR_ALGEBRA[name]).call(cx, args, {})
     depths = [_rank(arg) - rank for arg, rank in zip(args, core_ranks(name, list(map(_rank, args))), strict=True)]
-    if max(depths) > 0 and min(depths) >= 0 and all(isinstance(arg, PullArray) for arg in args):
+    if max(depths) > 0 and min(depths) >= 0 and all(isinstance(arg, ArrayValue) for arg in args):
         if name != "svd":
             return _mapped(cx, f"`lw.{name}`", partial(_over_stack, name), args, depths)
         if depths == [1]:
@@ -132,8 +131,8 @@ def _over_stack(name: str, cx: ArrayContext, *args: FrontValue) -> FrontValue:
 
 def product(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
     """`a @ b`."""
-    a, b = as_pull_arrays(cx, a), as_pull_arrays(cx, b)
-    if not isinstance(a, PullArray) or not isinstance(b, PullArray):
+    a, b = as_whole_arrays(cx, a), as_whole_arrays(cx, b)
+    if not isinstance(a, ArrayValue) or not isinstance(b, ArrayValue):
         raise cx.refuse("type-mismatch", f"`@` works on two arrays, not on {a.describe()} and {b.describe()}")
     if max(depths := [_rank(a) - 2, _rank(b) - 2]) > 0:
         return _mapped(cx, "`@`", product, [a, b], depths)
@@ -146,7 +145,7 @@ def product(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
         if isinstance(a.innermost, Numeric) and isinstance(b.innermost, Numeric):
             return _as_in_a_kernel(cx, matmul, "`@`", a, b)
     if _rank(a) == 2 and _are_small(cx, b):
-        return lazy(cx, a.length, lambda i: product(cx, a.get(i), b))
+        return tabulate(cx, a.length, lambda i: product(cx, a.get(i), b))
     return from_library(cx, "large_matmul", a, b)
 
 
@@ -161,18 +160,18 @@ def _dot(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
 def _outer(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
     if (_rank(a), _rank(b)) != (1, 1):
         raise cx.refuse("size-mismatch", f"`lw.outer` takes two vectors, not {a.describe()} and {b.describe()}")
-    return from_library(cx, "large_outer", as_pull_arrays(cx, a), as_pull_arrays(cx, b))
+    return from_library(cx, "large_outer", as_whole_arrays(cx, a), as_whole_arrays(cx, b))
 
 
 def _norm(cx: ArrayContext, x: FrontValue, ord: FrontValue = NONE, axis: FrontValue = NONE) -> FrontValue:
-    if not isinstance(x, PullArray) or _are_small(cx, x):
+    if not isinstance(x, ArrayValue) or _are_small(cx, x):
         return _as_in_a_kernel(cx, LINEAR_ALGEBRA["norm"], "`lw.norm`", x, ord, axis)
     rank = len(x.shape)
     if axis != NONE and (along := norm_axis(cx, axis, rank)) + rank > 1:
         rows = x if along else transpose(cx, x)
-        return lazy(cx, rows.length, lambda i: _norm(cx, rows.get(i), ord, Literal(max(along - 1, 0))))
+        return tabulate(cx, rows.length, lambda i: _norm(cx, rows.get(i), ord, Literal(max(along - 1, 0))))
     order = norm_order(cx, ord, rank).value
-    x = PullArray.of(apply(cx, "abs", x)) if isinstance(x.innermost, ComplexValue) else x
+    x = ArrayValue.of(apply(cx, "abs", x)) if isinstance(x.innermost, ComplexValue) else x
     floats = x if getattr(x.innermost, "is_float", True) else apply(cx, "mul", x, Literal(1.0))
     total = elementwise(cx, lambda v: apply(cx, "mul", v, v) if order == 2 else apply(cx, "abs", v), [floats], "")
     for _ in range(rank):
@@ -183,7 +182,7 @@ def _norm(cx: ArrayContext, x: FrontValue, ord: FrontValue = NONE, axis: FrontVa
 def _eye(cx: ArrayContext, N: FrontValue, M: FrontValue = NONE, *, dtype: FrontValue = NONE) -> FrontValue:
     sizes = [integer(cx, size, "the size of `lw.eye`") for size in (N, N if M == NONE else M)]
     if _small_shape(cx, [emit_as(cx, size, i64) for size in sizes]):
-        return as_pull_arrays(cx, eye(cx, N, M, dtype=dtype))
+        return as_whole_arrays(cx, eye(cx, N, M, dtype=dtype))
     return from_library(cx, "large_eye", *sizes, dtype if dtype != NONE else Builtin("float", lambda cx, v: v))
 
 

@@ -1,20 +1,18 @@
 """Types the operator of a reduction or a scan: infers the type of its totals, checks its identity, and tests whether it
 commutes.
 
-The check that it is associative comes later, in `frontend/associativity.py`.
+The check that it is associative comes after fusion, in `frontend/associativity.py`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 
 from lanewise.frontend.associativity import is_undefined_at
-from lanewise.frontend.python.arrays.core.context import ArrayContext
-from lanewise.frontend.python.arrays.core.lazy import demand_element, lazy
-from lanewise.frontend.python.arrays.core.parallel_loops import fragment
-from lanewise.frontend.python.arrays.core.pull import PullArray, sample_of
+from lanewise.frontend.python.arrays.core.context import ArrayContext, NestLevel
+from lanewise.frontend.python.arrays.core.tabulate import demand_element, tabulate
+from lanewise.frontend.python.arrays.core.values import ArrayValue, leaves_in, sample_of
 from lanewise.frontend.python.core.values import (
     ComplexValue,
     FrontValue,
@@ -28,15 +26,18 @@ from lanewise.frontend.python.numbers.complex_numbers import parts_of
 from lanewise.frontend.python.numbers.conversions import common_number
 from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars, in_registers
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.loops import Fragment, Order
-from lanewise.ir.builder import Builder, simplified
+from lanewise.ir.arrays import nodes as a
+from lanewise.ir.arrays.inlining import with_maps_inlined
+from lanewise.ir.arrays.loops import Fragment
+from lanewise.ir.builder import simplified
 from lanewise.ir.types import DataType, i64, leaves_of
 from lanewise.ir.values import Constant, Operand, Value
-from lanewise.ir.walk import walk
+from lanewise.ir.walk import operands_of, walk
 
 Combine = Callable[[FrontValue, FrontValue], FrontValue]
 _COMMUTATIVE = frozenset("add mul min max fmin fmax and or xor eq ne".split())
 _MAX_WIDENINGS = 4
+_OPERATOR = NestLevel(None, Constant(i64, 0))
 
 
 @dataclass(frozen=True)
@@ -47,26 +48,38 @@ class Monoid:
     data: DataType
     identity: tuple[Operand, ...]
     operator: Fragment
-    order: Order
+    commutes: bool
     example: FrontValue
     """A sample total. It records which parts are untyped Python floats, and which integers may narrow."""
 
     def scalars(self, value: FrontValue) -> list[Operand]:
         return computed_scalars(self.cx, value, self.data, "an element")
 
+    def vectors(self, array: ArrayValue) -> tuple[Operand, ...]:
+        """A vector for each scalar of a total."""
+        if [a.type_of(column).element for column in array.columns] == [start.type for start in self.identity]:
+            if all(isinstance(leaf, Number) for leaf in leaves_in(array)):
+                return array.columns
+        return tabulate(self.cx, array.length, lambda i: Tuple(tuple(map(Number, self.scalars(array.get(i)))))).columns
+
+    @property
+    def parts(self) -> tuple[tuple[Operand, ...], tuple[Value, ...], n.Region, bool]:
+        """The fields that a `Reduce` and a `Scan` share."""
+        return self.identity, self.operator.params, self.operator.region(self.cx.span), self.commutes
+
     def value(self, scalars: Sequence[Operand]) -> FrontValue:
         return as_untyped_as(self.example, from_scalars(self.cx, self.data, iter(scalars)))
 
 
 def monoid(
-    cx: ArrayContext, combine: Combine, identity: FrontValue, like: FrontValue, order: Order | None = None
+    cx: ArrayContext, combine: Combine, identity: FrontValue, like: FrontValue, *, commutes: bool = False
 ) -> Monoid:
     """Types `combine` for elements like `like`, which hold no rows. The type is widened until the result fits it."""
     identity = in_registers(cx, identity)
     demand_element(cx, identity)
     example = _total_type(cx, identity, like)
     for _ in range(_MAX_WIDENINGS):
-        result = lazy(cx, Constant(i64, 1), lambda _: combine(sample_of(cx, example), sample_of(cx, example))).like  # noqa: B023
+        result = _result_type(cx, combine, example)
         before, example = data_type(cx, example, "a total"), _total_type(cx, example, result)
         if (data := data_type(cx, example, "a total")) == before:
             break
@@ -78,14 +91,21 @@ def monoid(
             cx, combine(*(as_untyped_as(example, side) for side in sides)), data, "the operator's result"
         )
 
-    operator, start = fragment(cx, None, types * 2, body), tuple(computed_scalars(cx, identity, data, "the identity"))
-    order = order or ("any" if _commutes(operator) else "ordered")
-    constants = [part for part in start if isinstance(part, Constant)]
-    if len(constants) == len(start) and not operator.intrinsic_names() and is_undefined_at(operator, constants):
-        operator = _defined_at(cx, operator, constants)
-    else:
+    params = tuple(map(Value, types * 2))
+    code = with_maps_inlined(cx.body(_OPERATOR, params, lambda: body(*params)))
+    operator = Fragment(params, code.ops, operands_of(code.exit))
+    start = tuple(computed_scalars(cx, identity, data, "the identity"))
+    reads_arrays = any(isinstance(op, a.ArrayOp) for op in walk(code))
+    if not reads_arrays and not is_undefined_at(operator, start):
         _demand_identity(cx, operator, start)
-    return Monoid(cx, data, start, operator, order, example)
+    return Monoid(cx, data, start, operator, commutes or _commutes(operator), example)
+
+
+def _result_type(cx: ArrayContext, combine: Combine, example: FrontValue) -> FrontValue:
+    with cx.overriding(nest=(*cx.nest, _OPERATOR)), cx.nested():
+        result = in_registers(cx, combine(sample_of(cx, example), sample_of(cx, example)))
+    demand_element(cx, result)
+    return result
 
 
 def _total_type(cx: ArrayContext, first: FrontValue, second: FrontValue) -> FrontValue:
@@ -102,7 +122,7 @@ def _total_type(cx: ArrayContext, first: FrontValue, second: FrontValue) -> Fron
         totals = (_total_type(cx, *pair) for pair in zip(first.parts, second.parts, strict=True))
         return first if isinstance(first, RecordValue) else Tuple(tuple(totals))
     message = f"the identity, the elements and the operator's result must have one type, not {first.describe()}"
-    help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, PullArray)
+    help = "for rows, the identity is a row too, such as `lw.replicate(m, 0.0)`" * isinstance(second, ArrayValue)
     raise cx.refuse("type-mismatch", f"{message} and {second.describe()}", help)
 
 
@@ -127,20 +147,6 @@ def _demand_identity(cx: ArrayContext, operator: Fragment, identity: Sequence[Op
             if result.value != start.value:
                 message = f"{start.value} is no identity of this operator, which makes {result.value} of two of it"
                 raise cx.refuse("type-mismatch", message, "start from the identity, and combine the result afterwards")
-
-
-def _defined_at(cx: ArrayContext, operator: Fragment, identity: Sequence[Constant]) -> Fragment:
-    """Wraps `operator` so that two identities give the identity.
-
-    Idle threads combine two identities, which a sequential loop never does, so a correct operator may give NaN there.
-    """
-    body = Builder(cx.span)
-    tests = [body.prim("eq", *pair) for pair in zip(operator.params, [*identity, *identity], strict=True)]
-    results = tuple(Value(part.type) for part in identity)
-    idle = n.Region((), n.Yield(cx.span, tuple(identity)))
-    busy = n.Region(operator.ops, n.Yield(cx.span, operator.results))
-    body.add(n.If(cx.span, results, reduce(partial(body.prim, "and"), tests), idle, busy))
-    return Fragment(operator.params, tuple(body.ops), results)
 
 
 def _commutes(operator: Fragment) -> bool:

@@ -8,42 +8,58 @@ from dataclasses import dataclass
 from lanewise.frontend.python.arrays.combinators.indexing import element_at
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lengths import assume_size
-from lanewise.frontend.python.arrays.core.parallel_loops import emit_map
-from lanewise.frontend.python.arrays.core.pull import PullArray
-from lanewise.frontend.python.arrays.core.storage import Storage, allocate_like
+from lanewise.frontend.python.arrays.core.scatter import loop_body, store
+from lanewise.frontend.python.arrays.core.tabulate import recast
+from lanewise.frontend.python.arrays.core.values import ArrayValue, new_array, without_literals
 from lanewise.frontend.python.core.builtin import Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numeric
 from lanewise.frontend.python.numbers.conversions import emit_as, natural, numeric, with_default_type
+from lanewise.ir.arrays import nodes as a
 from lanewise.ir.types import boolean, i32, i64
-from lanewise.ir.values import FALSE, Operand
+from lanewise.ir.values import FALSE, Operand, Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Uninitialised(FrontValue):
-    """Uninitialised memory. `array[i] = element` writes it with no bounds check, and `.contents` reads it."""
+    """An array for `_each` to fill. `array[i] = element` writes it with no bounds check, and `.contents` reads it."""
 
-    storage: Storage
+    array: ArrayValue
+    depth: int
+    """How many calls of `_each` were open when it was made. The next one is the `Scatter` that changes it."""
 
     description = "an uninitialised array"
 
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
-        self.storage.put(emit_as(cx, numeric(cx, index, "an index"), i64), value)
+        assert isinstance(cx, ArrayContext)
+        targets = cx.fills[self.depth].setdefault(self, tuple(Value(column.type) for column in self.array.columns))
+        store(cx, targets, [emit_as(cx, numeric(cx, index, "an index"), i64)], recast(cx, value, self.array.like))
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
-        return self.storage.contents()
+        return self.array
 
 
-def _empty_like(cx: ArrayContext, array: PullArray) -> FrontValue:
-    return _Uninitialised(allocate_like(cx, array))
+def _empty_like(cx: ArrayContext, array: ArrayValue) -> FrontValue:
+    empty = new_array(cx, array.length, without_literals(cx, array.like))
+    for column in empty.values:
+        cx.add(a.Empty(cx.span, column))
+    return _Uninitialised(empty, len(cx.fills))
 
 
 def _each(cx: ArrayContext, count: Number, work: FrontValue) -> FrontValue:
-    emit_map(cx, assume_size(cx, count.operand), lambda i: cx.call(work, [natural(i)]))
+    length, written = assume_size(cx, count.operand), dict[_Uninitialised, tuple[Value, ...]]()
+    with cx.overriding(fills=(*cx.fills, written)):
+        index, body = loop_body(cx, length, lambda i: cx.call(work, [natural(i)]))
+    arrays = tuple(column for target in written for column in target.array.columns)
+    for target in written:
+        target.array = new_array(cx, target.array.length, target.array.like)
+    results = tuple(column for target in written for column in target.array.values)
+    params = tuple(param for own in written.values() for param in own)
+    cx.add(a.Scatter(cx.span, results, length, arrays, index, params, body))
     return NONE
 
 
-def _at(cx: ArrayContext, array: PullArray, index: FrontValue) -> FrontValue:
+def _at(cx: ArrayContext, array: ArrayValue, index: FrontValue) -> FrontValue:
     return element_at(cx, array, index, None)
 
 

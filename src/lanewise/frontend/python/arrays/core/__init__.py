@@ -1,1 +1,1 @@
-"""Pull arrays, their lengths and storage, and the parallel loops that read them."""
+"""Array values, their lengths and joins, and the bodies of the operations that make them."""

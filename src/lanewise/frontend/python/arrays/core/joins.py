@@ -1,8 +1,6 @@
 """Passes arrays out of branches, and from one iteration of a loop to the next.
 
-Only scalars can cross a join in the IR, so the array is stored. In host code, the handles of its buffers cross the
-join. Inside a parallel loop there are no handles, so each path copies the array into a slot that belongs to the join. A
-loop has two slots, and each iteration reads one and writes the other.
+An array crosses a join as its columns, followed by its lengths, which the types of the joined columns then name.
 """
 
 from __future__ import annotations
@@ -14,14 +12,15 @@ from typing import Any
 
 from lanewise.frontend.python.arrays.core.context import ArrayContext, LengthClasses
 from lanewise.frontend.python.arrays.core.lengths import are_equal
-from lanewise.frontend.python.arrays.core.pull import PullArray, extents_in, leaves_in, map_sample, recast, sample_of
-from lanewise.frontend.python.arrays.core.storage import (
-    Storage,
-    allocate_like,
-    columns_of,
-    new_buffer,
-    owned,
-    with_storable_types,
+from lanewise.frontend.python.arrays.core.tabulate import recast
+from lanewise.frontend.python.arrays.core.values import (
+    ArrayValue,
+    column_types,
+    extents_in,
+    leaves_in,
+    map_sample,
+    sample_of,
+    without_literals,
 )
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import PathConflict
@@ -39,19 +38,19 @@ from lanewise.frontend.python.core.values import (
 from lanewise.frontend.python.types.indices import without_bounds
 from lanewise.frontend.python.types.join_types import JoinedNumber, JoinedParts, join_type
 from lanewise.ir.types import i64
-from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.values import Operand, Value
 
 
 def common_like(cx: ArrayContext, values: Sequence[FrontValue]) -> FrontValue:
     """Gives a sample with the common types of `values`, and the lengths of the first."""
     first = values[0]
-    if isinstance(first, PullArray):
-        arrays = [value for value in values if isinstance(value, PullArray) and len(value.shape) == len(first.shape)]
+    if isinstance(first, ArrayValue):
+        arrays = [value for value in values if isinstance(value, ArrayValue) and len(value.shape) == len(first.shape)]
         if len(arrays) < len(values):
             other = next(value for value in values if value not in arrays)
             predicate = f"is {first.describe()} on one path and {other.describe()} on another"
             raise PathConflict("type-mismatch", cx.span, predicate)
-        return replace(first, like=common_like(cx, [array.like for array in arrays]), columns=None)
+        return replace(first, like=common_like(cx, [array.like for array in arrays]), columns=())
     tuples = [value.items for value in values if isinstance(value, Tuple)]
     if len(tuples) == len(values) and len(set(map(len, tuples))) == 1:
         return Tuple(tuple(common_like(cx, parts) for parts in zip(*tuples, strict=True)))
@@ -71,31 +70,26 @@ def _example_of(joined: JoinType, first: FrontValue) -> FrontValue:
 
 
 def join_type_of_arrays(cx: ArrayContext, values: Sequence[FrontValue]) -> JoinedArray:
-    like = PullArray.of(common_like(cx, values))
-    return _BranchArray(cx, with_storable_types(cx, like), [extents_in(value) for value in values])
+    like = ArrayValue.of(common_like(cx, values))
+    bases = frozenset().union(*(ArrayValue.of(value).bases for value in values))
+    return _BranchArray(cx, replace(without_literals(cx, like), bases=bases))
 
 
 class _BranchArray(JoinedArray):
-    """An array at the end of a branch. It crosses as a handle or a slot number for each buffer, then its lengths."""
-
-    slot_count = 1
     why = "a size that differs between the paths that meet here"
 
-    def __init__(self, cx: ArrayContext, like: PullArray, sources: Sequence[Sequence[Operand]]) -> None:
-        self.cx, self.like, self.sources = cx, like, sources
+    def __init__(self, cx: ArrayContext, like: ArrayValue) -> None:
+        self.cx, self.like, self.extents = cx, like, extents_in(like)
         self.column_count = len(list(leaves_in(like)))
-        self.leaf_count = self.column_count + len(sources[0])
+        self.leaf_count = self.column_count + len(self.extents)
         self.is_in_place = not cx.nest
-        self.storage: Storage | None = None
+        self.given: set[Operand] = set()
 
     def leaves(self, _: TypingContext, value: FrontValue) -> list[Operand]:
-        cx, extents = self.cx, [self.canonical_length(axis, extent) for axis, extent in enumerate(extents_in(value))]
-        array = recast(cx, value, map_sample(self.like, extents=iter(extents)))
-        if self.is_in_place:
-            return [*(cx.handles[column] for column in owned(cx, array).columns or ()), *extents]
-        slot = self.free_slot()
-        self.storage_at(slot, extents).fill(array)
-        return [*[slot] * self.column_count, *extents]
+        extents = [self.canonical_length(axis, extent) for axis, extent in enumerate(extents_in(value))]
+        columns = recast(self.cx, value, map_sample(self.like, extents=iter(extents))).columns
+        self.given.update(columns)
+        return [*columns, *extents]
 
     def canonical_length(self, axis: int, extent: Operand) -> Operand:
         """Gives the same operand for all equal lengths, so that the join can tell which lengths differ by path."""
@@ -104,38 +98,20 @@ class _BranchArray(JoinedArray):
             equal_operands.append(extent)
         return next((each for each in equal_operands if self.cx.visible(each) and each in self.cx.naturals), extent)
 
-    def free_slot(self) -> Operand:
-        return Constant(i64, 0)
-
-    def storage_at(self, slot: Operand, extents: Sequence[Operand]) -> Storage:
-        """Gives one slot. All are allocated at the first call, large enough for the array of any path."""
-        if self.storage is None:
-            bounds = [Value(i64) for _ in extents]
-            self.cx.adopt(bounds)
-            for bound, *lengths in zip(bounds, *self.sources, strict=True):
-                self.cx.upper_bounds[bound] = ("max", lengths)
-            largest = map_sample(self.like, extents=iter(bounds))
-            self.storage = allocate_like(self.cx, largest, [Constant(i64, self.slot_count)])
-        like = map_sample(self.like, extents=iter(extents))
-        return replace(self.storage, like=like, prefix=(*self.storage.prefix, slot))
-
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
-        cx, handles = self.cx, list(islice(operands, self.column_count))
-        extents = [self.named(axis, next(operands)) for axis in range(len(self.sources[0]))]
-        if not self.is_in_place:
-            return self.storage_at(handles[0], extents).contents()
-        like = map_sample(self.like, extents=iter(extents))
-        buffers = []
-        for (element, shape), handle in zip(columns_of(like), handles, strict=True):
-            assert isinstance(handle, Value)
-            buffers.append(new_buffer(cx, element, shape, handle))
-        return Storage(cx, like, tuple(buffers)).contents()
+        columns = tuple(islice(operands, self.column_count))
+        extents = [self.named(axis, next(operands)) for axis in range(len(self.extents))]
+        like: ArrayValue = map_sample(self.like, extents=iter(extents))
+        for column, joined in zip(columns, column_types(like), strict=True):
+            # The join has made this value with the type of its first path.
+            if isinstance(column, Value) and column not in self.given:
+                column.type = joined
+        return replace(like, columns=columns, span=self.cx.span, is_iota=False)
 
     def named(self, axis: int, extent: Operand) -> Operand:
         """Makes a joined length an unknown size, unless it was the same on every path."""
         if extent not in self.cx.naturals:
             self.cx.unknown_size(extent, self.why)
-            self.cx.upper_bounds[extent] = ("max", [source[axis] for source in self.sources])
         return extent
 
     def loosened(self, learnt: dict[object, Any]) -> JoinedArray:
@@ -152,7 +128,6 @@ class _LoopArray(_BranchArray):
     the next typing pass.
     """
 
-    slot_count = 2
     why = "a size that this loop changes"
 
     def __init__(self, entering: _BranchArray, learnt: dict[object, Any]) -> None:
@@ -172,12 +147,12 @@ class _LoopArray(_BranchArray):
             bound = None if ("unbounded", column) in learnt else like.index_bound
             return Number(Value(scalar), bool(bound), None, adapts, bound, narrows=narrows)
 
-        super().__init__(cx, map_sample(entering.like, leaf), entering.sources)
+        super().__init__(cx, map_sample(entering.like, leaf))
         self.learnt = learnt
         self.length_classes = cx.length_classes.setdefault((cx.frame, cx.span, cx.unrolled), LengthClasses())
         self.rebuilt: list[list[Operand]] = []
         """The operands from which the array was rebuilt: first at the top of the body, then after the loop."""
-        axes = list(enumerate(self.sources[0]))
+        axes = list(enumerate(self.extents))
         self.varying = [("varies", axis) in learnt for axis, _ in axes]
         self.groups = [(poly_of(cx, extent), learnt.get(("group", axis), ())) for axis, extent in axes]
 
@@ -186,10 +161,6 @@ class _LoopArray(_BranchArray):
         if not self.rebuilt:
             return extent
         top = self.rebuilt[0][self.column_count + axis]
-        if not self.is_in_place and not self._fits(extent, [top, self.sources[0][axis]]):
-            message = "within a `map`, a loop may shrink an array but not let it grow"
-            help = "start from the largest size, or move the loop out of the `map`"
-            cx.needs_host(cx.refuse("irregular-array", message, help))
         if not self.varying[axis]:
             if are_equal(cx, extent, top):
                 return top
@@ -203,21 +174,12 @@ class _LoopArray(_BranchArray):
             cx.outdated = True
         return extent
 
-    def _fits(self, extent: Operand, bounds: Sequence[Operand]) -> bool:
-        if any(are_equal(self.cx, extent, bound) for bound in bounds):
-            return True
-        op, parts = self.cx.upper_bounds.get(extent, ("", ()))
-        return op == "max" and all(self._fits(part, bounds) for part in parts)
-
     def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
         pairs = zip(leaves_in(self.like), leaves_in(value), strict=True)
         if any(isinstance(own, Number) and isinstance(given, ComplexValue) for own, given in pairs):
             # It has turned complex, so this pass will be repeated.
             return self.rebuilt[0]
         return super().leaves(cx, value)
-
-    def free_slot(self) -> Operand:
-        return self.cx.prim("sub", 1, self.rebuilt[0][0]) if self.rebuilt else Constant(i64, 0)
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
         self.rebuilt.append(list(islice(operands, self.leaf_count)))

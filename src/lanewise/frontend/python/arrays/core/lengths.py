@@ -1,17 +1,16 @@
-"""The lengths of arrays: checks that they are equal and valid, and finds their values or bounds outside a loop."""
+"""The lengths of arrays: checks that they are equal and valid, and finds their values outside a map."""
 
 from __future__ import annotations
 
-from functools import partial, reduce
-
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.arrays.core.context import ArrayContext
-from lanewise.frontend.python.arrays.core.pull import PullArray
+from lanewise.frontend.python.arrays.core.values import ArrayValue
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.sizes import compute_size, equal_sizes, poly_of, show_size
 from lanewise.frontend.python.core.values import FrontValue
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
 from lanewise.ir import nodes as n
+from lanewise.ir.arrays import nodes as a
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import i64
 from lanewise.ir.values import FALSE, Constant, Operand, Value
@@ -33,16 +32,16 @@ def origins_of(cx: ArrayContext, *lengths: Operand) -> list[Note]:
     return [cx.origins[name] for name in names if name in cx.origins]
 
 
-def mismatch(cx: ArrayContext, message: str, *sides: PullArray | Operand) -> Refusal:
+def mismatch(cx: ArrayContext, message: str, *sides: ArrayValue | Operand) -> Refusal:
     """Builds a size error, with notes on where each array was made and where each name in its size comes from."""
-    origins = origins_of(cx, *(side.length if isinstance(side, PullArray) else side for side in sides))
+    origins = origins_of(cx, *(side.length if isinstance(side, ArrayValue) else side for side in sides))
     told = {cx.span, *(note.span for note in origins)}
-    arrays = [side for side in sides if isinstance(side, PullArray) and side.span not in told]
+    arrays = [side for side in sides if isinstance(side, ArrayValue) and side.span not in told]
     made = [Note(array.span, f"this has size {shown(cx, array.length)}") for array in arrays]
     return cx.refuse("size-mismatch", message, COERCE_HELP, [*made, *origins])
 
 
-def demand_equal(cx: ArrayContext, what: str, first: PullArray, *others: PullArray) -> None:
+def demand_equal(cx: ArrayContext, what: str, first: ArrayValue, *others: ArrayValue) -> None:
     for other in others:
         if not are_equal(cx, first.length, other.length):
             sizes = f"one has size {shown(cx, first.length)} and another {shown(cx, other.length)}"
@@ -65,31 +64,47 @@ def as_size(cx: ArrayContext, size: Operand, role: str) -> Operand:
     return assume_size(cx, size)
 
 
-def assume_size(cx: ArrayContext, size: Operand) -> Operand:
+def assume_size(cx: ArrayContext, size: Operand, at_most: Operand | None = None) -> Operand:
     """Gives a copy of `size` that is recorded as a valid size, with no check.
 
     The original cannot be recorded, because it may also be read on paths where it is not valid.
     """
     if isinstance(size, Constant):
         return size
-    copy = Value(i64, size.name)
-    cx.add(n.Prim(cx.span, copy, "max", (size, Constant(i64, 0))))
-    cx.polys[copy], cx.upper_bounds[copy] = poly_of(cx, size), ("max", [size])
+    copy = _copy(cx, size, at_most or size)
+    cx.polys[copy] = poly_of(cx, size)
     cx.naturals.add(copy)
     return copy
 
 
 def opaque_size(cx: ArrayContext, size: Operand, why: str) -> Operand:
     """Gives a copy of `size` under a fresh name, so that it is provably equal to no other size."""
-    copy = cx.add_value(n.Prim, i64, "max", (size, Constant(i64, 0)))
-    cx.unknown_size(copy, why)
-    cx.upper_bounds[copy] = ("max", [size])
+    cx.unknown_size(copy := _copy(cx, size, size), why)
     return copy
+
+
+def _copy(cx: ArrayContext, size: Operand, at_most: Operand) -> Value:
+    copy = Value(i64, size.name if isinstance(size, Value) else "")
+    cx.add(a.Size(cx.span, copy, size, at_most))
+    cx.prims[copy] = n.Prim(cx.span, copy, "max", (size, Constant(i64, 0)))
+    return copy
+
+
+def simplest(cx: ArrayContext, size: Operand) -> Operand:
+    """`size` as a constant or a named size, if it is one. The terms of `i + m - i` then hide nothing from lowering."""
+    poly = poly_of(cx, size)
+    if poly.constant is not None:
+        return Constant(i64, min(max(poly.constant, 0), i64.highest))
+    prim = cx.prims.get(size) if isinstance(size, Value) else None
+    if prim is None:
+        return size
+    known = {name: found for name in poly.names if (found := _named(cx, name)) is not None}
+    return compute_size(cx, poly, known) if len(known) == len(poly.names) else size
 
 
 def hoisted(cx: ArrayContext, operand: Operand, depth: int = 0) -> Operand | None:
     """Computes `operand` again at the current position. Gives None if it depends on an inner loop's index."""
-    if isinstance(operand, Constant) or (cx.level_of(operand) <= len(cx.nest) and cx.visible(operand)):
+    if isinstance(operand, Constant) or cx.visible(operand):
         return operand
     if operand.type is i64 and depth == 0:
         # Try the polynomial first: `i + 3 - i` is the same in every iteration, though its parts are not.
@@ -108,21 +123,3 @@ def hoisted(cx: ArrayContext, operand: Operand, depth: int = 0) -> Operand | Non
 def _named(cx: ArrayContext, name: str) -> Operand | None:
     found = (hoisted(cx, value, 1) for value, poly in list(cx.polys.items()) if poly.name == name)
     return next((operand for operand in found if operand is not None), None)
-
-
-def upper_bound_of(cx: ArrayContext, length: Operand) -> Operand | None:
-    """Gives an upper bound on `length` that the host can compute before the loops start, or None."""
-    with cx.on_host():
-        if (exact := hoisted(cx, length)) is not None:
-            return exact if exact in cx.naturals else cx.prim("max", exact, 0)
-        prim = cx.prims.get(length) if isinstance(length, Value) else None
-        if length in cx.upper_bounds:
-            op, parts = cx.upper_bounds[length]
-        elif prim is not None and prim.op in ("add", "max", "min", "select"):
-            op, parts = ("max", prim.args[1:]) if prim.op == "select" else (prim.op, prim.args)
-        else:
-            return None
-        upper_bounds = [limit for part in parts if (limit := upper_bound_of(cx, part)) is not None]
-        if not upper_bounds or (len(upper_bounds) < len(parts) and op != "min"):
-            return None
-        return reduce(partial(cx.prim, op), upper_bounds)
