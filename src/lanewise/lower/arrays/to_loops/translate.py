@@ -129,11 +129,11 @@ class Translation:
             case a.Map():
                 self._map(op, env)
             case a.Index():
-                array, indices, guard = env.array(op.array), list(map(env.scalar, op.indices)), env.scalar(op.guard)
+                indices, guard = list(map(env.scalar, op.indices)), env.scalar(op.guard)
                 if op.field is not None:
-                    env[op.result] = array.scalar(cx, indices, op.field, guard)
+                    env[op.result] = env.array(op.array).scalar(cx, indices, op.field, guard)
                 elif op.result in self.storage.read:
-                    env[op.result] = array.guarded_row(cx, indices[0], guard)
+                    env[op.result] = env.array(op.array).guarded_row(cx, indices[0], guard)
             case a.Reduce():
                 env.update(zip(op.results, self._reduce(op, env), strict=True))
             case a.Scan():
