@@ -349,7 +349,9 @@ class StandIn:
         (_, arch, image), name = self.modules[module], ctypes.string_at(name).decode()
         if (entry := cubins.entry_of(image, name)) is None:
             return NOT_FOUND
-        self._new(out, (module, entry, name, partial(_host_kernel, cubins.source_of(image), name, arch)))
+        # `_host_kernel` is looked up at each launch, since a test may replace it after the function was loaded.
+        source = cubins.source_of(image)
+        self._new(out, (module, entry, name, lambda: _host_kernel(source, name, arch)))
 
     def cuLaunchKernel(
         self, function, gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream, pointers, extra
