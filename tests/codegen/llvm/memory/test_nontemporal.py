@@ -36,6 +36,20 @@ def test_only_the_active_lanes_write(machine, scalar):
     assert "nontemporal" in copy_unless_zero.source("llvm", x, around[: len(x)])
 
 
+def test_a_thread_may_write_several_elements(machine):
+    @lw.kernel(block=64, threads=n)
+    def count(out: Mut[f32, 4 * n]):
+        i = lw.global_idx.x
+        if i < n:
+            for k in range(4):
+                out[4 * i + k] = 4 * i + k
+
+    around = np.full(4020, -1, np.float32)
+    count(around[4:4004])
+    same(around, np.pad(np.arange(4000, dtype=np.float32), (4, 16), constant_values=-1))
+    assert "nontemporal" in count.source("llvm", around)
+
+
 def test_a_stencil_leaves_its_border(machine):
     @lw.stencil(halo=1)
     def across(a: Array[f32, n, m], out: Mut[f32, n, m], pos: lw.GridPos):

@@ -5,6 +5,7 @@ from support.expect import close, floats
 
 import lanewise as lw
 from lanewise import Array, Out, f32
+from lanewise.runtime import placement
 
 m, n = lw.sizes("m n")
 
@@ -38,3 +39,16 @@ def test_a_flat_tile_is_prefetched_as_one_with_two_indices_is(target):
     close(flat(x := floats(20 * 37), 20), x)
     assert "prefetches: x" in flat.source("schedule", x, 20)
     assert "@llvm.prefetch" in flat.source("llvm", x, 20)
+
+
+def test_the_rows_of_huge_arrays_are_prefetched(monkeypatch):
+    @lw.kernel(block=(16, 16), threads=(n, m))
+    def rise(x: Array[f32, m, n], y: Out[f32, m, n]) -> None:
+        i, j = lw.global_idx.y, lw.global_idx.x
+        if i < m - 1 and j < n:
+            y[i, j] = x[i + 1, j] - x[i, j]
+
+    monkeypatch.setattr(placement, "HUGE_BYTES", 1000)
+    with lw.target("cpu"):
+        close(rise(x := floats(20, 37))[:-1], np.diff(x, axis=0))
+    assert ["prefetches: x, y" in rise.source("schedule", each) for each in (x, x[:2])] == [True, False]

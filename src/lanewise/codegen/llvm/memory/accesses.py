@@ -82,7 +82,7 @@ class Accesses:
         self.tile_caches: dict[int, TileCache] = {}
         self.vectorised: set[Span] = set()
         """Where in the source the accesses are that have become vector accesses in some version."""
-        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles, self.vectorised)
+        self.interleaved = InterleavedAccesses(self.prefetches, self.nontemporal, self.row_tiles, self.vectorised)
 
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
@@ -299,7 +299,8 @@ class _WarpAccess(MaskedAccess):
             self.write(out.select(mask.reg, value, old), found.starts[0])
         elif isinstance(found, Runs) and (runs := vectorisable_runs(self, found, broadcasts=False)):
             self.accesses.vectorised.add(self.op.span)
-            with self.accesses.nontemporal.store_or_else(self.place, value, runs):
+            start = runs.starts[0] if runs.is_contiguous(self.size) else None
+            with self.accesses.nontemporal.store_or_else(self.place, [value], start):
                 self.accesses.prefetches.before(self.op, found)
                 by_runs(runs)
         else:

@@ -7,12 +7,12 @@ score, for each array, of how sequential its stores have been, and uses non-temp
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, Variable, literal
-from lanewise.codegen.llvm.memory.addresses import Addresses, Runs
+from lanewise.codegen.llvm.memory.addresses import Addresses
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import HUGE_BYTES
 from lanewise.ir.values import Buffer
@@ -54,22 +54,27 @@ class NontemporalStores:
         return self.out.binary("icmp slt", self.out.get(self._states[array][2]), HIGH_SCORE)
 
     @contextmanager
-    def store_or_else(self, place: n.Place, value: Reg, runs: Runs) -> Iterator[None]:
-        """Emits a non-temporal store of `value`. The `with` body emits the ordinary store, used at a low score."""
+    def store_or_else(self, place: n.Place, vectors: Sequence[Reg], start: Reg | None) -> Iterator[None]:
+        """Emits a non-temporal store of `vectors`. The `with` body emits the ordinary store, used at a low score.
+
+        `start` is None unless the elements are contiguous. Where all lanes are active, each may have several.
+        """
         warp, out, size = self.warp, self.out, place.field.type.size
-        if place.buffer not in self._states or not runs.is_contiguous(size):
+        if place.buffer not in self._states or start is None:
             yield
             return
-        (is_large, expected, score), (start,), done = self._states[place.buffer], runs.starts, out.fresh("nontemporal")
+        (is_large, expected, score), done = self._states[place.buffer], out.fresh("nontemporal")
         with out.when(out.get(is_large)):
             is_whole, follows = out.all(warp.mask.reg), out.binary("icmp eq", start, out.get(expected))
             gain = out.select(follows, out.select(is_whole, literal(I64, 1), -_COST_OF_A_PARTIAL_STORE), -HIGH_SCORE)
             now = out.call(I64, "llvm.smax", out.binary("add", out.get(score), gain), literal(I64, 0))
             out.put(score, out.call(I64, "llvm.smin", now, literal(I64, 4 * HIGH_SCORE)))
-            out.put(expected, out.gep(start, size * warp.width))
+            out.put(expected, out.gep(start, size * sum(each.type.lanes for each in vectors)))
             is_aligned = out.binary("icmp eq", out.binary("and", out.cast("ptrtoint", start, "i64"), _PIECE - 1), 0)
             with out.when(out.binary("and", is_aligned, out.binary("icmp sge", now, HIGH_SCORE)), then=done):
-                self._store(value, start, self.addresses.storage(place.buffer).tag)
+                for each in vectors:
+                    self._store(each, start, self.addresses.storage(place.buffer).tag)
+                    start = out.gep(start, size * each.type.lanes)
         yield
         out.fall_into(done)
 
@@ -78,8 +83,8 @@ class NontemporalStores:
         warp, out, size = self.warp, self.out, value.type.bits // 8
         mask, length, suffix = warp.mask.reg, _PIECE // size, f", !nontemporal !{{i32 1}}{tag}"
         bits, in_whole_piece = out.bits(mask), mask
-        for first in range(0, warp.width, length):
-            own = out.resize(out.binary("lshr", bits, first), f"i{length}")
+        for first in range(0, value.type.lanes, length):
+            own = out.resize(out.binary("lshr", bits, first % warp.width), f"i{length}")
             with out.when(out.binary("icmp eq", own, -1)):
                 piece = out.shuffle(value, range(first, first + length))
                 out.emit("store ", piece, ", ", out.gep(start, first * size), f", align {_PIECE}{suffix}")

@@ -6,6 +6,7 @@
 - A 1D block whose warps each touch every few cache lines in a strided loop prefetches a fixed distance ahead.
 - An interleaved loop down a column prefetches the rows of the warp's next turn, and a loop down a column that
   runs again from the next row prefetches for those later runs.
+- A kernel that runs by the rows of huge arrays prefetches a page ahead.
 - A second pass over a row finds that row in the cache and leaves memory idle, so it prefetches the next row.
 """
 
@@ -27,7 +28,7 @@ from lanewise.ir.walk import regions_of
 
 _MAX_ITERATIONS = 32
 """In a longer loop, a block touches so much that the cache cannot also hold the next block's data."""
-_AHEAD, _AHEAD_IF_INTERLEAVED = 8192, 1024
+_AHEAD, _AHEAD_IF_INTERLEAVED, _AHEAD_IN_A_ROW = 8192, 1024, 4096
 _MAX_PLACES = 8
 """The maximum number of accesses to one array that get a prefetch."""
 THREADS_AHEAD, _ROWS_AHEAD = 256, 2
@@ -76,6 +77,8 @@ class _Finder:
         self._is_flat, self._blocks = kernel.block[1:] == (1, 1), self.affine.coordinates("block_idx", [0])
         loops = [op for op in ops if isinstance(op, n.Loop | n.For)]
         if structure.follows_an_axis:
+            if kernel.layout.huge and not loops:
+                self._follow_rows()
             return
         if not self.structure.warp_major and not any(isinstance(op, n.Prefetch) for op in ops):
             if self._is_flat:
@@ -88,6 +91,23 @@ class _Finder:
                 self._visit_interleaved(loop)
             elif isinstance(loop, n.For):
                 self._visit_nest(loop)
+
+    def _follow_rows(self) -> None:
+        """Of each array, only the row furthest on is new. A stencil has read the others for earlier cells."""
+        accesses = (op for op in self.structure.ops if isinstance(op, n.Load | n.Store) and self._is_stream(op.place))
+        found = sorted((self._position(op.place), id(op), op.place.buffer) for op in accesses)
+        furthest = {buffer: position for position, _, buffer in found}
+        self.distances.update((key, _AHEAD_IN_A_ROW) for position, key, buffer in found if position == furthest[buffer])
+
+    def _is_stream(self, place: n.Place) -> bool:
+        inputs = self.predictable.inputs(*place.indices) if place.buffer.space == "global" else None
+        is_known = inputs is not None and not self.predictable.are_loaded(inputs)
+        return is_known and not self.lockstep.is_uniform(*place.indices)
+
+    def _position(self, place: n.Place) -> list[int]:
+        """Orders the neighbours of a cell as memory does, if every size is large."""
+        forms = map(self.affine.of_index, place.indices)
+        return [sum(factor << 16 * len(atoms) for atoms, factor in form.terms.items()) for form in forms]
 
     def _visit_nest(self, outer: n.For) -> None:
         """Finds the inner loops that take every few rows from a start that `outer` moves, as coarsened blocks do."""

@@ -25,6 +25,7 @@ from lanewise.codegen.llvm.memory.interleaved.shuffles import (
 )
 from lanewise.codegen.llvm.memory.mask_bits import element_mask
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
+from lanewise.codegen.llvm.memory.nontemporal import NontemporalStores
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.values.warp import Vector
 from lanewise.diagnostics.span import Span
@@ -37,7 +38,10 @@ _MAX_PERMUTED = 4
 
 
 class InterleavedAccesses:
-    def __init__(self, prefetches: Prefetches, row_walks: Container[int], merged: set[Span]) -> None:
+    def __init__(
+        self, prefetches: Prefetches, nontemporal: NontemporalStores, row_walks: Container[int], merged: set[Span]
+    ) -> None:
+        self.nontemporal = nontemporal
         self.prefetches, self.addresses, self.row_walks = prefetches, prefetches.addresses, row_walks
         self.finder = GroupFinder(self.addresses)
         self.groups: dict[int, InterleaveGroup] = {}
@@ -106,7 +110,7 @@ class InterleavedAccesses:
         access.vectors[access.group.positions[id(op)]] = value
         if op is access.group.members[-1]:
             pack = self._stored_packs.get(access.group)
-            access.store(self._pack_writer().vectors(pack) if pack else None)
+            access.store(self._pack_writer().vectors(pack) if pack else None, self.nontemporal)
         return True
 
     def _access_for(self, op: n.Load | n.Store) -> _GroupAccess | None:
@@ -201,9 +205,9 @@ class _GroupAccess(MaskedAccess):
         self._with_starts(read, self.warp.width)
         self.whole = out.get(whole)
 
-    def store(self, packed: Sequence[Reg] | None) -> None:
+    def store(self, packed: Sequence[Reg] | None, nontemporal: NontemporalStores) -> None:
         """`packed` has the values in memory order, if they have been computed so."""
-        out, count = self.out, self.group.count
+        out, count, is_full = self.out, self.group.count, self.warp.mask == self.warp.full
 
         def write(starts: list[Reg]) -> None:
             if packed:
@@ -211,8 +215,9 @@ class _GroupAccess(MaskedAccess):
                 pieces = regrouped(out, vectors, count * self.warp.width // len(starts))
             else:
                 pieces = interleave(out, [self.vectors[position] for position in range(count)], len(starts))
-            for piece, start in zip(pieces, starts, strict=True):
-                self.write(piece, start)
+            with nontemporal.store_or_else(self.place, pieces, starts[0] if is_full and len(starts) == 1 else None):
+                for piece, start in zip(pieces, starts, strict=True):
+                    self.write(piece, start)
 
         if not self._is_whole():
             self._with_starts(write, self.warp.width)
@@ -224,8 +229,9 @@ class _GroupAccess(MaskedAccess):
             width = self.warp.width
             parts = regrouped(out, [self.vectors[position] for position in range(count)], places[0][0].lanes)
             pieces = permuted(out, parts, [at % count * width + at // count for at in range(count * width)])
-        for piece, (_, address, mask) in zip(pieces, places, strict=True):
-            self.write(piece, address, mask)
+        with nontemporal.store_or_else(self.place, pieces, places[0][1] if is_full else None):
+            for piece, (_, address, mask) in zip(pieces, places, strict=True):
+                self.write(piece, address, mask)
 
     def _with_starts(self, access: Callable[[list[Reg]], None], max_lanes: int) -> None:
         """Emits `access` with the address of each piece of memory. A piece serves one lane, or up to `max_lanes`."""
