@@ -24,7 +24,7 @@ class Unknown(NamedTuple):
 
     kind: Literal[
         "argument", "grid", "load", "atomic", "vote", "service", "collective", "active-lanes", "clock", "operator",
-        "loop-variable", "loop-exit", "loop-history", "too-long", "float", "unmodelled",
+        "loop-variable", "loop-exit", "loop-history", "too-long", "float", "unmodelled", "opaque",
     ]  # fmt: skip
     name: str = ""
 

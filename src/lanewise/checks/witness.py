@@ -71,7 +71,9 @@ def dependence(formulas: Iterable[Formula]) -> Reason | None:
     for formula in formulas:
         names = (leaf.name if isinstance(leaf, Function) else leaf.head for leaf in formula.leaves if leaf.inexactness)
         if unknowns := frozenset(name for name in names if isinstance(name, Unknown)):
-            # Arithmetic on something unknown is not the cause, so it is named only if nothing else is.
-            causes = frozenset(each for each in unknowns if each.kind not in ("float", "unmodelled"))
+            # Arithmetic on something unknown is not the cause, so it is named only if nothing else is. Nor is
+            # the clock, which is the index at which an opaque value is read.
+            ignored = ("float", "unmodelled", *["clock"] * any(each.kind == "opaque" for each in unknowns))
+            causes = frozenset(each for each in unknowns if each.kind not in ignored)
             return Reason("unknowns", causes or unknowns)
     return None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
-from lanewise.ir.types import Element, Path, Scalar, boolean
+from lanewise.ir.declared import Declared
+from lanewise.ir.types import Element, Field, Path, Scalar, boolean
 from lanewise.logic.poly import Poly
 
 
@@ -67,6 +69,16 @@ class Buffer:
     """The same for the fields of records. Those of a writable buffer are checked at each access instead."""
     declared: Buffer | None = None
     """The buffer as the signature has it, if `view` has made the kernel access its memory as another type."""
+    c_type: Declared | None = None
+    """For an object of C++, which has one axis here."""
+    is_opaque: bool = False
+    """It stands for what the checks know nothing about, such as a texture. `name` is then a phrase."""
+
+    def element_name(self, field: Field, indices: Sequence[int | None]) -> str:
+        """As the source would write it. None is an index that is not known."""
+        if self.c_type is not None and indices[0] is not None:
+            return self.name + self.c_type.path(indices[0] * self.element.size, self.element.size)
+        return self.name + field.text(["..." if index is None else index for index in indices])
 
     @property
     def trusted_bounds(self) -> dict[Path, Poly]:

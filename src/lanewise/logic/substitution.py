@@ -45,10 +45,10 @@ class Substitution:
 
     def atom(self, atom: Atom) -> Term:
         if atom not in self.atoms:
-            self.atoms[atom] = term_of(atom) if self.leaves.isdisjoint(atom.leaves) else self._rebuilt(atom)
+            self.atoms[atom] = term_of(atom) if self.leaves.isdisjoint(atom.leaves) else self.rebuilt(atom)
         return self.atoms[atom]
 
-    def _rebuilt(self, atom: Atom) -> Term:
+    def rebuilt(self, atom: Atom) -> Term:
         args = tuple(map(self.term, atom.args))
         if atom.kind == "choice":
             condition = self.formula(condition_of(atom))

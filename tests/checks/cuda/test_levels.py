@@ -6,6 +6,10 @@ import lanewise as lw
 
 I = "int t = threadIdx.x, i = blockIdx.x * blockDim.x + t; __shared__ float s[64];"  # noqa: E741
 SUM = "float v = x[i]; for (int o = 16; o > 0; o >>= 1) v += __shfl_{}_sync(~0u, v, o);"
+SORT = """__shared__ float k[128]; k[t] = k[t + 64] = x[i];
+    for (unsigned size = 2; size < n; size <<= 1) for (unsigned stride = {start}; stride > 0; stride >>= 1) {{ {sync}
+        unsigned p = 2 * t - (t & (stride - 1));
+        float a = k[p], b = k[p + stride]; k[p] = min(a, b); k[p + stride] = max(a, b); }} // here"""
 
 FAULTS = {
     "a missing barrier": ("error data-race", "s[t] = x[i];\n x[i] = s[63 - t]; // here"),
@@ -38,6 +42,13 @@ FAULTS = {
     "a race under an argument": ("warning possible-race", "if (i < n) { s[t] = x[i];\n x[i] = s[t ^ 1]; } // here"),
     "a race between blocks": ("warning possible-race", "if (t == 0) x[0] += i; // here"),
     "a race whatever the stride": ("warning possible-race", "if (i < n) x[blockIdx.x * n] += t; // here"),
+    "a sort with no barrier": ("warning possible-race", SORT.format(start="size / 2", sync="")),
+    "a sort of an argument with no barrier": ("warning possible-race", SORT.format(start="n", sync="")),
+    "a barrier in a loop that others leave for more": (
+        "warning divergent-barrier",
+        "for (int j = t; j < n; j += 64) __syncthreads(); // here\n x[i] = 0;",
+    ),
+    "counts that a block shares": ("warning possible-race", "x[blockIdx.x * 8 + lengths[i]] += 1; // here"),
     "a returned lane's value": (
         "warning divergent-collective",
         "if (i >= n) return;\n" + SUM.format("down") + " // here\n x[i] = v;",
@@ -49,6 +60,16 @@ FAULTS = {
 }
 
 CORRECT = {
+    "a bitonic sort": SORT.format(start="size / 2", sync="__syncthreads();"),
+    "a bitonic merge from an argument": SORT.format(start="n", sync="__syncthreads();"),
+    "a scan's sweep": "s[t] = x[i]; int offset = 1; for (int d = n; d > 0; d >>= 1) { __syncthreads();"
+    "if (t < d) s[offset * (2 * t + 2) - 1] += s[offset * (2 * t + 1) - 1]; offset *= 2; }",
+    "a barrier in the loop that a kernel ends with": "for (int j = i; j < n; j += blockDim.x * gridDim.x) {"
+    "s[t] = x[j]; __syncthreads(); x[j] = s[t]; }",
+    "counts of a thread's own": "x[i * 8 + lengths[i]] += 1;",
+    "a row whose length is in memory": "for (int j = 0; j < lengths[i]; j++) x[i * 9 + j] = j + i;",
+    "a barrier under an asm of an argument": 'int r; asm("bfind.s32 %0, %1;" : "=r"(r) : "r"(n));'
+    "if (r > 2) __syncthreads(); x[i] = 0;",
     "one value stored by all": "s[0] = n; x[i] = s[0];",
     "a scan whose last lanes hold anything": "if (t < 2) s[t] = x[i]; __syncthreads(); float v = s[t];"
     "for (int o = 1; o < 32; o *= 2) { float u = __shfl_up_sync(~0u, v, o); if (t % 32 >= o) v += u; }"
@@ -77,7 +98,7 @@ CORRECT = {
 
 
 def findings(body, before="", **launch):
-    text = f"{before}__global__ void k(float* x, int n) {{ {I}\n{body}\n}}"
+    text = f"{before}__global__ void k(float* x, int n, const int* lengths = nullptr) {{ {I}\n{body}\n}}"
     marked = {number for number, line in enumerate(text.splitlines(), 1) if "// here" in line}
     try:
         found = lw.check(lw.load_cuda(source=text).k, **launch).warnings
@@ -126,3 +147,25 @@ def test_an_unknown_block_is_flat_where_only_a_group_reads_its_other_axes():
     body = """namespace cg = cooperative_groups; auto warp = cg::tiled_partition<32>(cg::this_thread_block());
         for (int j = warp.meta_group_rank(); j < n; ++j) atomicAdd(x, cg::reduce(warp, t, cg::plus<int>()));"""
     assert findings(body, "#include <cooperative_groups.h>\n") == {"warning unknown-launch": False}
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("__shared__ float tile[4][8]; tile[3][4] = t;", "both write tile[3][4],"),
+        ("__shared__ float2 pairs[4][8]; pairs[1][2].y = t;", "both write pairs[1][2].y,"),
+        ("__shared__ int flag; flag = t;", "both write flag,"),
+        ("__shared__ float tile[7][8]; tile[t / 8][t % 8] = 0;", "writes tile[7][0], but tile is 7 by 8"),
+        ("__shared__ float2 pairs[63]; pairs[t] = make_float2(0, 0);", "writes pairs[63], but pairs has length 63"),
+        ("__shared__ float tile[4][8]; x[i] = tile[2][5];", "reads tile[2][5], which no thread"),
+        ("x[(int)tex1Dfetch<float>(n, i)] += 1;", "it depends on the value of a texture"),
+    ],
+)
+def test_a_message_uses_the_sources_words(body, words):
+    kernel = lw.load_cuda(source=f"__global__ void k(float* x, int n) {{ {I} {body} }}").k
+    try:
+        (found,) = lw.check(kernel, block=64).warnings
+    except lw.CompileError as error:
+        (found,) = error.diagnostics
+    assert words in found.message
+    assert "clock" not in found.message

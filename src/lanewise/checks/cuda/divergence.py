@@ -194,8 +194,11 @@ class _Checker:
                     first = thread_in(self.launch, model.value)
                     second = thread_in(self.launch, lambda term: model.value(self.later.term(term)))
                     return PassedBy(place, op, branch, (first, second), each.op.span)
-            if all(isinstance(test.exit, n.Leave) for test in tests):
-                # Returning from the function that a kernel ends with is returning from the kernel.
+            if all(isinstance(test.exit, n.Leave | n.Break) or isinstance(test.branch, n.For) for test in tests):
+                # To leave the function or the loop that a kernel ends with is to return from the kernel.
+                if not any(test.loops or isinstance(test.branch, n.For) for test in tests):
+                    # No loop parts them, so the two have one past.
+                    apart = [~Substitution(self.threads).formula(all_of(point.conditions())), *apart]
                 is_doubted = is_doubted or not all(self.is_impossible([goes_on, *apart]) for _, goes_on in later)
             else:
                 is_doubted = is_doubted or not self.is_impossible([*apart, ~self.second(self.has_returned)])

@@ -23,7 +23,7 @@ def row_starts(load: SymbolicAccess, store: SymbolicAccess, launch: LaunchFacts)
     counting = frozenset().union(*(term.leaves for term in counters))
     starts = {}
     for axis, indices in enumerate(zip(load.indices, store.indices, strict=True)):
-        read, written = map(_unwrapped, indices)
+        read, written = map(unwrapped, indices)
         if read != written:
             start = _known_part(read)
             position = written - start
@@ -33,7 +33,7 @@ def row_starts(load: SymbolicAccess, store: SymbolicAccess, launch: LaunchFacts)
     return starts
 
 
-def _unwrapped(term: Term) -> Term:
+def unwrapped(term: Term) -> Term:
     """What it would be if nothing overflowed."""
     while wrap := next((atom for atom in term.atoms if atom.kind == "wrapped"), None):
         slope, rest = term.factored(wrap)

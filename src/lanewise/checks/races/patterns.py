@@ -22,9 +22,11 @@ from lanewise.checks.findings import RacePattern, Reason, SuspectedRace, Unknown
 from lanewise.checks.races.atomic_order import AtomicOrder
 from lanewise.checks.races.lookups import row_starts
 from lanewise.checks.races.peers import RaceQuery
+from lanewise.checks.races.rows import in_one_row
 from lanewise.checks.races.slots import counter_load, shared_slot
-from lanewise.checks.races.witnesses import WitnessSearch, no_overflow
-from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
+from lanewise.checks.races.strides import Strides
+from lanewise.checks.races.witnesses import WitnessSearch
+from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in, no_overflow
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
@@ -38,10 +40,15 @@ _SCALING = {"convert", "add", "sub", "mul", "div", "fma", "min", "max", "floor",
 
 class RacePatterns:
     def __init__(
-        self, accesses: Sequence[SymbolicAccess], dependences: Dependences, order: AtomicOrder, search: WitnessSearch
+        self,
+        accesses: Sequence[SymbolicAccess],
+        dependences: Dependences,
+        order: AtomicOrder,
+        search: WitnessSearch,
+        strides: Strides,
     ) -> None:
         self.accesses, self.dependences, self.order, self.search = accesses, dependences, order, search
-        self.solver = search.solver
+        self.solver, self.strides = search.solver, strides
 
     def may_involve(self, access: SymbolicAccess) -> bool:
         buffer = access.op.place.buffer
@@ -173,7 +180,9 @@ class RacePatterns:
         no_sync = self.dependences.data_part(peer.sync_order.no_sync_at_all(a, b))
         # The indices need only be unproved, but there must be a way from one access to the other.
         both_arrive = peer.with_nonzero_sizes([no_sync, peer.differs, *query.paths])
-        return isinstance(self.solver.solve(both_arrive), Model) and not self._is_impossible(query, no_sync)
+        if not isinstance(self.solver.solve(both_arrive), Model) or self._is_impossible(query, no_sync):
+            return False
+        return not self.strides.rule_out_without_overflow(query, no_sync)
 
     def _crosses_warps(self, query: RaceQuery) -> bool:
         a, b, peer = query.first, query.second, query.peer
@@ -234,7 +243,8 @@ class RacePatterns:
         if not self._updates.issuperset((query.first, query.second)) or self.is_elected(query):
             return False
         rising = self._rising_offsets(query)
-        return not self._is_impossible(query, *rising, *(no_overflow([*query.meet, *query.paths]) if rising else ()))
+        assumed = no_overflow([*query.meet, *query.paths] if rising else query.meet)
+        return not self._is_impossible(query, *rising, *assumed, *in_one_row(query, self.search.launch))
 
     def _rising_offsets(self, query: RaceQuery) -> list[Formula]:
         """In `for j in range(starts[i], starts[i + 1])`, `starts` is taken to rise, so that no segments overlap.

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from lanewise.checks.races.atomic_order import AtomicOrder
 from lanewise.checks.races.peers import RaceQuery
-from lanewise.checks.races.witnesses import WitnessSearch, no_overflow
-from lanewise.checks.symbolic.dependences import atoms_in
+from lanewise.checks.races.witnesses import WitnessSearch
+from lanewise.checks.symbolic.dependences import atoms_in, no_overflow
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind

@@ -11,6 +11,7 @@ from lanewise.checks.races.atomic_order import AtomicOrder
 from lanewise.checks.races.patterns import RacePatterns
 from lanewise.checks.races.peers import Peer, RaceQuery
 from lanewise.checks.races.stored_values import StoredValues
+from lanewise.checks.races.strides import Strides
 from lanewise.checks.races.witnesses import RaceWitness, WitnessSearch
 from lanewise.checks.symbolic.dependences import Dependences
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -31,7 +32,8 @@ class RaceVerdicts:
         self.run, self.launch, self.dependences = run, run.launch, Dependences(run)
         self.order = AtomicOrder(run, self.dependences, accesses)
         self.search = WitnessSearch(run, solver, self.dependences)
-        self.patterns = RacePatterns(accesses, self.dependences, self.order, self.search)
+        self.strides = Strides(run, solver)
+        self.patterns = RacePatterns(accesses, self.dependences, self.order, self.search, self.strides)
         self._stored_values: dict[Peer, StoredValues] = {}
         self.races: list[DataRace | UnprovedRace] = []
         self.witnessed: dict[frozenset[tuple[str, int]], RaceWitness] = {}
@@ -69,6 +71,8 @@ class RaceVerdicts:
 
     def classify(self, query: RaceQuery, reason: Reason) -> None:
         a, b, peer = query.first, query.second, query.peer
+        if self.strides.rule_out(query):
+            return None
         if query.unequal[0] is not TRUE and (lemmas := self.stored_values(peer).lemmas(a)) is not TRUE:
             query = query._replace(unequal=[*query.unequal, lemmas])
             if self.search.solver.impossible(peer.with_facts([*query.meet, *query.paths, *query.unequal])):

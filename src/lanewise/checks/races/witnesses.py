@@ -7,13 +7,14 @@ failing that, the way that conditions on data go. It never chooses data for an i
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise.checks.findings import DataRace, PossibleRace, RacingAccess, Reason
 from lanewise.checks.races.findings import RaceUnlessEqual
+from lanewise.checks.races.lookups import unwrapped
 from lanewise.checks.races.peers import Peer, RaceQuery
-from lanewise.checks.symbolic.dependences import Dependences, Expression, atoms_in
+from lanewise.checks.symbolic.dependences import Dependences, Expression, no_overflow
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
 from lanewise.checks.witness import GAVE_UP, dependence, size_measures, sizes_in, thread_in
@@ -35,12 +36,6 @@ from lanewise.logic.model import Model
 from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import ZERO, Atom, Term, number, term_of
-
-
-def no_overflow(expressions: Iterable[Expression]) -> list[Formula]:
-    """That nothing in them wraps around."""
-    wraps = [atom for atom in atoms_in(expressions) if atom.kind == "wrapped"]
-    return [at_least(each.args[0], each.bounds[0]) & at_most(each.args[0], each.bounds[1]) for each in wraps]
 
 
 class RaceWitness(NamedTuple):
@@ -82,7 +77,19 @@ class WitnessSearch:
             return found
         # A collective may choose one thread of its group, but it cannot choose between two blocks.
         guarded = [*map(exact_or_data_part if query.peer.sync_order else self.dependences.data_part, query.paths)]
+        guarded += self._early_iterations(query)
         return self._smallest(PossibleRace, query, [*meet, *guarded], dependence(query.paths) or GAVE_UP)
+
+    def _early_iterations(self, query: RaceQuery) -> Iterator[Formula]:
+        """To let a loop over a length from memory run far would be to choose data for the index that it counts."""
+        for access, counter_in in ((query.first, lambda term: term), (query.second, query.peer.terms.term)):
+            for loop in access.loops:
+                is_index = any(loop.counter.atom in index.leaves for index in access.indices)
+                tests = (part.term for formula in loop.control[:2] for part in formula.comparisons())
+                if is_index and self.dependences.is_from_data(
+                    [x for x in tests if loop.counter.atom in unwrapped(x).atoms]
+                ):
+                    yield at_most(counter_in(loop.counter), 1)
 
     def _smallest(
         self, kind: type[DataRace], query: RaceQuery, formulas: list[Formula], condition: Reason | None

@@ -11,7 +11,7 @@ from lanewise.checks.symbolic.records import LocalStore, SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer
-from lanewise.logic.formulas import FALSE, Formula, all_of, condition_of, map_comparisons
+from lanewise.logic.formulas import FALSE, Formula, all_of, at_least, at_most, condition_of, map_comparisons
 from lanewise.logic.terms import Atom, Function, Inexactness, Term
 
 Expression: TypeAlias = Term | Formula
@@ -37,13 +37,19 @@ def atoms_in(expressions: Iterable[Expression]) -> list[Atom]:
     return list(found)
 
 
+def no_overflow(expressions: Iterable[Expression]) -> list[Formula]:
+    """That nothing in them wraps around."""
+    wraps = [atom for atom in atoms_in(expressions) if atom.kind == "wrapped"]
+    return [at_least(each.args[0], each.bounds[0]) & at_most(each.args[0], each.bounds[1]) for each in wraps]
+
+
 def _may_overlap(a: Term, b: Term) -> bool:
     """Only their ranges are compared, since the two may belong to different threads or iterations."""
     return a.bounds[0] <= b.bounds[1] and b.bounds[0] <= a.bounds[1]
 
 
 def _is_load(function: Function) -> bool:
-    return isinstance(function.name, Unknown) and function.name.kind == "load"
+    return isinstance(function.name, Unknown) and function.name.kind in ("load", "opaque")
 
 
 class Dependences:

@@ -72,6 +72,10 @@ class SymbolicExecutor:
         self.hard_symbols: set[Atom | Function] = set()
         """Those in factors, in divisors, in unmodelled integers, and in loops that have no closed form."""
         self.unsolved_loops: list[UnsolvedLoop] = []
+        self.unmodelled: dict[Hashable, n.Prim] = {}
+        """An operation for each function that stands for one on integers."""
+        self.masks: set[Term] = set()
+        """The operands of each `&` of integers."""
         self.derivations: dict[Function, Derivation] = {}
         ops = list(walk(kernel.body))
         self.operations = len(ops)
@@ -197,6 +201,7 @@ class SymbolicExecutor:
         args = [self.term(arg) for arg in op.args]
         term = unwrapped_term(op, args)
         if result.type.is_integer and op.args[0].type.is_integer:
+            self.masks.update(args if op.op == "and" else ())
             if term is None or (op.op == "mul" and all(arg.atoms for arg in args)):
                 self.hard_symbols.update(*(arg.leaves for arg in args))
             elif op.op in ("floordiv", "mod"):
@@ -210,7 +215,8 @@ class SymbolicExecutor:
             name = Unknown("float" if floats else "unmodelled", op.op)
             inexactness = Inexactness.DATA if on_data else Inexactness.APPROXIMATE
             key = op.op, op.args[0].type, result.type, inexactness
-            term = apply(self.function(key, name, span, inexactness), args)
+            term = apply(function := self.function(key, name, span, inexactness), args)
+            self.unmodelled.update({} if floats else {function: op})
             self.nonlinear.update(() if floats or on_data else term.leaves)
         elif result.type.is_integer and result not in self.intervals.exact:
             term = wrapped(term, full_range(result.type))
@@ -252,5 +258,5 @@ class SymbolicExecutor:
 
     def contents(self, buffer: Buffer, op: n.Load) -> Function:
         bound = None if op.place.index_bound is None else self.launch.term(op.place.index_bound)
-        name = Unknown("load", buffer.name)
+        name = Unknown("opaque" if buffer.is_opaque else "load", buffer.name)
         return self.function((buffer, op.place.field), name, self.bounds_of(op.result), Inexactness.DATA, bound)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from itertools import dropwhile
 
 from lanewise.checks import findings as f
 from lanewise.checks.cuda.findings import AbsentValue, CudaFinding, Graded, PassedBy
@@ -17,6 +18,7 @@ from lanewise.diagnostics.diagnostic import Diagnostic, Note, diagnose
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Block, RawMask
+from lanewise.ir.walk import walk
 
 _LOCKSTEP_HELP = (
     "since Volta, `volatile` does not keep a warp in step: read into a variable, call `__syncwarp()`, write, and call "
@@ -66,8 +68,7 @@ def _text(found: CudaFinding, kernel: Kernel) -> Text:
                 message, "not proved", "make the mask with `__ballot_sync` of the condition that guards the call"
             )
         case f.OutOfBounds():
-            values = map(number, found.values)
-            event = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
+            event = _access_outside(found, kernel)
             if isinstance(found, f.PossibleOutOfBounds) and found.condition:
                 event += f", unless a condition keeps its whole block away: {because(found.condition)}"
             help = "make the array larger, launch a smaller block, or guard the access with an `if`"
@@ -81,11 +82,42 @@ def _text(found: CudaFinding, kernel: Kernel) -> Text:
             return race_text(_with_launch_sizes(found), kernel)
         case f.UnprovedRace():
             return unproved_race_text(found)
-        case f.UninitializedRead(span, op, _, thread, indices):
-            return uninitialized_text(f.UninitializedRead(span, op, {}, thread, indices))
+        case f.UninitializedRead():
+            return uninitialized_text(replace(found, sizes={}))
         case f.UnsafeWait():
             return deadlock_text(found)
     raise AssertionError(f"a C++ kernel cannot give {type(found).__name__}")
+
+
+def _access_outside(found: f.OutOfBounds, kernel: Kernel) -> str:
+    """The check's message counts scalars. Where the source has rows or structs, this counts those."""
+    values = map(number, found.values)
+    flat = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
+    following = dropwhile(lambda op: op is not found.check, walk(kernel.body))
+    buffer = next((op.place.buffer for op in following if isinstance(op, n.Load | n.Store | n.Atomic)), None)
+    *ends, length = found.values or (None,)
+    if not buffer or not buffer.c_type or not (row := buffer.c_type.element) or f" {buffer.name}[" not in flat:
+        return flat
+    unit = buffer.element.size
+    if (
+        row.size == unit
+        or not ends
+        or ends[0] is None
+        or ends[-1] is None
+        or length is None
+        or length * unit % row.size
+    ):
+        return flat
+    size = (ends[-1] - ends[0] + 1) * unit
+    whole = size <= buffer.c_type.innermost.size
+    names = (
+        [buffer.name + buffer.c_type.path(ends[0] * unit, size)]
+        if whole
+        else [buffer.name + buffer.c_type.path(at * unit, unit) for at in ends]
+    )
+    shape = " by ".join(map(str, (length * unit // row.size, *buffer.c_type.lengths)))
+    extent = f"is {shape}" if buffer.c_type.lengths else f"has length {shape}"
+    return f"{flat.split()[0]} {' to '.join(names)}, but {buffer.name} {extent}"
 
 
 def _with_launch_sizes(race: f.DataRace) -> f.DataRace:

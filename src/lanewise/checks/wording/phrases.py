@@ -12,6 +12,7 @@ _UNKNOWNS = {
     "argument": "the argument `{}`",
     "grid": "the grid given at the call",
     "load": "the contents of `{}`",
+    "opaque": "the value of {}",
     "atomic": "the result of an atomic on `{}`",
     "vote": "the result of a vote",
     "service": "the result of `ctx.{}`",

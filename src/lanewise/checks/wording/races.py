@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.checks.findings import DataRace, RacingAccess, SuspectedRace, UnprovedRace
 from lanewise.checks.races.findings import RaceUnlessEqual
-from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
+from lanewise.checks.wording.phrases import Text, because, coordinates, of_block, with_sizes
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
@@ -103,7 +103,7 @@ def _verb(op: n.Load | n.Store | n.Atomic) -> str:
 
 def _element(access: RacingAccess) -> str:
     place = access.op.place
-    return place.buffer.name + place.field.text(list(map(number, access.indices)))
+    return place.buffer.element_name(place.field, access.indices)
 
 
 def _repair(race: DataRace, kernel: Kernel, wraps: bool) -> str:

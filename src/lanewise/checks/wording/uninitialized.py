@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from lanewise.checks.findings import UninitializedRead
-from lanewise.checks.wording.phrases import Text, coordinates, number, of_block, with_sizes
+from lanewise.checks.wording.phrases import Text, coordinates, of_block, with_sizes
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 
 
 def uninitialized_text(read: UninitializedRead) -> Text:
     buffer, field = read.op.place.buffer, read.op.place.field
-    element = buffer.name + field.text(list(map(number, read.indices)))
+    element = buffer.element_name(field, read.indices)
     verb = "reads" if isinstance(read.op, n.Load) else "uses the old value of"
     thread = f"thread {coordinates(read.thread.thread)}{of_block(read.thread)}"
     call = with_sizes({**read.sizes, **dict(read.arguments)})

@@ -139,7 +139,7 @@ class _Access:
                 raise self.raced(state, race)
 
     def spell(self, state: LaunchState, thread: int) -> str:
-        return self.place.buffer.name + self.place.field.text(state.numbers(self.indices, thread))
+        return self.place.buffer.element_name(self.place.field, state.numbers(self.indices, thread))
 
     def unwritten(self, state: LaunchState, thread: int) -> KernelError:
         buffer = self.place.buffer

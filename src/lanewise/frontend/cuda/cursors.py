@@ -39,6 +39,7 @@ def _library() -> Any:
         "Cursor_hasVarDeclExternalStorage": (c_int, cursor),
         "Cursor_getGCCAssemblyTemplate": (cindex._CXString, cursor),
         "Cursor_getGCCAssemblyNumOutputs": (c_uint, cursor),
+        "Cursor_getGCCAssemblyOutput": (c_uint, cursor, c_uint, POINTER(cindex._CXString), POINTER(cursor)),
         "isInvalidDeclaration": (c_uint, cursor),
         "getUnqualifiedType": (cindex.Type, cindex.Type),
         "getFileLocation": (None, cindex.SourceLocation, POINTER(cindex.c_object_p), number, number, number),
@@ -122,6 +123,13 @@ def assembly(statement: Cursor) -> tuple[str, int]:
     """The text of an `asm`, and how many of its operands are outputs."""
     text = cindex._CXString.from_result(_library().clang_Cursor_getGCCAssemblyTemplate(statement))
     return text, int(_library().clang_Cursor_getGCCAssemblyNumOutputs(statement))
+
+
+def updates_output(statement: Cursor) -> bool:
+    """Whether the first output of an `asm` is an input too."""
+    constraint = cindex._CXString()
+    _library().clang_Cursor_getGCCAssemblyOutput(statement, 0, byref(constraint), byref(cindex.Cursor()))
+    return "+" in cindex._CXString.from_result(constraint)
 
 
 def is_invalid(declaration: Cursor) -> bool:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _KEEP_GOING = 0x200
 _OUR_FOLDERS = (os.path.join(headers.INCLUDE, ""), os.path.join(NATIVE, ""))
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*[<"]([^>"\r\n\0]+)', re.MULTILINE)
+_SPACED_LAUNCH = re.compile(rb"(?<=[\w>])(?<!operator)(\s*)(< *< *<)([^;]{1,1000}?)(> *> *>)(?=\s*\()")
 _MISSING = re.compile(r"'(.*)' file not found")
 _NAME_CLASH = re.compile(r"reference to .* is ambiguous|redefinition of|.* conflicts with")
 _OLD_STANDARD = re.compile(r"(c|gnu)\+\+(98|03|0x|11|1y|14)")
@@ -153,7 +154,7 @@ def _parse(path: str, content: bytes, options: Options, prelude: Path, cache: Pa
         if not _is_replaced(folder):
             flags += ["-iquote", folder, "-I", folder]
     name = os.path.join(os.curdir, path) if path.startswith("-") else path
-    files = [(name, content), *headers.forwarding_headers()]
+    files = [(name, _SPACED_LAUNCH.sub(_closed_up, content)), *headers.forwarding_headers()]
 
     def attempt(*first: str) -> Source:
         arguments = [*headers.base_flags(standard), *first, *flags, *options.flags]
@@ -198,6 +199,11 @@ def _uses_standard_library(path: str, content: bytes, options: Options) -> bool:
                     with suppress(OSError):
                         pending.append((header, Path(header).read_bytes()))
     return False
+
+
+def _closed_up(launch: re.Match[bytes]) -> bytes:
+    """Visual Studio formats a launch as `k << <1, 2 >> > ()`, which nvcc takes and clang does not. No column moves."""
+    return launch[1] + b"<<<".ljust(len(launch[2])) + launch[3] + b">>>".rjust(len(launch[4]))
 
 
 def _read(path: str) -> bytes:

@@ -137,6 +137,27 @@ CASE(array_parameters) {
     return sum_of(values, 2 + (a & 3)) + word[b & 3] + "xyz"[a & 3] + sizeof word;
 }
 
+template <class T> struct Steps {
+    struct Iterator {
+        T at, by;
+        __device__ T operator*() const { return at; }
+        __device__ Iterator& operator++() { at += by; return *this; }
+        __device__ bool operator!=(const Iterator& end) const { return at < end.at; }
+    };
+    T first, last, by;
+    __device__ Iterator begin() const { return {first, by}; }
+    __device__ Iterator end() const { return {last, 0}; }
+};
+CASE(iterators) {
+    int total = 0;
+    for (int i : Steps<int>{a, b, 3}) {
+        if (i % 4 == 0) continue;
+        if (i > 60) break;
+        for (auto j : Steps<long>{0, i & 3, 1}) total += i * j + 1;
+    }
+    return total;
+}
+
 union Word { unsigned whole; float real; unsigned char bytes[4]; struct { short low, high; }; };
 CASE(punning) {
     Word word;

@@ -144,6 +144,15 @@ def _facts(value: HostValue, path: HostPath) -> Iterator[tuple[str, int]]:
         for term, bounds in path.bounds.items():
             if (term.head, term.args[:1], bounds) == ("%", (value,), (0, 0)) and isinstance(unit := term.args[1], int):
                 yield "multiple", abs(unit)
+        if (factor := _factor_of(value, path)) > 1:
+            yield "multiple", factor
+
+
+def _factor_of(value: HostValue, path: HostPath) -> int:
+    """The product of the known factors of a product."""
+    if isinstance(value := path.resolved(value), Term) and value.head == "*":
+        return math.prod(_factor_of(factor, path) for factor in value.args)
+    return abs(value) if isinstance(value, int) else 1
 
 
 def _integers(parameter: Cursor, name: str, value: HostValue) -> Iterator[tuple[str, int]]:

@@ -13,7 +13,7 @@ from lanewise.frontend.cuda.headers import INCLUDE
 from lanewise.frontend.cuda.launches.lost import code_of
 from lanewise.frontend.cuda.parsing import Source
 
-_LAUNCH = re.compile(r"(\w+)\s*(?:<[^;{}]{0,300}?>\s*)?(<<<)([^;]{1,1000}?)>>>\s*\(")
+_LAUNCH = re.compile(r"(\w+)\s*(?:<[^;{}]{0,300}?>\s*)?(<< *<)([^;]{1,1000}?)>> *>\s*\(")
 
 
 def with_recovered_launches(
@@ -34,7 +34,7 @@ def with_recovered_launches(
         if commas and end is not None:
             for at in range(commas[1] if commas[1:] else launch.end(3), end):
                 changed[at] = text[at] if text[at] in "\\\n" else " " * len(text[at].encode())
-            changed[launch.start(2) : launch.end(2)] = "%$("
+            changed[launch.start(2) : launch.end(2)] = "%$(".ljust(len(launch[2]))
     if "".join(changed) == text:
         return None
     again = parse("".join(changed), ("-include", str(INCLUDE / "lanewise" / "recovered_launch.h")))

@@ -7,6 +7,7 @@ A few single instructions can also run: the lane's registers, conversions betwee
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from lanewise.frontend.cuda import cursors
 from lanewise.frontend.cuda.translate import memory
@@ -15,9 +16,10 @@ from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.conversions import converted
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.tree import Node
+from lanewise.frontend.cuda.translate.values import Rvalue
 from lanewise.ir import nodes as n
-from lanewise.ir.types import SCALARS, u32
-from lanewise.ir.values import Operand
+from lanewise.ir.types import SCALARS, i64, u32
+from lanewise.ir.values import Constant, Operand, Value
 
 _COMPUTING = frozenset(
     """abs add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt div dp2a dp4a ex2 fma fns lg2 lop3 mad mad24
@@ -26,6 +28,8 @@ _COMPUTING = frozenset(
     vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4 activemask nanosleep prefetch""".split()
 )
 _FLOAT_CONVERSION = re.compile(r"cvt(?:\.rn)?\.(b?f16|f32|f64)\.(b?f16|f32|f64)\s+[$%]0\s*,\s*[$%]1")
+_IMPURE = re.compile(r"%+[a-z]|mma|movmatrix|activemask|addc|subc|madc")
+"""What reads a special register, other lanes or the carry."""
 _SPECIAL_REGISTER = re.compile(r"mov\.[usb]32\s+\S+\s*,\s*%+(laneid|lanemask_(?:lt|le|gt|ge|eq))")
 
 
@@ -66,11 +70,23 @@ def assembly(cx: Context, node: Node) -> None:
         instruction = re.sub(r"^@\S+\s+", "", line).split()[0]
         if instruction.partition(".")[0] not in _COMPUTING:
             raise Unsupported(f"an `asm` with `{instruction}`")
-    for operand in inputs:
-        cx.value(operand)
+    values = [cx.value(operand) for operand in inputs]
     if lines and cx.running:
         raise Unsupported("an `asm` statement")
+    index = (
+        _deciding_bits(cx, values)
+        if lines and len(outputs) == 1 and not _IMPURE.search(text) and not cursors.updates_output(node.cursor)
+        else None
+    )
     for operand in outputs if lines else ():
         place = cx.place(operand)
         with cx.at(operand):
-            memory.store(cx, place, unknown(cx, place.type, "an `asm` statement"))
+            memory.store(cx, place, unknown(cx, place.type, "an `asm` statement", index and text, index))
+
+
+def _deciding_bits(cx: Context, values: Sequence[Rvalue]) -> Operand | None:
+    """The input of an `asm` that has only one, so that threads with equal inputs are known to get equal results."""
+    match values:
+        case [Value() | Constant() as value] if value.type.bits == 32:
+            return cx.convert(cx.bitcast(value, u32), i64)
+    return None

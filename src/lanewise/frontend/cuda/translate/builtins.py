@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, cast
 
 from lanewise.frontend.cuda.translate import calls, contents, memory
@@ -53,8 +53,8 @@ def _atomic(cx: Context, name: str, address: Node, operands: list[Node]) -> Resu
             return _by_exchanges(cx, name, access.place(0), given[0] if given else contents.read(cx, {}, 0, scalar))
         if unit.size != scalar.size or (unit.size < 4 and name != "cas"):
             # No target has to run this, and the checks only ask what it touches.
-            parts = (cx.add_value(n.Atomic, unit, "load" if name == "load" else "exchange", access.place(at),
-                                  tuple(contents.read(cx, {0: x}, at, unit) for x in given[-1:]))
+            parts = (cx.add_value(n.Atomic, unit, cast(n.AtomicOp, name if name in ("load", "cas") else "exchange"),
+                                  access.place(at), tuple(contents.read(cx, {0: x}, at, unit) for x in given))
                      for at in access.offsets)  # fmt: skip
             return contents.read(cx, dict(zip(access.offsets, parts, strict=True)), 0, scalar)
         is_order = name in ("min", "max")
@@ -236,18 +236,18 @@ def trap(cx: Context, call: Node) -> Result:
     return None
 
 
-def unknown(cx: Context, wanted: CType, what: str) -> Rvalue:
-    """It is read from an array of its own, at an index that differs each time."""
+def unknown(cx: Context, wanted: CType, what: str, key: Hashable = None, index: Operand | None = None) -> Rvalue:
+    """It is read from the array that `key` names, at the `index` that decides it, or at one that differs each time."""
     if cx.running:
         raise Unsupported(what)
     if wanted.kind == "void":
         return None
     cells: dict[int, Cell] = {}
     for leaf in wanted.leaves:
-        storage = cx.storage(("unknown", what, leaf.scalar), what, "global", wanted, None)
-        storage.is_writable, storage.unit = False, leaf.scalar
+        storage = cx.storage(("unknown", what, leaf.scalar, key), what, "global", wanted, None)
+        storage.is_writable, storage.is_opaque, storage.unit = False, True, leaf.scalar
         anywhere = Pointer(
-            (storage,), Constant(i32, storage.number), 0, ((leaf.scalar.size, cx.add_value(n.Clock, i64)),)
+            (storage,), Constant(i32, storage.number), 0, ((leaf.scalar.size, index or cx.add_value(n.Clock, i64)),)
         )
         number = memory.load_cells(cx, anywhere, leaf.scalar.size, [Leaf(0, leaf.scalar)]).cells[0]
         assert not isinstance(number, Pointer)

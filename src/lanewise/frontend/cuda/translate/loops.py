@@ -18,8 +18,18 @@ from lanewise.frontend.cuda.translate.context import Context, PointerShape, Targ
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.merging import kind_of
 from lanewise.frontend.cuda.translate.pointers import advanced, distance, steps, stride_of
-from lanewise.frontend.cuda.translate.tree import Node
-from lanewise.frontend.cuda.translate.values import EMPTY, Cell, Contents, Lvalue, Pointer, Result, Storage, size_of
+from lanewise.frontend.cuda.translate.tree import CType, Node
+from lanewise.frontend.cuda.translate.values import (
+    EMPTY,
+    Cell,
+    Contents,
+    Lvalue,
+    Pointer,
+    Result,
+    Rvalue,
+    Storage,
+    size_of,
+)
 from lanewise.ir import nodes as n
 from lanewise.ir.structured import Edge, OpenLoop
 from lanewise.ir.types import Scalar, boolean, i32, i64, u64
@@ -41,6 +51,10 @@ class Clauses:
     variable: Node | None = None
     """One that the condition declares."""
     tests_last: bool = False
+    test: Callable[[], Operand] | None = None
+    """A condition that has no node."""
+    step: Callable[[], object] | None = None
+    """An increment that has no node."""
 
 
 class Counter(NamedTuple):
@@ -268,6 +282,8 @@ def _iteration(cx: Context, clauses: Clauses, breaks: Target) -> None:
 def _test(cx: Context, clauses: Clauses, breaks: Target) -> None:
     if clauses.variable is not None:
         statements.declare(cx, clauses.variable)
+    if clauses.test is not None:
+        cx.branch(clauses.test(), lambda: None, lambda: cx.jump(breaks, None), lambda _: True)
     if clauses.condition is not None:
         holds = cx.condition(clauses.condition)
         with cx.at(clauses.condition):
@@ -331,6 +347,8 @@ def _body(cx: Context, clauses: Clauses, loop: _Loop, counter: Counter | None) -
                 _test(cx, clauses, loop.breaks)
             elif clauses.increment is not None:
                 cx.execute(clauses.increment)
+            elif clauses.step is not None:
+                clauses.step()
     return index, counts
 
 
@@ -435,6 +453,42 @@ def _do(cx: Context, node: Node) -> None:
         _repeat(cx, node, clauses)
 
 
+def _used_method(owner: CType, name: str, arguments: int) -> Node | None:
+    """Clang makes a template's methods only if they are used, which tells the overloads apart."""
+    methods = owner.layout.methods if owner.kind == "record" else []
+    return next((m for m in methods if m.name == name and m.definition and len(m.arguments) == arguments), None)
+
+
+def _iterate(cx: Context, node: Node, whole: Lvalue, iterator: Node) -> None:
+    """A range-based `for` whose iterators are objects. Libclang does not show the calls that it makes."""
+    variable, _, body = node.children
+    begin, end = (_used_method(whole.type, name, 0) for name in ("begin", "end"))
+    differs, advance = _used_method(iterator.type, "operator!=", 1), _used_method(iterator.type, "operator++", 0)
+    if not (begin and end and differs and advance) or end.result_type.kind != "record":
+        raise Unsupported(f"a range-based `for` over `{whole.type}`")
+    calls.bind(cx, iterator, _returned(calls.inline(cx, begin, whole, [])))
+    current, last = cx.frame.names[iterator], memory.temporary(cx, end.result_type, role="end")
+    memory.store(cx, last, _returned(calls.inline(cx, end, whole, [])))
+
+    def test() -> Operand:
+        is_reference = differs.arguments[0].type.kind == "reference"
+        holds = calls.inline(cx, differs, current, [last.pointer if is_reference else memory.load(cx, last)])
+        assert isinstance(holds, Value | Constant)
+        return cx.convert(holds, boolean)
+
+    def element() -> None:
+        statements.declare(cx, variable)
+        cx.execute(body)
+
+    _repeat(cx, node, Clauses(element, test=test, step=lambda: calls.inline(cx, advance, current, [])))
+
+
+def _returned(result: Result) -> Rvalue:
+    if isinstance(result, Lvalue):
+        raise Unsupported("a range whose `begin` or `end` gives a reference")
+    return result
+
+
 def _elements(cx: Context, whole: Lvalue) -> tuple[Pointer, Operand, int]:
     """The first element of a range, the number of its elements, and their size. Its iterators must be pointers."""
     if whole.type.kind == "array":
@@ -454,10 +508,12 @@ def _range_for(cx: Context, node: Node) -> None:
     variable, source, body = node.children[-3:]
     if len(node.children) != 3 or variable.kind is not K.VAR_DECL:
         raise Unsupported("this kind of range-based `for`")
-    first, length, size = _elements(cx, cx.place(source))
     # The variable's initialiser reads an iterator that clang has declared.
     names = (part.referenced for part in variable.descendants() if part.kind is K.DECL_REF_EXPR)
     iterator = next(name for name in names if name is not None and name.name.startswith("__begin"))
+    if iterator.type.kind == "record":
+        return _iterate(cx, node, cx.place(source), iterator)
+    first, length, size = _elements(cx, cx.place(source))
     carried, before = cx.knowledge.carried.setdefault((cx.frame.path, node), {}), cx.variables
 
     def element() -> None:
@@ -479,6 +535,7 @@ def _range_for(cx: Context, node: Node) -> None:
             del target.edges[count:]
     loop.close_for(index, Constant(i64, 0), length, Constant(i64, 1))
     cx.variables = loop.after_for()
+    return None
 
 
 LOOPS: dict[CursorKind, Callable[[Context, Node], None]] = {

@@ -20,6 +20,7 @@ from lanewise.frontend.cuda.translate.pointers import from_address, steps, strid
 from lanewise.frontend.cuda.translate.tree import CType, Leaf, Member
 from lanewise.frontend.cuda.translate.values import EMPTY, Cell, Contents, Lvalue, Pointer, Result, Rvalue, Storage
 from lanewise.ir import nodes as n
+from lanewise.ir.declared import Declared
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import SCALARS, Scalar, boolean, fields_of, i32, i64, u8, u32, u64
 from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, Value
@@ -76,8 +77,17 @@ def buffer_of(cx: Context, storage: Storage) -> Buffer:
     else:
         length = Poly.of(SIZE_LIMIT - 1)
     buffer = Buffer(name, storage.space, unit, (length,), storage.is_writable, storage.span or cx.span)
-    cx.buffers[storage] = buffer
+    cx.buffers[storage] = buffer = replace(buffer, c_type=_declared(storage), is_opaque=storage.is_opaque)
     return buffer
+
+
+def _declared(storage: Storage) -> Declared | None:
+    """None where the type says nothing of the elements, as for `void*`, or bytes that are used as something else."""
+    whole, inner = storage.type, storage.type.innermost
+    if inner.kind in ("void", "function") or not inner.size or inner.size < (storage.unit or u8).size:
+        return None
+    is_pointed_to = storage.size is None and storage.space == "global" and (whole.kind != "array" or whole.size > 0)
+    return Declared(0, whole.declared) if is_pointed_to else whole.declared
 
 
 def _revise(cx: Context, storage: Storage) -> None:

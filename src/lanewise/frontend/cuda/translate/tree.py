@@ -10,6 +10,7 @@ from clang.cindex import Cursor, CursorKind, SourceLocation, SourceRange, Type, 
 
 from lanewise.frontend.cuda import cursors
 from lanewise.frontend.cuda.translate.interface import Unsupported
+from lanewise.ir.declared import Declared
 from lanewise.ir.types import SCALARS, Scalar, bf16, boolean, f16, f32, f64, u8, u64
 
 MAX_LEAVES = 1 << 14
@@ -298,6 +299,16 @@ class CType:
         if self.kind == "array":
             return self.target.scalars
         return frozenset({u64} if self.is_address else {self.number} if self.number else ())
+
+    @cached_property
+    def declared(self) -> Declared:
+        if self.kind == "array" and self.target.size:
+            return Declared(self.size, self.target.declared)
+        members = self.layout.members if self.kind == "record" and self.size else ()
+        named = ((each.offset, each.field.name if each.field else "", each.type.declared) for each in members)
+        return Declared(
+            self.size, None, tuple((at, f".{name}" * name.isidentifier(), part) for at, name, part in named)
+        )
 
     @cached_property
     def has_addresses(self) -> bool:

@@ -34,6 +34,7 @@ class Storage:
     is_written: bool = False
     is_argument: bool = False
     """It holds a parameter of the kernel, or a pointer parameter points to it."""
+    is_opaque: bool = False
     is_constant: bool = False
     initial: Contents | None = None
     text: str | None = None

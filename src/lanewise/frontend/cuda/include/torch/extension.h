@@ -106,7 +106,10 @@ struct Scalar {
 };
 struct TensorOptions {
     TensorOptions(__Any = {});
-    TensorOptions dtype(__Any) const, device(__LW_ANY) const, requires_grad(bool) const, layout(__Any) const;
+    ScalarType dtype() const;
+    Device device() const;
+    template <class Stream> friend Stream& operator<<(Stream& stream, const TensorOptions&) { return stream; }
+    TensorOptions dtype(__Any) const, device(__Any, __Any = {}) const, requires_grad(bool) const, layout(__Any) const;
 };
 struct DeviceGuard { DeviceGuard(__Any = {}); };
 using OptionalDeviceGuard = DeviceGuard;
