@@ -127,6 +127,19 @@ PROGRAMS = {
         a[order] = [1, 2, 3]
         w[:] = a
     """,
+    "triangles, with empty slices": """
+        a, low = m @ m.T + lw.eye(3), lw.zeros((3, 3), f32)
+        for r in range(3):
+            for c in range(r + 1):
+                rest = a[r, c] - low[r, :c] @ low[c, :c]
+                low[r, c] = lw.sqrt(rest) if r == c else rest / low[c, c]
+        for r in range(3):
+            v[r] = (v[r] - lw.sum(low[r, :r] * v[:r]) + lw.norm(w[:r])) / low[r, r]
+            w[r + 4 :] += lw.dot(m[r, r + 1 :], v[r + 1 :])
+            for c in range(r):
+                w[c] += low[r, c:r].max()
+        m[:] = low
+    """,
     "local arrays": """
         a = lw.local(f32, 2, 3)
         a[j % 2] = v

@@ -137,7 +137,7 @@ def test_a_map_computes_each_matrix_once():
 
     # One thread has the three divisions, and stores all nine elements.
     source = inverses.source("ir")
-    assert source.count("store @") == 3 * source.count(" div(") > 0
+    assert source.count("store @") == 3 * source.count("div(") > 0
 
 
 def test_at_the_top_of_an_array_function(target):

@@ -68,14 +68,12 @@ def solve(a: Any, b: Any) -> Any:
             _swap_if(is_larger, a[k, k:], a[row, k:])
             _swap_if(is_larger, x[k], x[row])
         a[k, k] = 1 / a[k, k]
-        if k + 1 < size:
-            factors = a[k + 1 :, k, None] * a[k, k]
-            a[k + 1 :, k + 1 :] -= factors * a[k, k + 1 :]
-            x[k + 1 :] -= factors * x[k]
+        factors = a[k + 1 :, k, None] * a[k, k]
+        a[k + 1 :, k + 1 :] -= factors * a[k, k + 1 :]
+        x[k + 1 :] -= factors * x[k]
     for k in lw.unroll(range(size - 1, -1, -1)):
         x[k] *= a[k, k]
-        if k > 0:
-            x[:k] -= a[:k, k, None] * x[k]
+        x[:k] -= a[:k, k, None] * x[k]
     return b
 
 
@@ -84,12 +82,10 @@ def cholesky(a: Any) -> Any:
     """Reads only the lower triangle."""
     size = len(a)
     for k in lw.unroll(range(size)):
-        if k > 0:
-            a[k:, k] -= a[k:, :k] @ a[k, :k]
+        a[k:, k] -= a[k:, :k] @ a[k, :k]
         a[k, k] = lw.sqrt(a[k, k])
-        if k + 1 < size:
-            a[k + 1 :, k] *= 1 / a[k, k]
-            a[k, k + 1 :] = 0
+        a[k + 1 :, k] *= 1 / a[k, k]
+        a[k, k + 1 :] = 0
     return a
 
 

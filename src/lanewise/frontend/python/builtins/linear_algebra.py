@@ -95,6 +95,8 @@ def _square(cx: TypingContext, function: str, a: RegisterArray) -> int:
 def _over_stack(function: str, one: Implementation, cx: TypingContext, *args: FrontValue) -> FrontValue:
     ranks = core_ranks(function, [len(_copy(cx, function, arg).shape) for arg in args])
     arrays = [_copy(cx, function, arg, range(rank, 33)) for arg, rank in zip(args, ranks, strict=True)]
+    if any(0 in array.extents(cx) for array in arrays):
+        raise cx.refuse("size-mismatch", f"`lw.{function}` takes no empty array")
     stacks = [array.extents(cx)[:-rank] for array, rank in zip(arrays, ranks, strict=True)]
     if not (deepest := max(map(len, stacks))):
         return one(cx, *arrays)
@@ -168,7 +170,7 @@ def _svd(cx: TypingContext, a: RegisterArray) -> FrontValue:
 def _is_long_vector(cx: TypingContext, value: FrontValue) -> bool:
     if not isinstance(value, KernelArray) or len(value.shape) != 1:
         return False
-    return not 0 < (poly_of(cx, value.shape[0]).constant or 0) <= MAX_SMALL_ELEMENTS
+    return (length := poly_of(cx, value.shape[0]).constant) is None or length > MAX_SMALL_ELEMENTS
 
 
 def _dot(cx: TypingContext, a: FrontValue, b: FrontValue) -> FrontValue:
@@ -210,6 +212,8 @@ def _norm(cx: TypingContext, x: FrontValue, ord: FrontValue = NONE, axis: FrontV
     if isinstance(array, ComplexArray):
         return _norm(cx, apply(cx, "abs", array), ord, axis)
     rank = len(array.shape)
+    if axis != NONE and 0 in array.extents(cx):
+        raise cx.refuse("size-mismatch", "`lw.norm` takes no empty array with `axis`")
     if axis == NONE:
         return from_library(cx, "norm", array, norm_order(cx, ord, rank))
     moved = np.moveaxis(array.elements(cx), norm_axis(cx, axis, rank), -1)

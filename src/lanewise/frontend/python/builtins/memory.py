@@ -128,7 +128,7 @@ def _on_each_element(op: n.AtomicOp, cx: TypingContext, row: FrontValue, values:
     assert isinstance(row, ArrayView)
     shape = row.extents(cx)
     given = [spread(cx, value, shape, f"`{row.name}`") for value in values]
-    old = [_atomic(op, cx, row, literal_index(at), *(each[at] for each in given)) for at in np.ndindex(shape)]
+    old = [_atomic(op, cx, row, literal_index(at), *(each.item(at) for each in given)) for at in np.ndindex(shape)]
     return NONE if op == "store" else SmallArray.of(cx, old, shape)
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from lanewise.frontend.python.builtins.memory import type_argument
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import FrontValue
+from lanewise.frontend.python.core.values import FrontValue, Literal
 from lanewise.frontend.python.types.data import data_type, from_scalars, to_scalars
 from lanewise.frontend.python.types.small.arrays import KernelArray
 from lanewise.frontend.python.types.small.joins import aliasing_copy
@@ -27,7 +27,7 @@ def view(cx: TypingContext, array: KernelArray, dtype: FrontValue) -> FrontValue
     to = view_type(cx, dtype)
     if not isinstance(array, ArrayView):
         elements = array.elements(cx)
-        source = element_of(cx, elements.flat[0])
+        source = element_of(cx, next(elements.flat, Literal(0.0)))
         new_length(cx, array.name, array.shape[-1], source, to)
         shape = (*elements.shape[:-1], elements.shape[-1] * source.size // to.size)
         return aliasing_copy(cx, array, reinterpreted(cx, list(elements.flat), source, to), shape)

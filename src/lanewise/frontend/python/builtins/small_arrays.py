@@ -30,7 +30,7 @@ from lanewise.frontend.python.types.small.arrays import (
 )
 from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.ir.types import Complex, Record, Scalar, i64
-from lanewise.ir.values import FALSE
+from lanewise.ir.values import FALSE, TRUE
 
 _NO = Number(FALSE)
 _EQUIVALENTS = {
@@ -128,6 +128,9 @@ _FOLDS: dict[str, Implementation] = {
 }
 
 
+_OF_NOTHING = {"sum": Literal(0), "any": _NO, "all": Number(TRUE)}
+
+
 def reduction(
     name: str, cx: TypingContext, a: FrontValue, axis: FrontValue = NONE, *, keepdims: FrontValue = _NO
 ) -> FrontValue:
@@ -144,7 +147,11 @@ def reduction(
         raise cx.refuse("size-mismatch", f"{a.describe()} has no axis {', '.join(map(str, axes))}")
     moved = np.moveaxis(elements, axes, range(-len(axes), 0))
     shape = moved.shape[: rank - len(axes)]
-    folded = objects([_FOLDS[name](cx, list(row)) for row in moved.reshape(math.prod(shape), -1)], shape)
+    count = math.prod(moved.shape[len(shape) :])
+    if not count and name not in _OF_NOTHING:
+        raise cx.refuse("out-of-bounds", f"this takes the {name} of an empty array")
+    rows = moved.reshape(math.prod(shape), count)
+    folded = objects([_FOLDS[name](cx, list(row)) if count else _OF_NOTHING[name] for row in rows], shape)
     return from_elements(cx, np.expand_dims(folded, axes) if constant_int(cx, keepdims, "`keepdims`") else folded)
 
 

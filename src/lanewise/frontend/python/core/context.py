@@ -222,6 +222,9 @@ class TypingContext(Emitter):
             if isinstance(operand := pending.pop(), Value) and operand not in found:
                 found.add(operand)
                 sources = self.prims[operand].args if operand in self.prims else self.loop_bounds.get(operand)
+                if sources and operand in self.prims and self.prims[operand].op == "select":
+                    # A slice's length is chosen by its bounds check, which unrolling decides too.
+                    sources = sources if sources[0] in self.prims else sources[1:]
                 if sources is None:
                     return
                 pending += sources

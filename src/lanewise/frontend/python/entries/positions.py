@@ -5,7 +5,6 @@ An access through it has no run-time check: the array has the grid's shape, and 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,7 +16,6 @@ from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
-from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
 from lanewise.frontend.python.core.values import FrontValue, Literal, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
@@ -40,6 +38,8 @@ _DIRECTIONS = {
     "down": (0, 0, 1),
 }
 _STAY = Literal(0)
+_LONGEST_CELL_AXIS = 32
+"""A longer constant axis is the grid's, unless an index such as `v[pos, :]` says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class GridShape:
         """The grids that an array of this shape may lie on, since its last, constant axes may be a cell's vector."""
         found = [self] if len(self.extents) <= 3 else []
         for rank in range(min(len(self.extents) - 1, 3), 0, -1):
-            if 0 < math.prod(extent.constant or 0 for extent in self.extents[rank:]) <= MAX_SMALL_ELEMENTS:
+            if all(0 < (extent.constant or 0) <= _LONGEST_CELL_AXIS for extent in self.extents[rank:]):
                 found.append(replace(self, extents=self.extents[:rank]))
         return found
 
@@ -88,7 +88,7 @@ class GridPosition(MultiIndex):
 
     @property
     def rank(self) -> int | None:
-        return self.shape and len(self.shape.extents)
+        return None if self.shape is None else len(self.shape.extents)
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         if name in ("x", "y", "z"):

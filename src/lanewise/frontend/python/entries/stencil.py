@@ -87,7 +87,9 @@ def _best_reading(source: StencilSource, fixed: Specialisation, shape: GridShape
     readings = shape.readings()
     if isinstance(source.boundary, tuple):
         readings = [each for each in readings if len(each.extents) == len(source.boundary)] or readings
-    return readings[0] if len(readings) == 1 else min(readings, key=count_errors)
+    if len(readings) == 1 or not (errors := count_errors(readings[0])):
+        return readings[0]
+    return min(readings, key=lambda reading: errors if reading is readings[0] else count_errors(reading))
 
 
 def build_stencil(source: StencilSource, shape: GridShape, fixed: Specialisation) -> TypedKernel:

@@ -47,7 +47,7 @@ from lanewise.frontend.python.types.join_types import (
     renew_handles,
 )
 from lanewise.frontend.python.types.joins import conflict, sometimes_assigned
-from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
 from lanewise.frontend.python.types.small.joins import CarriedArrays, JoinedSmall, LoopEffects, Meeting, small_join_type
 from lanewise.frontend.python.types.views import AxisMap
 from lanewise.ir import nodes as n
@@ -360,7 +360,8 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
     ends = [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
     indices = range(*ends) if len(ends) == 3 and ends[2] != 0 else None
     learnt = cx.memory.facts(RegisterLoop).get(node)
-    if indices and learnt and learnt.is_worth_unrolling(cx, indices):
+    is_empty = indices is not None and not indices and (learnt or isinstance(source, SmallArray))
+    if indices is not None and (is_empty or (learnt and learnt.is_worth_unrolling(cx, indices))):
         return _unroll(cx, node, (_item_at(cx, source, Constant(i64, at)) for at in indices))
     cx.loop_bounds[index] = start, stop, step
 
@@ -378,7 +379,7 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
     loop.close_for(index, start, stop, step)
     if index in cx.register_indices and learnt is None:
         learnt = cx.memory.facts(RegisterLoop)[node] = RegisterLoop(cx.work + cx.work_if_unrolled - before + 1)
-        if indices and learnt.is_worth_unrolling(cx, indices):
+        if indices is not None and learnt.is_worth_unrolling(cx, indices):
             cx.work_if_unrolled += learnt.work * (len(indices) - 1)
             cx.outdated = True
 

@@ -34,7 +34,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.types.data import has_arrays, in_registers
 from lanewise.ir.types import i64
-from lanewise.ir.values import Operand, Value
+from lanewise.ir.values import Constant, Operand, Value
 from lanewise.language.struct import why_no_layout
 
 _MAX_COST_TO_RECOMPUTE = 8
@@ -125,32 +125,34 @@ class _ReadCounter:
         self.reads: Counter[tuple[int, ...]] = Counter()
         self.read_alone: set[tuple[int, ...]] = set()
 
-    def counted(self, array: PullArray, path: tuple[int, ...]) -> PullArray:
+    def counted(self, array: PullArray, path: tuple[int, ...], counts: bool = True) -> PullArray:
         def fetch(index: Operand) -> FrontValue:
+            # Reading each element by a constant is one reading of the array, for which the first element stands.
+            is_counted = counts and not (isinstance(index, Constant) and index.value and self.cx.results_in_registers)
             with self._reading():
-                if self._is_wasteful(array, path):
+                if self._is_wasteful(array, path, is_counted):
                     self._store_in_the_next_pass()
                     return array.sample()
                 element = array.get(index)
-            return self._with_rows_counted(element, (*path, 0))
+            return self._with_rows_counted(element, (*path, 0), is_counted)
 
         return replace(array, fetch=fetch)
 
-    def _with_rows_counted(self, value: FrontValue, path: tuple[int, ...]) -> FrontValue:
+    def _with_rows_counted(self, value: FrontValue, path: tuple[int, ...], counts: bool) -> FrontValue:
         if isinstance(value, Tuple):
             *outer, last = path
             items = enumerate(value.items, 1)
-            return Tuple(tuple(self._with_rows_counted(item, (*outer, hash((last, k)))) for k, item in items))
-        return self.counted(value, path) if isinstance(value, PullArray) else value
+            return Tuple(tuple(self._with_rows_counted(item, (*outer, hash((last, k))), counts) for k, item in items))
+        return self.counted(value, path, counts) if isinstance(value, PullArray) else value
 
-    def _is_wasteful(self, array: PullArray, path: tuple[int, ...]) -> bool:
+    def _is_wasteful(self, array: PullArray, path: tuple[int, ...], counts: bool) -> bool:
         loops = self.cx.depth - self.depth
         if self.site in self.cx.memory.stored or self.cx.rule_depth > _MAX_CHAIN:
             return True
         if array.like.holds_arrays and not array.has_slow_rows:
             return False
         if loops > 0:
-            self.reads[path] += 1
+            self.reads[path] += counts
         elif self.array.cost >= PARALLEL_LOOP_COST and not self.cx.is_probing:
             self.read_alone.add(path)
         # An element that is computed alone groups its float sums differently, so it might not equal its other copy.

@@ -39,6 +39,10 @@ Elements: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Shape: TypeAlias = tuple[int, ...]
 
 
+_MAX_AXES = 32
+"""NumPy itself has no more than 64, and `@` adds some."""
+
+
 class KernelArray(FrontValue):
     """An array of a kernel, in memory or in registers."""
 
@@ -71,8 +75,9 @@ class KernelArray(FrontValue):
     def extents(self, cx: TypingContext) -> Shape:
         """The shape, if that makes it a small array."""
         polys = [poly_of(cx, length) for length in self.shape]
-        for poly in polys:
+        for poly, length in zip(polys, self.shape, strict=True):
             if poly.constant is None:
+                cx.wants_constant(length)
                 message = f"a thread computes with arrays of constant size, but `{self.name}` has size "
                 help = "loop over its elements, write a number for that size, or name it in `specialize=`"
                 raise cx.refuse("unsupported", f"{message}`{show_size(poly)}`", help)
@@ -88,7 +93,7 @@ class KernelArray(FrontValue):
             case "ndim":
                 return Literal(len(self.shape))
             case "dtype":
-                return Static(self.element or _default_type(cx, self.elements(cx).flat[0]))
+                return Static(self.element or _default_type(cx, next(self.elements(cx).flat, Literal(0.0))))
             case "T":
                 return self.transposed(axes[::-1])
             case "mT" if len(axes) > 1:
@@ -158,6 +163,8 @@ class SmallArray(KernelArray):
         if self.read_only:
             help = "change a `.copy()`, or make a new array, as `a = a + b` does"
             raise cx.refuse("write-to-input", f"{self.read_only}, so it cannot be changed", help)
+        if not elements.size:
+            return
         values = self.storage.accepted(cx, list(elements.flat), f"an element of `{self.name}`")
         items = list(self.storage.read(cx))
         for when, offset in self.offsets:
@@ -189,6 +196,7 @@ class SmallArray(KernelArray):
         for part in parts:
             if part == NONE:
                 positions, axis = np.expand_dims(positions, axis), axis + 1
+                within_limit(cx, positions.shape)
                 continue
             cut, extent = next(remaining), positions.shape[axis]
             count = 1 if cut.length is None else poly_of(cx, cut.length).constant
@@ -197,12 +205,12 @@ class SmallArray(KernelArray):
                 fault = f"a slice of `{self.name}` needs a constant length, because that array is in registers"
                 raise cx.refuse("unsupported", fault, "loop over the elements")
             steps = np.arange(within_limit(cx, (count,))[0]) * cut.step
-            starts = [start for start in range(extent) if 0 <= start + steps[-1] < extent]
+            starts = [start for start in range(extent) if 0 <= start + steps[-1] < extent] if count else [0]
             if isinstance(cut.start, Constant) and cut.start.value in starts:
                 starts = [int(cut.start.value)]
             if not starts:
                 raise cx.refuse("out-of-bounds", f"this takes {count} elements, but `{self.name}` has {extent}")
-            if len(starts) > 1:
+            if len(starts) > 1 and positions.size:
                 cx.wants_constant(cut.start)
                 stride = int((positions.take(1, axis) - positions.take(0, axis)).flat[0])
                 tests = [(cx.prim("eq", cut.start, start), (start - starts[0]) * stride) for start in starts]
@@ -322,9 +330,9 @@ def _default_type(cx: TypingContext, item: Numeric | ComplexValue) -> Element:
 
 
 def within_limit(cx: TypingContext, shape: Shape) -> Shape:
-    if min(shape, default=1) < 1:
-        raise cx.refuse("unsupported", "a thread cannot compute with an empty array")
-    if (size := math.prod(shape)) > MAX_SMALL_ELEMENTS:
+    if min(shape, default=0) < 0 or len(shape) > _MAX_AXES:
+        raise cx.refuse("size-mismatch", f"an array cannot have shape {shape}")
+    if (size := math.prod(filter(None, shape))) > MAX_SMALL_ELEMENTS:
         message = f"this array has {size:,} elements, and a thread computes with {MAX_SMALL_ELEMENTS} at most"
         raise cx.refuse("unsupported", message, "loop over its rows or its elements")
     return shape
@@ -345,7 +353,8 @@ def elements_of(cx: TypingContext, value: FrontValue) -> Elements:
         return value.elements(cx)
     if not isinstance(value, Tuple):
         return objects([value], ())
-    within_limit(cx, (len(value.items),))
+    if not within_limit(cx, (len(value.items),))[0]:
+        raise cx.refuse("unsupported", "an empty list or tuple makes no array, because it has no type")
     rows = [elements_of(cx, item) for item in value.items]
     if odd := [row.shape for row in rows if row.shape != rows[0].shape]:
         raise cx.refuse("size-mismatch", f"the items of an array need one shape, not {rows[0].shape} and {odd[0]}")
@@ -397,10 +406,13 @@ def matmul(cx: TypingContext, left: FrontValue, right: FrontValue) -> FrontValue
     if rows.shape[-1] != columns.shape[-1] or (full := _common_shape([rows.shape, columns.shape])) is None:
         raise _unequal_factors(cx, a.shape, b.shape)
     shape = within_limit(cx, (*full[:-3], *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
-    pairs = zip(*(np.broadcast_to(side, full).reshape(-1, full[-1]) for side in (rows, columns)), strict=True)
+    pairs = zip(
+        *(np.broadcast_to(side, full).reshape(math.prod(shape), full[-1]) for side in (rows, columns)), strict=True
+    )
     # NumPy's booleans add as `or` does.
     add, mul = ("or", "and") if _are_booleans(a) and _are_booleans(b) else ("add", "mul")
-    sums = [reduce(partial(apply, cx, add), map(partial(apply, cx, mul), *pair)) for pair in pairs]
+    products = (list(map(partial(apply, cx, mul), *pair)) or [Literal(0)] for pair in pairs)
+    sums = [reduce(partial(apply, cx, add), terms) for terms in products]
     return from_elements(cx, objects(sums, shape))
 
 

@@ -45,10 +45,12 @@ class Gather:
         self.first = picks[0]
         self.indices = broadcast(cx, [elements_of(cx, self.parts[k]) for k in picks])
         self.shape: Shape = self.indices[0].shape
+        if 0 in self.shape:
+            raise cx.refuse("unsupported", "an empty array cannot be an index")
 
     def _each(self) -> Iterator[Tuple]:
         before, after = self.parts[: self.first], self.parts[self.first + len(self.indices) :]
-        return (Tuple((*before, *(each[at] for each in self.indices), *after)) for at in np.ndindex(self.shape))
+        return (Tuple((*before, *(each.item(at) for each in self.indices), *after)) for at in np.ndindex(self.shape))
 
     def _whole_shape(self, row: Shape) -> Shape:
         return within_limit(self.cx, (*row[: self.first], *self.shape, *row[self.first :]))
@@ -67,6 +69,6 @@ class Gather:
             view = self.owner.item(cx, indices[0])
             row = view.extents(cx) if isinstance(view, KernelArray) else ()
         given = spread(cx, value, self._whole_shape(row), f"this part of `{self.owner.name}`")
-        rows = np.moveaxis(given.reshape(*row[: self.first], -1, *row[self.first :]), self.first, 0)
+        rows = np.moveaxis(given.reshape(*row[: self.first], len(indices), *row[self.first :]), self.first, 0)
         for at, index in enumerate(indices):
             self.owner.set_item(cx, index, from_elements(cx, rows[at, ...]))

@@ -57,7 +57,7 @@ class JoinedSmall(JoinedArray):
         cx, meeting = self.cx, self.cx.meeting or Meeting()
         items = [replace(self.like, operand=operand) for operand in islice(operands, self.leaf_count)]
         storage = Storage.of(cx, items, meeting.name)
-        storage.adapts = self.adapts
+        storage.adapts, storage.like = self.adapts, self.like
         for source in self.sources:
             for other in _storages_of(source):
                 if other not in meeting.made:
@@ -90,7 +90,7 @@ class JoinedSmall(JoinedArray):
 
 def aliasing_copy(cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape) -> RegisterArray:
     """A new array of `items`, where NumPy might give a view of `array`."""
-    if isinstance(items[0], ComplexValue):
+    if items and isinstance(items[0], ComplexValue):
         sources = array.parts if isinstance(array, ComplexArray) else (array, array)
         real, imag = (aliasing_copy(cx, sources[k], [it.parts[k] for it in items], shape) for k in (0, 1))
         return ComplexArray(real, imag)
@@ -141,7 +141,7 @@ def _examples(cx: TypingContext, array: KernelArray) -> Sequence[Numeric]:
     if not isinstance(array, SmallArray):
         raise not_a_number(cx, array.elements(cx).flat[0])
     # An array of integers with no written type has never changed, so the range of its first values holds.
-    return [array.storage.like] if array.storage.like.is_float else array.storage.initial
+    return [array.storage.like] if array.storage.like.is_float or not array.storage.initial else array.storage.initial
 
 
 def merge_heaps(cx: TypingContext, join: Join[FrontValue]) -> None:

@@ -49,8 +49,9 @@ class Storage:
     def of(cx: TypingContext, items: Sequence[Numeric], name: str = "") -> Storage:
         """`items` must have one type."""
         site = (cx.frames[-1].key if cx.frames else None, cx.span, cx.unrolled, name, len(items))
+        like = items[0] if items else Literal(0.0)
         siblings = cx.storages.setdefault(site, [])
-        siblings.append(made := Storage(items, items[0], not items[0].is_typed, (site, len(siblings)), cx.region))
+        siblings.append(made := Storage(items, like, not like.is_typed, (site, len(siblings)), cx.region))
         return made
 
     def read(self, cx: TypingContext) -> Sequence[Numeric]:
