@@ -91,6 +91,14 @@ PROGRAMS = {
             total[2] += 1
         v[:], w[:2], w[3:] = state, seen, last
     """,
+    "a view that a loop surely replaces": """
+        a = v
+        for step in range(2):
+            a = a + step
+        a[0] = 5
+        v[1] = 6
+        w[:3] = a
+    """,
     "swaps": """
         a, b = v.copy(), w[:3].copy()
         for step in range(j):

@@ -187,6 +187,8 @@ class _Loop(OpenLoop[FrontValue]):
     ) -> dict[str, FrontValue]:
         cx, after, meeting = self.cx, dict(self.top), Meeting()
         self.arrays.learn_aliases()
+        if self.runs_once:
+            self.arrays.forget_entry()
         late = self._always_assigned(edges, passed) if edges and self.runs_once else {}
         linearity = join_linearity(cx, [replace(cx.edge(NONE), state=self.linearity), *edges])
         taken = dict(linearity.taken)

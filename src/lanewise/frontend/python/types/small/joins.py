@@ -238,6 +238,11 @@ class CarriedArrays:
                     if (storage.key, other) not in self.effects.aliases:
                         self.effects.aliases[storage.key, other], self.cx.outdated = None, True
 
+    def forget_entry(self) -> None:
+        """After a loop that is known to run, a variable is only what an iteration has left in it."""
+        for sources in self.variables.values():
+            del sources[0]
+
     def leave(self) -> None:
         """Gives the arrays their contents after a `for`."""
         last = self.loop.last
