@@ -15,7 +15,7 @@ LLVM_LOCK = threading.RLock()
 """Must be held during every call into LLVM, which is not thread-safe."""
 _MAX_OPTIMISED_BLOCKS = 600
 """Some of LLVM's usual passes take time quadratic in the basic blocks. A large tiled kernel has about 200."""
-_MAX_HOISTING_BLOCKS = 600
+_MAX_HOISTING_BLOCKS = 1200
 """A constant that is hoisted out of the loop over warps is live in every block, which slows the register allocator."""
 
 
@@ -72,13 +72,13 @@ class CpuModel:
         """Compiles `source` to an object file. Without `optimise`, the code is quick to make but slow to run."""
         with LLVM_LOCK:
             module = self._optimised(source) if optimise else self._parsed(source)
-            with self._back_end(module):
+            with self._back_end(source):
                 return bytes(_target_machine(self, 2 if optimise else 0).emit_object(module))
 
     def assembly(self, source: str) -> str:
         with LLVM_LOCK:
             module = self._optimised(source)
-            with self._back_end(module):
+            with self._back_end(source):
                 return str(_target_machine(self, 2).emit_assembly(module))
 
     def optimised_source(self, source: str) -> str:
@@ -86,11 +86,11 @@ class CpuModel:
             return str(self._optimised(source))
 
     @contextmanager
-    def _back_end(self, module: Any) -> Iterator[None]:
+    def _back_end(self, source: str) -> Iterator[None]:
         """Turns off the passes that only cost time. LLVM's flags are global, and Numba may share them."""
         # Only on Zen does LLVM schedule a second time, and the processor reorders instructions anyway.
         flags = ["disable-post-ra"] if self.is_zen else []
-        flags += ["disable-machine-licm"] if _block_count(module) > _MAX_HOISTING_BLOCKS else []
+        flags += ["disable-machine-licm"] if _block_count(source) > _MAX_HOISTING_BLOCKS else []
         for flag in flags:
             llvm.set_option("lanewise", f"-{flag}=true")
         try:
@@ -114,7 +114,7 @@ class CpuModel:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
         builder = llvm.create_pass_builder(target, options)
-        is_huge = _block_count(module) > _MAX_OPTIMISED_BLOCKS
+        is_huge = _block_count(source) > _MAX_OPTIMISED_BLOCKS
         passes = _linear_passes() if is_huge else builder.getModulePassManager()
         passes.run(module, builder)
         # llvmlite leaks pass managers, because their first base class hides this method. So we call it ourselves.
@@ -132,8 +132,8 @@ def host() -> CpuModel:
     return CpuModel(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
-def _block_count(module: Any) -> int:
-    return sum(1 for function in module.functions for _ in function.blocks)
+def _block_count(source: str) -> int:
+    return source.count(":\n")
 
 
 def _linear_passes() -> Any:
