@@ -72,6 +72,14 @@ def _accumulate_reductions(kernel: Kernel) -> Kernel:
     return accumulate_reductions(with_tiles(kernel))
 
 
+def _remove_written_totals(kernel: Kernel) -> Kernel:
+    if not (any(isinstance(op, n.Barrier) for op in kernel.body.ops) and contains(kernel.body, n.Atomic)):
+        return kernel
+    from lanewise.lower.cpu.written_totals import remove_written_totals
+
+    return remove_written_totals(kernel)
+
+
 def _split_grid_totals(kernel: Kernel) -> Kernel:
     if not all(any(isinstance(op, kind) for op in kernel.body.ops) for kind in (n.For, n.Atomic)):
         return kernel
@@ -177,6 +185,7 @@ CPU_PASSES = (
     Pass("coarsen blocks", _coarsen_blocks),
     Pass("hoist gathers", _hoist_gathers),
     Pass("accumulate reductions", _accumulate_reductions),
+    Pass("written totals", _remove_written_totals),
     Pass("grid totals", _split_grid_totals),
     Pass("shuffle ladders", _shorten_ladders),
     Pass("fuse warp loops", _fuse_warp_loops),

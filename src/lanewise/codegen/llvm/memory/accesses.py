@@ -305,5 +305,18 @@ class _WarpAccess(MaskedAccess):
                 by_runs(runs)
         else:
             with self._unless_contiguous(found, by_runs):
-                lanes = self.pointers_and_mask(found, self.warp.machine.masks_are_free)
-                out.call_void("llvm.masked.scatter", value, *lanes, suffix=self.tag)
+                self._scatter(value, found)
+
+    def _scatter(self, value: Reg, found: Runs | Scattered) -> None:
+        warp, out = self.warp, self.out
+        possible = [lane for lane in range(warp.width) if warp.mask.may >> lane & 1]
+        if isinstance(found, Scattered) or len(possible) > _FEW_LANES:
+            lanes = self.pointers_and_mask(found, warp.machine.masks_are_free)
+            out.call_void("llvm.masked.scatter", value, *lanes, suffix=self.tag)
+            return
+        # Such as the first lane of each tile. A scatter would take as long as for all lanes.
+        bits = out.bits(warp.mask.reg)
+        for lane in possible:
+            is_active = out.binary("icmp ne", out.binary("and", bits, 1 << lane), 0)
+            address = out.gep(found.starts[lane // found.run], found.offsets[lane])
+            self.write(out.extract(value, lane), out.select(is_active, address, warp.dummy))

@@ -71,7 +71,13 @@ class DivergentLoops:
         return is_plain and not any(isinstance(op, n.Clear) for op in ops)
 
     def _has_irregular_range(self, loop: n.Loop | n.For) -> bool:
-        return isinstance(loop, n.For) and None in map(self.lockstep.form, (loop.start, loop.stop, loop.step))
+        if not isinstance(loop, n.For) or all(map(self._has_form, (loop.start, loop.stop, loop.step))):
+            return False
+        # Chunks of one length, as in `range(t * k, min(t * k + k, n))`, differ only at the end of the array.
+        affine, clamp = self.structure.affine, self.structure.affine.definitions.get(loop.stop)
+        ends = clamp.args if clamp and clamp.op == "min" else (loop.stop,)
+        lengths = [affine.of_index(end) - affine.of_index(loop.start) for end in ends if not self._has_form(end)]
+        return len(lengths) != 1 or not self.lockstep.is_uniform(loop.step, *lengths[0].atoms)
 
     def _has_irregular_exit(self, loop: n.Loop | n.For) -> bool:
         """Whether lanes leave on a condition other than a comparison of indices, which splits only a few warps."""
