@@ -150,8 +150,8 @@ def main():
 
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LANEWISE_CACHE"] = cache
-        # These two make the precompiled headers, which a user pays for only once.
-        for header in ("cuda.h", "vector"):
+        # These make the precompiled headers, which a user pays for only once.
+        for header in ("cuda.h", "vector", "cuda_fp16.h"):
             Path(cache, "first.cu").write_text(f"#include <{header}>\n__global__ void k() {{}}")
             check(Path(cache, "first.cu"), options)
         measure(given, options)

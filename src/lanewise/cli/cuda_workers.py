@@ -80,6 +80,7 @@ def check_files(requests: Mapping[str, Request], on_done: Callable[[], None]) ->
             on_done()
         else:
             pending.insert(0, job)
+    gc.set_threshold(_YOUNG_OBJECTS)
     for module in _SHARED_MODULES if pending else ():
         import_module(f"lanewise.{module}")
     # The collector would otherwise walk all of that again and again, and a child would copy each page that it touched.
@@ -143,7 +144,6 @@ def _work(job: _Job, files: Collection[str], parent: Connection) -> None:
     from lanewise.definitions.cuda.checking import check_unit, plan
 
     become_child()
-    gc.set_threshold(_YOUNG_OBJECTS)
     limit_time(PARSE_SECONDS)
     try:
         source, units, others, left_to = plan(job.path, job.request, files)

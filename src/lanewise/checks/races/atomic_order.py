@@ -7,7 +7,7 @@ which operations come before and after each access, and which atomics decide whe
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from lanewise.checks.symbolic.dependences import Dependences, Expression
@@ -34,6 +34,7 @@ class AtomicOrder:
         self.dependences = dependences
         self.atomics = [access for access in accesses if isinstance(access.op, n.Atomic)]
         self.orderings = [point for point in run.points if isinstance(point, OrderingPoint) and self.atomics]
+        self.guards = cache(self._guards)
 
     def may_order(self, a: SymbolicAccess, b: SymbolicAccess) -> bool:
         """Whether a release may follow one of them, and an acquire come before the other."""
@@ -65,7 +66,7 @@ class AtomicOrder:
             self.dependences.load_from(function, "global") for function in reached
         )
 
-    def guards(self, access: SymbolicAccess) -> list[SymbolicAccess]:
+    def _guards(self, access: SymbolicAccess) -> list[SymbolicAccess]:
         """The atomics whose results decide whether a thread makes `access`. One that hands out its index is not one."""
         if not self.atomics:
             return []

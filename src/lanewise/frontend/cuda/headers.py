@@ -2,7 +2,8 @@
 
 `include/` is searched first, then libc++, then `include/libc/` and clang's own headers. Parsing libc++ takes longer
 than anything else in a small file, so what nvcc includes unasked is precompiled once for each language standard. A
-second, larger prelude adds the common containers and streams, for sources that include any of them.
+second, larger prelude adds the common containers and streams, for sources that include any of them, and a
+third adds the 16-bit floats.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from lanewise.frontend.cuda.libclang import NATIVE, cindex
 INCLUDE = Path(__file__).parent / "include"
 RUNTIME_PRELUDE = INCLUDE / "cuda_runtime.h"
 LIBRARY_PRELUDE = INCLUDE / "lanewise" / "standard_library.h"
-_MOST_KEPT = 8
+HALVES_PRELUDE = INCLUDE / "lanewise" / "halves.h"
+_MOST_KEPT = 12
 
 _OTHER_NAMES = {
     "cuda_runtime.h": """

@@ -29,6 +29,7 @@ _SPACED_LAUNCH = re.compile(rb"(?<=[\w>])(?<!operator)(\s*)(< *< *<)([^;]{1,1000
 _MISSING = re.compile(r"'(.*)' file not found")
 _NAME_CLASH = re.compile(r"reference to .* is ambiguous|redefinition of|.* conflicts with")
 _OLD_STANDARD = re.compile(r"(c|gnu)\+\+(98|03|0x|11|1y|14)")
+_WITH_HALVES = (b"cuda_fp16.h", b"cuda_bf16.h", b"cublas", b"mma.h", b"cub/", b"torch/", b"ATen/", b"c10/")
 _MOST_SCANNED = 64
 
 
@@ -132,8 +133,8 @@ def parse(
     content = _read(path) if text is None else text.encode(errors="replace")
     if appended:
         content += f"\n\n{appended}\n".encode()
-    if cache is not None and _uses_standard_library(path, content, options):
-        source = _parse(path, content, options, headers.LIBRARY_PRELUDE, cache)
+    if cache is not None and (prelude := _larger_prelude(path, content, options)):
+        source = _parse(path, content, options, prelude, cache)
         # The larger prelude declares names that the file did not ask for, and may use for itself.
         if not any(_NAME_CLASH.match(each.message) for each in source.errors):
             return source
@@ -183,22 +184,26 @@ def _is_replaced(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, mark)) for mark in marks)
 
 
-def _uses_standard_library(path: str, content: bytes, options: Options) -> bool:
+def _larger_prelude(path: str, content: bytes, options: Options) -> Path | None:
     """A guess from the `#include` lines, which decides only how fast the file is parsed."""
     large = set(_INCLUDE.findall(headers.LIBRARY_PRELUDE.read_bytes())) - {b"cuda_runtime.h"}
-    pending, seen = [(path, content)], {path}
+    pending, seen, names = [(path, content)], {path}, set[bytes]()
+    # Such a macro changes the headers of the 16-bit floats, which it cannot do once they are precompiled.
+    is_configured = "__CUDA_NO_" in repr(options)
     while pending and len(seen) < _MOST_SCANNED:
         file, text = pending.pop()
+        is_configured |= b"__CUDA_NO_" in text
         for name in _INCLUDE.findall(text):
-            if name in large or name.startswith((b"torch/", b"ATen/", b"c10/", b"thrust/")):
-                return True
+            names.add(name)
             for folder in (os.path.dirname(file), *options.include):
                 header = os.path.normpath(os.path.join(folder, os.fsdecode(name)))
                 if header not in seen and os.path.isfile(header):
                     seen.add(header)
                     with suppress(OSError):
                         pending.append((header, Path(header).read_bytes()))
-    return False
+    if not any(name.startswith(_WITH_HALVES) for name in names):
+        return headers.LIBRARY_PRELUDE if any(x in large or x.startswith(b"thrust/") for x in names) else None
+    return headers.LIBRARY_PRELUDE if is_configured or pending else headers.HALVES_PRELUDE
 
 
 def _closed_up(launch: re.Match[bytes]) -> bytes:

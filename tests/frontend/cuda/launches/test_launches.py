@@ -28,6 +28,8 @@ BODIES = [
     ("int w = 8; w *= 2; dim3 b(w, w / 2); b.y += 1; k<<<1, b>>>(x, n);", {(16, 9, 1)}),
     ("dim3 b; b = dim3(4, 4); dim3 c = b; k<<<1, c>>>(x, n);", {(4, 4, 1)}),
     ("k<<<1, n>>>(x, n);", {None}),
+    ("k << <n >> 1, 1 << 6 >> > (x, n);", {64}),
+    ("k << <1, 96, 0, vendor::stream() >> > (x, n);", {96}),
     ("k<<<1, n < 100 ? 64 : 256>>>(x, n);", {64, 256}),
     ("k<<<1, min(n, 256)>>>(x, n);", {256}),
     ("int b = n > 9 ? 64 : 512; if (n > 20) k<<<1, b>>>(x, n);", {64}),
@@ -68,6 +70,16 @@ def test_a_block_is_followed_through_calls_and_structs():
         template <class K> void launch(K kernel, const Config& c, float* x) { kernel<<<1, c.block>>>(x, 1); }
         int main() { int w; pick(w); launch(k, Config(w), nullptr); }"""
     assert blocks(host) == {(96, 2, 1)}
+
+
+def test_a_method_may_name_its_object():
+    host = "struct Op { int b; void go() { k<<<1, this->b>>>(0, 0); } }; void run() { Op{64}.go(); }"
+    assert blocks(host) == {64}
+
+
+def test_a_product_is_a_multiple_of_its_known_factors():
+    (site,) = launches("void run(float* x, int n, int c) { if (c == 8) k<<<n, 64>>>(x, 4 * n * c); }")["k"]
+    assert ("n", "multiple", 32) in site.promises
 
 
 def test_each_instance_has_its_own_block():
