@@ -114,6 +114,7 @@ def test_shared_records_are_read_by_element_until_a_write(target):
         lw.sync_threads()
         for k in range(4):
             out[0, t] += tile[k].value(t)
+            lw.sync_threads()
         kept = tile[1]
         lw.sync_threads()
         if t < 16:
@@ -374,3 +375,24 @@ def test_a_message_larger_than_a_small_array():
     with server.start(row) as actor:
         assert actor.ask(Tile(pixels)) == Corner(0, (20, 16))
     same(row, pixels[-1])
+
+
+def test_a_value_outlives_the_writes_that_follow_it(target):
+    @lw.kernel(threads=n)
+    def run(p: Mut[Particle, n], q: Mut[Particle, n], out: Out[f32, n]) -> None:
+        i = lw.global_idx.x
+        if i < n:
+            out[i] = q[i].__add__(ORIGIN).x[i % 3]
+            q[i].x[0] = 0.0
+            old = p[i]
+            for j in range(i % 4):
+                p[i].x[j] = old.x[2 - j]
+            value = q[i]
+            row, view = value.v, q[i].v
+            q[i].v[1] = 9.0
+            out[i] += view[1] if i % 2 else row[1]
+
+    p, q, i = particles(8), particles(8), np.arange(8)
+    before = p.copy()
+    close(run(p, q), before["x"][i, i % 3] + np.where(i % 2, 9, before["v"][:, 1]))
+    same(p["x"], np.where(np.arange(3) < i[:, None] % 4, before["x"][:, ::-1], before["x"]))

@@ -135,6 +135,14 @@ def test_methods_in_an_array_function(target):
     close(cosines, p.real / abs(p))
 
 
+def test_a_bound_method_as_an_argument():
+    @lw.parallel
+    def run(f, a: Array[Vec, n]):
+        return lw.map(f, a)
+
+    close(run(Vec(2.0, 3.0).__matmul__, vectors(0)), floats(50, 2) @ [2, 3])
+
+
 def test_a_method_of_a_record_of_arrays(target):
     class Line(lw.Struct, sizes=n):
         slopes: Array[f32, n]

@@ -24,12 +24,16 @@ from lanewise.ir.intrinsics import INTEGERS, NUMBERS
 from lanewise.ir.kernel import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
 from lanewise.ir.types import Complex, Element, Path, bounds_of, fields_of, i64, scalars_of, unbounded
 from lanewise.ir.values import Buffer, Constant
-from lanewise.language.struct import element_type
+from lanewise.language.struct import element_type, is_bundle, why_no_layout
 from lanewise.logic.poly import Poly
 
 
 def type_argument(cx: TypingContext, value: FrontValue, role: str) -> Element:
     element = element_type(value.object) if isinstance(value, Static) else None
+    if element is None and isinstance(value, Static) and is_bundle(value.object):
+        raise cx.refuse(
+            "type-mismatch", f"{value.describe()} cannot be an array's element, since {why_no_layout(value.object)}"
+        )
     if element is None:
         raise cx.refuse("type-mismatch", f"{role} must be a type such as `f32`, not {value.describe()}")
     return element

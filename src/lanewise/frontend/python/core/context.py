@@ -23,7 +23,6 @@ from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.usage import VariableUsage
 from lanewise.frontend.python.core.values import FrontValue, RecordValue
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import orders_memory, written_by
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.structured import IsLive, JumpTarget, OpenRegion
 from lanewise.ir.types import Element, f64
@@ -95,15 +94,6 @@ class CallFrame(Overridable):
     """It has returned from one of several places, so a closure that outlives it cannot read its variables."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class DeferredRead:
-    """A record from writable memory whose arrays are read only where they are used. No write may come between."""
-
-    site: Hashable
-    buffers: Sequence[Buffer]
-    region: OpenRegion
-
-
 class TypingContext(Emitter):
     """One pass over a body. `Translator` adds calls and joins, which need the packages above this one."""
 
@@ -142,7 +132,10 @@ class TypingContext(Emitter):
         self.allocated: dict[Buffer, None] = {}
         self.viewed: dict[Buffer, Buffer] = {}
         """The real buffer behind each that stands for a `view`."""
-        self.deferred_reads: list[DeferredRead] = []
+        self.watchers: list[Callable[[n.Op], bool]] = []
+        """Each is shown the operations other than arithmetic that are emitted, until it answers False."""
+        self.loops: tuple[object, ...] = ()
+        """The `for` and `while` loops around this code, outermost first."""
         self.aliased: set[str] = set()
         """The names of the arrays that may be the same memory as another."""
         # `types/small` tells what these hold.
@@ -168,19 +161,11 @@ class TypingContext(Emitter):
 
     def add(self, op: n.Op) -> None:
         super().add(op)
-        if self.deferred_reads and not isinstance(op, n.Prim):
-            written, orders = written_by(op), orders_memory(op)
-            self.deferred_reads = [read for read in self.deferred_reads if read.region.visible]
-            for read in self.deferred_reads:
-                if orders or any(self.may_overlap(a, b) for a in written for b in read.buffers):
-                    self.read_at_once(read)
+        if self.watchers and not isinstance(op, n.Prim):
+            self.watchers = [watcher for watcher in self.watchers if watcher(op)]
 
     def may_overlap(self, a: Buffer, b: Buffer) -> bool:
         return self.viewed.get(a, a) is self.viewed.get(b, b) or {a.name, b.name} <= self.aliased
-
-    def read_at_once(self, read: DeferredRead) -> None:
-        """Makes the next pass read the whole record where it is loaded."""
-        self.memory.facts(DeferredRead)[read.site], self.outdated = read, True
 
     def live_after(self, statement: ast.stmt) -> IsLive:
         return partial(self.frame.names.read_after, node=statement)

@@ -131,7 +131,12 @@ class _Loop(OpenLoop[FrontValue]):
 
     def run(self, prologue: Callable[[], None]) -> None:
         cx = self.cx
-        with cx.frame.overriding(loop=(self.breaks, self.continues)), cx.repeating(), self.body():
+        with (
+            cx.frame.overriding(loop=(self.breaks, self.continues)),
+            cx.overriding(loops=(*cx.loops, self)),
+            cx.repeating(),
+            self.body(),
+        ):
             self.arrays.enter()
             prologue()
             statements.run(cx, self.node.body)

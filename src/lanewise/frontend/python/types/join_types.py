@@ -182,7 +182,7 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
     if isinstance(first, ArrayView):
         views = [value for value in values if isinstance(value, ArrayView)]
         for read in filter(None, (view.deferred for view in views)):
-            cx.read_at_once(read)
+            read.give_up()
         read_only_by = next((view.read_only_by for view in views if view.read_only_by), None)
         patterns = dict.fromkeys(window.pattern for view in views for window in view.windows)
         return JoinedView(replace(first, read_only_by=read_only_by), tuple(patterns))

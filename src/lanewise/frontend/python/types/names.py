@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from enum import Enum
+from types import MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.limits import MAX_TUPLE_VALUES
+from lanewise.frontend.python.core.methods import class_member
 from lanewise.frontend.python.core.sizes import compute_size, visible_sizes
 from lanewise.frontend.python.core.values import (
     ComplexValue,
@@ -106,6 +108,8 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
                 unbounded(found._record),
                 {name: _typed(cx, getattr(found, name), t) for name, t in found._record.fields},
             )
+        case MethodType(__self__=Struct() as record) if found == getattr(record, found.__name__, None):
+            return class_member(cx, lift(cx, record), found.__name__) or Static(found)
         case Size():
             operand = compute_size(cx, found.poly, visible_sizes(cx.frame))
             return natural(operand) if "-" not in found.text else Number(operand)

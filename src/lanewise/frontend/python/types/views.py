@@ -12,10 +12,11 @@ import numpy as np
 
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.span import Span
-from lanewise.frontend.python.core.context import DeferredRead, TypingContext
+from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, RecordValue, Slice, Static
 from lanewise.frontend.python.types.data import from_scalars, in_registers, to_scalars
+from lanewise.frontend.python.types.deferred_reads import DeferredRead
 from lanewise.frontend.python.types.indices import map_field, validated_fields, validated_index
 from lanewise.frontend.python.types.small.arrays import Elements, KernelArray, objects
 from lanewise.frontend.python.types.small.storage import MemoryPart, outdate_copies
@@ -207,15 +208,12 @@ class ArrayView(KernelArray):
 
     def contents(self, cx: TypingContext, *, at_once: bool = False) -> FrontValue:
         """The value of a view with no axes. Unless `at_once`, a record's arrays may be read only as they are used."""
-        if isinstance(self.element, Record) and self.element.has_arrays and not at_once:
-            site = (cx.frames[-1].key, cx.span, cx.unrolled)
-            if site not in cx.memory.facts(DeferredRead):
-                deferred = self.deferred
-                if deferred is None and any(it.writable or it.name in cx.aliased for it in self.buffers):
-                    cx.deferred_reads.append(deferred := DeferredRead(site, self.buffers, cx.region))
-                frozen = replace(self, read_only_by=cx.span, is_field_of_value=True, deferred=deferred)
-                parts = {name: frozen.field(name) for name, _ in self.element.fields}
-                return RecordValue(self.element, {k: it if it.shape else it.contents(cx) for k, it in parts.items()})
+        if isinstance(self.element, Record) and self.element.has_arrays and not at_once and DeferredRead.is_allowed(cx):
+            may_change = any(it.writable or it.name in cx.aliased for it in self.buffers)
+            deferred = self.deferred or (DeferredRead(cx, self.buffers) if may_change else None)
+            frozen = replace(self, read_only_by=cx.span, is_field_of_value=True, deferred=deferred)
+            parts = {name: frozen.field(name) for name, _ in self.element.fields}
+            return RecordValue(self.element, {k: it if it.shape else it.contents(cx) for k, it in parts.items()})
         access = ElementAccess(self.windows, (), self.valid)
         value = from_scalars(cx, self.element, (access.read(cx, f, inner=at) for f, at in scalars_of(self.element)))
         bounds = dict(reduce(and_, (window.pattern.bounds.items() for window in self.windows)))
@@ -268,6 +266,8 @@ class ArrayView(KernelArray):
 
     def access(self, cx: TypingContext, index: FrontValue, verb: str | None) -> ElementAccess:
         """Emits the bounds check for one element. `verb` goes into the message, and None leaves the check out."""
+        if self.deferred is not None:
+            self.deferred.use()
         parts = index_parts(index)
         for at, cursor in enumerate(parts):
             if isinstance(cursor, MultiIndex):
