@@ -157,6 +157,14 @@ def _hoist_gathers(kernel: Kernel) -> Kernel:
     return hoist_gathers(kernel)
 
 
+def _put_blocks_in_lanes(kernel: Kernel) -> Kernel:
+    if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) for op in kernel.body.ops):
+        return kernel
+    from lanewise.lower.cpu.blocks_as_lanes import put_blocks_in_lanes
+
+    return put_blocks_in_lanes(kernel)
+
+
 def _coarsen_blocks(kernel: Kernel) -> Kernel:
     if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) and op.results for op in kernel.body.ops):
         return kernel
@@ -182,6 +190,7 @@ CPU_PASSES = (
     Pass("forward stores", forward_stores),
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
+    Pass("blocks as lanes", _put_blocks_in_lanes),
     Pass("coarsen blocks", _coarsen_blocks),
     Pass("hoist gathers", _hoist_gathers),
     Pass("accumulate reductions", _accumulate_reductions),

@@ -37,7 +37,7 @@ def coarsen_blocks(kernel: Kernel) -> Kernel:
     if [exit for exit in exits_in(kernel.body) if isinstance(exit, n.Return)] != [kernel.body.exit]:
         return kernel
     affine = AffineAnalysis(ops)
-    loops = [op for op in ops if isinstance(op, n.For) and _walks_down_a_column(op, affine)]
+    loops = [op for op in ops if isinstance(op, n.For) and walks_down_a_column(op, affine)]
     results = [result for loop in loops for result in loop.results]
     if not 0 < len(results) <= _MAX_RESULTS or any(result.type is boolean for result in results):
         return kernel
@@ -47,7 +47,7 @@ def coarsen_blocks(kernel: Kernel) -> Kernel:
     return _Coarsener(kernel, results).kernel_with([region for region in slices if region], loops)
 
 
-def _walks_down_a_column(loop: n.For, affine: AffineAnalysis) -> bool:
+def walks_down_a_column(loop: n.For, affine: AffineAnalysis) -> bool:
     """Whether the threads share out the rows of an access in `loop`, and the next block takes the next element."""
     next_block, threads = dict.fromkeys(affine.coordinates("block_idx", [0]), ONE), affine.coordinates("thread_idx")
 

@@ -16,6 +16,7 @@ from functools import cached_property
 
 from lanewise.analysis.affine import Affine, AffineAnalysis
 from lanewise.analysis.intervals import Intervals, analyse
+from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.warp_invariants import WarpInvariants
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
@@ -26,7 +27,9 @@ from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Value
 from lanewise.ir.walk import contains, defined_in, exits_in, operands_of, walk
 from lanewise.logic import ranges
+from lanewise.lower.cpu.coarsen_blocks import walks_down_a_column
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffer
+from lanewise.lower.cpu.split_loops import by_rows, row_length
 from lanewise.lower.cpu.top_barriers import lift_barriers
 from lanewise.lower.simplify.value_numbering import CHEAP
 
@@ -62,7 +65,7 @@ def _waits(region: n.Region) -> bool:
 
 class _Fuser:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.count = kernel, 0
+        self.kernel, self.count, self.has_barriers = kernel, 0, _waits(kernel.body)
         self.threads, self.width = kernel.block_threads, kernel.warp_size
 
     @cached_property
@@ -113,7 +116,16 @@ class _Fuser:
         warps = self.threads // self.width
         is_small = len(ops) * warps <= _MAX_JAMMED_OPS and 0 < len(loop.params) * warps <= _MAX_JAMMED_VARIABLES
         is_small &= all(isinstance(op, n.Load) or (isinstance(op, n.Prim) and op.op in _SHORT) for op in ops)
-        return _FusedLoop(self.kernel, loop, pitch).ops(is_small)
+        if not loop.params and not self.has_barriers and walks_down_a_column(loop, self.affine):
+            # The schedule puts a block in each lane, which needs threads that never wait.
+            return None
+        return _FusedLoop(self.kernel, loop, pitch).ops(is_small, self.row_length(loop, read) if pitch == 1 else None)
+
+    def row_length(self, loop: n.For, read: set[Operand]) -> Operand | None:
+        if loop.params or self.affine.of(loop.start) != Affine.of(self.affine.coordinates("thread_idx", [0])[0]):
+            return None
+        length = row_length(loop, read, self.width)
+        return length if length and Lockstep(self.kernel).is_uniform(loop.stop, *read) else None
 
     def is_shared_out(self, loop: n.For, pitch: int) -> bool:
         """Whether adjacent threads start `pitch` apart, so that each iteration of the block takes one stretch."""
@@ -125,14 +137,14 @@ class _Fuser:
 
 class _FusedLoop:
     def __init__(self, kernel: Kernel, loop: n.For, pitch: int) -> None:
-        self.loop, self.pitch, self.span = loop, pitch, loop.span
+        self.kernel, self.loop, self.pitch, self.span = kernel, loop, pitch, loop.span
         self.threads, self.width = kernel.block_threads, kernel.warp_size
         self.block = MemoryBuilder(loop.span)
         self.thread = self.block.thread_index(kernel.block, 0)
         self.lane = self.block.prim("mod", self.thread, self.width)
         self.tables = [flat_buffer("carried", "shared", param.type, self.threads, loop.span) for param in loop.params]
 
-    def ops(self, is_jammed: bool) -> list[n.Op]:
+    def ops(self, is_jammed: bool, length: Operand | None) -> list[n.Op]:
         block, loop, first = self.block, self.loop, MemoryBuilder(self.span)
         is_set = is_jammed and all(isinstance(init, Constant) for init in loop.inits)
         if not is_set:
@@ -142,7 +154,8 @@ class _FusedLoop:
             self.jammed(first, is_set)
         else:
             self.by_warps(first)
-        block.add_if(block.prim("lt", self.thread, self.width), first.ops)
+        ops = by_rows(self.kernel, loop, length, first.ops) if length else first.ops
+        block.add_if(block.prim("lt", self.thread, self.width), ops)
         block.add(n.Barrier(self.span))
         for result, table in zip(loop.results, self.tables, strict=True):
             block.add(n.Load(self.span, result, element(table, self.thread)))

@@ -9,7 +9,8 @@ addresses of an access relate. In order of preference, the access then becomes:
 - part of one wide access for each lane, if the thread also touches the adjacent elements (`interleaved/`);
 - a compress store, if the index is a prefix count (`compress_store.py`);
 - one or a few vector accesses, with a shuffle if needed, if the offsets between lanes are small constants (`runs.py`);
-- the same after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
+- a vector access for each row, if the lanes alternate between a few (`alternating_rows.py`);
+- vector accesses after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
 - a gather or scatter, which `lanewise check --performance` reports.
 
 Inactive lanes often point outside the array. For them, no byte of an argument may be written, since another thread may
@@ -25,6 +26,7 @@ from contextlib import contextmanager
 
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, element_of, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
+from lanewise.codegen.llvm.memory.alternating_rows import alternating_rows, load_rows, store_rows
 from lanewise.codegen.llvm.memory.compress_store import compress_store
 from lanewise.codegen.llvm.memory.interleaved import InterleavedAccesses
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
@@ -209,6 +211,9 @@ class _WarpAccess(MaskedAccess):
             if self._stays_in_memory(runs):
                 self.warp.in_memory[self.op.result] = Variable(type, runs.starts[0], f"align {self.size}{self.tag}")
             by_runs(runs)
+        elif isinstance(found, Scattered) and (rows := alternating_rows(self, broadcasts=True)):
+            self.accesses.vectorised.add(self.op.span)
+            self.with_mask_if_needed(lambda mask: out.put(loaded, load_rows(self, rows, mask)))
         else:
             with self._unless_contiguous(found, by_runs):
                 out.put(loaded, self._gather(type, found))
@@ -303,6 +308,9 @@ class _WarpAccess(MaskedAccess):
             with self.accesses.nontemporal.store_or_else(self.place, [value], start):
                 self.accesses.prefetches.before(self.op, found)
                 by_runs(runs)
+        elif isinstance(found, Scattered) and (rows := alternating_rows(self, broadcasts=False)):
+            self.accesses.vectorised.add(self.op.span)
+            self.with_mask_if_needed(lambda mask: store_rows(self, value, rows, mask))
         else:
             with self._unless_contiguous(found, by_runs):
                 self._scatter(value, found)

@@ -10,7 +10,7 @@ from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
-from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
+from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays, shared_column
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
@@ -115,6 +115,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         prefetches=plan_prefetches(structure, lockstep, machine),
         compress=plan_compress_stores(structure, usual, serial),
         rows=rows,
+        shared_column=shared_column(structure, rows, locked),
         passes=kernel.changed_by,
     )
     return ScheduledKernel(schedule, structure, lockstep)

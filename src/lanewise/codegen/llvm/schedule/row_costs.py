@@ -12,6 +12,7 @@ from lanewise.ir.walk import regions_of, results_of, walk
 
 _SCALAR, _VECTOR, _MASKED_LOAD, _MASKED_STORE, _GATHER = 1, 3, 8, 30, 100
 """Rough costs of one operation for a whole warp, in cycles."""
+MAX_ALTERNATING_ROWS = 4
 _MAX_PACKED, _MAX_STEP = 4, 16
 SETUP = 15
 """The cost of starting a row."""
@@ -62,7 +63,12 @@ def _is_gather(place: n.Place, lockstep: Lockstep) -> bool:
     dense = 2 if shape[1:] and (shape[-1].constant or _MAX_PACKED + 1) <= _MAX_PACKED else 1
     if not all(form and (form.step is None or abs(form.step) <= _MAX_STEP) for form in forms[-dense:]):
         return True
-    return not all(form and form.flat_run * MAX_RUNS >= len(form.offsets) for form in forms[:-dense])
+    leading = [form for form in forms[:-dense] if form]
+    if len(leading) < len(forms[:-dense]):
+        return True
+    rows = set(zip(*(form.offsets for form in leading), strict=True))
+    is_alternating = len(rows) <= MAX_ALTERNATING_ROWS and all(form.run == len(form.offsets) for form in leading)
+    return not (is_alternating or all(form.flat_run * MAX_RUNS >= len(form.offsets) for form in leading))
 
 
 def _access_cost(op: n.Load | n.Store | n.Atomic, lockstep: Lockstep, machine: CpuModel) -> int:
