@@ -59,6 +59,8 @@ class NativeLaunch(NamedTuple):
     """The address of `i64 run(ptr block)`, which is called with the GIL held, and returns 0 on success."""
     finish: Callable[[int], None]
     """Called with the block's address if `run` returns anything else and sets no exception. It raises the failure."""
+    private_arrays: tuple[int, ...] = ()
+    """The positions of the arrays whose memory NumPy must have allocated."""
 
 
 class Program(ABC):

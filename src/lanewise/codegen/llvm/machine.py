@@ -36,6 +36,11 @@ class CpuModel:
         return 512 if self.has("avx512f") else 256 if self.has("avx2") else 128
 
     @property
+    def register_bytes(self) -> int:
+        """The size of all vector registers together."""
+        return (32 if self.has("avx512f") or self.has("neon") else 16) * self.vector_bits // 8
+
+    @property
     def accumulator_bytes(self) -> int:
         """The size of the vector registers that a loop can give to accumulators, and still have some for operands."""
         return (16 if self.has("avx512f") or self.has("neon") else 12) * self.vector_bits // 8

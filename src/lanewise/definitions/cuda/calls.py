@@ -86,7 +86,7 @@ class KernelWithShape(NativeCallable):
             from lanewise.definitions.cuda.recording import record
 
             with compiling(matcher.kernel):
-                if prepared := launcher.prepare(*read):
+                if (prepared := launcher.prepare(*read)) and not prepared.private_arrays:
                     finish = prepared.finish
                     prepared = prepared._replace(finish=lambda block: _in_cuda_words(finish, block))
                     call = values, views, tuple(kwargs)

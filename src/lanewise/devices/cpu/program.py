@@ -86,18 +86,22 @@ class CpuProgram(Program):
         scratch, size = lay_out_scratch(self.compiled.scratch, launch.arrays)
         if self.prints or size > _MAX_NATIVE_SCRATCH or any(array.may_alias for array in self.compiled.scratch):
             return None
-        # Only Python can tell whose memory each call's arrays are.
-        if self._worth_locking(launch, 0):
+        lockable = self._worth_locking(launch, 0)
+        if not all(_is_private(array.owner) for array in lockable.values()):
             return None
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
         arrays = tuple(accumulate((1 + rank for rank in self.compiled.ranks), initial=scalars.stop))[:-1]
         buffer, given = self._filled_buffer(launch, scratch, 0), len(launch.arrays)
+        buffer[abi.LOCKED], private = (
+            sum(1 << bit for bit in lockable),
+            [self.compiled.locked[bit][0] for bit in lockable],
+        )
         run, table = self.run_address, b""
         if scratch:
             buffer[abi.SCRATCH] = len(buffer)
             run, table = self._pool.run_with_scratch_address, np.array([size, *arrays[given:], 0], np.int64).tobytes()
-        return NativeLaunch(bytes(buffer) + table, tuple(scalars), arrays[:given], run, self._finish)
+        return NativeLaunch(bytes(buffer) + table, tuple(scalars), arrays[:given], run, self._finish, tuple(private))
 
     def _finish(self, address: int) -> None:
         self.raise_failure(self._buffer_type.from_address(address)[:])

@@ -27,7 +27,6 @@ from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, Value
 from lanewise.ir.walk import contains, defined_in, exits_in, operands_of, walk
 from lanewise.logic import ranges
-from lanewise.lower.cpu.coarsen_blocks import walks_down_a_column
 from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffer
 from lanewise.lower.cpu.split_loops import by_rows, row_length
 from lanewise.lower.cpu.top_barriers import lift_barriers
@@ -65,7 +64,7 @@ def _waits(region: n.Region) -> bool:
 
 class _Fuser:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.count, self.has_barriers = kernel, 0, _waits(kernel.body)
+        self.kernel, self.count = kernel, 0
         self.threads, self.width = kernel.block_threads, kernel.warp_size
 
     @cached_property
@@ -116,9 +115,6 @@ class _Fuser:
         warps = self.threads // self.width
         is_small = len(ops) * warps <= _MAX_JAMMED_OPS and 0 < len(loop.params) * warps <= _MAX_JAMMED_VARIABLES
         is_small &= all(isinstance(op, n.Load) or (isinstance(op, n.Prim) and op.op in _SHORT) for op in ops)
-        if not loop.params and not self.has_barriers and walks_down_a_column(loop, self.affine):
-            # The schedule puts a block in each lane, which needs threads that never wait.
-            return None
         return _FusedLoop(self.kernel, loop, pitch).ops(is_small, self.row_length(loop, read) if pitch == 1 else None)
 
     def row_length(self, loop: n.For, read: set[Operand]) -> Operand | None:

@@ -72,9 +72,10 @@ class MemoryBuilder(Builder):
         self.add_if(condition, then)
 
     @contextmanager
-    def each(self, start: Operand, stop: int, step: int) -> Iterator[Value]:
+    def each(self, start: Operand, stop: Operand | int, step: int) -> Iterator[Value]:
         """What the `with` body adds runs for each index of the range."""
         index, label, outer, self.ops = Value(i64), n.Label(), self.ops, []
         yield index
         body, self.ops = n.Region(tuple(self.ops), n.Continue(self.span, label)), outer
-        self.add(n.For(self.span, (), label, (), (), body, index, start, Constant(i64, stop), Constant(i64, step)))
+        end = Constant(i64, stop) if isinstance(stop, int) else stop
+        self.add(n.For(self.span, (), label, (), (), body, index, start, end, Constant(i64, step)))

@@ -26,7 +26,7 @@ _INT_BITS = (1 << 32) - 1
 
 # Where NumPy's ABI puts an array's fields. The buffer protocol is several times slower, and cannot spell `bf16`.
 _TYPE, _DATA, _RANK, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(object.__basicsize__ - 8, object.__basicsize__ + 56, 8)
-_WRITABLE = 0x400
+_OWNS_DATA, _WRITABLE = 0x4, 0x400
 
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
 
@@ -85,6 +85,9 @@ class FastPath:
         self._step(_Op.EQUAL, _DTYPE, self._pointer(model.dtype))
         if is_written:
             self._step(_Op.BITS, _FLAGS, _WRITABLE, _WRITABLE)
+
+    def owns_data(self) -> None:
+        self._step(_Op.BITS, _FLAGS, _OWNS_DATA, _OWNS_DATA)
 
     def address(self, word: int, alignment: int = 1) -> None:
         """Stores the current NumPy array's data address in a word of the block, and guards its alignment."""

@@ -101,7 +101,7 @@ def _arrays(
     values: Sequence[Any],
     addresses: Sequence[int],
 ) -> None:
-    for array, word in zip(binding.arrays, prepared.array_words, strict=True):
+    for at, (array, word) in enumerate(zip(binding.arrays, prepared.array_words, strict=True)):
         value = values[array.position]
         if array.name not in passed:
             if array.is_given:
@@ -113,7 +113,19 @@ def _arrays(
             continue
         guard_array(path, value, is_written=array.declared.mode != "Array")
         path.address(word, array.element.alignment)
+        if at in prepared.private_arrays:
+            _guard_owner(path, value._owner if type(value) is DeviceArray else value)
     guard_overlaps(path, binding, prepared, addresses)
+
+
+def _guard_owner(path: FastPath, array: Any) -> None:
+    """Guards that the current array, like `array`, is memory that NumPy allocated or a view of such memory."""
+    while not array.flags.owndata:
+        if type(array := array.base) is not np.ndarray:
+            raise CannotGuard
+        path.attribute("base")
+        path.is_exactly(np.ndarray)
+    path.owns_data()
 
 
 def guard_array(path: FastPath, value: Any, *, is_written: bool) -> None:

@@ -61,7 +61,7 @@ def problem(count, width, height, used):
 def check(kernel, *shape):
     rows, x, sums = problem(*shape)
     table, twin = np.ones_like(sums), np.ones_like(sums)
-    kernel(rows, x, table, twin)
+    kernel.call_in_python((rows, x, table, twin), {})
     np.testing.assert_array_equal([table, twin], [1 + sums, 1 - sums])
     return kernel.source("schedule", rows, x, table, twin)
 
@@ -101,6 +101,19 @@ def test_a_failed_check_leaves_no_lock_held(offers):
         by_element(rows, x, sums, sums.copy())
     check(by_element, 4000, 301, 900, 2)
     assert offers[-1] == 3
+
+
+def test_repeated_calls_are_native_only_for_numpys_own_memory(offers):
+    rows, x, sums = problem(4000, 64, 900, 2)
+    kernel, table, twin = by_element.options(), np.zeros_like(sums), np.zeros_like(sums)[:]
+    for _ in range(5):
+        kernel(rows, x, table, twin)
+    np.testing.assert_array_equal(table, 5 * sums)
+    assert len(offers) < 5
+    mapped = np.frombuffer(mmap.mmap(-1, sums.nbytes), np.int32).reshape(sums.shape)
+    kernel(rows, x, mapped, twin)
+    kernel(rows, x, table, mapped)
+    assert offers[-2:] == [2, 1]
 
 
 def test_launches_from_several_threads_lose_no_update(offers):

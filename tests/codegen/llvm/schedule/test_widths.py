@@ -5,10 +5,12 @@ import pytest
 from fuzz.kernels import random_kernel
 from fuzz.trials import try_kernel
 from support.expect import same
+from support.ir import lowered_ir
 from support.schedules import forced
 
 import lanewise as lw
-from lanewise import Array, Mut, Out, i32
+from lanewise import Array, Mut, Out, f64, i32
+from lanewise.codegen.llvm.source import schedule_of
 
 n = lw.size("n")
 WIDTHS = (1, 2, 4, 8, 16, 32)
@@ -64,6 +66,21 @@ def test_a_failure_names_its_thread(width):
     at[109] = 200
     with forced(width=width), pytest.raises(lw.KernelError, match=r"thread 45 of block 1 reads at\[200\]"):
         follow(at)
+
+
+def test_doubles_that_would_spill_in_a_divergent_loop_get_half_a_warp(machine):
+    @lw.kernel(threads=n)
+    def escape(c: Array[f64, 2, n], out: Out[i32, n]):
+        i = lw.global_idx.x
+        if i < n:
+            p, q, x, y, count = c[0, i], c[1, i], f64(0), f64(0), i32(0)
+            while count < 9 and x + y < 100:
+                x, y, count = x + p, y + q, count + 1
+            out[i] = count
+
+    c = np.random.default_rng(0).integers(1, 40, (2, 70)).astype(np.float64)
+    same(escape(c), np.minimum(np.ceil(100 / c.sum(0)), 9))
+    assert schedule_of(lowered_ir(escape, "cpu"), machine).width == {512: 32, 256: 16, 128: 8}[machine.vector_bits]
 
 
 def test_a_collective_keeps_the_whole_warp():

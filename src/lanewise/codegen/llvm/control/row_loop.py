@@ -6,9 +6,6 @@ straddles two rows, its accesses are contiguous, and LLVM moves the rows' addres
 
 For a grid-stride loop, all that is repeated for each iteration, with the range moved on by the loop's step.
 
-A kernel that adds its rows to those of a table would send the table's cache lines from core to core. There each worker
-takes some columns of every row instead, if the rows prove long.
-
 If the rows prove very short, the range is run in plain warps instead, whose lanes each divide for themselves.
 `schedule/rows.py` decides which kernels qualify. In the others, `waterfall.py` splits each warp into rows.
 """
@@ -18,9 +15,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.control.row_vectors import MAX_STRETCH, RowVectors
 from lanewise.codegen.llvm.driver.worker import (
     BLOCK_INDEX,
@@ -40,17 +36,6 @@ if TYPE_CHECKING:
     from lanewise.codegen.llvm.control.regions import ControlFlow
 
 
-_MIN_SHARE, _SHARE_ALIGN = 128, 64
-
-
-class _Share(NamedTuple):
-    """A worker runs the threads whose `column` is below `end`, and then skips `gap` threads."""
-
-    column: Operand
-    end: Reg
-    gap: Reg
-
-
 def row_loop(control: ControlFlow, plan: RowPlan) -> str:
     """Emits the whole kernel. Returns the label that follows it."""
     return _RowLoopWriter(control, plan).write()
@@ -62,13 +47,11 @@ class _RowLoopWriter:
         self.start = self.out.binary("mul", BLOCK_INDEX[0], self.warp.kernel.block_threads)
         """The index of the block's first thread, in the current iteration of a grid-stride loop."""
         self.work = min(control.structure.work, len(control.structure.ops))
-        self.share: _Share | None = None
         self.vectors = RowVectors(control, plan, self.thread_at)
 
     def write(self) -> str:
         out, plan, driver = self.out, self.plan, self.control.driver
-        end = done = out.fresh("rows_done")
-        threads = self.warp.kernel.block_threads
+        done, threads = out.fresh("rows_done"), self.warp.kernel.block_threads
         # The first block of a chunk, or of a row of the grid, does the work of those that follow it there.
         starts_chunk = out.binary("icmp eq", BLOCK_NUMBER, CHUNK_START)
         out.jump_unless(out.binary("or", starts_chunk, out.binary("icmp eq", BLOCK_INDEX[0], 0)), done)
@@ -87,11 +70,8 @@ class _RowLoopWriter:
             by: reciprocal(out, scalars[by]) for by in divisors if by in plan.fixed and by in scalars
         }
         if plan.loop is None:
-            bound = self.wide(scalars, plan.guard.args[1]) if plan.guard else None
-            if column := driver.schedule.shared_column:
-                count, done = self.shares(column, self.wide(scalars, column.args[1]), count, length, done)
-            self.indices(count, bound, length, done)
-            return end
+            self.indices(count, self.wide(scalars, plan.guard.args[1]) if plan.guard else None, length, done)
+            return done
         # Long chunks make each iteration's range long.
         driver.interleaved = max(MAX_INTERLEAVED_THREADS // threads, 1)
         stop, step = (self.wide(scalars, operand) for operand in (plan.loop.stop, plan.loop.step))
@@ -102,42 +82,6 @@ class _RowLoopWriter:
         out.put(start, out.binary("add", self.start, step))
         self.indices(count, stop, length, stride)
         return done
-
-    def shares(self, column: n.Prim, size: Reg, count: Reg, length: Reg, done: str) -> tuple[Reg, str]:
-        """If it pays, starts a loop over shares of the `size` columns, each of which covers all rows of the launch.
-
-        Each share belongs to one block. Returns how many indices to run, and where to go afterwards.
-        """
-        out, driver, threads = self.out, self.control.driver, self.warp.kernel.block_threads
-        workers, (blocks, *others) = self.warp.argument(abi.WORKERS), driver.grid
-        piece = out.binary("udiv", out.binary("add", size, out.binary("sub", workers, 1)), workers)
-        is_alone = out.binary("icmp eq", workers, 1)
-        pays = out.conjunction(
-            [
-                out.binary("icmp ne", self.warp.argument(abi.LOCKED), 0),
-                out.binary("icmp eq", out.binary("mul", *others), 1),
-                out.binary("icmp sge", length, self.plan.min_length),
-                out.binary("or", is_alone, out.binary("icmp uge", piece, _MIN_SHARE)),
-            ]
-        )
-        piece = out.binary("and", out.binary("add", piece, _SHARE_ALIGN - 1), -_SHARE_ALIGN)
-
-        def first_share(block: Reg) -> Reg:
-            scaled = out.binary("add", out.binary("mul", block, workers), out.binary("sub", blocks, 1))
-            return out.binary("udiv", scaled, blocks)
-
-        number = out.temporary(out.select(pays, first_share(CHUNK_START), 0))
-        stop, again = out.select(pays, first_share(CHUNK_END), 1), out.fresh("share")
-        out.fall_into(again)
-        share = out.get(number)
-        out.jump_unless(out.binary("icmp ult", share, stop), done)
-        out.put(number, following := out.binary("add", share, 1))
-        low = out.binary("mul", share, piece)
-        out.jump_unless(out.binary("or", out.invert(pays), out.binary("icmp slt", low, size)), done)
-        high = out.select(pays, self.least(out.binary("add", low, piece), size), size)
-        self.share = _Share(column.result, high, out.binary("sub", size, out.binary("sub", high, low)))
-        self.start, driver.share = out.select(pays, low, self.start), out.select(pays, following, 0)
-        return out.select(pays, out.binary("sub", out.binary("mul", blocks, threads), low), count), again
 
     def indices(self, count: Reg, bound: Reg | None, length: Reg, done: str) -> None:
         """Runs `count` indices from `self.start`, but none from `bound` on. The shortest rows have `length`."""
@@ -163,12 +107,7 @@ class _RowLoopWriter:
         out.jump_unless(out.binary("icmp slt", first, end), done)
         scalars = self.vectors.head(first)
         count = self.least(out.binary("sub", end, first), literal(I64, MAX_STRETCH), *self.rooms(scalars))
-        gap = literal(I64, 0)
-        if share := self.share:
-            room = out.binary("sub", share.end, self.wide(scalars, share.column))
-            count = self.least(count, room)
-            gap = out.select(out.binary("icmp eq", count, room), share.gap, 0)
-        out.put(position, out.binary("add", out.binary("add", first, count), gap))
+        out.put(position, out.binary("add", first, count))
         self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", count, warp.width), self.work))
         prefetches.start_row(plan.global_index, first, ahead)
         self.vectors.row(scalars, count)
@@ -196,9 +135,10 @@ class _RowLoopWriter:
 
     def thread_at(self, index: Reg) -> tuple[Reg, Reg]:
         out, threads = self.out, self.warp.kernel.block_threads
-        number = out.binary("sub", index, self.start) if self.plan.loop else index
-        first = BLOCK_NUMBER if self.plan.loop else out.binary("sub", BLOCK_NUMBER, BLOCK_INDEX[0])
-        return out.binary("add", first, out.binary("udiv", number, threads)), out.binary("urem", number, threads)
+        distance = out.binary("sub", index, self.start)
+        return out.binary("add", BLOCK_NUMBER, out.binary("udiv", distance, threads)), out.binary(
+            "urem", distance, threads
+        )
 
     def wide(self, scalars: dict[Operand, Reg], operand: Operand) -> Reg:
         return self.out.resize(scalars.get(operand) or self.warp.scalar(operand), "i64", operand.type.is_signed)

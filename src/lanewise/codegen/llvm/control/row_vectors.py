@@ -80,12 +80,7 @@ class RowVectors:
         """The part of the range from `begin` to `end` that satisfies `bounds`. It may be empty, but not reversed."""
         out, low, high = self.out, begin, end
         for form, slope in bounds:
-            total = literal(I64, 0)
-            for term, factor in form.terms.items():
-                product = literal(I64, factor)
-                for atom in term:
-                    product = out.binary("mul", product, self.wide(atom))
-                total = out.binary("add", total, product)
+            total = self.warp.evaluated(form, lambda atom: self.scalars.get(atom) or self.warp.scalar(atom))
             if slope > 0:
                 missing = out.call(I64, "llvm.smax", out.binary("sub", literal(I64, slope - 1), total), literal(I64, 0))
                 low = out.call(I64, "llvm.smax", low, out.binary("udiv", missing, slope))
@@ -205,6 +200,3 @@ class RowVectors:
         form = lockstep.form(value)
         assert form is not None and form.offsets == tuple(range(self.warp.width))
         return BaseOffset((base,), form)
-
-    def wide(self, operand: Operand) -> Reg:
-        return self.out.resize(self.scalars.get(operand) or self.warp.scalar(operand), "i64", operand.type.is_signed)

@@ -83,8 +83,6 @@ class Driver:
         """The maximum number of blocks that a worker interleaves. `function` sets it."""
         self.thread_in_lane: Callable[[Reg], tuple[Reg, Reg]] | None = None
         """In a loop over rows, emits the numbers of the block and the thread that a lane works for."""
-        self.share: Reg | None = None
-        """Where workers may share out the columns of rows: the number of this share from 1, or 0 if they do not."""
         self.serial_lane: Reg | None = None
         """In a loop that runs one thread at a time, the lane that the emitter takes for lane 0."""
         self.warp_loops = WarpLoops(out, schedule.active_warps, self.state) if self.is_fissioned else None

@@ -5,9 +5,6 @@ page of memory hashes to one of the pool's locks (`devices/cpu/locks.ll`). A wor
 keeps them until it moves to others, ends its block or calls the host. Most updates then cost one comparison more than
 plain ones.
 
-Where each worker takes some columns of every row (`control/row_loop.py`), no two update the same element. Each then
-keeps one lock for its whole share, as if that were a page.
-
 That is atomic only while every update of the array takes the locks. So the host offers them only for memory that no
 other process can reach, and the pool only while no other launch is running. When one starts, it revokes the locks and
 waits until all are free. A worker revokes them too, if an update is not contiguous, or if the array is updated so often
@@ -27,7 +24,7 @@ from lanewise.codegen.llvm.memory.privatize_atomics import NEVER, copies_fit, el
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Buffer
 
-_HOLD_WORDS, _PAGE_BITS = 4, 12
+_HOLD_WORDS, _PAGE = 4, 4096
 _UPDATES_FOR_COPIES = 16
 """Once the workers have updated each element this often, private copies are likely to repay their cost."""
 
@@ -35,7 +32,7 @@ _UPDATES_FOR_COPIES = 16
 class StripedLocks:
     def __init__(self, addresses: Addresses, driver: Driver) -> None:
         self.addresses, self.warp, self.out, self.schedule = addresses, addresses.warp, addresses.out, driver.schedule
-        out, self.arrays, self.driver = self.out, self.schedule.locked, driver
+        out, self.arrays = self.out, self.schedule.locked
         self.holds = out.allocate(8 * _HOLD_WORDS * len(self.arrays), persistent=False)
         with out.writing_to(out.prologue):
             self.allowed = out.temporary(self.warp.argument(abi.LOCKED))
@@ -78,9 +75,9 @@ class StripedLocks:
             found = self.addresses.of(op.place)
             if isinstance(found, Runs) and found.is_contiguous(size):
                 start, budget = out.cast("ptrtoint", found.starts[0], "i64"), self.budgets[array]
-                if share := self.driver.share:
-                    page = out.binary("add", out.binary("mul", share, len(self.arrays)), self.arrays.index(array))
-                    start = out.select(out.binary("icmp eq", share, 0), start, out.binary("shl", page, _PAGE_BITS))
+                # A worker that is alone keeps one lock for the whole array, as if that were a page.
+                is_alone = out.binary("icmp eq", self.warp.argument(abi.WORKERS), 1)
+                start = out.select(is_alone, (self.arrays.index(array) + 1) * _PAGE, start)
                 out.put(budget, left := out.binary("sub", out.get(budget), self.warp.width))
                 low, starts = (out.get(self._word(array, word)) for word in (0, 1))
                 with out.when(out.binary("icmp uge", out.binary("sub", start, low), starts), likely=False):

@@ -6,10 +6,9 @@ from collections.abc import Container, Iterable
 
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.abi import MIN_LOCKED_BYTES
-from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Buffer, Operand
+from lanewise.ir.values import Buffer
 
 _MAX_ARRAYS = 8
 _MIN_WIDTH = 8
@@ -45,22 +44,6 @@ def locked_arrays(
         if array.name in kernel.layout.unit_stride and may_be_large(array)
         if all(is_contiguous(op) for op in atomics if op.place.buffer is array)
     )[:_MAX_ARRAYS]
-
-
-def shared_column(structure: KernelStructure, rows: RowPlan | None, locked: Container[Buffer]) -> n.Prim | None:
-    """The remainder `global_idx.x % n`, if it is the last index of every update of the `locked` arrays."""
-
-    def source(value: Operand) -> Operand:
-        while (op := structure.affine.definitions.get(value)) and op.op == "convert" and rows and value in rows.columns:
-            value = op.args[0]
-        return value
-
-    updates = (op for op in structure.ops if isinstance(op, n.Atomic) and op.place.buffer in locked)
-    columns = {source(op.place.indices[-1]) for op in updates}
-    for op in rows.divisions if rows and rows.loop is None else ():
-        if rows and op.op == "mod" and columns == {op.result} and source(op.args[0]) is source(rows.global_index):
-            return op
-    return None
 
 
 def keeps_locks(structure: KernelStructure, locked: Container[Buffer]) -> bool:

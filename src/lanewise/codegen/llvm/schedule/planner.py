@@ -10,14 +10,14 @@ from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
-from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays, shared_column
+from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
 from lanewise.codegen.llvm.schedule.row_walks import reused_walks, suits_lanes_along_rows, transposed_walks
 from lanewise.codegen.llvm.schedule.rows import plan_rows
-from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
+from lanewise.codegen.llvm.schedule.widths import best_width, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -36,12 +36,12 @@ def plan(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     """A lowered kernel has its warp size built in, so any narrower vector may stand for a warp."""
     wide = _with_tiles_in_registers(replace(kernel, warp_size=widest(kernel, machine)), machine)
     vectorised = _at_width(wide, machine)
-    is_free = machine.forced_width is None and machine.forced_serial_lanes is None
-    return (
-        _at_width(replace(kernel, warp_size=1), machine)
-        if is_free and not vectorised.schedule.rows and is_better_scalar(*vectorised)
-        else vectorised
-    )
+    if machine.forced_width is not None or machine.forced_serial_lanes is not None:
+        return vectorised
+    if (width := best_width(*vectorised, machine)) == wide.warp_size:
+        return vectorised
+    narrow = _at_width(replace(kernel, warp_size=width), machine)
+    return vectorised if vectorised.schedule.rows and not narrow.schedule.rows else narrow
 
 
 def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
@@ -115,7 +115,6 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         prefetches=plan_prefetches(structure, lockstep, machine),
         compress=plan_compress_stores(structure, usual, serial),
         rows=rows,
-        shared_column=shared_column(structure, rows, locked),
         passes=kernel.changed_by,
     )
     return ScheduledKernel(schedule, structure, lockstep)

@@ -74,8 +74,6 @@ class CpuSchedule(NamedTuple):
     compress: CompressPlan
     rows: RowPlan | None = None
     """For the order `BY_ROWS`."""
-    shared_column: n.Prim | None = None
-    """The remainder by which the workers may share out the threads, so that no two update the same element."""
     passes: tuple[str, ...] = ()
     """The passes that changed the IR before it was scheduled."""
 
@@ -99,7 +97,6 @@ class CpuSchedule(NamedTuple):
             "compress stores": [op.place.buffer for op in self.compress.stores.values()],
         }
         lines += [f"{title}: {names}" for title, buffers in arrays.items() if (names := _names(buffers))]
-        lines += ["workers: each takes some columns of every row"] if self.shared_column else []
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
         lines.append(f"passes: {', '.join(self.passes)}")
         return "\n".join(lines) + "\n"

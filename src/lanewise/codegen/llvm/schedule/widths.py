@@ -9,12 +9,16 @@ from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, Suspension
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Value
-from lanewise.ir.walk import results_of
+from lanewise.ir.walk import buffers_in, results_of, walk
 
 _MAX_SCALAR_OPS = 48
 """Up to this many operations around a serial loop take less time as scalars than taking their vectors apart does."""
+_NARROW, _NARROWEST = 16, 8
+_MAX_MASKED_ACCESSES = 24
+_MAX_SPILLING = 1.5
 
 
 def widest(kernel: Kernel, machine: CpuModel) -> int:
@@ -24,10 +28,45 @@ def widest(kernel: Kernel, machine: CpuModel) -> int:
     return min(machine.forced_width, kernel.warp_size)
 
 
-def is_better_scalar(schedule: CpuSchedule, structure: KernelStructure, lockstep: Lockstep) -> bool:
+def best_width(schedule: CpuSchedule, structure: KernelStructure, lockstep: Lockstep, machine: CpuModel) -> int:
+    """The width for a kernel that has `schedule` at a whole warp.
+
+    A wide vector is several registers, whose instructions hide each other's latency. So it takes a reason to narrow it.
+    """
+    width, rows = schedule.width, schedule.rows
+    if ties_lanes(structure, structure.ops):
+        return width
+    if not rows and _is_better_scalar(schedule, structure, lockstep):
+        return 1
+    if schedule.suspension is not Suspension.NONE or any(b.space == "local" for b in buffers_in(structure.kernel.body)):
+        return width
+    if rows and rows.interior and not rows.has_scalar_borders:
+        # The vectors at both ends of a row are masked, and narrower ones leave more of it to the interior.
+        masked = sum(isinstance(op, n.Load | n.Store) for op in walk(rows.versions.otherwise))
+        if not machine.masks_are_free or masked > _MAX_MASKED_ACCESSES:
+            return min(width, _NARROW)
+    lockstep = rows.lockstep if rows else lockstep
+    loops = (op for op in structure.ops if isinstance(op, n.Loop | n.For) and lockstep.junction(op, n.Break).split)
+    # A loop that lanes leave one by one also waits longer for the last of many, so spilling to stay wide does not pay.
+    live = max((_live_bytes(op, structure, lockstep) for op in loops if _only_computes(op, structure)), default=0)
+    while width > _NARROWEST and live * width > _MAX_SPILLING * machine.register_bytes:
+        width //= 2
+    return width
+
+
+def _only_computes(loop: n.Loop | n.For, structure: KernelStructure) -> bool:
+    return not any(map(accesses_of, structure.within(loop)))
+
+
+def _live_bytes(loop: n.Loop | n.For, structure: KernelStructure, lockstep: Lockstep) -> int:
+    """How much each lane keeps from one iteration to the next."""
+    return sum(value.type.size for value in (*loop.params, *structure.captured_by(loop)) if not lockstep.form(value))
+
+
+def _is_better_scalar(schedule: CpuSchedule, structure: KernelStructure, lockstep: Lockstep) -> bool:
     """Whether so much of `schedule` runs one thread at a time that the whole kernel should."""
     serial = [op for op in structure.ops if id(op) in schedule.loops and schedule.is_serial(schedule.loops[id(op)])]
-    if not serial or schedule.suspension is not Suspension.NONE or ties_lanes(structure, structure.ops):
+    if not serial or schedule.suspension is not Suspension.NONE:
         return False
     if any(loop.along_rows for loop in schedule.loops.values()):
         return False

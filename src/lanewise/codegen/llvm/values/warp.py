@@ -9,13 +9,14 @@ poison.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from lanewise.analysis.affine import Affine
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.lockstep.lane_forms import LaneForm
 from lanewise.codegen.llvm.abi import CACHE_LINE
@@ -144,6 +145,16 @@ class WarpState:
         if isinstance(lanes, BaseOffset):
             return self.out.resize(self.wide_lane(lanes, operand.type, lane), element_of(operand.type))
         return lanes.reg if isinstance(lanes, UniformValue) else self.out.extract(lanes.reg, lane)
+
+    def evaluated(self, form: Affine, scalar: Callable[[Value], Reg]) -> Reg:
+        """The value of `form` as an i64. `scalar` gives that of an atom."""
+        out, total = self.out, literal(I64, 0)
+        for term, factor in form.terms.items():
+            product = literal(I64, factor)
+            for atom in term:
+                product = out.binary("mul", product, out.resize(scalar(atom), "i64", atom.type.is_signed))
+            total = out.binary("add", total, product)
+        return total
 
     def truth(self, operand: Operand) -> Vector:
         """A boolean operand as a vector, with what is known about it."""
