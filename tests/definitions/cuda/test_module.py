@@ -59,6 +59,10 @@ __global__ void uneven(int* x, int n) {
     x[threadIdx.x] = 1;
 }
 __global__ void corner(torch::PackedTensorAccessor32<float, 2> a) { a[a.size(0) - 1][1] = a.size(1); }
+__constant__ float3 corners[2];
+__constant__ half tiny;
+__constant__ Scale scale;
+__global__ void typed(float* x, half h) { *x = corners[1].z + float(tiny + h) + scale.by + scale.offset[1]; }
 struct Outer { Scale inner; float* x; };
 __global__ void nested(Outer o) { *o.x = o.inner.by + o.inner.offset[1]; }
 __global__ void either(float* x) { *x = 1; }
@@ -164,6 +168,15 @@ def test_an_accessor_takes_an_array(target):
     a = np.zeros((2, 3), np.float32)
     module().corner[1, 1](a)
     np.testing.assert_array_equal(a, [[0, 0, 0], [0, 3, 0]])
+    module().corner[1, 1](a.T[::2])
+    np.testing.assert_array_equal(a, [[0, 0, 0], [0, 3, 2]])
+
+
+def test_variables_and_arguments_have_their_own_types(target):
+    own, x = pickle.loads(pickle.dumps(module())), np.zeros(1, np.float32)
+    own.corners[1, 2], own.tiny, own.scale = 4, 0.5, (100.0, (0, 1000))
+    own.typed[1, 1](x, 0.25)
+    assert x == 1104.75
 
 
 @pytest.mark.parametrize("n", [5, 40, 80])

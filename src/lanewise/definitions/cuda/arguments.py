@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from itertools import combinations, groupby
+from numbers import Real
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.frontend.cuda.translate.interface import Parameter
@@ -52,17 +54,26 @@ def _taken_apart(name: str, value: Any, leaves: Sequence[Parameter]) -> Sequence
     if paths == [[]]:
         return [value]
     if hasattr(value, "shape") and not isinstance(value, np.generic) and sum(leaf.is_pointer for leaf in leaves) == 1:
-        shape = view_of(name, value).form.shape
-        fields = {"data_": value, "sizes_": shape, "strides_": dense_strides(shape, 1)}
-        if {path[0][0] for path in paths} == fields.keys():
-            if len(leaves) != 1 + 2 * len(shape):
-                raise ArgumentError("size-mismatch", name, f"{len(leaves) // 2} axes", f"shape {shape}")
-            value = fields
+        if {path[0][0] for path in paths} == {"data_", "sizes_", "strides_"}:
+            value = _accessor(name, value, len(leaves) // 2)
     try:
         return _fields(value, paths)
     except (AttributeError, LookupError, TypeError, ValueError):
         expected = f"a tuple, a mapping or an object with {', '.join(leaf.name for leaf in leaves)}"
         raise ArgumentError("type-mismatch", name, expected, brief(value)) from None
+
+
+def _accessor(name: str, array: Any, rank: int) -> dict[str, Any]:
+    form = view_of(name, array).form
+    if len(form.shape) != rank:
+        raise ArgumentError("size-mismatch", name, f"{rank} axes", f"shape {form.shape}")
+    size, strides = form.dtype.itemsize, dense_strides(form.shape, 1)
+    is_walkable = form.count and all(step >= 0 and step % size == 0 for step in form.steps)
+    # The pointer of a strided array reaches all that lies between its first element and its last.
+    if form.steps != form.dense(form.shape).steps and is_walkable and form.kind in ("numpy", "torch"):
+        whole, strides = (form.reach[1] // size,), tuple(step // size for step in form.steps)
+        array = as_strided(array, whole, (size,)) if form.kind == "numpy" else array.as_strided(whole, (1,))
+    return {"data_": array, "sizes_": form.shape, "strides_": strides}
 
 
 def _flattened(value: Any) -> list[Any]:
@@ -72,7 +83,8 @@ def _flattened(value: Any) -> list[Any]:
 
 def _fields(value: Any, paths: Sequence[Sequence[tuple[str, str]]]) -> list[Any]:
     """What lies at the end of each path. At any depth, a tuple gives the fields by position."""
-    if not paths[0]:
+    # A `half` is a struct of one number.
+    if not paths[0] or (len(paths) == 1 and isinstance(value, Real | np.number)):
         return [value]
     if isinstance(value, tuple | list) and len(items := _flattened(value)) == len(paths):
         return items

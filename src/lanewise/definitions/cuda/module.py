@@ -20,7 +20,7 @@ from lanewise.diagnostics.errors import ArgumentError, CompileError
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.cuda.cursors import has_attribute
 from lanewise.frontend.cuda.launches import LaunchSite, read_launches
-from lanewise.frontend.cuda.launches.host_tree import kind_of, number_type
+from lanewise.frontend.cuda.launches.host_tree import kind_of
 from lanewise.frontend.cuda.launches.kernels import (
     KernelDefinition,
     declarations,
@@ -37,7 +37,7 @@ from lanewise.runtime import cache
 from lanewise.runtime.arguments.scalars import brief
 
 if TYPE_CHECKING:
-    from clang.cindex import Cursor
+    pass
 
 _READER = "__lw_read_variable"
 _ON_DEVICE = (cindex.CursorKind.CUDADEVICE_ATTR, cindex.CursorKind.CUDACONSTANT_ATTR)
@@ -76,7 +76,8 @@ class CudaModule:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_globals" not in vars(self):
             raise AttributeError(name)
-        return self[name]
+        # The next look-up then finds it without calling this.
+        return vars(self).setdefault(name, self[name])
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("_globals", ()):
@@ -90,7 +91,7 @@ class CudaModule:
             raise ArgumentError("type-mismatch", "name", "the name of a variable on the device", repr(name))
         variable = self[name]
         try:
-            np.copyto(variable, value)
+            np.copyto(variable, np.array(value, variable.dtype) if variable.dtype.names else value)
         except (TypeError, ValueError, OverflowError):
             expected = f"{variable.dtype} values of shape {variable.shape}"
             raise ArgumentError("type-mismatch", name, expected, brief(value)) from None
@@ -178,7 +179,7 @@ class CudaModule:
         except Untranslatable as failure:
             span = self._source.span(self._globals[name])
             raise CompileError([diagnose("unsupported", span, f"`{name}` cannot be read: {failure.reason}")]) from None
-        return _typed(self._variables.bytes_of(variable), self._globals[name])
+        return self._variables.array_of(variable)
 
 
 def _signature(kernel: KernelDefinition) -> str:
@@ -188,15 +189,3 @@ def _signature(kernel: KernelDefinition) -> str:
 
 def _squeezed(text: str) -> str:
     return re.sub(r"\s*([^\w\s])\s*", r"\1", text)
-
-
-def _typed(memory: NDArray[np.uint8], variable: Cursor) -> NDArray[Any]:
-    """Numbers have their type and the array's shape. Anything else has its bytes along a last axis."""
-    type_, shape = variable.type.get_canonical(), []
-    while type_.kind == cindex.TypeKind.CONSTANTARRAY:
-        shape.append(type_.element_count)
-        type_ = type_.element_type.get_canonical()
-    if (number := number_type(type_)) is None:
-        return memory.reshape(*shape, -1)
-    dtype = "?" if number[0] == "bool" else f"{number[0][0].replace('s', 'i')}{number[1] // 8}"
-    return memory.view(dtype).reshape(shape)

@@ -77,7 +77,9 @@ def _attempt(cx: Context, function: Node) -> Translation:
     taken = {storage: None for _, storage in parameters if storage in cx.buffers}
     others = [storage for storage in cx.buffers if storage.space == "global" and storage not in taken]
     variables = [
-        Variable(statics.qualified_name(storage.node), cx.buffers[storage], statics.initial_bytes(storage))
+        Variable(
+            statics.qualified_name(storage.node), cx.buffers[storage], statics.initial_bytes(storage), storage.type
+        )
         for storage in others
         if storage.size is not None
     ]

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from lanewise.diagnostics.span import Span
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Scalar
 from lanewise.ir.values import Buffer, Value
+
+if TYPE_CHECKING:
+    from lanewise.frontend.cuda.translate.tree import CType
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Variable:
     """With its namespaces."""
     buffer: Buffer
     initial: bytes
+    declared: CType
 
 
 @dataclass(frozen=True)
