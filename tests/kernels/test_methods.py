@@ -255,3 +255,15 @@ def test_refusals_name_their_cause(use, code, text):
 
     with fails(lw.CompileError, code, text):
         lw.check(run)
+
+
+def test_the_disk_cache_sees_an_edited_method(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import lanewise as lw\nfrom shapes import Box\n"
+        "@lw.kernel(block=1, grid=1)\ndef run(box: Box, out: lw.Out[int, 1]):\n    out[0] = box.area\n"
+        "print(run(Box(3)))\n"
+    )
+    for operator, expected in (("*", "[9]\n"), ("+", "[6]\n")):
+        method = f"    @property\n    def area(self):\n        return self.side {operator} self.side\n"
+        (tmp_path / "shapes.py").write_text(f"import lanewise as lw\nclass Box(lw.Struct):\n    side: int\n{method}")
+        assert subprocess.check_output([sys.executable, "-B", "main.py"], cwd=tmp_path, text=True) == expected
