@@ -13,7 +13,7 @@ import threading
 import time
 from contextlib import ExitStack
 from ctypes import c_float, c_int, c_size_t, c_uint64
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from support.cuda import build, cubins
 from support.cuda.driver import captures
