@@ -54,7 +54,7 @@ _EQUIVALENTS = {
 
 def _integers(cx: TypingContext, given: Sequence[FrontValue], role: str) -> Shape:
     parts = given[0].items if len(given) == 1 and isinstance(given[0], Tuple) else given
-    return tuple(constant_int(cx, part, role) for part in parts)
+    return tuple(int(constant_int(cx, part, role)) for part in parts)
 
 
 def astype(cx: TypingContext, a: FrontValue, dtype: FrontValue) -> FrontValue:
