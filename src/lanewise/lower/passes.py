@@ -66,10 +66,10 @@ def _detect_stalls(kernel: Kernel) -> Kernel:
 def _accumulate_reductions(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Collective):
         return kernel
-    from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions
+    from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions, widen_reductions
     from lanewise.lower.cpu.shuffle_ladders import with_tiles
 
-    return accumulate_reductions(with_tiles(kernel))
+    return widen_reductions(accumulate_reductions(with_tiles(kernel)))
 
 
 def _remove_written_totals(kernel: Kernel) -> Kernel:
@@ -132,9 +132,10 @@ def _canonicalize_loops(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Loop | n.For):
         return kernel
     from lanewise.lower.simplify.counted_loops import count_loops
+    from lanewise.lower.simplify.strided_loops import stride_loops
     from lanewise.lower.simplify.window_loops import align_windows
 
-    for step in (count_loops, align_windows):
+    for step in (count_loops, stride_loops, align_windows):
         if (changed := step(kernel)) is not kernel:
             kernel = _FIRST_CPU_SIMPLIFY.run(changed)
     return kernel

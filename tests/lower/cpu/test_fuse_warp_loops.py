@@ -21,7 +21,7 @@ def by_thread(row, threads, pitch=1):
     return [row[pitch * t :: pitch * threads] for t in range(threads)]
 
 
-@pytest.mark.parametrize(("threads", "pitch"), [(64, 1), (96, 2), (320, 1)], ids=["jammed", "pitch", "table"])
+@pytest.mark.parametrize(("threads", "pitch"), [(64, 1), (96, 2), (576, 1)], ids=["jammed", "pitch", "table"])
 def test_each_thread_keeps_its_own_order(target, threads, pitch):
     @lw.kernel(block=threads, grid=n)
     def partial_sums(x: Array[f32, n, m], out: Out[f32, n, threads]):
@@ -45,6 +45,7 @@ def test_later_loops_see_what_earlier_ones_stored(target):
             low = i32(99)
             for j in range(lw.thread_idx.x, m, 64):
                 x[r, j] *= 2
+            for j in range(lw.thread_idx.x, m, 64):
                 low = min(low, x[r, j])
             low = lw.block().reduce_min(low)
             for j in range(lw.thread_idx.x, m, 64):
@@ -136,3 +137,23 @@ def test_a_running_value_that_is_not_a_sum_keeps_its_terms(target):
     x = np.arange(192, dtype=np.int32)
     same(horner(x), np.int32([x.reshape(3, 64).sum(1) @ [4, 2, 1]]))
     assert "grid totals" not in passes(horner)
+
+
+@pytest.mark.parametrize(("last", "by"), [(0, 64), (70, 64), (0, 1)], ids=["bases", "fewer", "numbers"])
+def test_a_loop_over_tiles_is_the_same_loop(target, last, by):
+    scale = 64 // by
+
+    @lw.kernel(block=64, grid=1)
+    def partial_sums(x: Array[i32, n], out: Out[i32, 64]):
+        s = i32(0)
+        for k in range(0, (n - last + scale - 1) // scale, by):
+            j = k * scale + lw.thread_idx.x
+            if j < n:
+                s += x[j]
+        out[lw.thread_idx.x] = s
+
+    assert {"canonical loops", "fuse warp loops"} <= set(passes(partial_sums))
+    for length in (0, 70, 71, 200):
+        x = RANDOM.integers(-9, 9, length, np.int32)
+        taken = x[: len(range(0, length - last, 64)) * 64]
+        same(partial_sums(x), np.int32([part.sum() for part in by_thread(taken, 64)]))

@@ -92,3 +92,15 @@ def test_a_thread_that_leaves_between_the_two_takes_the_sum_with_it(target):
     x = np.r_[1, X[:31]].astype(np.float32)
     same(total(x), [x.sum()])
     same(total(-x), [0])
+
+
+@pytest.mark.parametrize("rows", [1, 2], ids=["for the block", "for each warp"])
+def test_warps_that_add_to_one_element_reduce_together(target, rows):
+    @lw.kernel(block=64, grid=5)
+    def sums(x: Array[f32, 320], out: Out[f32, 5 * rows]):
+        s, row = lw.warp().reduce_sum(x[lw.global_idx.x]), lw.block_idx.x if rows == 1 else lw.global_idx.x // 32
+        if lw.lane_idx == 0:
+            lw.atomic_add(out, row, s)
+
+    same(sums(X[:320]), X[:320].reshape(5 * rows, -1).sum(1))
+    assert ("block reductions" in lowered_ir(sums, "cpu").changed_by) == (rows == 1)

@@ -8,15 +8,20 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from itertools import takewhile
+from typing import cast
 
 from lanewise.analysis.accumulations import MERGES, accumulations
+from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.thread_constants import ThreadConstants
+from lanewise.analysis.warp_invariants import WarpInvariants
 from lanewise.ir import nodes as n
+from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_from, jumps_out_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.values import TRUE, Block, Constant, Operand, TileGroup
-from lanewise.ir.walk import exits_in, operands_of, results_of, walk
+from lanewise.ir.values import TRUE, Block, Constant, Operand, TileGroup, Value
+from lanewise.ir.walk import contains, exits_in, operands_of, results_of, walk
 from lanewise.lower.cpu.shuffle_ladders import ladder
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
@@ -26,6 +31,40 @@ def accumulate_reductions(kernel: Kernel) -> Kernel:
     if not any(map(_has_one_place, ops)):
         return kernel
     return replace(kernel, body=remove_dead_code(_Accumulator(kernel, ops).region(kernel.body)))
+
+
+def widen_reductions(kernel: Kernel) -> Kernel:
+    """Where each warp adds its reduction to one element that the block has chosen, the block reduces once."""
+    body, width, threads = kernel.body, kernel.warp_size, kernel.block_threads
+    whole = takewhile(lambda op: not jumps_out_of(op), body.ops)
+    plain = (op for op in whole if isinstance(op, n.If) and not (op.otherwise.ops or op.results))
+    branches = {id(op) for op in plain if [type(inner) for inner in op.then.ops] == [n.Atomic]}
+    if not branches or kernel.watched:
+        return kernel
+    if kernel.block[0] != threads or threads % width or threads == width or contains(body, n.Loop | n.Print):
+        return kernel
+    found, invariants, lockstep = _Accumulator(kernel, list(walk(body))), WarpInvariants(kernel), Lockstep(kernel)
+    ops: list[n.Op] = []
+    reached: dict[Operand, n.Op] = {}
+    for op in body.ops:
+        match op:
+            case n.If(then=n.Region((n.Atomic(place=place, args=(total,)) as atomic,))) if id(op) in branches:
+                is_shared = invariants.hold(*place.indices) and lockstep.is_uniform(*place.indices)
+                own = found.for_all_threads(atomic, op.condition, reached) if is_shared else None
+                if own and getattr(reached[total], "group", None) != Block():
+                    block, total = Builder(op.span), Value(total.type)
+                    block.add(n.Collective(op.span, (total,), "reduce", Block(), own.args, None, _operator(atomic)))
+                    is_first = block.prim("eq", block.thread_index(kernel.block, 0), 0)
+                    block.add_if(is_first, [replace(atomic, args=(total,))])
+                    ops += block.ops
+                    continue
+        ops.append(op)
+        reached.update(dict.fromkeys(results_of(op), op))
+    return replace(kernel, body=remove_dead_code(n.Region(tuple(ops), body.exit)))
+
+
+def _operator(atomic: n.Atomic) -> n.NamedOperator:
+    return cast(n.NamedOperator, MERGES[atomic.op])
 
 
 def _has_one_place(op: n.Op) -> bool:
@@ -46,7 +85,10 @@ class _Accumulator:
         for original in region.ops:
             op = map_regions(original, self.region)
             if isinstance(op, n.If) and reached and not jumps_from(op.then):
-                spread = [(inner, self.for_all_threads(inner, op.condition, reached)) for inner in op.then.ops]
+                spread = [
+                    (inner, self.for_all_threads(inner, op.condition, reached) if _has_one_place(inner) else None)
+                    for inner in op.then.ops
+                ]
                 ops += [atomic for _, atomic in spread if atomic]
                 op = replace(op, then=replace(op.then, ops=tuple(inner for inner, atomic in spread if not atomic)))
             ops.append(op)
@@ -56,7 +98,7 @@ class _Accumulator:
 
     def for_all_threads(self, op: n.Op, condition: Operand, reached: dict[Operand, n.Op]) -> n.Atomic | None:
         """The atomic for every thread to perform, in place of `op` by those for which `condition` holds."""
-        if not (isinstance(op, n.Atomic) and _has_one_place(op) and op.place.buffer in self.arrays):
+        if not (isinstance(op, n.Atomic) and op.place.guard == TRUE and op.place.buffer in self.arrays):
             return None
         chosen = self.threads.of(condition)
         if chosen is None or self.uses[op.args[0]] > 1:

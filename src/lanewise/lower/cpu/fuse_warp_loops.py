@@ -32,8 +32,9 @@ from lanewise.lower.cpu.split_loops import by_rows, row_length
 from lanewise.lower.cpu.top_barriers import lift_barriers
 from lanewise.lower.simplify.value_numbering import CHEAP
 
-_MAX_JAMMED_OPS, _MAX_JAMMED_VARIABLES = 64, 8
+_MAX_JAMMED_OPS, _MAX_JAMMED_VARIABLES = 80, 16
 _SHORT = CHEAP | {"fmin", "fmax"}
+_MIN_WARPS_FOR_A_TABLE = 10
 _MAX_LOOPS = 8
 _NEAR = -(1 << 60), 1 << 60
 _PRIVATE = n.Prim | n.Coordinate | n.Load | n.Store | n.Atomic | n.Check | n.If | n.For
@@ -115,6 +116,9 @@ class _Fuser:
         warps = self.threads // self.width
         is_small = len(ops) * warps <= _MAX_JAMMED_OPS and 0 < len(loop.params) * warps <= _MAX_JAMMED_VARIABLES
         is_small &= all(isinstance(op, n.Load) or (isinstance(op, n.Prim) and op.op in _SHORT) for op in ops)
+        # For a few warps, the table's stores cost more than the loops that it saves.
+        if loop.params and not is_small and warps < _MIN_WARPS_FOR_A_TABLE:
+            return None
         return _FusedLoop(self.kernel, loop, pitch).ops(is_small, self.row_length(loop, read) if pitch == 1 else None)
 
     def row_length(self, loop: n.For, read: set[Operand]) -> Operand | None:
