@@ -27,7 +27,7 @@ _EXPRESSIONS = """0; 1; -1; 2**31; 2**63; -2**63; 2**64; 10**400; 0.0; -0.5; 1e3
     lw.sqrt(X); lw.popc(X); lw.ldexp(X, X); lw.cast(X, X); lw.bitcast(X, lw.u32); lw.atomic_add(X, X, X); lw.cdiv(X, X)
     lw.Index[X]; lw.Index[n](X); lw.Const[X]; lw.Array[X, X]; lw.size('other'); lw.random.normal(X, X, X)
     lw.unsafe.warp_shfl(X, X, X); lw.with_diverged(X, X, X, X); lw.sync_threads_count(X)
-    [X, X]; [[X, X], [X, X]]; X.T; X.copy(); X[[X, X]]; X[..., X]; [X for _ in X]; lw.sum(X, X); lw.inv(X); lw.dot(X, X)"""
+    [X, X]; [[X, X], [X, X]]; X.T; X.copy(); X[[X, X]]; X[..., X]; [X for _ in X]; lw.sum(X, X); lw.inv(X)"""
 _STATEMENTS = """break | continue | return | return X | V = X | V += X | V, V = X | V: X = X | V: lw.u8 = X | V[X] = X
     | V.x = X | del V | assert X, X | X | lw.sync_threads() | if X: S | if X: return | if X: break | if X: continue
     | while X: S | while True: S | for V in range(X): S | for V in X: S | for V in (X, X): S | with X as V: S

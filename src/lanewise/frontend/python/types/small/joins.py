@@ -27,7 +27,7 @@ class Meeting:
 
     name: str = ""
     """The variable that is being joined."""
-    made: dict[Storage, Sequence[KernelArray]] = field(default_factory=dict)
+    made: dict[Storage, list[KernelArray]] = field(default_factory=dict)
     """Each storage that has been made here, and what it is on each path."""
 
 
