@@ -29,7 +29,7 @@ from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffe
 _PLAIN = n.Prim | n.Coordinate | n.Load | n.Store | n.Atomic | n.If | n.For
 _MIN_BLOCKS, _MAX_GROUP, _GROUPS = 8, 512, 4
 """Longer pieces of a row are read faster, but the launch should keep a few groups for the workers to share."""
-_MAX_OPS = 400
+_MAX_OPS, _ROWS_AHEAD = 400, 4
 
 
 def put_blocks_in_lanes(kernel: Kernel) -> Kernel:
@@ -140,7 +140,21 @@ class _Writer:
         """A loop that carries nothing takes the rows in their own order."""
         out = self.out
         with out.each(Constant(i64, 0), loop.stop, 1) as row, self._each_block([loop]) as (_, bound):
+            self._prefetch(loop, bound | {loop.index: out.prim("add", row, _ROWS_AHEAD)})
             out.splice(clone(n.Region(loop.body.ops, n.Yield(out.span)), bound | {loop.index: row}))
+
+    def _prefetch(self, loop: n.For, bound: dict[Value, Operand]) -> None:
+        """Fetches what a later iteration will touch. The hardware does not follow short pieces of many rows."""
+        ops: list[n.Op] = []
+        unknown = defined_in(loop.body.ops)
+        for op in loop.body.ops:
+            if isinstance(op, n.Prim) and unknown.isdisjoint(op.args):
+                unknown.discard(op.result)
+                ops.append(replace(op, exact=False))
+            elif isinstance(op, n.Load | n.Store) and unknown.isdisjoint(op.place.indices):
+                if any(self.phases.affine.depends_on(index, [loop.index]) for index in op.place.indices):
+                    ops.append(n.Prefetch(op.span, op.place, 2))
+        self.out.splice(clone(n.Region(tuple(ops), n.Yield(loop.span)), bound))
 
     def _reducing(self, loop: n.For) -> None:
         out, reductions = self.out, [self.phases.reductions[result] for result in loop.results]

@@ -73,6 +73,6 @@ def axis_loop(control: ControlFlow, plan: RowPlan, axis: RowAxis) -> None:
         }
         driver.spend_fuel(out.binary("mul", out.binary("add", out.binary("udiv", length, warp.width), 1), work))
         vectors = RowVectors(control, plan, thread_at)
-        vectors.row(vectors.head(start, coordinates), length)
+        vectors.row(vectors.opaque(vectors.head(start, coordinates)), length)
     out.jump(again, out.loop_hint())
     driver.end_warp(done)

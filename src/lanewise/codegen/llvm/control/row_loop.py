@@ -1,7 +1,7 @@
 """Runs a kernel that starts with `row, column = divmod(global_idx.x, n)` as the loop nest that a CPU would have.
 
-A worker takes all threads of its chunk of blocks as one range. For each row in that range it divides once, in scalar
-code, and computes whatever else is the same along the row. `row_vectors.py` then runs the row. So a vector never
+A worker takes all threads of its chunk of blocks as one range. For each row in that range it computes, in scalar
+code, what is the same along the row (`row_steps.py`). `row_vectors.py` then runs the row. So a vector never
 straddles two rows, its accesses are contiguous, and LLVM moves the rows' addresses out of the inner loop.
 
 For a grid-stride loop, all that is repeated for each iteration, with the range moved on by the loop's step.
@@ -12,11 +12,10 @@ If the rows prove very short, the range is run in plain warps instead, whose lan
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from lanewise.codegen.llvm.control.row_steps import RowSteps
 from lanewise.codegen.llvm.control.row_vectors import MAX_STRETCH, RowVectors
 from lanewise.codegen.llvm.driver.worker import (
     BLOCK_INDEX,
@@ -28,7 +27,6 @@ from lanewise.codegen.llvm.driver.worker import (
 from lanewise.codegen.llvm.emit.writer import I64, Reg, literal
 from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.codegen.llvm.values.division import reciprocal
-from lanewise.codegen.llvm.values.prims import scalar_prim
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Operand
 
@@ -98,19 +96,29 @@ class _RowLoopWriter:
 
     def rows(self, end: Reg, length: Reg, done: str) -> None:
         warp, out, plan = self.warp, self.out, self.plan
-        position, next_row = out.temporary(self.start), out.fresh("row")
+        position, next_plane = out.temporary(self.start), out.fresh("plane")
         prefetches = self.control.operations.accesses.prefetches
         ahead = prefetches.distance_in_rows(length)
         prefetches.start_rows()
-        out.fall_into(next_row)
+        out.fall_into(next_plane)
         first = out.get(position)
         out.jump_unless(out.binary("icmp slt", first, end), done)
-        scalars = self.vectors.head(first)
-        count = self.least(out.binary("sub", end, first), literal(I64, MAX_STRETCH), *self.rooms(scalars))
-        out.put(position, out.binary("add", first, count))
-        self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", count, warp.width), self.work))
-        prefetches.start_row(plan.global_index, first, ahead)
-        self.vectors.row(scalars, count)
+        steps = RowSteps(warp, plan, self.vectors.opaque(self.vectors.head(first)))
+        total = self.least(out.binary("sub", end, first), literal(I64, MAX_STRETCH), *steps.threads_left())
+        out.put(position, out.binary("add", first, total))
+        self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", total, warp.width), self.work))
+        rows, threads, room = (
+            out.temporary(reg) for reg in (literal(I64, 0), literal(I64, 0), steps.room(steps.inner))
+        )
+        out.fall_into(next_row := out.fresh("row"))
+        number, done_so_far = out.get(rows), out.get(threads)
+        count = self.least(out.get(room), out.binary("sub", total, done_so_far))
+        prefetches.start_row(plan.global_index, out.binary("add", first, done_so_far), ahead)
+        self.vectors.row(self.vectors.opaque(steps.head(number, done_so_far), but=steps.scalars), count)
+        out.put(rows, out.binary("add", number, 1))
+        out.put(room, steps.length())
+        out.put(threads, following := out.binary("add", done_so_far, count))
+        out.jump_unless(out.binary("icmp slt", following, total), next_plane)
         out.jump(next_row, out.loop_hint())
         prefetches.end_rows()
 
@@ -125,13 +133,6 @@ class _RowLoopWriter:
         self.vectors.plain_warp(first, left)
         out.put(position, out.binary("add", first, warp.width))
         out.jump(again, out.loop_hint())
-
-    def rooms(self, scalars: dict[Operand, Reg]) -> Iterator[Reg]:
-        """For each division, the number of threads from here on that share its quotient."""
-        for op in {op.args: op for op in self.plan.divisions}.values():
-            top, bottom = (scalars.get(arg) or self.warp.scalar(arg) for arg in op.args)
-            remainder = scalar_prim(self.warp, replace(op, op="mod"), [top, bottom])
-            yield self.out.resize(self.out.binary("sub", bottom, remainder), "i64", signed=False)
 
     def thread_at(self, index: Reg) -> tuple[Reg, Reg]:
         out, threads = self.out, self.warp.kernel.block_threads

@@ -42,10 +42,14 @@ class RowVectors:
             scalars[op.result] = scalar_prim(warp, op, [scalars.get(arg) or warp.scalar(arg) for arg in op.args])
         return scalars
 
+    def opaque(self, scalars: dict[Operand, Reg], but: Mapping[Operand, Reg] | None = None) -> dict[Operand, Reg]:
+        """Keeps LLVM from computing a head again for each vector. The registers of `but` have been through this."""
+        known = {*(but or {}).values(), *(reg for value, reg in scalars.items() if value in self.plan.fixed)}
+        return {value: reg if reg in known else self.out.opaque(reg) for value, reg in scalars.items()}
+
     def row(self, scalars: dict[Operand, Reg], count: Reg) -> None:
         """Runs `count` threads, of which the first has the head `scalars`."""
-        out, plan = self.out, self.plan
-        self.scalars = {value: reg if value in plan.fixed else out.opaque(reg) for value, reg in scalars.items()}
+        out, plan, self.scalars = self.out, self.plan, scalars
         begin, end = self.within(plan.active, literal(I64, 0), count)
         column = out.temporary(begin)
         if not plan.interior:

@@ -53,6 +53,8 @@ class RowPlan(NamedTuple):
     """The values that grow by one from each thread of a row to the next: the index, its remainders and their copies."""
     divisions: tuple[n.Prim, ...]
     """The divisions of `columns`. A row ends where any of their quotients changes."""
+    innermost: n.Prim | None
+    """The one among them that seems to have the least divisor."""
     versions: n.If
     """The rest of the code: a copy for the threads within `interior`, and otherwise one for any thread."""
     interior: tuple[Bound, ...]
@@ -221,6 +223,7 @@ class _Rows:
             self.fixed,
             self.columns,
             tuple(self.divisions),
+            min(reversed(self.divisions), key=self._size_of_divisor, default=None),
             versions,
             interior,
             bool(interior) and is_awkward and along.align == 1,
@@ -229,6 +232,10 @@ class _Rows:
             _is_idempotent(self.structure),
         )
         return plan, KernelStructure(versioned)
+
+    def _size_of_divisor(self, division: n.Prim) -> tuple[int, int]:
+        terms = self.structure.affine.of_index(division.args[1]).terms
+        return max(((len(term), factor) for term, factor in terms.items()), default=(0, 0))
 
     def _versions(self) -> tuple[n.If, n.Region]:
         """The two versions, and a new body that ends with them. The head comes before, for both to use."""
