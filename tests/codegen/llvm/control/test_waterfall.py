@@ -141,3 +141,19 @@ def test_rows_of_a_constant_length(length):
         scale(*args)
         assert not generate(lowered_ir(scale, "cpu", *args), host()).gathers
     np.testing.assert_array_equal(out, x * factors[:, None])
+
+
+def test_a_later_row_does_not_clear_the_local_array_of_an_earlier_one(target):
+    length = lw.size("length")
+
+    @lw.kernel(block=64, grid=1, requires=[length >= 1])
+    def wrapped(x: Array[i32, length], out: Mut[i32, 64]):
+        t = lw.thread_idx.x
+        value = x[t % length]
+        own = lw.local(i32, 2)
+        own[value & 1] = value
+        lw.sync_threads()
+        out[t] = own[0] + own[1]
+
+    wrapped(np.arange(1, 41, dtype=np.int32), out := np.zeros(64, np.int32))
+    np.testing.assert_array_equal(out, np.arange(64) % 40 + 1)

@@ -78,7 +78,8 @@ def _scope(structure: KernelStructure, ops: Sequence[n.Op], exit: n.Exit) -> tup
         # A jump to where the region ends anyway, such as an early `return`, only ends that lane's pass.
         if all(target_of(jump) == target_of(exit) for op in ops for jump in jumps_out_of(op)):
             return n.Scope(span, (), label, n.Region(tuple(ops), exit)), ()
-    taken = list(takewhile(lambda op: not jumps_out_of(op), taken))
+    # A local array is cleared for all lanes at once, so a later pass would erase what an earlier one has left in it.
+    taken = list(takewhile(lambda op: not (jumps_out_of(op) or isinstance(op, n.Clear)), taken))
     while taken and not any(map(accesses_of, structure.within(taken[-1]))):
         taken.pop()
     later = [inner for op in ops[len(taken) :] for inner in structure.within(op)]
