@@ -1,11 +1,14 @@
 """The suite in Taichi, on its CPU back end, with NumPy arrays passed in place and its default fast maths."""
 
+import os
+
 import numba
 import numpy as np
 import taichi as ti
 
 from benchmarks.suite.constants import MAX_TURNS, RATE, SCALE, SOFTENING, VOLATILITY
 
+os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # It would go online.
 ti.init(ti.cpu, cpu_max_num_threads=numba.get_num_threads(), offline_cache=False)
 Array = ti.types.ndarray()
 PARTS = 64
