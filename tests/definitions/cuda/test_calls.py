@@ -164,3 +164,13 @@ def test_random_indices_agree_with_debug_which_keeps_every_check(seed, monkeypat
     for numbers in [[draw.choice(each) for each in choices] for _ in range(5)]:
         expected = outcome("debug", numbers)
         assert [outcome("cpu", numbers) for _ in range(3)] == [expected] * 3, (source, numbers)
+
+
+def test_a_pointer_that_a_loop_moves_needs_no_check():
+    source = """__global__ void k(const int* x, int* y, int steps) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        for (int j = 0; j < steps; j++, x += gridDim.x * blockDim.x) y[i] += x[i];
+    }"""
+    x, y = np.arange(3 * N, dtype=np.int32), np.zeros(N, np.int32)
+    assert not any(isinstance(op, n.Check) for op in lowered_ops(source, x, y, 3))
+    np.testing.assert_array_equal(y, x.reshape(3, N).sum(0))

@@ -80,7 +80,7 @@ class _Analysis:
         self.known = Refinements(self.found.defined, self.found.exact)
         self.arrivals: dict[tuple[type, n.Label], list[tuple[n.Break | n.Continue | n.Leave, _Ranges]]] = {}
         self.enclosing: list[n.Loop | n.For | n.Scope] = []
-        self.fixpoints = 0
+        self.fixpoints, self.is_for_a_call = 0, bool(given)
         self.sizes = {name: given.get(value) or self.required_range(name) for name, value in kernel.sizes.items()}
         self.define(list(kernel.sizes.values()), list(self.sizes.values()))
         for value, bound in kernel.index_bounds.items():
@@ -266,13 +266,20 @@ class _Analysis:
             if all(map(ranges.within, reached, state)):
                 break
             state = list(map(_widened, state, reached, (param.type for param in op.params)))
-        narrowed = []
+        narrowed, at_top = [], []
         for slot, (param, span) in enumerate(zip(op.params, reached, strict=True)):
+            before_last = span
             if iterations is not None and param.type.is_integer:
                 step = self.known.drift(param, [exit.values[slot] for exit, _ in edges])
                 total = ranges.add(inits[slot], ranges.mul(step, (0, iterations))) if step else span
-                span = ranges.intersect(span, total) if ranges.within(total, full_range(param.type)) else span
+                if step and ranges.within(total, full_range(param.type)):
+                    # The body never sees what the last iteration gives.
+                    span, earlier = ranges.intersect(span, total), ranges.mul(step, (0, max(0, iterations - 1)))
+                    before_last = ranges.intersect(span, ranges.add(inits[slot], earlier))
             narrowed.append(span if param.type.is_integer else state[slot])
-        if narrowed != state:
-            self.iteration(op, narrowed)
+            at_top.append(before_last if param.type.is_integer else state[slot])
+        # The prover takes a result for the parameter of one more iteration, so only a call may tell the two apart.
+        at_top = at_top if self.is_for_a_call else narrowed
+        if at_top != state:
+            self.iteration(op, at_top)
         return narrowed

@@ -72,6 +72,8 @@ def _text(found: CudaFinding, kernel: Kernel) -> Text:
             if isinstance(found, f.PossibleOutOfBounds) and found.condition:
                 event += f", unless a condition keeps its whole block away: {because(found.condition)}"
             help = "make the array larger, launch a smaller block, or guard the access with an `if`"
+            if "not a multiple of" in event:
+                help = "move the pointer by whole vectors, or access its elements one by one"
             return Text(
                 f"thread {coordinates(found.thread.thread)}{of_block(found.thread)} {event}", "out of bounds", help
             )

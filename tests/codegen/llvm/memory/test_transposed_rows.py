@@ -105,3 +105,17 @@ def test_rows_that_both_halves_of_a_warp_walk(target, scalar):
 
     a = np.random.default_rng(0).integers(0, 9, (35, 37))
     np.testing.assert_array_equal(gram(a.astype(scalar.dtype)), a @ a.T)
+
+
+def test_lanes_in_several_rows_may_have_loops_of_several_lengths(target):
+    source = """__global__ void k(float* y, const float* x, int count, int heads, int length) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i >= count) return;
+        int t = i / heads % length, start = (i % heads * length + t) * length;
+        float total = 0;
+        for (int j = 0; j <= t; j++) y[start + j] = total += x[start + j];
+        for (int j = 0; j < length; j++) if (j > t) y[start + j] = 0;
+    }"""
+    x, y = np.ones((12, 40, 40), np.float32), np.zeros((12, 40, 40), np.float32)
+    lw.load_cuda(source=source).k[8, 64](y, x, 480, 12, 40)
+    np.testing.assert_array_equal(y, np.tril(x.cumsum(2)))

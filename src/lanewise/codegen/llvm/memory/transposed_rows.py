@@ -37,7 +37,9 @@ def row_tiles_for(
         return {}
     # In this version of the code, the lanes may be known to share a row.
     walks = (op for op in schedule.transposed if is_scattered(warp.lockstep, op.place))
-    tiles = {id(op): RowTile(addresses, loop, op.place) for op in walks}
+    # And where they lie in several rows, they may not share the loop's range.
+    may_store = warp.lockstep.is_uniform(loop.start, loop.stop)
+    tiles = {id(op): RowTile(addresses, loop, op.place) for op in walks if may_store or isinstance(op, n.Load)}
     for key in filter(tiles.__contains__, map(id, schedule.cached)):
         if key not in caches:
             caches[key] = TileCache(warp, tiles[key].bytes)
