@@ -29,6 +29,8 @@ _MAX_ON_STACK = 256
 _MAX_BYTES_OF_ALL_COPIES = 1 << 26
 _ELEMENTS_FOR_A_LOCKED_UPDATE = 8
 """Filling and merging this many elements takes about as long as one locked instruction."""
+_THREADS_FOR_AN_ELEMENT = 8
+"""A worker with this many threads for each element takes longer for them than for a copy, so it does not wait."""
 NEVER = 1 << 62
 _NULL = Reg(PTR, "null")
 
@@ -142,7 +144,12 @@ class PrivateCopy(_Partial):
 
     def _patience(self) -> Reg:
         """The number of locked instructions after which the worker makes its copy."""
-        locked = self.out.binary("udiv", self._count(), _ELEMENTS_FOR_A_LOCKED_UPDATE)
+        out, threads = self.out, literal(I64, self.warp.kernel.block_threads)
+        for axis in range(3):
+            threads = out.binary("mul", threads, self.warp.argument(abi.GRID + axis))
+        own = out.binary("udiv", threads, out.binary("mul", self.warp.argument(abi.WORKERS), _THREADS_FOR_AN_ELEMENT))
+        locked = out.binary("udiv", self._count(), _ELEMENTS_FOR_A_LOCKED_UPDATE)
+        locked = out.select(out.binary("icmp uge", own, self._count()), 0, locked)
         return self.out.select(copies_fit(self.addresses, self.buffer), locked, NEVER)
 
     def _at(self, position: Reg, lanes: int = 0) -> Variable:

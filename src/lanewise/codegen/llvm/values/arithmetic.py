@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from lanewise.codegen.llvm.emit.writer import NO, Reg, Type, Writer, element_of, zero
 from lanewise.codegen.llvm.values.conversions import convert
 from lanewise.codegen.llvm.values.estimates import rsqrt
+from lanewise.codegen.llvm.values.extremes import by_range_instruction
 from lanewise.codegen.llvm.values.warp import WarpState
 from lanewise.ir.types import Scalar, f32, i32
 
@@ -168,6 +169,8 @@ def _float(warp: WarpState, name: str, args: Sequence[Reg], scalar: Scalar, resu
             return out.select(out.binary("fcmp ueq", a, 0), i32.lowest, exponent)
     if name in _COMPARISONS:
         return out.binary("fcmp une" if name == "ne" else f"fcmp o{name}", a, b)
+    if name in ("fmin", "fmax") and (extreme := by_range_instruction(warp, name, a, b)):
+        return extreme
     if name in _FLOAT_INTRINSICS:
         return out.call(a.type, f"llvm.{_FLOAT_INTRINSICS[name]}", *args)
     if name in _DOUBLE_ONLY and scalar is f32:

@@ -28,6 +28,11 @@ def convert(warp: WarpState, a: Reg, source: Scalar, to: Scalar) -> Reg:
         return out.cast("fpext" if to is f64 else "fptrunc", a, element)
     # We clamp with selects, because LLVM's saturating conversion is compiled lane by lane on x86.
     floor = out.select(out.binary("fcmp ogt", a, to.lowest), a, to.lowest)
+    if to.bits <= 16:
+        # Both ends are exact floats, so no comparison has to be narrowed to the result's width.
+        clamped = out.select(out.binary("fcmp olt", floor, to.highest), floor, to.highest)
+        clamped = out.select(out.binary("fcmp ord", a, 0), clamped, 0) if to.is_signed else clamped
+        return out.cast("trunc", out.cast("fptosi", clamped, "i32"), element)
     whole = out.cast("fptosi" if to.is_signed else "fptoui", floor, element)
     whole = out.select(out.binary("fcmp oge", a, to.highest + 1), to.highest, whole)
     return out.select(out.binary("fcmp ord", a, 0), whole, 0)

@@ -11,10 +11,11 @@ from lanewise.analysis.lockstep.lane_forms import NO_BASE, LaneForm, known_outco
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, element_of, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.division import divide_by_reciprocal, divide_by_uniform
+from lanewise.codegen.llvm.values.extremes import clamped_range
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Scalar, boolean, i32, i64, u32
+from lanewise.ir.types import Scalar, boolean, f32, i32, i64, u32
 from lanewise.ir.values import Constant, Operand
 
 _LONG_ROW = 8
@@ -102,6 +103,12 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
             return warp.known(may)
         truth = compare(warp, op.op, warp[op.args[0]], warp[op.args[1]], scalar)._replace(may=may, must=must)
         return truth._replace(all_true=truth.all_true or all_in_range(warp, *op.args)) if op.op == "in_range" else truth
+    if op.op == "convert" and scalar is f32 and op.result.type.is_integer and op.result.type.bits <= 16:
+        ends, to = clamped_range(warp, op.args[0]), op.result.type
+        if ends and to.lowest <= ends[0] and ends[1] <= to.highest:
+            # An inactive lane may hold anything, and must not become poison.
+            whole = warp.out.cast("fptosi", warp.vector(op.args[0]), "i32")
+            return Vector(warp.out.cast("trunc", warp.out.op(whole.type, "freeze ", whole), element_of(to)))
     if op.op in ("floordiv", "mod") and (known is None or known >= _LONG_ROW * warp.width) and scalar.is_integer:
         dividend, divisor = warp[op.args[0]], warp[op.args[1]]
         if isinstance(divisor, UniformValue) and known is None and scalar.bits == 32:

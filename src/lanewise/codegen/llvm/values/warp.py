@@ -86,6 +86,8 @@ class WarpState:
         self.values: dict[Value, WarpValue] = {}
         self.reciprocals: dict[Operand, Reciprocal] = {}
         """The reciprocals of some divisors, which a loop over rows has computed before it starts."""
+        self.quiet: set[Reg] = set()
+        """Some vectors of floats that hold no signalling NaN."""
         self.counted_masks = counted_masks
         """For each result of `mask.count_below()`, the mask."""
         self.prefix_counts: dict[Operand, PrefixCount] = {}

@@ -36,6 +36,8 @@ class _Chain:
     buffer: Buffer
     base: Hashable
     writes: bool
+    limit: int
+    """The most bytes in a group. Where the next lane's elements begin, another group does."""
     accesses: list[tuple[int, n.Load | n.Store]] = field(default_factory=list)
     """Each with its offset in bytes."""
     written: set[int] = field(default_factory=set)
@@ -46,7 +48,7 @@ class _Chain:
         starts: dict[int, int] = {}
         for offset in sorted({offset for offset, _ in self.accesses}):
             start = starts.get(offset - size, offset)
-            starts[offset] = start if offset - start < SEGMENT_BYTES else offset
+            starts[offset] = start if offset - start < self.limit else offset
         pieces: dict[int, list[tuple[int, n.Load | n.Store]]] = {}
         for offset, op in self.accesses:
             pieces.setdefault(starts[offset], []).append(((offset - starts[offset]) // size, op))
@@ -108,11 +110,18 @@ class GroupFinder:
             delayed = {
                 at for chain in self.open.values() if chain.writes and chain.base == base for at in chain.written
             }
-            self.open[key] = _Chain(place.buffer, base, writes, written=delayed)
+            self.open[key] = _Chain(place.buffer, base, writes, self._limit(place), written=delayed)
             self.chains.append(self.open[key])
         self.open[key].accesses.append((offset, op))
         if writes:
             self.open[key].written.add(offset)
+
+    def _limit(self, place: n.Place) -> int:
+        lockstep = self.addresses.warp.lockstep
+        form = lockstep.form(place.indices[-1]) if place.indices and self.addresses.is_dense(place) else None
+        if form is None or form.step is None or form.step < 2 or not lockstep.is_uniform(*place.indices[:-1]):
+            return SEGMENT_BYTES
+        return min(form.step * place.field.type.size, SEGMENT_BYTES)
 
     def _may_overlap(self, a: Buffer, b: Buffer) -> bool:
         return a is b or {a.name, b.name} <= self.addresses.aliased
