@@ -26,7 +26,7 @@ from lanewise.language.signature.specialisation import absent_in
 from lanewise.runtime import autograd
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.launching import BoundLauncher, gpu_of
-from lanewise.runtime.native.callable import NativeCallable
+from lanewise.runtime.native.callable import NativeCallable, is_time_to_record
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import TargetChoice, chosen
 
@@ -90,10 +90,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
             results = known.launcher.run(values, addresses, owners)
             return autograd.without_gradient(self.name, (results, changed), sources)[0]
         results = known.launcher.run(values, addresses, owners)
-        count = known.count = known.count + 1
-        # Record at the 2nd, 4th, 8th, ... call, so that a single call pays nothing, and calls that cannot have a fast
-        # path pay little.
-        if count > 1 and count & (count - 1) == 0:
+        known.count += 1
+        if is_time_to_record(known.count):
             from lanewise.runtime.native.recording import record
 
             with compiling(self.name):

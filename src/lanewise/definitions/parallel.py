@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.arrays.typed import ArrayVariants, TypedFunction
+from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.settings import DEFAULTS
 from lanewise.definitions.driver.variants import Specialisable
 from lanewise.devices.base import Device
 from lanewise.ir.arrays.plan import Plan
 from lanewise.language.definition import ArrayDefinition
-from lanewise.language.signature.specialisation import Specialisation
+from lanewise.language.signature import with_absent
+from lanewise.language.signature.specialisation import Specialisation, absent_in
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.arguments.binding import Binding
-from lanewise.runtime.arrays.frameworks import untraced
 from lanewise.runtime.bounded import remember
+from lanewise.runtime.native.callable import NativeCallable, is_time_to_record
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.state import RunState, running, with_leading_axes
@@ -28,15 +30,17 @@ _SETTINGS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class KnownCall:
     binding: Binding
     typed: TypedFunction
     executor: Executor
     tuning: Tuning
+    count: int = 0
+    """How many calls have started in Python, and not in the native launcher."""
 
 
-class Parallel(ArrayDefinition, Specialisable[ArrayVariants]):
+class Parallel(NativeCallable, ArrayDefinition, Specialisable[ArrayVariants]):
     """A pure function over whole arrays. Calling it runs it, and returns its results."""
 
     known_settings = _SETTINGS
@@ -46,10 +50,7 @@ class Parallel(ArrayDefinition, Specialisable[ArrayVariants]):
         super().__init__(function, settings)
         self._known: dict[Hashable, KnownCall] = {}
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return untraced(self._call, args, kwargs)
-
-    def _call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, sources = self.run(args, kwargs)[0], autograd.tracked((*args, *kwargs.values()))
         return autograd.without_gradient(self.name, result, sources) if sources else result
 
@@ -71,8 +72,21 @@ class Parallel(ArrayDefinition, Specialisable[ArrayVariants]):
             if prepare is not None:
                 prepare(state)
             sizes = [binding.sizes[name] for name in executor.plan.sizes]
-            result = executor.run([*sizes, *scalars, *map(state.import_argument, views)], state)
+            result = executor.run(inputs := [*sizes, *scalars, *map(state.import_argument, views)], state)
+        known.count += prepare is None
+        if prepare is None and executor.frames and is_time_to_record(known.count):
+            self._record(known, (args, kwargs), values, inputs)
         return with_leading_axes(result, variants.written.result, binding.arrays), known
+
+    def _record(self, known: KnownCall, call: Any, values: Sequence[Any], inputs: Sequence[Any]) -> None:
+        with compiling(self.name):
+            from lanewise.runtime.plans.native.entry import record_plan
+            from lanewise.runtime.plans.native.frame import Caller
+
+            parameters = with_absent(self.variants().signature, absent_in(known.binding.constants)).parameters
+            rest = known.binding, parameters, [known.typed.captures], call, values, inputs
+            if path := record_plan(known.executor, Caller(known.tuning.best), *rest):
+                self.add_fast_path(path)
 
     def traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Plan, Trace]:
         trace = Trace()

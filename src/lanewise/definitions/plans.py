@@ -13,6 +13,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.arrays.plan import Plan
 from lanewise.ir.arrays.plan_printer import print_plan
 from lanewise.runtime import targets
+from lanewise.runtime.plans.native.frame import forget_choices
 from lanewise.runtime.plans.state import RunState
 from lanewise.runtime.plans.trace import Trace, arenas_of
 
@@ -75,6 +76,7 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
     chosen: dict[Hashable, str] = {}
 
     def overrule(state: RunState) -> None:
+        state.is_tuning = True
         state.choose = lambda choice, measures: chosen.get(tuning_key(choice, measures))
 
     def seconds() -> float:
@@ -96,4 +98,5 @@ def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, flo
                 times[name] = min(seconds() for _ in range(_TIMED_RUNS))
         chosen[key] = min(times, key=times.__getitem__)
     tuning.keep(chosen)
+    forget_choices()
     return report

@@ -74,7 +74,7 @@ class Program(ABC):
         """As `launch`, given about how many elements each block goes through in its loops."""
         self.launch(launch)
 
-    def prepare(self, launch: Launch) -> NativeLaunch | None:
+    def prepare(self, launch: Launch, iterations: int = 0) -> NativeLaunch | None:
         """The launch in a form that native code can repeat, or None if this device has no such form."""
         return None
 
@@ -156,6 +156,8 @@ class Device(ABC):
     """The host's processor, an interpreter, or one GPU. Constructing one is cheap: compilers load in `compile`."""
 
     name: str
+    launches_natively = False
+    """Whether `Program.prepare` gives blocks in the layout of `codegen.llvm.abi`, so that plans can run natively."""
 
     @property
     def has_few_registers(self) -> bool:

@@ -23,9 +23,9 @@ from lanewise.runtime import autograd, targets
 from lanewise.runtime.arguments.binding import Binder, Binding
 from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.arrays import transfer
-from lanewise.runtime.arrays.frameworks import untraced
 from lanewise.runtime.arrays.views import GpuMemory, View, host_view
 from lanewise.runtime.bounded import remember
+from lanewise.runtime.native.callable import NativeCallable, is_time_to_record
 from lanewise.runtime.placement import device_for
 from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.runtime_array import RuntimeArray
@@ -87,6 +87,40 @@ class BoundBatch(NamedTuple):
     scalars: Leaves
     views: list[View]
 
+    def inputs(self, state: RunState) -> list[Any]:
+        """The plan's sizes, scalars and arrays."""
+        planned = self.loaded.planned
+        sizes = [self.binding.sizes[name] for name in planned.plan.sizes]
+        arrays = [RuntimeArray(it) if it.form.gpu is None else state.import_argument(it) for it in self.views]
+        return [*sizes, *self.scalars, *planned.properties, *arrays, *self.loaded.constants(state.stream)]
+
+
+class _Entry(NativeCallable):
+    """Serves `Sequence.run`."""
+
+    def __init__(self, sequence: Sequence) -> None:
+        self._sequence = sequence
+        self._counts: dict[Hashable, int] = {}
+
+    def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outputs = self._sequence._run(batch := self._sequence._batch(kwargs))
+        count = remember(self._counts, batch.binding, self._counts.get(batch.binding, 0) + 1)
+        if batch.loaded.executor.frames and is_time_to_record(count):
+            with compiling("sequence"):
+                self._record(batch, kwargs)
+        return without_gradients(outputs, autograd.tracked(kwargs.values()))
+
+    def _record(self, batch: BoundBatch, given: Mapping[str, Any]) -> None:
+        from lanewise.runtime.plans.native.entry import record_plan
+        from lanewise.runtime.plans.native.frame import Caller
+
+        sequence, loaded = self._sequence, batch.loaded
+        caller = Caller(loaded.tuned, tuple(sequence._wiring.outputs), sequence._name_the_step)
+        inputs = batch.inputs(RunState(None, targets.DEFAULT_STREAM, (), ()))
+        rest = sequence._flat_parameters, loaded.planned.captures, ((), given), batch.values, inputs
+        if path := record_plan(loaded.executor, caller, batch.binding, *rest):
+            self.add_fast_path(path)
+
 
 class Sequence:
     """A chain of steps over named buffers, each of which is written once.
@@ -135,6 +169,7 @@ class Sequence:
         self._binder, self._flat_parameters = Binder(flat), flat.parameters
         self._loaded: dict[Hashable, _LoadedPlan] = {}
         self._known: dict[Hashable, tuple[Binding, _LoadedPlan]] = {}
+        self._entry = _Entry(self)
         self._idle_streams: dict[Device, list[targets.Stream]] = {}
 
     def _for_workers(self) -> tuple[bytes, Captures]:
@@ -155,10 +190,8 @@ class Sequence:
 
     def run(self, /, **inputs: Any) -> dict[str, Any]:
         """Runs one batch. What it returns is the caller's to keep."""
-        return untraced(self._run_one, inputs)
-
-    def _run_one(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return without_gradients(self._run(self._batch(inputs)), autograd.tracked(inputs.values()))
+        outputs: dict[str, Any] = self._entry(**inputs)
+        return outputs
 
     def map(
         self, batches: Iterable[Mapping[str, Any]], streams: int = 2, *, executor: Any = None
@@ -249,25 +282,25 @@ class Sequence:
                 loaded = self._loaded[key] = _LoadedPlan(planned, device, choice.warp_size, self._limit)
             return loaded
 
+    def _name_the_step(self, error: BaseException, state: RunState) -> None:
+        if state.stage:
+            from lanewise.sequences.failures import name_the_step
+
+            name_the_step(error, state.stage, self._wiring, is_certain=state.gpu is None)
+
     def _run(self, batch: BoundBatch, prepare: Callable[[RunState], None] | None = None) -> dict[str, Any]:
         loaded, wiring, state = batch.loaded, self._wiring, None
-        plan = loaded.planned.plan
         try:
             with running(loaded.executor.device, batch.views, batch.values) as state:
                 state.choose = loaded.tuned
                 if prepare is not None:
                     prepare(state)
-                sizes = [batch.binding.sizes[name] for name in plan.sizes]
-                numbers = [*sizes, *batch.scalars, *loaded.planned.properties]
-                arrays = [RuntimeArray(it) if it.form.gpu is None else state.import_argument(it) for it in batch.views]
-                results = loaded.executor.run([*numbers, *arrays, *loaded.constants(state.stream)], state)
+                results = loaded.executor.run(batch.inputs(state), state)
                 if state.on_stage is not None:
                     state.on_stage("")
         except Exception as error:
-            if state is not None and state.stage:
-                from lanewise.sequences.failures import name_the_step
-
-                name_the_step(error, state.stage, wiring, is_certain=state.gpu is None)
+            if state is not None:
+                self._name_the_step(error, state)
             raise
         named = zip(wiring.outputs, results, strict=True)
         return {name: with_leading_axes(it, wiring.buffers[name].type, batch.binding.arrays) for name, it in named}

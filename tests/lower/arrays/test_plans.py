@@ -136,7 +136,7 @@ def test_every_version_of_matmul(target, version):
 
 
 def test_a_large_launch_is_compiled_for_its_short_rows(target, monkeypatch):
-    monkeypatch.setattr("lanewise.runtime.plans.executor.WORTH_A_COMPILATION", 0)
+    monkeypatch.setattr("lanewise.runtime.plans.launches.WORTH_A_COMPILATION", 0)
 
     @lw.parallel
     def f(a: Array[i32, n, m], shift: lw.Size[p]):

@@ -14,7 +14,7 @@ from lanewise.ir.arrays.plan import Plan, kernels_in
 from lanewise.ir.arrays.plan_printer import print_plan
 from lanewise.ir.kernel import Layout
 from lanewise.runtime import targets
-from lanewise.runtime.plans.executor import layout_for
+from lanewise.runtime.plans.launches import layout_for
 
 
 def function_source(

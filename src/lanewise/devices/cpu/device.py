@@ -21,6 +21,7 @@ def describe() -> str:
 
 class CpuDevice(Device):
     name = "cpu"
+    launches_natively = True
 
     def __init__(self, machine: CpuModel | None = None) -> None:
         """By default it compiles for this processor. Another `machine` may have only a subset of its features."""

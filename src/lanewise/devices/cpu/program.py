@@ -82,17 +82,17 @@ class CpuProgram(Program):
                 raise printing.error
             self.raise_failure(buffer)
 
-    def prepare(self, launch: Launch) -> NativeLaunch | None:
+    def prepare(self, launch: Launch, iterations: int = 0) -> NativeLaunch | None:
         scratch, size = lay_out_scratch(self.compiled.scratch, launch.arrays)
         if self.prints or size > _MAX_NATIVE_SCRATCH or any(array.may_alias for array in self.compiled.scratch):
             return None
-        lockable = self._worth_locking(launch, 0)
+        lockable = self._worth_locking(launch, iterations)
         if not all(_is_private(array.owner) for array in lockable.values()):
             return None
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
         arrays = tuple(accumulate((1 + rank for rank in self.compiled.ranks), initial=scalars.stop))[:-1]
-        buffer, given = self._filled_buffer(launch, scratch, 0), len(launch.arrays)
+        buffer, given = self._filled_buffer(launch, scratch, iterations), len(launch.arrays)
         buffer[abi.LOCKED], private = (
             sum(1 << bit for bit in lockable),
             [self.compiled.locked[bit][0] for bit in lockable],

@@ -22,6 +22,11 @@ _MAX_FAST_PATHS = 8
 _METH_FASTCALL_AND_KEYWORDS = 0x82
 
 
+def is_time_to_record(calls: int) -> bool:
+    """It is at the 2nd, 4th, 8th, ... call in Python. A single call pays nothing, and one with no fast path little."""
+    return calls > 1 and calls & (calls - 1) == 0
+
+
 class NativeCallable:
     """Calling it runs the first fast path whose guards pass, or else `call_in_python`."""
 

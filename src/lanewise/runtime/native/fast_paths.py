@@ -33,7 +33,7 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyBytes_AsS
 
 class _Op(IntEnum):
     BEGIN, ARGUMENT, ATTRIBUTE, IS, BITS, ITEM, EQUAL, ADDRESS, INTEGER, FLOAT, DISTANCE, LOOKUP, CALL = range(13)
-    RESULTS, ALLOCATE, KEEP, RUN, RETURN, VARIABLE = range(13, 19)
+    RESULTS, ALLOCATE, KEEP, RUN, RETURN, VARIABLE, STORE, ENTER = range(13, 21)
 
 
 class FastPath:
@@ -93,6 +93,10 @@ class FastPath:
         """Stores the current NumPy array's data address in a word of the block, and guards its alignment."""
         self._step(_Op.ADDRESS, _DATA, word, alignment - 1)
 
+    def store(self, word: int) -> None:
+        """Stores the current object's own address in a word of the block."""
+        self._step(_Op.STORE, word)
+
     def integer(self, word: int, lowest: int, highest: int) -> None:
         self._step(_Op.INTEGER, word, lowest, min(highest, _ALL_BITS >> 1) - lowest)
 
@@ -134,6 +138,11 @@ class FastPath:
     def run(self) -> None:
         self._step(_Op.RUN, self._prepared.run, self._pointer(self._prepared.finish))
         self._step(_Op.RETURN, self._result_count, id(None))
+
+    def enter(self, kept: object) -> None:
+        """Ends a plan's path, in place of `results` and `run`. Here the function returns the call's result itself."""
+        self._kept.append(kept)
+        self._step(_Op.ENTER, self._prepared.run)
 
 
 def fits(prepared: NativeLaunch, spare_words: int = 0) -> bool:

@@ -93,6 +93,8 @@ dispatch:
     i64 16, label %run
     i64 17, label %return
     i64 18, label %variable
+    i64 19, label %store
+    i64 20, label %enter
   ]
 
 begin:
@@ -157,6 +159,14 @@ address:
   %excess = and i64 %data, %c
   %aligned = icmp eq i64 %excess, 0
   br i1 %aligned, label %next, label %miss
+
+store:
+  store ptr %object, ptr %a.word
+  br label %next
+
+enter:
+  %outcome = call ptr %a.ptr(ptr %block)
+  ret ptr %outcome
 
 integer:
   %whole = call i64 @PyLong_AsLongLongAndOverflow(ptr %object, ptr %overflow)

@@ -13,6 +13,7 @@ from lanewise.devices.base import NativeLaunch
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.ir.types import Record, Scalar, boolean, f32, f64, fields_of
 from lanewise.language.signature import (
+    AnyType,
     ArrayType,
     ConstType,
     IndexType,
@@ -44,8 +45,11 @@ class CannotGuard(Exception):
 class _Passed:
     """The arguments that a call passes, in order. A name such as `grid.u` stands for a field of one."""
 
-    def __init__(self, path: FastPath, arguments: Mapping[str, Any]) -> None:
-        self._path, self._arguments = path, arguments
+    def __init__(
+        self, path: FastPath, parameters: Sequence[Parameter], call: tuple[tuple[Any, ...], Mapping[str, Any]]
+    ) -> None:
+        names = dict.fromkeys(root_name(parameter.name) for parameter in parameters)
+        self._path, self._arguments = path, dict(zip(names, call[0], strict=False)) | dict(call[1])
 
     def __contains__(self, name: str) -> bool:
         return root_name(name) in self._arguments
@@ -73,23 +77,38 @@ def record(
     read: tuple[Sequence[Any], list[int], list[Any]],
 ) -> FastPath | None:
     """Returns None if the call can have no fast path. `read` is the values, addresses and owners from `Binder.read`."""
-    binding, (args, kwargs), (values, addresses, owners) = launcher.binding, call, read
-    if binding.index_bounds or any(array.form.kind not in ("numpy", "lanewise") for array in binding.arrays):
+    binding, (values, addresses, owners) = launcher.binding, read
+    if any(array.form.kind not in ("numpy", "lanewise") for array in binding.arrays) or binding.index_bounds:
         return None
-    prepared = launcher.prepare(values, addresses, owners)
-    if prepared is None or not fits(prepared):
+    if (prepared := launcher.prepare(values, addresses, owners)) is None:
         return None
-    names = list(dict.fromkeys(root_name(parameter.name) for parameter in parameters))
-    path = FastPath(prepared, len(args), tuple(kwargs))
-    passed = _Passed(path, dict(zip(names, args, strict=False)) | dict(kwargs))
+    if path := guarded(binding, prepared, parameters, [captures], call, values, addresses):
+        _results(path, launcher, prepared, _Passed(path, parameters, call))
+        path.run()
+    return path
+
+
+def guarded(
+    binding: Binding,
+    prepared: NativeLaunch,
+    parameters: Sequence[Parameter],
+    captures: Sequence[Captures],
+    call: tuple[tuple[Any, ...], Mapping[str, Any]],
+    values: Sequence[Any],
+    addresses: Sequence[int],
+    object_words: Sequence[int] = (),
+) -> FastPath | None:
+    """Starts a fast path, with all the guards of a call. It stores the arrays themselves in any `object_words`."""
+    if binding.index_bounds or not fits(prepared):
+        return None
+    path = FastPath(prepared, len(call[0]), tuple(call[1]))
+    passed = _Passed(path, parameters, call)
     try:
-        _arrays(path, binding, prepared, passed, values, addresses)
+        _arrays(path, binding, prepared, passed, values, addresses, object_words)
         _scalars(path, binding, prepared, passed, values, parameters)
     except CannotGuard:
         return None
     _environment(path, captures)
-    _results(path, launcher, prepared, passed)
-    path.run()
     return path
 
 
@@ -100,6 +119,7 @@ def _arrays(
     passed: _Passed,
     values: Sequence[Any],
     addresses: Sequence[int],
+    object_words: Sequence[int],
 ) -> None:
     for at, (array, word) in enumerate(zip(binding.arrays, prepared.array_words, strict=True)):
         value = values[array.position]
@@ -113,6 +133,8 @@ def _arrays(
             continue
         guard_array(path, value, is_written=array.declared.mode != "Array")
         path.address(word, array.element.alignment)
+        if object_words:
+            path.store(object_words[at])
         if at in prepared.private_arrays:
             _guard_owner(path, value._owner if type(value) is DeviceArray else value)
     guard_overlaps(path, binding, prepared, addresses)
@@ -162,12 +184,12 @@ def _scalars(
         words[position] = prepared.scalar_words[at : at + len(convert(values[position]))]
         at += len(words[position])
     for position, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
-        if isinstance(parameter.type, StaticType):
+        if isinstance(parameter.type, StaticType | AnyType):
             if parameter.name in passed:
                 passed.select(parameter.name)
                 _static(path, value, partial(passed.select, parameter.name))
             _function_state(path, value)
-        if isinstance(parameter.type, ArrayType | StaticType) or parameter.name not in passed:
+        if isinstance(parameter.type, ArrayType | StaticType | AnyType) or parameter.name not in passed:
             continue
         passed.select(parameter.name)
         # The exact type is guarded, since it may have bound a `TypeVar`.
@@ -244,12 +266,12 @@ def guard_target(path: FastPath) -> None:
         path.variable_is_unchanged(variable)
 
 
-def _environment(path: FastPath, captures: Captures) -> None:
+def _environment(path: FastPath, captures: Sequence[Captures]) -> None:
     """Guards the chosen target, the environment, and the names that the kernel captured."""
     guard_target(path)
-    for namespace, name, seen in captures.globals.values():
+    for namespace, name, seen in {key: it for each in captures for key, it in each.globals.items()}.values():
         path.entry_is(namespace, name, seen, MISSING)
-    for owner, name, seen in captures.attributes.values():
+    for owner, name, seen in {key: it for each in captures for key, it in each.attributes.items()}.values():
         path.result_is(partial(getattr, owner, name, MISSING), seen)
 
 

@@ -41,7 +41,7 @@ def allocating(
 
     def take(slots: Slots, state: RunState) -> RuntimeArray:
         shape, temporary_id = tuple([slots[slot] for slot in extents]), (target, 0)
-        others = [] if is_result and state.trace is None else temporaries_in(live, slots)
+        others = temporaries_in(live, slots)
         while temporary_id in others:
             temporary_id = target, temporary_id[1] + 1
         arena = state.arenas[which]

@@ -57,7 +57,7 @@ class Arena:
         """The size in bytes of each temporary in this run."""
         self.last_taken: dict[int, tuple[object, RuntimeArray, TemporaryId, int]] = {}
         """By step, the array that it took last, keyed by the shape and the arrays that were live then."""
-        self._is_outdated = False
+        self.is_outdated = False
 
     def holds(self, array: RuntimeArray) -> bool:
         ready = self._ready.get(array.temporary_id) if type(array) is RuntimeArray and array.temporary_id else None
@@ -92,7 +92,7 @@ class Arena:
             except (MemoryError, TargetError):
                 # The block is sized for the largest run so far. This run may need far less, so start afresh.
                 self.capacities, self.offsets = {}, {}
-        self._is_outdated = True
+        self.is_outdated = True
         self.offsets.pop(temporary_id, None)
         self._ready.pop(temporary_id, None)
         self.last_taken.clear()
@@ -115,18 +115,31 @@ class Arena:
         elements = np.ndarray(form.shape, form.dtype, owner, offset) if self.gpu is None else owner
         return View(address + offset, form, elements)
 
-    def reset(self) -> None:
+    @property
+    def has_memory(self) -> bool:
+        return self._memory is not None
+
+    def place_of(self, array: RuntimeArray) -> tuple[Any, int, int]:
+        """The NumPy array that holds a temporary on the host, the offset in it, and the most bytes that fit there."""
+        if not self.holds(array):
+            memory = array.view.owner.reshape(-1).view(np.uint8)
+            return memory, 0, len(memory)
+        assert self._memory is not None and array.temporary_id is not None
+        return self._memory.owner, array.view.address - self._memory.address, self.capacities[array.temporary_id]
+
+    def note_failure(self, error: BaseException) -> None:
         """Discards the layout after a run that ran out of memory, whose sizes must not affect later runs."""
-        self.capacities, self.offsets, self._is_outdated = {}, {}, True
-        self.used.clear()
+        if isinstance(error, MemoryError | TargetError):
+            self.capacities, self.offsets, self.is_outdated = {}, {}, True
+            self.used.clear()
 
     def finish(self, max_kept_bytes: float = math.inf) -> None:
         """Ends a run, even a failed one. Frees the block if it is outdated or larger than `max_kept_bytes` bytes."""
-        if self._is_outdated:
+        if self.is_outdated:
             self._lay_out_again()
-        if self._is_outdated or self.size > max_kept_bytes:
+        if self.is_outdated or self.size > max_kept_bytes:
             self._memory, self._ready, self.last_taken = None, {}, {}
-        self._is_outdated = False
+        self.is_outdated = False
         self.used.clear()
 
     def _lay_out_again(self) -> None:

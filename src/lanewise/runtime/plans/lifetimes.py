@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence, Set
 
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.plan import Allocate, Jump, Step, aliases_of, defined_by, reads_of
+from lanewise.ir.arrays.plan import Allocate, Jump, Plan, Step, aliases_of, defined_by, reads_of
 from lanewise.ir.values import FALSE, Operand
 
 
@@ -20,6 +20,12 @@ def allocated_in(steps: Sequence[Step]) -> set[Operand]:
     """The values that may refer to memory that these steps allocate."""
     edges = [pair for step in steps for pair in aliases_of(step)]
     return _reached((step.result for step in steps if isinstance(step, Allocate)), edges)
+
+
+def arrays_of(plan: Plan) -> set[Operand]:
+    """The values that may refer to a plan's arguments, or to memory that it allocates."""
+    edges = [pair for step in plan.steps for pair in aliases_of(step)]
+    return allocated_in(plan.steps) | _reached(plan.arrays, edges)
 
 
 def leading_to(results: Iterable[Operand], steps: Sequence[Step]) -> set[Operand]:

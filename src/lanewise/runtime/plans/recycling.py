@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-_RECYCLED_BYTES = range(32 << 20, (128 << 20) + 1)
+RECYCLED_BYTES = range(32 << 20, (128 << 20) + 1)
 _dead: deque[np.ndarray[Any, Any]] = deque(maxlen=2)
 
 
@@ -27,7 +27,7 @@ class _RecycledBlock:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     size = math.prod(shape) * dtype.itemsize
-    if size not in _RECYCLED_BYTES:
+    if size not in RECYCLED_BYTES:
         return np.empty(shape, dtype)
     with suppress(IndexError):
         while len(block := _dead.pop()) != size:

@@ -17,7 +17,7 @@ from lanewise.logic.poly import Poly
 
 WORTH_A_COMPILATION = 1 << 16
 """The number of elements from which a launch is specialised."""
-_SHORT = 16
+SHORT = 16
 
 Fixed: TypeAlias = tuple[tuple[int, int], ...]
 """The sizes to make constant, as pairs of a position among the kernel's sizes and a value."""
@@ -25,7 +25,7 @@ Fixed: TypeAlias = tuple[tuple[int, int], ...]
 
 def short_sizes(sizes: Sequence[int], shapes: Sequence[tuple[int, ...]]) -> Fixed:
     """Selects the sizes that equal the length of a short last axis. `sizes` include the extents of `shapes`."""
-    lengths = {shape[-1] for shape in shapes if len(shape) > 1 and 0 < shape[-1] <= _SHORT}
+    lengths = {shape[-1] for shape in shapes if len(shape) > 1 and 0 < shape[-1] <= SHORT}
     return tuple([each for each in enumerate(sizes) if each[1] in lengths]) if lengths else ()
 
 

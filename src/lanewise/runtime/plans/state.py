@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
@@ -26,9 +26,9 @@ from lanewise.runtime.plans.runtime_array import RuntimeArray, TemporaryId
 from lanewise.runtime.plans.trace import Trace
 from lanewise.runtime.targets import DEFAULT_STREAM, Stream, current_stream, on_stream, stream_is_chosen
 
-Slots: TypeAlias = dict[int, Any]
+Slots: TypeAlias = MutableMapping[int, Any]
 """The numbers and arrays of a run, by slot number."""
-_SPARE_BYTES = 1024
+SPARE_BYTES = 1024
 """A result may keep alive twice its own size plus this many bytes. Beyond that it is copied."""
 
 
@@ -36,6 +36,8 @@ class RunState:
     trace: Trace | None = None
     choose: Callable[[Choose, tuple[int, ...]], str | None] | None = None
     """If set, it may override the version that a `Choose` step takes."""
+    is_tuning = False
+    """Whether `choose` gives answers that must not be remembered."""
     on_stage: Callable[[str], None] | None = None
     stage = ""
     arenas: tuple[Arena, Arena]
@@ -45,9 +47,9 @@ class RunState:
         """`forms` and `arguments` describe the caller's arrays, which decide the type and the location of results."""
         self.gpu, self.stream, self.forms, self.arguments = gpu, stream, forms, arguments
         self.results_on: DeviceId | None = None
-        self._is_numpy = True
+        self.is_numpy = True
         for form in forms:
-            self._is_numpy &= form.kind == "numpy"
+            self.is_numpy &= form.kind == "numpy"
             self.results_on = self.results_on if form.gpu is None else form.gpu
 
     def import_argument(self, view: View) -> RuntimeArray:
@@ -63,7 +65,7 @@ class RunState:
         self, dtype: np.dtype[Any], shape: tuple[int, ...], gpu: DeviceId | None, temporary_id: TemporaryId
     ) -> RuntimeArray:
         """Allocates an uninitialised result, as the caller's type of array if it is on the right device for that."""
-        if gpu is None and self._is_numpy:
+        if gpu is None and self.is_numpy:
             view = host_view(recycling.empty(shape, dtype))
             return RuntimeArray(view, temporary_id, (view.owner, view))
         form = form_for_output(dtype, shape, self.forms)
@@ -82,7 +84,7 @@ class RunState:
         """Converts a result to the caller's type of array, on the device where the caller's arrays are."""
         if result.origin is None or _wastes_memory(result.view.form, result.origin[1].form):
             source = result.view
-            if self._is_numpy and source.form.gpu is not None:
+            if self.is_numpy and source.form.gpu is not None:
                 return transfer.read(source, self.stream)
             result = self.new_result(source.form.dtype, source.form.shape, self.results_on, (0, 0))
             transfer.copy(result.view, source, self.stream)
@@ -95,7 +97,7 @@ class RunState:
 
 def _wastes_memory(part: Form, whole: Form) -> bool:
     """A filter's result is allocated as long as its input, and a view of a few rows would keep all of that alive."""
-    return (whole.count - 2 * part.count) * part.dtype.itemsize > _SPARE_BYTES
+    return (whole.count - 2 * part.count) * part.dtype.itemsize > SPARE_BYTES
 
 
 def running(device: Device, views: Sequence[View], arguments: Sequence[Any]) -> AbstractContextManager[RunState]:

@@ -1,0 +1,229 @@
+"""Translates a plan's steps, and the packing of its result, into bytecode."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Hashable, Sequence, Set
+from functools import partial
+from operator import getitem
+from typing import Any, Protocol, assert_never
+
+from lanewise.codegen.llvm import abi
+from lanewise.ir import nodes as n
+from lanewise.ir.arrays import plan as p
+from lanewise.ir.types import Complex, Record, Scalar, boolean, f32, f64, u64
+from lanewise.ir.values import TRUE, Constant, Operand
+from lanewise.language.struct import class_of
+from lanewise.runtime.native.fast_paths import BLOCK_WORDS
+from lanewise.runtime.plans.actions import Action, Actions, Block, Choosing
+from lanewise.runtime.plans.launches import Launching
+from lanewise.runtime.plans.native.arithmetic import Link, chain_for, decoding
+from lanewise.runtime.plans.native.bytecode import ARITHMETIC, CellWord, Kind, Op
+from lanewise.runtime.plans.native.slots import ALL_BITS, Cell, NativeSlots, word_of
+
+Table = dict[Hashable, bytes]
+
+
+class Misses(Protocol):
+    """What the interpreter calls when it cannot run a step."""
+
+    def act(self, action: Action) -> None: ...
+
+    def allocate(self, action: Action, target: int, live: Sequence[int]) -> None: ...
+
+    def launch(self, action: Launching, table: Table, key: bytes) -> None: ...
+
+    def choose(self, action: Choosing, table: Table, key: bytes) -> None: ...
+
+
+class Code:
+    """One list of instructions. It keeps alive every object whose address is in its words."""
+
+    def __init__(self, actions: Actions, slots: NativeSlots, misses: Misses) -> None:
+        self._actions, self._slots, self._misses = actions, slots, misses
+        self._words = array("Q")
+        self._kept: list[object] = []
+        self.choices: list[Table] = []
+
+    def end(self) -> int:
+        """Ends the code, and gives its address."""
+        self._emit(Op.END, None, 0)
+        return self._words.buffer_info()[0]
+
+    def _emit(self, op: int, in_python: Callable[..., None] | None, *operands: int) -> None:
+        self._words.extend((op, 3 + len(operands), self._pointer(in_python), *(word & ALL_BITS for word in operands)))
+
+    def _pointer(self, kept: object) -> int:
+        self._kept.append(kept)
+        return id(kept)
+
+    def _slot(self, operand: Operand) -> int:
+        if isinstance(operand, Constant):
+            # Arithmetic brings constants of its own, which the plan has no slots for.
+            return self._slots.spare(word_of(operand.value, operand.type))
+        return self._slots.address(self._actions.slot(operand))
+
+    def _many(self, operands: Sequence[Operand]) -> list[int]:
+        return [self._slot(operand) for operand in operands]
+
+    def block(self, block: Block) -> None:
+        places: dict[n.Label, int] = {}
+        jumps: list[tuple[int, n.Label]] = []
+        for step, action, live in block.steps:
+            if isinstance(step, n.Label):
+                places[step] = len(self._words)
+            elif isinstance(step, p.Jump):
+                if step.to in places:
+                    self._emit(Op.POLL, None, 0)
+                jumps.append((len(self._words), step.to))
+                self._emit(Op.JUMP, None, self._slot(step.unless), 0)
+            elif not self._step(step, action, live):
+                self._emit(Op.PYTHON, partial(self._misses.act, action), 0)
+        for at, label in jumps:
+            self._words[at + 4] = (places[label] - at) & ALL_BITS
+
+    def _step(self, step: p.Step, action: Action, live: Set[Operand]) -> bool:
+        """Gives False for a step that only Python can run."""
+        act = partial(self._misses.act, action)
+        match step:
+            case p.Compute():
+                return self._compute(step)
+            case p.Assign():
+                self._assign(step)
+            case p.CheckOrPrint():
+                for condition in step.conditions:
+                    self._emit(Op.REQUIRE, act, self._slot(condition))
+                return step.site.code != "print"
+            case p.Stage():
+                self._emit(Op.STAGE, act, self._pointer(step.name))
+            case p.Trim():
+                self._emit(Op.TRIM, None, *self._many([step.result, step.array, step.length]))
+            case p.ReadScalar():
+                return self._read(step, act)
+            case p.Allocate():
+                self._allocate(step, action, list(live))
+            case p.LaunchKernel():
+                assert isinstance(action, Launching)
+                return self._launch(step, action)
+            case p.Choose():
+                assert isinstance(action, Choosing)
+                self.choices.append(table := Table())
+                miss, measures = partial(self._misses.choose, action, table), self._many(step.measures)
+                self._emit(Op.CHOOSE, miss, id(table), len(measures), *measures)
+            case p.Call():
+                return not step.results and self._call_step(step)
+            case p.Copy():
+                return False
+            case p.Jump() | n.Label():
+                raise AssertionError("control flow belongs to the block")
+            case _:
+                assert_never(step)
+        return True
+
+    def _compute(self, step: p.Compute) -> bool:
+        if step.op in ("select", p.EXTENT):
+            self._emit(Op.SELECT if step.op == "select" else Op.EXTENT, None, *self._many([step.result, *step.args]))
+        elif (chain := chain_for(step)) is None:
+            return False
+        else:
+            self._chain(self._slot(step.result), self._slot(step.args[0]), chain)
+        return True
+
+    def _chain(self, target: int, source: int, chain: Sequence[Link]) -> None:
+        for name, operand in chain:
+            self._emit(ARITHMETIC[name], None, target, source, self._slot(operand))
+            source = target
+
+    def _assign(self, step: p.Assign) -> None:
+        targets, sources, always = self._many(step.targets), self._many(step.sources), self._slot(TRUE)
+        if not set(targets).isdisjoint(sources):
+            between = [self._slots.spare() for _ in sources]
+            targets, sources = [*between, *targets], [*sources, *between]
+        for target, source in zip(targets, sources, strict=True):
+            self._emit(Op.SELECT, None, target, always, source, source)
+
+    def _read(self, step: p.ReadScalar, act: Callable[[], None]) -> bool:
+        field, chain = step.field, decoding(step.field.type)
+        rank = len(step.indices) - len(field.axes)
+        inner = [int(index.value) for index in step.indices[rank:] if isinstance(index, Constant)]
+        if chain is None or len(inner) < len(field.axes):
+            return False
+        target, source, *indices = self._many([step.result, step.array, *step.indices[:rank]])
+        self._emit(Op.READ, act, target, source, field.offset_of(inner), field.type.size, len(chain), rank, *indices)
+        self._chain(target, target, chain)
+        return True
+
+    def _allocate(self, step: p.Allocate, action: Action, live: Sequence[Operand]) -> None:
+        target = self._actions.slot(step.result)
+        miss = partial(self._misses.allocate, action, target, [self._actions.slot(each) for each in live])
+        head = self._slot(step.result), self._slots.temporary((target, 0)).address, step.element.dtype.itemsize
+        self._emit(Op.ALLOCATE, miss, *head, step.zeroed, len(step.shape), len(live), *self._many([*step.shape, *live]))
+
+    def _launch(self, step: p.LaunchKernel, action: Launching) -> bool:
+        kernel, table = step.kernel, Table()
+        extents_at = abi.ARGUMENTS + len(step.sizes)
+        scalars_at = extents_at + sum(len(buffer.shape) for buffer in kernel.arrays)
+        address_at, items = scalars_at + len(step.scalars), list[int]()
+        for position, size in enumerate(step.sizes, abi.ARGUMENTS):
+            items += self._slot(size), position, Kind.SIZE
+        for position, (scalar, parameter) in enumerate(zip(step.scalars, kernel.scalars, strict=True), scalars_at):
+            if parameter.type.is_float and parameter.type not in (f32, f64):
+                return False
+            items += self._slot(scalar), position, _kind_of(parameter.type)
+        for handle, buffer in zip(step.arrays, kernel.arrays, strict=True):
+            rank, element = len(buffer.shape), buffer.element
+            items += self._slot(handle), rank, element.size, element.alignment.bit_length() - 1, extents_at, address_at
+            extents_at, address_at = extents_at + rank, address_at + 1 + rank
+        if address_at > BLOCK_WORDS:
+            return False
+        head = id(table), *self._many([step.blocks, step.iterations]), kernel.block[0]
+        counts = len(step.sizes) + len(step.scalars), len(step.arrays)
+        self._emit(Op.LAUNCH, partial(self._misses.launch, action, table), *head, *counts, *items)
+        return True
+
+    def _call_step(self, step: p.Call) -> bool:
+        callee = self._constant(step.callee)
+        if step.shape:
+            callee = self.call(getitem, [callee, self.packed(step.shape)])
+        names = () if step.by_position else tuple(name for name, _ in step.arguments)
+        self._call(callee[0], [self.packed(value) for _, value in step.arguments], names)
+        return True
+
+    def _constant(self, value: object) -> tuple[int, Kind]:
+        # The collector cannot see a cell's references, so this cell owns none, and is not among the frame's.
+        self._kept.append(cell := Cell(None))
+        cell.words[CellWord.OBJECT] = self._pointer(value)
+        return self._slots.spare(0, cell), Kind.SIGNED
+
+    def call(self, callee: Any, arguments: Sequence[tuple[int, Kind]], names: tuple[str, ...] = ()) -> tuple[int, Kind]:
+        """Calls an object, or with None makes a tuple. The last arguments are passed by `names`."""
+        return self._call(0 if callee is None else self._constant(callee)[0], arguments, names)
+
+    def _call(self, callee: int, arguments: Sequence[tuple[int, Kind]], names: tuple[str, ...]) -> tuple[int, Kind]:
+        target, keywords = self._slots.spare(0, self._slots.new_cell()), self._pointer(names) if names else 0
+        items = [word for argument in arguments for word in argument]
+        self._emit(Op.CALL, None, target, callee, keywords, len(arguments) - len(names), len(arguments), *items)
+        return target, Kind.SIGNED
+
+    def packed(self, value: p.HostValue, arrays: Set[Operand] | None = None) -> tuple[int, Kind]:
+        """Makes a Python object, and gives its slot. Given which operands are `arrays`, it makes it as a result."""
+        if not isinstance(value, p.Packed):
+            plain = self._slot(value), _kind_of(value.type)
+            if arrays is None:
+                return plain
+            if value not in arrays:
+                return self.call(value.type.dtype.type, [plain])
+            self._emit(Op.EXPORT, None, target := self._slots.spare(0, self._slots.new_cell()), plain[0])
+            return target, Kind.SIGNED
+        kind, parts = value.kind, [self.packed(part, arrays) for part in value.parts]
+        if isinstance(kind, p.PythonObject):
+            return self._constant(kind.value)
+        if isinstance(kind, Complex):
+            return self.call(kind, [self.call(complex, parts)])
+        return self.call(class_of(kind) if isinstance(kind, Record) else kind, parts)
+
+
+def _kind_of(scalar: Scalar) -> Kind:
+    if scalar.is_float:
+        return Kind.SINGLE if scalar is f32 else Kind.DOUBLE
+    return Kind.BOOLEAN if scalar is boolean else Kind.UNSIGNED if scalar is u64 else Kind.SIGNED
