@@ -267,3 +267,33 @@ def test_the_disk_cache_sees_an_edited_method(tmp_path):
         method = f"    @property\n    def area(self):\n        return self.side {operator} self.side\n"
         (tmp_path / "shapes.py").write_text(f"import lanewise as lw\nclass Box(lw.Struct):\n    side: int\n{method}")
         assert subprocess.check_output([sys.executable, "-B", "main.py"], cwd=tmp_path, text=True) == expected
+
+
+class Moments(lw.Struct):
+    count: f32
+    mean: f32
+
+    def __add__(self, other):
+        count = self.count + other.count
+        return Moments(count, (self.count * self.mean + other.count * other.mean) / count)
+
+
+def test_a_groups_sums_use_the_records_own_addition(target):
+    class Tagged(lw.Struct):
+        hits: lw.u8
+        moments: Array[Moments, 2]
+
+    @lw.kernel(block=64, grid=1)
+    def k(x: Array[f32, 64], sums: Out[Moments, 4, 64], nested: Out[Tagged, 64]) -> None:
+        t, block = lw.thread_idx.x, lw.block()
+        own = Moments(1, x[t])
+        sums[0, t], sums[1, t] = lw.warp().tile(32).reduce_sum(own), block.inclusive_sum(own)
+        sums[2, t], sums[3, t] = block.exclusive_sum(own), block.reduce_sum((t, own))[1]
+        nested[t] = block.reduce_sum(Tagged(2, (own, Moments(1, -x[t]))))
+
+    x = floats(64)
+    sums, nested = k(x)
+    running = np.cumsum(x) / np.arange(1, 65)
+    close(sums["mean"], [x.reshape(2, 32).mean(1).repeat(32), running, [0, *running[:-1]], [x.mean()] * 64])
+    close(nested["moments"]["mean"], [[x.mean(), -x.mean()]] * 64)
+    assert (nested["hits"] == 128).all()

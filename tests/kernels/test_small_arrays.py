@@ -283,3 +283,29 @@ def test_in_an_actor(host_target):
     with body.start(velocity=velocity, inertia=np.float32([[0, 2], [4, 0]])) as actor:
         assert actor.ask(Push(6, 2)) == Push(0.5, 3)
     close(velocity, [1.5, 4])
+
+
+def test_arrays_in_the_tuples_of_collectives(target):
+    @lw.kernel(block=32, grid=1)
+    def k(m: Array[i32, 32, 2, 2], b: Array[i32, 32, 2], out: Out[i32, 32, 3, 2], peers: Out[i32, 32]) -> None:
+        warp, t = lw.warp(), lw.lane_idx
+        total, count = warp.reduce_sum((b[t], i32(1)))
+        start = (lw.eye(2, dtype=i32), [1, 2])
+        _, state = warp.exclusive_scan(lambda p, q: (q[0] @ p[0], q[0] @ p[1] + q[1]), start, (m[t], b[t]))
+        out[t] = [total + count, state, warp.shuffle_xor(v=(t, b[t]), bits=1)[1]]
+        peers[t] = i32(warp.match_any(b[t]).count())
+
+    m, b = ints(32, 2, 2, low=-1, high=2), ints(32, 2, low=0, high=3)
+    states = list(accumulate(range(31), lambda state, t: m[t] @ state + b[t], initial=np.array([1, 2])))
+    out, peers = k(m, b)
+    close(out, np.stack(np.broadcast_arrays(b.sum(0) + 32, states, b[np.arange(32) ^ 1]), 1))
+    close(peers, (b[:, None] == b).all(2).sum(1))
+
+
+def test_a_stencil_with_a_complex_vector_in_each_cell(target):
+    @lw.stencil(boundary=("wrap", "clamp"))
+    def hop(u: Array[lw.c64, h, w, 2], out: Out[lw.c64, h, w, 2], pos: lw.GridPos) -> None:
+        out[pos] = [[0, -1j], [1j, 0]] @ (pos.north(u) + pos.east(u))
+
+    u = floats(4, 5, 4).view(np.complex64)
+    close(hop(u), (np.roll(u, 1, 0) + u[:, [1, 2, 3, 4, 4]]) @ np.array([[0, -1j], [1j, 0]]).T)

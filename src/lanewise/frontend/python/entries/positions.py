@@ -20,7 +20,7 @@ from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
 from lanewise.frontend.python.core.values import FrontValue, Literal, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.indices import without_bounds
-from lanewise.frontend.python.types.small.arrays import SmallArray
+from lanewise.frontend.python.types.small.arrays import new_array
 from lanewise.frontend.python.types.subscripts import WHOLE, ZERO
 from lanewise.frontend.python.types.views import ArrayView, CellNumber, ElementAccess, MultiIndex
 from lanewise.ir import nodes as n
@@ -160,9 +160,7 @@ class GridPosition(MultiIndex):
         self._demand_grid_shape(cx, replace(array, shape=array.shape[:rank]))
         shape = replace(array, shape=array.shape[rank:]).extents(cx)
         channels = (array.item(cx, Tuple((*[WHOLE] * rank, *map(Literal, at)))) for at in np.ndindex(shape))
-        return SmallArray.of(
-            cx, [self._at(cx, channel, *offsets) for channel in channels], shape, "this is a neighbour"
-        )
+        return new_array(cx, [self._at(cx, channel, *offsets) for channel in channels], shape, "this is a neighbour")
 
     def _offset(self, cx: TypingContext, axis: str, given: FrontValue) -> Operand:
         whole = integer(cx, given, "an offset")

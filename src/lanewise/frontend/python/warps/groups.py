@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.methods import class_member
 from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Number, Numeric, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.conversions import (
@@ -23,23 +24,16 @@ from lanewise.frontend.python.numbers.conversions import (
     numeric,
 )
 from lanewise.frontend.python.types import handles
-from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars
+from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars, data_type, from_scalars, in_registers
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask, count_below
-from lanewise.frontend.python.types.small.arrays import (
-    KernelArray,
-    elementwise,
-    from_elements,
-    objects,
-    spread,
-)
+from lanewise.frontend.python.types.small.arrays import KernelArray, elementwise
+from lanewise.frontend.python.warps.array_values import carries_arrays, on_packed, packed, unpacked
 from lanewise.frontend.python.warps.operators import build_operator
 from lanewise.ir import nodes as n
 from lanewise.ir.types import DataType, Scalar, TupleType, boolean, i32, i64, u64
 from lanewise.ir.values import Block, Constant, Group, Operand, RawMask, Subset, TileGroup, Value, constant
 from lanewise.language.spellings import All, Even, HighHalf, LaneSet, LowHalf, Odd
-
-_ON_EACH_ELEMENT = ("reduce_", "inclusive_sum", "exclusive_sum", "broadcast", "shuffle")
 
 
 def group_attribute(cx: TypingContext, handle: Handle, name: str) -> FrontValue:
@@ -63,27 +57,7 @@ def _call(
 ) -> FrontValue:
     # The arguments were evaluated after the method was looked up, and may have consumed the handle.
     handle.demand_usable(cx)
-    collective = Builtin(name, partial(method, CollectiveCall(handle, name)))
-    if args and isinstance(args[0], KernelArray) and name.startswith(_ON_EACH_ELEMENT):
-        return elementwise(cx, lambda each: collective.call(cx, [each, *args[1:]], keywords), args[0])
-    if len(args) > 1 and isinstance(args[-1], KernelArray) and name in ("reduce", "inclusive_scan", "exclusive_scan"):
-        return _on_whole_arrays(cx, collective, args[-1].extents(cx), *args)
-    return collective.call(cx, args, keywords)
-
-
-def _on_whole_arrays(
-    cx: TypingContext, collective: Builtin, shape: tuple[int, ...], op: FrontValue, *values: FrontValue
-) -> FrontValue:
-    """The collective passes the elements as a tuple, and the user's operator gets them as arrays again."""
-
-    def flat(value: FrontValue) -> Tuple:
-        return Tuple(tuple(spread(cx, value, shape, "the value").flat))
-
-    def whole(items: FrontValue) -> FrontValue:
-        return from_elements(cx, objects(items.parts, shape))
-
-    on_tuples = Builtin("operator", lambda cx, a, b: flat(cx.call(op, [whole(a), whole(b)])))
-    return whole(collective.call(cx, [on_tuples, *map(flat, values)], {}))
+    return Builtin(name, partial(method, CollectiveCall(handle, name))).call(cx, args, keywords)
 
 
 def width_of(cx: TypingContext, group: Group) -> int:
@@ -137,6 +111,7 @@ class CollectiveCall(NamedTuple):
         return results
 
     def scalars(self, cx: TypingContext, v: FrontValue) -> tuple[DataType, list[Operand]]:
+        v = packed(cx, v, v)
         data = data_type(cx, v, f"`{self.spelling}`")
         found = computed_scalars(cx, v, data, "the value")
         if not found:
@@ -170,12 +145,20 @@ class CollectiveCall(NamedTuple):
             moved = self.move(cx, op, Number(v.bits), lane)
             assert isinstance(moved, Number)
             return Mask(moved.operand, v.members, v.width)
+        if carries_arrays(v):
+            if op == "sort":
+                help = "sort one element at a time, or `tuple(v)` to order whole vectors"
+                raise cx.refuse("type-mismatch", "`sort` needs an order, and arrays have none", help)
+            return unpacked(cx, v, self.move(cx, op, packed(cx, v, v), lane))
         data, args = self.scalars(cx, v)
         source = None if lane is None else emit_as(cx, integer(cx, lane, f"the lane of `{self.spelling}`"), i64)
         return _like(v, from_scalars(cx, data, iter(self.emit(cx, op, args, lane=source))), 1)
 
     def combine(self, cx: TypingContext, v: FrontValue, *, op: n.CollectiveOp, operator: n.NamedOperator) -> FrontValue:
         """Tuples and records are combined part by part, except that they have no minimum or maximum."""
+        each = partial(self.combine, cx, op=op, operator=operator)
+        if isinstance(v, KernelArray):
+            return elementwise(cx, each, v)
         if operator in ("min", "max") and isinstance(v, ComplexValue):
             raise cx.refuse("type-mismatch", "complex numbers have no order", REAL_PART_HELP)
         if operator in ("min", "max") and isinstance(v, Tuple | RecordValue):
@@ -185,6 +168,14 @@ class CollectiveCall(NamedTuple):
                 f"for a value and where it is, write `arg{operator}(v)`, which gives `(value, rank)`; "
                 f"or else call `{self.spelling}` on each part",
             )
+        v = in_registers(cx, v)
+        if _defines(cx, v, operator):
+            return self.combine_by_method(cx, v, op, operator)
+        if carries_arrays(v) or _holds_a_method(cx, v, operator):
+            parts = Tuple(tuple(map(each, v.parts)))
+            if isinstance(v, RecordValue):
+                return from_scalars(cx, v.record, iter(self.scalars(cx, parts)[1]))
+            return parts
         data, args = self.scalars(cx, v)
         results = []
         for arg in args:
@@ -203,6 +194,16 @@ class CollectiveCall(NamedTuple):
             return _like(v, result, math.prod(cx.block))
         return _like(v, result, 1) if op == "reduce" and operator in ("min", "max") else as_untyped_as(v, result)
 
+    def combine_by_method(self, cx: TypingContext, v: FrontValue, op: n.CollectiveOp, operator: str) -> FrontValue:
+        """With the record's own `__add__` or the like. An exclusive sum starts from a record of zeros."""
+        method = Builtin(operator, lambda cx, a, b: apply(cx, operator, a, b))
+        result = self.combine_by(cx, method, v, collective=op)
+        if op != "exclusive_scan":
+            return result
+        data, leaves = self.scalars(cx, result)
+        is_first = cx.prim("eq", _rank(cx, self.handle), 0)
+        return from_scalars(cx, data, (cx.prim("select", is_first, constant(it.type, 0), it) for it in leaves))
+
     def extreme(self, cx: TypingContext, v: FrontValue, *, operator: n.NamedOperator) -> FrontValue:
         """The least or greatest value, and the lowest rank that has it. As in NumPy, NaN is the extreme."""
         value = numeric(cx, v, f"`{self.spelling}`")
@@ -213,6 +214,8 @@ class CollectiveCall(NamedTuple):
         return Tuple((best, _member_count(cx, self.handle, cx.convert(first, i64))))
 
     def combine_by(self, cx: TypingContext, op: FrontValue, v: FrontValue, *, collective: n.CollectiveOp) -> FrontValue:
+        if carries_arrays(v):
+            return unpacked(cx, v, self.combine_by(cx, on_packed(v, op), packed(cx, v, v), collective=collective))
         data, args = self.scalars(cx, v)
         data = _computed(data, sums=False)
         operator = build_operator(cx, op, data, v)
@@ -220,6 +223,8 @@ class CollectiveCall(NamedTuple):
 
     def exclusive_scan(self, cx: TypingContext, op: FrontValue, identity: FrontValue, v: FrontValue) -> FrontValue:
         """Every result starts from `identity`, so it may also be a carry from an earlier part of the data."""
+        if carries_arrays(v):
+            return unpacked(cx, v, self.exclusive_scan(cx, on_packed(v, op), packed(cx, v, identity), packed(cx, v, v)))
         earlier = self.combine_by(cx, op, v, collective="exclusive_scan")
         data = _computed(data_type(cx, v, "`exclusive_scan`"), sums=False)
 
@@ -275,6 +280,14 @@ class Diverged(FrontValue):
 
     def enter(self, cx: TypingContext) -> list[Handle]:
         return handles.diverge(cx, self.parent, self.condition, None)
+
+
+def _defines(cx: TypingContext, value: FrontValue, operator: str) -> bool:
+    return isinstance(value, RecordValue) and class_member(cx, value, f"__{operator}__") is not None
+
+
+def _holds_a_method(cx: TypingContext, value: FrontValue, operator: str) -> bool:
+    return any(_defines(cx, part, operator) or _holds_a_method(cx, part, operator) for part in value.parts)
 
 
 def _like(given: FrontValue, result: FrontValue, most_terms: int) -> FrontValue:
