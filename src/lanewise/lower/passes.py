@@ -166,14 +166,6 @@ def _put_blocks_in_lanes(kernel: Kernel) -> Kernel:
     return put_blocks_in_lanes(kernel)
 
 
-def _shorten_arithmetic(kernel: Kernel) -> Kernel:
-    if {array.element.size for array in kernel.arrays if array.writable} != {1}:
-        return kernel
-    from lanewise.lower.cpu.short_arithmetic import shorten_arithmetic
-
-    return shorten_arithmetic(kernel)
-
-
 def _coarsen_blocks(kernel: Kernel) -> Kernel:
     if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) and op.results for op in kernel.body.ops):
         return kernel
@@ -210,7 +202,6 @@ CPU_PASSES = (
     Pass("block reductions", _lower_block_reductions),
     Pass("collectives", lower_collectives),
     Pass("narrow", narrow),
-    Pass("short arithmetic", _shorten_arithmetic),
     Pass("intrinsics", partial(lower_intrinsics, names=IN_LIBRARY)),
     _CPU_SIMPLIFY,
 )

@@ -17,6 +17,7 @@ from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
 from lanewise.codegen.llvm.schedule.row_walks import reused_walks, suits_lanes_along_rows, transposed_walks
 from lanewise.codegen.llvm.schedule.rows import plan_rows
+from lanewise.codegen.llvm.schedule.short_arithmetic import short_operations
 from lanewise.codegen.llvm.schedule.widths import best_width, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
@@ -115,6 +116,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         prefetches=plan_prefetches(structure, lockstep, machine),
         compress=plan_compress_stores(structure, usual, serial),
         rows=rows,
+        short=short_operations(structure),
         passes=kernel.changed_by,
     )
     return ScheduledKernel(schedule, structure, lockstep)

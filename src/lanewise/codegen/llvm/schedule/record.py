@@ -11,7 +11,8 @@ from lanewise.codegen.llvm.schedule.prefetches import PrefetchPlan
 from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Buffer
+from lanewise.ir.types import Scalar
+from lanewise.ir.values import Buffer, Operand
 
 
 class Order(Enum):
@@ -72,6 +73,8 @@ class CpuSchedule(NamedTuple):
     """The arrays that are stored past the cache, if they prove large and are written in order."""
     prefetches: PrefetchPlan
     compress: CompressPlan
+    short: Mapping[Operand, Scalar]
+    """The results whose vectors are computed in 16 bits, with the type for each."""
     rows: RowPlan | None = None
     """For the order `BY_ROWS`."""
     passes: tuple[str, ...] = ()
@@ -97,6 +100,7 @@ class CpuSchedule(NamedTuple):
             "compress stores": [op.place.buffer for op in self.compress.stores.values()],
         }
         lines += [f"{title}: {names}" for title, buffers in arrays.items() if (names := _names(buffers))]
+        lines += [f"16-bit operations: {len(self.short)}"] if self.short else []
         lines += [f"loop at line {loop.span.line}: {self._describe(loop)}" for loop in self.loops.values()]
         lines.append(f"passes: {', '.join(self.passes)}")
         return "\n".join(lines) + "\n"

@@ -89,7 +89,7 @@ def _divide(out: Writer, name: str, a: Reg, b: Reg, scalar: Scalar, known: int |
         return out.binary("ashr" if scalar.is_signed else "lshr", a, known.bit_length() - 1)
     by_zero = out.binary("icmp eq", b, 0)
     divisor = out.select(by_zero, 1, b)
-    if not a.type.lanes or (known is not None and scalar.bits == 32):
+    if not a.type.lanes or (known is not None and scalar.bits <= 32):
         quotient = _integer_quotient(out, a, divisor, scalar)
     elif scalar.bits == 32:
         quotient = _float_quotient(out, a, divisor, scalar)

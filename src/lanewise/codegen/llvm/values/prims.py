@@ -48,6 +48,14 @@ def prim(warp: WarpState, op: n.Prim) -> WarpValue:
     return base_offset(warp, form, wide_at)
 
 
+def in_16_bits(warp: WarpState, op: n.Prim, type: Scalar) -> Vector:
+    out, last = warp.out, op.args[-1]
+    args = [out.resize(warp.vector(arg), "i16") for arg in op.args]
+    known, is_test = int(last.value) if isinstance(last, Constant) else None, op.result.type is boolean
+    result = compute(warp, op.op, args, type, boolean if is_test else type, known)
+    return Vector(result if is_test else out.resize(result, element_of(op.result.type), type.is_signed))
+
+
 def scalar_prim(warp: WarpState, op: n.Prim, args: Sequence[Reg]) -> Reg:
     """Emits `op` for the scalars `args`."""
     scalar, last = op.args[0].type, op.args[-1]

@@ -22,4 +22,4 @@ def test_weighted_differences(target, weight, is_short):
     a[:2], b[:2] = 255, (0, 255)
     total = weight * a.astype(np.int32) + b
     np.testing.assert_array_equal(mix(a, b), np.minimum(abs(total // 9), 200) + (total >> 11 & 31))
-    assert ("short arithmetic" in mix.source("schedule")) == is_short
+    assert ("16-bit operations" in mix.source("schedule")) == is_short
