@@ -14,7 +14,7 @@ from card.choice import most_telling_first, needs_it_alone, uses_the_card
 NOT_REACHED = "the time ran out"
 INCOMPLETE = 10
 """The exit status if nothing failed, but the time ran out."""
-_DEVELOPMENT_ONLY = re.compile(r"No module named '(jupyter_client|IPython|distributed|dask)\W")
+_DEVELOPMENT_ONLY = re.compile(r"No module named '(jupyter_client|IPython|distributed|dask|clang|grimp)\W")
 GRACE = 30
 """Seconds past the deadline for the tests that are running."""
 _stderr = pytest.StashKey[int]()
@@ -39,6 +39,17 @@ def pytest_make_collect_report(collector):
     if report.failed and (missing := _DEVELOPMENT_ONLY.search(str(report.longrepr))):
         report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"Skipped: there is no {missing[1]}")
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """`lw.load_cuda` imports libclang only when it is called."""
+    try:
+        return (yield)
+    except ImportError as error:
+        if missing := _DEVELOPMENT_ONLY.search(str(error.__cause__)):
+            pytest.skip(f"there is no {missing[1]}")
+        raise
 
 
 @pytest.hookimpl(trylast=True)

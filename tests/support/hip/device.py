@@ -17,6 +17,7 @@ import numpy as np
 from support.cuda import build
 from support.cuda.harness import HostKernel
 
+from lanewise import u64
 from lanewise.codegen.cxx.dialects.hip import HIP
 from lanewise.codegen.cxx.names import entry_name
 from lanewise.codegen.cxx.parameters import FAILURE_WORDS, PRINT_WORDS, parameters_of
@@ -67,7 +68,7 @@ class _Program(Program):
         flag, record, log = (np.zeros(count, np.uint64) for count in (1, FAILURE_WORDS, PRINT_WORDS))
         slot = reports.FailureSlot(flag.ctypes.data, record.ctypes.data, record)
         flight = PendingWork(None, slot=slot, log=Allocation(log.ctypes.data, log.nbytes, log))
-        layout = "@" + "".join(program.struct_code(parameter.type) for parameter in parameters)
+        layout = "@" + "".join((parameter.type or u64).struct_code for parameter in parameters)
         arguments = struct.pack(layout, *[program.reader(parameter)(launch, flight) for parameter in parameters])
         self._kernel.run(launch.grid, self._compiled.block, arguments, warp_size=64)
         reports.write_prints(_HOST_MEMORY, flight.log, sites)
