@@ -74,6 +74,14 @@ __global__ void narrow(half* sums, unsigned short* counts) {
     unsigned short seen = counts[1], old;
     do { old = seen; seen = atomicCAS(counts + 1, old, old + 700); } while (seen != old);
 }
+__global__ void pairs(half2* sums) {
+    half2 seen = sums[1], old;
+    do {
+        const half2 sum = __hadd2(old = seen, __floats2half2_rn(1, 2));
+        *(unsigned*)&seen = atomicCAS((unsigned*)(sums + 1), *(unsigned*)&old, *(const unsigned*)&sum);
+    } while (*(unsigned*)&seen != *(unsigned*)&old);
+    if (threadIdx.x == 0) sums[2] = __floats2half2_rn(5, 6);
+}
 struct Bits { unsigned low : 3; int high : 9; };
 __global__ void bits(int* x) {
     __shared__ Bits s[32];
@@ -149,6 +157,11 @@ def test_atomics_of_16_bits(target):
     module().narrow[2, 48](sums, counts)
     np.testing.assert_array_equal(sums, 1 + 32 * 0.5)
     np.testing.assert_array_equal(counts, [1, (2 + 96 * 700) % 2**16, 3])
+
+
+def test_a_pair_of_halves_is_swapped_as_one_word(target):
+    module().pairs[1, 48](sums := np.ones(6, np.float16))
+    np.testing.assert_array_equal(sums, [1, 1, 49, 97, 5, 6])
 
 
 def test_a_bit_field_may_be_the_first_store_to_its_word(target):

@@ -75,6 +75,7 @@ class _Loop(OpenLoop[Result]):
         super().__init__(cx)
         self.cx, self.carried = cx, carried
         self.slots = {slot: shape for slot, shape in carried.items() if slot[0].key in self.before}
+        self.slots = _without_parts(self.slots)
         for slot, shape in self.slots.items():
             if shape is not None:
                 first = contents.read_pointer(cx, _cells(self.before, slot[0]), slot[1])
@@ -152,6 +153,22 @@ class _Loop(OpenLoop[Result]):
             if scalar is not None
             for at in range(offset - scalar.size + 1, offset + 1)
         )
+
+
+def _without_parts(slots: dict[Slot, PointerShape | None]) -> dict[Slot, PointerShape | None]:
+    """A word that is also written in parts, as in a union, is carried whole."""
+    kept, ends = dict(slots), dict[Storage, int]()
+    numbers = sorted((slot[1], -slot[2].size, at, slot) for at, slot in enumerate(slots) if slot[2] is not None)
+    last: dict[Storage, int] = {}
+    for offset, negated, _, slot in numbers:
+        storage, end = slot[0], offset - negated
+        if offset >= ends.get(storage, 0):
+            last[storage], ends[storage] = offset, end
+        elif end > ends[storage]:
+            raise Unsupported("a loop that writes overlapping parts of one object")
+        elif (offset, end) != (last[storage], ends[storage]):
+            del kept[slot]
+    return kept
 
 
 def _has_choice(shape: PointerShape) -> bool:

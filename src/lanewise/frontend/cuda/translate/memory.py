@@ -119,6 +119,25 @@ def _choose_unit(cx: Context, storage: Storage, pointer: Pointer, leaves: Sequen
     return unit
 
 
+def _for_atomics(
+    cx: Context, storage: Storage, pointer: Pointer, leaves: Sequence[Leaf], atomic: bool
+) -> Sequence[Leaf]:
+    """An atomic needs a whole element. So where a `half2` is swapped as one word, it is read and written as one too."""
+    if atomic and (size := leaves[0].scalar.size) > storage.atomic_size:
+        storage.atomic_size = size
+        if storage.unit is not None and storage.unit.size < size:
+            storage.unit = None
+            _revise(cx, storage)
+    size = storage.atomic_size
+    if all(leaf.scalar.size >= size for leaf in leaves) or stride_of([pointer], 0) % size:
+        return leaves
+    words = sorted(
+        {at for leaf in leaves for at in range(leaf.offset // size, -(-(leaf.offset + leaf.scalar.size) // size))}
+    )
+    is_whole = sum(leaf.scalar.size for leaf in leaves) == size * len(words)
+    return [Leaf(size * at, SCALARS[f"u{8 * size}"]) for at in words] if is_whole else leaves
+
+
 class Access:
     """Some scalars of one object in memory, after one bounds check for them all."""
 
@@ -136,6 +155,7 @@ class Access:
             if not storage.is_writable:
                 storage.is_writable = True
                 _revise(cx, storage)
+        leaves = _for_atomics(cx, storage, pointer, leaves, atomic) if cx.running else leaves
         self.unit = unit = _choose_unit(cx, storage, pointer, leaves, atomic)
         self.buffer = buffer = buffer_of(cx, storage)
         self.offsets = [at for leaf in leaves for at in range(leaf.offset, leaf.offset + leaf.scalar.size, unit.size)]

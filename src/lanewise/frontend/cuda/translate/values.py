@@ -30,6 +30,8 @@ class Storage:
     unit: Scalar | None = None
     """The element type of its buffer, which is the narrowest type with which it is accessed."""
     has_atomics: bool = False
+    atomic_size: int = 0
+    """The bytes of its widest atomic, when running."""
     is_writable: bool = True
     is_written: bool = False
     is_argument: bool = False
