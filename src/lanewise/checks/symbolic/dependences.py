@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache
 from typing import TypeAlias
 
 from lanewise.checks.findings import Unknown
@@ -55,6 +56,7 @@ def _is_load(function: Function) -> bool:
 class Dependences:
     def __init__(self, run: SymbolicExecutor) -> None:
         self.derivations = run.derivations
+        self.inputs = cache(lambda function: list(dict.fromkeys(self._inputs(function))))
         self._order = {function: at for at, function in enumerate(run.derivations)}
         self._stores: dict[tuple[Buffer, Field], list[_Store]] = {}
         for point in run.points:
@@ -79,7 +81,7 @@ class Dependences:
             if store.may_precede(load) and all(map(_may_overlap, store.indices, load.indices))
         ]
 
-    def inputs(self, function: Function) -> Iterator[Expression]:
+    def _inputs(self, function: Function) -> Iterator[Expression]:
         """The terms that it is computed from, and the conditions that choose among them."""
         if function in self.derivations:
             yield from self.derivations[function].inputs
