@@ -10,6 +10,12 @@ SORT = """__shared__ float k[128]; k[t] = k[t + 64] = x[i];
     for (unsigned size = 2; size < n; size <<= 1) for (unsigned stride = {start}; stride > 0; stride >>= 1) {{ {sync}
         unsigned p = 2 * t - (t & (stride - 1));
         float a = k[p], b = k[p + stride]; k[p] = min(a, b); k[p + stride] = max(a, b); }} // here"""
+PARTS = """extern __shared__ float4 parts[]; float4 *a = parts, *b = parts + n / 4; float v = 0;
+    for (int j = t; j * 4 < n; j += 64) a[j].x = x[j];
+    __syncthreads();
+    for (int j = t; j * 4 < n; j += 64) b[j].x = t; {sync}
+    for (int j = t; j * 4 < n; j += 64) v += a[j].x + b[j ^ 1].x; // here
+    x[n + i] = v;"""
 
 FAULTS = {
     "a missing barrier": ("error data-race", "s[t] = x[i];\n x[i] = s[63 - t]; // here"),
@@ -49,6 +55,7 @@ FAULTS = {
         "for (int j = t; j < n; j += 64) __syncthreads(); // here\n x[i] = 0;",
     ),
     "counts that a block shares": ("warning possible-race", "x[blockIdx.x * 8 + lengths[i]] += 1; // here"),
+    "parts of shared memory with no barrier": ("warning possible-race", PARTS.format(sync="")),
     "a returned lane's value": (
         "warning divergent-collective",
         "if (i >= n) return;\n" + SUM.format("down") + " // here\n x[i] = v;",
@@ -60,6 +67,9 @@ FAULTS = {
 }
 
 CORRECT = {
+    "a tree of any height": "s[t] = x[i]; for (int k = 2; k <= n; k *= 2) { __syncthreads();"
+    "if ((t + 1) % k == 0) s[t] += s[t - k / 2]; }",
+    "parts of shared memory": PARTS.format(sync="__syncwarp();").replace("j ^ 1", "j"),
     "a bitonic sort": SORT.format(start="size / 2", sync="__syncthreads();"),
     "a bitonic merge from an argument": SORT.format(start="n", sync="__syncthreads();"),
     "a scan's sweep": "s[t] = x[i]; int offset = 1; for (int d = n; d > 0; d >>= 1) { __syncthreads();"

@@ -25,6 +25,7 @@ from lanewise.checks.races.peers import fresh_copies
 from lanewise.checks.safety import concluded
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import Obligation, SymbolicAccess
+from lanewise.checks.symbolic.samples import inputs_among, sample_run
 from lanewise.checks.symbolic.trace import trace
 from lanewise.checks.uninitialized import find_uninitialized_reads
 from lanewise.checks.witness import GAVE_UP
@@ -45,6 +46,7 @@ from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import Atom, Leaves, Term, number
 
 _MAX_POINTS = 8
+_WIDEST_VECTOR = 16
 
 _MAX_OPERATIONS = 300
 _Z3_PER_KERNEL = 300_000
@@ -75,7 +77,7 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
     )
     races = [] if is_divergent else [grader.race(race) for race in find_races(run, _RaceSolver(run))]
     races = [race for race in races if not is_allowed(word(grader.graded(race), kernel))]
-    races = _without_overflows(races, kernel)
+    races = _without_overflows(grader.without_uneven_layouts(races), kernel)
     unwritten = [] if is_divergent or grader.is_block_unknown else find_uninitialized_reads(run)
     proofs = concluded(kernel, open_checks, races, [*races, *unwritten, *find_unsafe_waits(kernel)])
     graded += map(grader.graded, proofs.findings)
@@ -186,6 +188,37 @@ class _Grader:
         return (
             race if race.severity == "warning" else f.PossibleRace(*(getattr(race, each.name) for each in fields(race)))
         )
+
+    def without_uneven_layouts(self, races: list[f.DataRace | f.UnprovedRace]) -> list[f.DataRace | f.UnprovedRace]:
+        """Shared memory is often cut into parts of `n` floats that are used as vectors, so they overlap for an odd `n`.
+
+        Such a warning becomes a note if its accesses are proved apart where those arguments are round numbers.
+        """
+        shared = (x for x in races if isinstance(x, f.DataRace) and x.first.op.place.buffer.space == "shared")
+        offsets = {id(race): self.offsets_between(race) for race in shared if race.severity == "warning"}
+        if not (arguments := inputs_among(self.run, frozenset().union(*offsets.values()))):
+            return races
+        sample = sample_run(self.run, dict.fromkeys(arguments, _WIDEST_VECTOR * self.run.kernel.block_threads))
+        reached = {id(point.op) for point in sample.points if isinstance(point, SymbolicAccess)}
+        buffers = {race.first.op.place.buffer for race in races if isinstance(race, f.DataRace) and id(race) in offsets}
+        for left in find_races(sample, _RaceSolver(sample), buffers):
+            ops = (left.first.op, left.second.op) if isinstance(left, f.DataRace) else (left.first, left.second)
+            reached.difference_update(map(id, ops))
+        reason = f.Reason("unknowns", frozenset(f.Unknown("argument", value.name) for value in arguments))
+        return [
+            f.UnprovedRace(race.span, race.first.op, race.second.op, reason)
+            if isinstance(race, f.DataRace)
+            and offsets.get(id(race))
+            and {id(race.first.op), id(race.second.op)} <= reached
+            else race
+            for race in races
+        ]
+
+    def offsets_between(self, race: f.DataRace) -> Leaves:
+        """The arguments on which the distance between the two accesses depends."""
+        pairs = product(self.indices_of(race.first, {}), self.indices_of(race.second, {}))
+        distances = (x - y for pair in pairs for x, y in zip(*pair, strict=True))
+        return frozenset(leaf for distance in distances for leaf in distance.leaves if leaf in self.launch.arguments)
 
     def reads_own_store(self, store: n.Op, load: n.Op) -> bool:
         """Whether all threads store one value in one place, and each loads it only after its own store."""

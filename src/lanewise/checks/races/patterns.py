@@ -244,7 +244,9 @@ class RacePatterns:
             return False
         rising = self._rising_offsets(query)
         assumed = no_overflow([*query.meet, *query.paths] if rising else query.meet)
-        return not self._is_impossible(query, *rising, *assumed, *in_one_row(query, self.search.launch))
+        assumed += [*rising, *in_one_row(query, self.search.launch)]
+        # The stored values seldom matter, and may be too much for the solver.
+        return not any(self._is_impossible(each, *assumed) for each in (query._replace(unequal=[]), query))
 
     def _rising_offsets(self, query: RaceQuery) -> list[Formula]:
         """In `for j in range(starts[i], starts[i + 1])`, `starts` is taken to rise, so that no segments overlap.

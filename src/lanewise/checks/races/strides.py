@@ -76,10 +76,14 @@ class Strides:
             return False
         last = max(strides, key=lambda atom: atom.serial)
         alike, peer = [atom for atom in strides if (atom.head, strides[atom]) == (last.head, strides[last])], query.peer
+        if (variable := self.variables.get(last.head)) and variable.head.atom.head is last.head:
+            # A thread may only test the stride, and not use it in its index.
+            current = variable.head.atom, peer.terms.term(variable.head).atom
+            alike += [atom for atom in atoms_in(query.paths) if atom in current]
         formulas = [*query.meet, *assumed, *query.paths]
         differ = any_of(~equal(term_of(atom), term_of(last)) for atom in alike)
         # The indices are no help in showing that both threads have one stride.
-        if not self.solver.impossible(peer.with_facts([differ, *query.paths]), quick=True):
+        if not self.solver.impossible(peer.with_facts([differ, *query.paths])):
             return False
         threads = self.run.launch.rank.leaves
         varying = [index for index in query.first.indices if not threads.isdisjoint(index.leaves)]
@@ -87,9 +91,13 @@ class Strides:
             case = _Case(alike, value, self.run.unmodelled)
             if not degenerate and any(threads.isdisjoint(case.term(index).leaves) for index in varying):
                 continue
-            # The indices alone mostly settle it, and the paths have many cases.
-            known = (peer.with_facts([*map(case.formula, each)]) for each in (query.meet, formulas))
-            if not any(self.solver.impossible(each, quick=True) for each in known):
+            meet, known = (
+                [part for x in each for part in case.formula(x).conjuncts] for each in (query.meet, formulas)
+            )
+            # What is known of the indices alone mostly settles it, and the rest of the paths have many cases.
+            leaves = frozenset().union(*(part.leaves for part in meet))
+            near = [part for part in known if part.leaves <= leaves]
+            if not any(self.solver.impossible(peer.with_facts(each), quick=True) for each in (near, known)):
                 return False
         return True
 
