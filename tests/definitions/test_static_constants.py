@@ -85,6 +85,15 @@ def test_enums_that_are_numbers_strings_or_flags(target, capsys):
     assert capsys.readouterr().out == '"*/\\%s{ Extra.ADD|NEGATE\n Extra.NEGATE\n'
 
 
+def test_a_loop_over_an_enum(target):
+    @lw.kernel(block=1, grid=1)
+    def f(out: Out[i32, 1]):
+        for level in Level:
+            out[0] = out[0] * 10 + level
+
+    assert f()[0] == int("".join(str(level.value) for level in Level))
+
+
 @pytest.mark.parametrize(
     "wrong", [{"how": 0}, {"how": Level.LOW}, {"sign": "*"}, {"then": 3}, {"dtype": f64}, {"dtype": "f32"}]
 )

@@ -396,3 +396,15 @@ def test_a_value_outlives_the_writes_that_follow_it(target):
     before = p.copy()
     close(run(p, q), before["x"][i, i % 3] + np.where(i % 2, 9, before["v"][:, 1]))
     same(p["x"], np.where(np.arange(3) < i[:, None] % 4, before["x"][:, ::-1], before["x"]))
+
+
+def test_a_field_does_not_hide_the_size_of_its_array(target):
+    class Blob(lw.Struct):
+        size: i32
+        shape: i32
+
+    @lw.kernel(block=1, grid=1)
+    def k(blobs: Array[Blob, 2], out: Out[lw.i64, 4]) -> None:
+        out[:] = [blobs.size, blobs.shape[0], blobs[1].size, blobs[1].shape]
+
+    assert k(np.array([(5, 6), (7, 8)], Blob.dtype)).tolist() == [2, 2, 7, 8]

@@ -297,3 +297,20 @@ def test_a_groups_sums_use_the_records_own_addition(target):
     close(sums["mean"], [x.reshape(2, 32).mean(1).repeat(32), running, [0, *running[:-1]], [x.mean()] * 64])
     close(nested["moments"]["mean"], [[x.mean(), -x.mean()]] * 64)
     assert (nested["hits"] == 128).all()
+
+
+def test_a_method_with_linear_algebra_also_runs_in_python(target):
+    class Axis(lw.Struct):
+        direction: Array[f32, 3]
+
+        def turn(self, p):
+            return lw.eye(3, dtype=f32) @ lw.cross(self.direction, p) / lw.norm(self.direction)
+
+    @lw.kernel(block=1, grid=1)
+    def k(axis: Axis, p: Mut[f32, 3]) -> None:
+        p[:] = axis.turn(p)
+
+    axis, p = Axis([0, 0, 2]), np.float32([1, 0, 0])
+    close(axis.turn(p), [0, 1, 0])
+    k(axis, p)
+    close(p, [0, 1, 0])

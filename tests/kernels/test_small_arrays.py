@@ -148,6 +148,31 @@ PROGRAMS = {
                 w[c] += low[r, c:r].max()
         m[:] = low
     """,
+    "reshaping that splits axes": """
+        w.reshape(2, -1)[j % 2] += v
+        a = w * 2
+        b = a[::-1].reshape((3, 1, 2))
+        b[j, 0] = 9
+        a += 1
+        m[:, :2] = b[:, 0]
+        w[:] = a
+        ms.reshape(-1, 1, 3, 3)[i, 0, 2, 2] = m[:, :1].reshape(3)[j]
+    """,
+    "slices of constant length at a place from data": """
+        v += w[js[i] : js[i] + 3]
+        half = j % 2
+        m[0] = w[3 * half : 3 * (half + 1)] * 2 + w[j + 3 : j : -1]
+        a = w * 2
+        m[1, :2] = a[js[i] + 1 : 3 + js[i]]
+    """,
+    "masks and methods": """
+        v[v < 0] = j
+        a = m * 2
+        a[v > 1] = 0.5
+        a[a > 4] = v[0]
+        m[:] = a.transpose() + a[None].transpose(2, 0, -2)[:, 0].clip(-1, v)
+        w[:3] = [v.prod(), k.prod(), w.clip(max=1).sum()]
+    """,
     "local arrays": """
         a = lw.local(f32, 2, 3)
         a[j % 2] = v
@@ -178,7 +203,14 @@ def test_as_in_numpy(name, target):
         ("a = [0.0] * 3", "unsupported", "does not repeat"),
         ("a = [c for c in range(j)]", "unsupported", "known at compile time"),
         ("a = [x for x in v if x > 0]", "unsupported", "decides the array's size"),
-        ("v[v > 0] = 1", "unsupported", "booleans cannot be an index"),
+        ("v[v > 0] = w[:3]", "unsupported", "only in `a[mask] = number`"),
+        ("v[w > 0] = 1", "size-mismatch", "a mask of shape (6,)"),
+        ("v += w[k[0] : k[0] + 3]", "unsupported", "depends on data"),
+        ("a = w.reshape(4, -1)", "size-mismatch", "cannot take shape (4, -1)"),
+        ("a = js.reshape(-1, 2)", "size-mismatch", "cannot take shape"),
+        ("a = vs.reshape(-1)", "unsupported", "can only split"),
+        ("m.reshape(9)[0] = 1", "unsupported", "would not reach `ms`"),
+        ("a = m.transpose(0, 0)", "size-mismatch", "each of its axes once"),
         ("a = ms.T[k[:2]]", "unsupported", "picks whole rows"),
         ("lw.atomic_add(ms, k[:2], v)", "type-mismatch", "must be an integer"),
         ("a = []", "unsupported", "empty"),
@@ -193,7 +225,8 @@ def test_as_in_numpy(name, target):
         ("a = m[0] if j else v + 1\nm[1] = a\nm[0] = v\nv[:] = a", "unsupported", "has changed"),
         ("a, b = v + 1, v + 2\nc = a if j else b\nc += 1\nv[:] = a", "unsupported", "has changed"),
         ("a, b = v + 1, v + 2\nfor _ in range(j):\n  a += 1\n  v += b\n  b = a", "unsupported", "has changed"),
-        ("a = v + 1\nb = a.reshape(3, 1)\na += 1\nm[:] = b", "unsupported", "has changed"),
+        ("a = m + 1\nb = a.reshape(9)\na += 1\nv[:] = b[:3]", "unsupported", "`reshape` gave a copy"),
+        ("a = v + 1\na.view(i32)[0] = 0\nv[:] = a", "unsupported", "`view` gave a copy"),
     ],
 )
 def test_refusals(body, code, words):
@@ -227,6 +260,37 @@ def test_a_stencil_with_a_vector_in_each_cell(target):
     expected[:, :, 0] *= np.linalg.norm(v, axis=2, keepdims=True)
     close(strain(v, planes), expected)
     close(planes, 1 + v.transpose(2, 0, 1)[::-1])
+
+
+def test_reshaping_arrays_of_any_size(target):
+    @lw.kernel(block=32, threads=n, strict=True)
+    def k(x: Mut[f32, 3 * n], raw: Array[lw.u8, 8 * n], words: Out[lw.u32, n, 2]) -> None:
+        i, t, tile = lw.global_idx.x, lw.thread_idx.x, lw.shared(lw.u8, 256).reshape(32, 8)
+        if i < n:
+            x.reshape(n, 3)[i] *= [1, 2, 3]
+            tile[t] = raw.reshape(-1, 8)[i]
+            words[i] = [raw.reshape(n, 8).view(lw.u32)[i, 0], tile.view(lw.u32)[t, 1]]
+
+    x, raw = floats(120), ints(320, low=0, high=256).astype(np.uint8)
+    expected = x * np.tile([1, 2, 3], 40)
+    assert (k(x, raw) == raw.view(np.uint32).reshape(40, 2)).all()
+    close(x, expected)
+
+
+def test_a_short_last_axis_of_a_grid_is_warned_about():
+    @lw.stencil(boundary="wrap")
+    def slope(v: Array[f32, h, w, 2], out: Out[f32, h, w, 2], pos: lw.GridPos) -> None:
+        out[pos] = pos.east(v) - v[pos]
+
+    @lw.stencil
+    def double(v: Mut[f32, h, w, 3], pos: lw.GridPos) -> None:
+        v[pos] *= 2
+
+    for doubtful in (slope, double):
+        assert [found.code for found in lw.check(doubtful).warnings] == ["ambiguous-grid"]
+    settings = [{"boundary": ("wrap",) * 2}, {"boundary": ("wrap",) * 3}, {"allow": ["ambiguous-grid"]}]
+    for clear in (double.options(halo=0), *(slope.options(**each) for each in settings)):
+        assert not lw.check(clear).warnings
 
 
 def test_annotated_helpers(target):
@@ -309,3 +373,12 @@ def test_a_stencil_with_a_complex_vector_in_each_cell(target):
 
     u = floats(4, 5, 4).view(np.complex64)
     close(hop(u), (np.roll(u, 1, 0) + u[:, [1, 2, 3, 4, 4]]) @ np.array([[0, -1j], [1j, 0]]).T)
+
+
+def test_atomics_on_complex_rows(target):
+    @lw.kernel(block=32, grid=1)
+    def deposit(z: Array[lw.c64, 32, 2], out: Out[lw.c64, 2, 2]) -> None:
+        lw.atomic_add(out, lw.lane_idx % 2, z[lw.lane_idx])
+
+    z = floats(32, 4).view(np.complex64)
+    close(deposit(z), z.reshape(16, 2, 2).sum(0))

@@ -336,6 +336,14 @@ class UnsafeWait(_Finding):
 
 
 @dataclass(eq=False, repr=False)
+class AmbiguousGrid(_Finding):
+    """The last of a stencil's `rank` axes is so short that it may have been meant as a vector in each cell."""
+
+    code, severity = "ambiguous-grid", "warning"
+    rank: int
+
+
+@dataclass(eq=False, repr=False)
 class HaloExceeded(_Finding):
     """A stencil's offset along `axis` (0 for x) is only known to be from `low` to `high`."""
 
@@ -384,6 +392,7 @@ Finding: TypeAlias = (
     | WrittenNeighbour
     | UnsafeWait
     | HaloExceeded
+    | AmbiguousGrid
     | Allowed
     | Strict
 )

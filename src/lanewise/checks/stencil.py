@@ -1,4 +1,4 @@
-"""A stencil's own two rules: offsets stay within the halo, and no neighbour is read while it is written."""
+"""A stencil's own rules: offsets stay within the halo, no neighbour is read as it is written, the grid is clear."""
 
 from __future__ import annotations
 
@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lanewise.analysis import intervals
-from lanewise.checks.findings import DataRace, Finding, HaloExceeded, PossibleRace, UnprovedRace, WrittenNeighbour
+from lanewise.checks.findings import (
+    AmbiguousGrid,
+    DataRace,
+    Finding,
+    HaloExceeded,
+    PossibleRace,
+    UnprovedRace,
+    WrittenNeighbour,
+)
 from lanewise.diagnostics.diagnostic import Diagnostic
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -51,6 +59,18 @@ def check_halo(proved: Kernel) -> list[Diagnostic]:
 
     ranges = intervals.analyse(proved)
     return [word(_beyond(tap, proved.stencil.halo, ranges), proved) for tap in taps.values()]
+
+
+def check_grid(kernel: Kernel) -> list[Diagnostic]:
+    """Warns where it matters whether a short last axis is the grid's or a cell's."""
+    facts = kernel.stencil
+    if facts is None or facts.short_axis is None or AmbiguousGrid.code in kernel.settings.allow:
+        return []
+    if not (any(tap.is_neighbour for tap in facts.taps) or (facts.halo and "interior" in facts.boundaries)):
+        return []
+    from lanewise.checks.wording import word
+
+    return [word(AmbiguousGrid(facts.short_axis, len(facts.cell)), kernel)]
 
 
 def _beyond(tap: Tap, halo: int, ranges: intervals.Intervals) -> HaloExceeded:

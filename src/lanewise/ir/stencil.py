@@ -46,6 +46,8 @@ class StencilFacts:
     inner: Value
     """Whether the cell is at least `halo` from every edge. No thread can leave the kernel before this is computed."""
     taps: tuple[Tap, ...]
+    short_axis: Span | None = None
+    """Where the grid got its shape, if its last axis looks like that of a vector in each cell."""
 
 
 def neighbour(

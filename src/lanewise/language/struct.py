@@ -9,6 +9,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from enum import EnumType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard, cast, dataclass_transform, get_args, get_origin
 from weakref import WeakValueDictionary
 
@@ -122,7 +123,10 @@ class Struct(metaclass=_StructType):
                 bounds += tuple(((name, *path), bound) for path, bound in found[1])
             elif not _makes_a_bundle(written):
                 expected = "a number type, a record, an `lw.Index` or an array"
-                raise ArgumentError("type-mismatch", f"{cls.__name__}.{name}", expected, repr(written))
+                help = "declare it as `i32`, and store an `IntEnum` in it" if isinstance(written, EnumType) else ""
+                if type(None) in get_args(written):
+                    help = "only a whole parameter can be optional, so pass this one beside the record"
+                raise ArgumentError("type-mismatch", f"{cls.__name__}.{name}", expected, repr(written), help)
         # cloudpickle makes an empty class through `types.new_class`, and then sets its attributes.
         if not cls._field_types and frame.f_code is not types.new_class.__code__:
             raise ArgumentError("type-mismatch", cls.__name__, "at least one annotated field", "none")

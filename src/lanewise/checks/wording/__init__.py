@@ -51,6 +51,10 @@ def _text(found: f.Finding, kernel: Kernel) -> Text:
             return deadlock_text(found)
         case f.HaloExceeded():
             return _halo_exceeded(found)
+        case f.AmbiguousGrid(_, rank):
+            message = f"this makes a grid of {rank} axes, so x runs along the array's short last axis"
+            help = f"for a vector in each cell, write `v[pos, :]`; to keep this grid, give `boundary` {rank} modes"
+            return Text(message, "one number, not a vector", help)
         case f.ScratchOverflow(_, op, extra, own):
             message = f"`{op.spelling or op.op}` needs {extra:,} bytes of shared memory beside the kernel's own {own:,}"
             help = f"make the shared arrays {own + extra - MAX_SHARED_BYTES:,} bytes smaller"

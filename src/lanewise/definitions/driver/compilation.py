@@ -78,7 +78,9 @@ class Compilation:
     @cached_property
     def _key(self) -> str:
         """Read only within `compiling`. In Python 3.11 this takes a lock, which a child of `fork` must not inherit."""
-        return cache.key_of(print_kernel(self.kernel, spans=True))
+        # The text leaves out a stencil's facts, and one of them decides a warning.
+        has_short_axis = self.kernel.stencil is not None and self.kernel.stencil.short_axis is not None
+        return cache.key_of(print_kernel(self.kernel, spans=True), str(has_short_axis))
 
     def full_writes(self) -> FullWrites:
         with compiling(self.kernel.name):

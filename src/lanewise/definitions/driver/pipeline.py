@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lanewise.checks.safety import for_layout, prove
-from lanewise.checks.stencil import check_halo
+from lanewise.checks.stencil import check_grid, check_halo
 from lanewise.definitions.driver.report import Report
 from lanewise.devices.base import Launch
 from lanewise.devices.registry import Target
@@ -57,7 +57,8 @@ def check(kernel: Kernel) -> tuple[Kernel, Report]:
         proofs = prove(kernel)
     if errors := [*proofs.errors, *check_halo(proofs.kernel)]:
         raise CompileError(in_source_order(errors))
-    return proofs.kernel, report + Report([*proofs.warnings, *_check_waits(kernel)], proofs.unproved, proofs.counts)
+    warnings = [*proofs.warnings, *_check_waits(kernel), *check_grid(kernel)]
+    return proofs.kernel, report + Report(warnings, proofs.unproved, proofs.counts)
 
 
 def _sharing_uniformity(kernel: Kernel) -> AbstractContextManager[object]:

@@ -33,6 +33,7 @@ DEFAULTS: Mapping[str, Any] = {
     "fast_math": False,
 }
 _ALLOWABLE = (
+    "ambiguous-grid",
     "data-race",
     "deadlock",
     "out-of-bounds",

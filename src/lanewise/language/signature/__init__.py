@@ -309,6 +309,9 @@ def read_type(written: object) -> ParameterType:
         case Spelling(spellings.Const, inner):
             if (static := _read_static(unaliased(inner))) is not None:
                 return static
+            if inner is tuple or (typing.get_origin(inner) is tuple and ... in typing.get_args(inner)):
+                help = "write `lw.Const[object]` for a tuple of any length, or list its types: `tuple[i32, i32]`"
+                raise BadAnnotation(f"`{written}` does not say what the tuple holds", help)
             if not isinstance(value := read_type(inner), DataType | TypeVar):
                 held = "a scalar, a tuple, a record, an enum, `str`, `type` or `Callable`"
                 raise BadAnnotation(f"`{written}` must hold {held}")

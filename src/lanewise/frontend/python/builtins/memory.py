@@ -16,7 +16,7 @@ from lanewise.frontend.python.core.sizes import resolve_size, visible_sizes
 from lanewise.frontend.python.core.values import NONE, FrontValue, Static, Tuple, Unusable
 from lanewise.frontend.python.numbers.conversions import constant_int
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
-from lanewise.frontend.python.types.small.arrays import SmallArray, has_array, spread
+from lanewise.frontend.python.types.small.arrays import has_array, new_array, spread
 from lanewise.frontend.python.types.subscripts import literal_index
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
@@ -133,7 +133,7 @@ def _on_each_element(op: n.AtomicOp, cx: TypingContext, row: FrontValue, values:
     shape = row.extents(cx)
     given = [spread(cx, value, shape, f"`{row.name}`") for value in values]
     old = [_atomic(op, cx, row, literal_index(at), *(each.item(at) for each in given)) for at in np.ndindex(shape)]
-    return NONE if op == "store" else SmallArray.of(cx, old, shape)
+    return NONE if op == "store" else new_array(cx, old, shape)
 
 
 def _with_value(op: n.AtomicOp) -> Implementation:

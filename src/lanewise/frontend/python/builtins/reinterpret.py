@@ -30,7 +30,7 @@ def view(cx: TypingContext, array: KernelArray, dtype: FrontValue) -> FrontValue
         source = element_of(cx, next(elements.flat, Literal(0.0)))
         new_length(cx, array.name, array.shape[-1], source, to)
         shape = (*elements.shape[:-1], elements.shape[-1] * source.size // to.size)
-        return aliasing_copy(cx, array, reinterpreted(cx, list(elements.flat), source, to), shape)
+        return aliasing_copy(cx, array, reinterpreted(cx, list(elements.flat), source, to), shape, "`view`")
     if to == array.element:
         return array
     length = new_length(cx, array.name, array.shape[-1], array.element, to)
@@ -88,11 +88,14 @@ def _window(cx: TypingContext, name: str, window: Window, to: Element) -> Window
             raise cx.refuse("unsupported", message, "view the whole array first, and then index or slice that")
         # The kernel lays out its own arrays, so a view that is known to start aligned may take whole wide elements.
         is_own = at.base.space != "global" and not at.strides
-        multiple = math.gcd(*(factor for _, factor in poly_of(cx, start).terms)) if is_own else 1
+        # After a `reshape`, earlier axes may step along the last one too.
+        steps = [step for axis, step in axes[:-1] if axis == len(starts)]
+        multiple = math.gcd(*(factor for _, factor in poly_of(cx, start).terms), *steps) if is_own else 1
         grain = math.gcd(stride * multiple, to.size)
         at = replace(at, strides=(*at.strides[:-1], grain)) if at.strides else replace(at, grain=grain, is_resized=True)
+        earlier = ((axis, step * stride // grain if axis == len(starts) else step) for axis, step in axes[:-1])
         axes, extent, common = (
-            (*axes[:-1], (len(starts), to.size // grain)),
+            (*earlier, (len(starts), to.size // grain)),
             extent * stride // grain,
             math.gcd(stride, grain),
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.frontend.python.builtins.memory import type_argument
 from lanewise.frontend.python.builtins.reinterpret import view
+from lanewise.frontend.python.builtins.reshape import reshape
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Tuple
@@ -28,7 +29,6 @@ from lanewise.frontend.python.types.small.arrays import (
     objects,
     within_limit,
 )
-from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.ir.types import Complex, Record, Scalar, i64
 from lanewise.ir.values import FALSE, TRUE
 
@@ -44,9 +44,7 @@ _EQUIVALENTS = {
     "outer_product": "lw.outer(a, b)",
     "cast": "a.astype(f32)",
     "append": "lw.concat(a, [x])",
-    "clip": "min(max(a, low), high)",
     "fill": "a[:] = value",
-    "transpose": "a.T",
     "ravel": "a.flatten()",
 }
 """For the attributes that an array has in NumPy, Taichi or Warp."""
@@ -89,12 +87,12 @@ def eye(cx: TypingContext, N: FrontValue, M: FrontValue = NONE, *, dtype: FrontV
     return matrix if dtype == NONE else astype(cx, matrix, dtype)
 
 
-def _sum(cx: TypingContext, items: Sequence[Numeric]) -> FrontValue:
-    # As in NumPy, booleans and narrow integers are added in 64 bits.
+def _sum(cx: TypingContext, items: Sequence[Numeric], op: str = "add") -> FrontValue:
+    # As in NumPy, booleans and narrow integers are added, or multiplied, in 64 bits.
     first = items[0]
     if isinstance(first, Number) and first.is_typed and not first.is_float and first.type.bits < 64:
         items = [Number(emit_as(cx, item, i64), item.is_natural, narrows=True) for item in items]
-    return _fold("add", cx, items)
+    return _fold(op, cx, items)
 
 
 def _fold(op: str, cx: TypingContext, items: Sequence[FrontValue]) -> FrontValue:
@@ -118,6 +116,7 @@ def _position(better: str, cx: TypingContext, items: Sequence[Numeric]) -> Front
 
 _FOLDS: dict[str, Implementation] = {
     "sum": _sum,
+    "prod": partial(_sum, op="mul"),
     "min": partial(_fold, "min"),
     "max": partial(_fold, "max"),
     "any": partial(_vote, "or"),
@@ -128,7 +127,7 @@ _FOLDS: dict[str, Implementation] = {
 }
 
 
-_OF_NOTHING = {"sum": Literal(0), "any": _NO, "all": Number(TRUE)}
+_OF_NOTHING = {"sum": Literal(0), "prod": Literal(1), "any": _NO, "all": Number(TRUE)}
 
 
 def reduction(
@@ -173,13 +172,19 @@ def _transpose(cx: TypingContext, x: FrontValue) -> FrontValue:
     return x.transposed([1, 0, *range(2, len(x.shape))])
 
 
-def _reshape(cx: TypingContext, a: KernelArray, *shape: FrontValue) -> FrontValue:
-    elements, wanted = a.elements(cx), _integers(cx, shape, "a shape")
-    try:
-        elements = elements.reshape(wanted)
-    except ValueError:
-        raise cx.refuse("size-mismatch", f"an array of shape {elements.shape} cannot take shape {wanted}") from None
-    return aliasing_copy(cx, a, list(elements.flat), elements.shape) if wanted else elements.item()
+def _permuted(cx: TypingContext, a: KernelArray, *axes: FrontValue) -> FrontValue:
+    rank = len(a.shape)
+    order = [axis + rank * (axis < 0) for axis in _integers(cx, axes, "an axis")] or list(range(rank))[::-1]
+    if sorted(order) != list(range(rank)):
+        raise cx.refuse("size-mismatch", f"`transpose` of {a.describe()} takes each of its axes once")
+    return a.transposed(order)
+
+
+def _clip(cx: TypingContext, a: FrontValue, min: FrontValue = NONE, max: FrontValue = NONE) -> FrontValue:
+    a = from_elements(cx, elements_of(cx, a))
+    for op, bound in (("max", min), ("min", max)):
+        a = a if bound == NONE else elementwise(cx, partial(apply, cx, op), a, bound)
+    return a
 
 
 _METHODS: dict[str, Implementation] = {
@@ -188,7 +193,9 @@ _METHODS: dict[str, Implementation] = {
     "flatten": lambda cx, a: from_elements(cx, a.elements(cx).flatten()),
     "astype": astype,
     **dict.fromkeys(("conj", "conjugate"), lambda cx, a: elementwise(cx, partial(call_complex, cx, "conjugate"), a)),
-    "reshape": _reshape,
+    "reshape": reshape,
+    "transpose": _permuted,
+    "clip": _clip,
     "view": view,
 }
 

@@ -164,6 +164,9 @@ class TypingContext(Emitter):
         if self.watchers and not isinstance(op, n.Prim):
             self.watchers = [watcher for watcher in self.watchers if watcher(op)]
 
+    def may_change(self, buffer: Buffer) -> bool:
+        return buffer.writable or buffer.name in self.aliased
+
     def may_overlap(self, a: Buffer, b: Buffer) -> bool:
         return self.viewed.get(a, a) is self.viewed.get(b, b) or {a.name, b.name} <= self.aliased
 

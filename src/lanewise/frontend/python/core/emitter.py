@@ -37,6 +37,7 @@ class Emitter(StructuredBuilder[FrontValue], Overridable):
         self.trusted = trusted
         """Library code gets no run-time checks."""
         self.prims: dict[Value, n.Prim] = {}
+        self.loads: dict[Value, n.Load] = {}
         self.coordinates: dict[Value, n.Coordinate] = {}
         self.phis: dict[Value, Sequence[tuple[Operand, Sequence[Guard]]]] = {}
         """What each path gives for a value that is defined where paths meet, and the guards on that path."""
@@ -49,6 +50,8 @@ class Emitter(StructuredBuilder[FrontValue], Overridable):
         super().add(op)
         if isinstance(op, n.Prim):
             self.prims[op.result] = op
+        elif isinstance(op, n.Load):
+            self.loads[op.result] = op
         elif isinstance(op, n.Coordinate):
             self.coordinates[op.result] = op
 

@@ -252,6 +252,10 @@ class Static(FrontValue):
     def __hash__(self) -> int:
         return id(self.object)
 
+    def item(self, cx: TypingContext, index: FrontValue) -> FrontValue:
+        help = "if this is an optional parameter, use it under `if ... is not None:`" if self.object is None else ""
+        raise cx.refuse("type-mismatch", f"{self.describe()} cannot be indexed", help)
+
     def describe(self) -> str:
         if self.object is None or isinstance(self.object, Scalar) or type(self.object).__name__ == "Stub":
             return f"`{self.object}`"

@@ -51,6 +51,12 @@ class GridShape:
     def __str__(self) -> str:
         return _shown(self.extents)
 
+    @property
+    def ends_short(self) -> bool:
+        """Whether it looks like a long grid with a vector in each cell."""
+        first = self.extents[0].constant
+        return self.extents[-1].constant in (2, 3, 4) and (first is None or first > _LONGEST_CELL_AXIS)
+
     def readings(self) -> list[GridShape]:
         """The grids that an array of this shape may lie on, since its last, constant axes may be a cell's vector."""
         found = [self] if len(self.extents) <= 3 else []

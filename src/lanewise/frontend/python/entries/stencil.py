@@ -131,6 +131,7 @@ class _Cell:
         if min(margins) < source.halo:
             wanted = cx.prim("or", self.inner, _within(cx, cell, extents, margins))
         cx.add(n.If(cx.span, (), wanted, n.Region((), n.Yield(cx.span)), n.Region((), n.Return(cx.span))))
+        self.short_axis = shape.span if shape.ends_short and not isinstance(source.boundary, tuple) else None
         self.position = GridPosition(source.position, shape, source.halo, boundaries, tuple(cell), extents, self.inner)
 
     def finish(self, kernel: Kernel) -> Kernel:
@@ -140,7 +141,9 @@ class _Cell:
         assert isinstance(self.inner, Value)
         # A tap through a `view` is no longer a plain load of an array.
         taps = tuple(tap if tap.whole in kernel.arrays else replace(tap, whole=None) for tap in position.taps)
-        stencil = StencilFacts(position.halo, position.boundaries, position.cell, position.extents, self.inner, taps)
+        stencil = StencilFacts(
+            position.halo, position.boundaries, position.cell, position.extents, self.inner, taps, self.short_axis
+        )
         return replace(kernel, body=body, stencil=stencil)
 
     def _looped(self, body: n.Region) -> n.Region:

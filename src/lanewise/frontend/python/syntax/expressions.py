@@ -206,7 +206,9 @@ def locate(cx: TypingContext, node: ast.expr, verb: str = "reads") -> FrontValue
             case ast.Attribute(written, name):
                 owner = locate(cx, written, verb)
                 if isinstance(owner, ArrayView) and owner.has_field(name):
-                    return owner.field(name)
+                    # As in NumPy's record arrays, a field does not hide these attributes of the array.
+                    is_hidden = owner.shape and name in ("shape", "size", "ndim", "dtype")
+                    return owner.attribute(cx, name) if is_hidden else owner.field(name)
                 with cx.at(written):
                     owner = as_object(contents(cx, owner))
                 return attribute(cx, owner, name)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import EnumType
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ from lanewise.frontend.python.core.values import (
     Literal,
     Number,
     Range,
+    Static,
     Tuple,
     Unusable,
     WholeArray,
@@ -47,6 +49,7 @@ from lanewise.frontend.python.types.join_types import (
     renew_handles,
 )
 from lanewise.frontend.python.types.joins import conflict, sometimes_assigned
+from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
 from lanewise.frontend.python.types.small.joins import CarriedArrays, JoinedSmall, LoopEffects, Meeting, small_join_type
 from lanewise.frontend.python.types.views import AxisMap
@@ -337,6 +340,8 @@ def run_for(cx: TypingContext, node: ast.For) -> None:
     with cx.at(node.iter):
         try:
             source = expressions.evaluate(cx, node.iter)
+            if isinstance(source, Static) and isinstance(source.object, EnumType):
+                source = lift(cx, tuple(source.object))
             if not isinstance(source, Tuple | Range | CountedIterator | KernelArray | WholeArray):
                 message = f"`for` runs over a `range`, a tuple or an array, not {source.describe()}"
                 raise cx.refuse("unsupported", message, "loop over `range(len(x))`, and index")

@@ -17,7 +17,7 @@ from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
 from lanewise.frontend.python.types.handles import demand_merged, restore_parent
 from lanewise.frontend.python.types.small.arrays import KernelArray
-from lanewise.frontend.python.types.small.gathers import Gather, is_gather
+from lanewise.frontend.python.types.small.gathers import Gather, is_gather, store_at
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.variables import assign
 from lanewise.frontend.python.types.views import ArrayView
@@ -127,7 +127,7 @@ def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_litera
         case ast.Subscript(owner, index):
             with cx.at(target):
                 array, at = expressions.evaluate(cx, owner), expressions.evaluate_index(cx, index)
-                Gather(cx, array, at).write(value) if is_gather(array, at) else array.set_item(cx, at, value)
+                store_at(cx, array, at, value)
         case ast.Attribute(owner, name):
             with cx.at(target):
                 _stored_field(cx, expressions.locate(cx, owner, "writes"), name).assign(cx, value)

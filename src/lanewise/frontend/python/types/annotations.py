@@ -318,7 +318,7 @@ def _conform_small(
         if wanted.mode != "Array" and element.is_float and array.storage.like.is_float:
             array.storage.widen(element)
         else:
-            array = cast(SmallArray, aliasing_copy(cx, array, items, array.extents(cx)))
+            array = cast(SmallArray, aliasing_copy(cx, array, items, array.extents(cx), f"the annotation `{wanted}`"))
     if wanted.mode == "Array" and parameter is not None:
         return replace(array, read_only=array.read_only or f"{what} is an `Array`")
     return array

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Hashable, Sequence
+from functools import cache
+from typing import NamedTuple, cast
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of
@@ -12,10 +14,12 @@ from lanewise.frontend.python.numbers.conversions import constant_int, emit_as, 
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, i32, i64, u32
 from lanewise.ir.values import TRUE, Constant, Operand, Value
+from lanewise.logic.poly import Poly
 
 ZERO = Constant(i64, 0)
 WHOLE = Slice(None, None, None)
 ELLIPSIS = Static(...)
+_MAX_DEPTH = 8
 
 
 class AxisSlice(NamedTuple):
@@ -95,38 +99,46 @@ def axis_slice(cx: TypingContext, part: FrontValue, length: Operand) -> AxisSlic
     else:
         given = (stop and cx.prim("add", stop, 1), start and cx.prim("add", start, 1))
         low, high = given[0] or ZERO, given[1] or length
+    distance = cx.prim("sub", high, low)
+    if start and stop and poly_of(cx, distance).constant is None:
+        known = _constant_distance(cx, start, stop) if step > 0 else _constant_distance(cx, stop, start)
+        if known is not None:
+            high, distance = cx.prim("add", low, known), Constant(i64, known)
     conditions = [
         cx.prim("le", ZERO, low) if given[0] else TRUE,
         cx.prim("le", low, high) if any(given) else TRUE,
         cx.prim("le", high, length) if given[1] else TRUE,
     ]
-    distance = cx.prim("sub", high, low)
-    if step > 0 and (known := _added_constant(cx, low, high)) is not None:
-        distance = Constant(i64, known)
     count = cx.prim("floordiv", cx.prim("add", distance, abs(step) - 1), abs(step))
     return AxisSlice(low if step > 0 else cx.prim("sub", high, 1), step, count, conditions, shown)
 
 
-def _added_constant(cx: TypingContext, low: Operand, high: Operand) -> int | None:
-    """The 3 of `a[j : j + 3]` for a 32-bit `j`. If that sum wraps, the slice fails its check."""
+def _constant_distance(cx: TypingContext, low: Operand, high: Operand) -> int | None:
+    """The 3 of `a[3 * j : 3 * (j + 1)]` for a 32-bit `j`, or of `a[first[i] : first[i] + 3]`, which loads twice."""
+    names: dict[Hashable, Poly] = {}
+
+    @cache
+    def expanded(operand: Operand, depth: int = 0) -> Poly:
+        if isinstance(operand, Constant) and operand.type.is_integer:
+            return Poly.of(int(operand.value))
+        key: Hashable = operand
+        if isinstance(operand, Value) and depth < _MAX_DEPTH:
+            if prim := cx.prims.get(operand):
+                args = [expanded(arg, depth + 1) for arg in prim.args]
+                if prim.op in ("add", "sub", "mul") and operand.type.is_integer:
+                    if prim.op != "mul" or any(arg.constant is not None for arg in args):
+                        return cast(Poly, getattr(operator, prim.op)(*args))
+                key = prim.op, operand.type, *(arg.type for arg in prim.args), *args
+            elif (load := cx.loads.get(operand)) and not cx.may_change(load.place.buffer):
+                key = load.place.buffer, load.place.field, *(expanded(at, depth + 1) for at in load.place.indices)
+        return names.setdefault(key, Poly.of(f"#{len(names)}"))
+
     ends = [cx.prims.get(end) if isinstance(end, Value) else None for end in (low, high)]
     narrow = [prim.args[0] for prim in ends if prim and prim.op == "convert" and prim.args[0].type in (i32, u32)]
-    if len(narrow) < 2 or not isinstance(narrow[1], Value) or not (total := cx.prims.get(narrow[1])):
-        return None
-    for base, added in (total.args, total.args[::-1]) if total.op == "add" else ():
-        if isinstance(added, Constant) and added.value >= 0 and _are_same(cx, base, narrow[0]):
-            return int(added.value)
-    return None
-
-
-def _are_same(cx: TypingContext, a: Operand, b: Operand, depth: int = 4) -> bool:
-    """Whether they are one expression, which may be written twice."""
-    if a == b or isinstance(a, Constant) or isinstance(b, Constant):
-        return a == b
-    p, q = cx.prims.get(a), cx.prims.get(b)
-    if not (depth and p and q and (p.op, a.type) == (q.op, b.type)):
-        return False
-    return all(_are_same(cx, *pair, depth - 1) for pair in zip(p.args, q.args, strict=True))
+    if len(narrow) == 2 and narrow[0].type is narrow[1].type:
+        low, high = narrow
+    known = (expanded(high) - expanded(low)).constant
+    return known if known is not None and 0 <= known <= i32.highest else None
 
 
 def length_if(cx: TypingContext, passed: Operand, length: Operand) -> Operand:

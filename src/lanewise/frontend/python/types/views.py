@@ -209,7 +209,7 @@ class ArrayView(KernelArray):
     def contents(self, cx: TypingContext, *, at_once: bool = False) -> FrontValue:
         """The value of a view with no axes. Unless `at_once`, a record's arrays may be read only as they are used."""
         if isinstance(self.element, Record) and self.element.has_arrays and not at_once and DeferredRead.is_allowed(cx):
-            may_change = any(it.writable or it.name in cx.aliased for it in self.buffers)
+            may_change = any(map(cx.may_change, self.buffers))
             deferred = self.deferred or (DeferredRead(cx, self.buffers) if may_change else None)
             frozen = replace(self, read_only_by=cx.span, is_field_of_value=True, deferred=deferred)
             parts = {name: frozen.field(name) for name, _ in self.element.fields}

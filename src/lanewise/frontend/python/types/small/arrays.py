@@ -80,6 +80,13 @@ class KernelArray(FrontValue):
                 cx.wants_constant(length)
                 message = f"a thread computes with arrays of constant size, but `{self.name}` has size "
                 help = "loop over its elements, write a number for that size, or name it in `specialize=`"
+                if "#" in str(poly):
+                    message = (
+                        f"a thread computes with arrays of constant size, but that of `{self.name}` depends on data"
+                    )
+                    raise cx.refuse(
+                        "unsupported", message, "loop over its elements, or write `a[j : j + 3]` with a variable `j`"
+                    )
                 raise cx.refuse("unsupported", f"{message}`{show_size(poly)}`", help)
         return within_limit(cx, tuple(poly.constant or 0 for poly in polys))
 
@@ -203,7 +210,9 @@ class SmallArray(KernelArray):
             if count is None:
                 cx.wants_constant(cut.length or cut.start)
                 fault = f"a slice of `{self.name}` needs a constant length, because that array is in registers"
-                raise cx.refuse("unsupported", fault, "loop over the elements")
+                raise cx.refuse(
+                    "unsupported", fault, "loop over its elements, or write `a[j : j + 3]` with a variable `j`"
+                )
             steps = np.arange(within_limit(cx, (count,))[0]) * cut.step
             starts = [start for start in range(extent) if 0 <= start + steps[-1] < extent] if count else [0]
             if isinstance(cut.start, Constant) and cut.start.value in starts:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import NONE, FrontValue, Numeric, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Numeric, Tuple
+from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.types.small.arrays import (
     KernelArray,
     Shape,
@@ -18,12 +20,32 @@ from lanewise.frontend.python.types.small.arrays import (
     spread,
     within_limit,
 )
-from lanewise.frontend.python.types.subscripts import ELLIPSIS, index_parts
+from lanewise.frontend.python.types.subscripts import ELLIPSIS, index_parts, literal_index
 from lanewise.ir.types import boolean
 
 
 def is_gather(owner: FrontValue, index: FrontValue) -> bool:
     return isinstance(owner, KernelArray) and any(isinstance(part, KernelArray) for part in index_parts(index))
+
+
+def store_at(cx: TypingContext, owner: FrontValue, index: FrontValue, value: FrontValue) -> None:
+    """`owner[index] = value`, for any kind of index."""
+    if not is_gather(owner, index):
+        return owner.set_item(cx, index, value)
+    is_mask = isinstance(index, KernelArray) and index.element is boolean
+    if not (is_mask and isinstance(value, Numeric | ComplexValue)):
+        return Gather(cx, owner, index).write(value)
+    assert isinstance(owner, KernelArray)
+    mask = elements_of(cx, index)
+    if mask.shape != (shape := owner.extents(cx))[: mask.ndim]:
+        raise cx.refuse("size-mismatch", f"a mask of shape {mask.shape} does not fit `{owner.name}`, of shape {shape}")
+
+    def store(at: Shape) -> FrontValue:
+        owner.set_item(cx, literal_index(at), value)
+        return NONE
+
+    for at, chosen in np.ndenumerate(mask):
+        cx.branch(truth(cx, chosen), partial(store, at), lambda: NONE)
 
 
 class Gather:
@@ -33,7 +55,7 @@ class Gather:
         assert isinstance(owner, KernelArray)
         self.cx, self.owner, self.parts = cx, owner, index_parts(index)
         if any(isinstance(part, KernelArray) and part.element is boolean for part in self.parts):
-            message = "an array of booleans cannot be an index, because what it picks has no constant size"
+            message = "a mask can be an index only in `a[mask] = number`, because what it picks has no constant size"
             raise cx.refuse("unsupported", message, "write `lw.where(x > 0, x, 0)`")
         picks = [k for k, part in enumerate(self.parts) if isinstance(part, KernelArray | Numeric)]
         if picks[-1] - picks[0] >= len(picks) or NONE in self.parts or ELLIPSIS in self.parts:

@@ -88,13 +88,16 @@ class JoinedSmall(JoinedArray):
         return True
 
 
-def aliasing_copy(cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape) -> RegisterArray:
-    """A new array of `items`, where NumPy might give a view of `array`."""
+def aliasing_copy(
+    cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape, by: str
+) -> RegisterArray:
+    """A new array of `items`, where NumPy might give a view of `array`. `by` is what makes it, for messages."""
     if items and isinstance(items[0], ComplexValue):
         sources = array.parts if isinstance(array, ComplexArray) else (array, array)
-        real, imag = (aliasing_copy(cx, sources[k], [it.parts[k] for it in items], shape) for k in (0, 1))
+        real, imag = (aliasing_copy(cx, sources[k], [it.parts[k] for it in items], shape, by) for k in (0, 1))
         return ComplexArray(real, imag)
     copy = SmallArray.of(cx, items, shape, array.read_only if isinstance(array, SmallArray) else "")
+    copy.storage.copied_by = by
     for other in _storages_of(array):
         _link(copy.storage, other)
     for buffer, _ in array.memory(cx):

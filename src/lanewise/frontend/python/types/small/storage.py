@@ -26,6 +26,8 @@ class Stale:
     """Stands for the contents of a storage once something that it may alias has changed, at `span`."""
 
     span: Span
+    copied_by: str = ""
+    """That of the storage which changed."""
 
 
 Heap: TypeAlias = Mapping["Storage", "Sequence[Numeric] | Stale"]
@@ -44,6 +46,8 @@ class Storage:
     aliases: dict[Storage, None] = field(default_factory=dict)
     memory: dict[MemoryPart, None] = field(default_factory=dict)
     """The views of which it is a copy on some path."""
+    copied_by: str = ""
+    """What made it, such as `reshape`, if that may give a view in NumPy."""
 
     @staticmethod
     def of(cx: TypingContext, items: Sequence[Numeric], name: str = "") -> Storage:
@@ -58,6 +62,8 @@ class Storage:
         heap: Heap = cx.region.heap
         items = heap.get(self, self.initial)
         if isinstance(items, Stale):
+            if by := self.copied_by or items.copied_by:
+                raise _no_view(cx, by, "a change to one does not reach the other", Note(items.span, "it changes here"))
             message = "on some paths this array is the same as another, which has changed since those paths met"
             raise cx.refuse("unsupported", message, COPY_HELP, [Note(items.span, "the other changes here")])
         if self.adapts and self.like.is_typed:
@@ -94,13 +100,21 @@ class Storage:
     def write(self, cx: TypingContext, items: Sequence[Numeric]) -> None:
         if self.memory:
             name = next(iter(self.memory))[0].name
+            if self.copied_by:
+                raise _no_view(cx, self.copied_by, f"a change would not reach `{name}`")
             message = f"this array is a view of `{name}` on some paths and not on others, so it cannot be changed"
             raise cx.refuse("unsupported", message, COPY_HELP)
-        cx.region.heap = {**cx.region.heap, **dict.fromkeys(self.aliases, Stale(cx.span)), self: items}
+        cx.region.heap = {**cx.region.heap, **dict.fromkeys(self.aliases, Stale(cx.span, self.copied_by)), self: items}
 
     def may_alias_memory(self, cx: TypingContext, part: MemoryPart) -> None:
         self.memory[part] = None
         cx.copies_of.setdefault(part[0], {})[self] = None
+
+
+def _no_view(cx: TypingContext, by: str, fault: str, *notes: Note) -> Refusal:
+    message = f"{by} gave a copy of this array, where NumPy may give a view, so {fault}"
+    help = "say so with `.copy()`, and assign the result back if the first array should change too"
+    return cx.refuse("unsupported", message, help, notes)
 
 
 def visible_storages(cx: TypingContext, keys: Sequence[Hashable]) -> Iterator[Storage]:
