@@ -20,6 +20,7 @@ from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 from lanewise.ir.walk import defined_in, message_values, operands_of, results_of, walk_ops
 from lanewise.lower.arrays.accuracy import approximation_of, approximations_on_the_device
 from lanewise.lower.arrays.dependencies import host_step_of, is_parallel_loop
+from lanewise.lower.arrays.device_scalars import with_device_scalars
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.histograms import plan_with_bins
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
@@ -37,6 +38,8 @@ def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     plan_ops(host, fuse(whole.body.ops, host.handles))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))
+    if schedule.defers_reads:
+        steps = with_device_scalars(host, steps, contents(program.result))
     return Plan(whole.name, whole.sizes, whole.scalars, arrays, steps, program.result)
 
 

@@ -41,6 +41,8 @@ class Schedule:
     """How many such stacks of rows a warp takes. With more, each has fewer columns, and they share those loads too."""
     plain_scatter: bool = True
     """Whether a scatter may use plain stores, which race harmlessly on duplicates. `debug` would report that race."""
+    defers_reads: bool = False
+    """Whether scalars stay in the device's memory until the host needs them."""
 
 
 def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
@@ -53,9 +55,10 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
 
 def gpu_schedule(warp_size: int) -> Schedule:
     gpu = Schedule(warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16)
-    return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10)
+    return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, defers_reads=True)
 
 
 def debug_schedule(warp_size: int) -> Schedule:
     """A GPU's schedule, so that its kernels are checked for races, with thresholds that small inputs can reach."""
-    return replace(gpu_schedule(warp_size), plain_scatter=False, enough_threads=64, few_rows=3, many_ragged_rows=64)
+    gpu = replace(gpu_schedule(warp_size), plain_scatter=False, defers_reads=False)
+    return replace(gpu, enough_threads=64, few_rows=3, many_ragged_rows=64)
