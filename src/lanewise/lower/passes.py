@@ -104,6 +104,14 @@ def _fuse_warp_loops(kernel: Kernel) -> Kernel:
     return fuse_warp_loops(kernel)
 
 
+def _jam_columns(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.For) and op.params for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.jam_columns import jam_columns
+
+    return jam_columns(kernel)
+
+
 def _lower_block_reductions(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Collective):
         return kernel
@@ -198,6 +206,7 @@ CPU_PASSES = (
     Pass("written totals", _remove_written_totals),
     Pass("grid totals", _split_grid_totals),
     Pass("shuffle ladders", _shorten_ladders),
+    Pass("jam columns", _jam_columns),
     Pass("fuse warp loops", _fuse_warp_loops),
     Pass("block reductions", _lower_block_reductions),
     Pass("collectives", lower_collectives),

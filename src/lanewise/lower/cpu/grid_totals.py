@@ -33,7 +33,7 @@ def split_grid_totals(kernel: Kernel) -> Kernel:
         return kernel
     uses = Counter(operand for reader in readers for operand in operands_of(reader))
     arrays = accumulations(kernel, ops, uses)
-    totals = {
+    totals: dict[Operand, str] = {
         op.args[0]: MERGES[op.op]
         for op in kernel.body.ops
         if isinstance(op, n.Atomic) and op.place.buffer in arrays and op.place.guard == TRUE

@@ -156,7 +156,7 @@ class _Run:
     def _collective(self, op: n.Collective, value: Operand, width: int, present: Any) -> None:
         if op.op == "reduce" and op.operator == self.operator:
             tiles = np.where(present, self._terms(value), _UNKNOWN).reshape(-1, width)
-            self.moved[op.results[0]] = _unions.reduce(tiles, 1).repeat(width)
+            self.moved[op.results[0]] = np.repeat(_unions.reduce(tiles, 1), width)
         elif op.op in ("shuffle_down", "shuffle_xor") and isinstance(op.lane, Constant) and 0 <= op.lane.value < width:
             own, distance = self.ranks % width, int(op.lane.value)
             other = own + distance if op.op == "shuffle_down" else own ^ distance

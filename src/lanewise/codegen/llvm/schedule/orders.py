@@ -17,6 +17,8 @@ from lanewise.ir.values import Constant, Operand
 from lanewise.ir.walk import exits_in
 
 _LONG_COLUMN = 64
+_MAX_PASSES = 4
+"""Up to this many warps may each go down their own part of a block's rows, one after the other."""
 _MAX_WARP_MAJOR_WORK = 2000
 """With more work than this, it is better to run a block's warps together, because they share cached data."""
 _SHORT_STEP = 4
@@ -45,10 +47,11 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
         if along is None or None in down or (along.constant is not None and all(step == ZERO for step in down)):
             return False
         form = lockstep.form(column)
-        if kernel.block[1:] == (1, 1) and lockstep.is_uniform(*row) and form is not None and form.step == 1:
-            return True
-        # Otherwise the block's threads must share out the rows, and the next block must take the next columns.
         *same_row, beside = (affine.step(index, next_block) for index in op.place.indices)
+        if kernel.block[1:] == (1, 1) and lockstep.is_uniform(*row) and form is not None and form.step == 1:
+            # A block with a matrix of its own, such as one head's values, shares no row with the next.
+            return beside is None or bool(beside.constant) or kernel.block_threads > _MAX_PASSES * kernel.warp_size
+        # Otherwise the block's threads must share out the rows, and the next block must take the next columns.
         is_beside = beside is not None and bool(beside.constant) and all(step == ZERO for step in same_row)
         return is_beside and affine.depends_on(loop.start, affine.coordinates("thread_idx"))
 

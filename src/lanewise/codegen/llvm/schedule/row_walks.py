@@ -51,8 +51,17 @@ def reused_walks(
     steps, affine = IndexSteps(structure, loop), structure.affine
     blocks = affine.coordinates("block_idx")
     rows = (op.place for op in loop.body.ops if isinstance(op, n.Load) and not is_scattered(lockstep, op.place))
-    is_paired = any(steps.walks(row) and any(affine.depends_on(at, blocks) for at in row.indices) for row in rows)
-    return walks if is_paired else ()
+    paired = [row for row in rows if steps.walks(row) and any(affine.depends_on(at, blocks) for at in row.indices)]
+    # If each block has its own matrix and only one row to pair it with, as in decoding, nothing is read twice.
+    moves = [[affine.step(at, {block: ONE}) for at in walks[0].place.indices] for block in blocks]
+    is_own = all(any(step not in (None, ZERO) for step in by_block) for by_block in moves)
+    is_only = all(
+        atom in blocks or atom is getattr(loop, "index", None) or atom in structure.kernel.sizes.values()
+        for row in paired
+        for at in row.indices
+        for atom in affine.of_index(at).atoms
+    )
+    return walks if paired and not (is_own and is_only) else ()
 
 
 def suits_lanes_along_rows(
