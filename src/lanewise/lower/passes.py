@@ -14,6 +14,7 @@ from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.forward_stores import forward_stores
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
+from lanewise.lower.cpu.merge_stores import merge_stores
 from lanewise.lower.cpu.top_barriers import lift_barriers
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
 from lanewise.lower.simplify import simplify
@@ -196,6 +197,7 @@ CPU_PASSES = (
     Pass("reciprocal roots", _use_reciprocal_roots),
     _FIRST_CPU_SIMPLIFY,
     Pass("canonical loops", _canonicalize_loops),
+    Pass("merge stores", merge_stores),
     Pass("forward stores", forward_stores),
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Literal
 
 from lanewise.analysis.affine import AffineAnalysis
 from lanewise.ir import nodes as n
@@ -29,7 +30,7 @@ from lanewise.lower.cpu.memory_builder import MemoryBuilder, element, flat_buffe
 _PLAIN = n.Prim | n.Coordinate | n.Load | n.Store | n.Atomic | n.If | n.For
 _MIN_BLOCKS, _MAX_GROUP, _GROUPS = 8, 512, 4
 """Longer pieces of a row are read faster, but the launch should keep a few groups for the workers to share."""
-_MAX_OPS, _ROWS_AHEAD = 400, 4
+_MAX_OPS, _ROWS_AHEAD, _CACHE_LINE = 400, 4, 64
 
 
 def put_blocks_in_lanes(kernel: Kernel) -> Kernel:
@@ -140,11 +141,14 @@ class _Writer:
         """A loop that carries nothing takes the rows in their own order."""
         out = self.out
         with out.each(Constant(i64, 0), loop.stop, 1) as row, self._each_block([loop]) as (_, bound):
-            self._prefetch(loop, bound | {loop.index: out.prim("add", row, _ROWS_AHEAD)})
-            out.splice(clone(n.Region(loop.body.ops, n.Yield(out.span)), bound | {loop.index: row}))
+            out.splice(
+                clone(
+                    n.Region(self._with_prefetches(loop, _ROWS_AHEAD, 1), n.Yield(out.span)), bound | {loop.index: row}
+                )
+            )
 
-    def _prefetch(self, loop: n.For, bound: dict[Value, Operand]) -> None:
-        """Fetches what a later iteration will touch. The hardware does not follow short pieces of many rows."""
+    def _with_prefetches(self, loop: n.For, rows: int, level: Literal[1, 2]) -> tuple[n.Op, ...]:
+        """The loop's body, which also fetches a later row. The hardware does not follow short pieces of many rows."""
         ops: list[n.Op] = []
         unknown = defined_in(loop.body.ops)
         for op in loop.body.ops:
@@ -153,15 +157,23 @@ class _Writer:
                 ops.append(replace(op, exact=False))
             elif isinstance(op, n.Load | n.Store) and unknown.isdisjoint(op.place.indices):
                 if any(self.phases.affine.depends_on(index, [loop.index]) for index in op.place.indices):
-                    ops.append(n.Prefetch(op.span, op.place, 2))
-        self.out.splice(clone(n.Region(tuple(ops), n.Yield(loop.span)), bound))
+                    *row, column = op.place.indices
+                    for at in range(0, self.kernel.warp_size, max(_CACHE_LINE // op.place.buffer.element.size, 1)):
+                        ops.append(
+                            n.Prim(op.span, moved := Value(column.type), "add", (column, Constant(column.type, at)))
+                        )
+                        ops.append(n.Prefetch(op.span, replace(op.place, indices=(*row, moved)), level))
+        out = MemoryBuilder(loop.span)
+        out.splice(clone(n.Region(tuple(ops), n.Yield(loop.span)), {loop.index: out.prim("add", loop.index, rows)}))
+        return (*out.ops, *loop.body.ops)
 
     def _reducing(self, loop: n.For) -> None:
         out, reductions = self.out, [self.phases.reductions[result] for result in loop.results]
         with out.each(Constant(i64, 0), self.kernel.block_threads, 1) as thread:
             with self._each_block([loop]) as (number, bound):
                 assert isinstance(loop.start, Value)
-                region = clone(n.Region((loop,), n.Yield(out.span, loop.results)), bound | {loop.start: thread})
+                fetching = replace(loop, body=replace(loop.body, ops=self._with_prefetches(loop, 1, 2)))
+                region = clone(n.Region((fetching,), n.Yield(out.span, loop.results)), bound | {loop.start: thread})
                 for op, part in zip(reductions, out.splice(region), strict=True):
                     assert isinstance(op.operator, str)
                     total = out.prim(op.operator, self._get(op.results[0], number), part)

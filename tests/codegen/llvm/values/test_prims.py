@@ -40,3 +40,18 @@ def test_any_integers_divided_by_one_number(scalar):
             x = np.r_[edges, multiples, multiples - 1].astype(dtype)
             with lw.target("cpu"), np.errstate(over="ignore"):
                 np.testing.assert_array_equal(divide(x, by), np.divmod(x, by))
+
+
+@pytest.mark.parametrize("divisor", [3, 7, 100])
+def test_adjacent_integers_over_a_small_constant(target, divisor):
+    @lw.kernel(block=64, grid=2)
+    def split(start: lw.i16, out: lw.Out[lw.i64, 4, 128]):
+        i = lw.global_idx.x
+        out[0, i], out[1, i] = divmod(start - 5 * i, divisor)
+        if i >= 9:
+            out[2, i], out[3, i] = divmod(i - 9, divisor)
+
+    i = np.arange(128)
+    for start in (-77, 300):
+        expected = *np.divmod(start - 5 * i, divisor), *np.divmod(np.maximum(i - 9, 0), divisor)
+        np.testing.assert_array_equal(split(start), expected)

@@ -11,6 +11,7 @@ addresses of an access relate. In order of preference, the access then becomes:
 - one or a few vector accesses, with a shuffle if needed, if the offsets between lanes are small constants (`runs.py`);
 - a vector access for each row, if the lanes alternate between a few (`alternating_rows.py`);
 - vector accesses after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
+- two loads and a permutation after a run-time test, if the index usually rises slowly (`windows.py`);
 - a gather or scatter, which `lanewise check --performance` reports.
 
 Inactive lanes often point outside the array. For them, no byte of an argument may be written, since another thread may
@@ -36,6 +37,7 @@ from lanewise.codegen.llvm.memory.repeated_lanes import RepeatedLanes
 from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.tile_cache import TileCache
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
+from lanewise.codegen.llvm.memory.windows import unless_in_windows
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
@@ -215,7 +217,7 @@ class _WarpAccess(MaskedAccess):
             self.accesses.vectorised.add(self.op.span)
             self.with_mask_if_needed(lambda mask: out.put(loaded, load_rows(self, rows, mask)))
         else:
-            with self._unless_contiguous(found, by_runs):
+            with self._unless_contiguous(found, by_runs), unless_in_windows(self, found, loaded):
                 out.put(loaded, self._gather(type, found))
         return out.get(loaded)
 

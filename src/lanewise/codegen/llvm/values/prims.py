@@ -117,6 +117,10 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
             # An inactive lane may hold anything, and must not become poison.
             whole = warp.out.cast("fptosi", warp.vector(op.args[0]), "i32")
             return Vector(warp.out.cast("trunc", warp.out.op(whole.type, "freeze ", whole), element_of(to)))
+    if op.op in ("floordiv", "mod") and known and 0 < known < _LONG_ROW * warp.width and scalar.bits == 32:
+        dividend = warp[op.args[0]]
+        if isinstance(dividend, BaseOffset) and len(dividend.bases) == 1 and dividend.form.exact:
+            return _divided_by_constant(warp, op.op, dividend, known)
     if op.op in ("floordiv", "mod") and (known is None or known >= _LONG_ROW * warp.width) and scalar.is_integer:
         dividend, divisor = warp[op.args[0]], warp[op.args[1]]
         if isinstance(divisor, UniformValue) and known is None and scalar.bits == 32:
@@ -125,6 +129,21 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
             if known is None or known & (known - 1):
                 return _divided_once(warp, op, dividend, divisor.reg, known)
     return Vector(compute(warp, op.op, [warp.vector(arg) for arg in op.args], scalar, op.result.type, known))
+
+
+def _divided_by_constant(warp: WarpState, name: str, dividend: BaseOffset, divisor: int) -> Vector:
+    """The base is divided as a scalar, and the offsets at compile time. Their remainders may add up to one more."""
+    out, offsets, args = warp.out, dividend.form.offsets, [dividend.bases[0], literal(I64, divisor)]
+
+    def part(name: str, of_offsets: list[int]) -> Reg:
+        base = out.resize(compute(warp, name, args, i64, i64, divisor), "i32")
+        return out.binary("add", out.splat(base, warp.width), literals("i32", of_offsets))
+
+    rests = part("mod", [offset % divisor for offset in offsets])
+    if name == "mod":
+        return Vector(out.call(rests.type, "llvm.umin", rests, out.binary("sub", rests, divisor)))
+    carries = out.cast("zext", out.binary("icmp sge", rests, divisor), "i32")
+    return Vector(out.binary("add", part("floordiv", [offset // divisor for offset in offsets]), carries))
 
 
 def _divided_once(warp: WarpState, op: n.Prim, dividend: BaseOffset, divisor: Reg, known: int | None) -> Vector:
