@@ -11,7 +11,7 @@ from lanewise.ir.effects import effects_of
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Block, Constant, Operand, TileGroup
-from lanewise.ir.walk import operands_of, walk
+from lanewise.ir.walk import contains, defined_in, operands_of, walk
 
 
 class WarpInvariants:
@@ -63,8 +63,23 @@ class WarpInvariants:
                 self._values.update(result for result, *sides in merged if self.hold(*sides))
             case n.For() if self.hold(op.start, op.stop, op.step) and not any(map(jumps_out_of, op.body.ops)):
                 self._values.add(op.index)
-                self._region(op.body)
+                self._loop(op)
                 return not jumps_out_of(op)
             case _:
                 return not jumps_out_of(op)
         return True
+
+    def _loop(self, loop: n.For) -> None:
+        """Assumes that the variables of an innermost loop stay invariant, and drops those that do not."""
+        exit, is_innermost = loop.body.exit, not contains(loop.body, n.For | n.Loop)
+        continues = isinstance(exit, n.Continue) and exit.label is loop.label
+        kept = [at for at, init in enumerate(loop.inits) if is_innermost and continues and self.hold(init)]
+        while True:
+            self._values.update(loop.params[at] for at in kept)
+            self._region(loop.body)
+            if kept == (still := [at for at in kept if self.hold(operands_of(exit)[at])]):
+                break
+            kept = still
+            self._values -= defined_in([loop]) - {loop.index}
+            self.reached.difference_update(map(id, walk(loop.body)))
+        self._values.update(loop.results[at] for at in kept)

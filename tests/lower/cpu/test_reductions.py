@@ -7,6 +7,7 @@ from support.ir import lowered_ir
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, f32, i32
+from lanewise.codegen.llvm.source import schedule_of
 from lanewise.ir import nodes
 from lanewise.ir.walk import buffers_in, walk
 
@@ -104,3 +105,28 @@ def test_warps_that_add_to_one_element_reduce_together(target, rows):
 
     same(sums(X[:320]), X[:320].reshape(5 * rows, -1).sum(1))
     assert ("block reductions" in lowered_ir(sums, "cpu").changed_by) == (rows == 1)
+
+
+@lw.kernel(block=64, grid=1)
+def running(x: Array[i32, n, 64], out: Out[i32, 64]):
+    shared, of_warp, late = i32(0), i32(0), i32(0)
+    for r in range(n):
+        v = x[r, lw.thread_idx.x]
+        late += of_warp
+        of_warp += lw.warp().reduce_sum(v)
+        shared = 2 * shared + lw.block().reduce_max(v + shared)
+    out[lw.thread_idx.x] = shared + late
+
+
+@pytest.mark.parametrize("rows", [0, 4])
+def test_running_values_of_the_block_and_of_each_warp(target, rows):
+    x, shared = np.int32(X[: 64 * rows]).reshape(rows, 64), 0
+    for row in x:
+        shared = 3 * shared + row.max()
+    late = x.reshape(rows, 2, 32).sum(2).cumsum(0)[:-1].sum(0)
+    same(running(x), np.int32(shared + late.repeat(32)))
+
+
+def test_only_the_blocks_value_is_kept_once():
+    (loop,) = schedule_of(lowered_ir(running, "cpu")).loops.values()
+    assert [value.name for value in loop.shared] == ["shared"]

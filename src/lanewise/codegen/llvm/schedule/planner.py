@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.warp_invariants import WarpInvariants
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
@@ -22,6 +24,7 @@ from lanewise.codegen.llvm.schedule.widths import best_width, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Value
 from lanewise.ir.walk import buffers_in
 
 
@@ -78,18 +81,27 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     accumulated = accumulations(kernel, structure.ops, structure.used)
     privatized = {array: op for array, op in accumulated.items() if all(map(structure.is_product, array.shape))}
 
+    invariants = cache(lambda: WarpInvariants(kernel))
+
+    def block_variables(op: n.Loop | n.For) -> tuple[Value, ...]:
+        if kernel.block[1:] != (1, 1) or kernel.block_threads % width or kernel.watched:
+            return ()
+        return tuple(param for param in op.params if lockstep.is_uniform(param) and invariants().hold(param))
+
     def schedule_loop(op: n.Loop | n.For) -> LoopSchedule:
         serial_lanes = divergent.serial_lanes(op)
         if isinstance(op, n.For) and suits_lanes_along_rows(structure, usual, op, accumulated):
             return LoopSchedule(op.span, serial_lanes, along_rows=True)
         if serial_lanes == width:
             return LoopSchedule(op.span, serial_lanes)
+        by_block = structure.is_fissioned and structure.may_suspend(op)
         # Ragged rows mostly end before they have used a tile.
         tiles = transposed_walks(structure, usual, op) if isinstance(op, n.For) and not serial_lanes else ()
         return LoopSchedule(
             op.span,
             serial_lanes,
-            by_block=structure.is_fissioned and structure.may_suspend(op),
+            by_block=by_block,
+            shared=block_variables(op) if by_block and op.params else (),
             polls=id(op) in structure.polling,
             strides=id(op) in structure.striding,
             wide_masks=divergent.needs_wide_masks(op),

@@ -12,7 +12,7 @@ from lanewise.codegen.llvm.schedule.rows import RowPlan
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar
-from lanewise.ir.values import Buffer, Operand
+from lanewise.ir.values import Buffer, Operand, Value
 
 
 class Order(Enum):
@@ -38,6 +38,8 @@ class LoopSchedule(NamedTuple):
     """Once no more lanes than this are left in the loop, they finish it one thread at a time, in scalar code."""
     by_block: bool = False
     """It holds barriers, and the block runs it around the loops over its warps."""
+    shared: tuple[Value, ...] = ()
+    """The variables of such a loop that have one value in the whole block, and are kept once."""
     polls: bool = False
     """It may be waiting for another block, so it yields every so often."""
     strides: bool = False
