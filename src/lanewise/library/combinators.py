@@ -12,6 +12,7 @@ from lanewise.language import names as lw
 from lanewise.language.definition import Func, func
 from lanewise.language.sizes import cdiv
 from lanewise.language.stubs import stubs
+from lanewise.library.radix import radix_sorted, shortest_for_radix
 
 _at, _empty_like, _each, _precedes = stubs("_at _empty_like _each _precedes")
 _PIECE = 32
@@ -69,7 +70,9 @@ def merged(runs: Any, width: Any, before: Any) -> Any:
 
 @func
 def sorted_by_first(elements: Any, has_payload: Any) -> Any:
-    """A stable merge sort. If `has_payload`, the elements are pairs, and only their first items are compared."""
+    """A stable sort. If `has_payload`, the elements are pairs, and only their first items are compared."""
+    if shortest_for_radix(elements, has_payload) and len(elements) >= shortest_for_radix(elements, has_payload):
+        return radix_sorted(elements, lambda it: it[0] if has_payload else it)
     width = 1
     while width < len(elements):
         elements = merged(elements, width, lambda a, b: _precedes(a[0], b[0]) if has_payload else _precedes(a, b))

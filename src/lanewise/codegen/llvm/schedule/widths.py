@@ -16,6 +16,7 @@ from lanewise.ir.walk import buffers_in, results_of, walk
 
 _MAX_SCALAR_OPS = 48
 """Up to this many operations around a serial loop take less time as scalars than taking their vectors apart does."""
+_MAX_BINNING_OPS = 100
 _NARROW, _NARROWEST = 16, 8
 _MAX_MASKED_ACCESSES = 24
 _MAX_SPILLING = 1.5
@@ -36,7 +37,7 @@ def best_width(schedule: CpuSchedule, structure: KernelStructure, lockstep: Lock
     width, rows = schedule.width, schedule.rows
     if ties_lanes(structure, structure.ops):
         return width
-    if not rows and _is_better_scalar(schedule, structure, lockstep):
+    if not rows and (_is_better_scalar(schedule, structure, lockstep) or _fills_own_bins(structure, lockstep)):
         return 1
     if schedule.suspension is not Suspension.NONE or any(b.space == "local" for b in buffers_in(structure.kernel.body)):
         return width
@@ -79,6 +80,28 @@ def _is_better_scalar(schedule: CpuSchedule, structure: KernelStructure, lockste
     data = {value for value in data if not lockstep.is_uniform(value)}
     before = rest[: next(at for at, op in enumerate(structure.ops) if op is serial[0])]
     return not any(isinstance(op, n.If) and structure.affine.depends_on(op.condition, data) for op in before)
+
+
+def _fills_own_bins(structure: KernelStructure, lockstep: Lockstep) -> bool:
+    """Whether the threads do little but walk ranges of their own, and update local arrays at indices from the data.
+
+    Every access of such a loop would be a gather or a scatter.
+    """
+    loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]
+    if sum(len(structure.within(loop)) for loop in loops) > _MAX_BINNING_OPS:
+        return False
+    for loop in loops:
+        ops = structure.within(loop)
+        loads = [op for op in ops if isinstance(op, n.Load) and op.place.buffer.space == "global"]
+        if loads and not any(all(map(lockstep.form, op.place.indices)) for op in loads):
+            data = {op.result for op in loads}
+            data |= {
+                value for op in ops if isinstance(op, n.If) for value in results_of(op) if not lockstep.form(value)
+            }
+            stores = (op for op in ops if isinstance(op, n.Store) and op.place.buffer.space == "local")
+            if any(structure.affine.depends_on(index, data) for op in stores for index in op.place.indices):
+                return not any(isinstance(op, n.Barrier) for op in structure.ops)
+    return False
 
 
 def ties_lanes(structure: KernelStructure, ops: Sequence[n.Op]) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lanewise.diagnostics.diagnostic import did_you_mean
+from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import CallFrame, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
@@ -84,6 +85,8 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
     match found:
         case Enum():
             return member_value(found)
+        case Builtin():
+            return found
         case bool() | np.bool_():
             return Number(Constant(boolean, bool(found)))
         case np.generic() if (scalar := scalar_of(found.dtype)) is not None:
