@@ -314,3 +314,35 @@ def test_a_method_with_linear_algebra_also_runs_in_python(target):
     close(axis.turn(p), [0, 1, 0])
     k(axis, p)
     close(p, [0, 1, 0])
+
+
+def test_a_subclass_on_the_right_is_asked_first_and_a_length_gives_truth(target):
+    class Base(lw.Struct):
+        x: i32
+
+        def __add__(self, other):
+            return 1
+
+        def __lt__(self, other):
+            return 2
+
+        def __len__(self):
+            return self.x
+
+    class Child(Base):
+        def __radd__(self, other):
+            return 3
+
+        def __gt__(self, other):
+            return 4
+
+    def answers(a, b):
+        return a + b, b + a, a < b, b < a, 5 if a else 6, 5 if b else 6
+
+    helper = lw.func(answers)
+
+    @lw.kernel(block=1, grid=1)
+    def k(a: Base, b: Child, out: Out[i32, 6]) -> None:
+        out[:] = helper(a, b)
+
+    assert tuple(k(Base(0), Child(7))) == answers(Base(0), Child(7))

@@ -172,6 +172,7 @@ PROGRAMS = {
         a[a > 4] = v[0]
         m[:] = a.transpose() + a[None].transpose(2, 0, -2)[:, 0].clip(-1, v)
         w[:3] = [v.prod(), k.prod(), w.clip(max=1).sum()]
+        v[:] = sum(m, v) + sum((1, j), 0.5)
     """,
     "local arrays": """
         a = lw.local(f32, 2, 3)
@@ -205,7 +206,7 @@ def test_as_in_numpy(name, target):
         ("a = [x for x in v if x > 0]", "unsupported", "decides the array's size"),
         ("v[v > 0] = w[:3]", "unsupported", "only in `a[mask] = number`"),
         ("v[w > 0] = 1", "size-mismatch", "a mask of shape (6,)"),
-        ("v += w[k[0] : k[0] + 3]", "unsupported", "depends on data"),
+        ("v += w[k[0] : k[0] + 3]", "unsupported", "varies"),
         ("a = w.reshape(4, -1)", "size-mismatch", "cannot take shape (4, -1)"),
         ("a = js.reshape(-1, 2)", "size-mismatch", "cannot take shape"),
         ("a = vs.reshape(-1)", "unsupported", "can only split"),
@@ -382,3 +383,22 @@ def test_atomics_on_complex_rows(target):
 
     z = floats(32, 4).view(np.complex64)
     close(deposit(z), z.reshape(16, 2, 2).sum(0))
+
+
+def test_atomics_through_arrays_of_indices(target):
+    @lw.func
+    def weights(given: Array[f32, 3]):
+        return given
+
+    @lw.kernel(block=32, threads=n)
+    def assemble(corners: Array[i32, n, 3], f: Array[f32, n, 3, 2], force: Out[f32, 5, 2], k: Out[f32, 5, 5]) -> None:
+        if lw.global_idx.x < n:
+            at, own = corners[lw.global_idx.x], f[lw.global_idx.x]
+            lw.atomic_add(force, at, own)
+            lw.atomic_add(k, (at[:, None], at), own @ own.T * weights((1, 2, 3)))
+
+    corners, f, force, k = ints(40, 3, low=0, high=5), floats(40, 3, 2), np.zeros((5, 2)), np.zeros((5, 5))
+    np.add.at(force, corners, f)
+    np.add.at(k, (corners[:, :, None], corners[:, None]), f @ f.mT * [1, 2, 3])
+    for actual, expected in zip(assemble(corners, f), (force, k), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-3)

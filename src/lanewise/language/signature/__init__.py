@@ -515,7 +515,8 @@ def _read_array(written: ArraySpelling) -> ArrayType:
         message = f"`{element}` cannot be an array's element, since {why_no_layout(element.struct)}"
         raise BadAnnotation(message, "give each array in it a constant size, or pass one record of whole arrays")
     if not isinstance(element, Element | TypeVar):
-        raise BadAnnotation(f"an array's element must be a scalar or a record, not `{written.element}`")
+        help = "give a vector an axis of its own, as in `Mut[f32, n, 3]`" if isinstance(element, ArrayType) else ""
+        raise BadAnnotation(f"an array's element must be a scalar or a record, not `{written.element}`", help)
     return ArrayType(written.mode, element, shape, None, is_batched)
 
 

@@ -1,5 +1,7 @@
 """`lw.unroll`: the loop is gone, and its variable is a constant."""
 
+import math
+
 import numpy as np
 from support.expect import close, floats, ints, refused, same
 
@@ -83,3 +85,17 @@ def test_the_length_is_a_constant_of_a_sane_size():
         with refused("unsupported") as caught:
             lw.check(kernel)
         assert cause in str(caught.value)
+
+
+def test_the_logarithm_of_a_specialised_size_is_a_constant(target):
+    d = lw.size("d")
+
+    @lw.kernel(block=1, grid=1, specialize=[d])
+    def k(x: lw.Mut[lw.i64, d]) -> None:
+        for stage in lw.unroll(range(math.ceil(math.log2(d)), d.bit_length() + math.ceil(d / 2))):
+            x[stage] = x[stage].bit_length()
+
+    values = [9, 9, 9, 9, 0, -(2**63), 255, -256, 1, 7, 7, 7]
+    x = np.array(values)
+    k(x)
+    assert x.tolist() == [v.bit_length() if 4 <= at < 10 else v for at, v in enumerate(values)]

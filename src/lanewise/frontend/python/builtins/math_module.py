@@ -10,16 +10,19 @@ from typing import Any
 from lanewise.frontend.python.builtins.maths import LW_MATHS, call_intrinsic, to_whole
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import FrontValue, Literal, Static, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Static, Tuple
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.numbers.conversions import integer, with_default_type
 from lanewise.frontend.python.types.names import lift
 from lanewise.ir.types import f64, i32, u64
+from lanewise.ir.values import Constant
 from lanewise.language import names as lw
 from lanewise.language.definition import func
 
 _COUNTING = (math.factorial, math.comb, math.perm)
 _MAX_COUNTED = 1000
+_OF_SIZES = ("log", "log2", "log10", "sqrt", "pow", "factorial", "comb", "perm")
+"""Their results do not take the type of an integer argument."""
 
 
 @func
@@ -132,8 +135,16 @@ def _known(value: FrontValue) -> Any:
     return value.value if isinstance(value, Literal) else None
 
 
+def _as_python_int(value: FrontValue) -> FrontValue:
+    """So that `math.log2(d)` is a constant where the size `d` is."""
+    if isinstance(value, Number) and isinstance(value.operand, Constant) and value.type.is_integer:
+        return Literal(value.operand.value)
+    return value
+
+
 def _call(function: Callable[..., Any], cx: TypingContext, *args: FrontValue, **keywords: FrontValue) -> FrontValue:
-    name, known = function.__name__, list(map(_known, args))
+    name = function.__name__
+    known = [_known(_as_python_int(arg) if name in _OF_SIZES else arg) for arg in args]
     try:
         if not keywords and None not in known and not (function in _COUNTING and max(known) > _MAX_COUNTED):
             return lift(cx, function(*known))

@@ -88,6 +88,8 @@ def to_whole(name: str, cx: TypingContext, x: FrontValue) -> FrontValue:
     """Python's `round`, `math.floor` and their like, which give integers."""
     if not numeric(cx, x, f"`{name}`").is_float:
         return x
+    if isinstance(x, Number) and isinstance(x.operand, Constant) and not x.is_typed:
+        return Number(cx.convert(fold(name, [x.operand], x.type), i64))
     rounded = call_intrinsic(name, cx, x)
     if isinstance(rounded, Literal) and math.isfinite(rounded.value):
         return Literal(int(rounded.value))

@@ -16,7 +16,8 @@ from lanewise.frontend.python.core.sizes import resolve_size, visible_sizes
 from lanewise.frontend.python.core.values import NONE, FrontValue, Static, Tuple, Unusable
 from lanewise.frontend.python.numbers.conversions import constant_int
 from lanewise.frontend.python.types.data import from_scalars, to_scalars
-from lanewise.frontend.python.types.small.arrays import has_array, new_array, spread
+from lanewise.frontend.python.types.small.arrays import KernelArray, has_array, new_array, spread
+from lanewise.frontend.python.types.small.gathers import Gather, is_gather
 from lanewise.frontend.python.types.subscripts import literal_index
 from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
@@ -118,6 +119,10 @@ def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontVa
         raise cx.refuse("type-mismatch", "no other thread sees a local array, so it has no atomics", "index it plainly")
     if op != "load":
         view.demand_writable(cx)
+    if len(values) == 1 and is_gather(view, index) and not _may_mean_a_cell(cx, view, index, values[0]):
+        for at, row in Gather(cx, view, index).paired_with(values[0]):
+            _atomic(op, cx, view, at, row)
+        return NONE
     if not view.selects_element(index) and (has_array(*values) or not values or isinstance(values[0], Tuple)):
         return _on_each_element(op, cx, view.item(cx, index), values)
     args = [to_scalars(cx, value, view.element, f"an element of `{view.name}`") for value in values]
@@ -125,6 +130,13 @@ def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontVa
     # The two parts of a complex sum are separate atomics.
     old = [access.read(cx, field, op, *given) for field, *given in zip(fields_of(view.element), *args, strict=True)]
     return NONE if op == "store" else from_scalars(cx, view.element, iter(old))
+
+
+def _may_mean_a_cell(cx: TypingContext, view: ArrayView, index: FrontValue, value: FrontValue) -> bool:
+    """A vector picks rows in NumPy, and one cell in Taichi. A call that fits both is left to be refused."""
+    if not isinstance(index, KernelArray) or len(index.shape) != 1:
+        return False
+    return len(value.shape if isinstance(value, KernelArray) else ()) + index.extents(cx)[0] <= len(view.shape)
 
 
 def _on_each_element(op: n.AtomicOp, cx: TypingContext, row: FrontValue, values: Sequence[FrontValue]) -> FrontValue:

@@ -88,6 +88,18 @@ def _pythons_fold(name: str, cx: TypingContext, iterable: FrontValue) -> FrontVa
     return reduction(name, cx, iterable, Literal(0))
 
 
+def _pythons_sum(cx: TypingContext, iterable: FrontValue, start: FrontValue | None = None) -> FrontValue:
+    """With a `start`, it also adds records, by their own `__add__`."""
+    if start is None:
+        return _pythons_fold("sum", cx, iterable)
+    items = iterable.parts
+    if not isinstance(iterable, Tuple):
+        if not isinstance(iterable, KernelArray):
+            raise cx.refuse("type-mismatch", f"`sum` takes an array or a tuple, not {iterable.describe()}")
+        items = tuple(iterable.item(cx, Literal(at)) for at in range(iterable.extents(cx)[0]))
+    return reduce(partial(apply, cx, "add"), items, start)
+
+
 def _length(cx: TypingContext, x: FrontValue) -> FrontValue:
     if isinstance(x, KernelArray):
         return natural(x.shape[0])
@@ -155,7 +167,8 @@ _PYTHON: dict[object, Implementation] = {
     divmod: lambda cx, a, b: Tuple((apply(cx, "floordiv", a, b), apply(cx, "mod", a, b))),
     min: partial(_extreme, "min"),
     max: partial(_extreme, "max"),
-    **{function: partial(_pythons_fold, function.__name__) for function in (sum, any, all)},
+    **{function: partial(_pythons_fold, function.__name__) for function in (any, all)},
+    sum: _pythons_sum,
     len: _length,
     tuple: _as_tuple,
     range: _range,

@@ -105,4 +105,15 @@ def overloaded(cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> Fr
     if any(isinstance(operand, WholeArray) for operand in operands) and op != "matmul" and not records[0].holds_arrays:
         return None
     left, right = operands
-    return call_special(cx, name, left, right) or call_special(cx, _MIRRORED.get(op, f"r{name}"), right, left)
+    reflected = _MIRRORED.get(op, f"r{name}")
+    if _goes_first(right, left, f"__{reflected}__", is_comparison=op in _MIRRORED):
+        return call_special(cx, reflected, right, left) or call_special(cx, name, left, right)
+    return call_special(cx, name, left, right) or call_special(cx, reflected, right, left)
+
+
+def _goes_first(right: FrontValue, left: FrontValue, method: str, *, is_comparison: bool) -> bool:
+    """Python asks a subclass on the right first: for arithmetic, only if it overrides the reflected method."""
+    child, parent = (it.record.struct if isinstance(it, RecordValue) else None for it in (right, left))
+    if child is None or parent is None or child is parent or not issubclass(child, parent):
+        return False
+    return is_comparison or getattr(child, method, None) is not getattr(parent, method, None)

@@ -301,5 +301,5 @@ def truth(cx: TypingContext, given: FrontValue) -> Operand:
             return TRUE if known else FALSE
         case ComplexValue():
             return truth(cx, apply(cx, "ne", given, Literal(0)))
-    answer = call_special(cx, "bool", given)
+    answer = call_special(cx, "bool", given) or call_special(cx, "len", given)
     return given.truth(cx) if answer is None else truth(cx, answer)

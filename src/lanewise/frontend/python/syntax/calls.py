@@ -46,7 +46,7 @@ from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
 from lanewise.language.sizes import Requirement
 from lanewise.language.source import FunctionNode, Source, source_of
-from lanewise.language.spellings import Index, Spelling
+from lanewise.language.spellings import ArraySpelling, Index, Spelling
 from lanewise.language.struct import element_type, is_bundle
 from lanewise.language.stubs import COMBINATORS, Stub
 
@@ -140,6 +140,8 @@ def call(
         help = f"put `@lw.func` above `{target.__name__}`"
     elif isinstance(target, ArrayDefinition) or (isinstance(target, Stub) and target.name in COMBINATORS):
         help = "it works on whole arrays, so call it from a function under `@lw.parallel`"
+    elif isinstance(target, ArraySpelling):
+        raise cx.refuse("unsupported", f"`{target}` is an annotation, and makes no array", "write a list: `[a, b, c]`")
     elif target is sorted:
         help = "order a few numbers with `min` and `max`, or use `lw.sort` in an array function"
     elif target is np.array:

@@ -11,7 +11,7 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.methods import NOT_IMPLEMENTED, call_special, special_name
 from lanewise.frontend.python.core.usage import always_returns, assigned_in
-from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Tuple
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply
 from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
@@ -140,7 +140,10 @@ def _stored_field(cx: TypingContext, owner: FrontValue, name: str) -> ArrayView:
         known = ", ".join(dict(owner.element.fields))
         raise cx.refuse("undefined-name", f"`{owner.element}` has no field `{name}`", f"it has {known}")
     message = "a field cannot be assigned, because a record's value and captured objects are immutable"
-    raise cx.refuse("unsupported", message, "build a new record, or change a stored one, as in `hits[i].x = ...`")
+    help = "build a new record, or change a stored one, as in `hits[i].x = ...`"
+    if isinstance(owner, RecordValue) and len(cx.frames) > 1:
+        help = "a method or a helper gets a copy of the record, so return a new one: `p[i] = p[i].moved(dt)`"
+    raise cx.refuse("unsupported", message, help)
 
 
 def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> None:

@@ -38,7 +38,13 @@ from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.indices import validated_fields, validated_index
 from lanewise.frontend.python.types.join_types import join_type
 from lanewise.frontend.python.types.masks import Mask
-from lanewise.frontend.python.types.small.arrays import ComplexArray, KernelArray, SmallArray
+from lanewise.frontend.python.types.small.arrays import (
+    ComplexArray,
+    KernelArray,
+    SmallArray,
+    elements_of,
+    from_elements,
+)
 from lanewise.frontend.python.types.small.joins import aliasing_copy
 from lanewise.frontend.python.types.statics import conform_static, python_value
 from lanewise.frontend.python.types.views import ArrayView, MultiIndex
@@ -224,6 +230,8 @@ def conform(
             return _conform_complex(cx, value, wanted, what, where)
         case s.ArrayType(), SmallArray():
             return _conform_small(cx, value, wanted, what, where)
+        case s.ArrayType(mode="Array", element=Scalar() | Complex()), Tuple():
+            return conform(cx, from_elements(cx, elements_of(cx, value)), wanted, what, where, name)
         case s.StaticType(variable=variable), _:
             conform_static(cx, value, wanted, what)
             if variable is not None and element_type(python_value(value)) != (bound := names.bound_type(cx, variable)):

@@ -4,15 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.captures import MISSING
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.methods import BoundMethod, class_member
-from lanewise.frontend.python.core.values import ComplexValue, FrontValue, Literal, Numeric, RecordValue, Static, Tuple
+from lanewise.frontend.python.core.values import (
+    ComplexValue,
+    FrontValue,
+    Literal,
+    Number,
+    Numeric,
+    RecordValue,
+    Static,
+    Tuple,
+)
+from lanewise.frontend.python.numbers.conversions import natural
 from lanewise.frontend.python.types.names import lift
 from lanewise.frontend.python.types.small.arrays import new_array
 from lanewise.frontend.python.types.views import IMMUTABLE
-from lanewise.ir.types import Complex, FixedArray, Scalar
+from lanewise.ir.types import Complex, FixedArray, Scalar, i64, u64
+from lanewise.ir.values import Constant
 from lanewise.language.library import library_helper
 from lanewise.language.mail import HEADER
 from lanewise.language.struct import Struct, class_of
@@ -30,10 +43,22 @@ def _array(cx: TypingContext, part: FrontValue, declared: FixedArray, name: str)
     return replace(new_array(cx, items, declared.shape, f"`{name}` {IMMUTABLE}"), name=name)
 
 
+def _bit_length(number: Numeric, cx: TypingContext) -> FrontValue:
+    if isinstance(number, Literal):
+        return Literal(int(number.value).bit_length())
+    if isinstance(number.operand, Constant):
+        return natural(Constant(i64, int(number.operand.value).bit_length()))
+    magnitude = number.operand if number.type is u64 else cx.prim("abs", cx.convert(number.operand, i64))
+    zeros = cx.prim("clz", cx.convert(magnitude, u64))
+    return Number(cx.prim("sub", Constant(i64, 64), cx.convert(zeros, i64)), natural=True, within=(0, 64))
+
+
 def member(cx: TypingContext, owner: RecordValue | Numeric, name: str) -> FrontValue:
     if isinstance(owner, Numeric | ComplexValue) and name in ("conjugate", "conj"):
         return BoundMethod(library_helper("complex_maths", "conjugate"), owner)
     if isinstance(owner, Numeric):
+        if name == "bit_length" and not owner.is_float:
+            return Builtin(name, partial(_bit_length, owner))
         if name == "imag":
             return Literal(0.0 if owner.is_float else 0)
         return owner if name == "real" else owner.attribute(cx, name)

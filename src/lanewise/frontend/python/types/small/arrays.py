@@ -81,9 +81,7 @@ class KernelArray(FrontValue):
                 message = f"a thread computes with arrays of constant size, but `{self.name}` has size "
                 help = "loop over its elements, write a number for that size, or name it in `specialize=`"
                 if "#" in str(poly):
-                    message = (
-                        f"a thread computes with arrays of constant size, but that of `{self.name}` depends on data"
-                    )
+                    message = f"a thread computes with arrays of constant size, but that of `{self.name}` varies"
                     raise cx.refuse(
                         "unsupported", message, "loop over its elements, or write `a[j : j + 3]` with a variable `j`"
                     )

@@ -86,11 +86,15 @@ class Gather:
 
     def write(self, value: FrontValue) -> None:
         """Where an index occurs twice, the last value stays."""
+        for index, row in self.paired_with(value):
+            self.owner.set_item(self.cx, index, row)
+
+    def paired_with(self, value: FrontValue) -> Iterator[tuple[Tuple, FrontValue]]:
+        """The index of each element or row that is picked, and its part of `value`."""
         cx, indices, row = self.cx, list(self._each()), tuple[int, ...]()
         if len(self.indices) < len(self.owner.shape):
             view = self.owner.item(cx, indices[0])
             row = view.extents(cx) if isinstance(view, KernelArray) else ()
         given = spread(cx, value, self._whole_shape(row), f"this part of `{self.owner.name}`")
         rows = np.moveaxis(given.reshape(*row[: self.first], len(indices), *row[self.first :]), self.first, 0)
-        for at, index in enumerate(indices):
-            self.owner.set_item(cx, index, from_elements(cx, rows[at, ...]))
+        return ((index, from_elements(cx, rows[at, ...])) for at, index in enumerate(indices))
