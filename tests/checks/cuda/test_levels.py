@@ -67,6 +67,9 @@ FAULTS = {
 }
 
 CORRECT = {
+    "a warp's sum that passes through a local array": "float a[2] = {}; a[n & 1] = x[i];"
+    "for (int j = 0; j < 2; j++) { float v = a[j]; for (int o = 16; o > 0; o >>= 1) v += __shfl_xor_sync(~0u, v, o);"
+    "a[j] = v; s[2 * (t / 32) + j] = a[j]; }",
     "a tree of any height": "s[t] = x[i]; for (int k = 2; k <= n; k *= 2) { __syncthreads();"
     "if ((t + 1) % k == 0) s[t] += s[t - k / 2]; }",
     "parts of shared memory": PARTS.format(sync="__syncwarp();").replace("j ^ 1", "j"),

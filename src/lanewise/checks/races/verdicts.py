@@ -103,7 +103,9 @@ class RaceVerdicts:
         return self.record_unproved(a, b, Reason("atomics") if may_be_ordered else reason)
 
     def shuffles_in(self, formula: Formula) -> set[str]:
-        ops = (self.run.derivations[leaf].op for leaf in self.run.derivations.keys() & formula.leaves)
+        """Also those whose results come through a local array or a loop's variable."""
+        reached = self.dependences.reached([formula], self.dependences.is_private, conditions=False)
+        ops = (self.run.derivations[leaf].op for leaf in self.run.derivations.keys() & reached)
         return {op.op for op in ops if isinstance(op, n.Collective) and op.op.startswith("shuffle")}
 
     def refute(self, query: RaceQuery, lines: frozenset[tuple[str, int]]) -> bool:

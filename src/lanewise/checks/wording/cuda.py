@@ -97,26 +97,15 @@ def _access_outside(found: f.OutOfBounds, kernel: Kernel) -> str:
     flat = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
     following = dropwhile(lambda op: op is not found.check, walk(kernel.body))
     buffer = next((op.place.buffer for op in following if isinstance(op, n.Load | n.Store | n.Atomic)), None)
-    *ends, length = found.values or (None,)
-    if not buffer or not buffer.c_type or not (row := buffer.c_type.element) or f" {buffer.name}[" not in flat:
+    known = [value for value in found.values if value is not None]
+    if not buffer or not buffer.c_type or f" {buffer.name}[" not in flat or len(known) < max(2, len(found.values)):
         return flat
-    unit = buffer.element.size
-    if (
-        row.size == unit
-        or not ends
-        or ends[0] is None
-        or ends[-1] is None
-        or length is None
-        or length * unit % row.size
-    ):
+    (*ends, length), row, unit = known, buffer.c_type.element, buffer.element.size
+    if row is None or row.size == unit or length * unit % row.size:
         return flat
     size = (ends[-1] - ends[0] + 1) * unit
-    whole = size <= buffer.c_type.innermost.size
-    names = (
-        [buffer.name + buffer.c_type.path(ends[0] * unit, size)]
-        if whole
-        else [buffer.name + buffer.c_type.path(at * unit, unit) for at in ends]
-    )
+    parts = [(ends[0], size)] if size <= buffer.c_type.innermost.size else [(at, unit) for at in ends]
+    names = [buffer.name + buffer.c_type.path(at * unit, width) for at, width in parts]
     shape = " by ".join(map(str, (length * unit // row.size, *buffer.c_type.lengths)))
     extent = f"is {shape}" if buffer.c_type.lengths else f"has length {shape}"
     return f"{flat.split()[0]} {' to '.join(names)}, but {buffer.name} {extent}"
