@@ -17,7 +17,7 @@ import lanewise as lw
 
 TESTS, HOLE = Path(__file__).parents[1], "HOLE"
 HEAD = """\
-import math
+import math, operator
 from operator import add
 import lanewise as lw
 from lanewise import Array, Mut, f32, i32, i64
@@ -44,7 +44,7 @@ PLACES = {
     "a kernel with a condition": (KERNEL, LANE + "p = condition\nwith {} as (a, b):\n    pass"),
     "a stencil": ("@lw.stencil\ndef main(a: Array[f32, n, m], b: Mut[f32, n, m], pos: lw.GridPos) -> None:", "{}"),
     "an actor": ("@lw.actor(block=32)\ndef main(ctx: lw.ActorContext, msg: Request) -> None:", "{}"),
-    "an array function": (ARRAYS.format("Array[f32, n]"), "size = m\n{}\nreturn 0.0"),
+    "an array function": (ARRAYS.format("Array[f32, n]"), "size, zero = m, 0.0\n{}\nreturn 0.0"),
     "one of matrices": (ARRAYS.format("Array[f32, n, n]"), "{}\nreturn 0.0"),
 }
 OWNERS = r"(?<![\w.])(?:lw|ctx|pos|warp)\."
@@ -82,7 +82,7 @@ def compiles(code):
         f"{header}\n{textwrap.indent(body.format(statement(code)), '    ')}\nlw.check(main)\n"
         for header, body in PLACES.values()
     ]
-    for program in (*programs, f"s = 0\n{statement(code)}\n"):
+    for program in (*programs, f"s, a, b = 0, n, m\n{statement(code)}\n"):
         try:
             defined(HEAD + program)
         except (lw.Error, SyntaxError, NameError, AttributeError, TypeError):
