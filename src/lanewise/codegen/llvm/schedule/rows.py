@@ -83,6 +83,8 @@ def plan_rows(structure: KernelStructure, outer: Lockstep, machine: CpuModel) ->
         return found
     if along_x is None or along_x.threads < _MIN_CONSTANT_LENGTH or striding_loops(kernel, structure, outer):
         return None
+    if (blocks := kernel.grid and kernel.grid[0].constant) and blocks * along_x.threads < kernel.warp_size:
+        return None
     rows = _Rows(structure, outer, along_x.column, along_x)
     if suits_warp_major(kernel, structure):
         return rows.planned()
