@@ -144,3 +144,19 @@ def test_rows_are_transposed_and_columns_interleaved_in_any_spelling():
     x = np.random.default_rng(0).integers(0, 9, (640, 70)).astype(np.float32)
     np.testing.assert_array_equal(thread_for_each_column(x.ravel(), np.zeros(70, np.float32)), x.sum(0))
     np.testing.assert_array_equal(block_for_each_column(x), x.reshape(10, 64, 70).sum(0).T)
+
+
+def test_the_text_names_the_passes_that_changed_the_kernel():
+    assert "\npasses: simplify, narrow\n" in suite.saxpy.source("schedule")
+    assert ", accumulate reductions, grid totals, fuse warp loops, " in suite.dot.source("schedule")
+
+
+def test_chunks_of_one_length_are_not_ragged():
+    @lw.kernel(block=64, grid=1)
+    def chunks(x: Array[f32, n], out: Out[f32, 64]):
+        t, length, total = lw.thread_idx.x, (n + 63) // 64, 0.0
+        for j in range(t * length, min(t * length + length, n)):
+            total += x[j]
+        out[t] = total
+
+    assert serial_lanes(chunks) == 0
