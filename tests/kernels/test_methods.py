@@ -135,6 +135,14 @@ def test_methods_in_an_array_function(target):
     close(cosines, p.real / abs(p))
 
 
+def test_a_bound_method_as_an_argument():
+    @lw.parallel
+    def run(f, a: Array[Vec, n]):
+        return lw.map(f, a)
+
+    close(run(Vec(2.0, 3.0).__matmul__, vectors(0)), floats(50, 2) @ [2, 3])
+
+
 def test_a_method_of_a_record_of_arrays(target):
     class Line(lw.Struct, sizes=n):
         slopes: Array[f32, n]
@@ -247,3 +255,94 @@ def test_refusals_name_their_cause(use, code, text):
 
     with fails(lw.CompileError, code, text):
         lw.check(run)
+
+
+def test_the_disk_cache_sees_an_edited_method(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import lanewise as lw\nfrom shapes import Box\n"
+        "@lw.kernel(block=1, grid=1)\ndef run(box: Box, out: lw.Out[int, 1]):\n    out[0] = box.area\n"
+        "print(run(Box(3)))\n"
+    )
+    for operator, expected in (("*", "[9]\n"), ("+", "[6]\n")):
+        method = f"    @property\n    def area(self):\n        return self.side {operator} self.side\n"
+        (tmp_path / "shapes.py").write_text(f"import lanewise as lw\nclass Box(lw.Struct):\n    side: int\n{method}")
+        assert subprocess.check_output([sys.executable, "-B", "main.py"], cwd=tmp_path, text=True) == expected
+
+
+class Moments(lw.Struct):
+    count: f32
+    mean: f32
+
+    def __add__(self, other):
+        count = self.count + other.count
+        return Moments(count, (self.count * self.mean + other.count * other.mean) / count)
+
+
+def test_a_groups_sums_use_the_records_own_addition(target):
+    class Tagged(lw.Struct):
+        hits: lw.u8
+        moments: Array[Moments, 2]
+
+    @lw.kernel(block=64, grid=1)
+    def k(x: Array[f32, 64], sums: Out[Moments, 4, 64], nested: Out[Tagged, 64]) -> None:
+        t, block = lw.thread_idx.x, lw.block()
+        own = Moments(1, x[t])
+        sums[0, t], sums[1, t] = lw.warp().tile(32).reduce_sum(own), block.inclusive_sum(own)
+        sums[2, t], sums[3, t] = block.exclusive_sum(own), block.reduce_sum((t, own))[1]
+        nested[t] = block.reduce_sum(Tagged(2, (own, Moments(1, -x[t]))))
+
+    x = floats(64)
+    sums, nested = k(x)
+    running = np.cumsum(x) / np.arange(1, 65)
+    close(sums["mean"], [x.reshape(2, 32).mean(1).repeat(32), running, [0, *running[:-1]], [x.mean()] * 64])
+    close(nested["moments"]["mean"], [[x.mean(), -x.mean()]] * 64)
+    assert (nested["hits"] == 128).all()
+
+
+def test_a_method_with_linear_algebra_also_runs_in_python(target):
+    class Axis(lw.Struct):
+        direction: Array[f32, 3]
+
+        def turn(self, p):
+            return lw.eye(3, dtype=f32) @ lw.cross(self.direction, p) / lw.norm(self.direction)
+
+    @lw.kernel(block=1, grid=1)
+    def k(axis: Axis, p: Mut[f32, 3]) -> None:
+        p[:] = axis.turn(p)
+
+    axis, p = Axis([0, 0, 2]), np.float32([1, 0, 0])
+    close(axis.turn(p), [0, 1, 0])
+    k(axis, p)
+    close(p, [0, 1, 0])
+
+
+def test_a_subclass_on_the_right_is_asked_first_and_a_length_gives_truth(target):
+    class Base(lw.Struct):
+        x: i32
+
+        def __add__(self, other):
+            return 1
+
+        def __lt__(self, other):
+            return 2
+
+        def __len__(self):
+            return self.x
+
+    class Child(Base):
+        def __radd__(self, other):
+            return 3
+
+        def __gt__(self, other):
+            return 4
+
+    def answers(a, b):
+        return a + b, b + a, a < b, b < a, 5 if a else 6, 5 if b else 6
+
+    helper = lw.func(answers)
+
+    @lw.kernel(block=1, grid=1)
+    def k(a: Base, b: Child, out: Out[i32, 6]) -> None:
+        out[:] = helper(a, b)
+
+    assert tuple(k(Base(0), Child(7))) == answers(Base(0), Child(7))

@@ -91,6 +91,14 @@ PROGRAMS = {
             total[2] += 1
         v[:], w[:2], w[3:] = state, seen, last
     """,
+    "a view that a loop surely replaces": """
+        a = v
+        for step in range(2):
+            a = a + step
+        a[0] = 5
+        v[1] = 6
+        w[:3] = a
+    """,
     "swaps": """
         a, b = v.copy(), w[:3].copy()
         for step in range(j):
@@ -127,6 +135,45 @@ PROGRAMS = {
         a[order] = [1, 2, 3]
         w[:] = a
     """,
+    "triangles, with empty slices": """
+        a, low = m @ m.T + lw.eye(3), lw.zeros((3, 3), f32)
+        for r in range(3):
+            for c in range(r + 1):
+                rest = a[r, c] - low[r, :c] @ low[c, :c]
+                low[r, c] = lw.sqrt(rest) if r == c else rest / low[c, c]
+        for r in range(3):
+            v[r] = (v[r] - lw.sum(low[r, :r] * v[:r]) + lw.norm(w[:r])) / low[r, r]
+            w[r + 4 :] += lw.dot(m[r, r + 1 :], v[r + 1 :])
+            for c in range(r):
+                w[c] += low[r, c:r].max()
+        m[:] = low
+    """,
+    "reshaping that splits axes": """
+        w.reshape(2, -1)[j % 2] += v
+        a = w * 2
+        b = a[::-1].reshape((3, 1, 2))
+        b[j, 0] = 9
+        a += 1
+        m[:, :2] = b[:, 0]
+        w[:] = a
+        ms.reshape(-1, 1, 3, 3)[i, 0, 2, 2] = m[:, :1].reshape(3)[j]
+    """,
+    "slices of constant length at a place from data": """
+        v += w[js[i] : js[i] + 3]
+        half = j % 2
+        m[0] = w[3 * half : 3 * (half + 1)] * 2 + w[j + 3 : j : -1]
+        a = w * 2
+        m[1, :2] = a[js[i] + 1 : 3 + js[i]]
+    """,
+    "masks and methods": """
+        v[v < 0] = j
+        a = m * 2
+        a[v > 1] = 0.5
+        a[a > 4] = v[0]
+        m[:] = a.transpose() + a[None].transpose(2, 0, -2)[:, 0].clip(-1, v)
+        w[:3] = [v.prod(), k.prod(), w.clip(max=1).sum()]
+        v[:] = sum(m, v) + sum((1, j), 0.5)
+    """,
     "local arrays": """
         a = lw.local(f32, 2, 3)
         a[j % 2] = v
@@ -157,7 +204,14 @@ def test_as_in_numpy(name, target):
         ("a = [0.0] * 3", "unsupported", "does not repeat"),
         ("a = [c for c in range(j)]", "unsupported", "known at compile time"),
         ("a = [x for x in v if x > 0]", "unsupported", "decides the array's size"),
-        ("v[v > 0] = 1", "unsupported", "booleans cannot be an index"),
+        ("v[v > 0] = w[:3]", "unsupported", "only in `a[mask] = number`"),
+        ("v[w > 0] = 1", "size-mismatch", "a mask of shape (6,)"),
+        ("v += w[k[0] : k[0] + 3]", "unsupported", "varies"),
+        ("a = w.reshape(4, -1)", "size-mismatch", "cannot take shape (4, -1)"),
+        ("a = js.reshape(-1, 2)", "size-mismatch", "cannot take shape"),
+        ("a = vs.reshape(-1)", "unsupported", "can only split"),
+        ("m.reshape(9)[0] = 1", "unsupported", "would not reach `ms`"),
+        ("a = m.transpose(0, 0)", "size-mismatch", "each of its axes once"),
         ("a = ms.T[k[:2]]", "unsupported", "picks whole rows"),
         ("lw.atomic_add(ms, k[:2], v)", "type-mismatch", "must be an integer"),
         ("a = []", "unsupported", "empty"),
@@ -172,7 +226,8 @@ def test_as_in_numpy(name, target):
         ("a = m[0] if j else v + 1\nm[1] = a\nm[0] = v\nv[:] = a", "unsupported", "has changed"),
         ("a, b = v + 1, v + 2\nc = a if j else b\nc += 1\nv[:] = a", "unsupported", "has changed"),
         ("a, b = v + 1, v + 2\nfor _ in range(j):\n  a += 1\n  v += b\n  b = a", "unsupported", "has changed"),
-        ("a = v + 1\nb = a.reshape(3, 1)\na += 1\nm[:] = b", "unsupported", "has changed"),
+        ("a = m + 1\nb = a.reshape(9)\na += 1\nv[:] = b[:3]", "unsupported", "`reshape` gave a copy"),
+        ("a = v + 1\na.view(i32)[0] = 0\nv[:] = a", "unsupported", "`view` gave a copy"),
     ],
 )
 def test_refusals(body, code, words):
@@ -206,6 +261,37 @@ def test_a_stencil_with_a_vector_in_each_cell(target):
     expected[:, :, 0] *= np.linalg.norm(v, axis=2, keepdims=True)
     close(strain(v, planes), expected)
     close(planes, 1 + v.transpose(2, 0, 1)[::-1])
+
+
+def test_reshaping_arrays_of_any_size(target):
+    @lw.kernel(block=32, threads=n, strict=True)
+    def k(x: Mut[f32, 3 * n], raw: Array[lw.u8, 8 * n], words: Out[lw.u32, n, 2]) -> None:
+        i, t, tile = lw.global_idx.x, lw.thread_idx.x, lw.shared(lw.u8, 256).reshape(32, 8)
+        if i < n:
+            x.reshape(n, 3)[i] *= [1, 2, 3]
+            tile[t] = raw.reshape(-1, 8)[i]
+            words[i] = [raw.reshape(n, 8).view(lw.u32)[i, 0], tile.view(lw.u32)[t, 1]]
+
+    x, raw = floats(120), ints(320, low=0, high=256).astype(np.uint8)
+    expected = x * np.tile([1, 2, 3], 40)
+    assert (k(x, raw) == raw.view(np.uint32).reshape(40, 2)).all()
+    close(x, expected)
+
+
+def test_a_short_last_axis_of_a_grid_is_warned_about():
+    @lw.stencil(boundary="wrap")
+    def slope(v: Array[f32, h, w, 2], out: Out[f32, h, w, 2], pos: lw.GridPos) -> None:
+        out[pos] = pos.east(v) - v[pos]
+
+    @lw.stencil
+    def double(v: Mut[f32, h, w, 3], pos: lw.GridPos) -> None:
+        v[pos] *= 2
+
+    for doubtful in (slope, double):
+        assert [found.code for found in lw.check(doubtful).warnings] == ["ambiguous-grid"]
+    settings = [{"boundary": ("wrap",) * 2}, {"boundary": ("wrap",) * 3}, {"allow": ["ambiguous-grid"]}]
+    for clear in (double.options(halo=0), *(slope.options(**each) for each in settings)):
+        assert not lw.check(clear).warnings
 
 
 def test_annotated_helpers(target):
@@ -262,3 +348,57 @@ def test_in_an_actor(host_target):
     with body.start(velocity=velocity, inertia=np.float32([[0, 2], [4, 0]])) as actor:
         assert actor.ask(Push(6, 2)) == Push(0.5, 3)
     close(velocity, [1.5, 4])
+
+
+def test_arrays_in_the_tuples_of_collectives(target):
+    @lw.kernel(block=32, grid=1)
+    def k(m: Array[i32, 32, 2, 2], b: Array[i32, 32, 2], out: Out[i32, 32, 3, 2], peers: Out[i32, 32]) -> None:
+        warp, t = lw.warp(), lw.lane_idx
+        total, count = warp.reduce_sum((b[t], i32(1)))
+        start = (lw.eye(2, dtype=i32), [1, 2])
+        _, state = warp.exclusive_scan(lambda p, q: (q[0] @ p[0], q[0] @ p[1] + q[1]), start, (m[t], b[t]))
+        out[t] = [total + count, state, warp.shuffle_xor(v=(t, b[t]), bits=1)[1]]
+        peers[t] = i32(warp.match_any(b[t]).count())
+
+    m, b = ints(32, 2, 2, low=-1, high=2), ints(32, 2, low=0, high=3)
+    states = list(accumulate(range(31), lambda state, t: m[t] @ state + b[t], initial=np.array([1, 2])))
+    out, peers = k(m, b)
+    close(out, np.stack(np.broadcast_arrays(b.sum(0) + 32, states, b[np.arange(32) ^ 1]), 1))
+    close(peers, (b[:, None] == b).all(2).sum(1))
+
+
+def test_a_stencil_with_a_complex_vector_in_each_cell(target):
+    @lw.stencil(boundary=("wrap", "clamp"))
+    def hop(u: Array[lw.c64, h, w, 2], out: Out[lw.c64, h, w, 2], pos: lw.GridPos) -> None:
+        out[pos] = [[0, -1j], [1j, 0]] @ (pos.north(u) + pos.east(u))
+
+    u = floats(4, 5, 4).view(np.complex64)
+    close(hop(u), (np.roll(u, 1, 0) + u[:, [1, 2, 3, 4, 4]]) @ np.array([[0, -1j], [1j, 0]]).T)
+
+
+def test_atomics_on_complex_rows(target):
+    @lw.kernel(block=32, grid=1)
+    def deposit(z: Array[lw.c64, 32, 2], out: Out[lw.c64, 2, 2]) -> None:
+        lw.atomic_add(out, lw.lane_idx % 2, z[lw.lane_idx])
+
+    z = floats(32, 4).view(np.complex64)
+    close(deposit(z), z.reshape(16, 2, 2).sum(0))
+
+
+def test_atomics_through_arrays_of_indices(target):
+    @lw.func
+    def weights(given: Array[f32, 3]):
+        return given
+
+    @lw.kernel(block=32, threads=n)
+    def assemble(corners: Array[i32, n, 3], f: Array[f32, n, 3, 2], force: Out[f32, 5, 2], k: Out[f32, 5, 5]) -> None:
+        if lw.global_idx.x < n:
+            at, own = corners[lw.global_idx.x], f[lw.global_idx.x]
+            lw.atomic_add(force, at, own)
+            lw.atomic_add(k, (at[:, None], at), own @ own.T * weights((1, 2, 3)))
+
+    corners, f, force, k = ints(40, 3, low=0, high=5), floats(40, 3, 2), np.zeros((5, 2)), np.zeros((5, 5))
+    np.add.at(force, corners, f)
+    np.add.at(k, (corners[:, :, None], corners[:, None]), f @ f.mT * [1, 2, 3])
+    for actual, expected in zip(assemble(corners, f), (force, k), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-3)

@@ -14,6 +14,7 @@ from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.cpu.forward_stores import forward_stores
 from lanewise.lower.cpu.hoist_row_loads import hoist_row_loads
+from lanewise.lower.cpu.merge_stores import merge_stores
 from lanewise.lower.cpu.top_barriers import lift_barriers
 from lanewise.lower.intrinsics import ABSENT_ON_GPUS, IN_LIBRARY, lower_intrinsics
 from lanewise.lower.simplify import simplify
@@ -66,10 +67,18 @@ def _detect_stalls(kernel: Kernel) -> Kernel:
 def _accumulate_reductions(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Collective):
         return kernel
-    from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions
+    from lanewise.lower.cpu.accumulate_reductions import accumulate_reductions, widen_reductions
     from lanewise.lower.cpu.shuffle_ladders import with_tiles
 
-    return accumulate_reductions(with_tiles(kernel))
+    return widen_reductions(accumulate_reductions(with_tiles(kernel)))
+
+
+def _remove_written_totals(kernel: Kernel) -> Kernel:
+    if not (any(isinstance(op, n.Barrier) for op in kernel.body.ops) and contains(kernel.body, n.Atomic)):
+        return kernel
+    from lanewise.lower.cpu.written_totals import remove_written_totals
+
+    return remove_written_totals(kernel)
 
 
 def _split_grid_totals(kernel: Kernel) -> Kernel:
@@ -94,6 +103,14 @@ def _fuse_warp_loops(kernel: Kernel) -> Kernel:
     from lanewise.lower.cpu.fuse_warp_loops import fuse_warp_loops
 
     return fuse_warp_loops(kernel)
+
+
+def _jam_columns(kernel: Kernel) -> Kernel:
+    if not any(isinstance(op, n.For) and op.params for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.cpu.jam_columns import jam_columns
+
+    return jam_columns(kernel)
 
 
 def _lower_block_reductions(kernel: Kernel) -> Kernel:
@@ -124,9 +141,10 @@ def _canonicalize_loops(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Loop | n.For):
         return kernel
     from lanewise.lower.simplify.counted_loops import count_loops
+    from lanewise.lower.simplify.strided_loops import stride_loops
     from lanewise.lower.simplify.window_loops import align_windows
 
-    for step in (count_loops, align_windows):
+    for step in (count_loops, stride_loops, align_windows):
         if (changed := step(kernel)) is not kernel:
             kernel = _FIRST_CPU_SIMPLIFY.run(changed)
     return kernel
@@ -147,6 +165,14 @@ def _hoist_gathers(kernel: Kernel) -> Kernel:
     from lanewise.lower.cpu.hoist_gathers import hoist_gathers
 
     return hoist_gathers(kernel)
+
+
+def _put_blocks_in_lanes(kernel: Kernel) -> Kernel:
+    if kernel.block[1:] != (1, 1) or not any(isinstance(op, n.For) for op in kernel.body.ops):
+        return kernel
+    from lanewise.lower.cpu.blocks_as_lanes import put_blocks_in_lanes
+
+    return put_blocks_in_lanes(kernel)
 
 
 def _coarsen_blocks(kernel: Kernel) -> Kernel:
@@ -171,14 +197,18 @@ CPU_PASSES = (
     Pass("reciprocal roots", _use_reciprocal_roots),
     _FIRST_CPU_SIMPLIFY,
     Pass("canonical loops", _canonicalize_loops),
+    Pass("merge stores", merge_stores),
     Pass("forward stores", forward_stores),
     Pass("version short loops", _version_short_loops),
     Pass("hoist row loads", hoist_row_loads),
+    Pass("blocks as lanes", _put_blocks_in_lanes),
     Pass("coarsen blocks", _coarsen_blocks),
     Pass("hoist gathers", _hoist_gathers),
     Pass("accumulate reductions", _accumulate_reductions),
+    Pass("written totals", _remove_written_totals),
     Pass("grid totals", _split_grid_totals),
     Pass("shuffle ladders", _shorten_ladders),
+    Pass("jam columns", _jam_columns),
     Pass("fuse warp loops", _fuse_warp_loops),
     Pass("block reductions", _lower_block_reductions),
     Pass("collectives", lower_collectives),

@@ -59,6 +59,10 @@ __global__ void uneven(int* x, int n) {
     x[threadIdx.x] = 1;
 }
 __global__ void corner(torch::PackedTensorAccessor32<float, 2> a) { a[a.size(0) - 1][1] = a.size(1); }
+__constant__ float3 corners[2];
+__constant__ half tiny;
+__constant__ Scale scale;
+__global__ void typed(float* x, half h) { *x = corners[1].z + float(tiny + h) + scale.by + scale.offset[1]; }
 struct Outer { Scale inner; float* x; };
 __global__ void nested(Outer o) { *o.x = o.inner.by + o.inner.offset[1]; }
 __global__ void either(float* x) { *x = 1; }
@@ -69,6 +73,14 @@ __global__ void narrow(half* sums, unsigned short* counts) {
     atomicAdd(sums + threadIdx.x % 3, __float2half(0.5f));
     unsigned short seen = counts[1], old;
     do { old = seen; seen = atomicCAS(counts + 1, old, old + 700); } while (seen != old);
+}
+__global__ void pairs(half2* sums) {
+    half2 seen = sums[1], old;
+    do {
+        const half2 sum = __hadd2(old = seen, __floats2half2_rn(1, 2));
+        *(unsigned*)&seen = atomicCAS((unsigned*)(sums + 1), *(unsigned*)&old, *(const unsigned*)&sum);
+    } while (*(unsigned*)&seen != *(unsigned*)&old);
+    if (threadIdx.x == 0) sums[2] = __floats2half2_rn(5, 6);
 }
 struct Bits { unsigned low : 3; int high : 9; };
 __global__ void bits(int* x) {
@@ -147,6 +159,11 @@ def test_atomics_of_16_bits(target):
     np.testing.assert_array_equal(counts, [1, (2 + 96 * 700) % 2**16, 3])
 
 
+def test_a_pair_of_halves_is_swapped_as_one_word(target):
+    module().pairs[1, 48](sums := np.ones(6, np.float16))
+    np.testing.assert_array_equal(sums, [1, 1, 49, 97, 5, 6])
+
+
 def test_a_bit_field_may_be_the_first_store_to_its_word(target):
     module().bits[1, 32](x := np.zeros(32, np.int32))
     np.testing.assert_array_equal(x[::-1], np.arange(32) % 8 - 10 * np.arange(32))
@@ -164,6 +181,15 @@ def test_an_accessor_takes_an_array(target):
     a = np.zeros((2, 3), np.float32)
     module().corner[1, 1](a)
     np.testing.assert_array_equal(a, [[0, 0, 0], [0, 3, 0]])
+    module().corner[1, 1](a.T[::2])
+    np.testing.assert_array_equal(a, [[0, 0, 0], [0, 3, 2]])
+
+
+def test_variables_and_arguments_have_their_own_types(target):
+    own, x = pickle.loads(pickle.dumps(module())), np.zeros(1, np.float32)
+    own.corners[1, 2], own.tiny, own.scale = 4, 0.5, (100.0, (0, 1000))
+    own.typed[1, 1](x, 0.25)
+    assert x == 1104.75
 
 
 @pytest.mark.parametrize("n", [5, 40, 80])

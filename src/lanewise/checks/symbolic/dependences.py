@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache
 from typing import TypeAlias
 
 from lanewise.checks.findings import Unknown
@@ -11,7 +12,7 @@ from lanewise.checks.symbolic.records import LocalStore, SymbolicAccess
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer
-from lanewise.logic.formulas import FALSE, Formula, all_of, condition_of, map_comparisons
+from lanewise.logic.formulas import FALSE, Formula, all_of, at_least, at_most, condition_of, map_comparisons
 from lanewise.logic.terms import Atom, Function, Inexactness, Term
 
 Expression: TypeAlias = Term | Formula
@@ -37,18 +38,25 @@ def atoms_in(expressions: Iterable[Expression]) -> list[Atom]:
     return list(found)
 
 
+def no_overflow(expressions: Iterable[Expression]) -> list[Formula]:
+    """That nothing in them wraps around."""
+    wraps = [atom for atom in atoms_in(expressions) if atom.kind == "wrapped"]
+    return [at_least(each.args[0], each.bounds[0]) & at_most(each.args[0], each.bounds[1]) for each in wraps]
+
+
 def _may_overlap(a: Term, b: Term) -> bool:
     """Only their ranges are compared, since the two may belong to different threads or iterations."""
     return a.bounds[0] <= b.bounds[1] and b.bounds[0] <= a.bounds[1]
 
 
 def _is_load(function: Function) -> bool:
-    return isinstance(function.name, Unknown) and function.name.kind == "load"
+    return isinstance(function.name, Unknown) and function.name.kind in ("load", "opaque")
 
 
 class Dependences:
     def __init__(self, run: SymbolicExecutor) -> None:
         self.derivations = run.derivations
+        self.inputs = cache(lambda function: list(dict.fromkeys(self._inputs(function))))
         self._order = {function: at for at, function in enumerate(run.derivations)}
         self._stores: dict[tuple[Buffer, Field], list[_Store]] = {}
         for point in run.points:
@@ -73,7 +81,7 @@ class Dependences:
             if store.may_precede(load) and all(map(_may_overlap, store.indices, load.indices))
         ]
 
-    def inputs(self, function: Function) -> Iterator[Expression]:
+    def _inputs(self, function: Function) -> Iterator[Expression]:
         """The terms that it is computed from, and the conditions that choose among them."""
         if function in self.derivations:
             yield from self.derivations[function].inputs

@@ -309,6 +309,9 @@ def read_type(written: object) -> ParameterType:
         case Spelling(spellings.Const, inner):
             if (static := _read_static(unaliased(inner))) is not None:
                 return static
+            if inner is tuple or (typing.get_origin(inner) is tuple and ... in typing.get_args(inner)):
+                help = "write `lw.Const[object]` for a tuple of any length, or list its types: `tuple[i32, i32]`"
+                raise BadAnnotation(f"`{written}` does not say what the tuple holds", help)
             if not isinstance(value := read_type(inner), DataType | TypeVar):
                 held = "a scalar, a tuple, a record, an enum, `str`, `type` or `Callable`"
                 raise BadAnnotation(f"`{written}` must hold {held}")
@@ -512,7 +515,8 @@ def _read_array(written: ArraySpelling) -> ArrayType:
         message = f"`{element}` cannot be an array's element, since {why_no_layout(element.struct)}"
         raise BadAnnotation(message, "give each array in it a constant size, or pass one record of whole arrays")
     if not isinstance(element, Element | TypeVar):
-        raise BadAnnotation(f"an array's element must be a scalar or a record, not `{written.element}`")
+        help = "give a vector an axis of its own, as in `Mut[f32, n, 3]`" if isinstance(element, ArrayType) else ""
+        raise BadAnnotation(f"an array's element must be a scalar or a record, not `{written.element}`", help)
     return ArrayType(written.mode, element, shape, None, is_batched)
 
 

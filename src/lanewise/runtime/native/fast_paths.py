@@ -26,14 +26,14 @@ _INT_BITS = (1 << 32) - 1
 
 # Where NumPy's ABI puts an array's fields. The buffer protocol is several times slower, and cannot spell `bf16`.
 _TYPE, _DATA, _RANK, _SHAPE, _STRIDES, _, _DTYPE, _FLAGS = range(object.__basicsize__ - 8, object.__basicsize__ + 56, 8)
-_WRITABLE = 0x400
+_OWNS_DATA, _WRITABLE = 0x4, 0x400
 
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
 
 
 class _Op(IntEnum):
     BEGIN, ARGUMENT, ATTRIBUTE, IS, BITS, ITEM, EQUAL, ADDRESS, INTEGER, FLOAT, DISTANCE, LOOKUP, CALL = range(13)
-    RESULTS, ALLOCATE, KEEP, RUN, RETURN, VARIABLE = range(13, 19)
+    RESULTS, ALLOCATE, KEEP, RUN, RETURN, VARIABLE, STORE, ENTER = range(13, 21)
 
 
 class FastPath:
@@ -86,9 +86,16 @@ class FastPath:
         if is_written:
             self._step(_Op.BITS, _FLAGS, _WRITABLE, _WRITABLE)
 
+    def owns_data(self) -> None:
+        self._step(_Op.BITS, _FLAGS, _OWNS_DATA, _OWNS_DATA)
+
     def address(self, word: int, alignment: int = 1) -> None:
         """Stores the current NumPy array's data address in a word of the block, and guards its alignment."""
         self._step(_Op.ADDRESS, _DATA, word, alignment - 1)
+
+    def store(self, word: int) -> None:
+        """Stores the current object's own address in a word of the block."""
+        self._step(_Op.STORE, word)
 
     def integer(self, word: int, lowest: int, highest: int) -> None:
         self._step(_Op.INTEGER, word, lowest, min(highest, _ALL_BITS >> 1) - lowest)
@@ -131,6 +138,11 @@ class FastPath:
     def run(self) -> None:
         self._step(_Op.RUN, self._prepared.run, self._pointer(self._prepared.finish))
         self._step(_Op.RETURN, self._result_count, id(None))
+
+    def enter(self, kept: object) -> None:
+        """Ends a plan's path, in place of `results` and `run`. Here the function returns the call's result itself."""
+        self._kept.append(kept)
+        self._step(_Op.ENTER, self._prepared.run)
 
 
 def fits(prepared: NativeLaunch, spare_words: int = 0) -> bool:

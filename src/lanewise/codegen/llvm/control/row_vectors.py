@@ -42,10 +42,14 @@ class RowVectors:
             scalars[op.result] = scalar_prim(warp, op, [scalars.get(arg) or warp.scalar(arg) for arg in op.args])
         return scalars
 
+    def opaque(self, scalars: dict[Operand, Reg], but: Mapping[Operand, Reg] | None = None) -> dict[Operand, Reg]:
+        """Keeps LLVM from computing a head again for each vector. The registers of `but` have been through this."""
+        known = {*(but or {}).values(), *(reg for value, reg in scalars.items() if value in self.plan.fixed)}
+        return {value: reg if reg in known else self.out.opaque(reg) for value, reg in scalars.items()}
+
     def row(self, scalars: dict[Operand, Reg], count: Reg) -> None:
         """Runs `count` threads, of which the first has the head `scalars`."""
-        out, plan = self.out, self.plan
-        self.scalars = {value: reg if value in plan.fixed else out.opaque(reg) for value, reg in scalars.items()}
+        out, plan, self.scalars = self.out, self.plan, scalars
         begin, end = self.within(plan.active, literal(I64, 0), count)
         column = out.temporary(begin)
         if not plan.interior:
@@ -80,12 +84,7 @@ class RowVectors:
         """The part of the range from `begin` to `end` that satisfies `bounds`. It may be empty, but not reversed."""
         out, low, high = self.out, begin, end
         for form, slope in bounds:
-            total = literal(I64, 0)
-            for term, factor in form.terms.items():
-                product = literal(I64, factor)
-                for atom in term:
-                    product = out.binary("mul", product, self.wide(atom))
-                total = out.binary("add", total, product)
+            total = self.warp.evaluated(form, lambda atom: self.scalars.get(atom) or self.warp.scalar(atom))
             if slope > 0:
                 missing = out.call(I64, "llvm.smax", out.binary("sub", literal(I64, slope - 1), total), literal(I64, 0))
                 low = out.call(I64, "llvm.smax", low, out.binary("udiv", missing, slope))
@@ -205,6 +204,3 @@ class RowVectors:
         form = lockstep.form(value)
         assert form is not None and form.offsets == tuple(range(self.warp.width))
         return BaseOffset((base,), form)
-
-    def wide(self, operand: Operand) -> Reg:
-        return self.out.resize(self.scalars.get(operand) or self.warp.scalar(operand), "i64", operand.type.is_signed)

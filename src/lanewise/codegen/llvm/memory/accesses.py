@@ -9,7 +9,9 @@ addresses of an access relate. In order of preference, the access then becomes:
 - part of one wide access for each lane, if the thread also touches the adjacent elements (`interleaved/`);
 - a compress store, if the index is a prefix count (`compress_store.py`);
 - one or a few vector accesses, with a shuffle if needed, if the offsets between lanes are small constants (`runs.py`);
-- the same after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
+- a vector access for each row, if the lanes alternate between a few (`alternating_rows.py`);
+- vector accesses after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
+- two loads and a permutation after a run-time test, if the index usually rises slowly (`windows.py`);
 - a gather or scatter, which `lanewise check --performance` reports.
 
 Inactive lanes often point outside the array. For them, no byte of an argument may be written, since another thread may
@@ -25,6 +27,7 @@ from contextlib import contextmanager
 
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, element_of, literal, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
+from lanewise.codegen.llvm.memory.alternating_rows import alternating_rows, load_rows, store_rows
 from lanewise.codegen.llvm.memory.compress_store import compress_store
 from lanewise.codegen.llvm.memory.interleaved import InterleavedAccesses
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
@@ -34,6 +37,7 @@ from lanewise.codegen.llvm.memory.repeated_lanes import RepeatedLanes
 from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.tile_cache import TileCache
 from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
+from lanewise.codegen.llvm.memory.windows import unless_in_windows
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
@@ -82,7 +86,7 @@ class Accesses:
         self.tile_caches: dict[int, TileCache] = {}
         self.vectorised: set[Span] = set()
         """Where in the source the accesses are that have become vector accesses in some version."""
-        self.interleaved = InterleavedAccesses(self.prefetches, self.row_tiles, self.vectorised)
+        self.interleaved = InterleavedAccesses(self.prefetches, self.nontemporal, self.row_tiles, self.vectorised)
 
     def before_loop(self, loop: n.For) -> None:
         for op in loop.body.ops:
@@ -209,8 +213,11 @@ class _WarpAccess(MaskedAccess):
             if self._stays_in_memory(runs):
                 self.warp.in_memory[self.op.result] = Variable(type, runs.starts[0], f"align {self.size}{self.tag}")
             by_runs(runs)
+        elif isinstance(found, Scattered) and (rows := alternating_rows(self, broadcasts=True)):
+            self.accesses.vectorised.add(self.op.span)
+            self.with_mask_if_needed(lambda mask: out.put(loaded, load_rows(self, rows, mask)))
         else:
-            with self._unless_contiguous(found, by_runs):
+            with self._unless_contiguous(found, by_runs), unless_in_windows(self, found, loaded):
                 out.put(loaded, self._gather(type, found))
         return out.get(loaded)
 
@@ -299,10 +306,27 @@ class _WarpAccess(MaskedAccess):
             self.write(out.select(mask.reg, value, old), found.starts[0])
         elif isinstance(found, Runs) and (runs := vectorisable_runs(self, found, broadcasts=False)):
             self.accesses.vectorised.add(self.op.span)
-            with self.accesses.nontemporal.store_or_else(self.place, value, runs):
+            start = runs.starts[0] if runs.is_contiguous(self.size) else None
+            with self.accesses.nontemporal.store_or_else(self.place, [value], start):
                 self.accesses.prefetches.before(self.op, found)
                 by_runs(runs)
+        elif isinstance(found, Scattered) and (rows := alternating_rows(self, broadcasts=False)):
+            self.accesses.vectorised.add(self.op.span)
+            self.with_mask_if_needed(lambda mask: store_rows(self, value, rows, mask))
         else:
             with self._unless_contiguous(found, by_runs):
-                lanes = self.pointers_and_mask(found, self.warp.machine.masks_are_free)
-                out.call_void("llvm.masked.scatter", value, *lanes, suffix=self.tag)
+                self._scatter(value, found)
+
+    def _scatter(self, value: Reg, found: Runs | Scattered) -> None:
+        warp, out = self.warp, self.out
+        possible = [lane for lane in range(warp.width) if warp.mask.may >> lane & 1]
+        if isinstance(found, Scattered) or len(possible) > _FEW_LANES:
+            lanes = self.pointers_and_mask(found, warp.machine.masks_are_free)
+            out.call_void("llvm.masked.scatter", value, *lanes, suffix=self.tag)
+            return
+        # Such as the first lane of each tile. A scatter would take as long as for all lanes.
+        bits = out.bits(warp.mask.reg)
+        for lane in possible:
+            is_active = out.binary("icmp ne", out.binary("and", bits, 1 << lane), 0)
+            address = out.gep(found.starts[lane // found.run], found.offsets[lane])
+            self.write(out.extract(value, lane), out.select(is_active, address, warp.dummy))

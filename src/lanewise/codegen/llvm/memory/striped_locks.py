@@ -24,7 +24,7 @@ from lanewise.codegen.llvm.memory.privatize_atomics import NEVER, copies_fit, el
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Buffer
 
-_HOLD_WORDS = 4
+_HOLD_WORDS, _PAGE = 4, 4096
 _UPDATES_FOR_COPIES = 16
 """Once the workers have updated each element this often, private copies are likely to repay their cost."""
 
@@ -75,6 +75,9 @@ class StripedLocks:
             found = self.addresses.of(op.place)
             if isinstance(found, Runs) and found.is_contiguous(size):
                 start, budget = out.cast("ptrtoint", found.starts[0], "i64"), self.budgets[array]
+                # A worker that is alone keeps one lock for the whole array, as if that were a page.
+                is_alone = out.binary("icmp eq", self.warp.argument(abi.WORKERS), 1)
+                start = out.select(is_alone, (self.arrays.index(array) + 1) * _PAGE, start)
                 out.put(budget, left := out.binary("sub", out.get(budget), self.warp.width))
                 low, starts = (out.get(self._word(array, word)) for word in (0, 1))
                 with out.when(out.binary("icmp uge", out.binary("sub", start, low), starts), likely=False):

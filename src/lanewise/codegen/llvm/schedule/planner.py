@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.warp_invariants import WarpInvariants
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
@@ -17,10 +19,12 @@ from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
 from lanewise.codegen.llvm.schedule.row_walks import reused_walks, suits_lanes_along_rows, transposed_walks
 from lanewise.codegen.llvm.schedule.rows import plan_rows
-from lanewise.codegen.llvm.schedule.widths import is_better_scalar, widest
+from lanewise.codegen.llvm.schedule.short_arithmetic import short_operations
+from lanewise.codegen.llvm.schedule.widths import best_width, widest
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.values import Value
 from lanewise.ir.walk import buffers_in
 
 
@@ -36,12 +40,12 @@ def plan(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     """A lowered kernel has its warp size built in, so any narrower vector may stand for a warp."""
     wide = _with_tiles_in_registers(replace(kernel, warp_size=widest(kernel, machine)), machine)
     vectorised = _at_width(wide, machine)
-    is_free = machine.forced_width is None and machine.forced_serial_lanes is None
-    return (
-        _at_width(replace(kernel, warp_size=1), machine)
-        if is_free and not vectorised.schedule.rows and is_better_scalar(*vectorised)
-        else vectorised
-    )
+    if machine.forced_width is not None or machine.forced_serial_lanes is not None:
+        return vectorised
+    if (width := best_width(*vectorised, machine)) == wide.warp_size:
+        return vectorised
+    narrow = _at_width(replace(kernel, warp_size=width), machine)
+    return vectorised if vectorised.schedule.rows and not narrow.schedule.rows else narrow
 
 
 def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
@@ -77,18 +81,27 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     accumulated = accumulations(kernel, structure.ops, structure.used)
     privatized = {array: op for array, op in accumulated.items() if all(map(structure.is_product, array.shape))}
 
+    invariants = cache(lambda: WarpInvariants(kernel))
+
+    def block_variables(op: n.Loop | n.For) -> tuple[Value, ...]:
+        if kernel.block[1:] != (1, 1) or kernel.block_threads % width or kernel.watched:
+            return ()
+        return tuple(param for param in op.params if lockstep.is_uniform(param) and invariants().hold(param))
+
     def schedule_loop(op: n.Loop | n.For) -> LoopSchedule:
         serial_lanes = divergent.serial_lanes(op)
         if isinstance(op, n.For) and suits_lanes_along_rows(structure, usual, op, accumulated):
             return LoopSchedule(op.span, serial_lanes, along_rows=True)
         if serial_lanes == width:
             return LoopSchedule(op.span, serial_lanes)
+        by_block = structure.is_fissioned and structure.may_suspend(op)
         # Ragged rows mostly end before they have used a tile.
         tiles = transposed_walks(structure, usual, op) if isinstance(op, n.For) and not serial_lanes else ()
         return LoopSchedule(
             op.span,
             serial_lanes,
-            by_block=structure.is_fissioned and structure.may_suspend(op),
+            by_block=by_block,
+            shared=block_variables(op) if by_block and op.params else (),
             polls=id(op) in structure.polling,
             strides=id(op) in structure.striding,
             wide_masks=divergent.needs_wide_masks(op),
@@ -115,6 +128,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         prefetches=plan_prefetches(structure, lockstep, machine),
         compress=plan_compress_stores(structure, usual, serial),
         rows=rows,
+        short=short_operations(structure),
         passes=kernel.changed_by,
     )
     return ScheduledKernel(schedule, structure, lockstep)

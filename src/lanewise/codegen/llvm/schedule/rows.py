@@ -53,6 +53,8 @@ class RowPlan(NamedTuple):
     """The values that grow by one from each thread of a row to the next: the index, its remainders and their copies."""
     divisions: tuple[n.Prim, ...]
     """The divisions of `columns`. A row ends where any of their quotients changes."""
+    innermost: n.Prim | None
+    """The one among them that seems to have the least divisor."""
     versions: n.If
     """The rest of the code: a copy for the threads within `interior`, and otherwise one for any thread."""
     interior: tuple[Bound, ...]
@@ -80,6 +82,8 @@ def plan_rows(structure: KernelStructure, outer: Lockstep, machine: CpuModel) ->
     if count_gathers(kernel.body, outer) and (found := _other_axis(structure, outer)):
         return found
     if along_x is None or along_x.threads < _MIN_CONSTANT_LENGTH or striding_loops(kernel, structure, outer):
+        return None
+    if (blocks := kernel.grid and kernel.grid[0].constant) and blocks * along_x.threads < kernel.warp_size:
         return None
     rows = _Rows(structure, outer, along_x.column, along_x)
     if suits_warp_major(kernel, structure):
@@ -221,6 +225,7 @@ class _Rows:
             self.fixed,
             self.columns,
             tuple(self.divisions),
+            min(reversed(self.divisions), key=self._size_of_divisor, default=None),
             versions,
             interior,
             bool(interior) and is_awkward and along.align == 1,
@@ -229,6 +234,10 @@ class _Rows:
             _is_idempotent(self.structure),
         )
         return plan, KernelStructure(versioned)
+
+    def _size_of_divisor(self, division: n.Prim) -> tuple[int, int]:
+        terms = self.structure.affine.of_index(division.args[1]).terms
+        return max(((len(term), factor) for term, factor in terms.items()), default=(0, 0))
 
     def _versions(self) -> tuple[n.If, n.Region]:
         """The two versions, and a new body that ends with them. The head comes before, for both to use."""

@@ -11,10 +11,11 @@ from lanewise.analysis.lockstep.lane_forms import NO_BASE, LaneForm, known_outco
 from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, element_of, literal, literals
 from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.division import divide_by_reciprocal, divide_by_uniform
+from lanewise.codegen.llvm.values.extremes import clamped_range
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
-from lanewise.ir.types import Scalar, boolean, i32, i64, u32
+from lanewise.ir.types import Scalar, boolean, f32, i32, i64, u32
 from lanewise.ir.values import Constant, Operand
 
 _LONG_ROW = 8
@@ -45,6 +46,14 @@ def prim(warp: WarpState, op: n.Prim) -> WarpValue:
     if form.is_steady:
         return base_offset(warp, form, lambda lane: out.resize(at(lane), "i64", result.is_signed))
     return base_offset(warp, form, wide_at)
+
+
+def in_16_bits(warp: WarpState, op: n.Prim, type: Scalar) -> Vector:
+    out, last = warp.out, op.args[-1]
+    args = [out.resize(warp.vector(arg), "i16") for arg in op.args]
+    known, is_test = int(last.value) if isinstance(last, Constant) else None, op.result.type is boolean
+    result = compute(warp, op.op, args, type, boolean if is_test else type, known)
+    return Vector(result if is_test else out.resize(result, element_of(op.result.type), type.is_signed))
 
 
 def scalar_prim(warp: WarpState, op: n.Prim, args: Sequence[Reg]) -> Reg:
@@ -102,6 +111,16 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
             return warp.known(may)
         truth = compare(warp, op.op, warp[op.args[0]], warp[op.args[1]], scalar)._replace(may=may, must=must)
         return truth._replace(all_true=truth.all_true or all_in_range(warp, *op.args)) if op.op == "in_range" else truth
+    if op.op == "convert" and scalar is f32 and op.result.type.is_integer and op.result.type.bits <= 16:
+        ends, to = clamped_range(warp, op.args[0]), op.result.type
+        if ends and to.lowest <= ends[0] and ends[1] <= to.highest:
+            # An inactive lane may hold anything, and must not become poison.
+            whole = warp.out.cast("fptosi", warp.vector(op.args[0]), "i32")
+            return Vector(warp.out.cast("trunc", warp.out.op(whole.type, "freeze ", whole), element_of(to)))
+    if op.op in ("floordiv", "mod") and known and 0 < known < _LONG_ROW * warp.width and scalar.bits == 32:
+        dividend = warp[op.args[0]]
+        if isinstance(dividend, BaseOffset) and len(dividend.bases) == 1 and dividend.form.exact:
+            return _divided_by_constant(warp, op.op, dividend, known)
     if op.op in ("floordiv", "mod") and (known is None or known >= _LONG_ROW * warp.width) and scalar.is_integer:
         dividend, divisor = warp[op.args[0]], warp[op.args[1]]
         if isinstance(divisor, UniformValue) and known is None and scalar.bits == 32:
@@ -110,6 +129,21 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
             if known is None or known & (known - 1):
                 return _divided_once(warp, op, dividend, divisor.reg, known)
     return Vector(compute(warp, op.op, [warp.vector(arg) for arg in op.args], scalar, op.result.type, known))
+
+
+def _divided_by_constant(warp: WarpState, name: str, dividend: BaseOffset, divisor: int) -> Vector:
+    """The base is divided as a scalar, and the offsets at compile time. Their remainders may add up to one more."""
+    out, offsets, args = warp.out, dividend.form.offsets, [dividend.bases[0], literal(I64, divisor)]
+
+    def part(name: str, of_offsets: list[int]) -> Reg:
+        base = out.resize(compute(warp, name, args, i64, i64, divisor), "i32")
+        return out.binary("add", out.splat(base, warp.width), literals("i32", of_offsets))
+
+    rests = part("mod", [offset % divisor for offset in offsets])
+    if name == "mod":
+        return Vector(out.call(rests.type, "llvm.umin", rests, out.binary("sub", rests, divisor)))
+    carries = out.cast("zext", out.binary("icmp sge", rests, divisor), "i32")
+    return Vector(out.binary("add", part("floordiv", [offset // divisor for offset in offsets]), carries))
 
 
 def _divided_once(warp: WarpState, op: n.Prim, dividend: BaseOffset, divisor: Reg, known: int | None) -> Vector:

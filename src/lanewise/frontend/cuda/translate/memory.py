@@ -20,6 +20,7 @@ from lanewise.frontend.cuda.translate.pointers import from_address, steps, strid
 from lanewise.frontend.cuda.translate.tree import CType, Leaf, Member
 from lanewise.frontend.cuda.translate.values import EMPTY, Cell, Contents, Lvalue, Pointer, Result, Rvalue, Storage
 from lanewise.ir import nodes as n
+from lanewise.ir.declared import Declared
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import SCALARS, Scalar, boolean, fields_of, i32, i64, u8, u32, u64
 from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, Value
@@ -76,8 +77,17 @@ def buffer_of(cx: Context, storage: Storage) -> Buffer:
     else:
         length = Poly.of(SIZE_LIMIT - 1)
     buffer = Buffer(name, storage.space, unit, (length,), storage.is_writable, storage.span or cx.span)
-    cx.buffers[storage] = buffer
+    cx.buffers[storage] = buffer = replace(buffer, c_type=_declared(storage), is_opaque=storage.is_opaque)
     return buffer
+
+
+def _declared(storage: Storage) -> Declared | None:
+    """None where the type says nothing of the elements, as for `void*`, or bytes that are used as something else."""
+    whole, inner = storage.type, storage.type.innermost
+    if inner.kind in ("void", "function") or not inner.size or inner.size < (storage.unit or u8).size:
+        return None
+    is_pointed_to = storage.size is None and storage.space == "global" and (whole.kind != "array" or whole.size > 0)
+    return Declared(0, whole.declared) if is_pointed_to else whole.declared
 
 
 def _revise(cx: Context, storage: Storage) -> None:
@@ -109,6 +119,25 @@ def _choose_unit(cx: Context, storage: Storage, pointer: Pointer, leaves: Sequen
     return unit
 
 
+def _for_atomics(
+    cx: Context, storage: Storage, pointer: Pointer, leaves: Sequence[Leaf], atomic: bool
+) -> Sequence[Leaf]:
+    """An atomic needs a whole element. So where a `half2` is swapped as one word, it is read and written as one too."""
+    if atomic and (size := leaves[0].scalar.size) > storage.atomic_size:
+        storage.atomic_size = size
+        if storage.unit is not None and storage.unit.size < size:
+            storage.unit = None
+            _revise(cx, storage)
+    size = storage.atomic_size
+    if all(leaf.scalar.size >= size for leaf in leaves) or stride_of([pointer], 0) % size:
+        return leaves
+    words = sorted(
+        {at for leaf in leaves for at in range(leaf.offset // size, -(-(leaf.offset + leaf.scalar.size) // size))}
+    )
+    is_whole = sum(leaf.scalar.size for leaf in leaves) == size * len(words)
+    return [Leaf(size * at, SCALARS[f"u{8 * size}"]) for at in words] if is_whole else leaves
+
+
 class Access:
     """Some scalars of one object in memory, after one bounds check for them all."""
 
@@ -126,6 +155,7 @@ class Access:
             if not storage.is_writable:
                 storage.is_writable = True
                 _revise(cx, storage)
+        leaves = _for_atomics(cx, storage, pointer, leaves, atomic) if cx.running else leaves
         self.unit = unit = _choose_unit(cx, storage, pointer, leaves, atomic)
         self.buffer = buffer = buffer_of(cx, storage)
         self.offsets = [at for leaf in leaves for at in range(leaf.offset, leaf.offset + leaf.scalar.size, unit.size)]

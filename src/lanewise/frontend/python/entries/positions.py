@@ -5,7 +5,6 @@ An access through it has no run-time check: the array has the grid's shape, and 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,12 +16,11 @@ from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
-from lanewise.frontend.python.core.limits import MAX_SMALL_ELEMENTS
 from lanewise.frontend.python.core.sizes import equal_sizes, poly_of, show_size
 from lanewise.frontend.python.core.values import FrontValue, Literal, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.indices import without_bounds
-from lanewise.frontend.python.types.small.arrays import SmallArray
+from lanewise.frontend.python.types.small.arrays import new_array
 from lanewise.frontend.python.types.subscripts import WHOLE, ZERO
 from lanewise.frontend.python.types.views import ArrayView, CellNumber, ElementAccess, MultiIndex
 from lanewise.ir import nodes as n
@@ -40,6 +38,8 @@ _DIRECTIONS = {
     "down": (0, 0, 1),
 }
 _STAY = Literal(0)
+_LONGEST_CELL_AXIS = 32
+"""A longer constant axis is the grid's, unless an index such as `v[pos, :]` says otherwise."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,17 @@ class GridShape:
     def __str__(self) -> str:
         return _shown(self.extents)
 
+    @property
+    def ends_short(self) -> bool:
+        """Whether it looks like a long grid with a vector in each cell."""
+        first = self.extents[0].constant
+        return self.extents[-1].constant in (2, 3, 4) and (first is None or first > _LONGEST_CELL_AXIS)
+
     def readings(self) -> list[GridShape]:
         """The grids that an array of this shape may lie on, since its last, constant axes may be a cell's vector."""
         found = [self] if len(self.extents) <= 3 else []
         for rank in range(min(len(self.extents) - 1, 3), 0, -1):
-            if 0 < math.prod(extent.constant or 0 for extent in self.extents[rank:]) <= MAX_SMALL_ELEMENTS:
+            if all(0 < (extent.constant or 0) <= _LONGEST_CELL_AXIS for extent in self.extents[rank:]):
                 found.append(replace(self, extents=self.extents[:rank]))
         return found
 
@@ -88,7 +94,7 @@ class GridPosition(MultiIndex):
 
     @property
     def rank(self) -> int | None:
-        return self.shape and len(self.shape.extents)
+        return None if self.shape is None else len(self.shape.extents)
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         if name in ("x", "y", "z"):
@@ -160,9 +166,7 @@ class GridPosition(MultiIndex):
         self._demand_grid_shape(cx, replace(array, shape=array.shape[:rank]))
         shape = replace(array, shape=array.shape[rank:]).extents(cx)
         channels = (array.item(cx, Tuple((*[WHOLE] * rank, *map(Literal, at)))) for at in np.ndindex(shape))
-        return SmallArray.of(
-            cx, [self._at(cx, channel, *offsets) for channel in channels], shape, "this is a neighbour"
-        )
+        return new_array(cx, [self._at(cx, channel, *offsets) for channel in channels], shape, "this is a neighbour")
 
     def _offset(self, cx: TypingContext, axis: str, given: FrontValue) -> Operand:
         whole = integer(cx, given, "an offset")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import EnumType
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,7 @@ from lanewise.frontend.python.core.values import (
     Literal,
     Number,
     Range,
+    Static,
     Tuple,
     Unusable,
     WholeArray,
@@ -47,7 +49,8 @@ from lanewise.frontend.python.types.join_types import (
     renew_handles,
 )
 from lanewise.frontend.python.types.joins import conflict, sometimes_assigned
-from lanewise.frontend.python.types.small.arrays import KernelArray
+from lanewise.frontend.python.types.names import lift
+from lanewise.frontend.python.types.small.arrays import KernelArray, SmallArray
 from lanewise.frontend.python.types.small.joins import CarriedArrays, JoinedSmall, LoopEffects, Meeting, small_join_type
 from lanewise.frontend.python.types.views import AxisMap
 from lanewise.ir import nodes as n
@@ -131,7 +134,11 @@ class _Loop(OpenLoop[FrontValue]):
 
     def run(self, prologue: Callable[[], None]) -> None:
         cx = self.cx
-        with cx.frame.overriding(loop=(self.breaks, self.continues)), self.body():
+        with (
+            cx.frame.overriding(loop=(self.breaks, self.continues)),
+            cx.overriding(loops=(*cx.loops, self)),
+            self.body(),
+        ):
             self.arrays.enter()
             prologue()
             statements.run(cx, self.node.body)
@@ -187,6 +194,8 @@ class _Loop(OpenLoop[FrontValue]):
     ) -> dict[str, FrontValue]:
         cx, after, meeting = self.cx, dict(self.top), Meeting()
         self.arrays.learn_aliases()
+        if self.runs_once:
+            self.arrays.forget_entry()
         late = self._always_assigned(edges, passed) if edges and self.runs_once else {}
         linearity = join_linearity(cx, [replace(cx.edge(NONE), state=self.linearity), *edges])
         taken = dict(linearity.taken)
@@ -330,6 +339,8 @@ def run_for(cx: TypingContext, node: ast.For) -> None:
     with cx.at(node.iter):
         try:
             source = expressions.evaluate(cx, node.iter)
+            if isinstance(source, Static) and isinstance(source.object, EnumType):
+                source = lift(cx, tuple(source.object))
             if not isinstance(source, Tuple | Range | CountedIterator | KernelArray | WholeArray):
                 message = f"`for` runs over a `range`, a tuple or an array, not {source.describe()}"
                 raise cx.refuse("unsupported", message, "loop over `range(len(x))`, and index")
@@ -360,7 +371,8 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
     ends = [int(end.value) for end in (start, stop, step) if isinstance(end, Constant)]
     indices = range(*ends) if len(ends) == 3 and ends[2] != 0 else None
     learnt = cx.memory.facts(RegisterLoop).get(node)
-    if indices and learnt and learnt.is_worth_unrolling(cx, indices):
+    is_empty = indices is not None and not indices and (learnt or isinstance(source, SmallArray))
+    if indices is not None and (is_empty or (learnt and learnt.is_worth_unrolling(cx, indices))):
         return _unroll(cx, node, (_item_at(cx, source, Constant(i64, at)) for at in indices))
     cx.loop_bounds[index] = start, stop, step
 
@@ -378,7 +390,7 @@ def _count(cx: TypingContext, node: ast.For, source: FrontValue) -> None:
     loop.close_for(index, start, stop, step)
     if index in cx.register_indices and learnt is None:
         learnt = cx.memory.facts(RegisterLoop)[node] = RegisterLoop(cx.work + cx.work_if_unrolled - before + 1)
-        if indices and learnt.is_worth_unrolling(cx, indices):
+        if indices is not None and learnt.is_worth_unrolling(cx, indices):
             cx.work_if_unrolled += learnt.work * (len(indices) - 1)
             cx.outdated = True
 

@@ -11,13 +11,13 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.methods import NOT_IMPLEMENTED, call_special, special_name
 from lanewise.frontend.python.core.usage import always_returns, assigned_in
-from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, Tuple
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply
 from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
 from lanewise.frontend.python.types.handles import demand_merged, restore_parent
 from lanewise.frontend.python.types.small.arrays import KernelArray
-from lanewise.frontend.python.types.small.gathers import Gather, is_gather
+from lanewise.frontend.python.types.small.gathers import Gather, is_gather, store_at
 from lanewise.frontend.python.types.tuples import tuple_item
 from lanewise.frontend.python.types.variables import assign
 from lanewise.frontend.python.types.views import ArrayView
@@ -127,7 +127,7 @@ def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_litera
         case ast.Subscript(owner, index):
             with cx.at(target):
                 array, at = expressions.evaluate(cx, owner), expressions.evaluate_index(cx, index)
-                Gather(cx, array, at).write(value) if is_gather(array, at) else array.set_item(cx, at, value)
+                store_at(cx, array, at, value)
         case ast.Attribute(owner, name):
             with cx.at(target):
                 _stored_field(cx, expressions.locate(cx, owner, "writes"), name).assign(cx, value)
@@ -140,7 +140,10 @@ def _stored_field(cx: TypingContext, owner: FrontValue, name: str) -> ArrayView:
         known = ", ".join(dict(owner.element.fields))
         raise cx.refuse("undefined-name", f"`{owner.element}` has no field `{name}`", f"it has {known}")
     message = "a field cannot be assigned, because a record's value and captured objects are immutable"
-    raise cx.refuse("unsupported", message, "build a new record, or change a stored one, as in `hits[i].x = ...`")
+    help = "build a new record, or change a stored one, as in `hits[i].x = ...`"
+    if isinstance(owner, RecordValue) and len(cx.frames) > 1:
+        help = "a method or a helper gets a copy of the record, so return a new one: `p[i] = p[i].moved(dt)`"
+    raise cx.refuse("unsupported", message, help)
 
 
 def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.sizes import poly_of
-from lanewise.frontend.python.core.values import NONE, FrontValue, Numeric, Tuple
+from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Numeric, Tuple
+from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.types.small.arrays import (
     KernelArray,
     Shape,
@@ -18,12 +20,32 @@ from lanewise.frontend.python.types.small.arrays import (
     spread,
     within_limit,
 )
-from lanewise.frontend.python.types.subscripts import ELLIPSIS, index_parts
+from lanewise.frontend.python.types.subscripts import ELLIPSIS, index_parts, literal_index
 from lanewise.ir.types import boolean
 
 
 def is_gather(owner: FrontValue, index: FrontValue) -> bool:
     return isinstance(owner, KernelArray) and any(isinstance(part, KernelArray) for part in index_parts(index))
+
+
+def store_at(cx: TypingContext, owner: FrontValue, index: FrontValue, value: FrontValue) -> None:
+    """`owner[index] = value`, for any kind of index."""
+    if not is_gather(owner, index):
+        return owner.set_item(cx, index, value)
+    is_mask = isinstance(index, KernelArray) and index.element is boolean
+    if not (is_mask and isinstance(value, Numeric | ComplexValue)):
+        return Gather(cx, owner, index).write(value)
+    assert isinstance(owner, KernelArray)
+    mask = elements_of(cx, index)
+    if mask.shape != (shape := owner.extents(cx))[: mask.ndim]:
+        raise cx.refuse("size-mismatch", f"a mask of shape {mask.shape} does not fit `{owner.name}`, of shape {shape}")
+
+    def store(at: Shape) -> FrontValue:
+        owner.set_item(cx, literal_index(at), value)
+        return NONE
+
+    for at, chosen in np.ndenumerate(mask):
+        cx.branch(truth(cx, chosen), partial(store, at), lambda: NONE)
 
 
 class Gather:
@@ -33,7 +55,7 @@ class Gather:
         assert isinstance(owner, KernelArray)
         self.cx, self.owner, self.parts = cx, owner, index_parts(index)
         if any(isinstance(part, KernelArray) and part.element is boolean for part in self.parts):
-            message = "an array of booleans cannot be an index, because what it picks has no constant size"
+            message = "a mask can be an index only in `a[mask] = number`, because what it picks has no constant size"
             raise cx.refuse("unsupported", message, "write `lw.where(x > 0, x, 0)`")
         picks = [k for k, part in enumerate(self.parts) if isinstance(part, KernelArray | Numeric)]
         if picks[-1] - picks[0] >= len(picks) or NONE in self.parts or ELLIPSIS in self.parts:
@@ -45,10 +67,12 @@ class Gather:
         self.first = picks[0]
         self.indices = broadcast(cx, [elements_of(cx, self.parts[k]) for k in picks])
         self.shape: Shape = self.indices[0].shape
+        if 0 in self.shape:
+            raise cx.refuse("unsupported", "an empty array cannot be an index")
 
     def _each(self) -> Iterator[Tuple]:
         before, after = self.parts[: self.first], self.parts[self.first + len(self.indices) :]
-        return (Tuple((*before, *(each[at] for each in self.indices), *after)) for at in np.ndindex(self.shape))
+        return (Tuple((*before, *(each.item(at) for each in self.indices), *after)) for at in np.ndindex(self.shape))
 
     def _whole_shape(self, row: Shape) -> Shape:
         return within_limit(self.cx, (*row[: self.first], *self.shape, *row[self.first :]))
@@ -62,11 +86,15 @@ class Gather:
 
     def write(self, value: FrontValue) -> None:
         """Where an index occurs twice, the last value stays."""
+        for index, row in self.paired_with(value):
+            self.owner.set_item(self.cx, index, row)
+
+    def paired_with(self, value: FrontValue) -> Iterator[tuple[Tuple, FrontValue]]:
+        """The index of each element or row that is picked, and its part of `value`."""
         cx, indices, row = self.cx, list(self._each()), tuple[int, ...]()
         if len(self.indices) < len(self.owner.shape):
             view = self.owner.item(cx, indices[0])
             row = view.extents(cx) if isinstance(view, KernelArray) else ()
         given = spread(cx, value, self._whole_shape(row), f"this part of `{self.owner.name}`")
-        rows = np.moveaxis(given.reshape(*row[: self.first], -1, *row[self.first :]), self.first, 0)
-        for at, index in enumerate(indices):
-            self.owner.set_item(cx, index, from_elements(cx, rows[at, ...]))
+        rows = np.moveaxis(given.reshape(*row[: self.first], len(indices), *row[self.first :]), self.first, 0)
+        return ((index, from_elements(cx, rows[at, ...])) for at, index in enumerate(indices))

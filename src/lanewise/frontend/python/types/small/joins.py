@@ -27,7 +27,7 @@ class Meeting:
 
     name: str = ""
     """The variable that is being joined."""
-    made: dict[Storage, Sequence[KernelArray]] = field(default_factory=dict)
+    made: dict[Storage, list[KernelArray]] = field(default_factory=dict)
     """Each storage that has been made here, and what it is on each path."""
 
 
@@ -57,7 +57,7 @@ class JoinedSmall(JoinedArray):
         cx, meeting = self.cx, self.cx.meeting or Meeting()
         items = [replace(self.like, operand=operand) for operand in islice(operands, self.leaf_count)]
         storage = Storage.of(cx, items, meeting.name)
-        storage.adapts = self.adapts
+        storage.adapts, storage.like = self.adapts, self.like
         for source in self.sources:
             for other in _storages_of(source):
                 if other not in meeting.made:
@@ -88,13 +88,16 @@ class JoinedSmall(JoinedArray):
         return True
 
 
-def aliasing_copy(cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape) -> RegisterArray:
-    """A new array of `items`, where NumPy might give a view of `array`."""
-    if isinstance(items[0], ComplexValue):
+def aliasing_copy(
+    cx: TypingContext, array: KernelArray, items: Sequence[FrontValue], shape: Shape, by: str
+) -> RegisterArray:
+    """A new array of `items`, where NumPy might give a view of `array`. `by` is what makes it, for messages."""
+    if items and isinstance(items[0], ComplexValue):
         sources = array.parts if isinstance(array, ComplexArray) else (array, array)
-        real, imag = (aliasing_copy(cx, sources[k], [it.parts[k] for it in items], shape) for k in (0, 1))
+        real, imag = (aliasing_copy(cx, sources[k], [it.parts[k] for it in items], shape, by) for k in (0, 1))
         return ComplexArray(real, imag)
     copy = SmallArray.of(cx, items, shape, array.read_only if isinstance(array, SmallArray) else "")
+    copy.storage.copied_by = by
     for other in _storages_of(array):
         _link(copy.storage, other)
     for buffer, _ in array.memory(cx):
@@ -141,7 +144,7 @@ def _examples(cx: TypingContext, array: KernelArray) -> Sequence[Numeric]:
     if not isinstance(array, SmallArray):
         raise not_a_number(cx, array.elements(cx).flat[0])
     # An array of integers with no written type has never changed, so the range of its first values holds.
-    return [array.storage.like] if array.storage.like.is_float else array.storage.initial
+    return [array.storage.like] if array.storage.like.is_float or not array.storage.initial else array.storage.initial
 
 
 def merge_heaps(cx: TypingContext, join: Join[FrontValue]) -> None:
@@ -237,6 +240,11 @@ class CarriedArrays:
                 for other in found:
                     if (storage.key, other) not in self.effects.aliases:
                         self.effects.aliases[storage.key, other], self.cx.outdated = None, True
+
+    def forget_entry(self) -> None:
+        """After a loop that is known to run, a variable is only what an iteration has left in it."""
+        for sources in self.variables.values():
+            del sources[0]
 
     def leave(self) -> None:
         """Gives the arrays their contents after a `for`."""
