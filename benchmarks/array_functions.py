@@ -1,9 +1,10 @@
-"""Array functions on the CPU: beside parallel Numba, over every shape of a nest, and as their input grows."""
+"""Array functions on the CPU: beside Numba and NumPy, over every shape of a nest, and from tiny to huge inputs."""
 
 from __future__ import annotations
 
 from functools import partial
 from operator import add
+from typing import TypeVar
 
 import numba
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 import lanewise as lw
 from benchmarks.harness import close, interleave, measure, milliseconds, progress, table, times
 from benchmarks.suite import with_numba
-from lanewise import Array, f32, i32
+from lanewise import Array, Out, f32, i32
 from lanewise.devices.cpu.pool import thread_limit
 
 n, m, p, k = lw.sizes("n m p k")
-LARGE, CELLS = 1 << 24, 22
+T = TypeVar("T")
+LARGE, CELLS, STEPS = 1 << 24, 22, 1000
 
 
 @lw.parallel
@@ -54,9 +56,39 @@ def distance(x: Array[f32, n], y: Array[f32, n]) -> f32:
     return lw.sqrt(lw.sum(gaps * gaps))
 
 
+@lw.parallel
+def ordered(x: Array[T, n]) -> Array[T, n]:
+    return lw.sort(x)
+
+
+@lw.kernel(threads=n)
+def halve(x: Array[f32, n], y: Out[f32, n]) -> None:
+    if lw.global_idx.x < n:
+        y[lw.global_idx.x] = 0.5 * x[lw.global_idx.x]
+
+
+@lw.parallel
+def halved(x: Array[f32, n]) -> Array[f32, n]:
+    return 0.5 * x
+
+
+@lw.parallel
+def relaxed(x: Array[f32, n], steps: i32) -> Array[f32, n]:
+    for _ in range(steps):
+        x = 0.5 * x + 1.0
+    return x
+
+
+@lw.parallel
+def normalised(x: Array[f32, n], steps: i32) -> Array[f32, n]:
+    for _ in range(steps):
+        x = x / lw.sqrt(lw.sum(x * x))
+    return x
+
+
 def run() -> str:
     numba.set_num_threads(thread_limit())
-    return "\n\n".join([_beside_numba(), _shapes(), _growth()])
+    return "\n\n".join([_beside_numba(), _sorting(), _shapes(), _growth(), _overheads()])
 
 
 def _floats(*shape: int, seed: int = 0, low: float = 0.0) -> np.ndarray:
@@ -85,6 +117,38 @@ def _beside_numba() -> str:
         ours = seconds.pop("ours")
         rows += [[name, milliseconds(ours), milliseconds(own), times(own / ours)] for name, own in seconds.items()]
     return table(["ms", "lanewise", "Numba", "speed-up"], rows)
+
+
+def _sorting() -> str:
+    rng, rows = np.random.default_rng(0), []
+    for dtype in map(np.dtype, ("float32", "float64", "int32", "int64", "uint16")):
+        progress(f"sort {dtype}")
+        x = (rng.standard_normal(1 << 20) if dtype.kind == "f" else rng.integers(0, 1 << 63, 1 << 20)).astype(dtype)
+        rivals = {"ours": partial(ordered, x), "stable": partial(np.sort, x, kind="stable"), "any": partial(np.sort, x)}
+        ours, *theirs = measure(rivals, np.sort(x), close(0), seconds=1.0).values()
+        rows.append([dtype.name, milliseconds(ours), *(times(own / ours) for own in theirs)])
+    return table(["sort 2²⁰", "ms", "speed-up over NumPy's stable sort", "over its default"], rows)
+
+
+def _overheads() -> str:
+    progress("overheads")
+    x, y = _floats(32, low=-1.0), _floats(32)
+    problems = {
+        "a kernel that is given its output": (partial(halve, x, y), 0.5 * x),
+        "a map": (partial(halved, x), 0.5 * x),
+        "a sum": (partial(total, x), x.sum(dtype=np.float64)),
+        "a filter": (partial(positives, x), x[x > 0]),
+        "each launch in a loop of maps": (partial(relaxed, x, STEPS), np.full(32, 2.0)),
+        "each launch in a loop of sums and maps": (partial(normalised, x, STEPS), x / np.linalg.norm(x)),
+    }
+    for call, expected in problems.values():
+        close(1e-3)(call(), expected)
+    seconds = interleave({title: call for title, (call, _) in problems.items()}, seconds=2.0)
+    for title, (call, _) in problems.items():
+        seconds[title] /= lw.plan(call.func, *call.args).launches if title.startswith("each") else 1
+    kernel = next(iter(seconds.values()))
+    rows = [[title, f"{1e6 * own:.2f}", times(own / kernel)] for title, own in seconds.items()]
+    return table(["32 elements", "µs", "over the kernel"], rows)
 
 
 def _shapes() -> str:

@@ -38,8 +38,8 @@ def overhead(count: int) -> list[str]:
 
     rivals = {"sequence": many_times(lambda: chain.run(b0=x)[f"b{count}"]), "by hand": many_times(by_hand)}
     seconds = {name: total / RUNS for name, total in measure(rivals, x * (-1) ** count, seconds=2).items()}
-    extra = (seconds["sequence"] - seconds["by hand"]) / count
-    return [str(count), *(f"{1e6 * each:.1f}" for each in (seconds["by hand"], seconds["sequence"], extra))]
+    own, kernels = seconds["sequence"], seconds["by hand"]
+    return [str(count), f"{1e6 * kernels:.1f}", f"{1e6 * own:.1f}", times(own / kernels)]
 
 
 def tightness(name: str, runs: list[tuple[lw.Sequence, dict[str, np.ndarray]]]) -> list[str]:
@@ -65,12 +65,12 @@ def run() -> str:
         tightness("track finder, 20 events", [(finder, event) for event in events]),
         tightness("200 random sequences", [(sequence, {"b0": x}) for sequence, x in randoms]),
     ]
-    chains = [overhead(count) for count in (10, 50)]
+    chains = [overhead(count) for count in (1, 10, 50)]
     results = finder.map(events[number % len(events)] for number in range(10_000))
     first, *_, last = [resident_mib() for number, _ in enumerate(results, 1) if number % 1000 == 0]
     return "\n\n".join(
         [
-            table(["Steps of 32 elements", "Kernels alone, µs", "Sequence, µs", "Extra for a step, µs"], chains),
+            table(["Steps of 32 elements", "Kernels alone, µs", "Sequence, µs", "Over the kernels"], chains),
             table(["Arena over live bytes", "Mean", "Worst", "First fit, mean", "Worse than first fit"], arenas),
             f"The process holds {first:.1f} MiB after 1,000 of the finder's batches, and {last:.1f} MiB after 10,000.",
         ]

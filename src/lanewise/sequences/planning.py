@@ -44,6 +44,8 @@ from lanewise.sequences.algorithm import Algorithm, AlgorithmCall
 from lanewise.sequences.step_binding import BufferPart, Property, parts_of, scalar_size
 from lanewise.sequences.wiring import WiredStep, Wiring, written_signature
 
+_VIOLATIONS = {"==": "ne", "!=": "eq", "<": "ge", "<=": "gt", ">": "le", ">=": "lt"}
+
 
 class SequencePlan(NamedTuple):
     """A plan and what it runs with.
@@ -160,7 +162,9 @@ class _SequencePlanner(Builder):
             self.read_scalar(array, scalar)
         for code, what, constraint in wired.binding.runtime_checks:
             sides = [self.size(constraint.left), self.size(constraint.right)]
+            self.steps.append(p.Jump(holds := n.Label(), self.prim(_VIOLATIONS[constraint.relation], *sides)))
             self.host_call("check", _constraint_check(code, what, constraint), *sides)
+            self.steps.append(holds)
         if isinstance(definition, Parallel):
             return self.inline(wired, definition)
         parameters = wired.case(written_signature(definition)).parameters

@@ -181,7 +181,8 @@ def _outcome(sequence: Sequence, number: int, checked: Callable[[], BoundBatch],
         with _own_stream(sequence, device) if isinstance(device, Accelerator) else nullcontext(lambda: None) as wait:
 
             def prepare(state: RunState) -> None:
-                state.on_stage = _step_timer(seconds, wait) if timed else lambda name: None if name else wait()
+                if timed or state.gpu is not None:
+                    state.on_stage = _step_timer(seconds, wait) if timed else lambda name: None if name else wait()
 
             return Outcome(sequence._run(batch, prepare), None, seconds)
     except Exception as error:

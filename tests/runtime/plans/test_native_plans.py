@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -198,3 +199,33 @@ def test_a_sequence_runs_no_python_and_names_the_step_that_fails():
     with pytest.raises(lw.KernelError, match="step `second`"):
         sequence.run(x=x, by=8)
     assert python_calls(sequence.run, x=x, by=4)[1] == ["run"]
+
+
+@lw.parallel
+def positives(x: Array[f32, n]) -> Array[f32, lw.some(k)]:
+    return lw.filter(lambda v: v > 0.0, x)
+
+
+def test_a_sequence_checks_sizes_from_the_data_without_python():
+    steps = [
+        lw.step(positives, x="x").to("y"),
+        lw.step(shifted, x="y", y="z", by=1).options(requires=[n % 2 == 0]),
+    ]
+    sequence = lw.Sequence({"x": Array[f32, n]}, steps, ["z"])
+    warm(sequence.run, x=np.float32([1, -2, 3, 4, 5]))
+    got, calls = python_calls(sequence.run, x=np.float32([1, 2, 3, -4, 5]))
+    assert (got["z"].tolist(), calls) == ([2, 1, 5, 3], ["run"])
+    with pytest.raises(lw.ArgumentError, match="step `shifted`"):
+        sequence.run(x=np.float32([1, 2, 3, 4, 5]))
+
+
+def test_a_first_run_frees_dead_buffers():
+    steps = [lw.step(shifted, x=f"b{i}", y=f"b{i + 1}", by=0) for i in range(20)]
+    sequence, x = lw.Sequence({"b0": Array[f32, n]}, steps, ["b20"]), np.ones(1 << 20, np.float32)
+    sequence.run(b0=x[:8])
+    tracemalloc.start()
+    try:
+        np.testing.assert_array_equal(sequence.run(b0=x)["b20"][::999], 1)
+        assert tracemalloc.get_traced_memory()[1] < 6 * x.nbytes
+    finally:
+        tracemalloc.stop()

@@ -20,7 +20,8 @@ _ELEMENTARY = (
     "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh cbrt exp exp2 expm1 log log2 log10 log1p".split()
 )
 _ELEMENTARY_OF_TWO = ["atan2", "hypot", "pow"]
-_LONG_DOUBLE = {52: "double", 63: "x86_fp80", 112: "fp128"}[np.finfo(np.longdouble).nmant]
+_HAS_X87 = np.finfo(np.longdouble).nmant == 63
+"""`ir.evaluate` works out `f64` functions in long doubles. Other kinds of those need a library that may be absent."""
 _SAFE_DIVISOR = "%zero = icmp eq i64 %y, 0; %flips = icmp eq i64 %y, -1; %odd = or i1 %zero, %flips"
 _FLOORED = (
     f"{_SAFE_DIVISOR}; %by = select i1 %odd, i64 1, i64 %y; %rest = srem i64 %x, %by; %signs = xor i64 %rest, %by"
@@ -35,11 +36,9 @@ _EXTREME = (
 
 
 def _in_long_double(name: str, *args: str) -> str:
-    if _LONG_DOUBLE == "double":
-        return f"%real = call double @{name}({', '.join(f'double %{arg}' for arg in args)})"
-    widened = "".join(f"%long.{arg} = fpext double %{arg} to {_LONG_DOUBLE}; " for arg in args)
-    call = f"call {_LONG_DOUBLE} @{name}l({', '.join(f'{_LONG_DOUBLE} %long.{arg}' for arg in args)})"
-    return f"{widened}%long = {call}; %real = fptrunc {_LONG_DOUBLE} %long to double"
+    widened = "".join(f"%long.{arg} = fpext double %{arg} to x86_fp80; " for arg in args)
+    call = f"call x86_fp80 @{name}l({', '.join(f'x86_fp80 %long.{arg}' for arg in args)})"
+    return f"{widened}%long = {call}; %real = fptrunc x86_fp80 %long to double"
 
 
 CODE: dict[str, str] = {
@@ -77,8 +76,8 @@ CODE: dict[str, str] = {
     "f.isfinite": "%size = call double @llvm.fabs(double %fx); %flag = fcmp olt double %size, 0x7FF0000000000000",
     **{f"f32.{name}": f"%real = call double @{name}(double %fx)" for name in _ELEMENTARY},
     **{f"f32.{name}": f"%real = call double @{name}(double %fx, double %fy)" for name in _ELEMENTARY_OF_TWO},
-    **{f"f64.{name}": _in_long_double(name, "fx") for name in _ELEMENTARY},
-    **{f"f64.{name}": _in_long_double(name, "fx", "fy") for name in _ELEMENTARY_OF_TWO},
+    **{f"f64.{name}": _in_long_double(name, "fx") for name in _ELEMENTARY if _HAS_X87},
+    **{f"f64.{name}": _in_long_double(name, "fx", "fy") for name in _ELEMENTARY_OF_TWO if _HAS_X87},
     "round_to_f32": "%single = fptrunc double %fx to float; %real = fpext float %single to double",
     "f32_from_bits": "%bits = trunc i64 %x to i32; %single = bitcast i32 %bits to float"
     "; %real = fpext float %single to double",
@@ -107,7 +106,7 @@ def compute_function(first_opcode: int) -> str:
         lines += [f"case{k}:", *own.split("; ")]
     lines.append("}")
     for name in (*_ELEMENTARY, *_ELEMENTARY_OF_TWO):
-        for real, suffix in {_LONG_DOUBLE: "l", "double": ""}.items():
+        for real, suffix in [("double", "")] + [("x86_fp80", "l")] * _HAS_X87:
             lines.append(f"declare {real} @{name}{suffix}({', '.join([real] * (1 + (name in _ELEMENTARY_OF_TWO)))})")
     return "\n".join(lines)
 

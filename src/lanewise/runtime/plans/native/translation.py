@@ -43,6 +43,7 @@ class Code:
         self._actions, self._slots, self._misses = actions, slots, misses
         self._words = array("Q")
         self._kept: list[object] = []
+        self._targets: list[int] = []
         self.choices: list[Table] = []
 
     def end(self) -> int:
@@ -182,11 +183,14 @@ class Code:
         return True
 
     def _call_step(self, step: p.Call) -> bool:
-        callee = self._constant(step.callee)
+        callee, earlier = self._constant(step.callee), len(self._targets)
         if step.shape:
             callee = self.call(getitem, [callee, self.packed(step.shape)])
         names = () if step.by_position else tuple(name for name, _ in step.arguments)
         self._call(callee[0], [self.packed(value) for _, value in step.arguments], names)
+        # The result and the packed arguments would keep dead arrays alive, so each gives way to an empty tuple.
+        for target in self._targets[earlier:]:
+            self._emit(Op.CALL, None, target, 0, 0, 0, 0)
         return True
 
     def _constant(self, value: object) -> tuple[int, Kind]:
@@ -201,6 +205,7 @@ class Code:
 
     def _call(self, callee: int, arguments: Sequence[tuple[int, Kind]], names: tuple[str, ...]) -> tuple[int, Kind]:
         target, keywords = self._slots.spare(0, self._slots.new_cell()), self._pointer(names) if names else 0
+        self._targets.append(target)
         items = [word for argument in arguments for word in argument]
         self._emit(Op.CALL, None, target, callee, keywords, len(arguments) - len(names), len(arguments), *items)
         return target, Kind.SIGNED
