@@ -32,7 +32,7 @@ def _shortest_for_radix(cx: Any, elements: Any, has_payload: Literal) -> FrontVa
     return Literal(_SHORTEST_OF_NARROW_KEYS if isinstance(key, Number) and key.type.bits <= 16 else SHORTEST_ARRAY)
 
 
-shortest_for_radix = Builtin("shortest_for_radix", _shortest_for_radix)
+shortest_for_radix: Any = Builtin("shortest_for_radix", _shortest_for_radix)
 
 
 @func
@@ -46,11 +46,11 @@ def _float_rank(key: Any, unsigned: Any, sign: Any) -> Any:
 @func
 def _rank(key: Any) -> Any:
     """A `u64` in the order of the keys. Both zeros get the same, and every NaN gets the highest of its type."""
-    if isinstance(key, (f16, bf16, f32)):
+    if isinstance(key, (f16, bf16, f32)):  # type: ignore[arg-type]
         return u64(_float_rank(f32(key), u32, 1 << 31))
     elif isinstance(key, float):
         return _float_rank(f64(key), u64, 1 << 63)
-    elif isinstance(key, u64):
+    elif isinstance(key, u64):  # type: ignore[arg-type]
         return key
     else:
         return u64(i64(key)) ^ u64(1 << 63)
