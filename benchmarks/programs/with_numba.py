@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 from numba import float32 as f32
-from numba import prange, uint32
+from numba import prange, uint32, uint64
 
 # Unsigned indices spare Numba its test for negative ones.
 
@@ -119,9 +119,9 @@ def kalman_fit(hits, variances):
 def pathfinder(wall):
     costs, following = wall[0].copy(), wall[0].copy()
     for row in range(1, len(wall)):
-        inner, own, middle, right = following[1:], wall[row, 1:], costs[1:], costs[2:]
-        for j in prange(len(right)):
-            inner[j] = own[j] + min(min(costs[j], middle[j]), right[j])
+        for j in prange(len(costs) - 2):
+            middle, right = uint64(j + 1), uint64(j + 2)
+            following[middle] = wall[uint64(row), middle] + min(min(costs[j], costs[middle]), costs[right])
         following[0] = wall[row, 0] + min(costs[0], costs[1])
         following[-1] = wall[row, -1] + min(costs[-2], costs[-1])
         costs, following = following, costs
