@@ -64,6 +64,21 @@ def test_an_expensive_array_is_computed_once(target):
     assert (plan.launches, plan.peak_bytes, plan.no_reuse_bytes) == (5, 2 * a.nbytes, 4 * a.nbytes)
 
 
+def test_a_stored_array_is_not_computed_again_where_it_leaves_a_loop(host_target):
+    @lw.parallel
+    def f(a: Array[f32, n, m]):
+        sums = a[:, 0]
+        for step in range(3):
+            sums = lw.sum(a * step, axis=1)
+            if lw.max(sums) > 0.0:
+                break
+        return sums
+
+    a = floats(5, 40, low=0.0)
+    close(f(a), a.sum(1))
+    assert lw.plan(f, a).launches == 1 + 2 * 2
+
+
 def smoothing(count):
     iterations = tuple(range(count))
 

@@ -8,9 +8,9 @@ a slot that belongs to the join. A loop has two slots, and each iteration reads 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.ir import nodes as n
@@ -27,88 +27,49 @@ from lanewise.lower.arrays.to_loops.memory import allocate, fill, fits_in_regist
 from lanewise.lower.arrays.to_loops.pull import Registers, Stored
 
 
-class Edge(NamedTuple):
-    """An exit of the array IR, and the region that has been emitted up to it."""
+class Join(ABC):
+    """How each of `receivers` crosses one join. Scalars are bound at once, because the shapes of arrays name them."""
 
-    region: OpenRegion
-    exit: n.Exit
-
-
-class Join:
-    """How each of `receivers` crosses one join. They are the results of an operation, or the parameters of a loop."""
-
-    def __init__(self, cx: LoopBuilder, env: Environment, reuse: Reuse, receivers: Sequence[Value]) -> None:
+    def __init__(
+        self, cx: LoopBuilder, env: Environment, reuse: Reuse, receivers: Sequence[Value], fixed: Mapping[int, Stored]
+    ) -> None:
         self.cx, self.env, self.reuse, self.receivers = cx, env, reuse, receivers
-        self.fixed = {k: env.stored(reuse.same_as[it]) for k, it in enumerate(receivers) if it in reuse.same_as}
-        """The arrays that are the same memory on every edge."""
+        self.fixed = fixed
+        """The arrays that are the same memory on every edge, by position."""
         arrays = {k: a.type_of(it) for k, it in enumerate(receivers) if a.is_array(it)}
+        moving = [k for k in arrays if k not in fixed and cx.nest]
         self.small = [
             k
-            for k, held in arrays.items()
-            if cx.nest and receivers[k] not in reuse.consumed and fits_in_registers(held.element, held.shape)
+            for k in moving
+            if receivers[k] not in reuse.consumed and fits_in_registers(arrays[k].element, arrays[k].shape)
         ]
+        self.copied = [k for k in moving if k not in self.small]
         extents = {extent for held in arrays.values() for extent in held.shape}
         self.lengths = [k for k, receiver in enumerate(receivers) if receiver in extents]
         self.slots: dict[int, Stored] = {}
         self.current: dict[int, Operand] = {}
         """For a loop's array, the slot that an iteration reads."""
 
-    def enter(self, loop: n.Loop | n.For) -> tuple[tuple[Value, ...], tuple[Operand, ...]]:
-        """Binds the parameters of a loop, and gives the new ones and their initial values."""
-        stationary = [k for k, param in enumerate(loop.params) if param in self.reuse.stationary]
-        self.fixed.update(zip(stationary, self._in_memory(loop, loop.inits, stationary), strict=True))
-        params = self._define(self.receivers, [loop.inits], slot_count=2)
-        inits = self._passed(loop, loop.inits)
-        self._bind(self.receivers, params)
-        self.current = {k: params[k][0] for k in self.slots}
-        return _flat(params), inits
+    @abstractmethod
+    def arrive(self, exit: n.Exit) -> None:
+        """Ends the current region with what this exit of the array IR becomes."""
 
-    def repeat(self, edges: Sequence[Edge], loop: n.Loop | n.For) -> None:
-        """Ends the edges that start another iteration, or give a `For` its results."""
-        for edge in edges if self.cx.nest else ():
-            for k in self.lengths:
-                allowed = [self.env.scalar(it) for it in (loop.params[k], loop.inits[k])]
-                if not self._fits(self.env.scalar(operands_of(edge.exit)[k]), allowed):
-                    message = "within a `map`, a loop may shrink an array but not let it grow"
-                    help = "start from the largest size, or move the loop out of the `map`"
-                    raise NeedsHost(diagnose("irregular-array", loop.span, message, help=help))
-        self._end(edges)
-
-    def leave(self, loop: n.For) -> tuple[Value, ...]:
-        """Binds the results of a `For`, which cross as its parameters do, and gives the new ones."""
-        results = self._define(loop.results, [loop.inits])
-        self._bind(loop.results, results)
-        return _flat(results)
-
-    def meet(self, edges: Sequence[Edge]) -> tuple[Value, ...]:
-        """Ends the edges, binds the receivers, and gives the operation's new results."""
-        results = self._define(self.receivers, [operands_of(edge.exit) for edge in edges], slot_count=1)
-        self._end(edges)
-        self._bind(self.receivers, results)
-        return _flat(results)
-
-    def _fits(self, length: Operand, allowed: Sequence[Operand]) -> bool:
-        if any(self.cx.are_equal(length, other) for other in allowed):
-            return True
-        parts = self.cx.upper_bounds.get(length, ())
-        return bool(parts) and all(self._fits(part, allowed) for part in parts)
-
-    def _define(
-        self, receivers: Sequence[Value], sources: Sequence[Sequence[Operand]], slot_count: int = 0
-    ) -> list[list[Value]]:
-        """The new values for each receiver. Scalars are bound at once, because the shapes of arrays name them."""
-        cx, env = self.cx, self.env
+    def _define(self, receivers: Sequence[Value]) -> list[list[Value]]:
+        """The new values for each receiver."""
         made = [self._values_for(k, receiver) for k, receiver in enumerate(receivers)]
-        cx.adopt(_flat(made))
-        env.update((old, new[0]) for old, new in zip(receivers, made, strict=True) if not a.is_array(old))
-        for k in self.lengths:
-            cx.naturals.add(made[k][0])
-            cx.upper_bounds[made[k][0]] = [env.scalar(source[k]) for source in sources]
-        for k, receiver in enumerate(receivers) if cx.nest and slot_count else ():
-            if a.is_array(receiver) and k not in self.fixed and k not in self.small:
-                shape = (Constant(i64, slot_count), *env.shape_of(receiver))
-                self.slots[k] = allocate(cx, a.type_of(receiver).element, shape)
+        self.cx.adopt(_flat(made))
+        self.cx.naturals.update(made[k][0] for k in self.lengths)
+        self.env.update((old, new[0]) for old, new in zip(receivers, made, strict=True) if not a.is_array(old))
         return made
+
+    def _bound_lengths(self, made: Sequence[Sequence[Value]], sources: Sequence[Sequence[Operand]]) -> None:
+        for k in self.lengths:
+            self.cx.upper_bounds[made[k][0]] = [self.env.scalar(source[k]) for source in sources]
+
+    def _allocate_slots(self, count: int) -> None:
+        for k in self.copied:
+            shape = (Constant(i64, count), *self.env.shape_of(self.receivers[k]))
+            self.slots[k] = allocate(self.cx, a.type_of(self.receivers[k]).element, shape)
 
     def _values_for(self, k: int, receiver: Value) -> list[Value]:
         if k in self.fixed:
@@ -135,13 +96,11 @@ class Join:
     def _slot(self, k: int, number: Operand, shape: tuple[Operand, ...]) -> Stored:
         return replace(self.slots[k], shape=shape, prefix=(*self.slots[k].prefix, number))
 
-    def _end(self, edges: Sequence[Edge]) -> None:
-        for region, exit in edges:
-            with self.cx.within(region), self.cx.overriding(span=exit.span):
-                passed = self._passed(exit, operands_of(exit))
-            assert isinstance(exit, n.Yield | n.Break | n.Continue | n.Leave)
-            own = {} if isinstance(exit, n.Yield) else {"label": self.env.labels[exit.label]}
-            region.exit = replace(exit, values=passed, **own)  # type: ignore[arg-type]
+    def _end(self, exit: n.Exit) -> None:
+        assert isinstance(exit, n.Yield | n.Break | n.Continue | n.Leave)
+        with self.cx.overriding(span=exit.span):
+            made = replace(exit, values=self._passed(exit, exit.values))
+        self.cx.region.exit = made if isinstance(made, n.Yield) else replace(made, label=self.env.labels[made.label])
 
     def _passed(self, by: object, operands: Sequence[Operand]) -> tuple[Operand, ...]:
         cx, env = self.cx, self.env
@@ -157,18 +116,85 @@ class Join:
         fill(cx, [(source, self._slot(k, numbers[k], source.shape)) for k, source in sources.items()])
         passed |= {k: [number] for k, number in numbers.items()}
         rest = [k for k in arrays if k not in passed]
-        passed |= {k: [cx.handles[it.buffer]] for k, it in zip(rest, self._in_memory(by, operands, rest), strict=True)}
+        stored = _in_memory(cx, env, self.reuse, by, {k: (self.receivers[k], operands[k]) for k in rest})
+        passed |= {k: [cx.handles[array.buffer]] for k, array in stored.items()}
         return tuple(operand for k in sorted(passed) for operand in passed[k])
 
-    def _in_memory(self, by: object, operands: Sequence[Operand], positions: Sequence[int]) -> list[Stored]:
-        return materialised(self.cx, [self.env.array(operands[k]) for k in positions], self._keeps(by, positions))
 
-    def _keeps(self, by: object, positions: Sequence[int]) -> Callable[[int, Stored], bool]:
-        def keeps(at: int, array: Stored) -> bool:
-            k = positions[at]
-            return array.is_owner and (self.receivers[k] not in self.reuse.consumed or (id(by), k) in self.reuse.dead)
+class Results(Join):
+    """The results of a branch, a scope or a `while` loop."""
 
-        return keeps
+    def __init__(self, cx: LoopBuilder, env: Environment, reuse: Reuse, results: Sequence[Value]) -> None:
+        fixed = {k: env.stored(reuse.same_as[it]) for k, it in enumerate(results) if it in reuse.same_as}
+        super().__init__(cx, env, reuse, results, fixed)
+        self.made = self._define(results)
+        self.edges: list[tuple[OpenRegion, n.Exit]] = []
+        # If lengths differ between the edges, the size of a slot is known only once all of them have been seen.
+        self.waits = bool(self.copied and self.lengths)
+        if not self.waits:
+            self._allocate_slots(1)
+
+    def arrive(self, exit: n.Exit) -> None:
+        self.edges.append((self.cx.region, exit))
+        if not self.waits:
+            self._end(exit)
+
+    def close(self) -> tuple[Value, ...]:
+        """Binds the results, and gives the new ones."""
+        self._bound_lengths(self.made, [operands_of(exit) for _, exit in self.edges])
+        if self.waits:
+            self._allocate_slots(1)
+            for region, exit in self.edges:
+                with self.cx.within(region):
+                    self._end(exit)
+        self._bind(self.receivers, self.made)
+        return _flat(self.made)
+
+
+class Parameters(Join):
+    """The parameters of a loop, which are bound at once. `params` and `inits` are those of the new loop."""
+
+    def __init__(self, cx: LoopBuilder, env: Environment, reuse: Reuse, loop: n.Loop | n.For) -> None:
+        pairs = enumerate(zip(loop.params, loop.inits, strict=True))
+        fixed = _in_memory(cx, env, reuse, loop, {k: pair for k, pair in pairs if pair[0] in reuse.stationary})
+        super().__init__(cx, env, reuse, loop.params, fixed)
+        made = self._define(loop.params)
+        self._bound_lengths(made, [loop.inits])
+        self._allocate_slots(2)
+        self.loop, self.params, self.inits = loop, _flat(made), self._passed(loop, loop.inits)
+        self._bind(loop.params, made)
+        self.current = {k: made[k][0] for k in self.slots}
+
+    def arrive(self, exit: n.Exit) -> None:
+        for k in self.lengths if self.cx.nest else ():
+            allowed = [self.env.scalar(it) for it in (self.loop.params[k], self.loop.inits[k])]
+            if not self._fits(self.env.scalar(operands_of(exit)[k]), allowed):
+                message = "within a `map`, a loop may shrink an array but not let it grow"
+                help = "start from the largest size, or move the loop out of the `map`"
+                raise NeedsHost(diagnose("irregular-array", self.loop.span, message, help=help))
+        self._end(exit)
+
+    def close(self) -> tuple[Value, ...]:
+        """Binds the results of a `For`, which cross as its parameters do, and gives the new ones."""
+        made = self._define(self.loop.results)
+        self._bound_lengths(made, [self.loop.inits])
+        self._bind(self.loop.results, made)
+        return _flat(made)
+
+    def _fits(self, length: Operand, allowed: Sequence[Operand]) -> bool:
+        if any(self.cx.are_equal(length, other) for other in allowed):
+            return True
+        parts = self.cx.upper_bounds.get(length, ())
+        return bool(parts) and all(self._fits(part, allowed) for part in parts)
+
+
+def _in_memory(
+    cx: LoopBuilder, env: Environment, reuse: Reuse, by: object, passed: Mapping[int, tuple[Value, Operand]]
+) -> dict[int, Stored]:
+    """Stores the array that `by` passes to each receiver. One that will be overwritten is copied unless it is dead."""
+    may_keep = [receiver not in reuse.consumed or (id(by), k) in reuse.dead for k, (receiver, _) in passed.items()]
+    arrays = [env.array(array) for _, array in passed.values()]
+    return dict(zip(passed, materialised(cx, arrays, lambda at, it: it.is_owner and may_keep[at]), strict=True))
 
 
 def _flat(values: Sequence[Sequence[Value]]) -> tuple[Value, ...]:

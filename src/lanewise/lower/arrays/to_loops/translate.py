@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -20,18 +19,18 @@ from lanewise.ir.rewrite import map_operands
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import i64, scalars_of
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
-from lanewise.ir.walk import operands_of, results_of, walk
+from lanewise.ir.walk import operands_of, regions_of, results_of, walk
 from lanewise.lower.arrays.to_loops.builder import ZERO, LoopBuilder, NeedsHost
 from lanewise.lower.arrays.to_loops.costs import is_short_fold
 from lanewise.lower.arrays.to_loops.environment import Environment
 from lanewise.lower.arrays.to_loops.fused import Fused, FusedMap, Item, materialised
 from lanewise.lower.arrays.to_loops.in_place import Reuse, free_arrays
-from lanewise.lower.arrays.to_loops.joins import Edge, Join
+from lanewise.lower.arrays.to_loops.joins import Join, Parameters, Results
 from lanewise.lower.arrays.to_loops.memory import allocate, for_each, trimmed, unroll
 from lanewise.lower.arrays.to_loops.pull import PullArray, Stored
 from lanewise.lower.arrays.to_loops.storage import Storage
 
-_Edges = defaultdict[ExitTarget, list[Edge]]
+_Joins = Mapping[ExitTarget, Join]
 
 
 class Translation:
@@ -42,7 +41,7 @@ class Translation:
     def body(self, region: n.Region, env: Environment) -> list[Item]:
         """Emits the operations of a region that has no exit but its `Yield`, and gives what that yields."""
         with self.cx.overriding(span=self.cx.span):
-            self._ops(region, env, defaultdict(list))
+            self._ops(region, env, {})
         return [env[operand] for operand in operands_of(region.exit)]
 
     def _call(self, region: n.Region, env: Environment, bound: Iterable[tuple[Value, Item]]) -> list[Item]:
@@ -50,7 +49,7 @@ class Translation:
         inner.update(bound)
         return self.body(region, inner)
 
-    def _ops(self, region: n.Region, env: Environment, edges: _Edges) -> None:
+    def _ops(self, region: n.Region, env: Environment, joins: _Joins) -> None:
         cx = self.cx
         for op in a.ops_in(region):
             cx.span = op.span
@@ -59,9 +58,9 @@ class Translation:
             elif isinstance(op, a.ArrayOp):
                 self._array_op(op, env)
             elif isinstance(op, n.If | n.Scope):
-                self._branch(op, env, edges)
+                self._branch(op, env, joins)
             elif isinstance(op, n.Loop | n.For):
-                self._loop(op, env, edges)
+                self._loop(op, env, joins)
             elif isinstance(op, n.Check) and all(env[condition] == TRUE for condition in op.conditions):
                 env[op.result] = TRUE
             else:
@@ -80,48 +79,42 @@ class Translation:
             result.name = op.result.name
         return result
 
-    def _region(self, region: n.Region, env: Environment, edges: _Edges) -> OpenRegion:
-        """Its exit is left to the operation that it leads to, which may first add code to the region."""
-        with self.cx.nested() as made:
-            self._ops(region, env, edges)
-        if isinstance(region.exit, n.Return | n.Unreachable):
-            made.exit = region.exit
-        else:
-            edges[target_of(region.exit)].append(Edge(made, region.exit))
+    def _region(self, region: n.Region, env: Environment, joins: _Joins) -> OpenRegion:
+        with self.cx.nested() as made, self.cx.overriding(span=self.cx.span):
+            self._ops(region, env, joins)
+            if isinstance(region.exit, n.Return | n.Unreachable):
+                made.exit = region.exit
+            else:
+                joins[target_of(region.exit)].arrive(region.exit)
         return made
 
-    def _branch(self, op: n.If | n.Scope, env: Environment, edges: _Edges) -> None:
-        outer = edges.pop(end_of(op), [])
+    def _branch(self, op: n.If | n.Scope, env: Environment, joins: _Joins) -> None:
+        cx, join = self.cx, Results(self.cx, env, self.reuse, op.results)
         if isinstance(op, n.Scope):
             label = env.labels[op.label] = replace(op.label)
-        sides = [
-            self._region(it, env, edges) for it in ((op.then, op.otherwise) if isinstance(op, n.If) else [op.body])
-        ]
-        self.cx.span, arriving, edges[end_of(op)] = op.span, edges[end_of(op)], outer
-        results = Join(self.cx, env, self.reuse, op.results).meet(arriving)
+        sides = [self._region(side, env, {**joins, end_of(op): join}) for side in regions_of(op)]
+        results = join.close()
         if isinstance(op, n.If):
             condition = env.scalar(op.condition)
-            self.cx.add_later(lambda: n.If(op.span, results, condition, sides[0].finish(), sides[1].finish()), results)
+            cx.add_later(lambda: n.If(op.span, results, condition, sides[0].finish(), sides[1].finish()), results)
         else:
-            self.cx.add_later(lambda: n.Scope(op.span, results, label, sides[0].finish()), results)
+            cx.add_later(lambda: n.Scope(op.span, results, label, sides[0].finish()), results)
 
-    def _loop(self, op: n.Loop | n.For, env: Environment, edges: _Edges) -> None:
-        cx, join = self.cx, Join(self.cx, env, self.reuse, op.params)
+    def _loop(self, op: n.Loop | n.For, env: Environment, joins: _Joins) -> None:
+        cx, top = self.cx, Parameters(self.cx, env, self.reuse, op)
         label = env.labels[op.label] = replace(op.label)
-        params, inits = join.enter(op)
+        end = top if isinstance(op, n.For) else Results(cx, env, self.reuse, op.results)
         if isinstance(op, n.For):
             index = env[op.index] = Value(i64, op.index.name)
             cx.adopt([index])
-        body = self._region(op.body, env, edges)
-        cx.span, again, ends = op.span, edges.pop((n.Continue, op.label), []), edges.pop(end_of(op), [])
+        body = self._region(op.body, env, {**joins, (n.Continue, op.label): top, end_of(op): end})
+        results = end.close()
+        head = op.span, results, label, top.params, top.inits
         if isinstance(op, n.For):
-            join.repeat([*again, *ends], op)
-            results, bounds = join.leave(op), [env.scalar(it) for it in (op.start, op.stop, op.step)]
-            cx.add_later(lambda: n.For(op.span, results, label, params, inits, body.finish(), index, *bounds), results)
+            start, stop, step = map(env.scalar, (op.start, op.stop, op.step))
+            cx.add_later(lambda: n.For(*head, body.finish(), index, start, stop, step), results)
         else:
-            join.repeat(again, op)
-            results = Join(cx, env, self.reuse, op.results).meet(ends)
-            cx.add_later(lambda: n.Loop(op.span, results, label, params, inits, body.finish()), results)
+            cx.add_later(lambda: n.Loop(*head, body.finish()), results)
 
     def _array_op(self, op: a.ArrayOp, env: Environment) -> None:
         cx = self.cx
