@@ -94,6 +94,14 @@ def the_next_iteration(x):
     return x + y
 
 
+def the_last_iteration(x):
+    y, z = x * 2, x * 3
+    for _ in range(3):
+        y += 1
+        x, z = x + z, y
+    return x
+
+
 def the_caller(x):
     y = x * 2
     z = bumped(y)
@@ -116,7 +124,7 @@ def a_closure(x):
 
 
 @pytest.mark.parametrize(
-    "body", [a_closure, another_name, a_view, the_next_iteration, the_caller, the_callers_own_line]
+    "body", [a_closure, another_name, a_view, the_next_iteration, the_last_iteration, the_caller, the_callers_own_line]
 )
 def test_an_update_that_numpy_would_share(body):
     helper = lw.func(body)

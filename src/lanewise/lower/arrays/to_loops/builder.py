@@ -150,12 +150,9 @@ class LoopBuilder(Builder, Overridable):
         region.absorbed_by = self.region
 
     @contextmanager
-    def on_host(self, home: OpenRegion | None = None) -> Iterator[None]:
-        """Code goes before the outermost parallel loop, or further out to `home`, if that is still open."""
-        while home is not None and home.absorbed_by is not None:
-            home = home.absorbed_by
+    def on_host(self) -> Iterator[None]:
+        """Code goes before the outermost parallel loop, where the host runs it."""
         depth = self._host_depth if self.nest else len(self.stack)
-        depth = self.stack.index(home) + 1 if home is not None and home in self.stack[:depth] else depth
         left = self.stack[depth:]
         for region in left:
             region.closed = True

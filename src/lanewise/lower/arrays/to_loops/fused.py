@@ -20,7 +20,7 @@ Body = Callable[[Operand], Sequence[Sequence[Item]]]
 class FusedMap:
     def __init__(self, cx: LoopBuilder, span: Span, types: Sequence[tuple[Element, tuple[Operand, ...]]], body: Body):
         self.span, self.body = span, body
-        self.home = None if cx.nest else cx.region
+        self.is_on_host = not cx.nest
         self.is_being_stored = False
         self.results = [Fused(element, shape, self, position) for position, (element, shape) in enumerate(types)]
 
@@ -34,8 +34,8 @@ class FusedMap:
         self.is_being_stored = True
         try:
             with cx.overriding(span=self.span):
-                if self.home is not None:
-                    with cx.on_host(self.home):
+                if self.is_on_host:
+                    with cx.on_host():
                         cx.remember(self, copies_of(cx, self.results))
                 elif all(fits_in_registers(result.element, result.shape) for result in self.results):
                     cx.remember(self, [in_registers(cx, result) for result in self.results])
@@ -47,7 +47,7 @@ class FusedMap:
     def at(self, cx: LoopBuilder, index: Operand) -> Sequence[Sequence[Item]]:
         if (known := cx.known((self, index))) is not None:
             return known  # type: ignore[no-any-return]
-        if self.home is None or not cx.nest or self.is_being_stored:
+        if not self.is_on_host or not cx.nest or self.is_being_stored:
             return cx.remember((self, index), self.body(index))
         try:
             with cx.nested() as attempt:

@@ -47,6 +47,8 @@ class LengthClasses:
     """The operand that stands for all lengths of a class."""
     given: dict[Hashable, list[Poly]] = field(default_factory=dict)
     """The distinct values that one exit of the loop body gives to the lengths of a class."""
+    passed: dict[Hashable, list[tuple[dict[object, Any], frozenset[Hashable]]]] = field(default_factory=dict)
+    """For each exit, the `bases` of each array that it passes, beside what has been learnt of that array."""
 
 
 class ArrayContext(Translator):

@@ -5,7 +5,7 @@ An array crosses a join as its columns, followed by its lengths, which the types
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -147,7 +147,8 @@ class _LoopArray(_BranchArray):
             bound = None if ("unbounded", column) in learnt else like.index_bound
             return Number(Value(scalar), bool(bound), None, adapts, bound, narrows=narrows)
 
-        super().__init__(cx, map_sample(entering.like, leaf))
+        bases = entering.like.bases.union(learnt.get("shared", ()))
+        super().__init__(cx, replace(map_sample(entering.like, leaf), bases=bases))
         self.learnt = learnt
         self.length_classes = cx.length_classes.setdefault((cx.frame, cx.span, cx.unrolled), LengthClasses())
         self.rebuilt: list[list[Operand]] = []
@@ -179,7 +180,20 @@ class _LoopArray(_BranchArray):
         if any(isinstance(own, Number) and isinstance(given, ComplexValue) for own, given in pairs):
             # It has turned complex, so this pass will be repeated.
             return self.rebuilt[0]
+        if self.rebuilt:
+            self._learn_sharing(ArrayValue.of(value).bases)
         return super().leaves(cx, value)
+
+    def _learn_sharing(self, bases: frozenset[Hashable]) -> None:
+        """Two variables that end an iteration as one array start the next as one."""
+        passed = self.length_classes.passed.setdefault(self.cx.region, [])
+        for other, others_bases in passed:
+            own, theirs = (learnt.setdefault("shared", set()) for learnt in (self.learnt, other))
+            if bases & others_bases and not own & theirs:
+                own.add(token := object())
+                theirs.add(token)
+                self.cx.outdated = True
+        passed.append((self.learnt, bases))
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:
         self.rebuilt.append(list(islice(operands, self.leaf_count)))

@@ -6,7 +6,7 @@ undefined. Variables that hold one are called `like`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -63,7 +63,7 @@ class ArrayValue(WholeArray):
     columns: tuple[Operand, ...]
     """The IR's array for each number or record of the sample. A sample row has none."""
     span: Span
-    bases: frozenset[Operand] = frozenset()
+    bases: frozenset[Hashable] = frozenset()
     """Stand for the memory that this might be a view of, if it were a NumPy array."""
     is_iota: bool = False
     """Whether each element is its own index, so that nothing need be read."""
