@@ -31,6 +31,10 @@ class Schedule:
     """From this many rows of data-dependent length on, each gets one thread. On a CPU that never pays."""
     single_pass_length: int | None = None
     """From this length on, a scan takes a single pass. It is None unless blocks start in order."""
+    look_back_length: int | None = None
+    """From this length on, a scan takes a single pass through shared memory, in which blocks wait for each other."""
+    bytes_for_tiles: int = 0
+    """The shared memory in which a block may stage its tile. A CPU has its caches instead."""
     folds_in_streams: bool = False
     """Whether a reduction over one or two arrays reads its tile at four places at once, to use more bandwidth."""
     bytes_for_bins: int = 0
@@ -55,6 +59,7 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
 
 def gpu_schedule(warp_size: int) -> Schedule:
     gpu = Schedule(warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16)
+    gpu = replace(gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10)
     return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, defers_reads=True)
 
 

@@ -16,6 +16,7 @@ from lanewise.library.blocked import LONG, SHORT
 from lanewise.lower.arrays.accuracy import rounds
 from lanewise.lower.arrays.dependencies import accesses_in
 from lanewise.lower.arrays.groups import fold_for, scan_for
+from lanewise.lower.arrays.look_back import plan_look_back
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_reader, row_writer
 
 
@@ -48,6 +49,7 @@ def plan_tiles(host: PlanBuilder, loop: ParallelLoop) -> None:
     parts = ((fold_totals, scan_for(loop, group, tile_length)), (loop.element, published), monoid, loop.sink)
     second = (group, length, tile, *parts, row_writer(span, totals, tiles))
     kind, in_two_passes, done = "filter" if loop.label.order == "counting" else "scan", n.Label(), n.Label()
+    plan_look_back(host, loop, kind, row_writer(span, totals, tiles), done)
     if schedule.single_pass_length is not None:
         host.steps.append(Jump(in_two_passes, host.prim("ge", length, schedule.single_pass_length)))
         own = (method, row_writer(span, totals), *_status_accessors(host, tiles))
