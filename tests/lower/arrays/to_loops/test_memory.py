@@ -29,6 +29,16 @@ def test_ragged_temporaries_take_the_sum_of_their_lengths(target):
             f(bad.copy(), x)
 
 
+def test_filters_of_one_array_take_what_they_keep(target):
+    @lw.parallel
+    def f(x: Array[i32, n]):
+        return lw.map(lambda v: lw.sum(lw.scan(add, 0, lw.filter(lambda w: abs(w - v) < 2, x))), x[:40])
+
+    x = ints(300)
+    same(f(x), [x[abs(x - v) < 2].cumsum().sum() for v in x[:40]])
+    assert lw.plan(f, x).peak_bytes < 8 * x.nbytes
+
+
 def test_a_length_that_only_one_branch_may_read(host_target):
     @lw.parallel
     def f(which: Array[i64, n], counts: Array[i64, 2], x: Array[i32, m]):

@@ -7,13 +7,14 @@ those lengths then gives each iteration its own part of one buffer.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise.ir import nodes as n
+from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.ir.walk import operands_of
-from lanewise.lower.arrays.to_loops.builder import LoopBuilder
+from lanewise.lower.arrays.to_loops.builder import ZERO, LoopBuilder
 
 _MAX_SLICE = 200
 
@@ -32,7 +33,7 @@ def bound_on(cx: LoopBuilder, length: Operand, *, by_iteration: bool = False) ->
     if cx.is_invariant(length):
         return length
     assert isinstance(length, Value)
-    if by_iteration and _can_slice(cx, length):
+    if by_iteration and _slice_of(cx, length) is not None:
         whole = bound_on(cx, length)
         return whole and Combined("min", (length, whole))
     prim = cx.prims.get(length)
@@ -66,20 +67,49 @@ def _operands_in(bound: Bound) -> Iterator[Operand]:
         yield bound
 
 
-def _can_slice(cx: LoopBuilder, length: Value) -> bool:
-    """Whether it is made of the outermost index, arithmetic and loads from the host's arrays."""
+def foreseen_count(cx: LoopBuilder, length: Operand, flag: Callable[[Operand], Sequence[Operand]]) -> Operand:
+    """How much room a filter needs. That is its length, unless the flags can be counted beforehand and that pays.
+
+    It does if the iterations all filter the same array. Rows of a matrix need no more room than that matrix has.
+    """
+    if len(cx.nest) != 1 or not cx.nest[0].index or isinstance(length, Constant) or not cx.is_invariant(length):
+        return length
+    with cx.nested():
+        count, element = Value(i64), cx.fragment(length, (), flag)
+    cx.adopt([count])
+    cx.counts[count], cx.upper_bounds[count] = (length, element), [length]
+    sources = _slice_of(cx, count)
+    loads = [op for op in sources or () if isinstance(op, n.Load)]
+    reads_rows = any(sum(isinstance(index, Value) for index in op.place.indices) > 1 for op in loads)
+    return length if sources is None or reads_rows else count
+
+
+def counts_flags(cx: LoopBuilder, bound: Bound) -> bool:
+    """Whether evaluating it runs a parallel loop."""
+    return any(operand in cx.counts for operand in _operands_in(bound))
+
+
+def _slice_of(cx: LoopBuilder, length: Value) -> list[n.Op] | None:
+    """What it is computed by, if that is only arithmetic on the outermost index, and loads from the host's arrays."""
     pending: list[Operand] = [length]
-    seen: set[Operand] = set()
+    seen, ops = {cx.nest[0].index}, list[n.Op]()
     while pending and len(seen) < _MAX_SLICE:
         value = pending.pop()
         if isinstance(value, Value) and value not in seen and not cx.is_on_host(value):
             seen.add(value)
+            if value in cx.counts:
+                seen.update(cx.counts[value][1].params)
+                pending += cx.counts[value][1].results
+                continue
             op = cx.prims.get(value) or cx.reads.get(value)
-            if op is not None and (not isinstance(op, n.Load) or op.place.buffer in cx.shapes):
-                pending += op.conditions if isinstance(op, n.Check) else operands_of(op)
-            elif value is not cx.nest[0].index:
-                return False
-    return not pending
+            if op is None or (isinstance(op, n.Load) and op.place.buffer not in cx.shapes):
+                return None
+            # A Python float may yet be narrowed, and a copy might then round differently.
+            if isinstance(op, n.Prim) and op.relaxed:
+                return None
+            ops.append(op)
+            pending += op.conditions if isinstance(op, n.Check) else operands_of(op)
+    return None if pending else ops
 
 
 def evaluate(cx: LoopBuilder, bound: Bound, values: dict[Operand, Operand]) -> Operand:
@@ -91,7 +121,16 @@ def evaluate(cx: LoopBuilder, bound: Bound, values: dict[Operand, Operand]) -> O
 
 
 def _sliced(cx: LoopBuilder, value: Operand, values: dict[Operand, Operand]) -> Operand:
-    if value not in values and isinstance(value, Value) and not cx.is_on_host(value):
+    if value not in values and isinstance(value, Value) and value in cx.counts:
+        length, flag = cx.counts[value]
+        add = cx.fragment(None, [i64, i64], lambda a, b: [cx.prim("add", a, b)])
+        (values[value],) = cx.parallel_loop(
+            _sliced(cx, length, values),
+            lambda j: [_sliced(cx, flag.results[0], values | {flag.params[0]: j})],
+            [ZERO],
+            add,
+        )
+    elif value not in values and isinstance(value, Value) and not cx.is_on_host(value):
         op = cx.prims.get(value) or cx.reads[value]
         args = [_sliced(cx, it, values) for it in (op.conditions if isinstance(op, n.Check) else operands_of(op))]
         if isinstance(op, n.Prim):

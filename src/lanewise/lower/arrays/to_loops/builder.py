@@ -71,6 +71,8 @@ class LoopBuilder(Builder, Overridable):
         self.polys: dict[Value, Poly] = {value: Poly.of(name) for name, value in kernel.sizes.items()}
         self.prims: dict[Value, n.Prim] = {}
         self.reads: dict[Value, n.Load | n.Check] = {}
+        self.counts: dict[Value, tuple[Operand, Fragment]] = {}
+        """For a value that stands for how many elements a filter will keep, the filter's length and its flag."""
         self._host_depth = 0
         self._failure_exit: _FailureExit | None = None
         self._nested: set[Operand] = set()
@@ -248,7 +250,7 @@ class LoopBuilder(Builder, Overridable):
             if not (inner := pending & self._nested):
                 return True
             prims = [self.prims[value] for value in inner if isinstance(value, Value) and value in self.prims]
-            if len(prims) < len(inner):
+            if len(prims) < len(inner) or any(prim.relaxed for prim in prims):
                 break
             pending = {arg for prim in prims for arg in prim.args}
         return False

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
 from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.diagnostics.errors import CompileError
@@ -18,7 +19,7 @@ from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.types import Element, fields_of, i64, scalars_of
 from lanewise.ir.values import Buffer, Constant, Operand, Value
 from lanewise.logic.poly import Poly
-from lanewise.lower.arrays.to_loops.bounds import Bound, bound_on, evaluate, varies
+from lanewise.lower.arrays.to_loops.bounds import Bound, bound_on, counts_flags, evaluate, varies
 from lanewise.lower.arrays.to_loops.builder import ZERO, LoopBuilder, NeedsHost
 from lanewise.lower.arrays.to_loops.costs import is_short
 from lanewise.lower.arrays.to_loops.pull import Offset, PullArray, Registers, Stored
@@ -77,13 +78,21 @@ def _laid_end_to_end(cx: LoopBuilder, index: Value, count: Operand, bound: Bound
     if (known := cx.known((index, bound))) is not None:
         return known  # type: ignore[no-any-return]
     starts = allocate(cx, i64, [count])
+
+    def length(i: Operand) -> list[Operand]:
+        return [cx.prim("min", evaluate(cx, bound, {index: i}), SIZE_LIMIT - 1)]
+
+    # Inner loops run in parallel only within a plain map.
+    lengths = allocate(cx, i64, [count]) if counts_flags(cx, bound) else None
+    if lengths is not None:
+        cx.parallel_map(count, lambda i: lengths.put(cx, i, length(i)))
     add = cx.fragment(None, [i64, i64], lambda a, b: [cx.prim("min", cx.prim("add", a, b), SIZE_LIMIT - 1)])
     (total,) = cx.parallel_loop(
         count,
-        lambda i: [cx.prim("min", evaluate(cx, bound, {index: i}), SIZE_LIMIT - 1)],
+        length if lengths is None else partial(lengths.scalars, cx),
         [ZERO],
         add,
-        sink=lambda i, end, length: starts.put(cx, i, [cx.prim("sub", end, length)]),
+        sink=lambda i, end, own: starts.put(cx, i, [cx.prim("sub", end, own)]),
     )
     return cx.remember((index, bound), (starts, total))
 

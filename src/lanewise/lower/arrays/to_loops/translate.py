@@ -20,6 +20,7 @@ from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import i64, scalars_of
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of, walk
+from lanewise.lower.arrays.to_loops.bounds import foreseen_count
 from lanewise.lower.arrays.to_loops.builder import ZERO, LoopBuilder, NeedsHost
 from lanewise.lower.arrays.to_loops.costs import is_short_fold
 from lanewise.lower.arrays.to_loops.environment import Environment
@@ -244,9 +245,15 @@ class Translation:
             op.results[first : first + 1 + len(op.arrays)] for first in range(0, len(op.results), 1 + len(op.arrays))
         ]
         sources = [dict(zip(side[1:], map(env.array, op.arrays), strict=True)) for side in sides]
+
+        def flag(index: Operand) -> list[Operand]:
+            return [cx.convert(flags.scalars(cx, index)[0], i64)]
+
+        is_read = not self.storage.read.isdisjoint(op.results)
+        room = foreseen_count(cx, length, flag) if len(sides) == 1 and is_read else length
         targets = [
             {
-                result: allocate(cx, source.element, [length])
+                result: allocate(cx, source.element, [room])
                 for result, source in own.items()
                 if result in self.storage.read
             }
@@ -265,11 +272,9 @@ class Translation:
                 cx.only_if(cx.prim("not", is_kept) if k else is_kept, partial(put, place, elements))
 
         add = cx.fragment(None, [i64, i64], lambda left, right: [cx.prim("add", left, right)])
-        (kept,) = cx.parallel_loop(
-            length, lambda i: [cx.convert(flags.scalars(cx, i)[0], i64)], [ZERO], add, "counting", sink
-        )
+        (kept,) = cx.parallel_loop(length, flag, [ZERO], add, "counting", sink)
         cx.naturals.add(kept)
-        cx.upper_bounds[kept] = [length]
+        cx.upper_bounds[kept] = [room]
         for k, (side, own) in enumerate(zip(sides, targets, strict=True)):
             count = env[side[0]] = cx.size(cx.prim("sub", length, kept), length) if k else kept
             env.update((result, trimmed(cx, target, count)) for result, target in own.items())
