@@ -150,6 +150,11 @@ def test_the_hosts_tests_of_an_argument_count():
     assert findings(body.replace("TEST", "assert(n % 16 == 0)")) == {"warning divergent-collective": True}
 
 
+def test_a_test_of_an_argument_hides_no_warning_that_it_has_no_part_in():
+    body = SUM.format("xor") + " // here\n x[i] = v; } void run(float* x, int n) { k<<<n, 8>>>(x, n * 4);"
+    assert findings(body) == {"warning divergent-collective": True}
+
+
 def test_a_comment_before_a_kernel_allows_only_its_code():
     body = FAULTS["a missing barrier"][1]
     assert findings(body, "// lanewise: allow(data-race)\n// Reverses.\n", block=64) == {}

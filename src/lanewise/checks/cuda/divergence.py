@@ -268,7 +268,7 @@ class _Checker:
         for point in self.points[id(op)][:_MAX_POINTS] if count % width and not self.block_sizes else ():
             if (source := self.source_of(point, op, group)) is not None:
                 is_past = [~less(source, count), equal(source // width, self.launch.rank // width)]
-                if self.witness([*is_past, *point.conditions()]):
+                if not self.is_impossible([*is_past, *point.conditions()]):
                     return True
         return False
 
