@@ -90,7 +90,9 @@ def plan_rows(structure: KernelStructure, outer: Lockstep, machine: CpuModel) ->
         return rows.planned()
     if rows.interior.bounds:
         plan, _ = found = rows.planned()
-        return None if count_gathers(plan.versions.then, plan.lockstep) else found
+        # Where masks are slow, the narrow rows of a block's warps leave fewer threads under one.
+        pays = machine.masks_are_free or plan.has_scalar_borders or kernel.block[1:] == (1, 1)
+        return found if pays and not count_gathers(plan.versions.then, plan.lockstep) else None
     return None
 
 

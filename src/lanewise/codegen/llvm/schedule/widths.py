@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, Suspension
-from lanewise.codegen.llvm.structure import KernelStructure
+from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
@@ -18,7 +18,8 @@ _MAX_SCALAR_OPS = 48
 """Up to this many operations around a serial loop take less time as scalars than taking their vectors apart does."""
 _MAX_BINNING_OPS = 100
 _NARROW, _NARROWEST = 16, 8
-_MAX_MASKED_ACCESSES = 24
+_MAX_MASKED_ACCESSES, _MAX_TAPS = 24, 16
+"""A loop with more iterations waits for its own sums, and needs the whole width."""
 _MAX_SPILLING = 1.5
 
 
@@ -44,7 +45,8 @@ def best_width(schedule: CpuSchedule, structure: KernelStructure, lockstep: Lock
     if rows and rows.interior and not rows.has_scalar_borders:
         # The vectors at both ends of a row are masked, and narrower ones leave more of it to the interior.
         masked = sum(isinstance(op, n.Load | n.Store) for op in walk(rows.versions.otherwise))
-        if not machine.masks_are_free or masked > _MAX_MASKED_ACCESSES:
+        is_long = any(trip_count(op) > _MAX_TAPS for op in walk(rows.versions.then))
+        if not is_long and (not machine.masks_are_free or masked > _MAX_MASKED_ACCESSES):
             return min(width, _NARROW)
     lockstep = rows.lockstep if rows else lockstep
     loops = (op for op in structure.ops if isinstance(op, n.Loop | n.For) and lockstep.junction(op, n.Break).split)
