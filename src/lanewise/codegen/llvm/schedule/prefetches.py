@@ -211,7 +211,9 @@ class _Finder:
             by_block = dict.fromkeys([by_rows.index] if by_rows else self._blocks, ONE)
             is_plain = not is_loaded and all(self.affine.step(index, by_block) is not None for index in place.indices)
             # AMD's hardware follows a plain stream, and prefetching one there only costs time.
-            is_plain |= self.structure.splits_index and not (is_loaded or kernel.layout.huge)
+            is_plain |= self.structure.splits_index and not (
+                is_loaded or kernel.layout.huge or isinstance(op, n.Atomic)
+            )
             if not (is_plain and self.machine.is_zen) and self._is_first_of_its_row(place):
                 blocks = -(-THREADS_AHEAD // kernel.block_threads)
                 self.later[id(op)] = Later(place, dict.fromkeys(self._blocks, blocks), 2 if loop else 1, is_loaded)
