@@ -70,9 +70,8 @@ def check(definition: Any, /, *args: Any, **kwargs: Any) -> Report:
             if open_sizes := case.open_sizes:
                 # Checking with a symbolic size is stricter than with any one value, so an error here may be a false
                 # one.
-                reason = (
-                    f"without a value for `{open_sizes[0]}`, it gives {error.code} on line {error.diagnostics[0].line}"
-                )
+                line = error.diagnostics[0].line
+                reason = f"without a value for `{open_sizes[0]}`, it gives {error.code} on line {line}"
                 help = f"list its values, as in `specialize={{{open_sizes[0]}: (64, 128)}}`, or give example arguments"
                 return _unchecked(definition, [Note(setting_span(definition, "specialize"), reason)], help)
             errors += (_in_case(found, case) for found in error.diagnostics)
@@ -93,10 +92,8 @@ def _with_callees(typed: TypedFunction) -> Report:
 
 def callee_reports(typed: TypedFunction) -> list[tuple[Kernel, Report]]:
     """The warnings of each kernel that an array function calls. One that needs arguments is checked when it runs."""
-    return [
-        (callee, Report([found for found in check(callee).warnings if found.code != "unchecked"]))
-        for callee in typed.callees()
-    ]
+    checked = ((callee, check(callee).warnings) for callee in typed.callees())
+    return [(callee, Report([it for it in warnings if it.code != "unchecked"])) for callee, warnings in checked]
 
 
 def _new_in_case(report: Report, case: Case, seen: set[tuple[Span, str]]) -> Report:
@@ -128,12 +125,6 @@ def _unchecked(definition: Definition, notes: Iterable[Note], help: str = "") ->
     if "unchecked" in definition.settings.get("allow", ()):
         return Report()
     source = source_of(definition)
-    warning = diagnose(
-        "unchecked",
-        source.span(source.node),
-        f"`{definition.name}` cannot be checked before a call",
-        notes=notes,
-        help=help or f"give example arguments: `lw.check({definition.name}, ...)`",
-        severity="warning",
-    )
-    return Report([warning])
+    span, message = source.span(source.node), f"`{definition.name}` cannot be checked before a call"
+    help = help or f"give example arguments: `lw.check({definition.name}, ...)`"
+    return Report([diagnose("unchecked", span, message, notes=notes, help=help, severity="warning")])

@@ -68,9 +68,7 @@ def sources(build: Build) -> dict[str, bytes]:
 def compiled(build: Build, texts: dict[str, bytes], archs: Sequence[str]) -> dict[str, bytes]:
     """The binaries, headers and manifest that go with the source files `texts`."""
     with compiling(build.path.name):
-        images = {
-            unit.stem: _images(build, unit, texts[_source_name(build, unit)].decode(), archs) for unit in build.units
-        }
+        images = {unit.stem: _images(build, unit, texts, archs) for unit in build.units}
         listed = {unit.stem: [_source_name(build, unit), *images[unit.stem]] for unit in build.units}
         written = {f"{build.path.stem}.json": manifest(build, listed)}
         written |= headers(build, {stem: list(found.values()) for stem, found in images.items()})
@@ -78,8 +76,8 @@ def compiled(build: Build, texts: dict[str, bytes], archs: Sequence[str]) -> dic
     return binaries | {name: text.encode() for name, text in written.items()}
 
 
-def _images(build: Build, unit: TranslationUnit, source: str, archs: Sequence[str]) -> dict[str, bytes]:
-    binaries = toolchain(build.target).binaries(source, archs, unit.fast_math)
+def _images(build: Build, unit: TranslationUnit, texts: dict[str, bytes], archs: Sequence[str]) -> dict[str, bytes]:
+    binaries = toolchain(build.target).binaries(texts[_source_name(build, unit)].decode(), archs, unit.fast_math)
     return {f"{unit.stem}.{extension}": binary for extension, binary in binaries.items()}
 
 

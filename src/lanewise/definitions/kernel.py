@@ -123,10 +123,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         variants.warn(compilation.report().warnings)
         program = compilation.program(device, layout)
         # An interpreter is the reference for every analysis, so it always gets zeroed outputs.
-        left_out = [array for array in binding.arrays if not array.is_given and target.passes]
-        fully_written = {
-            array.name for array in left_out if compilation.full_writes().fills(array.name, array.form.shape, grid)
-        }
+        left_out = {array.name: array.form.shape for array in binding.arrays if not array.is_given and target.passes}
+        fully_written = {name for name, shape in left_out.items() if compilation.full_writes().fills(name, shape, grid)}
         launcher = BoundLauncher(binding, device, program, grid, compilation.kernel.sizes, fully_written)
         return _KnownCall(launcher, captures, any(array.form.kind == "torch" for array in binding.arrays))
 

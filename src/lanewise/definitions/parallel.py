@@ -9,7 +9,7 @@ from typing import Any, overload
 from lanewise.definitions.arrays.tuning import Tuning
 from lanewise.definitions.arrays.typed import ArrayVariants, TypedFunction
 from lanewise.definitions.driver.compilation import compiling
-from lanewise.definitions.driver.settings import DEFAULTS
+from lanewise.definitions.driver.settings import defaults_without
 from lanewise.definitions.driver.variants import Specialisable
 from lanewise.devices.base import Device
 from lanewise.ir.arrays.plan import Plan
@@ -25,10 +25,6 @@ from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.state import RunState, running, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
 
-_SETTINGS = {
-    name: DEFAULTS[name] for name in ("requires", "specialize", "strict", "allow", "check_bounds", "fast_math")
-}
-
 
 @dataclass(slots=True)
 class KnownCall:
@@ -43,7 +39,7 @@ class KnownCall:
 class Parallel(NativeCallable, ArrayDefinition, Specialisable[ArrayVariants]):
     """A pure function over whole arrays. Calling it runs it, and returns its results."""
 
-    known_settings = _SETTINGS
+    known_settings = defaults_without("block", "threads", "grid", "may_alias")
     variants_type = ArrayVariants
 
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:

@@ -54,15 +54,10 @@ def plan(definition: Any, /, *args: Any, **kwargs: Any) -> PlanReport:
         raise ArgumentError("type-mismatch", "definition", "an `lw.parallel` or an `lw.Sequence`", repr(definition))
     made, trace = definition.traced(args, kwargs)
     arenas = arenas_of(trace).values()
-    return PlanReport(
-        trace.launches,
-        sum(arena.peak for arena in arenas),
-        sum(arena.lower_bound for arena in arenas),
-        sum(temporary.size for temporary in trace.temporaries),
-        trace.copies,
-        tuple(name for _, _, name in trace.choices),
-        made,
-    )
+    peak, lower_bound = sum(arena.peak for arena in arenas), sum(arena.lower_bound for arena in arenas)
+    no_reuse = sum(temporary.size for temporary in trace.temporaries)
+    versions = tuple(name for _, _, name in trace.choices)
+    return PlanReport(trace.launches, peak, lower_bound, no_reuse, trace.copies, versions, made)
 
 
 def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, float]]:

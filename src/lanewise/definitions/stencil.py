@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args, overload
 
 from lanewise.definitions.driver.compilation import compiling
 from lanewise.definitions.driver.grids import checked_block, given_shape
-from lanewise.definitions.driver.settings import DEFAULTS
+from lanewise.definitions.driver.settings import defaults_without
 from lanewise.definitions.driver.variants import Variants
 from lanewise.definitions.kernel import Kernel
 from lanewise.devices.registry import Target
@@ -30,9 +30,7 @@ if TYPE_CHECKING:
     from lanewise.frontend.python.entries.positions import GridShape
     from lanewise.frontend.python.entries.stencil import StencilSource
 
-_SETTINGS: Mapping[str, Any] = {"halo": 1, "boundary": "interior", "tile": None} | {
-    name: default for name, default in DEFAULTS.items() if name not in ("block", "threads", "grid")
-}
+_SETTINGS = {"halo": 1, "boundary": "interior", "tile": None, **defaults_without("block", "threads", "grid")}
 _MAX_HALO = 1 << 20
 _TILES: Mapping[int, Dim3] = {1: (256, 1, 1), 2: (32, 8, 1), 3: (32, 4, 4)}
 """The default block, by the grid's number of axes."""

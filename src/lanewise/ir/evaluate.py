@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.ir.intrinsics import STRICT
 from lanewise.ir.types import Scalar, bf16, boolean
 from lanewise.ir.values import Constant
 
@@ -76,10 +77,6 @@ OPERATORS: dict[str, Callable[..., Lanes]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
-    "strict_add": np.add,
-    "strict_sub": np.subtract,
-    "strict_mul": np.multiply,
-    "strict_div": np.divide,
     "floordiv": np.floor_divide,
     "mod": np.mod,
     "ipow": lambda a, b: np.power(_unsigned(a), _unsigned(b)).astype(a.dtype),
@@ -102,3 +99,4 @@ OPERATORS: dict[str, Callable[..., Lanes]] = {
     "in_range": lambda a, b: (a >= 0) & (a < b),
     "select": np.where,
 }
+OPERATORS |= {f"strict_{name}": OPERATORS[name] for name in STRICT}

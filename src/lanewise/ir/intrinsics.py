@@ -62,15 +62,9 @@ _add("operator", (T, T), boolean, (boolean, *NUMBERS), eq="a == b", ne="a != b; 
 _add("operator", (T, T), boolean, NUMBERS, lt="a < b", le="a <= b", gt="a > b", ge="a >= b")
 _add("operator", (T, T), boolean, (i32, i64), in_range="0 <= a < b, where b is never negative")
 _add("operator", (boolean, T, T), T, _ALL, select="b if a else c")
-_add(
-    "operator",
-    (T,),
-    None,
-    _ALL,
-    convert="to a float, rounds once to nearest; to an integer, wraps an integer, and truncates and saturates a "
-    "float, with 0 for NaN; to a boolean, a != 0",
-    bitcast="the same bits as another type of the same size; never a boolean",
-)
+_TO_INTEGER = "to an integer, wraps an integer, and truncates and saturates a float, with 0 for NaN"
+_add("operator", (T,), None, _ALL, convert=f"to a float, rounds once to nearest; {_TO_INTEGER}; to a boolean, a != 0")
+_add("operator", (T,), None, _ALL, bitcast="the same bits as another type of the same size; never a boolean")
 
 _add("basic", (T,), T, NUMBERS, abs="the magnitude; the lowest signed integer stays as it is")
 _add("basic", (T,), T, FLOATS, sqrt="the square root", rsqrt="1 / sqrt(a)", cbrt="the cube root")
@@ -108,15 +102,9 @@ _add("classification", (T,), boolean, FLOATS, signbit="the sign bit is set, as i
 _add("bits", (T,), i32, INTEGERS, popc="the number of set bits", ffs="1 + the lowest set bit's position; 0 for 0")
 _add("bits", (T,), i32, INTEGERS, clz="leading zeros; the width for 0", ctz="trailing zeros; the width for 0")
 _add("bits", (T,), T, INTEGERS, brev="the bits in reverse order")
-_add(
-    "bits",
-    (u32, u32, u32),
-    u32,
-    (),
-    byte_perm="byte k is byte (c >> 4 * k) & 7 of the 64 bits b:a",
-    funnel_shift_left="the high word of b:a << (c & 31)",
-    funnel_shift_right="the low word of b:a >> (c & 31)",
-)
+_add("bits", (u32, u32, u32), u32, (), byte_perm="byte k is byte (c >> 4 * k) & 7 of the 64 bits b:a")
+_add("bits", (u32, u32, u32), u32, (), funnel_shift_left="the high word of b:a << (c & 31)")
+_add("bits", (u32, u32, u32), u32, (), funnel_shift_right="the low word of b:a >> (c & 31)")
 
 _add("special", (T,), T, FLOATS, rcp="1 / a", saturate="a clamped to [0, 1]; 0 for NaN")
 _add("special", (T, T), T, FLOATS, fast_div="a / b; on a GPU, an f32 is within 2 ulp while abs(b) <= 2 ** 126")
@@ -126,13 +114,8 @@ _add("special", (i32, T), T, FLOATS, jn="Bessel J of order a; NaN if a < 0", yn=
 _add("special", (T,), T, FLOATS, normcdf="the standard normal distribution function", normcdfinv="its inverse")
 _add("special", (T,), T, FLOATS, cyl_bessel_i0="Bessel I of order 0", cyl_bessel_i1="Bessel I of order 1")
 
-_add(
-    "random",
-    (u64, u64, u64),
-    u32,
-    (),
-    random_bits="word 0 of Philox4x32-10, whose key is the seed and whose counter is stream:counter, low words first",
-)
+_PHILOX = "Philox4x32-10, whose key is the seed and whose counter is stream:counter, low words first"
+_add("random", (u64, u64, u64), u32, (), random_bits=f"word 0 of {_PHILOX}")
 _add("random", (u64, u64, u64), f32, (), random_uniform="in [0, 1): the high 24 bits of word 0, over 2 ** 24")
 _add("random", (u64, u64, u64), f32, (), random_normal="a standard normal value, by Box-Muller from words 0 and 1")
 _add(

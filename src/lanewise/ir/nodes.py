@@ -26,10 +26,16 @@ at every back edge, and on loops with fewer iterations than this, but not on why
 
 
 @dataclass(frozen=True, slots=True)
-class Prim:
-    """A pure and total function from `ir.intrinsics`."""
+class _Node:
+    """Every operation and exit has the place in the source that it comes from, as its first field."""
 
     span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Prim(_Node):
+    """A pure and total function from `ir.intrinsics`."""
+
     result: Value
     op: str
     args: tuple[Operand, ...]
@@ -40,10 +46,9 @@ class Prim:
 
 
 @dataclass(frozen=True, slots=True)
-class Coordinate:
+class Coordinate(_Node):
     """An i64, or an i32 once narrowed. `global_idx`, `lane_idx` and `warp_idx` are arithmetic on these."""
 
-    span: Span
     result: Value
     kind: Literal["thread_idx", "block_idx", "grid_dim"]
     axis: int
@@ -66,14 +71,13 @@ CheckCode: TypeAlias = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class Check(_Node):
     """`result` is whether all `conditions` hold. If not, the failure is recorded, and the thread goes on.
 
     An access has one condition for each index, and `result` in its guard. A proof deletes conditions, and the
     check with the last of them. `message` continues "thread 3 ...", as in "writes y[3], but y has 2 elements".
     """
 
-    span: Span
     result: Value
     code: CheckCode
     conditions: tuple[Operand, ...]
@@ -123,8 +127,7 @@ LoadPurpose: TypeAlias = Literal["", "merge"]
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
-    span: Span
+class Load(_Node):
     result: Value
     place: Place
     purpose: LoadPurpose = ""
@@ -132,8 +135,7 @@ class Load:
 
 
 @dataclass(frozen=True, slots=True)
-class Store:
-    span: Span
+class Store(_Node):
     place: Place
     value: Operand
 
@@ -144,7 +146,7 @@ AtomicOp: TypeAlias = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Atomic:
+class Atomic(_Node):
     """On 32- or 64-bit global or shared memory. `result` is the old value, and is unused for `store`.
 
     A `cas` may also be on an 8- or 16-bit integer.
@@ -153,7 +155,6 @@ class Atomic:
     `inc` and `dec` wrap at their argument, as in CUDA, comparing as unsigned. Float `min` and `max` pass NaN on.
     """
 
-    span: Span
     result: Value
     op: AtomicOp
     place: Place
@@ -161,34 +162,30 @@ class Atomic:
 
 
 @dataclass(frozen=True, slots=True)
-class Prefetch:
+class Prefetch(_Node):
     """A hint, which is never checked: an address outside the buffer must do no harm."""
 
-    span: Span
     place: Place
     level: Literal[1, 2]
 
 
 @dataclass(frozen=True, slots=True)
-class Clear:
+class Clear(_Node):
     """Zeroes this thread's local buffer. It stands where `lw.local` was written, before every use."""
 
-    span: Span
     buffer: Buffer
 
 
 @dataclass(frozen=True, slots=True)
-class Fence:
-    span: Span
+class Fence(_Node):
     scope: Literal["block", "device", "system", "stores"]
     """`stores` only keeps later stores behind earlier accesses, on the whole device. Only the CPU's lowering has it."""
 
 
 @dataclass(frozen=True, slots=True)
-class Barrier:
+class Barrier(_Node):
     """Waits for the whole block and orders memory. With a `vote`, it has one result: an i32 count, or a boolean."""
 
-    span: Span
     results: tuple[Value, ...] = ()
     vote: Literal["count", "and", "or"] | None = None
     predicate: Operand = TRUE
@@ -206,30 +203,15 @@ class Operator:
     body: Region
 
 
-CollectiveOp: TypeAlias = Literal[
-    "sync",
-    "any",
-    "all",
-    "ballot",
-    "match_any",
-    "match_all",
-    "broadcast",
-    "shuffle",
-    "shuffle_xor",
-    "shuffle_up",
-    "shuffle_down",
-    "reduce",
-    "inclusive_scan",
-    "exclusive_scan",
-    "sort",
-    "diverge",
-    "merge",
-]
+VoteOp: TypeAlias = Literal["any", "all", "ballot", "match_any", "match_all"]
+MoveOp: TypeAlias = Literal["broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down"]
+CombineOp: TypeAlias = Literal["reduce", "inclusive_scan", "exclusive_scan"]
+CollectiveOp: TypeAlias = Literal["sync", VoteOp, MoveOp, CombineOp, "sort", "diverge", "merge"]
 NamedOperator: TypeAlias = Literal["add", "min", "max", "and", "or", "xor"]
 
 
 @dataclass(frozen=True, slots=True)
-class Collective:
+class Collective(_Node):
     """All members of `group` perform this together. `args` are the scalars of one value, in computed types.
 
     Lanes and mask bits count from the start of the tile or warp; ranks count the members in order.
@@ -247,7 +229,6 @@ class Collective:
       condition and gives two masks, as `ballot` would of it and of its negation. Unused, they cost nothing.
     """
 
-    span: Span
     results: tuple[Value, ...]
     op: CollectiveOp
     group: Group
@@ -260,10 +241,9 @@ class Collective:
 
 
 @dataclass(frozen=True, slots=True)
-class _Query:
+class _Query(_Node):
     """Asks about the state of the running kernel."""
 
-    span: Span
     result: Value
 
 
@@ -274,19 +254,17 @@ class ActiveLanes(_Query):
 
 
 @dataclass(frozen=True, slots=True)
-class DemandUniform:
+class DemandUniform(_Node):
     """`value` is the argument for an `lw.Uniform` parameter. Only the checker reads this."""
 
-    span: Span
     value: Operand
     parameter: str
 
 
 @dataclass(frozen=True, slots=True)
-class Print:
+class Print(_Node):
     """`message` includes its line end."""
 
-    span: Span
     message: Message
 
 
@@ -303,14 +281,13 @@ class Failed(_Query):
 
 
 @dataclass(frozen=True, slots=True)
-class Sleep:
-    span: Span
+class Sleep(_Node):
     nanoseconds: Operand
     """A u32."""
 
 
 @dataclass(frozen=True, slots=True)
-class Service:
+class Service(_Node):
     """A request from an actor to its runtime, with i64 arguments and results. It orders none of the user's memory.
 
     In a handler, `op` names a member of `ctx`, or is `result` just before a `Return`. After `lower.resident`, only
@@ -318,7 +295,6 @@ class Service:
     `lower.cpu.stalls` has one more, for any kernel.
     """
 
-    span: Span
     results: tuple[Value, ...]
     op: str
     args: tuple[Operand, ...] = ()
@@ -334,10 +310,9 @@ class Label:
 
 
 @dataclass(frozen=True, slots=True)
-class If:
+class If(_Node):
     """`span` is that of the condition. Lanes rejoin after it."""
 
-    span: Span
     results: tuple[Value, ...]
     condition: Operand
     then: Region
@@ -345,10 +320,9 @@ class If:
 
 
 @dataclass(frozen=True, slots=True)
-class Loop:
+class Loop(_Node):
     """Runs `body` until a `Break` gives the results. `params` start as `inits`; each `Continue` gives the next ones."""
 
-    span: Span
     results: tuple[Value, ...]
     label: Label
     params: tuple[Value, ...]
@@ -357,14 +331,13 @@ class Loop:
 
 
 @dataclass(frozen=True, slots=True)
-class For:
+class For(_Node):
     """A loop with `index` over Python's `range(start, stop, step)`, which is empty if `step` is 0.
 
     All four are i64, or i32 once narrowed. The results are the last `params`, or what a `Break` gives in their
     place. `span` is that of the range.
     """
 
-    span: Span
     results: tuple[Value, ...]
     label: Label
     params: tuple[Value, ...]
@@ -377,28 +350,25 @@ class For:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(_Node):
     """Runs `body` once, until a `Leave` gives the results: an inlined call that returns early. Lanes rejoin after."""
 
-    span: Span
     results: tuple[Value, ...]
     label: Label
     body: Region
 
 
 @dataclass(frozen=True, slots=True)
-class Yield:
+class Yield(_Node):
     """Gives the results of the `If` or `Operator` that owns this region."""
 
-    span: Span
     values: tuple[Operand, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class _Jump:
+class _Jump(_Node):
     """Takes `values` to the loop or scope that has `label`."""
 
-    span: Span
     label: Label
     values: tuple[Operand, ...] = ()
 
@@ -415,45 +385,22 @@ class Leave(_Jump):
     __slots__ = ()
 
 
-@dataclass(frozen=True, slots=True)
-class _End:
-    """An exit that leads nowhere."""
-
-    span: Span
-
-
-class Return(_End):
+class Return(_Node):
     """Ends the thread."""
 
     __slots__ = ()
 
 
-class Unreachable(_End):
+class Unreachable(_Node):
     """Follows an operation from which no thread comes back, such as an `If` whose two sides return."""
 
     __slots__ = ()
 
 
 Exit: TypeAlias = Yield | Break | Continue | Leave | Return | Unreachable
-Leaf: TypeAlias = (
-    Prim
-    | Coordinate
-    | Check
-    | Load
-    | Store
-    | Atomic
-    | Prefetch
-    | Clear
-    | Fence
-    | Barrier
-    | ActiveLanes
-    | DemandUniform
-    | Print
-    | Clock
-    | Failed
-    | Sleep
-    | Service
-)
+_MemoryOp: TypeAlias = Load | Store | Atomic | Prefetch | Clear | Fence | Barrier
+_RuntimeOp: TypeAlias = Print | Clock | Failed | Sleep | Service
+Leaf: TypeAlias = Prim | Coordinate | Check | _MemoryOp | ActiveLanes | DemandUniform | _RuntimeOp
 """The operations that never hold a region."""
 Op: TypeAlias = Leaf | Collective | If | Loop | For | Scope
 """After adding one, run mypy: it names every `match` that must say what to do with it."""

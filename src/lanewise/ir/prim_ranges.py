@@ -68,14 +68,10 @@ def unwrapped_range(op: n.Prim, args: Sequence[Range]) -> Range | None:
 def _truth(op: str, args: Sequence[Range]) -> Range:
     a, b = args[0], args[-1]
     match op:
-        case "lt":
-            return _below(a, b, 1)
-        case "le":
-            return _below(a, b, 0)
-        case "gt":
-            return _below(b, a, 1)
-        case "ge":
-            return _below(b, a, 0)
+        case "lt" | "le":
+            return _below(a, b, int(op == "lt"))
+        case "gt" | "ge":
+            return _below(b, a, int(op == "gt"))
         case "eq":
             return ranges.mul(_below(a, b, 0), _below(b, a, 0))
         case "ne" | "xor":

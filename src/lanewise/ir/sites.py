@@ -12,7 +12,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Scalar, f64
-from lanewise.ir.walk import message_values, walk
+from lanewise.ir.walk import walk
 
 _HELPS = {
     "data-race": "order the two with a barrier, or use an atomic; the `debug` target shows both lines",
@@ -32,13 +32,10 @@ class Site:
 
     @staticmethod
     def of(op: n.Check | n.Print) -> Site:
-        return Site(
-            op.span,
-            op.code if isinstance(op, n.Check) else "print",
-            tuple(part if isinstance(part, str) else None for part in op.message),
-            tuple(value.type for value in message_values(op.message)),
-            tuple(part.spec for part in op.message if isinstance(part, n.Formatted)),
-        )
+        code = op.code if isinstance(op, n.Check) else "print"
+        parts = tuple(part if isinstance(part, str) else None for part in op.message)
+        values = [part for part in op.message if isinstance(part, n.Formatted)]
+        return Site(op.span, code, parts, tuple(it.value.type for it in values), tuple(it.spec for it in values))
 
     def decode(self, words: Sequence[int]) -> list[int | float]:
         """Each value travels as a 64-bit word with its bits at the low end. The other bits are ignored."""

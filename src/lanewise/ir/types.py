@@ -316,7 +316,5 @@ def scalars_of(element: Element) -> list[tuple[Field, tuple[int, ...]]]:
 def leaves_of(data: DataType) -> Iterator[Scalar]:
     """The scalars that a value of this type is taken apart into, depth first."""
     if isinstance(data, TupleType):
-        for item in data.items:
-            yield from leaves_of(item)
-    else:
-        yield from (field.type for field, _ in scalars_of(data))
+        return (leaf for item in data.items for leaf in leaves_of(item))
+    return (field.type for field, _ in scalars_of(data))

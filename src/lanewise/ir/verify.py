@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import assert_never
+from typing import assert_never, get_args
 
 from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
@@ -15,7 +15,6 @@ from lanewise.ir.values import Block, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, results_of
 
 _Exits = dict[ExitTarget, list[Scalar]]
-_MOVES = ("broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 
 
 def verify(kernel: Kernel, after: str = "the frontend") -> None:
@@ -145,8 +144,8 @@ class _Verifier:
     def collective(self, op: n.Collective) -> None:
         args, results = _types(op.args), _types(op.results)
         self.expect(all(scalar is scalar.computed for scalar in args), "a collective takes computed types")
-        self.expect((op.lane is not None) == (op.op in _MOVES), "only shuffles and broadcasts name a lane")
-        combines = op.op in ("reduce", "inclusive_scan", "exclusive_scan")
+        self.expect((op.lane is not None) == (op.op in get_args(n.MoveOp)), "only shuffles and broadcasts name a lane")
+        combines = op.op in get_args(n.CombineOp)
         self.expect((op.operator is not None) == combines, "only reductions and scans have an operator")
         for_blocks = combines or op.op in ("any", "all", "broadcast")
         self.expect(for_blocks or not isinstance(op.group, Block), f"a block has no {op.op}")

@@ -123,9 +123,7 @@ def defined_in(ops: Iterable[n.Op]) -> set[Value]:
 
 def exits_in(region: n.Region) -> Iterator[n.Exit]:
     """The exit of `region` and of every region within it."""
-    for op in walk(region):
-        for inner in regions_of(op):
-            yield inner.exit
+    yield from (inner.exit for op in walk(region) for inner in regions_of(op))
     yield region.exit
 
 

@@ -65,13 +65,10 @@ def _no_source(code: CodeType, what: str, help: str) -> CompileError:
 
 def _same_code_in(text: str, code: CodeType) -> CodeType | None:
     """The function of `text` that has the same bytecode. An edit elsewhere may have moved it to another line."""
-    wanted = _without_positions(code)
+    wanted, line = _without_positions(code), code.co_firstlineno
     named = _compiled(text, code.co_flags & annotations.compiler_flag).get(code.co_qualname, [])
-    return min(
-        (each for each in named if _without_positions(each) == wanted),
-        key=lambda each: (abs(each.co_firstlineno - code.co_firstlineno), each.co_linetable != code.co_linetable),
-        default=None,
-    )
+    same = (each for each in named if _without_positions(each) == wanted)
+    return min(same, key=lambda it: (abs(it.co_firstlineno - line), it.co_linetable != code.co_linetable), default=None)
 
 
 def _without_positions(code: CodeType) -> CodeType:

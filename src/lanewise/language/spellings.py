@@ -125,11 +125,8 @@ class LaneSet:
         return LaneSet(other.odd if self.odd is None else self.odd, other.high if self.high is None else self.high)
 
     def lanes(self, width: int) -> list[int]:
-        return [
-            lane
-            for lane in range(width)
-            if self.odd in (None, lane % 2 == 1) and self.high in (None, lane >= width // 2)
-        ]
+        of_parity = (lane for lane in range(width) if self.odd in (None, lane % 2 == 1))
+        return [lane for lane in of_parity if self.high in (None, lane >= width // 2)]
 
     def __repr__(self) -> str:
         parity = [] if self.odd is None else ["Odd" if self.odd else "Even"]

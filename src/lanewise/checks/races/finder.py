@@ -77,13 +77,10 @@ class _Finder:
                         yield group, other
 
     def aliases(self, buffer: Buffer) -> list[Buffer]:
-        pairs = [set(pair) for pair in self.launch.kernel.settings.may_alias]
-        return [
-            array
-            for array in self.launch.kernel.arrays
-            if buffer.space == "global" and array is not buffer and {array.name, buffer.name} in pairs
-            if len(array.shape) == len(buffer.shape)
-        ]
+        kernel = self.launch.kernel
+        pairs = [set(pair) for pair in kernel.settings.may_alias if buffer.space == "global"]
+        alike = (array for array in kernel.arrays if array is not buffer and len(array.shape) == len(buffer.shape))
+        return [array for array in alike if {array.name, buffer.name} in pairs]
 
     def compare(self, a: AccessGroup, b: AccessGroup, peer: Peer) -> None:
         if peer.sync_order and not a.may_share_a_phase(b):
@@ -115,9 +112,8 @@ class _Finder:
         return [equal(self.launch.term(x), self.launch.term(y)) for x, y in shapes if x != y]
 
     def are_disjoint(self, a: AccessGroup, b: AccessGroup, peer: Peer) -> bool:
-        pairs = zip(
-            a.indices(partial(self.step_count, "first")), b.indices(partial(self.step_count, "second")), strict=True
-        )
+        first, second = a.indices(partial(self.step_count, "first")), b.indices(partial(self.step_count, "second"))
+        pairs = zip(first, second, strict=True)
         collide = [equal(x, peer.terms.term(y)) for x, y in pairs if x is not None and y is not None]
         query = [*collide, peer.differs, *a.facts, *map(peer.terms.formula, b.facts)]
         return self.solver.impossible(peer.with_facts(query), quick=True)

@@ -39,11 +39,8 @@ class SyncOrder:
         With `certain`, untracked syncs are taken to order them, as a witness needs. Otherwise they are not, as a proof
         needs.
         """
-        return all_of(
-            self.apart[at] | _Pair(a, b, at, self.second).no_sync_between(0)
-            for at, scope in enumerate(self.run.sync_scopes)
-            if certain or scope != "untracked"
-        )
+        scopes = (at for at, scope in enumerate(self.run.sync_scopes) if certain or scope != "untracked")
+        return all_of(self.apart[at] | _Pair(a, b, at, self.second).no_sync_between(0) for at in scopes)
 
     def no_sync_at_all(self, a: TracePoint, b: TracePoint) -> Formula:
         """That no sync of any group lies between the two, whether or not both threads belong to it."""
@@ -79,13 +76,10 @@ class _Pair:
 
         forwards = [self.until_end(a, level), other(self.since_start(b, level))]
         backwards = [other(self.until_end(b, level)), self.since_start(a, level)]
-        return any_of(
-            [
-                equal(mine, theirs) & self.no_sync_between(level + 1),
-                all_of(forwards + across_back_edge(mine, theirs, syncs.next_iteration)),
-                all_of(backwards + across_back_edge(theirs, mine, other(syncs.next_iteration))),
-            ]
-        )
+        same_iteration = equal(mine, theirs) & self.no_sync_between(level + 1)
+        mine_first = all_of(forwards + across_back_edge(mine, theirs, syncs.next_iteration))
+        theirs_first = all_of(backwards + across_back_edge(theirs, mine, other(syncs.next_iteration)))
+        return any_of([same_iteration, mine_first, theirs_first])
 
     def before(self, point: TracePoint, level: int) -> Term:
         """The count at the point, or on entry to the loop that holds it at this level."""

@@ -29,7 +29,7 @@ class KernelStructure:
         self.polling = {id(op) for op in self.ops if isinstance(op, n.Loop) and any(map(self._polls, self.within(op)))}
         """The ids of the loops that may be waiting for another block, because they use a global atomic's result."""
         self.affine = AffineAnalysis(self.ops)
-        self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
+        self.aliased = kernel.settings.aliased
         self.check_results = {op.result for op in self.ops if isinstance(op, n.Check)}
         self.returns_early = any(isinstance(side.exit, n.Return) for op in self.ops for side in regions_of(op))
         self.counted_by: dict[Operand, n.For] = {op.index: op for op in self.ops if isinstance(op, n.For)}

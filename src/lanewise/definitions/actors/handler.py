@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from lanewise.definitions.driver.compilation import Compilation, compiling
-from lanewise.definitions.driver.settings import DEFAULTS
+from lanewise.definitions.driver.settings import defaults_without
 from lanewise.definitions.driver.variants import Specialisable, Variant, Variants
 from lanewise.devices.registry import Target
 from lanewise.diagnostics.diagnostic import Diagnostic, diagnose
@@ -31,9 +31,7 @@ if TYPE_CHECKING:
     from lanewise.frontend.python.entries.actor import HandlerSignature
     from lanewise.frontend.python.entries.kernel import TypedKernel
 
-SETTINGS: Mapping[str, Any] = {"capacity": 1024, "kernel_id": None, "node_id": None} | {
-    name: default for name, default in DEFAULTS.items() if name not in ("threads", "grid")
-}
+SETTINGS = {"capacity": 1024, "kernel_id": None, "node_id": None, **defaults_without("threads", "grid")}
 _RANGES = {"capacity": (1, 1 << 20), "kernel_id": (1, (1 << 63) - 1), "node_id": (0, (1 << 32) - 1)}
 
 

@@ -17,8 +17,5 @@ class Report:
     """How many accesses are `proved`, `checked` at run time, and `unproved`."""
 
     def __add__(self, other: Report) -> Report:
-        return Report(
-            in_source_order(self.warnings + other.warnings),
-            in_source_order(self.unproved + other.unproved),
-            self.counts + other.counts,
-        )
+        warnings, unproved = self.warnings + other.warnings, self.unproved + other.unproved
+        return Report(in_source_order(warnings), in_source_order(unproved), self.counts + other.counts)

@@ -71,13 +71,13 @@ class KernelSettings(NamedTuple):
 
     def size_names(self) -> dict[str, set[str]]:
         """The names of the sizes that each setting uses."""
-        parts: dict[str, Sequence[Poly | Constraint]] = {
-            "threads": self.threads or (),
-            "grid": self.grid or (),
-            "requires": self.requires,
-        }
+        parts = {"threads": self.threads or (), "grid": self.grid or (), "requires": self.requires}
         names = {setting: {name for item in items for name in item.names} for setting, items in parts.items()}
         return names | {"specialize": set(self.specialize)}
+
+
+def defaults_without(*names: str) -> dict[str, Any]:
+    return {name: default for name, default in DEFAULTS.items() if name not in names}
 
 
 def check_names(names: Iterable[str], known: Mapping[str, Any] = DEFAULTS) -> None:

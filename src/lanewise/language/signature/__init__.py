@@ -149,23 +149,11 @@ class AnyType:
     """No annotation, `Any` or `Callable`. The parameter takes its argument's type."""
 
 
-ParameterType: TypeAlias = (
-    DataType
-    | TypeVar
-    | ArrayType
-    | ZippedType
-    | BundleType
-    | IndexType
-    | SizeType
-    | ConstType
-    | StaticType
-    | UniformType
-    | TupleOf
-    | GroupType
-    | MaskType
-    | PositionType
-    | AnyType
-)
+_ArraysType: TypeAlias = ArrayType | ZippedType | BundleType
+_RestrictedType: TypeAlias = IndexType | SizeType | ConstType | StaticType | UniformType
+"""A value of which more is known than its type."""
+_HandleType: TypeAlias = GroupType | MaskType | PositionType
+ParameterType: TypeAlias = DataType | TypeVar | TupleOf | _ArraysType | _RestrictedType | _HandleType | AnyType
 NO_DEFAULT: Any = inspect.Parameter.empty
 
 
@@ -222,22 +210,16 @@ def read_signature(
         message = "a definition cannot take `*args` or `**kwargs`"
         problems.append(diagnose("unsupported", source.span(starred), message, help="name each parameter"))
     declared = inspect.signature(function, follow_wrapped=False).parameters
-    parameters = tuple(
-        Parameter(
-            node.arg,
-            read(node.arg, source.span(node)) or AnyType(),
-            source.span(node),
-            declared[node.arg].default,
-            node in arguments.kwonlyargs,
-            node.arg in optional,
-        )
-        for node in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
-    )
+    parameters = []
+    for node in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs):
+        name, span, keyword_only = node.arg, source.span(node), node in arguments.kwonlyargs
+        annotated = read(name, span) or AnyType()
+        parameters.append(Parameter(name, annotated, span, declared[name].default, keyword_only, name in optional))
     returns: ast.expr | None = getattr(source.node, "returns", None)
     result = read("return", source.span(returns or source.node))
     if problems:
         raise CompileError(problems)
-    return Signature(definition.name, source.span(source.node), parameters, result, "return" in optional)
+    return Signature(definition.name, source.span(source.node), tuple(parameters), result, "return" in optional)
 
 
 def without_none(written: object) -> object | None:
@@ -275,9 +257,8 @@ def _evaluated(written: object, definition: Definition) -> object:
         try:
             written = eval(written, definition.function.__globals__, dict(definition.enclosing))
         except NameError as error:
-            raise BadAnnotation(
-                f"this annotation names `{error.name}`, which is not defined", "", "undefined-name"
-            ) from None
+            message = f"this annotation names `{error.name}`, which is not defined"
+            raise BadAnnotation(message, code="undefined-name") from None
         except Exception as error:
             reason = error.message if isinstance(error, Error) else error
             raise BadAnnotation(f"this annotation cannot be evaluated: {reason}") from None
@@ -355,10 +336,8 @@ def read_type(written: object) -> ParameterType:
     if _read_static(written) is not None and written is not object:
         shown = getattr(written, "__name__", "") if origin is None else str(written).removeprefix("typing.")
         raise BadAnnotation(f"values of `{shown}` exist only while compiling", f"write `lw.Const[{shown}]`")
-    raise BadAnnotation(
-        f"`{getattr(written, '__name__', written)}` is not a lanewise type",
-        "write a scalar type such as `f32`, an `lw.Struct`, a tuple of those, or an array such as `Array[f32, n]`",
-    )
+    help = "write a scalar type such as `f32`, an `lw.Struct`, a tuple of those, or an array such as `Array[f32, n]`"
+    raise BadAnnotation(f"`{getattr(written, '__name__', written)}` is not a lanewise type", help)
 
 
 def _read_static(written: object) -> StaticType | None:
@@ -391,9 +370,8 @@ def _read_bundle(struct: type[Struct], sizes: tuple[object, ...]) -> BundleType:
     given = {str(size): _read_size(written) for size, written in zip(struct._sizes, sizes, strict=True)}
     if free := sorted(size_names(TupleOf(items)) - given.keys()):
         message = f"a field of `{struct.__name__}` has the size `{free[0]}`, which the class does not take"
-        raise BadAnnotation(
-            message, f"write `class {struct.__name__}(lw.Struct, sizes=({free[0]}, ...))`", "unbound-size"
-        )
+        help = f"write `class {struct.__name__}(lw.Struct, sizes=({free[0]}, ...))`"
+        raise BadAnnotation(message, help, "unbound-size")
     return BundleType(struct, tuple(struct._field_types), tuple(with_sizes(item, given) for item in items))
 
 
@@ -506,10 +484,8 @@ def _read_array(written: ArraySpelling) -> ArrayType:
     element = read_type(written.element)
     if isinstance(element, IndexType):
         if written.mode != "Array":
-            raise BadAnnotation(
-                "`lw.Index` cannot be an element of writable memory",
-                f"store `{element.scalar}`, and validate it with `lw.Index[n](v)` where it is read",
-            )
+            help = f"store `{element.scalar}`, and validate it with `lw.Index[n](v)` where it is read"
+            raise BadAnnotation("`lw.Index` cannot be an element of writable memory", help)
         return ArrayType(written.mode, element.scalar, shape, element.bound, is_batched)
     if isinstance(element, BundleType):
         message = f"`{element}` cannot be an array's element, since {why_no_layout(element.struct)}"

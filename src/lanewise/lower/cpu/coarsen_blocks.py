@@ -66,7 +66,7 @@ def walks_down_a_column(loop: n.For, affine: AffineAnalysis) -> bool:
 def _with_its_inputs(kernel: Kernel, loop: n.For, affine: AffineAnalysis) -> n.Region | None:
     """`loop` after the operations that it depends on, if they may all run at the start of the kernel."""
     position = next((at for at, op in enumerate(kernel.body.ops) if op is loop), None)
-    blocks, aliased = affine.coordinates("block_idx", [0]), {name for two in kernel.settings.may_alias for name in two}
+    blocks, aliased = affine.coordinates("block_idx", [0]), kernel.settings.aliased
     if position is None or jumps_out_of(loop):
         return None
     if any(affine.depends_on(bound, blocks) for bound in (loop.start, loop.stop, loop.step)):

@@ -225,11 +225,8 @@ class Binder:
                 shapes[position] = form.shape
                 if isinstance(declared := self._parameters[position].type, ArrayType) and declared.is_batched:
                     forms[position] = merge_leading_axes(name, declared, form)
-        types = bind_types(
-            (parameter.name, parameter.type, forms.get(position, values[position]))
-            for position, parameter in enumerate(self._parameters)
-            if forms.get(position, True) is not None
-        )
+        arguments = [(each.name, each.type, forms.get(at, values[at])) for at, each in enumerate(self._parameters)]
+        types = bind_types(argument for at, argument in enumerate(arguments) if forms.get(at, True) is not None)
         extents: list[Extent] = []
         for position, parameter in enumerate(self._parameters):
             if isinstance(parameter.type, ArrayType):
@@ -275,11 +272,8 @@ class Binder:
         given = [form for form in forms.values() if form is not None]
         gpu = next((form.gpu for form in given if form.gpu is not None), None)
         declarations = {at: each.type for at, each in enumerate(self._parameters) if isinstance(each.type, ArrayType)}
-        batches = common_axes(
-            (self._parameters[position].name, declared, shapes[position])
-            for position, declared in declarations.items()
-            if declared.is_batched and position in shapes
-        )
+        batched = (at for at, declared in declarations.items() if declared.is_batched and at in shapes)
+        batches = common_axes((self._parameters[at].name, declarations[at], shapes[at]) for at in batched)
         arrays = []
         for position, declared in declarations.items():
             name, form = self._parameters[position].name, forms[position]
@@ -299,9 +293,8 @@ class Binder:
     def _pairs(self, present: Iterable[tuple[int, BoundArray]]) -> tuple[OverlapCheck, ...]:
         pairs = []
         for one, another in combinations(present, 2):
-            (written, first), (other, second) = (
-                (one, another) if another[1].declared.mode == "Array" else (another, one)
-            )
+            is_only_read = another[1].declared.mode == "Array"
+            (written, first), (other, second) = (one, another) if is_only_read else (another, one)
             if first.declared.mode != "Array" and first.form.gpu == second.form.gpu:
                 (start, stop), (other_start, other_stop) = first.form.reach, second.form.reach
                 may_alias = {first.name, second.name} in self._may_alias

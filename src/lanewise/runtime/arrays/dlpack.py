@@ -52,10 +52,9 @@ class _VersionedTensor(ctypes.Structure):
     )
 
 
-_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_IsValid", ctypes.pythonapi))
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_CAPSULE_AND_NAME = ctypes.py_object, ctypes.c_char_p
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, *_CAPSULE_AND_NAME)(("PyCapsule_IsValid", ctypes.pythonapi))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_size_t, *_CAPSULE_AND_NAME)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
 def _open(capsule: object) -> tuple[_Tensor, int]:

@@ -20,8 +20,7 @@ def allocate(form: Form, stream: Stream, *, zeroed: bool) -> View:
     if form.gpu is None:
         array = (np.zeros if zeroed else np.empty)(form.shape, form.dtype)
         return host_view(array, form.kind)
-    size = max(1, form.count * form.dtype.itemsize)
-    allocation = form.gpu.device.allocate(size, stream.handle, zeroed=zeroed)
+    allocation = form.gpu.device.allocate(max(1, _bytes_in(form)), stream.handle, zeroed=zeroed)
     return View(allocation.address, form, GpuMemory(allocation, stream, home=stream.handle))
 
 

@@ -44,7 +44,7 @@ def plan_waterfall(
     if outer.survives_failure or outer.form(results_of(ops[0])[0]):
         return None
     scope, live_out = _scope(structure, ops, exit)
-    aliased = {name for pair in warp.kernel.settings.may_alias for name in pair}
+    aliased = warp.kernel.settings.aliased
 
     def is_repeatable(op: n.Op) -> bool:
         if isinstance(op, n.Load):

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
@@ -66,7 +67,7 @@ class Addresses:
         self.warp, self.out, self.structure = warp, warp.out, structure
         self.storages: dict[Buffer, BufferStorage] = {}
         kernel = warp.kernel
-        self.aliased = {name for pair in kernel.settings.may_alias for name in pair}
+        self.aliased = structure.aliased
         position = abi.ARGUMENTS + len(kernel.sizes) + len(kernel.scalars)
         for array in kernel.arrays:
             element, rank = array.element, len(array.shape)
@@ -116,10 +117,8 @@ class Addresses:
         """Emits the value of an extent for which `is_product` holds."""
         out, total = self.out, literal(I64, 0)
         for monomial, coefficient in extent.terms:
-            product = literal(I64, coefficient)
-            for name in monomial:
-                product = out.binary("mul", product, self.warp.scalar(self.warp.kernel.sizes[str(name)]))
-            total = out.binary("add", total, product)
+            factors = (self.warp.scalar(self.warp.kernel.sizes[str(name)]) for name in monomial)
+            total = out.binary("add", total, reduce(partial(out.binary, "mul"), factors, literal(I64, coefficient)))
         return total
 
     def is_uniform(self, place: n.Place) -> bool:
@@ -179,10 +178,8 @@ class Addresses:
                 assert isinstance(lanes, BaseOffset)
                 address = self.advance(address, self._index_at(lanes, index, first), stride, storage.unit)
                 if isinstance(stride, int):
-                    known = lanes.form.offsets[first : first + run]
-                    pattern = [
-                        old + (new - known[0]) * stride * storage.unit for old, new in zip(pattern, known, strict=True)
-                    ]
+                    known, step = lanes.form.offsets[first : first + run], stride * storage.unit
+                    pattern = [old + (new - known[0]) * step for old, new in zip(pattern, known, strict=True)]
             starts.append(address)
             offsets += pattern
         return Runs(tuple(starts), tuple(offsets))

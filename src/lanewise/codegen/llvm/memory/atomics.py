@@ -188,10 +188,8 @@ class Atomics:
     def _by_lane(self, op: n.Atomic, is_used: bool) -> None:
         warp, out = self.warp, self.out
         address_of = self._addresses_by_lane(op.place)
-        args = [
-            lanes.reg if isinstance(lanes := warp[arg], UniformValue) else out.temporary(warp.vector(arg))
-            for arg in op.args
-        ]
+        uniform = {arg for arg in op.args if isinstance(warp[arg], UniformValue)}
+        args = [warp.scalar(arg) if arg in uniform else out.temporary(warp.vector(arg)) for arg in op.args]
         olds = out.temporary(zero(Type(stored_type(op.place.field).element, warp.width))) if is_used else None
         unroll = _UNROLL if self._needs_no_lock(op) else 1
         with warp.for_each_active_lane(unroll) as lane:

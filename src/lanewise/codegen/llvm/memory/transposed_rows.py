@@ -201,8 +201,6 @@ def _transposed(out: Writer, vectors: list[Reg]) -> list[Reg]:
     for side in (count >> shift for shift in range(1, count.bit_length())):
         upper = [count + at - side if at & side else at for at in range(count)]
         lower = [count + at if at & side else at + side for at in range(count)]
-        vectors = [
-            out.shuffle(vectors[row & ~side], lower if row & side else upper, vectors[row | side])
-            for row in range(count)
-        ]
+        picks = [lower if row & side else upper for row in range(count)]
+        vectors = [out.shuffle(vectors[row & ~side], picks[row], vectors[row | side]) for row in range(count)]
     return vectors

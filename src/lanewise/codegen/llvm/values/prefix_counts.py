@@ -31,10 +31,8 @@ def track_prefix_count(warp: WarpState, op: n.Prim) -> None:
     if len(varying) != 1 or (prefix := warp.prefix_counts.get(varying[0])) is None or not is_index(result):
         return
     if op.op in ("add", "convert") or (op.op == "sub" and varying[0] is op.args[0]):
-        first, end = (
-            compute(warp, op.op, [at if arg is varying[0] else warp.scalar(arg) for arg in op.args], scalar, result)
-            for at in (prefix.first, prefix.end)
-        )
+        ends = ([at if arg is varying[0] else warp.scalar(arg) for arg in op.args] for at in (prefix.first, prefix.end))
+        first, end = (compute(warp, op.op, args, scalar, result) for args in ends)
         warp.prefix_counts[op.result] = PrefixCount(prefix.bits, first, end)
 
 

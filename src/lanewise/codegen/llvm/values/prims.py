@@ -191,10 +191,8 @@ def compare(warp: WarpState, name: str, a: WarpValue, b: WarpValue, scalar: Scal
         bound, element, scalar = out.resize(bound, "i64", scalar.is_signed), "i64", i64
     sign = "s" if scalar.is_signed and name != "in_range" else "u"
     name = "lt" if name == "in_range" else name
-    ends = [
-        [out.resize(out.binary("add", base, offset), element) for offset in span]
-        for base, span in zip(a.bases, a.form.spans(), strict=True)
-    ]
+    spans = zip(a.bases, a.form.spans(), strict=True)
+    ends = [[out.resize(out.binary("add", base, offset), element) for offset in span] for base, span in spans]
     in_order = a.form.within(min(a.form.align, 1 << 30)) or (wide and sign == "s")
 
     def always(relation: str) -> Reg | None:

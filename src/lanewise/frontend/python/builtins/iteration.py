@@ -53,10 +53,8 @@ def _series(cx: TypingContext, value: FrontValue, function: str) -> CountedItera
         case Range(start, stop, step):
             stride = constant_int(cx, step, f"the step of a range in `{function}`")
             count = cx.prim("neg", cx.prim("floordiv", cx.prim("sub", *_ends(cx, start, stop)), stride))
-            first = _wide(cx, start)
-            return CountedIterator(
-                cx.prim("max", count, 0), lambda at: apply(cx, "add", first, apply(cx, "mul", at, step))
-            )
+            first, length = _wide(cx, start), cx.prim("max", count, 0)
+            return CountedIterator(length, lambda at: apply(cx, "add", first, apply(cx, "mul", at, step)))
     raise cx.refuse("type-mismatch", f"`{function}` takes a `range`, a tuple or an array, not {value.describe()}")
 
 

@@ -106,8 +106,7 @@ def _dist(cx: TypingContext, p: FrontValue, q: FrontValue) -> FrontValue:
 
 
 def _prod(cx: TypingContext, iterable: FrontValue) -> FrontValue:
-    one: FrontValue = Literal(1)
-    return reduce(partial(apply, cx, "mul"), _items(cx, iterable, "prod"), one)
+    return reduce(partial(apply, cx, "mul"), (Literal(1), *_items(cx, iterable, "prod")))
 
 
 _AT_RUN_TIME: dict[str, Implementation] = {
@@ -151,9 +150,8 @@ def _call(function: Callable[..., Any], cx: TypingContext, *args: FrontValue, **
     except (ArithmeticError, ValueError, TypeError):
         pass
     if name not in _AT_RUN_TIME:
-        message = f"`math.{name}` is compiled only for literals" + f" from 0 to {_MAX_COUNTED}" * (
-            function in _COUNTING
-        )
+        limits = f" from 0 to {_MAX_COUNTED}" if function in _COUNTING else ""
+        message = f"`math.{name}` is compiled only for literals{limits}"
         raise cx.refuse("unsupported", message, "compute it in Python, and pass the result")
     return Builtin(f"math.{name}", _AT_RUN_TIME[name]).call(cx, args, keywords)
 

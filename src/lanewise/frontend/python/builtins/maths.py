@@ -105,12 +105,9 @@ def _random_float(
     return call_intrinsic(f"random_{name}{'_f64' * (scalar is f64)}", cx, seed, stream, counter)
 
 
+_CALLED_BY_NAME = [name for name, it in INTRINSICS.items() if it.family not in ("operator", "random")]
 LW_MATHS: dict[str, Implementation] = {
-    **{
-        name: partial(call_intrinsic, name)
-        for name, it in INTRINSICS.items()
-        if it.family not in ("operator", "random")
-    },
+    **{name: partial(call_intrinsic, name) for name in _CALLED_BY_NAME},
     "random.bits": lambda cx, seed, stream, counter: call_intrinsic("random_bits", cx, seed, stream, counter),
     **{f"random.{name}": partial(_random_float, name) for name in ("uniform", "normal")},
     "sincos": lambda cx, x: Tuple((call_intrinsic("sin", cx, x), call_intrinsic("cos", cx, x))),

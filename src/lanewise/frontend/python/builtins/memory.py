@@ -75,12 +75,10 @@ def _claim(cx: TypingContext, buffer: Buffer) -> None:
     earlier = [other for other in cx.allocated if other.space == buffer.space]
     total = sum(other.element.size * math.prod(other.constant_shape) for other in (*earlier, buffer))
     if total > limit:
-        raise cx.refuse(
-            "too-much-memory",
-            f"this makes {total:,} bytes of {buffer.space} memory, and {holder} may have {limit:,}",
-            "use smaller tiles or a narrower type, or reuse one array",
-            [Note(other.span, f"`{other.name}` counts too") for other in earlier],
-        )
+        message = f"this makes {total:,} bytes of {buffer.space} memory, and {holder} may have {limit:,}"
+        help = "use smaller tiles or a narrower type, or reuse one array"
+        notes = [Note(other.span, f"`{other.name}` counts too") for other in earlier]
+        raise cx.refuse("too-much-memory", message, help, notes)
     cx.allocated[buffer] = None
 
 

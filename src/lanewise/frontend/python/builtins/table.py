@@ -125,10 +125,6 @@ def _range(
     return Range(first, last, stride)
 
 
-def _round(cx: TypingContext, number: FrontValue) -> FrontValue:
-    return to_whole("round", cx, number)
-
-
 def _cdiv(cx: TypingContext, a: FrontValue, b: FrontValue) -> FrontValue:
     both = [integer(cx, x, "an argument of `lw.cdiv`") for x in (a, b)]
     if isinstance(a, Literal) and isinstance(b, Literal) and b.value:
@@ -172,7 +168,7 @@ _PYTHON: dict[object, Implementation] = {
     len: _length,
     tuple: _as_tuple,
     range: _range,
-    round: _round,
+    round: lambda cx, number: to_whole("round", cx, number),
     print: print_values,
     cdiv: _cdiv,
 }

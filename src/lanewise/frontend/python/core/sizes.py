@@ -29,11 +29,9 @@ def visible_sizes(frame: CallFrame) -> dict[str, Operand]:
 
 def compute_size(cx: TypingContext, poly: Poly, sizes: Mapping[str, Operand]) -> Operand:
     if unbound := sorted(poly.names - sizes.keys()):
-        raise cx.refuse(
-            "unbound-size",
-            f"no parameter of this function gives the size `{unbound[0]}` a value",
-            f"name it in a parameter's type, as in `x: Array[f32, {unbound[0]}]` or `count: lw.Size[{unbound[0]}]`",
-        )
+        message = f"no parameter of this function gives the size `{unbound[0]}` a value"
+        help = f"name it in a parameter's type, as in `x: Array[f32, {unbound[0]}]` or `count: lw.Size[{unbound[0]}]`"
+        raise cx.refuse("unbound-size", message, help)
     total: Operand = Constant(i64, 0)
     for monomial, coefficient in sorted(poly.terms, key=lambda term: term[1] < 0):
         product: Operand = constant(i64, abs(coefficient))

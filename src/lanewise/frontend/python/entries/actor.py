@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from lanewise.frontend.python.core.builtin import Builtin
+from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, ComplexValue, FrontValue, Number, RecordValue, Tuple
 from lanewise.frontend.python.entries.kernel import KernelInputs, TypedKernel, build, run_definition
@@ -74,12 +74,9 @@ class _ActorContext(FrontValue):
                 return Builtin(f"ctx.{name}", partial(self._receive, name))
             case "hlc_now" | "hlc_tick":
                 return Builtin(f"ctx.{name}", lambda cx: _stamp(cx, name))
-            case "respond":
-                return Builtin("ctx.respond", self._respond)
-            case "stop":
-                return Builtin("ctx.stop", _stop)
-            case "hlc_update":
-                return Builtin("ctx.hlc_update", _update_clock)
+            case "respond" | "stop" | "hlc_update":
+                own: dict[str, Implementation] = {"respond": self._respond, "stop": _stop, "hlc_update": _update_clock}
+                return Builtin(f"ctx.{name}", own[name])
         known = (
             "send, try_send, respond, try_recv, peek, stop, header, pending, output_size, processed, should_stop, "
             "hlc_now, hlc_tick and hlc_update"
@@ -151,11 +148,9 @@ def _check_payload(cx: TypingContext, record: Record) -> None:
         help = "an address means something only to its own actor: send a number, and choose an address by it"
         raise cx.refuse("unsupported", f"`{record}` cannot travel, since it holds an address", help)
     if record.size > MAX_PAYLOAD_BYTES:
-        raise cx.refuse(
-            "payload-too-large",
-            f"`{record}` has {record.size:,} bytes, and a message may have {MAX_PAYLOAD_BYTES:,}",
-            "split it into several messages, or keep the data in an array and send its index",
-        )
+        message = f"`{record}` has {record.size:,} bytes, and a message may have {MAX_PAYLOAD_BYTES:,}"
+        help = "split it into several messages, or keep the data in an array and send its index"
+        raise cx.refuse("payload-too-large", message, help)
 
 
 def _payload(cx: TypingContext, value: FrontValue, record: Record, role: str) -> list[Operand]:

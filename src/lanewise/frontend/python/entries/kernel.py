@@ -117,9 +117,7 @@ class KernelInputs:
                     return Tuple(tuple(parts))
                 return RecordValue(unbounded(declared.struct._record), dict(zip(declared.names, parts, strict=True)))
         data = self._data(parameter, declared)
-        values = [
-            Value(leaf, leaf_name) for leaf, leaf_name in zip(leaves_of(data), _leaf_names(name, data), strict=True)
-        ]
+        values = list(map(Value, leaves_of(data), _leaf_names(name, data)))
         self.scalars += values
         return from_scalars(cx, data, iter(values))
 
@@ -129,12 +127,10 @@ class KernelInputs:
         if isinstance(declared, s.TupleOf):
             return TupleType(tuple(self._data(parameter, item) for item in declared.items))
         if not isinstance(declared, DataType):
-            raise self.cx.refuse(
-                "type-mismatch",
-                f"`{parameter.name}` needs a type that a call can pass: a scalar, a tuple, a record or an array",
-                f"annotate it, as in `{parameter.name}: f32` or `{parameter.name}: Array[f32, n]`; "
-                "a function is an `lw.Const[Callable]`",
-            )
+            name = parameter.name
+            message = f"`{name}` needs a type that a call can pass: a scalar, a tuple, a record or an array"
+            help = f"annotate it, as in `{name}: f32` or `{name}: Array[f32, n]`; a function is an `lw.Const[Callable]`"
+            raise self.cx.refuse("type-mismatch", message, help)
         return declared
 
     def kernel(self) -> Kernel:

@@ -100,7 +100,7 @@ class GridPosition(MultiIndex):
         if name in ("x", "y", "z"):
             return natural((*self.cell[::-1], ZERO, ZERO)["xyz".index(name)])
         if name in _DIRECTIONS:
-            return Builtin(f"pos.{name}", partial(self._towards, name))
+            return Builtin(f"pos.{name}", lambda cx, array: self._at(cx, array, *map(Literal, _DIRECTIONS[name])))
         if name in ("at", "idx"):
             return Builtin(f"pos.{name}", partial(GridPosition._at if name == "at" else GridPosition._rank, self))
         help = f"it has x, y, z, idx, at, {', '.join(_DIRECTIONS)}"
@@ -134,9 +134,6 @@ class GridPosition(MultiIndex):
             self.suspect_rows.append(refusal)
         elif tuple(poly_of(cx, length) for length in view.shape) == self.shape.extents:
             raise refusal
-
-    def _towards(self, direction: str, cx: TypingContext, array: FrontValue) -> FrontValue:
-        return self._at(cx, array, *map(Literal, _DIRECTIONS[direction]))
 
     def _at(
         self, cx: TypingContext, array: FrontValue, dx: FrontValue, dy: FrontValue = _STAY, dz: FrontValue = _STAY
@@ -178,12 +175,9 @@ class GridPosition(MultiIndex):
             cx.add(n.Prim(cx.span, offset := Value(i64, f"d{axis}"), "add", (emit_as(cx, whole, i64), ZERO)))
             return offset
         if abs(known) > self.halo:
-            raise cx.refuse(
-                "halo-exceeded",
-                f"this reads at {axis} {'+' if known > 0 else '-'} {abs(known)}, but the halo is {self.halo}",
-                f"write `halo={abs(known)}` in `@lw.stencil`",
-                label="past the halo",
-            )
+            message = f"this reads at {axis} {'+' if known > 0 else '-'} {abs(known)}, but the halo is {self.halo}"
+            help = f"write `halo={abs(known)}` in `@lw.stencil`"
+            raise cx.refuse("halo-exceeded", message, help, label="past the halo")
         return Constant(i64, int(known))
 
     def _demand_grid_shape(self, cx: TypingContext, view: ArrayView) -> None:
@@ -198,12 +192,9 @@ class GridPosition(MultiIndex):
             raise ShapeFound(GridShape(extents, cx.span))
         wanted = self.shape.extents
         if len(extents) != len(wanted) or not all(map(partial(equal_sizes, cx), extents, wanted)):
-            raise cx.refuse(
-                "size-mismatch",
-                f"`{view.name}` has shape {_shown(extents)}, but the grid has shape {self.shape}",
-                "give both the same sizes, or index this one with `pos.x`, `pos.y` and `pos.z`",
-                [Note(self.shape.span, "the grid has this array's shape")],
-            )
+            message = f"`{view.name}` has shape {_shown(extents)}, but the grid has shape {self.shape}"
+            help = "give both the same sizes, or index this one with `pos.x`, `pos.y` and `pos.z`"
+            raise cx.refuse("size-mismatch", message, help, [Note(self.shape.span, "the grid has this array's shape")])
 
 
 def _whole(view: ArrayView) -> Buffer | None:

@@ -135,9 +135,7 @@ class _Cell:
         self.position = GridPosition(source.position, shape, source.halo, boundaries, tuple(cell), extents, self.inner)
 
     def finish(self, kernel: Kernel) -> Kernel:
-        position, body = self.position, kernel.body
-        if self.strides:
-            body = self._looped(body)
+        position, body = self.position, self._looped(kernel.body) if self.strides else kernel.body
         assert isinstance(self.inner, Value)
         # A tap through a `view` is no longer a plain load of an array.
         taps = tuple(tap if tap.whole in kernel.arrays else replace(tap, whole=None) for tap in position.taps)

@@ -60,11 +60,8 @@ def meeting_type(cx: TypingContext, values: Sequence[Numeric]) -> Scalar | None:
     found, natural = typed[0].type, True
     for value in typed:
         if (met := wider(found, value.type, natural, value.is_natural)) is None:
-            raise cx.refuse(
-                "type-mismatch",
-                f"{with_article(found)} meets {value.describe()}, and neither type holds all values of the other",
-                f"convert one of them: `{found}(...)` or `{value.type}(...)`",
-            )
+            message = f"{with_article(found)} meets {value.describe()}, and neither type holds all values of the other"
+            raise cx.refuse("type-mismatch", message, f"convert one of them: `{found}(...)` or `{value.type}(...)`")
         found, natural = met, natural and (value.is_natural or not value.type.is_signed)
     if not found.is_float and any(each.is_float for each in values):
         return None
@@ -142,13 +139,10 @@ def implicitly(cx: TypingContext, value: FrontValue, to: Scalar, destination: st
     if isinstance(value, Number) and value.narrows and to.is_integer:
         return _if_it_fits(cx, value, to, destination)
     if not (_goes_into(value, to) or _always_fits(cx, value, to)):
-        raise cx.refuse(
-            "type-mismatch",
-            f"{destination} is {to}, which cannot hold every value of {value.describe()}"
-            if isinstance(value, Number) and not (value.adapts and value.is_float)
-            else f"{destination} is {to}, but this is {value.describe()}",
-            "compare it: `... != 0`" if to is boolean else f"write the conversion: `{to}(...)`",
-        )
+        may_not_fit = isinstance(value, Number) and not (value.adapts and value.is_float)
+        reason = "which cannot hold every value of" if may_not_fit else "but this is"
+        help = "compare it: `... != 0`" if to is boolean else f"write the conversion: `{to}(...)`"
+        raise cx.refuse("type-mismatch", f"{destination} is {to}, {reason} {value.describe()}", help)
     return emit_as(cx, value, to)
 
 
@@ -195,11 +189,9 @@ def constant_int(cx: TypingContext, value: FrontValue, role: str) -> int:
     match integer(cx, value, role):
         case Literal(int(known)) | Number(Constant(value=int(known))):
             return known
-    raise cx.refuse(
-        "unsupported",
-        f"{role} must be known at compile time",
-        "use literals, `lw.block_dim`, `lw.warp_size`, an `lw.Const` parameter, or a size named in `specialize=`",
-    )
+    message = f"{role} must be known at compile time"
+    help = "use literals, `lw.block_dim`, `lw.warp_size`, an `lw.Const` parameter, or a size named in `specialize=`"
+    raise cx.refuse("unsupported", message, help)
 
 
 def natural(operand: Operand) -> Number:

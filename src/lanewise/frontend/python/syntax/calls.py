@@ -78,26 +78,17 @@ def make_closure(cx: TypingContext, node: ast.FunctionDef | ast.Lambda) -> Closu
         with cx.at(decorator):
             raise cx.refuse("unsupported", "a function within compiled code takes no decorator", "leave it out")
     plain = [None] * (len(arguments.posonlyargs) + len(arguments.args) - len(arguments.defaults))
-    annotations = [
-        parameter_annotation(cx, it.annotation) if it.annotation else (s.AnyType(), False) for it in parameters_of(node)
-    ]
-    parameters = tuple(
-        s.Parameter(
-            parameter.arg,
-            declared,
-            cx.frame.source.span(parameter),
-            s.NO_DEFAULT if default is None else expressions.evaluate(cx, default),
-            parameter in arguments.kwonlyargs,
-            is_optional,
-        )
-        for parameter, (declared, is_optional), default in zip(
-            parameters_of(node), annotations, [*plain, *arguments.defaults, *arguments.kw_defaults], strict=True
-        )
-    )
+    written, defaults = parameters_of(node), [*plain, *arguments.defaults, *arguments.kw_defaults]
+    annotations = [parameter_annotation(cx, it.annotation) if it.annotation else (s.AnyType(), False) for it in written]
+    parameters = []
+    for parameter, (declared, is_optional), default in zip(written, annotations, defaults, strict=True):
+        value = s.NO_DEFAULT if default is None else expressions.evaluate(cx, default)
+        span, keyword_only = cx.frame.source.span(parameter), parameter in arguments.kwonlyargs
+        parameters.append(s.Parameter(parameter.arg, declared, span, value, keyword_only, is_optional))
     returns: ast.expr | None = getattr(node, "returns", None)
     gives_none = isinstance(returns, ast.Constant) and returns.value is None
     result = s.AnyType() if returns is None else None if gives_none else local_annotation(cx, returns)
-    return Closure(node, cx.frame, s.Signature(getattr(node, "name", "lambda"), cx.span, parameters, result))
+    return Closure(node, cx.frame, s.Signature(getattr(node, "name", "lambda"), cx.span, tuple(parameters), result))
 
 
 def call(
@@ -183,9 +174,8 @@ def _source_and_signature(cx: TypingContext, definition: Definition) -> tuple[So
             )
         except CompileError as error:
             for found in error.diagnostics:
-                cx.report(
-                    Refusal(diagnose(found.code, replace(found.span, caller=cx.span), found.message, help=found.help))
-                )
+                span = replace(found.span, caller=cx.span)
+                cx.report(Refusal(diagnose(found.code, span, found.message, help=found.help)))
             raise Refusal from None
     return _READ[definition]
 

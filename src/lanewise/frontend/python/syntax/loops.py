@@ -93,9 +93,8 @@ class _Loop(OpenLoop[FrontValue]):
     def __init__(self, cx: TypingContext, node: ast.For | ast.While) -> None:
         super().__init__(cx)
         self.cx, self.node, self.linearity = cx, node, cx.state
-        self.assigned = list(
-            dict.fromkeys(assigned_in([*node.body, *([node.target] if isinstance(node, ast.For) else [])]))
-        )
+        targets = [node.target] if isinstance(node, ast.For) else []
+        self.assigned = list(dict.fromkeys(assigned_in([*node.body, *targets])))
         self.slots: list[_Slot] = []
         self.runs_once = False
         """It is known to take at least one iteration."""
@@ -127,9 +126,8 @@ class _Loop(OpenLoop[FrontValue]):
         for position in params:
             top[position] = self.parameter(top[position], Value(top[position].type, name))
         self.slots.append(_Slot(name, joined, top, params, learnt))
-        for handle in handles_in(entering):
-            if handle.token in cx.state.taken:
-                return entering
+        if any(handle.token in cx.state.taken for handle in handles_in(entering)):
+            return entering
         return renew_handles(joined.rebuild(iter(top)))
 
     def run(self, prologue: Callable[[], None]) -> None:
@@ -182,8 +180,7 @@ class _Loop(OpenLoop[FrontValue]):
                 if taken and old.token in edge.state.taken and old.token not in self.linearity.taken:
                     message = f"`{name}` is consumed in one iteration of this loop, and needed again in the next"
                     help = f"give it the merged handle before the iteration ends: `{name} = lw.merge(a, b)`"
-                    aliased = name not in self.assigned and not self._read_within(name)
-                    if not aliased:
+                    if name in self.assigned or self._read_within(name):
                         notes = [Note(cx.span, "this repeats")]
                         cx.report(Refusal(diagnose("consumed-handle", taken, message, help=help, notes=notes)))
 

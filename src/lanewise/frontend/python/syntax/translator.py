@@ -42,14 +42,12 @@ class Translator(TypingContext):
 
 def _is_cheap(side: Edge[FrontValue]) -> bool:
     """Whether threads that do not take this side may as well compute it."""
-    return (
-        len(side.region.items) <= _MAX_SPECULATED
-        and not side.value.holds_arrays
-        and all(
-            isinstance(item, n.Coordinate) or (isinstance(item, n.Prim) and INTRINSICS[item.op].family == "operator")
-            for item in side.region.items
-        )
-    )
+    items = side.region.items
+    return len(items) <= _MAX_SPECULATED and not side.value.holds_arrays and all(map(_is_operator_or_coordinate, items))
+
+
+def _is_operator_or_coordinate(item: object) -> bool:
+    return isinstance(item, n.Coordinate) or (isinstance(item, n.Prim) and INTRINSICS[item.op].family == "operator")
 
 
 def until_stable(

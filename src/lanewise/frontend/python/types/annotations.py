@@ -355,15 +355,10 @@ def _demand_shape(cx: TypingContext, view: KernelArray, wanted: s.ArrayType, wha
     for axis, (poly, length) in enumerate(zip(wanted.shape, view.shape, strict=True)):
         expected, found = resolve_size(cx, poly, sizes), poly_of(cx, length)
         if not equal_sizes(cx, expected, found):
-            named = f"`{poly}`" + (
-                "" if str(poly) == show_size(expected) else f", which here is `{show_size(expected)}`"
-            )
-            raise cx.refuse(
-                "size-mismatch",
-                f"axis {axis} of {what} must have size {named}, but `{view.name}` has size `{show_size(found)}`",
-                "use one size for both, state their equality in `requires=`, or pass a slice",
-                [Note(where, "declared here")] if where != cx.span else [],
-            )
+            named = f"`{poly}`" + f", which here is `{show_size(expected)}`" * (str(poly) != show_size(expected))
+            message = f"axis {axis} of {what} must have size {named}, but `{view.name}` has size `{show_size(found)}`"
+            help = "use one size for both, state their equality in `requires=`, or pass a slice"
+            raise cx.refuse("size-mismatch", message, help, [Note(where, "declared here")] if where != cx.span else [])
 
 
 def _conform_size(cx: TypingContext, value: FrontValue, size: Poly, what: str) -> FrontValue:

@@ -58,13 +58,9 @@ class Handle(FrontValue):
 
     def demand_usable(self, cx: TypingContext) -> None:
         if (taken := cx.state.taken.get(self.token)) is not None:
-            raise cx.refuse(
-                "consumed-handle",
-                "this handle has been consumed",
-                "use the handle that `lw.merge` gives back: `warp = lw.merge(a, b)`",
-                [Note(taken, "taken here")],
-                label="and used here",
-            )
+            help = "use the handle that `lw.merge` gives back: `warp = lw.merge(a, b)`"
+            notes = [Note(taken, "taken here")]
+            raise cx.refuse("consumed-handle", "this handle has been consumed", help, notes, label="and used here")
         # After an error, the paths may have disagreed on what is open.
         if self.half_of is not None and self.half_of not in cx.state.open and not cx.errors:
             note = Note(self.half_of.span, "split here, and merged since")
@@ -78,12 +74,9 @@ class Handle(FrontValue):
             own = self.cut_from.half_of if self.cut_from else None
             later = cx.state.open[cx.state.open.index(own) + 1 :] if own in cx.state.open else cx.state.open
             if later:
-                raise cx.refuse(
-                    "consumed-handle",
-                    "the warp is split here, so neither it nor its tiles can be used",
-                    "use one of the halves, or call `lw.merge` first",
-                    [Note(later[-1].span, "split here")],
-                )
+                message = "the warp is split here, so neither it nor its tiles can be used"
+                help = "use one of the halves, or call `lw.merge` first"
+                raise cx.refuse("consumed-handle", message, help, [Note(later[-1].span, "split here")])
 
 
 def whole_warp(width: int) -> Handle:
@@ -130,12 +123,10 @@ def merge(cx: TypingContext, a: FrontValue, b: FrontValue) -> Handle:
     assert isinstance(a, Handle) and isinstance(b, Handle)
     if a.half_of is None or a.half_of is not b.half_of or a.group is b.group:
         origins = (("first", a.half_of), ("second", b.half_of))
-        raise cx.refuse(
-            "merge-mismatch",
-            "these two handles are not the halves of one split",
-            "merge the two results of one `diverge`, innermost split first",
-            [Note(split.span, f"the {which} comes from this split") for which, split in origins if split],
-        )
+        message = "these two handles are not the halves of one split"
+        help = "merge the two results of one `diverge`, innermost split first"
+        notes = [Note(split.span, f"the {which} comes from this split") for which, split in origins if split]
+        raise cx.refuse("merge-mismatch", message, help, notes)
     close(cx, a, b)
     return a.half_of.parent.renewed()
 
@@ -153,12 +144,10 @@ def restore_parent(cx: TypingContext, a: Handle, b: Handle) -> None:
     split = a.half_of
     assert split is not None
     if split not in cx.state.open:
-        raise cx.refuse(
-            "consumed-handle",
-            "these halves have been merged already",
-            "leave out `lw.merge`: the halves are merged at the end",
-            [Note(cx.state.taken.get(a.token, split.span), "merged here")],
-        )
+        message = "these halves have been merged already"
+        help = "leave out `lw.merge`: the halves are merged at the end"
+        notes = [Note(cx.state.taken.get(a.token, split.span), "merged here")]
+        raise cx.refuse("consumed-handle", message, help, notes)
     demand_merged(cx, cx.state.open[: cx.state.open.index(split) + 1], cx.state, cx.span)
     close(cx, a, b)
     taken = {token: span for token, span in cx.state.taken.items() if token is not split.parent.token}

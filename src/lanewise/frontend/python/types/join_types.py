@@ -167,12 +167,10 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
                 predicate = "is a handle from another split, or to other lanes, on each path"
                 raise PathConflict("unsupported", cx.span, predicate, help)
             chosen = all(isinstance(value, Handle) for value in values) or not isinstance(first, _PASSABLE)
-            raise PathConflict(
-                "unsupported" if chosen and type(first) is type(other) else "type-mismatch",
-                cx.span,
-                f"is {first.describe()} on one path and {other.describe()} on another",
-                "handles, functions, types and strings cannot be chosen at run time" if chosen else "",
-            )
+            code = "unsupported" if chosen and type(first) is type(other) else "type-mismatch"
+            predicate = f"is {first.describe()} on one path and {other.describe()} on another"
+            help = "handles, functions, types and strings cannot be chosen at run time" if chosen else ""
+            raise PathConflict(code, cx.span, predicate, help)
     if isinstance(first, Numeric):
         return _number_type(cx, [value for value in values if isinstance(value, Numeric)])
     if isinstance(first, Tuple | RecordValue | ComplexArray):

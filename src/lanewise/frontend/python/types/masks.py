@@ -40,10 +40,8 @@ class Mask(FrontValue):
             case [Mask() as a, Mask() as b] if op in ("and", "or", "xor", "eq", "ne"):
                 if a.width != b.width:
                     raise cx.refuse("type-mismatch", f"these masks count {a.width} and {b.width} lanes")
-                result = cx.prim(op, a.bits, b.bits)
-                return (
-                    Number(result) if op in ("eq", "ne") else Mask(result, cx.prim("or", a.members, b.members), a.width)
-                )
+                result, is_test = cx.prim(op, a.bits, b.bits), op in ("eq", "ne")
+                return Number(result) if is_test else Mask(result, cx.prim("or", a.members, b.members), a.width)
         return None
 
     def count(self, cx: TypingContext) -> FrontValue:

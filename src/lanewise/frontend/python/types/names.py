@@ -123,11 +123,9 @@ def lift(cx: TypingContext, found: object) -> FrontValue:
         case type() if issubclass(found, np.number | np.bool_) and found in np.sctypeDict.values():
             return Static(number_type_of(np.dtype(found)) or found)
         case np.ndarray() | list() | dict() | set():
-            raise cx.refuse(
-                "unsupported",
-                f"a captured `{type(found).__name__}` could change after compiling, so compiled code cannot read it",
-                "pass it as an `Array` parameter, or make it a tuple",
-            )
+            kind = type(found).__name__
+            message = f"a captured `{kind}` could change after compiling, so compiled code cannot read it"
+            raise cx.refuse("unsupported", message, "pass it as an `Array` parameter, or make it a tuple")
     return Static(found)
 
 
@@ -161,7 +159,5 @@ def binding_frame(cx: TypingContext, variable: TypeVar) -> CallFrame:
         if variable in frame.types:
             return frame
         frame = frame.around
-    name = variable.__name__
-    raise cx.refuse(
-        "type-mismatch", f"no parameter of this function gives `{name}` a type", f"annotate one with `{name}`"
-    )
+    message = f"no parameter of this function gives `{variable.__name__}` a type"
+    raise cx.refuse("type-mismatch", message, f"annotate one with `{variable.__name__}`")

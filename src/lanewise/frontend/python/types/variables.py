@@ -91,18 +91,15 @@ def _widened(cx: TypingContext, name: str, key: Hashable, value: FrontValue) -> 
 def _both(cx: TypingContext, name: str, a: VariableType, b: VariableType) -> VariableType:
     scalar = a.scalar or b.scalar
     if a.scalar and b.scalar and (scalar := wider(a.scalar, b.scalar, a.natural, b.natural)) is None:
-        raise cx.refuse(
-            "type-mismatch",
-            f"`{name}` is given {with_article(b.scalar)} here, and neither that type nor {a.scalar} holds the other",
-            f"convert one of the values, as in `{a.scalar}(...)`, or use another name",
-            [Note(a.span, f"given {with_article(a.scalar)} here")],
-        )
+        given, notes = with_article(b.scalar), [Note(a.span, f"given {with_article(a.scalar)} here")]
+        message = f"`{name}` is given {given} here, and neither that type nor {a.scalar} holds the other"
+        help = f"convert one of the values, as in `{a.scalar}(...)`, or use another name"
+        raise cx.refuse("type-mismatch", message, help, notes)
     holds_literals = a.holds_literals or b.holds_literals
     if scalar is not None and holds_literals:
         scalar = scalar.computed
-    return VariableType(
-        scalar, a.is_float, a.natural and b.natural, holds_literals, a.span if scalar is a.scalar else b.span
-    )
+    span = a.span if scalar is a.scalar else b.span
+    return VariableType(scalar, a.is_float, a.natural and b.natural, holds_literals, span)
 
 
 def decide_literal_variables(memory: Inferred) -> bool:

@@ -256,13 +256,10 @@ class ArrayView(KernelArray):
         if self.is_field_of_value:
             raise cx.refuse("write-to-input", f"`{self.name}` {IMMUTABLE}, so it cannot be changed", IMMUTABLE_HELP)
         if self.read_only_by is not None:
-            raise cx.refuse(
-                "write-to-input",
-                f"`{self.name}` is an `Array`, which is only read",
-                "declare it as `Mut[...]` to change it in place, or as `Out[...]` if it is a result",
-                [Note(self.read_only_by, "declared read-only here")],
-                label="so it cannot be written",
-            )
+            message = f"`{self.name}` is an `Array`, which is only read"
+            help = "declare it as `Mut[...]` to change it in place, or as `Out[...]` if it is a result"
+            notes = [Note(self.read_only_by, "declared read-only here")]
+            raise cx.refuse("write-to-input", message, help, notes, label="so it cannot be written")
 
     def access(self, cx: TypingContext, index: FrontValue, verb: str | None) -> ElementAccess:
         """Emits the bounds check for one element. `verb` goes into the message, and None leaves the check out."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
@@ -125,9 +125,6 @@ class CollectiveCall(NamedTuple):
             self.emit(cx, "sync")
         return NONE
 
-    def vote(self, cx: TypingContext, p: FrontValue, *, op: n.CollectiveOp) -> FrontValue:
-        return Number(self.emit(cx, op, [truth(cx, p)], boolean)[0])
-
     def ballot(self, cx: TypingContext, p: FrontValue) -> FrontValue:
         return self.mask(cx, self.emit(cx, "ballot", [truth(cx, p)], u64)[0])
 
@@ -162,12 +159,9 @@ class CollectiveCall(NamedTuple):
         if operator in ("min", "max") and isinstance(v, ComplexValue):
             raise cx.refuse("type-mismatch", "complex numbers have no order", REAL_PART_HELP)
         if operator in ("min", "max") and isinstance(v, Tuple | RecordValue):
-            raise cx.refuse(
-                "type-mismatch",
-                f"`{self.spelling}` of {v.describe()} could mean the {operator} of each part, or of the whole",
-                f"for a value and where it is, write `arg{operator}(v)`, which gives `(value, rank)`; "
-                f"or else call `{self.spelling}` on each part",
-            )
+            message = f"`{self.spelling}` of {v.describe()} could mean the {operator} of each part, or of the whole"
+            help = f"for a value and where it is, write `arg{operator}(v)`, which gives `(value, rank)`"
+            raise cx.refuse("type-mismatch", message, f"{help}; or else call `{self.spelling}` on each part")
         v = in_registers(cx, v)
         if _defines(cx, v, operator):
             return self.combine_by_method(cx, v, op, operator)
@@ -265,9 +259,6 @@ class CollectiveCall(NamedTuple):
             raise cx.refuse("unsupported", message, "split by rank: `half.diverge(half.rank < half.size // 2)`")
         return Tuple(tuple(handles.diverge(cx, self.handle, condition, (lanes & sides[0], lanes & sides[1]))))
 
-    def diverged(self, cx: TypingContext, condition: FrontValue) -> FrontValue:
-        return Diverged(self.handle, truth(cx, condition))
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diverged(FrontValue):
@@ -316,7 +307,7 @@ def _computed(data: DataType, *, sums: bool) -> DataType:
 
 
 def _vote(op: n.CollectiveOp) -> Implementation:
-    return lambda call, cx, p: call.vote(cx, p, op=op)
+    return lambda call, cx, p: Number(call.emit(cx, op, [truth(cx, p)], boolean)[0])
 
 
 def _combine(op: n.CollectiveOp, operator: n.NamedOperator) -> Implementation:
@@ -329,13 +320,9 @@ _EVERY_GROUP: dict[str, Implementation] = {
     "all": _vote("all"),
     "broadcast": lambda call, cx, v, rank: call.move(cx, "broadcast", v, rank),
     "reduce_sum": _combine("reduce", "add"),
-    "reduce_min": _combine("reduce", "min"),
-    "reduce_max": _combine("reduce", "max"),
+    **{f"reduce_{name}": _combine("reduce", name) for name in get_args(n.NamedOperator) if name != "add"},
     "argmin": lambda call, cx, v: call.extreme(cx, v, operator="min"),
     "argmax": lambda call, cx, v: call.extreme(cx, v, operator="max"),
-    "reduce_and": _combine("reduce", "and"),
-    "reduce_or": _combine("reduce", "or"),
-    "reduce_xor": _combine("reduce", "xor"),
     "inclusive_sum": _combine("inclusive_scan", "add"),
     "exclusive_sum": _combine("exclusive_scan", "add"),
     "reduce": lambda call, cx, op, v: call.combine_by(cx, op, v, collective="reduce"),
@@ -355,7 +342,7 @@ _WITHIN_A_WARP: dict[str, Implementation] = {
     "diverge": CollectiveCall.diverge,
     "diverge_even_odd": lambda call, cx: call.diverge_by_lane(cx, sides=(Even, Odd)),
     "diverge_halves": lambda call, cx: call.diverge_by_lane(cx, sides=(LowHalf, HighHalf)),
-    "diverged": CollectiveCall.diverged,
+    "diverged": lambda call, cx, condition: Diverged(call.handle, truth(cx, condition)),
 }
 _RAW_NAMES = {
     "warp_shfl": "shuffle",
@@ -371,10 +358,8 @@ def raw_bits(cx: TypingContext, bits: Operand) -> Number:
 
 
 def _raw(name: str, cx: TypingContext, mask: FrontValue, *args: FrontValue) -> FrontValue:
-    bits = mask.bits if isinstance(mask, Mask) else None
-    if bits is None:
-        whole = integer(cx, mask, "a mask")
-        bits = cx.convert(whole.operand, u64) if isinstance(whole, Number) else constant(u64, whole.value)
+    whole = Number(mask.bits) if isinstance(mask, Mask) else integer(cx, mask, "a mask")
+    bits = cx.convert(whole.operand, u64) if isinstance(whole, Number) else constant(u64, whole.value)
     group = RawMask(cx.prim("and", bits, (1 << cx.warp_size) - 1))
     result = _call((_EVERY_GROUP | _WITHIN_A_WARP)[_RAW_NAMES[name]], Handle(group), name, cx, *args)
     return raw_bits(cx, result.bits) if isinstance(result, Mask) else result

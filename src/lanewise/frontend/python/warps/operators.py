@@ -26,10 +26,8 @@ def build_operator(
         if not _is_pure(op):
             notes = [Note(op.span, "this is more than computing")]
             raise cx.refuse("unsupported", "an operator must be pure", "compute its result from its arguments", notes)
-    match body:
-        case n.Region(
-            (n.Prim(op="add" | "min" | "max" | "and" | "or" | "xor" as named) as prim,), n.Yield(values=[only])
-        ):
+    match body.ops, body.exit:
+        case [n.Prim(op="add" | "min" | "max" | "and" | "or" | "xor" as named) as prim], n.Yield(values=[only]):
             if only is prim.result and len(left) == 1 and set(prim.args) == {*left, *right}:
                 return named
     cx.has_operators = True
