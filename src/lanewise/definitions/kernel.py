@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from operator import getitem, mul
 from typing import Any, Self, TypeAlias, overload
 
-from lanewise.definitions.driver.compilation import compiling
+from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.grids import checked_block, checked_grid, given_shape
 from lanewise.definitions.driver.settings import DEFAULTS
 from lanewise.definitions.driver.variants import Specialisable, Variants
@@ -22,10 +22,10 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.language.definition import Launchable
 from lanewise.language.signature import Signature, with_absent
-from lanewise.language.signature.specialisation import absent_in
+from lanewise.language.signature.specialisation import Specialisation, absent_in
 from lanewise.runtime import autograd
 from lanewise.runtime.bounded import remember
-from lanewise.runtime.launching import BoundLauncher, gpu_of
+from lanewise.runtime.launching import AcceptedCall, BoundLauncher, gpu_of
 from lanewise.runtime.native.callable import NativeCallable, is_time_to_record
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import TargetChoice, chosen
@@ -38,6 +38,8 @@ class _KnownCall:
     launcher: BoundLauncher
     captures: Captures
     takes_tensors: bool
+    special: Specialisation
+    compilation: Compilation
     count: int = 0
     """How many calls have been served in Python, and not by the native launcher."""
 
@@ -101,6 +103,22 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
                     entry.add_fast_path(path)
         return results
 
+    def accepted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AcceptedCall:
+        """Describes a call that has just been made."""
+        choice, variants = chosen(), self.variants()
+        forms, values, addresses, owners = variants.binder.read(args, kwargs)
+        known = self._known.get((choice, None, forms))
+        if known is None or known.captures.changed():
+            known = self._prepare(choice, None, forms, values)
+        binding, kernel = known.launcher.binding, known.compilation.kernel
+        parameters = with_absent(variants.signature, absent_in(binding.constants)).parameters
+        launch = (
+            list(kernel.sizes),
+            [it.type for it in kernel.scalars],
+            known.launcher.prepare(values, addresses, owners),
+        )
+        return AcceptedCall(known.compilation, parameters, values, binding, known.special, known.captures, *launch)
+
     def _prepare(
         self, choice: TargetChoice, given: _GridAndBlock | None, forms: Sequence[Any], values: Sequence[Any]
     ) -> _KnownCall:
@@ -126,7 +144,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         left_out = {array.name: array.form.shape for array in binding.arrays if not array.is_given and target.passes}
         fully_written = {name for name, shape in left_out.items() if compilation.full_writes().fills(name, shape, grid)}
         launcher = BoundLauncher(binding, device, program, grid, compilation.kernel.sizes, fully_written)
-        return _KnownCall(launcher, captures, any(array.form.kind == "torch" for array in binding.arrays))
+        takes_tensors = any(array.form.kind == "torch" for array in binding.arrays)
+        return _KnownCall(launcher, captures, takes_tensors, special, compilation)
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
         """The code as `ir`, `cuda`, `hip`, `ptx`, `llvm` or `asm`, or an SVG picture of its `lanes`.

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.devices.base import Accelerator, ArrayArgument, Device, Launch, NativeLaunch, Program
 from lanewise.devices.registry import DeviceId
+from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
+from lanewise.ir.types import Scalar
+from lanewise.language.signature import Parameter
+from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.arguments.binding import Binding
 from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.arrays import transfer
@@ -23,6 +27,22 @@ _make = tuple.__new__
 
 def gpu_of(device: Device) -> DeviceId | None:
     return DeviceId(device.name, device.ordinal) if isinstance(device, Accelerator) else None
+
+
+class AcceptedCall(NamedTuple):
+    """What a call of a kernel came to, from which a plan learns to launch it with other sizes."""
+
+    variant: object
+    """It is equal for the calls that may share their programs."""
+    parameters: Sequence[Parameter]
+    values: Sequence[Any]
+    binding: Binding
+    special: Specialisation
+    captures: Captures
+    sizes: Sequence[str]
+    scalars: Sequence[Scalar]
+    """These two are the launch's own, in order."""
+    prepared: NativeLaunch | None
 
 
 class BoundLauncher:

@@ -99,6 +99,9 @@ class Actions:
             self.operands.append(operand)
         return self._slots[operand]
 
+    def has_slot(self, operand: Operand) -> bool:
+        return operand in self._slots
+
     def _many(self, operands: Iterable[Operand]) -> list[int]:
         return [self.slot(operand) for operand in operands]
 
@@ -164,24 +167,20 @@ class Actions:
             message = f"{'it' if state.stage else f'`{self.plan.name}`'} {site.text(numbers)}"
             raise KernelError(site.code, message, site.span, (0, 0, 0), (0, 0, 0), numbers)
 
+    def arguments(self, step: p.Call) -> Callable[[Slots, RunState], tuple[tuple[Any, ...], dict[str, Any]]]:
+        """Builds a function that gives a call's positional and keyword arguments."""
+        parts = [(name, self._unpacker(value, as_result=False)) for name, value in step.arguments]
+        if step.by_position:
+            return lambda slots, state: (tuple([part(slots, state) for _, part in parts]), {})
+        return lambda slots, state: ((), {name: part(slots, state) for name, part in parts})
+
     def _calling(self, step: p.Call, results: list[int]) -> Action:
-        callee = step.callee
-        parts = [self._unpacker(value, as_result=False) for _, value in step.arguments]
-        names, launches = [name for name, _ in step.arguments], int(step.is_launch)
-        plain = [self.slot(value) for _, value in step.arguments if not isinstance(value, p.Packed)]
-        is_plain = step.by_position and len(plain) == len(parts) and step.shape is None
+        arguments, launches = self.arguments(step), int(step.is_launch)
         shape = step.shape and self._unpacker(step.shape, as_result=False)
 
         def call(slots: Slots, state: RunState) -> None:
-            if is_plain:
-                arguments = []
-                for slot in plain:  # A comprehension would be one more call.
-                    arguments.append(it.user_array if type(it := slots[slot]) is RuntimeArray else it)
-                given = callee(*arguments)
-            else:
-                arguments = [part(slots, state) for part in parts]
-                entry = callee[shape(slots, state)] if shape else callee
-                given = entry(*arguments) if step.by_position else entry(**dict(zip(names, arguments, strict=True)))
+            args, kwargs = arguments(slots, state)
+            given = (step.callee[shape(slots, state)] if shape else step.callee)(*args, **kwargs)
             if results:
                 for slot, result in zip(results, given, strict=True):
                     slots[slot] = RuntimeArray(result) if isinstance(result, View) else result

@@ -15,6 +15,7 @@ message has one source.
 | launch | each size has the same length in bits, or up to 16 the same value, and the same axes are dense |
 | choose | the measures are the same, since versions may round differently |
 
-So sizes may change from call to call, or with the data. A `Frame` (`frame.py`) holds all this state for one thread at a
-time, and `entry.py` lets a fast path of the native launcher start it.
+So sizes may change from call to call, or with the data. `kernel_calls.py` extends that to the user's own kernels. A
+`Frame` (`frame.py`) holds all this state for one thread at a time, and `entry.py` lets a fast path of the native
+launcher start it.
 """

@@ -46,10 +46,10 @@ class Op(IntEnum):
     TRIM = 10
     """The target, the array and the length."""
     LAUNCH = 11
-    """The table of earlier launches, the blocks, the iterations, the block's size, and two counts.
+    """The table of earlier launches, the number of blocks, and two counts.
 
     Then each number's slot, position and `Kind`. Then each array's slot, rank, element size, the logarithm of its
-    strides' unit, and the positions of its extents and its address.
+    strides' unit, and the positions of its extents and its address. The table holds what `Frame._keep` puts there.
     """
     CHOOSE = 12
     """The table of earlier choices, a count, and the measures."""
@@ -59,6 +59,10 @@ class Op(IntEnum):
     """
     EXPORT = 14
     """The target and the array."""
+    INDIRECT = 15
+    """The address of a word, which points to code to run."""
+    SAME = 16
+    """The target; a slot; and the number and the object, or 0, with which to compare it."""
 
 
 ARITHMETIC = {name: len(Op) + k for k, name in enumerate(CODE)}
@@ -128,7 +132,7 @@ def _compiled() -> bytes:
         names |= {f"{prefix}_{word.name}": word.value for word in words}
     data = DATA_OFFSET // 8
     names |= {"ARRAY_DATA": data, "ARRAY_SHAPE": data + 2, "ARRAY_STRIDES": data + 3}
-    names |= {"ARGUMENTS": abi.ARGUMENTS, "GRID": abi.GRID, "CHUNK": abi.CHUNK, "BLOCK_WORDS": BLOCK_WORDS}
+    names |= {"GRID": abi.GRID, "CHUNK": abi.CHUNK, "BLOCK_WORDS": BLOCK_WORDS}
     names |= {"TUPLE_ITEMS": tuple.__basicsize__ // 8, "SHORT": SHORT, "SPARE_BYTES": SPARE_BYTES}
     source = Template(Path(__file__).with_name("interpreter.ll").read_text(encoding="utf-8")).substitute(names)
     return host().object_code(f"{source}\n{compute_function(len(Op))}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 import threading
 import weakref
@@ -12,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.codegen.llvm import abi
-from lanewise.devices.base import Program
+from lanewise.devices.base import NativeLaunch
 from lanewise.devices.cpu.pool import thread_limit
-from lanewise.ir.arrays.plan import Choose
+from lanewise.ir.arrays.plan import Call, Choose
 from lanewise.runtime.bounded import remember
+from lanewise.runtime.launching import AcceptedCall
 from lanewise.runtime.plans.actions import Action, Actions, Block, Choosing
 from lanewise.runtime.plans.arena import Arena, aligned_size
 from lanewise.runtime.plans.launches import Launching
@@ -61,7 +63,9 @@ class Frame:
         self._outside: dict[Cell, int] = {}
         """This run's temporaries that are not in the arena, with their bytes."""
         self._results: dict[Cell, None] = {}
-        self._finishers: dict[Program, Callable[[int], None]] = {}
+        self._finishers: dict[object, object] = {}
+        """These keep the programs alive."""
+        self._kernel_calls: list[object] = []
         self._addresses: dict[int, int] = {}
         self.codes: list[Code] = []
         self.body = self._address_of(actions.body)
@@ -172,12 +176,29 @@ class Frame:
 
     def launch(self, action: Launching, table: Table, key: bytes) -> None:
         program, launch, iterations = action.resolved(self.slots, self._current_state())
-        if (model := program.prepare(launch, iterations)) is not None and not model.private_arrays:
-            head, finish = memoryview(model.block).cast("Q")[: abi.ARGUMENTS], model.finish
-            if not head[abi.SCRATCH]:
-                finish = self._finishers.setdefault(program, finish)
-                remember(table, key, struct.pack("2Q", model.run, id(finish)) + head)
+        self._keep(table, key, program.prepare(launch, iterations))
         program.launch_with(launch, iterations)
+
+    def _keep(self, table: Table, key: bytes, model: NativeLaunch | None) -> bool:
+        """Adds a launch for the interpreter to repeat: its two functions, its blocks, and the words before its grid."""
+        if model is None or model.private_arrays or (words := memoryview(model.block).cast("Q"))[abi.SCRATCH]:
+            return False
+        finish, blocks = self._finishers.setdefault(model.finish, model.finish), math.prod(words[abi.GRID :][:3])
+        remember(table, key, struct.pack("3Q", model.run, id(finish), blocks) + words[: abi.GRID])
+        return True
+
+    def kernel_call(self, step: Call, action: Action) -> int:
+        from lanewise.runtime.plans.native.kernel_calls import KernelCall
+
+        arguments = self.actions.arguments(step)
+
+        def call() -> AcceptedCall:
+            self.act(action)
+            accepted: AcceptedCall = step.callee.accepted(*arguments(self.slots, self._current_state()))
+            return accepted
+
+        self._kernel_calls.append(made := KernelCall(step, call, self.new_code, self._keep))
+        return ctypes.addressof(made.current)
 
     def choose(self, action: Choosing, table: Table, key: bytes) -> None:
         block = action.version(self.slots, self._current_state())

@@ -299,6 +299,7 @@ axis:
   %above = phi i64 [%rank, %count], [%k, %axis]
   %dense = phi i64 [%item_bytes, %count], [%row, %axis]
   %span.before = phi i64 [%item_bytes, %count], [%span, %axis]
+  %bits.before = phi i64 [%data, %count], [%bits, %axis]
   %key.0 = phi ptr [%key, %count], [%key.2, %axis]
   %k = sub i64 %above, 1
   %extent = call i64 @word(ptr %shape, i64 %k)
@@ -308,6 +309,7 @@ axis:
   %is_last = icmp eq i64 %above, %rank
   %unused = select i1 %is_last, i64 %item_bytes, i64 0
   %step = select i1 %is_unused, i64 %unused, i64 %stride
+  %bits = or i64 %bits.before, %step
   %units = ashr i64 %step, %unit_shift
   call void @put(ptr %address, i64 %above, i64 %units)
   %row = mul i64 %step, %extent
@@ -322,7 +324,11 @@ axis:
   br i1 %more, label %axis, label %done
 done:
   %key.3 = call ptr @note(ptr %key.2, i64 %span, i64 0)
-  ret ptr %key.3
+  %zeros = call i64 @llvm.cttz(i64 %bits, i1 false)
+  %is_misaligned = icmp ult i64 %zeros, %unit_shift
+  %misaligned_flag = zext i1 %is_misaligned to i64
+  %key.4 = call ptr @note(ptr %key.3, i64 %misaligned_flag, i64 1)
+  ret ptr %key.4
 }
 
 ; The bytes that a dictionary has for a key. If it has none, Python runs the instruction, and may add them.
@@ -353,25 +359,18 @@ done:
 define internal i1 @launch(ptr %frame, ptr %step, ptr %operands) noinline {
 entry:
   %block = alloca [$BLOCK_WORDS x i64], align 64
-  %key = alloca [$BLOCK_WORDS x i16]
+  %key = alloca [$BLOCK_WORDS x i32]
   %blocks = call i64 @number(ptr %operands, i64 1)
   %is_empty = icmp eq i64 %blocks, 0
   br i1 %is_empty, label %done, label %begin
 begin:
   %table = call ptr @pointer(ptr %operands, i64 0)
-  %iterations = call i64 @number(ptr %operands, i64 2)
-  %block_size = call i64 @word(ptr %operands, i64 3)
-  %number_count = call i64 @word(ptr %operands, i64 4)
-  %array_count = call i64 @word(ptr %operands, i64 5)
-  %numbers = getelementptr i64, ptr %operands, i64 6
-  %threads = mul i64 %blocks, %block_size
-  %elements = mul i64 %blocks, %iterations
+  %number_count = call i64 @word(ptr %operands, i64 2)
+  %array_count = call i64 @word(ptr %operands, i64 3)
+  %numbers = getelementptr i64, ptr %operands, i64 4
   %setting = call i64 @word(ptr %frame, i64 $FRAME_SETTING)
   store i64 %setting, ptr %key
-  %key.0 = getelementptr i64, ptr %key, i64 1
-  %key.1 = call ptr @note(ptr %key.0, i64 %blocks, i64 $SHORT)
-  %key.2 = call ptr @note(ptr %key.1, i64 %threads, i64 0)
-  %key.3 = call ptr @note(ptr %key.2, i64 %elements, i64 0)
+  %key.3 = getelementptr i64, ptr %key, i64 1
   br label %numbers.loop
 numbers.loop:
   %j = phi i64 [0, %begin], [%j.next, %pass_number]
@@ -392,9 +391,11 @@ pass_number:
   call void @put(ptr %block, i64 %position, i64 %passed)
   %is_float = icmp uge i64 %kind, $KIND_DOUBLE
   %is_size = icmp eq i64 %kind, $KIND_SIZE
-  %noted = select i1 %is_float, i64 0, i64 %number
-  %exact = select i1 %is_size, i64 $SHORT, i64 0
-  %key.5 = call ptr @note(ptr %key.4, i64 %noted, i64 %exact)
+  ; A scalar only helps to guess the work, so all the small ones count as the same.
+  %floor = select i1 %is_size, i64 0, i64 $SHORT
+  %raised_number = call i64 @llvm.umax(i64 %number, i64 %floor)
+  %noted = select i1 %is_float, i64 0, i64 %raised_number
+  %key.5 = call ptr @note(ptr %key.4, i64 %noted, i64 $SHORT)
   %j.next = add i64 %j, 1
   %item.next = getelementptr i64, ptr %item, i64 3
   br label %numbers.loop
@@ -423,10 +424,10 @@ missed:
 run:
   %run_block = call ptr @pointer(ptr %model, i64 0)
   %finish = call ptr @pointer(ptr %model, i64 1)
-  %head = getelementptr i64, ptr %model, i64 2
-  %head_bytes = mul i64 $ARGUMENTS, 8
+  %head = getelementptr i64, ptr %model, i64 3
+  %head_bytes = mul i64 $GRID, 8
   call void @llvm.memcpy(ptr %block, ptr %head, i64 %head_bytes, i1 false)
-  %model_blocks = call i64 @word(ptr %block, i64 $GRID)
+  %model_blocks = call i64 @word(ptr %model, i64 2)
   %chunk = call i64 @word(ptr %block, i64 $CHUNK)
   %differs = icmp ne i64 %model_blocks, %blocks
   %has_chunks = icmp ugt i64 %chunk, 1
@@ -441,7 +442,6 @@ rescale:
   call void @put(ptr %block, i64 $CHUNK, i64 %new_chunk)
   br label %start
 start:
-  call void @put(ptr %block, i64 $GRID, i64 %blocks)
   %status = call i64 %run_block(ptr %block)
   %has_ended = icmp eq i64 %status, 0
   br i1 %has_ended, label %done, label %stopped
@@ -709,6 +709,8 @@ dispatch:
     i64 $CHOOSE, label %choose
     i64 $CALL, label %call
     i64 $EXPORT, label %export
+    i64 $INDIRECT, label %indirect
+    i64 $SAME, label %same
   ]
 end:
   ret i1 true
@@ -783,6 +785,28 @@ call:
 export:
   %export.ok = call i1 @export(ptr %operands)
   br i1 %export.ok, label %next, label %failed
+indirect:
+  %inner = load ptr, ptr %a
+  %indirect.ok = call i1 @execute(ptr %frame, ptr %inner)
+  br i1 %indirect.ok, label %next, label %failed
+same:
+  %its_number = call i64 @number(ptr %operands, i64 1)
+  %its_cell = call ptr @cell(ptr %operands, i64 1)
+  %has_no_cell = icmp eq ptr %its_cell, null
+  br i1 %has_no_cell, label %same.compare, label %same.object
+same.object:
+  %held = call i64 @word(ptr %its_cell, i64 $CELL_OBJECT)
+  br label %same.compare
+same.compare:
+  %its_object = phi i64 [0, %same], [%held, %same.object]
+  %wanted_number = call i64 @word(ptr %operands, i64 2)
+  %wanted_object = call i64 @word(ptr %operands, i64 3)
+  %same_number = icmp eq i64 %its_number, %wanted_number
+  %same_object = icmp eq i64 %its_object, %wanted_object
+  %is_same = and i1 %same_number, %same_object
+  %same_flag = zext i1 %is_same to i64
+  call void @set(ptr %a, i64 %same_flag, ptr null)
+  br label %next
 arithmetic:
   %x = call i64 @number(ptr %operands, i64 1)
   %y = call i64 @number(ptr %operands, i64 2)

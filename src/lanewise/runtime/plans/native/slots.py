@@ -11,6 +11,7 @@ import ctypes
 import struct
 import weakref
 from collections.abc import Iterator, MutableMapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ def is_plain(value: Any, scalar: Scalar) -> bool:
 
 def number_in(value: Any, scalar: Scalar) -> int:
     """The word for a value that may be no number."""
-    return word_of(value, scalar) if isinstance(value, (int, float) if scalar.is_float else int) else 0
+    is_number = isinstance(value, (Real if scalar.is_float else Integral, np.bool_))
+    return word_of(value, scalar) if is_number else 0
 
 
 class Cell:
@@ -138,6 +140,11 @@ class NativeSlots(MutableMapping[int, Any]):
 
     def cell_in(self, slot: int) -> Cell | None:
         return self._cells.get(self._words(slot)[1])
+
+    def contents(self, slot: int) -> tuple[int, int]:
+        """A slot's number, and the address of its object or 0."""
+        cell = self.cell_in(slot)
+        return self._words(slot)[0], cell.words[CellWord.OBJECT] if cell else 0
 
     def forget_arrays(self) -> None:
         """Drops Python's references to a run's arrays."""

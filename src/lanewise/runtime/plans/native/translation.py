@@ -6,20 +6,20 @@ from array import array
 from collections.abc import Callable, Hashable, Sequence, Set
 from functools import partial
 from operator import getitem
-from typing import Any, Protocol, assert_never
+from typing import Any, NamedTuple, Protocol, assert_never
 
 from lanewise.codegen.llvm import abi
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import plan as p
-from lanewise.ir.types import Complex, Record, Scalar, boolean, f32, f64, u64
-from lanewise.ir.values import TRUE, Constant, Operand
+from lanewise.ir.types import Complex, Element, Record, Scalar, boolean, f32, f64, i64, u64
+from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.language.struct import class_of
 from lanewise.runtime.native.fast_paths import BLOCK_WORDS
 from lanewise.runtime.plans.actions import Action, Actions, Block, Choosing
 from lanewise.runtime.plans.launches import Launching
 from lanewise.runtime.plans.native.arithmetic import Link, chain_for, decoding
 from lanewise.runtime.plans.native.bytecode import ARITHMETIC, CellWord, Kind, Op
-from lanewise.runtime.plans.native.slots import ALL_BITS, Cell, NativeSlots, word_of
+from lanewise.runtime.plans.native.slots import ALL_BITS, Cell, NativeSlots, object_at, word_of
 
 Table = dict[Hashable, bytes]
 
@@ -35,6 +35,22 @@ class Misses(Protocol):
 
     def choose(self, action: Choosing, table: Table, key: bytes) -> None: ...
 
+    def kernel_call(self, step: p.Call, action: Action) -> int:
+        """Gives the address of a word that points to the step's code."""
+
+
+class LaunchOperands(NamedTuple):
+    blocks: Operand
+    grid: Sequence[Operand]
+    measures: Sequence[Operand]
+    """Further numbers whose length in bits may decide the program."""
+    sizes: Sequence[Operand]
+    scalars: Sequence[tuple[Operand, Scalar]]
+    arrays: Sequence[tuple[Value, Element, int]]
+    """Each with its rank."""
+    passes_extents: bool
+    """Whether the arrays' extents follow the sizes."""
+
 
 class Code:
     """One list of instructions. It keeps alive every object whose address is in its words."""
@@ -44,6 +60,8 @@ class Code:
         self._words = array("Q")
         self._kept: list[object] = []
         self._targets: list[int] = []
+        self._guards: list[int] = []
+        self._own: dict[Operand, int] = {}
         self.choices: list[Table] = []
 
     def end(self) -> int:
@@ -59,10 +77,12 @@ class Code:
         return id(kept)
 
     def _slot(self, operand: Operand) -> int:
+        """The address of a slot. The code may have operands of its own, which are not in the plan."""
         if isinstance(operand, Constant):
-            # Arithmetic brings constants of its own, which the plan has no slots for.
             return self._slots.spare(word_of(operand.value, operand.type))
-        return self._slots.address(self._actions.slot(operand))
+        if self._actions.has_slot(operand):
+            return self._slots.address(self._actions.slot(operand))
+        return self._own.get(operand) or self._own.setdefault(operand, self._slots.spare())
 
     def _many(self, operands: Sequence[Operand]) -> list[int]:
         return [self._slot(operand) for operand in operands]
@@ -88,7 +108,7 @@ class Code:
         act = partial(self._misses.act, action)
         match step:
             case p.Compute():
-                return self._compute(step)
+                return self.compute(step)
             case p.Assign():
                 self._assign(step)
             case p.CheckOrPrint():
@@ -105,14 +125,19 @@ class Code:
                 self._allocate(step, action, list(live))
             case p.LaunchKernel():
                 assert isinstance(action, Launching)
-                return self._launch(step, action)
+                return self._launch_step(step, action)
             case p.Choose():
                 assert isinstance(action, Choosing)
                 self.choices.append(table := Table())
                 miss, measures = partial(self._misses.choose, action, table), self._many(step.measures)
                 self._emit(Op.CHOOSE, miss, id(table), len(measures), *measures)
             case p.Call():
-                return not step.results and self._call_step(step)
+                if step.results:
+                    return False
+                if step.shape is None and hasattr(step.callee, "accepted"):
+                    self._emit(Op.INDIRECT, None, self._misses.kernel_call(step, action))
+                else:
+                    self.call_step(step)
             case p.Copy():
                 return False
             case p.Jump() | n.Label():
@@ -121,7 +146,7 @@ class Code:
                 assert_never(step)
         return True
 
-    def _compute(self, step: p.Compute) -> bool:
+    def compute(self, step: p.Compute) -> bool:
         if step.op in ("select", p.EXTENT):
             self._emit(Op.SELECT if step.op == "select" else Op.EXTENT, None, *self._many([step.result, *step.args]))
         elif (chain := chain_for(step)) is None:
@@ -160,29 +185,73 @@ class Code:
         head = self._slot(step.result), self._slots.temporary((target, 0)).address, step.element.dtype.itemsize
         self._emit(Op.ALLOCATE, miss, *head, step.zeroed, len(step.shape), len(live), *self._many([*step.shape, *live]))
 
-    def _launch(self, step: p.LaunchKernel, action: Launching) -> bool:
-        kernel, table = step.kernel, Table()
-        extents_at = abi.ARGUMENTS + len(step.sizes)
-        scalars_at = extents_at + sum(len(buffer.shape) for buffer in kernel.arrays)
-        address_at, items = scalars_at + len(step.scalars), list[int]()
-        for position, size in enumerate(step.sizes, abi.ARGUMENTS):
-            items += self._slot(size), position, Kind.SIZE
-        for position, (scalar, parameter) in enumerate(zip(step.scalars, kernel.scalars, strict=True), scalars_at):
-            if parameter.type.is_float and parameter.type not in (f32, f64):
-                return False
-            items += self._slot(scalar), position, _kind_of(parameter.type)
-        for handle, buffer in zip(step.arrays, kernel.arrays, strict=True):
-            rank, element = len(buffer.shape), buffer.element
-            items += self._slot(handle), rank, element.size, element.alignment.bit_length() - 1, extents_at, address_at
-            extents_at, address_at = extents_at + rank, address_at + 1 + rank
-        if address_at > BLOCK_WORDS:
+    def _launch_step(self, step: p.LaunchKernel, action: Launching) -> bool:
+        kernel, table, threads = step.kernel, Table(), Value(i64)
+        products = [(threads, Constant(i64, kernel.block[0])), (Value(i64), step.iterations)]
+        for product, factor in products:
+            self.compute(p.Compute(product, "mul", (step.blocks, factor)))
+        scalars = [(given, wanted.type) for given, wanted in zip(step.scalars, kernel.scalars, strict=True)]
+        arrays = [(given, it.element, len(it.shape)) for given, it in zip(step.arrays, kernel.arrays, strict=True)]
+        grid, measures = (step.blocks, Constant(i64, 1), Constant(i64, 1)), [product for product, _ in products]
+        operands = LaunchOperands(step.blocks, grid, measures, step.sizes, scalars, arrays, passes_extents=True)
+        return self.launch(operands, table, partial(self._misses.launch, action, table))
+
+    def launch(self, launch: LaunchOperands, table: Table, miss: Callable[[bytes], None]) -> bool:
+        """Gives False for a launch that only Python can make."""
+        ranks = [rank for _, _, rank in launch.arrays]
+        extents_at = abi.ARGUMENTS + len(launch.sizes)
+        scalars_at = extents_at + sum(ranks) * launch.passes_extents
+        address_at = scalars_at + len(launch.scalars)
+        unused = address_at + len(ranks) + sum(ranks)
+        has_halves = any(scalar.is_float and scalar not in (f32, f64) for _, scalar in launch.scalars)
+        if has_halves or unused + max(ranks, default=1) > BLOCK_WORDS:
             return False
-        head = id(table), *self._many([step.blocks, step.iterations]), kernel.block[0]
-        counts = len(step.sizes) + len(step.scalars), len(step.arrays)
-        self._emit(Op.LAUNCH, partial(self._misses.launch, action, table), *head, *counts, *items)
+        numbers = [(size, at, Kind.SIZE) for at, size in enumerate((*launch.grid, *launch.sizes), abi.GRID)]
+        numbers += [(measure, unused, Kind.SIGNED) for measure in launch.measures]
+        numbers += [(given, at, _kind_of(scalar)) for at, (given, scalar) in enumerate(launch.scalars, scalars_at)]
+        items = [word for operand, *rest in numbers for word in (self._slot(operand), *rest)]
+        for handle, element, rank in launch.arrays:
+            places = extents_at if launch.passes_extents else unused, address_at
+            items += self._slot(handle), rank, element.size, element.alignment.bit_length() - 1, *places
+            extents_at, address_at = extents_at + rank, address_at + 1 + rank
+        self._emit(Op.LAUNCH, miss, self._pointer(table), self._slot(launch.blocks), len(numbers), len(ranks), *items)
         return True
 
-    def _call_step(self, step: p.Call) -> bool:
+    def guard(self, condition: Operand) -> None:
+        """Goes on at `otherwise` unless the condition holds."""
+        if condition != TRUE:
+            self._guard(self._slot(condition))
+
+    def _guard(self, condition: int) -> None:
+        self._guards.append(len(self._words))
+        self._emit(Op.JUMP, None, condition, 0)
+
+    def _guard_same(self, slot: int, number: int, held: int) -> None:
+        self._emit(Op.SAME, None, same := self._slots.spare(), slot, number, held)
+        self._guard(same)
+
+    def guard_unchanged(self, operand: Operand) -> None:
+        if isinstance(operand, Value):
+            number, held = self._slots.contents(self._actions.slot(operand))
+            self._pointer(object_at(held))
+            self._guard_same(self._slot(operand), number, held)
+
+    def guard_result(self, function: Callable[..., object], args: Sequence[object], expected: object) -> None:
+        result, _ = self.call(function, list(map(self._constant, args)))
+        self._guard_same(result, 0, self._pointer(expected))
+
+    def holds_a_number(self, operand: Operand) -> bool:
+        return isinstance(operand, Constant) or self._slots.cell_in(self._actions.slot(operand)) is None
+
+    def otherwise(self, in_python: Callable[[], None]) -> None:
+        """Ends the guarded code, if there is any. A failed guard leads to this function."""
+        if self._words:
+            self._emit(Op.END, None, 0)
+        for at in self._guards:
+            self._words[at + 4] = len(self._words) - at
+        self._emit(Op.PYTHON, in_python, 0)
+
+    def call_step(self, step: p.Call) -> None:
         callee, earlier = self._constant(step.callee), len(self._targets)
         if step.shape:
             callee = self.call(getitem, [callee, self.packed(step.shape)])
@@ -191,7 +260,6 @@ class Code:
         # The result and the packed arguments would keep dead arrays alive, so each gives way to an empty tuple.
         for target in self._targets[earlier:]:
             self._emit(Op.CALL, None, target, 0, 0, 0, 0)
-        return True
 
     def _constant(self, value: object) -> tuple[int, Kind]:
         # The collector cannot see a cell's references, so this cell owns none, and is not among the frame's.
