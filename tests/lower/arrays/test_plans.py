@@ -14,7 +14,7 @@ from lanewise.devices.registry import TARGETS
 from lanewise.ir.arrays.plan import kernels_in
 from lanewise.lower.arrays.to_loops.builder import LoopBuilder
 
-n, m, p = lw.sizes("n m p")
+n, m, p, q = lw.sizes("n m p q")
 SMALL = 2048
 """Bytes: enough for the tiles' totals, but not for an array."""
 
@@ -148,6 +148,62 @@ def test_every_version_of_matmul(target, version):
     for rows, inner, columns in [(3, 0, 2), (2, 70, 3)] + [(11, 5, 35)] * (version not in ("block", "grid")):
         a, b = floats(rows, inner), floats(inner, columns, seed=1)
         close(with_version(matmul, version, a, b), a @ b)
+
+
+@pytest.mark.parametrize("flip_a, flip_b", [(False, True), (True, False), (True, True)])
+def test_transposed_operands_are_packed(target, flip_a, flip_b):
+    @lw.parallel
+    def f(a: Array[f32, n, n], b: Array[f32, m, p]):
+        return (a.T if flip_a else a) @ lw.coerce(b.T if flip_b else b, n, p if not flip_b else m)
+
+    for inner, columns in [(0, 2), (3, 0), (11, 35)]:
+        a, b = floats(inner, inner), floats(inner, columns, seed=1)
+        close(with_version(f, "packed", a, b.T.copy() if flip_b else b), (a.T if flip_a else a) @ b)
+
+
+def test_packing_a_batch_stays_within_its_array(target):
+    @lw.parallel
+    def f(a: Array[i32, n, m], b: Array[i32, 2, p, m], columns: lw.Size[q]):
+        def cell(batch, row, j):
+            return lw.sum(lw.map(lambda k: row[k] * b[batch, j, k] if j < p else 0, lw.iota(m)))
+
+        return lw.map(lambda at: lw.map(lambda row: lw.map(lambda j: cell(at, row, j), lw.iota(q)), a), lw.iota(2))
+
+    a, b = ints(2, 300), ints(2, 3, 300, seed=1)
+    same(with_version(f, "packed", a, b, 5), np.pad(a.astype(np.int64) @ b.swapaxes(1, 2), [(0, 0), (0, 0), (0, 2)]))
+
+
+def test_an_operand_is_packed_only_if_it_is_reused():
+    @lw.parallel
+    def f(a: Array[f32, n, m], b: Array[f32, p, m]):
+        return a @ b.T
+
+    with lw.target("cpu"):
+        chosen = [lw.plan(f, floats(rows, 64), floats(40, 64)).versions for rows in (2, 64)]
+    assert chosen == [("warp",), ("packed",)]
+
+
+def test_the_mean_length_of_segments_chooses_the_version():
+    @lw.parallel
+    def f(offsets: Array[i32, n + 1], x: Array[i32, m]):
+        return lw.map(lambda i: lw.sum(x[offsets[i] : offsets[i + 1]]), lw.iota(n))
+
+    x = ints(120_000)
+    with lw.target("cpu"):
+        for mean, version in [(2, "flat"), (100, "warp"), (60_000, "grid")]:
+            offsets = np.arange(0, len(x) + 1, mean, np.int32)
+            assert lw.plan(f, offsets, x).versions == (version,)
+            same(f(offsets, x), x.reshape(-1, mean).sum(1))
+        same(f(offsets[:1], x), np.zeros(0, np.int64))
+
+
+def test_a_short_row_with_loops_inside_gets_one_thread():
+    @lw.parallel
+    def f(points: Array[f32, n, m], centres: Array[f32, p, m]):
+        return lw.map(lambda point: lw.min(lw.map(lambda centre: lw.sum(abs(point - centre)), centres)), points)
+
+    with lw.target("cpu"):
+        assert lw.plan(f, floats(500, 8), floats(16, 8)).versions == ("flat",)
 
 
 def test_a_large_launch_is_compiled_for_its_short_rows(target, monkeypatch):

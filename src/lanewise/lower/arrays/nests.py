@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import written_by
+from lanewise.ir.reachability import reachable
 from lanewise.ir.rewrite import rewrite
 from lanewise.ir.types import i64
-from lanewise.ir.values import Operand, Value
+from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import defined_in, operands_of, regions_of, results_of, walk_ops
 from lanewise.lower.arrays.dependencies import is_parallel_loop
 
 _CONSTANT, _UNIT_STRIDE, _IRREGULAR = range(3)
 """The stride of a value from one index to the next: zero, one, or anything else."""
+
+
+class Segments(NamedTuple):
+    """An axis of an array that is cut into segments, as many as the product of `counts`."""
+
+    buffer: Buffer
+    axis: int
+    counts: tuple[Operand, ...]
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,37 @@ class Nest:
     def has_local_arrays(self) -> bool:
         return any(isinstance(op, n.Clear) for op in _outer_ops(self.row.ops))
 
+    def segmented(self, loop: ParallelLoop) -> Segments | None:
+        """What `loop` reads a segment of, if its length is the gap between two entries of one table of offsets."""
+        definitions = {result: op for op in walk_ops(self.row.ops) for result in results_of(op)}
+
+        def sources(value: Operand) -> Iterable[Operand]:
+            op = definitions.get(value) if isinstance(value, Value) else None
+            return op.args if isinstance(op, n.Prim) else ()
+
+        def loads_behind(value: Operand) -> list[n.Load]:
+            ops = (definitions.get(it) for it in reachable([value], sources) if isinstance(it, Value))
+            return [op for op in ops if isinstance(op, n.Load)]
+
+        ends = loads_behind(loop.length)
+        if len(ends) != 2 or ends[0].place.buffer is not ends[1].place.buffer:
+            return None
+        by_level = [_strides(self.row.ops, [index]) for index in self.row.params]
+        moves = [max((by.get(it, _CONSTANT) for it in ends[0].place.indices), default=_CONSTANT) for by in by_level]
+        along = _strides(loop.element.ops, loop.element.params)
+        for op in walk_ops(loop.element.ops) if max(moves) == _UNIT_STRIDE else ():
+            if isinstance(op, n.Load) and op.place.buffer.space == "global":
+                for axis, index in enumerate(op.place.indices[: len(op.place.buffer.shape)]):
+                    if along.get(index) == _UNIT_STRIDE and any(it in ends for it in loads_behind(index)):
+                        counts = tuple(length for length, move in zip(self.lengths, moves, strict=True) if move)
+                        return Segments(op.place.buffer, axis, counts)
+        return None
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether an inner loop has loops of its own."""
+        return any(isinstance(op, n.For | n.Loop) for loop in self.inner_loops for op in walk_ops(loop.element.ops))
+
     def gathers(self) -> tuple[int, int]:
         """Counts the accesses of the inner loops that would not be contiguous across a warp.
 
@@ -82,6 +123,14 @@ class Nest:
             return sum(any(outer) or last == _IRREGULAR for *outer, last in changes)
 
         return count(self.row.params[-1:]), count([loop.index for loop in loops])
+
+
+def unravelled(builder: Builder, number: Operand, lengths: Sequence[Operand]) -> list[Operand]:
+    indices = []
+    for length in reversed(lengths[1:]):
+        indices.append(builder.prim("mod", number, length))
+        number = builder.prim("floordiv", number, length)
+    return [number, *reversed(indices)]
 
 
 def _outer_ops(ops: Sequence[n.Op]) -> Iterator[n.Op]:

@@ -14,7 +14,7 @@ from lanewise.frontend.python.entries.inline import inline
 from lanewise.frontend.python.types.data import data_type, to_scalars
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
-from lanewise.ir.arrays.plan import Allocate, ArrayProgram, Compute, LaunchKernel, ReadScalar, Step
+from lanewise.ir.arrays.plan import EXTENT, Allocate, ArrayProgram, Compute, LaunchKernel, ReadScalar, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite, with_buffers
@@ -65,6 +65,11 @@ class PlanBuilder(Builder):
         if op == "cdiv":
             op, a = "floordiv", self.prim("add", a, self.prim("sub", b, 1))
         self.naturals.add(size := self.prim(op, a, b))
+        return size
+
+    def extent(self, buffer: Buffer, axis: int) -> Operand:
+        self.naturals.add(size := Value(i64, "extent"))
+        self.steps.append(Compute(size, EXTENT, (self.handles[buffer], Constant(i64, axis))))
         return size
 
     def table(self, like: Sequence[Operand], length: Operand, *, zeroed: bool = False) -> Buffer:

@@ -17,16 +17,21 @@ from lanewise.lower.arrays.accuracy import rounds
 from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.groups import distribute_row
-from lanewise.lower.arrays.nests import Nest
+from lanewise.lower.arrays.nests import Nest, unravelled
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder
+from lanewise.lower.arrays.packing import packed, transpositions
 from lanewise.lower.arrays.schedule import BLOCK
 
 PlanOps = Callable[[PlanBuilder, Sequence[n.Op]], None]
 _GUESSED_LENGTH = Constant(i64, 6)
-"""The length that is assumed for an inner loop whose real length depends on the data."""
+"""The length that is assumed for an inner loop whose length depends on the data, and has no known mean."""
 _LONG_ROW = 1 << 15
 _MAX_SEQUENTIAL_ROWS = 256
 _MAX_BLOCKS = 1 << 20
+_REUSES_FOR_A_COPY = 32
+"""How often each element must be read before a transposed copy of it pays."""
+_WIDE_OPERAND = 512
+"""From this width on, walking down an operand's columns misses the cache, even if all threads read the same."""
 
 
 def plan_map(host: PlanBuilder, loop: ParallelLoop, plan_ops: PlanOps) -> None:
@@ -47,6 +52,7 @@ class _Versions:
     - `flat`: one thread for each row, with all the nest's axes flattened into one.
     - `thread`: one thread for each row, and a warp's threads differ only in the last index.
     - `tiled`: as `thread`, but each thread computes a stack of neighbouring rows, which share their loads.
+    - `packed`: as `tiled`, after operands that would be read across their rows have been transposed.
     - `warp`, `block`: a group of threads for each row.
     - `grid`: the host loops over the rows, and all threads work on each.
     """
@@ -55,15 +61,26 @@ class _Versions:
         self.host, self.span, self.nest, self.plan_ops = host, host.span, nest, plan_ops
         self.schedule, inner = host.schedule, nest.inner_loops
         self.rows = reduce(partial(host.size, "mul"), nest.lengths)
-        lengths = [loop.length if nest.is_known(loop.length) else _GUESSED_LENGTH for loop in inner]
+        lengths = [loop.length if nest.is_known(loop.length) else self._mean_length(loop) for loop in inner]
         self.inner = reduce(partial(host.size, "max"), dict.fromkeys(lengths or [ONE]))
         self.names = ["flat"] + ["thread"] * (len(nest.lengths) > 1)
         self.block = self.schedule.block_size if inner else BLOCK
         if inner:
             self.thread_gathers, self.group_gathers = nest.gathers()
             self.is_ragged = not all(nest.is_known(loop.length) for loop in inner)
+            self.is_guessed = any(length is _GUESSED_LENGTH for length in lengths)
             self.names += ["tiled"] * (len(nest.lengths) > 1 and nest.only_reduces)
+            self.copies = transpositions(nest).values() if "tiled" in self.names else ()
+            self.names += ["packed"] * bool(self.copies)
             self.names += ["warp", "block"] + ["grid"] * (not nest.has_local_arrays)
+
+    def _mean_length(self, loop: ParallelLoop) -> Operand:
+        """Segments are taken to cover their array, which spares a read of the offsets."""
+        if (segments := self.nest.segmented(loop)) is None:
+            return _GUESSED_LENGTH
+        host = self.host
+        count = host.size("max", reduce(partial(host.size, "mul"), segments.counts), 1)
+        return host.size("cdiv", host.extent(segments.buffer, segments.axis), count)
 
     def ranked(self, *measures: int) -> list[str]:
         """The versions worth trying for these lengths, with the likely best first."""
@@ -80,19 +97,41 @@ class _Versions:
             return by_thread
         if rows <= schedule.few_rows and inner >= _LONG_ROW and "grid" in self.names:
             return "grid"
+        if self.is_ragged and not self.is_guessed and schedule.short_segments:
+            is_short = inner < schedule.short_segments[self.group_gathers > 0]
+            return by_thread if is_short or (fills_warps and not self.thread_gathers) else "warp"
         if self.is_ragged and inner < schedule.short_row:
             return by_thread if rows >= schedule.many_ragged_rows else "warp"
-        if inner < schedule.short_row:
+        # A row that leaves lanes idle would leave them idle throughout the loops within it.
+        leaves_lanes = self.nest.is_deep and inner < schedule.warp_size and rows >= schedule.enough_threads
+        if inner < schedule.short_row or leaves_lanes:
             return by_thread
+        if "tiled" in self.names and (tiled := self._best_tiled(*lengths[-2:], rows)):
+            return tiled
         if self.thread_gathers < max(self.group_gathers, 1) and rows >= schedule.enough_threads and fills_warps:
-            stacks = "tiled" in self.names and lengths[-2] >= schedule.stacked_rows
-            return "tiled" if stacks and rows >= schedule.stacked_rows * schedule.enough_threads else by_thread
+            return by_thread
         needs_blocks = rows * schedule.warp_size < 4 * schedule.enough_threads and inner >= 2 * BLOCK
         return "block" if needs_blocks and schedule.block_size == BLOCK else "warp"
+
+    def _best_tiled(self, height: int, columns: int, rows: int) -> str | None:
+        schedule, cured = self.schedule, sum(it.spans_columns for it in self.copies)
+        if height < schedule.stacked_rows or rows < schedule.stacked_rows * schedule.enough_threads:
+            return None
+        # Shared loads are worth some idle lanes.
+        if columns < schedule.warp_size // 4:
+            return None
+        if cured and cured == self.thread_gathers and height >= _REUSES_FOR_A_COPY:
+            return "packed"
+        if self.thread_gathers >= max(self.group_gathers, 1):
+            return None
+        return "packed" if self.copies and min(height, columns) >= _WIDE_OPERAND else "tiled"
 
     def steps(self, name: str) -> tuple[Step, ...]:
         host = self.host.fork()
         host.span = self.span
+        if name == "packed":
+            tiled = _Versions(host, packed(host, self.nest), self.plan_ops)
+            return (*host.steps, *tiled.steps("tiled"))
         plan, threads = getattr(self, f"_{name}"), {"warp": self.schedule.warp_size, "block": BLOCK}.get(name, 1)
         known = [loop.length for loop in self.nest.inner_loops if rounds(loop) and self.nest.is_known(loop.length)]
         lengths: list[Operand] = [length for length in dict.fromkeys(known) if isinstance(length, Value)]
@@ -113,7 +152,7 @@ class _Versions:
 
     def _by_number(self, row: Fragment) -> Fragment:
         number, body = Value(i64, "row"), Builder(self.span)
-        row.emit(body, *_unravelled(body, number, self.nest.lengths))
+        row.emit(body, *unravelled(body, number, self.nest.lengths))
         return Fragment((number,), tuple(body.ops))
 
     def _flat(self, host: PlanBuilder) -> None:
@@ -126,7 +165,7 @@ class _Versions:
         *outer, second, _ = self.nest.lengths
         stacks = host.size("cdiv", second, stacked)
         line, column, body = Value(i64, "row"), Value(i64, "column"), Builder(self.span)
-        *indices, stack = _unravelled(body, line, [*outer, stacks])
+        *indices, stack = unravelled(body, line, [*outer, stacks])
         for k in range(stacked):
             index = body.prim("add", body.prim("mul", stack, stacked), k)
             # An incomplete stack repeats its last row, which needs no branch.
@@ -168,11 +207,3 @@ class _Versions:
         host.naturals.add(work.params[0])
         body = n.Region(work.ops, n.Continue(self.span, label))
         self.plan_ops(host, [n.For(self.span, (), label, (), (), body, work.params[0], ZERO, self.rows, ONE)])
-
-
-def _unravelled(builder: Builder, number: Operand, lengths: Sequence[Operand]) -> list[Operand]:
-    indices = []
-    for length in reversed(lengths[1:]):
-        indices.append(builder.prim("mod", number, length))
-        number = builder.prim("floordiv", number, length)
-    return [number, *reversed(indices)]

@@ -17,6 +17,8 @@ from lanewise.ir.values import Constant, Operand
 from lanewise.ir.walk import exits_in
 
 _LONG_COLUMN = 64
+_REGISTER_TILE = 8
+"""With this many totals, saving them between turns costs more than walking down a column does."""
 _MAX_PASSES = 4
 """Up to this many warps may each go down their own part of a block's rows, one after the other."""
 _MAX_WARP_MAJOR_WORK = 2000
@@ -39,7 +41,7 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
     def walks_down(loop: n.For, op: n.Op) -> bool:
         if not isinstance(op, n.Load | n.Store) or op.place.buffer.space != "global" or not op.place.indices:
             return False
-        if trip_count(loop) < _LONG_COLUMN:
+        if trip_count(loop) < _LONG_COLUMN or len(loop.params) >= _REGISTER_TILE:
             return False
         *row, column = op.place.indices
         *down, along = (affine.step(index, {loop.index: ONE}) for index in op.place.indices)
