@@ -110,7 +110,8 @@ class Kernel:
     stencil: StencilFacts | None = None
     watched: frozenset[tuple[Span, Buffer]] = frozenset()
     """The accesses that a `possible-race` names, each by its span and its buffer, which passes keep. The checks set it.
-    It is empty if `allow` silences the warning."""
+    It is empty if `allow` silences the warning. The watch races on its own stamps, so a pass that assumes that no
+    accesses race must leave a kernel with any of these alone."""
     large_checks: frozenset[Value] = frozenset()
     """The results of the checks that are proved to pass where the layout is small. The checks set it."""
     scratch: tuple[ScratchArray, ...] = ()

@@ -78,7 +78,7 @@ class _Watch:
             self.read_loops.start(head)
         if ordering.has_variables or self.shadows.shared:
             head.add(n.Barrier(head.span))
-        kernel = replace(self.kernel, body=n.Region((*head.ops, *body.ops), body.exit), watched=frozenset())
+        kernel = replace(self.kernel, body=n.Region((*head.ops, *body.ops), body.exit))
         kernel = self.shadows.with_global_arrays(kernel)
         tables = {ordering.releases: ordering.has_releases, self.footprints.answers: self.footprints.questions > 0}
         for buffer in (table for table, is_used in tables.items() if is_used):
