@@ -37,6 +37,8 @@ class Schedule:
     """From this length on, a scan takes a single pass through shared memory, in which blocks wait for each other."""
     bytes_for_tiles: int = 0
     """The shared memory in which a block may stage its tile. A CPU has its caches instead."""
+    map_items: int = 1
+    """How many elements of a cheap map one thread takes."""
     folds_in_streams: bool = False
     """Whether a reduction over one or two arrays reads its tile at four places at once, to use more bandwidth."""
     bytes_for_bins: int = 0
@@ -61,7 +63,7 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
 
 def gpu_schedule(warp_size: int) -> Schedule:
     gpu = Schedule(warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16)
-    gpu = replace(gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10)
+    gpu = replace(gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10, map_items=4)
     return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, defers_reads=True)
 
 

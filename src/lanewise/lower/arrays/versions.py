@@ -11,11 +11,12 @@ from lanewise.ir.arrays.plan import Choose, Jump, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
-from lanewise.library import skeletons
+from lanewise.library import skeletons, tiling
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
 from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.fusion import fuse
+from lanewise.lower.arrays.gpu_nests import GpuVersions, items_for
 from lanewise.lower.arrays.groups import distribute_row
 from lanewise.lower.arrays.nests import Nest, unravelled
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder
@@ -55,6 +56,7 @@ class _Versions:
     - `packed`: as `tiled`, after operands that would be read across their rows have been transposed.
     - `warp`, `block`: a group of threads for each row.
     - `grid`: the host loops over the rows, and all threads work on each.
+    - `transposed`, `staged`, `split`: see `gpu_nests.py`.
     """
 
     def __init__(self, host: PlanBuilder, nest: Nest, plan_ops: PlanOps) -> None:
@@ -73,6 +75,8 @@ class _Versions:
             self.copies = transpositions(nest).values() if "tiled" in self.names else ()
             self.names += ["packed"] * bool(self.copies)
             self.names += ["warp", "block"] + ["grid"] * (not nest.has_local_arrays)
+        self.on_gpu = GpuVersions(self.schedule, nest)
+        self.names += self.on_gpu.names
 
     def _mean_length(self, loop: ParallelLoop) -> Operand:
         """Segments are taken to cover their array, which spares a read of the offsets."""
@@ -87,7 +91,7 @@ class _Versions:
         *lengths, inner = measures
         rows = reduce(int.__mul__, lengths)
         hopeless = {"grid": rows > _MAX_SEQUENTIAL_ROWS, "block": rows > _MAX_BLOCKS}
-        best = self._best(lengths, rows, inner)
+        best = self.on_gpu.best(lengths, rows, inner) or self._best(lengths, rows, inner)
         return [best, *(name for name in self.names if name != best and not hopeless.get(name))]
 
     def _best(self, lengths: Sequence[int], rows: int, inner: int) -> str:
@@ -132,10 +136,11 @@ class _Versions:
         if name == "packed":
             tiled = _Versions(host, packed(host, self.nest), self.plan_ops)
             return (*host.steps, *tiled.steps("tiled"))
-        plan, threads = getattr(self, f"_{name}"), {"warp": self.schedule.warp_size, "block": BLOCK}.get(name, 1)
+        sharing = {"warp": self.schedule.warp_size, "block": BLOCK, "staged": tiling.DEPTH}
+        plan, threads = getattr(self, f"_{name}"), sharing.get(name, 1)
         known = [loop.length for loop in self.nest.inner_loops if rounds(loop) and self.nest.is_known(loop.length)]
         lengths: list[Operand] = [length for length in dict.fromkeys(known) if isinstance(length, Value)]
-        if lengths and name != "grid":
+        if lengths and name not in ("grid", "split"):
             # Short rows get a separate kernel, because the blocked loops for long ones need many more registers.
             are_long, end = n.Label(), n.Label()
             longest = reduce(partial(host.size, "max"), lengths)
@@ -156,6 +161,10 @@ class _Versions:
         return Fragment((number,), tuple(body.ops))
 
     def _flat(self, host: PlanBuilder) -> None:
+        if (items := items_for(self.schedule, self.nest)) > 1:
+            parts, tile = (Block(), self.rows, items, self._by_number(self.nest.row)), Constant(i64, items * BLOCK)
+            host.launch("map", host.size("cdiv", self.rows, tile), BLOCK, tile, tiling.several_for_each, *parts)
+            return
         blocks, iterations = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
         work = self._by_number(self.nest.row)
         host.launch("map", blocks, self.block, iterations, skeletons.thread_for_each, self.rows, work)
@@ -201,6 +210,19 @@ class _Versions:
     def _block(self, host: PlanBuilder) -> None:
         work = self._by_number(distribute_row(host, self.nest.row, Block(), BLOCK))
         host.launch("blocks", self.rows, BLOCK, self.inner, skeletons.block_for_each, work)
+
+    def _transposed(self, host: PlanBuilder) -> None:
+        self.on_gpu.transposed(host)
+
+    def _staged(self, host: PlanBuilder) -> None:
+        self.on_gpu.staged(host)
+
+    def _split(self, host: PlanBuilder) -> None:
+        first, second, parts = self.on_gpu.split(host, self.rows)
+        host.steps += _Versions(host, first, self.plan_ops).steps("flat")
+        last, are_many, end = _Versions(host, second, self.plan_ops), n.Label(), n.Label()
+        host.steps.append(Jump(are_many, host.prim("le", parts, 2 * BLOCK)))
+        host.steps += [*last.steps("warp"), Jump(end), are_many, *last.steps("block"), end]
 
     def _grid(self, host: PlanBuilder) -> None:
         work, label = self._by_number(self.nest.row), n.Label()
