@@ -91,6 +91,22 @@ def smoothing(count):
     return smooth
 
 
+def test_a_long_chain_within_a_map_is_cut():
+    steps = tuple(range(600))
+
+    @lw.parallel
+    def f(a: Array[i32, n, m]):
+        def counted(row):
+            for _ in steps:
+                row = row + 1
+            return row
+
+        return lw.map(counted, a)
+
+    with lw.target("debug"):
+        same(f(ints(2, 5)), ints(2, 5) + 600)
+
+
 def test_a_long_chain_of_neighbours():
     x = wanted = floats(100)
     for _ in range(30):

@@ -164,7 +164,8 @@ class _Demands:
         if not demands:
             return
         chain = 1 + max(demand.chain for demand in demands.values())
-        if chain > _MAX_CHAIN and not loops:
+        # A map that only continues the chain of the one around it is not cut first.
+        if chain > _MAX_CHAIN + 2 * len(loops):
             self.cuts.add(op.index)
         elif self._is_wasteful(demands):
             self.wasteful.add(op.index)
