@@ -2,10 +2,11 @@
 
 `to_loops/` first fuses and stores the arrays, which leaves one sequential program with `ParallelLoop`s in it. That is
 the same for every target. `fusion.py` merges independent loops over one range.
- `planning.py` then walks the outermost level. Scalar arithmetic and control flow become steps of the host, and
-each parallel loop becomes one or more launches. A kernel is made by inlining a skeleton from `library/skeletons.py`,
-with the loop's parts as its function arguments (`outline.py`). Skeletons are written in lanewise, so one set of them
-serves every target, and the kernels go through the same passes as a user's.
+
+`planning.py` then walks the outermost level. Scalar arithmetic and control flow become steps of the host, and each
+parallel loop becomes one or more launches. A kernel is made by inlining a skeleton from `library/skeletons.py`, with
+the loop's parts as its function arguments (`outline.py`). Skeletons are written in lanewise, so one set of them serves
+every target, and the kernels go through the same passes as a user's.
 
 A reduction or a scan is split into tiles (`tiles.py`), and a histogram may get private bins (`histograms.py`).
 
