@@ -53,6 +53,10 @@ if _typing.TYPE_CHECKING:
     from lanewise.language.annotated import Array as Array
     from lanewise.language.annotated import Mut as Mut
     from lanewise.language.annotated import Out as Out
+    from lanewise.language.derivatives import grad as grad
+    from lanewise.language.derivatives import jvp as jvp
+    from lanewise.language.derivatives import value_and_grad as value_and_grad
+    from lanewise.language.derivatives import vjp as vjp
     from lanewise.sequences.algorithm import algorithm as algorithm
     from lanewise.sequences.sequence import Sequence as Sequence
     from lanewise.sequences.steps import step as step
@@ -76,6 +80,7 @@ else:
         "parallel": "definitions.parallel",
         "plan": "definitions.plans",
         "tune": "definitions.plans",
+        **dict.fromkeys(("grad", "value_and_grad", "vjp", "jvp"), "language.derivatives"),
         "stencil": "definitions.stencil",
         "algorithm": "sequences.algorithm",
         "Sequence": "sequences.sequence",

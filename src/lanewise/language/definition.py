@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeVar, cast, overload
 
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.ir.types import Scalar
@@ -20,8 +20,19 @@ if TYPE_CHECKING:
 _TYPE_LIKE = (Scalar, Size, TypeVar, type, ModuleType)
 
 
+class Derivative(NamedTuple):
+    kind: str
+    """The name of the function that made it, such as `grad`."""
+    of: Definition
+    wrt: str | tuple[str, ...] | None
+
+
 class Definition:
     """A function, its source as it was, the locals that its annotations name, and the decorator's settings."""
+
+    derivative: Derivative | None = None
+    """If it has one, the definition does not stand for `function`, but for this derivative of it."""
+    backward: Definition | None = None
 
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
         if not isinstance(function, FunctionType):
@@ -34,15 +45,28 @@ class Definition:
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        return f"{self.derivative.kind}_{self.derivative.of.name}" if self.derivative else self.function.__name__
 
     def options(self, **settings: Any) -> Self:
         """A copy with other decorator settings."""
         return self._copy(self.settings | settings)
 
+    def with_vjp(self, backward: Definition) -> Self:
+        """A copy whose derivative is written by hand.
+
+        `backward` takes the inputs and then a cotangent for each result, and gives a gradient for each float array.
+        """
+        if not isinstance(backward, Definition):
+            expected = "an array function, a kernel or a helper"
+            raise ArgumentError("type-mismatch", "backward", expected, repr(backward), "put `@lw.parallel` above it")
+        copy = self._copy(self.settings)
+        copy.backward = backward
+        return copy
+
     def _copy(self, settings: Mapping[str, Any]) -> Self:
         copy = type(self)(self.function, settings)
         copy.text, copy.enclosing = self.text, self.enclosing
+        copy.derivative, copy.backward = self.derivative, self.backward
         return copy
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
@@ -61,7 +85,7 @@ class Definition:
         return self
 
     def __repr__(self) -> str:
-        return f"<lanewise {type(self).__name__.lower()} {self.function.__qualname__}>"
+        return f"<lanewise {type(self).__name__.lower()} {self.name if self.derivative else self.function.__qualname__}>"
 
 
 def named_locals(function: FunctionType) -> dict[str, Any]:

@@ -53,7 +53,9 @@ def _importable(definition: Definition) -> Definition | None:
     if getattr(sys.modules.get(module), "__spec__", None) is None:
         return None
     found = _named(module, definition.function.__qualname__)
-    return found if type(found) is type(definition) and found.function is definition.function else None
+    if type(found) is not type(definition) or found.function is not definition.function:
+        return None
+    return found if (found.derivative, found.backward) == (definition.derivative, definition.backward) else None
 
 
 def _by_value(obj: object) -> tuple[Any, ...]:
@@ -82,12 +84,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         names -= enclosing.keys()
         used_globals = {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
         # The definition is made empty and filled in afterwards, since its function may refer to it.
-        state = (function, obj.settings, obj.text, enclosing, used_globals)
+        state = (function, obj.settings, obj.text, enclosing, used_globals, obj.derivative, obj.backward)
         return object.__new__, (type(obj),), state, None, None, _fill
 
 
 def _fill(definition: Definition, state: tuple[Any, ...]) -> None:
-    function, settings, text, enclosing, used_globals = state
+    function, settings, text, enclosing, used_globals, *derived = state
+    definition.derivative, definition.backward = derived or (None, None)
     function.__globals__.update(used_globals | function.__globals__)
     type(definition).__init__(definition, function, settings)
     # Older pickles hold only the list of lines.

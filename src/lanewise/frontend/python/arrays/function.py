@@ -9,6 +9,7 @@ from lanewise.diagnostics.diagnostic import Note, in_source_order
 from lanewise.diagnostics.errors import CompileError
 from lanewise.frontend.python.arrays.combinators.views import zipped
 from lanewise.frontend.python.arrays.core.values import ArrayValue, array_in
+from lanewise.frontend.python.arrays.derivatives import call_derivative
 from lanewise.frontend.python.arrays.launches import as_result, packed
 from lanewise.frontend.python.arrays.translator import ArrayTranslator
 from lanewise.frontend.python.core.captures import Captures
@@ -61,6 +62,10 @@ def build_function(
     cx, program = until_stable(lambda: ArrayTranslator(signature.span, memory, fixed, library), run)
     if program is None or cx.errors:
         raise CompileError(in_source_order(cx.errors))
+    if isinstance(cx, ArrayTranslator) and cx.has_derivatives:
+        from lanewise.ir.arrays.derivatives.expansion import with_derivatives
+
+        program = with_derivatives(program)
     return program, memory.captures
 
 
@@ -109,7 +114,11 @@ def _body(cx: ArrayTranslator, signature: s.Signature, arguments: list[FrontValu
         for parameter, value in zip(signature.parameters, arguments, strict=True):
             with cx.at(parameter.span):
                 calls.bind_parameter(cx, parameter, value)
-        result = statements.run_to_result(cx, signature.name)
+        if (definition := cx.frame.definition).derivative:
+            named = {parameter.name: value for parameter, value in zip(signature.parameters, arguments, strict=True)}
+            result = call_derivative(cx, definition, [], named)
+        else:
+            result = statements.run_to_result(cx, signature.name)
         if not cx.errors:
             return packed(cx, as_result(cx, result))
     return Packed(None, ())

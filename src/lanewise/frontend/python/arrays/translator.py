@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from lanewise.frontend.python.arrays import conformance, records
+from lanewise.frontend.python.arrays import conformance, derivatives, records
 from lanewise.frontend.python.arrays.combinators import data_dependent, filters, folds, maps, views
 from lanewise.frontend.python.arrays.combinators.indexing import name_of, subscript
 from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, as_whole_arrays, product
@@ -30,7 +30,8 @@ from lanewise.frontend.python.syntax import calls
 from lanewise.frontend.python.types.annotations import conform
 from lanewise.frontend.python.types.members import member
 from lanewise.ir.types import Complex, Scalar
-from lanewise.language.definition import ArrayDefinition, Launchable
+from lanewise.language.definition import ArrayDefinition, Definition, Launchable
+from lanewise.language.derivatives import DERIVATIVES
 from lanewise.language.signature import ArrayType, ParameterType, size_names
 from lanewise.language.spellings import Spelling
 from lanewise.language.struct import element_type
@@ -58,9 +59,19 @@ class ArrayTranslator(ArrayContext):
         self, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue] | None = None
     ) -> FrontValue:
         callee, keywords = as_pythons_own(callee, args), keywords or {}
+        target = callee.kernel if isinstance(callee, ShapedKernel) else getattr(callee, "object", None)
+        if self.derivative_order and isinstance(target, Definition) and target.backward:
+            return derivatives.with_custom_vjp(self, target, partial(self._call, callee, args, keywords), args, keywords)
+        return self._call(callee, args, keywords)
+
+    def _call(self, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:
         if self.computes_in_registers:
             return super().call(callee, args, keywords)
         target = callee.object if isinstance(callee, Static) else None
+        if kind := next((each.__name__ for each in DERIVATIVES if each is target), None):
+            return Builtin(f"lw.{kind}", partial(derivatives.derivative_of, kind)).call(self, args, keywords)
+        if isinstance(target, Definition) and target.derivative:
+            return derivatives.call_derivative(self, target, args, keywords)
         if isinstance(target, Stub) and target.name in _COMBINATORS:
             return Builtin(str(target), _COMBINATORS[target.name]).call(self, args, keywords)
         if isinstance(target, ArrayDefinition):

@@ -162,10 +162,10 @@ def _spelt_float(args: Sequence[FrontValue]) -> Literal | None:
 def inline_definition(
     cx: TypingContext, target: Definition, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]
 ) -> FrontValue:
-    return _inline(cx, target, *_source_and_signature(cx, target), None, args, keywords)
+    return _inline(cx, target, *source_and_signature(cx, target), None, args, keywords)
 
 
-def _source_and_signature(cx: TypingContext, definition: Definition) -> tuple[Source, s.Signature]:
+def source_and_signature(cx: TypingContext, definition: Definition) -> tuple[Source, s.Signature]:
     if definition not in _READ:
         try:
             _READ[definition] = (

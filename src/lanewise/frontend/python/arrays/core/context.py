@@ -73,6 +73,9 @@ class ArrayContext(Translator):
         """The bodies around the code being typed, outermost first."""
         self.computes_in_registers = False
         """Whether the code being typed is library code for small arrays, to which a kernel's rules apply."""
+        self.derivative_order = 0
+        """How many derivatives are taken of the code being typed."""
+        self.has_derivatives = False
         self.naturals: set[Operand] = set()
         """The operands that are known to be valid sizes, from 0 to 2^48 - 1."""
         self.origins: dict[str, Note] = {}
