@@ -19,7 +19,7 @@ from lanewise.ir.arrays.derivatives.normal_form import normal_form
 from lanewise.ir.arrays.derivatives.reverse import Reverse
 from lanewise.ir.arrays.derivatives.simplify import simplify
 from lanewise.ir.values import Operand, Value
-from lanewise.ir.walk import operands_of, walk
+from lanewise.ir.walk import operands_of, regions_of, walk
 
 
 def with_derivatives(function: a.ArrayFunction) -> a.ArrayFunction:
@@ -46,7 +46,8 @@ class _Expander(Copier):
         elif isinstance(op, CustomVjp) and not self.depth:
             self.bind(op.results, self.get_all(op.outputs))
         else:
-            self.add(new := self.copy(op))
+            # The types of the function's arrays name the sizes that it computes first, so those keep their values.
+            self.add(new := self.copy(op) if self.values or regions_of(op) else op)
             self.naturals.update([new.result] if isinstance(new, a.Size) else ())
 
 

@@ -182,7 +182,8 @@ class Gather:
             return True
         self.solved[first] = solver.prim("neg", rest) if step == Constant(i64, -1) else solver.prim("floordiv", rest, step)
         if pairs:
-            assert isinstance(second := chosen[1], Value)
+            second = chosen[1]
+            assert isinstance(second, Value)
             self.solved[second] = solver.prim("mod", rest, step)
             self.demand(solver.prim("gt", step, 0))
         elif step != Constant(i64, -1):
