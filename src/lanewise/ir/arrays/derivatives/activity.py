@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.derivatives.code import AnyOp
+from lanewise.ir.arrays.derivatives.code import AnyOp, free_values
 from lanewise.ir.arrays.derivatives.dead_code import Receivers, receivers_of, yielded_to
-from lanewise.ir.arrays.derivatives.nodes import CustomVjp, Slot, not_differentiable, slots_of
+from lanewise.ir.arrays.derivatives.nodes import CustomVjp, Slot, not_differentiable, shape_of, slots_of
 from lanewise.ir.arrays.derivatives.rules import STEPS
 from lanewise.ir.arrays.loops import Fragment
 from lanewise.ir.reachability import reachable
@@ -50,6 +50,14 @@ class Activity:
         if any(value in self for value in results_of(op)):
             return True
         return any(isinstance(it, a.Write) and it.target in self for it in walk_ops([op]))
+
+    def few_inputs(self, loop: AnyOp) -> list[Value] | None:
+        """The active inputs of a loop, if they are a few numbers. Their tangents then cost less than a tape."""
+        inputs = [value for value in free_values([loop]) if value in self]
+        most = 2 if any(shape_of(value) for value in loop.params if value in self) else 4
+        if len(inputs) > most or any(map(shape_of, inputs)) or any(isinstance(it, CustomVjp) for it in walk_ops([loop])):
+            return None
+        return inputs
 
     def _flow(self, into: Iterable[Hashable], sources: Iterable[Hashable]) -> None:
         for key, source in zip(into, sources, strict=True):
@@ -101,7 +109,8 @@ class Activity:
                 if isinstance(op, n.Loop | n.For | a.Scatter):
                     self._flow(op.params, op.arrays if isinstance(op, a.Scatter) else op.inits)
                 if isinstance(op, n.For | a.Scatter):
-                    self._flow(op.results, op.params)
+                    # The last parameters are the results, so the two are active together.
+                    self._flow([*op.results, *op.params], [*op.params, *op.results])
                 for region in regions_of(op):
                     self._region(region, () if isinstance(op, a.Scatter) else yielded_to(op))
 

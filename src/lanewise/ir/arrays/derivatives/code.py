@@ -75,10 +75,10 @@ class Code(Builder):
     def zeros(self, slot: Slot) -> Operand:
         return self.tabulate(slot.shape, lambda _: constant(slot.scalar, 0))
 
-    def undefined(self, held: Scalar) -> Operand:
+    def undefined(self, held: Scalar, name: str = "") -> Operand:
         if not isinstance(held, ArrayType):
             return constant(held, 0)
-        self.add(a.Empty(self.span, result := Value(held)))
+        self.add(a.Empty(self.span, result := Value(held, name)))
         return result
 
     def operator(self, name: str, scalar: Scalar) -> tuple[tuple[Value, ...], n.Region, bool]:
@@ -213,7 +213,7 @@ class Copier(Code):
             if (part := getattr(op, name, None)) is not None:
                 changes[name] = self.fresh([part])[0] if isinstance(part, Value) else self.fresh(part)
         if isinstance(op, n.Loop | n.For | n.Scope):
-            changes["label"] = self.labels[op.label] = n.Label(op.label.name)
+            changes["label"] = self.labels[op.label] = replace(op.label)
         op = replace(op, **changes)
         return map_regions(op, lambda region: self.region(region, params_of(op)))
 

@@ -68,7 +68,7 @@ class _Structurer(Copier):
             self.span = op.span
             if not isinstance(op, n.If | n.Loop | n.For | n.Scope):
                 self.op(op)
-            elif not self.active.touches(op) and not _escapes(op):
+            elif not (self.needs_structure(op) or _escapes(op)):
                 plain = Copier(op.span)
                 plain.values = self.values
                 self.add(plain.copy(op))
@@ -83,6 +83,9 @@ class _Structurer(Copier):
         if any(self.only[label] for label in left) or (isinstance(exit, n.Continue) and not self.only[exit.label]):
             return Outcome({})
         return self.to((type(exit), exit.label), self.get_all(exit.values))
+
+    def needs_structure(self, op: AnyOp) -> bool:
+        return self.active.touches(op) and (isinstance(op, n.If | n.Scope) or self.active.few_inputs(op) is None)
 
     def control(self, op: n.If | n.Loop | n.For | n.Scope, rest: n.Region, end: Target) -> Outcome | None:
         """Emits `op`. If it may not go on, this emits `rest` too, and gives the outcome of both."""

@@ -18,6 +18,7 @@ from lanewise.ir.arrays.derivatives.nodes import CustomVjp, Differentiate, shape
 from lanewise.ir.arrays.derivatives.normal_form import normal_form
 from lanewise.ir.arrays.derivatives.reverse import Reverse
 from lanewise.ir.arrays.derivatives.simplify import simplify
+from lanewise.ir.arrays.derivatives.tape_bounds import with_bounded_tapes
 from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, walk
 
@@ -26,7 +27,8 @@ def with_derivatives(function: a.ArrayFunction) -> a.ArrayFunction:
     """Raises `CompileError` for what has no derivative."""
     kernel = function.kernel
     naturals = {*kernel.sizes.values(), *(extent for array in function.arrays for extent in shape_of(array))}
-    return replace(function, kernel=replace(kernel, body=_Expander(kernel.body, naturals).region(kernel.body)))
+    body = with_bounded_tapes(_Expander(kernel.body, naturals).region(kernel.body))
+    return replace(function, kernel=replace(kernel, body=body))
 
 
 class _Expander(Copier):
@@ -66,7 +68,7 @@ def _vjp(naturals: set[Operand], region: n.Region, params: Sequence[Value], seed
     if any(isinstance(op, n.Loop | n.For | n.Scope) for op in walk(region)):
         region = without_exits(region, Activity(region, params))
     region = simplify(region, naturals)
-    rules = {n.For: back_loop, a.Reduce: back_fold, a.Scan: back_fold}
+    rules = {n.For: back_loop, n.Loop: back_loop, a.Reduce: back_fold, a.Scan: back_fold}
     code, outputs = Reverse(region, Activity(region, params), naturals, rules), operands_of(region.exit)  # type: ignore[arg-type]
 
     def seed() -> None:

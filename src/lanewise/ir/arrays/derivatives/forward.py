@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
+from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
 from lanewise.ir.arrays.derivatives.activity import EXTREMES, Activity, operator_names
@@ -25,7 +26,7 @@ def with_tangents(
     region: n.Region, params: Sequence[Value], seeds: Sequence[Operand], active: Activity, vjp: Vjp
 ) -> n.Region:
     """Yields what `region` does, and then the tangent of each float among those."""
-    code, outputs = _Forward(region, active, vjp), operands_of(region.exit)
+    code, outputs = Forward(region.exit.span, active, vjp), operands_of(region.exit)
     for param, seed in zip(params, seeds, strict=True):
         code.tangents |= {slot: code.unpacked(slot.of(seed)) for slot in slots_of(param)}
     for op in region.ops:
@@ -34,9 +35,9 @@ def with_tangents(
     return code.yielding(code.ops, [*outputs, *tangents])
 
 
-class _Forward(Code):
-    def __init__(self, region: n.Region, active: Activity, vjp: Vjp) -> None:
-        super().__init__(region.exit.span)
+class Forward(Code):
+    def __init__(self, span: Span, active: Activity, vjp: Vjp | None = None) -> None:
+        super().__init__(span)
         self.active, self.vjp = active, vjp
         self.tangents: dict[Slot, Operand] = {}
         self.receivers: Receivers = {}
@@ -73,13 +74,7 @@ class _Forward(Code):
                 self.receivers |= receivers_of(op)
                 new: AnyOp = replace(op, results=self.define(op.results))
                 if isinstance(op, n.Loop | n.For):
-                    # The last parameters of a `For` are its results, so the two must have the same tangents.
-                    both = zip(op.params, op.results, strict=True) if isinstance(op, n.For) else ()
-                    results = [result if result in self.active else param for param, result in both] or op.results
-                    self.receivers[n.Break, op.label] = results
-                    extra = tuple(self.tangents.get(slot) or slot.new() for slot in self.active.slots(results))
-                    new = replace(new, results=(*op.results, *extra), inits=self.passed(op.inits, op.params))
-                    new = replace(new, params=self.define(op.params))
+                    new = replace(new, inits=self.passed(op.inits, op.params), params=self.define(op.params))
                 self.add(map_regions(new, partial(self.region, yielded=partial(self.passed, receivers=op.results))))
             case a.Scatter():
                 arrays, params = self.passed(op.arrays, op.params), self.define(op.params)
@@ -117,6 +112,7 @@ class _Forward(Code):
                     self.add(replace(op, target=target, field=fields_of(value.type)[0], value=value))
             case CustomVjp() if self.active.slots(op.results):
                 # The hand-written code is linear in the cotangents, so its own vjp is the map that is wanted.
+                assert self.vjp is not None
                 seeds = [self.packed(arg, self.tangent) for arg in op.args]
                 zeros = {param: self.packed(param, self.zeros) for param in op.params}
                 found_all = inline(self, self.vjp(op.body, op.params, seeds), zeros)[len(op.args) :]

@@ -2,7 +2,8 @@
 
 A tape is an array with a row for each iteration. It holds what the loop carries, its sums, and the elements that it
 reads from its own arrays. The rest is computed again, and a tape that the way back never reads is dead code. So a loop
-that updates a large array in place keeps only what it has read of it.
+that updates a large array in place keeps only what it has read of it. A loop that has only a few numbers for inputs
+needs no tape: it carries their tangents.
 """
 
 from __future__ import annotations
@@ -15,9 +16,12 @@ from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, inline
 from lanewise.ir.arrays.derivatives.nodes import Slot, array_type, not_differentiable, shape_of
 from lanewise.ir.arrays.derivatives.reverse import Reverse
 from lanewise.ir.arrays.derivatives.sums import Gather, total
+from lanewise.ir.arrays.derivatives.forward import Forward
+from lanewise.ir.arrays.derivatives.rules import absorbing_product
+from lanewise.ir.arrays.derivatives.tape_bounds import TAPE
 from lanewise.ir.arrays.derivatives.terms import Body, Term, over
 from lanewise.ir.types import i64
-from lanewise.ir.values import Operand, Value
+from lanewise.ir.values import Operand, Value, constant
 from lanewise.ir.walk import operands_of, results_of
 
 
@@ -33,8 +37,8 @@ class _Carried:
 
     def tape(self, outside: Code, inside: Code, loop: n.For, value: Value) -> Value:
         """Keeps `value` for each iteration, and gives the array that has them all after the loop."""
-        param = Value(array_type(value.type, (loop.stop,)), "tape")
-        return self.add(param, outside.undefined(param.type), inside.updated(param, loop.index, value))
+        param = Value(array_type(value.type, (loop.stop,)), TAPE)
+        return self.add(param, outside.undefined(param.type, TAPE), inside.updated(param, loop.index, value))
 
     def loop(self, like: n.For, index: Value, ops: Sequence[AnyOp]) -> n.For:
         results, params, inits, following = (tuple(row[k] for row in self.rows) for k in range(4))
@@ -42,7 +46,10 @@ class _Carried:
         return n.For(like.span, results, label, params, inits, body, index, ZERO, like.stop, ONE)  # type: ignore[arg-type]
 
 
-def back_loop(code: Reverse, op: n.For) -> Sequence[AnyOp]:
+def back_loop(code: Reverse, op: n.For | n.Loop) -> Sequence[AnyOp]:
+    if (inputs := code.active.few_inputs(op)) is not None:
+        return _by_tangents(code, op, inputs)
+    assert isinstance(op, n.For) and (op.start, op.step) == (ZERO, ONE) and isinstance(op.body.exit, n.Continue)
     if any(extent in op.params for param in op.params for extent in shape_of(param)):
         message = "this loop changes the size of an array, so it cannot be differentiated in reverse"
         raise not_differentiable(op.span, message, "keep the array at its largest size, or use `lw.jvp`")
@@ -88,6 +95,26 @@ def back_loop(code: Reverse, op: n.For) -> Sequence[AnyOp]:
             inline(code, code.yielding([over(code, op.index, op.stop, [*reads, term])]), unchanged)
         code.give(slot, made[0])  # type: ignore[arg-type]
     return forward
+
+
+def _by_tangents(code: Reverse, op: AnyOp, inputs: Sequence[Value]) -> Sequence[AnyOp]:
+    """Runs the loop forwards with a tangent for each input, which gives its whole Jacobian."""
+    adjoints, ops = code.take_all(op.results), [op]
+
+    def product(left: Operand, right: Operand) -> Operand:
+        if not (shape := shape_of(left)):
+            # An element that is not used may have a tangent that is not finite.
+            return absorbing_product(code, left, right)
+        return code.sum(code.map(shape[0], lambda i: [product(code.read(left, [i]), code.read(right, [i]))])[0])
+
+    for value in inputs:
+        forward = Forward(op.span, code.active)
+        forward.tangents[Slot(value)] = constant(value.type.computed, 1)
+        forward.op(ops.pop())
+        ops += forward.ops
+        for slot, adjoint in adjoints.items():
+            code.give(Slot(value), code.convert(product(adjoint, forward.tangents[slot]), value.type.computed))
+    return ops
 
 
 def _taped(op: n.For) -> tuple[list[AnyOp], dict[Value, Value]]:

@@ -173,10 +173,16 @@ def scaled(code: Builder, op: n.Prim, position: int, derivative: Operand, *, is_
     if name in _CHOICES:
         found = rule(d, *values).operand
         return found
-    slope = rule(*values)
-    product = d.apply("mul", slope)
+    slope = rule(*values).operand
     is_safe = (name in _BOUNDED and not is_masked) or any(
-        isinstance(it, Constant) and math.isfinite(it.value) and it.value for it in (derivative, slope.operand)
+        isinstance(it, Constant) and math.isfinite(it.value) and it.value for it in (derivative, slope)
     )
-    # Testing only for the zero would lose the second derivative there.
-    return product.operand if is_safe else d.eq(0).apply("and", product.ne(product)).select(0.0, product).operand
+    return code.prim("mul", derivative, slope) if is_safe else absorbing_product(code, derivative, slope)
+
+
+def absorbing_product(code: Builder, derivative: Operand, slope: Operand) -> Operand:
+    """Their product, which is zero if `derivative` is, whatever the slope."""
+    product = code.prim("mul", derivative, slope)
+    # To test only for the zero would lose the second derivative there.
+    is_spoilt = code.prim("and", code.prim("eq", derivative, 0), code.prim("ne", product, product))
+    return code.prim("select", is_spoilt, 0.0, product)

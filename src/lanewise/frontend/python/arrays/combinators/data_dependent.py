@@ -134,7 +134,8 @@ def _keys(cx: ArrayContext, array: ArrayValue, key: FrontValue) -> ArrayValue:
 def sort(cx: ArrayContext, x: FrontValue, key: FrontValue = NONE) -> FrontValue:
     array = array_argument(cx, x, "what `lw.sort` sorts")
     keys = _keys(cx, array, key)
-    if key == NONE:
+    # A gather is much cheaper to differentiate than the passes of a sort.
+    if key == NONE and not cx.derivative_order:
         return from_library(cx, "sorted_by_first", array, Literal(0))
     pairs = from_library(cx, "sorted_by_first", zipped(cx, [keys, index_array(cx, array.length)], 1), Literal(1))
     return gathered(cx, array, ArrayValue.of(unzip(cx, pairs).items[1]))
