@@ -20,7 +20,7 @@ from lanewise.ir.walk import operands_of, params_of, regions_of, results_of
 Item = TypeVar("Item")
 Receivers = dict[tuple[type, n.Label], Sequence[Value]]
 """For each kind of jump to each label, the values that it sets."""
-EFFECTS = (n.Check, n.Print, n.Store, n.Clear, a.Require)
+_EFFECTS = (n.Check, n.Print, n.Store, n.Clear, a.Require)
 _ROOT = 0
 
 
@@ -101,7 +101,7 @@ class _Liveness:
                 needs[key] += results_of(op)
                 for region in regions_of(op):
                     self.region(region, key, key, [key] * len(operands_of(region.exit)))
-                if isinstance(op, EFFECTS):
+                if isinstance(op, _EFFECTS) or (isinstance(op, a.Launch) and not op.results):
                     needs[effects].append(key)
         needs[key] += [owner, *reads]
 

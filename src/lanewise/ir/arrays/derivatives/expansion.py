@@ -10,6 +10,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
 from lanewise.ir.arrays.derivatives.activity import Activity
 from lanewise.ir.arrays.derivatives.code import AnyOp, Copier
+from lanewise.ir.arrays.derivatives.dead_code import without_dead_code
 from lanewise.ir.arrays.derivatives.exits import without_exits
 from lanewise.ir.arrays.derivatives.folds import back_fold
 from lanewise.ir.arrays.derivatives.forward import with_tangents
@@ -27,8 +28,11 @@ def with_derivatives(function: a.ArrayFunction) -> a.ArrayFunction:
     """Raises `CompileError` for what has no derivative."""
     kernel = function.kernel
     naturals = {*kernel.sizes.values(), *(extent for array in function.arrays for extent in shape_of(array))}
-    body = with_bounded_tapes(_Expander(kernel.body, naturals).region(kernel.body))
-    return replace(function, kernel=replace(kernel, body=body))
+    body = _Expander(kernel.body, set(naturals)).region(kernel.body)
+    if isinstance(exit := body.exit, n.Yield):
+        # A gradient seldom needs all of its function. The sizes of the arguments must stay.
+        body = n.Region(without_dead_code(n.Region(body.ops, replace(exit, values=(*exit.values, *naturals)))).ops, exit)
+    return replace(function, kernel=replace(kernel, body=with_bounded_tapes(body)))
 
 
 class _Expander(Copier):

@@ -16,6 +16,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
 from lanewise.ir.arrays.derivatives.code import ZERO, AnyOp, Copier, constants, free_values
 from lanewise.ir.arrays.derivatives.dead_code import without_dead_code
+from lanewise.ir.arrays.derivatives.nodes import shape_of
 from lanewise.ir.builder import simplified
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.rewrite import map_regions
@@ -34,6 +35,7 @@ def simplify(region: n.Region, naturals: set[Operand]) -> n.Region:
     chained: set[Value] = set()
     for _ in range(_MAX_ROUNDS):
         simplifier = Simplifier(region.exit.span, naturals, is_view, chained)
+        simplifier.note_lengths(region.ops)
         region = without_dead_code(simplifier.region(region))
         # Inlining the maps of matrices brings the maps of their rows together, for the next round.
         if not (chained := _chained(region)):
@@ -108,6 +110,18 @@ class Simplifier(Copier):
         """The operations of each region around the current one."""
         self.known: list[dict[Hashable, tuple[Operand, ...]]] = [{}]
         self.depths: dict[Operand, int] = {}
+        self.indices: set[Operand] = set()
+        self.lengths: set[Operand] = set()
+
+    def note_lengths(self, ops: Iterable[AnyOp]) -> None:
+        for op in walk_ops(ops):
+            self.lengths.update(extent for value in results_of(op) for extent in shape_of(value))
+            self.lengths.update(getattr(op, name) for name in ("length", "stop") if hasattr(op, name))
+
+    def fresh(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        made = super().fresh(values)
+        self.indices.update(new for old, new in zip(values, made, strict=True) if old in self.indices)
+        return made
 
     def region(self, region: n.Region, params: Sequence[Value] = ()) -> n.Region:
         self.outer.append(self.ops)
@@ -148,11 +162,13 @@ class Simplifier(Copier):
         return self.once(replace(op, exact=False), (op.op, op.args, op.result.type, op.relaxed), depth)
 
     def op(self, op: AnyOp) -> None:
+        if isinstance(op, a.Map | a.Scatter):
+            self.indices.add(op.index)
         match op:
             case n.Prim():
                 self.values[op.result] = self.pure(self.copy(op))
             case a.Size():
-                self.values[op.result] = self.size(self.copy(op))
+                self.values[op.result] = self.size(self.copy(op), is_length=op.result in self.lengths)
             case a.Index():
                 self.values[op.result] = self.index(self.copy(op))
             case n.Check():
@@ -167,19 +183,20 @@ class Simplifier(Copier):
             case _:
                 self.add(self.copy(op))
 
-    def size(self, op: a.Size) -> Operand:
+    def size(self, op: a.Size, *, is_length: bool) -> Operand:
         value, at_most = op.value, op.at_most
         if isinstance(value, Constant) and 0 <= value.value < SIZE_LIMIT:
             return value
-        if value in self.naturals:
+        if value in self.naturals or (value in self.indices and not is_length):
             return value
-        if (depth := self.depth(value)) < len(self.outer):
+        if (depth := self.depth(value) if is_length else len(self.outer)) < len(self.outer):
             # It leaves behind the check that made it valid.
             is_bounded = at_most in self.naturals and self.depth(at_most) <= depth
             for name, bound in (("max", ZERO), ("min", at_most if is_bounded else Constant(i64, SIZE_LIMIT - 1))):
                 value = self.pure(n.Prim(op.span, Value(i64), name, (value, bound)))
             at_most = at_most if is_bounded else value
-        result = self.once(a.Size(op.span, op.result, value, at_most), (a.Size, op.value), depth)
+        result = self.once(a.Size(op.span, op.result, value, at_most), (a.Size, op.value, is_length), depth)
+        self.lengths.update([result] * is_length)
         self.naturals.add(result)
         return result
 

@@ -16,7 +16,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
 from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, Indices, free_values, inline
 from lanewise.ir.arrays.derivatives.nodes import Slot
-from lanewise.ir.arrays.derivatives.simplify import is_light
+from lanewise.ir.arrays.derivatives.simplify import is_light, is_small
 from lanewise.ir.arrays.derivatives.terms import Term, body_of, levels_of, loops_of, with_write, write_of
 from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
@@ -49,12 +49,14 @@ def total(code: Code, slot: Slot, addends: Sequence[Addend]) -> Operand:
 
 def _scattered(code: Code, array: Operand, shape: Indices, terms: Sequence[Term]) -> Operand:
     param, result = Value(array.type), Value(array.type)
+    ranges = {(loop.index, loop.length) for term in terms for loop in loops_of(term)}
 
     def aimed(write: a.Write) -> list[AnyOp]:
         with code.nested() as ops:
             # A sum over a loop has left its guards behind.
-            inside = [code.prim("in_range", *axis) for axis in zip(write.indices, shape, strict=True)]
-            code.add(replace(write, target=param, guard=code.fold("and", *inside)))
+            axes = (axis for axis in zip(write.indices, shape, strict=True) if axis not in ranges)
+            inside = code.fold("and", TRUE, *(code.prim("in_range", *axis) for axis in axes))
+            code.add(replace(write, target=param, guard=inside))
         return ops
 
     ops = [op for term in terms for op in with_write(term, aimed)]
@@ -152,10 +154,20 @@ class Gather:
             return None
         return {key: solver.prim("mul", part, factor[ONE]) for key, part in other.items()}
 
+    def unwrapped(self, index: Operand) -> tuple[Operand, Operand | None]:
+        """For `i % n`, also as `lw.rotate` computes it with no division, `i` and `n`."""
+        if remainder := self.prim(index, "mod"):
+            return remainder.args[0], remainder.args[1]
+        if choice := self.prim(index, "select"):
+            below, less = self.prim(choice.args[0], "lt"), self.prim(choice.args[2], "sub")
+            if below and less and below.args == less.args and below.args[0] is choice.args[1]:
+                return below.args[0], below.args[1]
+        return index, None
+
     def solve(self, index: Operand, value: Operand, extent: Operand) -> bool:
         """Solves `index == value` for a loop, if it can."""
-        solver, wraps = self.solver, self.prim(index, "mod")
-        if (form := self.linear(wraps.args[0] if wraps else index)) is None:
+        solver, (index, period) = self.solver, self.unwrapped(index)
+        if (form := self.linear(index)) is None:
             return False
         free = [it for it in self.lengths if form.get(it, ZERO) != ZERO and it not in {*self.solved, *self.used}]
         # With `i * m + j` and `j < m`, one division finds both.
@@ -164,21 +176,23 @@ class Gather:
         if not chosen:
             free = [it for it in free if isinstance(form[it], Constant)]
             chosen = sorted(free, key=lambda it: -getattr(self.lengths[it], "value", math.inf))[:1]
-        if not chosen or (wraps and (pairs or form[chosen[0]] != ONE or {wraps.args[1], extent} != {self.lengths[chosen[0]]})):
+        if not chosen or (period and (pairs or form[chosen[0]] != ONE or {period, extent} != {self.lengths[chosen[0]]})):
             return False
         reach = math.prod(getattr(self.lengths[it], "value", math.inf) for it in chosen)
         if reach < math.inf:
             self.waste *= max(getattr(extent, "value", math.inf) / max(reach, 1), 1)
-        rest = value
+        shift: Operand = ZERO
         for key, part in form.items():
             if key not in chosen:
                 self.used.add(key)
                 known = self.solved.get(key, key) if isinstance(key, Value) else key
-                rest = solver.prim("sub", rest, solver.prim("mul", known, part))
-        first, step = chosen[0], form[chosen[0]]
+                shift = solver.prim("add", shift, solver.prim("mul", known, part))
+        first, step, rest = chosen[0], form[chosen[0]], solver.prim("sub", value, shift)
         assert isinstance(first, Value)
-        if wraps:
-            self.solved[first] = solver.prim("mod", rest, extent)
+        if period:
+            # Only the shift is divided, since it is the same for many elements.
+            shifted = solver.prim("sub", value, solver.prim("mod", shift, extent))
+            self.solved[first] = solver.prim("select", solver.prim("lt", shifted, 0), solver.prim("add", shifted, extent), shifted)
             return True
         self.solved[first] = solver.prim("neg", rest) if step == Constant(i64, -1) else solver.prim("floordiv", rest, step)
         if pairs:
@@ -198,6 +212,9 @@ class Gather:
     def element(self, code: Code, at: Indices) -> Operand:
         """What the term adds to one element."""
         remaining = [index for index in self.lengths if index not in self.solved and isinstance(index, Value)]
+        # The outermost sum is the one that a warp shares, so it gets the loop that most likely runs along memory.
+        long = [index for index in remaining if not is_small(self.lengths[index])]
+        remaining.sort(key=lambda index: index not in long[-1:])
 
         def summed(values: dict[Value, Operand], depth: int) -> Operand:
             if depth < len(remaining):

@@ -136,9 +136,11 @@ class Body:
             if value not in seen and isinstance(op := self._definition(value), a.Map) and inlines(op):
                 seen.update(op.results)
                 simplifier.maps.update(dict.fromkeys(op.results, op))
+                simplifier.note_lengths([op])
                 pending += free_values([op])
         if not seen:
             return term
+        simplifier.note_lengths([term])
         simplifier.op(term)
         *before, last = simplifier.ops
         self._ops += before
