@@ -95,7 +95,7 @@ class _Liveness:
             case a.Scatter():
                 self.targets.update(op.params)
                 self.flow([*op.results, *op.params], [*op.params, *op.arrays])
-                self.region(op.body, key, key, ())
+                self.region(op.body, key, key if op.results else effects, ())
                 reads = (op.length,)
             case _:
                 needs[key] += results_of(op)

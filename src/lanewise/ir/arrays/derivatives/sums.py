@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import cast
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
@@ -20,7 +21,7 @@ from lanewise.ir.arrays.derivatives.simplify import is_light, is_small
 from lanewise.ir.arrays.derivatives.terms import Term, body_of, levels_of, loops_of, with_write, write_of
 from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
-from lanewise.ir.walk import results_of
+from lanewise.ir.walk import results_of, walk_ops
 
 Addend = Operand | Term
 """A whole derivative, or a term of one."""
@@ -39,6 +40,10 @@ def total(code: Code, slot: Slot, addends: Sequence[Addend]) -> Operand:
         parts = [*(code.read(whole, at) for whole in wholes), *(gather.element(code, at) for gather in gathers)]
         return reduce(partial(code.prim, "add"), parts) if parts else constant(slot.scalar, 0)
 
+    for gather in gathers:
+        if gather.valid != TRUE and any(isinstance(op, n.Check) for op in walk_ops([cast(n.Op, gather.term)])):
+            # A gather never visits an iteration whose index is out of bounds, which must still be reported.
+            code.ops += with_write(gather.term, lambda _: ())
     found = wholes[0] if len(wholes) == 1 and not gathers else code.tabulate(slot.shape, element)
     scattered = [term for term, gather in zip(terms, solved, strict=True) if gather is None]
     points = [term for term in scattered if not loops_of(term)]
