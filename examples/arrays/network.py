@@ -1,73 +1,111 @@
-"""A small convolutional network, composed from layers. A layer of the wrong size is an error before anything runs."""
+"""A small convolutional network, joined from layers by `>>`, and trained by `lw.grad` to tell the direction of a line.
+
+A layer of the wrong size is an error before anything runs.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
-from lanewise import Array, f32
+from lanewise import Array, f32, i64
 
-b, c, h, w, m, n = lw.sizes("b c h w m n")
-SIDE, CHANNELS, CLASSES = 10, 2, 5
+b, h, w, n = lw.sizes("b h w n")
+SIDE, CHANNELS, CLASSES = 10, 4, 4
 FEATURES = CHANNELS * ((SIDE - 2) // 2) ** 2
 
 
-class Dense(lw.Struct, sizes=(m, n)):
-    weights: Array[f32, m, n]
-    bias: Array[f32, m]
+class Layer(lw.Struct):
+    apply: Callable
+
+    def __rshift__(self, following):
+        return Layer(lambda x: following.apply(self.apply(x)))
+
+
+class Weights(lw.Struct, sizes=(n,)):
+    filters: Array[f32, CHANNELS, 3, 3]
+    matrix: Array[f32, CLASSES, n]
+    bias: Array[f32, CLASSES]
 
 
 @lw.parallel(requires=[h >= 2, w >= 2])
-def convolve(filters: Array[f32, c, 3, 3], image: Array[f32, h, w]) -> Array[f32, c, h - 2, w - 2]:
-    def response(weights, y, x):
-        return max(lw.sum(lw.flatten(weights * image[y : y + 3, x : x + 3])), 0.0)
+def convolve(weights: Array[f32, 3, 3], image: Array[f32, h, w]) -> Array[f32, h - 2, w - 2]:
+    def response(y, x):
+        return lw.sum(weights * image[y : y + 3, x : x + 3])
 
-    def plane(weights):
-        return lw.map(lambda y: lw.map(lambda x: response(weights, y, x), lw.iota(w - 2)), lw.iota(h - 2))
-
-    return lw.map(plane, filters)
+    return lw.map(lambda y: lw.map(lambda x: response(y, x), lw.iota(w - 2)), lw.iota(h - 2))
 
 
 @lw.parallel
-def pool(plane: Array[f32, h, w]) -> Array[f32, h // 2, w // 2]:
-    def highest(y, x):
-        return lw.max(lw.flatten(plane[2 * y : 2 * y + 2, 2 * x : 2 * x + 2]))
+def highest(plane: Array[f32, h, w]) -> Array[f32, h // 2, w // 2]:
+    def of_square(y, x):
+        return lw.max(plane[2 * y : 2 * y + 2, 2 * x : 2 * x + 2])
 
-    return lw.map(lambda y: lw.map(lambda x: highest(y, x), lw.iota(w // 2)), lw.iota(h // 2))
+    return lw.map(lambda y: lw.map(lambda x: of_square(y, x), lw.iota(w // 2)), lw.iota(h // 2))
+
+
+@lw.func
+def network(weights):
+    convolution = Layer(lambda image: lw.map(lambda each: convolve(each, image), weights.filters))
+    relu = Layer(lambda planes: max(planes, 0.0))
+    pool = Layer(lambda planes: lw.map(highest, planes))
+    flatten = Layer(lambda planes: lw.flatten(lw.flatten(planes)))
+    dense = Layer(lambda x: weights.matrix @ x + weights.bias)
+    return convolution >> relu >> pool >> flatten >> dense
 
 
 @lw.parallel
-def flatten(planes: Array[f32, c, h, w]) -> Array[f32, c * h * w]:
-    return lw.flatten(lw.flatten(planes))
+def scores(weights: Weights[FEATURES], images: Array[f32, b, SIDE, SIDE]) -> Array[f32, b, CLASSES]:
+    return lw.map(network(weights).apply, images)
 
 
 @lw.parallel
-def dense(layer: Dense[m, n], x: Array[f32, n]) -> Array[f32, m]:
-    return lw.map(lambda row, bias: lw.sum(row * x) + bias, layer.weights, layer.bias)
+def loss(weights: Weights[FEATURES], images: Array[f32, b, SIDE, SIDE], labels: Array[i64, b]) -> f32:
+    def surprise(row, label):
+        return lw.log(lw.sum(lw.exp(row - row[label])))
+
+    return lw.sum(lw.map(surprise, scores(weights, images), labels)) / f32(b)
 
 
-def network_with(features):
-    """Its last layer takes so many inputs."""
+@lw.parallel
+def train(weights: Weights[FEATURES], images: Array[f32, b, SIDE, SIDE], labels: Array[i64, b]) -> Weights[FEATURES]:
+    for _ in range(20):
+        slope = lw.grad(loss)(weights, images, labels)
+        weights = Weights(
+            filters=weights.filters - 0.5 * slope.filters,
+            matrix=weights.matrix - 0.5 * slope.matrix,
+            bias=weights.bias - 0.5 * slope.bias,
+        )
+    return weights
 
-    @lw.parallel
-    def network(
-        filters: Array[f32, CHANNELS, 3, 3], last: Dense[CLASSES, features], images: Array[f32, b, SIDE, SIDE]
-    ) -> Array[f32, b, CLASSES]:
-        return lw.map(lambda image: dense(last, flatten(lw.map(pool, convolve(filters, image)))), images)
 
-    return network
+def lines(random, count):
+    """Noisy images of a line near the middle: level, upright, or along either diagonal."""
+    labels, (y, x) = np.arange(count) % CLASSES, np.indices((SIDE, SIDE)) - SIDE // 2
+    across = np.stack([y, x, x - y, x + y])[labels] + random.integers(-1, 2, (count, 1, 1))
+    return np.float32((across == 0) + random.normal(0, 0.1, across.shape)), labels
 
 
 def main():
     random = np.random.default_rng(0)
-    shapes = (CHANNELS, 3, 3), (CLASSES, FEATURES), CLASSES, (3, SIDE, SIDE)
-    filters, weights, bias, images = (random.standard_normal(shape, np.float32) for shape in shapes)
-    planes = np.einsum("cij,byxij->bcyx", filters, sliding_window_view(images, (3, 3), axis=(1, 2))).clip(0)
-    pooled = planes.reshape(3, CHANNELS, 4, 2, 4, 2).max((3, 5))
-    scores = network_with(FEATURES)(filters, Dense(weights=weights, bias=bias), images)
-    np.testing.assert_allclose(scores, pooled.reshape(3, -1) @ weights.T + bias, atol=1e-3)
-    print("agrees with NumPy, and refuses a last layer with one input too many:")
+    shapes = (CHANNELS, 3, 3), (CLASSES, FEATURES), CLASSES
+    weights = train(Weights(*(0.2 * random.standard_normal(shape, np.float32) for shape in shapes)), *lines(random, 32))
+    images, labels = lines(random, 40)
+    planes = np.einsum("cij,byxij->bcyx", weights.filters, sliding_window_view(images, (3, 3), axis=(1, 2))).clip(0)
+    pooled = planes.reshape(-1, CHANNELS, 4, 2, 4, 2).max((3, 5))
+    found = scores(weights, images)
+    np.testing.assert_allclose(found, pooled.reshape(-1, FEATURES) @ weights.matrix.T + weights.bias, atol=1e-3)
+    accuracy = np.mean(found.argmax(1) == labels)
+    assert accuracy >= 0.9
+    print(f"agrees with NumPy, and gets {accuracy:.0%} of new images right. A layer with one input too many is refused:")
+
+    @lw.parallel
+    def too_wide(weights: Weights[FEATURES + 1], image: Array[f32, SIDE, SIDE]) -> Array[f32, CLASSES]:
+        return network(weights).apply(image)
+
     try:
-        lw.check(network_with(FEATURES + 1))
+        lw.check(too_wide)
     except lw.CompileError as error:
         print(error)
 

@@ -133,9 +133,14 @@ class _Structurer(Copier):
             with self.nested() as padding:
                 values = [outcome.passed.get(target) or self.placeholders(target) for target in targets]
             regions.append(self.yielding([*ops, *padding], [outcome.choice, *(v for each in values for v in each)]))
-        choice, passed = Value(i32), {target: self.fresh(self.receivers[target]) for target in targets}
+        choice, passed = Value(i32), {target: self.like(self.receivers[target]) for target in targets}
         self.add(n.If(self.span, (choice, *(v for each in passed.values() for v in each)), condition, *regions))
         return Outcome(dict(passed), choice) if len(targets) > 1 else self.to(targets[0], passed[targets[0]])
+
+    def like(self, values: Sequence[Value]) -> tuple[Value, ...]:
+        """Fresh values, which do not yet stand for `values`."""
+        extents = [extent for value in values for extent in shape_of(value) if isinstance(extent, Value)]
+        return Copier(self.span, {extent: self.get(extent) for extent in extents}).fresh(values)
 
     def placeholders(self, target: Target) -> tuple[Operand, ...]:
         """What a path passes for a target that it does not go to."""
