@@ -41,6 +41,9 @@ from lanewise.frontend.python.types.small.arrays import (
 from lanewise.ir.types import i64
 from lanewise.ir.values import Constant, Operand
 
+_MAX_AXIS_TO_DIFFERENTIATE = 4
+"""The derivative of a product in registers has code for each element, so a larger one stays a loop."""
+
 
 def _small_shape(cx: ArrayContext, lengths: Sequence[Operand]) -> list[int] | None:
     extents = [poly_of(cx, length).constant or 0 for length in lengths]
@@ -141,6 +144,8 @@ def product(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
             f"a matrix product needs rows as long as the columns, not {shown(cx, inner)} and {shown(cx, b.length)}"
         )
         raise mismatch(cx, message, inner, b.length)
+    if cx.derivative_order and any((poly_of(cx, it).constant or 0) > _MAX_AXIS_TO_DIFFERENTIATE for it in (*a.shape, *b.shape)):
+        return from_library(cx, "large_matmul", a, b)
     if _are_small(cx, a, b) and _small_shape(cx, [*a.shape[:-1], *b.shape[1:]]) is not None:
         if isinstance(a.innermost, Numeric) and isinstance(b.innermost, Numeric):
             return _as_in_a_kernel(cx, matmul, "`@`", a, b)
