@@ -79,9 +79,7 @@ def heat(u: Array[f32, n], rate: Array[f32, n]) -> f32:
 @lw.parallel
 def convolution(filters: Array[f32, 8, 3, 3], images: Array[f32, p, n + 2, m + 2]) -> f32:
     def plane(image, weights):
-        return lw.map(
-            lambda y: lw.map(lambda x: lw.sum(weights * image[y : y + 3, x : x + 3]), lw.iota(m)), lw.iota(n)
-        )
+        return lw.map(lambda y: lw.map(lambda x: lw.sum(weights * image[y : y + 3, x : x + 3]), lw.iota(m)), lw.iota(n))
 
     return lw.sum(lw.tanh(lw.map(lambda image: lw.map(lambda weights: plane(image, weights), filters), images)))
 
@@ -143,7 +141,13 @@ def jobs() -> Iterator[Job]:
     yield Job("two-layer perceptron, 2,048 samples", perceptron, jax_perceptron, args, 2)
     args = normal(10_000, 64), indices(50_000, 10_000), normal(50_000, 64)
     yield Job("embedding, 50,000 rows of 64", embedding, lambda rows, at, y: jnp.sum((rows[at] - y) ** 2), args, 1)
-    yield Job("gather, 2M of 100,000", gather, lambda x, at: jnp.sum(jnp.sin(x[at])), (normal(10**5), indices(1 << 21, 10**5)), 1)
+    yield Job(
+        "gather, 2M of 100,000",
+        gather,
+        lambda x, at: jnp.sum(jnp.sin(x[at])),
+        (normal(10**5), indices(1 << 21, 10**5)),
+        1,
+    )
     yield Job(
         "potential of all pairs, 3,000",
         potential,
@@ -153,7 +157,9 @@ def jobs() -> Iterator[Job]:
     )
     args = uniform(1 << 20, 0.5, 2), uniform(1 << 20, 0.1, 0.5), uniform(1 << 20, 0.5, 3)
     yield Job("option prices, 1M", options, jax_options, args, 3)
-    yield Job("running sum, 2M", running, lambda x: jnp.sum(jnp.sin(jnp.cumsum(x * x))), (normal(1 << 21, scale=1e-3),), 1)
+    yield Job(
+        "running sum, 2M", running, lambda x: jnp.sum(jnp.sin(jnp.cumsum(x * x))), (normal(1 << 21, scale=1e-3),), 1
+    )
     yield Job(f"heat equation, {STEPS} steps of 50,000", heat, jax_heat, (normal(50_000), uniform(50_000, 0.1, 0.4)), 2)
     yield Job(
         "convolution, 8 filters on 32 images of 64 by 64",

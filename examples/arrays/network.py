@@ -98,7 +98,9 @@ def main():
     np.testing.assert_allclose(found, pooled.reshape(-1, FEATURES) @ weights.matrix.T + weights.bias, atol=1e-3)
     accuracy = np.mean(found.argmax(1) == labels)
     assert accuracy >= 0.9
-    print(f"agrees with NumPy, and gets {accuracy:.0%} of new images right. A layer with one input too many is refused:")
+    print(
+        f"agrees with NumPy, and gets {accuracy:.0%} of new images right. A layer with one input too many is refused:"
+    )
 
     @lw.parallel
     def too_wide(weights: Weights[FEATURES + 1], image: Array[f32, SIDE, SIDE]) -> Array[f32, CLASSES]:

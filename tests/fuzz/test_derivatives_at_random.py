@@ -75,7 +75,11 @@ class Writer:
             choice = self.random.random()
             if depth and choice < 0.4:
                 name = self.fresh()
-                heads = [f"if {self.expression('C', scope, 2)}:", f"for {name} in range(1, n, 2):", f"while {name} < 3:"]
+                heads = [
+                    f"if {self.expression('C', scope, 2)}:",
+                    f"for {name} in range(1, n, 2):",
+                    f"while {name} < 3:",
+                ]
                 kind = self.random.randrange(3)
                 yield from [f"{name} = 0", heads[2], f"    {name} += 1"] if kind == 2 else [heads[kind]]
                 inner = scope | {"I": [*scope["I"], name]} if kind else scope
@@ -89,7 +93,10 @@ class Writer:
 
 
 def source(seed):
-    lines = [*Writer(seed).statements(VARIABLES | {"I": ["1", "at[2]"]}, 2, False), "return t + mix(y) + mix(b) + mix(r)"]
+    lines = [
+        *Writer(seed).statements(VARIABLES | {"I": ["1", "at[2]"]}, 2, False),
+        "return t + mix(y) + mix(b) + mix(r)",
+    ]
     return HEADER + "".join(f"    {line}\n" for line in lines)
 
 

@@ -85,7 +85,9 @@ class Definition:
         return self
 
     def __repr__(self) -> str:
-        return f"<lanewise {type(self).__name__.lower()} {self.name if self.derivative else self.function.__qualname__}>"
+        return (
+            f"<lanewise {type(self).__name__.lower()} {self.name if self.derivative else self.function.__qualname__}>"
+        )
 
 
 def named_locals(function: FunctionType) -> dict[str, Any]:

@@ -54,7 +54,9 @@ def windows(x, a, s, at):
         return lw.max(a[i : i + 2, j : j + 3] * a[:2, :3]) + lw.sum(a[i, j : j + 3] * x[i : i + 3])
 
     pooled = lw.map(lambda i: lw.max(x[2 * i : 2 * i + 2]), lw.iota(len(x) // 2))
-    return mix(lw.map(lambda i: lw.map(lambda j: response(i, j), lw.iota(a.shape[1] - 2)), lw.iota(len(a) - 2))) + mix(pooled)
+    return mix(lw.map(lambda i: lw.map(lambda j: response(i, j), lw.iota(a.shape[1] - 2)), lw.iota(len(a) - 2))) + mix(
+        pooled
+    )
 
 
 @lw.func
@@ -94,7 +96,9 @@ def rows_that_mix(x, a, s, at):
 def segments(x, a, s, at):
     offsets = lw.sort(at)
     ragged = lw.map(lambda i: lw.sum(lw.tanh(x[: at[i]] * x[i]) * a[: at[i], 0]), lw.indices(at))
-    return mix(lw.segmented_scan(mul, 1.0, at > 3, x)) + mix(lw.segmented_reduce(add, 0.0, offsets, x * x)) + mix(ragged)
+    return (
+        mix(lw.segmented_scan(mul, 1.0, at > 3, x)) + mix(lw.segmented_reduce(add, 0.0, offsets, x * x)) + mix(ragged)
+    )
 
 
 @lw.func
@@ -234,7 +238,9 @@ def jumps(x, a, s, at):
 def records(x, a, s, at):
     particles = lw.map(lambda row, v, k: Particle(position=row[:3] * s, mass=v, kind=k), a, x, at)
     for _ in range(len(x) // 3):
-        particles = lw.map(lambda p: Particle(position=p.position * p.mass, mass=p.position[p.kind % 3], kind=1), particles)
+        particles = lw.map(
+            lambda p: Particle(position=p.position * p.mass, mass=p.position[p.kind % 3], kind=1), particles
+        )
     kept = lw.filter(lambda p: p.mass > -0.1, particles.at[0].set(particles[1]))
     return mix(kept.mass) + mix(lw.map(lambda p: lw.norm(p.position), kept))
 

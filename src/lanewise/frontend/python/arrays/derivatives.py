@@ -10,7 +10,13 @@ from lanewise.frontend.python.arrays.combinators.views import unzip
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lengths import are_equal, shown
 from lanewise.frontend.python.arrays.core.tabulate import recast, tabulate
-from lanewise.frontend.python.arrays.core.values import ArrayValue, column_types, extents_in, map_sample, without_literals
+from lanewise.frontend.python.arrays.core.values import (
+    ArrayValue,
+    column_types,
+    extents_in,
+    map_sample,
+    without_literals,
+)
 from lanewise.frontend.python.arrays.launches import as_result
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
@@ -188,7 +194,9 @@ def _derivative_like(cx: ArrayContext, value: FrontValue) -> FrontValue:
         return made
     if isinstance(value, Number) and value.is_float:
         return Number(Value(value.type), adapts=value.adapts)
-    return plain(value) if isinstance(value, Number) else value.with_parts(_derivative_like(cx, it) for it in value.parts)
+    return (
+        plain(value) if isinstance(value, Number) else value.with_parts(_derivative_like(cx, it) for it in value.parts)
+    )
 
 
 def _matched(

@@ -61,7 +61,9 @@ class ArrayTranslator(ArrayContext):
         callee, keywords = as_pythons_own(callee, args), keywords or {}
         target = callee.kernel if isinstance(callee, ShapedKernel) else getattr(callee, "object", None)
         if self.derivative_order and isinstance(target, Definition) and target.backward:
-            return derivatives.with_custom_vjp(self, target, partial(self._call, callee, args, keywords), args, keywords)
+            return derivatives.with_custom_vjp(
+                self, target, partial(self._call, callee, args, keywords), args, keywords
+            )
         return self._call(callee, args, keywords)
 
     def _call(self, callee: FrontValue, args: Sequence[FrontValue], keywords: Mapping[str, FrontValue]) -> FrontValue:

@@ -55,7 +55,11 @@ class Activity:
         """The active inputs of a loop, if they are a few numbers. Their tangents then cost less than a tape."""
         inputs = [value for value in free_values([loop]) if value in self]
         most = 2 if any(shape_of(value) for value in loop.params if value in self) else 4
-        if len(inputs) > most or any(map(shape_of, inputs)) or any(isinstance(it, CustomVjp) for it in walk_ops([loop])):
+        if (
+            len(inputs) > most
+            or any(map(shape_of, inputs))
+            or any(isinstance(it, CustomVjp) for it in walk_ops([loop]))
+        ):
             return None
         return inputs
 
@@ -146,7 +150,9 @@ class Activity:
                 known = ("add", "mul", *EXTREMES) if isinstance(op, a.Reduce) else ("add", "mul")
                 if not set(operator_names(op)) <= set(known):
                     message = "the identity of this operator depends on what is being differentiated"
-                    raise not_differentiable(op.span, message, "start from a constant, and combine the result afterwards")
+                    raise not_differentiable(
+                        op.span, message, "start from a constant, and combine the result afterwards"
+                    )
 
 
 def operator_names(op: a.Reduce | a.Scan) -> list[str]:

@@ -31,7 +31,9 @@ def with_derivatives(function: a.ArrayFunction) -> a.ArrayFunction:
     body = _Expander(kernel.body, set(naturals)).region(kernel.body)
     if isinstance(exit := body.exit, n.Yield):
         # A gradient seldom needs all of its function. The sizes of the arguments must stay.
-        body = n.Region(without_dead_code(n.Region(body.ops, replace(exit, values=(*exit.values, *naturals)))).ops, exit)
+        body = n.Region(
+            without_dead_code(n.Region(body.ops, replace(exit, values=(*exit.values, *naturals)))).ops, exit
+        )
     return replace(function, kernel=replace(kernel, body=with_bounded_tapes(body)))
 
 

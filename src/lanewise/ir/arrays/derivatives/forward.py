@@ -94,7 +94,9 @@ class Forward(Code):
             case n.Prim() if op.result in self.active:
                 slot = Slot(op.result)
                 given = [(k, self.tangents[Slot(arg)]) for k, arg in enumerate(op.args) if Slot(arg) in self.tangents]
-                parts = [self.convert(d, slot.scalar) if op.op == "convert" else scaled(self, op, k, d) for k, d in given]
+                parts = [
+                    self.convert(d, slot.scalar) if op.op == "convert" else scaled(self, op, k, d) for k, d in given
+                ]
                 if found := [part for part in parts if part is not None]:
                     self.tangents[slot] = reduce(partial(self.prim, "add"), found)
             case a.Index():

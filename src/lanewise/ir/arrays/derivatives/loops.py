@@ -13,11 +13,11 @@ from collections.abc import Sequence
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
 from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, inline
+from lanewise.ir.arrays.derivatives.forward import Forward
 from lanewise.ir.arrays.derivatives.nodes import Slot, array_type, not_differentiable, shape_of
 from lanewise.ir.arrays.derivatives.reverse import Reverse
-from lanewise.ir.arrays.derivatives.sums import Gather, total
-from lanewise.ir.arrays.derivatives.forward import Forward
 from lanewise.ir.arrays.derivatives.rules import absorbing_product
+from lanewise.ir.arrays.derivatives.sums import Gather, total
 from lanewise.ir.arrays.derivatives.tape_bounds import TAPE
 from lanewise.ir.arrays.derivatives.terms import Body, Term, over
 from lanewise.ir.types import i64
@@ -78,7 +78,11 @@ def back_loop(code: Reverse, op: n.For | n.Loop) -> Sequence[AnyOp]:
         # terms leave the loop as they would a map.
         for slot, addends in list(code.adjoints.items()):
             terms = (code.as_term(slot, addend) for addend in addends)
-            if not slot.field or is_outermost or (not is_parallel and all(Gather.of(code, it, slot.shape) for it in terms)):
+            if (
+                not slot.field
+                or is_outermost
+                or (not is_parallel and all(Gather.of(code, it, slot.shape) for it in terms))
+            ):
                 param = slot.new()
                 following = total(code, slot, [param, *code.adjoints.pop(slot)])
                 given.append((slot, carried.add(param, outside.zeros(slot), following)))

@@ -24,7 +24,9 @@ def normal_form(region: n.Region, active: Activity) -> n.Region:
         code = Code(op.span)
         if not isinstance(op, a.Filter | a.Scan | a.Scatter) or not active.slots(op.results):
             return [op]
-        _filter(code, op) if isinstance(op, a.Filter) else _scan(code, op) if isinstance(op, a.Scan) else _race(code, op)
+        _filter(code, op) if isinstance(op, a.Filter) else _scan(code, op) if isinstance(op, a.Scan) else _race(
+            code, op
+        )
         return code.ops
 
     return Copier(region.exit.span).region(n.Region(edited(region.ops, change), region.exit))
@@ -82,7 +84,9 @@ def _race(code: Code, op: a.Scatter) -> None:
         assert any(write is it for it in a.ops_in(op.body)) and not write.field.path and write.target not in winners
         before = repeatable(op.body.ops)
 
-        def compete(array: Operand, how: a.WriteOp, write: a.Write = write, before: tuple[AnyOp, ...] = before) -> Value:
+        def compete(
+            array: Operand, how: a.WriteOp, write: a.Write = write, before: tuple[AnyOp, ...] = before
+        ) -> Value:
             param, result = Value(array.type), Value(array.type)
             with code.nested() as ops:
                 ops += before

@@ -18,7 +18,17 @@ from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, constant
 from lanewise.ir.arrays.derivatives.nodes import CustomVjp, Slot, array_type, shape_of, slots_of
 from lanewise.ir.arrays.derivatives.rules import MASKS, scaled
 from lanewise.ir.arrays.derivatives.sums import Addend, total, value_of
-from lanewise.ir.arrays.derivatives.terms import Body, Term, everywhere, guarded, in_row, loops_of, over, point, write_of
+from lanewise.ir.arrays.derivatives.terms import (
+    Body,
+    Term,
+    everywhere,
+    guarded,
+    in_row,
+    loops_of,
+    over,
+    point,
+    write_of,
+)
 from lanewise.ir.intrinsics import INTRINSICS
 from lanewise.ir.types import fields_of, scalars_of
 from lanewise.ir.values import Constant, Operand, Value, constant
@@ -240,7 +250,9 @@ class Reverse(Code):
             with self.body(n.If) as code:
                 self.sweep(region.ops, seed)
                 # Whole derivatives pass through, so that one that is updated in place is not copied.
-                whole = [it for it, addends in self.adjoints.items() if any(isinstance(x, Value | Constant) for x in addends)]
+                whole = [
+                    it for it, addends in self.adjoints.items() if any(isinstance(x, Value | Constant) for x in addends)
+                ]
                 passed: dict[Slot | Value, Operand] = {slot: self.take(slot) for slot in whole}
                 body = Body(self, self.naturals)
                 for slot, term in self.terms():
@@ -250,7 +262,11 @@ class Reverse(Code):
         regions = []
         for code, own in sides:
             with self.nested() as padding:
-                absent = (self.zeros(it) if isinstance(it, Slot) else self.undefined(it.type) for it in results if it not in own)
+                absent = (
+                    self.zeros(it) if isinstance(it, Slot) else self.undefined(it.type)
+                    for it in results
+                    if it not in own
+                )
                 yielded = [own[key] if key in own else next(absent) for key in results]
             regions.append(self.yielding([*code, *padding], yielded))
         self.add(n.If(op.span, tuple(results.values()), op.condition, *regions))

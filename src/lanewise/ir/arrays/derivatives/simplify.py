@@ -7,6 +7,7 @@ are the same in every iteration.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import compress, islice
@@ -26,6 +27,7 @@ from lanewise.ir.walk import exits_in, operands_of, regions_of, results_of, walk
 
 SMALL = 16
 """A loop of a constant length up to this counts as straight code."""
+_MAX_LIGHT_SUM = 8
 _MAX_VIEW_OPS = 40
 _MAX_ROUNDS = 6
 
@@ -48,11 +50,19 @@ def is_small(length: Operand) -> bool:
 
 
 def is_light(ops: Iterable[AnyOp]) -> bool:
-    """Whether any one element of what `ops` give takes a constant time."""
+    """Whether any one element of what `ops` give takes only a few steps."""
+    everything: list[AnyOp] = list(walk_ops(ops))
+    maps = {result: op for op in everything if isinstance(op, a.Map) for result in op.results}
+
+    def summed(op: a.Reduce) -> float:
+        inner = (it for array in op.arrays if array in maps for it in walk(maps[array].body))
+        length = op.length.value if isinstance(op.length, Constant) else math.inf
+        return length * max((summed(it) for it in inner if isinstance(it, a.Reduce)), default=1)
+
     return not any(
         isinstance(op, n.Loop | n.For | a.Launch | a.Scatter | a.Filter | a.Scan)
-        or (isinstance(op, a.Reduce) and not is_small(op.length))
-        for op in walk_ops(ops)
+        or (isinstance(op, a.Reduce) and summed(op) > _MAX_LIGHT_SUM)
+        for op in everything
     )
 
 
@@ -205,7 +215,10 @@ class Simplifier(Copier):
         if source is None or not _is_plain(replace(op, guard=TRUE)) or (op.guard != TRUE and op.field is None):
             return self.once(op, (op.array, op.indices, op.field, op.guard), len(self.outer))
         if op.guard != TRUE:
-            sides = self.yielding([replace(op, guard=TRUE)], [op.result]), self.yielding((), [constant(op.result.type, 0)])
+            sides = (
+                self.yielding([replace(op, guard=TRUE)], [op.result]),
+                self.yielding((), [constant(op.result.type, 0)]),
+            )
             self.add(branch := self.copy(n.If(op.span, (Value(op.result.type),), op.guard, *sides)))
             return results_of(branch)[0]
         if (yielded := self.recall(key := (source.results, op.indices[0]))) is None:

@@ -181,7 +181,9 @@ class Gather:
         if not chosen:
             free = [it for it in free if isinstance(form[it], Constant)]
             chosen = sorted(free, key=lambda it: -getattr(self.lengths[it], "value", math.inf))[:1]
-        if not chosen or (period and (pairs or form[chosen[0]] != ONE or {period, extent} != {self.lengths[chosen[0]]})):
+        if not chosen or (
+            period and (pairs or form[chosen[0]] != ONE or {period, extent} != {self.lengths[chosen[0]]})
+        ):
             return False
         reach = math.prod(getattr(self.lengths[it], "value", math.inf) for it in chosen)
         if reach < math.inf:
@@ -197,9 +199,13 @@ class Gather:
         if period:
             # Only the shift is divided, since it is the same for many elements.
             shifted = solver.prim("sub", value, solver.prim("mod", shift, extent))
-            self.solved[first] = solver.prim("select", solver.prim("lt", shifted, 0), solver.prim("add", shifted, extent), shifted)
+            self.solved[first] = solver.prim(
+                "select", solver.prim("lt", shifted, 0), solver.prim("add", shifted, extent), shifted
+            )
             return True
-        self.solved[first] = solver.prim("neg", rest) if step == Constant(i64, -1) else solver.prim("floordiv", rest, step)
+        self.solved[first] = (
+            solver.prim("neg", rest) if step == Constant(i64, -1) else solver.prim("floordiv", rest, step)
+        )
         if pairs:
             second = chosen[1]
             assert isinstance(second, Value)

@@ -60,7 +60,9 @@ def _largest(code: Code, ops: Sequence[AnyOp], size: Value) -> Operand | None:
     if position is None:
         return ZERO
     before, op = repeatable(ops[:position]), ops[position]
-    if any(isinstance(it, n.If) and not all(isinstance(side.exit, n.Yield) for side in regions_of(it)) for it in before):
+    if any(
+        isinstance(it, n.If) and not all(isinstance(side.exit, n.Yield) for side in regions_of(it)) for it in before
+    ):
         return None
     code.ops += before
     if isinstance(op, a.Size):
@@ -81,8 +83,12 @@ def _largest(code: Code, ops: Sequence[AnyOp], size: Value) -> Operand | None:
         param = Value(i64)
         with code.nested() as inner:
             following = code.prim("max", param, inline(code, sides[0], {})[0])
-        body = n.Region((*inner, *repeatable(op.body.ops)), replace(op.body.exit, values=(*operands_of(op.body.exit), following)))
-        code.add(replace(op, results=(*op.results, result), params=(*op.params, param), inits=(*op.inits, ZERO), body=body))
+        body = n.Region(
+            (*inner, *repeatable(op.body.ops)), replace(op.body.exit, values=(*operands_of(op.body.exit), following))
+        )
+        code.add(
+            replace(op, results=(*op.results, result), params=(*op.params, param), inits=(*op.inits, ZERO), body=body)
+        )
     else:
         return None
     return result

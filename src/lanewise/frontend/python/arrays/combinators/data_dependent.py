@@ -70,6 +70,9 @@ def scatter(cx: ArrayContext, x: FrontValue, indices: FrontValue, values: FrontV
     winners = new_array(cx, old.length, Number(Value(i64)))
     cx.add(a.Empty(cx.span, winners.values[0]))
     winners = updated(cx, winners, at, ["exchange"], lambda i: [i])
+    if cx.derivative_order:
+        # A derivative may compute this twice, and needs the same winners each time.
+        winners = updated(cx, winners, at, ["max"], lambda i: [i])
 
     def work(i: Operand, targets: Sequence[Value]) -> None:
         index, inside = _target(cx, at, i, old.length)

@@ -144,7 +144,9 @@ def product(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
             f"a matrix product needs rows as long as the columns, not {shown(cx, inner)} and {shown(cx, b.length)}"
         )
         raise mismatch(cx, message, inner, b.length)
-    if cx.derivative_order and any((poly_of(cx, it).constant or 0) > _MAX_AXIS_TO_DIFFERENTIATE for it in (*a.shape, *b.shape)):
+    if cx.derivative_order and any(
+        (poly_of(cx, it).constant or 0) > _MAX_AXIS_TO_DIFFERENTIATE for it in (*a.shape, *b.shape)
+    ):
         return from_library(cx, "large_matmul", a, b)
     if _are_small(cx, a, b) and _small_shape(cx, [*a.shape[:-1], *b.shape[1:]]) is not None:
         if isinstance(a.innermost, Numeric) and isinstance(b.innermost, Numeric):
