@@ -193,7 +193,8 @@ def run() -> str:
         cells = milliseconds(function), milliseconds(gradient), times(gradient / function), milliseconds(theirs)
         lines.append([job.name, *cells, times(speeds[-1])])
     return (
-        f"`lw.grad` against its own function, and against `jax.jit(jax.grad(...))` of JAX {jax.__version__}, on the CPU "
-        f"in `float32`. Times are in milliseconds. The geometric mean of the speeds is {times(geometric_mean(speeds))}.\n\n"
+        f"`lw.grad` against its own function, and against `jax.jit(jax.grad(...))` of JAX {jax.__version__}, on the "
+        "CPU in `float32`. Times are in milliseconds. The geometric mean of the speeds is "
+        f"{times(geometric_mean(speeds))}.\n\n"
         + table(["", "function", "gradient", "cost of the gradient", "JAX's gradient", "speed against JAX"], lines)
     )

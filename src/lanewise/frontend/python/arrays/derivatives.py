@@ -1,10 +1,10 @@
-"""Types the calls of derivatives, and of definitions that have one by `with_vjp`. `ir/arrays/derivatives/` does the rest."""
+"""Types the calls of derivatives, and of definitions with a `with_vjp`. `ir/arrays/derivatives/` does the rest."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from lanewise.frontend.python.arrays.combinators.views import unzip
 from lanewise.frontend.python.arrays.core.context import ArrayContext
@@ -137,7 +137,7 @@ def _concrete(cx: ArrayContext, value: FrontValue) -> FrontValue:
     if isinstance(value, Literal):
         return replace(with_default_type(cx, value), adapts=value.is_float)
     if isinstance(value, ArrayValue):
-        return replace(recast(cx, value, without_literals(cx, value)), is_iota=False)
+        return replace(ArrayValue.of(recast(cx, value, without_literals(cx, value))), is_iota=False)
     value = as_result(cx, value)
     return value.with_parts([_concrete(cx, part) for part in value.parts])
 
@@ -251,9 +251,10 @@ def _differentiate(
             raise cx.refuse("not-differentiable", f"`{name}` is {value.describe()}, which has no floats")
     # The copies tell this use of a value from any other, as in `lw.grad(f)(x, x)`.
     copies = {name: _rebuilt(it, lambda old: Value(old.type) if slots_of(old) else old) for name, it in chosen.items()}
-    args, params = ([it for value in each.values() for it in _floats(value)] for each in (chosen, copies))
+    args = [it for value in chosen.values() for it in _floats(value)]
+    params = tuple(it for value in copies.values() for it in _floats(value) if isinstance(it, Value))
     with cx.overriding(derivative_order=cx.derivative_order + 1), cx.nested() as region:
-        cx.adopt(it for it in params if isinstance(it, Value))
+        cx.adopt(params)
         result = _call(cx, derivative.function, [(it, copies.get(it.name, value)) for it, value in given])
         if region.ended:
             raise cx.refuse("not-differentiable", f"{derivative.function.describe()} never returns")
@@ -286,7 +287,7 @@ def _differentiate(
         found = Tuple(tuple(_derivative_like(cx, like) for like in likes))
     results: Any = (*local.values(), *_operands(value), *_floats(found))
     body = n.Region(region.finish_ops(), n.Yield(span, (*local, *_operands(result))))
-    cx.add(Differentiate(span, results, tuple(args), tuple(starts), tuple(params), body, kind == "jvp"))
+    cx.add(cast(n.Op, Differentiate(span, results, tuple(args), tuple(starts), params, body, kind == "jvp")))
     cx.absorb(zeros)
     cx.has_derivatives = True
     is_tuple = len(found.items) > 1 if kind == "jvp" else isinstance(derivative.wrt, tuple)
@@ -335,7 +336,7 @@ def with_custom_vjp(
     value = _rebuilt(result, lambda old: Value(old.type) if slots_of(old) else old)
     results: Any = tuple(_floats(value))
     body = n.Region(region.finish_ops(), n.Yield(span, tuple(yielded)))
-    cx.add(CustomVjp(span, results, tuple(_floats(result)), reached, others, params, body, target.name))
+    cx.add(cast(n.Op, CustomVjp(span, results, tuple(_floats(result)), reached, others, params, body, target.name)))
     return value
 
 

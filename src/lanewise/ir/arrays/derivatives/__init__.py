@@ -1,4 +1,4 @@
-"""Differentiates the array IR, before fusion, after "AD for an Array Language with Nested Parallelism" (Schenck et al.).
+"""Differentiates the array IR, before fusion, as Futhark does ("AD for an Array Language with Nested Parallelism").
 
 The front end emits a `Differentiate` around a function's code (`nodes.py`), and `expansion.py` replaces each one by
 ordinary operations, inner ones first. So a derivative can be differentiated again, and is fused like any other code.

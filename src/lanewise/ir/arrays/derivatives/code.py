@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
@@ -245,9 +243,8 @@ def constants(numbers: Iterable[int]) -> Indices:
     return tuple(Constant(i64, int(number)) for number in numbers)
 
 
-def positions(field: Field) -> list[Indices]:
-    """The indices of each scalar of a field, in order."""
-    return [constants(position) for position in np.ndindex(*(axis.extent for axis in field.axes))]
+def walk_all(ops: Iterable[AnyOp]) -> Iterator[AnyOp]:
+    return walk_ops(ops)
 
 
 def free_values(ops: Iterable[AnyOp]) -> list[Value]:
@@ -272,7 +269,7 @@ def edited(ops: Iterable[AnyOp], change: Callable[[AnyOp], Iterable[AnyOp]]) -> 
 
 def repeatable(ops: Sequence[AnyOp]) -> tuple[AnyOp, ...]:
     """`ops` without their prints, and without their writes to the arrays of scatters around them."""
-    own = {param for op in walk_ops(ops) if isinstance(op, a.Scatter) for param in op.params}
+    own = {param for op in walk_all(ops) if isinstance(op, a.Scatter) for param in op.params}
     return edited(
         ops, lambda op: () if isinstance(op, n.Print) or (isinstance(op, a.Write) and op.target not in own) else [op]
     )

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Receivers = dict[tuple[type, n.Label], Sequence[Value]]
 """For each kind of jump to each label, the values that it sets."""
 _EFFECTS = (n.Check, n.Print, n.Store, n.Clear, a.Require)
-_ROOT = 0
+_ROOT: Hashable = 0
 
 
 def without_dead_code(region: n.Region) -> n.Region:
@@ -62,7 +62,7 @@ class _Liveness:
         for key, operand in zip(into, operands, strict=True):
             self.needs[key].append(operand)
 
-    def region(self, region: n.Region, owner: int, effects: int, yields: Sequence[Hashable]) -> None:
+    def region(self, region: n.Region, owner: Hashable, effects: Hashable, yields: Sequence[Hashable]) -> None:
         for op in region.ops:
             self.op(op, owner, effects)
         if isinstance(exit := region.exit, n.Break | n.Continue | n.Leave):
@@ -71,7 +71,7 @@ class _Liveness:
         elif isinstance(exit, n.Yield):
             self.flow(yields, exit.values)
 
-    def op(self, op: AnyOp, owner: int, effects: int) -> None:
+    def op(self, op: AnyOp, owner: Hashable, effects: Hashable) -> None:
         key, reads, needs = id(op), operands_of(op), self.needs
         for value in (*results_of(op), *params_of(op)):
             needs[value] += [key, *shape_of(value)]

@@ -84,7 +84,7 @@ class Forward(Code):
                 body = self.region(op.body, lambda values: [*values, *self.elements(op, values)])
                 self.add(replace(op, results=self.define(op.results), body=body))
             case a.Reduce() | a.Scan() if self.active.slots(op.results):
-                self.fold(op)
+                self.on_pairs(op)
             case _:
                 self.add(op)
                 self.leaf(op)
@@ -135,7 +135,7 @@ class Forward(Code):
                 found.append(self.small_array([axis.extent for axis in slot.field.axes], items))
         return found
 
-    def fold(self, op: a.Reduce | a.Scan) -> None:
+    def on_pairs(self, op: a.Reduce | a.Scan) -> None:
         """An associative operator is also associative on pairs of a value and its tangent."""
         count, names = len(op.arrays), operator_names(op)
         left, right = op.params[:count], op.params[count:]

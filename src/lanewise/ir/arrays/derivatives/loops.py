@@ -97,7 +97,7 @@ def back_loop(code: Reverse, op: n.For | n.Loop) -> Sequence[AnyOp]:
         reads = [code.read_as(it, exported[it], op.index) if isinstance(it, Value) else it for it in needed]
         with code.nested() as made:
             inline(code, code.yielding([over(code, op.index, op.stop, [*reads, term])]), unchanged)
-        code.give(slot, made[0])  # type: ignore[arg-type]
+        code.give(slot, made[0])
     return forward
 
 

@@ -169,11 +169,10 @@ def scaled(code: Builder, op: n.Prim, position: int, derivative: Operand, *, is_
     d, values = _Number(code, derivative), [_Number(code, operand) for operand in (*op.args, op.result)]
     if (rule := (_CHOICES.get(name) or _SLOPES[name])[position]) is None:
         return derivative
-    found: Operand
     if name in _CHOICES:
-        found = rule(d, *values).operand
-        return found
-    slope = rule(*values).operand
+        chosen: Operand = rule(d, *values).operand
+        return chosen
+    slope: Operand = rule(*values).operand
     is_safe = (name in _BOUNDED and not is_masked) or any(
         isinstance(it, Constant) and math.isfinite(it.value) and it.value for it in (derivative, slope)
     )

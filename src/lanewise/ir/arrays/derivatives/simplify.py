@@ -15,7 +15,7 @@ from itertools import compress, islice
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.derivatives.code import ZERO, AnyOp, Copier, constants, free_values
+from lanewise.ir.arrays.derivatives.code import ZERO, AnyOp, Copier, constants, free_values, walk_all
 from lanewise.ir.arrays.derivatives.dead_code import without_dead_code
 from lanewise.ir.arrays.derivatives.nodes import shape_of
 from lanewise.ir.builder import simplified
@@ -51,11 +51,11 @@ def is_small(length: Operand) -> bool:
 
 def is_light(ops: Iterable[AnyOp]) -> bool:
     """Whether any one element of what `ops` give takes only a few steps."""
-    everything: list[AnyOp] = list(walk_ops(ops))
-    maps = {result: op for op in everything if isinstance(op, a.Map) for result in op.results}
+    everything = list(walk_all(ops))
+    maps: dict[Operand, a.Map] = {result: op for op in everything if isinstance(op, a.Map) for result in op.results}
 
     def summed(op: a.Reduce) -> float:
-        inner = (it for array in op.arrays if array in maps for it in walk(maps[array].body))
+        inner = (it for array in op.arrays if array in maps for it in walk_all(maps[array].body.ops))
         length = op.length.value if isinstance(op.length, Constant) else math.inf
         return length * max((summed(it) for it in inner if isinstance(it, a.Reduce)), default=1)
 

@@ -11,17 +11,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import cast
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, Indices, free_values, inline
+from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, Indices, free_values, inline, walk_all
 from lanewise.ir.arrays.derivatives.nodes import Slot
 from lanewise.ir.arrays.derivatives.simplify import is_light, is_small
 from lanewise.ir.arrays.derivatives.terms import Term, body_of, levels_of, loops_of, with_write, write_of
 from lanewise.ir.types import i64
 from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
-from lanewise.ir.walk import results_of, walk_ops
+from lanewise.ir.walk import results_of
 
 Addend = Operand | Term
 """A whole derivative, or a term of one."""
@@ -41,7 +40,7 @@ def total(code: Code, slot: Slot, addends: Sequence[Addend]) -> Operand:
         return reduce(partial(code.prim, "add"), parts) if parts else constant(slot.scalar, 0)
 
     for gather in gathers:
-        if gather.valid != TRUE and any(isinstance(op, n.Check) for op in walk_ops([cast(n.Op, gather.term)])):
+        if gather.valid != TRUE and any(isinstance(op, n.Check) for op in walk_all([gather.term])):
             # A gather never visits an iteration whose index is out of bounds, which must still be reported.
             code.ops += with_write(gather.term, lambda _: ())
     found = wholes[0] if len(wholes) == 1 and not gathers else code.tabulate(slot.shape, element)
@@ -104,7 +103,7 @@ class Gather:
         if is_ragged or not is_light(op for level in around for op in body_of(level)[:-1]):
             return None
         gather = Gather(term, lengths, definitions, tuple(Value(i64) for _ in shape), Code(code.span))
-        equations = list(zip(write_of(term).indices, gather.at, shape, strict=True))
+        equations: list[Indices] = list(zip(write_of(term).indices, gather.at, shape, strict=True))
         for index, value, extent in sorted(gather.merged(equations), key=lambda it: len(gather.loops_in(it[0]))):
             if not gather.solve(index, value, extent):
                 gather.compared.append((index, value))
@@ -148,7 +147,7 @@ class Gather:
             return self.linear(op.value)
         if not self.prim(operand, "add", "sub", "mul", "neg"):
             return None
-        left, right = ({ONE: ZERO} if op.op == "neg" else self.linear(op.args[0])), self.linear(op.args[-1])
+        left, right = self.linear(ZERO if op.op == "neg" else op.args[0]), self.linear(op.args[-1])
         if left is None or right is None:
             return None
         if op.op != "mul":

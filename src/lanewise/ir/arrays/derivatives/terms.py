@@ -1,7 +1,7 @@
 """Terms: additions to the adjoint of an array that have not been made yet.
 
-A term is one operation. It is a `Write` that adds one number, or a `Scatter` or an `If` whose body ends in a term. So it
-is a nest with a level for each map, loop and branch that lay between the array and a read of it.
+A term is one operation. It is a `Write` that adds one number, or a `Scatter` or an `If` whose body ends in a term. So
+it is a nest with a level for each map, loop and branch that lay between the array and a read of it.
 """
 
 from __future__ import annotations
@@ -124,7 +124,7 @@ class Body:
 
         def inlines(op: a.Map) -> bool:
             nonlocal budget
-            unknown, known = _volume(max(map(shape_of, op.results), key=len))
+            unknown, known = max(_volume(shape_of(result)) for result in op.results)
             if not is_view(op) and not (wanted <= (unknown, known * _MAX_REPEATS) and is_light([op])):
                 return False
             budget -= sum(1 for _ in walk(op.body))

@@ -95,7 +95,7 @@ def monoid(
     code = with_maps_inlined(cx.body(_OPERATOR, params, lambda: body(*params)))
     operator = Fragment(params, code.ops, operands_of(code.exit))
     start = tuple(computed_scalars(cx, identity, data, "the identity"))
-    reads_arrays = any(isinstance(op, a.ArrayOp) for op in walk(code))
+    reads_arrays = any(isinstance(op, n.ArrayOperation) for op in walk(code))
     if not reads_arrays and not is_undefined_at(operator, start):
         _demand_identity(cx, operator, start)
     return Monoid(cx, data, start, operator, commutes or _commutes(operator), example)
