@@ -3,11 +3,14 @@
 import math
 from operator import add, mul
 
+import numpy as np
 import pytest
 from support.derivatives import agrees, mix
 
 import lanewise as lw
 from lanewise import Array, c128, f64, i64
+
+n, m = lw.sizes("n m")
 
 
 class Particle(lw.Struct):
@@ -273,5 +276,55 @@ PROGRAMS = [program for program in PROGRAMS if program.function.__code__.co_argc
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.name)
-def test_derivatives_agree(program, target):
-    assert any(abs(gradient).sum() for gradient in agrees(program))
+def test_derivatives_agree(program):
+    with lw.target("debug"):
+        assert any(abs(gradient).sum() for gradient in agrees(program))
+
+
+@lw.func
+def with_each_kind_of_step(x, a, s, at):
+    """Its gradient has a gather, a scatter, a scan, and a tape both around a map and within one."""
+
+    def repeated(v, count):
+        for k in range(count):
+            v = lw.sin(v * x[k])
+        return v
+
+    for _ in range(len(x) // 3):
+        x = lw.tanh(a @ a[0] * s + x[at])
+    return lw.sum(lw.scan(mul, 1.0, lw.map(repeated, x, at)))
+
+
+def test_on_every_target(target):
+    assert all(abs(gradient).sum() for gradient in agrees(with_each_kind_of_step))
+
+
+@lw.parallel
+def product_loss(a: Array[f64, n, m], b: Array[f64, m, n]) -> f64:
+    return lw.sum(lw.tanh(a @ b)[1:]) + lw.sum(lw.sin(lw.rotate(1, lw.flatten(a))))
+
+
+def test_products_and_views_need_no_atomics():
+    assert "atomic" not in lw.grad(product_loss, ("a", "b")).source("ir")
+
+
+def test_memory_grows_only_with_what_is_read():
+    @lw.parallel
+    def all_pairs(x: Array[f64, n]) -> f64:
+        return lw.sum(lw.map(lambda p: lw.sum(lw.exp(p * x)), x))
+
+    @lw.parallel
+    def recurrence(x: Array[f64, n]) -> f64:
+        for i in range(1, n):
+            x = x.at[i].set(lw.sin(x[i - 1] * x[i]))
+        return lw.sum(x)
+
+    @lw.parallel
+    def one_parameter(s: f64, x: Array[f64, n]) -> f64:
+        for _ in range(n):
+            x = lw.sin(x * s)
+        return lw.sum(x)
+
+    x = np.linspace(0, 1, 300)
+    for f, *args in [(all_pairs, x), (recurrence, x), (one_parameter, 1.0, x)]:
+        assert lw.plan(lw.grad(f), *args).peak_bytes < 10 * x.nbytes
