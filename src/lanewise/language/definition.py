@@ -25,6 +25,8 @@ class Derivative(NamedTuple):
     """The name of the function that made it, such as `grad`."""
     of: Definition
     wrt: str | tuple[str, ...] | None
+    signature: Callable[[Derivative, str, Signature], Signature]
+    """Makes its signature from its name and that of `of`."""
 
 
 class Definition:

@@ -54,7 +54,7 @@ def derive(kind: str, f: Any, wrt: Wrt) -> Definition:
     made: dict[object, Definition] = vars(f).setdefault("_derivatives", {})
     if (kind, wrt) not in made:
         made[kind, wrt] = copy = f._copy(f.settings)
-        copy.backward, copy.derivative = None, Derivative(kind, f, wrt)
+        copy.backward, copy.derivative = None, Derivative(kind, f, wrt, derived_signature)
     return made[kind, wrt]
 
 

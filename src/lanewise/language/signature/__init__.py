@@ -189,11 +189,9 @@ def read_signature(
 ) -> Signature:
     """Raises `CompileError` with every annotation that is not a lanewise type."""
     if definition.derivative is not None:
-        from lanewise.language.derivatives import derived_signature
-
         of = read_signature(definition.derivative.of)
         try:
-            return derived_signature(definition.derivative, definition.name, of)
+            return definition.derivative.signature(definition.derivative, definition.name, of)
         except BadAnnotation as bad:
             raise CompileError([diagnose(bad.code, of.span, bad.message, help=bad.help)]) from None
     source, function = source_of(definition), definition.function

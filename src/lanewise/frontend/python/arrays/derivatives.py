@@ -100,7 +100,7 @@ def derivative_of(kind: str, cx: ArrayContext, f: FrontValue, wrt: FrontValue = 
 def call_derivative(cx: ArrayContext, target: Definition, args: Sequence[FrontValue], keywords: Keywords) -> FrontValue:
     """Calls a derivative that was made in Python."""
     assert target.derivative is not None
-    kind, function, wrt = target.derivative
+    kind, function, wrt, _ = target.derivative
     given = match_arguments(cx, target.name, _parameters(cx, Static(target)), args, keywords)
     names = {parameter.name for parameter in _parameters(cx, Static(function))}
     seeds = [value for parameter, value in given if parameter.name not in names]

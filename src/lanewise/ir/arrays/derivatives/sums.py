@@ -114,6 +114,9 @@ class Gather:
         op = self.definitions.get(operand)
         return op if isinstance(op, n.Prim) and op.op in names else None
 
+    def is_outer(self, operand: Operand) -> bool:
+        return operand not in self.definitions and operand not in self.lengths
+
     def loops_in(self, operand: Operand) -> set[Operand]:
         """The loop indices that `operand` depends on."""
         return {value for value in self.sources(operand) if value in self.lengths}
@@ -130,9 +133,15 @@ class Gather:
         for high in equations:
             for low in equations:
                 quotient, remainder = self.prim(high[0], "floordiv"), self.prim(low[0], "mod")
-                if quotient and remainder and quotient.args == remainder.args and quotient.args[1] == low[2]:
-                    value = self.solver.prim("add", self.solver.prim("mul", high[1], low[2]), low[1])
-                    joined = (quotient.args[0], value, self.solver.prim("mul", high[2], low[2]))
+                if (
+                    quotient
+                    and remainder
+                    and quotient.args == remainder.args
+                    and self.is_outer(width := quotient.args[1])
+                ):
+                    self.demand(TRUE if width == low[2] else self.solver.prim("lt", low[1], width))
+                    value = self.solver.prim("add", self.solver.prim("mul", high[1], width), low[1])
+                    joined = (quotient.args[0], value, self.solver.prim("mul", high[2], width))
                     return self.merged([joined, *(it for it in equations if it is not high and it is not low)])
         return equations
 
@@ -180,9 +189,7 @@ class Gather:
         if not chosen:
             free = [it for it in free if isinstance(form[it], Constant)]
             chosen = sorted(free, key=lambda it: -getattr(self.lengths[it], "value", math.inf))[:1]
-        if not chosen or (
-            period and (pairs or form[chosen[0]] != ONE or {period, extent} != {self.lengths[chosen[0]]})
-        ):
+        if not chosen or (period and (pairs or form[chosen[0]] != ONE or period != self.lengths[chosen[0]])):
             return False
         reach = math.prod(getattr(self.lengths[it], "value", math.inf) for it in chosen)
         if reach < math.inf:
@@ -196,10 +203,11 @@ class Gather:
         first, step, rest = chosen[0], form[chosen[0]], solver.prim("sub", value, shift)
         assert isinstance(first, Value)
         if period:
+            self.demand(TRUE if extent == period else solver.prim("lt", value, period))
             # Only the shift is divided, since it is the same for many elements.
-            shifted = solver.prim("sub", value, solver.prim("mod", shift, extent))
+            shifted = solver.prim("sub", value, solver.prim("mod", shift, period))
             self.solved[first] = solver.prim(
-                "select", solver.prim("lt", shifted, 0), solver.prim("add", shifted, extent), shifted
+                "select", solver.prim("lt", shifted, 0), solver.prim("add", shifted, period), shifted
             )
             return True
         self.solved[first] = (
