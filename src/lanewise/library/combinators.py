@@ -12,9 +12,10 @@ from lanewise.language import names as lw
 from lanewise.language.definition import Func, func
 from lanewise.language.sizes import cdiv
 from lanewise.language.stubs import stubs
+from lanewise.library.onesweep import onesweep_sorted
 from lanewise.library.radix import radix_sorted, shortest_for_radix
 
-_at, _empty_like, _each, _precedes = stubs("_at _empty_like _each _precedes")
+_at, _empty_like, _each, _precedes, _has_ranks = stubs("_at _empty_like _each _precedes _has_ranks")
 _PIECE = 32
 """How many elements one thread merges after each binary search."""
 
@@ -63,6 +64,8 @@ def merged(runs: Any, width: Any, before: Any) -> Any:
 def sorted_by_first(elements: Any, has_payload: Any) -> Any:
     """A stable sort. If `has_payload`, the elements are pairs, and only their first items are compared."""
     if shortest_for_radix(elements, has_payload) and len(elements) >= shortest_for_radix(elements, has_payload):
+        if _has_ranks(elements):
+            return onesweep_sorted(elements, has_payload)
         return radix_sorted(elements, lambda it: it[0] if has_payload else it)
     width = 1
     while width < len(elements):

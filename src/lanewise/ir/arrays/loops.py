@@ -34,6 +34,16 @@ class FailureLabel(n.Label):
     """Labels the scope around one part of a parallel loop. That scope is left early only after a failed check."""
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class RankLabel(n.Label):
+    """Labels a scope that stands for a `Rank` until it is planned. Its one operation loads the digit's start."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class HasRanksLabel(n.Label):
+    """Labels an empty scope that stands for `HasRanks`. It is left with whether the length is short enough."""
+
+
 @dataclass(frozen=True)
 class Fragment:
     """A piece of code with parameters and results, like a lambda. It may also read values from around it."""

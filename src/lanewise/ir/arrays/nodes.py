@@ -14,6 +14,7 @@ The set is small because every pass, and differentiation above all, must handle 
 - `Scatter` is a parallel loop whose body may `Write` anywhere in some arrays, as with Futhark's accumulators.
   `lw.scatter`, `lw.hist`, `x.at[i].set(v)` and the passes of a sort are all this. It is also the transpose of a `Map`
   that reads arrays from around it: each `Index` becomes a `Write` that adds.
+- `Rank` and `HasRanks` serve only a GPU's radix sort.
 - `Launch` calls a kernel. `Empty` is an array to scatter into. `Size` and `Require` state what is known of scalars.
 
 Nothing here says where an array lives, or whether it exists at all. An element that nobody reads need not be computed,
@@ -205,7 +206,36 @@ class Require(n.ArrayOperation):
     condition: Operand
 
 
-ArrayOp: TypeAlias = Map | Index | Reduce | Scan | Filter | Scatter | Write | Empty | Launch | Size | Require
+DIGITS, MOST_RANKED = 256, 1 << 30
+"""Up to `MOST_RANKED` elements, a count and its state fit one word of 32 bits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rank(n.ArrayOperation):
+    """`starts[digit]`, plus the number of lower indices of the `Scatter` that have the same `digit`.
+
+    `starts` is the result of a `Scan`, with `DIGITS` i64s.
+    It lies directly in the body of an outermost `Scatter`, after no side effect, where `HasRanks` holds for the length.
+    """
+
+    span: Span
+    result: Value
+    digit: Operand
+    starts: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class HasRanks(n.ArrayOperation):
+    """Whether the target can run a `Rank` over so many indices. It is the condition of a branch outside any map."""
+
+    span: Span
+    result: Value
+    length: Operand
+
+
+ArrayOp: TypeAlias = (
+    Rank | HasRanks | Map | Index | Reduce | Scan | Filter | Scatter | Write | Empty | Launch | Size | Require
+)
 
 
 @dataclass(frozen=True)

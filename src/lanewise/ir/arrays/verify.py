@@ -94,6 +94,10 @@ class _ArrayVerifier(Verifier):
                 self.expect(len(op.outputs) == len(op.results), "each output has a name")
             case a.Size():
                 self.expect(_types((op.result, op.value, op.at_most)) == [i64] * 3, "a size is an i64")
+            case a.Rank():
+                self.expect(_types((op.result, op.digit)) == [i64] * 2, "a digit and its rank are i64s")
+            case a.HasRanks():
+                self.expect(_types((op.result, op.length)) == [boolean, i64], "it tests a length")
             case a.Require():
                 self.expect(op.condition.type is boolean, "a condition is a boolean")
             case a.Empty():

@@ -24,6 +24,7 @@ from lanewise.lower.arrays.device_scalars import with_device_scalars
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.histograms import plan_with_bins
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
+from lanewise.lower.arrays.ranking import plan_ranks, rank_in, with_ranks_decided
 from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.arrays.tiles import plan_tiles
 from lanewise.lower.arrays.versions import plan_map
@@ -35,7 +36,7 @@ _ExitAction = Callable[[Sequence[Operand]], None]
 def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     whole = program.kernel
     host = PlanBuilder(program, schedule, whole.span)
-    plan_ops(host, fuse(whole.body.ops, host.handles, program.overwritten))
+    plan_ops(host, fuse(with_ranks_decided(whole.body, schedule).ops, host.handles, program.overwritten))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))
     if schedule.defers_reads:
@@ -66,6 +67,8 @@ class _Planner:
             host.naturals.add(loop.length)
             if loop.identity:
                 plan_tiles(host, loop)
+            elif rank := rank_in(loop):
+                plan_ranks(host, loop, rank)
             else:
                 plan_with_bins(host, loop, partial(plan_map, host, loop, plan_ops))
         elif self.is_sequential(op) or approximation_of(op, host.program.kernel) in self.approximations:

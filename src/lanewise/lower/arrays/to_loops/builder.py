@@ -193,6 +193,12 @@ class LoopBuilder(Builder, Overridable):
         exit = n.Leave(self.span, label, (ZERO,) * len(results))
         self.add(n.Scope(self.span, results, label, n.Region((), exit)))
 
+    def placeholder(self, label: n.Label, operand: Operand, *ops: n.Op) -> Value:
+        """Emits a scope that the planner replaces, as its label tells."""
+        result = Value(operand.type)
+        self.add(n.Scope(self.span, (result,), label, n.Region(ops, n.Leave(self.span, label, (operand,)))))
+        return result
+
     def fragment(self, length: Operand | None, types: Sequence[Scalar], body: Part) -> Fragment:
         """Emits `body` as one part of a parallel loop, with parameters of these `types`.
 

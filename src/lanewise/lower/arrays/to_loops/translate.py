@@ -12,12 +12,12 @@ from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.frontend.associativity import is_undefined_at
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.loops import Fragment
+from lanewise.ir.arrays.loops import Fragment, HasRanksLabel, RankLabel
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import ExitTarget, end_of, target_of
 from lanewise.ir.rewrite import map_operands
 from lanewise.ir.structured import OpenRegion
-from lanewise.ir.types import i64, scalars_of
+from lanewise.ir.types import fields_of, i64, scalars_of
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of, walk
 from lanewise.lower.arrays.to_loops.bounds import foreseen_count
@@ -147,6 +147,11 @@ class Translation:
                 self._launch(op, env)
             case a.Size():
                 env[op.result] = cx.size(env.scalar(op.value), env.scalar(op.at_most))
+            case a.Rank():
+                first = n.Place(env.stored(op.starts).buffer, (env.scalar(op.digit),), fields_of(i64)[0])
+                env[op.result] = cx.placeholder(RankLabel(), start := Value(i64), n.Load(op.span, start, first))
+            case a.HasRanks():
+                env[op.result] = cx.placeholder(HasRanksLabel(), cx.prim("le", env.scalar(op.length), a.MOST_RANKED))
             case a.Require():
                 cx.exit_unless(env.scalar(op.condition))
             case _:

@@ -1,4 +1,4 @@
-"""The unchecked primitives that only `library/combinators.py` may call."""
+"""The unchecked primitives that only `library/` may call."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lanewise.frontend.python.arrays.combinators.indexing import element_at
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.lengths import assume_size
-from lanewise.frontend.python.arrays.core.scatter import loop_body, store
+from lanewise.frontend.python.arrays.core.scatter import loop_body, store, write_scalars
 from lanewise.frontend.python.arrays.core.tabulate import recast
 from lanewise.frontend.python.arrays.core.values import ArrayValue, new_array, without_literals
 from lanewise.frontend.python.core.builtin import Implementation
@@ -16,8 +16,8 @@ from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, Numeric
 from lanewise.frontend.python.numbers.conversions import emit_as, natural, numeric, with_default_type
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.types import boolean, i32, i64
-from lanewise.ir.values import FALSE, Operand, Value
+from lanewise.ir.types import boolean, i32, i64, u32
+from lanewise.ir.values import FALSE, Constant, Operand, Value
 
 
 @dataclass(eq=False)
@@ -32,8 +32,11 @@ class _Uninitialised(FrontValue):
 
     def set_item(self, cx: TypingContext, index: FrontValue, value: FrontValue) -> None:
         assert isinstance(cx, ArrayContext)
-        targets = cx.fills[self.depth].setdefault(self, tuple(Value(column.type) for column in self.array.columns))
-        store(cx, targets, [emit_as(cx, numeric(cx, index, "an index"), i64)], recast(cx, value, self.array.like))
+        at = emit_as(cx, numeric(cx, index, "an index"), i64)
+        store(cx, self.targets(cx), [at], recast(cx, value, self.array.like))
+
+    def targets(self, cx: ArrayContext) -> tuple[Value, ...]:
+        return cx.fills[self.depth].setdefault(self, tuple(Value(column.type) for column in self.array.columns))
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         return self.array
@@ -44,6 +47,26 @@ def _empty_like(cx: ArrayContext, array: ArrayValue) -> FrontValue:
     for column in empty.values:
         cx.add(a.Empty(cx.span, column))
     return _Uninitialised(empty, len(cx.fills))
+
+
+def _counters(cx: ArrayContext, array: ArrayValue) -> FrontValue:
+    """An array of `u32`s for `_each` to change, with `_count`."""
+    return _Uninitialised(array, len(cx.fills))
+
+
+def _count(cx: ArrayContext, counters: _Uninitialised, index: Number) -> FrontValue:
+    write_scalars(cx, counters.targets(cx), [index.operand], [Constant(u32, 1)], iter(["add"]))
+    return NONE
+
+
+def _has_ranks(cx: ArrayContext, array: ArrayValue) -> FrontValue:
+    cx.add(a.HasRanks(cx.span, result := Value(boolean), array.length))
+    return Number(result)
+
+
+def _next_place(cx: ArrayContext, digit: Number, starts: ArrayValue) -> FrontValue:
+    cx.add(a.Rank(cx.span, result := Value(i64), digit.operand, starts.columns[0]))
+    return Number(result)
 
 
 def _each(cx: ArrayContext, count: Number, work: FrontValue) -> FrontValue:
@@ -86,3 +109,4 @@ def _precedes(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
 
 
 PRIMITIVES: dict[str, Implementation] = {"_empty_like": _empty_like, "_each": _each, "_at": _at, "_precedes": _precedes}
+PRIMITIVES |= {"_counters": _counters, "_count": _count, "_has_ranks": _has_ranks, "_next_place": _next_place}
