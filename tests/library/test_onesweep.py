@@ -60,3 +60,22 @@ def test_keys_with_no_written_type_and_a_failed_check(gpu):
         same(thirds(x, at), np.sort(x / 3))
         with fails(lw.KernelError, "out-of-bounds"):
             thirds(x, at + 1)
+
+
+def test_the_gradient_of_a_sort(gpu):
+    @lw.parallel
+    def weighted(x: Array[f32, n], weights: Array[f32, n]):
+        return lw.sum(lw.sort(x) * weights)
+
+    ranks, weights = np.random.default_rng(0).permutation(LENGTH), ints(LENGTH).astype(np.float32)
+    with lw.target("cuda"):
+        same(lw.grad(weighted)(ranks.astype(np.float32), weights), weights[ranks])
+
+
+def test_a_constant_length_of_one_tile(host_target):
+    @lw.parallel
+    def f(x: Array[lw.u8, 256]):
+        return lw.sort(x)
+
+    x = any_bits("uint8")[:256]
+    same(f(x), np.sort(x))

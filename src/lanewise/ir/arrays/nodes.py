@@ -226,7 +226,7 @@ class Rank(n.ArrayOperation):
 
 @dataclass(frozen=True, slots=True)
 class HasRanks(n.ArrayOperation):
-    """Whether the target can run a `Rank` over so many indices. It is the condition of a branch outside any map."""
+    """Whether the target can run a `Rank` over so many indices. It is only the condition of a branch."""
 
     span: Span
     result: Value

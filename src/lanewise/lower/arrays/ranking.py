@@ -11,7 +11,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import fields_of, i32, i64, u8, u16
 from lanewise.ir.values import FALSE, Block, Constant, Operand, Value
-from lanewise.ir.walk import operands_of
+from lanewise.ir.walk import operands_of, walk_ops
 from lanewise.library.ranking import with_ranks
 from lanewise.lower.arrays.look_back import ticket_taker, with_values_kept
 from lanewise.lower.arrays.outline import ZERO, PlanBuilder
@@ -28,7 +28,7 @@ def with_ranks_decided(body: n.Region, schedule: Schedule) -> n.Region:
 
     def change(op: n.Op) -> Replacement | None:
         if isinstance(op, n.Scope) and isinstance(op.label, HasRanksLabel):
-            if schedule.look_back_length is not None:
+            if schedule.look_back_length is not None and operands_of(op.body.exit) != (FALSE,):
                 return (), operands_of(op.body.exit)
             refused.update(op.results)
         elif isinstance(op, n.If) and op.condition in refused:
@@ -39,7 +39,9 @@ def with_ranks_decided(body: n.Region, schedule: Schedule) -> n.Region:
 
 
 def rank_in(loop: ParallelLoop) -> n.Scope | None:
-    return next((op for op in loop.element.ops if isinstance(op, n.Scope) and isinstance(op.label, RankLabel)), None)
+    found = [op for op in walk_ops(loop.element.ops) if isinstance(op, n.Scope) and isinstance(op.label, RankLabel)]
+    assert len(found) <= 1 and all(any(op is it for op in loop.element.ops) for it in found), "a rank is misplaced"
+    return found[0] if found else None
 
 
 def plan_ranks(host: PlanBuilder, loop: ParallelLoop, rank: n.Scope) -> None:

@@ -18,7 +18,7 @@ from lanewise.ir.exits import ExitTarget, end_of, target_of
 from lanewise.ir.rewrite import map_operands
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import fields_of, i64, scalars_of
-from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
+from lanewise.ir.values import FALSE, TRUE, Buffer, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, regions_of, results_of, walk
 from lanewise.lower.arrays.to_loops.bounds import foreseen_count
 from lanewise.lower.arrays.to_loops.builder import ZERO, LoopBuilder, NeedsHost
@@ -151,7 +151,8 @@ class Translation:
                 first = n.Place(env.stored(op.starts).buffer, (env.scalar(op.digit),), fields_of(i64)[0])
                 env[op.result] = cx.placeholder(RankLabel(), start := Value(i64), n.Load(op.span, start, first))
             case a.HasRanks():
-                env[op.result] = cx.placeholder(HasRanksLabel(), cx.prim("le", env.scalar(op.length), a.MOST_RANKED))
+                fits = FALSE if cx.nest else cx.prim("le", env.scalar(op.length), a.MOST_RANKED)
+                env[op.result] = cx.placeholder(HasRanksLabel(), fits)
             case a.Require():
                 cx.exit_unless(env.scalar(op.condition))
             case _:
@@ -301,7 +302,8 @@ class Translation:
             self._call(op.body, env, [*bound, (op.index, index)])  # type: ignore[list-item]
 
         # On the host, each write would be a launch. But a sequential loop around them can become one kernel.
-        if length == Constant(i64, 1) and sum(isinstance(inner, a.Write) for inner in walk(op.body)) <= 2:
+        is_small = sum(isinstance(inner, a.Write) for inner in walk(op.body)) <= 2
+        if length == Constant(i64, 1) and is_small and not any(isinstance(it, n.Clear) for it in walk(op.body)):
             body(ZERO)
         else:
             for_each(cx, length, body)
