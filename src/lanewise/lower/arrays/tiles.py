@@ -12,7 +12,7 @@ from lanewise.ir.arrays.plan import Jump
 from lanewise.ir.types import fields_of, i32, i64
 from lanewise.ir.values import Block, Operand, TileGroup, Value
 from lanewise.library import skeletons
-from lanewise.library.blocked import LONG, SHORT
+from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
 from lanewise.lower.arrays.dependencies import accesses_in
 from lanewise.lower.arrays.groups import fold_for, scan_for
@@ -39,8 +39,15 @@ def plan_tiles(host: PlanBuilder, loop: ParallelLoop) -> None:
     method = fold_for(loop, group), (in_streams, tile_length)
     first = (group, length, tile, method, loop.element, *monoid, row_writer(span, totals))
     if not loop.sink.ops:
+        are_long, folded = n.Label(), n.Label()
+        if in_streams:
+            # Short tiles need neither streams nor blocks, whose bookkeeping would cost as much as the elements do.
+            plain = (*first[:3], (method[0], (False, SHORT)), *first[4:])
+            host.steps.append(Jump(are_long, host.prim("le", tile, PIECE * block)))
+            host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *plain)
+            host.steps += [Jump(folded), are_long]
         host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *first)
-        host.steps.append(Jump(single_tile, several))
+        host.steps += [folded, Jump(single_tile, several)]
         last = (group, tiles, tiles, fold_totals, published, *monoid, row_writer(span, totals, tiles, ignores_row=True))
         host.launch("total", ONE, block, tiles, skeletons.fold_tile, *last)
         host.steps.append(single_tile)
