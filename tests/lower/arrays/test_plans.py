@@ -213,6 +213,16 @@ def test_the_mean_length_of_segments_chooses_the_version():
         same(f(offsets[:1], x), np.zeros(0, np.int64))
 
 
+def test_a_map_fuses_into_the_segments_that_read_it(target):
+    @lw.parallel
+    def f(offsets: Array[i32, n + 1], x: Array[f32, m]):
+        return lw.segmented_reduce(add, 0.0, offsets, lw.exp(x))
+
+    offsets, x = np.arange(0, 501, 100, np.int32), floats(500)
+    close(f(offsets, x), np.exp(x).reshape(5, 100).sum(1))
+    assert lw.plan(f, offsets, x).launches == 1
+
+
 def test_a_short_row_with_loops_inside_gets_one_thread():
     @lw.parallel
     def f(points: Array[f32, n, m], centres: Array[f32, p, m]):

@@ -13,8 +13,10 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import written_by
+from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.values import Block, Operand, TileGroup
+from lanewise.ir.walk import defined_in
 from lanewise.language.definition import Func
 from lanewise.library import skeletons
 from lanewise.library.blocked import SHORT
@@ -43,6 +45,8 @@ def distribute_row(host: PlanBuilder, row: Fragment, group: ThreadGroup, block: 
     scratch = {buffer for buffer, writes in accesses if writes and accesses.count((buffer, True)) > 1}
     scratch |= {buffer for buffer, writes in accesses if writes and (buffer, False) in accesses}
 
+    own = defined_in(row.ops)
+
     def visit(ops: Sequence[n.Op]) -> tuple[n.Op, ...]:
         builder = Builder(host.span)
         for op in ops:
@@ -57,6 +61,9 @@ def distribute_row(host: PlanBuilder, row: Fragment, group: ThreadGroup, block: 
             if loop is None:
                 _by_the_first_member(builder, op, group, block)
             else:
+                if loop.length in own:
+                    # This holds anyway. It tells later passes that no index wraps, so only the last step needs a mask.
+                    loop = replace(loop, length=builder.prim("min", loop.length, SIZE_LIMIT))
                 totals = _distribute(host, builder, loop, group, block)
                 builder.add(_named(op, loop, totals))
             builder.ops += [replace(barrier)] * needs_barrier

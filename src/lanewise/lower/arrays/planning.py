@@ -27,6 +27,7 @@ from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
 from lanewise.lower.arrays.ranking import plan_ranks, rank_in, with_ranks_decided
 from lanewise.lower.arrays.schedule import Schedule
 from lanewise.lower.arrays.tiles import plan_tiles
+from lanewise.lower.arrays.time_loops import plan_time_loop
 from lanewise.lower.arrays.versions import plan_map
 
 _ExitAction = Callable[[Sequence[Operand]], None]
@@ -73,6 +74,8 @@ class _Planner:
                 plan_with_bins(host, loop, partial(plan_map, host, loop, plan_ops))
         elif self.is_sequential(op) or approximation_of(op, host.program.kernel) in self.approximations:
             self.on_one_thread(op)
+        elif isinstance(op, n.For):
+            plan_time_loop(host, op, partial(self.scalar_op, op))
         else:
             self.scalar_op(op)
 

@@ -31,6 +31,8 @@ class Schedule:
     """From this many rows of data-dependent length on, each gets one thread. On a CPU that never pays."""
     short_segments: tuple[int, int] | None = None
     """Segments get a thread each if their mean length is below the first, or below the second if they gather."""
+    small_step: int = 0
+    """A long loop whose steps have at most this many elements runs as one kernel."""
     single_pass_length: int | None = None
     """From this length on, a scan takes a single pass. It is None unless blocks start in order."""
     look_back_length: int | None = None
@@ -58,7 +60,7 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
     if few_registers:
         # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
         cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
-    return replace(cpu, short_segments=(6, 48), single_pass_length=1 << 21, folds_in_streams=True)
+    return replace(cpu, short_segments=(4, 48), small_step=4096, single_pass_length=1 << 21, folds_in_streams=True)
 
 
 def gpu_schedule(warp_size: int) -> Schedule:

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -76,6 +76,7 @@ class _Loop:
     is_long: bool
     traversals: Set[Traversal]
     chain: int = 0
+    length: Operand | None = None
 
 
 def _long_axes(array: Operand) -> int:
@@ -91,11 +92,14 @@ class _Demands:
         self.depths: dict[Operand, int] = {}
         self.shifted: set[Operand] = set()
         """The indices of loops, and what adds something to one."""
+        self.definitions: dict[Operand | None, n.Prim | a.Index | a.Size] = {}
         self._note_definitions(body, 0)
         self._region(body, (), is_in_branch=False)
 
     def _note_definitions(self, region: n.Region, depth: int) -> None:
         for op in region.ops:
+            if isinstance(op, n.Prim | a.Index | a.Size):
+                self.definitions[op.result] = op
             if isinstance(op, n.Prim):
                 if op.op in ("add", "sub") and not self.shifted.isdisjoint(op.args):
                     self.shifted.add(op.result)
@@ -157,7 +161,26 @@ class _Demands:
         elif is_in_branch:
             firsts = [id(op)]
         traversals = [(first, *rest) for first in firsts for rest in row.traversals if around or rest]
-        demand.add(dict.fromkeys(traversals), sum(loop.is_long for loop in around) + row.loops, chain)
+        repeats = sum(loop.is_long for loop in around) - self._reads_segments(index, around)
+        demand.add(dict.fromkeys(traversals), repeats + row.loops, chain)
+
+    def _reads_segments(self, index: Operand, around: Sequence[_Loop]) -> bool:
+        """Whether two loops take `x[offsets[i]:offsets[i + 1]]` for each `i`, and so visit each element once."""
+        if len(around) != 2 or not all(loop.is_long for loop in around) or index not in self.shifted:
+            return False
+
+        def entries(value: Operand | None, depth: int = 6) -> set[a.Index]:
+            op = self.definitions.get(value)
+            if depth and isinstance(op, a.Size):
+                return entries(op.value, depth - 1)
+            if depth and isinstance(op, n.Prim) and op.op in ("add", "sub", "convert"):
+                return set().union(*(entries(arg, depth - 1) for arg in op.args))
+            return {op} if isinstance(op, a.Index) else set()
+
+        outer, inner = around
+        ends = entries(inner.length)
+        is_start = [op.indices == (outer.index,) for op in entries(index) & ends]
+        return len(ends) == 2 and len({op.array for op in ends}) == 1 and is_start == [True]
 
     def _map(self, op: a.Map, loops: Sequence[_Loop]) -> None:
         demands = {result: self.of[result] for result in op.results if result in self.of}
@@ -173,6 +196,7 @@ class _Demands:
         alone = {result: {(op.index,) * len(a.type_of(result).shape)} for result in op.results}
         by_result = alone if is_stored else {it: demand.traversals or alone[it] for it, demand in demands.items()}
         own = _Loop(op.index, not is_short(op.length), set().union(*by_result.values()), 0 if is_stored else chain)
+        own = replace(own, length=op.length)
         for result, (row, *_) in zip(op.results, a.by_result(op.results, operands_of(op.body.exit)), strict=True):
             if a.is_array(row):
                 traversals = {traversal[1:] for traversal in by_result.get(result, alone[result])}
