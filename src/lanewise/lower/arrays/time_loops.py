@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from typing import TypeGuard
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import Fragment, ParallelLoop
@@ -32,7 +33,8 @@ _MAX_OPS = 300
 
 def plan_time_loop(host: PlanBuilder, loop: n.For, otherwise: Callable[[], None]) -> None:
     """Plans `loop` as one kernel, for the sizes at which that pays. `otherwise` plans every other case."""
-    temporaries = {it.step.result: it.step for it in map(host_step_of, loop.body.ops) if it and _is_vector(it.step)}
+    steps_of_host = (it.step for it in map(host_step_of, loop.body.ops) if it)
+    temporaries: dict[Operand, Allocate] = {step.result: step for step in steps_of_host if _is_vector(step)}
     if not host.schedule.small_step or not _fits_a_kernel(host, loop, temporaries):
         return otherwise()
     too_large, end, own = n.Label(), n.Label(), host.fork()
@@ -53,7 +55,7 @@ def plan_time_loop(host: PlanBuilder, loop: n.For, otherwise: Callable[[], None]
     return host.steps.append(end)
 
 
-def _is_vector(step: object) -> bool:
+def _is_vector(step: object) -> TypeGuard[Allocate]:
     return isinstance(step, Allocate) and len(step.shape) == 1 and isinstance(step.element, Scalar) and not step.zeroed
 
 
@@ -145,8 +147,8 @@ def _plan_kernel(
         return [*moved.ops, replace(op, place=replace(op.place, buffer=both, indices=(index,)))], results_of(op)
 
     kept = [k for k, param in enumerate(loop.params) if param not in halves]
-    params, inits, passed = (tuple(it[k] for k in kept) for it in (loop.params, loop.inits, _passed_on(loop)))
-    results = tuple(loop.results[k] for k in kept)
+    inits, passed = (tuple(it[k] for k in kept) for it in (loop.inits, _passed_on(loop)))
+    params, results = (tuple(it[k] for k in kept) for it in (loop.params, loop.results))
     ops = (*body.ops, *(_storing_last(host, op) for op in loop.body.ops))
     step_code = rewrite(n.Region(ops, n.Continue(span, loop.label, passed)), change)
     whole = [replace(loop, results=results, params=params, inits=inits, body=step_code)]

@@ -110,7 +110,7 @@ class _Versions:
         leaves_lanes = self.nest.is_deep and inner < schedule.warp_size and rows >= schedule.enough_threads
         if inner < schedule.short_row or leaves_lanes:
             return by_thread
-        if "tiled" in self.names and (tiled := self._best_tiled(*lengths[-2:], rows)):
+        if "tiled" in self.names and (tiled := self._best_tiled(lengths[-2], lengths[-1], rows)):
             return tiled
         if self.thread_gathers < max(self.group_gathers, 1) and rows >= schedule.enough_threads and fills_warps:
             return by_thread
