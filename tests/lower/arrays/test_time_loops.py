@@ -1,5 +1,7 @@
 """A long loop of small steps runs as one kernel on the CPU."""
 
+import signal
+
 import numpy as np
 import pytest
 from support.expect import close, floats, ints, same
@@ -72,6 +74,25 @@ def test_a_failed_check_ends_the_loop(target):
     for table, steps in [(zeros, 7), (zeros + 4, 4)]:
         with pytest.raises(lw.KernelError, match="out-of-bounds"):
             f(zeros, table, steps)
+
+
+def test_ctrl_c_ends_the_kernel():
+    @lw.parallel
+    def f(x: Array[i32, n], steps: i64):
+        for _ in range(steps):
+            x = lw.rotate(1, x)
+        return x
+
+    x, previous = ints(8), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with lw.target("cpu"):
+            assert lw.plan(f, x, 50).launches < 5
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            with pytest.raises(KeyboardInterrupt):
+                f(x, 1 << 60)
+            same(f(x, 5), np.roll(x, -5))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def test_arrays_that_change_places_or_length(target):

@@ -18,7 +18,9 @@ GAIN = 2
 
 
 @pytest.fixture(autouse=True)
-def on_the_cpu():
+def on_the_cpu(monkeypatch):
+    # Long loops of small steps would become one kernel, and leave the interpreter's loops untested.
+    monkeypatch.setattr("lanewise.lower.arrays.time_loops._MIN_STEPS", 1 << 62)
     with lw.target("cpu"):
         yield
 
