@@ -70,7 +70,7 @@ def loss(weights: Weights[FEATURES], images: Array[f32, b, SIDE, SIDE], labels: 
 
 @lw.parallel
 def train(weights: Weights[FEATURES], images: Array[f32, b, SIDE, SIDE], labels: Array[i64, b]) -> Weights[FEATURES]:
-    for _ in range(20):
+    for _ in range(10):
         slope = lw.grad(loss)(weights, images, labels)
         weights = Weights(
             filters=weights.filters - 0.5 * slope.filters,
@@ -90,8 +90,8 @@ def lines(random, count):
 def main():
     random = np.random.default_rng(0)
     shapes = (CHANNELS, 3, 3), (CLASSES, FEATURES), CLASSES
-    weights = train(Weights(*(0.2 * random.standard_normal(shape, np.float32) for shape in shapes)), *lines(random, 32))
-    images, labels = lines(random, 40)
+    weights = train(Weights(*(0.2 * random.standard_normal(shape, np.float32) for shape in shapes)), *lines(random, 16))
+    images, labels = lines(random, 20)
     planes = np.einsum("cij,byxij->bcyx", weights.filters, sliding_window_view(images, (3, 3), axis=(1, 2))).clip(0)
     pooled = planes.reshape(-1, CHANNELS, 4, 2, 4, 2).max((3, 5))
     found = scores(weights, images)

@@ -6,9 +6,10 @@ from operator import add, mul
 import numpy as np
 import pytest
 from support.derivatives import agrees, mix
+from support.expect import close, floats
 
 import lanewise as lw
-from lanewise import Array, c128, f64, i64
+from lanewise import Array, c128, f32, f64, i64
 
 n, m = lw.sizes("n m")
 
@@ -302,6 +303,17 @@ def test_on_every_target(target):
 @lw.parallel
 def product_loss(a: Array[f64, n, m], b: Array[f64, m, n]) -> f64:
     return lw.sum(lw.tanh(a @ b)[1:]) + lw.sum(lw.sin(lw.rotate(1, lw.flatten(a))))
+
+
+def test_the_least_of_long_sums_finds_its_element(target):
+    @lw.parallel
+    def inertia(centres: Array[f32, 5, m], points: Array[f32, n, m]) -> f32:
+        distances = lw.map(lambda p: lw.min(lw.map(lambda c: lw.sum((p - c) ** 2), centres)), points)
+        return lw.sum(distances) / lw.max(distances) * lw.max(distances)
+
+    centres, points = floats(5, 70), floats(40, 70, seed=1)
+    nearest = ((points[:, None] - centres) ** 2).sum(2).argmin(1)
+    close(lw.grad(inertia)(centres, points), np.eye(5)[nearest].T @ (2 * (centres[nearest] - points)))
 
 
 def test_products_and_views_need_no_atomics():

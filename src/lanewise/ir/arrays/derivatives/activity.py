@@ -155,6 +155,14 @@ class Activity:
                     )
 
 
+def is_sum(op: object) -> bool:
+    """Whether it is a reduction whose result may be kept for the way back.
+
+    An extreme may not. It is compared with its elements, and those may round differently when computed again.
+    """
+    return isinstance(op, a.Reduce) and not set(operator_names(op)) & set(EXTREMES)
+
+
 def operator_names(op: a.Reduce | a.Scan) -> list[str]:
     """The intrinsic that the operator applies to each scalar. They are empty if it does anything else."""
     names = Fragment(op.params, op.body.ops, operands_of(op.body.exit)).intrinsic_names()

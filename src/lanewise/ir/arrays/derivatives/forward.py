@@ -9,7 +9,7 @@ from functools import partial, reduce
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.derivatives.activity import EXTREMES, Activity, operator_names
+from lanewise.ir.arrays.derivatives.activity import Activity, operator_names
 from lanewise.ir.arrays.derivatives.code import AnyOp, Code, inline
 from lanewise.ir.arrays.derivatives.dead_code import Receivers, receivers_of
 from lanewise.ir.arrays.derivatives.nodes import CustomVjp, Slot, shape_of, slots_of
@@ -142,7 +142,8 @@ class Forward(Code):
         moving = [k for k in range(count) if left[k] in self.active]
         vectors = [self.tangent(slots_of(op.arrays[k])[0]) for k in moving]
         starts = [
-            self.tangent(Slot(op.identity[k])) if names[k] in EXTREMES else constant(left[k].type, 0) for k in moving
+            constant(left[k].type, 0) if names[k] in ("add", "mul") else self.tangent(Slot(op.identity[k]))
+            for k in moving
         ]
         totals = {slot: slot.new() for k in moving for slot in slots_of(op.results[k])}
         self.tangents |= totals

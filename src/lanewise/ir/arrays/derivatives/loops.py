@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
+from lanewise.ir.arrays.derivatives.activity import is_sum
 from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, inline
 from lanewise.ir.arrays.derivatives.forward import Forward
 from lanewise.ir.arrays.derivatives.nodes import Slot, array_type, not_differentiable, shape_of
@@ -135,7 +136,7 @@ def _taped(op: n.For) -> tuple[list[AnyOp], dict[Value, Value]]:
         local.update(results)
         if not isinstance(inner, a.Index) or inner.array in changing:
             changing.update(results)
-            for result in results if isinstance(inner, a.Index | a.Reduce) else ():
+            for result in results if isinstance(inner, a.Index) or is_sum(inner) else ():
                 if local.isdisjoint(shape_of(result)):
                     tapes[result] = carried.tape(outside, inside, op, result)
     return [*outside.ops, carried.loop(op, op.index, inside.ops)], tapes

@@ -13,7 +13,7 @@ from functools import partial
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.derivatives.activity import Activity
+from lanewise.ir.arrays.derivatives.activity import Activity, is_sum
 from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, constants, edited, inline, repeatable
 from lanewise.ir.arrays.derivatives.nodes import CustomVjp, Slot, array_type, shape_of, slots_of
 from lanewise.ir.arrays.derivatives.rules import MASKS, scaled
@@ -281,4 +281,4 @@ class Reverse(Code):
 
 
 def _is_costly(op: AnyOp) -> bool:
-    return isinstance(op, a.Reduce) or (isinstance(op, n.Prim) and INTRINSICS[op.op].family != "operator")
+    return is_sum(op) or (isinstance(op, n.Prim) and INTRINSICS[op.op].family != "operator")

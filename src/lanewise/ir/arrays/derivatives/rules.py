@@ -73,6 +73,10 @@ def _over_radius(top: Any, x: Any, y: Any) -> Any:
     return top / radius / radius
 
 
+def _first_if(holds: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+    return lambda d, x, y, r: holds(x, y).select(d, 0.0), lambda d, x, y, r: holds(x, y).select(0.0, d)
+
+
 _Rules = dict[str, tuple[Callable[..., Any] | None, ...]]
 
 _SLOPES: _Rules = {
@@ -139,17 +143,18 @@ _CHOICES: _Rules = {
     "nextafter": (None, None),
     "ldexp": (lambda d, x, k, r: d.ldexp(k), None),
     "select": (None, lambda d, c, x, y, r: c.select(d, 0.0), lambda d, c, x, y, r: c.select(0.0, d)),
-    "max": (lambda d, x, y, r: x.lt(y).select(0.0, d), lambda d, x, y, r: x.lt(y).select(d, 0.0)),
-    "min": (lambda d, x, y, r: y.lt(x).select(0.0, d), lambda d, x, y, r: y.lt(x).select(d, 0.0)),
-    "fmax": (lambda d, x, y, r: x.eq(r).select(d, 0.0), lambda d, x, y, r: x.eq(r).select(0.0, d)),
+    "max": _first_if(lambda x, y: x.ge(y)),
+    "min": _first_if(lambda x, y: x.le(y)),
+    "fmax": _first_if(lambda x, y: x.ge(y) | y.ne(y)),
+    "fmin": _first_if(lambda x, y: x.le(y) | y.ne(y)),
     "abs": (lambda d, x, r: x.eq(0).select(0.0, x.lt(0).select(-d, d)),),
     "copysign": (lambda d, x, y, r: x.signbit().eq(y.signbit()).select(d, -d), None),
     "fdim": (lambda d, x, y, r: x.gt(y).select(d, 0.0), lambda d, x, y, r: x.gt(y).select(-d, 0.0)),
-    "saturate": (lambda d, x, r: x.eq(r).select(d, 0.0),),
+    "saturate": (lambda d, x, r: (x.ge(0) & x.le(1)).select(d, 0.0),),
 }
 """The same for what needs no product. A rule takes the derivative first, and gives it scaled."""
 
-_ALIASES = {"muladd": "fma", "fast_div": "div", "fmod": "mod", "remainder": "mod", "scalbn": "ldexp", "fmin": "fmax"}
+_ALIASES = {"muladd": "fma", "fast_div": "div", "fmod": "mod", "remainder": "mod", "scalbn": "ldexp"}
 MASKS = frozenset("select min max fmin fmax fdim saturate".split())
 """These may pass a derivative of zero to an argument that they did not choose."""
 _BOUNDED = frozenset("mul fma sin cos sinpi cospi tanh atan erf erfc normcdf".split())

@@ -8,6 +8,7 @@ are the same in every iteration.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import compress, islice
@@ -29,6 +30,8 @@ SMALL = 16
 """A loop of a constant length up to this counts as straight code."""
 _MAX_LIGHT_SUM = 8
 _MAX_VIEW_OPS = 40
+_MAX_CHAINED_OPS = 200
+"""Each map of a chain is copied into the next, so the time is quadratic in this."""
 _MAX_ROUNDS = 6
 
 
@@ -80,6 +83,7 @@ def is_view(op: a.Map) -> bool:
 def _chained(region: n.Region) -> set[Value]:
     """The index of each light map whose elements are read only by one later map, each at that map's own index."""
     found: set[Value] = set()
+    sizes: Counter[Value] = Counter()
     readers: dict[Operand, set[Value | None]] = {operand: {None} for operand in operands_of(region.exit)}
     for op in reversed(a.ops_in(region)):
         plain: AnyOp = op
@@ -87,10 +91,12 @@ def _chained(region: n.Region) -> set[Value]:
         others = free_values([op])
         if isinstance(op, a.Map):
             reader, *more = set[Value | None]().union(*(readers.get(result, ()) for result in op.results)) or [None]
-            if reader is None or more or not is_light([op]):
+            size = sum(1 for _ in walk(op.body))
+            if reader is None or more or not is_light([op]) or sizes[reader] + size > _MAX_CHAINED_OPS:
                 reader = op.index
             else:
                 found.add(op.index)
+            sizes[reader] += size
             rest = []
             for inner in a.ops_in(op.body):
                 if isinstance(inner, a.Index) and inner.indices[0] is op.index and _is_plain(inner):
