@@ -259,6 +259,31 @@ def test_rows_as_elements():
         same(*pair)
 
 
+def test_a_histogram_adds_whole_rows():
+    @lw.parallel
+    def sums(a: Array[f32, n, m], at: Array[i64, n], bins: i64):
+        return lw.hist(add, lw.replicate(m, 0.0), bins, at, a)
+
+    @lw.parallel
+    def others(a: Array[i32, n, 3], at: Array[i64, n]):
+        within_a_map = lw.map(lambda shift: lw.hist(add, [0, 0, 0], 4, at + shift, a), lw.iota(2))
+        return (
+            within_a_map,
+            lw.hist(max, lw.replicate(3, i32(-(2**31))), 4, at, a),
+            lw.hist(add, lw.replicate(3, 0.0), 4, at, a / 4),
+        )
+
+    at = ints(70, low=-1, high=6, dtype=np.int64)
+    for columns, bins in [(0, 4), (5, 0), (5, 4), (37, 4)]:
+        a = ints(70, columns).astype(np.float32)
+        same(sums(a, at, bins), np.array([a[at == b].sum(0) for b in range(bins)], np.float32).reshape(bins, columns))
+    assert "choose by n, m, 1" in sums.source("plan")
+    a = ints(70, 3)
+    shifted = np.array([[a[at + shift == b].sum(0) for b in range(4)] for shift in range(2)])
+    for pair in zip(others(a, at), (shifted, [a[at == b].max(0) for b in range(4)], shifted[0] / 4), strict=True):
+        same(*pair)
+
+
 def test_an_operator_that_mixes_the_columns_of_its_rows():
     @lw.parallel
     def f(matrices: Array[i64, n, 2, 2]):

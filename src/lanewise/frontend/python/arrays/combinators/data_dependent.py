@@ -16,14 +16,14 @@ from lanewise.frontend.python.arrays.combinators.views import demand_like, trans
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.joins import common_like
 from lanewise.frontend.python.arrays.core.lengths import demand_equal, opaque_size, size_argument
-from lanewise.frontend.python.arrays.core.scatter import scattered, store, write_scalars
+from lanewise.frontend.python.arrays.core.scatter import for_each, scattered, store, write_scalars
 from lanewise.frontend.python.arrays.core.tabulate import recast, tabulate
 from lanewise.frontend.python.arrays.core.values import ArrayValue, array_argument, new_array, without_literals
 from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer, natural
 from lanewise.frontend.python.types.data import to_scalars
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.types import TupleType, f32, f64, i64, leaves_of
+from lanewise.ir.types import Scalar, TupleType, f32, f64, i64, leaves_of
 from lanewise.ir.values import Operand, Value
 
 _ATOMIC = ("add", "min", "max", "and", "or", "xor")
@@ -94,6 +94,8 @@ def hist(
 
     def binned(combine: Combine, start: FrontValue, elements: ArrayValue) -> FrontValue:
         if elements.like.holds_arrays:
+            if sums := _sums_of_rows(cx, combine, start, bins, at, elements):
+                return sums
             if columns := by_columns(cx, combine, start, elements, binned):
                 return transpose(cx, columns)
         else:
@@ -125,6 +127,44 @@ def _by_atomics(
         return it.value(list(map(cx.convert, to_scalars(cx, totals.get(j), TupleType(tuple(kept)), "a bin"), own)))
 
     return totals if kept == own else tabulate(cx, bins, rounded)
+
+
+def _sums_of_rows(
+    cx: ArrayContext, combine: Combine, start: FrontValue, bins: Operand, at: ArrayValue, rows: ArrayValue
+) -> ArrayValue | None:
+    """Adds each row to its bin whole, which takes one pass and not one for each column. None if it is no such sum."""
+    if not isinstance(row := rows.like, ArrayValue) or not isinstance(row.like, Number):
+        return None
+    found: list[tuple[Monoid, Scalar]] = []
+
+    def empty(on_elements: Combine, zero: FrontValue, column: ArrayValue) -> FrontValue:
+        it = monoid(cx, on_elements, zero, column.like, commutes=True)
+        found.append((it, wide := f64 if it.identity[0].type is f32 else it.identity[0].type))
+        return tabulate(cx, bins, lambda _: Number(cx.convert(it.identity[0], wide)))
+
+    if (columns := by_columns(cx, combine, start, rows, empty)) is None:
+        return None
+    it, wide = found[-1]
+    if it.operator.intrinsic_names() != ["add"] or any(leaf.bits < 32 for leaf in leaves_of(it.data)):
+        return None
+
+    def add_row(i: Operand, targets: Sequence[Value]) -> None:
+        (index, inside), own = _target(cx, at, i, bins), ArrayValue.of(rows.get(i))
+
+        def add_element(j: Operand) -> None:
+            (scalar,) = it.scalars(own.get(j))
+            write_scalars(cx, targets, [index, j], [cx.convert(scalar, wide)], iter(["add"]), inside)
+
+        for_each(cx, row.length, add_element)
+
+    totals = scattered(cx, transpose(cx, columns), at.length, add_row)
+
+    def rounded(total: FrontValue) -> FrontValue:
+        return it.value([cx.convert(to_scalars(cx, total, wide, "a bin")[0], it.identity[0].type)])
+
+    return tabulate(
+        cx, bins, lambda k: tabulate(cx, row.length, lambda j: rounded(ArrayValue.of(totals.get(k)).get(j)))
+    )
 
 
 def _keys(cx: ArrayContext, array: ArrayValue, key: FrontValue) -> ArrayValue:
