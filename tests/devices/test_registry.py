@@ -90,7 +90,8 @@ def toy(lowered, monkeypatch, tmp_path):
         "toy",
         describe=lambda: "a toy",
         passes=lambda: (*CPU_PASSES, note),
-        schedule=gpu_schedule,
+        # It has too little shared memory for blocks that look back, and its passes make waits that only a CPU can run.
+        schedule=lambda warp_size: replace(gpu_schedule(warp_size), look_back_length=None, bytes_for_tiles=16 << 10),
         open_device=ToyDevice,
         has_own_memory=True,
         warp_sizes=(32,),

@@ -36,7 +36,10 @@ class Schedule:
     single_pass_length: int | None = None
     """From this length on, a scan takes a single pass. It is None unless blocks start in order."""
     look_back_length: int | None = None
-    """From this length on, a scan takes a single pass through shared memory, in which blocks wait for each other."""
+    """From this length on, a scan takes a single pass through shared memory, in which blocks wait for each other.
+
+    Unless it is None, a radix sort works that way too, and needs 48 KiB of shared memory.
+    """
     bytes_for_tiles: int = 0
     """The shared memory in which a block may stage its tile. A CPU has its caches instead."""
     map_items: int = 1
