@@ -17,7 +17,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
 from lanewise.ir.structured import OpenRegion
 from lanewise.ir.types import i64, leaves_of
-from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.values import Constant, Operand, Value, constant
 from lanewise.ir.walk import operands_of
 from lanewise.lower.arrays.to_loops.builder import ZERO, LoopBuilder, NeedsHost
 from lanewise.lower.arrays.to_loops.environment import Environment
@@ -109,9 +109,11 @@ class Join(ABC):
         }
         arrays = [k for k in range(len(operands)) if k not in passed and k not in self.fixed]
         # The first iteration of a loop that surely runs may get a constant, in place of an array that it never reads.
-        passed |= {k: [ZERO] for k in arrays if isinstance(operands[k], Constant)}
+        for k in [k for k in arrays if isinstance(operands[k], Constant)]:
+            passed[k] = [constant(value.type, 0) for value in self._values_for(k, self.receivers[k])]
+            arrays.remove(k)
         passed |= {k: in_registers(cx, env.array(operands[k])).values for k in arrays if k in self.small}
-        numbers = {k: cx.prim("sub", 1, self.current[k]) if self.current else ZERO for k in self.slots}
+        numbers = {k: cx.prim("sub", 1, self.current[k]) if self.current else ZERO for k in self.slots if k in arrays}
         sources = {k: env.array(operands[k]) for k in numbers}
         fill(cx, [(source, self._slot(k, numbers[k], source.shape)) for k, source in sources.items()])
         passed |= {k: [number] for k, number in numbers.items()}
