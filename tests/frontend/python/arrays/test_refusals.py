@@ -85,7 +85,7 @@ CASES = {
         lambda x, y, a, n, m: lw.map(lambda v: v + lw.thread_idx.x, x),
         lambda x, y, a, n, m: lw.map(lambda v: lw.warp().reduce_sum(v), x),
         lambda x, y, a, n, m: lw.reduce(lambda v, w: v + doubled([w])[0], 0.0, x),
-        lambda x, y, a, n, m: x.sum(),
+        lambda x, y, a, n, m: x.cumsum(),
         lambda x, y, a, n, m: x.at[0].get(),
         lambda x, y, a, n, m: [],
     ],

@@ -89,6 +89,7 @@ def _argument(
             message = f"an array function is pure, so `{parameter.name}` cannot be written"
             cx.report(cx.refuse("write-to-input", message, "declare it as `Array[...]`, and return a new array"))
         arrays[buffer] = a.new_array(unbounded(buffer.element), value.shape, parameter.name)
+        cx.argument_bases.add(arrays[buffer])
         return array_in(cx, arrays[buffer], buffer.trusted_bounds)
 
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.frontend.python.arrays import conformance, derivatives, records
-from lanewise.frontend.python.arrays.combinators import data_dependent, filters, folds, maps, views
-from lanewise.frontend.python.arrays.combinators.indexing import name_of, subscript
+from lanewise.frontend.python.arrays.combinators import data_dependent, filters, folds, maps, methods, views
+from lanewise.frontend.python.arrays.combinators.indexing import name_of, subscript, view_of
 from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, as_whole_arrays, product
 from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
-from lanewise.frontend.python.arrays.combinators.updates import At
+from lanewise.frontend.python.arrays.combinators.updates import At, with_item
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.joins import join_type_of_arrays
 from lanewise.frontend.python.arrays.core.tabulate import is_function, tabulate
 from lanewise.frontend.python.arrays.core.values import ArrayValue, equivalent_help
 from lanewise.frontend.python.arrays.launches import ShapedKernel, launch
-from lanewise.frontend.python.arrays.sharing import demand_unshared
+from lanewise.frontend.python.arrays.sharing import demand_changeable, demand_unshared
 from lanewise.frontend.python.builtins.table import as_pythons_own, builtin_for
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.errors import PathConflict
@@ -42,7 +42,7 @@ _COMBINATORS: dict[str, Implementation] = {
     **{name: getattr(views, name) for name in "iota indices replicate unzip concat split rotate coerce".split()},
     **{name: getattr(views, name) for name in "transpose flatten unflatten".split()},
     **{name: getattr(folds, name) for name in "reduce scan exclusive_scan segmented_scan segmented_reduce".split()},
-    **{name: partial(folds.along_axis, name) for name in "sum min max argmin argmax any all".split()},
+    **{name: partial(methods.reduction, name) for name in "sum min max argmin argmax any all".split()},
     **{name: getattr(data_dependent, name) for name in "scatter hist sort segmented_sort expand".split()},
     "zip": views.zip_arrays,
     "map": maps.map_arrays,
@@ -108,7 +108,14 @@ class ArrayTranslator(ArrayContext):
         return super().call(callee, args, keywords)
 
     def array_attribute(self, array: ArrayValue, name: str) -> FrontValue:
-        if name == "T" and len(array.shape) == 2:
+        if name in methods.METHODS:
+            method = Builtin(name, methods.METHODS[name])
+            return Builtin(name, lambda cx, *args, **keywords: method.call(cx, [array, *args], keywords))
+        if name == "size":
+            return methods.size_of(self, array)
+        if name == "T" and len(array.shape) == 1:
+            return array
+        if name in ("T", "mT") and len(array.shape) == 2:
             return views.transpose(self, array)
         if name == "at":
             return At(array, name_of(self.span.text.rpartition(".")[0]))
@@ -117,7 +124,9 @@ class ArrayTranslator(ArrayContext):
         like = array.innermost
         is_part = name in ("real", "imag") and isinstance(like, Numeric)
         if is_part or (isinstance(like, RecordValue) and (name in like.fields or has_property(like, name))):
-            return maps.elementwise(self, lambda each: member(self, each, name), [array], name)
+            part = maps.elementwise(self, lambda each: member(self, each, name), [array], name)
+            is_view = is_part or (isinstance(like, RecordValue) and name in like.fields)
+            return view_of(array, part) if is_view and isinstance(part, ArrayValue) else part
         if name in ("conjugate", "conj") and isinstance(like, ComplexValue | Numeric):
             conjugate = partial(call_complex, self, "conjugate")
             return Builtin(name, lambda cx: maps.elementwise(self, conjugate, [array], name))
@@ -127,7 +136,7 @@ class ArrayTranslator(ArrayContext):
         return product(self, *operands) if op == "matmul" else maps.operate(self, op, operands)
 
     array_item, array_join_type, array_of = subscript, join_type_of_arrays, tabulate
-    demand_unshared = demand_unshared
+    demand_unshared, demand_changeable, with_item = demand_unshared, demand_changeable, with_item
     conform_own, binding_parts = conformance.conformed, conformance.binding_parts
 
     def item_own(self, owner: FrontValue, index: FrontValue) -> FrontValue | None:

@@ -267,6 +267,13 @@ class TypingContext(Emitter):
     def demand_unshared(self, name: str, old: FrontValue) -> None:
         """Is told of `name += ...`, which NumPy would do in place."""
 
+    def demand_changeable(self, name: str, old: FrontValue, pending: Sequence[FrontValue]) -> None:
+        """Is told of `name[...] = ...` on a whole array. The statement has yet to assign the values in `pending`."""
+
+    def with_item(self, owner: FrontValue, name: str, index: FrontValue, value: FrontValue) -> FrontValue:
+        """A whole array as `owner[index] = value` leaves it."""
+        raise NotImplementedError
+
 
 def _fault(diagnostic: Diagnostic) -> tuple[object, ...]:
     return diagnostic.file, diagnostic.line, diagnostic.column, diagnostic.message

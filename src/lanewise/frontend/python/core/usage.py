@@ -31,6 +31,20 @@ def assigned_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield from assigned_in(ast.iter_child_nodes(node))
 
 
+def indexed_variable(target: ast.expr) -> str | None:
+    """The `a` of `a[i]` or `a[i][j]`."""
+    while isinstance(target, ast.Subscript):
+        target = target.value
+    return target.id if isinstance(target, ast.Name) else None
+
+
+def items_assigned_in(node: ast.stmt) -> Iterator[str]:
+    """The variables of which an element or a slice is assigned."""
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.Subscript) and isinstance(inner.ctx, ast.Store) and (name := indexed_variable(inner)):
+            yield name
+
+
 def rebound_in(node: ast.stmt) -> Counter[str]:
     """As `assigned_in`, but without `a += b`, which changes an array in place."""
     updates = (inner for inner in _own_statements(node) if isinstance(inner, ast.AugAssign))

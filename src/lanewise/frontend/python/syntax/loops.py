@@ -19,7 +19,7 @@ from lanewise.frontend.python.builtins.iteration import CountedIterator
 from lanewise.frontend.python.core.context import Linearity, TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.limits import MAX_OPERATIONS, MAX_SMALL_ELEMENTS, MAX_UNROLLED_OPERATIONS
-from lanewise.frontend.python.core.usage import assigned_in, rebound_in
+from lanewise.frontend.python.core.usage import assigned_in, items_assigned_in, rebound_in
 from lanewise.frontend.python.core.values import (
     NONE,
     POISON,
@@ -94,7 +94,9 @@ class _Loop(OpenLoop[FrontValue]):
         super().__init__(cx)
         self.cx, self.node, self.linearity = cx, node, cx.state
         targets = [node.target] if isinstance(node, ast.For) else []
-        self.assigned = list(dict.fromkeys(assigned_in([*node.body, *targets])))
+        # Assigning to an element of a whole array binds its variable to a new one.
+        updated = [name for name in items_assigned_in(node) if isinstance(self.before.get(name), WholeArray)]
+        self.assigned = list(dict.fromkeys([*assigned_in([*node.body, *targets]), *updated]))
         self.slots: list[_Slot] = []
         self.runs_once = False
         """It is known to take at least one iteration."""
@@ -103,7 +105,7 @@ class _Loop(OpenLoop[FrontValue]):
             entering = self.before.get(name)
             if isinstance(entering, KernelArray) and name not in rebound_in(node):
                 continue
-            if entering is None or name not in cx.frame.names.reassigned:
+            if entering is None or not (name in cx.frame.names.reassigned or name in updated):
                 self.top[name] = sometimes_assigned(cx, name)
             elif not isinstance(entering, Unusable):
                 with cx.overriding(meeting=replace(meeting, name=name)):

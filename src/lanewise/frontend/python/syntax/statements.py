@@ -10,8 +10,8 @@ from lanewise.frontend.python.builtins.messages import formatted
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.methods import NOT_IMPLEMENTED, call_special, special_name
-from lanewise.frontend.python.core.usage import always_returns, assigned_in
-from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, RecordValue, Tuple
+from lanewise.frontend.python.core.usage import always_returns, assigned_in, indexed_variable
+from lanewise.frontend.python.core.values import NONE, POISON, FrontValue, Number, RecordValue, Tuple, WholeArray
 from lanewise.frontend.python.numbers.arithmetic import OPERATOR_NODES, apply
 from lanewise.frontend.python.syntax import calls, expressions, loops
 from lanewise.frontend.python.types.annotations import RESULT, conform
@@ -67,7 +67,7 @@ def _statement(cx: TypingContext, node: ast.stmt) -> None:
         case ast.Assign(targets, value):
             given = expressions.evaluate(cx, value)
             for target in targets:
-                store(cx, target, given)
+                store(cx, target, given, pending=() if target is targets[-1] else (given,))
         case ast.AugAssign(target, op, value) if type(op) in OPERATOR_NODES:
             _update(cx, target, OPERATOR_NODES[type(op)], value)
         case ast.AnnAssign(target, _, value):
@@ -112,7 +112,15 @@ def condition_or_unknown(cx: TypingContext, node: ast.expr) -> Operand:
     return cx.prim("gt", cx.add_value(n.Coordinate, i64, "grid_dim", 0), 1)
 
 
-def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_literal: bool = False) -> None:
+def store(
+    cx: TypingContext,
+    target: ast.expr,
+    value: FrontValue,
+    *,
+    keep_literal: bool = False,
+    pending: Sequence[FrontValue] = (),
+) -> None:
+    """`pending` are the values that the same statement assigns after this one."""
     match target:
         case ast.Name(name):
             assign(cx, name, value, keep_literal=keep_literal)
@@ -122,8 +130,12 @@ def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_litera
             value = unpacked(cx, value, len(targets))
             if not isinstance(value, Tuple) or len(value.items) != len(targets):
                 raise cx.refuse("type-mismatch", f"{value.describe()} cannot be unpacked into {len(targets)} places")
-            for part, item in zip(targets, value.items, strict=True):
-                store(cx, part, item, keep_literal=keep_literal)
+            for done, (part, item) in enumerate(zip(targets, value.items, strict=True), 1):
+                store(cx, part, item, keep_literal=keep_literal, pending=(*value.items[done:], *pending))
+        case ast.Subscript() if name := _whole_array_variable(cx, target):
+            with cx.at(target):
+                cx.demand_changeable(name, cx.frame.variables[name], pending)
+                _rebind(cx, name, target, value)
         case ast.Subscript(owner, index):
             with cx.at(target):
                 array, at = expressions.evaluate(cx, owner), expressions.evaluate_index(cx, index)
@@ -131,6 +143,24 @@ def store(cx: TypingContext, target: ast.expr, value: FrontValue, *, keep_litera
         case ast.Attribute(owner, name):
             with cx.at(target):
                 _stored_field(cx, expressions.locate(cx, owner, "writes"), name).assign(cx, value)
+
+
+def _whole_array_variable(cx: TypingContext, target: ast.Subscript) -> str:
+    name = indexed_variable(target)
+    return name if name and isinstance(cx.frame.variables.get(name), WholeArray) else ""
+
+
+def _rebind(cx: TypingContext, name: str, target: ast.expr, value: FrontValue) -> None:
+    """Binds `name` to an array in which `target`, a part of the old one, is `value`."""
+    if not isinstance(target, ast.Subscript):
+        return assign(cx, name, value)
+    owner, index = expressions.evaluate(cx, target.value), expressions.evaluate_index(cx, target.slice)
+    if not isinstance(owner, WholeArray):
+        return store_at(cx, owner, index, value)
+    if isinstance(inner := target.value, ast.Subscript) and expressions.evaluate_index(cx, inner.slice).holds_arrays:
+        message = "indexing by an array gives a copy, so this would change nothing"
+        raise cx.refuse("unsupported", message, f"assign to `{name}[...]` with one subscript")
+    return _rebind(cx, name, target.value, cx.with_item(owner, name, index, value))
 
 
 def _stored_field(cx: TypingContext, owner: FrontValue, name: str) -> ArrayView:
@@ -147,7 +177,11 @@ def _stored_field(cx: TypingContext, owner: FrontValue, name: str) -> ArrayView:
 
 
 def _update(cx: TypingContext, target: ast.expr, op: str, value: ast.expr) -> None:
-    if isinstance(target, ast.Subscript):
+    if isinstance(target, ast.Subscript) and _whole_array_variable(cx, target):
+        with cx.at(target):
+            old = expressions.evaluate(cx, target)
+        store(cx, target, _updated(cx, op, old, expressions.evaluate(cx, value)))
+    elif isinstance(target, ast.Subscript):
         with cx.at(target):
             owner, index = expressions.evaluate(cx, target.value), expressions.evaluate_index(cx, target.slice)
             if gather := is_gather(owner, index) and Gather(cx, owner, index):

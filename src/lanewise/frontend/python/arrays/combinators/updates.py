@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from lanewise.frontend.python.arrays.combinators.data_dependent import hist, scatter, updated
-from lanewise.frontend.python.arrays.combinators.indexing import checked_offset, checked_slice, is_mask, parts_for
+from lanewise.frontend.python.arrays.combinators.indexing import (
+    checked_offset,
+    checked_slice,
+    is_mask,
+    parts_for,
+    view_of,
+)
 from lanewise.frontend.python.arrays.combinators.maps import elementwise, is_one, rank_of
 from lanewise.frontend.python.arrays.combinators.views import demand_like
 from lanewise.frontend.python.arrays.core.context import ArrayContext
@@ -49,6 +55,12 @@ class At(FrontValue):
             help = f"write `{self.name}.at[i].set(v)` or `{self.name}.at[i].add(v)`"
             raise cx.refuse("unsupported", f"{self.describe()} has no `{name}`", help)
         return Builtin(f"{self.name}.at[...].{name}", partial(_update, self, _METHODS[name]))
+
+
+def with_item(cx: ArrayContext, owner: FrontValue, name: str, index: FrontValue, value: FrontValue) -> FrontValue:
+    """`owner` as `owner[index] = value` leaves it."""
+    array = ArrayValue.of(owner)
+    return view_of(array, ArrayValue.of(_update(At(array, name, index), None, cx, value)))
 
 
 def _update(at: At, op: str | None, cx: ArrayContext, values: FrontValue) -> FrontValue:
@@ -135,9 +147,16 @@ def _with_innermost(value: FrontValue, like: FrontValue) -> FrontValue:
 
 
 def _at_mask(cx: ArrayContext, at: At, mask: ArrayValue, op: str | None, value: FrontValue) -> FrontValue:
-    if isinstance(value, ArrayValue) or len(mask.shape) != len(at.array.shape):
-        message = "`.at` takes a mask of the array's own shape, and one value for all of its places"
+    rank = len(mask.shape)
+    if rank_of(value) > len(at.array.shape) - rank:
+        message = "with a mask, `.at` takes one value or one row for all of its places"
         raise cx.refuse("unsupported", message, "write `lw.where(mask, new, x)`")
+    for length, own in zip(mask.shape, at.array.shape, strict=False):
+        if not are_equal(cx, length, own):
+            message = f"the mask has size {shown(cx, length)}, but `{at.name}` has size {shown(cx, own)}"
+            raise mismatch(cx, message, length, own)
+    value = _broadcast(cx, value, at.array.shape[rank:])
+    mask = ArrayValue.of(elementwise(cx, lambda flag: _broadcast(cx, flag, at.array.shape[rank:]), [mask], "a mask"))
     new = value if op is None else elementwise(cx, partial(apply, cx, op), [at.array, value], "`.at`")
     array, new = _unified(cx, at, new)
     return elementwise(cx, lambda flag, *sides: choose(cx, truth(cx, flag), *sides), [mask, new, array], "a mask")

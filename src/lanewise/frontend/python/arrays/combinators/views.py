@@ -236,4 +236,4 @@ def reinterpret(array: ArrayValue, cx: ArrayContext, dtype: FrontValue) -> Array
             return tabulate(cx, rows.length, lambda i: of_rows(ArrayValue.of(rows.get(i))))
         return tabulate(cx, length, lambda i: fetch(rows, i))
 
-    return of_rows(array)
+    return view_of(array, of_rows(array))

@@ -76,6 +76,8 @@ class ArrayContext(Translator):
         self.derivative_order = 0
         """How many derivatives are taken of the code being typed."""
         self.has_derivatives = False
+        self.argument_bases: set[Hashable] = set()
+        """The `bases` of the arrays that Python passes in."""
         self.naturals: set[Operand] = set()
         """The operands that are known to be valid sizes, from 0 to 2^48 - 1."""
         self.origins: dict[str, Note] = {}
