@@ -188,7 +188,7 @@ def run() -> str:
     lines, speeds = [], []
     for job in jobs():
         progress(job.name)
-        function, gradient, theirs = interleave(rivals_of(job), 1.0).values()
+        function, gradient, theirs = interleave(rivals_of(job), 0.5).values()
         speeds.append(theirs / gradient)
         cells = milliseconds(function), milliseconds(gradient), times(gradient / function), milliseconds(theirs)
         lines.append([job.name, *cells, times(speeds[-1])])

@@ -220,10 +220,10 @@ class Reverse(Code):
         with self.body(a.Map) as code:
             self.sweep(ops, seed, stored)
             body = Body(self, self.naturals)
-            for slot, term in self.terms():
+            for slot, term in (terms := self.terms()):
                 inner = {index, *defined_in([term])}  # type: ignore[list-item]
                 if loops_of(term) or any(it in inner or body.defines(it) for it in write_of(term).indices):
-                    term = body.with_maps_inlined(term)
+                    term = body.with_maps_inlined(term, is_alone=len(terms) == 1)
                     lifted.append((slot, term, body.needed_by(term)))
                 else:
                     summed.append((slot, term, value_of(self, term)))

@@ -14,7 +14,8 @@ from functools import partial, reduce
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, Indices, free_values, inline, walk_all
+from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, Indices, edited, free_values, inline, walk_all
+from lanewise.ir.arrays.derivatives.dead_code import without_dead_code
 from lanewise.ir.arrays.derivatives.nodes import Slot
 from lanewise.ir.arrays.derivatives.simplify import is_light, is_small
 from lanewise.ir.arrays.derivatives.terms import Term, body_of, levels_of, loops_of, with_write, write_of
@@ -41,14 +42,28 @@ def total(code: Code, slot: Slot, addends: Sequence[Addend]) -> Operand:
 
     for gather in gathers:
         if gather.valid != TRUE and any(isinstance(op, n.Check) for op in walk_all([gather.term])):
-            # A gather never visits an iteration whose index is out of bounds, which must still be reported.
-            code.ops += with_write(gather.term, lambda _: ())
+            _run_checks(code, gather.term)
     found = wholes[0] if len(wholes) == 1 and not gathers else code.tabulate(slot.shape, element)
     scattered = [term for term, gather in zip(terms, solved, strict=True) if gather is None]
     points = [term for term in scattered if not loops_of(term)]
     for group in [*([term] for term in scattered if loops_of(term)), *[points] * bool(points)]:
         found = _scattered(code, found, slot.shape, group)
     return found
+
+
+def _run_checks(code: Code, term: Term) -> None:
+    """A gather never visits an iteration whose index is out of bounds, which must still be reported."""
+
+    def once(op: AnyOp) -> list[AnyOp]:
+        if not isinstance(op, a.Scatter) or op.results or op.index in free_values(op.body.ops):
+            return [op]
+        with code.nested() as ops:
+            code.add_if(code.prim("gt", op.length, 0), op.body.ops)
+        return ops
+
+    with code.nested() as copy:
+        inline(code, code.yielding(with_write(term, lambda _: ())), {})
+    code.ops += edited(without_dead_code(code.yielding(copy)).ops, once)
 
 
 def _scattered(code: Code, array: Operand, shape: Indices, terms: Sequence[Term]) -> Operand:

@@ -118,14 +118,18 @@ class Body:
     def defines(self, value: Operand) -> bool:
         return value in self.roots or self._definition(value) is not None
 
-    def with_maps_inlined(self, term: Term) -> Term:
-        """Inlines the body's maps if `term` reads each element about once. Stored, they might not fit in memory."""
+    def with_maps_inlined(self, term: Term, *, is_alone: bool) -> Term:
+        """Inlines the body's maps if `term` reads each element about once. Stored, they might not fit in memory.
+
+        Several terms share the maps that are no larger than an adjoint, as those of a stencil are.
+        """
+        is_shared = not is_alone and len(loops_of(term)) < len(write_of(term).indices)
         wanted, budget = _volume(loop.length for loop in loops_of(term)), _MAX_INLINED_OPS
 
         def inlines(op: a.Map) -> bool:
             nonlocal budget
             unknown, known = max(_volume(shape_of(result)) for result in op.results)
-            if not is_view(op) and not (wanted <= (unknown, known * _MAX_REPEATS) and is_light([op])):
+            if not is_view(op) and (is_shared or wanted > (unknown, known * _MAX_REPEATS) or not is_light([op])):
                 return False
             budget -= sum(1 for _ in walk(op.body))
             return budget > 0
