@@ -9,6 +9,7 @@ the loop's parts as its function arguments (`outline.py`). Skeletons are written
 every target, and the kernels go through the same passes as a user's.
 
 A reduction or a scan is split into tiles (`tiles.py`), and a histogram may get private bins (`histograms.py`).
+A long loop of small steps may become one kernel (`time_loops.py`).
 On a GPU, blocks that look back make one pass of a long scan (`look_back.py`) and of a sort's digit (`ranking.py`).
 
 A map may hold further parallel loops, and then the best mapping to threads depends on sizes that are known only at run
