@@ -44,7 +44,7 @@ def test_a_type_variable_follows_the_arrays(target):
     with fails(lw.ArgumentError, "type-mismatch"):
         fill(np.zeros(3, np.int64), 0.5)
     with fails(lw.ArgumentError, "type-mismatch"):
-        fill(np.zeros(3, np.complex64), 0)
+        fill(np.zeros(3, "datetime64[s]"), 0)
 
 
 def test_a_type_variable_is_one_of_its_constraints_throughout():

@@ -41,7 +41,6 @@ def _library() -> Any:
         "Cursor_getGCCAssemblyNumOutputs": (c_uint, cursor),
         "Cursor_getGCCAssemblyOutput": (c_uint, cursor, c_uint, POINTER(cindex._CXString), POINTER(cursor)),
         "isInvalidDeclaration": (c_uint, cursor),
-        "getUnqualifiedType": (cindex.Type, cindex.Type),
         "getFileLocation": (None, cindex.SourceLocation, POINTER(cindex.c_object_p), number, number, number),
     }
     for name, (result, *parameters) in signatures.items():
@@ -138,10 +137,6 @@ def is_invalid(declaration: Cursor) -> bool:
 
 def has_attribute(declaration: Cursor, kind: CursorKind) -> bool:
     return any(child._kind_id == kind.value for child in children(declaration))
-
-
-def unqualified(type_: Type) -> Type:
-    return cindex.Type.from_result(_library().clang_getUnqualifiedType(type_), type_)
 
 
 def file_position(location: SourceLocation) -> tuple[str, int, int]:
