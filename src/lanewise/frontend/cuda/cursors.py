@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lanewise.frontend.cuda.libclang import cindex
 
 if TYPE_CHECKING:
-    from clang.cindex import Cursor, CursorKind, SourceLocation, Type
+    from clang.cindex import Cursor, CursorKind, SourceLocation
 
 _Visitor = CFUNCTYPE(c_int, cindex.Cursor, cindex.Cursor, py_object)
 _CONTINUE, _RECURSE = 1, 2
