@@ -17,7 +17,9 @@ from lanewise.devices.cpu.pool import thread_limit
 
 n, m, p, k = lw.sizes("n m p k")
 T = TypeVar("T")
-LARGE, CELLS, STEPS = 1 << 24, 22, 1000
+LARGE, CELLS = 1 << 24, 22
+STEPS = 250
+"""A longer loop of small steps would run as one kernel, and so would show no cost of a launch."""
 
 
 @lw.parallel
