@@ -83,6 +83,11 @@ def _fits_a_kernel(host: PlanBuilder, loop: n.For, temporaries: Mapping[Operand,
     if not defined.isdisjoint([*(it.length for it in inner), *(it.shape[0] for it in temporaries.values())]):
         return False
     carried = {param: new for param, new in zip(loop.params, exit.values, strict=True) if new in temporaries}
+    if any(
+        param in carried and not isinstance(first, Value) for param, first in zip(loop.params, loop.inits, strict=True)
+    ):
+        # The body is the first to assign this array, so there is none to start from.
+        return False
     arrays = handles | temporaries.keys()
     others = [it for pair in zip(loop.params, exit.values, strict=True) if pair[0] not in carried for it in pair]
     if len(set(carried.values())) < len(carried) or not arrays.isdisjoint(others):
