@@ -18,7 +18,7 @@ def elements(a):
     b[2, 0], b[2, 1] = b[2, 1], b[2, 0]
     b[1:] = b[:-1]
     b[b < -1] = 0
-    return b + a
+    return b + [[v * k for v in a[k]] for k in range(3)]
 
 
 def elimination(a):
@@ -148,3 +148,15 @@ def test_a_mask_of_rows(target):
     added, replaced = f(a)
     np.testing.assert_array_equal(added, np.where(a[:, :1] > 0, a + a[0], a))
     np.testing.assert_array_equal(replaced, np.where(a[:, :1] > 0, 1, a))
+
+
+def test_a_vector_that_a_loop_of_maps_assigns_first(target):
+    @lw.parallel
+    def f(x: Array[f64, n]):
+        for _ in range(2):
+            doubled = x * 2
+            x = x + doubled[0]
+        return x, doubled
+
+    x, doubled = f(np.ones(3))
+    assert (x.tolist(), doubled.tolist()) == ([9] * 3, [6] * 3)

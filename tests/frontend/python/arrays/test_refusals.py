@@ -88,6 +88,8 @@ CASES = {
         lambda x, y, a, n, m: x.cumsum(),
         lambda x, y, a, n, m: x.at[0].get(),
         lambda x, y, a, n, m: [],
+        lambda x, y, a, n, m: [1.0] * 3,
+        lambda x, y, a, n, m: [v * 2 for v in x],
     ],
     "write-to-input": [lambda x, y, a, n, m: in_place(x)],
 }

@@ -50,7 +50,6 @@ from lanewise.language.struct import Struct
 
 _LOOP_INSTEAD = "write a `for` loop, with `lw.local` for its results"
 _OUTSIDE: dict[type[ast.AST], tuple[str, str]] = {
-    ast.ListComp: ("a comprehension", _LOOP_INSTEAD),
     ast.SetComp: ("a comprehension", _LOOP_INSTEAD),
     ast.DictComp: ("a comprehension", _LOOP_INSTEAD),
     ast.GeneratorExp: ("a generator", "write a `for` loop, or a list comprehension of constant length"),
@@ -102,7 +101,7 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
                 return names.within_limit(cx, Tuple(tuple(_spread(cx, items))))
             case ast.List(items):
                 return lists.make_list(cx, _spread(cx, items))
-            case ast.ListComp() if ast.ListComp not in cx.other_ways:
+            case ast.ListComp():
                 return lists.comprehension(cx, node, evaluate)
             case ast.Slice(start, stop, step):
                 return Slice(*(None if part is None else evaluate_index(cx, part) for part in (start, stop, step)))

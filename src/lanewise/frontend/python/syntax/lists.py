@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from lanewise.frontend.python.builtins.iteration import CountedIterator, unpacked, unroll
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.usage import assigned_in
 from lanewise.frontend.python.core.values import FrontValue, Literal, Range, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import truth
@@ -29,8 +30,6 @@ def make_list(cx: TypingContext, items: Sequence[FrontValue]) -> FrontValue:
 
 def refuse_repetition(cx: TypingContext, node: ast.BinOp, left: FrontValue, right: FrontValue) -> None:
     """Python repeats `[x] * 3`, and an array would scale it. Nobody means the second, so neither is guessed."""
-    if ast.ListComp in cx.other_ways:
-        return
     for side, count in ((node.left, right), (node.right, left)):
         is_single = isinstance(side, ast.List) and len(side.elts) == 1 and not isinstance(side.elts[0], ast.Starred)
         if is_single and isinstance(node.op, ast.Mult) and not getattr(count, "is_float", True):
@@ -70,9 +69,16 @@ def _as_lambda(body: ast.expr, names: tuple[str, ...]) -> ast.Lambda:
 
 
 def _items(cx: TypingContext, iterable: FrontValue) -> Iterator[FrontValue]:
-    for end in (iterable.start, iterable.stop, iterable.step) if isinstance(iterable, Range) else ():
-        constant_int(cx, end, "the range of a comprehension")
-    if isinstance(source := unroll(cx, iterable), CountedIterator):
+    try:
+        for end in (iterable.start, iterable.stop, iterable.step) if isinstance(iterable, Range) else ():
+            constant_int(cx, end, "the range of a comprehension")
+        source = unroll(cx, iterable)
+    except Refusal:
+        if help := cx.other_ways.get(ast.ListComp):
+            message = "a comprehension runs only over a tuple, or a short range or array of constant length"
+            raise cx.refuse("unsupported", message, help) from None
+        raise
+    if isinstance(source, CountedIterator):
         return (source.at(Literal(at)) for at in range(constant_int(cx, natural(source.length), "its length")))
     return iter(source.parts)
 
