@@ -37,7 +37,7 @@ def fit(start: Array[f64, n], seen: Array[f64, n], steps: i32) -> f64:
 
 def main():
     start, steps, damping = np.linspace(0.1, 1.5, 20), 60, 0.3
-    angle, speed = start, 0.0
+    angle, speed = start, np.zeros_like(start)
     for _ in range(steps):
         speed = speed - DT * (np.sin(angle) + damping * speed)
         angle = angle + DT * speed
