@@ -160,3 +160,33 @@ def test_a_vector_that_a_loop_of_maps_assigns_first(target):
 
     x, doubled = f(np.ones(3))
     assert (x.tolist(), doubled.tolist()) == ([9] * 3, [6] * 3)
+
+
+def test_a_returned_copy_has_its_own_memory(host_target):
+    @lw.parallel
+    def f(x: Array[f64, n]):
+        y = x * 2
+        return y, y.copy(), y.copy()
+
+    first, second, third = f(np.ones(3))
+    first += 1
+    second += 2
+    assert (first.tolist(), second.tolist(), third.tolist()) == ([3] * 3, [4] * 3, [2] * 3)
+
+
+def test_assigned_elements_stay_in_registers():
+    def changed(v):
+        w = v.copy()
+        w[0] = v[1] * 2
+        w[2] += w[0]
+        return w
+
+    helper = lw.func(changed)
+
+    @lw.parallel
+    def f(a: Array[f64, n, 3]):
+        return lw.map(helper, a)
+
+    a = MATRICES.reshape(15, 3)
+    np.testing.assert_array_equal(f(a), list(map(changed, a)))
+    assert lw.plan(f, a).peak_bytes == 0

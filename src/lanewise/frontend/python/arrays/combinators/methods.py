@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial, reduce
 
 from lanewise.frontend.python.arrays.combinators.folds import along_axis
@@ -17,7 +16,7 @@ from lanewise.frontend.python.core.values import NONE, FrontValue, Number
 from lanewise.frontend.python.numbers.arithmetic import apply
 from lanewise.frontend.python.numbers.conversions import constant_int, natural
 from lanewise.ir.types import i64
-from lanewise.ir.values import FALSE, Constant, Value
+from lanewise.ir.values import FALSE, Constant
 
 _NO = Number(FALSE)
 
@@ -49,8 +48,7 @@ def _with_new_axis(cx: ArrayContext, value: FrontValue, axis: int) -> ArrayValue
 
 
 def _copy(cx: ArrayContext, array: ArrayValue) -> ArrayValue:
-    """Moves no data. It only ends the sharing that NumPy would see."""
-    return replace(array, bases=frozenset([Value(i64)]))
+    return ArrayValue.of(elementwise(cx, lambda each: each, [array], "`copy`"))
 
 
 def _flatten(cx: ArrayContext, array: ArrayValue) -> ArrayValue:

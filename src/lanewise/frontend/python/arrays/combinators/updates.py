@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,15 +25,18 @@ from lanewise.frontend.python.arrays.core.tabulate import recast, tabulate
 from lanewise.frontend.python.arrays.core.values import ArrayValue, without_literals
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.context import TypingContext
-from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Slice
+from lanewise.frontend.python.core.sizes import poly_of
+from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Number, Numeric, Slice
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.types.annotations import conform
 from lanewise.frontend.python.types.joins import choose
 from lanewise.frontend.python.types.subscripts import WHOLE, ZERO
 from lanewise.ir.types import i64
-from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.values import TRUE, Constant, Operand, Value
 
 _METHODS = {"set": None, "add": "add"}
+_MAX_SELECTED = 4
+"""Inside a map, axes up to this long are unrolled."""
 Position = Callable[[Operand], Operand]
 
 
@@ -60,7 +64,33 @@ class At(FrontValue):
 def with_item(cx: ArrayContext, owner: FrontValue, name: str, index: FrontValue, value: FrontValue) -> FrontValue:
     """`owner` as `owner[index] = value` leaves it."""
     array = ArrayValue.of(owner)
-    return view_of(array, ArrayValue.of(_update(At(array, name, index), None, cx, value)))
+    at, parts = At(array, name, index), parts_for(cx, array, index)
+    is_unrolled = all((poly_of(cx, length).constant or math.inf) <= _MAX_SELECTED for length in array.shape)
+    if cx.nest and is_unrolled and all(isinstance(part, Numeric) for part in parts):
+        return view_of(array, _selected(cx, at, parts, value))
+    return view_of(array, ArrayValue.of(_update(at, None, cx, value)))
+
+
+def _selected(cx: ArrayContext, at: At, parts: Sequence[FrontValue], value: FrontValue) -> ArrayValue:
+    """An update of an element or a row as a select for each element, which stays in registers."""
+    offsets = []
+    for part, length in zip(parts, at.array.shape, strict=False):
+        offset, inside = checked_offset(cx, part, length, at.name, "updates")
+        cx.require(inside)
+        offsets.append(offset)
+    array, value = _unified(cx, at, _broadcast(cx, value, at.array.shape[len(parts) :]))
+
+    def changed(old: FrontValue, axis: int, is_there: Operand) -> FrontValue:
+        if axis == len(offsets):
+            return elementwise(cx, partial(choose, cx, is_there), [value, old], "an assignment")
+        rows = ArrayValue.of(old)
+
+        def row(i: Operand) -> FrontValue:
+            return changed(rows.get(i), axis + 1, cx.prim("and", is_there, cx.prim("eq", i, offsets[axis])))
+
+        return tabulate(cx, rows.length, row)
+
+    return ArrayValue.of(changed(array, 0, TRUE))
 
 
 def _update(at: At, op: str | None, cx: ArrayContext, values: FrontValue) -> FrontValue:
