@@ -180,7 +180,7 @@ def _at_mask(cx: ArrayContext, at: At, mask: ArrayValue, op: str | None, value: 
     rank = len(mask.shape)
     if rank_of(value) > len(at.array.shape) - rank:
         message = "with a mask, `.at` takes one value or one row for all of its places"
-        raise cx.refuse("unsupported", message, "write `lw.where(mask, new, x)`")
+        raise cx.refuse("unsupported", message, "choose for each element, as `lw.where(x > 0, y, x)` does")
     for length, own in zip(mask.shape, at.array.shape, strict=False):
         if not are_equal(cx, length, own):
             message = f"the mask has size {shown(cx, length)}, but `{at.name}` has size {shown(cx, own)}"
