@@ -49,7 +49,7 @@ def mask(size):
     return (abs((x + 1j * y)[..., None] - centres) < 0.016).any(axis=-1)
 
 
-def main(path="diffraction.png", size=256):
+def main(path, size=256):
     holes = mask(size)
     field = fft2(holes)
     np.testing.assert_allclose(field, np.fft.fft2(holes), atol=1e-5 * holes.sum())
@@ -66,4 +66,4 @@ def main(path="diffraction.png", size=256):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1] if len(sys.argv) > 1 else "diffraction.png")

@@ -44,7 +44,7 @@ def to_grid(
     if p >= n:
         return
     u, stretches, vh = lw.svd((lw.eye(2) + DT * gradient[p]) @ elastic[p])
-    kept = min(max(stretches, LEAST_STRETCH), MOST_STRETCH)
+    kept: Array[f32, 2] = min(max(stretches, LEAST_STRETCH), MOST_STRETCH)
     deformation, volume = u * kept @ vh, kept[0] * kept[1]
     elastic[p] = deformation
     plastic[p] = min(max(plastic[p] * stretches[0] * stretches[1] / volume, 0.8), 5.0)
@@ -60,7 +60,8 @@ def to_grid(
 
 @lw.stencil(halo=0)
 def move_grid(grid: Array[f32, CELLS, CELLS, 3], flow: Out[f32, CELLS, CELLS, 2], pos: lw.GridPos) -> None:
-    momentum, mass, node = grid[pos, :2], grid[pos, 2], [pos.y, pos.x]
+    momentum, mass = grid[pos, :2], grid[pos, 2]
+    node: Array[lw.i64, 2] = [pos.y, pos.x]
     velocity = momentum / max(mass, 1e-20) - [0, DT * GRAVITY]
     is_blocked = (node < WALL) & (velocity < 0) | (node >= CELLS - WALL) & (velocity > 0)
     flow[pos] = lw.where(is_blocked, 0, velocity)
@@ -97,7 +98,7 @@ def snowballs(count):
     return [np.ascontiguousarray(part, np.float32) for part in state]
 
 
-def main(path="snow.png", count=8000, steps=500):
+def main(path, count=8000, steps=500):
     from matplotlib.figure import Figure
 
     state, figure = snowballs(count), Figure(figsize=(12, 3.2), layout="constrained")
@@ -111,4 +112,4 @@ def main(path="snow.png", count=8000, steps=500):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1] if len(sys.argv) > 1 else "snow.png")

@@ -139,7 +139,7 @@ def fit(hits: Array[Hit, n], tracks: Array[i32, k, PLANES], states: Out[f32, k, 
     if t >= k:
         return
     state, misfit = lw.zeros(4, f32), 0.0
-    covariance = lw.eye(4, dtype=f32) * [BEAM, BEAM, SLOPE, SLOPE] ** 2
+    covariance = (lw.eye(4, dtype=f32) * [BEAM, BEAM, SLOPE, SLOPE]) ** 2
     for number in tracks[t]:
         # On the way to the next plane, the slopes add to the positions, and then scatter.
         state[:2] += state[2:]

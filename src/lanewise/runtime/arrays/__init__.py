@@ -94,8 +94,11 @@ class DeviceArray(dlpack.Producer):
         return cuda_interface.export_view(self._view)
 
 
-def zeros(shape: Any, dtype: Any) -> DeviceArray:
-    """An array of zeros on the chosen target. With none chosen, on the GPU if there is one."""
+def zeros(shape: Any, dtype: Any) -> Any:
+    """A `DeviceArray` of zeros on the chosen target. With none chosen, on the GPU if there is one.
+
+    In compiled code it is a small array, which type checkers must also let users compute with.
+    """
     return _new(shape, dtype, zeroed=True)
 
 
