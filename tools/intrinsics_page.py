@@ -25,7 +25,8 @@ INTRODUCTION = f"""\
 
 Each name below is `lw.<name>` in compiled code, on every target. The `math` module's functions mean the same.
 Arguments are `a`, `b` and `c`, in order. `float` is `f32` or `f64`, and `integer` is a 32- or 64-bit integer type;
-narrower types compute as `f32` or `i32`.
+narrower types compute as `f32` or `i32`. [Small arrays](small-arrays.md#linear-algebra) describes `dot`, `cross`,
+`outer`, `norm`, `trace`, `eye`, `det`, `inv`, `solve`, `cholesky` and `svd`.
 
 ## Accuracy
 

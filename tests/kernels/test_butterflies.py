@@ -41,6 +41,7 @@ def test_all_lanes_get_one_dot_product(target):
 
 
 def test_the_sums_are_not_fused():
-    for target in ("cpu", "cuda"):
-        ops = {op.op for op in walk(lowered_ir(dots, target).body) if isinstance(op, Prim) and op.result.type is f32}
-        assert "strict_add" in ops and "add" not in ops
+    ops = {op.op for op in walk(lowered_ir(dots, "cuda").body) if isinstance(op, Prim) and op.result.type is f32}
+    assert "strict_add" in ops and "add" not in ops
+    llvm = dots.source("llvm")
+    assert "fadd " in llvm and "fadd contract" not in llvm

@@ -18,7 +18,8 @@ CUDA_INCLUDE = Path(nvidia.__path__[0], "cu13/include")
 def host_library(source, folder):
     """Compiles and loads the C++ file `source`, which includes the headers of the build in `folder`."""
     driver = build.driver_library() if stand_in() else "-l:libcuda.so.1"
-    flags = "-std=c++17", *WARNINGS, "-shared", "-fPIC", "-isystem", CUDA_INCLUDE, "-I", folder
+    # Without `-fno-gnu-unique`, two tests' builds of one name would share their inline variables, cubins included.
+    flags = "-std=c++17", *WARNINGS, "-shared", "-fPIC", "-fno-gnu-unique", "-isystem", CUDA_INCLUDE, "-I", folder
     run("g++", *flags, source, driver, "-o", folder / "host.so")
     return ctypes.CDLL(str(folder / "host.so"))
 

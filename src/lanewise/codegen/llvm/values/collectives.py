@@ -59,11 +59,13 @@ def exclusive_sums(out: Writer, values: Reg) -> Reg:
 def _reduce(warp: WarpState, op: n.Collective, width: int) -> WarpValue:
     assert isinstance(op.operator, str)
     out, values, scalar = warp.out, warp.vector(op.args[0]), op.args[0].type
+    # This may stand for a butterfly of shuffles, whose first sum must not fuse with a product.
+    name = "strict_add" if op.operator == "add" and scalar.is_float else op.operator
     if width == warp.width:
-        return UniformValue(reduce_vector(warp, op.operator, values, scalar))
+        return UniformValue(reduce_vector(warp, name, values, scalar))
     for level in reversed(range(width.bit_length() - 1)):
         others = out.shuffle(values, [lane ^ 1 << level for lane in range(warp.width)])
-        values = combine(warp, op.operator, values, others, scalar)
+        values = combine(warp, name, values, others, scalar)
     # The sign of a zero and the payload of a NaN depend on operand order, so every lane takes its tile's first result.
     return Vector(out.shuffle(values, [lane & -width for lane in range(warp.width)]) if scalar.is_float else values)
 
