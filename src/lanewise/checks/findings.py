@@ -219,6 +219,13 @@ class PossibleOutOfBounds(OutOfBounds):
 
 
 @dataclass(eq=False, repr=False)
+class HalfGuarded(PossibleOutOfBounds):
+    """The neighbours of an index from data are guarded at one end of an axis, and this thread can pass the other."""
+
+    lacks_lower: bool
+
+
+@dataclass(eq=False, repr=False)
 class UnprovedBounds(_Finding):
     code, severity = "unproved", "note"
     reason: Reason

@@ -35,3 +35,29 @@ def test_it_is_warned_of_and_fails_on_debug(body):
 @pytest.mark.parametrize(("body", "settings"), PLAUSIBLE.values(), ids=PLAUSIBLE)
 def test_it_gets_no_warning(body, settings):
     assert not findings(body, settings)
+
+
+def neighbours(steps, guard):
+    return f"home = x[0]\nfor step in range({steps}):\n    j = home + step\n    if {guard}:\n        v += x[j]"
+
+
+@pytest.mark.parametrize("steps", ["-1, 2", "-100, 101"])
+@pytest.mark.parametrize(("guard", "bare"), [("j < n", "lower"), ("j >= 0", "upper")])
+def test_a_neighbourhood_that_is_guarded_at_one_end(steps, guard, bare):
+    (found,) = findings(neighbours(steps, guard), LAUNCH)
+    assert found.code == "possible-out-of-bounds" and f"away from the {bare} edge" in found.message
+    assert failure_on_debug(neighbours(steps, guard), LAUNCH, np.zeros(1)) == "out-of-bounds"
+
+
+@pytest.mark.parametrize(
+    ("steps", "guard"),
+    [
+        ("-1, 2", "0 <= j < n"),
+        ("-1, 2", "True"),
+        ("0, 3", "j < n"),
+        ("-2, 1", "j >= 0"),
+        ("-1, 2", "home > 0 and j < n"),
+    ],
+)
+def test_other_neighbourhoods_get_no_warning(steps, guard):
+    assert not findings(neighbours(steps, guard), LAUNCH)

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from lanewise.checks import witness
 from lanewise.checks.bounds.invariants import Invariants
 from lanewise.checks.bounds.missing_guards import find_missing_guards
+from lanewise.checks.bounds.neighbourhoods import find_half_guarded
 from lanewise.checks.bounds.remedies import Claim, RemedySearch
 from lanewise.checks.findings import OutOfBounds, Reason
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -92,7 +93,10 @@ def check_bounds(run: SymbolicExecutor, solver: Solver, unknown: Leaves = frozen
         remedy = remedies.find(list(claims.get(line, {}).values()))
         sizes = witness.sizes_in(launch, model)
         found[point.op.result].error = OutOfBounds(point.op.span, point.op, sizes, thread, values, remedy)
-    for warning in find_missing_guards(launch, [each for each in doubted if _line_of(each[0].op) not in witnesses]):
+    doubted = [each for each in doubted if _line_of(each[0].op) not in witnesses]
+    unsettled = {point.op.result for point, goal in doubted if goal.inexactness and unknown.isdisjoint(goal.leaves)}
+    runs = [point for point in run.points if isinstance(point, Obligation) and point.op.result in unsettled]
+    for warning in (*find_half_guarded(launch, runs), *find_missing_guards(launch, doubted)):
         found[warning.check.result].warning = warning
     overflows = [check for check in found.values() if check.reason.kind == "overflow" and not check.error]
     for check in [check for check in overflows if not check.is_large_only][:_MAX_WITNESSES]:

@@ -5,7 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from lanewise.checks.findings import OutOfBounds, PossibleOutOfBounds, ShortGrid, SizeCondition, UnprovedBounds
+from lanewise.checks.findings import (
+    HalfGuarded,
+    OutOfBounds,
+    PossibleOutOfBounds,
+    ShortGrid,
+    SizeCondition,
+    UnprovedBounds,
+)
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block, with_sizes
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
@@ -19,11 +26,18 @@ def out_of_bounds_text(found: OutOfBounds, kernel: Kernel) -> Text:
     event = "".join(part if isinstance(part, str) else next(values) for part in found.check.message)
     thread = f"thread {coordinates(found.thread.thread)}{of_block(found.thread)}"
     help = "guard the access with an `if` that keeps its index in range" + _or_promise(found.remedy, kernel)
-    if isinstance(found, PossibleOutOfBounds) and found.condition:
+    if isinstance(found, HalfGuarded):
+        event += half_guarded_clause(found)
+    elif isinstance(found, PossibleOutOfBounds) and found.condition:
         event += f", unless a condition keeps its whole block away: {because(found.condition)}"
     elif isinstance(found, PossibleOutOfBounds):
         event += ", whatever data the index is computed from"
     return Text(f"{with_sizes(found.sizes)}{thread} {event}", "out of bounds", help)
+
+
+def half_guarded_clause(found: HalfGuarded) -> str:
+    bare, guarded = ("lower", "upper") if found.lacks_lower else ("upper", "lower")
+    return f", unless the data stays away from the {bare} edge: only the {guarded} edge is guarded"
 
 
 def unproved_bounds_text(found: UnprovedBounds, kernel: Kernel) -> Text:

@@ -9,6 +9,7 @@ from itertools import dropwhile
 from lanewise.checks import findings as f
 from lanewise.checks.cuda.findings import AbsentValue, CudaFinding, Graded, PassedBy
 from lanewise.checks.cuda.launch import BLOCK_SIZES, GRID_SIZES
+from lanewise.checks.wording.bounds import half_guarded_clause
 from lanewise.checks.wording.deadlock import deadlock_text
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block
 from lanewise.checks.wording.races import race_text, unproved_race_text
@@ -69,7 +70,9 @@ def _text(found: CudaFinding, kernel: Kernel) -> Text:
             )
         case f.OutOfBounds():
             event = _access_outside(found, kernel)
-            if isinstance(found, f.PossibleOutOfBounds) and found.condition:
+            if isinstance(found, f.HalfGuarded):
+                event += half_guarded_clause(found)
+            elif isinstance(found, f.PossibleOutOfBounds) and found.condition:
                 event += f", unless a condition keeps its whole block away: {because(found.condition)}"
             help = "make the array larger, launch a smaller block, or guard the access with an `if`"
             if "not a multiple of" in event:
