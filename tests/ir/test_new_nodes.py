@@ -58,6 +58,7 @@ EXAMPLES = [
     n.Check(SPAN, defined(), "assertion", (read(),), ("has ", n.Formatted(read()))),
     n.Load(SPAN, defined(), place()),
     n.Store(SPAN, place(), read()),
+    n.WideAccess(SPAN, (defined(), defined()), place(), 0),
     atomic("add"),
     n.Prefetch(SPAN, place(), 1),
     n.Clear(SPAN, LOCAL),

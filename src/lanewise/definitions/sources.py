@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from operator import mul
 from typing import Any
 
 from lanewise.definitions.driver.cases import Case
 from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.variants import Specialisable, Variants
-from lanewise.devices.registry import CUDA, TARGETS, Target
+from lanewise.devices.registry import CUDA, TARGETS, DeviceId, Target
 from lanewise.diagnostics.errors import ArgumentError, CompileError
-from lanewise.ir.kernel import Layout
+from lanewise.ir.kernel import Alignment, Layout
 from lanewise.ir.printer import print_kernel
 from lanewise.language.definition import Definition
 from lanewise.language.source import source_of
-from lanewise.runtime.placement import layout_of
+from lanewise.runtime.placement import alignment_on, layout_of
 from lanewise.runtime.targets import alternatives, chosen
 
 _COMMENTS = {"ir": "#", "plan": "#", "schedule": "#", "asm": "#", "llvm": ";"}
@@ -119,14 +120,20 @@ def compilation_for(
     kwargs: Mapping[str, Any],
     target: Target | None = None,
 ) -> tuple[Compilation, Layout]:
-    """The compilation and layout that a call with these arguments would use. The default is small, dense arrays."""
+    """The compilation and layout that a call with these arguments would use. The default is small, dense, aligned."""
     variants: Variants = definition.variants()
     if args or kwargs:
-        binding = variants.binder.bind(*variants.binder.read(args, kwargs)[:2])
+        forms, values, addresses, _ = variants.binder.read(args, kwargs)
+        binding = variants.binder.bind(forms, values)
         special = variants.specialisation(warp_size, binding.types, binding.constants, binding.sizes, None, target)
         grid = (extent.evaluate(binding.sizes) for extent in special.grid) if special.grid else (1, 1, 1)
-        layout = layout_of(binding, None, map(mul, grid, special.block))
-        return variants.typed(definition, special).compilation, layout
+        compilation = variants.typed(definition, special).compilation
+        gpu = next((array.form.gpu for array in binding.arrays if array.form.gpu), None)
+        gpu = (gpu or DeviceId(target.name, 0)) if target and target.merges_accesses else None
+        layout = layout_of(binding, gpu, map(mul, grid, special.block))
+        if gpu is not None:
+            layout = replace(layout, alignment=alignment_on(gpu, binding, addresses, compilation.kernel, layout))
+        return compilation, layout
     return _of_case(definition, variants.cases_to_show()[0], warp_size, target)
 
 
@@ -137,4 +144,11 @@ def _of_case(
     compilation = variants.typed(definition, variants.of_case(case, warp_size, target)).compilation
     arrays = compilation.kernel.arrays
     packed = tuple(array.name for array in arrays if array.shape[1:] and array.shape[-1].constant)
-    return compilation, Layout(tuple(array.name for array in arrays), small=True, packed_rows=packed)
+    layout = Layout(tuple(array.name for array in arrays), small=True, packed_rows=packed)
+    return compilation, best_aligned(compilation, layout, target)
+
+
+def best_aligned(compilation: Compilation, layout: Layout, target: Target | None) -> Layout:
+    """`layout` for arrays that start at multiples of 16 bytes, and sizes that are multiples of 16."""
+    is_used = target is not None and target.merges_accesses
+    return replace(layout, alignment=Alignment.best(compilation.kernel)) if is_used else layout

@@ -66,6 +66,8 @@ class Target:
     """For messages."""
     warp_sizes: tuple[int, ...] = WARP_SIZES
     limits: Limits = field(default_factory=Limits)
+    merges_accesses: bool = False
+    """Whether its passes make wide accesses, so that a kernel may have a variant for each alignment of its arrays."""
     prefers_rows: bool = False
     """Whether a stencil's blocks should be rows, which go through memory in order, and not tiles."""
     dialect: Callable[[], Dialect] | None = None
@@ -159,7 +161,8 @@ CUDA = register(
     Target(
         "cuda",
         describe=_function("devices.cuda.device", "describe"),
-        passes=_constant("lower.passes", "GPU_PASSES"),
+        passes=_constant("lower.passes", "WIDE_GPU_PASSES"),
+        merges_accesses=True,
         schedule=_function("lower.arrays.schedule", "gpu_schedule"),
         open_device=_function("devices.cuda.device", "CudaDevice"),
         has_own_memory=True,
@@ -190,6 +193,7 @@ HIP = register(
         "hip",
         describe=_function("devices.hip.toolchain", "describe"),
         passes=CUDA.passes,
+        merges_accesses=True,
         schedule=CUDA.schedule,
         open_device=None,
         vendor="AMD",

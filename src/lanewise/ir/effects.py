@@ -34,7 +34,7 @@ class MemoryAccess(NamedTuple):
     kind: AccessKind
     buffer: Buffer
     field: Field | None = None
-    """None if it touches every field, which only an access to local memory may do."""
+    """None if it may touch any field. Before lowering, only an access to local memory does."""
 
 
 class Effects(NamedTuple):
@@ -58,6 +58,8 @@ def effects_of(op: n.Op) -> Effects:
             name = op.op if isinstance(op, n.Atomic) else None
             access = MemoryAccess(access_kind(op), op.place.buffer, op.place.field)
             return Effects((access,), acquires=name == "load", releases=name == "store")
+        case n.WideAccess():
+            return Effects((MemoryAccess(AccessKind.STORE if op.values else AccessKind.LOAD, op.place.buffer),))
         case n.Clear():
             return Effects((MemoryAccess(AccessKind.STORE, op.buffer),))
         case n.Fence():

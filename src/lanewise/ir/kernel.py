@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from lanewise.diagnostics.span import Span
@@ -28,6 +29,8 @@ MAX_BLOCK: Dim3 = (1024, 1024, 64)
 MAX_GRID: Dim3 = ((1 << 31) - 1, 65535, 65535)
 MAX_SHARED_BYTES = 48 * 1024
 MAX_LOCAL_BYTES = 64 * 1024
+WIDEST_ACCESS = 16
+"""The most bytes that a GPU's thread loads or stores at once."""
 
 
 def unflatten(number: int, shape: Sequence[int]) -> Dim3:
@@ -55,6 +58,28 @@ class Settings:
 
 
 @dataclass(frozen=True, slots=True)
+class Alignment:
+    """Powers of two that the arguments are multiples of, by position. A missing one is 1."""
+
+    arrays: tuple[int, ...] = ()
+    """In bytes: of the address, and of every stride but the layout's `constant_strides`."""
+    sizes: tuple[int, ...] = ()
+
+    @staticmethod
+    def best(kernel: Kernel) -> Alignment:
+        return Alignment((WIDEST_ACCESS,) * len(kernel.arrays), (WIDEST_ACCESS,) * len(kernel.sizes))
+
+    @property
+    def is_trivial(self) -> bool:
+        return max((*self.arrays, *self.sizes), default=1) == 1
+
+    def joined(self, other: Alignment) -> Alignment:
+        """What holds if both do."""
+        pairs = (self.arrays, other.arrays), (self.sizes, other.sizes)
+        return Alignment(*(tuple(map(max, zip_longest(a, b, fillvalue=1))) for a, b in pairs))
+
+
+@dataclass(frozen=True, slots=True)
 class Layout:
     """What is known of one call's arguments after the checks. The default promises nothing."""
 
@@ -66,6 +91,11 @@ class Layout:
     """Those of `unit_stride` whose last axis has a constant length, and whose rows follow each other with no gap."""
     huge: bool = False
     """A buffer on the host has `HUGE_BYTES` or more. This is a hint for tuning: results must not depend on it."""
+    alignment: Alignment = Alignment()
+
+    def constant_strides(self, buffer: Buffer) -> int:
+        """How many of a global buffer's last axes have strides that follow from its type."""
+        return (buffer.name in self.unit_stride) + (buffer.name in self.packed_rows)
 
 
 class ScratchArray(NamedTuple):
@@ -118,6 +148,8 @@ class Kernel:
     """Describes the last of `arrays`."""
     repeated_axes: tuple[int, ...] = ()
     """The axes along which the call's grid has several blocks, though the body does not read `block_idx` there."""
+    assumed: Alignment = Alignment()
+    """The part of the layout's alignment that passes have relied on."""
     changed_by: tuple[str, ...] = ()
     """The names of the passes that have changed it, in order."""
 

@@ -140,6 +140,24 @@ class Store(_Node):
     value: Operand
 
 
+@dataclass(frozen=True, slots=True)
+class WideAccess(_Node):
+    """Loads `results`, or stores `values`, at once. Only the last pass for a GPU makes this.
+
+    The scalars follow each other with no gap, from `before` bytes ahead of `place`. That address is a multiple of their
+    total size, which is 4, 8 or 16 bytes.
+    """
+
+    results: tuple[Value, ...]
+    place: Place
+    before: int
+    values: tuple[Operand, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return sum(scalar.type.size for scalar in self.results or self.values)
+
+
 AtomicOp: TypeAlias = Literal[
     "add", "sub", "min", "max", "exchange", "and", "or", "xor", "inc", "dec", "cas", "load", "store"
 ]
@@ -398,7 +416,7 @@ class Unreachable(_Node):
 
 
 Exit: TypeAlias = Yield | Break | Continue | Leave | Return | Unreachable
-_MemoryOp: TypeAlias = Load | Store | Atomic | Prefetch | Clear | Fence | Barrier
+_MemoryOp: TypeAlias = Load | Store | WideAccess | Atomic | Prefetch | Clear | Fence | Barrier
 _RuntimeOp: TypeAlias = Print | Clock | Failed | Sleep | Service
 Leaf: TypeAlias = Prim | Coordinate | Check | _MemoryOp | ActiveLanes | DemandUniform | _RuntimeOp
 """The operations that never hold a region."""

@@ -84,6 +84,9 @@ class Verifier:
                 self.place(op.place, results, writes=False)
             case n.Store():
                 self.place(op.place, [op.value.type], writes=True)
+            case n.WideAccess():
+                self.place(op.place, [], writes=bool(op.values))
+                self.expect(op.size in (4, 8, 16) and not (op.results and op.values), "no such wide access")
             case n.Atomic():
                 self.place(op.place, results + _types(op.args), writes=op.op != "load")
                 self.expect(len(op.args) == {"load": 0, "cas": 2}.get(op.op, 1), "wrong number of arguments")

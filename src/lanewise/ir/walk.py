@@ -21,7 +21,7 @@ def results_of(op: n.Op) -> tuple[Value, ...]:
     match op:
         case n.Prim() | n.Coordinate() | n.Check() | n.Load() | n.Atomic() | n.ActiveLanes() | n.Clock() | n.Failed():
             return (op.result,)
-        case n.If() | n.Loop() | n.For() | n.Scope() | n.Collective() | n.Barrier() | n.Service():
+        case n.If() | n.Loop() | n.For() | n.Scope() | n.Collective() | n.Barrier() | n.Service() | n.WideAccess():
             return op.results
         case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
             return ()
@@ -70,6 +70,8 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
             return (*place.indices, place.guard)
         case n.Store(place=place):
             return (*place.indices, place.guard, op.value)
+        case n.WideAccess(place=place):
+            return (*place.indices, place.guard, *op.values)
         case n.Atomic(place=place):
             return (*place.indices, place.guard, *op.args)
         case n.Yield() | n.Break() | n.Continue() | n.Leave():

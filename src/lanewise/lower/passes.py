@@ -48,6 +48,12 @@ def _carry_active_lanes(kernel: Kernel) -> Kernel:
     return carry_active_lanes(kernel)
 
 
+def _merge_accesses(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.merge_accesses import merge_accesses
+
+    return merge_accesses(kernel)
+
+
 def _watch_races(kernel: Kernel) -> Kernel:
     if not kernel.watched:
         return kernel
@@ -227,3 +233,5 @@ GPU_PASSES = (
     _GPU_SIMPLIFY,
     Pass("active lanes", _carry_active_lanes),
 )
+WIDE_GPU_PASSES = (*GPU_PASSES, Pass("merge accesses", _merge_accesses))
+"""For a dialect that spells `WideAccess`."""

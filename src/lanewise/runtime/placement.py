@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from lanewise.devices.base import Device
+from lanewise.devices.aligned import alignment_of
+from lanewise.devices.base import ArrayArgument, Device, Launch
 from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Layout
+from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Alignment, Kernel, Layout
 from lanewise.ir.types import Element
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
@@ -80,3 +81,15 @@ def layout_of(binding: Binding, gpu: DeviceId | None, threads: Iterable[int]) ->
         magnitudes += [*form.shape, (stop - start) // element.alignment]
     huge = gpu is None and any(array.form.count * array.element.size >= HUGE_BYTES for array in binding.arrays)
     return Layout(tuple(dense), max(magnitudes, default=0) < SMALL_LIMIT, tuple(packed), huge)
+
+
+def alignment_on(
+    gpu: DeviceId, binding: Binding, addresses: Sequence[int], kernel: Kernel, layout: Layout
+) -> Alignment:
+    """The alignment that a call will have. An array that is not on the GPU yet gets an allocation of its own."""
+    arrays = []
+    for array, address in zip(binding.arrays, addresses, strict=True):
+        strides = unit_strides(form_on(gpu, array.form), array.element)
+        arrays.append(ArrayArgument(address if array.form.gpu else 0, array.form.shape, strides, None))
+    launch = Launch((1, 1, 1), tuple(binding.sizes[name] for name in kernel.sizes), (), tuple(arrays))
+    return alignment_of(kernel, layout, launch, Alignment.best(kernel))

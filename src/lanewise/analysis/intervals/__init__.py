@@ -187,7 +187,7 @@ class _Analysis:
                 known.define(op.result, (0, (1 << self.kernel.warp_size) - 1))
             case n.Collective():
                 self.collective(op)
-            case n.Load() | n.Atomic() | n.Barrier() | n.Clock() | n.Failed() | n.Service():
+            case n.Load() | n.WideAccess() | n.Atomic() | n.Barrier() | n.Clock() | n.Failed() | n.Service():
                 self.define(results_of(op), _joined((), results_of(op)))
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass

@@ -165,6 +165,8 @@ class Lockstep:
                 return True
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 return True
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
         assert_never(op)
 
 

@@ -107,6 +107,8 @@ class Values:
                 self._define_unknown(op, self.threads.lane, point)
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
             case _:
                 assert_never(op)
 

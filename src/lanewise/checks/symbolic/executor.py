@@ -182,6 +182,8 @@ class SymbolicExecutor:
                 self.unknown_results(op, Unknown("active-lanes" if isinstance(op, n.ActiveLanes) else "clock"))
             case n.Prefetch() | n.Clear() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
             case _:
                 assert_never(op)
         return state

@@ -54,10 +54,12 @@ class Inlining:
 
 
 def _printed_operands(op: n.Op | n.Exit) -> tuple[Operand, ...]:
-    """The operands as often as the text has them. A range counts twice, which keeps it out of the loop's head."""
+    """The operands as often as the text has them. Ranges and wide stores count twice, which keeps their lines short."""
     match op:
         case n.Collective(group=Subset(members=members) | RawMask(members=members)):
             return (*op.args, *(() if op.lane is None else (op.lane,)), members)
+        case n.WideAccess():
+            return (*operands_of(op), *op.values)
         case n.For():
             return (*operands_of(op), op.start, op.stop, op.step)
     return operands_of(op)

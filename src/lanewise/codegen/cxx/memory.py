@@ -30,6 +30,8 @@ class MemoryPrinter:
         }
         self._declared = [buffer for buffer in buffers_in(kernel.body) if buffer.space != "global"]
         self._buffers |= {buffer: names.fresh(buffer.name) for buffer in self._declared}
+        wide = [op for op in walk(kernel.body) if isinstance(op, n.WideAccess)]
+        self._alignments = {op.place.buffer: op.size for op in sorted(wide, key=lambda op: op.size)}
         self._records: dict[Record, tuple[str, dict[str, str]]] = {}
         self._communicates = any(map(orders_memory, walk(kernel.body)))
 
@@ -52,7 +54,8 @@ class MemoryPrinter:
         """The declarations of the shared and local buffers."""
         return [
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
-            f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)};"
+            f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
+            f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"
             for buffer in self._declared
         ]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import assert_never
 
-from lanewise.codegen.cxx import collectives, prims
+from lanewise.codegen.cxx import collectives, prims, wide
 from lanewise.codegen.cxx.dialects.base import Dialect
-from lanewise.codegen.cxx.expressions import Expression, Precedence, binary, negation
+from lanewise.codegen.cxx.expressions import Expression, Precedence, binary, conditional, negation
 from lanewise.codegen.cxx.inlining import Inlining
 from lanewise.codegen.cxx.memory import MemoryPrinter
 from lanewise.codegen.cxx.names import Names
@@ -59,6 +59,8 @@ class StatementPrinter:
                 return self._define(op.result, memory.load(op.place))
             case n.Store():
                 return self._guarded(op.place.guard, f"{memory.element(op.place)} = {self.read(op.value)}")
+            case n.WideAccess():
+                return self._wide(op)
             case n.Atomic() if op.op == "store" or not self.inlining.uses[op.result]:
                 return self._guarded(op.place.guard, memory.atomic(op))
             case n.Atomic():
@@ -106,6 +108,24 @@ class StatementPrinter:
 
     def _guarded(self, guard: Operand, statement: Expression | str) -> list[str]:
         return [f"{statement};" if guard == TRUE else f"if ({self.read(guard)}) {statement};"]
+
+    def _wide(self, op: n.WideAccess) -> list[str]:
+        words, scalars = wide.words_type(op.size), [each.type for each in op.results or op.values]
+        address = f"&{self.memory.element(op.place)}"
+        address = f"((const char*){address} - {op.before})" if op.before else address
+        if op.values:
+            packed = wide.packed(self.dialect, list(map(self.read, op.values)), scalars)
+            return self._guarded(op.place.guard, f"*({words}*){address} = {words}{packed}")
+        name, loaded = self.names.fresh(f"{op.place.buffer.name}_words"), Expression(f"*(const {words}*){address}")
+        if op.place.guard != TRUE:
+            loaded = conditional(self.read(op.place.guard), loaded, Expression(f"{words}{{}}"))
+        lines = [f"const {words} {name} = {loaded};"]
+        for result, part in zip(op.results, wide.unpacked(self.dialect, name, scalars), strict=True):
+            if result.name:
+                lines += self._define(result, part)
+            else:
+                self.expressions[result] = part
+        return lines
 
     def _check(self, op: n.Check) -> list[str]:
         holds, *more = map(self.read, op.conditions or [TRUE])

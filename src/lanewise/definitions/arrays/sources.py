@@ -9,7 +9,15 @@ from lanewise.definitions.arrays.typed import ArrayVariants, KernelCompiler
 from lanewise.definitions.driver.cases import Case
 from lanewise.definitions.driver.compilation import Compilation
 from lanewise.definitions.driver.variants import Specialisable
-from lanewise.definitions.sources import check_kind, code_kinds, compiled_text, each_case, heading, warp_size_for
+from lanewise.definitions.sources import (
+    best_aligned,
+    check_kind,
+    code_kinds,
+    compiled_text,
+    each_case,
+    heading,
+    warp_size_for,
+)
 from lanewise.ir.arrays.plan import Plan, kernels_in
 from lanewise.ir.arrays.plan_printer import print_plan
 from lanewise.ir.kernel import Layout
@@ -28,10 +36,11 @@ def function_source(
         return variants.function(function, variants.of_case(case, warp_size_for(kind)), {}).plan(target)
 
     def kernels_of(made: Plan) -> list[tuple[Compilation, Layout]]:
-        return [
+        parts = (
             (compiler.compilation(kernel), layout_for(kernel, True, False, *[2] * len(kernel.arrays)))
             for kernel in kernels_in(made.steps)
-        ]
+        )
+        return [(compilation, best_aligned(compilation, layout, target)) for compilation, layout in parts]
 
     if not (args or kwargs) and len(cases := variants.cases_to_show()) > 1:
         if kind == "plan":

@@ -13,10 +13,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from lanewise.definitions.driver.report import Report
+from lanewise.devices.aligned import AlignedPrograms
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.errors import Error, InternalError
-from lanewise.ir.kernel import Dim3, Kernel, Layout
+from lanewise.ir.kernel import Alignment, Dim3, Kernel, Layout
 from lanewise.ir.printer import print_kernel
 from lanewise.ir.walk import block_axes
 from lanewise.runtime import cache
@@ -118,18 +119,36 @@ class Compilation:
         if variant not in self._programs:
             with compiling(self.kernel.name):
                 if variant not in self._programs:
-                    self._programs[variant] = device.load(self._compiled(device, layout))
+                    self._programs[variant] = self._loaded(device, layout)
         return self._programs[variant]
+
+    def _loaded(self, device: Device, layout: Layout) -> Program:
+        """The variant for the best alignment comes first, since it tells which of the arguments matter."""
+
+        def variant(alignment: Alignment) -> Program:
+            with compiling(self.kernel.name):
+                return device.load(self._compiled(device, replace(layout, alignment=alignment))[0])
+
+        best = Alignment.best(self.kernel) if target_of(device).merges_accesses else Alignment()
+        compiled, assumed = self._compiled(device, replace(layout, alignment=best))
+        program = device.load(compiled)
+        return program if assumed.is_trivial else AlignedPrograms(self.kernel, layout, program, assumed, variant)
 
     def key_for(self, device: Device, layout: Layout) -> str:
         with compiling(self.kernel.name):
             return cache.key_of(self._key, device.name, device.fingerprint(), repr(layout))
 
-    def _compiled(self, device: Device, layout: Layout) -> object:
+    def _compiled(self, device: Device, layout: Layout) -> tuple[object, Alignment]:
         target = target_of(device)
         if target.passes is None:
             # An interpreter is the reference for the proofs and the passes, so it takes the IR from before them.
             if self._checked is None:
                 self.report()
-            return device.compile(self.kernel)
-        return cache.load_or_make(self.key_for(device, layout), lambda: device.compile(self.lowered(target, layout)))
+            return device.compile(self.kernel), Alignment()
+
+        def compile() -> tuple[object, Alignment]:
+            lowered = self.lowered(target, layout)
+            return device.compile(lowered), lowered.assumed
+
+        found: tuple[object, Alignment] = cache.load_or_make(self.key_for(device, layout), compile)
+        return found

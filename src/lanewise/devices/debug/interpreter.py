@@ -82,6 +82,8 @@ class Interpreter:
                 return None
             case n.Service():
                 raise InternalError(f"`ctx.{op.op}` at {op.span} is outside an actor")
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
             case _:
                 assert_never(op)
 

@@ -119,6 +119,8 @@ class Sampler:
                 self._values[op.result] = self._unknown(op.result)
             case n.Collective() | n.Barrier() | n.Service():
                 self._values.update((result, self._unknown(result)) for result in op.results)
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
             case _:
                 assert_never(op)
         return active

@@ -107,6 +107,8 @@ class _Planner:
                 raise AssertionError(f"an array function has no threads: {op}")
             case n.Clear() | n.Failed() | n.Service():
                 raise AssertionError(f"only a kernel can run this: {op}")
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
             case _:
                 assert_never(op)
 

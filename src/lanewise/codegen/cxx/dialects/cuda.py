@@ -50,6 +50,7 @@ CUDA = Dialect(
         "funnel_shift_right": "__funnelshift_r",
         "fast_div": "__fdividef",
         "bits_as": "lw_bits_as<{type}>",
+        "unpack": "lw_unpack<{type}, {offset}>",
         "truncate": "lw_truncate<{type}>",
         "print": "lw_print<{words}>",
         "clock": "clock64",

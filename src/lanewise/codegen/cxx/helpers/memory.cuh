@@ -5,6 +5,22 @@ template <class T> __device__ inline T* lw_advance(T* p, long long units) {
     return (T*)((const char*)p + units * (long long)alignof(T));
 }
 
+// What a wide access moves. It may stand for scalars of any type.
+template <int N> struct __attribute__((may_alias, aligned(4 * N))) lw_words { unsigned at[N]; };
+
+template <class T, int Byte, int N> __device__ inline T lw_unpack(const lw_words<N>& words) {
+    using U = lw_unsigned<T>;
+    if constexpr (sizeof(T) == 8) return lw_bits_as<T>((U)words.at[Byte / 4 + 1] << 32 | words.at[Byte / 4]);
+    else return lw_bits_as<T>((U)(words.at[Byte / 4] >> Byte % 4 * 8));
+}
+
+template <class T, class... More> __device__ inline unsigned lw_pack(T a, More... more) {
+    if constexpr (sizeof...(More) == 0) return lw_bits_as<lw_unsigned<T>>(a);
+    else return lw_bits_as<lw_unsigned<T>>(a) | lw_pack(more...) << 8 * sizeof(T);
+}
+
+template <class T> __device__ inline unsigned lw_high_word(T a) { return lw_bits_as<unsigned long long>(a) >> 32; }
+
 template <class T> __device__ inline void lw_clear(T& a) { a = T{}; }
 template <class T, int N> __device__ inline void lw_clear(T (&a)[N]) {
     for (int i = 0; i < N; ++i) lw_clear(a[i]);

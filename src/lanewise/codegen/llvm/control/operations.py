@@ -68,6 +68,8 @@ class Operations:
                 self.accesses.store(op)
             case n.Clear():
                 self.accesses.clear(op)
+            case n.WideAccess():
+                raise AssertionError(f"only a GPU's last pass makes this: {op}")
             case n.Prefetch():
                 self.accesses.prefetch(op)
             case n.Atomic():

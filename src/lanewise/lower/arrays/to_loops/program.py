@@ -84,4 +84,6 @@ def _needs_threads(op: n.Op) -> bool:
             return False
         case n.Load() | n.Store() | n.Atomic() | n.Prefetch() | n.Clear() | n.Failed() | n.Service():
             return False
+        case n.WideAccess():
+            return False
     assert_never(op)
