@@ -1,8 +1,7 @@
 """The layout of the argument buffer, through which the host and a compiled kernel communicate.
 
 Loading a cached kernel needs only this module. The kernel's entry point is `void kernel(ptr buffer, i64 worker)`. Any
-number of worker threads may call it with the same buffer, and each claims chunks of the grid, in order, until none is
-left.
+number of worker threads may call it with the same buffer, and each claims chunks of the grid until none is left.
 
 The buffer is an array of 64-bit words, and the constants below are positions in it. The kernel's arguments start at
 `ARGUMENTS`: each size, then each scalar in the low bits of a word, then each array's address and strides. Every word
@@ -27,7 +26,10 @@ STALL_ROUND = 4
 """This and the next two words belong to the callback `STALLED`."""
 STALL_VOTES = 5
 STALL_ENDED = 6
+COUNTERS = 7
+"""Zero, or the address of a zeroed counter for each worker's part of the grid, `COUNTER_BYTES` apart."""
 NEXT_BLOCK = 8
+"""The counter of a grid that is all one part."""
 FAILED_BLOCK = 9
 FAILED_THREAD = 10
 FAILED_VALUES = 11
@@ -56,12 +58,17 @@ LOCKED = KERNEL + 7
 """A bit for each of the schedule's locked arrays that this launch may update under striped locks."""
 RELOCK, UNLOCK = KERNEL + 8, KERNEL + 9
 """The addresses of the pool's functions of these names."""
-GRID = KERNEL + 10
+IS_SHORT = KERNEL + 10
+"""Whether the launch would end before a sleeping thread has woken."""
+GRID = KERNEL + 11
 ARGUMENTS = GRID + 3
 
 INTERRUPTED = -1
 OUT_OF_MEMORY = -2
 NO_SLEEP = -1
 CACHE_LINE = 64
+COUNTER_BYTES = 2 * CACHE_LINE
+"""Processors fetch cache lines in pairs."""
+MAX_PARTS = 256
 MIN_LOCKED_BYTES = 1 << 17
 """A smaller array has too few pages for the workers to share out, and private copies of it are cheap."""

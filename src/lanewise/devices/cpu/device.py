@@ -8,7 +8,9 @@ from lanewise.codegen.llvm.machine import CpuModel, host
 from lanewise.devices.base import ActorCode, ActorRunner, Device, Program
 from lanewise.devices.cpu.pool import pool_code
 from lanewise.devices.cpu.program import CpuBinary, CpuProgram
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.walk import contains
 
 
 def describe() -> str:
@@ -51,6 +53,7 @@ class CpuDevice(Device):
             generated.interleaved,
             generated.locked,
             kernel.scratch,
+            contains(kernel.body, n.Atomic),
         )
 
     def load(self, compiled: CpuBinary) -> Program:

@@ -4,8 +4,11 @@
 @wake = internal global [128 x i8] zeroinitializer, align 64
 @is_taken = internal global i64 0, align 64
 @started = internal global i64 0
+@last_ended = internal global i64 0
+; The threads numbered up to the high half may join the launch, and the low half counts the slots that are still free.
+@offer = internal global i64 0, align 64
 @job = internal global ptr null
-@free_slots = internal global i64 0, align 64
+@counters = internal global [$MAX_PARTS x [$COUNTER_BYTES x i8]] zeroinitializer, align $COUNTER_BYTES
 @sleepers = internal global i64 0, align 64
 @finished = internal global i64 0, align 64
 
@@ -32,7 +35,7 @@ define void @reset() nounwind {
   call void @reset_locks()
   store i64 0, ptr @is_taken
   store i64 0, ptr @started
-  store i64 0, ptr @free_slots
+  store i64 0, ptr @offer
   store i64 0, ptr @sleepers
   store i64 0, ptr @finished
   ret void
@@ -68,7 +71,22 @@ take_pool:
   %was_taken = atomicrmw xchg ptr @is_taken, i64 1 acquire
   %is_mine = icmp eq i64 %was_taken, 0
   br i1 %is_mine, label %own_pool, label %alone
+; A short launch wakes no thread, unless it follows another so closely that more are likely to come.
 own_pool:
+  %short_word = getelementptr i64, ptr %buffer, i64 $IS_SHORT
+  %short = load i64, ptr %short_word
+  %is_long = icmp eq i64 %short, 0
+  %began = call i64 @now()
+  %ended_last = load i64, ptr @last_ended
+  %gap = sub i64 %began, %ended_last
+  %follows = icmp ult i64 %gap, $SPIN_FOR
+  %shares = or i1 %is_long, %follows
+  br i1 %shares, label %note_core, label %short_and_alone
+short_and_alone:
+  store i64 1, ptr %workers_word
+  call void %kernel(ptr %buffer, i64 0)
+  br label %release_pool
+note_core:
   call void @note_callers_core()
   br label %count_threads
 alone:
@@ -80,17 +98,25 @@ count_threads:
   %too_few = icmp slt i64 %count, %helpers
   br i1 %too_few, label %start_thread, label %offer
 start_thread:
-  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @pool_thread, ptr null)
+  %more = add i64 %count, 1
+  %number = inttoptr i64 %more to ptr
+  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @pool_thread, ptr %number)
   %has_started = icmp eq i32 %error, 0
   br i1 %has_started, label %count_it, label %offer
 count_it:
-  %more = add i64 %count, 1
   store i64 %more, ptr @started
   br label %count_threads
 offer:
+  %parts = call i64 @llvm.umin(i64 %workers, i64 $MAX_PARTS)
+  %counter_bytes = mul i64 %parts, $COUNTER_BYTES
+  call void @llvm.memset(ptr @counters, i8 0, i64 %counter_bytes, i1 false)
+  %counters_word = getelementptr i64, ptr %buffer, i64 $COUNTERS
+  store ptr @counters, ptr %counters_word
   store ptr %buffer, ptr @job
   store i64 0, ptr @finished
-  store atomic i64 %helpers, ptr @free_slots seq_cst, align 8
+  %invited = shl i64 %helpers, 32
+  %offered = or i64 %invited, %helpers
+  store atomic i64 %offered, ptr @offer seq_cst, align 8
   %asleep = load atomic i64, ptr @sleepers seq_cst, align 8
   %any_asleep = icmp ne i64 %asleep, 0
   br i1 %any_asleep, label %wake_them, label %work
@@ -101,7 +127,8 @@ wake_them:
   br label %work
 work:
   call void %kernel(ptr %buffer, i64 0)
-  %unused = atomicrmw xchg ptr @free_slots, i64 0 seq_cst
+  %withdrawn = atomicrmw xchg ptr @offer, i64 0 seq_cst
+  %unused = and i64 %withdrawn, 4294967295
   %joined = sub i64 %helpers, %unused
   %ended_word = getelementptr i64, ptr %buffer, i64 $ENDED
   %gone = add i64 %unused, 1
@@ -125,6 +152,8 @@ pause_caller:
   call i64 @attend(ptr %buffer, i64 0, i64 %pause)
   br label %wait
 release_pool:
+  %ended_at = call i64 @now()
+  store i64 %ended_at, ptr @last_ended
   store atomic i64 0, ptr @is_taken release, align 8
   br label %done
 done:
@@ -134,28 +163,38 @@ done:
   ret i64 %stop
 }
 
+define internal i1 @is_open_to(i64 %offer, i64 %number) nounwind {
+  %invited = lshr i64 %offer, 32
+  %free = trunc i64 %offer to i32
+  %is_invited = icmp ule i64 %number, %invited
+  %is_free = icmp ne i32 %free, 0
+  %is_open = and i1 %is_invited, %is_free
+  ret i1 %is_open
+}
+
 ; Claims a worker slot and runs the kernel, for ever. Without work it spins, then yields, and then sleeps.
-define internal ptr @pool_thread(ptr %nothing) nounwind {
+define internal ptr @pool_thread(ptr %argument) nounwind {
 entry:
+  %number = ptrtoint ptr %argument to i64
   br label %start_idling
 start_idling:
   call void @leave_callers_core()
   %since = call i64 @now()
   br label %poll
 poll:
-  %slot = load atomic i64, ptr @free_slots monotonic, align 8
-  %is_free = icmp sgt i64 %slot, 0
+  %slot = load atomic i64, ptr @offer monotonic, align 8
+  %is_free = call i1 @is_open_to(i64 %slot, i64 %number)
   br i1 %is_free, label %claim, label %idle
 claim:
   %fewer = sub i64 %slot, 1
-  %attempt = cmpxchg ptr @free_slots, i64 %slot, i64 %fewer acquire monotonic
+  %attempt = cmpxchg ptr @offer, i64 %slot, i64 %fewer acquire monotonic
   %has_claimed = extractvalue {i64, i1} %attempt, 1
   br i1 %has_claimed, label %work, label %poll
 work:
   %buffer = load ptr, ptr @job
   %kernel_word = getelementptr i64, ptr %buffer, i64 $KERNEL
   %kernel = load ptr, ptr %kernel_word
-  call void %kernel(ptr %buffer, i64 %slot)
+  call void %kernel(ptr %buffer, i64 %number)
   %ended_word = getelementptr i64, ptr %buffer, i64 $ENDED
   atomicrmw add ptr %ended_word, i64 1 release
   atomicrmw add ptr @finished, i64 1 release
@@ -172,9 +211,9 @@ yield:
 prepare_sleep:
   call i32 @pthread_mutex_lock(ptr @lock)
   atomicrmw add ptr @sleepers, i64 1 seq_cst
-  %offered = load atomic i64, ptr @free_slots seq_cst, align 8
-  %none_offered = icmp eq i64 %offered, 0
-  br i1 %none_offered, label %sleep, label %woken
+  %offered = load atomic i64, ptr @offer seq_cst, align 8
+  %is_offered = call i1 @is_open_to(i64 %offered, i64 %number)
+  br i1 %is_offered, label %woken, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr @wake, ptr @lock)
   br label %woken

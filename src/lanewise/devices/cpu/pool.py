@@ -1,10 +1,10 @@
 """The process's one pool of native threads. `pool.ll` holds the code, with `locks.ll` and `cores.ll`.
 
 The pool is written in LLVM IR so that a launch needs neither a C compiler nor the GIL. The caller of a launch releases
-the GIL, offers some numbered worker slots, and runs the kernel itself as worker 0. Each pool thread that claims a slot
-calls the same kernel, and the workers take chunks of the grid from one counter until none is left. The caller then
-withdraws the unclaimed slots and waits only for the threads that joined, so a thread that is slow to wake delays
-nothing.
+the GIL, offers some worker slots, and runs the kernel itself as worker 0. Each pool thread that claims a slot calls the
+same kernel, and the workers take chunks of the grid until none is left. A thread is the same worker in every launch,
+so it starts on the same part of the grid. The caller then withdraws the unclaimed slots and waits only for the threads
+that joined, so a thread that is slow to wake delays nothing.
 
 One launch owns the pool at a time, and any other runs on its caller alone. Threads start when they are first needed,
 and spin briefly after a launch before they sleep. Running kernels call the pool's `attend` regularly, where worker 0

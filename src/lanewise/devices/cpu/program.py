@@ -23,6 +23,8 @@ from lanewise.ir.types import Scalar, f32, f64, u64
 
 _WORK_FOR_A_THREAD = 60_000
 """The vector operations that justify one more worker. Fewer than this are done before it has woken."""
+_WORK_FOR_AN_AWAKE_THREAD = 12_000
+"""The same for a thread that still spins after the last launch."""
 _WORK_FOR_LOCKS = 10_000
 """A shorter launch gains less from striped locks than a call through Python loses."""
 _WORK_IN_A_CHUNK = 8_000
@@ -51,6 +53,7 @@ class CpuBinary(NamedTuple):
     locked: tuple[tuple[int, int], ...]
     """The position and the element size of each array that may be updated under striped locks."""
     scratch: tuple[ScratchArray, ...]
+    has_atomics: bool
 
 
 class CpuProgram(Program):
@@ -125,11 +128,12 @@ class CpuProgram(Program):
             for at in self._half_floats:
                 scalars[at] = int(np.array(scalars[at], self.compiled.scalars[at].dtype).view(np.uint16))
         arrays = [word for array in (*launch.arrays, *scratch) for word in (array.address, *array.strides)]
-        workers, chunk = self._partition(launch, iterations)
+        blocks, work = math.prod(launch.grid), self._work_in_a_block(launch, iterations)
+        (workers, chunk), is_short = self._partition(blocks, work), blocks * work < 2 * _WORK_FOR_A_THREAD
         buffer = self._buffer_type()
         head = (self.entry_address, workers, chunk, self._pool.attend_address, 0, self._pool.stalled_address, 0)
         self._words.pack_into(
-            buffer, 0, *head, 0, *self._pool.lock_addresses, *launch.grid, *launch.sizes, *scalars, *arrays
+            buffer, 0, *head, 0, *self._pool.lock_addresses, is_short, *launch.grid, *launch.sizes, *scalars, *arrays
         )
         return buffer
 
@@ -148,10 +152,11 @@ class CpuProgram(Program):
         is_long = large and math.prod(launch.grid) * self._work_in_a_block(launch, iterations) >= _WORK_FOR_LOCKS
         return large if is_long else {}
 
-    def _partition(self, launch: Launch, iterations: int) -> tuple[int, int]:
+    def _partition(self, blocks: int, work: int) -> tuple[int, int]:
         """How many workers to use, and the fewest blocks that each takes at once."""
-        blocks, work = math.prod(launch.grid), self._work_in_a_block(launch, iterations)
-        workers = min(thread_limit(), blocks, blocks * work // _WORK_FOR_A_THREAD)
+        # Atomics cost more on several threads than on one.
+        least = _WORK_FOR_A_THREAD if self.compiled.has_atomics else _WORK_FOR_AN_AWAKE_THREAD
+        workers = min(thread_limit(), blocks, blocks * work // least)
         # One worker keeps printed lines in the order of the blocks.
         if workers <= 1 or self.prints:
             return 1, blocks

@@ -12,9 +12,17 @@ entry:
   %least = load i64, ptr %chunk_word
   %workers_word = getelementptr i64, ptr %arguments, i64 {abi.WORKERS}
   %workers = load i64, ptr %workers_word
-  %shares = mul i64 %workers, {chunks}
   %plane = mul i64 {d.grid[0].name}, {d.grid[1].name}
   %blocks = mul i64 %plane, {d.grid[2].name}
+  %counters_word = getelementptr i64, ptr %arguments, i64 {abi.COUNTERS}
+  %pools_counters = load ptr, ptr %counters_word
+  %has_counters = icmp ne ptr %pools_counters, null
+  %is_parted = and i1 %has_counters, {any_order}
+  %counters = select i1 %is_parted, ptr %pools_counters, ptr %next_block
+  %most_parts = select i1 %is_parted, i64 {abi.MAX_PARTS}, i64 1
+  %parts = call i64 @llvm.umin(i64 %workers, i64 %most_parts)
+  %visited_slot = alloca i64
+  store i64 0, ptr %visited_slot
   store i64 {fuel}, {d.fuel.address}
   store i32 {polls}, {d.until_yield.address}
   store i32 0, {d.votes.address}
@@ -26,22 +34,44 @@ out_of_memory:
 prologue:
 {prologue}
   br label %take_chunk
-; Claim the next chunk of blocks: a share of those that remain, clamped between a minimum and a maximum.
+; Claim the next chunk of a part: a share of the blocks that remain in it, clamped between a minimum and a maximum.
 take_chunk:
-  %taken = load atomic i64, ptr %next_block monotonic, align 8
+  %visited = load i64, ptr %visited_slot
+  %part_unwrapped = add i64 %worker, %visited
+  %part = urem i64 %part_unwrapped, %parts
+  %last_block = sub i64 %blocks, 1
+  %part_last = udiv i64 %last_block, %parts
+  %part_blocks = add i64 %part_last, 1
+  %part_start = mul i64 %part, %part_blocks
+  %from_part_on = call i64 @llvm.usub.sat(i64 %blocks, i64 %part_start)
+  %part_size = call i64 @llvm.umin(i64 %part_blocks, i64 %from_part_on)
+  %counter_offset = mul i64 %part, {abi.COUNTER_BYTES}
+  %counter = getelementptr i8, ptr %counters, i64 %counter_offset
+  %taken = load atomic i64, ptr %counter monotonic, align 8
+  %has_blocks = icmp ult i64 %taken, %part_size
+  br i1 %has_blocks, label %claim_chunk, label %next_part
+next_part:
+  %visited_after = add i64 %visited, 1
+  store i64 %visited_after, ptr %visited_slot
+  %more_parts = icmp ult i64 %visited_after, %parts
+  br i1 %more_parts, label %take_chunk, label %finish
+claim_chunk:
   %untaken = call i64 @llvm.usub.sat(i64 {divisible}, i64 %taken)
-  %share = udiv i64 %untaken, %shares
+  %share = udiv i64 %untaken, {chunks}
   %wanted = call i64 @llvm.umax(i64 %least, i64 %share)
   %chunk = call i64 @llvm.umin(i64 %wanted, i64 {max_chunk})
-  %first = atomicrmw add ptr %next_block, i64 %chunk monotonic
+  %claimed = atomicrmw add ptr %counter, i64 %chunk monotonic
+  %is_left = icmp ult i64 %claimed, %part_size
+  br i1 %is_left, label %check_stop, label %next_part
+check_stop:
   %stop = load atomic i64, ptr %arguments monotonic, align 8
   %goes_on = icmp eq i64 %stop, 0
-  %is_left = icmp ult i64 %first, %blocks
-  %is_taken = and i1 %goes_on, %is_left
-  br i1 %is_taken, label %begin_chunk, label %finish
+  br i1 %goes_on, label %begin_chunk, label %finish
 begin_chunk:
-  %chunk_end = add i64 %first, %chunk
-  %end = call i64 @llvm.umin(i64 %chunk_end, i64 %blocks)
+  %first = add i64 %part_start, %claimed
+  %chunk_end = add i64 %claimed, %chunk
+  %end_in_part = call i64 @llvm.umin(i64 %chunk_end, i64 %part_size)
+  %end = add i64 %part_start, %end_in_part
   %first_x = urem i64 %first, {d.grid[0].name}
   %first_row = udiv i64 %first, {d.grid[0].name}
   %first_y = urem i64 %first_row, {d.grid[1].name}

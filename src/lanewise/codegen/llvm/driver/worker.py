@@ -1,8 +1,11 @@
 """The CPU driver: the function that each worker thread runs, with one warp's code in its innermost loop.
 
-A worker repeatedly claims a chunk of consecutive blocks from a shared counter. A block stays on one worker, so its
-shared memory is ordinary memory and needs no atomics. The worker runs the block's warps one after another. `worker.ll`
-and `rounds.ll` hold these loops, and `Driver.function` fills them in.
+The grid is cut into a part for each worker. A worker claims chunks of consecutive blocks from its own part, and then
+steals from the others. So successive launches leave each part of an array in one core's cache. Blocks that may wait for
+earlier ones are all one part, and start in order.
+
+A block stays on one worker, so its shared memory is ordinary memory and needs no atomics. The worker runs the block's
+warps one after another. `worker.ll` and `rounds.ll` hold these loops, and `Driver.function` fills them in.
 
 Warps are stackless coroutines. At a barrier, a warp saves its resume point and live values in its frame, and the next
 warp runs. One visit to every warp of the block is a round. A warp also yields, every so often, in a loop that may be
@@ -35,7 +38,7 @@ from lanewise.codegen.llvm import abi
 from lanewise.codegen.llvm.driver.warp_loops import ENDED, WarpLoops
 from lanewise.codegen.llvm.emit.spills import spill_across_segments
 from lanewise.codegen.llvm.emit.writer import BIT, I32, I64, PTR, YES, Line, Reg, element_of, literal, literals, text_of
-from lanewise.codegen.llvm.schedule.orders import iterations_in_a_turn
+from lanewise.codegen.llvm.schedule.orders import iterations_in_a_turn, reads_a_flag
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, Order, Suspension
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
@@ -50,7 +53,7 @@ MAX_INTERLEAVED_THREADS = 1 << 16
 _MAX_INTERLEAVED_BYTES = 1 << 18
 _WARP_MAJOR_CHUNK = 256
 _CHUNKS_FOR_A_WORKER = 4
-"""A chunk is the remaining blocks divided by this number times the workers (guided self-scheduling).
+"""A chunk is the remaining blocks of a part divided by this number (guided self-scheduling).
 
 Long chunks keep neighbouring blocks in one cache, and the short last ones let the workers finish together.
 """
@@ -237,7 +240,8 @@ class Driver:
             block_bytes=block_bytes,
             max_chunk=self.interleaved if block_bytes else _WARP_MAJOR_CHUNK if warp_major else -1,
             chunks=_CHUNKS_FOR_A_WORKER,
-            divisible=0 if block_bytes or self.structure.polling else "%blocks",
+            divisible=0 if block_bytes or self.structure.polling else "%part_size",
+            any_order="false" if self.structure.polling or any(map(reads_a_flag, self.structure.ops)) else "true",
             resumes="true" if block_bytes else "false",
             passes=self.warp_count if warp_major else 0,
             no_unroll=[out.loop_hint() for _ in range(2)],

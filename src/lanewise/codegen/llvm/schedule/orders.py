@@ -107,6 +107,11 @@ def suits_warp_major(kernel: Kernel, structure: KernelStructure) -> bool:
     return True
 
 
+def reads_a_flag(op: n.Op) -> bool:
+    """Whether `op` may look for another block's progress."""
+    return isinstance(op, n.Atomic) and op.op in ("load", "cas") and op.place.buffer.space == "global"
+
+
 def _forbids_interleaving(op: n.Op) -> bool:
     """Whether `op` requires a worker to finish one block before it starts another.
 
@@ -115,7 +120,7 @@ def _forbids_interleaving(op: n.Op) -> bool:
     """
     match op:
         case n.Atomic():
-            return op.op in ("load", "cas") and op.place.buffer.space == "global"
+            return reads_a_flag(op)
         case n.Barrier():
             return op.vote is not None
         case n.Check() | n.Loop() | n.Prefetch() | n.Failed() | n.Sleep() | n.Collective():
