@@ -241,6 +241,17 @@ def warp_for_each(length: Any, work: Any) -> None:
 
 
 @func
+def warp_for_several(length: Any, reduce_row: Any, identity: Any, finish_row: Any) -> None:
+    """A warp reduces a row for each of its lanes, one after another. Each lane then finishes its own."""
+    first, own = global_idx.x // warp_size * warp_size, identity
+    for lane in range(min(length - first, warp_size)):
+        total = reduce_row(first + lane)
+        own = total if lane_idx == lane else own
+    if global_idx.x < length:
+        finish_row(global_idx.x, own)
+
+
+@func
 def block_for_each(work: Any) -> None:
     work(block_idx.x)
 

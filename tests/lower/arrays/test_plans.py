@@ -287,7 +287,7 @@ def test_sizes_choose_the_version_and_tuning_overrules_them():
     assert lw.plan(matmul, floats(64, 64), floats(64, 64)).versions == ("tiled",)
     a = floats(40, 40)
     (times,) = lw.tune(f, a).values()
-    assert set(times) == {"flat", "warp", "block", "grid"}
+    assert set(times) == {"flat", "warp", "batched", "block", "grid"}
     for function in (f, row_sums()):
         assert lw.plan(function, a[1:]).versions == (min(times, key=times.get),)
         close(function(a), a.sum(1))

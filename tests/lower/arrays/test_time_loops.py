@@ -114,3 +114,25 @@ def test_arrays_that_change_places_or_length(target):
     for _ in range(5):
         wanted = y[:4] + np.int32(wanted.sum() % 5)
     same(resizing(x, y[:4]), wanted)
+
+
+def test_a_total_of_the_state_is_computed_with_the_state(target):
+    @lw.parallel
+    def f(x: Array[i64, n], weights: Array[i64, n], steps: i64):
+        y = weights
+        for _ in range(steps):
+            total = lw.sum(x * weights + y)
+            x, y = (x + y + total) % 101, (x * 3 + total) % 17
+        return x, y
+
+    weights = ints(70, seed=1).astype(np.int64)
+    for steps in (0, 4, 5):
+        x, y = first, _ = ints(70).astype(np.int64), weights
+        for _ in range(steps):
+            total = (x * weights + y).sum()
+            x, y = (x + y + total) % 101, (x * 3 + total) % 17
+        for pair in zip(f(first, weights, steps), (x, y), strict=True):
+            same(*pair)
+    if target == "cpu":
+        kernel = f.source("ir").split("kernel f_steps")[1].split("\nkernel ")[0]
+        assert kernel.count("collective reduce") == 2

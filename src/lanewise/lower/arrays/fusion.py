@@ -49,7 +49,7 @@ def fuse(
             before, other, after = found
             for _ in range(len(before) + 1 + len(after)):
                 pending.popleft()
-            pending.extendleft(reversed([*before, described(_fused(first.loop, other).to_op()), *after]))
+            pending.extendleft(reversed([*before, described(fused(first.loop, other).to_op()), *after]))
         else:
             element = replace(first.loop.element, ops=fuse(first.loop.element.ops, handles))
             done.append(replace(first.loop, element=element).to_op())
@@ -81,7 +81,7 @@ def _partner(
         # Later code may rely on a check without reading its result, so nothing that can fail or print is delayed.
         if it.is_barrier or (must_follow and it.is_observable) or loops > _MAX_LOOKAHEAD:
             return None
-        if not must_follow and it.loop is not None and _can_fuse(first.loop, it.loop):
+        if not must_follow and it.loop is not None and can_fuse(first.loop, it.loop):
             return before, it.loop, after
         (after if must_follow else before).append(it)
         if must_follow:
@@ -95,14 +95,14 @@ def _is_observable(op: n.Op) -> bool:
     return effects_of(op).other and not isinstance(op, n.Loop)
 
 
-def _can_fuse(a: ParallelLoop, b: ParallelLoop) -> bool:
+def can_fuse(a: ParallelLoop, b: ParallelLoop) -> bool:
     if b.sink.ops or a.label.size != b.label.size or len(a.identity) + len(b.identity) > _MAX_TOTALS:
         return False
     a_nests, b_nests = (any(map(is_parallel_loop, walk_ops(loop.element.ops))) for loop in (a, b))
     return a_nests == b_nests and (not a_nests or bool(a.identity) == bool(b.identity))
 
 
-def _fused(a: ParallelLoop, b: ParallelLoop) -> ParallelLoop:
+def fused(a: ParallelLoop, b: ParallelLoop) -> ParallelLoop:
     element, operator = Builder(a.span), Builder(a.span)
     index = a.element.params[0]
     values = (*a.element.emit(element, index), *b.element.emit(element, index))

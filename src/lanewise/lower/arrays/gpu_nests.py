@@ -2,19 +2,17 @@
 
 - `transposed`: a map of maps stages what it reads down a column in a tile of shared memory.
 - `staged`: a map-map-reduce, such as a matrix product, stages both operands, and each thread has a square of totals.
-- `split`: a row's reduction is cut into parts, and neighbouring threads take neighbouring rows, as in column sums.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.loops import Fragment, ParallelLoop
+from lanewise.ir.arrays.loops import Fragment
 from lanewise.ir.builder import Builder
 from lanewise.ir.rewrite import rewrite
 from lanewise.ir.types import i64
@@ -23,9 +21,10 @@ from lanewise.ir.walk import defined_in, walk_ops
 from lanewise.library import tiling
 from lanewise.library.tiling import DEPTH, PATCH, SIDE, THREADS
 from lanewise.lower.arrays.accuracy import length_class_of
-from lanewise.lower.arrays.dependencies import accesses_in, read_in
+from lanewise.lower.arrays.dependencies import accesses_in
 from lanewise.lower.arrays.nests import Nest, unravelled
-from lanewise.lower.arrays.outline import ZERO, PlanBuilder, row_reader, row_writer
+from lanewise.lower.arrays.outline import PlanBuilder
+from lanewise.lower.arrays.row_reductions import Reduction
 from lanewise.lower.arrays.schedule import BLOCK, Schedule
 from lanewise.lower.arrays.staging import Staged
 
@@ -34,7 +33,6 @@ _PITCH = PATCH + 2
 _MAX_STAGED_TOTALS, _MAX_STAGED_OPS = 2, 64
 """The element's code and its totals are repeated for a thread's whole square."""
 _MAX_CHEAP_OPS = 24
-_SHORTEST_PART, _SHORTEST_SPLIT = 16, 256
 
 
 def items_for(schedule: Schedule, nest: Nest) -> int:
@@ -87,28 +85,6 @@ def _without(fragment: Fragment, loads: Mapping[Value, Value]) -> Fragment:
     return Fragment((*fragment.params, *loads.values()), region.ops, region.exit.values)
 
 
-class _Reduction(NamedTuple):
-    """A row that is one reduction, with no side effect before it."""
-
-    before: tuple[n.Op, ...]
-    loop: ParallelLoop
-    after: tuple[n.Op, ...]
-
-    @staticmethod
-    def of(nest: Nest) -> _Reduction | None:
-        ops = nest.row.ops
-        at = next((k for k, op in enumerate(ops) if not isinstance(op, n.Prim | n.Load)), None)
-        if at is None or (loop := ParallelLoop.of(ops[at])) is None or len(nest.inner_loops) != 1:
-            return None
-        if not loop.identity or loop.sink.ops or not nest.only_reduces or nest.has_local_arrays:
-            return None
-        shared = (loop.length, *loop.identity, *read_in(loop.operator.ops), *loop.operator.results)
-        inside = {*loop.operator.params, *defined_in(loop.operator.ops)}
-        if not all(it in inside or nest.is_known(it) for it in shared):
-            return None
-        return _Reduction(ops[:at], loop, ops[at + 1 :])
-
-
 class GpuVersions:
     """`names` are the versions that this nest can have."""
 
@@ -116,7 +92,7 @@ class GpuVersions:
         self.schedule, self.nest, self.names = schedule, nest, list[str]()
         if not schedule.bytes_for_tiles:
             return
-        params, self.reduction = nest.row.params, _Reduction.of(nest)
+        params, self.reduction = nest.row.params, Reduction.of(nest)
         if len(params) > 1 and not nest.inner_loops:
             reads = _reads(nest, nest.row.ops, params)
             self.reads = [it for it in reads if params[-2] in it.along and params[-1] in it.indices - it.along]
@@ -132,8 +108,6 @@ class GpuVersions:
             repeated = list(walk_ops([*ops, *loop.operator.ops, *after]))
             is_short = len(repeated) <= _MAX_STAGED_OPS and not any(isinstance(op, n.For | n.Loop) for op in repeated)
             self.names += ["staged"] * (has_both and is_short and self._fit(DEPTH * _PITCH))
-        by_thread, by_group = nest.gathers()
-        self.names += ["split"] * (by_thread < by_group)
 
     def _fit(self, slots: int) -> bool:
         return 0 < slots * sum(it.load.result.type.size for it in self.reads) <= self.schedule.bytes_for_tiles
@@ -145,7 +119,7 @@ class GpuVersions:
             return "transposed"
         if "staged" in self.names and narrowest >= PATCH // 2 and inner >= DEPTH and rows >= 4 * enough:
             return "staged"
-        return "split" if "split" in self.names and 0 < rows < enough and inner >= _SHORTEST_SPLIT else None
+        return None
 
     def _blocks(self, host: PlanBuilder, side: int) -> Operand:
         *outer, rows, columns = self.nest.lengths
@@ -215,42 +189,6 @@ class GpuVersions:
         )
         iterations = host.size("mul", loop.length, PATCH**2)
         host.launch("staged", self._blocks(host, PATCH), THREADS**2, iterations, tiling.product, Block(), *parts)
-
-    def split(self, host: PlanBuilder, rows: Operand) -> tuple[Nest, Nest, Operand]:
-        """Gives a nest that reduces each part, one that combines them and finishes each row, and how many there are."""
-        assert self.reduction is not None
-        (before, loop, after), span, nest = self.reduction, host.span, self.nest
-        wanted = host.size("cdiv", 8 * self.schedule.enough_threads, host.size("max", rows, 1))
-        parts = host.size("max", host.size("min", wanted, host.size("floordiv", loop.length, _SHORTEST_PART)), 1)
-        each, table = host.size("cdiv", loop.length, parts), host.table(loop.identity, host.size("mul", rows, parts))
-        part, step = _indices("part step")
-
-        def place(builder: Builder, number: Operand) -> Operand:
-            row: Operand = ZERO
-            for index, length in zip(nest.row.params, nest.lengths, strict=True):
-                row = builder.prim("add", builder.prim("mul", row, length), index)
-            return builder.prim("add", builder.prim("mul", row, parts), number)
-
-        # Where the order is free, the parts are interleaved, so that even a few columns are read without gaps.
-        element, taken = Builder(span), Builder(span)
-        major, stride, minor = (part, each, step) if loop.label.order == "ordered" else (step, parts, part)
-        k = element.prim("add", element.prim("mul", major, stride), minor)
-        values, given = loop.element.emit(taken, k), tuple(Value(it.type) for it in loop.identity)
-        sides = n.Region(tuple(taken.ops), n.Yield(span, values)), n.Region((), n.Yield(span, loop.identity))
-        element.add(n.If(span, given, element.prim("lt", k, loop.length), *sides))
-        totals, first = tuple(Value(it.type) for it in loop.identity), Builder(span)
-        piece = Fragment((step,), tuple(element.ops), given)
-        first.ops += [*before, replace(loop, length=each, element=piece, results=totals).to_op()]
-        row_writer(span, table).emit(first, place(first, part), *totals)
-
-        published = row_reader(span, table).emit(reading := Builder(span), place(reading, part))
-        label = replace(loop.label, order="ordered" if loop.label.order == "ordered" else "any")
-        second = replace(loop, label=label, length=parts, element=Fragment((part,), tuple(reading.ops), published))
-        return (
-            Nest((parts, *nest.lengths), Fragment((part, *nest.row.params), tuple(first.ops))),
-            replace(nest, row=replace(nest.row, ops=(*before, second.to_op(), *after))),
-            parts,
-        )
 
 
 def _indices(names: str) -> tuple[Value, ...]:

@@ -19,6 +19,7 @@ from lanewise.lower.arrays.dependencies import is_parallel_loop
 
 _CONSTANT, _UNIT_STRIDE, _IRREGULAR = range(3)
 """The stride of a value from one index to the next: zero, one, or anything else."""
+_BORDER_TESTS = frozenset("eq ne lt le gt ge min max mod".split())
 
 
 class Segments(NamedTuple):
@@ -108,6 +109,13 @@ class Nest:
     def is_deep(self) -> bool:
         """Whether an inner loop has loops of its own."""
         return any(isinstance(op, n.For | n.Loop) for loop in self.inner_loops for op in walk_ops(loop.element.ops))
+
+    @property
+    def has_borders(self) -> bool:
+        """Whether the row compares, clamps or wraps its last index, as a stencil does."""
+        steps = _strides(self.row.ops, self.row.params[-1:])
+        tests = (op for op in walk_ops(self.row.ops) if isinstance(op, n.Prim) and op.op in _BORDER_TESTS)
+        return any(steps.get(arg) == _UNIT_STRIDE for op in tests for arg in op.args)
 
     def gathers(self) -> tuple[int, int]:
         """Counts the accesses of the inner loops that would not be contiguous across a warp.

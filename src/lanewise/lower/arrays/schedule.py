@@ -27,6 +27,12 @@ class Schedule:
     """Up to this many long rows are best done one after another, each by the whole grid."""
     short_row: int
     """A row shorter than this gets one thread, not a warp."""
+    split_rows: int = 0
+    """Fewer rows than this are cut into parts, if they are long and lie side by side in memory."""
+    coalesces: bool = False
+    """Whether threads that run at the same time should read neighbouring memory. A CPU's should keep apart."""
+    batched_rows: int | None = None
+    """From this many rows on, a warp reduces several, and its lanes finish them side by side."""
     many_ragged_rows: float = math.inf
     """From this many rows of data-dependent length on, each gets one thread. On a CPU that never pays."""
     short_segments: tuple[int, int] | None = None
@@ -63,16 +69,17 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
     if few_registers:
         # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
         cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
+    cpu = replace(cpu, split_rows=16 * warp_size, batched_rows=32 * warp_size)
     return replace(cpu, short_segments=(4, 48), small_step=4096, single_pass_length=1 << 21, folds_in_streams=True)
 
 
 def gpu_schedule(warp_size: int) -> Schedule:
     gpu = Schedule(warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16)
-    gpu = replace(gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10, map_items=4)
-    return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, defers_reads=True)
+    gpu = replace(gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10, map_items=4, split_rows=16384)
+    return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, coalesces=True, defers_reads=True)
 
 
 def debug_schedule(warp_size: int) -> Schedule:
     """A GPU's schedule, so that its kernels are checked for races, with thresholds that small inputs can reach."""
     gpu = replace(gpu_schedule(warp_size), plain_scatter=False, defers_reads=False)
-    return replace(gpu, enough_threads=64, few_rows=3, many_ragged_rows=64)
+    return replace(gpu, enough_threads=64, split_rows=64, few_rows=3, many_ragged_rows=64)

@@ -25,6 +25,7 @@ from lanewise.logic.poly import Poly
 from lanewise.lower.arrays.dependencies import accesses_in, host_step_of, is_parallel_loop, read_in
 from lanewise.lower.arrays.groups import distribute_row
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
+from lanewise.lower.arrays.rotation import with_totals_ahead
 
 _MIN_STEPS = 256
 """Fewer steps save too little to be worth compiling a large kernel."""
@@ -115,7 +116,7 @@ def _buffer(host: PlanBuilder, handle: Operand, like: Allocate) -> Buffer:
 def _plan_kernel(
     host: PlanBuilder, loop: n.For, temporaries: Mapping[Operand, Allocate], sources: Mapping[Value, Buffer]
 ) -> None:
-    span, width = loop.span, host.schedule.warp_size
+    span, width, wanted = loop.span, host.schedule.warp_size, loop.results
     group, body, before, after = TileGroup(width), Builder(span), Builder(span), Builder(span)
     is_odd = body.prim("and", body.prim("sub", loop.index, loop.start), 1)
     ends_odd = after.prim("and", after.prim("sub", loop.stop, loop.start), 1)
@@ -151,12 +152,14 @@ def _plan_kernel(
         index = moved.prim("add", start, op.place.indices[0])
         return [*moved.ops, replace(op, place=replace(op.place, buffer=both, indices=(index,)))], results_of(op)
 
+    stepping = replace(loop.body, ops=tuple(_storing_last(host, op) for op in loop.body.ops))
+    first_totals, loop = with_totals_ahead(host.handles, replace(loop, body=stepping), sources)
     kept = [k for k, param in enumerate(loop.params) if param not in halves]
     inits, passed = (tuple(it[k] for k in kept) for it in (loop.inits, _passed_on(loop)))
     params, results = (tuple(it[k] for k in kept) for it in (loop.params, loop.results))
-    ops = (*body.ops, *(_storing_last(host, op) for op in loop.body.ops))
-    step_code = rewrite(n.Region(ops, n.Continue(span, loop.label, passed)), change)
-    whole = [replace(loop, results=results, params=params, inits=inits, body=step_code)]
+    step_code = rewrite(n.Region((*body.ops, *loop.body.ops), n.Continue(span, loop.label, passed)), change)
+    whole = [*first_totals, replace(loop, results=results, params=params, inits=inits, body=step_code)]
+    results = tuple(it for it in results if it in wanted)
     table = host.table(results, ONE) if results else None
     stores = Builder(span)
     if table is not None:

@@ -21,12 +21,15 @@ from lanewise.lower.arrays.groups import distribute_row
 from lanewise.lower.arrays.nests import Nest, unravelled
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder
 from lanewise.lower.arrays.packing import packed, transpositions
+from lanewise.lower.arrays.row_reductions import Reduction, split
 from lanewise.lower.arrays.schedule import BLOCK
 
 PlanOps = Callable[[PlanBuilder, Sequence[n.Op]], None]
 _GUESSED_LENGTH = Constant(i64, 6)
 """The length that is assumed for an inner loop whose length depends on the data, and has no known mean."""
-_LONG_ROW = 1 << 15
+_LONG_ROW, _SHORTEST_SPLIT = 1 << 15, 256
+_LONGEST_BATCHED_ROW = 1024
+"""Beside a longer reduction, the rest of a row costs nothing."""
 _MAX_SEQUENTIAL_ROWS = 256
 _MAX_BLOCKS = 1 << 20
 _REUSES_FOR_A_COPY = 32
@@ -56,7 +59,9 @@ class _Versions:
     - `packed`: as `tiled`, after operands that would be read across their rows have been transposed.
     - `warp`, `block`: a group of threads for each row.
     - `grid`: the host loops over the rows, and all threads work on each.
-    - `transposed`, `staged`, `split`: see `gpu_nests.py`.
+    - `batched`: as `warp`, but a warp reduces a row for each lane, and the lanes then finish them side by side.
+    - `split`: a row's reduction is cut into parts, and neighbouring threads take neighbouring rows, as in column sums.
+    - `transposed`, `staged`: see `gpu_nests.py`.
     """
 
     def __init__(self, host: PlanBuilder, nest: Nest, plan_ops: PlanOps) -> None:
@@ -75,6 +80,10 @@ class _Versions:
             self.copies = transpositions(nest).values() if "tiled" in self.names else ()
             self.names += ["packed"] * bool(self.copies)
             self.names += ["warp", "block"] + ["grid"] * (not nest.has_local_arrays)
+        self.reduction = Reduction.of(nest)
+        if self.reduction is not None:
+            self.names += ["batched"] * (self.schedule.batched_rows is not None)
+            self.names += ["split"] * (self.thread_gathers < self.group_gathers)
         self.on_gpu = GpuVersions(self.schedule, nest)
         self.names += self.on_gpu.names
 
@@ -98,7 +107,10 @@ class _Versions:
         schedule, fills_warps = self.schedule, lengths[-1] >= self.schedule.warp_size // 2
         by_thread = "thread" if len(lengths) > 1 and fills_warps else "flat"
         if "warp" not in self.names:
-            return by_thread
+            # A CPU runs a flat index by rows, with no tests in the interior of each.
+            return "flat" if not schedule.coalesces and self.nest.has_borders else by_thread
+        if "split" in self.names and self._suits_split(lengths, rows, inner):
+            return "split"
         if rows <= schedule.few_rows and inner >= _LONG_ROW and "grid" in self.names:
             return "grid"
         if self.is_ragged and not self.is_guessed and schedule.short_segments:
@@ -114,8 +126,19 @@ class _Versions:
             return tiled
         if self.thread_gathers < max(self.group_gathers, 1) and rows >= schedule.enough_threads and fills_warps:
             return by_thread
+        if "batched" in self.names and rows >= (schedule.batched_rows or 0) and inner <= _LONGEST_BATCHED_ROW:
+            return "batched"
         needs_blocks = rows * schedule.warp_size < 4 * schedule.enough_threads and inner >= 2 * BLOCK
         return "block" if needs_blocks and schedule.block_size == BLOCK else "warp"
+
+    def _suits_split(self, lengths: Sequence[int], rows: int, inner: int) -> bool:
+        schedule = self.schedule
+        if not 0 < rows < schedule.split_rows or inner < _SHORTEST_SPLIT:
+            return False
+        if schedule.coalesces:
+            return True
+        is_tiled = "tiled" in self.names and self._best_tiled(lengths[-2], lengths[-1], rows)
+        return not is_tiled and lengths[-1] >= schedule.warp_size // 4 and inner >= 16 * PIECE
 
     def _best_tiled(self, height: int, columns: int, rows: int) -> str | None:
         schedule, cured = self.schedule, sum(it.spans_columns for it in self.copies)
@@ -136,7 +159,8 @@ class _Versions:
         if name == "packed":
             tiled = _Versions(host, packed(host, self.nest), self.plan_ops)
             return (*host.steps, *tiled.steps("tiled"))
-        sharing = {"warp": self.schedule.warp_size, "block": BLOCK, "staged": tiling.DEPTH}
+        width = self.schedule.warp_size
+        sharing = {"warp": width, "batched": width, "block": BLOCK, "staged": tiling.DEPTH}
         plan, threads = getattr(self, f"_{name}"), sharing.get(name, 1)
         known = [loop.length for loop in self.nest.inner_loops if rounds(loop) and self.nest.is_known(loop.length)]
         lengths: list[Operand] = [length for length in dict.fromkeys(known) if isinstance(length, Value)]
@@ -157,8 +181,9 @@ class _Versions:
 
     def _by_number(self, row: Fragment) -> Fragment:
         number, body = Value(i64, "row"), Builder(self.span)
-        row.emit(body, *unravelled(body, number, self.nest.lengths))
-        return Fragment((number,), tuple(body.ops))
+        further = row.params[len(self.nest.lengths) :]
+        results = row.emit(body, *unravelled(body, number, self.nest.lengths), *further)
+        return Fragment((number, *further), tuple(body.ops), results)
 
     def _flat(self, host: PlanBuilder) -> None:
         if (items := items_for(self.schedule, self.nest)) > 1:
@@ -207,6 +232,16 @@ class _Versions:
         blocks, iterations = host.size("cdiv", self.rows, warps), host.size("mul", self.inner, warps)
         host.launch("warps", blocks, self.block, iterations, skeletons.warp_for_each, self.rows, work)
 
+    def _batched(self, host: PlanBuilder) -> None:
+        assert self.reduction is not None
+        (before, loop, after), params, width = self.reduction, self.nest.row.params, self.schedule.warp_size
+        reducing = Fragment(params, (*before, loop.to_op()), loop.results)
+        reduce_row = self._by_number(distribute_row(host, reducing, TileGroup(width), self.block))
+        finish_row = self._by_number(Fragment((*params, *loop.results), (*before, *after)))
+        blocks, iterations = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
+        parts = self.rows, reduce_row, loop.identity, finish_row
+        host.launch("batches", blocks, self.block, iterations, skeletons.warp_for_several, *parts)
+
     def _block(self, host: PlanBuilder) -> None:
         work = self._by_number(distribute_row(host, self.nest.row, Block(), BLOCK))
         host.launch("blocks", self.rows, BLOCK, self.inner, skeletons.block_for_each, work)
@@ -218,8 +253,9 @@ class _Versions:
         self.on_gpu.staged(host)
 
     def _split(self, host: PlanBuilder) -> None:
-        first, second, parts = self.on_gpu.split(host, self.rows)
-        host.steps += _Versions(host, first, self.plan_ops).steps("flat")
+        assert self.reduction is not None
+        first, second, parts = split(host, self.nest, self.reduction, self.rows)
+        host.steps += _Versions(host, first, self.plan_ops).steps("flat" if self.schedule.coalesces else "thread")
         last, are_many, end = _Versions(host, second, self.plan_ops), n.Label(), n.Label()
         host.steps.append(Jump(are_many, host.prim("le", parts, 2 * BLOCK)))
         host.steps += [*last.steps("warp"), Jump(end), are_many, *last.steps("block"), end]

@@ -53,7 +53,9 @@ class Borders:
             if structure.affine.depends_on(index, columns)
         }
         names = {atom for extent in extents for monomial, _ in extent.terms for atom in monomial}
-        self._lengths = {*kernel.scalars, *(size for name, size in kernel.sizes.items() if name in names)}
+        # A size that is no array's extent may be any length, as a scalar may. An array function's sizes are all such.
+        others = {name for array in kernel.arrays for extent in array.shape for name in extent.names} - names
+        self._lengths = {*kernel.scalars, *(size for name, size in kernel.sizes.items() if name not in others)}
 
     @property
     def bounds(self) -> tuple[Bound, ...]:
