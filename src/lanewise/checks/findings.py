@@ -274,6 +274,8 @@ class DataRace(_Finding):
     """The integer and boolean arguments that the witness of a `PossibleRace` chooses, with their values."""
     is_locked: bool = False
     """Both accesses are made under a lock, which lacks its fences."""
+    is_pending: bool = False
+    """`first` is one end of an asynchronous copy, which `second` follows before it is known to be complete."""
 
 
 class PossibleRace(DataRace):

@@ -124,10 +124,11 @@ class _Lowering:
         located = [self._locate(out, op.place, buffer, skipped) for skipped in range(0, scalar.size, size)]
         if isinstance(op, n.Store):
             for (place, _), piece in zip(located, split_bits(out, op.value, size), strict=True):
-                out.add(n.Store(op.span, place, with_bits_of(out, piece, unit)))
+                out.add(replace(op, place=place, value=with_bits_of(out, piece, unit)))
             return out.ops, ()
         if isinstance(op, n.Load):
-            result = join_bits(out, [_piece(out, out.load(place), byte, size) for place, byte in located], scalar)
+            loaded = ((out.add_value(n.Load, place.field.type, place, op.purpose), byte) for place, byte in located)
+            result = join_bits(out, [_piece(out, value, byte, size) for value, byte in loaded], scalar)
         elif _serves(unit, op):
             args = tuple(with_bits_of(out, arg, unit) for arg in op.args)
             result = with_bits_of(out, out.add_value(n.Atomic, unit, op.op, located[0][0], args), scalar)

@@ -43,6 +43,8 @@ class Effects(NamedTuple):
     releases: bool = False
     synchronises: bool = False
     """It waits for a group of threads, and orders the accesses of all its members."""
+    completes_copies: bool = False
+    """It closes or waits for a batch of this thread's asynchronous copies."""
     other: bool = False
     """It must be kept for some other reason: it may fail, print, wait, never end, or give the hardware a hint."""
 
@@ -64,6 +66,11 @@ def effects_of(op: n.Op) -> Effects:
             return Effects((MemoryAccess(AccessKind.STORE, op.buffer),))
         case n.Fence():
             return Effects(acquires=True, releases=True)
+        case n.CommitCopies() | n.WaitCopies():
+            return Effects(completes_copies=True)
+        case n.CopyAsync(into=into, source=source):
+            read = MemoryAccess(AccessKind.LOAD, source.buffer, source.field)
+            return Effects((read, MemoryAccess(AccessKind.STORE, into.buffer, into.field)))
         case n.Barrier():
             return Effects(synchronises=True)
         case n.Collective():
@@ -93,7 +100,7 @@ def written_by(op: n.Op) -> list[Buffer]:
 def orders_memory(op: n.Op) -> bool:
     """Whether accesses to shared or global memory must not be moved across `op`."""
     effects = effects_of(op)
-    return effects.acquires or effects.releases or effects.synchronises
+    return effects.acquires or effects.releases or effects.synchronises or effects.completes_copies
 
 
 def is_pure(op: n.Op) -> bool:
@@ -109,3 +116,8 @@ def needs_every_member(op: n.Collective) -> bool:
 
 def is_merge(op: n.Op) -> bool:
     return isinstance(op, n.Load) and op.purpose == "merge"
+
+
+def is_async(op: n.Op) -> bool:
+    """Whether it is one end of an asynchronous copy, and so lasts until a wait."""
+    return (isinstance(op, n.Store) and op.is_async) or (isinstance(op, n.Load) and op.purpose == "copy")

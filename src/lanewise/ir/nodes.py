@@ -123,7 +123,7 @@ def places_in(buffer: Buffer, indices: tuple[Operand, ...]) -> list[Place]:
     ]
 
 
-LoadPurpose: TypeAlias = Literal["", "merge"]
+LoadPurpose: TypeAlias = Literal["", "merge", "copy"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,13 +131,41 @@ class Load(_Node):
     result: Value
     place: Place
     purpose: LoadPurpose = ""
-    """A `merge` only fetches the bits that a store to a bit field must keep, so they may be unwritten."""
+    """A `merge` only fetches the bits that a store to a bit field must keep, so they may be unwritten. A `copy`
+    feeds an asynchronous `Store`, and may read at any time until that store is complete."""
 
 
 @dataclass(frozen=True, slots=True)
 class Store(_Node):
     place: Place
     value: Operand
+    is_async: bool = False
+    """It is to shared memory, and may happen at any time until a `WaitCopies` completes it. At once is always right."""
+
+
+@dataclass(frozen=True, slots=True)
+class CommitCopies(_Node):
+    """Makes a batch of this thread's asynchronous stores that are in none yet. A batch may be empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaitCopies(_Node):
+    """Completes this thread's batches, except for the latest `pending`. Other threads still need a sync after it."""
+
+    pending: int
+
+
+@dataclass(frozen=True, slots=True)
+class CopyAsync(_Node):
+    """Asynchronous stores of `size` adjacent bytes, with their loads from global memory. Only a GPU's lowering has it.
+
+    `size` is 4, 8 or 16. Both places have the same guard, and both addresses are multiples of `alignment`.
+    """
+
+    into: Place
+    source: Place
+    size: int
+    alignment: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -417,8 +445,9 @@ class Unreachable(_Node):
 
 Exit: TypeAlias = Yield | Break | Continue | Leave | Return | Unreachable
 _MemoryOp: TypeAlias = Load | Store | WideAccess | Atomic | Prefetch | Clear | Fence | Barrier
+CopyOp: TypeAlias = CommitCopies | WaitCopies | CopyAsync
 _RuntimeOp: TypeAlias = Print | Clock | Failed | Sleep | Service
-Leaf: TypeAlias = Prim | Coordinate | Check | _MemoryOp | ActiveLanes | DemandUniform | _RuntimeOp
+Leaf: TypeAlias = Prim | Coordinate | Check | _MemoryOp | CopyOp | ActiveLanes | DemandUniform | _RuntimeOp
 """The operations that never hold a region."""
 Op: TypeAlias = Leaf | Collective | If | Loop | For | Scope
 """After adding one, run mypy: it names every `match` that must say what to do with it."""

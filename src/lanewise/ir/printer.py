@@ -76,6 +76,8 @@ class Printer:
     def describe(self, op: n.Op | n.Exit) -> str:
         if isinstance(op, n.Prim):
             return f"{op.op}{self.show(op.args)}" + " exact" * op.exact
+        if isinstance(op, n.Store):
+            return f"store {self.show(op.place)} value={self.show(op.value)}" + " async" * op.is_async
         words = [type(op).__name__.lower(), *([op.op] if hasattr(op, "op") else [])]
         for name in op.__match_args__:
             part = getattr(op, name)

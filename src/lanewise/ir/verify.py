@@ -84,6 +84,12 @@ class Verifier:
                 self.place(op.place, results, writes=False)
             case n.Store():
                 self.place(op.place, [op.value.type], writes=True)
+                self.expect(not op.is_async or op.place.buffer.space == "shared", "a copy goes to shared memory")
+            case n.CopyAsync():
+                self.place(op.into, [op.into.field.type], writes=True)
+                self.place(op.source, [op.source.field.type], writes=False)
+            case n.CommitCopies() | n.WaitCopies():
+                pass
             case n.WideAccess():
                 self.place(op.place, [], writes=bool(op.values))
                 self.expect(op.size in (4, 8, 16) and not (op.results and op.values), "no such wide access")

@@ -25,6 +25,8 @@ def results_of(op: n.Op) -> tuple[Value, ...]:
             return op.results
         case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
             return ()
+        case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+            return ()
     if isinstance(op, n.ArrayOperation):
         return op.parts("result", "results")
     assert_never(op)
@@ -74,6 +76,8 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
             return (*place.indices, place.guard, *op.values)
         case n.Atomic(place=place):
             return (*place.indices, place.guard, *op.args)
+        case n.CopyAsync(into=into, source=source):
+            return (*into.indices, into.guard, *source.indices, source.guard)
         case n.Yield() | n.Break() | n.Continue() | n.Leave():
             return op.values
         case n.Check():
@@ -90,7 +94,7 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
             return message_values(op.message)
         case n.Coordinate() | n.Clear() | n.Fence() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Scope():
             return ()
-        case n.Return() | n.Unreachable():
+        case n.CommitCopies() | n.WaitCopies() | n.Return() | n.Unreachable():
             return ()
     if isinstance(op, n.ArrayOperation):
         parts = op.parts(*(name for name in op.__match_args__ if name not in DEFINITIONS))

@@ -9,6 +9,7 @@ lane_idx, warp_idx, warp_size = _stubs("lane_idx warp_idx warp_size")
 # Memory and conversions
 shared, local, ldg, prefetch_l1, prefetch_l2, cast = _stubs("shared local ldg prefetch_l1 prefetch_l2 cast")
 (bitcast,) = _stubs("bitcast")
+copy_async, commit_copies, wait_copies = _stubs("copy_async commit_copies wait_copies")
 
 # Loops
 (unroll,) = _stubs("unroll")

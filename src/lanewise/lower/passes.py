@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from lanewise.ir import nodes as n
+from lanewise.ir.effects import is_async
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Constant
 from lanewise.ir.walk import contains, walk
@@ -34,6 +35,14 @@ def _lower_stencil(kernel: Kernel, **options: bool) -> Kernel:
     from lanewise.lower.stencil import lower_stencil
 
     return lower_stencil(kernel, **options)
+
+
+def _lower_copies(kernel: Kernel, *, at_once: bool) -> Kernel:
+    if not any(is_async(op) or isinstance(op, n.CopyOp) for op in walk(kernel.body)):
+        return kernel
+    from lanewise.lower.copies import copy_at_once, copy_in_pieces
+
+    return copy_at_once(kernel) if at_once else _GPU_SIMPLIFY.run(copy_in_pieces(kernel))
 
 
 def _cut_loops(kernel: Kernel) -> Kernel:
@@ -195,6 +204,7 @@ _FIRST_CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True, keep_g
 _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
+    Pass("copies", partial(_lower_copies, at_once=True)),
     Pass("stencil", partial(_lower_stencil, prefetch=True)),
     Pass("butterflies", _fix_butterflies),
     Pass("race watch", _watch_races),
@@ -227,6 +237,7 @@ GPU_PASSES = (
     Pass("butterflies", _fix_butterflies),
     Pass("cut loops", _cut_loops),
     _GPU_SIMPLIFY,
+    Pass("copies", partial(_lower_copies, at_once=False)),
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=ABSENT_ON_GPUS)),

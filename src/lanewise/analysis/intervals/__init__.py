@@ -189,6 +189,8 @@ class _Analysis:
                 self.collective(op)
             case n.Load() | n.WideAccess() | n.Atomic() | n.Barrier() | n.Clock() | n.Failed() | n.Service():
                 self.define(results_of(op), _joined((), results_of(op)))
+            case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+                pass
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
             case _:

@@ -163,6 +163,8 @@ class Lockstep:
                 return whole and one_group and op.op not in ("match_any", "inclusive_scan", "exclusive_scan", "sort")
             case n.Prim() | n.Coordinate() | n.Barrier() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Service():
                 return True
+            case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+                pass
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 return True
             case n.WideAccess():

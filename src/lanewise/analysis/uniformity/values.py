@@ -105,6 +105,8 @@ class Values:
                 self._define_unknown(op, self._over_equal_tiles(op, point, by_lane=True), point)
             case n.Load() | n.Atomic() | n.Clock() | n.Failed() | n.Service():
                 self._define_unknown(op, self.threads.lane, point)
+            case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+                pass
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
             case n.WideAccess():

@@ -43,7 +43,12 @@ def find_races(
         for a, b in finder.conflicts(one_block=peer.sync_order is not None):
             if buffers is None or a.members[0].op.place.buffer in buffers:
                 finder.compare(a, b, peer)
-    return finder.verdicts.findings() if finder.verdicts else []
+    races = finder.verdicts.findings() if finder.verdicts else []
+    if run.has_copies:
+        from lanewise.checks.races.copies import find_copy_races
+
+        races = [*find_copy_races(run, solver, buffers), *races]
+    return races
 
 
 class _Finder:

@@ -18,6 +18,7 @@ from lanewise.checks.findings import Unknown
 from lanewise.checks.symbolic.launch import LaunchFacts
 from lanewise.checks.symbolic.prims import unwrapped_term
 from lanewise.checks.symbolic.records import (
+    CopyEvent,
     Derivation,
     GroupCall,
     InputLoad,
@@ -33,7 +34,7 @@ from lanewise.checks.symbolic.records import (
     UnsolvedLoop,
 )
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import effects_of
+from lanewise.ir.effects import effects_of, is_async
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.prim_ranges import full_range
 from lanewise.ir.values import TRUE as TRUE_OPERAND
@@ -79,6 +80,7 @@ class SymbolicExecutor:
         self.derivations: dict[Function, Derivation] = {}
         ops = list(walk(kernel.body))
         self.operations = len(ops)
+        self.has_copies = any(map(is_async, ops))
         self.written = global_writes(kernel, atomic_loads=True)
         syncs = (op for op in ops if isinstance(op, n.Collective) and op.op == "sync")
         groups = dict.fromkeys(_sync_scope_of(op.group) for op in syncs)
@@ -166,13 +168,17 @@ class SymbolicExecutor:
                 return self.access(op, state)
             case n.Fence():
                 self.next_serial()
+            case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+                self.copy_event(op, state)
             case n.Barrier():
                 self.unknown_results(op, Unknown("vote"), [op.predicate])
+                self.copy_event(op, state, Block())
                 bit = 1 << self.next_serial()
                 self.points.append(PhaseEnd(self.serial, state, self.loops, bit))
                 return replace(self.after_sync(state, Block()), since=bit, pending=0)
             case n.Collective(op="sync"):
                 scope = _sync_scope_of(op.group)
+                self.copy_event(op, state, "untracked" if self.overlapping else scope)
                 return self.after_sync(state, scope, "untracked" if self.overlapping else scope)
             case n.Service():
                 self.unknown_results(op, Unknown("service", op.op))
@@ -187,6 +193,10 @@ class SymbolicExecutor:
             case _:
                 assert_never(op)
         return state
+
+    def copy_event(self, op: n.Op, state: PathState, scope: SyncScope | None = None) -> None:
+        if self.has_copies:
+            self.points.append(CopyEvent(self.next_serial(), state, self.loops, op, scope))
 
     def unknown_results(self, op: n.Op, name: Unknown, operands: Sequence[Operand] = ()) -> None:
         derivation = Derivation([self.term(operand) for operand in operands], op)

@@ -188,6 +188,14 @@ class GroupCall(TracePoint):
 
 
 @dataclass(eq=False, repr=False)
+class CopyEvent(TracePoint):
+    """A commit, a wait, or a sync of `scope`. Only a kernel with asynchronous copies has these recorded."""
+
+    op: n.Op
+    scope: SyncScope | None = None
+
+
+@dataclass(eq=False, repr=False)
 class PhaseEnd(TracePoint):
     """A barrier, or a `return`."""
 

@@ -74,6 +74,8 @@ def _suspected_race_text(race: SuspectedRace) -> Text:
 
 
 def race_text(race: DataRace, kernel: Kernel) -> Text:
+    if race.is_pending:
+        return _pending_copy_text(race)
     a, b, ids = race.first.op, race.second.op, (race.first.thread, race.second.thread)
     threads, elements = [coordinates(each.thread) for each in ids], (_element(race.first), _element(race.second))
     if one_block := ids[0].block == ids[1].block:
@@ -95,6 +97,20 @@ def race_text(race: DataRace, kernel: Kernel) -> Text:
     call = with_sizes({**race.sizes, **dict(race.arguments)})
     message = f"{call}{who} both {verb} {elements[0]}{alias}, {why}{guard}"
     return Text(message, f"thread {threads[1]} {_verb(b)} {elements[1]}", _repair(race, kernel, wraps), notes)
+
+
+def _pending_copy_text(race: DataRace) -> Text:
+    (copy, copier, _), (access, toucher, _) = race.first, race.second
+    end = "to" if access_kind(copy).writes else "from"
+    whose = "its own" if copier == toucher else f"thread {coordinates(copier.thread)}'s"
+    action = f"thread {coordinates(toucher.thread)}{of_block(toucher)} {_verb(access)} {_element(race.second)}"
+    guard = f", unless a condition keeps one of them away: {because(race.condition)}" if race.condition else ""
+    call = with_sizes({**race.sizes, **dict(race.arguments)})
+    message = f"{call}{action} while {whose} copy {end} it may still be running{guard}"
+    help = "after the copy, call `lw.commit_copies()` and a `lw.wait_copies()` that does not leave its batch pending"
+    help += "" if copier == toucher else ", and then `lw.sync_threads()`"
+    notes = [Note(copy.span, f"the copy starts here{', in an earlier iteration' * race.different_iterations}")]
+    return Text(message, "before the copy is complete", help, notes)
 
 
 def _verb(op: n.Load | n.Store | n.Atomic) -> str:

@@ -52,7 +52,9 @@ class MemoryPrinter:
 
     def declarations(self) -> list[str]:
         """The declarations of the shared and local buffers."""
+        copied = {op.into.buffer for op in walk(self._kernel.body) if isinstance(op, n.CopyAsync)}
         return [
+            f"{'alignas(16) ' * (buffer in copied)}"
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
             f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"

@@ -82,6 +82,14 @@ class StatementPrinter:
                 return self._define(op.result, failed)
             case n.Fence():
                 return [f"{dialect.fences[op.scope]};"]
+            case n.CopyAsync():
+                ends = (f"&{memory.element(end)}" for end in (op.into, op.source))
+                copy = dialect.call("copy_async", None, *ends, size=op.size, alignment=op.alignment)
+                return self._guarded(op.into.guard, copy)
+            case n.CommitCopies():
+                return [f"{dialect.call('commit_copies', None)};"]
+            case n.WaitCopies():
+                return [f"{dialect.call('wait_copies', None, pending=op.pending)};"]
             case n.Barrier(vote=None):
                 return [f"{dialect.barrier};"]
             case n.Barrier():

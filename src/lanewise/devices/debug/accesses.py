@@ -13,7 +13,7 @@ from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import InternalError, KernelError
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind, access_kind, is_merge
+from lanewise.ir.effects import AccessKind, access_kind, is_async, is_merge
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.types import boolean
 
@@ -30,6 +30,17 @@ def step(op: n.Load | n.Store | n.Atomic | n.Clear | n.Fence, slots: Slots) -> S
         return lambda state, mask: _clear(op, state, mask) if isinstance(op, n.Clear) else _fence(op, state, mask)
     access = _Access(op, slots)
     return access.load if isinstance(op, n.Load) else access.store if isinstance(op, n.Store) else access.atomic
+
+
+def batch_step(op: n.CommitCopies | n.WaitCopies) -> Step:
+    def run(state: LaunchState, mask: Mask) -> Mask:
+        if isinstance(op, n.CommitCopies):
+            state.copies.commit(state.active(mask))
+        else:
+            state.copies.wait(state.happens_before, mask, op.pending)
+        return mask
+
+    return run
 
 
 def _clear(op: n.Clear, state: LaunchState, mask: Mask) -> Mask:
@@ -134,9 +145,15 @@ class _Access:
             elif np.count_nonzero(written := memory.written[cells]) < len(cells):
                 raise self.unwritten(state, threads[written.argmin()])
         if memory.shadow is not None:
+            first_thread = state.happens_before.first_thread
+            race = state.copies.met_by(first_thread, memory.shadow, self.kind, threads, cells)
+            if race is not None:
+                raise self.met_copy(state, race)
             race = memory.shadow.access(state.happens_before, self.kind, self.number, threads, cells, bits)
             if race is not None:
                 raise self.raced(state, race)
+            if is_async(self.op):
+                state.copies.start(memory.shadow, self.kind, self.number, threads, cells, bits)
 
     def spell(self, state: LaunchState, thread: int) -> str:
         return self.place.buffer.element_name(self.place.field, state.numbers(self.indices, thread))
@@ -150,6 +167,18 @@ class _Access:
         index = state.numbers(self.indices, thread)
         return state.finding("uninitialized-read", thread, self.op.span, text, notes, help, index)
 
+    def met_copy(self, state: LaunchState, race: ObservedRace) -> KernelError:
+        copy, copier = self.slots.accesses[race.other_access], race.other_thread % len(state.threads)
+        whose = "its own copy" if copier == race.thread else f"the copy of {state.name(copier)}"
+        end = "to" if isinstance(copy, n.Store) else "from"
+        text = f"{_VERBS[self.kind]} {self.spell(state, race.thread)} while {whose} {end} it may still be running"
+        help = (
+            "after the copy, call `lw.commit_copies()` and a `lw.wait_copies()` that does not leave its batch pending"
+        )
+        help += "" if copier == race.thread else ", and then `lw.sync_threads()`"
+        notes, index = [Note(copy.span, "the copy starts here")], state.numbers(self.indices, race.thread)
+        return state.finding("data-race", race.thread, self.op.span, text, notes, help, index)
+
     def raced(self, state: LaunchState, race: ObservedRace) -> KernelError:
         other = self.slots.accesses[race.other_access]
         assert not isinstance(other, n.Clear)
@@ -160,6 +189,8 @@ class _Access:
         alias = "" if other.place.buffer is self.place.buffer else f" through `{other.place.buffer.name}`"
         if other is self.op:
             help = "give each thread an element of its own, or use an atomic such as `lw.atomic_add`"
+        elif is_async(other) and block == state.happens_before.block:
+            help = "a wait completes only its own thread's copies: put `lw.sync_threads()` after `lw.wait_copies()`"
         elif block != state.happens_before.block:
             help = (
                 "no barrier orders blocks: use two kernels, make both accesses atomic, or publish with "

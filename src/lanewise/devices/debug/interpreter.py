@@ -68,6 +68,10 @@ class Interpreter:
                 return self.print(op)
             case n.Load() | n.Store() | n.Atomic() | n.Clear() | n.Fence():
                 return accesses.step(op, self.slots)
+            case n.CommitCopies() | n.WaitCopies():
+                return accesses.batch_step(op)
+            case n.CopyAsync():
+                raise InternalError(f"the copy at {op.span} was lowered for a GPU")
             case n.Collective() | n.Barrier() | n.ActiveLanes():
                 return collectives.step(op, self.slots, self.region)
             case n.If():

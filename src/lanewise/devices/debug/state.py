@@ -19,6 +19,7 @@ from lanewise.devices.base import Launch
 from lanewise.devices.debug.group_layout import GroupLayout
 from lanewise.devices.debug.memory import allocate
 from lanewise.devices.debug.races.happens_before import HappensBefore
+from lanewise.devices.debug.races.pending_copies import PendingCopies
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import KernelError
 from lanewise.diagnostics.span import Span
@@ -95,6 +96,7 @@ class LaunchState:
         self.everyone: Mask = np.ones(kernel.block_threads, np.bool_)
         self.memory = allocate(kernel, slots.accesses, launch.arrays)
         self.happens_before = HappensBefore(kernel.block_threads, kernel.warp_size, slots.releases, slots.tickets)
+        self.copies = PendingCopies(kernel.block_threads)
         self.arrivals: dict[tuple[type, n.Label], Arrival] = {}
         self.whole_groups: dict[int, GroupLayout] = {}
         """The block as groups of each width, for when all threads are present."""
@@ -109,6 +111,7 @@ class LaunchState:
         self.block = block
         self.arrivals.clear()
         self.excused.clear()
+        self.copies.clear()
         self.iterations_since_failure = 0
         self.happens_before.begin_block()
         for memory in self.memory.values():

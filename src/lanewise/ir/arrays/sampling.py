@@ -113,6 +113,8 @@ class Sampler:
                 return self._join(op.results, self._arrivals.pop((n.Leave, op.label)))
             case n.Loop() | n.For():
                 return self._loop(op, active)
+            case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+                pass
             case n.Store() | n.Prefetch() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 pass
             case n.Coordinate() | n.Atomic() | n.ActiveLanes() | n.Clock() | n.Failed():

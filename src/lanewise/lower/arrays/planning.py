@@ -105,7 +105,7 @@ class _Planner:
                 pass
             case n.Coordinate() | n.Barrier() | n.Collective() | n.ActiveLanes() | n.Fence() | n.Clock() | n.Sleep():
                 raise AssertionError(f"an array function has no threads: {op}")
-            case n.Clear() | n.Failed() | n.Service():
+            case n.Clear() | n.Failed() | n.Service() | n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
                 raise AssertionError(f"only a kernel can run this: {op}")
             case n.WideAccess():
                 raise AssertionError(f"only a GPU's last pass makes this: {op}")

@@ -53,6 +53,10 @@ inline void mov_u64(Word& globaltimer) { globaltimer = nanoseconds(); }
 inline void barrier_sync(unsigned threads) { counted_barrier(threads); }
 inline void prefetch_global_L1(Word) {}
 inline void prefetch_global_L2(Word) {}
+inline void cp_async_cg_shared_global(unsigned into, const void* source) { start_copy(into, source, 16); }
+inline void cp_async_ca_shared_global(unsigned into, const void* source, int bytes) { start_copy(into, source, bytes); }
+inline void cp_async_commit_group() { commit_copies(); }
+inline void cp_async_wait_group(int pending) { wait_copies(pending); }
 
 }  // namespace harness
 
@@ -76,6 +80,7 @@ inline void __threadfence() { harness::pause(); }
 inline void __threadfence_system() { harness::pause(); }
 inline void __nanosleep(unsigned) { harness::pause(); }
 inline void __trap() { harness::fault("traps"); }
+inline harness::Word __cvta_generic_to_shared(const void* p) { return harness::shared_address(p); }
 inline long long clock64() { return harness::ticks(); }
 
 #define MASK harness::Word mask

@@ -54,6 +54,13 @@ constexpr int POLLS_PER_SLICE = 64;
 constexpr Word GARBAGE = 0xcdcdcdcdcdcdcdcd;
 constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP, SIGFPE};
 
+struct Copy {
+    char* into;
+    const void* source;
+    int bytes;
+    Word batch;
+};
+
 struct Fibre {
     enum { READY, AT_COLLECTIVE, AT_BARRIER, ENDED } state = READY;
     Dim3 thread;
@@ -61,6 +68,8 @@ struct Fibre {
     Collective collective;
     Word mask, value, result;
     void* stack_pointer;
+    std::vector<Copy> copies;
+    Word batches = 0;
 };
 
 struct Block {
@@ -76,6 +85,7 @@ struct Block {
 
 void (*entry)(const char*);
 const char* arguments;
+const Kernel* running;
 std::list<Block> resident;
 std::vector<char*> spare_stacks;
 Block* block;
@@ -290,12 +300,37 @@ void counted_barrier(unsigned threads) {
     suspend();
 }
 
+Word shared_address(const void* pointer) {
+    if (pointer < running->shared || pointer >= running->shared_end) fault("takes other memory for shared memory");
+    // The section starts at some multiple of its own alignment, which an address must keep.
+    return (const char*)pointer - running->shared + (Word)running->shared % 1024;
+}
+
+// A copy happens at the last moment that PTX allows, and until then its destination holds garbage.
+void start_copy(unsigned address, const void* source, int bytes) {
+    char* const into = running->shared + (address - (Word)running->shared % 1024);
+    if ((bytes != 4 && bytes != 8 && bytes != 16) || ((Word)into | (Word)source) % bytes) fault("starts a misaligned copy");
+    if (into < running->shared || into + bytes > running->shared_end) fault("copies to memory that is not shared");
+    std::memset(into, (char)GARBAGE, bytes);
+    fibre->copies.push_back({into, source, bytes, fibre->batches});
+}
+
+void commit_copies() { ++fibre->batches; }
+
+void wait_copies(unsigned pending) {
+    auto& copies = fibre->copies;
+    auto next = copies.begin();
+    for (; next != copies.end() && next->batch + pending < fibre->batches; ++next) std::memcpy(next->into, next->source, next->bytes);
+    copies.erase(copies.begin(), next);
+}
+
 // Like a GPU's timer, it does not start at the host's epoch.
 Word nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Runs a grid, and returns the message of its fault, or null. Only one grid runs at a time.
 extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int warp_size, const char* packed, Word seed, bool leave) {
     returns_leave = leave;
+    running = kernel;
     entry = kernel->entry, arguments = packed, lanes = warp_size, here.grid_dim = shape[0], here.block_dim = shape[1];
     struct sigaction handler = {}, before[std::size(SIGNALS)];
     handler.sa_handler = on_signal;

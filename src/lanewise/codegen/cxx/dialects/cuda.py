@@ -53,10 +53,12 @@ CUDA = Dialect(
         "unpack": "lw_unpack<{type}, {offset}>",
         "truncate": "lw_truncate<{type}>",
         "print": "lw_print<{words}>",
+        "copy_async": "lw_copy_async<{size}, {alignment}>",
+        "wait_copies": "lw_wait_copies<{pending}>",
         "clock": "clock64",
         "sleep": "__nanosleep",
     },
     maths_function={32: "{name}f", 64: "{name}"},
     helper_function="lw_{name}",
-    helper_files=("arithmetic.cuh", "memory.cuh", "warps.cuh", "nvidia.cuh"),
+    helper_files=("arithmetic.cuh", "memory.cuh", "warps.cuh", "nvidia.cuh", "copies.cuh"),
 )

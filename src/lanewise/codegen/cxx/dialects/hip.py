@@ -30,5 +30,5 @@ HIP = replace(
         "sync_warp": "lw_wave_sync",
         "reduce": "lw_reduce_by_shuffles<lw_combine_{operator}>",
     },
-    helper_files=("arithmetic.cuh", "amd.cuh", "memory.cuh", "warps.cuh"),
+    helper_files=("arithmetic.cuh", "amd.cuh", "memory.cuh", "warps.cuh", "copies.cuh"),
 )

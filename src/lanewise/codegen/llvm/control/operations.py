@@ -108,6 +108,8 @@ class Operations:
             case n.Failed():
                 # A failed check normally leaves the kernel at once, so code that is still running has seen no failure.
                 warp.values[op.result] = UniformValue(NO)
+            case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+                raise AssertionError(f"the copy at {op.span} was not lowered")
             case n.DemandUniform():
                 pass
             case _:

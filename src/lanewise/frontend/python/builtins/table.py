@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 
+from lanewise.frontend.python.builtins.copies import COPIES
 from lanewise.frontend.python.builtins.iteration import ITERATION, unpacked, unroll
 from lanewise.frontend.python.builtins.linear_algebra import LINEAR_ALGEBRA
 from lanewise.frontend.python.builtins.math_module import MATH_MODULE
@@ -144,6 +145,7 @@ def _operator(op: str) -> Implementation:
 STUBS: dict[str, Implementation] = {
     **LW_MATHS,
     **MEMORY,
+    **COPIES,
     **LINEAR_ALGEBRA,
     **SMALL_ARRAYS,
     **SYNCHRONISATION,

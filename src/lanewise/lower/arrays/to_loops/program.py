@@ -80,6 +80,8 @@ def _needs_threads(op: n.Op) -> bool:
     match op:
         case n.Coordinate() | n.Barrier() | n.Collective() | n.ActiveLanes() | n.Fence() | n.Clock() | n.Sleep():
             return True
+        case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
+            return True
         case n.Prim() | n.Check() | n.Print() | n.If() | n.Loop() | n.For() | n.Scope() | n.DemandUniform():
             return False
         case n.Load() | n.Store() | n.Atomic() | n.Prefetch() | n.Clear() | n.Failed() | n.Service():
