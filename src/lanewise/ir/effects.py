@@ -70,7 +70,7 @@ def effects_of(op: n.Op) -> Effects:
             return Effects(completes_copies=True)
         case n.CopyAsync(into=into, source=source):
             read = MemoryAccess(AccessKind.LOAD, source.buffer, source.field)
-            return Effects((read, MemoryAccess(AccessKind.STORE, into.buffer, into.field)))
+            return Effects((MemoryAccess(AccessKind.STORE, into.buffer, into.field), read))
         case n.Barrier():
             return Effects(synchronises=True)
         case n.Collective():

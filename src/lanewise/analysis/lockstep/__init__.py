@@ -164,7 +164,7 @@ class Lockstep:
             case n.Prim() | n.Coordinate() | n.Barrier() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Service():
                 return True
             case n.CommitCopies() | n.WaitCopies() | n.CopyAsync():
-                pass
+                return True
             case n.Store() | n.Prefetch() | n.Clear() | n.Fence() | n.DemandUniform() | n.Print() | n.Sleep():
                 return True
             case n.WideAccess():

@@ -247,7 +247,7 @@ class _CopyFinder:
 def _alike(points: Sequence[TracePoint]) -> Iterator[list[SymbolicAccess]]:
     """The accesses, in lists that come from one place in the source, with no event or loop between them."""
     for _, stretch in groupby(points, lambda point: (isinstance(point, CopyEvent), point.loops)):
-        found: dict[Hashable, list[SymbolicAccess]] = {}
+        found: dict[tuple[object, ...], list[SymbolicAccess]] = {}
         for point in stretch:
             if isinstance(point, SymbolicAccess):
                 op = point.op
