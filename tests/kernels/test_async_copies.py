@@ -172,7 +172,7 @@ def test_a_barrier_must_follow_the_wait():
         f(floats(64))
 
 
-def test_copies_of_each_width_reach_the_ptx():
+def test_copies_of_each_width_reach_the_ptx(gpu):
     @lw.kernel(block=32, grid=1)
     def f(x: Array[f16, 32, 16], y: Out[f16, 32]) -> None:
         s, t = lw.shared(f16, 32, 16), lw.thread_idx.x
@@ -182,7 +182,7 @@ def test_copies_of_each_width_reach_the_ptx():
         y[t] = s[t, t % 15]
 
     x = np.zeros((32, 16), np.float16)
-    assert re.findall(r"lw_copy_async<(\d+)", f.source("cuda", x)) == ["16", "8", "4"]
+    assert re.findall(r"lw_copy_async<(\d+, \d+)", f.source("cuda", lw.to_device(x))) == ["16, 16", "8, 8", "4, 4"]
     assert "cp.async.cg.shared.global" in f.source("ptx", x)
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lanewise.analysis.affine import Affine, AffineAnalysis
+from lanewise.analysis.addresses import Address, Addresses
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.effects import is_async
@@ -15,6 +15,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, map_regions, rewrite
 from lanewise.ir.values import TRUE, Operand, constant
 from lanewise.ir.walk import walk
+from lanewise.lower.simplify.dead_code import remove_dead_code
 
 _SIZES = (16, 8, 4)
 
@@ -34,15 +35,9 @@ def copy_at_once(kernel: Kernel) -> Kernel:
 
 
 def copy_in_pieces(kernel: Kernel) -> Kernel:
-    """What fits no piece is stored at once. The loads that are no longer used are left for the simplifier."""
-    return replace(kernel, body=_Pieces(kernel).region(kernel.body))
-
-
-class _Address(NamedTuple):
-    row: Hashable
-    """The buffer, the guard, and the indices along the axes whose strides come with the launch."""
-    offset: Affine
-    """In bytes."""
+    """What fits no piece is stored at once."""
+    pieces = _Pieces(kernel)
+    return pieces.addresses.with_body(remove_dead_code(pieces.region(kernel.body)))
 
 
 class _Scalar(NamedTuple):
@@ -50,27 +45,29 @@ class _Scalar(NamedTuple):
 
     store: n.Store
     source: n.Place
-    addresses: tuple[_Address, _Address]
+    addresses: tuple[Address, Address]
 
     def is_at(self, first: _Scalar, distance: int) -> bool:
-        pairs = zip(self.addresses, first.addresses, strict=True)
-        return all(own.row == start.row and own.offset == start.offset + distance for own, start in pairs)
+        places = (self.store.place, first.store.place), (self.source, first.source)
+        return all((own.buffer, own.guard) == (start.buffer, start.guard) for own, start in places) and all(
+            own.base == start.base and own.offset == start.offset + distance
+            for own, start in zip(self.addresses, first.addresses, strict=True)
+        )
 
 
 class _Pieces:
     def __init__(self, kernel: Kernel) -> None:
-        ops = list(walk(kernel.body))
-        self.kernel, self.affine = kernel, AffineAnalysis(ops)
-        self.loads: dict[Operand, n.Load] = {op.result: op for op in ops if isinstance(op, n.Load)}
+        self.kernel, self.addresses = kernel, Addresses(kernel)
+        self.loads: dict[Operand, n.Load] = {op.result: op for op in walk(kernel.body) if isinstance(op, n.Load)}
 
     def region(self, region: n.Region) -> n.Region:
         ops: list[n.Op] = []
         waiting: list[_Scalar] = []
         for op in region.ops:
             if isinstance(op, n.Store) and op.is_async and (source := self.source_of(op)):
-                waiting.append(_Scalar(op, source, (self.address(op.place), self.address(source))))
+                waiting.append(_Scalar(op, source, (self.addresses.of(op.place), self.addresses.of(source))))
                 continue
-            if not isinstance(op, n.Prim | n.Coordinate) and not (isinstance(op, n.Load) and is_async(op)):
+            if not isinstance(op, n.Prim | n.Coordinate) and not (isinstance(op, n.Load) and self.may_pass(op)):
                 ops += self.pieces(waiting)
                 waiting = []
             ops.append(replace(op, is_async=False) if isinstance(op, n.Store) else map_regions(op, self.region))
@@ -78,25 +75,16 @@ class _Pieces:
 
     def source_of(self, store: n.Store) -> n.Place | None:
         value = store.value
-        while (prim := self.affine.definitions.get(value)) and prim.op == "bitcast":
+        while (prim := self.addresses.affine.definitions.get(value)) and prim.op == "bitcast":
             value = prim.args[0]
         if (load := self.loads.get(value)) is None or load.place.buffer.space != "global":
             return None
-        # The simplifier may have put a plain load in the copy's place, whose element may change before the wait.
-        may_change = load.place.buffer.writable or load.place.buffer.name in self.kernel.settings.aliased
-        return load.place if is_async(load) or not may_change else None
+        return load.place if self.may_pass(load) else None
 
-    def address(self, place: n.Place) -> _Address:
-        buffer, rank = place.buffer, len(place.buffer.shape)
-        indices = [self.affine.of_index(index) for index in place.indices]
-        if buffer.space == "global":
-            strides = [buffer.element.size] if rank and buffer.name in self.kernel.layout.unit_stride else []
-        else:
-            strides = [buffer.element.size * math.prod(buffer.constant_shape[axis + 1 :]) for axis in range(rank)]
-        leading = rank - len(strides)
-        steps = zip(indices[leading:], [*strides, *(axis.stride for axis in place.field.axes)], strict=True)
-        offset = sum((index * stride for index, stride in steps), Affine.of(place.field.offset))
-        return _Address((buffer, place.guard, *indices[:leading]), offset)
+    def may_pass(self, load: n.Load) -> bool:
+        """Whether what it reads stays the same until the wait. The simplifier may share a copy's load with others."""
+        buffer = load.place.buffer
+        return is_async(load) or not (buffer.writable or buffer.name in self.kernel.settings.aliased)
 
     def pieces(self, scalars: Sequence[_Scalar]) -> Iterator[n.Op]:
         start = 0
@@ -115,14 +103,18 @@ class _Pieces:
             if not scalar.is_at(first, ends[-1]):
                 break
             ends.append(ends[-1] + scalar.store.place.field.type.size)
-        offset = first.addresses[0].offset
-        step = math.gcd(*(factor for atoms, factor in offset.terms.items() if atoms))
-        fitting = (size for size in _SIZES if size in ends and offset.offset % math.gcd(size, step) == 0)
+        into = first.addresses[0]
+        step = math.gcd(*into.indexed.terms.values())
+        fitting = (size for size in _SIZES if size in ends and into.offset % math.gcd(size, step) == 0)
         return next(((size, ends.index(size)) for size in fitting), (0, 0))
 
     def piece(self, scalars: Sequence[_Scalar], size: int) -> list[n.Op]:
-        store, source, _ = scalars[0]
-        alignment = min(size, store.place.field.type.size, source.field.type.size)
+        store, source, addresses = scalars[0]
+        ends = list(zip((store.place.buffer, source.buffer), addresses, strict=True))
+        known = math.gcd(*(math.gcd(self.addresses.alignment(buffer, at.indexed), at.offset) for buffer, at in ends))
+        alignment = size if known >= size else min(at.size for at in addresses)
+        for buffer, at in ends if known >= size else ():
+            self.addresses.demand(buffer, at.indexed, size)
         if source.guard in (store.place.guard, TRUE):
             return [n.CopyAsync(store.span, store.place, replace(source, guard=store.place.guard), size, alignment)]
         # Where only the load's guard fails, the store is of zero.

@@ -42,7 +42,7 @@ def _lower_copies(kernel: Kernel, *, at_once: bool) -> Kernel:
         return kernel
     from lanewise.lower.copies import copy_at_once, copy_in_pieces
 
-    return copy_at_once(kernel) if at_once else _GPU_SIMPLIFY.run(copy_in_pieces(kernel))
+    return copy_at_once(kernel) if at_once else copy_in_pieces(kernel)
 
 
 def _cut_loops(kernel: Kernel) -> Kernel:
@@ -237,12 +237,15 @@ GPU_PASSES = (
     Pass("butterflies", _fix_butterflies),
     Pass("cut loops", _cut_loops),
     _GPU_SIMPLIFY,
-    Pass("copies", partial(_lower_copies, at_once=False)),
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=ABSENT_ON_GPUS)),
     _GPU_SIMPLIFY,
     Pass("active lanes", _carry_active_lanes),
 )
-WIDE_GPU_PASSES = (*GPU_PASSES, Pass("merge accesses", _merge_accesses))
-"""For a dialect that spells `WideAccess`."""
+WIDE_GPU_PASSES = (
+    *GPU_PASSES,
+    Pass("copies", partial(_lower_copies, at_once=False)),
+    Pass("merge accesses", _merge_accesses),
+)
+"""For a dialect that spells `WideAccess` and `CopyAsync`."""

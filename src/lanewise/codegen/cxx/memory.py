@@ -32,6 +32,7 @@ class MemoryPrinter:
         self._buffers |= {buffer: names.fresh(buffer.name) for buffer in self._declared}
         wide = [op for op in walk(kernel.body) if isinstance(op, n.WideAccess)]
         self._alignments = {op.place.buffer: op.size for op in sorted(wide, key=lambda op: op.size)}
+        self._alignments |= {op.into.buffer: 16 for op in walk(kernel.body) if isinstance(op, n.CopyAsync)}
         self._records: dict[Record, tuple[str, dict[str, str]]] = {}
         self._communicates = any(map(orders_memory, walk(kernel.body)))
 
@@ -52,9 +53,7 @@ class MemoryPrinter:
 
     def declarations(self) -> list[str]:
         """The declarations of the shared and local buffers."""
-        copied = {op.into.buffer for op in walk(self._kernel.body) if isinstance(op, n.CopyAsync)}
         return [
-            f"{'alignas(16) ' * (buffer in copied)}"
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
             f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"

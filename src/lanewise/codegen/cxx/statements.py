@@ -86,6 +86,8 @@ class StatementPrinter:
                 ends = (f"&{memory.element(end)}" for end in (op.into, op.source))
                 copy = dialect.call("copy_async", None, *ends, size=op.size, alignment=op.alignment)
                 return self._guarded(op.into.guard, copy)
+            case n.CommitCopies() | n.WaitCopies() if "copy_async" not in dialect.functions:
+                return []
             case n.CommitCopies():
                 return [f"{dialect.call('commit_copies', None)};"]
             case n.WaitCopies():

@@ -107,9 +107,6 @@ class _Narrower:
             case n.Load() | n.Store() | n.Atomic() | n.Prefetch():
                 indices = tuple(map(self.preferred, op.place.indices))
                 self.ops.append(replace(op, place=replace(op.place, indices=indices)))
-            case n.CopyAsync():
-                ends = (replace(end, indices=tuple(map(self.preferred, end.indices))) for end in (op.into, op.source))
-                self.ops.append(n.CopyAsync(op.span, next(ends), next(ends), op.size, op.alignment))
             case n.Collective() if op.lane is not None:
                 self.ops.append(replace(op, lane=self.preferred(op.lane)))
             case n.If() | n.Scope() | n.Loop() | n.For():
