@@ -2,20 +2,24 @@
 
 A call takes one of three paths. The first call with given element types, shapes and strides binds the arguments in
 full, and compiles. Later ones find that work in a table, and check only addresses and scalars. From the third such call
-on, the native launcher (`runtime.native`) does that with no Python at all.
+on, the native launcher (`runtime.native`) does that with no Python at all. Once a program has been called with three
+sets of sizes, the launcher serves any others too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import getitem, mul
-from typing import Any, Self, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
+from weakref import WeakKeyDictionary
 
 from lanewise.definitions.driver.compilation import Compilation, compiling
 from lanewise.definitions.driver.grids import checked_block, checked_grid, given_shape
 from lanewise.definitions.driver.settings import DEFAULTS
 from lanewise.definitions.driver.variants import Specialisable, Variants
+from lanewise.devices.base import Program
 from lanewise.devices.registry import target_of
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures
@@ -24,11 +28,15 @@ from lanewise.language.definition import Launchable
 from lanewise.language.signature import Signature, with_absent
 from lanewise.language.signature.specialisation import Specialisation, absent_in
 from lanewise.runtime import autograd
+from lanewise.runtime.arrays.views import Form
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.launching import AcceptedCall, BoundLauncher, gpu_of
-from lanewise.runtime.native.callable import NativeCallable, is_time_to_record
+from lanewise.runtime.native.callable import NativeCallable, is_time_to_generalise, is_time_to_record
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import TargetChoice, chosen
+
+if TYPE_CHECKING:
+    from lanewise.runtime.native.fast_paths import Geometry
 
 _GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
 
@@ -53,6 +61,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
         super().__init__(function, settings)
         self._known: dict[Hashable, _KnownCall] = {}
+        self._forms_seen: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
+        """For each program, how many calls in Python had sizes or strides that were new."""
         self._with_shapes: dict[Hashable, _KernelWithShape] = {}
 
     def options(self, **settings: Any) -> Self:
@@ -93,15 +103,33 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
             return autograd.without_gradient(self.name, (results, changed), sources)[0]
         results = known.launcher.run(values, addresses, owners)
         known.count += 1
-        if is_time_to_record(known.count):
+        rebind = None
+        if known.count == 1:
+            seen = self._forms_seen[known.launcher.program] = self._forms_seen.get(known.launcher.program, 0) + 1
+            rebind = partial(self._rebound, choice, given, forms) if is_time_to_generalise(seen) else None
+        if rebind or is_time_to_record(known.count):
             from lanewise.runtime.native.recording import record
 
             with compiling(self.name):
                 read, absent = (values, addresses, owners), absent_in(known.launcher.binding.constants)
                 parameters = with_absent(variants.signature, absent).parameters
-                if path := record(known.launcher, parameters, known.captures, (args, kwargs), read):
+                if path := record(known.launcher, parameters, known.captures, (args, kwargs), read, rebind):
                     entry.add_fast_path(path)
         return results
+
+    def _rebound(
+        self,
+        choice: TargetChoice,
+        given: _GridAndBlock | None,
+        forms: Sequence[Any],
+        geometries: Sequence[Geometry | None],
+        values: Sequence[Any],
+    ) -> BoundLauncher:
+        changed = list(forms)
+        for at, geometry in enumerate(geometries):
+            if geometry is not None:
+                changed[at] = Form(*forms[at])._replace(shape=geometry[0], strides=geometry[1])
+        return self._prepare(choice, given, changed, values).launcher
 
     def accepted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AcceptedCall:
         """Describes a call that has just been made."""

@@ -48,7 +48,7 @@ class Launch(NamedTuple):
 
 
 class NativeLaunch(NamedTuple):
-    """A launch on the host that native code can repeat with other arguments. It keeps the program alive."""
+    """A launch that native code can repeat with other arguments. It keeps the program alive."""
 
     block: bytes
     """The arguments, as 64-bit words. Each launch needs a copy of its own."""
@@ -58,9 +58,15 @@ class NativeLaunch(NamedTuple):
     run: int
     """The address of `i64 run(ptr block)`, which is called with the GIL held, and returns 0 on success."""
     finish: Callable[[int], None]
-    """Called with the block's address if `run` returns anything else and sets no exception. It raises the failure."""
+    """Called with the block's address if `run` returns anything else and sets no exception. It raises the failure.
+
+    If it returns, nothing was launched, and `run` is tried again. If that is in vain too, Python makes the whole call.
+    """
     private_arrays: tuple[int, ...] = ()
     """The positions of the arrays whose memory NumPy must have allocated."""
+    computed: tuple[tuple[int, int], ...] = ()
+    """Where the launch's sizes are `Traced`, each word that depends on them, as its index and its number."""
+    stream_word: int | None = None
 
 
 class Program(ABC):
@@ -75,7 +81,10 @@ class Program(ABC):
         self.launch(launch)
 
     def prepare(self, launch: Launch, iterations: int = 0) -> NativeLaunch | None:
-        """The launch in a form that native code can repeat, or None if this device has no such form."""
+        """The launch in a form that native code can repeat, or None if this device has no such form.
+
+        The grid, sizes, shapes and strides may be `Traced`.
+        """
         return None
 
 

@@ -106,9 +106,12 @@ class BoundLauncher:
 
     def prepare(self, values: Sequence[Any], addresses: list[int], owners: list[Any]) -> NativeLaunch | None:
         """The launch in a form that native code can repeat, if there is one. `run` must have accepted the call."""
-        if self._is_empty or self._accelerator is not None:
+        return self.prepare_with(self.binding.check_contents(values, addresses, owners), addresses, owners)
+
+    def prepare_with(self, scalars: Leaves, addresses: list[int], owners: list[Any]) -> NativeLaunch | None:
+        on_gpu = [array.form.gpu is not None for array in self.binding.arrays]
+        if self._is_empty or (self._accelerator is not None and not (on_gpu and all(on_gpu))):
             return None
-        scalars = self.binding.check_contents(values, addresses, owners)
         return self.program.prepare(self.launch_of(scalars, addresses, owners))
 
     def _allocate(self, values: list[Any], addresses: list[int], owners: list[Any], stream: Stream) -> list[Any]:

@@ -13,6 +13,7 @@ from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Alignment, Kernel, Layout
 from lanewise.ir.types import Element
+from lanewise.logic.tracing import greatest
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import transfer
@@ -80,7 +81,7 @@ def layout_of(binding: Binding, gpu: DeviceId | None, threads: Iterable[int]) ->
         start, stop = form.reach if form.count else (0, 0)
         magnitudes += [*form.shape, (stop - start) // element.alignment]
     huge = gpu is None and any(array.form.count * array.element.size >= HUGE_BYTES for array in binding.arrays)
-    return Layout(tuple(dense), max(magnitudes, default=0) < SMALL_LIMIT, tuple(packed), huge)
+    return Layout(tuple(dense), greatest(0, *magnitudes) < SMALL_LIMIT, tuple(packed), huge)
 
 
 def alignment_on(

@@ -45,6 +45,7 @@ _override: ContextVar[tuple[str | None, int | None]] = ContextVar("lanewise.targ
 _stream: ContextVar[Stream | None] = ContextVar("lanewise.stream", default=None)
 
 override = _override.get
+chosen_stream = _stream.get
 
 _overrides: dict[object, tuple[str | None, int | None]] = {}
 """Interns the overrides, since the native launcher compares them by identity."""

@@ -11,8 +11,9 @@ from lanewise.definitions.cuda.versions import Bounds
 from lanewise.devices.base import NativeLaunch
 from lanewise.runtime.arguments.binding import Binding
 from lanewise.runtime.arrays.views import View
-from lanewise.runtime.native.fast_paths import UNUSED_WORD, FastPath, fits
-from lanewise.runtime.native.recording import CannotGuard, guard_array, guard_number, guard_overlaps, guard_target
+from lanewise.runtime.native.arrays import guard_array
+from lanewise.runtime.native.fast_paths import UNUSED_WORD, CannotGuard, FastPath, fits
+from lanewise.runtime.native.recording import guard_number, guard_overlaps, guard_target
 
 
 def record(
@@ -59,5 +60,6 @@ def record(
             ends = (distance, distance) if -other_size < distance < size else (size, -other_size)
             path.distance(words[a], words[b], *ends)
     guard_target(path)
-    path.run()
+    path.run(prepared)
+    path.end()
     return path

@@ -81,7 +81,7 @@ class Variants:
     ) -> Specialisation:
         """`given_block` is that of `kernel[grid, block]`, whose grid is no constant. Only stencils use `target`."""
         settings = self.settings
-        fixed = {name: sizes[name] for name in settings.specialize if name in sizes}
+        fixed = {name: int(sizes[name]) for name in settings.specialize if name in sizes}
         block = given_block or settings.block_for(fixed)
         grid = None if given_block else settings.grid_for(block)
         requires, checks = settings.requires, settings.checks

@@ -17,9 +17,11 @@ from lanewise.devices.base import ArrayArgument, Launch, NativeLaunch, Program
 from lanewise.devices.cpu.loader import Library
 from lanewise.devices.cpu.pool import pool, thread_limit
 from lanewise.devices.cpu.scratch import lay_out_scratch
+from lanewise.diagnostics.errors import InternalError
 from lanewise.ir.kernel import Dim3, ScratchArray, unflatten
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, f32, f64, u64
+from lanewise.logic.tracing import greatest, least, traced_among, value_of
 
 _WORK_FOR_A_THREAD = 60_000
 """The vector operations that justify one more worker. Fewer than this are done before it has woken."""
@@ -29,6 +31,8 @@ _WORK_FOR_LOCKS = 10_000
 """A shorter launch gains less from striped locks than a call through Python loses."""
 _WORK_IN_A_CHUNK = 8_000
 _CHUNKS_FOR_A_THREAD = 64
+_WORK_SCALE = 1024
+"""Work is estimated in fixed point, so that the native launcher can repeat the arithmetic."""
 _MAX_NATIVE_SCRATCH = 1 << 22
 """NumPy gives more than this huge pages, which gain more than a call through Python loses."""
 _Printer = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
@@ -69,6 +73,7 @@ class CpuProgram(Program):
         integers = abi.ARGUMENTS - abi.KERNEL + compiled.size_count
         self._words = struct.Struct(f"={8 * abi.KERNEL}x{integers}q{scalars}{arrays}")
         self._buffer_type = ctypes.c_int64 * (self._words.size // 8)
+        self._work = [(round(factor * _WORK_SCALE), at) for factor, at in compiled.work]
         self._half_floats = [at for at, scalar in enumerate(compiled.scalars) if scalar.is_float and scalar.bits == 16]
 
     def launch(self, launch: Launch) -> None:
@@ -95,33 +100,42 @@ class CpuProgram(Program):
         first = abi.ARGUMENTS + self.compiled.size_count
         scalars = range(first, first + len(self.compiled.scalars))
         arrays = tuple(accumulate((1 + rank for rank in self.compiled.ranks), initial=scalars.stop))[:-1]
-        buffer, given = self._filled_buffer(launch, scratch, iterations), len(launch.arrays)
+        words, given = self._words_of(launch, scratch, iterations), len(launch.arrays)
+        buffer = self._filled_buffer(list(map(value_of, words)))
         buffer[abi.LOCKED], private = (
             sum(1 << bit for bit in lockable),
             [self.compiled.locked[bit][0] for bit in lockable],
         )
-        run, table = self.run_address, b""
+        run, table = self.run_address, []
         if scratch:
             buffer[abi.SCRATCH] = len(buffer)
-            run, table = self._pool.run_with_scratch_address, np.array([size, *arrays[given:], 0], np.int64).tobytes()
-        return NativeLaunch(bytes(buffer) + table, tuple(scalars), arrays[:given], run, self._finish, tuple(private))
+            run, table = self._pool.run_with_scratch_address, [size, *arrays[given:], 0]
+        block = bytes(buffer) + np.array(list(map(value_of, table)), np.int64).tobytes()
+        computed = traced_among([*words, *table], abi.KERNEL)
+        return NativeLaunch(block, tuple(scalars), arrays[:given], run, self._finish, tuple(private), computed)
 
     def _finish(self, address: int) -> None:
         self.raise_failure(self._buffer_type.from_address(address)[:])
+        raise InternalError("a launch was stopped, and gave no reason")
 
     def argument_buffer(self, launch: Launch, iterations: int = 0) -> Any:
         """The argument buffer of a launch, as a ctypes array. A kernel that prints also needs a `PrintHandler`."""
         if not self.compiled.scratch:
-            return self._filled_buffer(launch, (), iterations)
+            return self._filled_buffer(self._words_of(launch, (), iterations))
         scratch, size = lay_out_scratch(self.compiled.scratch, launch.arrays)
         memory = np.zeros(size + abi.CACHE_LINE, np.uint8)
         base = (memory.ctypes.data + abi.CACHE_LINE) & -abi.CACHE_LINE
         scratch = [array._replace(address=base + array.address) for array in scratch]
-        buffer = self._filled_buffer(launch, scratch, iterations)
+        buffer = self._filled_buffer(self._words_of(launch, scratch, iterations))
         buffer.scratch = memory  # The buffer keeps it alive.
         return buffer
 
-    def _filled_buffer(self, launch: Launch, scratch: Sequence[ArrayArgument], iterations: int) -> Any:
+    def _filled_buffer(self, words: Sequence[int | float]) -> Any:
+        self._words.pack_into(buffer := self._buffer_type(), 0, *words)
+        return buffer
+
+    def _words_of(self, launch: Launch, scratch: Sequence[ArrayArgument], iterations: int) -> list[int | float]:
+        """The numbers in the argument buffer, from `abi.KERNEL` on."""
         scalars: Sequence[int | float] = launch.scalars
         if self._half_floats:
             scalars = list(scalars)
@@ -130,17 +144,13 @@ class CpuProgram(Program):
         arrays = [word for array in (*launch.arrays, *scratch) for word in (array.address, *array.strides)]
         blocks, work = math.prod(launch.grid), self._work_in_a_block(launch, iterations)
         (workers, chunk), is_short = self._partition(blocks, work), blocks * work < 2 * _WORK_FOR_A_THREAD
-        buffer = self._buffer_type()
         head = (self.entry_address, workers, chunk, self._pool.attend_address, 0, self._pool.stalled_address, 0)
-        self._words.pack_into(
-            buffer, 0, *head, 0, *self._pool.lock_addresses, is_short, *launch.grid, *launch.sizes, *scalars, *arrays
-        )
-        return buffer
+        return [*head, 0, *self._pool.lock_addresses, is_short, *launch.grid, *launch.sizes, *scalars, *arrays]
 
     def _work_in_a_block(self, launch: Launch, iterations: int) -> int:
-        numbers = (*launch.sizes, *launch.scalars)
-        guess = sum(math.prod([max(numbers[k], 0) for k in at], start=factor) for factor, at in self.compiled.work)
-        return max(int(guess), iterations // 2, 1)
+        numbers: Sequence[Any] = (*launch.sizes, *launch.scalars)
+        guess = sum(math.prod([max(numbers[k], 0) for k in at], start=factor) for factor, at in self._work)
+        return greatest(guess // _WORK_SCALE, iterations // 2, 1)
 
     def _worth_locking(self, launch: Launch, iterations: int) -> dict[int, ArrayArgument]:
         """The large arrays among those that may be locked, by their bits of `abi.LOCKED`."""
@@ -155,8 +165,8 @@ class CpuProgram(Program):
     def _partition(self, blocks: int, work: int) -> tuple[int, int]:
         """How many workers to use, and the fewest blocks that each takes at once."""
         # Atomics cost more on several threads than on one.
-        least = _WORK_FOR_A_THREAD if self.compiled.has_atomics else _WORK_FOR_AN_AWAKE_THREAD
-        workers = min(thread_limit(), blocks, blocks * work // least)
+        enough = _WORK_FOR_A_THREAD if self.compiled.has_atomics else _WORK_FOR_AN_AWAKE_THREAD
+        workers = least(thread_limit(), blocks, blocks * work // enough)
         # One worker keeps printed lines in the order of the blocks.
         if workers <= 1 or self.prints:
             return 1, blocks
@@ -165,7 +175,7 @@ class CpuProgram(Program):
         if self.compiled.interleaved > 1:
             chunks = workers * -(-blocks // (workers * self.compiled.interleaved))
             return workers, -(-blocks // chunks)
-        return workers, max(blocks // (workers * _CHUNKS_FOR_A_THREAD), _WORK_IN_A_CHUNK // work, 1)
+        return workers, greatest(blocks // (workers * _CHUNKS_FOR_A_THREAD), _WORK_IN_A_CHUNK // work, 1)
 
     def raise_failure(self, buffer: Sequence[int]) -> None:
         """Raises the error, if any, that a finished launch has recorded in its argument buffer."""

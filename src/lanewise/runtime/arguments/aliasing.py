@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _TOO_INTRICATE = "strides too intricate to tell"
 
 def check_no_self_overlap(name: str, form: Form) -> None:
     """Raises if two elements of a written array share a byte."""
-    if not form.count:
+    if not form.count or _axes_nest(form):
         return
     rest = array_over(_ANY_ADDRESS, form)
     # Any two elements first differ along some axis, and only their distance along it matters. So it is enough to
@@ -30,6 +31,17 @@ def check_no_self_overlap(name: str, form: Form) -> None:
             help = f"`{name}` is written, so pass a copy and not a broadcast or a sliding window"
             raise ArgumentError("aliased-arguments", name, "elements that do not overlap each other", got, help)
         rest = rest[0, ...]
+
+
+def _axes_nest(form: Form) -> bool:
+    """Whether each stride spans all the axes of smaller strides, as in any slice or transpose of a dense array."""
+    axes = [(abs(stride), extent) for extent, stride in zip(form.shape, form.strides, strict=True) if extent != 1]
+    span = form.dtype.itemsize
+    for stride, extent in sorted(axes, key=itemgetter(0)):
+        if stride < span:
+            return False
+        span += stride * (extent - 1)
+    return True
 
 
 @lru_cache(maxsize=256)

@@ -39,6 +39,7 @@ from lanewise.language.signature import (
 from lanewise.language.signature.flattening import flat_argument, flat_arrays, holds_arrays
 from lanewise.language.signature.specialisation import ConstantArgument
 from lanewise.logic.poly import Constraint
+from lanewise.logic.tracing import Traced, greatest
 from lanewise.runtime.arguments.aliasing import check_disjoint, check_no_self_overlap
 from lanewise.runtime.arguments.batches import common_axes, merge_leading_axes
 from lanewise.runtime.arguments.functions import static_argument
@@ -232,8 +233,9 @@ class Binder:
             if isinstance(parameter.type, ArrayType):
                 extents += _array_extents(parameter.name, parameter.type, forms[position], types)
             elif isinstance(parameter.type, SizeType):
-                (value,) = converter(parameter.name, i64)(values[position])
-                extents.append(Extent(parameter.name, None, parameter.type.size, int(value)))
+                given: Any = values[position]
+                value: Any = given if type(given) is Traced else int(converter(parameter.name, i64)(given)[0])
+                extents.append(Extent(parameter.name, None, parameter.type.size, value))
         sizes = solve_sizes(extents)
         check_requirements(self._requires, sizes)
         arrays = self._bind_arrays(forms, shapes, types, sizes)
@@ -279,7 +281,7 @@ class Binder:
             name, form = self._parameters[position].name, forms[position]
             element = types[declared.element] if isinstance(declared.element, TypeVar) else declared.element
             shape = tuple(extent.evaluate(sizes) for extent in declared.shape)
-            if max(math.prod(shape), *shape) >= SIZE_LIMIT:
+            if greatest(math.prod(shape), *shape) >= SIZE_LIMIT:
                 raise ArgumentError("size-mismatch", name, "fewer than 2^48 elements", f"shape {shape}")
             if form is None:
                 leading = batches.get(declared.shape[0], shape[:1]) if declared.is_batched else shape[:1]

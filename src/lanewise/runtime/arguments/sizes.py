@@ -28,14 +28,14 @@ class Extent(NamedTuple):
 
 def solve_sizes(extents: Iterable[Extent]) -> dict[str, int]:
     extents = list(extents)
-    given = {extent: extent.declared for extent in extents if extent.actual is not None}
+    useful = {at: extent.declared for at, extent in enumerate(extents) if extent.actual is not None}
     sizes: dict[str, int] = {}
     sources: dict[str, str] = {}
-    useful = dict(given)
     while step := next(solving_order(useful, frozenset(sizes)), None):
-        extent, name = step
-        del useful[extent]
-        slope, rest = (part.evaluate(sizes) for part in extent.declared.linear_in(name))
+        extent, name = extents[step[0]], step[1]
+        linear = useful.pop(step[0]).linear_in(name)
+        assert linear is not None and extent.actual is not None
+        slope, rest = (part.evaluate(sizes) for part in linear)
         if slope == 0:
             continue
         value, remainder = divmod(extent.actual - rest, slope)

@@ -11,6 +11,6 @@ nothing, and the interpreter is compiled once and kept in the disk cache. It is 
 takes the place of the kernel's `__call__` (`callable.py`).
 
 The launcher never refuses a call. If a guard fails it tries the next fast path, and after the last it calls Python. So
-every error message has one source, and a guard may be stricter than Python's check, but never looser. Only calls on the
-CPU, with NumPy arrays or `DeviceArray`s, get fast paths.
+every error message has one source, and a guard may be stricter than Python's check, but never looser. Calls with NumPy
+arrays, `DeviceArray`s and PyTorch's tensors get fast paths (`arrays.py`), on any device whose programs can `prepare`.
 """

@@ -18,13 +18,21 @@ from lanewise.runtime.arrays.frameworks import untraced
 if TYPE_CHECKING:
     from lanewise.runtime.native.fast_paths import FastPath
 
-_MAX_FAST_PATHS = 8
+_MAX_FAST_PATHS = 16
 _METH_FASTCALL_AND_KEYWORDS = 0x82
 
 
 def is_time_to_record(calls: int) -> bool:
     """It is at the 2nd, 4th, 8th, ... call in Python. A single call pays nothing, and one with no fast path little."""
     return calls > 1 and calls & (calls - 1) == 0
+
+
+def is_time_to_generalise(forms: int) -> bool:
+    """Whether to record a path for any sizes, once a program has been called with this many different ones.
+
+    Sizes fall in a few classes, such as those that are worth several threads, and each class needs a path of its own.
+    """
+    return 3 <= forms < 16 or (forms >= 16 and is_time_to_record(forms))
 
 
 class NativeCallable:
@@ -72,7 +80,7 @@ def _function_maker() -> Callable[[object], Callable[..., Any]]:
     def make() -> bytes:
         from lanewise.codegen.llvm.machine import host
 
-        return host().object_code(Path(__file__).with_name("launcher.ll").read_text(encoding="utf-8"), optimise=False)
+        return host().object_code(Path(__file__).with_name("launcher.ll").read_text(encoding="utf-8"))
 
     compiled = disk.load_or_make(disk.key_of("launcher", CPU.device().fingerprint()), make)
     code = Library(compiled, ["launcher"], permanent=True).addresses["launcher"]

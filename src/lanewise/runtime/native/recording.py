@@ -1,11 +1,15 @@
-"""Writes the fast path for a call that Python has accepted. Each guard stands for a check that `Binder` makes."""
+"""Writes the fast path for a call that Python has accepted.
+
+Most guards stand for a check that `Binder` makes. A path for any sizes gets the rest by binding the call again, with
+extents and strides that are `Traced`. So the code that solves sizes and chooses the program and the grid exists once.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,12 +28,14 @@ from lanewise.language.signature import (
     root_name,
 )
 from lanewise.language.struct import Struct
+from lanewise.logic.tracing import value_of
 from lanewise.runtime import targets
-from lanewise.runtime.arguments.binding import Binding, BoundArray
+from lanewise.runtime.arguments.binding import Binding
 from lanewise.runtime.arrays import DeviceArray
-from lanewise.runtime.arrays.outputs import new_output
+from lanewise.runtime.arrays.frameworks import untraced
 from lanewise.runtime.launching import BoundLauncher
-from lanewise.runtime.native.fast_paths import UNUSED_WORD, FastPath, fits
+from lanewise.runtime.native.arrays import ArraySteps
+from lanewise.runtime.native.fast_paths import UNUSED_WORD, CannotGuard, FastPath, Geometry, fits
 
 _INTEGERS = (int, bool, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64)
 _FLOATS = (float, np.float16, np.float32, np.float64)
@@ -37,9 +43,8 @@ _EXACT_IN_A_DOUBLE = 1 << 53
 _VARIABLES = ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")
 """The environment variables on which a launch depends."""
 
-
-class CannotGuard(Exception):
-    """The call has an argument that no guard can check, so it gets no fast path."""
+Rebinder: TypeAlias = Callable[[Sequence[Geometry | None], Sequence[Any]], BoundLauncher]
+"""Makes the launcher of the same call, given each array's geometry and each parameter's value."""
 
 
 class _Passed:
@@ -75,16 +80,35 @@ def record(
     captures: Captures,
     call: tuple[tuple[Any, ...], Mapping[str, Any]],
     read: tuple[Sequence[Any], list[int], list[Any]],
+    rebind: Rebinder | None = None,
 ) -> FastPath | None:
-    """Returns None if the call can have no fast path. `read` is the values, addresses and owners from `Binder.read`."""
+    """Returns None if the call can have no fast path. With `rebind`, the path serves other sizes too.
+
+    `read` is the values, addresses and owners from `Binder.read`.
+    """
     binding, (values, addresses, owners) = launcher.binding, read
-    if any(array.form.kind not in ("numpy", "lanewise") for array in binding.arrays) or binding.index_bounds:
+    if any(array.form.kind not in ("numpy", "lanewise", "torch") for array in binding.arrays) or binding.index_bounds:
         return None
-    if (prepared := launcher.prepare(values, addresses, owners)) is None:
+    scalars = binding.check_contents(values, addresses, owners)
+    if (prepared := launcher.prepare_with(scalars, addresses, owners)) is None or not fits(prepared):
         return None
-    if path := guarded(binding, prepared, parameters, [captures], call, values, addresses):
-        _results(path, launcher, prepared, _Passed(path, parameters, call))
-        path.run()
+    path = FastPath(prepared, len(call[0]), tuple(call[1]))
+    passed = _Passed(path, parameters, call)
+    try:
+        steps, geometries = _arrays(path, binding, prepared, passed, values, is_exact=rebind is None)
+        if rebind is not None:
+            program = launcher.program
+            launcher = rebind(geometries, _with_traced_sizes(path, passed, parameters, values))
+            if launcher.program is not program or (traced := launcher.prepare_with(scalars, addresses, owners)) is None:
+                return None
+            for word, number in traced.computed:
+                path.put(word, number)
+        guard_overlaps(path, launcher.binding, prepared, addresses)
+        _scalars(path, binding, prepared, passed, values, parameters, launcher.binding.sizes if rebind else None)
+        _environment(path, [captures])
+        _launch(path, launcher, prepared, passed, steps)
+    except CannotGuard:
+        return None
     return path
 
 
@@ -104,7 +128,8 @@ def guarded(
     path = FastPath(prepared, len(call[0]), tuple(call[1]))
     passed = _Passed(path, parameters, call)
     try:
-        _arrays(path, binding, prepared, passed, values, addresses, object_words)
+        _arrays(path, binding, prepared, passed, values, object_words)
+        guard_overlaps(path, binding, prepared, addresses)
         _scalars(path, binding, prepared, passed, values, parameters)
     except CannotGuard:
         return None
@@ -118,11 +143,15 @@ def _arrays(
     prepared: NativeLaunch,
     passed: _Passed,
     values: Sequence[Any],
-    addresses: Sequence[int],
-    object_words: Sequence[int],
-) -> None:
+    object_words: Sequence[int] = (),
+    *,
+    is_exact: bool = True,
+) -> tuple[ArraySteps, list[Geometry | None]]:
+    given = [(array.form, values[array.position]) for array in binding.arrays if array.is_given]
+    steps, geometries = ArraySteps(path, given, prepared.stream_word), list[Geometry | None]()
     for at, (array, word) in enumerate(zip(binding.arrays, prepared.array_words, strict=True)):
         value = values[array.position]
+        geometries.append(None)
         if array.name not in passed:
             if array.is_given:
                 raise CannotGuard
@@ -131,13 +160,26 @@ def _arrays(
         if not array.is_given:
             path.is_identical(None)
             continue
-        guard_array(path, value, is_written=array.declared.mode != "Array")
-        path.address(word, array.element.alignment)
+        geometries[at] = steps.read(value, array, word, is_exact=is_exact)
         if object_words:
             path.store(object_words[at])
         if at in prepared.private_arrays:
             _guard_owner(path, value._owner if type(value) is DeviceArray else value)
-    guard_overlaps(path, binding, prepared, addresses)
+    return steps, geometries
+
+
+def _with_traced_sizes(
+    path: FastPath, passed: _Passed, parameters: Sequence[Parameter], values: Sequence[Any]
+) -> list[Any]:
+    traced = list(values)
+    for at, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
+        if isinstance(parameter.type, SizeType) and parameter.name in passed:
+            if type(value) not in _INTEGERS:
+                raise CannotGuard
+            passed.select(parameter.name)
+            path.is_exactly(type(value))
+            traced[at] = path.any_integer(int(value))
+    return traced
 
 
 def _guard_owner(path: FastPath, array: Any) -> None:
@@ -150,24 +192,19 @@ def _guard_owner(path: FastPath, array: Any) -> None:
     path.owns_data()
 
 
-def guard_array(path: FastPath, value: Any, *, is_written: bool) -> None:
-    """Guards that the current object is like `value`, and makes its NumPy array current."""
-    if type(value) is DeviceArray:
-        path.is_exactly(DeviceArray)
-        path.attribute("_owner")
-        value = value._owner
-    if type(value) is not np.ndarray:
-        raise CannotGuard
-    path.is_array_like(value, is_written=is_written)
-
-
 def guard_overlaps(path: FastPath, binding: Binding, prepared: NativeLaunch, addresses: Sequence[int]) -> None:
-    for written, other, low, high, _ in binding.pairs:
-        # Arrays whose byte ranges intersect passed the exact test at this distance only. Any others must keep their
-        # ranges apart.
+    for written, other, low, high, may_alias in binding.pairs:
         distance = addresses[other] - addresses[written]
-        first, last = (distance, distance) if low < distance < high else (high, low)
-        path.distance(prepared.array_words[written], prepared.array_words[other], first, last)
+        start, end = prepared.array_words[written], prepared.array_words[other]
+        if not value_of(low) < distance < value_of(high):
+            path.distance(start, end, high, low)
+            continue
+        # Arrays whose byte ranges intersect passed the exact test, which holds at this distance only. Unless they are
+        # one view, it also holds for these shapes and strides only.
+        path.distance(start, end, distance, distance)
+        first, second = binding.arrays[written].form, binding.arrays[other].form
+        if not (may_alias and distance == 0 and (first.shape, first.steps) == (second.shape, second.steps)):
+            path.pin(*first.shape, *first.strides, *second.shape, *second.strides)
 
 
 def _scalars(
@@ -177,6 +214,7 @@ def _scalars(
     passed: _Passed,
     values: Sequence[Any],
     parameters: Sequence[Parameter],
+    traced_sizes: Mapping[str, int] | None = None,
 ) -> None:
     """Guards and stores the scalars that the call passes. The block already holds the defaults of the others."""
     words, at = {}, 0
@@ -189,6 +227,8 @@ def _scalars(
                 passed.select(parameter.name)
                 _static(path, value, partial(passed.select, parameter.name))
             _function_state(path, value)
+        if traced_sizes is not None and _is_guarded_by_sizes(path, parameter, value, passed, traced_sizes):
+            continue
         if isinstance(parameter.type, ArrayType | StaticType | AnyType) or parameter.name not in passed:
             continue
         passed.select(parameter.name)
@@ -197,8 +237,9 @@ def _scalars(
         if isinstance(parameter.type, ConstType | SizeType):
             _constant(path, value)
         elif isinstance(parameter.type, IndexType) and type(value) in _INTEGERS:
-            last = parameter.type.bound.evaluate(binding.sizes) - 1
-            path.integer(words[position][0], 0, min(last, parameter.type.scalar.highest))
+            path.integer(words[position][0], 0, parameter.type.scalar.highest)
+            bound = parameter.type.bound.evaluate(traced_sizes or binding.sizes)
+            path.write_guard("lt", path.input(words[position][0], int(value)), bound)
         elif isinstance(scalar := concrete_type(parameter.type, binding.types), Scalar):
             guard_number(path, words[position][0], scalar, type(value))
         elif isinstance(scalar, Record) and isinstance(value, Struct) and not (scalar.has_arrays or scalar.bounds):
@@ -208,6 +249,17 @@ def _scalars(
                 guard_number(path, word, field.type, kind)
         else:
             raise CannotGuard
+
+
+def _is_guarded_by_sizes(
+    path: FastPath, parameter: Parameter, value: Any, passed: _Passed, sizes: Mapping[str, int]
+) -> bool:
+    """An `lw.Size` has been traced already. A default that holds an `lw.Index` must stay in range as sizes change."""
+    if parameter.name not in passed and isinstance(parameter.type, IndexType):
+        path.write_guard("lt", int(value), parameter.type.bound.evaluate(sizes))
+    if parameter.name not in passed and isinstance(parameter.type, Record) and parameter.type.bounds:
+        raise CannotGuard
+    return isinstance(parameter.type, SizeType)
 
 
 def _static(path: FastPath, value: Any, select: Callable[[], None]) -> None:
@@ -275,23 +327,21 @@ def _environment(path: FastPath, captures: Sequence[Captures]) -> None:
         path.result_is(partial(getattr, owner, name, MISSING), seen)
 
 
-def _results(path: FastPath, launcher: BoundLauncher, prepared: NativeLaunch, passed: _Passed) -> None:
-    binding = launcher.binding
-    outs = [pair for pair in zip(binding.arrays, prepared.array_words, strict=True) if pair[0].declared.mode == "Out"]
+def _launch(
+    path: FastPath, launcher: BoundLauncher, prepared: NativeLaunch, passed: _Passed, steps: ArraySteps
+) -> None:
+    arrays = launcher.binding.arrays
+    outs = [pair for pair in zip(arrays, prepared.array_words, strict=True) if pair[0].declared.mode == "Out"]
     path.results(len(outs))
     for result, (array, word) in enumerate(outs):
         if array.is_given:
             passed.select(array.name)
             path.keep(result)
-            continue
-        zeroed = array.name not in launcher.fully_written
-        if array.form.kind == "numpy":
-            path.allocate(result, partial(np.zeros if zeroed else np.empty, array.shape, array.form.dtype))
         else:
-            path.allocate(result, partial(_device_array, array, zeroed))
-            path.attribute("_owner")
-        path.address(word)
-
-
-def _device_array(array: BoundArray, zeroed: bool) -> object:
-    return new_output(array.form, array.shape, (), targets.DEFAULT_STREAM, zeroed=zeroed)[0]
+            steps.allocate(result, array, word, zeroed=array.name not in launcher.fully_written)
+    path.run(prepared._replace(finish=partial(untraced, prepared.finish)))
+    for array in arrays:
+        if array.is_given and array.declared.mode != "Array" and array.form.kind == "torch":
+            passed.select(array.name)
+            steps.bump_version()
+    path.end()

@@ -67,7 +67,7 @@ def record_plan(
     path = guarded(binding, prepared, parameters, captures, call, values, addresses, [at + _OBJECT for at in arrays])
     if path is not None:
         path.result_is(partial(frame.lock.acquire, False), True)
-        path.enter(kept)
+        path.enter(prepared, kept)
     return path
 
 

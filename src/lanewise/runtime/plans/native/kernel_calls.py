@@ -27,7 +27,7 @@ from lanewise.ir.values import Constant, Operand, Value
 from lanewise.language import signature as s
 from lanewise.logic.poly import Poly
 from lanewise.runtime.launching import AcceptedCall
-from lanewise.runtime.native.recording import CannotGuard
+from lanewise.runtime.native.fast_paths import CannotGuard
 from lanewise.runtime.plans.native.translation import Code, LaunchOperands, Table
 
 _MOST_MISSES = 6
