@@ -111,7 +111,7 @@ def test_a_batch_a_size_and_a_specialised_size():
 
 
 def test_an_out_is_zeroed_where_the_grid_no_longer_fills_it():
-    @lw.kernel(block=32, grid=1)
+    @lw.kernel(block=32, grid=1, allow=["short-grid"])
     def ones(count: lw.Size[n], out: Out[i64, n]):
         if lw.global_idx.x < n:
             out[lw.global_idx.x] = 1

@@ -196,6 +196,10 @@ class _KernelWithShape(NativeCallable):
     def __init__(self, kernel: Kernel, given: _GridAndBlock) -> None:
         self._kernel, self._given = kernel, given
 
+    @property
+    def name(self) -> str:
+        return self._kernel.name
+
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._kernel._call(self, self._given, args, kwargs)
 

@@ -76,7 +76,7 @@ def layout_of(binding: Binding, gpu: DeviceId | None, threads: Iterable[int]) ->
         form, element = form_on(gpu, array.form), array.element
         if unit_strides(form, element)[-1] * element.alignment == element.size:
             dense.append(array.name)
-            if form.steps[-2:-1] == (form.shape[-1] * element.size,) and array.declared.shape[-1].constant:
+            if array.declared.shape[-1].constant and form.steps[-2:-1] == (form.shape[-1] * element.size,):
                 packed.append(array.name)
         start, stop = form.reach if form.count else (0, 0)
         magnitudes += [*form.shape, (stop - start) // element.alignment]

@@ -98,6 +98,8 @@ class BoundBatch(NamedTuple):
 class _Entry(NativeCallable):
     """Serves `Sequence.run`."""
 
+    name = "lw.Sequence"
+
     def __init__(self, sequence: Sequence) -> None:
         self._sequence = sequence
         self._counts: dict[Hashable, int] = {}

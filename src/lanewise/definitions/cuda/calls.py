@@ -53,9 +53,14 @@ class _KnownCall:
 class KernelWithShape(NativeCallable):
     """What `kernel[grid, block]` gives."""
 
-    def __init__(self, variants: Variants, variables: Variables, warn: WarnOnce, shape: Shape) -> None:
+    def __init__(self, name: str, variants: Variants, variables: Variables, warn: WarnOnce, shape: Shape) -> None:
+        self._name = name
         self._variants, self._variables, self._warn, self._shape = variants, variables, warn, shape
         self._known: dict[Hashable, _KnownCall] = {}
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         matcher = self._variants.matcher(self._shape)

@@ -65,7 +65,7 @@ class CudaKernel:
         checked = Shape(grid, block, _shared_bytes(shape[2] if shape[2:] else 0))
         key = shape if is_plain else checked
         return self._with_shapes.get(key) or remember(
-            self._with_shapes, key, KernelWithShape(self._variants, self._variables, self._warn, checked)
+            self._with_shapes, key, KernelWithShape(self.name, self._variants, self._variables, self._warn, checked)
         )
 
     def _sites(self, block: Any, grid: Any, shared_bytes: Any) -> list[LaunchSite]:

@@ -31,7 +31,7 @@ _WORK_FOR_LOCKS = 10_000
 """A shorter launch gains less from striped locks than a call through Python loses."""
 _WORK_IN_A_CHUNK = 8_000
 _CHUNKS_FOR_A_THREAD = 64
-_WORK_SCALE = 1024
+_WORK_SCALE = 1 << 16
 """Work is estimated in fixed point, so that the native launcher can repeat the arithmetic."""
 _MAX_NATIVE_SCRATCH = 1 << 22
 """NumPy gives more than this huge pages, which gain more than a call through Python loses."""

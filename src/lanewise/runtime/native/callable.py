@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Callable
-from functools import cache
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from lanewise.devices.registry import CPU
 from lanewise.diagnostics.errors import ArgumentError, CompileError, KernelError, TargetError
 from lanewise.runtime import cache as disk
+from lanewise.runtime import profiling
 from lanewise.runtime.arrays.frameworks import untraced
 
 if TYPE_CHECKING:
@@ -42,6 +45,9 @@ class NativeCallable:
 
     if TYPE_CHECKING:
 
+        @property
+        def name(self) -> str: ...
+
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     else:
         # A method would need a Python frame, which costs as much as all the rest of a small call.
@@ -49,6 +55,8 @@ class NativeCallable:
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
+            if not self._fast_paths and profiling.is_profiling():
+                return untraced(profiling.call_named, self.name, self.call_in_python, args, kwargs)
             return untraced(self.call_in_python, args, kwargs)
         except (ArgumentError, CompileError, KernelError, TargetError) as error:
             # Our own frames would only bury the message, so they are dropped from the traceback.
@@ -65,8 +73,24 @@ class NativeCallable:
         """
         paths = self._fast_paths = (path, *self._fast_paths[: _MAX_FAST_PATHS - 1])
         in_python = NativeCallable._entry.__get__(self)
-        table = b"".join((struct.pack("Q", id(in_python)), *map(bytes, paths), bytes(8)))
-        self._entry = _function_maker()((table, in_python, paths))  # type: ignore[method-assign]
+        first = _while_profiling(self.name, _launcher(paths, in_python))
+        self._entry = _launcher([first, *paths], in_python)  # type: ignore[method-assign]
+
+
+def _launcher(paths: Sequence[FastPath], in_python: Callable[..., Any]) -> Callable[..., Any]:
+    table = b"".join((struct.pack("Q", id(in_python)), *map(bytes, paths), bytes(8)))
+    return _function_maker()((table, in_python, paths))
+
+
+def _while_profiling(name: str, served: Callable[..., Any]) -> FastPath:
+    """A path that names the call and passes it on, so that a profile shows what the call costs without one."""
+    from lanewise.runtime.native.fast_paths import FastPath
+
+    path = FastPath(None)
+    path.entry(sys.modules, profiling.MODULE)
+    path.gives(attrgetter(profiling.FLAG), SimpleNamespace(**{profiling.FLAG: True}))
+    path.hand_over(partial(profiling.call_named, name, served))
+    return path
 
 
 class _MethodDefinition(ctypes.Structure):
