@@ -77,7 +77,8 @@ gpu-bench:
 	$(ON_A_CARD) -m support.cuda.run benchmarks.gpu $(ARGS)
 
 # Both of them, shortened, on the stand-in driver. As on a GPU machine, lanewise is not installed, there is no Dask,
-# Jupyter or cuobjdump, and Z3 is on PYTHONPATH. llvmlite and NVIDIA's packages are the oldest that we allow.
+# Jupyter or cuobjdump, and Z3 and tensor-layouts are on PYTHONPATH. llvmlite and NVIDIA's packages are the oldest that
+# we allow.
 gpu-rehearsal: $(REHEARSAL)/.ready
 	PYTHONPATH="$(CURDIR)/$(REHEARSAL)/carried" $(MAKE) gpu-test PYTHON=$(REHEARSAL)/bin/python REAL_CARD=0 \
 		ARGS="--workers 2 --first 16"
@@ -90,7 +91,7 @@ $(REHEARSAL)/.ready: pyproject.toml
 	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile numpy ml_dtypes rich cloudpickle scipy mpmath matplotlib \
 		pytest pytest-xdist llvmlite==0.48.0 cuda-bindings==12.9.0 nvidia-cuda-nvrtc-cu12==12.8.61
 	$(REHEARSAL)/bin/python -m pip install --quiet --no-compile --target $(REHEARSAL)/carried \
-		$$(grep -o 'z3-solver==[0-9.]*' pyproject.toml)
+		$$(grep -oE '(z3-solver|tensor-layouts)==[0-9.]*' pyproject.toml)
 	touch $@
 
 fuzz: $(READY)

@@ -186,6 +186,12 @@ class DivergentArgument(_Finding):
     origin: Origin | None
 
 
+class DivergentMatrix(DivergentArgument):
+    """What goes into an operation on a warp's matrices may differ within the warp. `parameter` is a phrase for it."""
+
+    code = "divergent-collective"
+
+
 @dataclass(eq=False, repr=False)
 class ScratchOverflow(_Finding):
     """`op` needs `extra` bytes of shared memory, which do not fit beside the kernel's `own`."""

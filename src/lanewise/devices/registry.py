@@ -134,6 +134,12 @@ def _function(module: str, name: str) -> Callable[..., Any]:
     return lambda *args: _constant(module, name)()(*args)
 
 
+def _cpu_passes() -> Sequence[Pass]:
+    from lanewise.lower.passes import cpu_passes
+
+    return cpu_passes(lambda: CPU.device().has_few_registers)
+
+
 def _cpu_schedule(warp_size: int) -> Schedule:
     from lanewise.lower.arrays.schedule import cpu_schedule
 
@@ -149,7 +155,7 @@ CPU = register(
     Target(
         "cpu",
         describe=_function("devices.cpu.device", "describe"),
-        passes=_constant("lower.passes", "CPU_PASSES"),
+        passes=_cpu_passes,
         schedule=_cpu_schedule,
         open_device=_function("devices.cpu.device", "CpuDevice"),
         prefers_rows=True,
@@ -161,7 +167,7 @@ CUDA = register(
     Target(
         "cuda",
         describe=_function("devices.cuda.device", "describe"),
-        passes=_constant("lower.passes", "WIDE_GPU_PASSES"),
+        passes=_constant("lower.passes", "CUDA_PASSES"),
         merges_accesses=True,
         schedule=_function("lower.arrays.schedule", "gpu_schedule"),
         open_device=_function("devices.cuda.device", "CudaDevice"),
@@ -192,7 +198,7 @@ HIP = register(
     Target(
         "hip",
         describe=_function("devices.hip.toolchain", "describe"),
-        passes=CUDA.passes,
+        passes=_constant("lower.passes", "WIDE_GPU_PASSES"),
         merges_accesses=True,
         schedule=CUDA.schedule,
         open_device=None,

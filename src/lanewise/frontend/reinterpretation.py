@@ -50,11 +50,15 @@ def lower_views(kernel: Kernel, views: Mapping[Buffer, Placement]) -> tuple[Kern
     # Arrays that may be the same view must have the same units, or no race between them would be found.
     aliased = [array for array in kernel.arrays if array.name in kernel.settings.aliased]
     placements = {**{buffer: Placement.of(buffer) for buffer in (*bases, *aliased)}, **views}
+    collectives = (op for op in walk(kernel.body) if isinstance(op, n.Collective))
+    matrix_users = {matrix.first.buffer: op for op in collectives for matrix in op.matrices if matrix.first}
     lowering = _Lowering(placements)
     for base in bases:
         group = [array for array in aliased if array.element == base.element] if base in aliased else [base]
         own = [op for op in accesses if op.place.buffer in placements and placements[op.place.buffer].base in group]
         unit = lowering.unit_for(base, own)
+        if user := next((matrix_users[buffer] for buffer in group if buffer in matrix_users), None):
+            unit = lowering.unit_for_matrix(base, unit, user)
         for buffer in group:
             lowering.stored.setdefault(buffer, _in_units(buffer, unit))
     arrays = tuple(lowering.stored.get(array, array) for array in kernel.arrays)
@@ -106,6 +110,15 @@ class _Lowering:
         types = [*(field.type for field in fields_of(element)), *(op.place.field.type for op in accesses)]
         candidates = [*(each for each in types if each.size == size and each is not boolean), SCALARS[f"u{8 * size}"]]
         unit = max(candidates, key=lambda each: sum(_serves(each, op) for op in atomics))
+        return unit
+
+    def unit_for_matrix(self, base: Buffer, unit: Scalar, user: n.Collective) -> Scalar:
+        """A warp's matrix is read and written in its own elements."""
+        assert isinstance(base.element, Scalar)
+        if unit.size >= base.element.size:
+            return base.element
+        message = f"`{user.spelling}` needs whole elements, but `{base.name}` is also written as {unit}"
+        self.errors.append(diagnose("unsupported", user.span, message, help="write no narrower view of it"))
         return unit
 
     def change(self, op: n.Op) -> Replacement | None:

@@ -73,6 +73,9 @@ def effects_of(op: n.Op) -> Effects:
             return Effects((MemoryAccess(AccessKind.STORE, into.buffer, into.field), read))
         case n.Barrier():
             return Effects(synchronises=True)
+        case n.Collective() if op.matrices:
+            kind = AccessKind.STORE if op.op == "store_matrix" else AccessKind.LOAD
+            return Effects(tuple(MemoryAccess(kind, it.first.buffer, it.first.field) for it in op.matrices if it.first))
         case n.Collective():
             # The lanes in a raw mask may be waiting at another call, which would hang if this one were removed.
             return Effects(synchronises=op.op == "sync", other=isinstance(op.group, RawMask))

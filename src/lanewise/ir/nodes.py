@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from lanewise.diagnostics.span import Span
-from lanewise.ir.types import Field, i64, scalars_of
+from lanewise.ir.types import Field, Scalar, i64, scalars_of
 from lanewise.ir.values import TRUE, Buffer, Constant, Group, Operand, Value
 from lanewise.logic.poly import Poly
 
@@ -252,8 +252,29 @@ class Operator:
 VoteOp: TypeAlias = Literal["any", "all", "ballot", "match_any", "match_all"]
 MoveOp: TypeAlias = Literal["broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down"]
 CombineOp: TypeAlias = Literal["reduce", "inclusive_scan", "exclusive_scan"]
-CollectiveOp: TypeAlias = Literal["sync", VoteOp, MoveOp, CombineOp, "sort", "diverge", "merge"]
+MatrixOp: TypeAlias = Literal[
+    "mma", "load_matrix", "store_matrix", "positions", "transpose", "spread_rows", "row_sum", "row_min", "row_max"
+]
+TensorCoreOp: TypeAlias = Literal["mma_sync", "ldmatrix", "ldmatrix_trans"]
+CollectiveOp: TypeAlias = Literal["sync", VoteOp, MoveOp, CombineOp, "sort", "diverge", "merge", MatrixOp, TensorCoreOp]
 NamedOperator: TypeAlias = Literal["add", "min", "max", "and", "or", "xor"]
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """A matrix that a whole warp works on: a view of memory if it has a `first` element, or else a *fragment*.
+
+    Each lane holds an equal share of a fragment's elements as scalars. Which ones is the same for all fragments of a
+    shape, and is otherwise up to the target. A fragment of one column is held as eight equal columns.
+    """
+
+    rows: int
+    columns: int
+    type: Scalar
+    first: Place | None = None
+    """It is the same in all lanes, and in a buffer of scalars. Its guard stands for all the elements."""
+    steps: tuple[tuple[int, int], ...] = ()
+    """For a view's rows and its columns, the buffer's axis and the step along it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -273,6 +294,16 @@ class Collective(_Node):
     - `sort` gives rank r the r-th smallest value. Scalars are compared in order, with NaN last.
     - `diverge` and `merge` mark where `group` splits and rejoins. A split that is known only at run time takes the
       condition and gives two masks, as `ballot` would of it and of its negation. Unused, they cost nothing.
+
+    The rest are of a whole warp, and have `matrices`. Their `args` are the scalars of the fragments that they read, in
+    any type, and their results are those of a fragment like the last matrix. `ir/matrices.py` builds them.
+
+    - `mma` has a, b and c, and gives `c + a @ b`, summed in c's type in any order.
+    - `load_matrix` and `store_matrix` have a view, and read or write it as a fragment.
+    - `positions` gives the i64 row of each of a lane's scalars, and then the column of each.
+    - `transpose`, `spread_rows` (from one column to many) and the `row_` reductions make one fragment of another.
+    - `mma_sync` and `ldmatrix` are PTX's instructions, with their registers. Only lowering makes them. The matrix is
+      the left factor of the first, and for the second the 16 bytes whose address this lane gives.
     """
 
     results: tuple[Value, ...]
@@ -284,6 +315,7 @@ class Collective(_Node):
     operator: NamedOperator | Operator | None = None
     spelling: str = ""
     """The method that the user called, for messages."""
+    matrices: tuple[Matrix, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -305,6 +337,8 @@ class DemandUniform(_Node):
 
     value: Operand
     parameter: str
+    for_matrix: bool = False
+    """It is no argument, but goes into an operation on a warp's matrices. `parameter` is then a phrase."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -353,6 +387,12 @@ class Label:
     """Names a loop or a scope for the exits that go to it. An exit may cross any number of regions."""
 
     name: str = ""
+
+
+class Footprint(Label):
+    """Names a loop whose accesses only stand for those of the next operation on a `Matrix`. See `ir/matrices.py`."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)

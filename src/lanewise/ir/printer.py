@@ -13,9 +13,8 @@ from lanewise.ir.walk import buffers_in, params_of, regions_of, results_of
 from lanewise.logic.poly import Poly
 
 _SHOWN_ELSEWHERE = {"span", "result", "results", "params", "index", "op", "body", "then", "otherwise"}
-_Part: TypeAlias = (
-    "Operand | Buffer | n.Label | n.Place | n.Formatted | Group | Poly | str | int | tuple[_Part, ...] | None"
-)
+_Holder: TypeAlias = "n.Place | n.Matrix | n.Formatted | Group"
+_Part: TypeAlias = "Operand | Buffer | n.Label | _Holder | Poly | str | int | tuple[_Part, ...] | None"
 """All that a field of a node may hold. Anything else could print the same for two kernels, and so spoil a cache key."""
 
 
@@ -94,6 +93,8 @@ class Printer:
             case n.Place(buffer, indices, field, guard):
                 guarded = "" if guard == TRUE else f" if {self.show(guard)}"
                 return f"{self.name(buffer)}{field.text(list(map(self.show, indices)))}{guarded}"
+            case n.Matrix(rows, columns, scalar, first, steps):
+                return f"{scalar}[{rows}, {columns}]" + (f" at {self.show(first)} by {steps}" if first else "")
             case n.Formatted(value, spec):
                 return "{" + self.show(value) + (spec and f":{spec!r}") + "}"
             case Block() | TileGroup() | Subset() | RawMask():

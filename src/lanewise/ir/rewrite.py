@@ -11,7 +11,7 @@ from lanewise.ir.values import ArrayType, Buffer, Operand, RawMask, Subset, Valu
 from lanewise.ir.walk import DEFINITIONS, params_of, results_of
 
 Node = TypeVar("Node", bound=n.Op | n.Exit)
-_HOLDERS = (n.Place, n.Formatted, Subset, RawMask)
+_HOLDERS = (n.Place, n.Matrix, n.Formatted, Subset, RawMask)
 
 
 def map_operands(op: Node, change: Callable[[Value], Operand]) -> Node:
@@ -109,7 +109,13 @@ def clone(region: n.Region, bound: Mapping[Value, Operand]) -> n.Region:
 def with_buffers(region: n.Region, new: Mapping[Buffer, Buffer]) -> n.Region:
     """Points the accesses of `region` at other buffers."""
 
+    def moved(matrix: n.Matrix) -> n.Matrix:
+        first = matrix.first
+        return replace(matrix, first=first and replace(first, buffer=new.get(first.buffer, first.buffer)))
+
     def change(op: n.Op) -> Replacement | None:
+        if isinstance(op, n.Collective) and op.matrices:
+            return [replace(op, matrices=tuple(map(moved, op.matrices)))], op.results
         if not isinstance(op, n.Load | n.Store | n.Atomic | n.Prefetch) or op.place.buffer not in new:
             return None
         return [replace(op, place=replace(op.place, buffer=new[op.place.buffer]))], results_of(op)

@@ -10,8 +10,9 @@ from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.intrinsics import INTRINSICS, NUMBERS
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.matrices import scalar_count
 from lanewise.ir.types import Scalar, boolean, fields_of, i32, i64, u32, u64
-from lanewise.ir.values import Block, Constant, Operand, Value
+from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import operands_of, params_of, results_of
 
 Exits = dict[ExitTarget, list[Scalar]]
@@ -103,6 +104,8 @@ class Verifier:
                 self.expect(results == wanted and op.predicate.type is boolean, "wrong types for this vote")
             case n.Sleep():
                 self.expect(op.nanoseconds.type is u32, "a delay is a u32")
+            case n.Collective() if op.matrices:
+                self.matrix_op(op)
             case n.Collective():
                 self.collective(op)
             case n.If():
@@ -149,6 +152,17 @@ class Verifier:
             self.expect(set(_types((op.index, op.start, op.stop, op.step))) in ({i32}, {i64}), "a range has one type")
         self.define([op.label])
         self.region(op.body, params_of(op), exits | {(n.Break, op.label): results, (n.Continue, op.label): carried})
+
+    def matrix_op(self, op: n.Collective) -> None:
+        self.expect(op.group == TileGroup(self.kernel.warp_size), "only a whole warp has matrices")
+        for matrix in op.matrices:
+            if matrix.first is not None:
+                self.place(matrix.first, [matrix.type], writes=op.op == "store_matrix")
+        if op.op in get_args(n.MatrixOp):
+            read = op.matrices if op.op in ("mma", "store_matrix") else op.matrices[:-1]
+            held = (it for it in read if it.first is None or op.op == "store_matrix")
+            wanted = [it.type for it in held for _ in range(scalar_count(it, self.kernel.warp_size))]
+            self.expect(_types(op.args) == wanted, f"{op.op} takes the scalars of its fragments")
 
     def collective(self, op: n.Collective) -> None:
         args, results = _types(op.args), _types(op.results)

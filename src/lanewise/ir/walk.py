@@ -89,7 +89,8 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
         case n.For():
             return (op.start, op.stop, op.step, *op.inits)
         case n.Collective():
-            return (*op.args, *(() if op.lane is None else (op.lane,)), *group_operands(op.group))
+            views = (each for it in op.matrices if it.first for each in (*it.first.indices, it.first.guard))
+            return (*op.args, *(() if op.lane is None else (op.lane,)), *group_operands(op.group), *views)
         case n.Print():
             return message_values(op.message)
         case n.Coordinate() | n.Clear() | n.Fence() | n.ActiveLanes() | n.Clock() | n.Failed() | n.Scope():

@@ -17,6 +17,9 @@ copy_async, commit_copies, wait_copies = _stubs("copy_async commit_copies wait_c
 # Groups
 block, warp, active_lanes, merge, with_diverged = _stubs("block warp active_lanes merge with_diverged")
 
+# Tensor cores
+(fragment,) = _stubs("fragment")
+
 # Barriers and fences
 sync_threads, sync_threads_count, sync_threads_and = _stubs("sync_threads sync_threads_count sync_threads_and")
 sync_threads_or, thread_fence, thread_fence_block = _stubs("sync_threads_or thread_fence thread_fence_block")

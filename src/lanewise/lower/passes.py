@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import is_async
@@ -43,6 +43,38 @@ def _lower_copies(kernel: Kernel, *, at_once: bool) -> Kernel:
     from lanewise.lower.copies import copy_at_once, copy_in_pieces
 
     return copy_at_once(kernel) if at_once else copy_in_pieces(kernel)
+
+
+def _has_matrices(kernel: Kernel) -> bool:
+    return any(isinstance(op, n.Collective) and op.op in get_args(n.MatrixOp) for op in walk(kernel.body))
+
+
+def _lower_matrices(kernel: Kernel) -> Kernel:
+    if not _has_matrices(kernel):
+        return kernel
+    from lanewise.lower.matrices import MatrixLowering
+
+    return MatrixLowering(kernel).run()
+
+
+def _use_tensor_cores(kernel: Kernel) -> Kernel:
+    if not _has_matrices(kernel):
+        return kernel
+    from lanewise.lower.matrices.tensor_cores import TensorCores
+
+    return TensorCores(kernel).run()
+
+
+def _use_micro_kernels(kernel: Kernel, few_registers: Callable[[], bool]) -> Kernel:
+    if not _has_matrices(kernel):
+        return kernel
+    from lanewise.lower.matrices.micro_kernels import MicroKernels
+
+    return MicroKernels(kernel, few_registers()).run()
+
+
+def cpu_passes(few_registers: Callable[[], bool]) -> tuple[Pass, ...]:
+    return Pass("micro-kernels", partial(_use_micro_kernels, few_registers=few_registers)), *CPU_PASSES
 
 
 def _cut_loops(kernel: Kernel) -> Kernel:
@@ -204,6 +236,7 @@ _FIRST_CPU_SIMPLIFY = Pass("simplify", partial(simplify, tune_loops=True, keep_g
 _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
+    Pass("matrices", _lower_matrices),
     Pass("copies", partial(_lower_copies, at_once=True)),
     Pass("stencil", partial(_lower_stencil, prefetch=True)),
     Pass("butterflies", _fix_butterflies),
@@ -233,6 +266,7 @@ CPU_PASSES = (
     _CPU_SIMPLIFY,
 )
 GPU_PASSES = (
+    Pass("matrices", _lower_matrices),
     Pass("stencil", partial(_lower_stencil, stage_tiles=True)),
     Pass("butterflies", _fix_butterflies),
     Pass("cut loops", _cut_loops),
@@ -249,3 +283,4 @@ WIDE_GPU_PASSES = (
     Pass("merge accesses", _merge_accesses),
 )
 """For a dialect that spells `WideAccess` and `CopyAsync`."""
+CUDA_PASSES = (Pass("tensor cores", _use_tensor_cores), *WIDE_GPU_PASSES)

@@ -10,6 +10,8 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from support.cuda.matrices import instructions_for
+
 NATIVE = Path(__file__).parent / "native"
 STORE = NATIVE.parents[3] / "build" / "cuda"
 
@@ -59,7 +61,7 @@ def stored(name, make):
 @cache
 def _toolchain():
     compiler = Path(shutil.which("g++") or "g++").resolve()
-    sources = [path.read_bytes() for path in sorted(NATIVE.glob("*.[ch]pp"))]
+    sources = [path.read_bytes() for path in [*sorted(NATIVE.glob("*.[ch]pp")), NATIVE.parent / "matrices.py"]]
     return digest(
         sources, _KERNEL_FLAGS, _FUSING_FLAGS, _ENTRY, str(compiler), compiler.stat().st_mtime, platform.machine()
     )
@@ -100,8 +102,8 @@ def kernel_library(source, entry, arch, hip):
         # A thread may poll with a volatile read, so the scheduler must be able to switch threads there.
         code = _ASM.sub(instruction, source).replace(_VOLATILE_READ, f"(::harness::pause(), {_VOLATILE_READ})")
         vendor = f'#include "{NATIVE}/hip.hpp"' if hip else f"#define __CUDA_ARCH__ {arch * 10}"
-        text = f"{vendor}\n{code}{_ENTRY % entry}"
+        text = f"{vendor}\n{instructions_for(source)}{code}{_ENTRY % entry}"
         linking = "-shared", "-nostdlib", "-lgcc", "-o", path
-        _gxx(*flags, "-include", header, "-x", "c++", "-", *linking, source=text)
+        _gxx(*flags, "-include", header, "-I", NATIVE, "-x", "c++", "-", *linking, source=text)
 
     return stored(f"{_toolchain()}/{digest(source, entry, arch, hip, fused)}.so", make)

@@ -259,6 +259,8 @@ class Values:
 
 def _inputs(op: n.Collective, memory: ConcurrentWrites) -> list[Operand] | None:
     """All that decides the results of `op`, or None if its operator reads more than values and constant arrays."""
+    if op.matrices:
+        return None
     inputs = [*op.args, *([] if op.lane is None else [op.lane])]
     if not isinstance(op.operator, n.Operator):
         return inputs

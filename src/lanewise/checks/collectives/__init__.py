@@ -72,7 +72,8 @@ class _Checker:
         if isinstance(op, n.DemandUniform):
             warp = TileGroup(self.facts.kernel.warp_size)
             if not self.facts.same(op.value, warp, op) and self.is_new(f.DivergentArgument, op.span, op.parameter):
-                yield f.DivergentArgument(op.span, op.parameter, self.origin((op.value,), warp))
+                kind = f.DivergentMatrix if op.for_matrix else f.DivergentArgument
+                yield kind(op.span, op.parameter, self.origin((op.value,), warp))
         elif isinstance(op, n.Barrier):
             yield from self.missing_members(op, Block(), self.facts.divergence(op, Block()))
         elif isinstance(group := self.facts.subsets.plain(op.group), RawMask):

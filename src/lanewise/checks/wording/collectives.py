@@ -62,6 +62,11 @@ def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
             help = "apply what differs to the value beforehand, or carry it in a tuple with the value"
             message = f"the operator of `{_name(op)}` captures {what}"
             return Text(message, "any member may apply the operator", help, notes)
+        case f.DivergentMatrix(_, what, origin):
+            message = f"{what} must be the same in all lanes of a warp, but it can differ"
+            help = "compute it from `lw.warp_idx` and `lw.block_idx`, or take one lane's: `lw.warp().broadcast(v, 0)`"
+            notes = _origin_notes(origin, TileGroup(kernel.warp_size), kernel)
+            return Text(message, "the whole warp works on one matrix", help, notes)
         case f.DivergentArgument(_, parameter, origin):
             message = f"`{parameter}` is an `lw.Uniform`, but its value can differ within a warp"
             help = "pass a value that all lanes share, such as `lw.warp().broadcast(value, 0)`"

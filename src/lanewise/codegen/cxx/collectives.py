@@ -7,7 +7,6 @@ narrower than the warp, masks are shifted on the way in and on the way out.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import assert_never
 
 from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.expressions import Expression, binary
@@ -75,8 +74,6 @@ def spell(dialect: Dialect, op: n.Collective, warp_size: int, read: Callable[[Op
                 own = dialect.cast(u64, binary(Expression(LANE), "&", Expression(str(width - 1))))
                 source = binary(own, {"shuffle_xor": "^", "shuffle_up": "-", "shuffle_down": "+"}[op.op], lane)
                 result = dialect.call("shuffle_or_own", moved, mask, word, source, width)
-        case "match_all" | "broadcast" | "inclusive_scan" | "exclusive_scan" | "sort" | "diverge" | "merge":
-            raise InternalError(f"the {op.op} at {op.span} was not lowered for {dialect.name}")
         case _:
-            assert_never(op.op)
+            raise InternalError(f"the {op.op} at {op.span} was not lowered for {dialect.name}")
     return convert(dialect, result, moved, scalar)

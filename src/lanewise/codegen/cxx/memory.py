@@ -53,7 +53,10 @@ class MemoryPrinter:
 
     def declarations(self) -> list[str]:
         """The declarations of the shared and local buffers."""
+        ops = (op for op in walk(self._kernel.body) if isinstance(op, n.Collective))
+        aligned = {matrix.first.buffer for op in ops for matrix in op.matrices if matrix.first}
         return [
+            f"{'alignas(16) ' * (buffer in aligned)}"
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
             f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"

@@ -97,6 +97,8 @@ class StatementPrinter:
             case n.Barrier():
                 (result,), vote = op.results, dialect.call(f"block_{op.vote}", None, self.read(op.predicate))
                 return self._define(result, vote if op.vote == "count" else dialect.cast(result.type, vote))
+            case n.Collective() if op.matrices:
+                return self._tensor_core(op)
             case n.Collective():
                 collective = collectives.spell(dialect, op, self.kernel.warp_size, self.read)
                 return self._define(op.results[0], collective) if op.results else [f"{collective};"]
@@ -115,6 +117,16 @@ class StatementPrinter:
         if not self.inlining.uses[value]:
             return [f"(void){expression.within(Precedence.PREFIX)};"]
         return [f"const {self.variable(value)} = {expression};"]
+
+    def _tensor_core(self, op: n.Collective) -> list[str]:
+        """The results come back through the first arguments."""
+        (matrix,) = op.matrices
+        declared = " ".join(f"{self.variable(result)};" for result in op.results)
+        args: list[Expression | str] = [self.read(operand) for operand in (*op.results, *op.args)]
+        if matrix.first is None:
+            return [declared, f"{self.dialect.call(f'mma_{matrix.type}_k{matrix.columns}', None, *args)};"]
+        row = f"&{self.memory.element(matrix.first)}"
+        return [declared, f"{self.dialect.call(f'{op.op}_x{len(op.results)}', None, *args, row)};"]
 
     def _guarded(self, guard: Operand, statement: Expression | str) -> list[str]:
         return [f"{statement};" if guard == TRUE else f"if ({self.read(guard)}) {statement};"]

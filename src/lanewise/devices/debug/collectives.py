@@ -9,6 +9,7 @@ import numpy as np
 from lanewise.devices.debug.atomics import bits_of
 from lanewise.devices.debug.group_layout import GroupLayout
 from lanewise.devices.debug.groups import GroupCheck, present_lanes
+from lanewise.devices.debug.matrices import MatrixStep
 from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.devices.debug.undefined import mark_of_read, using
 from lanewise.ir import nodes as n
@@ -56,6 +57,7 @@ class _Collective:
         may_leave = slots.returns_leave and not needs_every_member(op)
         self.group_check = GroupCheck(op.group, op.span, op.spelling or op.op, slots, may_leave=may_leave)
         self.args, self.results = slots.all(op.args), slots.all(op.results)
+        self.matrices = MatrixStep(op, slots) if op.matrices else None
         self.lane = -1 if op.lane is None else slots(op.lane)
         self.number = next((at for at, each in enumerate(slots.partial_shuffles) if each is op), 0)
         moved = zip(op.args, op.results, strict=True) if slots.partial_shuffles and op.lane else ()
@@ -74,6 +76,8 @@ class _Collective:
         return mask
 
     def perform(self, state: LaunchState, here: GroupLayout, args: list[Lanes]) -> list[Lanes]:
+        if self.matrices:
+            return self.matrices.perform(state, here.threads, args)
         match self.op.op:
             case "sync":
                 state.happens_before.sync(here.threads, here.starts, here.groups)

@@ -52,6 +52,8 @@ class _Lowering:
             return False
         if op.op == "reduce" and isinstance(op.operator, str):
             return isinstance(op.group, TileGroup) or (self.masked_reductions and op.args[0].type in (i32, u32))
+        if op.matrices:
+            return True
         if op.op == "match_any":
             return len(op.args) == 1 and op.args[0].type.is_integer
         return op.op in ("sync", "any", "all", "ballot") or (op.op in _SHUFFLES and len(op.args) == 1)

@@ -107,6 +107,9 @@ class _Narrower:
             case n.Load() | n.Store() | n.Atomic() | n.Prefetch():
                 indices = tuple(map(self.preferred, op.place.indices))
                 self.ops.append(replace(op, place=replace(op.place, indices=indices)))
+            case n.Collective(matrices=[n.Matrix(first=n.Place() as first) as row]):
+                first = replace(first, indices=tuple(map(self.preferred, first.indices)))
+                self.ops.append(replace(op, matrices=(replace(row, first=first),)))
             case n.Collective() if op.lane is not None:
                 self.ops.append(replace(op, lane=self.preferred(op.lane)))
             case n.If() | n.Scope() | n.Loop() | n.For():

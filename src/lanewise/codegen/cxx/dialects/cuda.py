@@ -60,5 +60,5 @@ CUDA = Dialect(
     },
     maths_function={32: "{name}f", 64: "{name}"},
     helper_function="lw_{name}",
-    helper_files=("arithmetic.cuh", "memory.cuh", "warps.cuh", "nvidia.cuh", "copies.cuh"),
+    helper_files=("arithmetic.cuh", "memory.cuh", "warps.cuh", "nvidia.cuh", "copies.cuh", "matrices.cuh"),
 )

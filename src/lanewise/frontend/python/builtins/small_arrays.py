@@ -17,6 +17,7 @@ from lanewise.frontend.python.core.values import NONE, FrontValue, Literal, Numb
 from lanewise.frontend.python.numbers.arithmetic import apply, truth
 from lanewise.frontend.python.numbers.complex_numbers import call_complex, construct
 from lanewise.frontend.python.numbers.conversions import constant_int, converted, emit_as, numeric
+from lanewise.frontend.python.types.fragments import Fragment, has_fragment, on_elements
 from lanewise.frontend.python.types.joins import choose
 from lanewise.frontend.python.types.small.arrays import (
     ComplexArray,
@@ -68,6 +69,8 @@ def convert(cx: TypingContext, to: Scalar, x: FrontValue) -> FrontValue:
     """`f32(x)` and the like."""
     if isinstance(x, KernelArray):
         return elementwise(cx, partial(convert, cx, to), x)
+    if isinstance(x, Fragment):
+        return on_elements(cx, partial(convert, cx, to), x)
     return Number(truth(cx, x)) if to.kind == "boolean" else converted(cx, numeric(cx, x, f"`{to}(...)`"), to)
 
 
@@ -155,7 +158,8 @@ def reduction(
 
 
 def where(cx: TypingContext, condition: FrontValue, x: FrontValue, y: FrontValue) -> FrontValue:
-    return elementwise(cx, lambda c, a, b: choose(cx, truth(cx, c), a, b), condition, x, y)
+    each = on_elements if has_fragment(condition, x, y) else elementwise
+    return each(cx, lambda c, a, b: choose(cx, truth(cx, c), a, b), condition, x, y)
 
 
 def _concat(cx: TypingContext, x: FrontValue, y: FrontValue, *others: FrontValue) -> FrontValue:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
 
+from lanewise.frontend.python.builtins import fragments
 from lanewise.frontend.python.builtins.copies import COPIES
 from lanewise.frontend.python.builtins.iteration import ITERATION, unpacked, unroll
 from lanewise.frontend.python.builtins.linear_algebra import LINEAR_ALGEBRA
@@ -28,6 +29,7 @@ from lanewise.frontend.python.numbers.conversions import (
     numeric,
     with_default_type,
 )
+from lanewise.frontend.python.types.fragments import Fragment, on_elements
 from lanewise.frontend.python.types.small.arrays import KernelArray, elementwise
 from lanewise.frontend.python.warps.groups import RAW_COLLECTIVES
 from lanewise.frontend.python.warps.synchronisation import SYNCHRONISATION
@@ -47,12 +49,16 @@ def _scalar_type(cx: TypingContext, value: FrontValue, function: str) -> Scalar:
 def _cast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
     if isinstance(x, KernelArray):
         return astype(cx, x, dtype)
+    if isinstance(x, Fragment):
+        return on_elements(cx, lambda each: _cast(cx, each, dtype), x)
     return converted(cx, numeric(cx, x, "`lw.cast`"), _scalar_type(cx, dtype, "cast"))
 
 
 def _bitcast(cx: TypingContext, x: FrontValue, dtype: FrontValue) -> FrontValue:
     if isinstance(x, KernelArray):
         return elementwise(cx, lambda each: _bitcast(cx, each, dtype), x)
+    if isinstance(x, Fragment):
+        return on_elements(cx, lambda each: _bitcast(cx, each, dtype), x)
     value, to = numeric(cx, x, "`lw.bitcast`"), _scalar_type(cx, dtype, "bitcast")
     source = with_default_type(cx, value).operand if value.is_typed else None
     if source is None:
@@ -151,6 +157,7 @@ STUBS: dict[str, Implementation] = {
     **SYNCHRONISATION,
     **SERVICES,
     **RAW_COLLECTIVES,
+    "fragment": fragments.zeros,
     "unroll": unroll,
     "cast": _cast,
     "bitcast": _bitcast,
@@ -178,7 +185,7 @@ _PYTHON: dict[object, Implementation] = {
 
 def as_pythons_own(callee: FrontValue, args: Sequence[FrontValue]) -> FrontValue:
     """`lw.min` and `lw.max` of several numbers are Python's, so a launch's expression means the same in the body."""
-    if len(args) > 1 and isinstance(args[0], Numeric) and isinstance(callee, Static):
+    if len(args) > 1 and isinstance(args[0], Numeric | Fragment) and isinstance(callee, Static):
         if isinstance(callee.object, Stub) and callee.object.name in ("min", "max"):
             return Static(min if callee.object.name == "min" else max)
     return callee

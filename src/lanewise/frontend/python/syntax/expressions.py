@@ -9,6 +9,7 @@ from functools import partial
 from types import ModuleType
 
 from lanewise.diagnostics.diagnostic import did_you_mean
+from lanewise.frontend.python.builtins.fragments import fragment_attribute
 from lanewise.frontend.python.builtins.iteration import unpacked
 from lanewise.frontend.python.builtins.messages import formatted
 from lanewise.frontend.python.builtins.small_arrays import array_attribute
@@ -32,6 +33,7 @@ from lanewise.frontend.python.numbers.conversions import numeric, with_default_t
 from lanewise.frontend.python.syntax import calls, lists
 from lanewise.frontend.python.types import names
 from lanewise.frontend.python.types.annotations import local_annotation
+from lanewise.frontend.python.types.fragments import Fragment, on_elements
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.members import member
 from lanewise.frontend.python.types.small.arrays import KernelArray, elementwise
@@ -118,6 +120,8 @@ def evaluate(cx: TypingContext, node: ast.expr) -> FrontValue:
 def _positive(cx: TypingContext, value: FrontValue) -> FrontValue:
     if isinstance(value, KernelArray):
         return elementwise(cx, partial(_positive, cx), value)
+    if isinstance(value, Fragment):
+        return on_elements(cx, partial(_positive, cx), value)
     return value if isinstance(value, ComplexValue) else call_special(cx, "pos", value) or numeric(cx, value, "`+`")
 
 
@@ -223,6 +227,8 @@ def attribute(cx: TypingContext, owner: FrontValue, name: str) -> FrontValue:
         return array_attribute(cx, owner, name)
     if isinstance(owner, RecordValue | Numeric):
         return member(cx, owner, name)
+    if isinstance(owner, Fragment):
+        return fragment_attribute(cx, owner, name)
     if isinstance(owner, Handle):
         return group_attribute(cx, owner, name)
     if not isinstance(owner, Static):

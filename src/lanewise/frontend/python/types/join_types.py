@@ -35,6 +35,7 @@ from lanewise.frontend.python.numbers.conversions import (
     emit_as,
 )
 from lanewise.frontend.python.types.data import has_arrays, in_registers
+from lanewise.frontend.python.types.fragments import Fragment
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.small.arrays import ComplexArray, KernelArray, SmallArray, from_elements, objects
@@ -173,7 +174,7 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
             raise PathConflict(code, cx.span, predicate, help)
     if isinstance(first, Numeric):
         return _number_type(cx, [value for value in values if isinstance(value, Numeric)])
-    if isinstance(first, Tuple | RecordValue | ComplexArray):
+    if isinstance(first, Tuple | RecordValue | ComplexArray | Fragment):
         return JoinedParts(
             first, tuple(join_type(cx, parts) for parts in zip(*(value.parts for value in values), strict=True))
         )
@@ -191,7 +192,7 @@ def join_type(cx: TypingContext, values: Sequence[FrontValue]) -> JoinType:
     raise cx.refuse("unsupported", f"{first.describe()} cannot be carried out of a branch or a loop")
 
 
-_PASSABLE = (Numeric, Tuple, RecordValue, KernelArray, Mask)
+_PASSABLE = (Numeric, Tuple, RecordValue, KernelArray, Mask, Fragment)
 
 
 def _is_plain_text(value: FrontValue) -> bool:
@@ -204,6 +205,8 @@ def _alike(a: FrontValue, b: FrontValue) -> bool:
             return a.element == b.element and len(a.shape) == len(b.shape)
         case ComplexArray(), ComplexArray():
             return True
+        case Fragment(), Fragment():
+            return a.matrix == b.matrix and a.items[0].adapts == b.items[0].adapts
         case Mask(), Mask():
             return a.width == b.width
         case Handle(), Handle():

@@ -28,6 +28,7 @@ from lanewise.frontend.python.types.data import as_untyped_as, computed_scalars,
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask, count_below
 from lanewise.frontend.python.types.small.arrays import KernelArray, elementwise
+from lanewise.frontend.python.warps import matrices
 from lanewise.frontend.python.warps.array_values import carries_arrays, on_packed, packed, unpacked
 from lanewise.frontend.python.warps.operators import build_operator
 from lanewise.ir import nodes as n
@@ -117,6 +118,12 @@ class CollectiveCall(NamedTuple):
         if not found:
             raise cx.refuse("type-mismatch", f"`{self.spelling}` needs a value, not an empty tuple")
         return data, found
+
+    def of_whole_warp(self, cx: TypingContext) -> TypingContext:
+        if self.handle.group != TileGroup(cx.warp_size):
+            message = f"`{self.spelling}` needs the whole warp, not {self.handle.describe()}"
+            raise cx.refuse("divergent-collective", message, "call it on `lw.warp()`")
+        return cx
 
     def sync(self, cx: TypingContext) -> FrontValue:
         if isinstance(self.handle.group, Block):
@@ -330,6 +337,9 @@ _EVERY_GROUP: dict[str, Implementation] = {
     "exclusive_scan": CollectiveCall.exclusive_scan,
 }
 _WITHIN_A_WARP: dict[str, Implementation] = {
+    "mma": lambda call, cx, a, b, acc: matrices.mma(call.of_whole_warp(cx), a, b, acc),
+    "load": lambda call, cx, view: matrices.load(call.of_whole_warp(cx), view),
+    "store": lambda call, cx, view, fragment: matrices.store(call.of_whole_warp(cx), view, fragment),
     "ballot": CollectiveCall.ballot,
     "match_any": CollectiveCall.match_any,
     "match_all": CollectiveCall.match_all,
