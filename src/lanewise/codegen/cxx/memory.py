@@ -33,6 +33,8 @@ class MemoryPrinter:
         wide = [op for op in walk(kernel.body) if isinstance(op, n.WideAccess)]
         self._alignments = {op.place.buffer: op.size for op in sorted(wide, key=lambda op: op.size)}
         self._alignments |= {op.into.buffer: 16 for op in walk(kernel.body) if isinstance(op, n.CopyAsync)}
+        collectives = (op for op in walk(kernel.body) if isinstance(op, n.Collective))
+        self._alignments |= {matrix.first.buffer: 16 for op in collectives for matrix in op.matrices if matrix.first}
         self._records: dict[Record, tuple[str, dict[str, str]]] = {}
         self._communicates = any(map(orders_memory, walk(kernel.body)))
 
@@ -53,10 +55,7 @@ class MemoryPrinter:
 
     def declarations(self) -> list[str]:
         """The declarations of the shared and local buffers."""
-        ops = (op for op in walk(self._kernel.body) if isinstance(op, n.Collective))
-        aligned = {matrix.first.buffer for op in ops for matrix in op.matrices if matrix.first}
         return [
-            f"{'alignas(16) ' * (buffer in aligned)}"
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
             f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"

@@ -5,8 +5,6 @@ All lanes of a warp are in one vector, so these are ordinary vector operations a
 
 from __future__ import annotations
 
-from typing import assert_never
-
 from lanewise.analysis.lockstep.lane_forms import NO_BASE
 from lanewise.codegen.llvm.emit.writer import Reg, Type, Writer, literals, zero
 from lanewise.codegen.llvm.values.arithmetic import combine
@@ -31,10 +29,8 @@ def collective(warp: WarpState, op: n.Collective) -> None:
             lanes = _reduce(warp, op, width)
         case "shuffle" | "shuffle_xor" | "shuffle_up" | "shuffle_down":
             lanes = _shuffle(warp, op, width)
-        case "match_all" | "broadcast" | "inclusive_scan" | "exclusive_scan" | "sort" | "diverge" | "merge":
-            raise InternalError(f"the collective `{op.op}` was not lowered for the cpu target")
         case _:
-            assert_never(op.op)
+            raise InternalError(f"the collective `{op.op}` was not lowered for the cpu target")
     warp.define(op.results[0], lanes)
 
 
