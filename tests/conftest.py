@@ -9,6 +9,9 @@ import lanewise as lw
 
 pytest.register_assert_rewrite("support")
 
+OPENCL_DEVICE = os.environ.get("LANEWISE_TEST_OPENCL")
+"""A part of a device's name. If it is set, only the tests that take `target` run, and only on that device."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="write each refused program's .err file anew")
@@ -22,6 +25,11 @@ def pytest_configure(config):
         os.environ.pop(setting, None)
 
 
+def pytest_collection_modifyitems(items):
+    if OPENCL_DEVICE is not None:
+        items[:] = [item for item in items if "target" in item.fixturenames]
+
+
 @pytest.fixture
 def gpu():
     """Makes the `cuda` target work, without choosing it."""
@@ -31,12 +39,12 @@ def gpu():
         yield
 
 
-@pytest.fixture(params=["cpu", "debug", "cuda"])
+@pytest.fixture(params=["cpu", "debug", "cuda"] if OPENCL_DEVICE is None else ["opencl"])
 def target(request):
     """Runs the test under each target in turn, and gives the target's name."""
     if request.param == "cuda":
         request.getfixturevalue("gpu")
-    with lw.target(request.param):
+    with lw.target(f"opencl:{OPENCL_DEVICE}" if request.param == "opencl" else request.param):
         yield request.param
 
 

@@ -21,6 +21,7 @@ _PACKAGES = (
     "cuda-bindings",
     "nvidia-cuda-nvrtc",
     "nvidia-cuda-nvrtc-cu12",
+    "pyopencl",
 )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Dim3, Kernel
 from lanewise.ir.types import Record
+
+if TYPE_CHECKING:
+    from lanewise.devices.registry import Target
 
 
 class ArrayArgument(NamedTuple):
@@ -172,6 +175,10 @@ class Device(ABC):
     def has_few_registers(self) -> bool:
         """Whether the vector registers hold only about four values for each lane of a warp."""
         return False
+
+    def adapted(self, target: Target) -> Target:
+        """Its target's record, with this device's own limits and passes where devices differ. It is always the same."""
+        return target
 
     @abstractmethod
     def fingerprint(self) -> str:

@@ -60,6 +60,8 @@ class Target:
     """Whether its devices are `Accelerator`s."""
     count_devices: Callable[[], int] | None = None
     """If it is given and finds a device, new arrays go there when no target is chosen."""
+    ordinal_of: Callable[[str], int] | None = None
+    """The device that `lw.target("NAME:TEXT")` chooses by its text."""
     dlpack_type: int | None = None
     """The `DLDeviceType` under which its arrays are shared with other libraries, if they can be."""
     vendor: str = ""
@@ -115,7 +117,7 @@ def register(target: Target) -> Target:
 
 
 def target_of(device: Device) -> Target:
-    return TARGETS[device.name]
+    return device.adapted(TARGETS[device.name])
 
 
 def runnable_names() -> list[str]:
@@ -192,6 +194,20 @@ DEBUG = register(
         passes=None,
         schedule=_function("lower.arrays.schedule", "debug_schedule"),
         open_device=_function("devices.debug.device", "DebugDevice"),
+    )
+)
+OPENCL = register(
+    Target(
+        "opencl",
+        describe=_function("devices.opencl.drivers", "describe"),
+        passes=_constant("lower.opencl", "PORTABLE_PASSES"),
+        schedule=_function("lower.arrays.schedule", "opencl_schedule"),
+        open_device=_function("devices.opencl.device", "OpenClDevice"),
+        has_own_memory=True,
+        ordinal_of=_function("devices.opencl.drivers", "ordinal_of"),
+        vendor="OpenCL",
+        warp_sizes=(32,),
+        dialect=_constant("codegen.cxx.dialects.opencl", "OPENCL"),
     )
 )
 HIP = register(

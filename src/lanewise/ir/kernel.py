@@ -150,12 +150,18 @@ class Kernel:
     """The axes along which the call's grid has several blocks, though the body does not read `block_idx` there."""
     assumed: Alignment = Alignment()
     """The part of the layout's alignment that passes have relied on."""
+    written_block: Dim3 | None = None
+    """The block of the source, if a pass has flattened it along x, or cut it into several along x of the grid."""
     changed_by: tuple[str, ...] = ()
     """The names of the passes that have changed it, in order."""
 
     @property
     def block_threads(self) -> int:
         return math.prod(self.block)
+
+    @property
+    def parts_of_a_block(self) -> int:
+        return math.prod(self.written_block or self.block) // self.block_threads
 
     @property
     def is_one_block(self) -> bool:

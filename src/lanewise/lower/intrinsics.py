@@ -28,12 +28,14 @@ _MODULES = {
     "maths.logarithms": "log log2 log10 log1p pow powi cbrt",
     "maths.trigonometry": "sin cos tan sinpi cospi asin acos atan atan2",
     "maths.error_functions": "erf erfc erfinv erfcinv normcdf normcdfinv",
-    "maths.bessel": "cyl_bessel_i0 cyl_bessel_i1 jn yn",
+    "maths.bessel": "cyl_bessel_i0 cyl_bessel_i1 j0 j1 y0 y1 jn yn",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 """The module of the library that has each intrinsic, under the same name. It is imported only when it is needed."""
 
-IN_LIBRARY = frozenset(_HOMES)
+FROM_LIBM = frozenset(("j0", "j1", "y0", "y1"))
+"""The library's are only for a target with no libm, since they are slower."""
+IN_LIBRARY = frozenset(_HOMES) - FROM_LIBM
 ABSENT_ON_GPUS = frozenset(("ipow", *_MODULES["philox"].split()))
 _ONLY_IN_F32 = ("tan", "cosh", "hypot")
 """In f64, these would be less accurate than on a GPU, so libm serves."""

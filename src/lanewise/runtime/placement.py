@@ -27,7 +27,7 @@ def device_for(choice: TargetChoice, arrays: Sequence[BoundArray]) -> Device:
     name, gpu = next(((array.name, array.form.gpu) for array in given if array.form.gpu), ("", None))
     if gpu is None:
         targets.check_warp_size(choice.name, choice.warp_size)
-        return choice.target.device()
+        return choice.target.device(choice.ordinal)
     if choice.name not in (None, gpu.kind):
         expected = f"an array on the host, for the target `{choice.name}`"
         raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")

@@ -22,6 +22,8 @@ class TargetChoice(NamedTuple):
     name: str | None
     """None if the target follows the arguments."""
     warp_size: int
+    ordinal: int = 0
+    """Which of the target's devices."""
 
     @property
     def target(self) -> Target:
@@ -62,15 +64,26 @@ def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_
         name = _target_name("LANEWISE_TARGET", raw_name)
     if warp_size is None and raw_warp_size:
         warp_size = _warp_size("LANEWISE_WARP_SIZE", int(raw_warp_size) if raw_warp_size.isdecimal() else raw_warp_size)
-    return TargetChoice(name, warp_size or WARP_SIZES[0])
+    if name is None:
+        return TargetChoice(None, warp_size or WARP_SIZES[0])
+    return TargetChoice(name.partition(":")[0], warp_size or WARP_SIZES[0], _ordinal_in(name))
+
+
+def _ordinal_in(name: str) -> int:
+    """The device that the text after a colon chooses."""
+    kind, _, text = name.partition(":")
+    ordinal_of = TARGETS[kind].ordinal_of
+    return ordinal_of(text) if ordinal_of and text else 0
 
 
 def _target_name(setting: str, name: object) -> str:
-    known = TARGETS.get(name) if isinstance(name, str) else None
-    if known is not None and known.open_device is not None:
-        return known.name
+    kind, colon, _ = name.partition(":") if isinstance(name, str) else ("", "", "")
+    known = TARGETS.get(kind)
+    if known is not None and known.open_device is not None and (known.ordinal_of or not colon):
+        _ordinal_in(str(name))
+        return str(name)
     help = ""
-    if known is not None:
+    if known is not None and known.open_device is None:
         help = f"nothing launches on {known.vendor}'s GPUs: `lanewise build --target {name}` exports kernels"
     raise ArgumentError("bad-setting", setting, alternatives(runnable_names()), repr(name), help)
 
@@ -88,6 +101,7 @@ def _warp_size(setting: str, size: object) -> int:
 
 
 def check_warp_size(name: str | None, warp_size: int | None) -> None:
+    name = name and name.partition(":")[0]
     if name is None or warp_size is None or warp_size in TARGETS[name].warp_sizes:
         return
     sizes = " or ".join(map(str, TARGETS[name].warp_sizes))
@@ -97,7 +111,10 @@ def check_warp_size(name: str | None, warp_size: int | None) -> None:
 
 
 def target(name: str | None = None, *, warp_size: int | None = None) -> AbstractContextManager[None]:
-    """Checks and runs on `cpu`, `cuda` or `debug` within the `with`. With no name, only the warp size changes."""
+    """Checks and runs on `cpu`, `cuda`, `opencl` or `debug` within the `with`.
+
+    `opencl:TEXT` is the device whose name holds the text. With no name, only the warp size changes.
+    """
     name = None if name is None else _target_name("name", name)
     warp_size = None if warp_size is None else _warp_size("warp_size", warp_size)
     check_warp_size(name, warp_size)
@@ -171,7 +188,7 @@ def gpu_for_new_arrays() -> DeviceId | None:
     """The GPU on which to allocate, or None for the host."""
     choice = chosen()
     if choice.name is not None:
-        return DeviceId(choice.name, 0) if choice.target.has_own_memory else None
+        return DeviceId(choice.name, choice.ordinal) if choice.target.has_own_memory else None
     for each in TARGETS.values():
         try:
             if each.count_devices and each.count_devices():

@@ -121,7 +121,10 @@ def test_no_spelling_of_cuda_leaks_into_another_dialect(lowered):
     assert "--use_fast_math" not in text
 
 
-WITHOUT_WORDS_OF_CUDA = {"name", "preambles", "fast_math_option", "keywords", "half_literal", "helper_files"}
+WITHOUT_WORDS_OF_CUDA = {
+    *("name", "preambles", "fast_math_option", "keywords", "half_literal", "helper_files"),
+    *("is_c", "generics", "entry_prefix", "warp_qualifiers", "aligned"),
+}
 """CUDA's entry for these puts no word into the code of a toy file."""
 
 

@@ -12,7 +12,7 @@ from lanewise.codegen.cxx.parameters import strided_axes
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import orders_memory
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.types import Element, Member, Record, Scalar, boolean, element_and_shape, i32, u8, u64
+from lanewise.ir.types import Element, Member, Record, Scalar, boolean, element_and_shape, i32, i64, u8, u64
 from lanewise.ir.values import TRUE, Buffer, Constant, Operand, constant
 from lanewise.ir.walk import buffers_in, walk
 
@@ -35,6 +35,10 @@ class MemoryPrinter:
         self._alignments |= {op.into.buffer: 16 for op in walk(kernel.body) if isinstance(op, n.CopyAsync)}
         collectives = (op for op in walk(kernel.body) if isinstance(op, n.Collective))
         self._alignments |= {matrix.first.buffer: 16 for op in collectives for matrix in op.matrices if matrix.first}
+        self._bases = {
+            buffer: (names.fresh(f"{self.name(buffer)}_base"), names.fresh(f"{self.name(buffer)}_offset"))
+            for buffer in (kernel.arrays if dialect.is_c else ())
+        }
         self._records: dict[Record, tuple[str, dict[str, str]]] = {}
         self._communicates = any(map(orders_memory, walk(kernel.body)))
 
@@ -42,9 +46,14 @@ class MemoryPrinter:
         """The declaration of an array parameter."""
         # `restrict` lets a compiler move accesses across barriers, so it is wrong where threads exchange data.
         restrict = buffer.name not in self._kernel.settings.aliased and not (buffer.writable and self._communicates)
-        qualifiers = self._dialect.address_spaces[buffer.space] + ("" if buffer.writable else "const ")
-        pointer = f"{qualifiers}{self._type(buffer.element)}*"
-        return " ".join([pointer, *[self._dialect.restrict] * restrict, self.name(buffer)])
+        qualifier = f"{self._dialect.restrict} " * restrict
+        if buffer in self._bases:
+            base, offset = self._bases[buffer]
+            return f"{self._pointer_type(buffer, u8)} {qualifier}{base}, {self._dialect.types[i64]} {offset}"
+        return f"{self._pointer_type(buffer, buffer.element)} {qualifier}{self.name(buffer)}"
+
+    def _pointer_type(self, buffer: Buffer, element: Element) -> str:
+        return f"{self._dialect.address_spaces[buffer.space]}{'const ' * (not buffer.writable)}{self._type(element)}*"
 
     def name(self, buffer: Buffer) -> str:
         return self._buffers[buffer]
@@ -54,8 +63,12 @@ class MemoryPrinter:
         return "".join(self._strides[buffer][axis : axis + 1])
 
     def declarations(self) -> list[str]:
-        """The declarations of the shared and local buffers."""
-        return [
+        """The declarations of the shared and local buffers, and of the pointers that are not parameters."""
+        pointers = []
+        for buffer, (base, offset) in self._bases.items():
+            pointer = self._pointer_type(buffer, buffer.element)
+            pointers.append(f"{pointer} {self.name(buffer)} = ({pointer})({base} + {offset});")
+        return pointers + [
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
             f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"
@@ -64,8 +77,9 @@ class MemoryPrinter:
 
     def structs(self) -> list[str]:
         """The definitions of the records that have been used so far, each after those that it contains."""
+        aligned = self._dialect.aligned + " "
         return [
-            f"struct {f'alignas({record.alignment}) ' * (record.least_alignment > 1)}{name} {{\n"
+            f"struct {aligned.format(bytes=record.alignment) * (record.least_alignment > 1)}{name} {{\n"
             + "".join(f"    {self._member(members[field], member)};\n" for field, member in record.fields)
             + "};"
             for record, (name, members) in self._records.items()
@@ -107,7 +121,7 @@ class MemoryPrinter:
             ]
             dense = indices[len(strides) :]
             if terms and buffer.element.size != buffer.element.alignment:
-                text, terms = self._dialect.call("advance", None, text, _sum(terms)).text, []
+                text, terms = self._advanced(buffer, _sum(terms)), []
             text += f"[{_sum([*terms, *dense])}]"
         element = buffer.element
         for field in place.field.path:
@@ -117,6 +131,14 @@ class MemoryPrinter:
             element, shape = element_and_shape(dict(element.fields)[field])
             text += "".join(f"[{next(inner)}]" for _ in shape)
         return Expression(text)
+
+    def _advanced(self, buffer: Buffer, units: Expression) -> str:
+        """The pointer to an array of records, moved by `units` of their alignment."""
+        if not self._dialect.is_c:
+            return self._dialect.call("advance", None, self.name(buffer), units).text
+        distance = binary(self._dialect.cast(i64, units), "*", Expression(str(buffer.element.alignment)))
+        as_bytes = f"({self._pointer_type(buffer, u8)}){self.name(buffer)}"
+        return f"(({self._pointer_type(buffer, buffer.element)})({as_bytes} + {distance}))"
 
     def address(self, place: n.Place) -> Expression:
         """A global element's address as an integer. Unlike a pointer, that may be out of bounds."""
@@ -137,7 +159,7 @@ class MemoryPrinter:
             # A boolean in memory may be any byte, but a `bool` that is neither 0 nor 1 is undefined behaviour.
             return self._dialect.types[u8 if element is boolean else element]
         if element not in self._records:
-            members = Names()
+            members = Names(keywords=self._dialect.keywords)
             for _, inner in element.fields:
                 self._type(element_and_shape(inner)[0])
             fields = {field: members.fresh(field) for field, _ in element.fields}

@@ -10,7 +10,7 @@ from importlib.resources import files
 
 C_NAMES = {"abs": "fabs", "round": "rint", "muladd": "fma"}
 """The float intrinsics whose name in C differs from their name in the IR."""
-_VENDOR_PREFIX = re.compile(r"lw_|cu(da)?[A-Z]|CUDA|CU_|NV_|hip[A-Z]|HIP_")
+_VENDOR_PREFIX = re.compile(r"lw_|cu(da)?[A-Z]|CUDA|CU_|NV_|hip[A-Z]|HIP_|cl_(khr|ext|intel|amd|nv|APPLE|clang)_")
 LIKE_A_MACRO = re.compile(r"[A-Z][A-Z\d]{2,}|[A-Z][A-Z\d]*_\w*[^_]|(PRI|SCN)\w*[^_]")
 """Names that the system's headers may have defined, such as `EDOM`, `M_PI` and `L_tmpnam`."""
 

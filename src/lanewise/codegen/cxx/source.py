@@ -16,8 +16,10 @@ from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.names import LIKE_A_MACRO, entry_name
 from lanewise.codegen.cxx.parameters import EntryParameter, parameters_of
 from lanewise.codegen.cxx.statements import StatementPrinter
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3, Kernel
-from lanewise.ir.types import i64, u32, u64
+from lanewise.ir.types import boolean, i64, u8, u32, u64
+from lanewise.ir.walk import contains
 
 _LINE_WIDTH = 120
 
@@ -62,10 +64,15 @@ def entry(
 ) -> str:
     """The structs that the kernel uses, and its entry function."""
     statements = StatementPrinter(kernel, dialect, first_site)
+    name = dialect.entry_prefix + name
     lines = [f"#undef {name}"] if LIKE_A_MACRO.fullmatch(name) else []
+    if kernel.parts_of_a_block > 1:
+        lines.append(f"// Along x, launch {kernel.parts_of_a_block} of these blocks for each block of the kernel.")
+    if dialect.warp_qualifiers and contains(kernel.body, n.Collective):
+        lines.append(dialect.warp_qualifiers)
     lines.append(dialect.entry_qualifiers.format(threads=kernel.block_threads, block=kernel.block))
     lines.append(function_definition(statements, name, parameters, kernel.block))
-    return "\n\n".join([*statements.memory.structs(), "\n".join(lines)])
+    return "\n\n".join([*([] if dialect.is_c else statements.memory.structs()), "\n".join(lines)])
 
 
 def function_definition(
@@ -75,6 +82,9 @@ def function_definition(
     declared = [_declaration(parameter, statements) for parameter in parameters]
     variables = statements.memory.declarations()
     body = ControlPrinter(statements).body()
+    if statements.dialect.is_c:
+        # C has no namespaces, so each entry keeps its structs to itself.
+        variables = [*"\n".join(statements.memory.structs()).splitlines(), *variables]
     if any(re.search(rf"\b{LANE}\b", line) for line in body):
         variables.append(lane_declaration(statements.dialect, block, statements.kernel.warp_size))
     return "\n".join([f"{with_arguments(head, declared)} {{", *indented([*variables, *body]), "}"])
@@ -92,7 +102,8 @@ def _declaration(parameter: EntryParameter, statements: StatementPrinter) -> str
     match parameter.role:
         case "size" | "scalar":
             value = (list(kernel.sizes.values()) if parameter.role == "size" else kernel.scalars)[parameter.position]
-            return f"{dialect.types[value.type]} {statements.read(value)}"
+            passed = u8 if dialect.is_c and value.type is boolean else value.type
+            return f"{dialect.types[passed]} {statements.read(value)}"
         case "array":
             return statements.memory.pointer(kernel.arrays[parameter.position])
         case "stride":

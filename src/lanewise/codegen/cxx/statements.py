@@ -10,11 +10,12 @@ from lanewise.codegen.cxx.expressions import Expression, Precedence, binary, con
 from lanewise.codegen.cxx.inlining import Inlining
 from lanewise.codegen.cxx.memory import MemoryPrinter
 from lanewise.codegen.cxx.names import Names
-from lanewise.codegen.cxx.parameters import PRINT_WORDS
+from lanewise.codegen.cxx.parameters import FAILURE_WORDS, PRINT_WORDS
 from lanewise.diagnostics.errors import InternalError
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import reporting_ops
+from lanewise.ir.types import u64
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
 from lanewise.ir.walk import contains, message_values, walk
 
@@ -74,6 +75,12 @@ class StatementPrinter:
                 return [f"{dialect.call('clear', None, memory.name(op.buffer))};"]
             case n.Check():
                 return self._check(op)
+            case n.Print() if dialect.is_c:
+                site, *values = self._report(op)
+                start = dialect.call("print", None, "lw_prints", site, len(values), PRINT_WORDS)
+                stores = self._stores(op, "lw_words", 0)
+                pointer = f"{dialect.address_spaces['global']}{dialect.types[u64]}* lw_words"
+                return [f"{{ {pointer} = {start}; if (lw_words) {stores} }}  // line {op.span.line}"]
             case n.Print():
                 report = dialect.call("print", None, "lw_prints", *self._report(op), words=PRINT_WORDS)
                 return [f"{report};  // line {op.span.line}"]
@@ -157,8 +164,25 @@ class StatementPrinter:
         if self.inlining.uses[op.result]:
             lines.append(f"const {self.variable(op.result, 'ok')} = {holds};")
             holds = self.read(op.result)
+        if self.dialect.is_c:
+            is_first = self.dialect.call("fail", None, "lw_failed", "lw_failure", self._sites[id(op)])
+            stores = self._stores(op, "lw_failure", FAILURE_WORDS - n.MAX_MESSAGE_VALUES)
+            return [
+                *lines,
+                f"if ({binary(negation(holds), '&&', is_first)}) {stores}  // {op.code}, line {op.span.line}",
+            ]
         fail = self.dialect.call("fail", None, "lw_failed", "lw_failure", *self._report(op))
         return [*lines, f"if ({negation(holds)}) {fail};  // {op.code}, line {op.span.line}"]
+
+    def _stores(self, op: n.Check | n.Print, words: str, first: int) -> str:
+        """A block that writes the bits of a message's values to `words`, where no helper can take them all."""
+        stores = []
+        for at, value in enumerate(message_values(op.message), first):
+            bits = self.read(value)
+            if value.type.is_float:
+                bits = self.dialect.call("bits_as", value.type.unsigned, bits)
+            stores.append(f"{words}[{at}] = {bits}; ")
+        return f"{{ {''.join(stores)}}}"
 
     def _report(self, op: n.Check | n.Print) -> list[Expression | int]:
         """What the host needs to rebuild the message: the number of its site, and its values."""

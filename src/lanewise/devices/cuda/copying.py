@@ -5,40 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import ArrayArgument, Launch, Program
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.program import CudaBinary, CudaProgram
 from lanewise.devices.cuda.queue import Queue
+from lanewise.devices.strides import Axis
 from lanewise.ir.types import i64
 
 _AXES, _BLOCK, _MAX_BLOCKS = 6, 256, 1 << 16
 _WIDEST_WORD = 16
-
-
-class Axis(NamedTuple):
-    """One axis of a copy. The strides are in bytes."""
-
-    extent: int
-    target_stride: int
-    source_stride: int
-
-
-def byte_axes(
-    shape: Sequence[int], target_strides: Sequence[int], source_strides: Sequence[int], itemsize: int
-) -> list[Axis]:
-    """Merges axes where possible. The first of the result is a run of bytes that is contiguous in both arrays."""
-    given = [Axis(*axis) for axis in zip(shape, target_strides, source_strides, strict=True) if axis[0] > 1]
-    axes = [Axis(itemsize, 1, 1)]
-    for axis in sorted(given, key=lambda axis: abs(axis.target_stride)):
-        extent, target_stride, source_stride = axes[-1]
-        if (axis.target_stride, axis.source_stride) == (extent * target_stride, extent * source_stride):
-            axes[-1] = Axis(extent * axis.extent, target_stride, source_stride)
-        else:
-            axes.append(axis)
-    return axes
 
 
 @cache

@@ -12,9 +12,10 @@ from lanewise.devices.base import Accelerator, ActorCode, ActorRunner, Allocatio
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, no_driver, version_text
 from lanewise.devices.cuda.context import Context
-from lanewise.devices.cuda.copying import byte_axes, launch_copy
+from lanewise.devices.cuda.copying import launch_copy
 from lanewise.devices.cuda.program import CudaBinary, CudaProgram
 from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
+from lanewise.devices.strides import byte_axes
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.sites import Site, reporting_ops

@@ -6,8 +6,6 @@ Each launch has its own, so that a failure stops the loops of that launch only. 
 from __future__ import annotations
 
 import ctypes
-import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +16,7 @@ from lanewise.codegen.cxx.parameters import FAILURE_WORDS, PRINT_HEADER_WORDS, P
 from lanewise.devices.base import Allocation
 from lanewise.devices.cuda.bindings import call
 from lanewise.devices.cuda.context import Context
+from lanewise.devices.reports import write_log
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir.sites import Site
 
@@ -84,16 +83,4 @@ def write_prints(context: Context, log: Allocation, sites: Sequence[Site]) -> No
             call(context.api.cuMemcpyDtoH, words.ctypes.data, log.address + 8 * first, words.nbytes)
         return list(words.tolist())
 
-    wanted, lost = fetch(0, PRINT_HEADER_WORDS)
-    words = fetch(PRINT_HEADER_WORDS, min(wanted, PRINT_WORDS - PRINT_HEADER_WORDS))
-    texts, at = [], 0
-    while at < len(words) and words[at]:
-        site = sites[words[at] - 1]
-        end = at + 1 + len(site.types)
-        texts.append(site.text(site.decode(words[at + 1 : end])))
-        at = end
-    sys.stdout.write("".join(texts))
-    if lost:
-        first = next(site.span for site in sites if site.code == "print")
-        message = f"{lost} prints were lost, since one launch's log holds {log.size >> 20} MiB: print less"
-        warnings.warn_explicit(message, RuntimeWarning, first.file, first.line)
+    write_log(fetch, sites)

@@ -1,4 +1,4 @@
-"""The Bessel functions that libm lacks. `jn` and `yn` use recurrences from orders 0 and 1, always in f64."""
+"""The Bessel functions. J and Y are always computed in f64, and `jn` and `yn` use recurrences from orders 0 and 1."""
 
 import math
 from typing import Any
@@ -8,6 +8,11 @@ from lanewise.language import names as lw
 from lanewise.language.definition import func
 from lanewise.library.maths.exponentials import exp_times
 from lanewise.library.maths.floats import polynomial
+
+_HANKEL_FROM, _HANKEL_TERMS, _RATIOS = 25.0, 22, 70
+"""At this argument, the expansion's last term and the last order's J are both below 1e-17."""
+_GAMMA_LESS_LOG_2 = -0.11593151565841244881
+"""Euler's constant minus log(2)."""
 
 
 @func
@@ -31,6 +36,76 @@ def cyl_bessel_i1(fp: Any, x: Any) -> Any:
     if abs(x) > 6.0:
         result = lw.copysign(_asymptotic(fp, abs(x), fp.I1_FAR), x)
     return result
+
+
+@func
+def _by_ratios(x: Any) -> Any:
+    """J0, J1, Y0 and Y1 of a small argument, from the ratios `J(k) / J(k - 1)` and Neumann's series.
+
+    Each sum is over `J(k) / J(0)`, by Horner's rule. The first is 1 / J0, since `J0 + 2 J2 + 2 J4 + ... = 1`.
+    """
+    ratio, total, even, odd = f64(0.0), f64(0.0), f64(0.0), f64(0.0)
+    for k in range(_RATIOS, 0, -1):
+        divisor = f64(2 * k) - x * ratio
+        ratio = x / (1e-100 if divisor == 0.0 else divisor)
+        half = k // 2
+        sign = f64(1 - 2 * (half & 1))
+        if k & 1 == 0:
+            total, even = total + 2.0, even + sign / f64(half)
+        else:
+            odd -= sign / f64(half + 1) + (sign / f64(half) if half > 0 else 0.0)
+        total, even, odd = total * ratio, even * ratio, odd * ratio
+    zeroth = 1.0 / (1.0 + total)
+    first, logarithm = zeroth * ratio, lw.log(x) + _GAMMA_LESS_LOG_2
+    y_first = 2.0 / math.pi * (logarithm * first + odd * zeroth) - 2.0 / math.pi * zeroth / x
+    return zeroth, first, 2.0 / math.pi * (logarithm - 2.0 * even) * zeroth, -math.inf if x == 0.0 else y_first
+
+
+@func
+def _by_hankel(x: Any, order: Any) -> Any:
+    """J and Y of order 0 or 1 and a large argument, from Hankel's expansion."""
+    p, q, term = f64(1.0), f64(0.0), f64(1.0)
+    for k in range(1, _HANKEL_TERMS, 2):
+        term *= f64(4 * order - (2 * k - 1) * (2 * k - 1)) / f64(8 * k) / x
+        q += term
+        term *= f64((2 * k + 1) * (2 * k + 1) - 4 * order) / f64(8 * k + 8) / x
+        p += term
+    # The phase is x - pi / 4 for order 0, and a right angle less for order 1. Both lack a factor of sqrt(1 / 2).
+    sine, cosine = lw.sin(x) - lw.cos(x), lw.sin(x) + lw.cos(x)
+    sine, cosine = (-cosine, sine) if order == 1 else (sine, cosine)
+    scale = math.pi**-0.5 / lw.sqrt(x)
+    if lw.isinf(x):
+        return f64(0.0), f64(0.0)
+    return scale * (p * cosine - q * sine), scale * (p * sine + q * cosine)
+
+
+@func
+def _j_and_y(x: Any, order: Any) -> Any:
+    if x >= _HANKEL_FROM:
+        return _by_hankel(x, order)
+    j_zeroth, j_first, y_zeroth, y_first = _by_ratios(x)
+    return (j_first, y_first) if order == 1 else (j_zeroth, y_zeroth)
+
+
+@func
+def j0(fp: Any, x: Any) -> Any:
+    return fp.real(_j_and_y(abs(f64(x)), 0)[0])
+
+
+@func
+def j1(fp: Any, x: Any) -> Any:
+    result = _j_and_y(abs(f64(x)), 1)[0]
+    return fp.real(-result if lw.signbit(x) else result)
+
+
+@func
+def y0(fp: Any, x: Any) -> Any:
+    return fp.real(_j_and_y(f64(x), 0)[1])
+
+
+@func
+def y1(fp: Any, x: Any) -> Any:
+    return fp.real(_j_and_y(f64(x), 1)[1])
 
 
 @func

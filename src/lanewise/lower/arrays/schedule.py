@@ -79,6 +79,11 @@ def gpu_schedule(warp_size: int) -> Schedule:
     return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, coalesces=True, defers_reads=True)
 
 
+def opencl_schedule(warp_size: int) -> Schedule:
+    """OpenCL promises no progress of one block while another waits, and only 32 KiB of shared memory."""
+    return replace(gpu_schedule(warp_size), look_back_length=None)
+
+
 def debug_schedule(warp_size: int) -> Schedule:
     """A GPU's schedule, so that its kernels are checked for races, with thresholds that small inputs can reach."""
     gpu = replace(gpu_schedule(warp_size), plain_scatter=False, defers_reads=False)

@@ -102,8 +102,8 @@ class _MaskTracker:
         onward = n.Continue(op.span, op.label, renewed := tuple(Value(param.type, param.name) for param in op.params))
         stays, departures = _reconverged(iteration, self.region(op.body, looping), onward, renewed)
         if isinstance(op, n.For):
-            mask = _ballot(builder, mask, _reaches(builder, op, op.start, 0))
-            stays = iteration.prim("and", stays, _reaches(iteration, op, op.index, op.step))
+            mask = _ballot(builder, mask, reaches(builder, op, op.start, 0))
+            stays = iteration.prim("and", stays, reaches(iteration, op, op.index, op.step))
         following = _ballot(iteration, looping, stays)
         return carrying(replace(op, body=n.Region((*iteration.ops, *departures), onward)), looping, mask, following)
 
@@ -122,16 +122,16 @@ def _ballot(builder: Builder, mask: Operand, condition: Operand) -> Value:
     return lanes
 
 
-def _reaches(builder: Builder, loop: n.For, index: Operand, ahead: Operand | int) -> Operand:
+def reaches(builder: Builder, loop: n.For, index: Operand, ahead: Operand | int) -> Operand:
     """Whether `index + ahead` is in the range, found without computing it, which could overflow."""
     prim, unsigned = builder.prim, u32 if index.type is i32 else u64
     ahead = constant(index.type, ahead) if isinstance(ahead, int) else ahead
-    reaches: Operand = FALSE
+    inside: Operand = FALSE
     for sign, low, high in (("gt", index, loop.stop), ("lt", loop.stop, index)):
         room, needed = prim("sub", high, low), ahead if sign == "gt" else prim("neg", ahead)
         fits = prim("gt", builder.convert(room, unsigned), builder.convert(needed, unsigned))
-        reaches = prim("or", reaches, prim("and", prim(sign, loop.step, 0), prim("and", prim("lt", low, high), fits)))
-    return reaches
+        inside = prim("or", inside, prim("and", prim(sign, loop.step, 0), prim("and", prim("lt", low, high), fits)))
+    return inside
 
 
 def _reconverged(

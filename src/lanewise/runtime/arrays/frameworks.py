@@ -1,4 +1,4 @@
-"""What PyTorch, JAX and CuPy need beyond the protocols: their streams, their allocators, and PyTorch's autograd.
+"""What PyTorch, JAX, CuPy and PyOpenCL need beyond the protocols: streams, allocators, and PyTorch's autograd.
 
 A framework is imported only once one of its arrays has been seen, so none is a dependency.
 """
@@ -34,6 +34,9 @@ class Framework(ABC):
 
     def copy(self, array: Any) -> Any:
         return array.copy()
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return array.__dlpack_device__()[0] in dlpack.ON_GPU
 
     def needs_gradient(self, array: Any) -> bool:
         """Whether automatic differentiation is recording the uses of this array."""
@@ -142,9 +145,36 @@ class _CuPy(Framework):
         return array, self.view(array)
 
 
-FRAMEWORKS: dict[str, Framework] = {"torch": _Torch(), "jax": _Jax(), "cupy": _CuPy()}
+class _PyOpenCl(Framework):
+    def view(self, array: Any) -> View:
+        from lanewise.runtime.arrays.opencl import import_view
+
+        return import_view(array)
+
+    def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
+        from lanewise.runtime.arrays.opencl import new_array
+
+        return new_array(form, like, zeroed=zeroed)
+
+    def written(self, array: Any, view: View) -> Any:
+        from lanewise.runtime.arrays.opencl import note_written
+
+        note_written(array, view)
+        return array
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return True
+
+
+FRAMEWORKS: dict[str, Framework] = {"torch": _Torch(), "jax": _Jax(), "cupy": _CuPy(), "pyopencl": _PyOpenCl()}
 """By `Form.kind`."""
-_ARRAY_CLASSES = (("torch", "Tensor"), ("jax", "Array"), ("jax.core", "Tracer"), ("cupy", "ndarray"))
+_ARRAY_CLASSES = (
+    ("torch", "Tensor"),
+    ("jax", "Array"),
+    ("jax.core", "Tracer"),
+    ("cupy", "ndarray"),
+    ("pyopencl.array", "Array"),
+)
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lanewise.runtime.arrays import DeviceArray, transfer
-from lanewise.runtime.arrays.dlpack import ON_GPU
 from lanewise.runtime.arrays.frameworks import FRAMEWORKS, framework_of
 from lanewise.runtime.arrays.views import Form, View, dense_strides
 from lanewise.runtime.targets import Stream
@@ -38,7 +37,7 @@ def new_output(
     whole = form if shape == form.shape else form.dense(shape)
     if framework := FRAMEWORKS.get(form.kind):
         likes = (each for each in arguments if framework_of(each.__class__) is framework)
-        like = next(each for each in likes if form.gpu is None or each.__dlpack_device__()[0] in ON_GPU)
+        like = next(each for each in likes if form.gpu is None or framework.is_on_gpu(each))
         array, view = framework.new(whole, like, zeroed=zeroed)
     else:
         view = transfer.allocate(whole, stream, zeroed=zeroed)

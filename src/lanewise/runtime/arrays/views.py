@@ -17,7 +17,7 @@ from lanewise.runtime.targets import Stream
 DATA_OFFSET = object.__basicsize__
 word_at = ctypes.c_size_t.from_address
 
-Kind: TypeAlias = Literal["numpy", "lanewise", "torch", "jax", "cupy", "other"]
+Kind: TypeAlias = Literal["numpy", "lanewise", "torch", "jax", "cupy", "pyopencl", "other"]
 
 
 class Form(NamedTuple):

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from importlib.resources import files
+from itertools import product
 from string import Template
 
 import numpy as np
@@ -74,6 +76,16 @@ class Dialect:
     In a file that several dialects share, `$key` stands for that entry of `functions`.
     """
 
+    _: KW_ONLY
+    is_c: bool = False
+    """The language is OpenCL's C: it has no templates, and an array is passed as a buffer and an offset in bytes."""
+    generics: Mapping[str, Sequence[dict[str, str]]] = field(default_factory=dict)
+    """In place of templates. A helper that has `${key}` is written once for each of that key's substitutions."""
+    entry_prefix: str = ""
+    warp_qualifiers: str = ""
+    """What also precedes an entry that has a warp's collectives."""
+    aligned: str = "alignas({bytes})"
+
     def call(self, name: str, scalar: Scalar | None, *args: Expression | str | int, **fields: object) -> Expression:
         """A call of the operation `name` for values of type `scalar`, which is None if it has no such type."""
         return self._call(self.helper_function, name, scalar, args, fields)
@@ -129,6 +141,10 @@ class Dialect:
     @cached_property
     def _helpers(self) -> list[tuple[str, str]]:
         folder = files("lanewise.codegen.cxx") / "helpers"
-        template = Template("\n".join((folder / name).read_text("utf-8") for name in self.helper_files))
-        paragraphs = template.substitute(self.functions).split("\n\n")
+        functions = dict(self.functions)
+        paragraphs = [
+            Template(text).substitute(ChainMap(*chosen, functions))
+            for text in "\n".join((folder / name).read_text("utf-8") for name in self.helper_files).split("\n\n")
+            for chosen in product(*(options for key, options in self.generics.items() if f"${{{key}}}" in text))
+        ]
         return [(match[1], text.strip()) for text in paragraphs if (match := _DEFINED_NAME.search(text))]

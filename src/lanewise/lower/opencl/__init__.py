@@ -1,0 +1,53 @@
+"""The passes for OpenCL, whose devices differ in what they have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from lanewise.ir.kernel import Kernel
+from lanewise.lower.collectives import lower_collectives
+from lanewise.lower.opencl.maths import lower_maths
+from lanewise.lower.opencl.missing import replace_missing
+from lanewise.lower.opencl.waits import bound_waits
+from lanewise.lower.opencl.warps import lower_warps
+from lanewise.lower.passes import CPU_PASSES, GPU_PASSES, Pass
+from lanewise.lower.stencil import lower_stencil
+
+
+class Features(NamedTuple):
+    """What the lowering asks of a device. With the defaults, its result runs on any device that has f64."""
+
+    has_f64: bool = True
+    has_sub_groups: Callable[[], bool] = lambda: False
+    """Whether sub-groups of 32 lanes work. It is asked only for a kernel that could use them."""
+    is_gpu: bool = True
+
+
+def _lower_stencil(kernel: Kernel) -> Kernel:
+    return kernel if kernel.stencil is None else lower_stencil(kernel)
+
+
+def passes_for(features: Features) -> tuple[Pass, ...]:
+    cpu, gpu = ({step.name: step for step in steps} for steps in (CPU_PASSES, GPU_PASSES))
+    return (
+        gpu["matrices"],
+        cpu["copies"],
+        # A CPU has its caches instead of tiles in shared memory.
+        gpu["stencil"] if features.is_gpu else Pass("stencil", _lower_stencil),
+        gpu["butterflies"],
+        Pass("waits", bound_waits),
+        gpu["cut loops"],
+        gpu["simplify"],
+        Pass("collectives", lower_collectives),
+        gpu["narrow"],
+        Pass("intrinsics", partial(lower_maths, has_f64=features.has_f64)),
+        gpu["simplify"],
+        gpu["active lanes"],
+        Pass("warps", partial(lower_warps, has_sub_groups=features.has_sub_groups)),
+        Pass("missing operations", replace_missing),
+    )
+
+
+PORTABLE_PASSES = passes_for(Features())
