@@ -61,3 +61,24 @@ def check_other_definitions(made, kind, to_numpy=np.asarray):
 
 def run_example(name):
     return run(sys.executable, Path(__file__).parents[2] / "examples/frameworks" / name)
+
+
+def operators_in(function, *args):
+    """Each operator of lanewise's that the function calls, with its arguments."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    found, tracks = [], any(each.requires_grad for each in args)
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "lanewise":
+                found.append((operator, args))
+            return operator(*args, **kwargs or {})
+
+    def fresh(tensor):
+        return tensor.detach().clone().requires_grad_(tracks and tensor.is_floating_point())
+
+    with Watch():
+        function(*args)
+    return [(operator, tuple(fresh(it) if torch.is_tensor(it) else it for it in args)) for operator, args in found]

@@ -25,11 +25,12 @@ from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.kernel import Dim3
 from lanewise.language.definition import Launchable
+from lanewise.language.dynamo import traced_as, traced_method, traced_subscript
 from lanewise.language.signature import Signature, with_absent
 from lanewise.language.signature.specialisation import Specialisation, absent_in
-from lanewise.runtime import autograd
 from lanewise.runtime.arrays.views import Form
 from lanewise.runtime.bounded import remember
+from lanewise.runtime.interception import is_symbolic, symbolic_launch
 from lanewise.runtime.launching import AcceptedCall, BoundLauncher, gpu_of
 from lanewise.runtime.native.callable import NativeCallable, is_time_to_generalise, is_time_to_record
 from lanewise.runtime.placement import device_for, layout_of
@@ -45,7 +46,6 @@ _GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
 class _KnownCall:
     launcher: BoundLauncher
     captures: Captures
-    takes_tensors: bool
     special: Specialisation
     compilation: Compilation
     count: int = 0
@@ -65,6 +65,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         """For each program, how many calls in Python had sizes or strides that were new."""
         self._with_shapes: dict[Hashable, _KernelWithShape] = {}
 
+    @traced_as(lambda self, **settings: traced_method(self, "options", **settings))
     def options(self, **settings: Any) -> Self:
         """A copy with other decorator settings. `threads` and `grid` replace each other."""
         displaced = {"threads": None, "grid": None} if settings.keys() & {"threads", "grid"} else {}
@@ -73,13 +74,19 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
     def call_signature(self) -> Signature:
         return self.variants().written
 
+    @traced_as(traced_subscript)
     def __getitem__(self, shape: Any) -> Callable[..., Any]:
         """`kernel[grid, block](...)` launches with that grid, in blocks, and that block."""
         if not isinstance(shape, tuple) or len(shape) != 2:
             help = "a stream is chosen by `with lw.stream(s):`, and shared memory is sized by `lw.shared`"
             raise ArgumentError("bad-launch", self.name, f"`{self.name}[grid, block]`", repr(shape), help)
         grid, block = shape
-        key = shape if type(grid) is int is type(block) else (given_shape("grid", grid), given_shape("block", block))
+        if type(grid) is int is type(block):
+            key = shape
+        elif is_symbolic(shape):
+            return symbolic_launch(self, shape)
+        else:
+            key = given_shape("grid", grid), given_shape("block", block)
         if (found := self._with_shapes.get(key)) is None:
             given = checked_grid(given_shape("grid", grid)), checked_block(given_shape("block", block))
             found = remember(self._with_shapes, key, _KernelWithShape(self, given))
@@ -97,10 +104,6 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         known = self._known.get(key)
         if known is None or known.captures.changed():
             known = remember(self._known, key, self._prepare(choice, given, forms, values))
-        if known.takes_tensors and (sources := autograd.tracked(values)):
-            changed = autograd.check_written(known.launcher.binding.arrays, values)
-            results = known.launcher.run(values, addresses, owners)
-            return autograd.without_gradient(self.name, (results, changed), sources)[0]
         results = known.launcher.run(values, addresses, owners)
         known.count += 1
         rebind = None
@@ -172,8 +175,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         left_out = {array.name: array.form.shape for array in binding.arrays if not array.is_given and target.passes}
         fully_written = {name for name, shape in left_out.items() if compilation.full_writes().fills(name, shape, grid)}
         launcher = BoundLauncher(binding, device, program, grid, compilation.kernel.sizes, fully_written)
-        takes_tensors = any(array.form.kind == "torch" for array in binding.arrays)
-        return _KnownCall(launcher, captures, takes_tensors, special, compilation)
+        return _KnownCall(launcher, captures, special, compilation)
 
     def source(self, kind: str, /, *args: Any, **kwargs: Any) -> str:
         """The code as `ir`, `cuda`, `hip`, `ptx`, `llvm` or `asm`, or an SVG picture of its `lanes`.
@@ -202,6 +204,9 @@ class _KernelWithShape(NativeCallable):
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._kernel._call(self, self._given, args, kwargs)
+
+    def subscripted(self) -> tuple[Kernel, _GridAndBlock]:
+        return self._kernel, self._given
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getitem, (self._kernel, self._given)

@@ -16,7 +16,7 @@ from lanewise.ir.arrays.plan import Plan
 from lanewise.language.definition import ArrayDefinition
 from lanewise.language.signature import with_absent
 from lanewise.language.signature.specialisation import Specialisation, absent_in
-from lanewise.runtime import autograd, targets
+from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.native.callable import NativeCallable, is_time_to_record
@@ -47,8 +47,7 @@ class Parallel(NativeCallable, ArrayDefinition, Specialisable[ArrayVariants]):
         self._known: dict[Hashable, KnownCall] = {}
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result, sources = self.run(args, kwargs)[0], autograd.tracked((*args, *kwargs.values()))
-        return autograd.without_gradient(self.name, result, sources) if sources else result
+        return self.run(args, kwargs)[0]
 
     def run(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], prepare: Callable[[RunState], None] | None = None

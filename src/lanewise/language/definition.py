@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeVar, cast
 
 from lanewise.diagnostics.errors import ArgumentError, Error
 from lanewise.ir.types import Scalar
+from lanewise.language.dynamo import Opaque, traced_as, traced_method
 from lanewise.language.file_text import file_text_of
 from lanewise.language.sizes import Size
 
@@ -29,7 +30,7 @@ class Derivative(NamedTuple):
     """Makes its signature from its name and that of `of`."""
 
 
-class Definition:
+class Definition(Opaque):
     """A function, its source as it was, the locals that its annotations name, and the decorator's settings."""
 
     derivative: Derivative | None = None
@@ -49,10 +50,12 @@ class Definition:
     def name(self) -> str:
         return f"{self.derivative.kind}_{self.derivative.of.name}" if self.derivative else self.function.__name__
 
+    @traced_as(lambda self, **settings: traced_method(self, "options", **settings))
     def options(self, **settings: Any) -> Self:
         """A copy with other decorator settings."""
         return self._copy(self.settings | settings)
 
+    @traced_as(lambda self, backward: traced_method(self, "with_vjp", backward))
     def with_vjp(self, backward: Definition) -> Self:
         """A copy whose derivative is written by hand.
 

@@ -10,6 +10,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import DataType, TupleType, leaves_of, unbounded
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Derivative, Launchable
+from lanewise.language.dynamo import traced_as, traced_method
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import Poly
 
@@ -42,6 +43,7 @@ def jvp(f: Any, wrt: Wrt = None) -> Any:
 DERIVATIVES = (grad, value_and_grad, vjp, jvp)
 
 
+@traced_as(lambda kind, f, wrt: traced_method(f, "derive", kind, wrt))
 def derive(kind: str, f: Any, wrt: Wrt) -> Definition:
     if not isinstance(f, ArrayDefinition):
         code = "not-differentiable" if isinstance(f, Launchable) else "type-mismatch"

@@ -1,5 +1,6 @@
-"""Makes sure that PyTorch's autograd never silently drops the gradient of a lanewise call.
+"""Makes sure that PyTorch's autograd never silently drops a gradient where no operator can stand for the call.
 
+That is in `Sequence.map`, and where a C++ kernel finds tensors in an object's attributes.
 Each float result of a call on a tensor that requires a gradient is attached to the autograd graph, by a node whose
 backward pass raises `not-differentiable`. If a result cannot be attached, the call itself is refused.
 """
@@ -41,13 +42,12 @@ def check_written(arrays: Sequence[BoundArray], values: Sequence[Any]) -> tuple[
     Gives the `Mut` arguments, which must join it as the results do.
     """
     for array in arrays:
-        if array.declared.mode == "Array" or not _holds_floats(array.form.dtype):
+        if array.declared.mode == "Array" or not holds_floats(array.form.dtype):
             continue
         if array.form.kind != "torch":
-            raise _not_a_tensor(array.name)
+            raise not_a_tensor(array.name)
         if array.is_given and (base := _base_of(values[array.position])).requires_grad and base.is_leaf:
-            expected, got = "a tensor that autograd lets a call overwrite", "a leaf that requires a gradient"
-            raise ArgumentError("not-differentiable", array.name, expected, got, _WITHOUT_GRADIENTS)
+            raise leaf_refusal(array.name)
     return tuple(values[array.position] for array in arrays if array.declared.mode == "Mut")
 
 
@@ -61,9 +61,9 @@ def without_gradient(name: str, result: Any, sources: Sequence[Any]) -> Any:
         record = object.__new__(type(result))
         vars(record).update({field: without_gradient(name, it, sources) for field, it in vars(result).items()})
         return record
-    if isinstance(result, np.ndarray | DeviceArray) and _holds_floats(result.dtype):
-        raise _not_a_tensor(f"the result of {name}")
-    if isinstance(result, float | np.generic) and _holds_floats(dtype := np.asarray(result).dtype):
+    if isinstance(result, np.ndarray | DeviceArray) and holds_floats(result.dtype):
+        raise not_a_tensor(f"the result of {name}")
+    if isinstance(result, float | np.generic) and holds_floats(dtype := np.asarray(result).dtype):
         result = torch.tensor(float(result), dtype=getattr(torch, dtype.name), device=sources[0].device)
     if isinstance(result, torch.Tensor) and result.is_floating_point():
         # The node goes on the base tensor, so that every view of the same memory has it.
@@ -77,11 +77,16 @@ def _base_of(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
 
 
-def _holds_floats(dtype: np.dtype[Any]) -> bool:
-    return any(_holds_floats(dtype[name]) for name in dtype.names) if dtype.names else dtype.kind not in "biu"
+def holds_floats(dtype: np.dtype[Any]) -> bool:
+    return any(holds_floats(dtype[name]) for name in dtype.names) if dtype.names else dtype.kind not in "biu"
 
 
-def _not_a_tensor(name: str) -> ArgumentError:
+def leaf_refusal(name: str) -> ArgumentError:
+    expected, got = "a tensor that autograd lets a call overwrite", "a leaf that requires a gradient"
+    return ArgumentError("not-differentiable", name, expected, got, _WITHOUT_GRADIENTS)
+
+
+def not_a_tensor(name: str) -> ArgumentError:
     expected = "a tensor, since an argument requires a gradient"
     return ArgumentError("not-differentiable", name, expected, "an array that autograd cannot see", _WITHOUT_GRADIENTS)
 
@@ -97,7 +102,7 @@ def _node_type() -> Any:
 
         @staticmethod
         def backward(context: Any, gradient: Any) -> NoReturn:
-            help = "wrap it in a `torch.library.custom_op` that has a backward, or pass `.detach()` if none is wanted"
+            help = "call it from a `torch.autograd.Function`, or pass `.detach()` if none is wanted"
             raise Error("not-differentiable", f"`{context.definition}` has no derivative\nhelp: {help}")
 
     return NotDifferentiable

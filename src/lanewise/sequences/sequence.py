@@ -19,7 +19,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.arrays.plan import Choose, Plan
 from lanewise.language.signature.flattening import flat_signature, flat_values
-from lanewise.runtime import autograd, targets
+from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binder, Binding
 from lanewise.runtime.arguments.scalars import Leaves
 from lanewise.runtime.arrays import transfer
@@ -31,11 +31,12 @@ from lanewise.runtime.plans.executor import Executor
 from lanewise.runtime.plans.runtime_array import RuntimeArray
 from lanewise.runtime.plans.state import RunState, running, with_leading_axes
 from lanewise.runtime.plans.trace import Trace
-from lanewise.sequences.batches import copy_of_argument, without_gradients
+from lanewise.sequences.batches import copy_of_argument
 from lanewise.sequences.steps import Step, require_name, span_of_call
 
 if TYPE_CHECKING:
     from lanewise.sequences.planning import SequencePlan
+    from lanewise.sequences.wiring import Wiring
 
 _ASSUMED_SIZE = 10_000
 
@@ -110,7 +111,10 @@ class _Entry(NativeCallable):
         if batch.loaded.executor.frames and is_time_to_record(count):
             with compiling("sequence"):
                 self._record(batch, kwargs)
-        return without_gradients(outputs, autograd.tracked(kwargs.values()))
+        return outputs
+
+    def wiring(self) -> Wiring:
+        return self._sequence._wiring
 
     def _record(self, batch: BoundBatch, given: Mapping[str, Any]) -> None:
         from lanewise.runtime.plans.native.entry import record_plan

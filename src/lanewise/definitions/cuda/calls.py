@@ -53,14 +53,17 @@ class _KnownCall:
 class KernelWithShape(NativeCallable):
     """What `kernel[grid, block]` gives."""
 
-    def __init__(self, name: str, variants: Variants, variables: Variables, warn: WarnOnce, shape: Shape) -> None:
-        self._name = name
+    def __init__(self, kernel: Any, variants: Variants, variables: Variables, warn: WarnOnce, shape: Shape) -> None:
+        self._kernel = kernel
         self._variants, self._variables, self._warn, self._shape = variants, variables, warn, shape
         self._known: dict[Hashable, _KnownCall] = {}
 
+    def subscripted(self) -> tuple[object, Shape]:
+        return self._kernel, self._shape
+
     @property
     def name(self) -> str:
-        return self._name
+        return str(self._kernel.name)
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         matcher = self._variants.matcher(self._shape)

@@ -25,10 +25,13 @@ from lanewise.frontend.cuda.launches import LaunchSite
 from lanewise.frontend.cuda.launches.kernels import KernelDefinition
 from lanewise.frontend.cuda.parsing import Source
 from lanewise.ir.kernel import MAX_SHARED_BYTES, Layout
+from lanewise.language import signature as s
+from lanewise.language.dynamo import Opaque, traced_as, traced_subscript
 from lanewise.runtime.bounded import remember
+from lanewise.runtime.interception import is_symbolic, symbolic_launch
 
 
-class CudaKernel:
+class CudaKernel(Opaque):
     """`kernel[grid, block](...)` launches it. A third number gives the bytes of dynamic shared memory."""
 
     def __init__(
@@ -51,6 +54,7 @@ class CudaKernel:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise ArgumentError("bad-launch", self.name, "a grid and a block", "none", "call `kernel[grid, block](...)`")
 
+    @traced_as(traced_subscript)
     def __getitem__(self, shape: Any) -> Callable[..., None]:
         # Only whole numbers may be a key as they are, since `1.0 == 1`.
         is_plain = type(shape) is tuple and _is_plain(shape)
@@ -61,12 +65,23 @@ class CudaKernel:
             raise ArgumentError(
                 "bad-launch", self.name, "`[grid, block]` or `[grid, block, shared_bytes]`", repr(shape), help
             )
+        if is_symbolic(shape):
+            return symbolic_launch(self, shape)
         grid, block = checked_grid(given_shape("grid", shape[0])), checked_block(given_shape("block", shape[1]))
         checked = Shape(grid, block, _shared_bytes(shape[2] if shape[2:] else 0))
         key = shape if is_plain else checked
         return self._with_shapes.get(key) or remember(
-            self._with_shapes, key, KernelWithShape(self.name, self._variants, self._variables, self._warn, checked)
+            self._with_shapes, key, KernelWithShape(self, self._variants, self._variables, self._warn, checked)
         )
+
+    def signature_for(self, block: Any, shared_bytes: Any = 0) -> tuple[s.Signature, frozenset[str]]:
+        """The parameters, with no types, and the names of those through which a launch of any grid may write."""
+        shape = Shape((2, 2, 2), checked_block(given_shape("block", block)), _shared_bytes(shared_bytes))
+        names = [name or f"argument {at}" for at, name in enumerate(self._variants.matcher(shape).names)]
+        leaves, span = self._variants.of(shape).translation.parameters, self._definition.span
+        parameters = tuple(s.Parameter(name, s.AnyType(), span) for name in names)
+        written = frozenset(names[each.position] for each in leaves if each.is_written)
+        return s.Signature(self.name, span, parameters, None), written
 
     def _sites(self, block: Any, grid: Any, shared_bytes: Any) -> list[LaunchSite]:
         from lanewise.definitions.cuda.checking import units_of

@@ -33,6 +33,7 @@ from lanewise.frontend.cuda.launches.lost import lost_kernels
 from lanewise.frontend.cuda.libclang import cindex
 from lanewise.frontend.cuda.parsing import Options, ParseFailure, Source, parse
 from lanewise.frontend.cuda.translate import Launch
+from lanewise.language.dynamo import Opaque, traced_as, traced_method
 from lanewise.runtime import cache
 from lanewise.runtime.arguments.scalars import brief
 
@@ -47,7 +48,7 @@ class NoSuchName(ArgumentError, AttributeError, KeyError):
     """It is also what `hasattr`, and code that expects a mapping, look for."""
 
 
-class CudaModule:
+class CudaModule(Opaque):
     """`module.name` or `module["name<float, 256>"]` is a kernel. A variable on the device is an array."""
 
     def __init__(self, path: str, text: str | None, options: Options) -> None:
@@ -73,6 +74,7 @@ class CudaModule:
     def __reduce__(self) -> tuple[Any, ...]:
         return CudaModule, (self._path, self._text, self._options)
 
+    @traced_as(lambda self, name: traced_method(self, "__getitem__", name))
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_globals" not in vars(self):
             raise AttributeError(name)
@@ -96,6 +98,7 @@ class CudaModule:
             expected = f"{variable.dtype} values of shape {variable.shape}"
             raise ArgumentError("type-mismatch", name, expected, brief(value)) from None
 
+    @traced_as(lambda self, name: traced_method(self, "__getitem__", name))
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):
             raise ArgumentError("type-mismatch", "name", "the name of a kernel", repr(name))

@@ -231,7 +231,7 @@ class Binder:
         extents: list[Extent] = []
         for position, parameter in enumerate(self._parameters):
             if isinstance(parameter.type, ArrayType):
-                extents += _array_extents(parameter.name, parameter.type, forms[position], types)
+                extents += array_extents(parameter.name, parameter.type, forms[position], types)
             elif isinstance(parameter.type, SizeType):
                 given: Any = values[position]
                 value: Any = given if type(given) is Traced else int(converter(parameter.name, i64)(given)[0])
@@ -304,7 +304,7 @@ class Binder:
         return tuple(pairs)
 
 
-def _array_extents(name: str, declared: ArrayType, form: Form | None, types: Mapping[TypeVar, Element]) -> list[Extent]:
+def array_extents(name: str, declared: ArrayType, form: Form | None, types: Mapping[TypeVar, Element]) -> list[Extent]:
     """Checks an array's element type and rank, and pairs each declared extent with the actual one."""
     element = types.get(declared.element) if isinstance(declared.element, TypeVar) else declared.element
     if element is None:

@@ -32,21 +32,21 @@ def shared_helper(function: FunctionType) -> Func:
     if function.__name__ != "<lambda>":
         named.append(named_locals(function))
     values = (function.__defaults__, *(tuple(each.items()) for each in named))
-    key = id(function.__code__), id(function.__globals__), _key_of(values)
+    key = id(function.__code__), id(function.__globals__), static_key(values)
     return _helpers.get(key) or remember(
         _helpers, key, Func(copy_function(function, function.__globals__, closure), {})
     )
 
 
-def _key_of(value: object) -> Hashable:
+def static_key(value: object) -> Hashable:
     """Numbers, tuples and records are keyed by value, since they are compiled in. Others are keyed by identity.
 
     Compiled code can only read attributes of those others, and each call checks that the attributes are unchanged.
     """
     if isinstance(value, tuple):
-        return type(value), *map(_key_of, value)
+        return type(value), *map(static_key, value)
     if isinstance(value, Struct):
-        return type(value), *map(_key_of, vars(value).values())
+        return type(value), *map(static_key, vars(value).values())
     if type(value) in (bool, int, float, str) or isinstance(value, np.generic):
         return value_key(value)
     return object, id(value)

@@ -42,6 +42,10 @@ class Framework(ABC):
         """Whether automatic differentiation is recording the uses of this array."""
         return False
 
+    def needs_operator(self, array: Any) -> bool:
+        """Whether the framework must see a call that takes this array. One with no axes may stand for a number."""
+        return False
+
     def written(self, array: Any, view: View) -> Any:
         """Tells the framework that a launch writes the array, and returns the array that the caller should get."""
         return array
@@ -67,11 +71,11 @@ class _Torch(Framework):
     def _refuse_transforms(self, torch: Any, array: Any) -> None:
         """Refuses tracing, which would record a result's allocation but not its writing, and forward-mode autograd."""
         proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-        help = "wrap the call in a `torch.library.custom_op`"
+        help = "only a call of a definition, or `Sequence.run`, can be a part of a graph"
         if torch.jit.is_tracing() or (proxies is not None and proxies.get_proxy_mode() is not None):
             raise Error("unsupported", f"PyTorch is tracing, and cannot record what lanewise does\nhelp: {help}")
         if torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
-            help = "wrap the call in a `torch.autograd.Function` that has a `jvp`"
+            help = "only an array function has a derivative in forward mode"
             raise Error("not-differentiable", f"a tensor has a tangent, which this call would drop\nhelp: {help}")
 
     def copy(self, array: Any) -> Any:
@@ -79,6 +83,17 @@ class _Torch(Framework):
 
     def needs_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad and import_module("torch").is_grad_enabled())
+
+    def needs_operator(self, array: Any) -> bool:
+        torch = sys.modules["torch"]
+        return bool(
+            (array.requires_grad and torch.is_grad_enabled())
+            or torch.autograd.forward_ad._current_level >= 0
+            or torch._C._are_functorch_transforms_active()
+            or is_recording(torch)
+            or has_no_plain_memory(torch, array)
+            or not array.ndim
+        )
 
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         torch = import_module("torch")
@@ -100,11 +115,29 @@ class _Torch(Framework):
         return array
 
 
+def is_recording(torch: Any) -> bool:
+    """Whether a tracer or another dispatch mode watches the operators that this thread calls."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+    )
+
+
+def has_no_plain_memory(torch: Any, tensor: Any) -> bool:
+    """Whether only the dispatcher knows what the tensor holds, as for a fake, a meta or a batched one."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return bool(is_wrapper or tensor.is_meta or not torch._C._has_storage(tensor))
+
+
 class _Jax(Framework):
+    def needs_operator(self, array: Any) -> bool:
+        return isinstance(array, sys.modules["jax"].core.Tracer) or not array.ndim
+
     def view(self, array: Any) -> View:
         """The view is marked read-only: JAX's arrays are immutable, but its capsules do not say so."""
         if isinstance(array, import_module("jax").core.Tracer):
-            raise BufferError("it is being traced and has no memory yet, so call the kernel in `jax.pure_callback`")
+            raise BufferError("it is being traced and has no memory yet")
         if array.is_deleted():
             raise BufferError("it was deleted, or donated to a computation")
         view = dlpack.import_view(array, "jax", current_stream())
@@ -113,7 +146,8 @@ class _Jax(Framework):
     def new(self, form: Form, like: Any, *, zeroed: bool) -> tuple[Any, View]:
         """The view is writable, which is safe because nothing else has seen the new array yet."""
         jax = import_module("jax")
-        with self._exactly(form):
+        # Under `jax.jit`, a call on constants runs at once, and needs an array with memory.
+        with self._exactly(form), jax.ensure_compile_time_eval():
             array = jax.numpy.zeros(form.shape, form.dtype, device=like.device)
         return array, dlpack.import_view(array, "jax", current_stream(), is_ours=True)
 

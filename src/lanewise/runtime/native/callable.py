@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise.devices.registry import CPU
 from lanewise.diagnostics.errors import ArgumentError, CompileError, KernelError, TargetError
+from lanewise.language.dynamo import Opaque, TraceableCall
 from lanewise.runtime import cache as disk
 from lanewise.runtime import profiling
 from lanewise.runtime.arrays.frameworks import untraced
+from lanewise.runtime.interception import interceptor
 
 if TYPE_CHECKING:
     from lanewise.runtime.native.fast_paths import FastPath
@@ -38,7 +40,7 @@ def is_time_to_generalise(forms: int) -> bool:
     return 3 <= forms < 16 or (forms >= 16 and is_time_to_record(forms))
 
 
-class NativeCallable:
+class NativeCallable(Opaque):
     """Calling it runs the first fast path whose guards pass, or else `call_in_python`."""
 
     _fast_paths: tuple[FastPath, ...] = ()
@@ -51,17 +53,22 @@ class NativeCallable:
         def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     else:
         # A method would need a Python frame, which costs as much as all the rest of a small call.
-        __call__ = property(attrgetter("_entry"))
+        __call__ = TraceableCall(attrgetter("_entry"))
 
     def _entry(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if not self._fast_paths and profiling.is_profiling():
-                return untraced(profiling.call_named, self.name, self.call_in_python, args, kwargs)
-            return untraced(self.call_in_python, args, kwargs)
+            return untraced(self._dispatch, args, kwargs)
         except (ArgumentError, CompileError, KernelError, TargetError) as error:
             # Our own frames would only bury the message, so they are dropped from the traceback.
             error.with_traceback(None)
             raise
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if as_operator := interceptor(args, kwargs):
+            return as_operator(self, args, kwargs)
+        if not self._fast_paths and profiling.is_profiling():
+            return profiling.call_named(self.name, self.call_in_python, args, kwargs)
+        return self.call_in_python(args, kwargs)
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError

@@ -1,0 +1,117 @@
+"""Registers calls with PyTorch's dispatcher, as operators in the namespace `lanewise`.
+
+An operator's name holds a digest of all that decides its schema and its results' shapes. PyTorch keeps compiled graphs
+on disk under their operators' names, so a changed signature must give another name.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from itertools import count
+from typing import Any, NoReturn
+
+import torch
+
+from lanewise.operators.calls import Call
+from lanewise.operators.derivatives import not_differentiable
+from lanewise.operators.pytorch import tensors
+from lanewise.operators.shapes import declared_results, why_no_operator
+
+_SCHEMA_TYPES = {"array": "Tensor", "int": "SymInt", "float": "Scalar"}
+_library = torch.library.Library("lanewise", "FRAGMENT")
+_lock = threading.Lock()
+_operators: dict[Hashable, Operator] = {}
+"""PyTorch never forgets an operator, so neither does this."""
+_names: set[str] = set()
+
+Differentiate = Callable[[Call, Sequence[Any], bool], list[Any] | None]
+"""Gives the outputs of a call as a part of autograd's graph, or None if no operand needs a derivative."""
+
+
+class Operator:
+    """A functional one returns copies of the operands that the call writes. The other kind writes them in place."""
+
+    def __init__(self, call: Call, is_functional: bool, differentiate: Differentiate) -> None:
+        call.refuse_unseen_writes("PyTorch")
+        declared = [call.leaves[at].declared for at in call.left_out]
+        if not call.is_kernel:
+            call.result_tree, declared = declared_results(call.interface)
+        if error := why_no_operator(call.interface, declared):
+            raise error
+        self.call, self._is_functional, self._differentiate = call, is_functional, differentiate
+        self._count = len(declared) + len(call.written) * is_functional
+        parameters = []
+        for k, at in enumerate(call.operands):
+            mutation = f"(a{k}!)" if k in call.written and not is_functional else ""
+            parameters.append(f"{_SCHEMA_TYPES[call.kinds[at]]}{mutation} {_identifier(call.leaves[at].name)}_{k}")
+        schema = f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * self._count)})"
+        name = _name_for(call, schema)
+        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+        _library.impl(name, self._run, "CompositeExplicitAutograd")
+        _library.impl(name, self._under_autograd, "Autograd")
+        torch.library.register_fake(f"lanewise::{name}", self._fake, lib=_library)
+        self._overload = getattr(torch.ops.lanewise, name).default
+        if not self._count and not call.written:
+            # It is called for its prints and its checks.
+            torch.fx.node.has_side_effect(self._overload)
+
+    def __call__(self, operands: Sequence[Any]) -> list[Any]:
+        returned = self._overload(*operands)
+        return list(returned) if self._count > 1 else [returned] * self._count
+
+    def _packed(self, outputs: Sequence[Any]) -> Any:
+        return tuple(outputs) if self._count > 1 else outputs[0] if outputs else None
+
+    def _run(self, *operands: Any) -> Any:
+        return self._packed(tensors.outputs(self.call, operands, self._is_functional))
+
+    def _fake(self, *operands: Any) -> Any:
+        return self._packed(tensors.empty_outputs(self.call, operands, self._is_functional))
+
+    def _under_autograd(self, *operands: Any) -> Any:
+        if (outputs := self._differentiate(self.call, operands, self._is_functional)) is not None:
+            return self._packed(outputs)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self._overload(*operands)
+
+
+def operator_for(call: Call, is_functional: bool, differentiate: Differentiate) -> Operator:
+    is_functional = is_functional and bool(call.written)
+    key = call.interface, call.key(), is_functional
+    with _lock:
+        if key not in _operators:
+            _operators[key] = Operator(call, is_functional, differentiate)
+    call.result_tree = _operators[key].call.result_tree
+    return _operators[key]
+
+
+def _identifier(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_0123456789") or "x"
+
+
+def _name_for(call: Call, schema: str) -> str:
+    signature = call.interface.signature
+    fixed = [getattr(each, "shape", None) or getattr(each, "__qualname__", each) for each in call.fixed]
+    types = [(each.name, each.type) for each in signature.parameters], signature.result
+    text = re.sub(r" at 0x[0-9a-f]+", "", repr((schema, types, fixed)))
+    stem = f"{_identifier(call.name)}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+    name = next(name for k in count() if (name := f"{stem}_{k}" if k else stem) not in _names)
+    _names.add(name)
+    return name
+
+
+def _raise(reason: str, like: Any, cotangents: Sequence[Any]) -> NoReturn:
+    raise not_differentiable(reason)
+
+
+# `torch.compile` traces the backward pass with the forward one. So that only running it fails, this stands in for the
+# gradient. It takes the cotangents, which keeps it out of the forward graph.
+_library.define("not_differentiable(str reason, Tensor like, Tensor[] cotangents) -> Tensor")
+_library.impl("not_differentiable", _raise, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "lanewise::not_differentiable", lambda _, like, __: like.new_empty(like.shape), lib=_library
+)
+missing_gradient = torch.ops.lanewise.not_differentiable.default
