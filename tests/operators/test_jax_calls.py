@@ -34,7 +34,10 @@ DIFFERENTIABLE = {
     "batch": (lambda x: ops.affine(jnp.tile(x, (2, 3, 1)), x[0], x), lambda x: jnp.tile(x[0] * x * x + x, (2, 3, 1))),
     "tuple": (lambda x: (y := ops.summary(x))[0] * y[1] + y[2], lambda x: x @ x * (x > 0).sum() + x[1:] * x[:-1]),
     "record": (of_a_record, lambda x: ((y := x**2 + 0.5) + y * y).sum()),
-    "complex": (lambda x: ops.spin(x + 1j * x[::-1]).imag, lambda x: (1j * (z := x + 1j * x[::-1]) * z + z.conj()).imag),
+    "complex": (
+        lambda x: ops.spin(x + 1j * x[::-1]).imag,
+        lambda x: (1j * (z := x + 1j * x[::-1]) * z + z.conj()).imag,
+    ),
 }
 
 

@@ -135,8 +135,8 @@ def _of_kernel(call: Call, values: Sequence[Any], cotangents: Sequence[Any]) -> 
     arguments = call.arguments(values)[0]
     floats, arrays = [], []
     for at, places in groupby(range(len(values)), lambda place: call.leaves[place].parameter):
-        held = [(call.leaves[place].declared, values[place]) for place in places]
-        held = [declared for declared, value in held if _varies(declared, value)]
+        pairs = [(call.leaves[place].declared, values[place]) for place in places]
+        held = [declared for declared, value in pairs if _varies(declared, value)]
         if at in inputs and held:
             floats.append(at)
             arrays += [at] * any(isinstance(declared, s.ArrayType) for declared in held)
@@ -198,6 +198,6 @@ def _vjp_through_helper(kernel: Definition, wrt: tuple[str, ...]) -> Definition:
 
 def _signature_as_function(derivative: Derivative, name: str, _: s.Signature) -> s.Signature:
     written = interface_of(derivative.of)[0].signature
-    outs = tuple(replace(each.type, mode="Array") for each in written.parameters if _is_out(each))  # type: ignore[type-var, call-arg]
+    outs = tuple(replace(each.type, mode="Array") for each in written.parameters if _is_out(each))  # type: ignore[type-var]
     inputs = tuple(each for each in written.parameters if not _is_out(each))
     return derived_signature(derivative, name, replace(written, parameters=inputs, result=s.TupleOf(outs)))

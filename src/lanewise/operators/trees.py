@@ -24,6 +24,8 @@ Tree: TypeAlias = Node | None
 
 def flatten(value: Any, leaves: list[Any]) -> Tree:
     """Appends the leaves of `value`."""
+    kind: type
+    items: dict[Any, Any]
     if isinstance(value, tuple | list):
         kind, items = list if isinstance(value, list) else tuple, dict(enumerate(value))
     elif type(value) is dict or isinstance(value, Struct):

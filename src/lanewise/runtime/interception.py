@@ -30,7 +30,9 @@ def is_symbolic(shape: Any) -> bool:
     if isinstance(shape, tuple | list):
         return any(map(is_symbolic, shape))
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(shape, (torch.SymInt, torch.Tensor) if torch._C._is_tracing() else torch.SymInt)
+    return torch is not None and isinstance(
+        shape, (torch.SymInt, torch.Tensor) if torch._C._is_tracing() else torch.SymInt
+    )
 
 
 def symbolic_launch(kernel: Any, shape: Any) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""A plain call under `torch.compile`, `torch.export`, `make_fx` and `torch.jit.trace`, and on tensors with no memory."""
+"""A plain call under `torch.compile`, `torch.export` and the tracers, and on tensors with no memory."""
 
 import sys
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lanewise.ir.types import SCALARS, Record, Scalar
+from lanewise.ir.types import SCALARS, Scalar
 from lanewise.language.derivatives import derive
 from lanewise.language.dynamo import Opaque, constant_when_traced
 from lanewise.language.struct import Struct
@@ -102,8 +102,8 @@ def _name_of(value: Any) -> str:
         return value._name_in_graph()
     name = register(value)
     if isinstance(value, FunctionType):
-        # Dynamo's own guard tests only the code, which closures over other values share.
-        getattr(value, _NAME, None)
+        # Dynamo's own guard tests only the code, which closures over other values share. Reading this adds one.
+        return getattr(value, _NAME, name)
     return name
 
 

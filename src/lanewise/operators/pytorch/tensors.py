@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import SCALARS, c64, c128
+from lanewise.ir.types import SCALARS, Element, c64, c128
 from lanewise.language import signature as s
 from lanewise.operators.calls import Call, Kind, number_for
 from lanewise.operators.shapes import Arithmetic, Shaped, declared_results, result_types, why_no_operator
 from lanewise.runtime.arrays import DeviceArray, dlpack, view_of
 
-_DTYPES = {getattr(torch, each.dtype.name): each.dtype for each in (*SCALARS.values(), c64, c128)}
+_NUMBERS: tuple[Element, ...] = (*SCALARS.values(), c64, c128)
+_DTYPES: dict[Any, np.dtype[Any]] = {getattr(torch, each.dtype.name): each.dtype for each in _NUMBERS}
 _INT64 = range(-(1 << 63), 1 << 63)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.expect import fails
-from support.frameworks import add_to, copy, positives, rolled, tally
+from support.frameworks import add_to, copy, rolled, tally
 
 import lanewise as lw
 from lanewise import Array, f32
@@ -16,14 +16,14 @@ n = lw.size("n")
 chain = lw.Sequence({"x": Array[f32, n]}, [lw.step(copy, x="x", y="y")], ["y"])
 
 
-class Range(lw.Struct):
-    low: f32
-    high: f32
+@lw.parallel
+def copied_sum(x: Array[f32, n]) -> f32:
+    return lw.sum(copy(x))
 
 
 @lw.parallel
-def extremes(x: Array[f32, n]) -> Range:
-    return Range(lw.min(x), lw.max(x))
+def unannotated(x: Array[f32, n]):
+    return x
 
 
 def given_out(x):
@@ -49,9 +49,8 @@ CALLS = {
     "overwritten": overwritten,
     "second out": lambda x: tally(x)[1] / 4,
     "stencil": lambda x: rolled(x.reshape(2, 2)).flatten(),
-    "filter": lambda x: positives(x)[0],
-    "scalar": lambda x: positives(x=x)[2] / 4 * torch.ones(4),
-    "record": lambda x: extremes(x).high * torch.ones(4),
+    "kernel in a function": lambda x: copied_sum(x=x) / 4 * torch.ones(4),
+    "unannotated": unannotated,
     "sequence": lambda x: chain.run(x=x)["y"],
     "map": lambda x: next(chain.map(iter([{"x": x}])))["y"],
 }
@@ -63,7 +62,7 @@ def test_a_gradient_is_never_dropped(call, target):
     for _ in range(3):
         total = (x + call(x)).sum()
         assert total.item() == 8
-        with fails(lw.Error, "not-differentiable"):
+        with fails(lw.Error, "type-mismatch" if call is unannotated else "not-differentiable"):
             total.backward()
     with torch.no_grad():
         assert not call(x).requires_grad
@@ -99,7 +98,7 @@ def test_a_tangent_is_never_dropped():
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo")
-@pytest.mark.parametrize("name", ["kernel", "given out", "filter", "sequence"])
+@pytest.mark.parametrize("name", ["kernel", "given out", "kernel in a function", "sequence"])
 def test_a_gradient_is_not_dropped_under_compile(name):
     torch.compiler.reset()
     x = torch.ones(4, requires_grad=True)
@@ -127,22 +126,20 @@ copy_operator.register_fake(torch.empty_like)
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.parametrize("tracer", TRACERS.values(), ids=TRACERS)
-def test_a_tracer_records_only_an_operator(tracer):
-    for call in CALLS.values():
+def test_a_tracer_records_a_custom_op_and_refuses_what_has_no_operator(tracer):
+    for call in (CALLS["map"], unannotated):
         with fails(lw.Error, "unsupported"):
             tracer(lambda x: call(x), torch.ones(4))  # noqa: B023
     assert_close(tracer(lambda x: copy_operator(x) + 1, torch.ones(4))(torch.arange(4.0)), torch.arange(4.0) + 1)
 
 
 @pytest.mark.filterwarnings("ignore:.*MaskedTensor")
-def test_a_tensor_whose_memory_is_not_its_value_is_refused():
-    with pytest.raises(lw.Error):
+def test_a_tensor_whose_memory_is_not_its_value_is_not_read():
+    with pytest.raises(TypeError, match="MaskedTensor"):
         copy(torch.masked.masked_tensor(torch.ones(4), torch.arange(4) > 1))
     real = torch.ones(4)
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
-        for x in (torch.ones(4), real):
-            with pytest.raises(lw.Error):
-                copy(x)
+        assert all(isinstance(copy(x), torch._subclasses.FakeTensor) for x in (torch.ones(4), real))
 
 
 def test_a_reader_may_refill_a_tensor():

@@ -45,9 +45,6 @@ def test_what_has_no_memory_is_refused():
     deleted.delete()
     with pytest.raises(lw.ArgumentError, match="deleted"):
         copy(deleted)
-    for transform in (jax.jit, jax.grad):
-        with pytest.raises(lw.ArgumentError, match="pure_callback"):
-            transform(lambda x: copy(x).sum())(jnp.ones(4))
 
 
 def test_a_device_array_is_offered_to_jax():

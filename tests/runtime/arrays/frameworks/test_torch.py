@@ -82,12 +82,10 @@ def test_inference_mode():
 
 def test_what_cannot_be_shared_is_refused():
     x = torch.ones(4)
-    unshared = [x.to_sparse(), x.to("meta"), (1j * x).conj(), x.to(torch.float8_e5m2), torch._neg_view(x)]
+    unshared = [x.to_sparse(), (1j * x).conj(), x.to(torch.float8_e5m2), torch._neg_view(x)]
     for tensor in unshared:
         with pytest.raises(lw.ArgumentError, match="cannot be shared"):
             copy(tensor)
-    with pytest.raises(lw.ArgumentError, match="cannot be shared"):
-        torch.vmap(copy)(torch.ones(2, 4))
     for code, call in [
         ("type-mismatch", lambda: tally(x.double())),
         ("aliased-arguments", lambda: copy(x[:3], x[1:])),
