@@ -56,9 +56,8 @@ def _interested(values: Iterable[Any]) -> str | None:
 
 @lru_cache(maxsize=256)
 def _kind_of(cls: type) -> str | None:
-    if cls is dict or issubclass(cls, tuple | list | Struct):
-        return "container"
-    return next((kind for kind in _CALLS if FRAMEWORKS[kind] is framework_of(cls)), None)
+    kind = next((kind for kind in _CALLS if FRAMEWORKS[kind] is framework_of(cls)), None)
+    return "container" if cls is dict or issubclass(cls, tuple | list | Struct) else kind
 
 
 @cache
