@@ -278,7 +278,7 @@ def test_a_block_reduction_may_decide_a_loop_with_barriers(warp_size):
 
 def test_scratch_counts_towards_the_limit_of_shared_memory(target):
     def filling(floats_left):
-        length = 12 * 1024 - floats_left
+        length = 227 * 256 - floats_left
 
         @lw.kernel(block=256, grid=1)
         def run(out: Out[f32, 256]) -> None:

@@ -107,6 +107,15 @@ class MissingThreads(MissingMembers):
 
 
 @dataclass(eq=False, repr=False)
+class MissingBlocks(_Finding):
+    """Some blocks may miss a grid barrier because of `branch`, whose test comes from the result of `origin`."""
+
+    code = "divergent-barrier"
+    branch: n.Op
+    origin: n.Op
+
+
+@dataclass(eq=False, repr=False)
 class PartialTile(_Finding):
     """The block is no multiple of `width`, which each of `ops` needs."""
 
@@ -387,6 +396,7 @@ class Strict(_Finding):
 
 CollectiveFinding: TypeAlias = (
     MissingMembers
+    | MissingBlocks
     | PartialTile
     | NonMember
     | WrongMask

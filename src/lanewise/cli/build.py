@@ -67,10 +67,13 @@ def _exports(
                 errors += refusals
                 continue
             if not (unchecked := [each for each in found if each.code == "unchecked"]):
-                write_text(found, sys.stderr)
-                exports += exporting.exports_of(name, definition, target, warp_size)
-                continue
-            reason = f"{unchecked[0].notes[0].message}: give it a default, constraints or listed values"
+                cases = exporting.exports_of(name, definition, target, warp_size)
+                if not (reason := next(filter(None, (case.misfit for case in cases)), "")):
+                    write_text(found, sys.stderr)
+                    exports += cases
+                    continue
+            else:
+                reason = f"{unchecked[0].notes[0].message}: give it a default, constraints or listed values"
         if only:
             raise Misuse(f"`{name}` cannot be built: {reason}")
         print(f"lanewise: left out `{name}`: {reason}", file=sys.stderr)

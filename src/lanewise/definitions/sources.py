@@ -91,6 +91,11 @@ def compiled_text(compilation: Compilation, kind: str, layout: Layout) -> str:
     if kind == "ir":
         return print_kernel(compilation.checked())
     target = code_kinds()[kind]
+    if compilation.runs_in_phases(target):
+        from lanewise.definitions.driver.phases import phases_of
+
+        comment, phases = _COMMENTS.get(kind, "//"), enumerate(phases_of(compilation, layout)[1])
+        return "\n".join(f"{comment} Phase {at}.\n{compiled_text(it, kind, it.kernel.layout)}" for at, it in phases)
     lowered = compilation.lowered(target, layout)
     if kind in target.printers:
         return target.printers[kind](lowered)

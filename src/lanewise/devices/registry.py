@@ -70,6 +70,8 @@ class Target:
     limits: Limits = field(default_factory=Limits)
     merges_accesses: bool = False
     """Whether its passes make wide accesses, so that a kernel may have a variant for each alignment of its arrays."""
+    has_grid_barrier: bool = False
+    """Whether its code can wait for the whole grid. If not, a kernel with such barriers is launched phase by phase."""
     prefers_rows: bool = False
     """Whether a stencil's blocks should be rows, which go through memory in order, and not tiles."""
     dialect: Callable[[], Dialect] | None = None
@@ -171,6 +173,7 @@ CUDA = register(
         describe=_function("devices.cuda.device", "describe"),
         passes=_constant("lower.passes", "CUDA_PASSES"),
         merges_accesses=True,
+        has_grid_barrier=True,
         schedule=_function("lower.arrays.schedule", "gpu_schedule"),
         open_device=_function("devices.cuda.device", "CudaDevice"),
         has_own_memory=True,
@@ -216,6 +219,7 @@ HIP = register(
         describe=_function("devices.hip.toolchain", "describe"),
         passes=_constant("lower.passes", "WIDE_GPU_PASSES"),
         merges_accesses=True,
+        has_grid_barrier=True,
         schedule=CUDA.schedule,
         open_device=None,
         vendor="AMD",

@@ -27,7 +27,9 @@ HUGE_BYTES = 1 << 24
 MAX_BLOCK_THREADS = 1024
 MAX_BLOCK: Dim3 = (1024, 1024, 64)
 MAX_GRID: Dim3 = ((1 << 31) - 1, 65535, 65535)
-MAX_SHARED_BYTES = 48 * 1024
+MAX_SHARED_BYTES = 227 * 1024
+STATIC_SHARED_BYTES = 48 * 1024
+"""The shared memory that every GPU has. A kernel must ask for more at its launch."""
 MAX_LOCAL_BYTES = 64 * 1024
 WIDEST_ACCESS = 16
 """The most bytes that a GPU's thread loads or stores at once."""

@@ -237,6 +237,12 @@ class Barrier(_Node):
     predicate: Operand = TRUE
 
 
+class GridBarrier(Barrier):
+    """Also waits for every other block, and orders the whole grid's accesses. No thread may have returned."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Operator:
     """A pure function of two values, each taken apart into scalars: `params` are the left's, then the right's.

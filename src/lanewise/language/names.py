@@ -15,7 +15,7 @@ copy_async, commit_copies, wait_copies = _stubs("copy_async commit_copies wait_c
 (unroll,) = _stubs("unroll")
 
 # Groups
-block, warp, active_lanes, merge, with_diverged = _stubs("block warp active_lanes merge with_diverged")
+grid, block, warp, active_lanes, merge, with_diverged = _stubs("grid block warp active_lanes merge with_diverged")
 
 # Tensor cores
 (fragment,) = _stubs("fragment")

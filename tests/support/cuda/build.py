@@ -84,6 +84,10 @@ def driver_library():
     return stored(f"{_toolchain()}/libcuda.so.1", lambda path: _gxx(*flags, NATIVE / "libcuda.cpp", "-o", path))
 
 
+def _dynamic_bytes(source):
+    return re.search(r"(\d+) bytes of dynamic shared", source)[1]
+
+
 def kernel_library(source, entry, arch, hip):
     """`source` compiled for the harness, with traps for undefined behaviour. `entry` is its kernel's C++ name."""
     arch = arch if "__CUDA_ARCH__" in source else 0
@@ -92,6 +96,8 @@ def kernel_library(source, entry, arch, hip):
 
     def instruction(match):
         operands = re.findall(r'"=?\w"\(((?:[^()]|\([^()]*\))*)\)', match[2])
+        if "%%envreg" in match[0]:
+            return f"{operands[0]} = ::harness::workspace() >> {32 * ('%%envreg1' in match[0])};"
         return f"::harness::{match[1].replace('.', '_')}({', '.join(operands)});"
 
     def precompile(path):
@@ -101,6 +107,9 @@ def kernel_library(source, entry, arch, hip):
         header = stored(f"{_toolchain()}/{'fusing' if fused else 'harness'}.hpp.gch", precompile).with_suffix("")
         # A thread may poll with a volatile read, so the scheduler must be able to switch threads there.
         code = _ASM.sub(instruction, source).replace(_VOLATILE_READ, f"(::harness::pause(), {_VOLATILE_READ})")
+        code = re.sub(
+            r"extern (__shared__ .* lw_shared)\[\]", lambda found: f"{found[1]}[{_dynamic_bytes(source)}]", code
+        )
         vendor = f'#include "{NATIVE}/hip.hpp"' if hip else f"#define __CUDA_ARCH__ {arch * 10}"
         text = f"{vendor}\n{instructions_for(source)}{code}{_ENTRY % entry}"
         linking = "-shared", "-nostdlib", "-lgcc", "-o", path

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from functools import cache, partial
 from typing import Literal
 
+from lanewise.analysis.grid_barriers import BlockDependence
 from lanewise.analysis.uniformity import Uniformity, analyse
 from lanewise.analysis.uniformity.control import Divergence
 from lanewise.checks import findings as f
@@ -44,9 +45,18 @@ def find_collective_faults(kernel: Kernel) -> list[f.CollectiveFinding]:
         return []
     checker = _Checker(analyse(kernel))
     found = [fault for op in ops if checker.facts.point(op).threads for fault in checker.check(op)]
+    found += [] if found else find_missing_blocks(kernel)
     for use in undefined_uses(checker.facts, checker.shuffles):
         found += checker.undefined_use(use)
     return [*found, *(f.PartialTile(ops[0].span, width, tuple(ops)) for width, ops in checker.partial_tiles.items())]
+
+
+def find_missing_blocks(kernel: Kernel) -> list[f.MissingBlocks]:
+    if not (barriers := [op for op in walk(kernel.body) if isinstance(op, n.GridBarrier)]):
+        return []
+    dependence = BlockDependence(kernel)
+    splits = {op.span: split for op in barriers if (split := dependence.split_before(op))}
+    return [f.MissingBlocks(span, *split) for span, split in splits.items()]
 
 
 class _Checker:

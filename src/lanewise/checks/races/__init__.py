@@ -3,8 +3,8 @@
 The symbolic executor has run the kernel for one arbitrary thread, so each access has terms for its indices and a
 formula for reaching it. A race takes only two threads. So the finder renames the thread's symbols to get a second one,
 and asks the solver whether two conflicting accesses can have equal indices, with both reached and no sync in between
-(`sync_order`). It does so once for two threads of one block, and once for threads of different blocks, which no barrier
-orders. Two stores of the same value do not count as a race (`stored_values`).
+(`sync_order`). It does so once for two threads of one block, and once for threads of different blocks, which only a
+grid barrier orders. Two stores of the same value do not count as a race (`stored_values`).
 
 A pair has one of four outcomes (`verdicts`). With no solution, it is proved safe. A solution that uses nothing unknown
 is a witness, which is made as small as possible and reported as an error. One that needs certain integer arguments, or

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from lanewise.checks.findings import DataRace, UnprovedRace
 from lanewise.checks.races.access_groups import AccessGroup
-from lanewise.checks.races.peers import Peer, RaceQuery, fresh_copies
+from lanewise.checks.races.peers import Peer, RaceQuery, fresh_copies, peers_of
 from lanewise.checks.races.witnesses import WitnessSearch
 from lanewise.checks.symbolic.dependences import Dependences
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -84,8 +84,10 @@ class _Completion(NamedTuple):
 class _Future:
     """What follows one copy in its own thread."""
 
-    def __init__(self, copy: TracePoint, events: Sequence[CopyEvent], known: Sequence[Formula]) -> None:
+    def __init__(self, copy: SymbolicAccess, events: Sequence[CopyEvent], known: Sequence[Formula]) -> None:
         self.events, self.known = events, set(known)
+        is_far = copy.op.place.buffer.space == "global" and any(event.scope == "grid" for event in events)
+        self.widest: SyncScope = "grid" if is_far else Block()
         self.completions: list[_Completion] = []
         self.gaps: list[tuple[_Moment, Formula]] = []
         """Where events are left out, and when."""
@@ -159,14 +161,14 @@ class _Future:
             self.completions.append(_Completion(moment, completes, None))
         else:
             self.completions.append(_Completion(moment, publishes := happens & self.is_waited, event.scope))
-            self.is_over = publishes is TRUE and event.scope == Block()
+            self.is_over = publishes is TRUE and event.scope == self.widest
 
     def is_complete(self, at: _Moment, peer: Peer, *, certain: bool) -> Formula:
         """That `peer` sees the copy complete. With `certain`, also if what is not modelled may complete it."""
         order = peer.sync_order if peer.coordinates else None
         ways = [when & moment.precedes(at) for moment, when in self.gaps if certain]
         for moment, condition, scope in self.completions:
-            if order is None and scope is None:
+            if scope == "grid" or (scope is None and not peer.coordinates):
                 ways.append(condition & moment.precedes(at))
             elif order and scope and (certain or scope != "untracked"):
                 ways.append(all_of([condition, order.together(scope), moment.precedes(at)]))
@@ -185,6 +187,7 @@ class _CopyFinder:
         counters, thread = fresh_copies(run.counters.values()), fresh_copies(run.launch.thread)
         self.peers = [Peer(run, own, counters, same_block=True) for own in ({}, thread)[: 1 + bool(thread)]]
         """The copy's own thread, and another of its block."""
+        self.far_peers = [peer for peer in peers_of(run) if "grid" in run.sync_scopes and not peer.sync_order]
         self.search = WitnessSearch(run, solver, Dependences(run))
         self.races: dict[Hashable, DataRace | UnprovedRace] = {}
         self.step_counts: dict[Hashable, Term] = {}
@@ -195,7 +198,7 @@ class _CopyFinder:
         for others in self.groups:
             if self.may_conflict(first, other := others.members[0]) and first.may_precede(others.members[-1]):
                 future = future or _Future(first, self.events, copies.facts)
-                for peer in self.peers:
+                for peer in self.peers + self.far_peers * (first.op.place.buffer.space == "global"):
                     pending = ~future.is_complete(_Moment.of(other, peer.terms), peer, certain=False)
                     self.compare(copies, others, peer, future, pending)
 

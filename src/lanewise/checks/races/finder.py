@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from lanewise.checks.findings import DataRace, Reason, UnprovedRace
 from lanewise.checks.races.access_groups import AccessGroup
 from lanewise.checks.races.peers import Peer, RaceQuery, peers_of
+from lanewise.checks.races.sync_order import no_grid_barrier
 from lanewise.checks.symbolic.executor import SymbolicExecutor
 from lanewise.checks.symbolic.records import SymbolicAccess
 from lanewise.checks.witness import GAVE_UP, dependence
@@ -145,7 +146,8 @@ class _Finder:
         )
         if verdicts and exact_part(collide) is FALSE and verdicts.is_settled(a) and verdicts.is_settled(b):
             return
-        unordered = peer.sync_order.unordered(a, b, certain=False) if peer.sync_order else TRUE
+        order = peer.sync_order
+        unordered = order.unordered(a, b, certain=False) if order else no_grid_barrier(self.run, other, a, b)
         unequal = TRUE if a.stored is None or b.stored is None else ~equal(a.stored, other.term(b.stored))
         meet = [collide, *self.same_view(a, b), peer.differs]
         if FALSE in (collide, unordered, unequal):

@@ -24,7 +24,7 @@ class SyncOrder:
 
     def together(self, scope: SyncScope) -> Formula:
         """That both threads belong to one group of this scope."""
-        if isinstance(scope, Block):
+        if isinstance(scope, Block) or scope == "grid":
             return TRUE
         width = self.run.kernel.warp_size if scope == "untracked" else scope.width
         tile, lane = self.run.launch.rank // width, self.run.launch.rank % width
@@ -39,12 +39,18 @@ class SyncOrder:
         With `certain`, untracked syncs are taken to order them, as a witness needs. Otherwise they are not, as a proof
         needs.
         """
-        scopes = (at for at, scope in enumerate(self.run.sync_scopes) if certain or scope != "untracked")
+        left_out = ("grid",) if certain else ("grid", "untracked")
+        scopes = (at for at, scope in enumerate(self.run.sync_scopes) if scope not in left_out)
         return all_of(self.apart[at] | _Pair(a, b, at, self.second).no_sync_between(0) for at in scopes)
 
     def no_sync_at_all(self, a: TracePoint, b: TracePoint) -> Formula:
         """That no sync of any group lies between the two, whether or not both threads belong to it."""
         return all_of(_Pair(a, b, at, self.second).no_sync_between(0) for at in range(len(self.run.sync_scopes)))
+
+
+def no_grid_barrier(run: SymbolicExecutor, second: Substitution, a: TracePoint, b: TracePoint) -> Formula:
+    """As `SyncOrder.unordered`, for a second thread in another block."""
+    return _Pair(a, b, run.sync_scopes.index("grid"), second).no_sync_between(0) if "grid" in run.sync_scopes else TRUE
 
 
 def in_set(lane: Term, lanes: list[int]) -> Formula:

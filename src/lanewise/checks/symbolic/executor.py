@@ -87,6 +87,8 @@ class SymbolicExecutor:
         # Tiles nest, but other groups can overlap and pass an order on from one to the next, which no count shows.
         self.overlapping = len(groups) > 1 and any(isinstance(group, Subset) for group in groups)
         self.sync_scopes: list[SyncScope] = [Block(), *({**groups, "untracked": None} if self.overlapping else groups)]
+        if any(isinstance(op, n.GridBarrier) for op in ops):
+            self.sync_scopes.append("grid")
 
     @cached_property
     def uniformity(self) -> Uniformity:
@@ -172,10 +174,11 @@ class SymbolicExecutor:
                 self.copy_event(op, state)
             case n.Barrier():
                 self.unknown_results(op, Unknown("vote"), [op.predicate])
-                self.copy_event(op, state, Block())
+                self.copy_event(op, state, "grid" if isinstance(op, n.GridBarrier) else Block())
                 bit = 1 << self.next_serial()
                 self.points.append(PhaseEnd(self.serial, state, self.loops, bit))
-                return replace(self.after_sync(state, Block()), since=bit, pending=0)
+                state = self.after_sync(state, Block(), "grid" if isinstance(op, n.GridBarrier) else Block())
+                return replace(state, since=bit, pending=0)
             case n.Collective(op="sync"):
                 scope = _sync_scope_of(op.group)
                 self.copy_event(op, state, "untracked" if self.overlapping else scope)

@@ -16,7 +16,7 @@ from lanewise.ir.values import Block, Subset, TileGroup
 from lanewise.logic.formulas import TRUE, Formula, all_of, choose
 from lanewise.logic.terms import Term
 
-SyncScope: TypeAlias = Block | TileGroup | Subset | Literal["untracked"]
+SyncScope: TypeAlias = Block | TileGroup | Subset | Literal["untracked", "grid"]
 """A kind of group whose syncs are counted. `untracked` stands for syncs within a warp whose effect is not modelled."""
 
 

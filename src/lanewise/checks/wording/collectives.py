@@ -32,6 +32,13 @@ def collective_text(found: f.CollectiveFinding, kernel: Kernel) -> Text:
     match found:
         case f.MissingMembers():
             return _missing_members(found, kernel)
+        case f.MissingBlocks(_, branch, origin):
+            notes = [Note(branch.span, "blocks can go different ways here")]
+            notes += [Note(origin.span, "this can differ between blocks")] * (origin.span != branch.span)
+            help = "loop over the same range in every block, and test the block's own index inside the loop"
+            if not isinstance(origin, n.Coordinate):
+                help = "test what all blocks share, such as a plain load of what was written before a grid barrier"
+            return Text("every block must reach a barrier of the grid", "so some blocks may not get here", help, notes)
         case f.PartialTile():
             return _partial_tile(found, kernel)
         case f.NonMember():

@@ -9,7 +9,7 @@ from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import access_kind
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.walk import block_axes
+from lanewise.ir.walk import block_axes, contains
 
 _FENCE_THE_LOCK = "call `lw.thread_fence()` after taking the lock, and again before releasing it"
 
@@ -138,6 +138,8 @@ def _repair(race: DataRace, kernel: Kernel, wraps: bool) -> str:
     if a is b:
         return "give each thread its own element, let only one thread write, or use an atomic"
     if first.block != second.block:
+        if contains(kernel.body, n.GridBarrier):
+            return "call `lw.grid().sync()` between the two; a loop also needs one before its next iteration"
         return "no barrier reaches across blocks: write to a second array, use atomics, or launch two kernels"
     barrier = "`lw.sync_threads()`"
     if first.rank // kernel.warp_size == second.rank // kernel.warp_size:

@@ -18,6 +18,7 @@ from lanewise.codegen.cxx.dialects.cuda import CUDA
 from lanewise.codegen.cxx.expressions import Expression, binary
 from lanewise.codegen.cxx.names import identifier
 from lanewise.codegen.cxx.parameters import parameters_of
+from lanewise.codegen.cxx.shared import padded_bytes
 from lanewise.codegen.cxx.source import function_definition, source_file, with_arguments
 from lanewise.codegen.cxx.statements import StatementPrinter
 from lanewise.ir import nodes as n
@@ -85,7 +86,7 @@ def shared_bytes(kernels: Sequence[Kernel]) -> int:
     unique = distinct_kernels(kernels)
     shared = [buffer for kernel in unique for buffer in buffers_in(kernel.body) if buffer.space == "shared"]
     words_for_votes = len(unique)
-    return 8 * (words_for_votes + sum(-(-math.prod(each.constant_shape) * each.element.size // 8) for each in shared))
+    return 8 * words_for_votes + sum(map(padded_bytes, shared))
 
 
 def system_source(kernels: Sequence[Kernel]) -> str:

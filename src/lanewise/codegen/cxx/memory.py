@@ -9,6 +9,7 @@ from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.expressions import Expression, binary, conditional
 from lanewise.codegen.cxx.names import Names
 from lanewise.codegen.cxx.parameters import strided_axes
+from lanewise.codegen.cxx.shared import dynamic_layout
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import orders_memory
 from lanewise.ir.kernel import Kernel
@@ -68,11 +69,17 @@ class MemoryPrinter:
         for buffer, (base, offset) in self._bases.items():
             pointer = self._pointer_type(buffer, buffer.element)
             pointers.append(f"{pointer} {self.name(buffer)} = ({pointer})({base} + {offset});")
+        offsets = dynamic_layout(self._kernel)[0] if self._dialect.dynamic_shared else {}
+        pointers += [self._dialect.dynamic_shared] * bool(offsets)
+        for buffer, start in offsets.items():
+            row, axes = self._type(buffer.element), "".join(f"[{each}]" for each in buffer.constant_shape[1:])
+            pointers.append(f"{row} (*const {self.name(buffer)}){axes} = ({row} (*){axes})(lw_shared + {start});")
         return pointers + [
             f"{self._dialect.address_spaces[buffer.space]}{self._type(buffer.element)} {self.name(buffer)}"
             f"{''.join(f'[{max(extent, 1)}]' for extent in buffer.constant_shape)}"
             f"{f' __attribute__((aligned({self._alignments[buffer]})))' if buffer in self._alignments else ''};"
             for buffer in self._declared
+            if buffer not in offsets
         ]
 
     def structs(self) -> list[str]:

@@ -15,6 +15,7 @@ from lanewise.codegen.cxx.control import ControlPrinter, indented
 from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.names import LIKE_A_MACRO, entry_name
 from lanewise.codegen.cxx.parameters import EntryParameter, parameters_of
+from lanewise.codegen.cxx.shared import dynamic_layout
 from lanewise.codegen.cxx.statements import StatementPrinter
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Dim3, Kernel
@@ -29,6 +30,9 @@ RETURNS_LEAVE = "Threads that have returned are not waited for."
 def kernel_source(kernel: Kernel, dialect: Dialect) -> str:
     """A file with one entry. Like every function here, it takes IR that has been lowered for a GPU."""
     remark = f"Launch with blocks of {kernel.block} threads."
+    if dialect.dynamic_shared and (shared_bytes := dynamic_layout(kernel)[1]):
+        remark += f" Give each {shared_bytes} bytes of dynamic shared memory."
+    remark += " Launch cooperatively." * contains(kernel.body, n.GridBarrier)
     remark += f" {RETURNS_LEAVE}" * kernel.settings.returns_leave
     code = entry(kernel, dialect, entry_name(kernel.name), parameters_of(kernel))
     return source_file(dialect, kernel.warp_size, remark, [code], fast_math=kernel.settings.fast_math)

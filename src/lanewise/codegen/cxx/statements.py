@@ -99,6 +99,8 @@ class StatementPrinter:
                 return [f"{dialect.call('commit_copies', None)};"]
             case n.WaitCopies():
                 return [f"{dialect.call('wait_copies', None, pending=op.pending)};"]
+            case n.GridBarrier():
+                return [f"{dialect.call('grid_sync', None)};"]
             case n.Barrier(vote=None):
                 return [f"{dialect.barrier};"]
             case n.Barrier():

@@ -12,9 +12,12 @@ from pathlib import Path
 from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.names import entry_name
 from lanewise.codegen.cxx.parameters import parameters_of
+from lanewise.codegen.cxx.shared import dynamic_layout
 from lanewise.codegen.cxx.source import entry, scoped, source_file
-from lanewise.ir.kernel import Kernel
+from lanewise.ir.kernel import STATIC_SHARED_BYTES, Kernel
+from lanewise.ir.nodes import GridBarrier
 from lanewise.ir.sites import Site, reporting_ops
+from lanewise.ir.walk import contains
 from lanewise.language.signature import Parameter, Signature
 from lanewise.language.signature.specialisation import Specialisation
 
@@ -39,6 +42,15 @@ class ExportedKernel:
     """For small arrays whose last axis is contiguous. It indexes with 32 bits."""
     chosen: Sequence[str] = ()
     """The `lw.Const` parameters that the launcher takes, to choose among the cases."""
+
+    @property
+    def misfit(self) -> str:
+        """Why a host could not launch it by the format's rules, if so."""
+        if contains(self.general.body, GridBarrier):
+            return f"its grid barrier needs a cooperative launch, which format {FORMAT} does not have"
+        if shared_bytes := max(dynamic_layout(kernel)[1] for kernel in (self.general, self.dense)):
+            return f"it has {shared_bytes:,} bytes of shared memory, and format {FORMAT} allows {STATIC_SHARED_BYTES:,}"
+        return ""
 
     @property
     def entries(self) -> dict[str, Kernel]:

@@ -17,9 +17,10 @@ from lanewise.devices.aligned import AlignedPrograms
 from lanewise.devices.base import Device, Program
 from lanewise.devices.registry import Target, target_of
 from lanewise.diagnostics.errors import Error, InternalError
+from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Alignment, Dim3, Kernel, Layout
 from lanewise.ir.printer import print_kernel
-from lanewise.ir.walk import block_axes
+from lanewise.ir.walk import block_axes, contains
 from lanewise.runtime import cache
 
 if TYPE_CHECKING:
@@ -124,6 +125,10 @@ class Compilation:
 
     def _loaded(self, device: Device, layout: Layout) -> Program:
         """The variant for the best alignment comes first, since it tells which of the arguments matter."""
+        if self.runs_in_phases(target_of(device)):
+            from lanewise.definitions.driver.phases import phased_program
+
+            return phased_program(self, device, layout)
 
         def variant(alignment: Alignment) -> Program:
             with compiling(self.kernel.name):
@@ -133,6 +138,9 @@ class Compilation:
         compiled, assumed = self._compiled(device, replace(layout, alignment=best))
         program = device.load(compiled)
         return program if assumed.is_trivial else AlignedPrograms(self.kernel, layout, program, assumed, variant)
+
+    def runs_in_phases(self, target: Target) -> bool:
+        return target.passes is not None and not target.has_grid_barrier and contains(self.kernel.body, n.GridBarrier)
 
     def key_for(self, device: Device, layout: Layout) -> str:
         with compiling(self.kernel.name):

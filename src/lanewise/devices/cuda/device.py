@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.codegen.cxx.parameters import parameters_of
+from lanewise.codegen.cxx.shared import dynamic_layout
 from lanewise.devices.base import Accelerator, ActorCode, ActorRunner, Allocation, ArrayArgument, Program
 from lanewise.devices.cuda import nvrtc
 from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_driver, no_driver, version_text
@@ -18,7 +19,9 @@ from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.devices.strides import byte_axes
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.nodes import GridBarrier
 from lanewise.ir.sites import Site, reporting_ops
+from lanewise.ir.walk import contains
 
 _queues: dict[int, Queue] = {}
 _opening = threading.Lock()
@@ -74,7 +77,8 @@ class CudaDevice(Accelerator):
 
         image = nvrtc.image(kernel_source(kernel, CUDA), self.queue.context.arch, kernel.settings.fast_math)
         sites = tuple(map(Site.of, reporting_ops(kernel)))
-        return CudaBinary(image, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites)
+        needs = dynamic_layout(kernel)[1], contains(kernel.body, GridBarrier)
+        return CudaBinary(image, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites, *needs)
 
     def load(self, compiled: CudaBinary) -> Program:
         return CudaProgram(compiled, self.queue)

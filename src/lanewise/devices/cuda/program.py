@@ -12,6 +12,7 @@ import numpy as np
 from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import Launch, Program
 from lanewise.devices.cuda.bindings import call
+from lanewise.devices.cuda.occupancy import CooperativeLaunch, allow_shared_memory
 from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
 from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
@@ -29,6 +30,9 @@ class CudaBinary:
     block: Dim3
     parameters: tuple[EntryParameter, ...]
     sites: tuple[Site, ...]
+    shared_bytes: int = 0
+    """The dynamic shared memory of a block."""
+    is_cooperative: bool = False
 
 
 class CudaProgram(Program):
@@ -48,9 +52,17 @@ class CudaProgram(Program):
         with queue.context:
             queue.context.require_no_resident(f"loading the kernel `{compiled.entry}`")
             self._function, self._module = queue.context.load(compiled.image, compiled.entry)
+            self._shared_bytes = compiled.shared_bytes
+            if compiled.shared_bytes:
+                allow_shared_memory(queue.context, self._function, compiled)
+            self._cooperative = None
+            if compiled.is_cooperative:
+                self._cooperative = CooperativeLaunch(queue.context, self._function, compiled, self._arguments)
 
     def launch(self, launch: Launch) -> None:
         queue, stream = self._queue, launch.stream
+        if self._cooperative:
+            self._cooperative.require_room(launch.grid)
         with queue.context as api:
             queue.prepare(stream)
             # The lock also guards `_arguments`, which the driver copies before it returns.
@@ -63,7 +75,11 @@ class CudaProgram(Program):
                 try:
                     self._layout.pack_into(self._arguments, 0, *[read(launch, work) for read in self._readers])
                     extra = ctypes.addressof(self._extra) if self._readers else 0
-                    call(api.cuLaunchKernel, self._function, *launch.grid, *self._block, 0, stream, 0, extra)
+                    shape = *launch.grid, *self._block, self._shared_bytes
+                    if self._cooperative:
+                        call(api.cuLaunchCooperativeKernel, self._function, *shape, stream, self._cooperative.pointers)
+                    else:
+                        call(api.cuLaunchKernel, self._function, *shape, stream, 0, extra)
                 finally:
                     # Ctrl-C may arrive after the kernel was enqueued, so the launch is tracked in any case.
                     queue.add(work, stream)

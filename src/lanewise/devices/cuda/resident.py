@@ -25,7 +25,7 @@ from lanewise.devices.cuda.program import reader
 from lanewise.devices.cuda.queue import PendingWork, Queue
 from lanewise.devices.cuda.reports import FailureSlot, new_print_log, write_prints
 from lanewise.diagnostics.errors import KernelError, TargetError
-from lanewise.ir.kernel import MAX_SHARED_BYTES, Dim3, Kernel, unflatten
+from lanewise.ir.kernel import STATIC_SHARED_BYTES, Dim3, Kernel, unflatten
 from lanewise.ir.sites import Site, reporting_ops
 from lanewise.ir.types import u64
 
@@ -61,8 +61,10 @@ def compile_system(kernels: Sequence[Kernel], arch: int) -> CompiledSystem:
     sites = tuple(Site.of(op) for kernel in distinct_kernels(kernels) for op in reporting_ops(kernel))
     parameters = tuple(tuple(parameters_of(kernel)) for kernel in kernels)
     compiled = CompiledSystem(b"", ENTRY, tuple(kernel.block for kernel in kernels), parameters, sites)
-    if (size := shared_bytes(kernels)) > MAX_SHARED_BYTES:
-        raise _too_large(f"their handlers and messages take {size:,} bytes of shared memory, of {MAX_SHARED_BYTES:,}")
+    if (size := shared_bytes(kernels)) > STATIC_SHARED_BYTES:
+        raise _too_large(
+            f"their handlers and messages take {size:,} bytes of shared memory, of {STATIC_SHARED_BYTES:,}"
+        )
     if (size := struct.calcsize(f"@{compiled.codes}")) > _MAX_PARAMETER_BYTES:
         raise _too_large(f"their parameters take {size:,} bytes, of {_MAX_PARAMETER_BYTES:,}")
     fast_math = all(kernel.settings.fast_math for kernel in kernels)

@@ -8,6 +8,8 @@ from lanewise.devices.base import ActorCode, ActorRunner, Device, Launch, Progra
 from lanewise.devices.debug.interpreter import Interpreter
 from lanewise.devices.debug.state import LaunchState
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.nodes import GridBarrier
+from lanewise.ir.walk import contains
 
 
 class DebugDevice(Device):
@@ -20,6 +22,10 @@ class DebugDevice(Device):
         return kernel
 
     def load(self, compiled: Kernel) -> Program:
+        if contains(compiled.body, GridBarrier):
+            from lanewise.devices.debug.grid import GridProgram
+
+            return GridProgram(compiled)
         return DebugProgram(compiled)
 
     def actor_runner(self, code: ActorCode, words: int) -> ActorRunner:

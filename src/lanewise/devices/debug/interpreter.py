@@ -157,7 +157,7 @@ class Interpreter:
 
             return fail
         target, carried = (type(exit), exit.label), self.slots.carried(exit.values)
-        return lambda state, mask: _arrive(state, target, mask, carried)
+        return lambda state, mask: arrive(state, target, mask, carried)
 
     def branch(self, op: n.If) -> Step:
         condition, results = self.slots(op.condition), self.slots.carried(op.results)
@@ -175,10 +175,10 @@ class Interpreter:
                 earlier, state.last_split = state.last_split, op.span
                 first = then(state, taken)
                 state.last_split = op.span
-                arrival = _join(state, first, otherwise(state, others))
+                arrival = join(state, first, otherwise(state, others))
                 if arrival is not None and np.count_nonzero(arrival[0]) == np.count_nonzero(mask):
                     state.last_split = earlier
-            return _resume(state, arrival, results)
+            return resume(state, arrival, results)
 
         return run
 
@@ -197,7 +197,7 @@ class Interpreter:
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
             body(state, mask)
-            return _resume(state, state.arrivals.pop((n.Leave, op.label), None), results)
+            return resume(state, state.arrivals.pop((n.Leave, op.label), None), results)
 
         return run
 
@@ -206,16 +206,16 @@ class Interpreter:
         params, results = self.slots.carried(op.params), self.slots.carried(op.results)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
-            looping = _resume(state, (mask, state.read(inits)), params)
+            looping = resume(state, (mask, state.read(inits)), params)
             iteration, detector = 0, None
             while looping is not None:
                 if iteration >= FIRST_CHECK:
                     detector = detector or CycleDetector(op, state, self.slots)
                     detector.check(iteration, looping)
                 body(state, looping)
-                looping = _next_iteration(state, op.label, params)
+                looping = next_iteration(state, op.label, params)
                 iteration += 1
-            return _resume(state, state.arrivals.pop((n.Break, op.label), None), results)
+            return resume(state, state.arrivals.pop((n.Break, op.label), None), results)
 
         return run
 
@@ -226,24 +226,24 @@ class Interpreter:
         end = (n.Break, op.label)
 
         def run(state: LaunchState, mask: Mask) -> Mask | None:
-            looping = _resume(state, (mask, state.read(inits)), params)
-            for position, within in _iterations(*state.read(bounds)):
+            looping = resume(state, (mask, state.read(inits)), params)
+            for position, within in iterations(*state.read(bounds)):
                 if looping is None:
                     break
                 if within is not None and np.count_nonzero(done := looping > within):
-                    _arrive(state, end, done, params)
+                    arrive(state, end, done, params)
                     if not np.count_nonzero(looping := looping & within):
                         break
                     state.last_split = op.span
                 state.values[index] = position
                 body(state, looping)
-                looping = _next_iteration(state, op.label, params)
-            return _resume(state, state.arrivals.pop(end, None), results)
+                looping = next_iteration(state, op.label, params)
+            return resume(state, state.arrivals.pop(end, None), results)
 
         return run
 
 
-def _iterations(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes, Mask | None]]:
+def iterations(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes, Mask | None]]:
     """Yields for ever: the index, and the threads in which it is within the range, or None if it is so in all."""
     rising = step > 0
     low, high = np.where(rising, start, stop), np.where(rising, stop, start)
@@ -257,13 +257,13 @@ def _iterations(start: Lanes, stop: Lanes, step: Lanes) -> Iterator[tuple[Lanes,
         start = start + step
 
 
-def _arrive(state: LaunchState, target: tuple[type, n.Label], mask: Mask, carried: list[int]) -> None:
-    arrival = _join(state, state.arrivals.get(target), (mask, state.read(carried)))
+def arrive(state: LaunchState, target: tuple[type, n.Label], mask: Mask, carried: list[int]) -> None:
+    arrival = join(state, state.arrivals.get(target), (mask, state.read(carried)))
     assert arrival is not None
     state.arrivals[target] = arrival
 
 
-def _join(state: LaunchState, first: Arrival | None, second: Arrival | None) -> Arrival | None:
+def join(state: LaunchState, first: Arrival | None, second: Arrival | None) -> Arrival | None:
     if first is None or second is None:
         return first or second
     mask = first[0] | second[0]
@@ -271,7 +271,7 @@ def _join(state: LaunchState, first: Arrival | None, second: Arrival | None) -> 
     return state.everyone if np.count_nonzero(mask) == len(mask) else mask, values
 
 
-def _resume(state: LaunchState, arrival: Arrival | None, slots: list[int]) -> Mask | None:
+def resume(state: LaunchState, arrival: Arrival | None, slots: list[int]) -> Mask | None:
     if arrival is None:
         return None
     for slot, value in zip(slots, arrival[1], strict=True):
@@ -279,6 +279,6 @@ def _resume(state: LaunchState, arrival: Arrival | None, slots: list[int]) -> Ma
     return arrival[0]
 
 
-def _next_iteration(state: LaunchState, label: n.Label, params: list[int]) -> Mask | None:
+def next_iteration(state: LaunchState, label: n.Label, params: list[int]) -> Mask | None:
     state.back_edge()
-    return _resume(state, state.arrivals.pop((n.Continue, label), None), params)
+    return resume(state, state.arrivals.pop((n.Continue, label), None), params)

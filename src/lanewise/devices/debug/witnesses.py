@@ -103,8 +103,8 @@ class _TrialInterpreter(Interpreter):
         self._settled.update(suspect.span for suspect in confirmed if suspect.fault == "undefined-value")
 
     def step(self, op: n.Op) -> Step | None:
-        # What a clock or an actor's host would answer cannot be made up.
-        step = _abandon if isinstance(op, n.Service | n.Clock) else super().step(op)
+        # What a clock, an actor's host or the other blocks would give cannot be made up.
+        step = _abandon if isinstance(op, n.Service | n.Clock | n.GridBarrier) else super().step(op)
         if step is None:
             return None
         zeros = {self.slots(result): np.zeros(1, result.type.dtype) for result in results_of(op)}

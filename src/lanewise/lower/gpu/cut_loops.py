@@ -2,7 +2,8 @@
 
 A loop polls the failure flag now and then. Threads that must stay together for a collective vote on it, so that all
 leave at once. If no collective of the kernel has a wider group than the voters, they return. Otherwise they only leave
-the loop, since other threads may still need them.
+the loop, since other threads may still need them. With a grid barrier, other blocks do too: no thread returns, and a
+loop that may decide which of those barriers are reached is left by all blocks at once.
 
 This runs before the simplifier, so it sees the loops and exits that the proofs allowed for. To later passes, a cut is
 an ordinary exit.
@@ -12,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lanewise.analysis.grid_barriers import BlockDependence, holds_grid_barrier
 from lanewise.analysis.uniformity import analyse
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
@@ -66,6 +68,7 @@ class _Cutter:
         self.width = kernel.warp_size if self.has_subsets else max(widths, default=1)
         """The width of the widest group that the kernel uses within a warp."""
         self.uniformity = analyse(kernel) if self.groups or self.has_subsets else None
+        self.grid = BlockDependence(kernel) if any(isinstance(op, n.GridBarrier) for op in ops) else None
         operators = (body for op in ops if isinstance(op, n.Collective) for body in regions_of(op))
         self.in_operators = {id(inner) for body in operators for inner in walk(body)}
 
@@ -99,8 +102,12 @@ class _Cutter:
             return seen, True
         uniform, has_barriers = self.uniformity.loop_group(loop), Block() in self.groups
         if has_barriers and uniform == Block() and self.uniformity.together(loop, uniform):
+            if self.grid and (holds_grid_barrier(loop) or self.grid.is_shared_by_grid(loop)):
+                # No check runs between the two barriers, so all threads read the same.
+                builder.ops = [n.GridBarrier(span), *builder.ops, n.GridBarrier(span)]
+                return seen, False
             builder.add(n.Barrier(span, (anyone,), "or", seen))
-            return anyone, False
+            return anyone, self.grid is not None
         width = min(self.width, uniform.width) if isinstance(uniform, TileGroup) else self.width
         while width > 1 and not self.uniformity.together(loop, TileGroup(width)):
             width //= 2

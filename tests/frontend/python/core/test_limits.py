@@ -27,7 +27,7 @@ LARGE = {
     "nesting": elifs(120),
     "expression": "v = v + 1" + " + flag" * 900,
     "tuple": f"v = {tuple(range(1, 501))}[v]",
-    "shared": "s = lw.shared(i32, 12 * 1024)\ns[t] = v + 1\nv = s[t]",
+    "shared": "s = lw.shared(i32, 227 * 256)\ns[t] = v + 1\nv = s[t]",
     "local": "s = lw.local(i32, 16 * 1024)\ns[v] = v + 1\nv = s[v]",
 }
 TOO_LARGE = {
@@ -37,7 +37,7 @@ TOO_LARGE = {
     "1,?000": "v = v" + " + flag" * 1100,
     "100,000 operations": doubling(25) + "v = f25(v)",
     "10,000 values": "a = v\n" + "a = a, a\n" * 30,
-    "48 KiB|49,?152": "s = lw.shared(i32, 12 * 1024 + 1)\ns[t] = v",
+    "232,448": "s = lw.shared(i32, 227 * 256 + 1)\ns[t] = v",
     "64 KiB|65,?536": "s = lw.local(i32, 16 * 1024 + 1)\ns[0] = v",
 }
 

@@ -8,6 +8,7 @@ import ctypes
 import inspect
 import itertools
 import math
+import re
 import struct
 import threading
 import time
@@ -27,6 +28,8 @@ _ERROR_NAME = ctypes.create_string_buffer(b"CUDA_ERROR_OF_THE_STAND_IN")
 _CONTEXT = 0xC000
 _MAX_GRID, _MAX_BLOCK = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64)
 _MULTIPROCESSORS, _BLOCKS_ON_EACH = 2, 4
+_SHARED_KIB = {75: 64, 80: 163, 90: 227, 100: 227}
+_ACTORS = "actor_system"
 """Their product is the number of blocks that the harness keeps resident."""
 _MAY_WAIT_FOR_THE_CARD = {
     *("cuCtxSynchronize", "cuMemAlloc", "cuMemHostAlloc", "cuMemFreeHost"),
@@ -94,6 +97,7 @@ class StandIn:
 
     def _new(self, pointer, thing):
         self._handles[number := next(self._numbers)] = thing
+        self._shared_limits = {}
         _write_result(pointer, number)
         return number
 
@@ -146,9 +150,8 @@ class StandIn:
         ctypes.memmove(out, b"Stand-in\0", min(length, 9))
 
     def cuDeviceGetAttribute(self, out, attribute: int, card: int):
-        _write_result(
-            out, {16: _MULTIPROCESSORS, 75: self.arch // 10, 76: self.arch % 10, 95: 1, 115: 1}[attribute], c_int
-        )
+        answers = {16: _MULTIPROCESSORS, 75: self.arch // 10, 76: self.arch % 10, 95: 1, 115: 1}
+        _write_result(out, (answers | {97: _SHARED_KIB.get(self.arch, 99) << 10})[attribute], c_int)
 
     def cuDevicePrimaryCtxRetain(self, out, card: int):
         self._retained.add(_CONTEXT + card)
@@ -356,16 +359,23 @@ class StandIn:
     def cuLaunchKernel(
         self, function, gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream, pointers, extra
     ):
-        (module, entry, name, kernel), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
+        (module, entry, name, _), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
         self.last_entry = name
         assert self.modules[module][0] == self._ordinal, "the function is of another context"
         assert all(0 < size <= most for size, most in zip(grid + block, _MAX_GRID + _MAX_BLOCK, strict=True))
-        assert math.prod(block) <= entry.max_threads and shared == 0 and pointers == 0
+        assert math.prod(block) <= entry.max_threads and pointers == 0
         arguments = b""
         if extra:
             key, buffer, size_key, size, end = struct.unpack("5Q", ctypes.string_at(extra, 40))
             assert (key, size_key, end) == (1, 2, 0)
             arguments = ctypes.string_at(buffer, c_size_t.from_address(size).value)
+        self._enqueue_kernel(function, grid, block, shared, stream, arguments)
+
+    def _enqueue_kernel(self, function, grid, block, shared, stream, arguments, *, cooperative=False):
+        module, entry, name, kernel = self._handles[function]
+        asked = re.findall(r"(\d+) bytes of dynamic shared", source := cubins.source_of(self.modules[module][2]))
+        assert shared == int(*asked or "0") <= self._shared_limits.get(function, 48 << 10), "wrong shared memory"
+        assert cooperative or "lw_grid_sync" not in source, f"{name} needs a cooperative launch"
         assert len(arguments) == max(map(sum, entry.parameters), default=0), "the parameters have another size"
         # The kernel may touch only the allocations that its arguments point into.
         words = [int.from_bytes(arguments[at : at + 8], "little") for at, size in entry.parameters if size == 8]
@@ -387,19 +397,31 @@ class StandIn:
         return function != "cuCtxSynchronize" or self._resident.stream.ordinal == self._ordinal
 
     def cuOccupancyMaxActiveBlocksPerMultiprocessor(self, out, function, threads: int, shared):
-        assert threads <= self._handles[function][1].max_threads and shared == 0
-        _write_result(out, _BLOCKS_ON_EACH, c_int)
+        assert threads <= self._handles[function][1].max_threads
+        _write_result(out, self._blocks_on_each(function, threads, shared), c_int)
+
+    def _blocks_on_each(self, function, threads, shared):
+        is_system = self._handles[function][2] == _ACTORS
+        return _BLOCKS_ON_EACH if is_system else min(32, 2048 // threads, (227 << 10) // max(shared, 1))
+
+    def cuFuncSetAttribute(self, function, attribute: int, value: int):
+        assert attribute == 8 and value <= _SHARED_KIB.get(self.arch, 99) << 10
+        self._shared_limits[function] = value
 
     def cuLaunchCooperativeKernel(
         self, function, gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream, pointers
     ):
-        """Runs the grid on a thread of its own, which starts only when the host queries or waits for its stream."""
-        (_, entry, _, kernel), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
-        assert math.prod(grid) <= _MULTIPROCESSORS * _BLOCKS_ON_EACH, "the blocks cannot all be resident"
-        assert math.prod(block) <= entry.max_threads and shared == 0 and stream > 2
-        arguments = bytearray(max(map(sum, entry.parameters)))
+        """Actors run on a thread of their own, which starts only when the host queries or waits for their stream."""
+        (_, entry, name, kernel), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
+        room = _MULTIPROCESSORS * self._blocks_on_each(function, math.prod(block), shared)
+        assert math.prod(grid) <= room, "the blocks cannot all be resident"
+        assert math.prod(block) <= entry.max_threads
+        arguments = bytearray(max(map(sum, entry.parameters), default=0))
         for position, (at, size) in enumerate(entry.parameters):
             arguments[at : at + size] = ctypes.string_at(c_size_t.from_address(pointers + 8 * position).value, size)
+        if name != _ACTORS:
+            return self._enqueue_kernel(function, grid, block, shared, stream, bytes(arguments), cooperative=True)
+        assert shared == 0 and stream > 2
         words = [int.from_bytes(arguments[at : at + 8], "little") for at, size in entry.parameters if size == 8]
         memories = {memory for memory in list(self.memory.values()) if any(map(memory.holds, words))}
         built = kernel()

@@ -13,6 +13,7 @@
 #define __builtin_amdgcn_s_sleep(steps) ::harness::pause()
 #define __hip_atomic_load(p, order, scope) __nv_atomic_load_n(p, 0, 0)
 #define __hip_atomic_store(p, v, order, scope) __nv_atomic_store_n(p, v, 0, 0)
+#define __ockl_grid_sync() ::harness::grid_barrier()
 #define __popc(a) (unsigned)__popc(a)
 #define __popcll(a) (unsigned)__popcll(a)
 #define __ffs(a) (unsigned)__ffs(a)

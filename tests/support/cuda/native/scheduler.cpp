@@ -91,7 +91,9 @@ std::vector<char*> spare_stacks;
 Block* block;
 Fibre* fibre;
 void* scheduler;
-bool polled, returns_leave;
+bool polled, returns_leave, cooperative;
+unsigned workspace_words[2];
+Word grid_arrivals;
 sigjmp_buf abandon;
 char report[256];
 
@@ -237,7 +239,7 @@ void run_grid(char* shared, size_t shared_bytes, Word seed) {
     const Word count = (Word)grid.x * grid.y * grid.z;
     std::minstd_rand random(seed);
     for (Word started = 0; started < count || !resident.empty();) {
-        if (started < count && resident.size() < RESIDENT_BLOCKS) {
+        if (started < count && (cooperative || resident.size() < RESIDENT_BLOCKS)) {
             start({unsigned(started % grid.x), unsigned(started / grid.x % grid.y), unsigned(started / grid.x / grid.y)}, shared_bytes);
             ++started;
         }
@@ -324,12 +326,20 @@ void wait_copies(unsigned pending) {
     copies.erase(copies.begin(), next);
 }
 
+Word workspace() { return (Word)workspace_words; }
+
+void grid_barrier() {
+    const Dim3 grid = here.grid_dim, shape = here.block_dim;
+    const Word threads = (Word)grid.x * grid.y * grid.z * shape.x * shape.y * shape.z;
+    for (const Word all = (grid_arrivals++ / threads + 1) * threads; grid_arrivals < all;) pause();
+}
+
 // Like a GPU's timer, it does not start at the host's epoch.
 Word nanoseconds() { return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Runs a grid, and returns the message of its fault, or null. Only one grid runs at a time.
-extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int warp_size, const char* packed, Word seed, bool leave) {
-    returns_leave = leave;
+extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int warp_size, const char* packed, Word seed, bool leave, bool together) {
+    returns_leave = leave, cooperative = together, grid_arrivals = 0;
     running = kernel;
     entry = kernel->entry, arguments = packed, lanes = warp_size, here.grid_dim = shape[0], here.block_dim = shape[1];
     struct sigaction handler = {}, before[std::size(SIGNALS)];
@@ -337,6 +347,8 @@ extern "C" const char* harness_run(const Kernel* kernel, const Dim3* shape, int 
     for (size_t k = 0; k < std::size(SIGNALS); ++k) sigaction(SIGNALS[k], &handler, before + k);
     report[0] = 0;
     if (!sigsetjmp(abandon, 1)) run_grid(kernel->shared, kernel->shared_end - kernel->shared, seed);
+    if (!report[0] && workspace_words[1] << 1) snprintf(report, sizeof report, "the grid left its barrier half done");
+    workspace_words[1] &= 1u << 31;
     for (size_t k = 0; k < std::size(SIGNALS); ++k) sigaction(SIGNALS[k], before + k, nullptr);
     for (const Block& abandoned : resident) spare_stacks.push_back(abandoned.stacks);
     resident.clear();

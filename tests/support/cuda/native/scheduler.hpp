@@ -25,6 +25,8 @@ void start_copy(unsigned shared_address, const void* source, int bytes);
 void commit_copies();
 void wait_copies(unsigned pending);
 Word shared_address(const void* pointer);
+Word workspace();
+void grid_barrier();
 Word nanoseconds();
 void pause();
 [[noreturn]] void fault(const char* message);

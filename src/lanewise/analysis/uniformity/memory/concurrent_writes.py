@@ -4,6 +4,9 @@ A write that is proved to touch other elements does not count (`disjoint`). For 
 kernel does. For shared memory, barriers help. Every thread of a block passes the same barriers in the same order, since
 the checks refuse any other kernel. So a load and a write can overlap only if one barrier (or the start) leads to both,
 and both lead to one barrier (or the end), by paths with no other barrier.
+
+A loop around a grid barrier ends on a flag in global memory, of which the next iteration writes another element. So in
+a kernel that only barriers order, a write that changes what threads are reading there is left for the race finder.
 """
 
 from __future__ import annotations
@@ -12,12 +15,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from lanewise.analysis.aliasing import global_writes
+from lanewise.analysis.grid_barriers import communicates_by_atomics
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import MemoryAccess, accesses_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import Field
 from lanewise.ir.values import Buffer
-from lanewise.ir.walk import constant_range, regions_of, walk
+from lanewise.ir.walk import constant_range, contains, regions_of, walk
 
 _END = 0
 
@@ -37,6 +41,11 @@ class ConcurrentWrites:
         self._visit(kernel.body, self._new_block(), _END)
         self._global_writes = global_writes(kernel)
         self._polled = {op.place.buffer for op in walk(kernel.body) if isinstance(op, n.Atomic) and op.op == "load"}
+        self._trusts_global_loads = (
+            contains(kernel.body, n.GridBarrier)
+            and not communicates_by_atomics(kernel)
+            and "data-race" not in kernel.settings.allow
+        )
         self._apart: set[tuple[int, int]] = set()
         self._overlapping = self._find_overlaps() if self._writes_to else []
 
@@ -62,7 +71,7 @@ class ConcurrentWrites:
         """The last in the source comes first."""
         place = load.place
         if place.buffer.space == "global":
-            writes = reversed(self._global_writes.get(place.buffer.name, []))
+            writes = reversed([] if self._trusts_global_loads else self._global_writes.get(place.buffer.name, []))
             yield from (write for write in writes if (id(load), id(write)) not in self._apart)
             return
         bits = self._writes_to.get((place.buffer, place.field), 0)

@@ -75,6 +75,8 @@ class Dialect:
 
     In a file that several dialects share, `$key` stands for that entry of `functions`.
     """
+    dynamic_shared: str = ""
+    """Declares the bytes `lw_shared`, whose number comes with the launch. Without it, all shared arrays are static."""
 
     _: KW_ONLY
     is_c: bool = False

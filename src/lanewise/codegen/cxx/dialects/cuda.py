@@ -61,4 +61,5 @@ CUDA = Dialect(
     maths_function={32: "{name}f", 64: "{name}"},
     helper_function="lw_{name}",
     helper_files=("arithmetic.cuh", "memory.cuh", "warps.cuh", "nvidia.cuh", "copies.cuh", "matrices.cuh"),
+    dynamic_shared="extern __shared__ __attribute__((aligned(16))) char lw_shared[];",
 )

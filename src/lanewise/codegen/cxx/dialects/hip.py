@@ -27,6 +27,7 @@ HIP = replace(
         "warp_all": "lw_all",
         "warp_ballot": "lw_wave_ballot",
         "warp_match_any": "lw_wave_match_any",
+        "grid_sync": "__ockl_grid_sync",
         "sync_warp": "lw_wave_sync",
         "reduce": "lw_reduce_by_shuffles<lw_combine_{operator}>",
     },

@@ -42,6 +42,23 @@ template <class T> __device__ inline void lw_atomic_store(T* p, T v) {
     __nv_atomic_store_n((U*)p, lw_bits_as<U>(v), __NV_ATOMIC_RELEASE, __NV_THREAD_SCOPE_DEVICE);
 }
 
+// In a cooperative launch, two special registers hold the address of the driver's workspace, whose second word is for
+// this barrier. The blocks together add 2^31 to it, so its top bit changes when the last one arrives.
+__device__ inline void lw_grid_sync() {
+    __syncthreads();
+    if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
+        unsigned high, low;
+        asm("mov.u32 %0, %%envreg1;" : "=r"(high));
+        asm("mov.u32 %0, %%envreg2;" : "=r"(low));
+        unsigned* word = (unsigned*)((unsigned long long)high << 32 | low) + 1;
+        const unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
+        __threadfence();
+        const unsigned before = atomicAdd(word, (blockIdx.x | blockIdx.y | blockIdx.z) ? 1u : 0x80000000u - others);
+        while (((lw_atomic_load(word) ^ before) & 0x80000000u) == 0) {}
+    }
+    __syncthreads();
+}
+
 template <class T> __device__ inline T lw_reduce_add(unsigned mask, T v) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_add_sync(mask, (unsigned)v);

@@ -105,6 +105,10 @@ class HappensBefore:
         self.acquired, self.within_block = _ThreadHistories(), _Scope()
         self.device.begin_block()
 
+    def begin_grid(self) -> None:
+        """After a grid barrier, the blocks run again from the first, and no earlier access is remembered."""
+        self.block, self.device = -1, _Scope()
+
     def barrier(self) -> None:
         self.barrier_time = self._tick()
         for histories in self._all_histories():

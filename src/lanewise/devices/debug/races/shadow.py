@@ -63,6 +63,10 @@ class ShadowMemory:
         self.varied = self._zeros(np.bool_)
         """Whether the stores to a cell have had different values."""
 
+    def forget(self) -> None:
+        """For when every access so far precedes all that follow."""
+        self.log, self.summaries, self.varied = AccessLog(), {}, self._zeros(np.bool_)
+
     def _zeros(self, dtype: type) -> Lanes:
         return np.zeros(min(self.cell_count, _SUMMARY_CELLS), dtype)
 

@@ -205,6 +205,7 @@ def build_handler(
 
     def body(inputs: KernelInputs) -> None:
         cx = inputs.cx
+        cx.constant_grid = (1, 1, 1)
         state = with_absent(protocol.state, fixed.absent)
         given = {parameter.name: inputs.argument(parameter) for parameter in state.parameters}
         for number, (name, address) in enumerate(protocol.addresses.items(), 1):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from lanewise.frontend.python.core.builtin import Implementation
+from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number
 from lanewise.frontend.python.numbers.arithmetic import truth
@@ -16,6 +17,22 @@ from lanewise.frontend.python.warps.groups import raw_bits
 from lanewise.ir import nodes as n
 from lanewise.ir.types import boolean, i32, i64, u32, u64
 from lanewise.ir.values import TRUE, Block, Subset, Value
+
+
+@dataclass(frozen=True)
+class _Grid(FrontValue):
+    description = "the grid"
+
+    def attribute(self, cx: TypingContext, name: str) -> FrontValue:
+        if name != "sync":
+            help = "it has only `sync()`: see `lw.grid_dim` and `lw.global_idx`, or reduce each block and use an atomic"
+            raise cx.refuse("undefined-name", f"the grid has no `{name}`", help)
+        return Builtin(name, _grid_barrier)
+
+
+def _grid_barrier(cx: TypingContext) -> FrontValue:
+    cx.add((n.Barrier if all(blocks == 1 for blocks in cx.constant_grid) else n.GridBarrier)(cx.span))
+    return NONE
 
 
 def _warp(cx: TypingContext) -> FrontValue:
@@ -59,6 +76,7 @@ def _sleep(cx: TypingContext, nanoseconds: FrontValue) -> FrontValue:
 
 
 SYNCHRONISATION: dict[str, Implementation] = {
+    "grid": lambda cx: _Grid(),
     "block": lambda cx: Handle(Block()),
     "warp": _warp,
     "active_lanes": lambda cx: Handle(Subset(cx.warp_size, cx.add_value(n.ActiveLanes, u64), TRUE, None)),
