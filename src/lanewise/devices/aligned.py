@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from lanewise.devices.base import Launch, Program
+from lanewise.devices.base import Launch, NativeLaunch, Program
 from lanewise.ir.kernel import Alignment, Kernel, Layout
 
 
@@ -16,10 +15,17 @@ def alignment_of(kernel: Kernel, layout: Layout, launch: Launch, wanted: Alignme
         if most > 1:
             unit, known = buffer.element.alignment, layout.constant_strides(buffer)
             strides = array.strides[: len(array.strides) - known]
-            found = math.gcd(most, array.address, unit * math.gcd(*strides))
+            found = _dividing(most, [array.address, *(unit * stride for stride in strides)])
             most = found if found > unit else 1
         arrays.append(most)
-    return Alignment(tuple(arrays), tuple(map(math.gcd, wanted.sizes, launch.sizes)))
+    return Alignment(tuple(arrays), tuple(map(_dividing, wanted.sizes, zip(launch.sizes))))
+
+
+def _dividing(most: int, numbers: Sequence[int]) -> int:
+    """The greatest power of two up to `most` that divides them all. Unlike `math.gcd`, this can be traced."""
+    while any(number % most for number in numbers):
+        most //= 2
+    return most
 
 
 class AlignedPrograms(Program):
@@ -41,3 +47,6 @@ class AlignedPrograms(Program):
 
     def launch(self, launch: Launch) -> None:
         self.variant(launch)[0].launch(launch)
+
+    def prepare(self, launch: Launch, iterations: int = 0) -> NativeLaunch | None:
+        return self.variant(launch)[0].prepare(launch, iterations)

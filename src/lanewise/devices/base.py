@@ -86,7 +86,7 @@ class Program(ABC):
     def prepare(self, launch: Launch, iterations: int = 0) -> NativeLaunch | None:
         """The launch in a form that native code can repeat, or None if this device has no such form.
 
-        The grid, sizes, shapes and strides may be `Traced`.
+        The grid, sizes, addresses, shapes and strides may be `Traced`.
         """
         return None
 
@@ -240,6 +240,10 @@ class Accelerator(Device):
     @abstractmethod
     def finish(self, stream: int) -> None:
         """Waits for the stream, and raises the `KernelError` of a launch by this thread, but not by another."""
+
+    def is_capturing(self, stream: int) -> bool:
+        """Whether the stream's work is being recorded, to be replayed later."""
+        return False
 
     @abstractmethod
     def order_after(self, stream: int, producer: int) -> None:

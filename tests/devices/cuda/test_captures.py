@@ -1,4 +1,4 @@
-"""Another library's graph capture survives whatever lanewise releases meanwhile, and takes none of its work."""
+"""Another library's graph capture survives whatever lanewise releases meanwhile."""
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
@@ -79,19 +79,6 @@ def test_a_launch_on_another_stream_leaves_a_capture_valid(on_cuda):
         with capturing(stream):
             double(x, y)
     same(y.numpy(), 2 * floats(4))
-
-
-def test_work_for_a_capturing_stream_is_refused_and_later_launches_work(on_cuda):
-    x = lw.to_device(floats(4))
-    with new_streams(1) as (stream,), lw.stream(stream):
-        y = double(x)
-        with capturing(stream):
-            for call in (lambda: double(x, y), lambda: double(x), y.numpy, lambda: y.copy_from(x)):
-                with fails(lw.TargetError, "unsupported", "CUDA graph"):
-                    call()
-            with lw.stream(0), fails(lw.TargetError, "unsupported", "CUDA graph"):
-                double(x, y)
-        same(double(y).numpy(), 4 * floats(4))
 
 
 def test_the_default_stream_is_refused_while_it_would_wait_for_a_capture(on_cuda):

@@ -93,10 +93,11 @@ def test_an_array_takes_its_order_from_stream_to_stream(on_cuda):
 
 def test_the_host_waits_rather_than_queue_without_bound(driver):
     x = lw.zeros(1, f32)
-    for _ in range(2 * MAX_IN_FLIGHT):
-        shift(x, 1.0)
-    assert len(CudaDevice(0).queue._streams[0]) <= MAX_IN_FLIGHT
-    same(x.numpy(), [2 * MAX_IN_FLIGHT])
+    with new_streams(1) as (stream,), lw.stream(stream):
+        for _ in range(2 * MAX_IN_FLIGHT):
+            shift(x, 1.0)
+        assert len(CudaDevice(0).queue._streams[stream]) <= MAX_IN_FLIGHT
+        same(x.numpy(), [2 * MAX_IN_FLIGHT])
 
 
 def test_python_threads_launch_at_once(on_cuda):

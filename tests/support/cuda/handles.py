@@ -20,17 +20,34 @@ def new_streams(count, blocking=False):
             call(api.cuStreamDestroy, stream)
 
 
+class Graph:
+    """Once its capture has ended, it can be replayed on the stream that it was captured on."""
+
+    def __init__(self, stream):
+        self.stream, self.executable = stream, None
+
+    def replay(self, stream=None):
+        with CudaDevice(0).queue.context as api:
+            call(api.cuGraphLaunch, self.executable, self.stream if stream is None else stream)
+
+    def destroy(self):
+        with CudaDevice(0).queue.context as api:
+            call(api.cuGraphExecDestroy, self.executable)
+
+
 @contextmanager
 def capturing(stream):
     """Captures a graph in PyTorch's default mode, the strictest. Raises at the end if the capture was invalidated."""
-    context = CudaDevice(0).queue.context
+    context, graph = CudaDevice(0).queue.context, Graph(stream)
     with context as api:
         call(api.cuStreamBeginCapture, stream, api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
     try:
-        yield
+        yield graph
     finally:
         with context as api:
-            call(api.cuStreamEndCapture, stream)
+            captured = call(api.cuStreamEndCapture, stream)
+            graph.executable = call(api.cuGraphInstantiate, captured, 0)
+            call(api.cuGraphDestroy, captured)
 
 
 def settle():

@@ -46,6 +46,7 @@ def cuda_target():
                 misuses, driver.misuses = driver.misuses, []
                 assert not misuses, "\n".join(misuses)
                 assert not driver.contexts, "a context was left current"
+                driver.cuCtxSetCurrent(0)
 
 
 def _drain():

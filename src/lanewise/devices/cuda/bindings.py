@@ -72,14 +72,14 @@ def failure(function: str, status: Any) -> TargetError:
     if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
         return TargetError("out-of-memory", "the GPU's memory is full: drop arrays that are no longer needed")
     if status.name.startswith("CUDA_ERROR_STREAM_CAPTURE"):
-        return capture_refused()
+        problem = f"{function} gave {status.name}, since it conflicts with the capture of a CUDA graph"
+        return TargetError("unsupported", f"{problem}: use only the capturing stream until the capture has ended")
     help = "After a fault on the GPU, or in a child of `fork`, only a new process helps"
     return TargetError("driver-failure", f"{function} gave {status.name}. {help}")
 
 
-def capture_refused() -> TargetError:
-    message = "a CUDA graph is being captured, which cannot hold lanewise's work: call it outside the capture"
-    return TargetError("unsupported", message)
+def capture_refused(what: str, help: str = "do that outside the capture") -> TargetError:
+    return TargetError("unsupported", f"a CUDA graph is being captured, and it cannot hold {what}: {help}")
 
 
 def version_text(version: int) -> str:

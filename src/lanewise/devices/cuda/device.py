@@ -15,7 +15,7 @@ from lanewise.devices.cuda.bindings import call, cards_are_hidden, driver, has_d
 from lanewise.devices.cuda.context import Context
 from lanewise.devices.cuda.copying import launch_copy
 from lanewise.devices.cuda.program import CudaBinary, CudaProgram
-from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
+from lanewise.devices.cuda.queue import PendingWork, Queue
 from lanewise.devices.strides import byte_axes
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Kernel
@@ -30,6 +30,12 @@ _opening = threading.Lock()
 def gpu_count() -> int:
     """The number of usable GPUs, which is 0 with no driver. Raises `TargetError` if there is a driver that fails."""
     return int(call(driver().cuDeviceGetCount)) if has_driver() and not cards_are_hidden() else 0
+
+
+def current_gpu() -> int:
+    """The card whose context is current in this thread, as `torch.cuda.set_device` makes it. With none, the first."""
+    error, card = driver().cuCtxGetDevice()
+    return 0 if error else int(card)
 
 
 def device_of(address: int) -> int:
@@ -91,12 +97,12 @@ class CudaDevice(Accelerator):
     def allocate(self, size: int, stream: int, *, zeroed: bool) -> Allocation:
         queue = self.queue
         with queue.context as api:
-            queue.require_not_capturing(stream)
-            queue.retire(stream)
+            if (graph := queue.graph_of(stream)) is None:
+                queue.retire(stream)
             try:
-                allocation = queue.context.allocate(size, stream)
+                allocation = queue.context.allocate(size, stream, is_capturing=graph is not None)
             except TargetError as error:
-                if error.code != "out-of-memory":
+                if error.code != "out-of-memory" or graph is not None:
                     raise
                 # Pending launches may be keeping dropped arrays alive. Let them finish, wait for the frees, and retry.
                 queue.wait()
@@ -105,23 +111,26 @@ class CudaDevice(Accelerator):
                 allocation = queue.context.allocate(size, stream)
             if zeroed and size:
                 call(api.cuMemsetD8Async, allocation.address, 0, size, stream)
-            if stream:
-                queue.add(PendingWork(None), stream)
+            if graph is not None:
+                graph.hold(allocation)
+            elif stream:
+                queue.track(PendingWork(None), stream)
             return allocation
 
     def share(self, allocation: Allocation) -> None:
         block = allocation.owner.block
         if block.stream:
-            self.queue.hold(allocation, block.stream)
+            with self.queue.context:
+                self.queue.hold(allocation, block.stream)
             block.stream = 0
 
     def clear(self, array: ArrayArgument, size: int, stream: int) -> None:
         queue = self.queue
         with queue.context as api:
             if size:
-                queue.prepare(stream)
+                graph = queue.prepare(stream)
                 call(api.cuMemsetD8Async, array.address, 0, size, stream)
-                queue.add(PendingWork(None, arrays=to_hold([array], stream)), stream)
+                queue.add(PendingWork(None), stream, [array], graph)
 
     def new_stream(self) -> tuple[int, object]:
         context = self.queue.context
@@ -134,14 +143,14 @@ class CudaDevice(Accelerator):
         if len(axes) > 1:
             return launch_copy(queue, target, source, axes, stream)
         with queue.context as api:
-            queue.prepare(stream)
+            graph = queue.prepare(stream)
             call(api.cuMemcpyDtoDAsync, target.address, source.address, axes[0].extent, stream)
-            queue.add(PendingWork(None, arrays=to_hold([target, source], stream)), stream)
+            queue.add(PendingWork(None), stream, [target, source], graph)
 
     def copy_in(self, address: int, source: NDArray[np.uint8], stream: int) -> None:
         with self.queue.context as api:
             if source.size:
-                self.queue.require_not_capturing(stream)
+                self.queue.require_not_capturing(stream, "a copy from the host", "move the array to the GPU before")
                 call(api.cuMemcpyHtoDAsync, address, source.ctypes.data, source.size, stream)
                 # `source` may be pinned memory, which the driver reads later and does not stage.
                 call(api.cuStreamSynchronize, stream)
@@ -149,16 +158,18 @@ class CudaDevice(Accelerator):
     def copy_out(self, destination: NDArray[np.uint8], address: int, stream: int) -> None:
         with self.queue.context as api:
             if destination.size:
-                self.queue.require_not_capturing(stream)
+                help = "reading a result, checking an array of `lw.Index` and a size that depends on data all need one"
+                self.queue.require_not_capturing(stream, "a copy to the host", help)
                 call(api.cuMemcpyDtoHAsync, destination.ctypes.data, address, destination.size, stream)
         self.finish(stream)
 
     def finish(self, stream: int) -> None:
-        queue = self.queue
-        with queue.context as api:
-            call(api.cuStreamSynchronize, stream)
-            queue.retire(stream)
-            queue.raise_errors()
+        with self.queue.context:
+            self.queue.finish(stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        with self.queue.context:
+            return bool(stream) and self.queue.is_capturing(stream)
 
     def order_after(self, stream: int, producer: int) -> None:
         if stream != producer:

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from lanewise.codegen.cxx.parameters import EntryParameter
-from lanewise.devices.base import Launch, Program
-from lanewise.devices.cuda.bindings import call
+from lanewise.devices.base import Launch, NativeLaunch, Program
+from lanewise.devices.cuda import native
+from lanewise.devices.cuda.bindings import call, capture_refused
 from lanewise.devices.cuda.occupancy import CooperativeLaunch, allow_shared_memory
-from lanewise.devices.cuda.queue import PendingWork, Queue, to_hold
+from lanewise.devices.cuda.queue import PendingWork, Queue, is_from_pool
 from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.sites import Site
 from lanewise.ir.types import bf16, u64
+from lanewise.logic.tracing import traced_among, value_of
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
 """The keys of `cuLaunchKernel`'s `extra` list."""
@@ -41,6 +43,7 @@ class CudaProgram(Program):
         self._block, self._sites = compiled.block, compiled.sites
         roles = {parameter.role for parameter in compiled.parameters}
         self._checks, self._prints = "failed" in roles, "prints" in roles
+        self._parameters = compiled.parameters
         self._readers = list(map(reader, compiled.parameters))
         # Native alignment is CUDA's too: each parameter lies at a multiple of its size.
         self._layout = struct.Struct("@" + "".join((each.type or u64).struct_code for each in compiled.parameters))
@@ -64,12 +67,14 @@ class CudaProgram(Program):
         if self._cooperative:
             self._cooperative.require_room(launch.grid)
         with queue.context as api:
-            queue.prepare(stream)
+            graph = queue.prepare(stream)
+            if graph is not None and self._prints:
+                raise capture_refused("a kernel that prints", "remove the `print`")
             # The lock also guards `_arguments`, which the driver copies before it returns.
             with queue.lock:
-                work = PendingWork(self._module, self._sites, arrays=to_hold(launch.arrays, stream))
+                work = PendingWork(self._module, sites=self._sites)
                 if self._checks:
-                    work.slot = queue.slots.acquire(stream)
+                    work.checks = [(queue.slots.acquire(stream, is_replayed=graph is not None), self._sites)]
                 if self._prints:
                     work.log = new_print_log(queue.context, stream)
                 try:
@@ -82,7 +87,32 @@ class CudaProgram(Program):
                         call(api.cuLaunchKernel, self._function, *shape, stream, 0, extra)
                 finally:
                     # Ctrl-C may arrive after the kernel was enqueued, so the launch is tracked in any case.
-                    queue.add(work, stream)
+                    queue.add(work, stream, launch.arrays, graph)
+
+    def prepare(self, launch: Launch, iterations: int = 0) -> NativeLaunch | None:
+        if self._prints:
+            return None
+        state, work = self._queue.native, PendingWork(None)
+        if self._cooperative:
+            self._cooperative.require_room(launch.grid)
+        # The two functions differ only in a last parameter, which is null.
+        entry_point = native.driver_function("cuLaunchCooperativeKernel" if self._cooperative else "cuLaunchKernel")
+        head = state.address, entry_point, int(self._function), self._shared_bytes, 0
+        needs = id(self._sites) * self._checks, any(map(is_from_pool, launch.arrays)), len(self._readers)
+        words = [*head, *needs, *launch.grid, *self._block, *[read(launch, work) for read in self._readers]]
+        # Each parameter is in the low bytes of a word of its own.
+        codes = ["Q"] * native.PARAMETERS + [(each.type or u64).struct_code for each in self._parameters]
+        packed = (struct.pack(code, value_of(word)) for code, word in zip(codes, words, strict=True))
+        scalars, arrays = (
+            tuple(at for at, each in enumerate(self._parameters, native.PARAMETERS) if each.role == role)
+            for role in ("scalar", "array")
+        )
+        block = b"".join(word.ljust(8, b"\0") for word in packed)
+        return NativeLaunch(block, scalars, arrays, state.load(), self._attend, (), traced_among(words), native.STREAM)
+
+    def _attend(self, block: int) -> None:
+        with self._queue.context:
+            self._queue.attend(ctypes.c_uint64.from_address(block + 8 * native.STREAM).value, needs_slots=self._checks)
 
 
 def reader(parameter: EntryParameter) -> Callable[[Launch, PendingWork], object]:
@@ -99,8 +129,8 @@ def reader(parameter: EntryParameter) -> Callable[[Launch, PendingWork], object]
         case "stride":
             return lambda launch, _: launch.arrays[position].strides[axis]
         case "failed":
-            return lambda _, work: work.slot and work.slot.flag
+            return lambda _, work: work.checks[0][0].flag if work.checks else 0
         case "failure":
-            return lambda _, work: work.slot and work.slot.record
+            return lambda _, work: work.checks[0][0].record if work.checks else 0
         case "prints":
             return lambda _, work: work.log and work.log.address

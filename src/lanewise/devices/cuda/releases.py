@@ -10,9 +10,10 @@ from __future__ import annotations
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 _MAX_WAITING_BYTES = 1 << 30
@@ -58,9 +59,15 @@ class DeferredReleases:
         self._api, self._context, self._process = api, context, os.getpid()
         self._blocks: deque[PoolBlock] = deque()
         self._others: deque[tuple[Any, Any]] = deque()
+        self.modules: deque[Any] = deque()
         self._waiting_bytes = 0
-        self.busy_streams: Container[int] = ()
-        """The streams that have unfinished work."""
+        self.is_busy: Callable[[int], bool] = lambda stream: False
+        """Whether a stream other than the default one has unfinished work on pool memory."""
+        self.on_drop: Callable[[], None] = lambda: None
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self._blocks)
 
     def memory(self, block: PoolBlock) -> Resource:
         resource = self._watched(self._drop, block)
@@ -69,6 +76,9 @@ class DeferredReleases:
 
     def resource(self, release: Any, handle: Any) -> Resource:
         return self._watched(self._others.append, (release, handle))
+
+    def module(self, handle: Any) -> Resource:
+        return self._watched(self.modules.append, handle)
 
     def _watched(self, note: Callable[[Any], None], dropped: object) -> Resource:
         resource = Resource()
@@ -79,6 +89,7 @@ class DeferredReleases:
     def _drop(self, block: PoolBlock) -> None:
         self._blocks.append(block)
         self._waiting_bytes += block.size
+        self.on_drop()
         is_urgent = self._waiting_bytes > _MAX_WAITING_BYTES and os.getpid() == self._process
         if is_urgent and not self._api.cuCtxPushCurrent(self._context)[0]:
             try:
@@ -97,7 +108,7 @@ class DeferredReleases:
         with relaxed_capture_mode(api):
             for block in _drain(self._blocks):
                 stream = current if block.stream == current else 0
-                is_in_use = block.stream != stream and block.stream in self.busy_streams
+                is_in_use = block.stream != stream and self.is_busy(block.stream)
                 # The query fails for the default stream while a stream that it waits for is capturing.
                 if is_in_use or any(api.cuStreamIsCapturing(stream)):
                     self._blocks.append(block)
@@ -105,11 +116,18 @@ class DeferredReleases:
                     api.cuMemFreeAsync(block.address, stream)
 
     def release_others(self) -> None:
-        """Releases everything except pool memory, which may wait for the whole card. The context must be current."""
+        """Releases streams and pinned memory, which may wait for the whole card. The context must be current."""
         if self._others:
             with relaxed_capture_mode(self._api):
                 for release, handle in _drain(self._others):
                     release(handle)
+
+    def unload_modules(self, count: int) -> None:
+        """Unloads those that were dropped first. The context must be current."""
+        if count > 0:
+            with relaxed_capture_mode(self._api):
+                for module in islice(_drain(self.modules), count):
+                    self._api.cuModuleUnload(module)
 
 
 def _drain(items: deque[Any]) -> Iterator[Any]:

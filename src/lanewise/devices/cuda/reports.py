@@ -16,6 +16,7 @@ from lanewise.codegen.cxx.parameters import FAILURE_WORDS, PRINT_HEADER_WORDS, P
 from lanewise.devices.base import Allocation
 from lanewise.devices.cuda.bindings import call
 from lanewise.devices.cuda.context import Context
+from lanewise.devices.cuda.releases import relaxed_capture_mode
 from lanewise.devices.reports import write_log
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir.sites import Site
@@ -31,6 +32,8 @@ class FailureSlot:
     """The address of the failure's details in mapped host memory, so that a successful launch needs no copy."""
     words: NDArray[np.uint64]
     flag_is_clear: bool = False
+    on_host: int = 0
+    """The address of `words`."""
 
     def take(self, sites: Sequence[Site]) -> KernelError | None:
         if not self.words[0]:
@@ -51,14 +54,31 @@ class FailureSlots:
     def reserve(self) -> None:
         if not self.free:
             self._context.require_no_resident("making room for more launches")
-            self._grow()
+            with relaxed_capture_mode(self._api):
+                self._grow()
 
-    def acquire(self, stream: int) -> FailureSlot:
+    def acquire(self, stream: int, *, is_replayed: bool = False) -> FailureSlot:
+        """A graph clears the flag in each replay, so that one failure does not stop the loops of the next."""
         self.reserve()
         slot = self.free.pop()
-        if not slot.flag_is_clear:
+        if is_replayed or not slot.flag_is_clear:
             call(self._api.cuMemsetD8Async, slot.flag, 0, 4, stream)
         return slot
+
+    def acquire_cleared(self, count: int) -> list[FailureSlot]:
+        """Slots that any stream may use at once."""
+        slots = []
+        for _ in range(count):
+            self.reserve()
+            slots.append(slot := self.free.pop())
+            if not slot.flag_is_clear:
+                self._clear_now(slot.flag, 1)
+                slot.flag_is_clear = True
+        return slots
+
+    def _clear_now(self, flags: int, count: int) -> None:
+        with self._context.at_once() as stream:
+            call(self._api.cuMemsetD8Async, flags, 0, 4 * count, stream)
 
     def _grow(self) -> None:
         api, count = self._api, _SLOTS_AT_A_TIME
@@ -67,7 +87,10 @@ class FailureSlots:
         records = int(call(api.cuMemHostGetDevicePointer, host, 0))
         words = np.ctypeslib.as_array((ctypes.c_uint64 * FAILURE_WORDS * count).from_address(host))
         words[:] = 0
-        self.free += [FailureSlot(flags + 4 * k, records + 8 * FAILURE_WORDS * k, words[k]) for k in range(count)]
+        self._clear_now(flags, count)
+        for k in range(count):
+            offset = 8 * FAILURE_WORDS * k
+            self.free.append(FailureSlot(flags + 4 * k, records + offset, words[k], True, host + offset))
 
 
 def new_print_log(context: Context, stream: int) -> Allocation:

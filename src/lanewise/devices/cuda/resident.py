@@ -122,7 +122,7 @@ class ResidentGrid:
         """Launches the grid once all earlier work is done. `finish` must be called afterwards, even if this raises."""
         compiled, values = self._compiled, list[object]([self._ended_address])
         for parameters, launch, slot in zip(compiled.parameters, launches, self._slots, strict=True):
-            work = PendingWork(None, slot=slot, log=self._log)
+            work = PendingWork(None, [(slot, ())], log=self._log)
             values += [reader(parameter)(launch, work) for parameter in parameters]
         cells = (ctypes.c_uint64 * len(values))()
         for position, (code, value) in enumerate(zip(compiled.codes, values, strict=True)):
@@ -132,6 +132,7 @@ class ResidentGrid:
         with self._context as api:
             self._queue.synchronize()
             self._context.add_resident(self)
+            self._queue.native.count_down_from(0)
             shape = len(launches), 1, 1, compiled.widest, 1, 1
             call(api.cuLaunchCooperativeKernel, self._function, *shape, 0, self._stream, pointers.ctypes.data)
 

@@ -101,7 +101,8 @@ class FastPath(Tape):
         self._arithmetic(comparison, 0, a, b)
 
     def put(self, word: int, number: int) -> None:
-        self._arithmetic("add", word, number, 0)
+        if getattr(number, "register", None) != word:
+            self._arithmetic("add", word, number, 0)
 
     def _in_registers(self, numbers: Sequence[int]) -> int:
         """Copies numbers to consecutive registers, and returns the first."""

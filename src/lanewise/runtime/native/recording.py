@@ -96,13 +96,16 @@ def record(
     passed = _Passed(path, parameters, call)
     try:
         steps, geometries = _arrays(path, binding, prepared, passed, values, is_exact=rebind is None)
+        program = launcher.program
         if rebind is not None:
-            program = launcher.program
             launcher = rebind(geometries, _with_traced_sizes(path, passed, parameters, values))
-            if launcher.program is not program or (traced := launcher.prepare_with(scalars, addresses, owners)) is None:
-                return None
-            for word, number in traced.computed:
-                path.put(word, number)
+        # Addresses are traced too, since their alignment may choose the code.
+        places = zip(prepared.array_words, addresses, binding.arrays, strict=True)
+        traced = [path.input(word, address) if array.is_given else address for word, address, array in places]
+        if launcher.program is not program or (repeated := launcher.prepare_with(scalars, traced, owners)) is None:
+            return None
+        for word, number in repeated.computed:
+            path.put(word, number)
         guard_overlaps(path, launcher.binding, prepared, addresses)
         _scalars(path, binding, prepared, passed, values, parameters, launcher.binding.sizes if rebind else None)
         _environment(path, [captures])

@@ -59,6 +59,10 @@ class Arena:
         """By step, the array that it took last, keyed by the shape and the arrays that were live then."""
         self.is_outdated = False
 
+    def copy_layout(self, other: Arena) -> None:
+        self.conflicts = {temporary_id: set(others) for temporary_id, others in other.conflicts.items()}
+        self.capacities, self.offsets, self.size = dict(other.capacities), dict(other.offsets), other.size
+
     def holds(self, array: RuntimeArray) -> bool:
         ready = self._ready.get(array.temporary_id) if type(array) is RuntimeArray and array.temporary_id else None
         return ready is not None and ready[0] is array

@@ -19,6 +19,7 @@ from lanewise.runtime.plans.actions import Actions, Compiler
 from lanewise.runtime.plans.allocation import temporaries_in
 from lanewise.runtime.plans.arena import Arena
 from lanewise.runtime.plans.state import RunState
+from lanewise.runtime.targets import Stream
 
 if TYPE_CHECKING:
     from lanewise.runtime.plans.native.frame import Frame
@@ -44,6 +45,10 @@ class Executor:
             return self._locked_frame().run(inputs, state)
         actions, idle = self._actions, self._idle.setdefault(state.stream.handle, [])
         slots = dict(zip(actions.inputs, inputs, strict=True))
+        most_to_keep = self._most_to_keep
+        if self.gpu is not None and self.gpu.device.is_capturing(state.stream.handle):
+            # A graph needs an arena of its own, since it may be replayed while any other run is under way.
+            idle, most_to_keep = [self._arenas_like_any(state.stream)], 0
         try:
             state.arenas = idle.pop()
         except IndexError:
@@ -60,8 +65,14 @@ class Executor:
             raise
         finally:
             for arena in state.arenas:
-                arena.finish(self._most_to_keep)
+                arena.finish(most_to_keep)
             idle.append(state.arenas)
+
+    def _arenas_like_any(self, stream: Stream) -> tuple[Arena, Arena]:
+        arena = Arena(self.gpu, stream, self._limit)
+        if model := next((pair[0] for pairs in list(self._idle.values()) for pair in pairs[:1]), None):
+            arena.copy_layout(model)
+        return arena, Arena(None, stream, self._limit)
 
     def _locked_frame(self) -> Frame:
         for frame in self.frames:

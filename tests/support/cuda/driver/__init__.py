@@ -23,7 +23,7 @@ from support.cuda.driver.streams import Event, Resident, Stream
 from support.cuda.harness import HostKernel
 
 INVALID_VALUE, OUT_OF_MEMORY, NOT_FOUND, NOT_READY, LAUNCH_FAILED = 1, 2, 500, 600, 719
-NO_BINARY_FOR_GPU = 209
+INVALID_CONTEXT, NO_BINARY_FOR_GPU = 201, 209
 _ERROR_NAME = ctypes.create_string_buffer(b"CUDA_ERROR_OF_THE_STAND_IN")
 _CONTEXT = 0xC000
 _MAX_GRID, _MAX_BLOCK = ((1 << 31) - 1, 65535, 65535), (1024, 1024, 64)
@@ -44,6 +44,14 @@ def _write_result(pointer, value, kind=c_uint64):
     kind.from_address(pointer).value = value
 
 
+def _gathered(entry, pointers):
+    """The parameters that an array of pointers points to, in the kernel's layout."""
+    arguments = bytearray(max(map(sum, entry.parameters), default=0))
+    for position, (at, size) in enumerate(entry.parameters):
+        arguments[at : at + size] = ctypes.string_at(c_size_t.from_address(pointers + 8 * position).value, size)
+    return bytes(arguments)
+
+
 class StandIn:
     """A parameter of a driver function has 32 bits if it is annotated `int`, and otherwise 64."""
 
@@ -57,7 +65,7 @@ class StandIn:
         self._thread = threading.local()
         self._lock = threading.RLock()
         self._callbacks = {}
-        self._resident, self._captures, self._capturing = None, captures.Captures(), set()
+        self._resident, self._capture_mode, self._captures = None, captures.CaptureMode(), set()
         self._lookup = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(self._find)
         self._library = library = ctypes.CDLL(str(build.driver_library()))
         ctypes.c_void_p.in_dll(library, "stand_in_lookup").value = ctypes.cast(self._lookup, ctypes.c_void_p).value
@@ -73,10 +81,13 @@ class StandIn:
                 self.calls.append(method.__name__)
                 try:
                     assert not self._could_wait_for_resident(method.__name__), "it would hang"
-                    if broken := self._captures.forbidding(method.__name__, self._capturing):
-                        self._invalidate(broken, method.__name__)
-                        return captures.UNSUPPORTED
+                    self._capture_mode.check(method.__name__, self._captures)
                     return method(*arguments) or 0
+                except captures.Violation as violation:
+                    for capture in violation.captures:
+                        capture.is_invalidated = True
+                        self.misuses.append(f"{method.__name__} invalidated a graph capture")
+                    return violation.code
                 except Exception as error:
                     self.misuses.append(f"{method.__name__}: {error!r}")
                     return LAUNCH_FAILED if "Synchronize" in method.__name__ else INVALID_VALUE
@@ -87,13 +98,17 @@ class StandIn:
 
     @property
     def contexts(self):
-        """This thread's stack of current contexts."""
+        """The contexts that this thread has pushed."""
         return vars(self._thread).setdefault("contexts", [])
 
     @property
+    def current(self):
+        return self.contexts[-1] if self.contexts else vars(self._thread).get("bound", 0)
+
+    @property
     def _ordinal(self):
-        assert self.contexts, "no context is current"
-        return self.contexts[-1] - _CONTEXT
+        assert self.current, "no context is current"
+        return self.current - _CONTEXT
 
     def _new(self, pointer, thing):
         self._handles[number := next(self._numbers)] = thing
@@ -101,17 +116,27 @@ class StandIn:
         _write_result(pointer, number)
         return number
 
-    def _invalidate(self, streams, cause):
-        self.misuses.append(f"{cause} invalidated a graph capture")
-        for stream in streams:
-            stream.is_invalidated = True
-
     def _blocking_captures(self):
-        return [stream for stream in self._capturing if stream.is_blocking and stream.ordinal == self._ordinal]
+        return [it for it in self._captures if it.origin.is_blocking and it.origin.ordinal == self._ordinal]
+
+    def _is_of_another_context(self, stream):
+        """cuda.h does not say whether such a stream may be used, so the stand-in refuses it."""
+        return stream > 2 and self._handles[stream].ordinal != self.current - _CONTEXT
+
+    def _uncaptured(self, handle):
+        """No mode allows a query of a capturing stream, or a wait for one."""
+        if (stream := self._stream(handle)).capture:
+            raise captures.Violation(captures.UNSUPPORTED, stream.capture)
+        return stream
+
+    def _uncaptured_event(self, handle):
+        if (event := self._handles[handle]).capture:
+            raise captures.Violation(captures.CAPTURED_EVENT, event.capture)
+        return event
 
     def _stream(self, handle):
         if handle <= 1 and (broken := self._blocking_captures()):
-            self._invalidate(broken, "a use of the default stream")
+            raise captures.Violation(captures.IMPLICIT, *broken)
         stream = (
             self._defaults.setdefault(self._ordinal, Stream(self._ordinal)) if handle <= 2 else self._handles[handle]
         )
@@ -165,7 +190,14 @@ class StandIn:
         _write_result(out, self.contexts.pop())
 
     def cuCtxGetCurrent(self, out):
-        _write_result(out, self.contexts[-1] if self.contexts else 0)
+        _write_result(out, self.current)
+
+    def cuCtxSetCurrent(self, context):
+        assert not self.contexts and (not context or context in self._retained)
+        self._thread.bound = context
+
+    def cuCtxGetDevice(self, out):
+        return _write_result(out, self._ordinal, c_int) if self.current else INVALID_CONTEXT
 
     def cuGetErrorName(self, status: int, out):
         _write_result(out, ctypes.addressof(_ERROR_NAME))
@@ -183,37 +215,28 @@ class StandIn:
         self._handles.pop(handle).run()
 
     def cuStreamSynchronize(self, stream):
-        self._stream(stream).run()
+        self._uncaptured(stream).run()
         if self._resident and self._resident.stream is self._stream(stream):
             self._resident.join()
 
-    def cuStreamBeginCapture(self, stream, mode: int):
-        self._stream(stream).capture = captures.Capture(mode, threading.current_thread())
-        self._capturing.add(self._stream(stream))
-
-    def cuStreamEndCapture(self, handle, graph):
-        self._capturing.remove(stream := self._stream(handle))
-        failed, stream.capture, stream.is_invalidated = stream.is_invalidated, None, False
-        return captures.INVALIDATED * failed
-
-    def cuStreamIsCapturing(self, stream, out):
-        if stream <= 1 and self._blocking_captures():
-            return captures.IMPLICIT
-        _write_result(out, self._stream(stream) in self._capturing, c_int)
-
-    def cuThreadExchangeStreamCaptureMode(self, pointer):
-        mode = c_int.from_address(pointer)
-        mode.value, self._captures.mode = self._captures.mode, mode.value
-
     def cuStreamQuery(self, stream):
-        self._stream(stream).run()
+        self._uncaptured(stream).run()
         if self._is_resident() and self._resident.stream is self._stream(stream):
             return NOT_READY
         return self.cuStreamSynchronize(stream)
 
     def cuStreamWaitEvent(self, stream, event, flags: int):
-        producer, position = self._handles[event].stream, self._handles[event].position
-        self._stream(stream).put(lambda: producer.run(position))
+        stream, event = self._stream(stream), self._handles[event]
+        if event.capture:
+            assert event.capture in self._captures, "the event's capture has ended"
+            if stream.capture not in (None, event.capture):
+                raise captures.Violation(captures.MERGE, stream.capture, event.capture)
+            event.capture.join(stream, event.ancestors)
+        elif stream.capture:
+            raise captures.Violation(captures.ISOLATION, stream.capture)
+        else:
+            producer, position = event.stream, event.position
+            stream.put(lambda: producer.run(position))
 
     def cuEventCreate(self, out, flags: int):
         self._new(out, Event(self._ordinal, timed=not flags & 2))
@@ -221,7 +244,10 @@ class StandIn:
     def cuEventRecord(self, handle, stream):
         event, stream = self._handles[handle], self._stream(stream)
         assert event.ordinal == stream.ordinal, "the event is of another context"
-        assert not stream.capture, "a captured event can never be queried"
+        event.capture = stream.capture
+        if stream.capture:
+            event.ancestors = stream.capture.ancestors[stream]
+            return
         stream.put(lambda: setattr(event, "time", time.perf_counter()))
         event.stream, event.position = stream, stream.end
 
@@ -229,15 +255,70 @@ class StandIn:
         del self._handles[handle]
 
     def cuEventQuery(self, handle):
-        event = self._handles[handle]
+        event = self._uncaptured_event(handle)
         return NOT_READY * (event.stream.done < event.position)
 
     def cuEventSynchronize(self, handle):
-        self._handles[handle].stream.run(self._handles[handle].position)
+        event = self._uncaptured_event(handle)
+        event.stream.run(event.position)
 
     def cuEventElapsedTime(self, out, start, end):
         assert all(self._handles[event].timed and not self.cuEventQuery(event) for event in (start, end))
         _write_result(out, 1000 * (self._handles[end].time - self._handles[start].time), c_float)
+
+    # Graphs
+
+    def cuStreamBeginCapture(self, handle, mode: int):
+        stream = self._stream(handle)
+        assert handle > 1 and not stream.capture
+        stream.capture = captures.Capture(mode, stream)
+        self._captures.add(stream.capture)
+
+    def cuStreamEndCapture(self, handle, out):
+        error = (capture := self._stream(handle).capture).end(self._stream(handle))
+        self._captures.remove(capture)
+        if error:
+            capture.graph.destroy()
+            return error
+        self._new(out, capture.graph)
+
+    def cuStreamIsCapturing(self, stream, out):
+        if self._is_of_another_context(stream):
+            return INVALID_CONTEXT
+        if stream <= 1 and self._blocking_captures():
+            return captures.IMPLICIT
+        capture = self._stream(stream).capture
+        _write_result(out, 1 + capture.is_invalidated if capture else 0, c_int)
+
+    def cuStreamGetCaptureInfo(self, stream, status, number, graph):
+        if not (error := self.cuStreamIsCapturing(stream, status)) and (capture := self._stream(stream).capture):
+            _write_result(number, capture.id)
+            self._new(graph, capture.graph)
+        return error
+
+    def cuThreadExchangeStreamCaptureMode(self, pointer):
+        mode = c_int.from_address(pointer)
+        mode.value, self._capture_mode.mode = self._capture_mode.mode, mode.value
+
+    def cuUserObjectCreate(self, out, pointer, destructor, references: int, flags: int):
+        assert (references, flags) == (1, 1)
+        self._new(out, captures.UserObject(pointer, destructor))
+
+    def cuGraphRetainUserObject(self, graph, user_object, count: int, flags: int):
+        assert (count, flags) == (1, 1), "the stand-in only moves a reference"
+        self._handles[graph].retain(self._handles.pop(user_object))
+
+    def cuGraphInstantiateWithFlags(self, out, graph, flags):
+        self._new(out, captures.Graph(self._handles[graph].nodes, self._handles[graph].objects))
+
+    def cuGraphLaunch(self, executable, stream):
+        self._handles[executable].launch(self._stream(stream))
+
+    def cuGraphDestroy(self, graph):
+        self._handles.pop(graph).destroy()
+
+    def cuGraphExecDestroy(self, executable):
+        self.cuGraphDestroy(executable)
 
     # Memory
 
@@ -268,11 +349,13 @@ class StandIn:
 
     def cuMemAllocFromPoolAsync(self, out, size, pool, stream):
         assert self._handles[pool] == self._ordinal
+        assert not self._stream(stream).capture, "the graph would own the memory, and allocate it in each replay"
         if (memory := self._allocate(out, size)) is None:
             return OUT_OF_MEMORY
         self._stream(stream).put(lambda: setattr(memory, "live", True))
 
     def cuMemFreeAsync(self, address, stream):
+        assert not self._stream(stream).capture, "a graph can free only its own memory"
         memory = self._memory_at(address)
         memory.released = True
 
@@ -283,7 +366,7 @@ class StandIn:
         self._stream(stream).put(free)
 
     def cuMemHostAlloc(self, out, size, flags: int):
-        assert self._ordinal >= 0 and flags & 2
+        assert self._ordinal >= 0 and flags in (0, 2)
         pinned = ctypes.create_string_buffer(b"\xcd" * size, size)
         self._mapped[ctypes.addressof(pinned)] = pinned
         _write_result(out, ctypes.addressof(pinned))
@@ -359,12 +442,14 @@ class StandIn:
     def cuLaunchKernel(
         self, function, gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream, pointers, extra
     ):
+        if self._is_of_another_context(stream):
+            return INVALID_CONTEXT
         (module, entry, name, _), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
         self.last_entry = name
         assert self.modules[module][0] == self._ordinal, "the function is of another context"
         assert all(0 < size <= most for size, most in zip(grid + block, _MAX_GRID + _MAX_BLOCK, strict=True))
-        assert math.prod(block) <= entry.max_threads and pointers == 0
-        arguments = b""
+        assert math.prod(block) <= entry.max_threads and not (pointers and extra)
+        arguments = _gathered(entry, pointers) if pointers else b""
         if extra:
             key, buffer, size_key, size, end = struct.unpack("5Q", ctypes.string_at(extra, 40))
             assert (key, size_key, end) == (1, 2, 0)
@@ -416,11 +501,9 @@ class StandIn:
         room = _MULTIPROCESSORS * self._blocks_on_each(function, math.prod(block), shared)
         assert math.prod(grid) <= room, "the blocks cannot all be resident"
         assert math.prod(block) <= entry.max_threads
-        arguments = bytearray(max(map(sum, entry.parameters), default=0))
-        for position, (at, size) in enumerate(entry.parameters):
-            arguments[at : at + size] = ctypes.string_at(c_size_t.from_address(pointers + 8 * position).value, size)
+        arguments = _gathered(entry, pointers)
         if name != _ACTORS:
-            return self._enqueue_kernel(function, grid, block, shared, stream, bytes(arguments), cooperative=True)
+            return self._enqueue_kernel(function, grid, block, shared, stream, arguments, cooperative=True)
         assert shared == 0 and stream > 2
         words = [int.from_bytes(arguments[at : at + 8], "little") for at, size in entry.parameters if size == 8]
         memories = {memory for memory in list(self.memory.values()) if any(map(memory.holds, words))}
@@ -430,6 +513,6 @@ class StandIn:
             with ExitStack() as stack:
                 for memory in memories:
                     stack.enter_context(memory.opened())
-                built.run(grid, block, bytes(arguments))
+                built.run(grid, block, arguments)
 
         self._resident = Resident(self._stream(stream), run)

@@ -14,15 +14,17 @@ class Stream:
         self.ordinal, self.is_blocking = ordinal, is_blocking
         self._work = deque()
         self.done = 0
-        self.capture, self.is_invalidated = None, False
+        self.capture = None
 
     @property
     def end(self):
         return self.done + len(self._work)
 
     def put(self, work):
-        assert not self.capture, "the work went into a graph"
-        self._work.append(work)
+        if self.capture:
+            self.capture.add(self, work)
+        else:
+            self._work.append(work)
 
     def run(self, until=None):
         while self.done < (self.end if until is None else until):
@@ -34,6 +36,8 @@ class Event:
     def __init__(self, ordinal, timed):
         self.ordinal, self.timed = ordinal, timed
         self.stream, self.position, self.time = Stream(ordinal), 0, None
+        self.capture, self.ancestors = None, frozenset()
+        """If it was last recorded in a capture: that, and the nodes that it stands for."""
 
 
 class Resident(threading.Thread):
