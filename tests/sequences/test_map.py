@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -138,6 +139,14 @@ def test_dask_loses_no_batch_with_a_worker(client):
     assert [result["inverse"] for result in results] == [1 / 2 ** (at - 1) for at in wanted]
     assert len({result["process"] for result in results} - {os.getpid()}) >= 2
     check_failures(executor=client)
+
+
+def test_a_batch_goes_to_dask_as_data_and_not_in_a_task(client):
+    raw = floats(100_000)
+    with mock.patch.object(client, "submit", wraps=client.submit) as submit:
+        (result,) = reconstruction().map([{"raw": raw}], executor=client)
+    same(result["hits"], 2 * raw[raw > 0])
+    assert all(len(each) < raw.nbytes for call in submit.call_args_list for each in call.args if type(each) is bytes)
 
 
 def test_a_worker_compiles_once(client):

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, cast
 
 from lanewise.devices.base import Accelerator, Device
+from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import MAX_BLOCK_THREADS, Kernel
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class Target:
     """If it is given and finds a device, new arrays go there when no target is chosen."""
     ordinal_of: Callable[[str], int] | None = None
     """The device that `lw.target("NAME:TEXT")` chooses by its text."""
+    current_ordinal: Callable[[], int] = field(default=lambda: 0)
+    """The device to use where neither the arguments nor `lw.target` choose one."""
     dlpack_type: int | None = None
     """The `DLDeviceType` under which its arrays are shared with other libraries, if they can be."""
     vendor: str = ""
@@ -138,6 +141,12 @@ def _function(module: str, name: str) -> Callable[..., Any]:
     return lambda *args: _constant(module, name)()(*args)
 
 
+def _card_number(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 6):
+        raise ArgumentError("bad-setting", "target", "the number of a card, as in `cuda:1`", repr(f"cuda:{text}"))
+    return int(text)
+
+
 def _cpu_passes() -> Sequence[Pass]:
     from lanewise.lower.passes import cpu_passes
 
@@ -178,6 +187,8 @@ CUDA = register(
         open_device=_function("devices.cuda.device", "CudaDevice"),
         has_own_memory=True,
         count_devices=_function("devices.cuda.device", "gpu_count"),
+        ordinal_of=_card_number,
+        current_ordinal=_function("devices.cuda.device", "current_gpu"),
         dlpack_type=2,
         vendor="NVIDIA",
         warp_sizes=(32,),

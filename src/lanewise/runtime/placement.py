@@ -27,9 +27,12 @@ def device_for(choice: TargetChoice, arrays: Sequence[BoundArray]) -> Device:
     name, gpu = next(((array.name, array.form.gpu) for array in given if array.form.gpu), ("", None))
     if gpu is None:
         targets.check_warp_size(choice.name, choice.warp_size)
-        return choice.target.device(choice.ordinal)
+        return choice.target.device(choice.device_ordinal())
     if choice.name not in (None, gpu.kind):
         expected = f"an array on the host, for the target `{choice.name}`"
+        raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")
+    if choice.ordinal not in (None, gpu.ordinal):
+        expected = f"an array on {DeviceId(gpu.kind, choice.device_ordinal())}, which `lw.target` has chosen"
         raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")
     if on_host and choice.name is None:
         help = f'move it with `lw.to_device`, or call under `lw.target("{gpu.kind}")`, which copies it in and back'

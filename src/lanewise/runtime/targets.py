@@ -22,13 +22,16 @@ class TargetChoice(NamedTuple):
     name: str | None
     """None if the target follows the arguments."""
     warp_size: int
-    ordinal: int = 0
-    """Which of the target's devices."""
+    ordinal: int | None = None
+    """Which of the target's devices. None for the one that is current."""
 
     @property
     def target(self) -> Target:
         """The target of a call whose arrays are all on the host."""
         return TARGETS[self.name or CPU.name]
+
+    def device_ordinal(self) -> int:
+        return self.target.current_ordinal() if self.ordinal is None else self.ordinal
 
 
 class Stream(NamedTuple):
@@ -57,6 +60,11 @@ def chosen() -> TargetChoice:
     return _resolve(override(), os.environ.get("LANEWISE_TARGET"), os.environ.get("LANEWISE_WARP_SIZE"))
 
 
+def chosen_name() -> str | None:
+    """The target as the caller wrote it, with any device. Another machine may resolve it differently."""
+    return override()[0] or os.environ.get("LANEWISE_TARGET") or None
+
+
 @cache
 def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_warp_size: str | None) -> TargetChoice:
     name, warp_size = override
@@ -69,11 +77,11 @@ def _resolve(override: tuple[str | None, int | None], raw_name: str | None, raw_
     return TargetChoice(name.partition(":")[0], warp_size or WARP_SIZES[0], _ordinal_in(name))
 
 
-def _ordinal_in(name: str) -> int:
+def _ordinal_in(name: str) -> int | None:
     """The device that the text after a colon chooses."""
     kind, _, text = name.partition(":")
     ordinal_of = TARGETS[kind].ordinal_of
-    return ordinal_of(text) if ordinal_of and text else 0
+    return ordinal_of(text) if ordinal_of and text else None
 
 
 def _target_name(setting: str, name: object) -> str:
@@ -113,7 +121,8 @@ def check_warp_size(name: str | None, warp_size: int | None) -> None:
 def target(name: str | None = None, *, warp_size: int | None = None) -> AbstractContextManager[None]:
     """Checks and runs on `cpu`, `cuda`, `opencl` or `debug` within the `with`.
 
-    `opencl:TEXT` is the device whose name holds the text. With no name, only the warp size changes.
+    `cuda:1` is the second card, and `opencl:TEXT` the device whose name holds the text. With no name, only the warp
+    size changes.
     """
     name = None if name is None else _target_name("name", name)
     warp_size = None if warp_size is None else _warp_size("warp_size", warp_size)
@@ -188,11 +197,11 @@ def gpu_for_new_arrays() -> DeviceId | None:
     """The GPU on which to allocate, or None for the host."""
     choice = chosen()
     if choice.name is not None:
-        return DeviceId(choice.name, choice.ordinal) if choice.target.has_own_memory else None
+        return DeviceId(choice.name, choice.device_ordinal()) if choice.target.has_own_memory else None
     for each in TARGETS.values():
         try:
             if each.count_devices and each.count_devices():
-                return DeviceId(each.name, 0)
+                return DeviceId(each.name, each.current_ordinal())
         except TargetError as error:
             message = (
                 f"this array is on the host, because {each.vendor or each.name}'s driver is installed but cannot be "

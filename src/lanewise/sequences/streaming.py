@@ -23,6 +23,7 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.runtime import autograd, targets
 from lanewise.runtime.plans.state import RunState
 from lanewise.sequences.batches import without_gradients
+from lanewise.sequences.dask_batches import DaskBatch
 from lanewise.sequences.failures import name_the_batch
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def outcomes(
     if getattr(executor, "asynchronous", False):
         raise ArgumentError("bad-setting", "executor", "a Dask `Client` that blocks", "one with `asynchronous=True`")
     sequence._wiring.warn()
-    choice, context = targets.chosen(), contextvars.copy_context()
+    choice, context = (targets.chosen_name(), targets.chosen().warp_size), contextvars.copy_context()
 
     def generate() -> Generator[Outcome, None, None]:
         with ExitStack() as stack:
@@ -142,21 +143,23 @@ def _is_dask(executor: Any) -> bool:
     return hasattr(executor, "nthreads")
 
 
-def _on_workers(sequence: Sequence, executor: Any, choice: targets.TargetChoice, timed: bool) -> _Submit:
+def _on_workers(sequence: Sequence, executor: Any, choice: tuple[str | None, int], timed: bool) -> _Submit:
     def packed() -> tuple[Any, Captures]:
         pickled, captures = sequence._for_workers()
         # As a task, it goes to each worker once, and unlike scattered data it survives the loss of any of them.
         return executor.submit(bytes, pickled, pure=False) if _is_dask(executor) else pickled, captures
 
     pickled, captures = packed()
-    options = {"pure": False} if _is_dask(executor) else {}
 
     def submit(number: int, inputs: Any) -> Any:
         nonlocal pickled, captures
         if captures.changed():
             pickled, captures = packed()
         # Batches and outcomes travel as bytes, since Dask would deliver their arrays at any alignment.
-        return executor.submit(_on_a_worker, pickled, number, cloudpickle.dumps(inputs), *choice, timed, **options)
+        data, rest = cloudpickle.dumps(inputs), (number, *choice, timed)
+        if _is_dask(executor):
+            return DaskBatch(executor, _on_a_worker, pickled, data, rest)
+        return executor.submit(_on_a_worker, pickled, data, *rest)
 
     return submit
 
@@ -166,7 +169,7 @@ def _unpickled(pickled: bytes) -> Any:
     return pickle.loads(pickled)
 
 
-def _on_a_worker(pickled: bytes, number: int, inputs: bytes, name: str | None, warp_size: int, timed: bool) -> Any:
+def _on_a_worker(pickled: bytes, inputs: bytes, number: int, name: str | None, warp_size: int, timed: bool) -> Any:
     with targets.target(name, warp_size=warp_size):
         with compiling("sequence"):
             sequence = _unpickled(pickled)

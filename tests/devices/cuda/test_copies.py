@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from support.cuda.handles import new_streams
 from support.expect import floats, same
+from support.steps import reconstruction
 
 import lanewise as lw
 from lanewise import Mut, f32
-from lanewise.devices.cuda.copying import byte_axes
+from lanewise.devices.strides import byte_axes
 from lanewise.runtime.arrays import transfer
 
 n = lw.size("n")
@@ -120,3 +121,14 @@ def test_axes_without_gaps_are_merged():
     assert byte_axes((3, 1, 5), (20, 7, 4), (20, 0, 4), 4) == [(60, 1, 1)]
     assert byte_axes((3, 5), (4, 12), (4, 12), 4) == [(60, 1, 1)]
     assert byte_axes((2, 3, 5), (120, 40, 4), (60, 20, 4), 4) == [(20, 1, 1), (6, 40, 20)]
+
+
+@pytest.mark.parametrize("length", [1, 64, 333])
+def test_the_batches_of_a_sequence_go_through_pinned_memory(driver, monkeypatch, length):
+    monkeypatch.setattr("lanewise.devices.cuda.staging.CHUNK_BYTES", 256)
+    sequence, batches = reconstruction(), [{"raw": floats(length, seed=seed)} for seed in range(4)]
+    sequence.run(**batches[0])
+    before = driver.pageable_bytes
+    for batch, result in zip(batches, sequence.map(batches), strict=True):
+        same(result["hits"], 2 * batch["raw"][batch["raw"] > 0])
+    assert driver.pageable_bytes == before

@@ -126,6 +126,29 @@ def test_a_launch_goes_to_the_card_of_its_arguments(driver):
     same(y.numpy(), np.full(5, 4))
 
 
+def test_a_target_chooses_a_card_and_otherwise_it_is_the_current_one(driver):
+    with lw.target("cuda:1"):
+        second = lw.to_device(floats(4))
+        for _ in range(3):
+            same(double(second).numpy(), 2 * floats(4))
+        same(double(floats(4)), 2 * floats(4))
+        assert driver.last_card == 1
+    first = lw.zeros(4, f32)
+    with CudaDevice(1).queue.context:
+        current = lw.zeros(4, f32)
+        for _ in range(4):
+            shift(first, 1.0)
+        assert "GPU 1" in repr(lw.zeros(1, f32))
+    assert ["GPU 1" in repr(each) for each in (first, second, current)] == [False, True, True]
+    same(first.numpy(), [4] * 4)
+    with lw.target("cuda:1"), fails(lw.ArgumentError, "device-mismatch", "GPU 1"):
+        shift(first, 1.0)
+    with lw.target("cuda:2"), fails(lw.TargetError, "missing-driver", "no GPU 2"):
+        lw.zeros(1, f32)
+    with fails(lw.ArgumentError, "bad-setting", "cuda:1"):
+        lw.target("cuda:first")
+
+
 def test_full_memory_is_an_error_once_dropped_arrays_are_freed(driver):
     settle()
     used = sum(memory.size for memory in driver.memory.values())

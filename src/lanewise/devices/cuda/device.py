@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from lanewise.devices.cuda.context import Context
 from lanewise.devices.cuda.copying import launch_copy
 from lanewise.devices.cuda.program import CudaBinary, CudaProgram
 from lanewise.devices.cuda.queue import PendingWork, Queue
+from lanewise.devices.cuda.staging import Staging
 from lanewise.devices.strides import byte_axes
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir.kernel import Kernel
@@ -25,6 +27,8 @@ from lanewise.ir.walk import contains
 
 _queues: dict[int, Queue] = {}
 _opening = threading.Lock()
+_stagings: WeakValueDictionary[int, Staging] = WeakValueDictionary()
+"""By the handle of each stream that `new_stream` has made."""
 
 
 def gpu_count() -> int:
@@ -136,7 +140,9 @@ class CudaDevice(Accelerator):
         context = self.queue.context
         with context:
             context.release_dropped()
-            return context.new_stream()
+            stream, keep = context.new_stream()
+        staging = _stagings[stream] = Staging(context, stream, keep)
+        return stream, staging
 
     def copy(self, target: ArrayArgument, source: ArrayArgument, itemsize: int, stream: int) -> None:
         queue, axes = self.queue, byte_axes(target.shape, target.strides, source.strides, itemsize)
@@ -151,6 +157,8 @@ class CudaDevice(Accelerator):
         with self.queue.context as api:
             if source.size:
                 self.queue.require_not_capturing(stream, "a copy from the host", "move the array to the GPU before")
+                if (staging := _stagings.get(stream)) and staging.is_usable:
+                    return staging.upload(address, source.ctypes.data, source.size)
                 call(api.cuMemcpyHtoDAsync, address, source.ctypes.data, source.size, stream)
                 # `source` may be pinned memory, which the driver reads later and does not stage.
                 call(api.cuStreamSynchronize, stream)
@@ -160,7 +168,10 @@ class CudaDevice(Accelerator):
             if destination.size:
                 help = "reading a result, checking an array of `lw.Index` and a size that depends on data all need one"
                 self.queue.require_not_capturing(stream, "a copy to the host", help)
-                call(api.cuMemcpyDtoHAsync, destination.ctypes.data, address, destination.size, stream)
+                if (staging := _stagings.get(stream)) and staging.is_usable:
+                    staging.download(destination.ctypes.data, address, destination.size)
+                else:
+                    call(api.cuMemcpyDtoHAsync, destination.ctypes.data, address, destination.size, stream)
         self.finish(stream)
 
     def finish(self, stream: int) -> None:

@@ -58,8 +58,8 @@ class StandIn:
     def __init__(self):
         self.cards, self.fault_at_start = 0, 0
         self.arch, self.version, self.capacity = 90, 13000, 1 << 30
-        self.misuses, self.calls, self.last_entry = [], [], None
-        self.memory, self.modules = {}, {}
+        self.misuses, self.calls, self.last_entry, self.last_card = [], [], None, None
+        self.memory, self.modules, self.pageable_bytes = {}, {}, 0
         self._mapped, self._handles, self._defaults, self._retained = {}, {}, {}, set()
         self._numbers = itertools.count(0x1000, 0x10)
         self._thread = threading.local()
@@ -397,10 +397,16 @@ class StandIn:
     def cuMemsetD8Async(self, address, byte: int, size, stream):
         self._touch(stream, size, [address], lambda: ctypes.memset(address, byte & 255, size))
 
+    def _note_host_copy(self, host, size):
+        is_pinned = any(0 <= host - start <= len(pinned) - size for start, pinned in self._mapped.items())
+        self.pageable_bytes += 0 if is_pinned else size
+
     def cuMemcpyHtoDAsync(self, address, host, size, stream):
+        self._note_host_copy(host, size)
         self._touch(stream, size, [address], lambda: ctypes.memmove(address, host, size))
 
     def cuMemcpyDtoHAsync(self, host, address, size, stream):
+        self._note_host_copy(host, size)
         self._touch(stream, size, [address], lambda: ctypes.memmove(host, address, size))
 
     def cuMemcpyDtoDAsync(self, to, address, size, stream):
@@ -445,7 +451,7 @@ class StandIn:
         if self._is_of_another_context(stream):
             return INVALID_CONTEXT
         (module, entry, name, _), grid, block = self._handles[function], (gx, gy, gz), (bx, by, bz)
-        self.last_entry = name
+        self.last_entry, self.last_card = name, self._ordinal
         assert self.modules[module][0] == self._ordinal, "the function is of another context"
         assert all(0 < size <= most for size, most in zip(grid + block, _MAX_GRID + _MAX_BLOCK, strict=True))
         assert math.prod(block) <= entry.max_threads and not (pointers and extra)
