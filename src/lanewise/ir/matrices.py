@@ -98,12 +98,14 @@ def demand_shared_by_lanes(builder: Builder, operand: Operand, what: str) -> Non
 def _add_footprint(
     builder: Builder, lane: Operand, warp_size: int, op: n.MatrixOp, matrix: n.Matrix, args: Sequence[Operand]
 ) -> None:
-    across = math.gcd(matrix.columns, warp_size)
-    down = math.gcd(matrix.rows, warp_size // across)
-    lane_row, forward = builder.prim("floordiv", lane, across), builder.prim("mod", lane, across)
-    backward = builder.prim("sub", across - 1, forward)
+    readers = 2 if op == "mma" else 1
+    across = math.gcd(matrix.columns, warp_size // readers)
+    down = math.gcd(matrix.rows, warp_size // readers // across)
+    lane = builder.prim("floordiv", lane, readers)
+    lane_row = builder.prim("floordiv", lane, across)
+    lane_column = builder.prim("sub", across - 1, builder.prim("mod", lane, across))
     assert matrix.first is not None
-    if down * across < warp_size:
+    if down * across * readers < warp_size:
         guard = builder.prim("and", matrix.first.guard, builder.prim("lt", lane, down * across))
         matrix = replace(matrix, first=replace(matrix.first, guard=guard))
 
@@ -111,9 +113,8 @@ def _add_footprint(
         row = outer.prim("add", top, lane_row)
 
         def columns(inner: Builder, left: Value, _: Sequence[Value]) -> Sequence[Operand]:
-            for offset in (backward, forward) if op == "mma" else (backward,):
-                place = element_of(inner, matrix, row, inner.prim("add", left, offset))
-                inner.add(n.Store(inner.span, place, args[0])) if op == "store_matrix" else inner.load(place)
+            place = element_of(inner, matrix, row, inner.prim("add", left, lane_column))
+            inner.add(n.Store(inner.span, place, args[0])) if op == "store_matrix" else inner.load(place)
             return ()
 
         return add_loop(outer, range(0, matrix.columns, across), (), columns)

@@ -56,6 +56,15 @@ class AccessGroup:
         """Two accesses with no barrier between them have the same barrier before them, and the same one after."""
         return bool(self.since & other.since and self.until & other.until)
 
+    def precedes(self, other: AccessGroup) -> bool:
+        return max(each.serial for each in self.members) < min(each.serial for each in other.members)
+
+    @cached_property
+    def has_one_sync_count(self) -> bool:
+        """Whether the same syncs lie between any of the members and another access."""
+        first = self.members[0]
+        return all((each.loops, each.state.counts) == (first.loops, first.state.counts) for each in self.members)
+
     @cached_property
     def facts(self) -> list[Formula]:
         shared = set(self.members[0].facts).intersection(*(access.facts for access in self.members[1:]))

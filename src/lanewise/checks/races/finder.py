@@ -118,11 +118,19 @@ class _Finder:
         return [equal(self.launch.term(x), self.launch.term(y)) for x, y in shapes if x != y]
 
     def are_disjoint(self, a: AccessGroup, b: AccessGroup, peer: Peer) -> bool:
+        """That no two of their accesses collide, or none that do are free of a sync between them."""
+        a, b = (b, a) if b.precedes(a) else (a, b)
         first, second = a.indices(partial(self.step_count, "first")), b.indices(partial(self.step_count, "second"))
         pairs = zip(first, second, strict=True)
         collide = [equal(x, peer.terms.term(y)) for x, y in pairs if x is not None and y is not None]
         query = [*collide, peer.differs, *a.facts, *map(peer.terms.formula, b.facts)]
-        return self.solver.impossible(peer.with_facts(query), quick=True)
+        if self.solver.impossible(peer.with_facts(query), quick=True):
+            return True
+        if not (peer.sync_order and a.has_one_sync_count and b.has_one_sync_count and (a is b or a.precedes(b))):
+            return False
+        # The stages of a pipeline collide, but in different iterations. Pair by pair, that would be shown many times.
+        unordered = peer.sync_order.unordered(a.members[0], b.members[0], certain=False)
+        return self.solver.impossible(peer.with_facts([*collide, unordered, *query]), quick=True)
 
     def step_count(self, side: str, key: Hashable, most: int) -> Term:
         """A symbol from 0 to `most`. It is reused, so that similar groups make equal queries, which the solver

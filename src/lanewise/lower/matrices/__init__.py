@@ -30,13 +30,16 @@ _ROW_OPERATORS = {"row_sum": "add", "row_min": "min", "row_max": "max"}
 
 
 class MatrixLowering:
+    orders_accesses = True
+    """Whether the lanes of a warp may drift apart, as they do not on a CPU."""
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.warp_size = kernel, kernel.warp_size
         self._bounds: dict[Operand, Constant] = {}
         """For each row or column that `positions` gave, the number of them."""
 
     def run(self) -> Kernel:
-        return replace(self.kernel, body=rewrite(self.kernel.body, self._change))
+        return replace(self.kernel, body=rewrite(self.kernel.body, self.change))
 
     def layout(self, matrix: n.Matrix) -> Layout:
         return Layout.of(matrix.rows, max(matrix.columns, COLUMNS), self.warp_size, across=4, run=2)
@@ -47,7 +50,7 @@ class MatrixLowering:
     def sync(self, builder: Builder) -> None:
         builder.add(n.Collective(builder.span, (), "sync", TileGroup(self.warp_size)))
 
-    def _change(self, op: n.Op) -> Replacement | None:
+    def change(self, op: n.Op) -> Replacement | None:
         if isinstance(op, n.For) and isinstance(op.label, n.Footprint):
             return (), ()
         if isinstance(op, n.Prim) and op.op == "mod" and self._bounds.get(op.args[0]) == op.args[1]:
@@ -68,7 +71,7 @@ class MatrixLowering:
     def _lower(self, builder: Builder, op: n.Collective) -> Scalars:
         held, source, made = held_by(op, self.warp_size), op.matrices[0], op.matrices[-1]
         if op.op == "mma":
-            return self.multiply(builder, op.matrices, held)
+            return self.multiply(builder, op)
         if op.op in _ROW_OPERATORS:
             return self._reduce_rows(builder, _ROW_OPERATORS[op.op], source, made, op.args)
         positions, read = self.layout(made).positions(self.lane(builder)), self.reader(source, held[0])
@@ -95,9 +98,6 @@ class MatrixLowering:
         if is_ordered:
             self.sync(builder)
         return results
-
-    orders_accesses = True
-    """Whether the lanes of a warp may drift apart, as they do not on a CPU."""
 
     def reader(self, matrix: n.Matrix, scalars: Scalars) -> Reader:
         def load(builder: Builder, row: LaneIndex, column: LaneIndex) -> Operand:
@@ -134,9 +134,9 @@ class MatrixLowering:
         first = LaneIndex.of(0)
         return [gather(builder, one_column, totals, row, first) for row, _ in narrow.positions(lane)]
 
-    def multiply(self, builder: Builder, matrices: Sequence[n.Matrix], held: Sequence[Scalars]) -> Scalars:
-        (a, b, c), totals = matrices, held[2]
-        layout = self.layout(c)
+    def multiply(self, builder: Builder, op: n.Collective) -> Scalars:
+        (a, b, c), held = op.matrices, held_by(op, self.warp_size)
+        layout, totals = self.layout(c), held[2]
         # A shuffle names its scalar in the code, so one loop covers only as much of a fragment as few scalars hold.
         depth = a.columns if a.first and b.first else COLUMNS
         for start in range(0, a.columns, depth):

@@ -7,13 +7,12 @@ the word `l % 4` of row `l // 4`. For the right factor, those rows are its colum
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
-from lanewise.ir.matrices import element_of
+from lanewise.ir.matrices import element_of, held_by
 from lanewise.ir.packing import join_bits
 from lanewise.ir.types import bf16, f16, i8, u32
 from lanewise.ir.values import Constant, Operand, TileGroup, Value
@@ -28,10 +27,11 @@ Words = dict[tuple[int, int], Operand]
 
 
 class TensorCores(MatrixLowering):
-    def multiply(self, builder: Builder, matrices: Sequence[n.Matrix], held: Sequence[Scalars]) -> Scalars:
-        (a, b, c), totals = matrices, list(held[2])
+    def multiply(self, builder: Builder, op: n.Collective) -> Scalars:
+        (a, b, c), held = op.matrices, held_by(op, self.warp_size)
         if a.type not in (f16, bf16, i8):
-            return super().multiply(builder, matrices, held)
+            return super().multiply(builder, op)
+        totals = list(held[2])
         width, blocks = self.layout(c).width, a.columns * a.type.size // _BLOCK_BYTES
         for start in range(0, blocks, 2):
             depths = range(start, min(start + 2, blocks))
