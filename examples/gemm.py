@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 import lanewise as lw
-from lanewise import Array, Out, f32
+from lanewise import Array, Out, bf16, f16, f32
 
-T = TypeVar("T")
+T = TypeVar("T", f16, bf16, f32)
 m, n, k = lw.sizes("m n k")
 TILE, HALF, THREADS = 128, 64, 128
 
@@ -19,18 +19,23 @@ TILE, HALF, THREADS = 128, 64, 128
 @lw.func
 def start_copy(into, source, piece: lw.Const[int]) -> None:
     """Adjacent threads copy adjacent pieces of a row."""
-    rows, pieces = source.shape[0], source.shape[1] // piece
-    row, column = lw.thread_idx.x // pieces, lw.thread_idx.x % pieces * piece
-    for top in range(0, rows, THREADS // pieces):
+    across = source.shape[1] // piece
+    row, column = lw.thread_idx.x // across, lw.thread_idx.x % across * piece
+    for top in range(0, len(source), THREADS // across):
         lw.copy_async(into[top + row, column : column + piece], source[top + row, column : column + piece])
 
 
-@lw.kernel(block=THREADS, grid=(n // TILE, m // TILE), requires=[m % TILE == 0, n % TILE == 0, k % 64 == 0], strict=True)
+@lw.kernel(
+    block=THREADS, grid=(n // TILE, m // TILE), requires=[m % TILE == 0, n % TILE == 0, k % 64 == 0], strict=True
+)
 def gemm(
-    a: Array[T, m, k], b: Array[T, k, n], c: Out[f32, m, n], depth: lw.Const[int] = 32, stages: lw.Const[int] = 2
+    a: Array[T, m, k], b: Array[T, k, n], c: Out[f32, m, n], pieces: lw.Const[int] = 4, stages: lw.Const[int] = 2
 ) -> None:
+    """A slice is `pieces` deep: 2, 4 or 8. `stages` of them are in shared memory, and at least two."""
+    assert pieces in (2, 4, 8) and stages >= 2
     # A piece is the 16 bytes of one copy. Rows are padded by one, so that eight of them start in different banks.
     piece = 4 if T is f32 else 8
+    depth = pieces * piece
     left, right = lw.shared(T, stages, TILE, depth + piece), lw.shared(T, stages, depth, TILE + piece)
     top, first, steps = lw.block_idx.y * TILE, lw.block_idx.x * TILE, k // depth
 

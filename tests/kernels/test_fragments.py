@@ -7,6 +7,8 @@ from support.matrices import ACCUMULATORS, check_attention, check_every_operand,
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, f16, f32, i32
+from lanewise.definitions.sources import compilation_for
+from lanewise.lower.matrices.accumulators import find_accumulators
 
 m, n, k = lw.sizes("m n k")
 
@@ -28,6 +30,27 @@ def test_a_tiled_product_of_strided_arrays(target):
     a, b, c = floats(64, 32), floats(128, 32, seed=1).T, floats(64, 128, seed=2)
     tiled(a[::-1], b, c)
     close(c, floats(64, 128, seed=2) + product(a[::-1], b))
+
+
+def test_accumulators_in_nested_loops(target):
+    @lw.kernel(block=64, grid=1, strict=True)
+    def kernel(a: Array[f32, 32, 32], count: i32, c: Out[f32, 2, 32, 32]) -> None:
+        warp, i = lw.warp(), lw.warp_idx * 16
+        rows = a[i : i + 16]
+        only_added, also_read = [warp.load(rows) + j for j in range(2)]
+        for _ in range(count):
+            for at in range(0, 32, 16):
+                only_added = warp.mma(rows[:, at : at + 16], a[at : at + 16], only_added)
+            only_added = warp.mma(rows, a.T, only_added)
+            also_read = warp.mma(also_read, a, also_read)
+        warp.store(c[0, i : i + 16], only_added)
+        warp.store(c[1, i : i + 16], also_read)
+
+    a = whole(32, 32, dtype=f32)
+    same(kernel(a, 0), [a, a + 1])
+    same(kernel(a, 2), [a + 2 * a @ (a + a.T), (a + 1) @ np.linalg.matrix_power(a + np.eye(32), 2)])
+    (found,) = find_accumulators(compilation_for(kernel, 32, (), {})[0].kernel.body)
+    assert len(found.products) == 2
 
 
 def test_an_online_softmax(target):

@@ -83,7 +83,7 @@ def add_matrix_op(
                 demand_shared_by_lanes(builder, operand, f"this view of `{matrix.first.buffer.name}`")
             _add_footprint(builder, builder.lane_index(block, warp_size), warp_size, op, matrix, args)
     count = scalar_count(matrices[-1], warp_size)
-    types = [] if op == "store_matrix" else [i64] * 2 * count if op == "positions" else [matrices[-1].type] * count
+    types = {"store_matrix": [], "join": [], "positions": [i64] * 2 * count}.get(op, [matrices[-1].type] * count)
     results = tuple(map(Value, types))
     group = TileGroup(warp_size)
     builder.add(n.Collective(builder.span, results, op, group, tuple(args), None, None, spelling, tuple(matrices)))

@@ -259,8 +259,9 @@ VoteOp: TypeAlias = Literal["any", "all", "ballot", "match_any", "match_all"]
 MoveOp: TypeAlias = Literal["broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down"]
 CombineOp: TypeAlias = Literal["reduce", "inclusive_scan", "exclusive_scan"]
 MatrixOp: TypeAlias = Literal[
-    "mma", "load_matrix", "store_matrix", "positions", "transpose", "spread_rows", "row_sum", "row_min", "row_max"
-]
+    "mma", "load_matrix", "store_matrix", "positions", "join",
+    "transpose", "spread_rows", "row_sum", "row_min", "row_max",
+]  # fmt: skip
 TensorCoreOp: TypeAlias = Literal["mma_sync", "ldmatrix", "ldmatrix_trans"]
 CollectiveOp: TypeAlias = Literal["sync", VoteOp, MoveOp, CombineOp, "sort", "diverge", "merge", MatrixOp, TensorCoreOp]
 NamedOperator: TypeAlias = Literal["add", "min", "max", "and", "or", "xor"]
@@ -307,6 +308,7 @@ class Collective(_Node):
     - `mma` has a, b and c, and gives `c + a @ b`, summed in c's type in any order.
     - `load_matrix` and `store_matrix` have a view, and read or write it as a fragment.
     - `positions` gives the i64 row of each of a lane's scalars, and then the column of each.
+    - `join` has no `args` or results. It marks where a fragment leaves a branch or an iteration, as all lanes must.
     - `transpose`, `spread_rows` (from one column to many) and the `row_` reductions make one fragment of another.
     - `mma_sync` and `ldmatrix` are PTX's instructions, with their registers. Only lowering makes them. The matrix is
       the left factor of the first, and for the second the 16 bytes whose address this lane gives.

@@ -56,6 +56,8 @@ def repair_missed(found: MissingMembers, kernel: Kernel) -> str:
         return "a warp has 64 lanes here: write `lw.warp_size` in place of 32, or use `lw.warp().tile(32)`"
     if agreement := repair_origin(found.origin, op, group, kernel):
         return agreement
+    if isinstance(op, n.Collective) and op.matrices:
+        return "a warp works on a matrix as one: test what all its lanes share, or choose for each element with `.map`"
     if isinstance(found.branch, n.For):
         rewritten = _same_iterations(found, found.branch, handle, kernel)
         return f"give every {unit_of(group)} the same iterations: {rewritten}"

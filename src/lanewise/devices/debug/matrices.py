@@ -24,6 +24,8 @@ class MatrixStep:
 
     def perform(self, state: LaunchState, threads: Lanes, args: list[Lanes]) -> list[Lanes]:
         op, width, made = self.op, state.kernel.warp_size, self.op.matrices[-1]
+        if op.op == "join":
+            return []
         leaders, remaining = threads[::width], iter(args)
         given: list[Lanes] = []
         for matrix, held in zip(op.matrices, held_by(op, width), strict=True):

@@ -57,6 +57,8 @@ class MatrixLowering:
             return (), op.args[:1]
         if not isinstance(op, n.Collective) or not op.matrices:
             return None
+        if op.op == "join":
+            return (), ()
         # Guards are the same in all lanes, so one branch stands for those of all the accesses.
         outer, inner = Builder(op.span), Builder(op.span)
         guard = outer.fold("and", TRUE, *(matrix.first.guard for matrix in op.matrices if matrix.first))

@@ -32,6 +32,8 @@ from lanewise.lower.matrices.layouts import LaneIndex, Layout
 
 _ACCUMULATOR_BYTES = {False: 16 * 64, True: 8 * 32}
 """Half of the vector registers, by whether the processor has few."""
+_ROWS_WORTH_PACKING = 32
+"""With this much reuse, it pays that the right factor's vectors are aligned and do not collide in the cache."""
 
 
 class MicroKernels(MatrixLowering):
@@ -66,7 +68,7 @@ class MicroKernels(MatrixLowering):
     def multiply(self, builder: Builder, op: n.Collective) -> Scalars:
         (a, b, c), held = op.matrices, held_by(op, self.warp_size)
         packs_left = a.first is None or a.type is not c.type
-        packs_right = b.type is not c.type or not self._has_dense_rows(b)
+        packs_right = b.type is not c.type or not self._has_dense_rows(b) or c.rows >= _ROWS_WORTH_PACKING
         if packs_left:
             a = self._pack(builder, "left", a, held[0], c.type)
         if packs_right:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from lanewise.diagnostics.diagnostic import Note, did_you_mean
+from lanewise.diagnostics.diagnostic import Note
 from lanewise.frontend.python.builtins.memory import type_argument
 from lanewise.frontend.python.builtins.small_arrays import convert
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
@@ -77,7 +77,15 @@ def _demand_independence(cx: TypingContext, body: n.Region, params: list[Value],
             message = "several lanes hold each element of a fragment of one column, so its `map` cannot write"
             raise cx.refuse("unsupported", message, "use `warp.store`", [Note(op.span, "as this does")])
     own = defined_in(body.ops) | set(params)
-    for operand in dict.fromkeys(it for user in (*walk(body), *exits_in(body)) for it in operands_of(user)):
+    users: list[n.Op | n.Exit] = list(exits_in(body))
+    for op in walk(body):
+        # What it computes from `lw.thread_idx` alone moves out of the dropped code, so that it can be checked too.
+        if isinstance(op, n.Prim | n.Coordinate) and own.isdisjoint(operands_of(op)):
+            cx.add(op)
+            own.remove(op.result)
+        else:
+            users.append(op)
+    for operand in dict.fromkeys(it for user in users for it in operands_of(user)):
         if operand not in own:
             demand_shared_by_lanes(cx, operand, "a value that the function of `map` reads")
 
@@ -103,5 +111,5 @@ def fragment_attribute(cx: TypingContext, fragment: Fragment, name: str) -> Fron
             demand_shape(cx, fragment.columns, fragment.rows, "the transpose of a fragment")
             return fragment.moved(cx, "transpose", fragment.columns, fragment.rows, "T")
     known = [*_METHODS, "shape", "dtype", "T"]
-    help = did_you_mean(name, known) or f"it has {', '.join(known)}"
+    help = f"it has {', '.join(known)}"
     raise cx.refuse("undefined-name", f"a fragment has no `{name}`", help)

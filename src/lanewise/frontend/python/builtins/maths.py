@@ -19,6 +19,7 @@ from lanewise.frontend.python.numbers.conversions import (
     numeric,
     python_float,
 )
+from lanewise.frontend.python.types.fragments import Fragment, on_elements
 from lanewise.frontend.python.types.small.arrays import elementwise, has_array
 from lanewise.ir.evaluate import fold
 from lanewise.ir.intrinsics import FLOATS, INTRINSICS, Intrinsic
@@ -86,6 +87,8 @@ def _fixed(cx: TypingContext, intrinsic: Intrinsic, position: int, value: Numeri
 
 def to_whole(name: str, cx: TypingContext, x: FrontValue) -> FrontValue:
     """Python's `round`, `math.floor` and their like, which give integers."""
+    if isinstance(x, Fragment):
+        return on_elements(cx, partial(to_whole, name, cx), x)
     if not numeric(cx, x, f"`{name}`").is_float:
         return x
     if isinstance(x, Number) and isinstance(x.operand, Constant) and not x.is_typed:

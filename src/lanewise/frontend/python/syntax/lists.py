@@ -13,6 +13,7 @@ from lanewise.frontend.python.core.usage import assigned_in
 from lanewise.frontend.python.core.values import FrontValue, Literal, Range, RecordValue, Tuple
 from lanewise.frontend.python.numbers.arithmetic import truth
 from lanewise.frontend.python.numbers.conversions import constant_int, natural
+from lanewise.frontend.python.types.fragments import Fragment
 from lanewise.frontend.python.types.small.arrays import elements_of, from_elements, within_limit
 from lanewise.ir.values import FALSE, TRUE
 
@@ -20,11 +21,11 @@ Evaluate = Callable[[TypingContext, ast.expr], FrontValue]
 
 
 def make_list(cx: TypingContext, items: Sequence[FrontValue]) -> FrontValue:
-    """A list of records is a tuple, since no small array holds them."""
+    """A list of records or fragments is a tuple, since no small array holds them."""
     if (own := cx.list_of(items)) is not None:
         return own
     elements = elements_of(cx, Tuple(tuple(items)))
-    is_of_records = all(type(item) is RecordValue for item in elements.flat)
+    is_of_records = all(type(item) in (RecordValue, Fragment) for item in elements.flat)
     return Tuple(tuple(items)) if is_of_records else from_elements(cx, elements)
 
 

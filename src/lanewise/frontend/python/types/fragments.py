@@ -95,6 +95,11 @@ def emit(
     return add_matrix_op(cx, cx.block, cx.warp_size, op, matrices, args, spelling)
 
 
+def demand_whole_warp(cx: TypingContext, fragment: Fragment) -> None:
+    """Where paths join. If lanes could take different ones, the result would show which elements each holds."""
+    add_matrix_op(cx, cx.block, cx.warp_size, "join", [fragment.matrix], (), "lw.fragment")
+
+
 def demand_shape(cx: TypingContext, rows: int, columns: int, what: str) -> None:
     if min(rows, columns) < 1 or rows % ROWS or (columns % COLUMNS and columns != 1):
         message = f"{what} needs a multiple of {ROWS} rows and of {COLUMNS} columns, not {rows} by {columns}"

@@ -35,7 +35,7 @@ from lanewise.frontend.python.numbers.conversions import (
     emit_as,
 )
 from lanewise.frontend.python.types.data import has_arrays, in_registers
-from lanewise.frontend.python.types.fragments import Fragment
+from lanewise.frontend.python.types.fragments import Fragment, demand_whole_warp
 from lanewise.frontend.python.types.handles import Handle
 from lanewise.frontend.python.types.masks import Mask
 from lanewise.frontend.python.types.small.arrays import ComplexArray, KernelArray, SmallArray, from_elements, objects
@@ -72,6 +72,8 @@ class JoinedParts(JoinType):
 
     def leaves(self, cx: TypingContext, value: FrontValue) -> list[Operand]:
         value = in_parts_like(cx, self.like, value)
+        if isinstance(value, Fragment):
+            demand_whole_warp(cx, value)
         return [leaf for joined, part in zip(self.parts, value.parts, strict=True) for leaf in joined.leaves(cx, part)]
 
     def rebuild(self, operands: Iterator[Operand]) -> FrontValue:

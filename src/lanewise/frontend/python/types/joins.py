@@ -10,6 +10,7 @@ from lanewise.frontend.python.core.context import Linearity, TypingContext
 from lanewise.frontend.python.core.errors import PathConflict, Refusal
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import POISON, FrontValue, JoinedArray, JoinType, Unusable
+from lanewise.frontend.python.types.fragments import Fragment
 from lanewise.frontend.python.types.handles import join_linearity
 from lanewise.frontend.python.types.join_types import JoinedParts, handles_in, join_type, renew_handles
 from lanewise.frontend.python.types.small.joins import JoinedSmall, Meeting, merge_heaps
@@ -88,17 +89,20 @@ def conflict(cx: TypingContext, name: str, refusal: Refusal) -> Unusable:
 def choose(cx: TypingContext, condition: Operand, a: FrontValue, b: FrontValue) -> FrontValue:
     """`a if condition else b`, where both have been computed."""
     joined = join_type(cx, [a, b])
-    if _has_whole_arrays(joined):
+    if _needs_a_branch(joined):
         return cx.branch(condition, lambda: a, lambda: b, lambda _: True)
     pairs = zip(joined.leaves(cx, a), joined.leaves(cx, b), strict=True)
     with cx.overriding(meeting=Meeting()):
         return joined.rebuild(iter([_select(cx, condition, *pair) for pair in pairs]))
 
 
-def _has_whole_arrays(joined: JoinType) -> bool:
-    """No `select` takes those. A small array's join has the same interface, but its leaves are scalars."""
+def _needs_a_branch(joined: JoinType) -> bool:
+    """No `select` takes whole arrays, and only a branch is checked to keep a fragment's lanes together.
+
+    A small array's join has the same interface as a whole one's, but its leaves are scalars.
+    """
     if isinstance(joined, JoinedParts):
-        return any(map(_has_whole_arrays, joined.parts))
+        return isinstance(joined.like, Fragment) or any(map(_needs_a_branch, joined.parts))
     return isinstance(joined, JoinedArray) and not isinstance(joined, JoinedSmall)
 
 

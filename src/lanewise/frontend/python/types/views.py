@@ -17,6 +17,7 @@ from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.frontend.python.core.values import NONE, FrontValue, Number, RecordValue, Slice, Static
 from lanewise.frontend.python.types.data import from_scalars, in_registers, to_scalars
 from lanewise.frontend.python.types.deferred_reads import DeferredRead
+from lanewise.frontend.python.types.fragments import Fragment
 from lanewise.frontend.python.types.indices import map_field, validated_fields, validated_index
 from lanewise.frontend.python.types.small.arrays import Elements, KernelArray, objects
 from lanewise.frontend.python.types.small.storage import MemoryPart, outdate_copies
@@ -231,6 +232,9 @@ class ArrayView(KernelArray):
         self._store(cx, self.access(cx, index, "writes"), leaves)
 
     def assign(self, cx: TypingContext, value: FrontValue) -> None:
+        if isinstance(value, Fragment):
+            message = "an assignment is one thread's, and a fragment is the whole warp's"
+            raise cx.refuse("type-mismatch", message, "write `lw.warp().store(view, fragment)`")
         if self.shape:
             return super().assign(cx, value)
         self.demand_writable(cx)
