@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from benchmarks import actors
+from benchmarks import actors, gemm
 from benchmarks.gpu_timing import interleave
 from benchmarks.harness import Rival, progress, table, times
 from benchmarks.suite import by_hand, with_lanewise, with_tensors
@@ -34,10 +34,11 @@ _SIZES = {
     "black_scholes": (1 << 26, "2²⁶"),
     "softmax": (8192, "8192²"),
     "histogram": (1 << 29, "2²⁹"),
-    # Arithmetic bounds these three, so they need only fill the card for much longer than a launch takes.
+    # Arithmetic bounds these, so they need only fill the card for much longer than a launch takes.
     "mandelbrot": (4096, "4096²"),
     "matmul": (4096, "4096²"),
     "nbody": (1 << 15, "32768"),
+    "gemm": (4096, "4096²"),
 }
 
 
@@ -92,8 +93,11 @@ def _checked(problem: Problem, faults: list[str]) -> dict[str, Rival]:
 
 def _rivals(problem: str) -> Iterator[tuple[str, Callable[[Any], Any], Callable[..., Rival]]]:
     """Each one's name, how it takes an array to the card, and its function for the problem."""
-    yield "lanewise", lw.to_device, getattr(with_lanewise, problem)
-    yield "by hand", lw.to_device, getattr(by_hand, problem)
+    if problem == gemm.PROBLEM.name:
+        yield from gemm.on_gpu()
+    else:
+        yield "lanewise", lw.to_device, getattr(with_lanewise, problem)
+        yield "by hand", lw.to_device, getattr(by_hand, problem)
     cupy, torch = (importlib.util.find_spec(name) and importlib.import_module(name) for name in ("cupy", "torch"))
     if cupy and (function := with_tensors.for_cupy(cupy).get(problem)):
         yield "CuPy", cupy.asarray, partial(partial, function)
@@ -124,7 +128,7 @@ def main() -> int:
         parser.error(f"there is no problem {min(unknown)}")
     names, small, deadline = options.names or [*_SIZES, "actors"], options.small, time.monotonic() + options.seconds
     print(describe())
-    by_name = {problem.name: sized(problem, small=small) for problem in PROBLEMS}
+    by_name = {problem.name: sized(problem, small=small) for problem in (*PROBLEMS, gemm.PROBLEM)}
     problems = [by_name[name] for name in names if name != "actors"]
     text, faults = compare(problems, 64 if small else 2 * _FLOATS, 0 if small else 1, deadline)
     print(text, *faults, sep="\n\n", flush=True)

@@ -29,7 +29,7 @@ def start_copy(into, source, piece: lw.Const[int]) -> None:
     block=THREADS, grid=(n // TILE, m // TILE), requires=[m % TILE == 0, n % TILE == 0, k % 64 == 0], strict=True
 )
 def gemm(
-    a: Array[T, m, k], b: Array[T, k, n], c: Out[f32, m, n], pieces: lw.Const[int] = 4, stages: lw.Const[int] = 2
+    a: Array[T, m, k], b: Array[T, k, n], c: Out[f32, m, n], pieces: lw.Const[int] = 4, stages: lw.Const[int] = 3
 ) -> None:
     """A slice is `pieces` deep: 2, 4 or 8. `stages` of them are in shared memory, and at least two."""
     assert pieces in (2, 4, 8) and stages >= 2

@@ -66,6 +66,11 @@ def mandelbrot(side):
     return run
 
 
+def gemm(a, b):
+    """Of `f16` factors, which NumPy would multiply without its BLAS."""
+    return matmul(a.astype(np.float64), b.astype(np.float64))
+
+
 def matmul(a, b):
     out = np.empty_like(a)
     return lambda: np.matmul(a, b, out=out)

@@ -22,6 +22,7 @@ def for_torch(torch):
         "total": torch.sum,
         "dot": torch.dot,
         "matmul": torch.matmul,
+        "gemm": torch.matmul,
         "transpose": lambda a: a.T.contiguous(),
         "softmax": lambda a: torch.softmax(a, 1),
         "histogram": lambda x: torch.bincount(x, minlength=256),

@@ -1,4 +1,4 @@
-"""Four of the problems in Triton, which works on tiles, so that each thread handles several elements."""
+"""Some of the problems in Triton, which works on tiles, so that each thread handles several elements."""
 
 import triton
 import triton.language as tl
@@ -46,6 +46,17 @@ def softmax_kernel(n, a, out, width: tl.constexpr):
     tl.store(out + tl.program_id(0) * n + j, e / tl.sum(e), j < n)
 
 
+@triton.jit
+def gemm_kernel(n, a, b, c, tile: tl.constexpr, depth: tl.constexpr):
+    rows = tl.program_id(1) * tile + tl.arange(0, tile)[:, None]
+    columns, along = tl.program_id(0) * tile + tl.arange(0, tile)[None, :], tl.arange(0, depth)
+    total = tl.zeros((tile, tile), tl.float32)
+    for at in range(0, n, depth):
+        left, right = tl.load(a + rows * n + (at + along)[None, :]), tl.load(b + (at + along)[:, None] * n + columns)
+        total = tl.dot(left, right, total)
+    tl.store(c + rows * n + columns, total)
+
+
 def cubins(arch):
     """For floats at addresses, and a size, that are multiples of 16: what Triton finds for the suite's inputs."""
     from triton.backends.compiler import GPUTarget
@@ -86,5 +97,15 @@ def softmax(a):
     def run():
         softmax_kernel[(len(a),)](a.shape[1], a, out, width, num_warps=max(4, width // 1024))
         return out
+
+    return run
+
+
+def gemm(a, b):
+    c, blocks = a.float(), len(a) // 128
+
+    def run():
+        gemm_kernel[blocks, blocks](len(a), a, b, c, 128, 64, num_warps=4, num_stages=3)
+        return c
 
     return run
