@@ -73,6 +73,7 @@ Every thread of the block must reach a barrier, or the kernel is refused (`diver
 | `sync_threads()` | waits for the block, and orders its memory accesses |
 | `sync_threads_count(p)` | the same, and gives the number of threads in which `p` holds |
 | `sync_threads_and(p)`, `sync_threads_or(p)` | the same, and gives whether `p` holds in all threads, or in any |
+| `grid().sync()` | [waits for the whole grid](pipelines.md#grid-barriers), and orders its memory accesses |
 | `thread_fence_block()` | orders this thread's accesses as the block sees them |
 | `thread_fence()` | as the device sees them |
 | `thread_fence_system()` | as the host and other devices see them too |
@@ -84,7 +85,7 @@ be a tuple. Atomics are device-wide, and relaxed except for the last two.
 
 | Function | Types | Stores |
 | --- | --- | --- |
-| `atomic_add`, `atomic_sub` | integer, float | `old + value`, `old - value` |
+| `atomic_add`, `atomic_sub` | integer, float, `f16`, `bf16` | `old + value`, `old - value`; in 16 bits, `value` and each sum are rounded |
 | `atomic_min`, `atomic_max` | integer, float | the smaller, the larger; NaN wins |
 | `atomic_and`, `atomic_or`, `atomic_xor` | integer | the bitwise result |
 | `atomic_exchange` | integer, float | `value` |
@@ -100,6 +101,7 @@ be a tuple. Atomics are device-wide, and relaxed except for the last two.
 | --- | --- |
 | `ldg(array, index)` | `array[index]`, as CUDA's `__ldg` |
 | `prefetch_l1(array, index)`, `prefetch_l2(array, index)` | a hint; an index outside the array does no harm |
+| `copy_async(into, source)`, `commit_copies()`, `wait_copies(pending)` | [asynchronous copies](pipelines.md) to shared memory |
 | `clock()`, `clock64()` | a count of ticks, in 32 or 64 bits; a tick's length depends on the target |
 | `nanosleep(nanoseconds)` | lets the thread pause for about that long |
 

@@ -64,7 +64,25 @@ if _typing.TYPE_CHECKING:
     # Only this way do mypy and pyright both accept a name such as `f32` as a type, a value and a function.
     def __getattr__(name: str) -> _typing.Any: ...
 else:
-    from lanewise.ir.types import bf16, boolean, c64, c128, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64  # noqa: F401
+    from lanewise.ir.types import (  # noqa: F401
+        bf16,
+        boolean,
+        c64,
+        c128,
+        f8e4m3,
+        f8e5m2,
+        f16,
+        f32,
+        f64,
+        i8,
+        i16,
+        i32,
+        i64,
+        u8,
+        u16,
+        u32,
+        u64,
+    )  # fmt: skip
     from lanewise.language.mail import Address  # noqa: F401
     from lanewise.language.sizes import Size  # noqa: F401
     from lanewise.language.spellings import Array, Const, Index, LaneMask, Mut, OnDevice, Out, Tile, Uniform, Warp  # noqa: F401

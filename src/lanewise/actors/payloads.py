@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.ir.types import Complex, FixedArray, Record, Scalar, bf16
+from lanewise.ir.types import ML_DTYPES, Complex, FixedArray, Record, Scalar
 from lanewise.language.definition import Definition
 from lanewise.language.mail import type_id, words_of
 from lanewise.language.signature import annotation_of
@@ -84,7 +84,7 @@ class Codec:
 def _flat_layout(record: Record, offsets: list[int]) -> struct.Struct | None:
     codes, end = "<", 0
     for (_, element), offset in zip(record.fields, offsets, strict=True):
-        if not isinstance(element, Scalar) or element is bf16:
+        if not isinstance(element, Scalar) or element in ML_DTYPES:
             return None
         codes += f"{offset - end}x{element.struct_code}"
         end = offset + element.size

@@ -1,6 +1,7 @@
 """Finds the arrays that a kernel only accumulates into.
 
 No thread reads such an array or uses an atomic's result, so none can tell how updates are grouped or when they land.
+Sums of 16-bit floats are left alone, since another grouping would round them very differently.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ def accumulations(kernel: Kernel, ops: Sequence[n.Op], used: Container[Operand])
     merges: defaultdict[Buffer, set[str | None]] = defaultdict(set)
     examples: dict[Buffer, n.Atomic] = {}
     for op in ops:
-        if isinstance(op, n.Atomic) and op.result not in used:
+        if isinstance(op, n.Atomic) and op.result not in used and op.result.type.bits >= 32:
             merges[op.place.buffer].add(MERGES.get(op.op))
             examples[op.place.buffer] = op
         else:

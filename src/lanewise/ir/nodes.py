@@ -195,7 +195,7 @@ AtomicOp: TypeAlias = Literal[
 class Atomic(_Node):
     """On 32- or 64-bit global or shared memory. `result` is the old value, and is unused for `store`.
 
-    A `cas` may also be on an 8- or 16-bit integer.
+    A `cas` may also be on 8 or 16 bits, and an `add` on a 16-bit float.
 
     `load` acquires, `store` releases, and the rest are relaxed. `cas` takes (expected, value) and compares bits.
     `inc` and `dec` wrap at their argument, as in CUDA, comparing as unsigned. Float `min` and `max` pass NaN on.

@@ -85,8 +85,8 @@ class Scalar(Annotation):
 
     @property
     def struct_code(self) -> str:
-        """For `struct`, which packs a `bf16` as its bits. NumPy's code for 64 bits is that of a C `long`."""
-        return {"i64": "q", "u64": "Q", "bf16": "H"}.get(self.name) or self.dtype.char
+        """For `struct`, which packs ml_dtypes' floats as their bits. NumPy's code for 64 bits is that of a C `long`."""
+        return {"i64": "q", "u64": "Q"}.get(self.name) or (self.unsigned if self in ML_DTYPES else self).dtype.char
 
     def __call__(self, value: Any) -> Any:
         """Outside compiled code, `f32(x)` is NumPy's scalar of that type."""
@@ -104,15 +104,18 @@ i8, i16, i32, i64 = (Scalar(f"i{bits}", "signed", bits) for bits in (8, 16, 32, 
 u8, u16, u32, u64 = (Scalar(f"u{bits}", "unsigned", bits) for bits in (8, 16, 32, 64))
 f16, f32, f64 = (Scalar(f"f{bits}", "float", bits) for bits in (16, 32, 64))
 bf16 = Scalar("bf16", "float", 16)
-SCALARS = {scalar.name: scalar for scalar in (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, f32, f64, bf16)}
+f8e4m3, f8e5m2 = Scalar("f8e4m3", "float", 8), Scalar("f8e5m2", "float", 8)
+ML_DTYPES = {bf16: "bfloat16", f8e4m3: "float8_e4m3fn", f8e5m2: "float8_e5m2"}
+"""The types that NumPy lacks, with the names that ml_dtypes and PyTorch have for them."""
+SCALARS = {each.name: each for each in (boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, f32, f64, *ML_DTYPES)}
 
 
 @cache
 def _dtype(scalar: Scalar) -> np.dtype[Any]:
-    if scalar is bf16:
+    if scalar in ML_DTYPES:
         import ml_dtypes
 
-        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, ML_DTYPES[scalar]))
     else:
         dtype = np.dtype("?" if scalar is boolean else f"{scalar.name[0]}{scalar.size}")
     return dtype

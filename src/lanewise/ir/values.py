@@ -74,6 +74,10 @@ def constant(scalar: Scalar, value: int | float) -> Constant:
     return Constant(scalar, (int(value) - scalar.lowest) % (1 << scalar.bits) + scalar.lowest)
 
 
+def bits_of(number: Constant) -> int:
+    return int(number.type.dtype.type(number.value).view(number.type.unsigned.dtype))
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
     """A whole array. Rows and slices do not exist in the IR: the frontend folds them into each access's indices.

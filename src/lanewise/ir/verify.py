@@ -11,7 +11,7 @@ from lanewise.ir.exits import ExitTarget, target_of
 from lanewise.ir.intrinsics import INTRINSICS, NUMBERS
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.matrices import scalar_count
-from lanewise.ir.types import Scalar, boolean, fields_of, i32, i64, u32, u64
+from lanewise.ir.types import Scalar, bf16, boolean, f16, fields_of, i32, i64, u32, u64
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.ir.walk import operands_of, params_of, results_of
 
@@ -97,7 +97,9 @@ class Verifier:
             case n.Atomic():
                 self.place(op.place, results + _types(op.args), writes=op.op != "load")
                 self.expect(len(op.args) == {"load": 0, "cas": 2}.get(op.op, 1), "wrong number of arguments")
-                is_known = op.result.type in NUMBERS or (op.op == "cas" and op.result.type.is_integer)
+                is_known = (
+                    op.result.type in NUMBERS or op.op == "cas" or (op.op == "add" and op.result.type in (f16, bf16))
+                )
                 self.expect(is_known and op.place.buffer.space != "local", "no such atomic")
             case n.Barrier():
                 wanted = [] if op.vote is None else [i32 if op.vote == "count" else boolean]

@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric
-from lanewise.ir.types import bf16, f16, f32, f64, i64, u32, u64
+from lanewise.ir.types import bf16, f8e4m3, f8e5m2, f16, f32, f64, i64, u32, u64
 from lanewise.language import names as lw
 from lanewise.language.definition import func
 from lanewise.language.sizes import cdiv
@@ -46,7 +46,7 @@ def _float_rank(key: Any, unsigned: Any, sign: Any) -> Any:
 @func
 def _rank(key: Any) -> Any:
     """A `u64` in the order of the keys. Both zeros get the same, and every NaN gets the highest of its type."""
-    if isinstance(key, (f16, bf16, f32)):  # type: ignore[arg-type]
+    if isinstance(key, (f8e4m3, f8e5m2, f16, bf16, f32)):  # type: ignore[arg-type]
         return u64(_float_rank(f32(key), u32, 1 << 31))
     elif isinstance(key, float):
         return _float_rank(f64(key), u64, 1 << 63)

@@ -77,6 +77,15 @@ def cpu_passes(few_registers: Callable[[], bool]) -> tuple[Pass, ...]:
     return Pass("micro-kernels", partial(_use_micro_kernels, few_registers=few_registers)), *CPU_PASSES
 
 
+def _lower_small_floats(kernel: Kernel) -> Kernel:
+    converted = (each for op in walk(kernel.body) if isinstance(op, n.Prim) for each in (op.args[0], op.result))
+    if not any(each.type.is_float and each.type.bits == 8 for each in converted):
+        return kernel
+    from lanewise.lower.small_floats import lower_small_floats
+
+    return lower_small_floats(kernel)
+
+
 def _cut_loops(kernel: Kernel) -> Kernel:
     from lanewise.lower.gpu.cut_loops import cut_loops
 
@@ -240,6 +249,7 @@ CPU_PASSES = (
     Pass("copies", partial(_lower_copies, at_once=True)),
     Pass("stencil", partial(_lower_stencil, prefetch=True)),
     Pass("butterflies", _fix_butterflies),
+    Pass("small floats", _lower_small_floats),
     Pass("race watch", _watch_races),
     Pass("stalls", _detect_stalls),
     Pass("top barriers", lift_barriers),
@@ -269,6 +279,7 @@ GPU_PASSES = (
     Pass("matrices", _lower_matrices),
     Pass("stencil", partial(_lower_stencil, stage_tiles=True)),
     Pass("butterflies", _fix_butterflies),
+    Pass("small floats", _lower_small_floats),
     Pass("cut loops", _cut_loops),
     _GPU_SIMPLIFY,
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),

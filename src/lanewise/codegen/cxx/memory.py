@@ -101,7 +101,9 @@ class MemoryPrinter:
         scalar, address = op.result.type, f"&{self.element(op.place)}"
         floating = scalar.is_float and op.op in ("add", "sub", "min", "max")
         name = f"atomic_float_{op.op}" if floating else f"atomic_{op.op}"
-        name = "atomic_narrow_cas" if scalar.size < 4 else name
+        if scalar.size < 4:
+            name = "atomic_narrow_cas" if op.op == "cas" else f"atomic_add_{scalar}"
+            scalar = scalar.unsigned if scalar.is_float else scalar
         return self._dialect.call(name, scalar, address, *map(self._read, op.args), space=op.place.buffer.space)
 
     def guarded(self, place: n.Place, value: Expression) -> Expression:

@@ -50,6 +50,10 @@ class ExportedKernel:
             return f"its grid barrier needs a cooperative launch, which format {FORMAT} does not have"
         if shared_bytes := max(dynamic_layout(kernel)[1] for kernel in (self.general, self.dense)):
             return f"it has {shared_bytes:,} bytes of shared memory, and format {FORMAT} allows {STATIC_SHARED_BYTES:,}"
+        if any(
+            scalar.is_float and scalar.bits == 8 for op in reporting_ops(self.general) for scalar in Site.of(op).types
+        ):
+            return f"it prints an 8-bit float, which format {FORMAT} does not have: convert it with `f32`"
         return ""
 
     @property

@@ -21,6 +21,7 @@ from lanewise.diagnostics.errors import InternalError
 from lanewise.ir.kernel import Dim3, ScratchArray, unflatten
 from lanewise.ir.sites import Site
 from lanewise.ir.types import Scalar, f32, f64, u64
+from lanewise.ir.values import Constant, bits_of
 from lanewise.logic.tracing import greatest, least, traced_among, value_of
 
 _WORK_FOR_A_THREAD = 60_000
@@ -74,7 +75,7 @@ class CpuProgram(Program):
         self._words = struct.Struct(f"={8 * abi.KERNEL}x{integers}q{scalars}{arrays}")
         self._buffer_type = ctypes.c_int64 * (self._words.size // 8)
         self._work = [(round(factor * _WORK_SCALE), at) for factor, at in compiled.work]
-        self._half_floats = [at for at, scalar in enumerate(compiled.scalars) if scalar.is_float and scalar.bits == 16]
+        self._half_floats = [at for at, scalar in enumerate(compiled.scalars) if scalar.is_float and scalar.bits < 32]
 
     def launch(self, launch: Launch) -> None:
         self.launch_with(launch, 0)
@@ -140,7 +141,7 @@ class CpuProgram(Program):
         if self._half_floats:
             scalars = list(scalars)
             for at in self._half_floats:
-                scalars[at] = int(np.array(scalars[at], self.compiled.scalars[at].dtype).view(np.uint16))
+                scalars[at] = bits_of(Constant(self.compiled.scalars[at], scalars[at]))
         arrays = [word for array in (*launch.arrays, *scratch) for word in (array.address, *array.strides)]
         blocks, work = math.prod(launch.grid), self._work_in_a_block(launch, iterations)
         (workers, chunk), is_short = self._partition(blocks, work), blocks * work < 2 * _WORK_FOR_A_THREAD

@@ -7,8 +7,6 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from lanewise.codegen.cxx.parameters import EntryParameter
 from lanewise.devices.base import Launch, NativeLaunch, Program
 from lanewise.devices.cuda import native
@@ -18,7 +16,8 @@ from lanewise.devices.cuda.queue import PendingWork, Queue, is_from_pool
 from lanewise.devices.cuda.reports import new_print_log
 from lanewise.ir.kernel import Dim3
 from lanewise.ir.sites import Site
-from lanewise.ir.types import bf16, u64
+from lanewise.ir.types import ML_DTYPES, u64
+from lanewise.ir.values import Constant, bits_of
 from lanewise.logic.tracing import traced_among, value_of
 
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
@@ -120,8 +119,8 @@ def reader(parameter: EntryParameter) -> Callable[[Launch, PendingWork], object]
     match parameter.role:
         case "size":
             return lambda launch, _: launch.sizes[position]
-        case "scalar" if parameter.type is bf16:
-            return lambda launch, _: np.array(launch.scalars[position], bf16.dtype).view(np.uint16).item()
+        case "scalar" if (scalar := parameter.type) and scalar in ML_DTYPES:
+            return lambda launch, _: bits_of(Constant(scalar, launch.scalars[position]))
         case "scalar":
             return lambda launch, _: launch.scalars[position]
         case "array":

@@ -37,6 +37,7 @@ def passes_for(features: Features) -> tuple[Pass, ...]:
         # A CPU has its caches instead of tiles in shared memory.
         gpu["stencil"] if features.is_gpu else Pass("stencil", _lower_stencil),
         gpu["butterflies"],
+        gpu["small floats"],
         Pass("waits", bound_waits),
         gpu["cut loops"],
         gpu["simplify"],

@@ -9,14 +9,14 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.types import fields_of, i32, i64
+from lanewise.ir.types import f32, fields_of, i32, i64
 from lanewise.ir.values import Constant, Value, constant
 from lanewise.ir.walk import contains
 from lanewise.lower.opencl.variables import variable
 
 
 def replace_missing(kernel: Kernel) -> Kernel:
-    if not contains(kernel.body, n.Prefetch | n.Sleep | n.Clear | n.Clock):
+    if not contains(kernel.body, n.Prefetch | n.Sleep | n.Clear | n.Clock | n.Atomic):
         return kernel
     ticks = variable("ticks", i64, kernel.span)
 
@@ -26,6 +26,8 @@ def replace_missing(kernel: Kernel) -> Kernel:
                 return (), ()
             case n.Clear():
                 return [_zeroing(op.span, n.Place(op.buffer, (), field)) for field in fields_of(op.buffer.element)], ()
+            case n.Atomic(op="add") if op.result.type.bits == 16:
+                return [_adding_by_swaps(op)], (op.result,)
             case n.Clock():
                 # There is no clock, so each reading is one tick.
                 builder = Builder(op.span)
@@ -36,6 +38,17 @@ def replace_missing(kernel: Kernel) -> Kernel:
     start = [n.Store(kernel.span, ticks, Constant(i64, 0))] * contains(kernel.body, n.Clock)
     body = rewrite(kernel.body, change)
     return replace(kernel, body=n.Region((*start, *body.ops), body.exit))
+
+
+def _adding_by_swaps(op: n.Atomic) -> n.Op:
+    label, half, out = n.Label("retry"), op.result.type, Builder(op.span)
+    guess = Value(half)
+    total = out.prim("add", out.convert(guess, f32), out.convert(op.args[0], f32))
+    old = out.add_value(n.Atomic, half, "cas", op.place, (guess, out.convert(total, half)))
+    bits = [out.convert(out.prim("bitcast", each, to=half.unsigned), i32) for each in (old, guess)]
+    out.add_if(out.prim("eq", *bits), exit=n.Break(op.span, label, (old,)))
+    body = n.Region(tuple(out.ops), n.Continue(op.span, label, (old,)))
+    return n.Loop(op.span, (op.result,), label, (guess,), (constant(half, 0),), body)
 
 
 def _zeroing(span: Span, place: n.Place) -> n.Op:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.devices.registry import CUDA, DeviceId
-from lanewise.ir.types import SCALARS, Element, bf16, c64, c128
+from lanewise.ir.types import ML_DTYPES, SCALARS, Element, bf16, c64, c128, f8e4m3, f8e5m2
 from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, GpuMemory, Kind, View, array_over, dense_strides
 from lanewise.runtime.targets import DEFAULT_STREAM, LEGACY_STREAM_HANDLE, Stream, current_stream, stream_of
@@ -20,9 +20,10 @@ _EXTENSION = 12
 """The device type for memory that DLPack has no name for. Such an array is exported only as a copy on the host."""
 _READ_ONLY, _IS_COPY = 1, 2
 _VERSIONED = b"dltensor_versioned"
-_BFLOAT = 4
-_TYPE_PREFIXES = {0: "i", 1: "u", 2: "f", _BFLOAT: "bf", 5: "c"}
-_BOOLEAN = (6, 8)
+_TYPE_PREFIXES = {0: "i", 1: "u", 2: "f", 5: "c"}
+_OTHER_CODES = {bf16: 4, f8e4m3: 10, f8e5m2: 12}
+_NAMES = {(6, 8): "boolean"} | {(code, scalar.bits): scalar.name for scalar, code in _OTHER_CODES.items()}
+_UNKNOWN_TO_NUMPY = {name: scalar for scalar, name in ML_DTYPES.items()}
 _TYPES: dict[str, Element] = {**SCALARS, c64.name: c64, c128.name: c128}
 
 
@@ -99,7 +100,7 @@ def import_view(source: Any, kind: Kind, stream: Stream = DEFAULT_STREAM, *, is_
 
 @cache
 def _dtype_of(code: int, bits: int, lanes: int) -> np.dtype[Any]:
-    scalar = _TYPES.get("boolean" if (code, bits) == _BOOLEAN else f"{_TYPE_PREFIXES.get(code)}{bits}")
+    scalar = _TYPES.get(_NAMES.get((code, bits)) or f"{_TYPE_PREFIXES.get(code)}{bits}")
     if scalar is None or lanes != 1:
         raise BufferError(f"its elements (DLPack type code {code}, {bits} bits) are of no lanewise type")
     return scalar.dtype
@@ -146,16 +147,16 @@ def _device_of(form: Form) -> tuple[int, int]:
 
 
 def _capsule(view: View, max_version: tuple[int, int] | None, *, is_copy: bool) -> object:
-    """NumPy makes the capsule, since its deleter must be native code. The device and `bf16` are then patched in."""
-    is_bfloat = view.form.dtype.name == "bfloat16"
-    form = view.form._replace(dtype=np.dtype(np.uint16)) if is_bfloat else view.form
+    """NumPy makes the capsule, since its deleter must be native code. The device and any other type are patched in."""
+    other = _UNKNOWN_TO_NUMPY.get(view.form.dtype.name)
+    form = view.form._replace(dtype=other.unsigned.dtype) if other else view.form
     capsule = array_over(view.address, form, view.owner).__dlpack__(max_version=max_version)
     tensor, _ = _open(capsule)
     tensor.device_type, tensor.device_id = _device_of(form)
     if not form.count:
         tensor.data = 0
-    if is_bfloat:
-        tensor.type_code, tensor.bits = _BFLOAT, bf16.bits
+    if other:
+        tensor.type_code = _OTHER_CODES[other]
     if is_copy and _is_named(capsule, _VERSIONED):
         _VersionedTensor.from_address(_pointer_in(capsule, _VERSIONED)).flags |= _IS_COPY
     return capsule

@@ -55,6 +55,13 @@ inline void prefetch_global_L1(Word) {}
 inline void prefetch_global_L2(Word) {}
 inline void cp_async_cg_shared_global(unsigned into, const void* source) { start_copy(into, source, 16); }
 inline void cp_async_ca_shared_global(unsigned into, const void* source, int bytes) { start_copy(into, source, bytes); }
+inline void atom_add_noftz_f16(unsigned short& old, void* p, unsigned short v) {
+    old = update((unsigned short*)p, [v](unsigned short a) { return to_half((double)from_half(a) + from_half(v)); });
+}
+inline void atom_add_noftz_bf16(unsigned short& old, void* p, unsigned short v) {
+    const auto wide = [](unsigned bits) -> double { return bits_as<float>(bits << 16); };
+    old = update((unsigned short*)p, [=](unsigned short a) { return to_bfloat(wide(a) + wide(v)); });
+}
 inline void cp_async_commit_group() { commit_copies(); }
 inline void cp_async_wait_group(int pending) { wait_copies(pending); }
 

@@ -20,7 +20,7 @@ import numpy as np
 
 from lanewise.codegen.cxx.expressions import Expression, Precedence
 from lanewise.ir.types import Scalar, boolean, f32, i32
-from lanewise.ir.values import Constant
+from lanewise.ir.values import Constant, bits_of
 
 _HELPER_NAME = re.compile(r"\blw_\w+")
 _DEFINED_NAME = re.compile(r"^(?!//).*?\b(lw_\w+)", re.MULTILINE)
@@ -115,6 +115,8 @@ class Dialect:
         scalar, value, suffixes = constant.type, constant.value, self.integer_suffixes
         if scalar is boolean:
             return Expression("true" if value else "false")
+        if scalar.is_float and scalar.bits == 8:
+            return self.literal(Constant(scalar.unsigned, bits_of(constant)))
         if scalar.is_float:
             if scalar.bits == 16 or not math.isfinite(value):
                 bits = np.array(value, scalar.dtype).view(scalar.unsigned.dtype).item()

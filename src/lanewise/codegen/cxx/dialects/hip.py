@@ -31,5 +31,5 @@ HIP = replace(
         "sync_warp": "lw_wave_sync",
         "reduce": "lw_reduce_by_shuffles<lw_combine_{operator}>",
     },
-    helper_files=("arithmetic.cuh", "amd.cuh", "memory.cuh", "warps.cuh", "copies.cuh"),
+    helper_files=("arithmetic.cuh", "amd.cuh", "memory.cuh", "warps.cuh", "copies.cuh", "half_atomics.cuh"),
 )

@@ -60,7 +60,7 @@ OPENCL = Dialect(
     # OpenCL's option assumes that nothing is infinite. `lower/opencl/maths.py` chooses faster functions instead.
     fast_math_option="",
     keywords=frozenset((*_KEYWORDS, *_TYPE_NAMES)),
-    types={**_NUMBERS, t.boolean: "bool", t.f16: "ushort", t.bf16: "ushort"},
+    types={**_NUMBERS, t.boolean: "bool", t.f16: "ushort", t.bf16: "ushort", t.f8e4m3: "uchar", t.f8e5m2: "uchar"},
     integer_suffixes={t.i32: "", t.u32: "u", t.i64: "l", t.u64: "ul"},
     half_literal="({type}){bits}",
     address_spaces=_SPACES,

@@ -105,7 +105,7 @@ _CHEAP = frozenset("add sub mul shl ashr lshr and or xor icmp sext zext trunc".s
 
 
 def element_of(scalar: Scalar) -> str:
-    """The LLVM type for `scalar`. 16-bit floats are held as integers, because no arithmetic is done on them."""
+    """The LLVM type for `scalar`. Narrow floats are held as integers, because no arithmetic is done on them."""
     if scalar.is_float and scalar.bits >= 32:
         return "float" if scalar.bits == 32 else "double"
     return "i1" if scalar is boolean else f"i{scalar.bits}"

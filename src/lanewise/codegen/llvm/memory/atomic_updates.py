@@ -8,7 +8,9 @@ from typing import assert_never
 from lanewise.codegen.llvm.emit.writer import Reg, Type, Variable
 from lanewise.codegen.llvm.memory.addresses import Addresses, stored_type
 from lanewise.codegen.llvm.values.arithmetic import combine
+from lanewise.codegen.llvm.values.conversions import convert
 from lanewise.ir import nodes as n
+from lanewise.ir.types import f32
 from lanewise.ir.values import Buffer
 
 _SAME_NAME = ("add", "sub", "and", "or", "xor")
@@ -43,7 +45,7 @@ class AtomicUpdates:
             expected, value = (out.cast("bitcast", arg, word.element) for arg in args)
             old, _ = out.cmpxchg(address, expected, value, suffix)
             return out.cast("bitcast", old, type.element)
-        if op.op == "exchange" or (op.op in _SAME_NAME and not type.is_float):
+        if op.op == "exchange" or (op.op in _SAME_NAME and not op.result.type.is_float):
             self._count(op)
             name = "xchg" if op.op == "exchange" else op.op
             return out.op(type, f"atomicrmw {name} ", address, ", ", args[0], f" monotonic, {suffix}")
@@ -102,6 +104,9 @@ class AtomicUpdates:
             case "dec":
                 less = out.binary("sub", old, 1)
                 return out.select(out.binary("icmp uge", less, value), value, less)
+            case "add" if (half := op.result.type).bits == 16:
+                a, b = (convert(self.warp, reg, half, f32) for reg in (old, value))
+                return convert(self.warp, out.binary("fadd", a, b), f32, half)
             case "add" | "sub" | "min" | "max" | "and" | "or" | "xor":
                 return combine(self.warp, op.op, old, value, op.place.field.type)
             case "load":

@@ -100,7 +100,7 @@ class Atomics:
             if (lane := 0 if is_uniform and op.op == "load" else warp.only_lane()) is not None:
                 old = self.for_one_lane(op, addresses.of_lane(place, lane), [warp.lane(arg, lane) for arg in op.args])
                 warp.define(op.result, UniformValue(old))
-            elif is_uniform and op.op in MERGES and not is_used:
+            elif is_uniform and op.op in MERGES and not is_used and op.result.type.bits >= 32:
                 self._combine_lanes(op)
             elif is_uniform and op.op in ("add", "sub") and op.result.type.is_integer:
                 self._fetch_add_once(op)

@@ -14,8 +14,6 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from lanewise.analysis.affine import Affine
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.lockstep.lane_forms import LaneForm
@@ -27,7 +25,7 @@ from lanewise.codegen.llvm.values.division import Reciprocal
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.nodes import Prim
 from lanewise.ir.types import Scalar
-from lanewise.ir.values import Constant, Operand, Value
+from lanewise.ir.values import Constant, Operand, Value, bits_of
 from lanewise.ir.walk import walk
 
 
@@ -111,8 +109,8 @@ class WarpState:
         if not isinstance(operand, Constant):
             return self.values[operand]
         scalar, value = operand.type, operand.value
-        if scalar.is_float and scalar.bits == 16:
-            value = int(np.array(value, scalar.dtype).view(np.uint16))
+        if scalar.is_float and scalar.bits < 32:
+            value = bits_of(operand)
         return UniformValue(literal(Type(element_of(scalar)), value))
 
     def scalar(self, operand: Operand) -> Reg:

@@ -23,7 +23,7 @@ from lanewise.frontend.python.types.views import ArrayView
 from lanewise.ir import nodes as n
 from lanewise.ir.intrinsics import INTEGERS, NUMBERS
 from lanewise.ir.kernel import MAX_LOCAL_BYTES, MAX_SHARED_BYTES
-from lanewise.ir.types import Complex, Element, Path, bounds_of, fields_of, i64, scalars_of, unbounded
+from lanewise.ir.types import Complex, Element, Path, bf16, bounds_of, f16, f32, fields_of, i64, scalars_of, unbounded
 from lanewise.ir.values import Buffer, Constant
 from lanewise.language.struct import element_type, is_bundle, why_no_layout
 from lanewise.logic.poly import Poly
@@ -109,6 +109,7 @@ def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontVa
     name = f"atomic_{op}"
     view = _array(cx, array, name)
     allowed = INTEGERS if op in ("and", "or", "xor", "inc", "dec") else NUMBERS
+    allowed = (*allowed, f16, bf16) if op in ("add", "sub") else allowed
     is_complex_sum = isinstance(view.element, Complex) and op in ("add", "sub")
     if view.element not in allowed and not is_complex_sum:
         listed = ", ".join(map(str, allowed))
@@ -124,6 +125,8 @@ def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontVa
     if not view.selects_element(index) and (has_array(*values) or not values or isinstance(values[0], Tuple)):
         return _on_each_element(op, cx, view.item(cx, index), values)
     args = [to_scalars(cx, value, view.element, f"an element of `{view.name}`") for value in values]
+    if op == "sub" and view.element in (f16, bf16):
+        op, args = "add", [[cx.convert(cx.prim("neg", cx.convert(half, f32)), half.type)] for (half,) in args]
     access = view.access(cx, index, {"load": "reads", "store": "writes"}.get(op, "updates"))
     # The two parts of a complex sum are separate atomics.
     old = [access.read(cx, field, op, *given) for field, *given in zip(fields_of(view.element), *args, strict=True)]

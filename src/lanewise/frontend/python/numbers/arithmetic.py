@@ -126,8 +126,8 @@ def _rounded_like(cx: TypingContext, value: Numeric, other: Numeric) -> Numeric:
 
 
 def _half_of(cx: TypingContext, operand: Operand, depth: int = 0) -> Scalar | None:
-    """The 16-bit float type that holds `operand`, also where it became an f32 only to pass through `abs` or `max`."""
-    if not operand.type.is_float or operand.type.bits == 16:
+    """The narrow float type that holds `operand`, also where it became an f32 only to pass through `abs` or `max`."""
+    if not operand.type.is_float or operand.type.bits <= 16:
         return operand.type if operand.type.is_float else None
     prim = cx.prims.get(operand) if isinstance(operand, Value) and operand.type is f32 else None
     if prim is None or prim.op not in _KEEP_HALVES or depth > _MAX_HALF_DEPTH:
