@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 from support.expect import close, fails, floats, ints, same
-from support.matrices import ACCUMULATORS, check_attention, check_every_operand, product, whole
+from support.matrices import check_attention, check_every_operand, product, whole
 
 import lanewise as lw
-from lanewise import Array, Mut, Out, f16, f32, i32
+from lanewise import Array, Mut, Out, bf16, f16, f32, f64, i8, i32
 from lanewise.definitions.sources import compilation_for
 from lanewise.lower.matrices.accumulators import find_accumulators
 
 m, n, k = lw.sizes("m n k")
 
 
-@pytest.mark.parametrize("T", ACCUMULATORS, ids=str)
+@pytest.mark.parametrize("T", [f16, bf16, i8, f64], ids=str)
 def test_every_kind_of_operand(target, T):
     check_every_operand(T)
 

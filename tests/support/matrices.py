@@ -30,11 +30,10 @@ def every_operand(T, lanes=32, depth=48):
         warp, zeros = lw.warp(), lw.fragment(Sum, 16, 24)
         left, right = lw.shared(T, 16, depth + pad), lw.shared(T, depth, 32)
         left_t, right_t = lw.shared(T, depth, 16), lw.shared(T, 24, depth)
-        for at in range(lw.lane_idx, depth, lw.warp_size):
-            for i in range(16):
-                left[i, pad + at] = left_t[at, i] = a[i, at]
-            for j in range(24):
-                right[at, j] = right_t[j, at] = b[at, j]
+        for at in range(lw.lane_idx, 16 * depth, lw.warp_size):
+            left[at // depth, pad + at % depth] = left_t[at % depth, at // depth] = a[at // depth, at % depth]
+        for at in range(lw.lane_idx, 24 * depth, lw.warp_size):
+            right[at // 24, at % 24] = right_t[at % 24, at // 24] = b[at // 24, at % 24]
         warp.sync()
         warp.store(c[0], warp.mma(a, b, zeros + 1) - 1)
         warp.store(c[1], warp.mma(left[:, pad:], right[:, :24], zeros))

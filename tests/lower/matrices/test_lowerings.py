@@ -36,5 +36,5 @@ def test_sm_75(T):
 @pytest.mark.parametrize("lanes", [32, 64])
 def test_a_gpu_without_tensor_cores(lanes):
     with hip_as_cpu(), lw.target("cpu", warp_size=lanes):
-        check_every_operand(i8, lanes)
+        check_every_operand(i8 if lanes == 32 else bf16, lanes)
         check_attention(lanes)

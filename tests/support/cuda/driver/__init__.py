@@ -57,6 +57,7 @@ class StandIn:
 
     def __init__(self):
         self.cards, self.fault_at_start = 0, 0
+        self._shared_limits = {}
         self.arch, self.version, self.capacity = 90, 13000, 1 << 30
         self.misuses, self.calls, self.last_entry, self.last_card = [], [], None, None
         self.memory, self.modules, self.pageable_bytes = {}, {}, 0
@@ -112,7 +113,6 @@ class StandIn:
 
     def _new(self, pointer, thing):
         self._handles[number := next(self._numbers)] = thing
-        self._shared_limits = {}
         _write_result(pointer, number)
         return number
 
