@@ -7,6 +7,9 @@ import re
 _SPELLINGS = (
     (r"lw\.sync_threads\(\)", "__syncthreads()"),
     (r"lw\.warp\(\)\.sync\(\)", "__syncwarp()"),
+    (r"lw\.grid\(\)\.sync\(\)", "grid.sync()"),
+    (r"lw\.commit_copies\(\)", "__pipeline_commit()"),
+    (r"lw\.wait_copies\(\)", "__pipeline_wait_prior(n)"),
     (r"lw\.thread_fence\(\)", "__threadfence()"),
     (r"lw\.atomic_add\(([^,`]+), index, value\)", r"atomicAdd(&\1[index], value)"),
     (r"lw\.atomic_store\(([^,`]+), index, value\)", r"atomicExch(&\1[index], value)"),

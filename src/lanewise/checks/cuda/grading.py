@@ -18,6 +18,7 @@ from lanewise.checks import findings as f
 from lanewise.checks.bounds import check_bounds
 from lanewise.checks.cuda.divergence import check_divergence, with_active_masks
 from lanewise.checks.cuda.findings import Graded
+from lanewise.checks.cuda.grid_barriers import check_grid_barriers
 from lanewise.checks.cuda.launch import BLOCK_SIZES
 from lanewise.checks.deadlock import find_unsafe_waits
 from lanewise.checks.races.finder import find_races
@@ -66,7 +67,7 @@ def check_cuda(kernel: Kernel, volatile: Container[Span], is_allowed: Callable[[
     kernel = _with_warp_syncs(kernel)
     run = trace(kernel, intervals.analyse(kernel))
     grader, solver = _Grader(run, volatile), Solver(run.operations)
-    graded = check_divergence(run)
+    graded = [*check_divergence(run), *check_grid_barriers(run)]
     open_checks = check_bounds(run, solver, grader.sizes)
     for check in open_checks.values():
         if (fault := check.error or check.warning) and not grader.is_certain(fault.thread, check.op):

@@ -10,6 +10,7 @@ from lanewise.checks import findings as f
 from lanewise.checks.cuda.findings import AbsentValue, CudaFinding, Graded, PassedBy
 from lanewise.checks.cuda.launch import BLOCK_SIZES, GRID_SIZES
 from lanewise.checks.wording.bounds import half_guarded_clause
+from lanewise.checks.wording.collectives import collective_text
 from lanewise.checks.wording.deadlock import deadlock_text
 from lanewise.checks.wording.phrases import Text, because, coordinates, number, of_block
 from lanewise.checks.wording.races import race_text, unproved_race_text
@@ -89,6 +90,8 @@ def _text(found: CudaFinding, kernel: Kernel) -> Text:
             return unproved_race_text(found)
         case f.UninitializedRead():
             return uninitialized_text(replace(found, sizes={}))
+        case f.MissingBlocks():
+            return collective_text(found, kernel)
         case f.UnsafeWait():
             return deadlock_text(found)
     raise AssertionError(f"a C++ kernel cannot give {type(found).__name__}")

@@ -1,4 +1,4 @@
-// Cooperative groups: blocks, tiles of up to a warp, coalesced groups, and the grid but for its barrier.
+// Cooperative groups: blocks, tiles of up to a warp, coalesced groups, and the grid.
 #pragma once
 #include <lanewise/collectives.h>
 
@@ -15,7 +15,7 @@ public:
     __LW_DEVICE unsigned num_threads() const { return __size; }
     __LW_DEVICE void sync() const {
         if (__kind_ == __block) __lw_barrier();
-        else if (__kind_ == __grid) __lw_unsupported("a barrier of the whole grid");
+        else if (__kind_ == __grid) __lw_grid_barrier();
         else if (__size > 32 && __kind_ == __tile) __lw_unsupported("a tile of more than a warp");
         else __syncwarp(__mask);
     }
@@ -50,7 +50,7 @@ class grid_group {
 
 public:
     static __LW_DEVICE bool is_valid() { return true; }
-    static __LW_DEVICE void sync() { __lw_unsupported("a barrier of the whole grid"); }
+    static __LW_DEVICE void sync() { __lw_grid_barrier(); }
     static __LW_DEVICE Count block_rank() { return ((Count)blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x; }
     static __LW_DEVICE Count num_blocks() { return (Count)gridDim.x * gridDim.y * gridDim.z; }
     static __LW_DEVICE Count thread_rank() { return block_rank() * __lw_block_size() + __lw_thread_rank(); }
@@ -193,11 +193,19 @@ template <class Group, class T, class F = plus<T>> __LW_DEVICE auto exclusive_sc
     return group.thread_rank() == 0 ? decltype(before){} : before;
 }
 
-// The copy is made at once, which is one of the orders that a GPU may take.
-template <class Group, class T> __LW_DEVICE void memcpy_async(const Group& group, T* to, const T* from, size_t bytes) {
-    for (size_t k = group.thread_rank(); k < bytes / sizeof(T); k += group.size()) to[k] = from[k];
+// Each call is one batch.
+template <class Group> __LW_DEVICE void memcpy_async(const Group& group, void* to, const void* from, size_t bytes) {
+    __lw_copy_async(to, from, bytes, group.thread_rank(), group.size());
+    __lw_commit_copies();
 }
-template <class Group> __LW_DEVICE void wait(const Group& group) { group.sync(); }
-template <unsigned Pending, class Group> __LW_DEVICE void wait_prior(const Group& group) { group.sync(); }
+template <class Group, class T>
+__LW_DEVICE void memcpy_async(const Group& group, T* to, size_t room, const T* from, size_t count) {
+    memcpy_async(group, to, from, (room < count ? room : count) * sizeof(T));
+}
+template <unsigned Pending, class Group> __LW_DEVICE void wait_prior(const Group& group) {
+    __lw_wait_copies(Pending);
+    group.sync();
+}
+template <class Group> __LW_DEVICE void wait(const Group& group) { wait_prior<0>(group); }
 
 }  // namespace cooperative_groups

@@ -19,8 +19,19 @@ template <class T> __LW_BUILTIN T __lw_atomic_cas(T* address, T expected, T valu
 // "block", "device" or "system".
 __LW_BUILTIN void __lw_fence(const char* scope);
 __LW_BUILTIN void __lw_barrier();
+__LW_BUILTIN void __lw_grid_barrier();
 // "count", "and" or "or".
 __LW_BUILTIN int __lw_barrier_vote(const char* name, bool predicate);
+
+// This thread's share of a copy that `threads` threads make together. It is asynchronous if `to` is in shared memory.
+__LW_BUILTIN void __lw_copy_async(void* to, const void* from, unsigned long bytes, unsigned rank, unsigned threads);
+// One `cp.async` of 4, 8 or 16 `bytes`. Those after the first `source_bytes` become zeros.
+__LW_BUILTIN void __lw_copy_piece(void* to, const void* from, unsigned long bytes, unsigned long source_bytes);
+__LW_BUILTIN void __lw_commit_copies();
+// `pending` is a constant.
+__LW_BUILTIN void __lw_wait_copies(unsigned long pending);
+// The 32-bit address that PTX takes for shared memory.
+__LW_BUILTIN unsigned __lw_shared_address(const void* pointer);
 
 // A collective of `ir/nodes.py`, among the lanes in `mask`. `width` is a constant, and splits the warp for shuffles.
 //   R = void:      "sync"

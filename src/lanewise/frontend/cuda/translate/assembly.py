@@ -1,7 +1,7 @@
 """Inline PTX. What only computes is an unknown value when checking, and what touches memory is refused.
 
 A few single instructions can also run: the lane's registers, conversions between floats, `bar.sync 0`, `prefetch` and
-`trap`.
+`trap`. `copies` translates `cp.async`.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from lanewise.frontend.cuda.translate import memory
 from lanewise.frontend.cuda.translate.builtins import lane_index, trap, unknown
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.conversions import converted
+from lanewise.frontend.cuda.translate.copies import copy_assembly
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.tree import Node
 from lanewise.frontend.cuda.translate.values import Rvalue
@@ -48,6 +49,8 @@ def assembly(cx: Context, node: Node) -> None:
     text = re.sub(r"//[^\n]*|/\*.*?\*/", "", template, flags=re.DOTALL)
     lines = [line for part in text.split(";") if (line := part.strip("{} \t\n")) and not line.startswith(".")]
     outputs, inputs = node.operands[:output_count], node.operands[output_count:]
+    if copy_assembly(cx, lines, outputs, inputs):
+        return
     if len(lines) == 1:
         if special := _SPECIAL_REGISTER.fullmatch(lines[0]):
             place = cx.place(outputs[0])

@@ -9,6 +9,7 @@ from typing import Any, cast
 from lanewise.frontend.cuda.translate import calls, contents, memory
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.conversions import converted
+from lanewise.frontend.cuda.translate.copies import COPY_BUILTINS
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.pointers import stride_of, unknown_pointer
 from lanewise.frontend.cuda.translate.printing import printf, text_of
@@ -308,6 +309,8 @@ BUILTINS: dict[str, Callable[[Context, Node], Result]] = {
     "__lw_atomic_cas": lambda cx, call: _atomic(cx, "cas", call.arguments[0], call.arguments[1:]),
     "__lw_fence": lambda cx, call: cx.add(n.Fence(cx.span, cast(Any, text_of(cx, call.arguments[0])))),
     "__lw_barrier": lambda cx, _: cx.add(n.Barrier(cx.span)),
+    "__lw_grid_barrier": lambda cx, _: cx.add(n.GridBarrier(cx.span)),
+    **COPY_BUILTINS,
     "__lw_barrier_vote": _barrier_vote,
     "__lw_warp": _warp,
     "__lw_group": _group,

@@ -49,6 +49,8 @@ class Knowledge:
     in_library: dict[Node, bool] = field(default_factory=dict)
     clauses: dict[Node, list[Node | None]] = field(default_factory=dict)
     by_key: dict[str, Storage] = field(default_factory=dict)
+    shared_addresses: dict[Storage, int] = field(default_factory=dict)
+    """Where each object starts whose 32-bit address in shared memory has been taken."""
 
 
 @dataclass

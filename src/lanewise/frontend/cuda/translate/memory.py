@@ -202,14 +202,14 @@ class Access:
             return {at: cx.add_value(n.Atomic, unit, "load", self.place(at), ()) for at in self.offsets}
         return {at: cx.add_value(n.Load, unit, self.place(at), purpose) for at in self.offsets}
 
-    def store(self, cells: contents.Cells, is_volatile: bool) -> None:
+    def store(self, cells: contents.Cells, is_volatile: bool, is_async: bool = False) -> None:
         cx, is_atomic = self.cx, self.is_synchronising(is_volatile)
         for at in self.offsets:
             value = contents.read(cx, cells, at, self.unit)
             if is_atomic:
                 cx.add_value(n.Atomic, self.unit, "store", self.place(at), (value,))
             else:
-                cx.add(n.Store(cx.span, self.place(at), value))
+                cx.add(n.Store(cx.span, self.place(at), value, is_async))
 
 
 def for_each_target(cx: Context, pointer: Pointer, verb: str, access: Callable[[Storage], Rvalue]) -> Rvalue:
@@ -304,7 +304,13 @@ def _leaf(cx: Context, storage: Storage, pointer: Pointer, loaded: contents.Cell
 
 
 def store_cells(
-    cx: Context, pointer: Pointer, size: int, leaves: Sequence[Leaf], value: Rvalue, is_volatile: bool = False
+    cx: Context,
+    pointer: Pointer,
+    size: int,
+    leaves: Sequence[Leaf],
+    value: Rvalue,
+    is_volatile: bool = False,
+    is_async: bool = False,
 ) -> None:
     def store(storage: Storage) -> Rvalue:
         if storage.is_constant:
@@ -314,7 +320,7 @@ def store_cells(
             storage.pointees.update((t, None) for c in given.values() if isinstance(c, Pointer) for t in c.targets)
             if cx.running and storage.space == "global" and storage.pointees:
                 raise Unsupported("a pointer that is stored in global memory")
-            Access(cx, storage, pointer, leaves, "writes").store(given, is_volatile)
+            Access(cx, storage, pointer, leaves, "writes").store(given, is_volatile, is_async)
         elif not pointer.terms:
             cx.variables[storage.key] = contents.written(cx, cells, pointer.offset, size, value)
         else:

@@ -191,5 +191,6 @@ __LW_DEVICE void __nanosleep(unsigned nanoseconds) { __lw_sleep(nanoseconds); }
 __LW_DEVICE void __trap() { __lw_trap(); }
 __LW_DEVICE void __brkpt() { __lw_trap(); }
 __LW_DEVICE void __prof_trigger(int) {}
-__device__ size_t __cvta_generic_to_shared(const void*), __cvta_generic_to_global(const void*);
+__LW_DEVICE size_t __cvta_generic_to_shared(const void* pointer) { return __lw_shared_address(pointer); }
+__device__ size_t __cvta_generic_to_global(const void*);
 __device__ unsigned __isShared(const void*), __isGlobal(const void*), __fns(unsigned, unsigned, int);
