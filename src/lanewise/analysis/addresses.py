@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from copy import copy
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from lanewise.analysis.affine import Affine, AffineAnalysis
@@ -35,6 +37,12 @@ class Addresses:
         self.affine, self.multiples = AffineAnalysis(walk(kernel.body)), Multiples(kernel)
         self._promised = dict(zip(kernel.arrays, kernel.layout.alignment.arrays, strict=False))
         self._demanded: dict[Buffer, int] = {}
+
+    def after(self, ops: Iterable[n.Op]) -> Addresses:
+        """The same facts for code in which `ops` define their results anew, with the same values."""
+        other = copy(self)
+        other.affine = AffineAnalysis(chain(self.affine.definitions.values(), ops))
+        return other
 
     def memory(self, buffer: Buffer) -> Buffer | None:
         """It is equal for buffers that may overlap."""

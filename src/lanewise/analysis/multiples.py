@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
 from lanewise.analysis.affine import Affine, Monomial
 from lanewise.ir import nodes as n
-from lanewise.ir.kernel import WIDEST_ACCESS, Kernel
+from lanewise.ir.kernel import Kernel
 from lanewise.ir.reachability import reachable
 from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import exits_in, walk
@@ -39,25 +39,41 @@ class Multiples:
         sizes = {size: max(multiple, promised.get(size, 1)) for size, multiple in self._required.items()}
         return self._always if sizes == self._required else _solved(self._sources, sizes)
 
-    def of(self, form: Affine, *, promised: bool = True) -> int:
-        known = self._promised if promised else self._always
-        return min((_of_term(*term, known) for term in form.terms.items()), default=_MOST)
+    def of(self, form: Affine) -> int:
+        return min((_of_term(*term, self._promised) for term in form.terms.items()), default=_MOST)
 
     def demand(self, form: Affine, multiple: int) -> None:
-        """Notes that the code relies on `form` being a multiple of this. It may note more than is needed."""
+        """Notes that the code relies on `form` being a multiple of this."""
+        wanted = [each for atoms, factor in form.terms.items() for each in self._shares(atoms, multiple, factor)]
+        for value, needed in reachable(wanted, self._needs):
+            if value in self._required:
+                self.demanded[value] = max(self.demanded.get(value, 1), needed)
 
-        def gains(operands: Iterable[Operand]) -> list[Value]:
-            return [it for it in operands if type(it) is Value and self._promised.get(it) != self._always.get(it)]
+    def _shares(self, factors: Sequence[Operand], multiple: int, constant: int = 1) -> Iterator[tuple[Value, int]]:
+        """What promises must add to some factors, for their product to be such a multiple."""
+        missing = multiple // _lowest_bit(constant * math.prod(_of(factor, self._always) for factor in factors))
+        for factor in factors:
+            if isinstance(factor, Value):
+                always = _of(factor, self._always)
+                if (gain := min(missing, _of(factor, self._promised) // always)) > 1:
+                    missing //= gain
+                    yield factor, always * gain
 
-        def inputs(value: Value) -> list[Value]:
-            source = self._sources.get(value, [])
-            return gains(source.args if isinstance(source, n.Prim) else source)
+    def _needs(self, wanted: tuple[Value, int]) -> Iterator[tuple[Value, int]]:
+        value, multiple = wanted
+        source = self._sources.get(value, [])
+        if isinstance(source, n.Prim) and source.op == "mul":
+            yield from self._shares(source.args, multiple)
+            return
+        divides = isinstance(source, n.Prim) and source.op in ("floordiv", "shr")
+        for operand in source.args if isinstance(source, n.Prim) else source:
+            yield from self._shares([operand], _MOST if divides else multiple)
 
-        for atoms, coefficient in form.terms.items():
-            if _of_term(atoms, coefficient, self._always) < multiple:
-                for size in reachable(gains(atoms), inputs) & self._required.keys():
-                    needed = multiple // _lowest_bit(coefficient) if size in atoms else WIDEST_ACCESS
-                    self.demanded[size] = max(self.demanded.get(size, 1), min(needed, WIDEST_ACCESS))
+
+def _of(operand: Operand, known: Mapping[Value, int]) -> int:
+    if not operand.type.is_integer:
+        return 1
+    return _lowest_bit(int(operand.value)) if isinstance(operand, Constant) else known.get(operand, 1)
 
 
 def _lowest_bit(number: int) -> int:
@@ -110,11 +126,7 @@ def _solved(sources: Mapping[Value, n.Prim | list[Operand]], sizes: Mapping[Valu
     """Starts from the best case, and lowers it until nothing changes."""
     known = dict.fromkeys(sources, _MOST) | dict(sizes)
 
-    def of(operand: Operand) -> int:
-        if not operand.type.is_integer:
-            return 1
-        return _lowest_bit(int(operand.value)) if isinstance(operand, Constant) else known.get(operand, 1)
-
+    of = partial(_of, known=known)
     changed = True
     while changed:
         changed = False

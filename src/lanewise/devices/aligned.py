@@ -29,18 +29,18 @@ def _dividing(most: int, numbers: Sequence[int]) -> int:
 
 
 class AlignedPrograms(Program):
-    """`best` relies on `wanted`. Any other variant is compiled when a launch first needs it."""
+    """The best variant relies on `wanted`. Each is compiled when a launch first needs it."""
 
-    def __init__(
-        self, kernel: Kernel, layout: Layout, best: Program, wanted: Alignment, make: Callable[[Alignment], Program]
-    ) -> None:
-        self.wanted = wanted
-        self._kernel, self._layout, self._make = kernel, layout, make
-        self._programs = {wanted: best}
+    def __init__(self, kernel: Kernel, layout: Layout, wanted: Alignment, make: Callable[[Alignment], Program]) -> None:
+        self._kernel, self._layout, self._wanted, self._make = kernel, layout, wanted, make
+        self._programs: dict[Alignment, Program] = {}
 
     def variant(self, launch: Launch) -> tuple[Program, Alignment]:
         """The program for this launch. It is right for any other that has at least this alignment."""
-        alignment = alignment_of(self._kernel, self._layout, launch, self.wanted)
+        alignment = alignment_of(self._kernel, self._layout, launch, self._wanted)
+        # A size that falls short counts for nothing, which keeps the variants few.
+        sizes = (size if size == most else 1 for size, most in zip(alignment.sizes, self._wanted.sizes, strict=True))
+        alignment = Alignment(alignment.arrays, tuple(sizes))
         if alignment not in self._programs:
             self._programs[alignment] = self._make(alignment)
         return self._programs[alignment], alignment

@@ -98,6 +98,14 @@ def _carry_active_lanes(kernel: Kernel) -> Kernel:
     return carry_active_lanes(kernel)
 
 
+def _expose_adjacent(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.low_bits import fold_low_bits
+    from lanewise.lower.gpu.unroll_adjacent import unroll_adjacent
+    from lanewise.lower.gpu.version_accesses import version_accesses
+
+    return version_accesses(fold_low_bits(unroll_adjacent(kernel)))
+
+
 def _merge_accesses(kernel: Kernel) -> Kernel:
     from lanewise.lower.gpu.merge_accesses import merge_accesses
 
@@ -282,6 +290,7 @@ GPU_PASSES = (
     Pass("small floats", _lower_small_floats),
     Pass("cut loops", _cut_loops),
     _GPU_SIMPLIFY,
+    Pass("expose adjacent accesses", _expose_adjacent),
     Pass("collectives", partial(lower_collectives, masked_reductions=True)),
     Pass("narrow", narrow),
     Pass("intrinsics", partial(lower_intrinsics, names=ABSENT_ON_GPUS)),

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from lanewise.analysis.affine import AffineAnalysis
+from lanewise.analysis.registers import local_arrays
 from lanewise.codegen.cxx.expressions import Expression, binary, negation
 from lanewise.codegen.cxx.statements import StatementPrinter
 from lanewise.ir import nodes as n
@@ -39,6 +40,7 @@ class ControlPrinter:
         self._loop_tests: dict[str, Expression] = {}
         """For each line `if (condition) break;`, the opposite condition, with which it can become a `while`."""
         self._sizes = set(kernel.sizes.values())
+        self._unrolled = local_arrays(kernel).unrolled
         self._affine = AffineAnalysis(walk(kernel.body))
 
     def body(self) -> list[str]:
@@ -99,6 +101,8 @@ class ControlPrinter:
         if has_open_range and contains(op.body, n.Barrier):
             # Nothing moves across a barrier, so unrolling would only make the code longer.
             lines.append(self._dialect.no_unroll)
+        elif op.label in self._unrolled:
+            lines.append(self._dialect.unroll)
         return [*lines, f"{head} {{", *indented(body), "}", *self._goto_label(on_break)]
 
     def _loop_results(self, op: n.Loop | n.For) -> list[str]:

@@ -174,7 +174,8 @@ class StatementPrinter:
                 f"if ({binary(negation(holds), '&&', is_first)}) {stores}  // {op.code}, line {op.span.line}",
             ]
         fail = self.dialect.call("fail", None, "lw_failed", "lw_failure", *self._report(op))
-        return [*lines, f"if ({negation(holds)}) {fail};  // {op.code}, line {op.span.line}"]
+        failed = self.dialect.unlikely.format(condition=negation(holds))
+        return [*lines, f"if ({failed}) {fail};  // {op.code}, line {op.span.line}"]
 
     def _stores(self, op: n.Check | n.Print, words: str, first: int) -> str:
         """A block that writes the bits of a message's values to `words`, where no helper can take them all."""

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from lanewise.definitions.driver.report import Report
@@ -124,20 +124,25 @@ class Compilation:
         return self._programs[variant]
 
     def _loaded(self, device: Device, layout: Layout) -> Program:
-        """The variant for the best alignment comes first, since it tells which of the arguments matter."""
+        """Lowering for the best alignment comes first, since it tells which of the arguments matter."""
         if self.runs_in_phases(target_of(device)):
             from lanewise.definitions.driver.phases import phased_program
 
             return phased_program(self, device, layout)
+        target = target_of(device)
+        if not target.merges_accesses:
+            return device.load(self._compiled(device, layout))
+        best = replace(layout, alignment=Alignment.best(self.kernel))
+        lowered = lru_cache(partial(self.lowered, target, best))
+        wanted = cache.load_or_make(cache.key_of(self.key_for(device, best), "assumed"), lambda: lowered().assumed)
 
         def variant(alignment: Alignment) -> Program:
             with compiling(self.kernel.name):
-                return device.load(self._compiled(device, replace(layout, alignment=alignment))[0])
+                if alignment != wanted:
+                    return device.load(self._compiled(device, replace(layout, alignment=alignment)))
+                return device.load(cache.load_or_make(self.key_for(device, best), lambda: device.compile(lowered())))
 
-        best = Alignment.best(self.kernel) if target_of(device).merges_accesses else Alignment()
-        compiled, assumed = self._compiled(device, replace(layout, alignment=best))
-        program = device.load(compiled)
-        return program if assumed.is_trivial else AlignedPrograms(self.kernel, layout, program, assumed, variant)
+        return variant(wanted) if wanted.is_trivial else AlignedPrograms(self.kernel, layout, wanted, variant)
 
     def runs_in_phases(self, target: Target) -> bool:
         return target.passes is not None and not target.has_grid_barrier and contains(self.kernel.body, n.GridBarrier)
@@ -146,17 +151,11 @@ class Compilation:
         with compiling(self.kernel.name):
             return cache.key_of(self._key, device.name, device.fingerprint(), repr(layout))
 
-    def _compiled(self, device: Device, layout: Layout) -> tuple[object, Alignment]:
+    def _compiled(self, device: Device, layout: Layout) -> object:
         target = target_of(device)
         if target.passes is None:
             # An interpreter is the reference for the proofs and the passes, so it takes the IR from before them.
             if self._checked is None:
                 self.report()
-            return device.compile(self.kernel), Alignment()
-
-        def compile() -> tuple[object, Alignment]:
-            lowered = self.lowered(target, layout)
-            return device.compile(lowered), lowered.assumed
-
-        found: tuple[object, Alignment] = cache.load_or_make(self.key_for(device, layout), compile)
-        return found
+            return device.compile(self.kernel)
+        return cache.load_or_make(self.key_for(device, layout), lambda: device.compile(self.lowered(target, layout)))

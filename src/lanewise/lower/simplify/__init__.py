@@ -7,7 +7,7 @@ Every value and label of the result is fresh, so a region can be walked many tim
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
@@ -27,21 +27,24 @@ _MAX_SPECULATED = 8
 """The most operations that both sides of an `If` may have, for it to become selects."""
 
 
-def simplify(kernel: Kernel, *, tune_loops: bool = False, keep_guarded: bool = False) -> Kernel:
+def simplify(
+    kernel: Kernel, *, tune_loops: bool = False, keep_guarded: bool = False, unroll: Container[n.Label] = ()
+) -> Kernel:
     """`tune_loops` is for a back end that optimises little by itself, and chooses its code by the shape of the IR.
 
     It hoists what a loop does not change, unrolls small loops, and gives operations and branches a canonical form.
     With `keep_guarded`, short loops with branches around their accesses stay rolled, so that they can be versioned.
+    The constant loops in `unroll` are unrolled whatever is in them.
     """
     body = with_guards(kernel.body) if tune_loops else kernel.body
-    return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops, keep_guarded).region(body)))
+    return replace(kernel, body=remove_dead_code(_Simplifier(kernel, tune_loops, keep_guarded, unroll).region(body)))
 
 
 class _Simplifier:
     """The methods for control flow give an exit if no thread gets past the operation, and otherwise None."""
 
-    def __init__(self, kernel: Kernel, tune_loops: bool, keep_guarded: bool) -> None:
-        self.tune_loops, self.keep_guarded = tune_loops, keep_guarded
+    def __init__(self, kernel: Kernel, tune_loops: bool, keep_guarded: bool, unroll: Container[n.Label]) -> None:
+        self.tune_loops, self.keep_guarded, self.unroll = tune_loops, keep_guarded, unroll
         self.aliased = kernel.settings.aliased
         self.numbering = ValueNumbering(kernel, hoist=tune_loops)
         self.frames = self.numbering.frames
@@ -200,6 +203,8 @@ class _Simplifier:
     def unrolled(self, op: n.Loop | n.For) -> bool:
         """Appends the loop's iterations if they are known and fit the budget, and otherwise leaves no trace."""
         budget = 0 if self.keep_guarded and is_guarded(op) else unrolling_budget(op, self.tune_loops)
+        if op.label in self.unroll and isinstance(op, n.For) and constant_range(op) is not None:
+            budget = KERNEL_BUDGET
         if (budget := min(budget, self.unrolling_left)) <= 0:
             return False
         frame, visited, left = self.frames[-1], self.visited, self.unrolling_left

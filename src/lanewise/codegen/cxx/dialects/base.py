@@ -87,6 +87,10 @@ class Dialect:
     warp_qualifiers: str = ""
     """What also precedes an entry that has a warp's collectives."""
     aligned: str = "alignas({bytes})"
+    unroll: str = "#pragma unroll"
+    """The line before a constant loop that must be unrolled whole."""
+    unlikely: str = "{condition}"
+    """A `{condition}` under which code should be kept out of line."""
 
     def call(self, name: str, scalar: Scalar | None, *args: Expression | str | int, **fields: object) -> Expression:
         """A call of the operation `name` for values of type `scalar`, which is None if it has no such type."""

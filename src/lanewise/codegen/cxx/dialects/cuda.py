@@ -33,6 +33,7 @@ CUDA = Dialect(
     address_spaces={"global": "", "shared": "__shared__ ", "local": ""},
     restrict="__restrict__",
     no_unroll="#pragma unroll 1",
+    unlikely="__builtin_expect({condition}, 0)",
     coordinates={"thread_idx": "threadIdx.{letter}", "block_idx": "blockIdx.{letter}", "grid_dim": "gridDim.{letter}"},
     barrier="__syncthreads()",
     fences={"block": "__threadfence_block()", "device": "__threadfence()", "system": "__threadfence_system()"},

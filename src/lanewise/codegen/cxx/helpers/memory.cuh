@@ -23,7 +23,12 @@ template <class T> __device__ inline unsigned lw_high_word(T a) { return lw_bits
 
 template <class T> __device__ inline void lw_clear(T& a) { a = T{}; }
 template <class T, int N> __device__ inline void lw_clear(T (&a)[N]) {
-    for (int i = 0; i < N; ++i) lw_clear(a[i]);
+    if constexpr (sizeof a <= 1024) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) lw_clear(a[i]);
+    } else {
+        for (int i = 0; i < N; ++i) lw_clear(a[i]);
+    }
 }
 
 template <class T> __device__ inline T lw_atomic_exchange(T* p, T v) {
