@@ -15,14 +15,15 @@ ARCH = 90
 
 
 class MainLoop(NamedTuple):
-    """The loop that moves the most global memory, or the whole kernel if no loop moves any."""
+    """A loop that loads and stores, or else one that loads, or else the whole kernel. Tails are left out."""
 
     instructions: list[str]
 
     @staticmethod
     def of(cost: Cost) -> MainLoop:
-        loops = [MainLoop(loop) for loop in cost.loops if widths_of(loop, "LDG")]
-        return max(loops, key=lambda it: (it.bytes_moved, -len(it.instructions)), default=MainLoop(cost.instructions))
+        loops = [loop for loop in cost.loops if widths_of(loop, "LDG")]
+        storing = [loop for loop in loops if widths_of(loop, "STG")]
+        return min(map(MainLoop, storing or loops or [cost.instructions]), key=lambda loop: loop.per_byte)
 
     @property
     def bytes_moved(self) -> int:

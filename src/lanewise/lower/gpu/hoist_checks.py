@@ -51,15 +51,15 @@ def is_short(loop: n.For) -> bool:
 
 class CheckHoister:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+        self.kernel = kernel
 
     @cached_property
     def affine(self) -> AffineAnalysis:
-        return AffineAnalysis(walk(self._kernel.body))
+        return AffineAnalysis(walk(self.kernel.body))
 
     @cached_property
     def intervals(self) -> Intervals:
-        return analyse(self._kernel)
+        return analyse(self.kernel)
 
     def unchecked(self, loop: n.For, *, may_be_endless: bool) -> Unchecked | None:
         ops = list(walk(loop.body))
@@ -77,9 +77,15 @@ class CheckHoister:
                 failure = n.Place(flag, (Constant(i64, 0),), fields_of(i32)[0])
         if not (test.truths or failure):
             return None
-        by_result = {op.result: kept[id(op)] for op in ops if isinstance(op, n.Check)}
+        by_result: dict[Operand, list[Operand]] = {op.result: kept[id(op)] for op in ops if isinstance(op, n.Check)}
+        checked = {op.result for op in ops if isinstance(op, n.Load) and op.place.guard in by_result}
 
         def change(op: n.Op) -> Replacement | None:
+            if failure and isinstance(op, n.Load) and op.result in checked and test.may_clamp(op.place):
+                # After a failure any value will do, and reading element 0 is cheaper than a guard.
+                builder = Builder(op.span)
+                index = builder.prim("select", op.place.guard, op.place.indices[0], 0)
+                return [*builder.ops, replace(op, place=replace(op.place, indices=(index,), guard=TRUE))], [op.result]
             if not isinstance(op, n.Check):
                 return None
             if (conditions := by_result[op.result]) and failure is None:
@@ -91,7 +97,8 @@ class CheckHoister:
             return builder.ops, [holds]
 
         copy = replace(loop, body=rewrite(loop.body, change))
-        return Unchecked(test.head.ops, test.head.fold("and", TRUE, *test.truths), copy, test.is_bounded, failure)
+        may_run = test.head.fold("and", TRUE, *dict.fromkeys(test.truths))
+        return Unchecked(test.head.ops, may_run, copy, test.is_bounded, failure)
 
 
 class _Test:
@@ -99,6 +106,7 @@ class _Test:
 
     def __init__(self, hoister: CheckHoister, loop: n.For, ops: list[n.Op], inner: list[n.For]) -> None:
         self.affine, self.intervals, self.loop = hoister.affine, hoister.intervals, loop
+        self.sizes = hoister.kernel.sizes
         self.head, self.truths, self.is_bounded = Builder(loop.span), list[Operand](), False
         self.varying: set[Operand] = {loop.index, *loop.params, *defined_in(loop.body.ops)}
         invariant: list[n.Prim | n.Coordinate] = []
@@ -158,6 +166,16 @@ class _Test:
         if counts_up:
             self.truths.append(self.head.prim("le", *corners))
         self.is_bounded |= slopes.get(self.loop.index) is not None
+        return True
+
+    def may_clamp(self, place: n.Place) -> bool:
+        """Whether its guard is just the test of its one index. If so, the test also asks that there be an element 0."""
+        op = self.affine.definitions.get(place.guard)
+        if op is None or op.op != "in_range" or place.indices != op.args[:1]:
+            return False
+        if place.shape[0].name is None or self.sizes.get(place.shape[0].name) is not op.args[1]:
+            return False
+        self.truths.append(self.head.prim("gt", op.args[1], 0))
         return True
 
     def _copy(self, operand: Operand) -> Operand:

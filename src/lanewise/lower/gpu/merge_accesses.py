@@ -42,14 +42,30 @@ def merge_accesses(kernel: Kernel) -> Kernel:
             changes: dict[int, list[n.Op]] = {}
             for members in groups_in(ops, kind, addresses):
                 anchor = (min if kind is n.Load else max)(members, key=lambda member: member.position)
-                merged.append(_wide(members, anchor))
+                distinct = _distinct(members)
+                merged.append(_wide(list(distinct.values()), anchor))
                 addresses.demand(anchor.op.place.buffer, anchor.address.indexed, merged[-1].size)
-                changes |= {member.position: [] for member in members} | {anchor.position: [merged[-1]]}
+                changes |= {it.position: _repeated(it.op, distinct[it.address.offset].op) for it in members}
+                changes[anchor.position] = [merged[-1]]
             ops = [new for position, op in enumerate(ops) for new in changes.get(position, [op])]
         return n.Region(tuple(ops), region.exit)
 
     body = visit(kernel.body)
     return addresses.with_body(remove_dead_code(body)) if merged else kernel
+
+
+def _distinct(members: Sequence[Member]) -> dict[int, Member]:
+    """The first at each offset. Only a load can repeat another."""
+    found: dict[int, Member] = {}
+    for member in members:
+        found.setdefault(member.address.offset, member)
+    return found
+
+
+def _repeated(op: n.Load | n.Store, first: n.Load | n.Store) -> list[n.Op]:
+    if op is not first and isinstance(op, n.Load) and isinstance(first, n.Load):
+        return [n.Prim(op.span, op.result, "convert", (first.result,))]
+    return []
 
 
 def _wide(members: Sequence[Member], anchor: Member) -> n.WideAccess:
@@ -77,10 +93,9 @@ class _Window:
             width, members = pending.pop()
             if width < _NARROWEST or len(members) < 2:
                 continue
-            # A load may repeat an earlier one, and only the first of those takes part.
-            members = list({member.address.offset: member for member in reversed(members)}.values())[::-1]
-            are_adjacent = all(a.address.offset + a.address.size == b.address.offset for a, b in pairwise(members))
-            if len(members) > 1 and are_adjacent and sum(member.address.size for member in members) == width:
+            parts = [member.address for member in _distinct(members).values()]
+            are_adjacent = all(a.offset + a.size == b.offset for a, b in pairwise(parts))
+            if len(parts) > 1 and are_adjacent and sum(part.size for part in parts) == width:
                 yield members
             else:
                 halves = ([it for it in members if it.address.offset % width * 2 // width == half] for half in (0, 1))

@@ -106,9 +106,9 @@ template <class T> __device__ inline unsigned long long lw_word(T a) { return lw
 
 __device__ inline bool lw_has_failed(const volatile unsigned* failed) { return *failed != 0; }
 
-// Records a failed check. Only the first thread to fail writes the record.
+// Records a failed check. Only the first thread to fail writes the record. A call keeps this out of the kernel's loops.
 template <class... T>
-__device__ inline void lw_fail(unsigned* failed, unsigned long long* record, unsigned site, T... values) {
+__device__ __attribute__((noinline)) void lw_fail(unsigned* failed, unsigned long long* record, unsigned site, T... values) {
     if (atomicExch(failed, 1u) != 0) return;
     *record = site + 1;
     record[1] = threadIdx.x, record[2] = threadIdx.y, record[3] = threadIdx.z;
