@@ -21,7 +21,7 @@ from lanewise.diagnostics.errors import ArgumentError, CompileError, Error
 from lanewise.diagnostics.span import Span
 from lanewise.language.definition import Definition, Func
 
-PERFORMANCE_CODES = ("gather", "f64-arithmetic")
+PERFORMANCE_CODES = ("gather", "f64-arithmetic", "stack")
 """The notes about speed, which are worked out only on request."""
 
 
@@ -78,6 +78,10 @@ def _performance_notes(definition: Definition, codes: Collection[str]) -> Iterat
         from lanewise.definitions.notes.double_precision import f64_arithmetic
 
         yield from f64_arithmetic(definition)
+    if "stack" in codes and isinstance(definition, Specialisable):
+        from lanewise.definitions.notes.stack import stack_uses
+
+        yield from stack_uses(definition)
 
 
 def check_definition(definition: Definition) -> Findings:

@@ -39,6 +39,9 @@ from lanewise.runtime.targets import TargetChoice, chosen
 if TYPE_CHECKING:
     from lanewise.runtime.native.fast_paths import Geometry
 
+if TYPE_CHECKING:
+    from lanewise.devices.cuda.toolchain import Resources
+
 _GridAndBlock: TypeAlias = tuple[Dim3, Dim3]
 
 
@@ -186,6 +189,15 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
 
         return source_text(self, kind, args, kwargs)
 
+    def resources(self, architecture: str, /, *args: Any, **kwargs: Any) -> Resources:
+        """The registers, shared memory, stack and spills of what `source` shows, on a GPU such as `"sm_90"`.
+
+        It needs NVRTC, but no GPU.
+        """
+        from lanewise.definitions.sources import resources_for
+
+        return resources_for(self, architecture, args, kwargs)
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         """In a notebook, a kernel is shown as the picture of its lanes, or as the error that prevents drawing it."""
         try:
@@ -229,5 +241,6 @@ def kernel(function: Callable[..., Any] | None = None, /, **settings: Any) -> An
     - `allow`: the codes of warnings to silence, and `"data-race"` or `"out-of-bounds"` to lower that error to unproved.
     - `check_bounds`: False drops the run-time checks.
     - `fast_math`: allow less accurate floating point.
+    - `defaults`: values of `lw.Const` parameters, in place of the function's own defaults.
     """
     return Kernel.decorate(function, settings)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from lanewise.definitions.arrays.tuning import tuning_key
+from lanewise.definitions.kernel import Kernel
 from lanewise.definitions.parallel import Parallel
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.arrays.plan import Plan
@@ -60,13 +61,20 @@ def plan(definition: Any, /, *args: Any, **kwargs: Any) -> PlanReport:
     return PlanReport(trace.launches, peak, lower_bound, no_reuse, trace.copies, versions, made)
 
 
-def tune(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, dict[str, float]]:
-    """Times each version of each nest on these arguments, and keeps the fastest for arguments of about their size.
+def tune(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Times the alternatives on these arguments, and remembers the fastest for arguments of about their size.
 
-    Gives the seconds of a whole call with each version, by the place and the sizes of the nest.
+    For a kernel, `over` has the values to try for some settings and `lw.Const` parameters, and the result is the
+    fastest copy of the kernel. For an array function, the alternatives are the versions of each nest. The result then
+    has the seconds of a whole call with each version, by the place and the sizes of the nest.
     """
+    if isinstance(function, Kernel):
+        from lanewise.definitions.tuning import tune_kernel
+
+        over = kwargs.pop("over", None)
+        return tune_kernel(function, args, kwargs, over)
     if not isinstance(function, Parallel):
-        raise ArgumentError("type-mismatch", "function", "an `lw.parallel`", repr(function))
+        raise ArgumentError("type-mismatch", "function", "a kernel or an `lw.parallel`", repr(function))
     tuning, (_, trace) = function.run(args, kwargs)[1].tuning, function.traced(args, kwargs)
     chosen: dict[Hashable, str] = {}
 

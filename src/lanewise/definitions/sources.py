@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from operator import mul
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise.definitions.driver.cases import Case
 from lanewise.definitions.driver.compilation import Compilation, compiling
@@ -18,6 +18,9 @@ from lanewise.language.definition import Definition
 from lanewise.language.source import source_of
 from lanewise.runtime.placement import alignment_on, layout_of
 from lanewise.runtime.targets import alternatives, chosen
+
+if TYPE_CHECKING:
+    from lanewise.devices.cuda.toolchain import Resources
 
 _COMMENTS = {"ir": "#", "plan": "#", "schedule": "#", "asm": "#", "llvm": ";"}
 
@@ -47,6 +50,20 @@ def source_text(definition: Specialisable[Any], kind: str, args: tuple[Any, ...]
     compilation, layout = compilation_for(definition, warp_size_for(kind), args, kwargs, target)
     with compiling(definition.name):
         return _lanes(definition, compilation) if kind == "lanes" else compiled_text(compilation, kind, layout)
+
+
+def resources_for(
+    definition: Specialisable[Any], architecture: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Resources:
+    from lanewise.devices.cuda.toolchain import resources_of
+
+    if not (args or kwargs) and len(cases := definition.variants().cases_to_show()) > 1:
+        help = f'pass those of a call: `{definition.name}.resources("sm_90", ...)`'
+        expected = f"arguments that choose among its {len(cases)} cases"
+        raise ArgumentError("unchecked", definition.name, expected, "none", help)
+    compilation, layout = compilation_for(definition, CUDA.warp_sizes[0], args, kwargs, CUDA)
+    with compiling(definition.name):
+        return resources_of(compilation.as_launched(CUDA, layout), architecture)
 
 
 def each_case(kind: str, cases: Sequence[Case], kernels: Callable[[Case], Sequence[tuple[Compilation, Layout]]]) -> str:
@@ -96,7 +113,7 @@ def compiled_text(compilation: Compilation, kind: str, layout: Layout) -> str:
 
         comment, phases = _COMMENTS.get(kind, "//"), enumerate(phases_of(compilation, layout)[1])
         return "\n".join(f"{comment} Phase {at}.\n{compiled_text(it, kind, it.kernel.layout)}" for at, it in phases)
-    lowered = compilation.lowered(target, layout)
+    lowered = compilation.as_launched(target, layout)
     if kind in target.printers:
         return target.printers[kind](lowered)
     from lanewise.codegen.cxx.source import kernel_source
@@ -147,10 +164,14 @@ def _of_case(
 ) -> tuple[Compilation, Layout]:
     variants: Variants = definition.variants()
     compilation = variants.typed(definition, variants.of_case(case, warp_size, target)).compilation
+    return compilation, default_layout(compilation, target)
+
+
+def default_layout(compilation: Compilation, target: Target | None) -> Layout:
     arrays = compilation.kernel.arrays
     packed = tuple(array.name for array in arrays if array.shape[1:] and array.shape[-1].constant)
     layout = Layout(tuple(array.name for array in arrays), small=True, packed_rows=packed)
-    return compilation, best_aligned(compilation, layout, target)
+    return best_aligned(compilation, layout, target)
 
 
 def best_aligned(compilation: Compilation, layout: Layout, target: Target | None) -> Layout:

@@ -37,10 +37,7 @@ class AlignedPrograms(Program):
 
     def variant(self, launch: Launch) -> tuple[Program, Alignment]:
         """The program for this launch. It is right for any other that has at least this alignment."""
-        alignment = alignment_of(self._kernel, self._layout, launch, self._wanted)
-        # A size that falls short counts for nothing, which keeps the variants few.
-        sizes = (size if size == most else 1 for size, most in zip(alignment.sizes, self._wanted.sizes, strict=True))
-        alignment = Alignment(alignment.arrays, tuple(sizes))
+        alignment = alignment_of(self._kernel, self._layout, launch, self._wanted).toward(self._wanted)
         if alignment not in self._programs:
             self._programs[alignment] = self._make(alignment)
         return self._programs[alignment], alignment

@@ -75,6 +75,11 @@ class Alignment:
     def is_trivial(self) -> bool:
         return max((*self.arrays, *self.sizes), default=1) == 1
 
+    def toward(self, wanted: Alignment) -> Alignment:
+        """As much of `wanted` as this has. A size that falls short counts for nothing, which keeps variants few."""
+        sizes = (most if size >= most else 1 for size, most in zip(self.sizes, wanted.sizes, strict=False))
+        return Alignment(tuple(map(min, self.arrays, wanted.arrays)), tuple(sizes))
+
     def joined(self, other: Alignment) -> Alignment:
         """What holds if both do."""
         pairs = (self.arrays, other.arrays), (self.sizes, other.sizes)

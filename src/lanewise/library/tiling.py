@@ -5,24 +5,12 @@ from typing import Any
 from lanewise.language.definition import func
 from lanewise.language.names import block_idx
 from lanewise.library.blocked import folded
-from lanewise.library.skeletons import each
 
 SIDE = 32
 """The side of a tile that is transposed."""
 THREADS, STACK, DEPTH = 16, 4, 16
 """A product's block is a square of `THREADS`, each with a square of `STACK` totals. It stages `DEPTH` steps at once."""
 PATCH = THREADS * STACK
-
-
-@func
-def several_for_each(block: Any, length: Any, items: Any, work: Any) -> None:
-    """A whole tile needs no tests, so a thread's loads can all be in flight at once."""
-    start = block_idx.x * (items * block.size)
-    if start + items * block.size <= length:
-        for k in range(items):
-            work(start + k * block.size + block.rank)
-    else:
-        each(block, start, length, work)
 
 
 @func

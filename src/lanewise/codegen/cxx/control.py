@@ -21,6 +21,9 @@ from lanewise.ir.values import Constant, Operand, Value
 from lanewise.ir.walk import constant_range, contains, exits_in, walk
 
 _YIELD: ExitTarget = (n.Yield, None)
+_MAX_UNROLLED_OPS = 8192
+_UNROLLED_ONCE = range(40, 96)
+"""The lengths of a loop over global memory that gains from having two iterations' loads in flight."""
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -103,7 +106,20 @@ class ControlPrinter:
             lines.append(self._dialect.no_unroll)
         elif op.label in self._unrolled:
             lines.append(self._dialect.unroll)
+        elif isinstance(op, n.For):
+            lines += self._unrolling_for_wide_accesses(op)
         return [*lines, f"{head} {{", *indented(body), "}", *self._goto_label(on_break)]
+
+    def _unrolling_for_wide_accesses(self, loop: n.For) -> list[str]:
+        """Taking words apart makes a loop look longer to the vendor's compiler than it is, so it needs a hint."""
+        ops = loop.body.ops
+        spaces = {op.place.buffer.space for op in ops if isinstance(op, n.WideAccess)}
+        if not spaces or not all(isinstance(op, n.Prim | n.Load | n.Store | n.WideAccess) for op in ops):
+            return []
+        if (indices := constant_range(loop)) is not None:
+            return [self._dialect.unroll] * ("shared" in spaces and not indices[_MAX_UNROLLED_OPS // len(ops) :])
+        is_due = "global" in spaces and isinstance(loop.step, Constant) and len(ops) in _UNROLLED_ONCE
+        return [f"{self._dialect.unroll} 2"] * is_due
 
     def _loop_results(self, op: n.Loop | n.For) -> list[str]:
         """Declares the results. One that is always the final value of a loop parameter shares its variable."""

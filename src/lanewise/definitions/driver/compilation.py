@@ -115,6 +115,14 @@ class Compilation:
 
             return pipeline.lower(self.checked(), target, layout)
 
+    def as_launched(self, target: Target, layout: Layout) -> Kernel:
+        """The lowered variant that `program` picks for arguments with the layout's alignment."""
+        if layout.alignment.is_trivial:
+            return self.lowered(target, layout)
+        best = self.lowered(target, replace(layout, alignment=Alignment.best(self.kernel)))
+        alignment = layout.alignment.toward(best.assumed)
+        return best if alignment == best.assumed else self.lowered(target, replace(layout, alignment=alignment))
+
     def program(self, device: Device, layout: Layout) -> Program:
         variant = (device, layout if target_of(device).passes else Layout())
         if variant not in self._programs:

@@ -12,7 +12,7 @@ from lanewise.definitions.driver.grids import checked_block
 from lanewise.diagnostics.diagnostic import did_you_mean
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import SIZE_LIMIT, Dim3, Settings
-from lanewise.language.signature import ArrayType, Signature, index_fields
+from lanewise.language.signature import ArrayType, ConstType, Signature, StaticType, index_fields
 from lanewise.language.sizes import Requirement, as_size
 from lanewise.logic.poly import Constraint, Poly
 
@@ -31,6 +31,7 @@ DEFAULTS: Mapping[str, Any] = {
     "allow": (),
     "check_bounds": True,
     "fast_math": False,
+    "defaults": {},
 }
 _ALLOWABLE = (
     "ambiguous-grid",
@@ -92,6 +93,7 @@ def read_settings(written: Mapping[str, Any], signature: Signature) -> KernelSet
     if given["threads"] is not None and given["grid"] is not None:
         help = "`threads` counts threads, and `grid` counts blocks"
         raise ArgumentError("bad-setting", "grid", "either `threads` or `grid`", "both", help)
+    _check_defaults(given["defaults"], signature)
     specialize = _specialised(given["specialize"])
     block = _shape("block", given["block"])
     if any(extent.names - set(specialize) for extent in block):
@@ -108,6 +110,13 @@ def read_settings(written: Mapping[str, Any], signature: Signature) -> KernelSet
     # Python has already evaluated a comparison of two constants.
     requires = tuple(_constraint(item) for item in _listed("requires", given["requires"]) if item is not True)
     return KernelSettings(block, threads, grid, requires, specialize, checks)
+
+
+def _check_defaults(written: object, signature: Signature) -> None:
+    constants = [each.name for each in signature.parameters if isinstance(each.type, ConstType | StaticType)]
+    if not isinstance(written, Mapping) or not all(name in constants for name in written):
+        expected = f"a dict of values for `lw.Const` parameters ({', '.join(constants) or 'there are none'})"
+        raise ArgumentError("bad-setting", "defaults", expected, repr(written))
 
 
 def _listed(setting: str, written: object) -> Sequence[Any]:

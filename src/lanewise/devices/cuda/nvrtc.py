@@ -28,6 +28,11 @@ def cubin(source: str, arch: int = 90, fast_math: bool = False) -> bytes:
     return _compile(source, arch, fast_math, "CUBIN")
 
 
+def assembler_log(source: str, arch: int, fast_math: bool = False) -> str:
+    """What `ptxas` says of each function's registers and memory."""
+    return _compile(source, arch, fast_math, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+
+
 def image(source: str, card: int, fast_math: bool) -> bytes:
     """What the driver loads on a card: a cubin, or PTX where the card's generation is newer than NVRTC."""
     arch = max(known for known in architectures() if known <= card)
@@ -50,10 +55,12 @@ def _compile(source: str, arch: int, fast_math: bool, product: str) -> bytes:
         known = ", ".join(f"sm_{known}" for known in architectures())
         message = f"NVRTC {version()} does not compile for sm_{arch}: choose from {known}"
         raise TargetError("unsupported-device", message)
-    options = [f"--gpu-architecture={'sm' if product == 'CUBIN' else 'compute'}_{arch}", "--std=c++17", "--minimal"]
+    options = [f"--gpu-architecture={'compute' if product == 'PTX' else 'sm'}_{arch}", "--std=c++17", "--minimal"]
     # NVRTC's own cache starts the driver, after which no child of `fork` can use a GPU.
     if api.nvrtcVersion()[1:] >= _FIRST_WITH_CACHE:
         options.append("--no-cache")
+    if product == "ProgramLog":
+        options.append("--ptxas-options=--verbose")
     if fast_math:
         options.append("--use_fast_math")
     _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])

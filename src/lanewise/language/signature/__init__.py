@@ -216,11 +216,14 @@ def read_signature(
         message = "a definition cannot take `*args` or `**kwargs`"
         problems.append(diagnose("unsupported", source.span(starred), message, help="name each parameter"))
     declared = inspect.signature(function, follow_wrapped=False).parameters
-    parameters = []
+    parameters, defaults = [], definition.settings.get("defaults")
     for node in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs):
         name, span, keyword_only = node.arg, source.span(node), node in arguments.kwonlyargs
         annotated = read(name, span) or AnyType()
-        parameters.append(Parameter(name, annotated, span, declared[name].default, keyword_only, name in optional))
+        default = (
+            defaults.get(name, declared[name].default) if isinstance(defaults, Mapping) else declared[name].default
+        )
+        parameters.append(Parameter(name, annotated, span, default, keyword_only, name in optional))
     returns: ast.expr | None = getattr(source.node, "returns", None)
     result = read("return", source.span(returns or source.node))
     if problems:

@@ -15,12 +15,13 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.effects import written_by
 from lanewise.ir.kernel import SIZE_LIMIT
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.values import Block, Operand, TileGroup
+from lanewise.ir.values import Block, Operand, TileGroup, Value
 from lanewise.ir.walk import defined_in
 from lanewise.language.definition import Func
-from lanewise.library import skeletons
+from lanewise.library import adjacent, skeletons
 from lanewise.library.blocked import SHORT
 from lanewise.lower.arrays.accuracy import length_class_of
+from lanewise.lower.arrays.adjacent import adjacent_items
 from lanewise.lower.arrays.dependencies import accesses_in
 from lanewise.lower.arrays.outline import ZERO, PlanBuilder
 
@@ -76,9 +77,17 @@ def _distribute(
     host: PlanBuilder, builder: Builder, loop: ParallelLoop, group: ThreadGroup, block: int
 ) -> tuple[Operand, ...]:
     common = (group, ZERO, loop.length, loop.element)
+    # A row that starts where the data says is not known to be aligned.
+    is_ragged = isinstance(loop.length, Value) and loop.length not in host.naturals
+    items = 1 if is_ragged else adjacent_items(host.schedule, loop.element)
+    if not loop.identity and items > 1:
+        return host.call(builder, block, adjacent.each_in_row, group, loop.length, items, loop.element)
     if not loop.identity:
         return host.call(builder, block, skeletons.each, *common)
     length = length_class_of(loop, group.width if isinstance(group, TileGroup) else block, host.length_classes)
+    if not loop.sink.ops and items > 1 and fold_for(loop, group) is skeletons.fold:
+        parts = (loop.length, loop.element, loop.operator, loop.identity, (items, length), (False, SHORT))
+        return host.call(builder, block, adjacent.fold_row, group, *parts)
     if not loop.sink.ops:
         return host.call(builder, block, fold_for(loop, group), *common, loop.operator, loop.identity, (False, length))
     monoid = (loop.operator, loop.identity, loop.identity)

@@ -50,6 +50,8 @@ class Schedule:
     """The shared memory in which a block may stage its tile. A CPU has its caches instead."""
     map_items: int = 1
     """How many elements of a cheap map one thread takes."""
+    merges_accesses: bool = False
+    """Whether a thread should take adjacent elements, because its accesses to them become one."""
     folds_in_streams: bool = False
     """Whether a reduction over one or two arrays reads its tile at four places at once, to use more bandwidth."""
     bytes_for_bins: int = 0
@@ -75,13 +77,15 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
 
 def gpu_schedule(warp_size: int) -> Schedule:
     gpu = Schedule(warp_size, BLOCK, 2048, 1024, 4 * warp_size, 16384, few_rows=16, short_row=16)
-    gpu = replace(gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10, map_items=4, split_rows=16384)
+    gpu = replace(
+        gpu, look_back_length=1 << 15, bytes_for_tiles=24 << 10, map_items=4, merges_accesses=True, split_rows=16384
+    )
     return replace(gpu, many_ragged_rows=16384, bytes_for_bins=16 << 10, coalesces=True, defers_reads=True)
 
 
 def opencl_schedule(warp_size: int) -> Schedule:
     """OpenCL promises no progress of one block while another waits, and only 32 KiB of shared memory."""
-    return replace(gpu_schedule(warp_size), look_back_length=None)
+    return replace(gpu_schedule(warp_size), look_back_length=None, merges_accesses=False)
 
 
 def debug_schedule(warp_size: int) -> Schedule:

@@ -11,9 +11,10 @@ from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.arrays.plan import Jump
 from lanewise.ir.types import fields_of, i32, i64
 from lanewise.ir.values import Block, Operand, TileGroup, Value
-from lanewise.library import skeletons
+from lanewise.library import adjacent, skeletons
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
+from lanewise.lower.arrays.adjacent import adjacent_items
 from lanewise.lower.arrays.dependencies import accesses_in
 from lanewise.lower.arrays.groups import fold_for, scan_for
 from lanewise.lower.arrays.look_back import plan_look_back
@@ -46,7 +47,11 @@ def plan_tiles(host: PlanBuilder, loop: ParallelLoop) -> None:
             host.steps.append(Jump(are_long, host.prim("le", tile, PIECE * block)))
             host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *plain)
             host.steps += [Jump(folded), are_long]
-        host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *first)
+        if method[0] is skeletons.fold and (items := adjacent_items(schedule, loop.element)) > 1:
+            wide = (*first[:3], (items, tile_length), *first[4:])
+            host.launch("reduce", tiles, block, iterations, adjacent.fold_tile, *wide)
+        else:
+            host.launch("reduce", tiles, block, iterations, skeletons.fold_tile, *first)
         host.steps += [folded, Jump(single_tile, several)]
         last = (group, tiles, tiles, fold_totals, published, *monoid, row_writer(span, totals, tiles, ignores_row=True))
         host.launch("total", ONE, block, tiles, skeletons.fold_tile, *last)

@@ -11,9 +11,10 @@ from lanewise.ir.arrays.plan import Choose, Jump, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
-from lanewise.library import skeletons, tiling
+from lanewise.library import adjacent, skeletons, tiling
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
+from lanewise.lower.arrays.adjacent import adjacent_items
 from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.gpu_nests import GpuVersions, items_for
@@ -186,12 +187,13 @@ class _Versions:
         return Fragment((number, *further), tuple(body.ops), results)
 
     def _flat(self, host: PlanBuilder) -> None:
-        if (items := items_for(self.schedule, self.nest)) > 1:
-            parts, tile = (Block(), self.rows, items, self._by_number(self.nest.row)), Constant(i64, items * BLOCK)
-            host.launch("map", host.size("cdiv", self.rows, tile), BLOCK, tile, tiling.several_for_each, *parts)
+        work = self._by_number(self.nest.row)
+        items = adjacent_items(self.schedule, work)
+        if items * (runs := max(items_for(self.schedule, self.nest) // items, 1)) > 1:
+            parts, tile = (Block(), self.rows, items, runs, work), Constant(i64, runs * items * BLOCK)
+            host.launch("map", host.size("cdiv", self.rows, tile), BLOCK, tile, adjacent.map_tile, *parts)
             return
         blocks, iterations = host.size("cdiv", self.rows, self.block), host.size("mul", self.inner, self.block)
-        work = self._by_number(self.nest.row)
         host.launch("map", blocks, self.block, iterations, skeletons.thread_for_each, self.rows, work)
 
     def _by_stack(self, host: PlanBuilder, stacked: int) -> tuple[Operand, Fragment]:
@@ -211,10 +213,12 @@ class _Versions:
     def _thread(self, host: PlanBuilder) -> None:
         (lines, work), columns, width = self._by_stack(host, 1), self.nest.lengths[-1], self.schedule.warp_size
         reach, block = width if self.nest.inner_loops else self.schedule.reach, self.schedule.block_size
-        pieces = host.size("cdiv", columns, reach)
+        items = adjacent_items(self.schedule, work)
+        pieces = host.size("cdiv", columns, reach := max(reach, items * width))
         blocks = host.size("cdiv", host.size("mul", lines, pieces), block // width)
         iterations = host.size("mul", host.size("min", columns, reach), host.size("mul", self.inner, block // width))
-        host.launch("rows", blocks, block, iterations, skeletons.along_rows, lines, columns, pieces, reach, work)
+        skeleton, parts = (adjacent.along_rows, (items, work)) if items > 1 else (skeletons.along_rows, (work,))
+        host.launch("rows", blocks, block, iterations, skeleton, lines, columns, pieces, reach, *parts)
 
     def _tiled(self, host: PlanBuilder) -> None:
         schedule, block, columns = self.schedule, self.schedule.block_size, self.nest.lengths[-1]

@@ -94,7 +94,9 @@ class _Cutter:
             return [rebuilt]
         checked = self.cut(op, rebuilt, around) if self.needs_poll(op) else rebuilt
         if isinstance(op, n.For) and not self.has_subsets and id(op) not in self.in_operators:
-            if unchecked := self.hoister.unchecked(op, may_be_endless=self.needs_poll(op)):
+            # Blocks cannot vote on which copy to run.
+            is_own = not (self.grid and self.needs_poll(op) and self.grid.is_shared_by_grid(op))
+            if is_own and (unchecked := self.hoister.unchecked(op, may_be_endless=self.needs_poll(op))):
                 return self.versions(op, checked, unchecked, around)
         return [checked]
 
