@@ -36,7 +36,7 @@ def stack_uses(definition: Specialisable[Any]) -> Iterator[Diagnostic]:
             notes: list[Diagnostic] = []
             for compilation in compilations:
                 lowered = compilation.lowered(CUDA, default_layout(compilation, CUDA))
-                notes += list(_of_arrays(lowered)) or (_of_spills(lowered) if isinstance(definition, Kernel) else [])
+                notes += _notes(lowered, may_spill=isinstance(definition, Kernel))
         yield from notes
 
 
@@ -56,14 +56,19 @@ def _of_arrays(kernel: ir.Kernel) -> Iterator[Diagnostic]:
             yield diagnose("stack", op.span.in_user_code(), message, label=label, help=help, severity="note")
 
 
-def _of_spills(kernel: ir.Kernel) -> list[Diagnostic]:
+def _notes(kernel: ir.Kernel, *, may_spill: bool) -> list[Diagnostic]:
+    if not ((notes := list(_of_arrays(kernel))) or may_spill):
+        return []
     try:
         used = resources_of(kernel, _ARCHITECTURE)
     except TargetError as error:
-        # Only NVRTC can tell, and checking needs no extra.
+        # Checking needs no extra. Without NVRTC, spills go unseen.
         if error.code == "missing-extra":
-            return []
+            return notes
         raise
+    if notes:
+        # The assembler turns some indices of a very short array into selects.
+        return notes if used.stack_bytes else []
     message = f"on {_ARCHITECTURE}, `{kernel.name}` spills {used.spill_bytes:,} bytes to the stack"
     label = f"a thread of a block of {kernel.block_threads} has {used.registers} registers"
     help = "keep fewer values at once, or use a smaller block, whose threads get up to 255 registers"

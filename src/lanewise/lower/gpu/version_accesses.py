@@ -63,7 +63,11 @@ class _Versioner:
         guards = [at for at, op in enumerate(ops) if isinstance(op, n.If | n.Check)]
         if len(guards) < 2 or not attempts:
             return ops
-        before, ops = ops[: guards[0]], ops[guards[0] :]
+        # The first access of a group often needs no guard of its own.
+        guarded = {op.place.buffer for op in walk_ops(ops[at] for at in guards) if isinstance(op, n.Load | n.Store)}
+        leading = (at for at, op in enumerate(ops) if isinstance(op, n.Load | n.Store) and op.place.buffer in guarded)
+        first = min(guards[0], next(leading, len(ops)))
+        before, ops = ops[:first], ops[first:]
         trial = _Path(self, ops, None)
         if not (needed := trial.needed()):
             later = min((at for at in trial.unpredictable if at), default=len(ops))
