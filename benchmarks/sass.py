@@ -42,7 +42,9 @@ def cost_of(image: bytes) -> Cost:
             for tool, flag in (("cuobjdump", "--dump-resource-usage"), ("nvdisasm", "--print-code"))
         )
     instructions, labels, loops = list[str](), dict[str, int](), list[list[str]]()
-    for label, name, rest in re.findall(r"(?m)^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+ )?([A-Z][\w.]*)(.*)", listing):
+    for label, name, rest in re.findall(
+        r"(?m)^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+ )?([A-Z][\w.]*)(.*)", listing
+    ):
         if label:
             labels[label] = len(instructions)
             continue

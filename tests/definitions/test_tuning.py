@@ -97,15 +97,22 @@ def summing(length, block, index):
         for row in range(n):
             for k in range(length):
                 own[k] = own[k] * x[row, k] + lw.thread_idx.x
+            if index == "data":
+                own[(at + row + lw.thread_idx.x) % length] += 1
         for k in range(length):
-            out[k, lw.thread_idx.x] = own[at if index == "data" else k]
+            out[k, lw.thread_idx.x] = own[k]
 
     return kernel
 
 
 @pytest.mark.parametrize(
     ("length", "block", "index", "note"),
-    [(70, 32, "loop", ""), (40, 32, "data", "this access puts `own`"), (70, 1024, "loop", "spills"), (2000, 32, "loop", "`own` is on")],
+    [
+        (70, 32, "loop", ""),
+        (40, 32, "data", "this access puts `own`"),
+        (70, 1024, "loop", "spills"),
+        (2000, 32, "loop", "`own` is on"),
+    ],
 )
 def test_nothing_lands_on_the_stack_in_silence(length, block, index, note):
     kernel = summing(length, block, index)

@@ -32,6 +32,7 @@ TOY = Dialect(
     address_spaces={space: f"toy_{space} " for space in ("global", "shared", "local")},
     restrict="toy_restrict",
     no_unroll="toy_no_unroll",
+    unroll="toy_unroll",
     coordinates={kind: f"toy_{kind}({{number}})" for kind in ("thread_idx", "block_idx", "grid_dim")},
     barrier="toy_barrier()",
     fences={scope: f"toy_fence_{scope}()" for scope in ("block", "device", "system")},
@@ -72,6 +73,10 @@ def everything(
         real += tile[index] + own[index]
     for index in range(0, n, step):
         real += reals[index]
+    kept = lw.local(f32, 100)
+    for index in range(1, 100):
+        kept[index] = kept[index - 1] + real
+    real = kept[99]
 
     word += lw.sync_threads_count(real > 0) + i32(lw.sync_threads_and(real > 1)) + i32(lw.sync_threads_or(real > 2))
     word += warp.reduce_sum(word) + warp.tile(8).reduce_max(word) + warp.ballot(real > 0).count()

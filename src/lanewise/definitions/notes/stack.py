@@ -67,7 +67,7 @@ def _notes(kernel: ir.Kernel, *, may_spill: bool) -> list[Diagnostic]:
             return notes
         raise
     if notes:
-        # The assembler turns some indices of a very short array into selects.
+        # The assembler can keep some in registers after all, as where the whole warp has the same index.
         return notes if used.stack_bytes else []
     message = f"on {_ARCHITECTURE}, `{kernel.name}` spills {used.spill_bytes:,} bytes to the stack"
     label = f"a thread of a block of {kernel.block_threads} has {used.registers} registers"
