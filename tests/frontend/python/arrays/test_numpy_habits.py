@@ -61,3 +61,44 @@ def test_equal_bounds_give_equal_sizes(host_target):
 
     a, b = ints(9), ints(9, seed=1)
     same(f(np.int32([0, 2, 9]), a, b, 2), [a[:2] @ b[:2] + a[1], a[2:] @ b[2:] + a[3]])
+
+
+def test_reshape_and_zeros(host_target):
+    @lw.parallel
+    def f(a: Array[i32, n, m, k], x: Array[i32, n * m], width: i64):
+        rows = a.reshape(n, -1) + lw.zeros((n, m * k), i32)
+        each = lw.map(lambda plane: plane.reshape(k, m)[0], a)
+        others = a.reshape(-1, k) + x[:, None], a.reshape((k, 1, m, n)), x.reshape(-1, width), a.reshape(-1)
+        return (
+            rows,
+            each,
+            *others,
+            x.reshape(n, m, 1),
+            x[:1].reshape(()),
+            lw.zeros(n).at[1].set(2.5),
+            lw.zeros(300, i32),
+        )
+
+    a, x = ints(2, 3, 4), ints(6)
+    others = a.reshape(-1, 4) + x[:, None], a.reshape(4, 1, 3, 2), x.reshape(-1, 2), a.ravel(), x.reshape(2, 3, 1), x[0]
+    expected = a.reshape(2, -1), a.reshape(2, 4, 3)[:, 0], *others, np.array([0, 2.5]), np.zeros(300, np.int32)
+    for pair in zip(f(a, x, 2), expected, strict=True):
+        same(*pair)
+    for width in (4, 0, -2):
+        with fails(lw.KernelError, "size-mismatch"):
+            f(a, x, width)
+
+
+def test_a_shape_that_cannot_fit():
+    @lw.parallel
+    def longer(x: Array[i32, n]):
+        return x.reshape(n + 1)
+
+    @lw.parallel
+    def square(x: Array[i32, n], side: i64):
+        return x.reshape(side, side)[1, 1]
+
+    with pytest.raises(lw.CompileError, match="cannot take shape"):
+        longer(ints(3))
+    with fails(lw.KernelError, "size-mismatch", "reshapes 0 elements"):
+        square(ints(0), 2**32)

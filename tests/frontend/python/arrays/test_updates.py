@@ -166,3 +166,21 @@ def test_updates_that_no_other_name_sees(host_target):
         return compiled(x)
 
     same(f(ints(5)), 8 * ints(5) + 7)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int16])
+def test_products_and_extremes(host_target, dtype):
+    T = lw.f64 if dtype is np.float64 else lw.i16
+
+    @lw.parallel
+    def f(x: Array[T, n], a: Array[T, n, 2], at: Array[i32, m], v: Array[T, m]):
+        by_indices = x.at[at].multiply(v), x.at[at].min(v), x.at[at].max(v), a.at[at].max(v[:, None])
+        return *by_indices, x.at[1:3].multiply(3), x.at[x < 0].max(-1), a.at[2, 1].min(-9)
+
+    x, at, v = np.array([1, -3, 2, 5], dtype), np.array([0, 2, 2, 1, 2], np.int32), np.array([4, -1, 3, -7, 2], dtype)
+    a = np.stack([x, -x], 1)
+    updates = [(x, np.multiply, at, v), (x, np.minimum, at, v), (x, np.maximum, at, v), (a, np.maximum, at, v[:, None])]
+    updates += [(x, np.multiply, [1, 2], 3), (x, np.maximum, x < 0, -1), (a, np.minimum, (2, 1), -9)]
+    for got, (old, ufunc, index, values) in zip(f(x, a, at, v), updates, strict=True):
+        ufunc.at(expected := old.copy(), index, values)
+        same(got, expected)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.frontend.python.arrays import conformance, derivatives, records
-from lanewise.frontend.python.arrays.combinators import data_dependent, filters, folds, maps, methods, views
+from lanewise.frontend.python.arrays.combinators import data_dependent, filters, folds, maps, methods, shapes, views
 from lanewise.frontend.python.arrays.combinators.indexing import name_of, subscript, view_of
-from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, as_whole_arrays, product
+from lanewise.frontend.python.arrays.combinators.linear_algebra import LINEAR_COMBINATORS, product
 from lanewise.frontend.python.arrays.combinators.primitives import PRIMITIVES
 from lanewise.frontend.python.arrays.combinators.updates import At, with_item
 from lanewise.frontend.python.arrays.core.context import ArrayContext
@@ -82,7 +82,7 @@ class ArrayTranslator(ArrayContext):
         if isinstance(target, Launchable):
             return launch(self, target, args, keywords)
         if (builtin := builtin_for(target)) and builtin.name == "lw.zeros":
-            return as_whole_arrays(self, builtin.call(self, args, keywords))
+            return Builtin(builtin.name, shapes.zeros).call(self, args, keywords)
         if target is None or not any(isinstance(arg, ArrayValue) for arg in args):
             return super().call(callee, args, keywords)
         if target is len and len(args) == 1 and isinstance(args[0], ArrayValue):

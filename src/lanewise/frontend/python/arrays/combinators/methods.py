@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 from lanewise.frontend.python.arrays.combinators.folds import along_axis
 from lanewise.frontend.python.arrays.combinators.maps import elementwise
+from lanewise.frontend.python.arrays.combinators.shapes import reshape
 from lanewise.frontend.python.arrays.combinators.views import flatten
 from lanewise.frontend.python.arrays.core.context import ArrayContext
 from lanewise.frontend.python.arrays.core.tabulate import tabulate
@@ -71,6 +72,7 @@ METHODS: dict[str, Implementation] = {
     **{name: partial(reduction, name) for name in "sum mean min max argmin argmax any all".split()},
     "copy": _copy,
     "flatten": _flatten,
+    "reshape": reshape,
     "astype": _astype,
     "clip": _clip,
 }

@@ -32,9 +32,9 @@ from lanewise.frontend.python.types.annotations import conform
 from lanewise.frontend.python.types.joins import choose
 from lanewise.frontend.python.types.subscripts import WHOLE, ZERO
 from lanewise.ir.types import i64
-from lanewise.ir.values import TRUE, Constant, Operand, Value
+from lanewise.ir.values import TRUE, Constant, Operand, Value, constant
 
-_METHODS = {"set": None, "add": "add"}
+_METHODS = {"set": None, "add": "add", "multiply": "mul", "min": "min", "max": "max"}
 _MAX_SELECTED = 4
 """Inside a map, axes up to this long are unrolled."""
 Position = Callable[[Operand], Operand]
@@ -56,7 +56,7 @@ class At(FrontValue):
 
     def attribute(self, cx: TypingContext, name: str) -> FrontValue:
         if self.index is None or name not in _METHODS:
-            help = f"write `{self.name}.at[i].set(v)` or `{self.name}.at[i].add(v)`"
+            help = f"write `{self.name}.at[i].set(v)`, or `add`, `multiply`, `min` or `max`"
             raise cx.refuse("unsupported", f"{self.describe()} has no `{name}`", help)
         return Builtin(f"{self.name}.at[...].{name}", partial(_update, self, _METHODS[name]))
 
@@ -205,9 +205,19 @@ def _at_indices(cx: ArrayContext, at: At, indices: ArrayValue, op: str | None, v
     new = ArrayValue.of(given)
     if op is None:
         return scatter(cx, array, offsets, new)
-    if isinstance(like := array.like, Number) and like.type.bits >= 32:
+    # No atomic multiplies. In a derivative, an extreme that ties must leave the old element as the first.
+    is_atomic = op == "add" or (op != "mul" and not cx.derivative_order)
+    if is_atomic and isinstance(like := array.like, Number) and like.type.bits >= 32:
         array = replace(array, like=Number(like.operand, adapts=like.adapts))
         return updated(cx, array, offsets, [op], lambda i: [recast(cx, new.get(i), like).operand])
-    combine = Builtin(op, lambda _, left, right: apply(cx, op, left, right))
-    sums = hist(cx, combine, _broadcast(cx, Literal(0), array.shape[1:]), Number(array.length), offsets, new)
-    return _unified(cx, at, apply(cx, op, array, sums))[1]
+    combine = Builtin(op, lambda _, left, right: elementwise(cx, partial(apply, cx, op), [left, right], "`.at`"))
+    identity = _broadcast(cx, _identity(op, array.innermost), array.shape[1:])
+    totals = hist(cx, combine, identity, Number(array.length), offsets, new)
+    return _unified(cx, at, elementwise(cx, partial(apply, cx, op), [array, totals], "`.at`"))[1]
+
+
+def _identity(op: str, like: FrontValue) -> FrontValue:
+    if op in ("add", "mul") or not isinstance(like, Number):
+        return Literal(int(op == "mul"))
+    low, high = (-math.inf, math.inf) if like.is_float else (like.type.lowest, like.type.highest)
+    return Number(constant(like.type, low if op == "max" else high))

@@ -43,7 +43,7 @@ _EQUIVALENTS = {
     "map": "lw.map(f, x)",
     "mean": "x.mean()",
     "ravel": "lw.flatten(x)",
-    "reshape": "lw.unflatten(x, rows, columns)",
+    "reshape": "x.reshape(rows, columns)",
     "roll": "lw.rotate(-shift, x)",
     "size": "x.size",
     "sorted": "lw.sort(x)",
