@@ -221,7 +221,7 @@ def test_refusals():
     refuses("type-mismatch", "@lw.parallel", lw.grad, lambda x: x)
     refuses("not-differentiable", "@lw.parallel", lw.grad, cube)
     refuses("not-differentiable", "bits", lw.grad(through_bits), X)
-    refuses("not-differentiable", "changes the size", lw.grad(shrinking), X)
+    assert_allclose(lw.grad(shrinking)(X), X[0] * X[1] ** 2 * X[2] * np.array([1, 2, 1]) / X)
     assert_allclose(lw.jvp(shrinking)(X, X), 4 * X[0] * X[1] ** 2 * X[2])
     refuses("not-differentiable", "no gradient for", lw.grad(scaled.with_vjp(only_x), "s"), X, 1.0)
     refuses("type-mismatch", "must take", lw.grad(scaled.with_vjp(cube_backward)), X, 1.0)

@@ -340,3 +340,39 @@ def test_memory_grows_only_with_what_is_read():
     x = np.linspace(0, 1, 300)
     for f, *args in [(all_pairs, x), (recurrence, x), (one_parameter, 1.0, x)]:
         assert lw.plan(lw.grad(f), *args).peak_bytes < 10 * x.nbytes
+
+
+@lw.func
+def halving(x, a, s, at):
+    while len(x) > 1:
+        half = len(x) // 2
+        x = lw.map(lambda i: lw.sin(x[2 * i]) * x[2 * i + 1] + s, lw.iota(half))  # noqa: B023
+    return x[0]
+
+
+@lw.func
+def growing_and_filtering(x, a, s, at):
+    for step in range(len(at) - 4):
+        x = lw.filter(lambda v: v > -0.5, lw.concat(lw.sin(x) * s, a[0] + f64(step)))
+        a = lw.cos(a[1:, 1:] + lw.sum(x))
+    return mix(x) + mix(a)
+
+
+@lw.func
+def shrinking_in_a_map(x, a, s, at):
+    def reduced(row):
+        for _ in range(len(row) - 2):
+            row = row[1:] * s + lw.sin(row[:-1])
+        return lw.sum(row)
+
+    return mix(lw.map(reduced, a))
+
+
+@lw.func
+def updating_by_extremes(x, a, s, at):
+    return mix(x.at[at].max(a[:, 0]).at[at].multiply(a[:, 1]) + a.reshape(-1)[: len(x)] * s)
+
+
+@pytest.mark.parametrize("f", [halving, growing_and_filtering, shrinking_in_a_map, updating_by_extremes])
+def test_changing_sizes_and_updates(f):
+    agrees(f)

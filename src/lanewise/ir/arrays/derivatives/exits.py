@@ -16,6 +16,7 @@ from lanewise.ir.arrays.derivatives.activity import Activity
 from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Copier, inline, repeatable
 from lanewise.ir.arrays.derivatives.dead_code import Receivers, receivers_of
 from lanewise.ir.arrays.derivatives.nodes import shape_of
+from lanewise.ir.arrays.derivatives.padding import add_with_fixed_sizes
 from lanewise.ir.rewrite import map_regions
 from lanewise.ir.types import i32, i64
 from lanewise.ir.values import Constant, Operand, Value
@@ -178,7 +179,7 @@ class _Structurer(Copier):
                 following = iteration(index, params, continues=True).passed.get((n.Continue, op.label))
             if following is not None:
                 body, last = n.Region(tuple(ops), n.Continue(op.span, label, following)), self.fresh(op.params)
-                self.add(n.For(op.span, last, label, params, inits, body, index, ZERO, count, ONE))
+                add_with_fixed_sizes(self, n.For(op.span, last, label, params, inits, body, index, ZERO, count, ONE))
         if most is None:
             return iteration(count, last, continues=False)
         if not ends_early:

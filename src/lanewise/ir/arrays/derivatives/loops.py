@@ -15,7 +15,7 @@ from lanewise.ir.arrays import nodes as a
 from lanewise.ir.arrays.derivatives.activity import is_sum
 from lanewise.ir.arrays.derivatives.code import ONE, ZERO, AnyOp, Code, inline
 from lanewise.ir.arrays.derivatives.forward import Forward
-from lanewise.ir.arrays.derivatives.nodes import Slot, array_type, not_differentiable, shape_of
+from lanewise.ir.arrays.derivatives.nodes import Slot, array_type, shape_of
 from lanewise.ir.arrays.derivatives.reverse import Reverse
 from lanewise.ir.arrays.derivatives.rules import absorbing_product
 from lanewise.ir.arrays.derivatives.sums import Gather, total
@@ -51,9 +51,6 @@ def back_loop(code: Reverse, op: n.For | n.Loop) -> Sequence[AnyOp]:
     if (inputs := code.active.few_inputs(op)) is not None:
         return _by_tangents(code, op, inputs)
     assert isinstance(op, n.For) and (op.start, op.step) == (ZERO, ONE) and isinstance(op.body.exit, n.Continue)
-    if any(extent in op.params for param in op.params for extent in shape_of(param)):
-        message = "this loop changes the size of an array, so it cannot be differentiated in reverse"
-        raise not_differentiable(op.span, message, "keep the array at its largest size, or use `lw.jvp`")
     forward, tapes = _taped(op)
     slots, yielded = code.active.slots(op.params), operands_of(op.body.exit)
     starts = {slot: code.take(slot.of(op.results[op.params.index(slot.value)])) for slot in slots}

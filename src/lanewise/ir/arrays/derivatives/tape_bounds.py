@@ -20,6 +20,8 @@ from lanewise.ir.walk import defined_in, operands_of, regions_of, walk_ops
 
 TAPE = "tape"
 """The name of a tape's `Empty`."""
+PADDED = "padded"
+"""The name of the `Size` to which a loop pads an array."""
 
 
 def with_bounded_tapes(region: n.Region) -> n.Region:
@@ -33,6 +35,7 @@ def with_bounded_tapes(region: n.Region) -> n.Region:
 def _bounded(code: Code, nest: AnyOp) -> AnyOp:
     ops: list[AnyOp] = list(walk_ops([nest]))
     lengths = {shape_of(op.result)[0] for op in ops if isinstance(op, a.Empty) and op.result.name == TAPE}
+    lengths |= {op.result for op in ops if isinstance(op, a.Size) and op.result.name == PADDED}
     local = defined_in([nest]) if lengths else set()
     for size in (op for op in ops if isinstance(op, a.Size) and op.result in lengths and op.at_most in local):
         with code.nested() as counting:
