@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewise.ir.types import i32, i64
 from lanewise.language.definition import func
-from lanewise.language.names import block_idx, global_idx, lane_idx, warp, warp_size
+from lanewise.language.names import block_idx, ctz, global_idx, lane_idx, warp, warp_size
 from lanewise.library.blocked import folded, in_blocks, is_short
 
 _PUBLISHED, _PREFIX_PUBLISHED = 1, 2
@@ -249,6 +249,17 @@ def warp_for_several(length: Any, reduce_row: Any, identity: Any, finish_row: An
         own = total if lane_idx == lane else own
     if global_idx.x < length:
         finish_row(global_idx.x, own)
+
+
+@func
+def by_owners(rows: Any, columns: Any, owners: Any, target: Any, work: Any) -> None:
+    """A block is one warp, and runs the rows whose targets it owns. It owns a few adjacent ones, and so cache lines."""
+    for base in range(0, rows, warp_size):
+        i = base + lane_idx
+        own = warp().ballot(i < rows and (target(i)[0] >> 2) % owners == block_idx.x).bits
+        while own != 0:
+            row, own = base + ctz(own), own & (own - 1)
+            each(warp(), 0, columns, lambda column: work(row, column))  # noqa: B023
 
 
 @func

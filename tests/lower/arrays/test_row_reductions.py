@@ -61,3 +61,19 @@ def test_a_split_keeps_the_order():
     a = ints(4500, 20) * (np.random.default_rng(0).random((4500, 20)) < 0.01).astype(np.int32)
     same(f(a), np.array([column[column != 0][-1] for column in a.T]))
     assert lw.plan(f, a).versions == ("split",)
+
+
+@pytest.mark.parametrize("shape", [(5, 9, 40), (40, 9, 11, 33)])
+def test_a_sum_over_several_axes_is_distributed(shape):
+    @lw.parallel
+    def three(a: Array[i64, n, m, p]):
+        return lw.map(lambda plane: lw.reduce(lambda x, y: y if y != 0 else x, 0, lw.sum(plane * plane, axis=1)), a)
+
+    @lw.parallel
+    def four(a: Array[i64, n, m, p, lw.size("q")]):
+        return lw.sum(a * a)
+
+    a = ints(*shape).astype(np.int64)
+    f, expected = (three, (a * a).sum(2)[:, -1]) if a.ndim == 3 else (four, (a * a).sum())
+    same(f(a), expected)
+    assert lw.plan(f, a).versions.count("distributed") == a.ndim - 2

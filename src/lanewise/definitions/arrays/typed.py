@@ -20,6 +20,8 @@ from lanewise.frontend.python.core.captures import Captures
 from lanewise.ir.arrays.nodes import ArrayFunction
 from lanewise.ir.arrays.plan import Call, HostStep, Plan
 from lanewise.ir.kernel import Kernel, Layout
+from lanewise.ir.printer import print_kernel
+from lanewise.ir.sites import reporting_ops
 from lanewise.ir.walk import walk
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
@@ -47,10 +49,12 @@ class KernelCompiler:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._compilations: dict[int, Compilation] = {}
+        self._compilations: dict[Hashable, Compilation] = {}
 
     def compilation(self, kernel: Kernel) -> Compilation:
-        return self._compilations.setdefault(id(kernel), _Generated(kernel))
+        """Kernels from different lines share their code, unless they may report those lines."""
+        key = print_kernel(kernel), *(op.span for op in reporting_ops(kernel))
+        return self._compilations.setdefault(key, _Generated(kernel))
 
     def program(self, kernel: Kernel, device: Device, layout: Layout) -> Program:
         return self.compilation(kernel).program(device, layout)

@@ -174,7 +174,7 @@ class Choose:
 
     span: Span
     measures: tuple[Operand, ...]
-    """The sizes that decide: the lengths of the nest, outermost first, and then that of its longest inner loop."""
+    """The sizes that decide: the lengths of the nest, outermost first, then those of inner loops or a table."""
     versions: Mapping[str, Callable[[], tuple[Step, ...]]]
     ranked: Callable[..., Sequence[str]]
     """Gives the versions worth trying for these measures. The first is used unless tuning has found a better one."""

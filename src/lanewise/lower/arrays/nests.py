@@ -19,7 +19,7 @@ from lanewise.lower.arrays.dependencies import is_parallel_loop
 
 _CONSTANT, _UNIT_STRIDE, _IRREGULAR = range(3)
 """The stride of a value from one index to the next: zero, one, or anything else."""
-_BORDER_TESTS = frozenset("eq ne lt le gt ge min max mod".split())
+_BORDER_TESTS = frozenset("eq ne lt le gt ge in_range min max mod".split())
 
 
 class Segments(NamedTuple):
@@ -111,10 +111,24 @@ class Nest:
         return any(isinstance(op, n.For | n.Loop) for loop in self.inner_loops for op in walk_ops(loop.element.ops))
 
     @property
+    def deepest_length(self) -> Operand | None:
+        """The length of the last loop within an inner loop, if the host knows it and memory is read along it."""
+        within = (op for loop in self.inner_loops for op in walk_ops(loop.element.ops))
+        if not (loops := [loop for op in within if (loop := ParallelLoop.of(op))]):
+            return None
+        steps = _strides(loops[-1].element.ops, loops[-1].element.params)
+        places = (op.place for op in walk_ops(loops[-1].element.ops) if isinstance(op, n.Load))
+        changes = [[steps.get(index, _CONSTANT) for index in place.indices] for place in places]
+        is_along = any(map(any, changes)) and not any(any(outer) or last == _IRREGULAR for *outer, last in changes)
+        return loops[-1].length if is_along and self.is_known(loops[-1].length) else None
+
+    @property
     def has_borders(self) -> bool:
         """Whether the row compares, clamps or wraps its last index, as a stencil does."""
         steps = _strides(self.row.ops, self.row.params[-1:])
-        tests = (op for op in walk_ops(self.row.ops) if isinstance(op, n.Prim) and op.op in _BORDER_TESTS)
+        ops = list(walk_ops(self.row.ops))
+        used = {it for op in ops if not isinstance(op, n.Check) for it in operands_of(op)}
+        tests = (op for op in ops if isinstance(op, n.Prim) and op.op in _BORDER_TESTS and op.result in used)
         return any(steps.get(arg) == _UNIT_STRIDE for op in tests for arg in op.args)
 
     def gathers(self) -> tuple[int, int]:

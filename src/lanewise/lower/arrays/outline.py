@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from lanewise.ir.arrays.loops import Fragment, ParallelLoop
 from lanewise.ir.arrays.plan import EXTENT, Allocate, ArrayProgram, Compute, LaunchKernel, ReadScalar, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.rewrite import Replacement, rewrite, with_buffers
+from lanewise.ir.rewrite import Replacement, clone, rewrite, with_buffers
 from lanewise.ir.rounding import with_fused_totals
 from lanewise.ir.types import Record, fields_of, i64
 from lanewise.ir.values import Buffer, Constant, Operand, Value
@@ -28,9 +28,12 @@ from lanewise.logic.poly import Poly
 from lanewise.lower.arrays.accuracy import KnownLengths, length_class_of, rounds
 from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.schedule import Schedule
+from lanewise.lower.arrays.similar import Pattern, with_constants_lifted
 from lanewise.lower.simplify.dead_code import remove_dead_code
 
 ZERO, ONE = Constant(i64, 0), Constant(i64, 1)
+_MAX_LIFTED = 32
+"""The most constants that become parameters of a kernel."""
 
 
 def _call_fragment(fragment: Fragment, cx: TypingContext, *args: FrontValue) -> FrontValue:
@@ -49,11 +52,17 @@ class PlanBuilder(Builder):
         self.naturals: set[Operand] = set(program.naturals)
         self.steps: list[Step] = []
         self.length_classes: KnownLengths = {}
+        self.first_constants: dict[Hashable, tuple[Constant, ...]] = {}
+        self.launches: dict[tuple[Hashable, bool], tuple[LaunchKernel, Pattern]] = {}
+        """The first launch of each pattern, with its constants as they are, and with parameters for them."""
+        self.originals: dict[Buffer, Buffer] = {}
+        """The program's buffer for each array of a kernel."""
 
     def fork(self) -> PlanBuilder:
         """Gives a builder with the same arrays and no steps, for one version of a nest."""
         other = PlanBuilder(self.program, self.schedule, self.span)
         other.handles, other.naturals = self.handles, self.naturals
+        other.first_constants, other.launches, other.originals = self.first_constants, self.launches, self.originals
         return other
 
     def add(self, op: n.Op) -> None:
@@ -99,8 +108,32 @@ class PlanBuilder(Builder):
         self, kind: str, blocks: Operand, block: int, iterations: Operand, skeleton: Func, *args: object
     ) -> None:
         """Adds a launch of a skeleton. `iterations` estimates how many elements one block processes."""
-        self.call(body := Builder(self.span), block, skeleton, *args)
-        self.run(kind, blocks, block, iterations, body.ops)
+        constants: dict[Value, Constant] = {}
+        general = args if self.program.kernel.settings.fast_math else with_constants_lifted(args, constants, self.span)
+        if len(constants) > _MAX_LIFTED:
+            general, constants = args, {}
+        pattern = Pattern((kind, block, skeleton, general, tuple(self.length_classes.items())), self.naturals)
+        # The first launch of a pattern keeps its constants. Those with other constants share a general kernel.
+        given = tuple(constants.values())
+        is_general = self.first_constants.setdefault(pattern.key, given) != given
+        self.steps += [Compute(value, "convert", (it,)) for value, it in constants.items() if is_general]
+        if found := self.launches.get((pattern.key, is_general)):
+            self.steps.append(replace(self._renamed(*found, pattern), blocks=blocks, iterations=iterations))
+            return
+        self.call(body := Builder(self.span), block, skeleton, *(general if is_general else args))
+        if step := self.run(kind, blocks, block, iterations, body.ops):
+            self.launches[pattern.key, is_general] = step, pattern
+
+    def _renamed(self, step: LaunchKernel, old: Pattern, new: Pattern) -> LaunchKernel:
+        pairs = list(zip(old.names, new.names, strict=True))
+        values = {a: b for a, b in pairs if isinstance(a, Value) and isinstance(b, Value)}
+        buffers = {a: b for a, b in pairs if isinstance(a, Buffer) and isinstance(b, Buffer)}
+        kernel = step.kernel
+        sizes = {name: values.get(size, size) for name, size in kernel.sizes.items()}
+        scalars = tuple(values[scalar] for scalar in kernel.scalars)
+        kernel = replace(kernel, span=self.span, sizes=sizes, scalars=scalars, body=clone(kernel.body, values))
+        arrays = tuple(self.handles[buffers[self.originals[array]]] for array in kernel.arrays)
+        return replace(step, kernel=kernel, sizes=(*sizes.values(),)[: len(step.sizes)], scalars=scalars, arrays=arrays)
 
     def _with_blocked_sums(self, body: n.Region, block: int) -> n.Region:
         """Applies blocked summation to the parallel loops that are left in a kernel, which each run on one thread."""
@@ -117,10 +150,14 @@ class PlanBuilder(Builder):
 
         return rewrite(body, change)
 
-    def run(self, kind: str, blocks: Operand, block: int, iterations: Operand, ops: Sequence[n.Op]) -> None:
+    def run(
+        self, kind: str, blocks: Operand, block: int, iterations: Operand, ops: Sequence[n.Op]
+    ) -> LaunchKernel | None:
         """Adds a launch of `ops`, as a kernel whose parameters are the values and buffers that they use."""
         body = self._with_blocked_sums(n.Region(tuple(ops), n.Return(self.span)), block)
         body = remove_dead_code(with_fused_totals(body))
+        if not body.ops:
+            return None
         defined = defined_in(body.ops)
         free = [value for value in read_in(body.ops) if value not in defined]
         sizes = [value for value in free if value in self.naturals]
@@ -142,7 +179,9 @@ class PlanBuilder(Builder):
         signature = (f"{whole.name}_{kind}", self.span, names, scalars, buffers)
         kernel = Kernel(*signature, (block, 1, 1), None, whole.warp_size, body, settings=whole.settings)
         handles = tuple(self.handles[buffer] for buffer in arrays)
-        self.steps.append(LaunchKernel(kernel, blocks, iterations, tuple(sizes), scalars, handles))
+        self.originals.update((own, buffer) for buffer, own in arrays.items())
+        self.steps.append(step := LaunchKernel(kernel, blocks, iterations, tuple(sizes), scalars, handles))
+        return step
 
 
 def _exchange_as_store(op: n.Op) -> Replacement | None:

@@ -21,6 +21,7 @@ from lanewise.ir.walk import defined_in, message_values, operands_of, results_of
 from lanewise.lower.arrays.accuracy import approximation_of, approximations_on_the_device
 from lanewise.lower.arrays.dependencies import host_step_of, is_parallel_loop
 from lanewise.lower.arrays.device_scalars import with_device_scalars
+from lanewise.lower.arrays.evident_checks import without_evident_checks
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.histograms import plan_with_bins
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
@@ -37,7 +38,8 @@ _ExitAction = Callable[[Sequence[Operand]], None]
 def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     whole = program.kernel
     host = PlanBuilder(program, schedule, whole.span)
-    plan_ops(host, fuse(with_ranks_decided(whole.body, schedule).ops, host.handles, program.overwritten))
+    body = without_evident_checks(whole, program.naturals)
+    plan_ops(host, fuse(with_ranks_decided(body, schedule).ops, host.handles, program.overwritten))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))
     if schedule.defers_reads:

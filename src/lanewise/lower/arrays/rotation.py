@@ -8,7 +8,7 @@ from dataclasses import replace
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLoop
 from lanewise.ir.rewrite import with_buffers
-from lanewise.ir.values import TRUE, Buffer, Value
+from lanewise.ir.values import TRUE, Buffer, Operand, Value
 from lanewise.ir.walk import defined_in, walk_ops
 from lanewise.lower.arrays.dependencies import accesses_in, read_in
 from lanewise.lower.arrays.fusion import can_fuse, fused
@@ -60,7 +60,9 @@ def _rotated(
         if (maker := ParallelLoop.of(other)) is None or not can_fuse(maker, total):
             continue
         stores = (it.place for it in maker.element.ops if isinstance(it, n.Store) and it.place.guard == TRUE)
-        made = {handles[it.buffer]: it.buffer for it in stores if it.indices == maker.element.params}
+        made: dict[Operand, Buffer] = {
+            handles[it.buffer]: it.buffer for it in stores if it.indices == maker.element.params
+        }
         if all(following[handles[it.buffer]] in made for it in places):
             start = reading({it.buffer: initial[handles[it.buffer]] for it in places})
             ahead = reading({it.buffer: made[following[handles[it.buffer]]] for it in places})

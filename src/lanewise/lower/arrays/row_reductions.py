@@ -53,12 +53,6 @@ def split(host: PlanBuilder, nest: Nest, reduction: Reduction, rows: Operand) ->
     each, table = host.size("cdiv", loop.length, parts), host.table(loop.identity, host.size("mul", rows, parts))
     part, step = Value(i64, "part"), Value(i64, "step")
 
-    def place(builder: Builder, number: Operand) -> Operand:
-        row: Operand = ZERO
-        for index, length in zip(nest.row.params, nest.lengths, strict=True):
-            row = builder.prim("add", builder.prim("mul", row, length), index)
-        return builder.prim("add", builder.prim("mul", row, parts), number)
-
     # On a GPU, where the order is free, the parts are interleaved, so that even a few columns are read without gaps.
     element, taken = Builder(span), Builder(span)
     interleaves = schedule.coalesces and loop.label.order != "ordered"
@@ -70,9 +64,9 @@ def split(host: PlanBuilder, nest: Nest, reduction: Reduction, rows: Operand) ->
     totals, first = tuple(Value(it.type) for it in loop.identity), Builder(span)
     piece = Fragment((step,), tuple(element.ops), given)
     first.ops += [*before, replace(loop, length=each, element=piece, results=totals).to_op()]
-    row_writer(span, table).emit(first, place(first, part), *totals)
+    row_writer(span, table).emit(first, _place(first, nest, parts, part), *totals)
 
-    published = row_reader(span, table).emit(reading := Builder(span), place(reading, part))
+    published = row_reader(span, table).emit(reading := Builder(span), _place(reading, nest, parts, part))
     label = replace(loop.label, order="ordered" if loop.label.order == "ordered" else "any")
     second = replace(loop, label=label, length=parts, element=Fragment((part,), tuple(reading.ops), published))
     return (
@@ -80,3 +74,27 @@ def split(host: PlanBuilder, nest: Nest, reduction: Reduction, rows: Operand) ->
         replace(nest, row=replace(nest.row, ops=(*before, second.to_op(), *after))),
         parts,
     )
+
+
+def distributed(host: PlanBuilder, nest: Nest, reduction: Reduction, rows: Operand) -> tuple[Nest, Nest]:
+    """Gives a nest with one more level, which stores the reduction's elements, and one that reduces those."""
+    (before, loop, after), span, (k,) = reduction, host.span, reduction.loop.element.params
+    host.naturals.add(loop.length)
+    table = host.table(loop.identity, host.size("mul", rows, loop.length))
+    first, reading = Builder(span), Builder(span)
+    first.ops += before
+    row_writer(span, table).emit(first, _place(first, nest, loop.length, k), *loop.element.emit(first, k))
+    stored = row_reader(span, table).emit(reading, _place(reading, nest, loop.length, k))
+    second = replace(loop, element=Fragment((k,), tuple(reading.ops), stored))
+    return (
+        Nest((*nest.lengths, loop.length), Fragment((*nest.row.params, k), tuple(first.ops))),
+        replace(nest, row=replace(nest.row, ops=(*before, second.to_op(), *after))),
+    )
+
+
+def _place(builder: Builder, nest: Nest, count: Operand, number: Operand) -> Operand:
+    """The index of an entry in a table that has `count` for each row."""
+    row: Operand = ZERO
+    for index, length in zip(nest.row.params, nest.lengths, strict=True):
+        row = builder.prim("add", builder.prim("mul", row, length), index)
+    return builder.prim("add", builder.prim("mul", row, count), number)

@@ -11,6 +11,7 @@ from lanewise.ir.arrays.plan import Choose, Jump, Step
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import i64
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
+from lanewise.ir.walk import walk_ops
 from lanewise.library import adjacent, skeletons, tiling
 from lanewise.library.blocked import LONG, PIECE, SHORT
 from lanewise.lower.arrays.accuracy import rounds
@@ -21,8 +22,9 @@ from lanewise.lower.arrays.gpu_nests import GpuVersions, items_for
 from lanewise.lower.arrays.groups import distribute_row
 from lanewise.lower.arrays.nests import Nest, unravelled
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder
+from lanewise.lower.arrays.owners import RowUpdate
 from lanewise.lower.arrays.packing import packed, transpositions
-from lanewise.lower.arrays.row_reductions import Reduction, split
+from lanewise.lower.arrays.row_reductions import Reduction, distributed, split
 from lanewise.lower.arrays.schedule import BLOCK
 
 PlanOps = Callable[[PlanBuilder, Sequence[n.Op]], None]
@@ -33,6 +35,11 @@ _LONGEST_BATCHED_ROW = 1024
 """Beside a longer reduction, the rest of a row costs nothing."""
 _MAX_SEQUENTIAL_ROWS = 256
 _MAX_BLOCKS = 1 << 20
+_MAX_DISTRIBUTED = 1 << 20
+"""The most elements of inner reductions that are stored, to give each a warp of its own."""
+_OWNERS, _MIN_OWNED_ROWS = 32, 1024
+_MAX_TILED_OPS = 128
+"""A stack of longer rows runs out of registers, and takes long to compile."""
 _REUSES_FOR_A_COPY = 32
 """How often each element must be read before a transposed copy of it pays."""
 _WIDE_OPERAND = 512
@@ -40,15 +47,19 @@ _WIDE_OPERAND = 512
 
 
 def plan_map(host: PlanBuilder, loop: ParallelLoop, plan_ops: PlanOps) -> None:
-    versions = _Versions(host, Nest.of(loop), plan_ops)
+    _plan_nest(host, Nest.of(loop), plan_ops)
+
+
+def _plan_nest(host: PlanBuilder, nest: Nest, plan_ops: PlanOps) -> None:
+    versions = _Versions(host, nest, plan_ops)
     if len(versions.names) == 1:
         host.steps += versions.steps(versions.names[0])
         return
-    op, measures = loop.to_op(), (*versions.nest.lengths, versions.inner)
-    arrays = [host.handles[buffer] for buffer, _ in accesses_in([op])]
-    reads = tuple(dict.fromkeys([*read_in([op]), *arrays, *(v for v in [versions.rows] if isinstance(v, Value))]))
+    arrays = [host.handles[buffer] for buffer, _ in accesses_in(nest.row.ops)]
+    sizes = [it for it in (*nest.lengths, versions.rows) if isinstance(it, Value)]
+    reads = tuple(dict.fromkeys([*read_in(nest.row.ops), *arrays, *sizes]))
     makers = {name: partial(versions.steps, name) for name in versions.names}
-    host.steps.append(Choose(host.span, measures, makers, versions.ranked, reads))
+    host.steps.append(Choose(host.span, versions.measures, makers, versions.ranked, reads))
 
 
 class _Versions:
@@ -62,6 +73,8 @@ class _Versions:
     - `grid`: the host loops over the rows, and all threads work on each.
     - `batched`: as `warp`, but a warp reduces a row for each lane, and the lanes then finish them side by side.
     - `split`: a row's reduction is cut into parts, and neighbouring threads take neighbouring rows, as in column sums.
+    - `distributed`: the elements of a row's reduction hold loops, and are computed first, as a deeper nest.
+    - `owned`: see `owners.py`.
     - `transposed`, `staged`: see `gpu_nests.py`.
     """
 
@@ -85,8 +98,17 @@ class _Versions:
         if self.reduction is not None:
             self.names += ["batched"] * (self.schedule.batched_rows is not None)
             self.names += ["split"] * (self.thread_gathers < self.group_gathers)
+        self.deepest = nest.deepest_length if self.reduction is not None else None
+        self.names += ["distributed"] * (self.deepest is not None)
+        self.row_update = None if self.schedule.coalesces else RowUpdate.of(nest)
+        self.names += ["owned"] * (self.row_update is not None)
+        self.further = self.deepest if self.row_update is None else host.extent(self.row_update.table, 0)
         self.on_gpu = GpuVersions(self.schedule, nest)
         self.names += self.on_gpu.names
+
+    @property
+    def measures(self) -> tuple[Operand, ...]:
+        return *self.nest.lengths, self.inner, *([] if self.further is None else [self.further])
 
     def _mean_length(self, loop: ParallelLoop) -> Operand:
         """Segments are taken to cover their array, which spares a read of the offsets."""
@@ -98,18 +120,26 @@ class _Versions:
 
     def ranked(self, *measures: int) -> list[str]:
         """The versions worth trying for these lengths, with the likely best first."""
-        *lengths, inner = measures
+        lengths, (inner, *further) = measures[: len(self.nest.lengths)], measures[len(self.nest.lengths) :]
         rows = reduce(int.__mul__, lengths)
         hopeless = {"grid": rows > _MAX_SEQUENTIAL_ROWS, "block": rows > _MAX_BLOCKS}
+        hopeless["distributed"] = rows * inner > _MAX_DISTRIBUTED
         best = self.on_gpu.best(lengths, rows, inner) or self._best(lengths, rows, inner)
+        # Neither a thread nor a warp for each row reads along the deepest loop.
+        if "distributed" in self.names and further[0] >= self.schedule.warp_size and best != "grid":
+            best = "distributed" if self.thread_gathers and self.group_gathers and not hopeless["distributed"] else best
+        # Each worker can keep a copy of a small table.
+        if "owned" in self.names and lengths[-1] >= self.schedule.warp_size and further[0] >= _MIN_OWNED_ROWS:
+            best = "owned"
         return [best, *(name for name in self.names if name != best and not hopeless.get(name))]
 
     def _best(self, lengths: Sequence[int], rows: int, inner: int) -> str:
         schedule, fills_warps = self.schedule, lengths[-1] >= self.schedule.warp_size // 2
-        by_thread = "thread" if len(lengths) > 1 and fills_warps else "flat"
+        # A CPU runs a flat index by rows, with no tests in the interior of each.
+        by_rows = not schedule.coalesces and self.nest.has_borders
+        by_thread = "thread" if len(lengths) > 1 and fills_warps and not by_rows else "flat"
         if "warp" not in self.names:
-            # A CPU runs a flat index by rows, with no tests in the interior of each.
-            return "flat" if not schedule.coalesces and self.nest.has_borders else by_thread
+            return by_thread
         if "split" in self.names and self._suits_split(lengths, rows, inner):
             return "split"
         if rows <= schedule.few_rows and inner >= _LONG_ROW and "grid" in self.names:
@@ -145,6 +175,8 @@ class _Versions:
         schedule, cured = self.schedule, sum(it.spans_columns for it in self.copies)
         if height < schedule.stacked_rows or rows < schedule.stacked_rows * schedule.enough_threads:
             return None
+        if sum(1 for _ in walk_ops(self.nest.row.ops)) > _MAX_TILED_OPS:
+            return None
         # Shared loads are worth some idle lanes.
         if columns < schedule.warp_size // 4:
             return None
@@ -165,7 +197,7 @@ class _Versions:
         plan, threads = getattr(self, f"_{name}"), sharing.get(name, 1)
         known = [loop.length for loop in self.nest.inner_loops if rounds(loop) and self.nest.is_known(loop.length)]
         lengths: list[Operand] = [length for length in dict.fromkeys(known) if isinstance(length, Value)]
-        if lengths and name not in ("grid", "split"):
+        if lengths and name not in ("grid", "split", "distributed"):
             # Short rows get a separate kernel, because the blocked loops for long ones need many more registers.
             are_long, end = n.Label(), n.Label()
             longest = reduce(partial(host.size, "max"), lengths)
@@ -263,6 +295,27 @@ class _Versions:
         last, are_many, end = _Versions(host, second, self.plan_ops), n.Label(), n.Label()
         host.steps.append(Jump(are_many, host.prim("le", parts, 2 * BLOCK)))
         host.steps += [*last.steps("warp"), Jump(end), are_many, *last.steps("block"), end]
+
+    def _distributed(self, host: PlanBuilder) -> None:
+        assert self.reduction is not None
+        for nest in distributed(host, self.nest, self.reduction, self.rows):
+            _plan_nest(host, nest, self.plan_ops)
+
+    def _owned(self, host: PlanBuilder) -> None:
+        assert self.row_update is not None
+        *outer, columns = self.nest.lengths
+        line, column, finding, updating = (
+            Value(i64, "row"),
+            Value(i64, "column"),
+            Builder(self.span),
+            Builder(self.span),
+        )
+        found = self.row_update.target.emit(finding, *unravelled(finding, line, outer))
+        self.row_update.update.emit(updating, *unravelled(updating, line, outer), column)
+        target, work = Fragment((line,), tuple(finding.ops), found), Fragment((line, column), tuple(updating.ops))
+        parts = reduce(partial(host.size, "mul"), outer), columns, _OWNERS, target, work
+        blocks, iterations = Constant(i64, _OWNERS), host.size("cdiv", self.rows, _OWNERS)
+        host.launch("owned", blocks, self.schedule.warp_size, iterations, skeletons.by_owners, *parts)
 
     def _grid(self, host: PlanBuilder) -> None:
         work, label = self._by_number(self.nest.row), n.Label()

@@ -40,3 +40,22 @@ def test_a_kernel_for_each_row(target):
 
     for a in (ints(3, 40), np.zeros((0, 2), np.int32)):
         same(f(a), a * a - a)
+
+
+def test_lengths_from_data_run_in_parallel_while_they_fit(target):
+    @lw.parallel
+    def f(counts: Array[i64, n]):
+        def total(count):
+            if count > 1000:
+                return -1
+            return lw.sum(lw.scan(lambda a, b: a + b, 0, lw.iota(count) + count) % 7)
+
+        return lw.map(total, counts)
+
+    def expected(counts):
+        return [-1 if it > 1000 else (np.cumsum(np.arange(it) + it) % 7).sum() for it in counts]
+
+    small, absurd = np.arange(60) % 13, np.array([3, 2**47, 0, 2**62, 5])
+    for counts in (small, absurd):
+        same(f(counts), expected(counts))
+    assert lw.plan(f, small).launches < 6

@@ -64,3 +64,13 @@ def test_short_axes_are_scalars(target):
     close(f(points), wanted)
     plan = lw.plan(f, points)
     assert (plan.launches, plan.peak_bytes, plan.versions) == (1, 0, ())
+
+
+def test_nested_short_reductions_stop_unrolling():
+    @lw.parallel
+    def f(x: Array[i64, n, 4, 4, 4, 4, 4, 4]):
+        return lw.map(lambda cube: lw.sum(cube * cube), x)
+
+    x = np.arange(3 * 4**6).reshape(3, *[4] * 6)
+    same(f(x), (x * x).reshape(3, -1).sum(1))
+    assert f.source("ir").count("load @") < 2000

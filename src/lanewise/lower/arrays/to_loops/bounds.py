@@ -35,7 +35,7 @@ def bound_on(cx: LoopBuilder, length: Operand, *, by_iteration: bool = False) ->
     assert isinstance(length, Value)
     if by_iteration and _slice_of(cx, length) is not None:
         whole = bound_on(cx, length)
-        return whole and Combined("min", (length, whole))
+        return length if whole is None else Combined("min", (length, whole))
     prim = cx.prims.get(length)
     if length in cx.upper_bounds:
         op, parts = "max", cx.upper_bounds[length]

@@ -73,6 +73,8 @@ class LoopBuilder(Builder, Overridable):
         self.reads: dict[Value, n.Load | n.Check] = {}
         self.counts: dict[Value, tuple[Operand, Fragment]] = {}
         """For a value that stands for how many elements a filter will keep, the filter's length and its flag."""
+        self.must_fit: list[Operand] | None = None
+        """In a map that could also run one element at a time: whether each buffer that nothing bounds is small."""
         self._host_depth = 0
         self._failure_exit: _FailureExit | None = None
         self._nested: set[Operand] = set()
@@ -159,7 +161,7 @@ class LoopBuilder(Builder, Overridable):
         for region in left:
             region.closed = True
         try:
-            with self.overriding(stack=self.stack[:depth], nest=(), _failure_exit=None, copies=1):
+            with self.overriding(stack=self.stack[:depth], nest=(), _failure_exit=None, copies=1, must_fit=None):
                 yield
         finally:
             for region in left:

@@ -26,6 +26,8 @@ from lanewise.lower.arrays.to_loops.pull import Offset, PullArray, Registers, St
 
 MAX_UNROLLED = 16
 """The most copies of code that short axes, one inside another, may make."""
+_MAX_UNBOUNDED_BYTES = 1 << 28
+"""Lengths that come from data are summed without the branches around them, so their total may be absurd."""
 Pair = tuple[PullArray, Stored]
 
 
@@ -53,24 +55,36 @@ def allocate(cx: LoopBuilder, element: Element, shape: Sequence[Operand], *, zer
         raise CompileError([diagnose("unsupported", cx.span, message, help=help)])
     outermost, *inner = cx.nest
     lengths = [*(level.length for level in inner), *shape]
-    bounds = [bound for length in lengths if (bound := bound_on(cx, length)) is not None]
-    if len(bounds) < len(lengths):
+    bounds, must_fit = [bound_on(cx, length) for length in lengths], cx.must_fit
+    closer = {axis: bound_on(cx, length, by_iteration=True) for axis, length in enumerate(lengths)}
+    ragged = [(axis, bound) for axis, bound in closer.items() if bound is not None and varies(cx, bound)]
+    unbounded = [axis for axis, bound in enumerate(bounds) if bound is None]
+    ragged = [pair for pair in ragged if not unbounded or [pair[0]] == unbounded]
+    if unbounded and (must_fit is None or not ragged):
         message = "this needs memory for every element, but nothing outside bounds its size"
         help = "flatten the work with `lw.expand` and `lw.segmented_scan`, or bound the size with `min(size, n)`"
         raise NeedsHost(diagnose("irregular-array", cx.span, message, help=help))
-    closer = {axis: bound_on(cx, length, by_iteration=True) for axis, length in enumerate(lengths)}
-    ragged = [(axis, bound) for axis, bound in closer.items() if bound is not None and varies(cx, bound)]
     with cx.on_host():
-        extents = [evaluate(cx, bound, {}) for bound in bounds]
+        extents = [ZERO if bound is None else evaluate(cx, bound, {}) for bound in bounds]
         if ragged:
             axis, bound = ragged[-1]
             starts, extents[axis] = _laid_end_to_end(cx, indices[0], outermost.length, bound)
+            if unbounded and must_fit is not None:
+                must_fit.append(fits := _is_small(cx, element, extents))
+                extents[axis] = cx.prim("select", fits, extents[axis], 0)
         buffer = allocate(cx, element, extents if ragged else [outermost.length, *extents], zeroed=zeroed).buffer
     del cx.shapes[buffer]
     if not ragged:
         return Stored(element, tuple(shape), buffer, indices)
     start = starts.scalar(cx, indices[:1], fields_of(i64)[0])
     return Stored(element, tuple(shape), buffer, indices[1:], Offset(axis, start))
+
+
+def _is_small(cx: LoopBuilder, element: Element, extents: Sequence[Operand]) -> Operand:
+    room: Operand = Constant(i64, _MAX_UNBOUNDED_BYTES // element.size)
+    for extent in extents:
+        room = cx.prim("floordiv", room, cx.prim("max", extent, 1))
+    return cx.prim("gt", room, 0)
 
 
 def _laid_end_to_end(cx: LoopBuilder, index: Value, count: Operand, bound: Bound) -> tuple[Stored, Operand]:
@@ -148,16 +162,29 @@ def _fill_together(cx: LoopBuilder, pairs: Sequence[Pair], *, from_registers: bo
 
 def _fill_on_host(cx: LoopBuilder, length: Operand, store: Callable[[Operand], None]) -> None:
     """Runs `store` in parallel, or else by a loop on the host, with launches for each element."""
+    span, must_fit = cx.span, list[Operand]()
     try:
-        with cx.nested() as attempt:
+        with cx.nested() as attempt, cx.overriding(must_fit=must_fit):
             cx.parallel_map(length, store)
-        cx.absorb(attempt)
     except NeedsHost:
-        index, label, span = Value(i64, "i"), n.Label(), cx.span
-        with cx.nested() as body:
-            store(index)
-        region = n.Region(body.finish_ops(), n.Continue(span, label))
-        cx.add(n.For(span, (), label, (), (), region, index, ZERO, length, Constant(i64, 1)))
+        return _fill_serially(cx, length, store)
+    if not must_fit:
+        return cx.absorb(attempt)
+    in_parallel = attempt.items.pop()
+    assert isinstance(in_parallel, n.For)
+    cx.absorb(attempt)
+    with cx.nested() as serially:
+        _fill_serially(cx, length, store)
+    sides = (n.Region(ops, n.Yield(span)) for ops in ((in_parallel,), serially.finish_ops()))
+    return cx.add(n.If(span, (), cx.fold("and", *must_fit), *sides))
+
+
+def _fill_serially(cx: LoopBuilder, length: Operand, store: Callable[[Operand], None]) -> None:
+    index, label, span = Value(i64, "i"), n.Label(), cx.span
+    with cx.nested() as body:
+        store(index)
+    region = n.Region(body.finish_ops(), n.Continue(span, label))
+    cx.add(n.For(span, (), label, (), (), region, index, ZERO, length, Constant(i64, 1)))
 
 
 def for_each(cx: LoopBuilder, length: Operand, body: Callable[[Operand], object]) -> None:

@@ -9,6 +9,7 @@ own readers, so the two sides of `(y + 1) * (y - 1)` are one traversal of `y`, a
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,8 @@ from typing import NamedTuple
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.values import TRUE, Operand, Value
+from lanewise.ir.reachability import reachable
+from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.ir.walk import operands_of, params_of, regions_of, results_of
 from lanewise.lower.arrays.to_loops.costs import Cost, Costs, is_short, total
 
@@ -61,6 +63,8 @@ class _Demand:
     random_axes: set[int] = field(default_factory=set)
     """The axes along which one row may be taken many times."""
     is_read_alone: bool = False
+    single_reads: int = 0
+    """The reads, with short loops unrolled, that take a row for just one of its elements. They are no traversals."""
     chain: int = 0
 
     def add(self, traversals: Iterable[Traversal], loops: int, chain: int) -> None:
@@ -150,6 +154,9 @@ class _Demands:
         chain = max(row.chain, loops[-1].chain if loops else 0)
         demand.random_axes.update(axis + 1 for axis in row.random_axes)
         demand.is_read_alone |= row.is_read_alone or (not around and op.field is not None)
+        single_reads = row.single_reads if op.field is None else int(not around)
+        is_unrolled = single_reads and not is_short(a.type_of(op.array).shape[0])
+        demand.single_reads += single_reads * (self._shifts(index, loops) if is_unrolled else 1)
         if around and (len(around) > 1 or op.guard != TRUE or index not in self.shifted):
             demand.random_axes.add(0)
         firsts: list[Hashable] = [(index, op.guard, around[-1].index if around else None)]
@@ -163,6 +170,16 @@ class _Demands:
         traversals = [(first, *rest) for first in firsts for rest in row.traversals if around or rest]
         repeats = sum(loop.is_long for loop in around) - self._reads_segments(index, around)
         demand.add(dict.fromkeys(traversals), repeats + row.loops, chain)
+
+    def _shifts(self, index: Operand, loops: Sequence[_Loop]) -> int:
+        """How many different offsets the short loops add to `index`."""
+
+        def terms(value: Operand) -> Iterable[Operand]:
+            op = self.definitions.get(value)
+            return op.args if isinstance(op, n.Prim) and op.op in ("add", "sub") else ()
+
+        lengths = [it.length for it in loops if not it.is_long and it.index in reachable([index], terms)]
+        return math.prod(int(it.value) for it in lengths if isinstance(it, Constant))
 
     def _reads_segments(self, index: Operand, around: Sequence[_Loop]) -> bool:
         """Whether two loops take `x[offsets[i]:offsets[i + 1]]` for each `i`, and so visit each element once."""
@@ -208,9 +225,10 @@ class _Demands:
         for array, demand in demands.items():
             by_axis = self.costs.by_axis(array)
             cost = total(by_axis)
+            passes = len(demand.traversals) + demand.single_reads * (demand.loops >= _long_axes(array))
             if (
                 (demand.loops > _long_axes(array) and cost.exceeds(_MAX_COST_TO_RECOMPUTE))
-                or (len(demand.traversals) > 1 and cost.exceeds(_MAX_COST_TO_COMPUTE_TWICE))
+                or (passes > 1 and cost.exceeds(_MAX_COST_TO_COMPUTE_TWICE))
                 or (len(firsts) > 1 and by_axis[0].exceeds(_MAX_COST_TO_COMPUTE_TWICE))
                 or any(by_axis[axis].has_loop for axis in demand.random_axes if axis < len(by_axis) - 1)
                 # An element that is computed alone groups its float sums differently, and so might differ from itself.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -32,6 +32,8 @@ from lanewise.lower.arrays.to_loops.pull import PullArray, Stored
 from lanewise.lower.arrays.to_loops.storage import Storage
 
 _Joins = Mapping[ExitTarget, Join]
+_MAX_COPIES_OF_A_FOLD = 64
+"""A short reduction is unrolled unless the short loops around it have already made this many copies of it."""
 
 
 class Translation:
@@ -216,10 +218,24 @@ class Translation:
             def combine(index: Operand) -> None:
                 totals[:] = self._combined(op, env, [*totals, *self._element(vectors, index)])
 
-            unroll(self.cx, length, combine)
-            return totals
+            if self.cx.copies < _MAX_COPIES_OF_A_FOLD:
+                unroll(self.cx, length, combine)
+                return totals
+            return self._in_a_loop(length, totals, combine)
         vectors, order = self._vectors(op.arrays, env), "any" if op.commutes else "ordered"
         return self.cx.parallel_loop(length, lambda i: self._element(vectors, i), *self._monoid(op, env), order)  # type: ignore[arg-type]
+
+    def _in_a_loop(self, length: Operand, totals: list[Operand], step: Callable[[Operand], None]) -> Sequence[Operand]:
+        """Runs `step`, which renews `totals`, in the order that unrolling would."""
+        cx, span, inits, index, label = self.cx, self.cx.span, tuple(totals), Value(i64, "i"), n.Label()
+        params, results = (tuple(Value(it.type, "total") for it in inits) for _ in range(2))
+        cx.adopt([index, *params])
+        cx.upper_bounds[index], totals[:] = [length], params
+        with cx.nested() as body:
+            step(index)
+        region = n.Region(body.finish_ops(), n.Continue(span, label, tuple(totals)))
+        cx.add(n.For(span, results, label, params, inits, region, index, ZERO, length, Constant(i64, 1)))
+        return results
 
     def _scan(self, op: a.Scan, env: Environment) -> None:
         cx, length, vectors = self.cx, env.scalar(op.length), self._vectors(op.arrays, env)
