@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from benchmarks import actors, gemm
+from benchmarks import actors, gemm, gpu_launches
 from benchmarks.gpu_timing import interleave
 from benchmarks.harness import Rival, progress, table, times
 from benchmarks.suite import by_hand, with_lanewise, with_tensors
@@ -40,6 +40,7 @@ _SIZES = {
     "nbody": (1 << 15, "32768"),
     "gemm": (4096, "4096²"),
 }
+_OTHERS = "launches", "actors"
 
 
 def sized(problem: Problem, *, small: bool) -> Problem:
@@ -120,16 +121,18 @@ def _on_host(result: Any) -> Any:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make gpu-bench ARGS=", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"only these of: {', '.join(_SIZES)}, actors")
+    parser.add_argument("names", nargs="*", help=f"only these of: {', '.join([*_SIZES, *_OTHERS])}")
     parser.add_argument("--seconds", type=float, default=380, help="no problem starts after this long")
     parser.add_argument("--small", action="store_true", help="tiny problems, only to see that everything runs")
     options = parser.parse_args()
-    if unknown := set(options.names) - {*_SIZES, "actors"}:
+    if unknown := set(options.names) - {*_SIZES, *_OTHERS}:
         parser.error(f"there is no problem {min(unknown)}")
-    names, small, deadline = options.names or [*_SIZES, "actors"], options.small, time.monotonic() + options.seconds
+    names, small, deadline = options.names or [*_SIZES, *_OTHERS], options.small, time.monotonic() + options.seconds
     print(describe())
     by_name = {problem.name: sized(problem, small=small) for problem in (*PROBLEMS, gemm.PROBLEM)}
-    problems = [by_name[name] for name in names if name != "actors"]
+    problems = [by_name[name] for name in names if name in _SIZES]
+    if "launches" in names:
+        print(f"\n{gpu_launches.compare(small=small)}\n", flush=True)
     text, faults = compare(problems, 64 if small else 2 * _FLOATS, 0 if small else 1, deadline)
     print(text, *faults, sep="\n\n", flush=True)
     # Last, since a resident grid is the likeliest to hang.

@@ -1,5 +1,7 @@
 """Some of the problems in Triton, which works on tiles, so that each thread handles several elements."""
 
+from functools import partial
+
 import triton
 import triton.language as tl
 
@@ -55,6 +57,18 @@ def gemm_kernel(n, a, b, c, tile: tl.constexpr, depth: tl.constexpr):
         left, right = tl.load(a + rows * n + (at + along)[None, :]), tl.load(b + (at + along)[:, None] * n + columns)
         total = tl.dot(left, right, total)
     tl.store(c + rows * n + columns, total)
+
+
+@triton.jit
+def multiply_kernel(n, x, y, out):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, tl.load(x + i, i < n) * tl.load(y + i, i < n), i < n)
+
+
+def multiply(length):
+    """For timing a launch. The grid is computed once, which is Triton's quickest way."""
+    launch = multiply_kernel[(triton.cdiv(length, BLOCK.value),)]
+    return partial(launch, length)
 
 
 def cubins(arch):

@@ -69,18 +69,21 @@ class Parallel(NativeCallable, ArrayDefinition, Specialisable[ArrayVariants]):
             sizes = [binding.sizes[name] for name in executor.plan.sizes]
             result = executor.run(inputs := [*sizes, *scalars, *map(state.import_argument, views)], state)
         known.count += prepare is None
+        result = with_leading_axes(result, variants.written.result, binding.arrays)
         if prepare is None and executor.frames and is_time_to_record(known.count):
-            self._record(known, (args, kwargs), values, inputs)
-        return with_leading_axes(result, variants.written.result, binding.arrays), known
+            self._record(known, (args, kwargs), values, inputs, result)
+        return result, known
 
-    def _record(self, known: KnownCall, call: Any, values: Sequence[Any], inputs: Sequence[Any]) -> None:
+    def _record(self, known: KnownCall, call: Any, values: Sequence[Any], inputs: Sequence[Any], result: Any) -> None:
         with compiling(self.name):
+            from lanewise.runtime.native.as_numpy import record_as_numpy
             from lanewise.runtime.plans.native.entry import record_plan
             from lanewise.runtime.plans.native.frame import Caller
 
             parameters = with_absent(self.variants().signature, absent_in(known.binding.constants)).parameters
             rest = known.binding, parameters, [known.typed.captures], call, values, inputs
-            if path := record_plan(known.executor, Caller(known.tuning.best), *rest):
+            path = record_plan(known.executor, Caller(known.tuning.best), *rest)
+            if path := path or record_as_numpy(self.call_again, known.binding, call, result):
                 self.add_fast_path(path)
 
     def traced(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Plan, Trace]:

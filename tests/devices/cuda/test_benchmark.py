@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks import gpu, gpu_timing
+from benchmarks import gpu, gpu_launches, gpu_timing
 from benchmarks.suite import by_hand
 from benchmarks.suite.problems import PROBLEMS
 
@@ -25,6 +25,10 @@ def test_nothing_that_is_timed_goes_through_the_host(driver, monkeypatch):
     for calls in seen:
         assert "cuEventElapsedTime" in calls
         assert not calls & {"cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuStreamSynchronize"}
+
+
+def test_launches_are_timed(on_cuda):
+    assert "lanewise, on `lw.DeviceArray`s" in gpu_launches.compare(small=True)
 
 
 def test_a_wrong_rival_and_a_missed_deadline_are_reported(driver, monkeypatch):

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from lanewise.analysis.affine import AffineAnalysis
 from lanewise.analysis.registers import local_arrays
 from lanewise.codegen.cxx.expressions import Expression, binary, negation
+from lanewise.codegen.cxx.line_directives import Located, located
 from lanewise.codegen.cxx.statements import StatementPrinter
 from lanewise.ir import nodes as n
 from lanewise.ir.exits import ExitTarget, target_of
@@ -27,7 +28,7 @@ _UNROLLED_ONCE = range(40, 96)
 
 
 def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+    return [located(f"    {line}", line.span) if isinstance(line, Located) else f"    {line}" for line in lines]
 
 
 class ControlPrinter:
@@ -56,6 +57,7 @@ class ControlPrinter:
         falls_through = target_of(exit) in fallthrough and not getattr(exit, "values", ())
         for position, op in enumerate(region.ops, 1):
             last = position == len(region.ops) and (falls_through or isinstance(exit, n.Unreachable))
+            first = len(lines)
             match op:
                 case n.If():
                     lines += self._if(op, fallthrough if last else frozenset())
@@ -65,6 +67,7 @@ class ControlPrinter:
                     lines += self._scope(op)
                 case _:
                     lines += self._statements.lines(op)
+            lines[first:] = [located(line, op.span) for line in lines[first:]]
         return lines + self._exit(exit, fallthrough)
 
     def _if(self, op: n.If, fallthrough: frozenset[ExitTarget]) -> list[str]:

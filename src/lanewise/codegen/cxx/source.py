@@ -13,6 +13,7 @@ from typing import assert_never
 from lanewise.codegen.cxx.collectives import LANE, lane_declaration
 from lanewise.codegen.cxx.control import ControlPrinter, indented
 from lanewise.codegen.cxx.dialects.base import Dialect
+from lanewise.codegen.cxx.line_directives import with_directives
 from lanewise.codegen.cxx.names import LIKE_A_MACRO, entry_name
 from lanewise.codegen.cxx.parameters import EntryParameter, parameters_of
 from lanewise.codegen.cxx.shared import dynamic_layout
@@ -27,14 +28,14 @@ _LINE_WIDTH = 120
 RETURNS_LEAVE = "Threads that have returned are not waited for."
 
 
-def kernel_source(kernel: Kernel, dialect: Dialect) -> str:
+def kernel_source(kernel: Kernel, dialect: Dialect, *, with_lines: bool = False) -> str:
     """A file with one entry. Like every function here, it takes IR that has been lowered for a GPU."""
     remark = f"Launch with blocks of {kernel.block} threads."
     if dialect.dynamic_shared and (shared_bytes := dynamic_layout(kernel)[1]):
         remark += f" Give each {shared_bytes} bytes of dynamic shared memory."
     remark += " Launch cooperatively." * contains(kernel.body, n.GridBarrier)
     remark += f" {RETURNS_LEAVE}" * kernel.settings.returns_leave
-    code = entry(kernel, dialect, entry_name(kernel.name), parameters_of(kernel))
+    code = entry(kernel, dialect, entry_name(kernel.name), parameters_of(kernel), with_lines=with_lines)
     return source_file(dialect, kernel.warp_size, remark, [code], fast_math=kernel.settings.fast_math)
 
 
@@ -64,7 +65,13 @@ def source_file(
 
 
 def entry(
-    kernel: Kernel, dialect: Dialect, name: str, parameters: Sequence[EntryParameter], first_site: int = 0
+    kernel: Kernel,
+    dialect: Dialect,
+    name: str,
+    parameters: Sequence[EntryParameter],
+    first_site: int = 0,
+    *,
+    with_lines: bool = False,
 ) -> str:
     """The structs that the kernel uses, and its entry function."""
     statements = StatementPrinter(kernel, dialect, first_site)
@@ -75,12 +82,17 @@ def entry(
     if dialect.warp_qualifiers and contains(kernel.body, n.Collective):
         lines.append(dialect.warp_qualifiers)
     lines.append(dialect.entry_qualifiers.format(threads=kernel.block_threads, block=kernel.block))
-    lines.append(function_definition(statements, name, parameters, kernel.block))
+    lines.append(function_definition(statements, name, parameters, kernel.block, with_lines=with_lines))
     return "\n\n".join([*([] if dialect.is_c else statements.memory.structs()), "\n".join(lines)])
 
 
 def function_definition(
-    statements: StatementPrinter, head: str, parameters: Sequence[EntryParameter], block: Dim3
+    statements: StatementPrinter,
+    head: str,
+    parameters: Sequence[EntryParameter],
+    block: Dim3,
+    *,
+    with_lines: bool = False,
 ) -> str:
     """The kernel as `head(parameters) { ... }`, for a launch whose blocks have the shape `block`."""
     declared = [_declaration(parameter, statements) for parameter in parameters]
@@ -91,7 +103,8 @@ def function_definition(
         variables = [*"\n".join(statements.memory.structs()).splitlines(), *variables]
     if any(re.search(rf"\b{LANE}\b", line) for line in body):
         variables.append(lane_declaration(statements.dialect, block, statements.kernel.warp_size))
-    return "\n".join([f"{with_arguments(head, declared)} {{", *indented([*variables, *body]), "}"])
+    lines = [f"{with_arguments(head, declared)} {{", *indented([*variables, *body]), "}"]
+    return "\n".join(with_directives(lines, statements.kernel.span.in_user_code()) if with_lines else lines)
 
 
 def with_arguments(head: str, items: Sequence[str], indent: str = "") -> str:

@@ -85,7 +85,8 @@ class CudaDevice(Accelerator):
         from lanewise.codegen.cxx.names import entry_name
         from lanewise.codegen.cxx.source import kernel_source
 
-        image = nvrtc.image(kernel_source(kernel, CUDA), self.queue.context.arch, kernel.settings.fast_math)
+        source = kernel_source(kernel, CUDA, with_lines=True)
+        image = nvrtc.image(source, self.queue.context.arch, kernel.settings.fast_math)
         sites = tuple(map(Site.of, reporting_ops(kernel)))
         needs = dynamic_layout(kernel)[1], contains(kernel.body, GridBarrier)
         return CudaBinary(image, entry_name(kernel.name), kernel.block, tuple(parameters_of(kernel)), sites, *needs)

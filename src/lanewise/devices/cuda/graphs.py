@@ -57,7 +57,7 @@ class Graphs:
         return self.by_capture[int(capture)]
 
     def failed(self) -> list[tuple[FailureSlot, Sequence[Site]]]:
-        return [check for graph in self.by_capture.values() for check in graph.checks if check[0].words[0]]
+        return [check for graph in self.by_capture.values() for check in graph.checks if check[0].site.value]
 
     def take_destroyed(self) -> Iterator[Graph]:
         for capture, graph in list(self.by_capture.items()):

@@ -171,9 +171,10 @@ checked:
   br i1 %has_slot, label %take, label %declined
 take:
   %slot = sub i64 %left, 1
-  %flag_at = add i64 %slot, $FLAGS
+  %offset = mul i64 %slot, 3
+  %flag_at = add i64 %offset, $SLOTS
   %flag = call i64 @get(ptr %state, i64 %flag_at)
-  %record_at = add i64 %slot, $RECORDS
+  %record_at = add i64 %flag_at, 1
   %record = call i64 @get(ptr %state, i64 %record_at)
   %count = call i64 @get(ptr %block, i64 $PARAMETER_COUNT)
   %end = add i64 %count, $PARAMETERS
@@ -187,7 +188,7 @@ keep:
   %all_sites = call ptr @pointer(ptr %state, i64 $SITES_OF_SLOTS)
   call void @Py_IncRef(ptr %sites)
   call i32 @PyList_SetItem(ptr %all_sites, i64 %slot, ptr %sites)
-  %on_host_at = add i64 %slot, $RECORDS_ON_HOST
+  %on_host_at = add i64 %flag_at, 2
   %on_host = call i64 @get(ptr %state, i64 %on_host_at)
   %turn = call i64 @get(ptr %state, i64 $WATCH_TURN)
   %next_turn = add i64 %turn, 1

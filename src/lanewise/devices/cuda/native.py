@@ -32,7 +32,9 @@ COUNTDOWN, CONTEXT, ORDINAL, ACQUIRE, RELEASE, SITES_OF_SLOTS, SLOTS_LEFT, WATCH
 BATCH_STREAM, BATCH_THREAD, BATCH_EVENT, BATCH_IS_USED = range(9, 13)
 GET_CURRENT, SET_CURRENT, PUSH_CURRENT, POP_CURRENT, IS_CAPTURING, RECORD_EVENT, WATCH = range(13, 20)
 WATCHED, BATCH_SLOTS = 8, 64
-FLAGS, RECORDS, RECORDS_ON_HOST, _STATE_WORDS = (WATCH + WATCHED + k * BATCH_SLOTS for k in range(4))
+SLOTS = WATCH + WATCHED
+"""From here on, each of the batch's slots has the three words of `FailureSlot.packed`."""
+_STATE_WORDS = SLOTS + 3 * BATCH_SLOTS
 
 POLL_PERIOD = 128
 """While work is pending, Python polls it at least once in this many launches."""
@@ -86,9 +88,8 @@ class NativeState:
         words[BATCH_STREAM], words[BATCH_THREAD] = stream, threading.get_ident()
         if slots is not None:
             self._slots += slots.acquire_cleared(BATCH_SLOTS - len(self._slots))
-            words[FLAGS:RECORDS] = [slot.flag for slot in self._slots]
-            words[RECORDS:RECORDS_ON_HOST] = [slot.record for slot in self._slots]
-            words[RECORDS_ON_HOST:] = [slot.on_host for slot in self._slots]
+            table = b"".join([slot.packed for slot in self._slots])
+            ctypes.memmove(self.address + 8 * SLOTS, table, len(table))
             words[SLOTS_LEFT] = BATCH_SLOTS
 
     def used_slots(self) -> list[tuple[FailureSlot, Sequence[Site]]]:
@@ -118,4 +119,4 @@ def _launch_address() -> int:
     from lanewise.devices.cpu.loader import Library
 
     source = Template(Path(__file__).with_name("launch.ll").read_text(encoding="utf-8")).substitute(globals())
-    return Library(host().object_code(source, optimise=False), ["launch"], permanent=True).addresses["launch"]
+    return Library(host().object_code(source), ["launch"], permanent=True).addresses["launch"]

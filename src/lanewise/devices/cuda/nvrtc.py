@@ -61,6 +61,9 @@ def _compile(source: str, arch: int, fast_math: bool, product: str) -> bytes:
         options.append("--no-cache")
     if product == "ProgramLog":
         options.append("--ptxas-options=--verbose")
+    # Line information changes no instruction. It is left out where it could only point into the generated code.
+    if "\n#line " in source:
+        options.append("--generate-line-info")
     if fast_math:
         options.append("--use_fast_math")
     _, program = api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])

@@ -299,9 +299,9 @@ class Queue:
         for slot, sites in checks:
             # A replay's failure may have been taken earlier, and has left the flag set.
             slot.flag_is_clear = thread is not _REPLAYS
-            if error := slot.take(sites):
+            if slot.site.value and (error := slot.take(sites)):
                 self._errors.setdefault(thread, error)
-            self.slots.free.append(slot)
+        self.slots.free += [slot for slot, _ in checks]
 
     def _report_at_exit(self) -> None:
         may_report = self._streams or self._errors or self._graphs.by_capture or self.native.busy_stream is not None

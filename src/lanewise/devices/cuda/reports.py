@@ -6,8 +6,9 @@ Each launch has its own, so that a failure stops the loops of that launch only. 
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,8 +33,17 @@ class FailureSlot:
     """The address of the failure's details in mapped host memory, so that a successful launch needs no copy."""
     words: NDArray[np.uint64]
     flag_is_clear: bool = False
-    on_host: int = 0
+    on_host: int = field(init=False)
     """The address of `words`."""
+    site: ctypes.c_uint64 = field(init=False)
+    """The first word, which is 0 unless a check has failed. It is quicker to read than through NumPy."""
+    packed: bytes = field(init=False)
+    """`flag`, `record` and `on_host`, for native code."""
+
+    def __post_init__(self) -> None:
+        self.on_host = self.words.ctypes.data
+        self.site = ctypes.c_uint64.from_address(self.on_host)
+        self.packed = struct.pack("3Q", self.flag, self.record, self.on_host)
 
     def take(self, sites: Sequence[Site]) -> KernelError | None:
         if not self.words[0]:
@@ -53,9 +63,7 @@ class FailureSlots:
 
     def reserve(self) -> None:
         if not self.free:
-            self._context.require_no_resident("making room for more launches")
-            with relaxed_capture_mode(self._api):
-                self._grow()
+            self._grow()
 
     def acquire(self, stream: int, *, is_replayed: bool = False) -> FailureSlot:
         """A graph clears the flag in each replay, so that one failure does not stop the loops of the next."""
@@ -67,10 +75,10 @@ class FailureSlots:
 
     def acquire_cleared(self, count: int) -> list[FailureSlot]:
         """Slots that any stream may use at once."""
-        slots = []
-        for _ in range(count):
-            self.reserve()
-            slots.append(slot := self.free.pop())
+        while len(self.free) < count:
+            self._grow()
+        slots, self.free[len(self.free) - count :] = self.free[len(self.free) - count :], []
+        for slot in slots:
             if not slot.flag_is_clear:
                 self._clear_now(slot.flag, 1)
                 slot.flag_is_clear = True
@@ -82,15 +90,15 @@ class FailureSlots:
 
     def _grow(self) -> None:
         api, count = self._api, _SLOTS_AT_A_TIME
-        flags = int(call(api.cuMemAlloc, 4 * count))
-        host = int(call(api.cuMemHostAlloc, 8 * FAILURE_WORDS * count, api.CU_MEMHOSTALLOC_DEVICEMAP))
+        self._context.require_no_resident("making room for more launches")
+        with relaxed_capture_mode(api):
+            flags = int(call(api.cuMemAlloc, 4 * count))
+            host = int(call(api.cuMemHostAlloc, 8 * FAILURE_WORDS * count, api.CU_MEMHOSTALLOC_DEVICEMAP))
         records = int(call(api.cuMemHostGetDevicePointer, host, 0))
         words = np.ctypeslib.as_array((ctypes.c_uint64 * FAILURE_WORDS * count).from_address(host))
         words[:] = 0
         self._clear_now(flags, count)
-        for k in range(count):
-            offset = 8 * FAILURE_WORDS * k
-            self.free.append(FailureSlot(flags + 4 * k, records + offset, words[k], True, host + offset))
+        self.free += [FailureSlot(flags + 4 * k, records + 8 * FAILURE_WORDS * k, words[k], True) for k in range(count)]
 
 
 def new_print_log(context: Context, stream: int) -> Allocation:

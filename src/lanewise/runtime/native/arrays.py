@@ -26,7 +26,7 @@ class ArraySteps:
     def __init__(self, path: FastPath, given: Sequence[tuple[Form, Any]], stream_word: int | None) -> None:
         self._path, self._stream = path, 0
         tensors = [value for form, value in given if form.kind == "torch"]
-        self._tensors = _TensorSteps(path, tensors) if tensors else None
+        self._tensors = TensorSteps(path, tensors) if tensors else None
         if stream_word is not None:
             self._stream = self._read_stream()
             path.put(stream_word, self._stream)
@@ -113,7 +113,7 @@ def _device_array(model: Form, zeroed: bool, shape: tuple[int, ...]) -> object:
     return new_output(model.dense(shape), shape, (), targets.current_stream(), zeroed=zeroed)[0]
 
 
-class _TensorSteps:
+class TensorSteps:
     """Serves only plain tensors in plain eager mode, of which PyTorch has nothing to record."""
 
     def __init__(self, path: FastPath, tensors: Sequence[Any]) -> None:

@@ -73,6 +73,10 @@ class NativeCallable(Opaque):
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    def call_again(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Serves a call that a fast path has passed on, and that a profiler has therefore seen already."""
+        return self._unnamed(*args, **kwargs)
+
     def add_fast_path(self, path: FastPath) -> None:
         """Adds a fast path, and drops the oldest if there are too many.
 
@@ -80,7 +84,8 @@ class NativeCallable(Opaque):
         """
         paths = self._fast_paths = (path, *self._fast_paths[: _MAX_FAST_PATHS - 1])
         in_python = NativeCallable._entry.__get__(self)
-        first = _while_profiling(self.name, _launcher(paths, in_python))
+        self._unnamed = _launcher(paths, in_python)
+        first = _while_profiling(self.name, self._unnamed)
         self._entry = _launcher([first, *paths], in_python)  # type: ignore[method-assign]
 
 

@@ -59,15 +59,18 @@ class FastPath(Tape):
     """
 
     def __init__(self, prepared: NativeLaunch | None, positional: int = 0, names: tuple[str, ...] = ()) -> None:
-        """With no launch, the path takes any call, and must end in `hand_over`."""
+        """With no launch, the path must end in `hand_over`, and takes any call unless it has a `begin`."""
         super().__init__()
         self._words = array("Q", [1])
         self._kept: list[object] = [prepared]
         self._result_count, self._free_register = 0, BLOCK_WORDS
         if prepared is not None:
             assert fits(prepared)
-            keywords = self._pointer(names) if names else 0
-            self._step(_Op.BEGIN, positional, keywords, _address_in(prepared.block), len(prepared.block))
+            self.begin(positional, names, prepared.block)
+
+    def begin(self, positional: int, names: tuple[str, ...], block: bytes = b"") -> None:
+        """Guards the number of positional arguments and the keywords, and copies the block."""
+        self._step(_Op.BEGIN, positional, self._pointer(names) if names else 0, _address_in(block), len(block))
 
     def __bytes__(self) -> bytes:
         return self._words.tobytes()

@@ -1,14 +1,22 @@
 """The native launcher serves plain tensors in eager mode, and leaves to Python all that PyTorch must know of."""
 
+import gc
 import sys
 from contextlib import nullcontext
 from unittest import mock
 
 import pytest
-from support.frameworks import add_to, copy, tally
+from support.cuda.handles import capturing, new_streams
+from support.cuda.target import cuda_target
+from support.frameworks import ON_A_CARD, add_to, copy, positives, tally
 
+import lanewise as lw
 from lanewise.definitions.kernel import Kernel
+from lanewise.devices.cuda.device import CudaDevice
+from lanewise.runtime.arrays.frameworks import FRAMEWORKS
+from lanewise.runtime.arrays.views import GpuMemory, View
 from lanewise.runtime.native.callable import NativeCallable
+from lanewise.runtime.targets import on_stream
 
 torch = pytest.importorskip("torch", reason="`make test-frameworks` runs it")
 
@@ -62,6 +70,50 @@ def test_a_parameter_is_served_only_without_gradients():
         with natively():
             assert torch.equal(kernel(weight), weight)
     assert kernel(weight).requires_grad
+
+
+def test_an_array_function_gives_tensors_that_own_their_memory():
+    x = torch.arange(-5.0, 15.0)[::2]
+    function = positives.options()
+    for _ in range(5):
+        function(x)
+    with mock.patch.object(type(function), "run", side_effect=AssertionError("Python served the call")):
+        kept, same, total = function(x)
+    assert torch.equal(kept, x[x > 0]) and torch.equal(same, x) and total == 40
+    assert same.data_ptr() != x.data_ptr() and all(each.untyped_storage().resizable() for each in (x, kept, same))
+    assert function(x.requires_grad_())[1].requires_grad
+
+
+@pytest.mark.skipif(ON_A_CARD, reason="it dresses a CPU tensor as one on the stand-in driver")
+def test_a_cuda_tensor_is_launched_on_its_current_stream_with_one_look_up():
+    with cuda_target() as driver, new_streams(1) as (stream,), lw.stream(stream), lw.target("cuda"):
+        x, y = torch.ones(2, 3), torch.ones(2, 3)
+        memory = {id(tensor): lw.to_device(tensor) for tensor in (x, y)}
+
+        def view(_, tensor):
+            address, form, owner = memory[id(tensor)]._view
+            return View(address, form._replace(kind="torch"), GpuMemory(tensor, owner.stream, stream))
+
+        as_on_a_card = {
+            "is_cuda": True,
+            "get_device": lambda tensor: 0,
+            "data_ptr": lambda tensor: memory[id(tensor)]._view.address,
+        }
+        with (
+            mock.patch.multiple(torch.Tensor, create=True, **as_on_a_card),
+            mock.patch.object(type(FRAMEWORKS["torch"]), "view", view),
+            mock.patch.object(torch._C, "_cuda_getCurrentRawStream", return_value=stream, create=True) as look_up,
+            on_stream(None),
+        ):
+            kernel = warmed(add_to, x, y)
+            gc.collect(), lw.synchronize(), look_up.reset_mock(), driver.calls.clear()
+            with CudaDevice(0).queue.context, natively():
+                kernel(x, y)
+            assert driver.calls[1:-1] == ["cuStreamIsCapturing", "cuLaunchKernel"] and look_up.call_count == 1
+            with capturing(stream) as graph:
+                kernel(x, y)
+            graph.replay(), graph.replay(), graph.destroy()
+        assert memory[id(y)].numpy().tolist() == [[6] * 3] * 2
 
 
 class Subclass(torch.Tensor):

@@ -3,7 +3,7 @@
 import gc
 
 import pytest
-from support.frameworks import ON_A_CARD, copy
+from support.frameworks import ON_A_CARD, add_to, copy, tally
 
 import lanewise as lw
 
@@ -20,6 +20,23 @@ def test_launches_in_flight_hold_no_tensors():
         x = copy(x)
     assert torch.cuda.memory_allocated() <= before + x.nbytes
     assert x.sum().item() == 1 << 20
+
+
+@pytest.mark.parametrize("calls_before", [1, 4])
+def test_plain_calls_are_captured_and_replayed(calls_before):
+    x, y, graph = torch.ones(8, 5, device="cuda"), torch.zeros(8, 5, device="cuda"), torch.cuda.CUDAGraph()
+    add, count = add_to.options(), tally.options()
+    for _ in range(calls_before):
+        add(x, y), count(y.view(-1))
+    with torch.cuda.graph(graph):
+        add(x, y)
+        _, total = count(y.view(-1))
+    del add, count
+    gc.collect()
+    for turn in (1, 2):
+        graph.replay()
+        lw.synchronize()
+        assert total.item() == 40 * (calls_before + turn)
 
 
 def test_a_capture_survives_the_collection_of_arrays_and_kernels():
