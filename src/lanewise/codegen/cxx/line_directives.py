@@ -30,7 +30,8 @@ def located(line: str, span: Span) -> str:
 
 def with_directives(lines: Iterable[str], start: Span) -> list[str]:
     """Every line gets a directive, since the preprocessor would otherwise count on from the last."""
-    found, span, file = [], start, None
+    found: list[str] = []
+    span, file = start, None
     for line in lines:
         span = line.span.in_user_code() if isinstance(line, Located) else span
         name = "" if span.file == file else f' "{_escaped(span.file)}"'

@@ -75,6 +75,8 @@ class Queue:
         context.releases.is_busy = lambda stream: stream == self.native.busy_stream or stream in self._streams
         context.releases.on_drop = lambda: self.native.count_down_from(0)
         self._events: list[Any] = []
+        self._logs = 0
+        """How many pending launches print. While any does, every call polls."""
         self._errors: dict[threading.Thread, KernelError] = {}
         """For each thread, the first error of its launches that has not been raised in it yet."""
         self._reported: set[threading.Thread] = set()
@@ -102,6 +104,7 @@ class Queue:
             work.thread, work.event = threading.current_thread(), self._new_event()
             call(self.context.api.cuEventRecord, work.event, stream)
             self._streams.setdefault(stream, deque()).append(work)
+            self._logs += work.log is not None
             for slot, _ in work.checks:
                 self.native.watch(slot)
             self._set_countdown()
@@ -127,7 +130,7 @@ class Queue:
 
     def _set_countdown(self) -> None:
         is_waiting = self._streams or self.native.busy_stream is not None or self.context.releases.has_memory
-        is_urgent = self._errors or self.context.resident
+        is_urgent = self._errors or self._logs or self.context.resident
         self.native.count_down_from(0 if is_urgent else POLL_PERIOD if is_waiting else _NEVER)
 
     def hold(self, kept: object, stream: int) -> None:
@@ -293,6 +296,7 @@ class Queue:
         assert work.thread is not None
         self._release_slots(work.checks, work.thread)
         if work.log is not None:
+            self._logs -= 1
             write_prints(self.context, work.log, work.sites)
 
     def _release_slots(self, checks: Sequence[tuple[FailureSlot, Sequence[Site]]], thread: threading.Thread) -> None:

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from lanewise.devices.registry import CUDA, DeviceId
 from lanewise.diagnostics.errors import Error
 from lanewise.runtime.arrays import cuda_interface, dlpack
-from lanewise.runtime.arrays.views import Form, View
+from lanewise.runtime.arrays.views import Form, GpuMemory, View, array_over
 from lanewise.runtime.targets import current_stream, stream_of
 
 _T = TypeVar("_T")
@@ -52,6 +52,10 @@ class Framework(ABC):
 
 
 class _Torch(Framework):
+    def __init__(self) -> None:
+        self._dtypes: dict[Any, Any] = {}
+        """NumPy's type for each of PyTorch's that DLPack has accepted."""
+
     def view(self, array: Any) -> View:
         torch = import_module("torch")
         self._refuse_transforms(torch, array)
@@ -60,6 +64,28 @@ class _Torch(Framework):
         if array.is_conj():
             raise BufferError("its conjugation is lazy, so pass `.resolve_conj()`")
         tensor = array.detach() if array.requires_grad else array
+        view = self._plain_view(torch, tensor) or self._view_by_dlpack(torch, tensor)
+        self._dtypes[tensor.dtype] = view.form.dtype
+        return view
+
+    def _plain_view(self, torch: Any, tensor: Any) -> View | None:
+        """Reads an ordinary tensor's fields, which is several times quicker than DLPack."""
+        dtype = self._dtypes.get(tensor.dtype)
+        if dtype is None or type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
+            return None
+        is_on_a_card = tensor.is_cuda and not torch.version.hip
+        if not (is_on_a_card or tensor.is_cpu) or not torch._C._has_storage(tensor) or not tensor.data_ptr():
+            return None
+        gpu = DeviceId(CUDA.name, tensor.get_device()) if is_on_a_card else None
+        strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+        address, form = tensor.data_ptr(), Form(dtype, tuple(tensor.shape), strides, True, gpu, "torch")
+        if gpu is None:
+            return View(address, form, array_over(address, form, tensor))
+        # PyTorch never destroys a stream, so nothing need keep this one alive.
+        stream = stream_of(torch._C._cuda_getCurrentRawStream(gpu.ordinal))
+        return View(address, form, GpuMemory(tensor, stream, stream.handle))
+
+    def _view_by_dlpack(self, torch: Any, tensor: Any) -> View:
         if not tensor.is_cuda:
             return dlpack.import_view(tensor, "torch")
         with torch.cuda.device(tensor.device):

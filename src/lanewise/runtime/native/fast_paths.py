@@ -93,8 +93,8 @@ class FastPath(Tape):
         """The last operand has a bit for each of `a` and `b` that is a constant, and not a register."""
         if any(isinstance(each, int) and abs(each) >> 63 for each in (a, b)):
             raise CannotGuard
-        operands = (each.register if isinstance(each, Traced) else each for each in (a, b))
-        self._step(_ARITHMETIC[name], result, *operands, isinstance(a, int) + 2 * isinstance(b, int))
+        x, y = (each.register if isinstance(each, Traced) else each for each in (a, b))
+        self._step(_ARITHMETIC[name], result, x, y, isinstance(a, int) + 2 * isinstance(b, int))
 
     def write_operation(self, operation: Operation, a: Traced | int, b: Traced | int) -> int:
         self._arithmetic(operation, result := self._registers(), a, b)

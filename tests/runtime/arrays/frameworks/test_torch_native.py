@@ -13,8 +13,6 @@ from support.frameworks import ON_A_CARD, add_to, copy, positives, tally
 import lanewise as lw
 from lanewise.definitions.kernel import Kernel
 from lanewise.devices.cuda.device import CudaDevice
-from lanewise.runtime.arrays.frameworks import FRAMEWORKS
-from lanewise.runtime.arrays.views import GpuMemory, View
 from lanewise.runtime.native.callable import NativeCallable
 from lanewise.runtime.targets import on_stream
 
@@ -89,19 +87,14 @@ def test_a_cuda_tensor_is_launched_on_its_current_stream_with_one_look_up():
     with cuda_target() as driver, new_streams(1) as (stream,), lw.stream(stream), lw.target("cuda"):
         x, y = torch.ones(2, 3), torch.ones(2, 3)
         memory = {id(tensor): lw.to_device(tensor) for tensor in (x, y)}
-
-        def view(_, tensor):
-            address, form, owner = memory[id(tensor)]._view
-            return View(address, form._replace(kind="torch"), GpuMemory(tensor, owner.stream, stream))
-
         as_on_a_card = {
             "is_cuda": True,
             "get_device": lambda tensor: 0,
+            "__dlpack__": None,
             "data_ptr": lambda tensor: memory[id(tensor)]._view.address,
         }
         with (
             mock.patch.multiple(torch.Tensor, create=True, **as_on_a_card),
-            mock.patch.object(type(FRAMEWORKS["torch"]), "view", view),
             mock.patch.object(torch._C, "_cuda_getCurrentRawStream", return_value=stream, create=True) as look_up,
             on_stream(None),
         ):
