@@ -53,7 +53,7 @@ def record_as_numpy(
                 return None
     except CannotGuard:
         return None
-    path.hand_over(_Converting(call_on, torch))
+    path.hand_over(_Converting(call_on, torch, tensors[0].device))
     return path
 
 
@@ -66,8 +66,8 @@ def _bytes_in(result: object, torch: Any) -> int:
 
 
 class _Converting:
-    def __init__(self, call_on: Callable[..., Any], torch: Any) -> None:
-        self._call_on, self._torch = call_on, torch
+    def __init__(self, call_on: Callable[..., Any], torch: Any, device: Any) -> None:
+        self._call_on, self._torch, self._device = call_on, torch, device
         self._dtypes: dict[Any, Any] = {}
         """From PyTorch's to NumPy's, and back."""
 
@@ -93,5 +93,5 @@ class _Converting:
             return result
         if (dtype := self._dtypes.get(result.dtype)) is None:
             dtype = self._dtypes[result.dtype] = getattr(self._torch, result.dtype.name)
-        self._array(tensor := self._torch.empty(result.shape, dtype=dtype, device="cpu"))[...] = result
+        self._array(tensor := self._torch.empty(result.shape, dtype=dtype, device=self._device))[...] = result
         return tensor
