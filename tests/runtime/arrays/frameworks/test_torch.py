@@ -82,7 +82,7 @@ def test_inference_mode():
 
 def test_what_cannot_be_shared_is_refused():
     x = torch.ones(4)
-    unshared = [x.to_sparse(), (1j * x).conj(), x.to(torch.float8_e5m2), torch._neg_view(x)]
+    unshared = [x.to_sparse(), (1j * x).conj(), x.to(torch.float8_e5m2fnuz), torch._neg_view(x)]
     for tensor in unshared:
         with pytest.raises(lw.ArgumentError, match="cannot be shared"):
             copy(tensor)
