@@ -122,6 +122,22 @@ def test_an_out_is_zeroed_where_the_grid_no_longer_fills_it():
         assert kernel(size).tolist() == [1] * 32 + [0] * (size - 32)
 
 
+def test_a_grid_that_the_call_gives_may_change_too():
+    @lw.kernel(allow=["short-grid"])
+    def double(x: Array[f32, n], out: Out[f32, n]):
+        if lw.global_idx.x < n:
+            out[lw.global_idx.x] = 2.0 * x[lw.global_idx.x]
+
+    kernel = generalised(double, lambda kernel, size: kernel[size, 4](floats(4 * size)))
+    with mock.patch.object(Kernel, "_call", side_effect=AssertionError("Python served the call")):
+        same(kernel[9, 4](floats(35)), 2 * floats(35))
+    same(kernel[2, 4](floats(35)), np.where(np.arange(35) < 8, 2 * floats(35), 0))
+    same(kernel[2, 32](floats(35)), 2 * floats(35))
+    # Blocks that the kernel cannot tell apart are checked anew.
+    with mock.patch.object(Kernel, "_call", return_value="Python"):
+        assert kernel[(9, 2), 4](floats(35)) == "Python"
+
+
 def test_a_default_index_is_checked_against_each_size():
     @lw.kernel(block=1, grid=1)
     def pick(x: Array[f32, n], out: Out[f32, 1], at: lw.Index[n] = 2):

@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import getitem, mul
+from operator import attrgetter, getitem, mul
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 from weakref import WeakKeyDictionary
 
@@ -32,12 +33,12 @@ from lanewise.runtime.arrays.views import Form
 from lanewise.runtime.bounded import remember
 from lanewise.runtime.interception import is_symbolic, symbolic_launch
 from lanewise.runtime.launching import AcceptedCall, BoundLauncher, gpu_of
-from lanewise.runtime.native.callable import NativeCallable, is_time_to_generalise, is_time_to_record
+from lanewise.runtime.native.callable import MAX_FAST_PATHS, NativeCallable, is_time_to_generalise, is_time_to_record
 from lanewise.runtime.placement import device_for, layout_of
 from lanewise.runtime.targets import TargetChoice, chosen
 
 if TYPE_CHECKING:
-    from lanewise.runtime.native.fast_paths import Geometry
+    from lanewise.runtime.native.fast_paths import FastPath, Geometry
 
 if TYPE_CHECKING:
     from lanewise.devices.cuda.toolchain import Resources
@@ -67,6 +68,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         self._forms_seen: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
         """For each program, how many calls in Python had sizes or strides that were new."""
         self._with_shapes: dict[Hashable, _KernelWithShape] = {}
+        self._for_any_grid: dict[Dim3, tuple[FastPath, ...]] = {}
+        """By block, the fast paths that serve `kernel[grid, block]` with a grid that is new."""
 
     @traced_as(lambda self, **settings: traced_method(self, "options", **settings))
     def options(self, **settings: Any) -> Self:
@@ -93,6 +96,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         if (found := self._with_shapes.get(key)) is None:
             given = checked_grid(given_shape("grid", grid)), checked_block(given_shape("block", block))
             found = remember(self._with_shapes, key, _KernelWithShape(self, given))
+            if paths := self._for_any_grid.get(given[1]):
+                found.add_fast_path(*paths)
         return found
 
     def call_in_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -121,6 +126,8 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
                 parameters = with_absent(variants.signature, absent).parameters
                 if path := record(known.launcher, parameters, known.captures, (args, kwargs), read, rebind):
                     entry.add_fast_path(path)
+                    if rebind and given:
+                        self._for_any_grid[given[1]] = (path, *self._for_any_grid.get(given[1], ()))[:MAX_FAST_PATHS]
         return results
 
     def _rebound(
@@ -128,9 +135,14 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         choice: TargetChoice,
         given: _GridAndBlock | None,
         forms: Sequence[Any],
+        path: FastPath,
         geometries: Sequence[Geometry | None],
         values: Sequence[Any],
     ) -> BoundLauncher:
+        if given:
+            path.select_callable()
+            x, y, z = path.integers_from(attrgetter("grid"), SimpleNamespace(grid=given[0]))
+            given = (x, y, z), given[1]
         changed = list(forms)
         for at, geometry in enumerate(geometries):
             if geometry is not None:
@@ -208,7 +220,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
 
 class _KernelWithShape(NativeCallable):
     def __init__(self, kernel: Kernel, given: _GridAndBlock) -> None:
-        self._kernel, self._given = kernel, given
+        self._kernel, self._given, self.grid = kernel, given, given[0]
 
     @property
     def name(self) -> str:

@@ -23,7 +23,7 @@ from lanewise.runtime.interception import interceptor
 if TYPE_CHECKING:
     from lanewise.runtime.native.fast_paths import FastPath
 
-_MAX_FAST_PATHS = 16
+MAX_FAST_PATHS = 16
 _METH_FASTCALL_AND_KEYWORDS = 0x82
 
 
@@ -77,12 +77,12 @@ class NativeCallable(Opaque):
         """Serves a call that a fast path has passed on, and that a profiler has therefore seen already."""
         return self._unnamed(*args, **kwargs)
 
-    def add_fast_path(self, path: FastPath) -> None:
-        """Adds a fast path, and drops the oldest if there are too many.
+    def add_fast_path(self, *new: FastPath) -> None:
+        """Adds fast paths, and drops the oldest if there are too many.
 
         This makes a new function. A call in progress keeps the old one alive, and with it the old fast paths.
         """
-        paths = self._fast_paths = (path, *self._fast_paths[: _MAX_FAST_PATHS - 1])
+        paths = self._fast_paths = (*new, *self._fast_paths)[:MAX_FAST_PATHS]
         in_python = NativeCallable._entry.__get__(self)
         self._unnamed = _launcher(paths, in_python)
         first = _while_profiling(self.name, self._unnamed)

@@ -45,8 +45,8 @@ class _Op(IntEnum):
     BEGIN, ARGUMENT, ATTRIBUTE, IS, BITS, ITEM, EQUAL, ADDRESS, INTEGER, FLOAT, DISTANCE, LOOKUP, CALL = range(13)
     RESULTS, ALLOCATE, KEEP, RUN, RETURN, VARIABLE, STORE, ENTER = range(13, 21)
     SELECT, GIVES, READ_INTEGER, READ_INTEGERS, READ_ITEM, ALIGNED, CLEAR, CALL_WITH_LIST, HAND_OVER = range(21, 30)
-    ARITHMETIC = 30
-    """The first of the operations, which the comparisons follow."""
+    FALLBACK, ARITHMETIC = 30, 31
+    """`ARITHMETIC` is the first of the operations, which the comparisons follow."""
 
 
 _ARITHMETIC = {name: at for at, name in enumerate((*get_args(Operation), *get_args(Comparison)), _Op.ARITHMETIC)}
@@ -116,6 +116,11 @@ class FastPath(Tape):
 
     def select(self, constant: object) -> None:
         self._step(_Op.SELECT, self._pointer(constant))
+
+    def select_callable(self) -> None:
+        """Makes the object that is being called current. It lets several of them share a path."""
+        self._step(_Op.FALLBACK)
+        self.attribute("__self__")
 
     def argument(self, index: int) -> None:
         """Makes an argument the current object. Keyword arguments are numbered after the positional ones."""

@@ -212,6 +212,7 @@ dispatch:
     i64 27, label %clear
     i64 28, label %call_with_list
     i64 29, label %hand_over
+    i64 30, label %fallback
   ]
 
 ; A constant operand is read from the step itself.
@@ -225,15 +226,15 @@ arithmetic:
   %x = load i64, ptr %x.at
   %y = load i64, ptr %y.at
   switch i64 %op, label %add [
-    i64 31, label %sub
-    i64 32, label %mul
-    i64 33, label %floordiv
-    i64 34, label %min
-    i64 35, label %max
-    i64 36, label %lt
-    i64 37, label %le
-    i64 38, label %eq
-    i64 39, label %ne
+    i64 32, label %sub
+    i64 33, label %mul
+    i64 34, label %floordiv
+    i64 35, label %min
+    i64 36, label %max
+    i64 37, label %lt
+    i64 38, label %le
+    i64 39, label %eq
+    i64 40, label %ne
   ]
 add:
   %sum = call {i64, i1} @llvm.sadd.with.overflow.i64(i64 %x, i64 %y)
@@ -283,6 +284,11 @@ eq:
 ne:
   %is_ne = icmp ne i64 %x, %y
   br i1 %is_ne, label %next, label %miss
+
+fallback:
+  %method = load ptr, ptr %table
+  store ptr %method, ptr %current
+  br label %next
 
 choose:
   store ptr %a.ptr, ptr %current

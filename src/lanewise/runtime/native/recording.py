@@ -43,7 +43,7 @@ _EXACT_IN_A_DOUBLE = 1 << 53
 _VARIABLES = ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE", "LANEWISE_THREADS")
 """The environment variables on which a launch depends."""
 
-Rebinder: TypeAlias = Callable[[Sequence[Geometry | None], Sequence[Any]], BoundLauncher]
+Rebinder: TypeAlias = Callable[[FastPath, Sequence[Geometry | None], Sequence[Any]], BoundLauncher]
 """Makes the launcher of the same call, given each array's geometry and each parameter's value."""
 
 
@@ -98,7 +98,7 @@ def record(
         steps, geometries = _arrays(path, binding, prepared, passed, values, is_exact=rebind is None)
         program = launcher.program
         if rebind is not None:
-            launcher = rebind(geometries, _with_traced_sizes(path, passed, parameters, values))
+            launcher = rebind(path, geometries, _with_traced_sizes(path, passed, parameters, values))
         # Addresses are traced too, since their alignment may choose the code.
         places = zip(prepared.array_words, addresses, binding.arrays, strict=True)
         traced = [path.input(word, address) if array.is_given else address for word, address, array in places]
