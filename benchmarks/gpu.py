@@ -23,6 +23,7 @@ from benchmarks.gpu_timing import interleave
 from benchmarks.harness import Rival, progress, table, times
 from benchmarks.suite import by_hand, with_lanewise, with_tensors
 from benchmarks.suite.problems import PROBLEMS, Problem
+from benchmarks.vectorised import on_a_card
 from lanewise.devices.cuda.device import describe
 
 _FLOATS = 1 << 27
@@ -34,6 +35,7 @@ _SIZES = {
     "black_scholes": (1 << 26, "2²⁶"),
     "softmax": (8192, "8192²"),
     "histogram": (1 << 29, "2²⁹"),
+    **{each.name: (each.size, each.title.rpartition(" ")[2]) for each in on_a_card.PROBLEMS},
     # Arithmetic bounds these, so they need only fill the card for much longer than a launch takes.
     "mandelbrot": (4096, "4096²"),
     "matmul": (4096, "4096²"),
@@ -94,6 +96,9 @@ def _checked(problem: Problem, faults: list[str]) -> dict[str, Rival]:
 
 def _rivals(problem: str) -> Iterator[tuple[str, Callable[[Any], Any], Callable[..., Rival]]]:
     """Each one's name, how it takes an array to the card, and its function for the problem."""
+    if any(problem == each.name for each in on_a_card.PROBLEMS):
+        yield from on_a_card.rivals(problem)
+        return
     if problem == gemm.PROBLEM.name:
         yield from gemm.on_gpu()
     else:
@@ -129,7 +134,7 @@ def main() -> int:
         parser.error(f"there is no problem {min(unknown)}")
     names, small, deadline = options.names or [*_SIZES, *_OTHERS], options.small, time.monotonic() + options.seconds
     print(describe())
-    by_name = {problem.name: sized(problem, small=small) for problem in (*PROBLEMS, gemm.PROBLEM)}
+    by_name = {problem.name: sized(problem, small=small) for problem in (*PROBLEMS, *on_a_card.PROBLEMS, gemm.PROBLEM)}
     problems = [by_name[name] for name in names if name in _SIZES]
     if "launches" in names:
         print(f"\n{gpu_launches.compare(small=small)}\n", flush=True)

@@ -7,6 +7,7 @@ import pytest
 from benchmarks import gpu, gpu_launches, gpu_timing
 from benchmarks.suite import by_hand
 from benchmarks.suite.problems import PROBLEMS
+from benchmarks.vectorised import on_a_card
 
 ACCUMULATING = [gpu.sized(each, small=True) for each in PROBLEMS if each.name in ("total", "dot", "histogram")]
 
@@ -39,6 +40,14 @@ def test_a_wrong_rival_and_a_missed_deadline_are_reported(driver, monkeypatch):
     assert ["time ran out" in fault for fault in faults] == [True] * 3
 
 
-@pytest.mark.parametrize("problem", [each for each in PROBLEMS if each.bytes_moved], ids=lambda each: each.name)
+def test_the_problems_for_wide_accesses_agree_with_numpy(driver):
+    problems = [gpu.sized(each, small=True) for each in on_a_card.PROBLEMS]
+    text, faults = gpu.compare(problems, copied=64, seconds=0, deadline=math.inf)
+    assert not faults and all(each.title in text for each in problems)
+
+
+@pytest.mark.parametrize(
+    "problem", [each for each in (*PROBLEMS, *on_a_card.PROBLEMS) if each.bytes_moved], ids=lambda each: each.name
+)
 def test_what_memory_bounds_is_ten_times_an_h100s_cache(problem):
     assert problem.bytes_moved(gpu.sized(problem, small=False).size) >= 10 * 50 * 2**20

@@ -36,7 +36,7 @@ def stack_uses(definition: Specialisable[Any]) -> Iterator[Diagnostic]:
             notes: list[Diagnostic] = []
             for compilation in compilations:
                 lowered = compilation.lowered(CUDA, default_layout(compilation, CUDA))
-                notes += _notes(lowered, may_spill=isinstance(definition, Kernel))
+                notes += list(_of_arrays(lowered)) or (_of_spills(lowered) if isinstance(definition, Kernel) else [])
         yield from notes
 
 
@@ -50,25 +50,20 @@ def _of_arrays(kernel: ir.Kernel) -> Iterator[Diagnostic]:
         yield diagnose("stack", buffer.span.in_user_code(), message, label=label, help=help, severity="note")
     for buffer, op in found.indexed.items():
         if buffer not in found.too_large:
-            message = f"on a GPU, this access puts `{buffer.name}` on the stack"
+            message = f"on a GPU, this access puts `{buffer.name}` on the stack, or tests each of its elements"
             label = "its index is not a constant, even with loops unrolled"
             help = "loop over every element, as in `for k in range(4): if k == i: ...`, or use `lw.shared`"
             yield diagnose("stack", op.span.in_user_code(), message, label=label, help=help, severity="note")
 
 
-def _notes(kernel: ir.Kernel, *, may_spill: bool) -> list[Diagnostic]:
-    if not ((notes := list(_of_arrays(kernel))) or may_spill):
-        return []
+def _of_spills(kernel: ir.Kernel) -> list[Diagnostic]:
     try:
         used = resources_of(kernel, _ARCHITECTURE)
     except TargetError as error:
-        # Checking needs no extra. Without NVRTC, spills go unseen.
+        # Only NVRTC can tell, and checking needs no extra.
         if error.code == "missing-extra":
-            return notes
+            return []
         raise
-    if notes:
-        # The assembler can keep some in registers after all, as where the whole warp has the same index.
-        return notes if used.stack_bytes else []
     message = f"on {_ARCHITECTURE}, `{kernel.name}` spills {used.spill_bytes:,} bytes to the stack"
     label = f"a thread of a block of {kernel.block_threads} has {used.registers} registers"
     help = "keep fewer values at once, or use a smaller block, whose threads get up to 255 registers"
