@@ -1,20 +1,18 @@
-"""The softmax of norms.py on JAX's arrays: called directly, and from within `jax.jit`."""
+"""The softmax of norms.py on JAX's arrays: called directly, and under `jax.jit` and `jax.grad`."""
 
 import jax
 import norms
 import numpy as np
 
 
-@jax.jit
-def attention_weights(queries: jax.Array, keys: jax.Array) -> jax.Array:
-    """Under `jit` an array has no memory yet, so the kernel is a callback, which gets the real one."""
-    scores = queries @ keys.T
-    result = jax.ShapeDtypeStruct(scores.shape, scores.dtype)
-    return jax.pure_callback(lambda x: norms.softmax(np.asarray(x)), result, scores)
+def attention(softmax, x: jax.Array) -> jax.Array:
+    return (softmax(x @ x.T / 4) @ x).sum()
 
 
 if __name__ == "__main__":
     x = jax.random.normal(jax.random.key(0), (8, 16))
     np.testing.assert_allclose(norms.softmax(x), jax.nn.softmax(x), rtol=1e-5)
-    np.testing.assert_allclose(attention_weights(x, x), jax.nn.softmax(x @ x.T), rtol=1e-4)
-    print(f"softmax agrees with JAX's on {x.device}")
+    gradient = jax.jit(jax.grad(attention, argnums=1), static_argnums=0)
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(gradient(norms.softmax, x), gradient(jax.nn.softmax, x), rtol=1e-4, atol=1e-5)
+    print(f"softmax and its gradient agree with JAX's on {x.device}")

@@ -21,7 +21,7 @@ from support.pages import ROOT, blocks_in
 def test_the_examples_pass(command, tmp_path):
     (settings,) = (block for block in blocks_in(ROOT / "docs/cli.md") if block.file == "pyproject.toml")
     (tmp_path / settings.file).write_text(settings.text)
-    need_a_framework = shutil.ignore_patterns("with_torch.py", "with_jax.py")
+    need_a_framework = shutil.ignore_patterns("with_torch.py", "with_jax.py", "transformer.py")
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=need_a_framework)
     shutil.copy(Path(__file__).with_name("spellings.py"), tmp_path)
     # Without the last, pyright's wrapper asks the registry for its latest version.

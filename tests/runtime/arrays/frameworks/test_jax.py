@@ -52,4 +52,4 @@ def test_a_device_array_is_offered_to_jax():
 
 
 def test_the_example():
-    assert "agrees" in run_example("with_jax.py")
+    assert "agree" in run_example("with_jax.py")

@@ -121,11 +121,25 @@ def test_the_current_stream_orders_the_work():
         assert copy(x.add_(1)).sum().item() == 1 << 20
 
 
-def test_the_example_and_its_operator(device, monkeypatch, request):
+def test_the_example():
     assert "agree" in run_example("with_torch.py")
-    monkeypatch.syspath_prepend(request.config.rootpath / "examples/frameworks")
-    from with_torch import softmax as operator
 
+
+@torch.library.custom_op("lanewise_tests::softmax", mutates_args=())
+def operator(x: torch.Tensor) -> torch.Tensor:
+    return softmax(x.contiguous(), x.new_empty(x.shape))
+
+
+def softmax_gradient(context, dy):
+    (y,) = context.saved_tensors
+    return y * (dy - (dy * y).sum(-1, keepdim=True))
+
+
+operator.register_fake(lambda x: x.new_empty(x.shape))
+operator.register_autograd(softmax_gradient, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output))
+
+
+def test_a_custom_op_may_call_a_kernel():
     x = torch.randn(3, 5, 7).transpose(0, 1).requires_grad_()
     torch.library.opcheck(operator, (x,))
     compiled = torch.compile(lambda x: operator(2 * x), backend="aot_eager", fullgraph=True)
