@@ -84,9 +84,22 @@ def test_other_arguments():
     close(jax.jit(lambda a: ops.affine(x, a, table))(2.0), 2 * x * x + table)
     close(jax.jit(lambda a: a * copy(x))(2.0), 2 * x)
     close(jax.jit(lambda x, k: ops.repeat(x, 4, ops.Sign.PLUS, f32, first=k))(x, 1), jnp.roll(x, -1))
+    close(jax.grad(lambda a: ops.affine(table, a).sum())(2.0), (table**2).sum())
     close(ops.affine(x, x[0]), x[0] * x * x)
     close(jax.jit(copy)(x[:0]), x[:0])
     assert jax.jit(copy)(x.astype("bfloat16")).tolist() == x.astype("bfloat16").tolist()
+
+
+def test_shard_map_sums_the_gradient_of_what_devices_share():
+    def total(function):
+        mesh, split, whole = jax.make_mesh((1,), ("d",), axis_types=(jax.sharding.AxisType.Auto,)), jax.P("d"), jax.P()
+        summed = jax.shard_map(
+            lambda x, a: jax.lax.psum(function(x, a).sum(), "d"), mesh=mesh, in_specs=(split, whole), out_specs=whole
+        )
+        return jax.jit(jax.grad(summed, (0, 1)))
+
+    x = numbers(4)
+    close(total(ops.affine)(x, x[0]), total(lambda x, a: a * x * x)(x, x[0]))
 
 
 def test_every_target(target):

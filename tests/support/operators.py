@@ -53,6 +53,24 @@ def multiply_backward(x: Array[f64, n], y: Array[f64, n], dy: Array[f64, n]) -> 
 multiply = bare_multiply.with_vjp(multiply_backward)
 
 
+@lw.kernel(block=32, threads=n, may_alias=[("x", "y")])
+def add_twice(x: Array[f32, n], y: Mut[f32, n]) -> None:
+    i = lw.global_idx.x
+    if i < n:
+        y[i] += 1.0
+        y[i] += x[i]
+
+
+class Shift(lw.Struct):
+    scale: f32
+    by: i32
+
+
+@lw.parallel
+def shifted(shift: Shift, x: Array[f32, n]) -> Array[f32, n]:
+    return shift.scale * x + f32(shift.by)
+
+
 @lw.parallel
 def affine(x: Array[T, lw.batch(rows), n], a: T, bias: Array[T, n] | None = None) -> Array[T, lw.batch(rows), n]:
     return a * x * x if bias is None else a * x * x + bias

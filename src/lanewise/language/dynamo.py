@@ -65,6 +65,12 @@ def traced_method(owner: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     return _tracing.made_by(owner, method, args, kwargs)
 
 
+def traced_constructor(record: Any, /, *args: Any, **named: Any) -> None:
+    """Stands for `Struct.__init__`."""
+    _load()
+    _tracing.initialise(record, args, named)
+
+
 class TraceableCall(property):
     """A `__call__` that Python takes for a property, and Dynamo for the method `traced_call`."""
 

@@ -33,6 +33,7 @@ from lanewise.ir.types import (
     unbounded,
 )
 from lanewise.language.definition import Func
+from lanewise.language.dynamo import traced_as, traced_constructor
 from lanewise.language.functions import function_in
 from lanewise.language.host_values import check_index, host_complex, host_scalar
 from lanewise.language.sizes import Size, as_size
@@ -147,6 +148,7 @@ class Struct(metaclass=_StructType):
     def __class_getitem__(cls, sizes: object) -> Any:
         return Spelling(cls, sizes)
 
+    @traced_as(traced_constructor)
     def __init__(self, /, *args: Any, **named: Any) -> None:
         # The fast path, since messages are built one by one: every field is given, in range and as a plain Python
         # number.

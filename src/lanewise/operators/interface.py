@@ -25,6 +25,7 @@ class Interface:
     """A sequence returns a dict with these keys, and its signature's result is a tuple in their order."""
     written: frozenset[str] = frozenset()
     """The parameters of a C++ kernel through which it may write. Their types are not in the signature."""
+    allows_aliases: bool = False
     operators: dict[Hashable, Any] = field(default_factory=dict)
     """What the frameworks have made of it."""
 
@@ -73,11 +74,13 @@ def _read(callee: Any, launch: tuple[Any, ...]) -> Interface:
     if isinstance(callee, Definition):
         variants = callee.variants()  # type: ignore[attr-defined]
         signature = replace(variants.written, result=None) if isinstance(callee, Kernel) else variants.written
-        return Interface(callee, signature, variants.settings.requires)
+        return Interface(
+            callee, signature, variants.settings.requires, allows_aliases=bool(variants.settings.checks.may_alias)
+        )
     if hasattr(callee, "wiring"):
         wiring = callee.wiring()
         parameters = tuple(replace(each, keyword_only=True) for each in wiring.signature.parameters)
         result = s.TupleOf(tuple(wiring.buffers[name].type for name in wiring.outputs))
         return Interface(callee, s.Signature("sequence", wiring.signature.span, parameters, result), (), wiring.outputs)
     signature, written = callee.signature_for(*launch)
-    return Interface(callee, signature, written=written)
+    return Interface(callee, signature, written=written, allows_aliases=True)

@@ -38,7 +38,17 @@ def call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # Another library's array is a constant of the callback: JAX would narrow a 64-bit one, and has no records.
     key = ("jax", made.key(), targets.chosen())
     made, function = interface.operators.get(key) or remember(interface.operators, key, (made, _function_for(made)))
-    return made.returned(function(*operands), operands)
+    return made.returned(function(*_varying(operands, operands)), operands)
+
+
+def _varying(values: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
+    """Under `jax.shard_map`, marks `values` as different on each device wherever an operand is.
+
+    JAX then sums the gradient of an operand that all devices share.
+    """
+    axes = {axis for each in operands for axis in jax.typeof(each).mat.varying}
+    missing = (tuple(sorted(axes - jax.typeof(each).mat.varying)) for each in values)
+    return [jax.lax.pcast(each, it, to="varying") if it else each for each, it in zip(values, missing, strict=True)]
 
 
 def _kind_of(value: Any) -> Kind:
@@ -79,7 +89,7 @@ def _function_for(call: Call) -> Callable[..., Sequence[Any]]:
 
     @jax.custom_vjp  # type: ignore[untyped-decorator]
     def function(*operands: Any) -> list[Any]:
-        types = types_for(operands)
+        types = types_for(operands := tuple(map(jnp.asarray, operands)))
         if not _is_traced(operands):
             results = call.results_in(_run(call, operands))
             with _keeping(types):
@@ -87,12 +97,11 @@ def _function_for(call: Call) -> Callable[..., Sequence[Any]]:
         with _keeping(types):
             shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
             # A kernel that gives nothing is called for its prints and its checks.
-            return list(
-                buffer_callback(callback, shapes, vmap_method="sequential", has_side_effect=not types)(*operands)
-            )
+            run = buffer_callback(callback, shapes, vmap_method="sequential", has_side_effect=not types)
+            return _varying(run(*operands), operands)
 
     def forward(*primals: Any) -> tuple[list[Any], Any]:
-        operands = [each.value for each in primals]
+        operands = [jnp.asarray(each.value) for each in primals]
         # The keys of a dict are no part of the computation, so the backward pass gets them as they are.
         return function(*operands), (operands, {k: () for k, each in enumerate(primals) if each.perturbed})
 

@@ -133,6 +133,9 @@ def target(name: str | None = None, *, warp_size: int | None = None) -> Abstract
 class _Overriding(AbstractContextManager[None]):
     """The context manager of `lw.target`. It warns if it is never entered, since the call alone changes nothing."""
 
+    # `torch.compile` makes an instance and never initialises it.
+    _is_used = True
+
     def __init__(self, name: str | None, warp_size: int | None) -> None:
         self._name, self._warp_size, self._is_used = name, warp_size, False
         self._tokens: list[Token[Any]] = []

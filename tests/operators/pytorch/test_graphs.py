@@ -31,6 +31,16 @@ def compiled(function, backend="aot_eager", **options):
     return torch.compile(function, backend=backend, fullgraph=True, **options)
 
 
+def one_more(v):
+    return v + 1.0
+
+
+def aliased(x):
+    y = x.repeat(2, 1)
+    ops.add_twice(y[1], y[1])
+    return y[1]
+
+
 def in_place(x):
     y = torch.ones(2, x.shape[0])
     add_to(x[None], y[1:])
@@ -46,12 +56,14 @@ def of_a_record(x):
 CALLS = {
     "out": (lambda x: ops.cube(x, scale=2.0), lambda x: 2 * x**3),
     "in place": (in_place, lambda x: (x + 1).expand(2, -1)),
+    "aliased": (aliased, lambda x: 2 * x + 2),
+    "plain record": (lambda x: ops.shifted(ops.Shift(2.0, x.shape[0]), x), lambda x: 2 * x + len(x)),
     "zeroed outs": (lambda x: tally(x)[1] + (tally(x)[0] >> 32), lambda x: x.sum()[None] + len(x)),
     "launch": (lambda x: ops.applied[lw.cdiv(x.shape[0], 32), 32](ops.doubled, x), lambda x: 2 * x),
     "batch": (lambda x: ops.affine(x.expand(2, 3, -1), 2.0, bias=x), lambda x: (2 * x * x + x).expand(2, 3, -1)),
     "tuple": (lambda x: ops.summary(x)[2] + ops.summary(x)[1], lambda x: x[1:] * x[:-1] + (x > 0).sum()),
     "constants": (lambda x: ops.repeat(x, 2 * x.shape[0], ops.Sign.MINUS, f64), lambda x: -x.repeat(2).double()),
-    "function": (lambda x: ops.mapped(lambda v: v + 1.0, x), lambda x: x + 1),
+    "function": (lambda x: ops.mapped(one_more, x), lambda x: x + 1),
     "record": (of_a_record, lambda x: ((y := x.double() ** 2 + 0.5) + y * y).sum()),
     "sequence": (lambda x: chain.run(x=x)["y"], lambda x: x),
     "derivative": (lambda x: lw.vjp(ops.affine, "x")(x, 2.0, None, x), lambda x: 4 * x * x),
@@ -118,7 +130,7 @@ def test_opcheck(name):
         torch.library.opcheck(operator, args)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
 def test_gradients_and_writes_in_a_graph(backend):
     def function(x, state, cube, multiply):
         multiply(x, y := cube(x) + 1)
@@ -147,18 +159,40 @@ def test_a_size_that_only_the_data_tell():
             assert_close((total, *torch.autograd.grad(total, x)), (x.relu().square().sum(), 2 * x.relu()))
 
 
-def test_another_definition_or_closure_is_noticed():
+def test_another_definition_is_noticed():
+    x, function = torch.randn(4), compiled(lambda kernel, x: kernel(x))
+    assert_close(function(ops.cube, x), x**3)
+    assert_close(function(copy, x), x)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the graph breaks there")
+def test_attributes_and_lambdas():
+    class Holder(Calling):
+        shared = copy
+
+        def forward(self, x):
+            return ops.mapped(lambda v: v + 1.0, self.shared(self.function(x)))
+
+    x, function = torch.randn(4), compiled(module := Holder(ops.cube))
+    assert_close(function(x), x**3 + 1)
+    module.function = copy
+    assert_close(function(x), x + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_a_closure_is_never_stale():
     def adding(step):
         return lambda v: v + step
 
-    x, module = torch.randn(4), Calling(ops.cube)
-    function = compiled(module)
-    assert_close(function(x), x**3)
-    module.function = copy
-    assert_close(function(x), x)
-    function = compiled(lambda f, x: ops.mapped(f, x))
-    for step in (1.0, 2.0):
-        assert_close(function(adding(step), x), x + step)
+    x = torch.randn(4)
+    function = torch.compile(lambda f, step, x: ops.mapped(f, ops.mapped(lambda v: v * step, x)), backend="aot_eager")
+    for step in (1.0, 2.0, 3.0):
+        assert_close(function(adding(step), step, x), x * step + step)
+
+
+def test_aliases_under_autograd():
+    x = torch.randn(4, requires_grad=True)
+    assert_close((aliased(x), compiled(aliased)(x)), (2 * x + 2,) * 2)
 
 
 def test_numbers_may_change():
@@ -166,7 +200,7 @@ def test_numbers_may_change():
     for first in range(12):
         assert_close(function(x, first), x.roll(-first))
     function = compiled(lambda x, scale: ops.cube(x, scale=scale))
-    for scale in (0.5, 1.5, 2.5, torch.tensor(3.0)):
+    for scale in (*np.arange(0.5, 12).tolist(), torch.tensor(3.0)):
         assert_close(function(x, scale), scale * x**3)
 
 

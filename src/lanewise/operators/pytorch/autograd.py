@@ -29,7 +29,7 @@ def needs_dispatcher(operands: Sequence[Any]) -> bool:
 def outputs(call: Call, operands: Sequence[Any], is_functional: bool) -> list[Any]:
     """As `tensors.outputs`, but through an operator if something must see one."""
     if needs_dispatcher(operands):
-        return library.operator_for(call, is_functional, differentiate)(operands)
+        return library.operator_for(call, operands, is_functional, differentiate)(operands)
     return tensors.outputs(call, operands, is_functional)
 
 

@@ -23,13 +23,13 @@ def call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], shape: Any 
 
 
 def traced_results(call: Call, operands: Sequence[Any]) -> list[Any]:
-    """An operator brings its own derivative, but `torch.func` takes one only from outside the dispatcher."""
-    if not torch._C._are_functorch_transforms_active():
+    """Gives tensors. An operator brings its own derivative, but `torch.func` takes none from the dispatcher."""
+    if torch._C._are_functorch_transforms_active():
+        call.refuse_unseen_writes("PyTorch")
+    elif autograd.needs_dispatcher(operands):
         return autograd.outputs(call, operands, is_functional=False)
-    call.refuse_unseen_writes("PyTorch")
     results = autograd.differentiate(call, operands, is_functional=False)
-    assert results is not None
-    return results
+    return tensors.outputs(call, operands, is_functional=False) if results is None else results
 
 
 def _eager(result: Any) -> Any:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from enum import Enum
-from types import FunctionType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from lanewise.ir.types import SCALARS, Scalar
 from lanewise.language.derivatives import derive
@@ -25,8 +26,7 @@ from lanewise.operators.shapes import declared_results, why_no_operator
 from lanewise.operators.trees import Tree, assemble, is_record
 from lanewise.runtime.arguments.functions import static_key
 
-_NAME = "_lanewise_name"
-_objects = SimpleNamespace()
+_objects = ModuleType("objects")
 """Each object under its name. Graphs refer to them, so they are kept for good."""
 _names: dict[Hashable, str] = {}
 
@@ -42,28 +42,52 @@ def call(callee: Any, shape: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def made_by(owner: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return getattr(_objects, _make(_name_of(owner), method, _encode((args, kwargs), [])))
+    found: list[str] = []
+    encoded = _encode((args, kwargs), found)
+    if found:
+        return _made_outside_the_graph(owner, method, args, kwargs)
+    return getattr(_objects, _make(_name_of(owner), method, encoded))
+
+
+def _made(owner: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return derive(args[0], owner, args[1]) if method == "derive" else getattr(owner, method)(*args, **kwargs)
+
+
+_made_outside_the_graph = torch.compiler.disable(_made, reason="make this definition outside the compiled function")
+
+
+def initialise(record: Any, args: tuple[Any, ...], named: dict[str, Any]) -> None:
+    """Stands for a record's constructor. The call that takes the record converts and checks its fields."""
+    kind = type(record)
+    given = {name: value for name, value in zip(kind._field_types, args, strict=False)} | named  # noqa: C416
+    fields = {name: given[name] if name in given else getattr(kind, name, None) for name in kind._field_types}
+    is_plain = all(value is not None and not isinstance(value, (tuple, list)) for value in fields.values())
+    if not is_plain or len(args) + len(named) != len([name for name in fields if name in given]):
+        torch._dynamo.graph_break()
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
 
 
 @constant_when_traced
 def _make(owner: str, method: str, encoded: Any) -> str:
     if (key := (owner, method, repr(encoded))) not in _names:
-        target, (args, kwargs) = getattr(_objects, owner), _decode(encoded)
-        made = derive(args[0], target, args[1]) if method == "derive" else getattr(target, method)(*args, **kwargs)
-        _names[key] = register(made)
+        _names[key] = register(_made(getattr(_objects, owner), method, *_decode(encoded)))
     return _names[key]
 
 
 def _encode(value: Any, found: list[str]) -> Any:
-    """Notes in `found` the kinds of array that it meets."""
+    """Notes in `found` whether it meets a tensor, and anything that a graph cannot hold."""
     if isinstance(value, torch.Tensor):
         found.append("tensor")
         return value
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value)
-    if value is None or (
-        isinstance(value, (int, float, str, torch.SymInt, torch.SymFloat)) and not isinstance(value, Enum)
-    ):
+    if isinstance(value, (Enum, Opaque, type, BuiltinFunctionType)) or _is_closed(value):
+        return {"object": _name_of(value)}
+    if isinstance(value, (float, torch.SymFloat)) and not has_static_value(value):
+        # A graph is compiled anew for each float that an operator gets, but not for each tensor.
+        return torch.ones((), dtype=torch.float64, device="cpu") * value
+    if value is None or isinstance(value, (int, float, complex, str, torch.SymInt)):
         return value
     if isinstance(value, (tuple, list)):
         return tuple([_encode(item, found) for item in value])
@@ -74,10 +98,15 @@ def _encode(value: Any, found: list[str]) -> Any:
         return {"record": _name_of(type(value)), "items": fields}
     if isinstance(value, Scalar):
         return {"scalar": value.name}
-    name = _name_of(value)
-    if _is_an_array(name):
-        found.append("foreign")
-    return {"object": name}
+    found.append("foreign")
+    return None
+
+
+def _is_closed(value: Any) -> bool:
+    """Whether it is a function that its code alone defines. Dynamo's guard tests nothing but the code."""
+    return isinstance(value, FunctionType) and not (
+        value.__code__.co_freevars or value.__defaults__ or value.__kwdefaults__
+    )
 
 
 def _decode(value: Any) -> Any:
@@ -96,29 +125,17 @@ def _decode(value: Any) -> Any:
 
 
 def _name_of(value: Any) -> str:
-    """Also makes the graph's guards test that a later call has the same object."""
-    if isinstance(value, Opaque):
+    if isinstance(value, (Opaque, FunctionType)):
+        # This makes the graph's guards test that a later call has the same object.
         id(value)
-        return value._name_in_graph()
-    name = register(value)
-    if isinstance(value, FunctionType):
-        # Dynamo's own guard tests only the code, which closures over other values share. Reading this adds one.
-        return getattr(value, _NAME, name)
-    return name
+    return value._name_in_graph() if isinstance(value, Opaque) else register(value)
 
 
 @constant_when_traced
 def register(value: Any) -> str:
     name = _names.setdefault(static_key(value), f"object_{len(_names)}")
     vars(_objects).setdefault(name, value)
-    if isinstance(value, FunctionType):
-        setattr(value, _NAME, name)
     return name
-
-
-@constant_when_traced
-def _is_an_array(name: str) -> bool:
-    return any(hasattr(type(getattr(_objects, name)), each) for each in ("__dlpack__", "__cuda_array_interface__"))
 
 
 @constant_when_traced
@@ -154,7 +171,8 @@ def _in_graph(name: str, encoded: Any) -> Any:
 
 
 @torch.compiler.disable(  # type: ignore[untyped-decorator]
-    reason="a graph holds a lanewise call only if its arrays are tensors and its result is annotated"
+    reason="a graph holds a lanewise call only if its arrays are tensors, its result is annotated, and each function "
+    "among its arguments is an `lw.func` or captures nothing"
 )
 def _outside_the_graph(callee: Any, shape: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return (callee if shape is None else callee[shape])(*args, **kwargs)

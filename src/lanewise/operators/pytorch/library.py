@@ -34,7 +34,7 @@ Differentiate = Callable[[Call, Sequence[Any], bool], list[Any] | None]
 class Operator:
     """A functional one returns copies of the operands that the call writes. The other kind writes them in place."""
 
-    def __init__(self, call: Call, is_functional: bool, differentiate: Differentiate) -> None:
+    def __init__(self, call: Call, is_functional: bool, aliases: tuple[int, ...], differentiate: Differentiate) -> None:
         call.refuse_unseen_writes("PyTorch")
         declared = [call.leaves[at].declared for at in call.left_out]
         if not call.is_kernel:
@@ -45,7 +45,8 @@ class Operator:
         self._count = len(declared) + len(call.written) * is_functional
         parameters = []
         for k, at in enumerate(call.operands):
-            mutation = f"(a{k}!)" if k in call.written and not is_functional else ""
+            # Unless an alias counts as written, a compiler may give the call a copy of one view and not of the other.
+            mutation = f"(a{k}!)" if k in (*call.written, *aliases) and not is_functional else ""
             parameters.append(f"{_SCHEMA_TYPES[call.kinds[at]]}{mutation} {_identifier(call.leaves[at].name)}_{k}")
         schema = f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * self._count)})"
         name = _name_for(call, schema)
@@ -78,12 +79,13 @@ class Operator:
             return self._overload(*operands)
 
 
-def operator_for(call: Call, is_functional: bool, differentiate: Differentiate) -> Operator:
+def operator_for(call: Call, operands: Sequence[Any], is_functional: bool, differentiate: Differentiate) -> Operator:
     is_functional = is_functional and bool(call.written)
-    key = call.interface, call.key(), is_functional
+    aliases = () if is_functional else tensors.aliases(call, operands)
+    key = call.interface, call.key(), is_functional, aliases
     with _lock:
         if key not in _operators:
-            _operators[key] = Operator(call, is_functional, differentiate)
+            _operators[key] = Operator(call, is_functional, aliases, differentiate)
     call.result_tree = _operators[key].call.result_tree
     return _operators[key]
 

@@ -15,6 +15,7 @@ from lanewise.language import signature as s
 from lanewise.operators.calls import Call, Kind, number_for
 from lanewise.operators.shapes import Arithmetic, Shaped, declared_results, result_types, why_no_operator
 from lanewise.runtime.arrays import DeviceArray, dlpack, view_of
+from lanewise.runtime.arrays.frameworks import has_no_plain_memory
 
 _NUMBERS: tuple[Element, ...] = (*SCALARS.values(), c64, c128)
 _DTYPES: dict[Any, np.dtype[Any]] = {getattr(torch, each.dtype.name): each.dtype for each in _NUMBERS}
@@ -93,15 +94,31 @@ def outputs(call: Call, operands: Sequence[Any], is_functional: bool) -> list[An
 
 def with_copies(call: Call, operands: Sequence[Any]) -> list[Any]:
     """Replaces each tensor that is written by a copy. Arguments that are one view stay so."""
-    places = [_place_of(each) for each in operands]
+    places = [_place_of(each) if call.interface.allows_aliases else k for k, each in enumerate(operands)]
     copies = {places[k]: operands[k].clone(memory_format=torch.contiguous_format) for k in call.written}
     return [copies.get(place, operand) for place, operand in zip(places, operands, strict=True)]
 
 
 def _place_of(operand: Any) -> Hashable:
-    if type(operand) is not torch.Tensor or operand.is_meta or torch._C._are_functorch_transforms_active():
-        return id(operand)
-    return (operand.data_ptr() or id(operand), operand.dtype, operand.shape, operand.stride(), operand.requires_grad)
+    if not isinstance(operand, torch.Tensor):
+        return None
+    is_plain = not has_no_plain_memory(torch, operand) and operand.numel()
+    start = operand.data_ptr() if is_plain else (id(_base_of(operand)), str(operand.storage_offset()))
+    # Symbolic sizes cannot be hashed.
+    return start, operand.dtype, str((operand.shape, operand.stride())), operand.requires_grad
+
+
+def _base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
+
+
+def aliases(call: Call, operands: Sequence[Any]) -> tuple[int, ...]:
+    """The operands that are only read, but may be the very view that the call writes."""
+    if not call.written or not call.interface.allows_aliases:
+        return ()
+    bases = {id(_base_of(operands[k])) for k in call.written}
+    read = (k for k, each in enumerate(operands) if isinstance(each, torch.Tensor) and k not in call.written)
+    return tuple(k for k in read if id(_base_of(operands[k])) in bases)
 
 
 def _as_tensors(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
