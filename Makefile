@@ -8,9 +8,10 @@ FRAMEWORKS := .venv-frameworks
 REHEARSAL := .venv-rehearsal
 TOOLKIT := build/nvcc
 ROCM := build/rocm
+OLDEST_TORCH := build/oldest-torch
 
 .PHONY: setup demo quick test lint pytest bench fuzz stress on-cuda installed test-frameworks test-nvcc test-hip
-.PHONY: gpu gpu-test gpu-bench gpu-rehearsal
+.PHONY: test-oldest-torch gpu gpu-test gpu-bench gpu-rehearsal
 
 setup: $(READY)
 
@@ -104,15 +105,24 @@ stress: $(READY)
 on-cuda: $(READY)
 	PYTHONPATH=tests $(BIN)/pytest -p support.cuda.plugin -p no:cacheprovider $(TESTS)
 
-# The three targets below fetch what is too large for `make test`, and run the tests that need it.
+# The targets below fetch what is too large for `make test`, and run the tests that need it.
 test-frameworks: $(FRAMEWORKS)/.ready
 	$(FRAMEWORKS)/bin/python -c "import jax, torch"
-	$(FRAMEWORKS)/bin/pytest tests/runtime/arrays/frameworks tests/docs/test_snippets.py tests/diagnostics/test_pages.py \
-		-k "frameworks or differentiable"
+	$(FRAMEWORKS)/bin/pytest tests/operators tests/runtime/arrays/frameworks tests/docs/test_snippets.py \
+		tests/diagnostics/test_pages.py -k "operators or frameworks or differentiable"
 
 $(FRAMEWORKS)/.ready: pyproject.toml
 	test -x $(FRAMEWORKS)/bin/python || $(PYTHON) -m venv $(FRAMEWORKS)
 	$(FRAMEWORKS)/bin/python -m pip install --quiet --editable ".[cuda,test-frameworks]"
+	touch $@
+
+test-oldest-torch: $(OLDEST_TORCH)/.ready
+	$(OLDEST_TORCH)/bin/pytest tests/operators/pytorch
+
+$(OLDEST_TORCH)/.ready: pyproject.toml
+	test -x $(OLDEST_TORCH)/bin/python || micromamba create --yes --quiet --prefix "$(CURDIR)/$(OLDEST_TORCH)" \
+		--override-channels --channel conda-forge python=3.11 "pytorch=2.8.*=cpu*" pip
+	$(OLDEST_TORCH)/bin/python -m pip install --quiet --editable ".[cxx]" pytest
 	touch $@
 
 test-nvcc: $(READY) $(TOOLKIT)/.ready

@@ -227,6 +227,14 @@ def test_tensors_with_no_memory():
         tally(torch.empty(5, dtype=torch.int8, device="meta"))
 
 
+def test_meta_tensors_register_the_names_that_an_export_holds():
+    def names(device):
+        return [operator.name() for operator, _ in operators_in(CALLS["out"][0], torch.ones(5, device=device))]
+
+    program = torch.export.export(Calling(CALLS["out"][0]), (torch.ones(5),))
+    assert names("meta") == [node.target.name() for node in program.graph.nodes if node.op == "call_function"]
+
+
 def test_a_cxx_kernel():
     pytest.importorskip("clang")
     module = lw.load_cuda(source=ops.SAXPY)

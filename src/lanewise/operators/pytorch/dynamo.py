@@ -104,9 +104,9 @@ def _encode(value: Any, found: list[str]) -> Any:
 
 def _is_closed(value: Any) -> bool:
     """Whether it is a function that its code alone defines. Dynamo's guard tests nothing but the code."""
-    return isinstance(value, FunctionType) and not (
-        value.__code__.co_freevars or value.__defaults__ or value.__kwdefaults__
-    )
+    if not isinstance(value, FunctionType) or value.__code__.co_freevars or value.__code__.co_kwonlyargcount:
+        return False
+    return not value.__defaults__
 
 
 def _decode(value: Any) -> Any:

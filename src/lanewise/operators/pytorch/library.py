@@ -11,10 +11,14 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from itertools import count
+from numbers import Number
+from types import FunctionType
 from typing import Any, NoReturn
 
 import torch
 
+from lanewise.language.definition import Definition
+from lanewise.language.functions import closure_of
 from lanewise.operators.calls import Call
 from lanewise.operators.derivatives import not_differentiable
 from lanewise.operators.pytorch import tensors
@@ -96,13 +100,23 @@ def _identifier(text: str) -> str:
 
 def _name_for(call: Call, schema: str) -> str:
     signature = call.interface.signature
-    fixed = [getattr(each, "shape", None) or getattr(each, "__qualname__", each) for each in call.fixed]
+    fixed = [_described(each) for each in (call.interface.definition, *call.fixed)]
     types = [(each.name, each.type) for each in signature.parameters], signature.result
     text = re.sub(r" at 0x[0-9a-f]+", "", repr((schema, types, fixed)))
     stem = f"{_identifier(call.name)}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
     name = next(name for k in count() if (name := f"{stem}_{k}" if k else stem) not in _names)
     _names.add(name)
     return name
+
+
+def _described(value: Any) -> Any:
+    """What tells a value from its like in any process, so that an exported graph finds the same operator there."""
+    if isinstance(value, Definition):
+        return _described(value.function), sorted(value.settings.items()), _described(value.backward)
+    if isinstance(value, FunctionType):
+        captured = (*closure_of(value).values(), *value.__code__.co_consts)
+        return value.__qualname__, value.__code__.co_names, [it for it in captured if isinstance(it, Number | str)]
+    return (value.shape, value.dtype) if getattr(value, "shape", None) and hasattr(value, "dtype") else value
 
 
 def _raise(reason: str, like: Any, cotangents: Sequence[Any]) -> NoReturn:
