@@ -83,7 +83,8 @@ class Context:
 
     def load(self, image: bytes, entry: str) -> tuple[Any, Resource]:
         """A kernel, and what keeps its module loaded. The context must be current."""
-        self.release_dropped(len(self.releases.modules) - _MODULES_KEPT)
+        # A first call may be within a capture, so nothing else is released here.
+        self.releases.unload_modules(len(self.releases.modules) - _MODULES_KEPT)
         with relaxed_capture_mode(self.api):
             module = call(self.api.cuModuleLoadData, image)
             loaded = self.releases.module(module)
