@@ -10,7 +10,7 @@ from typing import Any
 
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Numeric
-from lanewise.ir.types import bf16, f8e4m3, f8e5m2, f16, f32, f64, i64, u32, u64
+from lanewise.ir.types import bf16, f8e4m3, f8e5m2, f16, f32, f64, i64, u8, u32, u64
 from lanewise.language import names as lw
 from lanewise.language.definition import func
 from lanewise.language.sizes import cdiv
@@ -64,11 +64,19 @@ def _by_digit(elements: Any, digit_of: Any) -> Any:
     tile = cdiv(count, tiles)
     counts = _empty_like(lw.replicate(tiles * _DIGITS, u32(0)))
 
+    # A tile is scalar code on a CPU, so the digits are first computed with vectors.
+    stored = _empty_like(lw.replicate(count, u8(0)))
+
+    def store_digit(i: Any) -> Any:
+        stored[i] = u8(digit_of(_at(elements, i)))
+
+    _each(count, store_digit)
+    digits = stored.contents
+
     def count_tile(number: Any) -> Any:
         own = lw.local(u32, _DIGITS)
-        for offset in range(tile):
-            if number * tile + offset < count:
-                own[digit_of(_at(elements, number * tile + offset))] += u32(1)
+        for i in range(number * tile, min((number + 1) * tile, count)):
+            own[_at(digits, i)] += u32(1)
         for digit in range(_DIGITS):
             counts[digit * tiles + number] = own[digit]
 
@@ -80,12 +88,10 @@ def _by_digit(elements: Any, digit_of: Any) -> Any:
         places = lw.local(i64, _DIGITS)
         for digit in range(_DIGITS):
             places[digit] = _at(starts, digit * tiles + number)
-        for offset in range(tile):
-            if number * tile + offset < count:
-                element = _at(elements, number * tile + offset)
-                digit = digit_of(element)
-                place = places[digit]
-                result[place], places[digit] = element, place + 1
+        for i in range(number * tile, min((number + 1) * tile, count)):
+            digit = _at(digits, i)
+            place = places[digit]
+            result[place], places[digit] = _at(elements, i), place + 1
 
     _each(tiles, move_tile)
     return result.contents

@@ -87,6 +87,7 @@ class Actions:
         self._slots: dict[Operand, int] = {}
         self.operands: list[Operand] = []
         """What each slot stands for."""
+        self._aliases: set[int] = set()
         self._results = leading_to(p.contents(plan.result), plan.steps)
         self.inputs = self._many([*plan.sizes.values(), *plan.scalars, *plan.arrays])
         self.result_slots = self._many(p.contents(plan.result))
@@ -113,11 +114,14 @@ class Actions:
         arrays = allocated_in(steps) | live_after
         # A jump continues after its label, so the position that it returns is never 0.
         places = {step: position + 1 for position, step in enumerate(steps) if isinstance(step, n.Label)}
+        own = {step.result for step in steps if isinstance(step, p.Allocate)}
+        self._aliases.update(self._many(arrays - own - live_after))
+        every = frozenset(self._many(arrays))
         pairs = zip(steps, live_before(steps, arrays, live_after), strict=False)
-        translated = [(step, self._action(step, places, live, arrays), live) for step, live in pairs]
+        translated = [(step, self._action(step, places, live, every), live) for step, live in pairs]
         return Block(translated, {at: it.value for at, it in enumerate(self.operands) if isinstance(it, Constant)})
 
-    def _action(self, step: p.Step, places: dict[n.Label, int], live: Set[Operand], arrays: Set[Operand]) -> Action:
+    def _action(self, step: p.Step, places: dict[n.Label, int], live: Set[Operand], arrays: Set[int]) -> Action:
         reads, defines = self._many(p.reads_of(step)), self._many(p.defined_by(step))
         match step:
             case p.Compute():
@@ -139,9 +143,10 @@ class Actions:
             case p.Stage(name):
                 return _starting_stage(name, self._many(live))
             case p.Allocate():
+                kept = self._many(live)
                 return allocating(
                     step,
-                    AllocationSlots(defines[0], reads, self._many(live), self._many(arrays - live)),
+                    AllocationSlots(defines[0], reads, kept, lambda: arrays - {*kept}, self._aliases),
                     None if step.on_host else self.gpu,
                     self.plan.name,
                     is_result=step.result in self._results,

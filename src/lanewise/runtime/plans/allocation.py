@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -20,7 +20,9 @@ class AllocationSlots(NamedTuple):
     target: int
     extents: Sequence[int]
     live: Sequence[int]
-    dead: Sequence[int]
+    dead: Callable[[], Set[int]]
+    aliases: Set[int]
+    """The plan's arrays that get their values from other steps than an `Allocate`."""
 
 
 def temporaries_in(live: Sequence[int], slots: Slots) -> list[TemporaryId]:
@@ -36,8 +38,14 @@ def allocating(
     step: Allocate, site: AllocationSlots, gpu: DeviceId | None, plan: str, *, is_result: bool
 ) -> Callable[[Slots, RunState], None]:
     """Builds the step's action. If the shape and the live arrays are as last time, it reuses last time's array."""
-    (target, extents, live, dead), dtype = site, step.element.dtype
+    (target, extents, live, dead, aliases), dtype = site, step.element.dtype
     which, zeroed, cache_key = int(step.on_host), step.zeroed, itemgetter(*extents, *live)
+
+    def drop_dead(slots: Slots, state: RunState) -> None:
+        # Emptying every dead slot at every step would make a long plan's first run quadratic.
+        newly_dead = dead() - state.dropped
+        slots.update(dict.fromkeys(newly_dead))
+        state.dropped |= newly_dead - aliases
 
     def take(slots: Slots, state: RunState) -> RuntimeArray:
         shape, temporary_id = tuple([slots[slot] for slot in extents]), (target, 0)
@@ -50,7 +58,7 @@ def allocating(
                 slots[target] = None
                 array = state.new_result(dtype, shape, gpu, temporary_id)
             else:
-                array = arena.take(temporary_id, others, dtype, shape, lambda: slots.update(dict.fromkeys(dead)))
+                array = arena.take(temporary_id, others, dtype, shape, lambda: drop_dead(slots, state))
                 if all(arena.holds(slots[slot]) for slot in live):
                     arena.remember(target, cache_key(slots), array)
         except (TooLarge, MemoryError, ValueError) as error:
@@ -74,6 +82,7 @@ def allocating(
         else:
             array = take(slots, state)
         slots[target] = array
+        state.dropped.discard(target)
         if zeroed:
             array.clear(state.stream)
 

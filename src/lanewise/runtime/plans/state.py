@@ -48,6 +48,8 @@ class RunState:
         self.gpu, self.stream, self.forms, self.arguments = gpu, stream, forms, arguments
         self.results_on: DeviceId | None = None
         self.is_numpy = True
+        self.dropped: set[int] = set()
+        """The slots of temporaries that have been emptied since they were last allocated."""
         for form in forms:
             self.is_numpy &= form.kind == "numpy"
             self.results_on = self.results_on if form.gpu is None else form.gpu
