@@ -27,7 +27,7 @@ _MIN_ELEMENTS_PER_BIN = 4
 def plan_with_bins(host: PlanBuilder, loop: ParallelLoop, otherwise: Callable[[], None]) -> None:
     """Plans `loop` with private bins if it is a histogram whose bins fit. `otherwise` plans every other case."""
     atomics = _accumulations(loop) if host.schedule.bytes_for_bins else {}
-    shapes = {step.result: step.shape for step in host.steps if isinstance(step, Allocate)}
+    shapes = {step.result: step.shape for step in host.steps if isinstance(step, Allocate)} if atomics else {}
     counts = {shapes.get(host.handles[buffer], ()) for buffer in atomics}
     if len(counts) != 1 or len(shape := counts.pop()) != 1:
         return otherwise()
