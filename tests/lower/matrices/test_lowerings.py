@@ -11,6 +11,7 @@ from support.matrices import check_attention, check_every_operand, every_operand
 import lanewise as lw
 from lanewise import bf16, f16, f32, i8
 from lanewise.devices.cuda.device import CudaDevice
+from lanewise.lower.matrices.layouts import Layout
 
 
 def calls(kernel):
@@ -22,6 +23,13 @@ def test_shared_factors_are_loaded_by_ldmatrix():
     assert calls(every_operand(f16)) == {"mma_f16_k16", *loads}
     assert calls(every_operand(i8)) == {"mma_i8_k16", "mma_i8_k32", "ldmatrix_x1", "ldmatrix_x2", "ldmatrix_x4"}
     assert calls(every_operand(f32)) == set()
+
+
+def test_cuda_notices_a_wrong_layout(gpu, monkeypatch):
+    monkeypatch.setattr(Layout, "column", lambda _, lane, j: lane % 4 + 4 * j)
+    monkeypatch.setattr("lanewise.runtime.cache.load_or_make", lambda _, make: make())
+    with lw.target("cuda"), pytest.raises(AssertionError, match="Mismatched"):
+        check_attention()
 
 
 @pytest.mark.parametrize("T", [f16, bf16, i8], ids=str)

@@ -67,7 +67,7 @@ class _Program(Program):
         parameters, sites = self._compiled.parameters, self._compiled.sites
         flag, record, log = (np.zeros(count, np.uint64) for count in (1, FAILURE_WORDS, PRINT_WORDS))
         slot = reports.FailureSlot(flag.ctypes.data, record.ctypes.data, record)
-        flight = PendingWork(None, slot=slot, log=Allocation(log.ctypes.data, log.nbytes, log))
+        flight = PendingWork(None, checks=[(slot, sites)], log=Allocation(log.ctypes.data, log.nbytes, log))
         layout = "@" + "".join((parameter.type or u64).struct_code for parameter in parameters)
         arguments = struct.pack(layout, *[program.reader(parameter)(launch, flight) for parameter in parameters])
         self._kernel.run(launch.grid, self._compiled.block, arguments, warp_size=64)

@@ -26,7 +26,7 @@ Scalars = Sequence[Operand]
 Reader = Callable[[Builder, LaneIndex, LaneIndex], Operand]
 """Gives each lane the element of a matrix at its own row and column."""
 
-_ROW_OPERATORS = {"row_sum": "add", "row_min": "min", "row_max": "max"}
+_ROW_OPERATORS: dict[str, n.NamedOperator] = {"row_sum": "add", "row_min": "min", "row_max": "max"}
 
 
 class MatrixLowering:
@@ -122,13 +122,15 @@ class MatrixLowering:
         column = narrow.column(lane, 0) if narrow.across == wide.across else LaneIndex.of(0)
         return [value for row in rows for value in [gather(builder, narrow, scalars, row, column)] * wide.width]
 
-    def _reduce_rows(self, builder: Builder, name: str, source: n.Matrix, made: n.Matrix, scalars: Scalars) -> Scalars:
+    def _reduce_rows(
+        self, builder: Builder, name: n.NamedOperator, source: n.Matrix, made: n.Matrix, scalars: Scalars
+    ) -> Scalars:
         wide, narrow, lane = self.layout(source), self.layout(made), self.lane(builder)
         totals = []
         for start in range(0, len(scalars), wide.width):
             own, total = builder.fold(name, *scalars[start : start + wide.width]), Value(made.type)
             group = TileGroup(wide.across)
-            builder.add(n.Collective(builder.span, (total,), "reduce", group, (own,), None, name))  # type: ignore[arg-type]
+            builder.add(n.Collective(builder.span, (total,), "reduce", group, (own,), None, name))
             totals.append(total)
         if narrow.across == wide.across:
             return [total for total in totals for _ in range(narrow.width)]
@@ -138,7 +140,8 @@ class MatrixLowering:
 
     def multiply(self, builder: Builder, op: n.Collective) -> Scalars:
         (a, b, c), held = op.matrices, held_by(op, self.warp_size)
-        layout, totals = self.layout(c), held[2]
+        layout = self.layout(c)
+        totals: Scalars = held[2]
         # A shuffle names its scalar in the code, so one loop covers only as much of a fragment as few scalars hold.
         depth = a.columns if a.first and b.first else COLUMNS
         for start in range(0, a.columns, depth):

@@ -75,7 +75,7 @@ class MicroKernels(MatrixLowering):
             b = self._pack(builder, "right", b, held[1], c.type)
         if packs_left or packs_right:
             self.sync(builder)
-        totals = held[2]
+        totals: Scalars = held[2]
         if buffer := self._accumulators.get(op.results[0]):
             self._add_to_memory(builder, a, b, self._panel(builder, c, buffer))
         else:
