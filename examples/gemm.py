@@ -34,9 +34,9 @@ def gemm(
     """A slice is `pieces` deep: 2, 4 or 8. `stages` of them are in shared memory, and at least two."""
     assert pieces in (2, 4, 8) and stages >= 2
     # A piece is the 16 bytes of one copy. Rows are padded by one, so that eight of them start in different banks.
-    piece = 4 if T is f32 else 8
+    piece = 4 if a.dtype is f32 else 8
     depth = pieces * piece
-    left, right = lw.shared(T, stages, TILE, depth + piece), lw.shared(T, stages, depth, TILE + piece)
+    left, right = lw.shared(a.dtype, stages, TILE, depth + piece), lw.shared(a.dtype, stages, depth, TILE + piece)
     top, first, steps = lw.block_idx.y * TILE, lw.block_idx.x * TILE, k // depth
 
     def fetch(step):
