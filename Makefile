@@ -9,9 +9,10 @@ REHEARSAL := .venv-rehearsal
 TOOLKIT := build/nvcc
 ROCM := build/rocm
 OLDEST_TORCH := build/oldest-torch
+OPENCL := build/opencl
 
 .PHONY: setup demo quick test lint pytest bench fuzz stress on-cuda installed test-frameworks test-nvcc test-hip
-.PHONY: test-oldest-torch gpu gpu-test gpu-bench gpu-rehearsal
+.PHONY: test-oldest-torch test-opencl bench-opencl gpu gpu-test gpu-bench gpu-rehearsal
 
 setup: $(READY)
 
@@ -153,4 +154,57 @@ $(ROCM)/.ready:
 	rm -rf $(ROCM)
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(ROCM)" --override-channels --channel conda-forge \
 		hip-runtime-amd=6.3.3 rocm-device-libs
+	touch $@
+
+# Each driver has a folder of its own for the loader, and LANEWISE_TEST_OPENCL picks its device. PoCL comes with PyOpenCL.
+# Intel's runtime exists for x86-64 only.
+ON_OPENCL = PYTHONPATH="$(CURDIR)/$(OPENCL)/python" XDG_CACHE_HOME="$(CURDIR)/$(OPENCL)/cache"
+ON_INTEL = $(ON_OPENCL) OCL_ICD_VENDORS="$(CURDIR)/$(OPENCL)/intel/vendors"
+OCLGRIND_LIBRARIES = $(CURDIR)/$(OPENCL)/oclgrind/usr/lib/$(shell uname -m)-linux-gnu
+PYTEST_OPENCL := $(BIN)/pytest --numprocesses 2
+WARP_TESTS := tests/devices/opencl/test_warps.py $(patsubst %,tests/kernels/test_%.py,unsafe butterflies)
+POCL_TESTS := $(WARP_TESTS) tests/devices/opencl/test_device.py tests/cli/test_selftest.py
+INTEL_TESTS := $(WARP_TESTS)
+OCLGRIND_TESTS := $(WARP_TESTS)
+
+ifeq ($(shell uname -m),x86_64)
+test-opencl: $(OPENCL)/intel/.ready
+endif
+test-opencl: $(READY) $(OPENCL)/python/.ready $(OPENCL)/oclgrind/.ready
+	$(ON_OPENCL) LANEWISE_TEST_OPENCL=Portable $(PYTEST_OPENCL) $(POCL_TESTS)
+	$(ON_OPENCL) LANEWISE_TEST_OPENCL=Oclgrind OCL_ICD_VENDORS="$(CURDIR)/$(OPENCL)/oclgrind/vendors" \
+		LD_LIBRARY_PATH="$(OCLGRIND_LIBRARIES)" OCLGRIND_PCH_DIR="$$(echo $(OCLGRIND_LIBRARIES)/oclgrind/*)" \
+		OCLGRIND_DATA_RACES=1 OCLGRIND_LOCAL_MEM_SIZE=65536 $(PYTEST_OPENCL) $(OCLGRIND_TESTS)
+ifeq ($(shell uname -m),x86_64)
+	$(ON_INTEL) LANEWISE_TEST_OPENCL="Intel(R) OpenCL" $(PYTEST_OPENCL) $(INTEL_TESTS)
+endif
+
+bench-opencl: $(READY) $(OPENCL)/python/.ready $(OPENCL)/intel/.ready
+	$(ON_INTEL) $(BIN)/python -m benchmarks opencl $(ARGS)
+
+# NumPy is removed, so that the environment's own is used.
+$(OPENCL)/python/.ready: | $(READY)
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --target $(@D) "pyopencl[pocl]"
+	rm -rf $(@D)/numpy*
+	touch $@
+
+# The wheel's own file for the loader has a path that does not exist.
+$(OPENCL)/intel/.ready: | $(READY)
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --ignore-installed --prefix $(@D) intel-opencl-rt intel-cmplr-lib-rt
+	mkdir $(@D)/vendors
+	echo "$(CURDIR)/$(@D)/lib/libintelocl.so" > $(@D)/vendors/intel.icd
+	touch $@
+
+# Only Debian packages Oclgrind. Its packages, and the LLVM that they need, are unpacked here and not installed.
+APT = apt-get -qq -o Dir::State::Lists="$(CURDIR)/$(@D)/lists" -o Dir::Cache="$(CURDIR)/$(@D)/cache" -o Debug::NoLocking=1
+$(OPENCL)/oclgrind/.ready:
+	rm -rf $(@D)
+	mkdir -p $(@D)/lists/partial $(@D)/cache/archives/partial $(@D)/vendors
+	$(APT) update
+	$(APT) install --yes --download-only --reinstall --no-install-recommends '^liboclgrind-[0-9.]+$$'
+	for package in $(@D)/cache/archives/*.deb; do dpkg --extract $$package $(@D); done
+	rm -rf $(@D)/lists $(@D)/cache
+	echo "$(CURDIR)/$(@D)/usr/lib/oclgrind/liboclgrind-rt-icd.so" > $(@D)/vendors/oclgrind.icd
 	touch $@

@@ -23,7 +23,7 @@ def groups() -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("group", nargs="*", help=f"any of {', '.join(groups())}; all by default")
+    parser.add_argument("group", nargs="*", help=f"any of {', '.join(groups())}; all but opencl by default")
     parser.add_argument(
         "--write", action="store_true", help="also put the results into docs/performance.md and the README"
     )
@@ -31,8 +31,10 @@ def main() -> int:
     if unknown := set(options.group) - set(groups()):
         parser.error(f"there is no group `{min(unknown)}`")
     if len(options.group) != 1:
+        # That one needs a driver, which `make bench-opencl` installs.
+        chosen = options.group or [group for group in groups() if group != "opencl"]
         command = [sys.executable, "-m", "benchmarks", *["--write"] * options.write]
-        return max(abs(subprocess.call([*command, group], cwd=FOLDER.parent)) for group in options.group or groups())
+        return max(abs(subprocess.call([*command, group], cwd=FOLDER.parent)) for group in chosen)
     (group,) = options.group
     module = importlib.import_module(f"benchmarks.{group}")
     text = module.run()

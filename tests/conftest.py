@@ -9,8 +9,7 @@ import lanewise as lw
 
 pytest.register_assert_rewrite("support")
 
-OPENCL_DEVICE = os.environ.get("LANEWISE_TEST_OPENCL")
-"""A part of a device's name. If it is set, only the tests that take `target` run, and only on that device."""
+from support.targets import OPENCL_DEVICE, TARGETS, with_device  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -25,9 +24,22 @@ def pytest_configure(config):
         os.environ.pop(setting, None)
 
 
+def _is_on_opencl(item):
+    return "opencl" in str(getattr(item, "callspec", None) and item.callspec.params)
+
+
 def pytest_collection_modifyitems(items):
     if OPENCL_DEVICE is not None:
-        items[:] = [item for item in items if "target" in item.fixturenames]
+        items[:] = [item for item in items if _is_on_opencl(item)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Oclgrind only writes the races and divergent barriers that it finds to standard error."""
+    report = yield
+    if OPENCL_DEVICE == "Oclgrind" and report.when == "call" and report.passed and "Kernel:" in report.capstderr:
+        report.outcome, report.longrepr = "failed", "Oclgrind reported a fault"
+    return report
 
 
 @pytest.fixture
@@ -39,12 +51,12 @@ def gpu():
         yield
 
 
-@pytest.fixture(params=["cpu", "debug", "cuda"] if OPENCL_DEVICE is None else ["opencl"])
+@pytest.fixture(params=TARGETS)
 def target(request):
     """Runs the test under each target in turn, and gives the target's name."""
     if request.param == "cuda":
         request.getfixturevalue("gpu")
-    with lw.target(f"opencl:{OPENCL_DEVICE}" if request.param == "opencl" else request.param):
+    with lw.target(with_device(request.param)):
         yield request.param
 
 

@@ -1,10 +1,12 @@
-"""Launches the kernels of by_hand.cu.
+"""Launches the kernels of by_hand.cu and by_hand.cl.
 
 Under the `cuda` target NVRTC compiles them, and they get `lw.DeviceArray`s through the same driver calls as lanewise's
-own kernels. Under any other, `lw.load_cuda` translates them.
+own kernels. Under `opencl`, PyOpenCL launches the second file's on the same queue. Under any other, `lw.load_cuda`
+translates the first's.
 """
 
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +31,30 @@ def sources() -> dict[str, str]:
     return {re.search(r"void (\w+)", kernel)[1]: head + kernel for kernel in kernels}
 
 
+@cache
+def _opencl_program(queue):
+    numbers = {name: value for name, value in vars(constants).items() if name.isupper()}
+    options = [f"-D{name}={value}{'f' * isinstance(value, float)}" for name, value in numbers.items()]
+    source = Path(__file__).with_suffix(".cl").read_text()
+    return queue.cl.Program(queue.context, source).build([*options, "-cl-std=CL3.0", "-w"], cache_dir=False)
+
+
+def _opencl_launcher(name, sizes, arrays, grid, block):
+    choice = targets.chosen()
+    queue = choice.target.device(choice.device_ordinal()).queue
+    # OpenCL has a `dot` of its own.
+    kernel = queue.cl.Kernel(_opencl_program(queue), {"dot": "dot_product"}.get(name, name))
+    kernel.set_args(*map(np.int32, sizes), *(queue.memory.locate(view_of(name, each).address)[0] for each in arrays))
+    threads = tuple(count * size for count, size in zip(grid, block, strict=True))
+    return lambda: (queue.cl.enqueue_nd_range_kernel(queue.commands, kernel, threads, block), arrays[-1])[1]
+
+
 def _launcher(name, sizes, arrays, threads, block=(256,)):
     """Gives a function that launches the kernel and returns its last array."""
     block, threads = (*block, 1, 1)[:3], (*threads, 1, 1)[:3]
     grid = tuple(-(-count // size) for count, size in zip(threads, block, strict=True))
+    if targets.chosen().name == "opencl":
+        return _opencl_launcher(name, sizes, arrays, grid, block)
     if targets.chosen().name != "cuda":
         kernel = lw.load_cuda(source=sources()[name])[name][grid, block]
         return lambda: kernel(*sizes, *arrays) or arrays[-1]

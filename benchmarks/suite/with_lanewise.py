@@ -1,4 +1,4 @@
-"""Launches the kernels of `kernels`. Under the `cuda` target, the inputs and outputs are `lw.DeviceArray`s."""
+"""Launches the kernels of `kernels`. On a GPU or OpenCL, the inputs and outputs are `lw.DeviceArray`s."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from lanewise.runtime.targets import chosen
 
 
 def zeros(shape, dtype):
-    return (lw.zeros if chosen().name == "cuda" else np.zeros)(shape, dtype)
+    return (lw.zeros if chosen().target.has_own_memory else np.zeros)(shape, dtype)
 
 
 def _into(kernel, *args, like):

@@ -13,7 +13,7 @@ import pytest
 import lanewise as lw
 from lanewise.cli.main import main
 from lanewise.cli.selftest.command import anonymous, selftest
-from lanewise.cli.selftest.expect import Mismatch, raises, same
+from lanewise.cli.selftest.expect import Lacking, Mismatch, raises, same
 from lanewise.cli.selftest.programs import MODULES, programs_in
 from lanewise.cli.selftest.worker import failure_of
 
@@ -55,7 +55,8 @@ def trouble(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_program_passes(name, target):
-    assert failure_of(PROGRAMS[name]) is None
+    lacks_actors = (name, target) == ("pipelines.actor", "opencl")
+    assert failure_of(PROGRAMS[name]) == (Lacking("actors do not run on `opencl`") if lacks_actors else None)
 
 
 def test_every_module_of_programs_is_listed():

@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--seed", type=int, default=int(time.time()), help="of the first program; the default varies")
     parser.add_argument("--seconds", type=float, default=300, help="for each kind; 0 tries only the first program")
     parser.add_argument("--shrink", type=float, default=60, help="seconds to spend on reducing each fault")
-    parser.add_argument("--targets", nargs="*", choices=TARGETS, default=TARGETS, help="to compare with debug")
+    parser.add_argument("--targets", nargs="*", default=TARGETS, help="to compare with debug; also `opencl`")
     parser.add_argument("--huge", action="store_true", help="compile as for huge arrays, and stream whenever possible")
     options = parser.parse_args()
     if options.huge:

@@ -12,6 +12,7 @@ from support.cuda.target import cuda_target
 import lanewise as lw
 from fuzz.plain import run_as_python
 from lanewise.cli.loading import imported
+from lanewise.devices import registry
 
 TARGETS = ("cpu", "cuda")
 _CHECKS = ("out-of-bounds", "division-by-zero", "assertion")
@@ -75,7 +76,7 @@ def _compare(source, module, targets):
         expected = [_result(module.kernel, *args) for args in calls]
     results = {"Python": [_result(run_as_python, source, width, *args) for args in calls]} if module.PLAIN else {}
     for target in targets:
-        if target != "cuda" or width == 32:
+        if width in registry.TARGETS[target.partition(":")[0]].warp_sizes:
             with cuda_target() if target == "cuda" else nullcontext(), lw.target(target, warp_size=width):
                 results[target] = [_result(module.kernel, *args) for args in calls]
     for name, found in results.items():

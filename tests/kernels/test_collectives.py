@@ -5,6 +5,7 @@ from itertools import accumulate
 import numpy as np
 import pytest
 from support.expect import floats, ints, refused, same
+from support.targets import TARGETS, with_device
 
 import lanewise as lw
 from lanewise import Array, Out, f32, f64, i32, i64, u32, u64
@@ -149,12 +150,12 @@ GROUPS = {
 }
 
 
-@pytest.fixture(params=[("cpu", 32), ("debug", 32), ("cuda", 32), ("cpu", 64), ("debug", 64)], ids=str)
+@pytest.fixture(params=[*((name, 32) for name in TARGETS), ("cpu", 64), ("debug", 64)], ids=str)
 def warp_size(request):
     name, lanes = request.param
     if name == "cuda":
         request.getfixturevalue("gpu")
-    with lw.target(name, warp_size=lanes):
+    with lw.target(with_device(name), warp_size=lanes):
         yield lanes
 
 

@@ -25,6 +25,12 @@ from lanewise.ir.kernel import Dim3
 from lanewise.runtime import targets
 
 
+def _target(text: str) -> str:
+    if text.partition(":")[0] not in runnable_names():
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(runnable_names())}")
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     description = "Checks and inspects GPU kernels in Python or CUDA C++."
     parser = argparse.ArgumentParser(prog="lanewise", description=description)
@@ -75,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
     building.add_argument("--only", **listing, metavar="NAME,...", help="build these kernels, and not all")
 
     testing = commands.add_parser("selftest", help="run small programs on each target, and print a report")
-    help = "test this one, and fail if it is missing"
-    testing.add_argument("--target", dest="required", action="append", default=[], choices=runnable_names(), help=help)
+    help = f"test this one, and fail if it is missing: {', '.join(runnable_names())}, or NAME:TEXT for a device"
+    testing.add_argument("--target", dest="required", action="append", default=[], type=_target, help=help)
     testing.add_argument("--only", **listing, metavar="TEXT,...", help="run the programs with this in their names")
     testing.add_argument("--timeout", type=float, default=60.0, metavar="SECONDS", help="for each program; default: 60")
 

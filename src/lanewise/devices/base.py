@@ -241,6 +241,10 @@ class Accelerator(Device):
     def finish(self, stream: int) -> None:
         """Waits for the stream, and raises the `KernelError` of a launch by this thread, but not by another."""
 
+    def is_chosen_by(self, ordinal: int) -> bool:
+        """Whether this is the hardware that has that ordinal."""
+        return ordinal == self.ordinal
+
     def is_capturing(self, stream: int) -> bool:
         """Whether the stream's work is being recorded, to be replayed later."""
         return False

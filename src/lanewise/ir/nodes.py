@@ -47,10 +47,13 @@ class Prim(_Node):
 
 @dataclass(frozen=True, slots=True)
 class Coordinate(_Node):
-    """An i64, or an i32 once narrowed. `global_idx`, `lane_idx` and `warp_idx` are arithmetic on these."""
+    """An i64, or an i32 once narrowed. `global_idx`, `lane_idx` and `warp_idx` are arithmetic on these.
+
+    Only the last pass for OpenCL makes a `sub_group_lane`.
+    """
 
     result: Value
-    kind: Literal["thread_idx", "block_idx", "grid_dim"]
+    kind: Literal["thread_idx", "block_idx", "grid_dim", "sub_group_lane"]
     axis: int
 
 

@@ -31,7 +31,7 @@ def device_for(choice: TargetChoice, arrays: Sequence[BoundArray]) -> Device:
     if choice.name not in (None, gpu.kind):
         expected = f"an array on the host, for the target `{choice.name}`"
         raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")
-    if choice.ordinal not in (None, gpu.ordinal):
+    if choice.ordinal is not None and not gpu.device.is_chosen_by(choice.ordinal):
         expected = f"an array on {DeviceId(gpu.kind, choice.device_ordinal())}, which `lw.target` has chosen"
         raise ArgumentError("device-mismatch", name, expected, f"one on {gpu}")
     if on_host and choice.name is None:

@@ -45,7 +45,7 @@ def selftest(required: Sequence[str], only: Sequence[str], timeout: float, modul
         finally:
             # Also after Ctrl-C.
             tested = [run for run in runs if run.is_available or required]
-            has_failed = not tested or any(run.failures or run.not_run for run in tested)
+            has_failed = not tested or any(run.failures or run.not_run or not run.passed for run in tested)
             _report(runs)
             print("FAILED" if has_failed else f"passed on {', '.join(run.target for run in tested)}")
     return int(has_failed)
@@ -70,6 +70,8 @@ def _report(runs: Sequence[TargetRun]) -> None:
     print_section("Devices", devices)
     print_section("Results", {run.target: _summary(run) for run in runs})
     for run in runs:
+        for name, reason in run.refusals.items():
+            print(f"Refusal of {name} on {run.target}\n  {anonymous(reason)}")
         for name, failure in run.failures.items():
             print(f"Failure of {name} on {run.target}\n{textwrap.indent(anonymous(failure), '  ')}")
 
@@ -78,7 +80,8 @@ def _summary(run: TargetRun) -> str:
     if not run.is_available:
         return "not tested"
     not_run = f", {len(run.not_run)} not run" * bool(run.not_run)
-    return f"{len(run.passed)} passed, {len(run.failures)} failed{not_run}, in {run.seconds:.0f} s"
+    refused = f", {len(run.refusals)} refused" * bool(run.refusals)
+    return f"{len(run.passed)} passed, {len(run.failures)} failed{refused}{not_run}, in {run.seconds:.0f} s"
 
 
 def anonymous(text: str) -> str:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.diagnostics.errors import Error
 
 _SHOWN = 3
+
+
+class Lacking(NamedTuple):
+    """The device has refused a program, which is no failure."""
+
+    reason: str
 
 
 class Mismatch(Exception):

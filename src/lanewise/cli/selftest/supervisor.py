@@ -14,6 +14,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+from lanewise.cli.selftest.expect import Lacking
+
 _MOST_HANGS = 3
 """After this many, the target is given up, so that the report does not take a timeout for each program."""
 _SECONDS_TO_START = 60
@@ -36,13 +38,14 @@ class TargetRun:
         """A description, or why the target is unavailable."""
         self.passed: list[str] = []
         self.failures: dict[str, str] = {}
+        self.refusals: dict[str, str] = {}
         self.seconds = 0.0
         self._hangs = 0
         self._stopping = threading.Event()
 
     @property
     def not_run(self) -> list[str]:
-        return [name for name in self.names if name not in self.passed and name not in self.failures]
+        return [name for name in self.names if name not in (*self.passed, *self.failures, *self.refusals)]
 
     def stop(self) -> None:
         """Any thread may call this."""
@@ -73,10 +76,13 @@ class TargetRun:
                     raise _WorkerLost(f"the target no longer works: {device}")
                 self.is_available, self.device = is_available, device
                 for current in names if is_available else ():
-                    if (failure := self._receive(ours, self._timeout)) is not None:
-                        self.failures[current] = failure
+                    if (outcome := self._receive(ours, self._timeout)) is None:
+                        self.passed.append(current)
+                    elif isinstance(outcome, Lacking):
+                        self.refusals[current] = outcome.reason
+                    else:
+                        self.failures[current] = outcome
                         break
-                    self.passed.append(current)
             except (_WorkerLost, EOFError, OSError) as error:
                 cause = str(error) if isinstance(error, _WorkerLost) else _crash(process)
                 _end(process)

@@ -1,7 +1,7 @@
 """The process that runs programs on one target.
 
-It receives the target, the modules of programs, and the names to run. For each name it sends back None for a pass, or
-the text of the failure. Before those, it sends whether the target works here, and a description of its device.
+It receives the target, the modules of programs, and the names to run. For each name it sends back None for a pass, the
+text of a failure, or a `Lacking`. Before those, it sends whether the target works here, and what its device is.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from lanewise.cli.selftest.expect import Mismatch
+from lanewise.cli.selftest.expect import Lacking, Mismatch
 from lanewise.cli.selftest.programs import programs_in
 from lanewise.devices.registry import TARGETS, Target
 from lanewise.diagnostics.errors import TargetError
@@ -22,7 +22,7 @@ from lanewise.runtime import targets
 _FRAMES_SHOWN = 6
 
 
-def failure_of(program: Callable[[], None]) -> str | None:
+def failure_of(program: Callable[[], None]) -> str | Lacking | None:
     try:
         program()
         # A GPU reports a failed check late, and it must not be blamed on the next program.
@@ -30,6 +30,8 @@ def failure_of(program: Callable[[], None]) -> str | None:
     except Mismatch as mismatch:
         return str(mismatch)
     except Exception as error:
+        if isinstance(error, TargetError) and error.code == "unsupported-device":
+            return Lacking(error.message.partition("\n")[0])
         return "".join(traceback.format_exception(error, limit=-_FRAMES_SHOWN)).rstrip()
     return None
 
@@ -50,13 +52,15 @@ def serve(connection: Connection) -> None:
     faulthandler.register(signal.SIGTERM, chain=True)
     target, modules, names = connection.recv()
     programs = programs_in(modules)
+    record = TARGETS[target.partition(":")[0]]
     try:
-        connection.send((True, TARGETS[target].describe()))
+        description, chosen = record.describe(), targets.target(target, warp_size=32)
     except TargetError as error:
-        _exit_if_driver_fails(TARGETS[target])
+        _exit_if_driver_fails(record)
         connection.send((False, " ".join(error.message.split())))
         return
-    with targets.target(target, warp_size=32):
+    connection.send((True, description))
+    with chosen:
         for name in names:
             connection.send(failure_of(programs[name]))
 

@@ -61,6 +61,8 @@ def spell(dialect: Dialect, op: n.Collective, warp_size: int, read: Callable[[Op
         case "reduce":
             assert isinstance(group, TileGroup)
             result = dialect.call("butterfly", moved, mask, word, width=width, operator=op.operator)
+        case "broadcast" | "inclusive_scan" if op.op in dialect.functions:
+            result = dialect.call(op.op, moved, mask, word, *([read(op.lane)] if op.lane else []))
         case "shuffle" | "shuffle_xor" | "shuffle_up" | "shuffle_down":
             assert op.lane is not None
             lane, narrow_width = read(op.lane), () if width == warp_size else (width,)

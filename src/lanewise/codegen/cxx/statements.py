@@ -167,11 +167,12 @@ class StatementPrinter:
             lines.append(f"const {self.variable(op.result, 'ok')} = {holds};")
             holds = self.read(op.result)
         if self.dialect.is_c:
+            fails = self.dialect.call("unlikely", None, negation(holds))
             is_first = self.dialect.call("fail", None, "lw_failed", "lw_failure", self._sites[id(op)])
             stores = self._stores(op, "lw_failure", FAILURE_WORDS - n.MAX_MESSAGE_VALUES)
             return [
                 *lines,
-                f"if ({binary(negation(holds), '&&', is_first)}) {stores}  // {op.code}, line {op.span.line}",
+                f"if ({binary(fails, '&&', is_first)}) {stores}  // {op.code}, line {op.span.line}",
             ]
         fail = self.dialect.call("fail", None, "lw_failed", "lw_failure", *self._report(op))
         failed = self.dialect.unlikely.format(condition=negation(holds))

@@ -34,7 +34,8 @@ from lanewise.devices.cuda.graphs import Graph, Graphs
 from lanewise.devices.cuda.native import POLL_PERIOD, NativeState
 from lanewise.devices.cuda.releases import relaxed_capture_mode
 from lanewise.devices.cuda.reports import FailureSlot, FailureSlots, write_prints
-from lanewise.diagnostics.errors import Error, KernelError
+from lanewise.devices.reports import PendingErrors
+from lanewise.diagnostics.errors import Error
 from lanewise.ir.sites import Site
 
 MAX_IN_FLIGHT = 64
@@ -77,9 +78,7 @@ class Queue:
         self._events: list[Any] = []
         self._logs = 0
         """How many pending launches print. While any does, every call polls."""
-        self._errors: dict[threading.Thread, KernelError] = {}
-        """For each thread, the first error of its launches that has not been raised in it yet."""
-        self._reported: set[threading.Thread] = set()
+        self._errors = PendingErrors()
         with context:
             self._ordering_event = self._new_event()
             """It is apart from the others, since an event that was last recorded in a capture must not be queried."""
@@ -234,17 +233,7 @@ class Queue:
     def raise_errors(self, *, of_all_threads: bool = False) -> None:
         """Raises this thread's pending error, or that of a thread that has ended."""
         with self.lock:
-            for thread, error in list(self._errors.items()):
-                own = thread is threading.current_thread() or not thread.is_alive()
-                reported = thread in self._reported
-                if own:
-                    del self._errors[thread]
-                    self._reported.discard(thread)
-                    if not reported or thread.is_alive():
-                        raise error
-                elif of_all_threads and not reported:
-                    self._reported.add(thread)
-                    raise error
+            self._errors.raise_first(of_all_threads=of_all_threads)
 
     def wait(self) -> None:
         """Waits for all work on the card. While an actor system is running, it waits only for lanewise's other work."""
@@ -283,7 +272,7 @@ class Queue:
         with self.lock:
             for slot, sites in self._graphs.failed():
                 if error := slot.take(sites):
-                    self._errors.setdefault(_REPLAYS, error)
+                    self._errors.add(_REPLAYS, error)
 
     def _new_event(self) -> Any:
         api = self.context.api
@@ -304,7 +293,7 @@ class Queue:
             # A replay's failure may have been taken earlier, and has left the flag set.
             slot.flag_is_clear = thread is not _REPLAYS
             if slot.site.value and (error := slot.take(sites)):
-                self._errors.setdefault(thread, error)
+                self._errors.add(thread, error)
         self.slots.free += [slot for slot, _ in checks]
 
     def _report_at_exit(self) -> None:

@@ -6,12 +6,20 @@ import re
 import warnings
 from typing import Any
 
-from lanewise.devices.opencl.drivers import calling, name_of
+from lanewise.devices.opencl.drivers import calling, name_of, pocl_release
 from lanewise.diagnostics.errors import TargetError
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import f64
 from lanewise.ir.walk import operands_of, results_of, walk
+
+_MANY_BARRIERS = 40
+"""PoCL 3 takes up to a tenth of a second to optimise the code between two."""
+
+
+def is_old_pocl(device: Any) -> bool:
+    """It copies all the code after a barrier that may be skipped, which takes exponential time and can go wrong."""
+    return 0 < pocl_release(device) < 4
 
 
 def has(device: Any, extension: str) -> bool:
@@ -26,7 +34,9 @@ def options_for(device: Any, source: str, fast_math: bool = False) -> list[str]:
         options = ["-w", f"-cl-std=CL{language if re.search('sub_group_|lw_device_fence', source) else '1.2'}"]
         if not fast_math and device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        return options
+        if is_old_pocl(device) and source.count("barrier(") > _MANY_BARRIERS:
+            options.append("-cl-opt-disable")
+        return options + ["-DLANEWISE_RACE_CHECKER"] * (device.platform.name == "Oclgrind")
 
 
 def build(context: Any, device: Any, code: str | bytes, options: list[str]) -> Any:

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.cxx.parameters import parameters_of
 from lanewise.devices.base import Accelerator, Allocation, ArrayArgument, Program
-from lanewise.devices.opencl.building import build, has, options_for, refuse_what_is_lacking
+from lanewise.devices.opencl.building import build, has, is_old_pocl, options_for, refuse_what_is_lacking
 from lanewise.devices.opencl.copying import enqueue_copy
-from lanewise.devices.opencl.drivers import calling, context_of, is_gpu, name_of
+from lanewise.devices.opencl.drivers import calling, context_of, installed, is_gpu, name_of, pocl_release
 from lanewise.devices.opencl.program import OpenClBinary, OpenClProgram
 from lanewise.devices.opencl.queue import Queue
 from lanewise.devices.registry import Limits, Target
@@ -53,11 +53,15 @@ class OpenClDevice(Accelerator):
             self._target = replace(target, passes=self._passes, limits=Limits(threads, device.local_mem_size))
         return self._target
 
+    def is_chosen_by(self, ordinal: int) -> bool:
+        return bool(self.queue.device == installed()[ordinal])
+
     def _passes(self) -> tuple[Pass, ...]:
         from lanewise.lower.opencl import Features, passes_for
 
         device = self.queue.device
-        return passes_for(Features(has(device, "cl_khr_fp64"), lambda: self.has_sub_groups, is_gpu(device)))
+        has_f64 = has(device, "cl_khr_fp64")
+        return passes_for(Features(has_f64, lambda: self.has_sub_groups, is_gpu(device), not is_old_pocl(device)))
 
     @cached_property
     def has_sub_groups(self) -> bool:
@@ -79,8 +83,9 @@ class OpenClDevice(Accelerator):
         refuse_what_is_lacking(kernel, source, device)
         options = options_for(device, source, kernel.settings.fast_math)
         program = build(context, device, source, options)
+        # PoCL has a cache of its own, and would compile the kernel once more to give a binary.
         with calling():
-            image = bytes(program.binaries[program.devices.index(device)])
+            image = source if pocl_release(device) else bytes(program.binaries[program.devices.index(device)])
         entry, sites = OPENCL.entry_prefix + entry_name(kernel.name), tuple(map(Site.of, reporting_ops(kernel)))
         shape = kernel.block, tuple(parameters_of(kernel)), sites, kernel.written_block, kernel.parts_of_a_block
         return OpenClBinary(image, options, entry, *shape, program)

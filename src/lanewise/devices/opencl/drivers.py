@@ -55,8 +55,9 @@ def installed() -> list[Any]:
     """The devices in the order of their ordinals, which has GPUs first."""
     with calling() as cl:
         found = [device for platform in _listed(cl.get_platforms) for device in _listed(platform.get_devices)]
-        for device in found:
-            _avoid_pocl_faults(device.platform.version)
+        if any(pocl_release(device) >= 4 for device in found):
+            # PoCL 7.1 miscompiles some barriers by its default method. It has had this other one since release 4.
+            os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
         return sorted(found, key=lambda device: not is_gpu(device))
 
 
@@ -68,10 +69,10 @@ def _listed(query: Any) -> list[Any]:
         return []
 
 
-def _avoid_pocl_faults(version: str) -> None:
-    """PoCL 7.1 miscompiles some barriers by its default method. It has had this other one since release 4."""
-    if (release := re.search(r"PoCL (\d+)", version)) and int(release[1]) >= 4:
-        os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
+def pocl_release(device: Any) -> int:
+    """The major release of PoCL, or 0 for any other driver."""
+    release = re.search(r"pocl (\d+)", device.platform.version, re.IGNORECASE)
+    return int(release[1]) if release else 0
 
 
 def is_gpu(device: Any) -> bool:

@@ -23,7 +23,8 @@ _long = struct.Struct("q").pack
 
 @dataclass(frozen=True)
 class OpenClBinary:
-    image: bytes
+    image: bytes | str
+    """The driver's binary, or the source."""
     options: list[str]
     entry: str
     block: Dim3
@@ -33,7 +34,7 @@ class OpenClBinary:
     parts: int = 1
     """These two are the kernel's `written_block` and `parts_of_a_block`."""
     built: Any = field(default=None, compare=False)
-    """The program that `image` came from, which saves building it again. A pickle leaves it out."""
+    """The program of `image`, which saves building it again. A pickle leaves it out."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"built": None}

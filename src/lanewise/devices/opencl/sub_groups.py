@@ -20,11 +20,11 @@ PROBE = f"""{OPENCL.warp_qualifiers}
     __local uint row[{_THREADS}];
     const uint t = get_local_id(0), warp = t / 32;
     if (warp == 1) return;
-    uint v = t;
+    uint v = 32 * warp + get_sub_group_local_id();
     for (uint k = 0; k <= warp; ++k) {{
         v = 3 * v + lw_shuffle_u32(0, v, (t + 5) % 32) + (lw_shuffle_u64(0, (ulong)v << 32, 7) >> 32);
         v += lw_warp_ballot(0, v % 3 == 0) + lw_reduce_add_u32(0, v) + lw_reduce_max_u32(0, v);
-        v += lw_warp_any(0, t == 70);
+        v += lw_warp_any(0, t == 70) + lw_broadcast_u32(0, v, 9) + lw_inclusive_scan_u32(0, v);
         row[t] = v;
         lw_sync_warp(0);
         v = row[t ^ 31];
@@ -40,7 +40,8 @@ def _expected() -> list[int]:
         for _ in range(warp + 1):
             v = 3 * v + np.roll(v, -5) + v[7]
             ballot = np.packbits(v % 3 == 0, bitorder="little").view(np.uint32)
-            v = (v + ballot + v.sum(dtype=np.uint32) + v.max() + np.uint32(warp == 70 // 32))[::-1]
+            v = v + ballot + v.sum(dtype=np.uint32) + v.max()
+            v = (v + np.uint32(warp == 70 // 32) + v[9] + v.cumsum(dtype=np.uint32))[::-1]
         found += [0] * 32 if warp == 1 else v.tolist()
     return found
 

@@ -20,9 +20,12 @@ from lanewise.lower.collectives.scratch import Scratch, needs_scratch
 _SHUFFLES = ("shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
 
 
-def lower_collectives(kernel: Kernel, *, masked_reductions: bool = False) -> Kernel:
-    """With `masked_reductions`, the target also reduces a 32-bit integer over any group within a warp."""
-    lowering = _Lowering(kernel, masked_reductions)
+def lower_collectives(kernel: Kernel, *, masked_reductions: bool = False, tile_scans: bool = False) -> Kernel:
+    """With `masked_reductions`, the target also reduces a 32-bit integer over any group within a warp.
+
+    With `tile_scans`, it also has `inclusive_scan` with a named operator on a tile.
+    """
+    lowering = _Lowering(kernel, masked_reductions, tile_scans)
     if all(lowering.is_primitive(op) for op in walk(kernel.body) if isinstance(op, n.Collective)):
         return kernel
     return replace(kernel, body=rewrite(kernel.body, lowering.change))
@@ -40,9 +43,9 @@ def _first_use_runs_once(region: n.Region) -> bool:
 
 
 class _Lowering:
-    def __init__(self, kernel: Kernel, masked_reductions: bool) -> None:
+    def __init__(self, kernel: Kernel, masked_reductions: bool, tile_scans: bool) -> None:
         self.kernel = kernel
-        self.masked_reductions = masked_reductions
+        self.masked_reductions, self.tile_scans = masked_reductions, tile_scans
         self.scratch = Scratch(kernel)
         self.flags: dict[Operand, Operand] = {}
         """The boolean behind each integer that is 1 where it holds, and else 0. Summing those is counting votes."""
@@ -54,6 +57,8 @@ class _Lowering:
             return isinstance(op.group, TileGroup) or (self.masked_reductions and op.args[0].type in (i32, u32))
         if op.matrices:
             return True
+        if op.op == "inclusive_scan" and self.tile_scans:
+            return isinstance(op.operator, str) and isinstance(op.group, TileGroup)
         if op.op == "match_any":
             return len(op.args) == 1 and op.args[0].type.is_integer
         return op.op in ("sync", "any", "all", "ballot") or (op.op in _SHUFFLES and len(op.args) == 1)
@@ -81,6 +86,7 @@ class _Lowering:
             return op.results
         fresh = not self.scratch.buffers and _first_use_runs_once(self.kernel.body)
         block = BlockGroup(builder, self.kernel, self.scratch.buffers_for(op), fresh)
+        block.warp.has_scans = self.tile_scans
         if op.lane is not None:
             return block.broadcast(op.args, op.lane)
         assert op.operator is not None
@@ -93,6 +99,7 @@ class _Lowering:
 
         assert not isinstance(op.group, Block)
         group = WarpGroup(builder, self.kernel, op.group)
+        group.has_scans = self.tile_scans
         if op.lane is not None:
             return group.broadcast(op.args, op.lane) if op.op == "broadcast" else group.move(op.op, op.args, op.lane)
         if op.operator == "add" and (flag := self.flags.get(op.args[0])) is not None and op.op != "reduce":

@@ -20,6 +20,9 @@ Combine: TypeAlias = n.NamedOperator | n.Operator
 class WarpGroup:
     """Appends to `builder`. What it appends may be collectives again, but always simpler ones."""
 
+    has_scans = False
+    """Whether the target scans a tile with a named operator by itself."""
+
     def __init__(
         self, builder: Builder, kernel: Kernel, group: TileGroup | Subset | RawMask, lanes: range | None = None
     ) -> None:
@@ -67,6 +70,10 @@ class WarpGroup:
         return self.move("shuffle", value, lane)
 
     def inclusive_scan(self, combine: Combine, value: Scalars) -> Scalars:
+        if self.has_scans and isinstance(combine, str) and isinstance(self.group, TileGroup):
+            span, scanned = self.builder.span, (Value(value[0].type),)
+            self.builder.add(n.Collective(span, scanned, "inclusive_scan", self.group, value, None, combine))
+            return scanned
         if self.lanes is None:
             return self.call(warps.scan_masked, self.group, combine, packed(value), self.below, self.levels)
         return self.call(

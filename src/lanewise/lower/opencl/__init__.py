@@ -10,6 +10,7 @@ from lanewise.ir.kernel import Kernel
 from lanewise.lower.collectives import lower_collectives
 from lanewise.lower.opencl.maths import lower_maths
 from lanewise.lower.opencl.missing import replace_missing
+from lanewise.lower.opencl.stack import fit_stack
 from lanewise.lower.opencl.waits import bound_waits
 from lanewise.lower.opencl.warps import lower_warps
 from lanewise.lower.passes import CPU_PASSES, GPU_PASSES, Pass
@@ -23,6 +24,8 @@ class Features(NamedTuple):
     has_sub_groups: Callable[[], bool] = lambda: False
     """Whether sub-groups of 32 lanes work. It is asked only for a kernel that could use them."""
     is_gpu: bool = True
+    may_skip_barriers: bool = True
+    """Whether its compiler can be trusted with a barrier that the whole block may skip."""
 
 
 def _lower_stencil(kernel: Kernel) -> Kernel:
@@ -38,15 +41,20 @@ def passes_for(features: Features) -> tuple[Pass, ...]:
         gpu["stencil"] if features.is_gpu else Pass("stencil", _lower_stencil),
         gpu["butterflies"],
         gpu["small floats"],
+        gpu["small floats"],
         Pass("waits", bound_waits),
         gpu["cut loops"],
         gpu["simplify"],
-        Pass("collectives", lower_collectives),
+        Pass("collectives", partial(lower_collectives, tile_scans=True)),
         gpu["narrow"],
         Pass("intrinsics", partial(lower_maths, has_f64=features.has_f64)),
         gpu["simplify"],
         gpu["active lanes"],
-        Pass("warps", partial(lower_warps, has_sub_groups=features.has_sub_groups)),
+        Pass(
+            "warps",
+            partial(lower_warps, has_sub_groups=features.has_sub_groups, may_skip_barriers=features.may_skip_barriers),
+        ),
+        *([] if features.is_gpu else [Pass("stack", fit_stack)]),
         Pass("missing operations", replace_missing),
     )
 

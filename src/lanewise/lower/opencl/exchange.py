@@ -11,9 +11,8 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.types import Scalar, boolean, fields_of, i32, u32, u64
-from lanewise.ir.values import FALSE, TRUE, Block, Buffer, Constant, Operand, RawMask, TileGroup, Value, constant
-from lanewise.logic.poly import Poly
+from lanewise.ir.types import i32, u32, u64
+from lanewise.ir.values import TRUE, Block, Constant, Operand, RawMask, TileGroup, Value, constant
 from lanewise.lower.opencl.variables import variable
 
 WARP = TileGroup(32)
@@ -33,7 +32,9 @@ class Exchange(ABC):
             if (extent := kernel.block[axis]) > 1:
                 index = self.head.add_value(n.Coordinate, i32, "thread_idx", axis)
                 self.rank = self.head.prim("add", self.head.prim("mul", self.rank, extent), index)
-        self.lane = self.head.prim("and", self.rank, WARP.width - 1)
+        self.lane: Operand = self.head.prim("and", self.rank, WARP.width - 1)
+        self.words: dict[Operand, Operand] = {}
+        """The u32 that holds all the bits of a u64 mask."""
         self.tallies: dict[str, tuple[n.Place, n.Place]] = {}
 
     def lowered(self) -> Kernel:
@@ -56,6 +57,9 @@ class Exchange(ABC):
     @abstractmethod
     def reduce(self, builder: Builder, operator: n.NamedOperator, value: Operand, width: int) -> Operand: ...
 
+    @abstractmethod
+    def scan(self, builder: Builder, operator: n.NamedOperator, value: Operand, width: int) -> Operand: ...
+
     def any_in_warp(self, builder: Builder, condition: Operand) -> Operand:
         return builder.prim("ne", self.ballot(builder, condition), 0)
 
@@ -63,12 +67,25 @@ class Exchange(ABC):
         builder = Builder(op.span)
         if isinstance(op, n.Barrier) and op.vote is not None:
             return builder.ops, (self.block_vote(builder, op),)
+        if isinstance(op, n.Prim):
+            return self.narrowed(builder, op)
         if not isinstance(op, n.Collective):
             return None
         if op.op == "sync":
             self.sync(builder)
             return builder.ops, ()
         return builder.ops, (self.collective(builder, op),)
+
+    def mask(self, builder: Builder, word: Operand) -> Operand:
+        self.words[mask := builder.convert(word, u64)] = word
+        return mask
+
+    def narrowed(self, builder: Builder, op: n.Prim) -> Replacement | None:
+        """Counts the bits of a mask in 32 bits, which takes half the vector registers."""
+        if op.op not in ("and", "popc") or not any(arg in self.words for arg in op.args):
+            return None
+        word = builder.prim(op.op, *(self.words.get(arg) or builder.convert(arg, u32) for arg in op.args))
+        return builder.ops, (word if op.op == "popc" else self.mask(builder, word),)
 
     def collective(self, builder: Builder, op: n.Collective) -> Operand:
         assert not isinstance(op.group, Block)
@@ -79,9 +96,9 @@ class Exchange(ABC):
         if not isinstance(op.group, TileGroup):
             members = builder.convert(op.group.members, u32)
         match op.op:
-            case "reduce":
+            case "reduce" | "inclusive_scan":
                 assert isinstance(op.operator, str)
-                return self.reduce(builder, op.operator, value, width)
+                return (self.reduce if op.op == "reduce" else self.scan)(builder, op.operator, value, width)
             case "any" | "all":
                 sought = value if op.op == "any" else prim("not", value)
                 if op.group == WARP:
@@ -90,12 +107,12 @@ class Exchange(ABC):
                     found = prim("ne", self.votes_of(builder, sought, start, members), 0)
                 return found if op.op == "any" else prim("not", found)
             case "ballot":
-                return builder.convert(self.votes_of(builder, value, start, members), u64)
+                return self.mask(builder, self.votes_of(builder, value, start, members))
             case "match_any":
                 if self.kernel.block_threads % WARP.width:
                     members = self.votes_of(builder, TRUE, start, members)
                 alike = self.reading(builder, value, lambda fetch: _matching(builder, fetch, value, start, width))
-                return builder.convert(prim("and", alike, members), u64)
+                return self.mask(builder, prim("and", alike, members))
         assert op.lane is not None
         source = op.lane
         if op.op != "shuffle":
@@ -132,96 +149,7 @@ class Exchange(ABC):
         return prim("ne" if op.vote == "or" else "eq", after, before)
 
 
-class ThroughSubGroups(Exchange):
-    """Leaves only the collectives of `helpers/sub_groups.cl`."""
-
-    def sync(self, builder: Builder) -> None:
-        builder.add(n.Collective(builder.span, (), "sync", WARP))
-
-    def reading(self, builder: Builder, value: Operand, use: Callable[[Fetch], Operand]) -> Operand:
-        return use(lambda at, lane: _of_warp(at, "shuffle", value, value.type, lane))
-
-    def ballot(self, builder: Builder, condition: Operand) -> Operand:
-        return builder.convert(_of_warp(builder, "ballot", condition, u64), u32)
-
-    def any_in_warp(self, builder: Builder, condition: Operand) -> Operand:
-        return _of_warp(builder, "any", condition, boolean)
-
-    def reduce(self, builder: Builder, operator: n.NamedOperator, value: Operand, width: int) -> Operand:
-        # OpenCL's `min` and `max` need not pass a NaN on.
-        if width == WARP.width and (operator == "add" or (operator in ("min", "max") and value.type.is_integer)):
-            total = Value(value.type)
-            builder.add(n.Collective(builder.span, (total,), "reduce", WARP, (value,), None, operator))
-            return total
-        while width := width // 2:
-            other = _of_warp(builder, "shuffle", value, value.type, builder.prim("xor", self.lane, width))
-            value = _combined(builder, operator, value, other)
-        return value
-
-
-class ThroughSharedMemory(Exchange):
-    """Each collective writes a slot for each thread, reads those between two barriers, and may leave a tile's total.
-
-    So the slots are free after it, and the totals are free after the next one's first barrier.
-    """
-
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__(kernel)
-        self.buffers: dict[tuple[str, Scalar, int], Buffer] = {}
-        self.first_rank = self.head.prim("and", self.rank, -WARP.width)
-
-    def place(self, name: str, word: Scalar, width: int, index: Operand) -> n.Place:
-        """In a buffer that has a word for each tile of `width` lanes."""
-        if (key := (name, word, width)) not in self.buffers:
-            length = Poly.of(-(-self.kernel.block_threads // width))
-            self.buffers[key] = Buffer(f"{name}_{word}", "shared", word, (length,), True, self.kernel.span)
-        return n.Place(self.buffers[key], (index,), fields_of(word)[0])
-
-    def sync(self, builder: Builder) -> None:
-        builder.add(n.Barrier(builder.span))
-
-    def reading(self, builder: Builder, value: Operand, use: Callable[[Fetch], Operand]) -> Operand:
-        word, threads = _as_word(builder, value), self.kernel.block_threads
-
-        def fetch(at: Builder, lane: Operand) -> Operand:
-            rank = at.prim("add", self.first_rank, lane)
-            exists = at.prim("lt", rank, threads) if threads % WARP.width else TRUE
-            return _from_word(at, at.load(replace(self.place("slots", word.type, 1, rank), guard=exists)), value.type)
-
-        builder.add(n.Store(builder.span, self.place("slots", word.type, 1, self.rank), word))
-        self.sync(builder)
-        result = use(fetch)
-        self.sync(builder)
-        return result
-
-    def ballot(self, builder: Builder, condition: Operand) -> Operand:
-        bit = builder.prim("shl", builder.convert(condition, u32), builder.convert(self.lane, u32))
-        return self.reduce(builder, "or", bit, WARP.width)
-
-    def reduce(self, builder: Builder, operator: n.NamedOperator, value: Operand, width: int) -> Operand:
-        """The tile's first lane combines the values, in the order of a butterfly."""
-        tile = builder.prim("shr", self.rank, width.bit_length() - 1)
-        total = self.place("totals", u64 if value.type.bits == 64 else u32, width, tile)
-
-        def combine(fetch: Fetch) -> Operand:
-            first = Builder(builder.span)
-            parts = [fetch(first, first.prim("add", self.lane, lane)) for lane in range(width)]
-            while half := len(parts) // 2:
-                parts = [_combined(first, operator, *pair) for pair in zip(parts[:half], parts[half:], strict=True)]
-            first.add(n.Store(first.span, total, _as_word(first, parts[0])))
-            builder.add_if(builder.prim("eq", builder.prim("and", self.lane, width - 1), 0), first.ops)
-            return FALSE
-
-        self.reading(builder, value, combine)
-        return _from_word(builder, builder.load(total), value.type)
-
-
-def _of_warp(builder: Builder, op: n.CollectiveOp, arg: Operand, result: Scalar, lane: Operand | None = None) -> Value:
-    builder.add(n.Collective(builder.span, (value := Value(result),), op, WARP, (arg,), lane))
-    return value
-
-
-def _combined(builder: Builder, operator: n.NamedOperator, a: Operand, b: Operand) -> Operand:
+def combined(builder: Builder, operator: n.NamedOperator, a: Operand, b: Operand) -> Operand:
     # If a sum fused with a product before it, each lane would get a different total.
     return builder.prim("strict_add" if operator == "add" and a.type.is_float else operator, a, b)
 
@@ -236,13 +164,3 @@ def _matching(builder: Builder, fetch: Fetch, value: Operand, start: Operand, wi
     bounds = (Constant(i32, bound) for bound in (0, width, 1))
     builder.add(n.For(span, (alike,), label, (so_far,), (Constant(u32, 0),), region, lane, *bounds))
     return alike
-
-
-def _as_word(builder: Builder, value: Operand) -> Operand:
-    if value.type is boolean:
-        return builder.convert(value, u32)
-    return builder.prim("bitcast", value, to=value.type.unsigned)
-
-
-def _from_word(builder: Builder, word: Operand, scalar: Scalar) -> Operand:
-    return builder.convert(word, scalar) if scalar is boolean else builder.prim("bitcast", word, to=scalar)

@@ -16,7 +16,7 @@ from dataclasses import replace
 from lanewise.analysis.uniformity import Uniformity
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
-from lanewise.ir.exits import ExitTarget, Jump, jumps_out_of, target_of
+from lanewise.ir.exits import ExitTarget, Jump, jumps_from, jumps_out_of, target_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import clone, map_regions
 from lanewise.ir.types import boolean, i32, u64
@@ -36,6 +36,25 @@ def diverges(op: n.Op, uniformity: Uniformity, team: Block | TileGroup) -> bool:
         # The checks have proved it, though lowering may have hidden why.
         return False
     return isinstance(op, n.Collective | n.Barrier) and not uniformity.together(op, team)
+
+
+def predicate_all(kernel: Kernel, team: Block | TileGroup) -> Kernel:
+    """Also rewrites what the team skips as a whole. Afterwards no path to any code goes round an earlier barrier."""
+
+    def has_barrier(op: n.Op) -> bool:
+        return any(isinstance(inner, n.Collective | n.Barrier) for inner in walk_ops([op]))
+
+    def may_skip(op: n.Op) -> bool:
+        is_counted = isinstance(op, n.For) and constant_range(op) and len(jumps_from(op.body)) == 1
+        return bool(regions_of(op)) and has_barrier(op) and not is_counted
+
+    ops = kernel.body.ops
+    end = max((at + 1 for at, op in enumerate(ops) if has_barrier(op)), default=0)
+    start = next((at for at, op in enumerate(ops[:end]) if jumps_out_of(op) or any(map(may_skip, walk_ops([op])))), end)
+    if start == end:
+        return kernel
+    straight = _Stretch(ops[start], team, votes_are_cheap=False).rewritten(ops[start:end])
+    return replace(kernel, body=n.Region((*ops[:start], *straight, *ops[end:]), kernel.body.exit))
 
 
 def predicate(kernel: Kernel, uniformity: Uniformity, team: Block | TileGroup, *, votes_are_cheap: bool) -> Kernel:

@@ -21,16 +21,19 @@ from lanewise.ir.rewrite import Replacement, rewrite
 from lanewise.ir.types import i32, i64, u32, u64
 from lanewise.ir.values import Block, Operand
 from lanewise.ir.walk import buffers_in, walk
-from lanewise.lower.opencl.exchange import WARP, ThroughSharedMemory, ThroughSubGroups
-from lanewise.lower.opencl.predication import diverges, predicate
+from lanewise.lower.opencl.exchange import WARP
+from lanewise.lower.opencl.predication import diverges, predicate, predicate_all
+from lanewise.lower.opencl.shared_memory import ThroughSharedMemory
+from lanewise.lower.opencl.sub_groups import ThroughSubGroups
 from lanewise.lower.simplify import simplify
 
 
-def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool]) -> Kernel:
+def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool], may_skip_barriers: bool) -> Kernel:
     ops = list(walk(kernel.body))
     collectives = [op for op in ops if isinstance(op, n.Collective)]
     barriers = [op for op in ops if isinstance(op, n.Barrier)]
-    if not (collectives or any(op.vote or kernel.settings.returns_leave for op in barriers)):
+    are_plain = may_skip_barriers and not kernel.settings.returns_leave
+    if not collectives and all(are_plain and not op.vote for op in barriers):
         return kernel
     uniformity, has_whole_warps = analyse(kernel), kernel.block_threads % WARP.width == 0
 
@@ -42,11 +45,12 @@ def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool]) -> Kernel
         kernel = predicate(kernel, uniformity, team, votes_are_cheap=team == WARP)
         # OpenCL leaves it open which threads of a block with several axes make a sub-group.
         return simplify(ThroughSubGroups(in_parts(kernel, kernel.block_threads)).lowered())
-    if has_whole_warps and diverge(collectives) and are_independent(kernel):
-        kernel = in_parts(predicate(kernel, uniformity, WARP, votes_are_cheap=False), WARP.width)
+    team = WARP if has_whole_warps and diverge(collectives) and are_independent(kernel) else Block()
+    if may_skip_barriers:
+        kernel = predicate(kernel, uniformity, team, votes_are_cheap=False)
     else:
-        kernel = predicate(kernel, uniformity, Block(), votes_are_cheap=False)
-    return simplify(ThroughSharedMemory(kernel).lowered())
+        kernel = predicate_all(kernel, team)
+    return simplify(ThroughSharedMemory(in_parts(kernel, WARP.width) if team == WARP else kernel).lowered())
 
 
 def are_independent(kernel: Kernel) -> bool:

@@ -15,6 +15,7 @@ from functools import cached_property
 from importlib.resources import files
 from itertools import product
 from string import Template
+from typing import Any
 
 import numpy as np
 
@@ -151,7 +152,7 @@ class Dialect:
         folder = files("lanewise.codegen.cxx") / "helpers"
         functions = dict(self.functions)
         paragraphs = [
-            Template(text).substitute(ChainMap(*chosen, functions))
+            Template(text).substitute(ChainMap[str, Any](*chosen, functions))
             for text in "\n".join((folder / name).read_text("utf-8") for name in self.helper_files).split("\n\n")
             for chosen in product(*(options for key, options in self.generics.items() if f"${{{key}}}" in text))
         ]

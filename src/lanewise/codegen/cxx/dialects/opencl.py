@@ -19,7 +19,13 @@ _NUMBERS = {
     t.f64: "double",
 }
 _SPACES = {"global": "__global ", "shared": "__local ", "local": ""}
-_ATOMICS = (*get_args(AtomicOp), "narrow_cas", *(f"float_{name}" for name in ("add", "sub", "min", "max")))
+_ATOMICS = (
+    *get_args(AtomicOp),
+    "narrow_cas",
+    "add_f16",
+    "add_bf16",
+    *(f"float_{name}" for name in ("add", "sub", "min", "max")),
+)
 
 _EXTENSIONS = "\n".join(
     f"#ifdef {name}\n#pragma OPENCL EXTENSION {name} : enable\n#endif"
@@ -70,6 +76,7 @@ OPENCL = Dialect(
         "thread_idx": "get_local_id({number})",
         "block_idx": "get_group_id({number})",
         "grid_dim": "get_num_groups({number})",
+        "sub_group_lane": "get_sub_group_local_id()",
     },
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
     fences={
@@ -79,10 +86,12 @@ OPENCL = Dialect(
     },
     functions={
         **{name: name for name in ("min", "max", "clz")},
-        **{name: f"lw_{name}" for name in ("fail", "has_failed", "print", "sync_warp", "warp_any", "warp_ballot")},
+        **{name: f"lw_{name}" for name in ("unlikely", "fail", "has_failed", "print")},
+        **{name: f"lw_{name}" for name in ("sync_warp", "warp_any", "warp_ballot")},
         **{name: f"lw_{name}" for name in ("f16_to_f32", "f32_to_f16", "f64_to_f16", "bf16_to_f32", "f32_to_bf16")},
         **{f"atomic_{name}": "lw_{name}_{space}_{scalar}" for name in _ATOMICS},
         **dict.fromkeys(("reduce", "butterfly"), "lw_reduce_{operator}_{scalar}"),
+        **dict.fromkeys(("broadcast", "inclusive_scan"), "lw_{name}_{scalar}"),
         "popc": "popcount",
         "powi": "pown",
         "scalbn": "ldexp",
@@ -90,7 +99,7 @@ OPENCL = Dialect(
         # C promotes a narrower value to an `int`, and `as_` takes only one of the same size.
         "bits_as_8": "({type})",
         "bits_as_16": "({type})",
-        "ilogb": "lw_ilogb_{scalar}",
+        **dict.fromkeys(("ilogb", "fmod"), "lw_{name}_{scalar}"),
         "truncate": "lw_truncate_{source}_to_{scalar}",
     },
     maths_function={32: "{name}", 64: "{name}"},
@@ -99,6 +108,7 @@ OPENCL = Dialect(
     is_c=True,
     generics={
         "scalar": [_substitutions(scalar) for scalar in _NUMBERS],
+        "half": [{"half": scalar.name} for scalar in (t.f16, t.bf16)],
         "source": [{"source": scalar.name, "F": _NUMBERS[scalar]} for scalar in (t.f32, t.f64)],
         "space": [{"space": space, "qualifier": _SPACES[space].strip()} for space in ("global", "shared")],
     },

@@ -74,8 +74,14 @@ $F lw_float_min_${source}($F a, $F b) { return a != a || b != b ? NAN : fmin(a, 
 
 $F lw_float_max_${source}($F a, $F b) { return a != a || b != b ? NAN : fmax(a, b); }
 
-$F lw_float_mod_${source}($F a, $F b) {
+// For two equal subnormals, Intel's runtime gives that number.
+$F lw_fmod_${source}($F a, $F b) {
     const $F rest = fmod(a, b);
+    return fabs(rest) == fabs(b) ? copysign(($F)0, a) : rest;
+}
+
+$F lw_float_mod_${source}($F a, $F b) {
+    const $F rest = lw_fmod_${source}(a, b);
     if (rest == 0) return copysign(($F)0, b);
     return (rest < 0) != (b < 0) ? rest + b : rest;
 }
@@ -83,7 +89,7 @@ $F lw_float_mod_${source}($F a, $F b) {
 // floor(a / b) would be one too high where the quotient rounds up to a whole number.
 $F lw_float_floordiv_${source}($F a, $F b) {
     if (b == 0) return a / b;
-    const $F rest = fmod(a, b);
+    const $F rest = lw_fmod_${source}(a, b);
     const $F quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
     if (quotient == 0) return copysign(($F)0, a / b);
     const $F whole = floor(quotient);

@@ -56,13 +56,29 @@ $T lw_atomic_narrow_cas_${space}_${scalar}(volatile $qualifier $T* p, $T expecte
     }
 }
 
+ushort lw_atomic_add_${half}_${space}_u16(volatile $qualifier ushort* p, ushort v) {
+    for (ushort guess = 0;;) {
+        const ushort sum = lw_f32_to_${half}(lw_${half}_to_f32(guess) + lw_${half}_to_f32(v));
+        const ushort old = lw_atomic_narrow_cas_${space}_u16(p, guess, sum);
+        if (old == guess) return old;
+        guess = old;
+    }
+}
+
+// Reads what other threads update, where an old value does no harm. A race checker cannot know that.
+$U lw_peek_${space}_${scalar}(volatile $qualifier $U* p) {
+#ifdef LANEWISE_RACE_CHECKER
+    return ${atomic}_add(p, ($U)0);
+#else
+    return *p;
+#endif
+}
+
 // Sets `*p` to `changed`, an expression of `old`, and returns `old`. It is for the updates that have no function.
-// The first guess comes from an atomic too, since a plain load would race with the other threads' updates.
 #define lw_update_${space}_${scalar}(changed) \
-    for ($U seen = ${atomic}_cmpxchg((volatile $qualifier $U*)p, ($U)0, ($U)0);;) { \
+    for ($U seen = lw_peek_${space}_${scalar}((volatile $qualifier $U*)p);;) { \
         const $T old = as_$T(seen); \
         const $U guess = seen, bits = as_$U(($T)(changed)); \
-        if (bits == guess) return old; \
         seen = ${atomic}_cmpxchg((volatile $qualifier $U*)p, guess, bits); \
         if (seen == guess) return old; \
     }
@@ -83,15 +99,23 @@ $T lw_atomic_float_sub_${space}_${scalar}(volatile $qualifier $T* p, $T v) {
     lw_update_${space}_${scalar}(old - v)
 }
 
+// These two do not write a value that is unchanged, so they cause little contention.
 $T lw_atomic_float_min_${space}_${scalar}(volatile $qualifier $T* p, $T v) {
+    const $T first = as_$T(lw_peek_${space}_${scalar}((volatile $qualifier $U*)p));
+    if (first < v) return first;
     lw_update_${space}_${scalar}(lw_float_min_${scalar}(old, v))
 }
 
 $T lw_atomic_float_max_${space}_${scalar}(volatile $qualifier $T* p, $T v) {
+    const $T first = as_$T(lw_peek_${space}_${scalar}((volatile $qualifier $U*)p));
+    if (first > v) return first;
     lw_update_${space}_${scalar}(lw_float_max_${scalar}(old, v))
 }
 
-bool lw_has_failed(const volatile __global uint* failed) { return *failed != 0; }
+// Without the hint, a vectorising compiler steps through the report of a failure for each lane.
+#define lw_unlikely(condition) __builtin_expect(condition, 0)
+
+bool lw_has_failed(volatile __global uint* failed) { return lw_peek_global_u32(failed) != 0; }
 
 // Starts the record of a failed check, and tells the first thread to fail that it must add the message's values.
 bool lw_fail(volatile __global uint* failed, __global ulong* record, uint site) {
