@@ -167,6 +167,7 @@ POCL_TESTS := $(WARP_TESTS) tests/devices/opencl/test_device.py tests/cli/test_s
 INTEL_TESTS := $(WARP_TESTS)
 OCLGRIND_TESTS := $(WARP_TESTS)
 
+# Oclgrind knows no acquire or release, so it takes the blocks that wait for each other to race.
 ifeq ($(shell uname -m),x86_64)
 test-opencl: $(OPENCL)/intel/.ready
 endif
@@ -174,7 +175,7 @@ test-opencl: $(READY) $(OPENCL)/python/.ready $(OPENCL)/oclgrind/.ready
 	$(ON_OPENCL) LANEWISE_TEST_OPENCL=Portable $(PYTEST_OPENCL) $(POCL_TESTS)
 	$(ON_OPENCL) LANEWISE_TEST_OPENCL=Oclgrind OCL_ICD_VENDORS="$(CURDIR)/$(OPENCL)/oclgrind/vendors" \
 		LD_LIBRARY_PATH="$(OCLGRIND_LIBRARIES)" OCLGRIND_PCH_DIR="$$(echo $(OCLGRIND_LIBRARIES)/oclgrind/*)" \
-		OCLGRIND_DATA_RACES=1 OCLGRIND_LOCAL_MEM_SIZE=65536 $(PYTEST_OPENCL) $(OCLGRIND_TESTS)
+		OCLGRIND_DATA_RACES=1 OCLGRIND_LOCAL_MEM_SIZE=65536 $(PYTEST_OPENCL) $(OCLGRIND_TESTS) -k "not waits_for_one"
 ifeq ($(shell uname -m),x86_64)
 	$(ON_INTEL) LANEWISE_TEST_OPENCL="Intel(R) OpenCL" $(PYTEST_OPENCL) $(INTEL_TESTS)
 endif

@@ -60,7 +60,7 @@ def test_the_drivers_function_is_used_only_if_it_is_accurate_enough():
             out[i] = lw.sin(x[i]) + lw.erf(x[i]) + lw.hypot(x[i], 2.0) + lw.asinh(x[i])
 
     exact, fast = maths.source("opencl"), maths.options(fast_math=True).source("opencl")
-    assert "sin(" in exact and "erf(" not in exact and "asinh((double)" in exact and "erf(" in fast
+    assert "sin(" in exact and "erf(" not in exact and "(float)asinh(" in exact and "erf(" in fast
     assert "double" not in fast and "double" not in source_with(maths, has_f64=False)
 
 
