@@ -6,6 +6,7 @@ They tell where a warp may be suspended, which values are used, and how much wor
 from __future__ import annotations
 
 from lanewise.analysis.affine import AffineAnalysis
+from lanewise.analysis.lockstep.shared_values import SharedValues
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
 from lanewise.ir.kernel import Kernel
@@ -29,8 +30,11 @@ class KernelStructure:
         self.polling = {id(op) for op in self.ops if isinstance(op, n.Loop) and any(map(self._polls, self.within(op)))}
         """The ids of the loops that may be waiting for another block, because they use a global atomic's result."""
         self.affine = AffineAnalysis(self.ops)
+        self.shared_values = SharedValues(kernel, self.ops)
         self.aliased = kernel.settings.aliased
-        self.check_results = {op.result for op in self.ops if isinstance(op, n.Check)}
+        self.checks: dict[Operand, n.Check] = {op.result: op for op in self.ops if isinstance(op, n.Check)}
+        """The check of each guard."""
+        self.loaded = {op.place.buffer for op in self.ops if isinstance(op, n.Load)}
         self.returns_early = any(isinstance(side.exit, n.Return) for op in self.ops for side in regions_of(op))
         self.counted_by: dict[Operand, n.For] = {op.index: op for op in self.ops if isinstance(op, n.For)}
         """The loop of each loop index."""

@@ -10,8 +10,10 @@ from lanewise.analysis.lockstep.iterations import IterationLockstep
 from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
 from lanewise.codegen.llvm.control.serial_loops import LaneReader, as_one_thread
 from lanewise.codegen.llvm.emit.writer import I64, Reg, literal, literals
+from lanewise.codegen.llvm.schedule.row_walks import MIN_ATOMIC_ROW
 from lanewise.codegen.llvm.values.warp import BaseOffset, Vector
 from lanewise.ir import nodes as n
+from lanewise.ir.walk import constant_range
 
 _MIN_LENGTH = 12
 """A shorter row leaves most lanes idle, and is better gathered."""
@@ -22,7 +24,8 @@ def has_long_rows(control: RegionEmitter, op: n.For) -> Reg:
     warp, out = control.warp, control.out
     lane = warp.first_lane(warp.mask)
     start, stop = (out.resize(warp.pick(bound, lane), "i64") for bound in (op.start, op.stop))
-    return out.binary("icmp sge", out.binary("sub", stop, start), _MIN_LENGTH)
+    has_atomics = any(isinstance(inner, n.Atomic) for inner in control.structure.within(op))
+    return out.binary("icmp sge", out.binary("sub", stop, start), MIN_ATOMIC_ROW if has_atomics else _MIN_LENGTH)
 
 
 def run_along_rows(control: RegionEmitter, op: n.For) -> None:
@@ -33,6 +36,12 @@ def run_along_rows(control: RegionEmitter, op: n.For) -> None:
         warp.values.update((value, reader.read(lane)) for value, reader in captures.items())
         start, stop = (out.resize(warp.scalar(bound), "i64") for bound in (op.start, op.stop))
         length = out.select(out.binary("icmp slt", start, stop), out.binary("sub", stop, start), 0)
+        if (indices := constant_range(op)) and not indices[warp.width :]:
+            warp.values[op.index] = BaseOffset((start,), lockstep.index_form)
+            warp.mask = warp.known((1 << len(indices)) - 1)
+            with control.without_versioning():
+                _iterations(control, op)
+            return
         done, again, finished = out.temporary(literal(I64, 0)), out.fresh("along_row"), out.fresh("row_done")
         out.fall_into(again)
         before = out.get(done)

@@ -3,12 +3,14 @@
 Two kinds of `for` loop get faster code. If the range differs between lanes, the iterations that all lanes take run
 first, with no new mask. In `range(lane, n, 32)` that leaves at most one, which needs no loop. A uniform innermost loop
 with a step of 1 is strip-mined, so that it spends fuel once for thousands of iterations. The schedule may also have the
-last lanes, or all, run one at a time (`serial_loops.py`), or give the lanes a thread's iterations (`along_rows.py`).
+last lanes, or all, run one at a time (`serial_loops.py`), give the lanes a thread's iterations (`along_rows.py`), or
+run the lanes that have the same range together (`shared_ranges.py`).
 """
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from lanewise.codegen.llvm.control.join_points import JoinPoint, PhiSlot
 from lanewise.codegen.llvm.control.region_emitter import RegionEmitter
@@ -19,7 +21,7 @@ from lanewise.codegen.llvm.values.arithmetic import combine
 from lanewise.codegen.llvm.values.prims import compare
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpValue
 from lanewise.ir import nodes as n
-from lanewise.ir.values import Constant
+from lanewise.ir.values import Constant, Value
 from lanewise.ir.walk import constant_range
 
 _MAX_STRIP_LENGTH = 4096
@@ -29,7 +31,11 @@ _MAX_UNROLLED_OPS = 16
 
 def loop(control: RegionEmitter, op: n.Loop | n.For) -> None:
     warp, out = control.warp, control.out
-    if not (isinstance(op, n.For) and control.driver.schedule.loops[id(op)].along_rows):
+    schedule = control.driver.schedule.loops[id(op)]
+    if isinstance(op, n.For) and schedule.most_ranges and _may_share_ranges(control, op):
+        _by_ranges_if_few(control, op, schedule.most_ranges)
+        return
+    if not (isinstance(op, n.For) and schedule.along_rows):
         _across_threads(control, op)
         return
     from lanewise.codegen.llvm.control.along_rows import has_long_rows, run_along_rows
@@ -46,6 +52,28 @@ def loop(control: RegionEmitter, op: n.Loop | n.For) -> None:
     warp.mask = mask
 
 
+def _may_share_ranges(control: RegionEmitter, op: n.For) -> bool:
+    """The schedule is for the general case, and this version of the code may know more."""
+    lockstep = control.warp.lockstep
+    is_general = not any(map(lockstep.form, (op.start, *op.results))) and lockstep.is_uniform(op.step)
+    return is_general and control.may_copy(len(control.structure.within(op)))
+
+
+def _by_ranges_if_few(control: RegionEmitter, op: n.For, most: int) -> None:
+    from lanewise.codegen.llvm.control.shared_ranges import has_few_ranges, run_by_ranges
+
+    warp, out = control.warp, control.out
+    done, mask, slots = out.fresh("loop_done"), warp.mask, [PhiSlot(warp, result, False) for result in op.results]
+    with out.when(has_few_ranges(control, op, most), then=done), control.without_versioning():
+        run_by_ranges(control, op, slots, lambda: _across_threads(control, op))
+    _across_threads(control, op)
+    for slot in slots:
+        slot.put(warp[slot.value])
+    out.fall_into(done)
+    warp.mask = mask
+    warp.values.update((slot.value, slot.get()) for slot in slots)
+
+
 def _across_threads(control: RegionEmitter, op: n.Loop | n.For) -> None:
     warp, schedule = control.warp, control.driver.schedule.loops[id(op)]
     state = [warp[operand] for operand in ((*op.inits, op.start) if isinstance(op, n.For) else op.inits)]
@@ -53,7 +81,8 @@ def _across_threads(control: RegionEmitter, op: n.Loop | n.For) -> None:
     writer = _ForWriter if isinstance(op, n.For) else _LoopWriter
 
     def lockstep_loop(own_state: list[WarpValue]) -> None:
-        writer(control, op, own_state).write()
+        with _shuffling_from_memory(control, op):
+            writer(control, op, own_state).write()
         control.close()
 
     if not (warp.lockstep.junction(op, n.Break).split or warp.lockstep.junction(op, n.Continue).leaks):
@@ -70,6 +99,19 @@ def _across_threads(control: RegionEmitter, op: n.Loop | n.For) -> None:
             if serial_lanes:
                 run_serially(control, op, vectorised.hand_over(), lockstep_loop)
             control.close()
+
+
+@contextmanager
+def _shuffling_from_memory(control: RegionEmitter, op: n.Loop | n.For) -> Iterator[None]:
+    """Stores the vectors that the loop broadcasts lane by lane. LLVM would store them again in each iteration."""
+    warp, structure, before = control.warp, control.structure, control.warp.shuffled
+    shuffles = (inner for inner in structure.within(op) if isinstance(inner, n.Collective) and inner.op == "shuffle")
+    sources = [it.args[0] for it in shuffles if isinstance(it.lane, Value) and warp.lockstep.is_uniform(*it.results)]
+    if sources and not structure.may_suspend(op):
+        vectors = (warp[value] for value in structure.captured_by(op) if value in sources and value.type.bits >= 32)
+        warp.shuffled = before | {it.reg: control.out.temporary(it.reg) for it in vectors if isinstance(it, Vector)}
+    yield
+    warp.shuffled = before
 
 
 class _LoopWriter:

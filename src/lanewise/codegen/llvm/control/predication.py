@@ -27,7 +27,7 @@ _MAX_OPS, _MAX_LOADS = 12, 2
 def predicate(control: ControlFlow, op: n.If) -> bool:
     """Emits `op` if it suits, and returns whether it did."""
     warp = control.warp
-    if not _suits(warp, op):
+    if not _suits(warp, control.structure, op):
         return False
     entered, truth, sides = warp.mask, warp.truth(op.condition), []
     masks = warp.both(entered, truth), warp.both(entered, warp.negated(truth))
@@ -49,11 +49,17 @@ def _is_always_inside(structure: KernelStructure, load: n.Load) -> bool:
     """Whether the indices of `load` are plainly in bounds, whichever branches lead to it."""
     kernel, affine = structure.kernel, structure.affine
 
+    check = structure.checks.get(load.place.guard)
+    tests = [affine.definitions.get(condition) for condition in check.conditions] if check else []
+    checked = [tuple(map(affine.of, test.args)) for test in tests if test and test.op == "in_range"]
+
     def is_inside(index: Operand, extent: Poly) -> bool:
+        size = kernel.sizes.get(extent.name or "")
+        if size is not None and (affine.of(index), Affine.of(size)) in checked:
+            return True
         if isinstance(index, Constant):
             return 0 <= index.value < (extent.constant or 0)
         if (loop := structure.counted_by.get(index)) is not None:
-            size = kernel.sizes.get(extent.name or "")
             is_rising = affine.of(loop.start) == ZERO and affine.is_positive(loop.step)
             return is_rising and size is not None and affine.of(loop.stop) == Affine.of(size)
         axes = (axis for axis, blocks in enumerate(kernel.grid or ()) if blocks == extent)
@@ -62,18 +68,22 @@ def _is_always_inside(structure: KernelStructure, load: n.Load) -> bool:
     return all(map(is_inside, load.place.indices, load.place.shape))
 
 
-def _suits(warp: WarpState, op: n.If) -> bool:
+def _suits(warp: WarpState, structure: KernelStructure, op: n.If) -> bool:
     lockstep, ops = warp.lockstep, (*op.then.ops, *op.otherwise.ops)
     if not warp.machine.masks_are_free or len(ops) > _MAX_OPS or lockstep.is_uniform(op.condition):
         return False
     if not (isinstance(op.then.exit, n.Yield) and isinstance(op.otherwise.exit, n.Yield)):
         return False
 
+    def is_true(guard: Operand) -> bool:
+        """A check that has been passed leaves the constant true."""
+        return guard == TRUE or (guard in structure.checks and not lockstep.survives_failure)
+
     def is_cheap(inner: n.Op) -> bool:
         if not isinstance(inner, n.Load):
             return isinstance(inner, n.Prim) and (inner.op in CHEAP or inner.op in ("fmin", "fmax"))
         place = inner.place
-        is_vector = all(map(lockstep.form, place.indices)) and place.guard == TRUE
+        is_vector = all(map(lockstep.form, place.indices)) and is_true(place.guard)
         return is_vector and place.buffer.space == "global" and place.buffer.name in warp.kernel.layout.unit_stride
 
     loads = sum(isinstance(inner, n.Load) for inner in ops)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from lanewise.codegen.llvm import abi
-from lanewise.codegen.llvm.driver.worker import BLOCK_NUMBER, Driver
+from lanewise.codegen.llvm.driver.worker import Driver
 from lanewise.codegen.llvm.emit.writer import I64, PTR, YES, Reg, literal
 from lanewise.codegen.llvm.values.warp import UniformValue, WarpValue
 from lanewise.ir import nodes as n
@@ -48,7 +48,7 @@ class HostReports:
         out.put(self.site, literal(I64, self.sites[id(op)] + 1))
         block, own = (self.driver.thread_in_lane or self._thread_of_warp)(self.driver.serial_lane or lane)
         if op.thread is not None:
-            block, own = BLOCK_NUMBER, out.resize(warp.pick(op.thread, lane), "i64")
+            block, own = self.driver.block_number(), out.resize(warp.pick(op.thread, lane), "i64")
         out.put(self.block, block)
         out.put(self.thread, own)
         self._write(self.words, message_values(op.message), lane)
@@ -62,7 +62,8 @@ class HostReports:
         warp.values[op.result] = outcome
 
     def _thread_of_warp(self, lane: Reg) -> tuple[Reg, Reg]:
-        return BLOCK_NUMBER, self.out.binary("add", self.out.binary("mul", self.out.warp_number, self.warp.width), lane)
+        first = self.out.binary("mul", self.out.warp_number, self.warp.width)
+        return self.driver.block_number(), self.out.binary("add", first, lane)
 
     def print(self, op: n.Print) -> None:
         warp, out = self.warp, self.out

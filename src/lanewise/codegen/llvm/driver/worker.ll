@@ -67,15 +67,16 @@ check_stop:
   %stop = load atomic i64, ptr %arguments monotonic, align 8
   %goes_on = icmp eq i64 %stop, 0
   br i1 %goes_on, label %begin_chunk, label %finish
+; From here on, x is the axis that the schedule runs fastest.
 begin_chunk:
   %first = add i64 %part_start, %claimed
   %chunk_end = add i64 %claimed, %chunk
   %end_in_part = call i64 @llvm.umin(i64 %chunk_end, i64 %part_size)
   %end = add i64 %part_start, %end_in_part
-  %first_x = urem i64 %first, {d.grid[0].name}
-  %first_row = udiv i64 %first, {d.grid[0].name}
-  %first_y = urem i64 %first_row, {d.grid[1].name}
-  %first_z = udiv i64 %first_row, {d.grid[1].name}
+  %first_x = urem i64 %first, {grid[0]}
+  %first_row = udiv i64 %first, {grid[0]}
+  %first_y = urem i64 %first_row, {grid[1]}
+  %first_z = udiv i64 %first_row, {grid[1]}
   br label %begin_pass
 ; One pass over the blocks of the chunk. Only the interleaved and warp-major orders need more than one.
 begin_pass:
@@ -85,9 +86,9 @@ begin_pass:
   br label %begin_block
 begin_block:
   %block = phi i64 [%first, %begin_pass], [%block_after, %step_block]
-  %block_x = phi i64 [%first_x, %begin_pass], [%next_x, %step_block]
-  %block_y = phi i64 [%first_y, %begin_pass], [%next_y, %step_block]
-  %block_z = phi i64 [%first_z, %begin_pass], [%next_z, %step_block]
+  {index[0]} = phi i64 [%first_x, %begin_pass], [%next_x, %step_block]
+  {index[1]} = phi i64 [%first_y, %begin_pass], [%next_y, %step_block]
+  {index[2]} = phi i64 [%first_z, %begin_pass], [%next_z, %step_block]
   %in_chunk = sub nuw i64 %block, %first
   %block_offset = mul nuw nsw i64 %in_chunk, {block_bytes}
   %block_memory = getelementptr i8, ptr %scratch, i64 %block_offset
@@ -112,15 +113,15 @@ attend:
 ; Advance the block's coordinates with carries, which is cheaper than dividing its number.
 step_block:
   %block_after = add i64 %block, 1
-  %x_after = add i64 %block_x, 1
-  %ends_row = icmp eq i64 %x_after, {d.grid[0].name}
+  %x_after = add i64 {index[0]}, 1
+  %ends_row = icmp eq i64 %x_after, {grid[0]}
   %next_x = select i1 %ends_row, i64 0, i64 %x_after
   %y_step = zext i1 %ends_row to i64
-  %y_after = add i64 %block_y, %y_step
-  %ends_plane = icmp eq i64 %y_after, {d.grid[1].name}
+  %y_after = add i64 {index[1]}, %y_step
+  %ends_plane = icmp eq i64 %y_after, {grid[1]}
   %next_y = select i1 %ends_plane, i64 0, i64 %y_after
   %z_step = zext i1 %ends_plane to i64
-  %next_z = add i64 %block_z, %z_step
+  %next_z = add i64 {index[2]}, %z_step
   %more_blocks = icmp ult i64 %block_after, %end
   br i1 %more_blocks, label %begin_block, label %end_pass{no_unroll[0]}
 end_pass:

@@ -105,6 +105,15 @@ class Driver:
             last = literals("i1", [lane < left_over for lane in range(warp.width)])
             warp.mask = Vector(out.select(is_whole, warp.full.reg, last), is_whole, must=(1 << left_over) - 1)
 
+    def block_number(self) -> Reg:
+        """The running block's number in the grid, with x first, whatever the order in which blocks are run."""
+        if not self.schedule.fastest_axis:
+            return BLOCK_NUMBER
+        number = BLOCK_INDEX[2]
+        for axis in (1, 0):
+            number = self.out.binary("add", self.out.binary("mul", number, self.grid[axis]), BLOCK_INDEX[axis])
+        return number
+
     def end_warp(self, label: str) -> None:
         if self.warp_loops:
             self.warp_loops.end_interval(label)
@@ -221,7 +230,10 @@ class Driver:
         warp_major = self.schedule.order is Order.WARP_MAJOR
         block = text_of(self.warp_loops.block(segments, stride)) if self.warp_loops else self._rounds(segments, stride)
         scratch = f"alloca [{size} x i8], align 64" if on_stack else f"call ptr @aligned_alloc(i64 64, i64 {size})"
+        axes = sorted(range(3), key=lambda axis: axis != self.schedule.fastest_axis)
         text = _template("worker.ll").format(
+            index=[BLOCK_INDEX[axis].name for axis in axes],
+            grid=[self.grid[axis].name for axis in axes],
             abi=abi,
             scratch=scratch,
             release="" if on_stack else "call void @free(ptr %scratch)",

@@ -45,6 +45,10 @@ class Runs(NamedTuple):
     def run(self) -> int:
         return len(self.offsets) // len(self.starts)
 
+    def row_length(self, size: int) -> int:
+        """The length of the runs, if the lanes of each point at consecutive elements of `size` bytes. Otherwise 0."""
+        return self.run if self.offsets == tuple(range(0, size * self.run, size)) * len(self.starts) else 0
+
     def is_contiguous(self, size: int) -> bool:
         """Whether the lanes of the whole warp point at consecutive elements of `size` bytes."""
         return self.offsets == tuple(range(0, size * len(self.offsets), size))
@@ -164,7 +168,7 @@ class Addresses:
                 continue
             varying.append((index, stride))
             if isinstance(lanes, Vector):
-                run = 0
+                run = min(run, self._shared_run(place, index))
             else:
                 run = min(run, lanes.form.run if isinstance(stride, int) else lanes.form.flat_run)
         if run * MAX_RUNS < warp.width:
@@ -175,6 +179,10 @@ class Addresses:
             address, pattern = self.out.gep(start, first * own), [lane * own for lane in range(run)]
             for index, stride in varying:
                 lanes = warp[index]
+                if isinstance(lanes, Vector):
+                    shared = self.out.resize(warp.lane(index, first), "i64")
+                    address = self.advance(address, shared, stride, storage.unit)
+                    continue
                 assert isinstance(lanes, BaseOffset)
                 address = self.advance(address, self._index_at(lanes, index, first), stride, storage.unit)
                 if isinstance(stride, int):
@@ -183,6 +191,13 @@ class Addresses:
             starts.append(address)
             offsets += pattern
         return Runs(tuple(starts), tuple(offsets))
+
+    def _shared_run(self, place: n.Place, index: Operand) -> int:
+        """How many adjacent lanes share the vector `index`, where it picks the row of a table."""
+        warp = self.warp
+        if warp.mask != warp.full or warp.width < MAX_RUNS * 2 or index is place.indices[-1]:
+            return 0
+        return self.structure.shared_values.run(warp.lockstep, index)
 
     def may_be_runs(self, place: n.Place) -> bool:
         """Whether the last index derives from a contiguous one, as by clamping, and so is often contiguous too."""

@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING
 from lanewise.analysis.accumulations import MERGES
 from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.driver.worker import Driver
-from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, literal, zero
+from lanewise.codegen.llvm.emit.writer import I64, YES, Reg, Type, Variable, literal, literals, zero
 from lanewise.codegen.llvm.memory.accesses import guarded
 from lanewise.codegen.llvm.memory.addresses import Runs, Scattered, stored_type
 from lanewise.codegen.llvm.memory.atomic_updates import AtomicUpdates
 from lanewise.codegen.llvm.memory.masked import MaskedAccess
 from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.memory.privatize_atomics import LaneAccumulator, PrivateCopy, identity
+from lanewise.codegen.llvm.schedule.locks import MIN_ROW_LENGTH
 from lanewise.codegen.llvm.values.collectives import exclusive_sums, reduce_vector
 from lanewise.codegen.llvm.values.prefix_counts import prefix_count_of
 from lanewise.codegen.llvm.values.warp import PrefixCount, UniformValue, Vector
@@ -58,15 +59,24 @@ class Atomics:
             with guarded(self.warp, op.place):
                 accumulator.add(op)
         elif self.locks and op.place.buffer in self.locks.arrays:
-            with self.locks.update_or_else(op, partial(self._update_under_lock, op)):
+            with self.locks.update_or_else(op, partial(self._update_under_lock, op), partial(self._finish_from, op)):
                 self._perform_on_copy(op)
         else:
             self._perform_on_copy(op)
 
-    def _update_under_lock(self, op: n.Atomic, found: Runs) -> None:
-        self.prefetches.before(op, found)
+    def _update_under_lock(self, op: n.Atomic, found: Runs, number: int) -> None:
+        if not number:
+            self.prefetches.before(op, found)
         with guarded(self.warp, op.place):
-            self._update_vector(op, found.starts[0])
+            self._update_run(op, found, number)
+
+    def _finish_from(self, op: n.Atomic, lane: Reg) -> None:
+        warp, out, mask = self.warp, self.out, self.warp.mask
+        first = out.splat(out.resize(lane, "i32"), warp.width)
+        warp.mask = warp.both(mask, Vector(out.binary("icmp uge", literals("i32", range(warp.width)), first)))
+        with guarded(warp, op.place):
+            self._by_lane(op, False)
+        warp.mask = mask
 
     def _accumulator_for(self, op: n.Atomic) -> LaneAccumulator | None:
         if self.warp.only_lane() is not None or not all(isinstance(index, Constant) for index in op.place.indices):
@@ -87,6 +97,8 @@ class Atomics:
             storages[buffer], self.is_private = original, False
         if not copy.is_on_stack:
             self._perform(op)
+            if self.locks and buffer in self.locks.arrays:
+                copy.hasten(self.locks.is_half_spent(buffer))
             copy.make_if_due()
         out.fall_into(done)
 
@@ -121,7 +133,7 @@ class Atomics:
             self.prefetches.before(op, found)
             if self._needs_no_lock(op):
                 with out.when(holds, then=done):
-                    self._update_vector(op, found.starts[0])
+                    self._update_run(op, found, 0)
             elif size < self.updates.widest <= size * warp.width:
                 left = out.temporary(out.bits(mask.reg))
                 with out.when(holds):
@@ -129,14 +141,25 @@ class Atomics:
                 bits = out.get(left)
                 out.jump_unless(out.binary("icmp ne", bits, 0), done)
                 warp.mask = Vector(out.op(mask.reg.type, "bitcast ", bits, f" to {mask.reg.type}"))
+        elif isinstance(found, Runs) and found.row_length(size) >= MIN_ROW_LENGTH and self._needs_no_lock(op):
+            # Two runs may share a row, so each is written before the next is read.
+            with out.when(holds, then=done):
+                for number in range(len(found.starts)):
+                    self._update_run(op, found, number)
         yield
         warp.mask = mask
         out.fall_into(done)
 
-    def _update_vector(self, op: n.Atomic, start: Reg) -> None:
-        access, operands = MaskedAccess(self.addresses, op.place), self.warp.vector(op.args[0])
+    def _update_run(self, op: n.Atomic, found: Runs, number: int) -> None:
+        """Updates the adjacent elements of one run of lanes as a vector."""
+        out, access, start = self.out, MaskedAccess(self.addresses, op.place), found.starts[number]
+        # A row that is known to be short needs no more than its own part of the vector.
+        used = (self.warp.mask.may & self.warp.all_lanes).bit_length()
+        lanes = range(number * found.run, (number + 1) * found.run)[: 1 << max(used - 1, 1).bit_length()]
+        operands = out.shuffle(self.warp.vector(op.args[0]), lanes)
 
-        def update(mask: Reg | None) -> None:
+        def update(whole: Reg | None) -> None:
+            mask = whole and out.shuffle(whole, lanes)
             access.write(self.updates.updated(op, access.read(operands.type, start, mask), [operands]), start, mask)
 
         access.with_mask_if_needed(update)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.writer import Reg, Type, Variable, zero
 from lanewise.codegen.llvm.memory.addresses import Addresses, Runs, Scattered, stored_type
 from lanewise.ir import nodes as n
@@ -48,12 +49,27 @@ class MaskedAccess:
         return out.get(loaded)
 
     def write(self, value: Reg, address: Reg, mask: Reg | None = None) -> None:
-        if mask is None:
+        if mask is None and self._suits_lines(value.type):
+            length = CACHE_LINE // self.size
+            for first in range(0, value.type.lanes, length):
+                part = self.out.shuffle(value, range(first, first + length))
+                self.write(part, self.out.gep(address, first * self.size))
+        elif mask is None:
             self.out.emit("store ", value, ", ", address, f", align {self.size}{self.tag}")
         elif self.avoids_masks and self.warp.machine.is_early_zen and self.size >= 4:
             self._write_by_registers(value, address, mask)
         else:
             self.out.call_void("llvm.masked.store", value, address.aligned(self.size), mask, suffix=self.tag)
+
+    def _suits_lines(self, type: Type) -> bool:
+        """Whether to store a register at a time, in the order of memory.
+
+        Left to split the store, LLVM starts from the end. NumPy's arrays are seldom aligned to cache lines, and stores
+        that straddle lines merge only if they ascend. An array that is read back stays whole, for LLVM to forward.
+        """
+        size, buffer = type.lanes * self.size, self.place.buffer
+        is_wide = self.warp.machine.vector_bits == 8 * CACHE_LINE and size > CACHE_LINE and not size % CACHE_LINE
+        return is_wide and buffer.space == "global" and buffer not in self.addresses.structure.loaded
 
     def _write_by_registers(self, value: Reg, address: Reg, mask: Reg) -> None:
         """Stores one AVX2 register at a time.

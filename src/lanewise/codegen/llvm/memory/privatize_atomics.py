@@ -130,6 +130,12 @@ class PrivateCopy(_Partial):
         )
         return BufferStorage(self.out.get(self.start), self.scalar.size, (*strides, 1)[: len(shape)], self.tag)
 
+    def hasten(self, condition: Reg) -> None:
+        """Makes the copy due at once if `condition` holds, unless the worker is to go without one."""
+        out, countdown = self.out, self.updates.countdowns[self.buffer]
+        is_planned = out.binary("icmp slt", left := out.get(countdown), NEVER // 2)
+        out.put(countdown, out.select(out.binary("and", condition, is_planned), -1, left))
+
     def make_if_due(self) -> None:
         """Makes the copy if the worker has spent long enough without it. If there is no memory, it goes on without."""
         out, countdown = self.out, self.updates.countdowns[self.buffer]

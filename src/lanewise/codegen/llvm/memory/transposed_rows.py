@@ -22,6 +22,7 @@ from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
 
 _AHEAD = 8 * CACHE_LINE
+_MAX_ROW_TO_PREFETCH = 2048
 _MIN_LEFT_TO_ALIGN = 64
 
 
@@ -159,7 +160,12 @@ class RowTile:
         done, step = out.get(self.count), self.length * self.size
         out.put(self.count, out.binary("add", done, 1))
         beyond = out.binary("add", out.binary("sub", last, before), out.binary("mul", done, (warp.width - 1) * step))
-        out.put(self.upcoming, out.gep(out.extract(starts, warp.width - 1), beyond))
+        upcoming = out.gep(out.extract(starts, warp.width - 1), beyond)
+        if not warp.machine.is_zen:
+            # Intel's hardware follows a stream in each page. And rows that the data picks say nothing of the next ones.
+            is_near = out.binary("icmp ule", out.binary("sub", last, before), _MAX_ROW_TO_PREFETCH)
+            upcoming = out.select(is_near, upcoming, self.own)
+        out.put(self.upcoming, upcoming)
 
     def _next_column(self) -> Variable:
         position = self.out.get(self.position)
@@ -180,8 +186,9 @@ class RowTile:
         start = out.op(PTR, "load ptr, ", pointer)
         step = self.length * self.size
         upcoming = out.gep(out.get(self.upcoming), square, f"[{step * self.length} x i8]")
-        for address in (out.gep(start, _AHEAD), out.gep(upcoming, lane * step)):
-            out.prefetch(address, level=2)
+        if self.warp.machine.is_zen:
+            out.prefetch(out.gep(start, _AHEAD), level=2)
+        out.prefetch(out.gep(upcoming, lane * step), level=2)
         return self._in_row(start)
 
     def _in_row(self, address: Reg) -> Variable:

@@ -12,6 +12,7 @@ Costs are rough numbers of cycles. Only their ratio matters.
 from __future__ import annotations
 
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.iterations import SharedRangeLockstep
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.row_walks import IndexSteps
 from lanewise.codegen.llvm.schedule.widths import ties_lanes
@@ -33,6 +34,8 @@ _LOAD_LATENCY, _FLOAT_LATENCY = 10, 3
 _MAX_INNER_TRIP_COUNT = 16
 _MIN_SERIAL_LANES = 6
 """For fewer lanes than this, the gain does not pay for counting them in every iteration."""
+_START_OF_A_GROUP, _MIN_RANGES = 2.0, 3
+"""The first is a mispredicted exit, spread over the iterations of a short loop."""
 _MAX_OPS, _MAX_RECURRENCES = 1000, 8
 
 
@@ -58,6 +61,25 @@ class DivergentLoops:
         lanes = int(vector / max(scalar, _recurrence_latency(loop)))
         # A loop that would be vectorised only while most lanes are left is not worth its second version.
         return self.width if 8 * lanes >= 5 * self.width else lanes if lanes >= _MIN_SERIAL_LANES else 0
+
+    def most_ranges(self, loop: n.For) -> int:
+        """Up to how many groups of lanes, each with one range, should run the loop in turn. 0 if none should."""
+        lockstep, ops = self.lockstep, self.structure.within(loop)
+        if self._has_form(loop.start) or not lockstep.is_uniform(loop.step) or not self._may_be_serial(loop):
+            return 0
+        if jumps_out_of(loop) or any(isinstance(op, n.Loop | n.For) for op in ops[1:]):
+            return 0
+        # Each thread has a range of its own unless the data picks it, as a particle's position picks its cell.
+        loads = (op for op in self.structure.ops if isinstance(op, n.Load))
+        picked = {op.result for op in loads if not all(map(self._has_form, op.place.indices))}
+        if not self.structure.affine.depends_on(loop.start, picked):
+            return 0
+        steps = IndexSteps(self.structure, loop)
+        vector, scalar = self._throughputs(loop.body, steps)
+        together = DivergentLoops(self.structure, SharedRangeLockstep(lockstep, loop), self.machine, self.width)
+        shared, _ = together._throughputs(loop.body, steps)
+        most = min(int(min(vector, self.width * scalar) / (shared + _START_OF_A_GROUP)), self.width // 2)
+        return most if most >= _MIN_RANGES else 0
 
     def _may_be_serial(self, loop: n.Loop | n.For) -> bool:
         ops = self.structure.within(loop)

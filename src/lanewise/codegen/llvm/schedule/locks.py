@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 
 from lanewise.analysis.lockstep import Lockstep
+from lanewise.analysis.lockstep.lane_forms import MAX_RUNS
 from lanewise.codegen.llvm.abi import MIN_LOCKED_BYTES
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
@@ -12,6 +13,8 @@ from lanewise.ir.values import Buffer
 
 _MAX_ARRAYS = 8
 _MIN_WIDTH = 8
+MIN_ROW_LENGTH = 4
+"""With fewer lanes in each row than this, a warp updates its elements one at a time."""
 
 
 def locked_arrays(
@@ -29,8 +32,11 @@ def locked_arrays(
     def is_contiguous(op: n.Atomic) -> bool:
         *row, column = op.place.indices
         form = lockstep.form(column)
-        is_along_warp = form is not None and form.run == kernel.warp_size and form.step == 1
-        return id(op) in along_rows or (is_along_warp and lockstep.is_uniform(*row))
+        if id(op) in along_rows or form is None:
+            return id(op) in along_rows
+        run = min(form.run, structure.shared_values.run(lockstep, *row))
+        is_along_run = all(form.offsets[lane] == form.offsets[lane - 1] + 1 for lane in range(1, run))
+        return is_along_run and run >= max(MIN_ROW_LENGTH, kernel.warp_size // MAX_RUNS)
 
     def may_be_large(array: Buffer) -> bool:
         size = array.element.size

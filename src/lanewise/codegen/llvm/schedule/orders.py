@@ -32,7 +32,7 @@ def striding_loops(kernel: Kernel, structure: KernelStructure, lockstep: Lockste
 
     A loop down a column does not count if several rows of a block take all of it, since they share it in the cache.
     """
-    if structure.polling or any(map(_forbids_interleaving, structure.ops)):
+    if structure.polling or any(map(forbids_interleaving, structure.ops)):
         return set()
     affine = structure.affine
     extents = set(affine.coordinates("grid_dim"))
@@ -86,7 +86,7 @@ def suits_warp_major(kernel: Kernel, structure: KernelStructure) -> bool:
     """Whether the warps of a block are independent, and `thread_idx.x` selects only a position within a row."""
     if kernel.block[1:] == (1, 1) or kernel.block_threads <= kernel.warp_size:
         return False
-    if structure.suspends or structure.work > _MAX_WARP_MAJOR_WORK or any(map(_forbids_interleaving, structure.ops)):
+    if structure.suspends or structure.work > _MAX_WARP_MAJOR_WORK or any(map(forbids_interleaving, structure.ops)):
         return False
     if any(access.buffer.space == "shared" for op in structure.ops for access in accesses_of(op)):
         return False
@@ -112,7 +112,7 @@ def reads_a_flag(op: n.Op) -> bool:
     return isinstance(op, n.Atomic) and op.op in ("load", "cas") and op.place.buffer.space == "global"
 
 
-def _forbids_interleaving(op: n.Op) -> bool:
+def forbids_interleaving(op: n.Op) -> bool:
     """Whether `op` requires a worker to finish one block before it starts another.
 
     Printed lines must come in block order, and a worker has only one counter for a barrier's votes. Also, a thread that

@@ -10,6 +10,7 @@ from lanewise.analysis.accumulations import accumulations
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.analysis.warp_invariants import WarpInvariants
 from lanewise.codegen.llvm.machine import CpuModel
+from lanewise.codegen.llvm.schedule.block_order import fastest_axis
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
 from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
 from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
@@ -57,6 +58,13 @@ def _with_tiles_in_registers(kernel: Kernel, machine: CpuModel) -> Kernel:
     return kernel if tiled.body == kernel.body else replace(tiled, changed_by=(*kernel.changed_by, "register tiles"))
 
 
+def _versioning_limit(kernel: Kernel, machine: CpuModel, order: Order) -> int:
+    # In a warp of several rows, a mask costs a test for each row, and hides that the rows repeat their addresses.
+    if kernel.block[0] < min(kernel.warp_size, kernel.block_threads) and order is not Order.BY_ROWS:
+        return 500
+    return 80 if machine.masks_are_free else 400
+
+
 def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
     structure, lockstep, width = KernelStructure(kernel), Lockstep(kernel), kernel.warp_size
     rows = None
@@ -92,8 +100,9 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         serial_lanes = divergent.serial_lanes(op)
         if isinstance(op, n.For) and suits_lanes_along_rows(structure, usual, op, accumulated):
             return LoopSchedule(op.span, serial_lanes, along_rows=True)
+        most_ranges = divergent.most_ranges(op) if isinstance(op, n.For) else 0
         if serial_lanes == width:
-            return LoopSchedule(op.span, serial_lanes)
+            return LoopSchedule(op.span, serial_lanes, most_ranges=most_ranges)
         by_block = structure.is_fissioned and structure.may_suspend(op)
         # Ragged rows mostly end before they have used a tile.
         tiles = transposed_walks(structure, usual, op) if isinstance(op, n.For) and not serial_lanes else ()
@@ -107,6 +116,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
             wide_masks=divergent.needs_wide_masks(op),
             transposed=tiles,
             cached=reused_walks(structure, usual, op, tiles) if tiles else (),
+            most_ranges=0 if tiles else most_ranges,
         )
 
     loops = [op for op in structure.ops if isinstance(op, n.Loop | n.For)]
@@ -119,7 +129,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         order,
         suspension,
         tuple(active_warps),
-        versioning_limit=80 if machine.masks_are_free else 400,
+        versioning_limit=_versioning_limit(kernel, machine, order),
         loops=of_loops,
         privatized=privatized,
         locked=locked,
@@ -130,5 +140,6 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         rows=rows,
         short=short_operations(structure),
         passes=kernel.changed_by,
+        fastest_axis=fastest_axis(structure, lockstep) if order is Order.BY_BLOCK else 0,
     )
     return ScheduledKernel(schedule, structure, lockstep)

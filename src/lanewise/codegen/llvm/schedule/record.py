@@ -52,6 +52,8 @@ class LoopSchedule(NamedTuple):
     """The accesses that go through a transposed tile, because each lane walks along its own row."""
     cached: tuple[n.Load | n.Store, ...] = ()
     """Those among them whose tiles are kept for later warps."""
+    most_ranges: int = 0
+    """If a warp's lanes have no more ranges than this, the loop runs once for each, with a uniform index."""
 
 
 class CpuSchedule(NamedTuple):
@@ -81,6 +83,8 @@ class CpuSchedule(NamedTuple):
     """For the order `BY_ROWS`."""
     passes: tuple[str, ...] = ()
     """The passes that changed the IR before it was scheduled."""
+    fastest_axis: int = 0
+    """The axis of the grid along which a worker goes from one block to the next."""
 
     def is_serial(self, loop: LoopSchedule) -> bool:
         return (loop.serial_lanes >= self.width and not loop.along_rows) or self.width == 1
@@ -89,6 +93,8 @@ class CpuSchedule(NamedTuple):
         lines = [f"width: {self.width}", f"order: {self.order.value}", f"suspension: {self.suspension.value}"]
         if self.rows and self.rows.axis:
             lines.insert(2, f"lanes: along {self.rows.axis}")
+        if self.fastest_axis:
+            lines.insert(2, f"blocks: along {'xyz'[self.fastest_axis]}")
         if self.rows and self.rows.interior:
             lines.append(f"borders: {'one thread at a time' if self.rows.has_scalar_borders else 'under a mask'}")
         if self.active_warps:
@@ -119,6 +125,7 @@ class CpuSchedule(NamedTuple):
         else:
             how = "vectorised"
         notes = {"yields while it waits": loop.polls, "interleaved": loop.strides, "wide masks": loop.wide_masks}
+        notes[f"once for each of up to {loop.most_ranges} shared ranges"] = bool(loop.most_ranges)
         notes[f"transposed tiles of {_names(op.place.buffer for op in loop.transposed)}"] = bool(loop.transposed)
         notes[f"cached tiles of {_names(op.place.buffer for op in loop.cached)}"] = bool(loop.cached)
         return ", ".join([how, *(note for note, holds in notes.items() if holds)])

@@ -17,6 +17,8 @@ from lanewise.ir.walk import exits_in, params_of, results_of
 MAX_TILE_LENGTH = 16
 _MIN_ITERATIONS = 8
 _MAX_WALKS = 6
+MIN_ATOMIC_ROW = 3
+"""Scattered atomics go one lane at a time, so even so short a row is faster as a vector."""
 
 
 def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> tuple[n.Load | n.Store, ...]:
@@ -72,7 +74,8 @@ def suits_lanes_along_rows(
     Atomics on the `accumulated` arrays may come in any order.
     """
     ops = structure.within(loop)[1:]
-    if loop.params or not may_walk(structure, lockstep, loop) or structure.kernel.warp_size < MAX_TILE_LENGTH:
+    shortest = MIN_ATOMIC_ROW if any(isinstance(op, n.Atomic) for op in ops) else _MIN_ITERATIONS
+    if loop.params or not may_walk(structure, lockstep, loop, shortest) or structure.kernel.warp_size < MAX_TILE_LENGTH:
         return False
     if not all(isinstance(op, n.Prim | n.Check | n.Load | n.Store | n.Atomic | n.If) for op in ops) or jumps_out_of(
         loop
@@ -100,8 +103,8 @@ def suits_lanes_along_rows(
     return scatters and all(fits(op.place) for op in accesses)
 
 
-def may_walk(structure: KernelStructure, lockstep: Lockstep, loop: n.For) -> bool:
-    is_long = isinstance(loop.step, Constant) and loop.step.value == 1 and trip_count(loop) >= _MIN_ITERATIONS
+def may_walk(structure: KernelStructure, lockstep: Lockstep, loop: n.For, shortest: int = _MIN_ITERATIONS) -> bool:
+    is_long = isinstance(loop.step, Constant) and loop.step.value == 1 and trip_count(loop) >= shortest
     return is_long and not structure.may_suspend(loop) and not lockstep.survives_failure
 
 
@@ -132,7 +135,7 @@ class IndexSteps:
         return is_fixed and self._is_unguarded(place) and self.stays(place)
 
     def _is_unguarded(self, place: n.Place) -> bool:
-        return place.guard == TRUE or place.guard in self.structure.check_results
+        return place.guard == TRUE or place.guard in self.structure.checks
 
     def of(self, place: n.Place) -> list[Affine | None]:
         return [self.structure.affine.step(index, self.steps) for index in place.indices]

@@ -42,6 +42,9 @@ def best_width(schedule: CpuSchedule, structure: KernelStructure, lockstep: Lock
         return 1
     if schedule.suspension is not Suspension.NONE or any(b.space == "local" for b in buffers_in(structure.kernel.body)):
         return width
+    if any(loop.most_ranges for loop in schedule.loops.values()):
+        # The lanes that share a range seldom fill a warp.
+        return min(width, _NARROW)
     if rows and rows.interior and not rows.has_scalar_borders:
         # The vectors at both ends of a row are masked, and narrower ones leave more of it to the interior.
         masked = sum(isinstance(op, n.Load | n.Store) for op in walk(rows.versions.otherwise))

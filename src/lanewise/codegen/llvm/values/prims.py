@@ -13,6 +13,7 @@ from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.division import divide_by_reciprocal, divide_by_uniform
 from lanewise.codegen.llvm.values.extremes import clamped_range
 from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefix_count
+from lanewise.codegen.llvm.values.short_products import short_product
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
 from lanewise.ir.types import Scalar, boolean, f32, i32, i64, u32
@@ -111,6 +112,8 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
             return warp.known(may)
         truth = compare(warp, op.op, warp[op.args[0]], warp[op.args[1]], scalar)._replace(may=may, must=must)
         return truth._replace(all_true=truth.all_true or all_in_range(warp, *op.args)) if op.op == "in_range" else truth
+    if op.op == "mul" and (product := short_product(warp, op)):
+        return Vector(product)
     if op.op == "convert" and scalar is f32 and op.result.type.is_integer and op.result.type.bits <= 16:
         ends, to = clamped_range(warp, op.args[0]), op.result.type
         if ends and to.lowest <= ends[0] and ends[1] <= to.highest:

@@ -92,6 +92,8 @@ class WarpState:
         """The vectors in `values` that are known to be prefix counts."""
         self.in_memory: dict[Operand, Variable] = {}
         """The vectors in `values` that were loaded from read-only memory, where a single lane can be read again."""
+        self.shuffled: dict[Reg, Variable] = {}
+        """Copies on the stack of the vectors from which the current loop takes one lane after another."""
         self.definitions: dict[Operand, Prim] = {op.result: op for op in walk(kernel.body) if isinstance(op, Prim)}
         self.all_lanes = (1 << self.width) - 1
         self.full = Vector(literal(Type("i1", self.width), True), YES, must=-1)
@@ -210,6 +212,8 @@ class WarpState:
         if isinstance(lanes, BaseOffset) and lanes.form.run == self.width and (step := lanes.form.step) is not None:
             wide = self.out.binary("add", self.wide_lane(lanes, operand.type, 0), self.out.binary("mul", lane, step))
             return self.out.resize(wide, element_of(operand.type))
+        if isinstance(lanes, Vector) and lanes.reg in self.shuffled:
+            return self.out.get(self.out.lane_of(self.shuffled[lanes.reg], lane))
         return lanes.reg if isinstance(lanes, UniformValue) else self.out.extract(self.vector(operand), lane)
 
     def define(self, value: Value, lanes: WarpValue) -> None:
