@@ -183,7 +183,7 @@ class Kernel(NativeCallable, Launchable, Specialisable[Variants]):
         else:
             help = f"give `threads=` or `grid=` to `@lw.kernel`, or call `{self.name}[grid, block](...)`"
             raise ArgumentError("bad-launch", "grid", "a number of threads or blocks", "none", help)
-        layout = layout_of(binding, gpu_of(device), map(mul, grid, special.block))
+        layout = layout_of(binding, gpu_of(device), map(mul, grid, special.block), compilation.fixable_sizes())
         variants.warn(compilation.report().warnings)
         program = compilation.program(device, layout)
         # An interpreter is the reference for every analysis, so it always gets zeroed outputs.

@@ -152,7 +152,8 @@ def compilation_for(
         compilation = variants.typed(definition, special).compilation
         gpu = next((array.form.gpu for array in binding.arrays if array.form.gpu), None)
         gpu = (gpu or DeviceId(target.name, 0)) if target and target.merges_accesses else None
-        layout = layout_of(binding, gpu, map(mul, grid, special.block))
+        fixable = compilation.fixable_sizes() if target and not target.dialect else ()
+        layout = layout_of(binding, gpu, map(mul, grid, special.block), fixable)
         if gpu is not None:
             layout = replace(layout, alignment=alignment_on(gpu, binding, addresses, compilation.kernel, layout))
         return compilation, layout

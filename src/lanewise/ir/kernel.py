@@ -99,6 +99,8 @@ class Layout:
     huge: bool = False
     """A buffer on the host has `HUGE_BYTES` or more. This is a hint for tuning: results must not depend on it."""
     alignment: Alignment = Alignment()
+    short_sizes: tuple[tuple[str, int], ...] = ()
+    """The sizes that the CPU's code has as constants. `packed_rows` counts a length as constant if these make it so."""
 
     def constant_strides(self, buffer: Buffer) -> int:
         """How many of a global buffer's last axes have strides that follow from its type."""

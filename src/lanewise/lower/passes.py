@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import is_async
 from lanewise.ir.kernel import Kernel
+from lanewise.ir.short_sizes import fix_short_sizes
 from lanewise.ir.values import Constant
 from lanewise.ir.walk import contains, walk
 from lanewise.lower.collectives import lower_collectives
@@ -255,6 +256,7 @@ _GPU_SIMPLIFY = Pass("simplify", simplify)
 CPU_PASSES = (
     Pass("matrices", _lower_matrices),
     Pass("copies", partial(_lower_copies, at_once=True)),
+    Pass("short sizes", fix_short_sizes),
     Pass("stencil", partial(_lower_stencil, prefetch=True)),
     Pass("butterflies", _fix_butterflies),
     Pass("small floats", _lower_small_floats),

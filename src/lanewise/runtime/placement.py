@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import index
 from typing import Any
 
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import transfer
 from lanewise.runtime.arrays.views import Form, View, dense_strides
+from lanewise.runtime.plans.short_rows import SHORT, WORTH_A_COMPILATION
 from lanewise.runtime.targets import Stream, TargetChoice
 
 
@@ -72,19 +74,34 @@ def unit_strides(form: Form, element: Element) -> tuple[int, ...]:
     return tuple(step // element.alignment for step in (*outer, last))
 
 
-def layout_of(binding: Binding, gpu: DeviceId | None, threads: Iterable[int]) -> Layout:
-    """What the compiled code may assume of these arguments: which are dense, and whether 32-bit indices suffice."""
+def layout_of(
+    binding: Binding, gpu: DeviceId | None, threads: Iterable[int], fixable: Sequence[frozenset[str]] = ()
+) -> Layout:
+    """What the compiled code may assume of these arguments: which are dense, and whether 32-bit indices suffice.
+
+    Code for the host also has each set of sizes in `fixable` as constants, if they are short and the call is large.
+    """
+    short = _short_sizes(binding, fixable) if gpu is None else ()
     dense, packed, magnitudes = [], [], [*binding.sizes.values(), *threads]
     for array in binding.arrays:
         form, element = form_on(gpu, array.form), array.element
         if unit_strides(form, element)[-1] * element.alignment == element.size:
             dense.append(array.name)
-            if array.declared.shape[-1].constant and form.steps[-2:-1] == (form.shape[-1] * element.size,):
+            length = array.declared.shape[-1].substitute(dict(short)) if short else array.declared.shape[-1]
+            if length.constant and form.steps[-2:-1] == (form.shape[-1] * element.size,):
                 packed.append(array.name)
         start, stop = form.reach if form.count else (0, 0)
         magnitudes += [*form.shape, (stop - start) // element.alignment]
     huge = gpu is None and any(array.form.count * array.element.size >= HUGE_BYTES for array in binding.arrays)
-    return Layout(tuple(dense), greatest(0, *magnitudes) < SMALL_LIMIT, tuple(packed), huge)
+    return Layout(tuple(dense), greatest(0, *magnitudes) < SMALL_LIMIT, tuple(packed), huge, short_sizes=short)
+
+
+def _short_sizes(binding: Binding, fixable: Sequence[frozenset[str]]) -> tuple[tuple[str, int], ...]:
+    sizes = binding.sizes
+    short = {name for names in fixable if all(0 < sizes[name] <= SHORT for name in sorted(names)) for name in names}
+    if not short or greatest(0, *(array.form.count for array in binding.arrays)) < WORTH_A_COMPILATION:
+        return ()
+    return tuple((name, index(sizes[name])) for name in sorted(short))
 
 
 def alignment_on(

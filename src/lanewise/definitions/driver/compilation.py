@@ -20,6 +20,7 @@ from lanewise.diagnostics.errors import Error, InternalError
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Alignment, Dim3, Kernel, Layout
 from lanewise.ir.printer import print_kernel
+from lanewise.ir.short_sizes import sizes_worth_fixing
 from lanewise.ir.walk import block_axes, contains
 from lanewise.runtime import cache
 
@@ -61,6 +62,7 @@ class Compilation:
         self.kernel = kernel
         self._checked: Kernel | None = None
         self._report: Report | None = None
+        self._fixable: tuple[frozenset[str], ...] | None = None
         self._full_writes: FullWrites | None = None
         self._programs: dict[tuple[Device, Layout], Program] = {}
         self._with_repeats: dict[tuple[int, ...], Compilation] = {}
@@ -83,6 +85,12 @@ class Compilation:
         # The text leaves out a stencil's facts, and one of them decides a warning.
         has_short_axis = self.kernel.stencil is not None and self.kernel.stencil.short_axis is not None
         return cache.key_of(print_kernel(self.kernel, spans=True), str(has_short_axis))
+
+    def fixable_sizes(self) -> tuple[frozenset[str], ...]:
+        if self._fixable is None:
+            with compiling(self.kernel.name):
+                self._fixable = sizes_worth_fixing(self.kernel)
+        return self._fixable
 
     def full_writes(self) -> FullWrites:
         with compiling(self.kernel.name):

@@ -83,7 +83,9 @@ def test_each_spelling(kernel, target):
 
 
 @pytest.mark.parametrize("kernel", [by_element, by_thread, after_other_work])
-def test_large_tables(kernel, offers):
+def test_large_tables(kernel, offers, monkeypatch):
+    # The length of the rows is to stay unknown until run time.
+    monkeypatch.setattr("lanewise.runtime.placement.SHORT", 0)
     # Rows that cross pages, a few contended rows, enough updates for private copies, and rows too short for a vector.
     for shape in ((4000, 301, 900, 900), (4000, 301, 900, 2), (9000, 100, 400, 400), (90_000, 3, 20_000, 50)):
         check(kernel, *shape)
