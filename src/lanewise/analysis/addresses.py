@@ -66,7 +66,9 @@ class Addresses:
             else:
                 total += self.affine.of_index(index) * stride
         indexed, types = total - total.offset, tuple(index.type for index in place.indices if type(index) is Value)
-        base = (indexed, tuple(strided), tuple(strides), i64 in types, place.buffer.element.size)
+        # An index of 32 bits may differ from its form by 2^32, which matters only in a large array.
+        is_long = i64 in types and place.buffer.space == "global" and not self._kernel.layout.small
+        base = (indexed, tuple(strided), tuple(strides), is_long, place.buffer.element.size)
         return Address(base, total.offset, place.field.type.size, indexed)
 
     def alignment(self, buffer: Buffer, indexed: Affine) -> int:

@@ -100,11 +100,12 @@ def _carry_active_lanes(kernel: Kernel) -> Kernel:
 
 
 def _expose_adjacent(kernel: Kernel) -> Kernel:
+    from lanewise.lower.gpu.guard_loads import guard_loads
     from lanewise.lower.gpu.low_bits import fold_low_bits
     from lanewise.lower.gpu.unroll_adjacent import unroll_adjacent
     from lanewise.lower.gpu.version_accesses import version_accesses
 
-    return version_accesses(fold_low_bits(unroll_adjacent(kernel)))
+    return version_accesses(guard_loads(merge_stores(fold_low_bits(unroll_adjacent(kernel)))))
 
 
 def _merge_accesses(kernel: Kernel) -> Kernel:

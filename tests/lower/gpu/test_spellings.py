@@ -133,6 +133,64 @@ def test_packed_numbers_and_a_long_loop(target):
     np.testing.assert_array_equal(result, (packed // 16 + packed % 16).sum(1) + x[:, :11] @ np.arange(11))
 
 
+def test_a_flat_index_that_is_split_and_one_of_32_bits_from_data(target):
+    @lw.kernel(block=32, threads=lw.cdiv(m * n, 4))
+    def kernel(x: Array[f32, m, n], table: Array[f32, 40], at: Array[i32, m], y: Out[f32, m, n]) -> None:
+        for j in range(4):
+            i = 4 * lw.global_idx.x + j
+            if i < m * n:
+                y[i // n, i % n] = x[i // n, i % n] + table[4 * at[i // n] + i32(j)]
+
+    table, at = np.arange(40, dtype=np.float32), np.array([9, 0, 3], np.int32)
+    for width in (12, 6):
+        x = np.arange(3 * width, dtype=np.float32).reshape(3, width)
+        assert wide(kernel.source("cuda", x, table, at)) == (([16, 16], [16]) if width == 12 else ([], []))
+        np.testing.assert_array_equal(kernel(x, table, at), x + table[4 * at[:, None] + x.astype(int) % 4])
+
+
+def test_a_while_loop_with_booleans_guarded_loads_and_a_store_on_each_side(target):
+    @lw.kernel(block=32, grid=1)
+    def kernel(x: Array[f32, n, 4], keep: Mut[lw.boolean, 32, 4], y: Out[f32, 32, 4]) -> None:
+        t, j = lw.thread_idx.x, 0
+        while j < 4:
+            value = x[t, j] if t < n else -1.0
+            if keep[t, j]:
+                y[t, j] = lw.sqrt(value * value)
+            else:
+                y[t, j] = value
+            keep[t, j] = value > 0
+            j += 1
+
+    x, keep = np.arange(-40, 40, dtype=np.float32).reshape(20, 4), np.arange(128).reshape(32, 4) % 3 == 0
+    padded = np.pad(x, ((0, 12), (0, 0)), constant_values=-1)
+    expected, source = np.where(keep, abs(padded), padded), kernel.source("cuda")
+    assert wide(source) == ([16, 4], [16, 4]) and source.count("x[") == 1
+    np.testing.assert_array_equal(kernel(x, keep), expected)
+    np.testing.assert_array_equal(keep, padded > 0)
+
+
+def test_one_operation_on_halves_is_done_in_pairs_and_rounds_as_numpy_does(target):
+    @lw.kernel(block=32, grid=n)
+    def kernel(x: Array[f16, n, 32, 8], y: Array[f16, n, 32, 8], out: Out[f16, 4, n, 32, 8]) -> None:
+        b, t = lw.block_idx.x, lw.thread_idx.x
+        for j in range(8):
+            out[0, b, t, j], out[1, b, t, j] = x[b, t, j] + y[b, t, j], x[b, t, j] * y[b, t, j]
+            out[2, b, t, j], out[3, b, t, j] = 0.5 - x[b, t, j], f16(f32(x[b, t, j]) * f32(0.1))
+
+    x, y = np.random.default_rng(0).integers(0, 1 << 16, (2, 8, 32, 8), np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        expected = [x + y, x * y, 0.5 - x, (x * np.float32(0.1)).astype(np.float16)]
+    np.testing.assert_array_equal(kernel(x, y), expected)
+    source = kernel.source("cuda")
+    assert source.partition("extern")[2].count("f16x2(") == 12 and "f16x2" not in kernel.source("hip")
+    if target == "cpu":
+        out, strides = np.zeros((4, *x.shape), np.float16), (256, 8)
+        halves = [each.view([("bits", np.uint16)]) for each in (x, y, out)]
+        read_back = lw.load_cuda(source=source)["kernel"][8, 32]
+        read_back(8, halves[0], *strides, halves[1], *strides, halves[2], 2048, *strides)
+        np.testing.assert_array_equal(out, expected)
+
+
 def test_nothing_passes_an_access_that_may_overlap_it_or_a_barrier(target):
     @lw.kernel(block=32, grid=1, may_alias=[("x", "y")])
     def kernel(x: Mut[i32, 32, 4], y: Mut[i32, 32, 4], at: lw.Index[4], out: Out[i32, 32, 4]) -> None:

@@ -8,6 +8,8 @@ scanned backwards, which meets every use before its definition.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
@@ -18,7 +20,9 @@ _MAX_DEPTH = 6
 
 
 class Inlining:
-    def __init__(self, body: n.Region) -> None:
+    def __init__(self, body: n.Region, stored: Mapping[int, Sequence[Operand]]) -> None:
+        """`stored` has what some wide stores, by `id`, are printed from in place of their values."""
+        self._stored = stored
         self.uses: Counter[Operand] = Counter()
         self.inlined: set[Value] = set()
         self._visit(body)
@@ -29,6 +33,8 @@ class Inlining:
         statements = 0
 
         def read(op: n.Op | n.Exit, depth: int, position: int) -> None:
+            if isinstance(op, n.WideAccess) and id(op) in self._stored:
+                op = replace(op, values=tuple(self._stored[id(op)]))
             for operand in _printed_operands(op):
                 self.uses[operand] += 1
                 users[operand] = depth, position

@@ -7,6 +7,7 @@ from typing import assert_never
 from lanewise.codegen.cxx import collectives, prims, wide
 from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.expressions import Expression, Precedence, binary, conditional, negation
+from lanewise.codegen.cxx.half_pairs import half_pairs
 from lanewise.codegen.cxx.inlining import Inlining
 from lanewise.codegen.cxx.memory import MemoryPrinter
 from lanewise.codegen.cxx.names import Names
@@ -28,7 +29,11 @@ class StatementPrinter:
             raise InternalError(f"{dialect.name} has {supported} lanes in a warp, not {kernel.warp_size}")
         self.kernel, self.dialect = kernel, dialect
         self.names = Names({op.op for op in walk(kernel.body) if isinstance(op, n.Prim)}, dialect.keywords)
-        self.inlining = Inlining(kernel.body)
+        stores = [op for op in walk(kernel.body) if isinstance(op, n.WideAccess) and "half_pair" in dialect.functions]
+        definitions: dict[Operand, n.Prim] = {op.result: op for op in walk(kernel.body) if isinstance(op, n.Prim)}
+        self._pairs = {id(op): pairs for op in stores if (pairs := half_pairs(op, definitions))}
+        halves = {key: [it for pair in pairs for it in pair.left + pair.right] for key, pairs in self._pairs.items()}
+        self.inlining = Inlining(kernel.body, halves)
         self.expressions: dict[Value, Expression] = {}
         """How each value is read: its variable, or its whole expression if it is inlined."""
         for name, value in kernel.sizes.items():
@@ -144,6 +149,9 @@ class StatementPrinter:
         words, scalars = wide.words_type(op.size), [each.type for each in op.results or op.values]
         address = f"&{self.memory.element(op.place)}"
         address = f"((const char*){address} - {op.before})" if op.before else address
+        if pairs := self._pairs.get(id(op)):
+            packed = wide.paired(self.dialect, pairs, self.read)
+            return self._guarded(op.place.guard, f"*({words}*){address} = {words}{packed}")
         if op.values:
             packed = wide.packed(self.dialect, list(map(self.read, op.values)), scalars)
             return self._guarded(op.place.guard, f"*({words}*){address} = {words}{packed}")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.expressions import Expression
-from lanewise.ir.types import Scalar
+from lanewise.codegen.cxx.half_pairs import HalfPair
+from lanewise.ir.types import Scalar, boolean, u8
+from lanewise.ir.values import Operand
 
 _WORD = 4
 
@@ -18,7 +20,9 @@ def words_type(size: int) -> str:
 
 def unpacked(dialect: Dialect, words: str, scalars: Sequence[Scalar]) -> Iterator[Expression]:
     for scalar, offset in zip(scalars, _offsets(scalars), strict=False):
-        yield dialect.call("unpack", scalar, words, offset=offset)
+        # A boolean in memory may be any byte.
+        part = dialect.call("unpack", u8 if scalar is boolean else scalar, words, offset=offset)
+        yield dialect.cast(boolean, part) if scalar is boolean else part
 
 
 def packed(dialect: Dialect, values: Sequence[Expression], scalars: Sequence[Scalar]) -> str:
@@ -29,6 +33,16 @@ def packed(dialect: Dialect, values: Sequence[Expression], scalars: Sequence[Sca
         if scalar.size > _WORD:
             parts[offset // _WORD + 1] = [dialect.call("high_word", scalar, value)]
     return "{{" + ", ".join(dialect.call("pack", None, *word).text for word in parts.values()) + "}}"
+
+
+def paired(dialect: Dialect, pairs: Sequence[HalfPair], read: Callable[[Operand], Expression]) -> str:
+    """As `packed`, for words that are each one operation on pairs."""
+
+    def word(pair: HalfPair) -> str:
+        operands = (dialect.call("pack", None, *map(read, side)) for side in (pair.left, pair.right))
+        return dialect.call("half_pair", None, *operands, operator=pair.op).text
+
+    return "{{" + ", ".join(map(word, pairs)) + "}}"
 
 
 def _offsets(scalars: Sequence[Scalar]) -> Iterator[int]:

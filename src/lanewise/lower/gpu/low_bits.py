@@ -1,7 +1,8 @@
-"""Takes a small constant out of a quotient, a remainder or a comparison, where it only fills low bits that are zero.
+"""Takes a small constant out of a quotient, a comparison or a widening, where it only fills low bits that are zero.
 
 If `i` is a multiple of 8 and `j` is below 8, then `(i + j) // 2` is `i // 2 + j // 2`, which shows packed elements to
-be adjacent. If `n` is a multiple of 8 too, then `i + j < n` is `i < n`, so eight guards become one.
+be adjacent. If `n` is a multiple of 8 too, then `i + j < n` is `i < n`, so eight guards become one, and
+`(i + j) % n` is `i % n + j`.
 """
 
 from __future__ import annotations
@@ -57,12 +58,15 @@ class _Folder:
         """Only operations that differ from another by their constant alone are changed."""
         families: defaultdict[Hashable, list[tuple[n.Prim, Affine]]] = defaultdict(list)
         for op in walk(self.kernel.body):
-            if isinstance(op, n.Prim) and len(op.args) == 2 and op.args[0].type.is_integer:
+            if isinstance(op, n.Prim) and self.is_opaque_widening(op):
+                form = self.affine.of_index(op.args[0])
+                families[op.result.type, op.args[0].type, form - form.offset].append((op, form))
+            elif isinstance(op, n.Prim) and len(op.args) == 2 and op.args[0].type.is_integer:
                 op = replace(op, op=_MIRRORED[op.op], args=op.args[::-1]) if op.op in _MIRRORED else op
                 if op.op in ("lt", "ge"):
                     form = self.affine.of_index(op.args[0]) - self.affine.of_index(op.args[1])
                     families[op.op, form - form.offset].append((op, form))
-                elif op.op == "in_range" or _divisor(op):
+                elif op.op == "in_range" or _divisor(op) or self.divides_by_a_size(op):
                     form = self.affine.of_index(op.args[0])
                     families[op.op, form - form.offset, op.args[1]].append((op, form))
         found: dict[Value, Replacement] = {}
@@ -70,7 +74,8 @@ class _Folder:
             if len(offsets := {form.offset for _, form in family}) < 2:
                 continue
             op, form = family[0]
-            bases = [form - form.offset, *[self.affine.of_index(op.args[1])] * (op.op == "in_range")]
+            limits = op.args[1:] if op.op == "in_range" or self.divides_by_a_size(op) else ()
+            bases = [form - form.offset, *map(self.affine.of_index, limits)]
             multiple = min(_MAX_MULTIPLE, *map(self.multiples.of, bases))
             # A smaller multiple asks less of the sizes.
             while multiple > 1 and len(_classes(offsets, multiple // 2)) == len(_classes(offsets, multiple)):
@@ -84,7 +89,7 @@ class _Folder:
 
     def changed(self, op: n.Prim, low: int) -> Replacement | None:
         """`op` with `low` taken from its first argument."""
-        builder, (left, right) = Builder(op.span), op.args
+        builder, left, right = Builder(op.span), op.args[0], op.args[-1]
         if op.op in ("lt", "ge"):
             first, second = map(self.affine.of_index, op.args)
             offset = first.offset - second.offset - low
@@ -94,10 +99,29 @@ class _Folder:
             moved = builder.prim("add", self.without_offset(builder, left), offset)
             return builder.ops, [builder.prim(op.op, moved, self.without_offset(builder, right))]
         moved = builder.prim("add", self.without_offset(builder, left), self.affine.of_index(left).offset - low)
+        if op.op == "convert":
+            return builder.ops, [builder.prim("add", builder.convert(moved, op.result.type), low)]
         result = builder.prim(op.op, moved, right)
+        if op.op == "mod" and self.divides_by_a_size(op):
+            result = builder.prim("add", result, low)
         if divisor := _divisor(op):
             result = builder.prim("add", result, low % divisor if op.op in ("mod", "and") else low // divisor)
         return builder.ops, [result]
+
+    def is_opaque_widening(self, op: n.Prim) -> bool:
+        """Whether it widens an integer sum that may have wrapped, as far as the affine analysis knows."""
+        source, result = op.args[0].type, op.result.type
+        if op.op != "convert" or not (source.is_integer and result.is_integer and 32 <= source.bits < result.bits):
+            return False
+        return not self.affine.of_index(op.result).offset
+
+    def divides_by_a_size(self, op: n.Prim) -> bool:
+        """Whether it is a quotient or a remainder by a size that is not zero, or else there would be no threads."""
+        name = next((name for name, size in self.kernel.sizes.items() if size is op.args[-1]), None)
+        if op.op not in ("floordiv", "mod") or name is None:
+            return False
+        has_no_threads = any(extent.substitute({name: 0}).constant == 0 for extent in self.kernel.grid or ())
+        return has_no_threads or self.intervals.arguments[op.result][1][0] > 0
 
     def without_offset(self, builder: Builder, operand: Operand) -> Operand:
         """An existing value is best, since a branch on it then tells the range of the indices that use it."""

@@ -17,7 +17,6 @@ from lanewise.ir.effects import effects_of, orders_memory
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import map_regions
-from lanewise.ir.types import boolean
 from lanewise.ir.values import Buffer, Operand
 from lanewise.ir.walk import walk_ops
 from lanewise.lower.simplify.dead_code import remove_dead_code
@@ -125,7 +124,7 @@ def groups_in(ops: Sequence[n.Op], kind: type[n.Load | n.Store], addresses: Addr
                     window.written.append(address)
                 elif any(address.may_overlap(member.address) for member in window.members):
                     del waiting[key]
-        if isinstance(op, kind) and op.place.buffer.space != "local" and op.place.field.type is not boolean:
+        if isinstance(op, kind) and op.place.buffer.space != "local":
             buffer, address = op.place.buffer, addresses.of(op.place)
             if (width := addresses.alignment(buffer, address.indexed)) <= address.size:
                 continue

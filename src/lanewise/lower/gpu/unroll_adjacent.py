@@ -29,14 +29,14 @@ from lanewise.lower.simplify.early_returns import with_guards
 
 _MAX_OPS = 12_000
 """In one loop, once it is unrolled."""
-_MAX_OPS_OF_A_LONG_LOOP = 600
+_MAX_OPS_OF_A_LONG_LOOP, _MAX_OPS_OF_A_WHILE_LOOP = 600, 64
 _NEAR = -(1 << 61), 1 << 61
-_SPLITS = ("floordiv", "mod", "shr", "and")
+_SPLITS = ("floordiv", "mod", "shr", "and", "convert")
 _PLAIN = n.Prim | n.Coordinate | n.Load | n.Store | n.Atomic | n.Clear | n.Check | n.If | n.For | n.Scope
 
 
 def unroll_adjacent(kernel: Kernel) -> Kernel:
-    if not contains(kernel.body, n.For):
+    if not contains(kernel.body, n.For | n.Loop):
         return kernel
     unroller = _Unroller(kernel)
     body = rewrite(kernel.body, unroller.changed)
@@ -56,6 +56,9 @@ class _Unroller:
         return analyse(self.kernel)
 
     def changed(self, loop: n.Op) -> Replacement | None:
+        if isinstance(loop, n.Loop) and self.counts_along_a_row(loop):
+            self.chosen.add(loop.label)
+            self.has_changed = True
         if not isinstance(loop, n.For) or not isinstance(loop.step, Constant) or not loop.step.value:
             return None
         ops = list(walk(loop.body))
@@ -72,6 +75,22 @@ class _Unroller:
         self.has_changed = True
         return builder.ops, results
 
+    def counts_along_a_row(self, loop: n.Loop) -> bool:
+        """Whether a variable that starts as a constant is added to an aligned address. The simplifier finds the end."""
+        counters = {(param,) for param, init in zip(loop.params, loop.inits, strict=True) if isinstance(init, Constant)}
+        ops = list(walk(loop.body))
+        if not counters or len(ops) > _MAX_OPS_OF_A_WHILE_LOOP or not all(isinstance(op, _PLAIN) for op in ops):
+            return False
+        for op in ops:
+            if isinstance(op, n.Load | n.Store) and op.place.buffer.space != "local":
+                terms = self.addresses.of(op.place).indexed.terms
+                width = self.addresses.alignment(
+                    op.place.buffer, Affine(it for it in terms.items() if it[0] not in counters)
+                )
+                if any(0 < abs(terms.get(counter, 0)) < width for counter in counters):
+                    return True
+        return False
+
     def merged_iterations(self, loop: n.For, ops: list[n.Op]) -> Iterator[int]:
         """For each access that moves by a few bytes from an aligned start, the iterations that one wide access has."""
         assert isinstance(loop.step, Constant)
@@ -83,8 +102,8 @@ class _Unroller:
             # Packed numbers are indexed as in `w[(k + j) // 2]`.
             for atom in form.atoms if (loop.index,) not in form.terms else ():
                 if (split := self.affine.definitions.get(atom)) and split.op in _SPLITS and (atom,) in form.terms:
-                    inner, by = self.affine.of_index(split.args[0]), split.args[1]
-                    if (loop.index,) in inner.terms and isinstance(by, Constant) and _count(loop) <= SHORT:
+                    inner = self.affine.of_index(split.args[0])
+                    if (loop.index,) in inner.terms and _count(loop) <= SHORT:
                         form, divisor = inner * form.terms[atom,], 2
             stride = abs(form.terms.get((loop.index,), 0)) * step
             others = Affine(term for term in form.terms.items() if self.short_indices.isdisjoint(term[0]))

@@ -203,12 +203,20 @@ class _Path:
         if len(self.literals) < 2:
             return {}
         addresses, found = self.versioner.addresses.after(self.ops), dict[int, int]()
+        unguarded: list[dict[int, int]] = []
         for members in (group for kind in (n.Load, n.Store) for group in groups_in(self.ops, kind, addresses)):
             positions, contexts = zip(*(self._contexts[member.position] for member in members), strict=True)
             exits = [key for key in self._exits if min(positions) <= self._positions[key] <= max(positions)]
-            if len(set(contexts)) > 1 or exits:
+            own = {id(member.op): position for member, position in zip(members, positions, strict=True)}
+            if len(set(contexts)) == 1 and not exits:
+                unguarded.append(own)
+            else:
                 found |= {key: self._positions[key] for keys in (*contexts, exits) for key in keys}
-                found |= {id(member.op): position for member, position in zip(members, positions, strict=True)}
+                found |= own
+        # A group that reaches into the versions must not be cut in two by their ends.
+        span = range(min(found.values(), default=0), max(found.values(), default=-1) + 1)
+        for own in unguarded:
+            found |= own if any(position in span for position in own.values()) else {}
         if not found and len(self._checks) >= _MANY_CHECKS:
             checked = [(at, keys[0]) for at, keys in self._contexts if keys and keys[0] in self._checks.values()]
             if len({key for _, key in checked}) >= _MANY_CHECKS:

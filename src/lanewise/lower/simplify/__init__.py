@@ -203,7 +203,7 @@ class _Simplifier:
     def unrolled(self, op: n.Loop | n.For) -> bool:
         """Appends the loop's iterations if they are known and fit the budget, and otherwise leaves no trace."""
         budget = 0 if self.keep_guarded and is_guarded(op) else unrolling_budget(op, self.tune_loops)
-        if op.label in self.unroll and isinstance(op, n.For) and constant_range(op) is not None:
+        if op.label in self.unroll and (isinstance(op, n.Loop) or constant_range(op) is not None):
             budget = KERNEL_BUDGET
         if (budget := min(budget, self.unrolling_left)) <= 0:
             return False

@@ -48,6 +48,14 @@ inline void cvt_f32_f16(float& b, unsigned short a) { b = from_half(a); }
 inline void cvt_rn_f16_f32(unsigned short& b, float a) { b = to_half(a); }
 inline void cvt_rn_f16_f64(unsigned short& b, double a) { b = to_half(a); }
 inline void cvt_rn_bf16_f32(unsigned short& b, float a) { b = to_bfloat(a); }
+// A double holds the exact sum or product of two halves.
+#define PAIR(name, op)                                                          \
+    inline void name##_rn_f16x2(unsigned& c, unsigned a, unsigned b) {          \
+        c = to_half((double)from_half(a) op from_half(b));                      \
+        c |= (unsigned)to_half((double)from_half(a >> 16) op from_half(b >> 16)) << 16; \
+    }
+PAIR(add, +) PAIR(sub, -) PAIR(mul, *)
+#undef PAIR
 inline void mov_u32(int& b) { b = lane(); }  // from %laneid
 inline void mov_u64(Word& globaltimer) { globaltimer = nanoseconds(); }
 inline void barrier_sync(unsigned threads) { counted_barrier(threads); }

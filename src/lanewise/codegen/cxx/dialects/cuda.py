@@ -53,6 +53,7 @@ CUDA = Dialect(
         "funnel_shift_right": "__funnelshift_r",
         "fast_div": "__fdividef",
         "bits_as": "lw_bits_as<{type}>",
+        "half_pair": "lw_{operator}_f16x2",
         "unpack": "lw_unpack<{type}, {offset}>",
         "truncate": "lw_truncate<{type}>",
         "print": "lw_print<{words}>",

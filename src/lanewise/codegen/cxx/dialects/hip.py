@@ -19,7 +19,7 @@ HIP = replace(
     preambles={32: (_RUNTIME,), 64: (_RUNTIME, _NEEDS_64_LANES)},
     fast_math_option="",
     functions={
-        **CUDA.functions,
+        **{name: function for name, function in CUDA.functions.items() if name != "half_pair"},
         **{name: f"lw_{name}" for name in ("ilogb", "jn", "yn", "sleep")},
         **{f"strict_{name}_{bits}": f"lw_unfused_{name}" for name in ("add", "sub", "mul") for bits in (32, 64)},
         **{f"shuffle{kind}": f"lw_wave_shfl{kind}" for kind in ("", "_up", "_down", "_xor")},

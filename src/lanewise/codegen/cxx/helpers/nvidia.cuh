@@ -18,6 +18,24 @@ __device__ inline lw_f16 lw_f64_to_f16(double a) {
     return b;
 }
 
+__device__ inline unsigned lw_add_f16x2(unsigned a, unsigned b) {
+    unsigned c;
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(c) : "r"(a), "r"(b));
+    return c;
+}
+
+__device__ inline unsigned lw_sub_f16x2(unsigned a, unsigned b) {
+    unsigned c;
+    asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(c) : "r"(a), "r"(b));
+    return c;
+}
+
+__device__ inline unsigned lw_mul_f16x2(unsigned a, unsigned b) {
+    unsigned c;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(c) : "r"(a), "r"(b));
+    return c;
+}
+
 __device__ inline lw_bf16 lw_f32_to_bf16(float a) {
     lw_bf16 b;
 #if __CUDA_ARCH__ >= 800

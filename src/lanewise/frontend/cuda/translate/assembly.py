@@ -19,7 +19,7 @@ from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.tree import Node
 from lanewise.frontend.cuda.translate.values import Rvalue
 from lanewise.ir import nodes as n
-from lanewise.ir.types import SCALARS, i64, u32
+from lanewise.ir.types import SCALARS, f16, f32, i64, u16, u32
 from lanewise.ir.values import Constant, Operand, Value
 
 _COMPUTING = frozenset(
@@ -29,6 +29,7 @@ _COMPUTING = frozenset(
     vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4 activemask nanosleep prefetch""".split()
 )
 _FLOAT_CONVERSION = re.compile(r"cvt(?:\.rn)?\.(b?f16|f32|f64)\.(b?f16|f32|f64)\s+[$%]0\s*,\s*[$%]1")
+_HALF_PAIR = re.compile(r"(add|sub|mul)\.rn\.f16x2\s+[$%]0\s*,\s*[$%]1\s*,\s*[$%]2")
 _IMPURE = re.compile(r"%+[a-z]|mma|movmatrix|activemask|addc|subc|madc")
 """What reads a special register, other lanes or the carry."""
 _SPECIAL_REGISTER = re.compile(r"mov\.[usb]32\s+\S+\s*,\s*%+(laneid|lanemask_(?:lt|le|gt|ge|eq))")
@@ -42,6 +43,15 @@ def _lane_register(cx: Context, name: str) -> Operand:
     below = cx.prim("sub", own, 1)
     found = {"eq": own, "lt": below, "ge": below}.get(name[-2:]) or cx.prim("or", own, below)
     return cx.prim("not", found) if name[-2] == "g" else found
+
+
+def _of_half_pairs(cx: Context, op: str, words: Sequence[Operand]) -> Operand:
+    halves = []
+    for shift in (0, 16):
+        a, b = (cx.convert(cx.bitcast(cx.convert(cx.prim("shr", word, shift), u16), f16), f32) for word in words)
+        result = cx.bitcast(cx.convert(cx.prim(f"strict_{op}", a, b), f16), u16)
+        halves.append(cx.prim("shl", cx.convert(result, u32), shift))
+    return cx.prim("or", *halves)
 
 
 def assembly(cx: Context, node: Node) -> None:
@@ -60,6 +70,11 @@ def assembly(cx: Context, node: Node) -> None:
             value = cx.convert(cx.bitcast(cx.number(inputs[0]), SCALARS[cast[2]]), SCALARS[cast[1]])
             place = cx.place(outputs[0])
             memory.store(cx, place, cx.bitcast(value, place.type.scalar))
+            return
+        if pair := _HALF_PAIR.fullmatch(lines[0]):
+            word = _of_half_pairs(cx, pair[1], [cx.bitcast(cx.number(each), u32) for each in inputs])
+            place = cx.place(outputs[0])
+            memory.store(cx, place, cx.bitcast(word, place.type.scalar))
             return
         if lines[0].startswith("prefetch."):
             cx.value(inputs[0])
