@@ -13,7 +13,7 @@ from lanewise.analysis.multiples import Multiples
 from lanewise.ir import nodes as n
 from lanewise.ir.kernel import SMALL_LIMIT, WIDEST_ACCESS, Alignment, Kernel
 from lanewise.ir.types import i64
-from lanewise.ir.values import Buffer, Value
+from lanewise.ir.values import Buffer, Operand, Value
 from lanewise.ir.walk import walk
 
 
@@ -24,8 +24,14 @@ class Address(NamedTuple):
     size: int
     indexed: Affine
     """The bytes that the indices add to the base, along the axes whose strides are constants."""
+    rows: tuple[Affine, ...] = ()
+    """The indices along the other axes."""
 
     def may_overlap(self, other: Address) -> bool:
+        """For two accesses to one memory that is written, whose elements therefore do not overlap each other."""
+        if len(self.rows) == len(other.rows):
+            if any(0 < abs((a - b).constant or 0) < SMALL_LIMIT for a, b in zip(self.rows, other.rows, strict=True)):
+                return False
         # Forms are right modulo 2^32 at least, so only a small difference is known to be the true one.
         gap = other.offset - self.offset
         return self.base != other.base or -other.size < gap < self.size or abs(gap) >= SMALL_LIMIT
@@ -59,17 +65,27 @@ class Addresses:
         return [*found, *(axis.stride for axis in place.field.axes)]
 
     def of(self, place: n.Place) -> Address:
-        total, strided, strides = Affine.of(place.field.offset), [], self.strides(place)
-        for index, stride in zip(place.indices, strides, strict=True):
-            if stride is None:
-                strided.append(self.affine.of_index(index))
-            else:
-                total += self.affine.of_index(index) * stride
-        indexed, types = total - total.offset, tuple(index.type for index in place.indices if type(index) is Value)
         # An index of 32 bits may differ from its form by 2^32, which matters only in a large array.
-        is_long = i64 in types and place.buffer.space == "global" and not self._kernel.layout.small
-        base = (indexed, tuple(strided), tuple(strides), is_long, place.buffer.element.size)
-        return Address(base, total.offset, place.field.type.size, indexed)
+        is_large = place.buffer.space == "global" and not self._kernel.layout.small
+        is_long = is_large and any(type(index) is Value and index.type is i64 for index in place.indices)
+        total, rows, strides = Affine.of(place.field.offset), [], self.strides(place)
+        for index, stride in zip(place.indices, strides, strict=True):
+            form = self.affine.of_index(index) if is_long else self._low_word(index)
+            if stride is None:
+                rows.append(form)
+            else:
+                total += form * stride
+        indexed = total - total.offset
+        base = (indexed, tuple(rows), tuple(strides), is_long, place.buffer.element.size)
+        return Address(base, total.offset, place.field.type.size, indexed, tuple(rows))
+
+    def _low_word(self, index: Operand) -> Affine:
+        """A form that is right modulo 2^32, so it also takes apart the 32-bit sums that were widened."""
+        form = self.affine.of_index(index)
+        for atoms, factor in list(form.terms.items()):
+            if len(atoms) == 1 and atoms[0].type.bits == 32 and atoms[0] in self.affine.definitions:
+                form += (self.affine.of_index(atoms[0]) - Affine.of(atoms[0])) * factor
+        return form
 
     def alignment(self, buffer: Buffer, indexed: Affine) -> int:
         """The bytes that a base is a multiple of. Shared arrays are declared with whatever their accesses need."""

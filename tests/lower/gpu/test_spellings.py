@@ -136,16 +136,19 @@ def test_packed_numbers_and_a_long_loop(target):
 def test_a_flat_index_that_is_split_and_one_of_32_bits_from_data(target):
     @lw.kernel(block=32, threads=lw.cdiv(m * n, 4))
     def kernel(x: Array[f32, m, n], table: Array[f32, 40], at: Array[i32, m], y: Out[f32, m, n]) -> None:
+        first = 4 * at[lw.global_idx.x % m]
         for j in range(4):
             i = 4 * lw.global_idx.x + j
             if i < m * n:
-                y[i // n, i % n] = x[i // n, i % n] + table[4 * at[i // n] + i32(j)]
+                y[i // n, i % n] = x[i // n, i % n] + table[first + i32(j)]
 
     table, at = np.arange(40, dtype=np.float32), np.array([9, 0, 3], np.int32)
     for width in (12, 6):
         x = np.arange(3 * width, dtype=np.float32).reshape(3, width)
-        assert wide(kernel.source("cuda", x, table, at)) == (([16, 16], [16]) if width == 12 else ([], []))
-        np.testing.assert_array_equal(kernel(x, table, at), x + table[4 * at[:, None] + x.astype(int) % 4])
+        assert wide(kernel.source("cuda", x, table, at)) == (([16, 16], [16]) if width == 12 else ([16], []))
+        np.testing.assert_array_equal(
+            kernel(x, table, at), x + table[4 * at[x.astype(int) // 4 % 3] + x.astype(int) % 4]
+        )
 
 
 def test_a_while_loop_with_booleans_guarded_loads_and_a_store_on_each_side(target):

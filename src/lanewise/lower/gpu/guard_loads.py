@@ -25,12 +25,15 @@ def guard_loads(kernel: Kernel) -> Kernel:
     if len(branches) < 2:
         return kernel
     addresses = Addresses(kernel)
-    groups: defaultdict[Hashable, dict[Value, int]] = defaultdict(dict)
+    groups: defaultdict[tuple[Hashable, int], dict[Value, int]] = defaultdict(dict)
     for branch, load in branches:
         buffer, address = load.place.buffer, addresses.of(load.place)
-        window = address.offset // addresses.alignment(buffer, address.indexed)
-        groups[branch.condition, buffer, address.base, window][load.result] = address.offset
-    chosen = {result for group in groups.values() if len(set(group.values())) > 1 for result in group}
+        width = addresses.alignment(buffer, address.indexed)
+        key = branch.condition, buffer, address.base, address.offset // width
+        groups[key, width // address.size][load.result] = address.offset
+    # Versioning may do better for a part of a wide access.
+    whole = (group for (_, count), group in groups.items() if len(set(group.values())) == count > 1)
+    chosen = {result for group in whole for result in group}
 
     def change(op: n.Op) -> Replacement | None:
         if not isinstance(op, n.If) or (load := _only_load(op)) is None or load.result not in chosen:

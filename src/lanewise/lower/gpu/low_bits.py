@@ -29,6 +29,11 @@ _MAX_MULTIPLE = 32
 
 
 def fold_low_bits(kernel: Kernel) -> Kernel:
+    """A constant that comes out of a quotient or a widening may then come out of the test of its bounds."""
+    return kernel if (folded := _folded(kernel)) is kernel else _folded(folded)
+
+
+def _folded(kernel: Kernel) -> Kernel:
     folder = _Folder(kernel)
     changes = folder.changes()
     if not changes:
@@ -80,7 +85,7 @@ class _Folder:
             # A smaller multiple asks less of the sizes.
             while multiple > 1 and len(_classes(offsets, multiple // 2)) == len(_classes(offsets, multiple)):
                 multiple //= 2
-            if multiple > 1 and form.atoms:
+            if form.atoms and any(offset % multiple for offset in offsets):
                 changed = {op.result: self.changed(op, form.offset % multiple) for op, form in family}
                 found |= {result: change for result, change in changed.items() if change is not None}
                 for base in bases:
