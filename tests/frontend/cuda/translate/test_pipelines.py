@@ -56,13 +56,13 @@ SPELLINGS = {
         "wait_group<PENDING>(); __syncthreads();",
     ),
     "group": ("", "cg::memcpy_async(block, to, from, row < n ? 512 : 0);", "cg::wait_prior<PENDING>(block);"),
-    "thread pipeline": (
+    "thread_pipeline": (
         "auto pipe = cuda::make_pipeline();",
         "pipe.producer_acquire(); if (row < n) cuda::memcpy_async(to + 4 * t, from + 4 * t, "
         "cuda::aligned_size_t<16>(16), pipe); pipe.producer_commit();",
         "if (PENDING == 1) pipe.consumer_wait(); __syncthreads();",
     ),
-    "block pipeline": (
+    "block_pipeline": (
         "auto pipe = cuda::make_pipeline(block, &state);",
         "pipe.producer_acquire(); if (row < n) cuda::memcpy_async(block, to, from, 512, pipe); pipe.producer_commit();",
         "if (PENDING == 1) pipe.consumer_wait(); else block.sync();",
@@ -70,66 +70,83 @@ SPELLINGS = {
 }
 
 
-def pipeline(spelling, pending):
-    source = PIPELINE
-    for name, text in zip(("SETUP", "FETCH", "WAIT", "PENDING"), (*SPELLINGS[spelling], str(pending)), strict=True):
-        source = source.replace(name, text)
-    return lw.load_cuda(source=HEAD + source).k
+ROTATION = """
+__global__ void k(int* x, int steps) {
+    cg::grid_group grid = cg::this_grid();
+    const int i = grid.thread_rank();
+    GUARD
+    for (int step = 0; step < steps; ++step) {
+        const int v = x[(i + 32) % 96];
+        FIRST
+        x[i] = v;
+        cg::sync(grid);
+    }
+}
+"""
+ROTATIONS = {
+    "right": ("", "grid.sync();"),
+    "racing": ("", "__syncthreads();"),
+    "divergent": ("if (blockIdx.x > 0) grid.sync();", "grid.sync();"),
+    "returning": ("if (threadIdx.x == 7) return;", "grid.sync();"),
+}
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_pipeline_is_proved_and_runs(spelling):
-    kernel, x, y = pipeline(spelling, 1), ints(5, 128).astype(np.float32), np.zeros(32, np.float32)
-    report = lw.check(kernel, block=32, grid=1)
+def filled(source, name, **parts):
+    for hole, text in parts.items():
+        source = source.replace(hole, text)
+    return source.replace("void k(", f"void {name}(")
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    """One file holds them all, since parsing takes longer than checking."""
+    sources = [filled(ROTATION, name, GUARD=guard, FIRST=first) for name, (guard, first) in ROTATIONS.items()]
+    for name, (setup, fetch, wait) in SPELLINGS.items():
+        sources += [filled(PIPELINE, name + n, SETUP=setup, FETCH=fetch, WAIT=wait, PENDING=n) for n in "12"]
+    return lw.load_cuda(source=HEAD + "".join(sources))
+
+
+def assert_proved(kernel, grid):
+    report = lw.check(kernel, block=32, grid=grid)
     assert not report.warnings and not report.unproved
-    with lw.target("debug"):
-        kernel[1, 32](x, y, 5)
-    same(y, x[:, ::-1].reshape(5, 32, 4).sum(axis=(0, 2)))
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_wait_that_leaves_too_much_is_found(spelling):
-    kernel = pipeline(spelling, 2)
-    assert "possible-race" in [found.code for found in lw.check(kernel, block=32, grid=1).warnings]
-    with lw.target("debug"), pytest.raises(lw.Error, match="may still be running"):
-        kernel[1, 32](np.zeros(640, np.float32), np.zeros(32, np.float32), 5)
-
-
-def test_a_pipeline_runs_on_every_target(target):
+def assert_sums(kernel):
     x, y = ints(5, 128).astype(np.float32), np.zeros(32, np.float32)
-    pipeline("predicate", 1)[1, 32](x, y, 5)
+    kernel[1, 32](x, y, 5)
     same(y, x[:, ::-1].reshape(5, 32, 4).sum(axis=(0, 2)))
 
 
-def rotation(first="grid.sync();", guard=""):
-    source = f"""
-    __global__ void k(int* x, int steps) {{
-        cg::grid_group grid = cg::this_grid();
-        const int i = grid.thread_rank();
-        {guard}
-        for (int step = 0; step < steps; ++step) {{
-            const int v = x[(i + 32) % 96];
-            {first}
-            x[i] = v;
-            cg::sync(grid);
-        }}
-    }}"""
-    return lw.load_cuda(source=HEAD + source).k
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_pipeline_is_proved_and_runs(kernels, spelling):
+    assert_proved(kernels[f"{spelling}1"], 1)
+    with lw.target("debug"):
+        assert_sums(kernels[f"{spelling}1"])
 
 
-def test_a_grid_barrier_is_proved_and_runs(target):
-    report = lw.check(kernel := rotation(), block=32, grid=3)
-    assert not report.warnings and not report.unproved
-    kernel[3, 32](x := ints(96), 4)
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_wait_that_leaves_too_much_is_found(kernels, spelling):
+    with lw.target("debug"), pytest.warns(lw.CheckWarning, match="may still be running"):
+        with fails(lw.KernelError, "data-race", "may still be running"):
+            assert_sums(kernels[f"{spelling}2"])
+
+
+def test_a_pipeline_runs_on_every_target(kernels, target):
+    assert_sums(kernels.predicate1)
+
+
+def test_a_grid_barrier_is_proved_and_runs(kernels, target):
+    assert_proved(kernels.right, 3)
+    kernels.right[3, 32](x := ints(96), 4)
     same(x, np.roll(ints(96), -4 * 32))
 
 
-def test_faults_around_a_grid_barrier_are_found():
-    assert lw.check(rotation(first="__syncthreads();"), block=32, grid=3).warnings[0].code == "possible-race"
+def test_faults_around_a_grid_barrier_are_found(kernels):
+    assert lw.check(kernels.racing, block=32, grid=3).warnings[0].code == "possible-race"
     with fails(lw.CompileError, "divergent-barrier"):
-        lw.check(rotation(guard="if (blockIdx.x > 0) grid.sync();"), block=32, grid=3)
+        lw.check(kernels.divergent, block=32, grid=3)
 
 
-def test_a_thread_that_returns_before_a_grid_barrier_is_caught(host_target):
+def test_a_thread_that_returns_before_a_grid_barrier_is_caught(kernels, host_target):
     with fails(lw.KernelError, "divergent-barrier", "has returned"):
-        rotation(guard="if (threadIdx.x == 7) return;")[3, 32](ints(96), 1)
+        kernels.returning[3, 32](ints(96), 1)
