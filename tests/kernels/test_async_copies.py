@@ -1,14 +1,17 @@
 """Asynchronous copies: their results on every target, and what the prover and the sanitizer say of their order."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
+from support.cuda.target import stand_in
 from support.expect import fails, floats, ints, refused, same
 from support.verdicts import unchecked
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, f16, f32, i32
+from lanewise.devices.cuda.device import CudaDevice
 
 n, m = lw.sizes("n m")
 
@@ -62,7 +65,21 @@ def test_a_faulty_pipeline_is_refused_and_caught(fault):
     assert caught.value.code == "data-race"
 
 
-def test_the_stand_in_delays_copies(gpu, monkeypatch):
+@pytest.fixture
+def driver(gpu):
+    if stand_in() is None:
+        pytest.skip("needs the stand-in driver")
+    return stand_in()
+
+
+def test_a_card_without_the_instruction_copies_at_once(driver):
+    x = ints(4, 128).astype(np.float32)
+    with mock.patch.object(driver, "arch", 75), mock.patch.object(CudaDevice(0).queue.context, "arch", 75):
+        with lw.target("cuda"):
+            same(pipeline(2)(x), sums(x))
+
+
+def test_the_stand_in_delays_copies(driver, monkeypatch):
     monkeypatch.setattr("lanewise.checks.races.copies.find_copy_races", lambda *_: [])
     x = ints(6, 128).astype(np.float32)
     with lw.target("cuda"):

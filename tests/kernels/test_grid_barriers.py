@@ -31,10 +31,10 @@ def test_the_host_takes_any_number_of_blocks(host_target):
 
 
 def test_a_grid_that_cannot_be_resident_is_refused_at_the_call(gpu):
-    x = floats(700, 32)
-    with lw.target("cuda"), fails(lw.TargetError, "unsupported-device", "700 blocks must run at once"):
+    x = floats(9000, 32)
+    with lw.target("cuda"), fails(lw.TargetError, "unsupported-device", "9,000 blocks must run at once"):
         centre(x)
-    same(x, floats(700, 32))
+    same(x, floats(9000, 32))
 
 
 def rotations(syncs_twice=True):
@@ -152,6 +152,13 @@ def test_a_failed_check_hangs_no_block(target):
     where[40] = 99
     with fails(lw.KernelError, "out-of-bounds"):
         f(ints(64), where, steps=np.array([1 << 30], np.int32))
+
+
+def test_it_may_be_a_step_of_a_sequence(target):
+    steps = [lw.step(centre, x="x", total="total")]
+    sequence = lw.Sequence(inputs={"x": Mut[f32, n, 32]}, steps=steps, outputs=["total"])
+    for blocks in (3, 3, 5):
+        close(np.asarray(sequence.run(x=floats(blocks, 32))["total"]), [floats(blocks, 32).sum()])
 
 
 def test_each_phase_is_printed():

@@ -33,6 +33,8 @@ def test_a_block_may_have_227_kib(target):
 
 
 def test_a_card_with_less_refuses_at_the_call(gpu, monkeypatch):
+    if stand_in() is None:
+        pytest.skip("needs the stand-in driver")
     monkeypatch.setattr("support.cuda.driver._SHARED_KIB", {stand_in().arch: 64})
     with lw.target("cuda"), fails(lw.TargetError, "unsupported-device", "66,576 bytes of shared memory"):
         reversal(65)(np.zeros((2, 65, 256), np.float32))

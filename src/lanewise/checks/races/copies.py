@@ -33,8 +33,8 @@ from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
 from lanewise.logic.terms import Term, number, symbol
 
-_MAX_EVENTS = 160
-"""How many are followed after one copy."""
+_MAX_EVENTS, _MAX_COMPARISONS = 160, 1500
+"""How many events are followed after one copy, and how large the formulas about them may grow."""
 _MAX_QUERIES = 3_000
 _SPARE_ITERATIONS = 2
 """A loop is followed for this many more iterations than the most batches that a wait leaves pending."""
@@ -95,6 +95,7 @@ class _Future:
         self.commits = [FALSE] * (most + 1)
         """For each number, that more commits than that have followed the copy."""
         self.is_waited = FALSE
+        self.sizes: dict[Formula, int] = {}
         self.is_over, self.events_left = most < 0, _MAX_EVENTS
         start = _Moment.of(copy)
         for level in reversed(range(len(copy.loops) + 1)):
@@ -106,6 +107,11 @@ class _Future:
 
     def simplified(self, formula: Formula) -> Formula:
         return all_of(part for part in formula.conjuncts if part not in self.known)
+
+    def size(self, formula: Formula) -> int:
+        if formula not in self.sizes:
+            self.sizes[formula] = sum(map(self.size, formula.parts)) or 1
+        return self.sizes[formula]
 
     def within(self, loops: tuple[SymbolicLoop, ...]) -> list[CopyEvent]:
         return [event for event in self.events if event.loops[: len(loops)] == loops]
@@ -150,7 +156,7 @@ class _Future:
 
     def follow(self, event: CopyEvent, moment: _Moment, happens: Formula) -> None:
         self.events_left -= 1
-        if self.events_left < 0:
+        if self.events_left < 0 or max(map(self.size, (self.is_waited, *self.commits))) > _MAX_COMPARISONS:
             self.gaps.append((moment._replace(serial=moment.serial - 1), TRUE))
             self.is_over = True
         elif isinstance(event.op, n.CommitCopies):
