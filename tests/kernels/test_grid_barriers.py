@@ -155,10 +155,18 @@ def test_a_failed_check_hangs_no_block(target):
 
 
 def test_it_may_be_a_step_of_a_sequence(target):
-    steps = [lw.step(centre, x="x", total="total")]
-    sequence = lw.Sequence(inputs={"x": Mut[f32, n, 32]}, steps=steps, outputs=["total"])
+    @lw.kernel(block=32, grid=n)
+    def shares(x: Array[f32, n, 32], total: Out[f32, 1], y: Out[f32, n, 32]) -> None:
+        v = x[lw.block_idx.x, lw.lane_idx]
+        lw.atomic_add(total, 0, v)
+        lw.grid().sync()
+        y[lw.block_idx.x, lw.lane_idx] = v / total[0]
+
+    steps = [lw.step(shares, x="x", total="total", y="y")]
+    sequence = lw.Sequence(inputs={"x": Array[f32, n, 32]}, steps=steps, outputs=["y"])
     for blocks in (3, 3, 5):
-        close(np.asarray(sequence.run(x=floats(blocks, 32))["total"]), [floats(blocks, 32).sum()])
+        x = floats(blocks, 32, low=1, high=2)
+        close(np.asarray(sequence.run(x=x)["y"]) * x.sum(), x)
 
 
 def test_each_phase_is_printed():

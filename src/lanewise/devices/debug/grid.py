@@ -18,7 +18,7 @@ from lanewise.devices.base import Launch, Program
 from lanewise.devices.debug.interpreter import Interpreter, arrive, iterations, join, next_iteration, resume
 from lanewise.devices.debug.memory import BufferMemory, dense
 from lanewise.devices.debug.races.pending_copies import PendingCopies
-from lanewise.devices.debug.state import Arrival, BlockAborted, LaunchState, Mask
+from lanewise.devices.debug.state import Arrival, BlockAborted, LaunchState, Mask, Step
 from lanewise.devices.phased import missed_grid_barrier
 from lanewise.diagnostics.errors import KernelError
 from lanewise.ir import nodes as n
@@ -76,8 +76,12 @@ class GridProgram(Program):
 
     def region(self, region: n.Region) -> _Resumable:
         plain = self.interpreter
-        steps = [(self.op(op), None) if holds_grid_barrier(op) else (None, plain.step(op)) for op in region.ops]
-        steps = [(inner, step and plain.tracked(op, step)) for op, (inner, step) in zip(region.ops, steps, strict=True)]
+        steps: list[tuple[_Resumable | None, Step | None]] = []
+        for op in region.ops:
+            if holds_grid_barrier(op):
+                steps.append((self.op(op), None))
+            elif step := plain.step(op):
+                steps.append((None, plain.tracked(op, step)))
         if not isinstance(region.exit, n.Yield):
             steps.append((None, plain.exit(region.exit)))
 

@@ -108,8 +108,8 @@ def _array(cx: TypingContext, value: FrontValue, function: str) -> ArrayView:
 def _atomic(op: n.AtomicOp, cx: TypingContext, array: FrontValue, index: FrontValue, *values: FrontValue) -> FrontValue:
     name = f"atomic_{op}"
     view = _array(cx, array, name)
-    allowed = INTEGERS if op in ("and", "or", "xor", "inc", "dec") else NUMBERS
-    allowed = (*allowed, f16, bf16) if op in ("add", "sub") else allowed
+    halves = (f16, bf16) if op in ("add", "sub") else ()
+    allowed = INTEGERS if op in ("and", "or", "xor", "inc", "dec") else (*NUMBERS, *halves)
     is_complex_sum = isinstance(view.element, Complex) and op in ("add", "sub")
     if view.element not in allowed and not is_complex_sum:
         listed = ", ".join(map(str, allowed))
