@@ -85,7 +85,7 @@ be a tuple. Atomics are device-wide, and relaxed except for the last two.
 
 | Function | Types | Stores |
 | --- | --- | --- |
-| `atomic_add`, `atomic_sub` | integer, float, `f16`, `bf16` | `old + value`, `old - value`; in 16 bits, `value` and each sum are rounded |
+| `atomic_add`, `atomic_sub` | integer, float, `f16`, `bf16` | `old + value`, `old - value`, rounded to that type |
 | `atomic_min`, `atomic_max` | integer, float | the smaller, the larger; NaN wins |
 | `atomic_and`, `atomic_or`, `atomic_xor` | integer | the bitwise result |
 | `atomic_exchange` | integer, float | `value` |
@@ -101,7 +101,7 @@ be a tuple. Atomics are device-wide, and relaxed except for the last two.
 | --- | --- |
 | `ldg(array, index)` | `array[index]`, as CUDA's `__ldg` |
 | `prefetch_l1(array, index)`, `prefetch_l2(array, index)` | a hint; an index outside the array does no harm |
-| `copy_async(into, source)`, `commit_copies()`, `wait_copies(pending)` | [asynchronous copies](pipelines.md) to shared memory |
+| `copy_async(into, source)`, `commit_copies()`, `wait_copies(pending)` | [asynchronous copies](pipelines.md) |
 | `clock()`, `clock64()` | a count of ticks, in 32 or 64 bits; a tick's length depends on the target |
 | `nanosleep(nanoseconds)` | lets the thread pause for about that long |
 
