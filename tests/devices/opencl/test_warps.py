@@ -30,6 +30,14 @@ def test_sub_groups_are_trusted_only_if_they_give_the_right_answers(device, monk
     assert not sub_groups.sub_groups_work(device.queue)
 
 
+def test_sub_groups_as_a_gpu_uses_them(device, monkeypatch):
+    if not device.has_sub_groups:
+        pytest.skip("it has no sub-groups")
+    monkeypatch.setattr("lanewise.devices.opencl.device.is_gpu", lambda _: True)
+    monkeypatch.setattr(device, "fingerprint", lambda: "as a GPU")
+    same(warp_schemes.all_reach.options()(ints(128)), warp_schemes.EXPECTED[warp_schemes.all_reach](ints(128)))
+
+
 def test_a_failure_names_the_thread_of_the_source():
     @lw.kernel(block=(8, 4, 2), grid=(3, 2))
     def reads(x: Array[i32, n], out: Mut[i32, 1]) -> None:

@@ -42,6 +42,8 @@ def test_sub_groups_need_no_barrier():
     for kernel in (schemes.all_reach, schemes.independent):
         source = source_with(kernel, has_sub_groups=lambda: True)
         assert "intel_reqd_sub_group_size(32)" in source and not re.search("barrier|parked", source)
+    on_a_cpu = source_with(schemes.all_reach, has_sub_groups=lambda: True, is_gpu=False)
+    assert "sub_group_barrier" in on_a_cpu and "sub_group_shuffle" not in on_a_cpu
 
 
 def test_barriers_become_unconditional_only_for_a_compiler_that_needs_it():

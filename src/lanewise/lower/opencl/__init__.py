@@ -52,7 +52,12 @@ def passes_for(features: Features) -> tuple[Pass, ...]:
         gpu["active lanes"],
         Pass(
             "warps",
-            partial(lower_warps, has_sub_groups=features.has_sub_groups, may_skip_barriers=features.may_skip_barriers),
+            partial(
+                lower_warps,
+                has_sub_groups=features.has_sub_groups,
+                is_gpu=features.is_gpu,
+                may_skip_barriers=features.may_skip_barriers,
+            ),
         ),
         *([] if features.is_gpu else [Pass("stack", fit_stack)]),
         Pass("missing operations", replace_missing),

@@ -11,8 +11,9 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.rewrite import Replacement, rewrite
-from lanewise.ir.types import i32, u32, u64
-from lanewise.ir.values import TRUE, Block, Constant, Operand, RawMask, TileGroup, Value, constant
+from lanewise.ir.types import Scalar, boolean, fields_of, i32, u32, u64
+from lanewise.ir.values import TRUE, Block, Buffer, Constant, Operand, RawMask, TileGroup, Value, constant
+from lanewise.logic.poly import Poly
 from lanewise.lower.opencl.variables import variable
 
 WARP = TileGroup(32)
@@ -33,6 +34,8 @@ class Exchange(ABC):
                 index = self.head.add_value(n.Coordinate, i32, "thread_idx", axis)
                 self.rank = self.head.prim("add", self.head.prim("mul", self.rank, extent), index)
         self.lane: Operand = self.head.prim("and", self.rank, WARP.width - 1)
+        self.buffers: dict[tuple[str, Scalar, int], Buffer] = {}
+        self.first_rank = self.head.prim("and", self.rank, -WARP.width)
         self.words: dict[Operand, Operand] = {}
         """The u32 that holds all the bits of a u64 mask."""
         self.tallies: dict[str, tuple[n.Place, n.Place]] = {}
@@ -42,6 +45,14 @@ class Exchange(ABC):
         if self.tallies:
             self.head.add(n.Barrier(self.kernel.span))
         return replace(self.kernel, body=n.Region((*self.head.ops, *body.ops), body.exit))
+
+    def place(self, name: str, scalar: Scalar, width: int, index: Operand) -> n.Place:
+        """In a buffer that has a word for each tile of `width` lanes."""
+        word = u64 if scalar.bits == 64 else u32
+        if (key := (name, word, width)) not in self.buffers:
+            length = Poly.of(-(-self.kernel.block_threads // width))
+            self.buffers[key] = Buffer(f"{name}_{word}", "shared", word, (length,), True, self.kernel.span)
+        return n.Place(self.buffers[key], (index,), fields_of(word)[0])
 
     @abstractmethod
     def sync(self, builder: Builder) -> None: ...
@@ -164,3 +175,12 @@ def _matching(builder: Builder, fetch: Fetch, value: Operand, start: Operand, wi
     bounds = (Constant(i32, bound) for bound in (0, width, 1))
     builder.add(n.For(span, (alike,), label, (so_far,), (Constant(u32, 0),), region, lane, *bounds))
     return alike
+
+
+def write_word(builder: Builder, place: n.Place, value: Operand) -> None:
+    word = builder.prim("convert" if value.type is boolean else "bitcast", value, to=place.field.type)
+    builder.add(n.Store(builder.span, place, word))
+
+
+def read_word(builder: Builder, place: n.Place, like: Operand) -> Operand:
+    return builder.prim("convert" if like.type is boolean else "bitcast", builder.load(place), to=like.type)

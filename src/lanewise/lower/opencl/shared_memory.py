@@ -14,12 +14,11 @@ from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import jumps_out_of
 from lanewise.ir.kernel import Kernel
-from lanewise.ir.types import Scalar, boolean, fields_of, i32, u32, u64
-from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
+from lanewise.ir.types import Scalar, i32, u32, u64
+from lanewise.ir.values import TRUE, Constant, Operand, Value
 from lanewise.ir.walk import contains, regions_of
-from lanewise.logic.poly import Poly
 from lanewise.lower.collectives.scratch import shared_bytes
-from lanewise.lower.opencl.exchange import WARP, Exchange, Fetch, combined
+from lanewise.lower.opencl.exchange import WARP, Exchange, Fetch, combined, read_word, write_word
 
 _SURE_BYTES = 28 << 10
 """Every device has 32 KiB of shared memory. This leaves room for the totals."""
@@ -28,8 +27,6 @@ _SURE_BYTES = 28 << 10
 class ThroughSharedMemory(Exchange):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.buffers: dict[tuple[str, Scalar, int], Buffer] = {}
-        self.first_rank = self.head.prim("and", self.rank, -WARP.width)
         has_room = shared_bytes(kernel) + 2 * (u32.size + u64.size) * kernel.block_threads <= _SURE_BYTES
         self.followed = _followed_at_once(kernel.body) if has_room else set()
         self.is_followed = self.uses_second_set = False
@@ -37,14 +34,6 @@ class ThroughSharedMemory(Exchange):
     def collective(self, builder: Builder, op: n.Collective) -> Operand:
         self.is_followed = op.results[0] in self.followed
         return super().collective(builder, op)
-
-    def place(self, name: str, scalar: Scalar, width: int, index: Operand) -> n.Place:
-        """In a buffer that has a word for each tile of `width` lanes."""
-        word = u64 if scalar.bits == 64 else u32
-        if (key := (name, word, width)) not in self.buffers:
-            length = Poly.of(-(-self.kernel.block_threads // width))
-            self.buffers[key] = Buffer(f"{name}_{word}", "shared", word, (length,), True, self.kernel.span)
-        return n.Place(self.buffers[key], (index,), fields_of(word)[0])
 
     def slot(self, builder: Builder, scalar: Scalar, rank: Operand) -> n.Place:
         """A block's last warp may be short, and a lane that it lacks has no slot."""
@@ -56,9 +45,11 @@ class ThroughSharedMemory(Exchange):
         builder.add(n.Barrier(builder.span))
 
     def reading(self, builder: Builder, value: Operand, use: Callable[[Fetch], Operand]) -> Operand:
-        _write(builder, self.slot(builder, value.type, self.rank), value)
+        write_word(builder, self.slot(builder, value.type, self.rank), value)
         self.sync(builder)
-        result = use(lambda at, lane: _read(at, self.slot(at, value.type, at.prim("or", self.first_rank, lane)), value))
+        result = use(
+            lambda at, lane: read_word(at, self.slot(at, value.type, at.prim("or", self.first_rank, lane)), value)
+        )
         if not self.is_followed:
             self.sync(builder)
         self.uses_second_set = self.is_followed and not self.uses_second_set
@@ -83,20 +74,20 @@ class ThroughSharedMemory(Exchange):
         label, lane, so_far, result = n.Label("lanes"), Value(i32, "lane"), Value(value.type), Value(value.type)
         first, step = Builder(span), Builder(span)
         slot = self.slot(step, value.type, step.prim("add", self.rank, lane))
-        renewed = combined(step, operator, so_far, _read(step, slot, value))
+        renewed = combined(step, operator, so_far, read_word(step, slot, value))
         if not total:
-            _write(step, slot, renewed)
+            write_word(step, slot, renewed)
         body = n.Region(tuple(step.ops), n.Continue(span, label, (renewed,)))
         bounds = (Constant(i32, bound) for bound in (1, width, 1))
-        first.add(n.For(span, (result,), label, (so_far,), (_read(first, own, value),), body, lane, *bounds))
+        first.add(n.For(span, (result,), label, (so_far,), (read_word(first, own, value),), body, lane, *bounds))
         if total:
-            _write(first, total, result)
-        _write(builder, own, value)
+            write_word(first, total, result)
+        write_word(builder, own, value)
         self.sync(builder)
         builder.add_if(builder.prim("eq", builder.prim("and", self.lane, width - 1), 0), first.ops)
         self.sync(builder)
         self.uses_second_set = False
-        return _read(builder, total or own, value)
+        return read_word(builder, total or own, value)
 
 
 def _followed_at_once(region: n.Region) -> set[Value]:
@@ -111,12 +102,3 @@ def _followed_at_once(region: n.Region) -> set[Value]:
         elif jumps_out_of(op) or any(contains(each, n.Collective) for each in inner):
             latest = None
     return found
-
-
-def _write(builder: Builder, place: n.Place, value: Operand) -> None:
-    word = builder.prim("convert" if value.type is boolean else "bitcast", value, to=place.field.type)
-    builder.add(n.Store(builder.span, place, word))
-
-
-def _read(builder: Builder, place: n.Place, like: Operand) -> Operand:
-    return builder.prim("convert" if like.type is boolean else "bitcast", builder.load(place), to=like.type)

@@ -28,7 +28,7 @@ from lanewise.lower.opencl.sub_groups import ThroughSubGroups
 from lanewise.lower.simplify import simplify
 
 
-def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool], may_skip_barriers: bool) -> Kernel:
+def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool], is_gpu: bool, may_skip_barriers: bool) -> Kernel:
     ops = list(walk(kernel.body))
     collectives = [op for op in ops if isinstance(op, n.Collective)]
     barriers = [op for op in ops if isinstance(op, n.Barrier)]
@@ -44,7 +44,7 @@ def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool], may_skip_
         team = Block() if diverge(barriers) else WARP
         kernel = predicate(kernel, uniformity, team, votes_are_cheap=team == WARP)
         # OpenCL leaves it open which threads of a block with several axes make a sub-group.
-        return simplify(ThroughSubGroups(in_parts(kernel, kernel.block_threads)).lowered())
+        return simplify(ThroughSubGroups(in_parts(kernel, kernel.block_threads), is_gpu).lowered())
     team = WARP if has_whole_warps and diverge(collectives) and are_independent(kernel) else Block()
     if may_skip_barriers:
         kernel = predicate(kernel, uniformity, team, votes_are_cheap=False)
