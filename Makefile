@@ -158,14 +158,22 @@ $(ROCM)/.ready:
 
 # Each driver has a folder of its own for the loader, and LANEWISE_TEST_OPENCL picks its device. PoCL comes with PyOpenCL.
 # Intel's runtime exists for x86-64 only.
-ON_OPENCL = PYTHONPATH="$(CURDIR)/$(OPENCL)/python" XDG_CACHE_HOME="$(CURDIR)/$(OPENCL)/cache"
+ON_OPENCL = PYTHONPATH="$(CURDIR)/$(OPENCL)/python$${PYTHONPATH:+:$$PYTHONPATH}" XDG_CACHE_HOME="$(CURDIR)/$(OPENCL)/cache"
 ON_INTEL = $(ON_OPENCL) OCL_ICD_VENDORS="$(CURDIR)/$(OPENCL)/intel/vendors"
 OCLGRIND_LIBRARIES = $(CURDIR)/$(OPENCL)/oclgrind/usr/lib/$(shell uname -m)-linux-gnu
 PYTEST_OPENCL := $(BIN)/pytest --numprocesses 2
-WARP_TESTS := tests/devices/opencl/test_warps.py $(patsubst %,tests/kernels/test_%.py,unsafe butterflies)
-POCL_TESTS := $(WARP_TESTS) tests/devices/opencl/test_device.py tests/cli/test_selftest.py
-INTEL_TESTS := $(WARP_TESTS)
-OCLGRIND_TESTS := $(WARP_TESTS)
+KERNEL_TESTS = $(patsubst %,tests/kernels/test_%.py,$(1))
+COLLECTIVE_TESTS = $(addprefix tests/kernels/test_collectives.py::test_,$(1))
+WARP_TESTS := tests/devices/opencl/test_warps.py $(call KERNEL_TESTS,unsafe butterflies) \
+	$(call COLLECTIVE_TESTS,shuffles_move_whole_values_and_stop_at_the_ends raw_masks_reduce_each_set_of_lanes \
+	an_operator_sees_only_the_values_of_members a_block_reduction_may_decide_a_loop_with_barriers)
+OCLGRIND_TESTS := $(WARP_TESTS) $(call KERNEL_TESTS,atomics) $(call COLLECTIVE_TESTS,groups_within_a_warp)
+INTEL_TESTS := $(WARP_TESTS) $(call KERNEL_TESTS,atomics failures) tests/devices/opencl/test_device.py
+POCL_TESTS := $(INTEL_TESTS) tests/cli/test_selftest.py \
+	$(call KERNEL_TESTS,bits maths async_copies grid_barriers small_floats) \
+	$(addprefix tests/kernels/test_fragments.py::test_,a_tiled_product_of_strided_arrays an_online_softmax) \
+	$(addprefix tests/,frontend/python/entries/test_stencil_positions.py frontend/python/arrays/test_combinators.py \
+	frontend/cuda/translate/test_builtins.py runtime/arrays/test_device_arrays.py sequences/test_running.py)
 
 # Oclgrind knows no acquire or release, so it takes the blocks that wait for each other to race.
 ifeq ($(shell uname -m),x86_64)

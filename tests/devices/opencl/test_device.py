@@ -37,7 +37,8 @@ def running_sums(x: Array[f32, n]) -> Array[f32, n]:
 @pytest.fixture
 def queue(device):
     """One of the user's, in a context of their own."""
-    return cl.CommandQueue(cl.Context([device.queue.device]))
+    context = cl.Context([device.queue.device])
+    yield cl.CommandQueue(context)
 
 
 def test_a_device_is_chosen_by_a_part_of_its_name(device, capsys):

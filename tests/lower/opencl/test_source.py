@@ -8,6 +8,7 @@ from support import warp_schemes as schemes
 from support.expect import fails
 
 import lanewise as lw
+from benchmarks.suite import kernels
 from lanewise import Array, Out, f32, i32
 from lanewise.codegen.cxx.source import kernel_source
 from lanewise.definitions.sources import compilation_for
@@ -44,6 +45,10 @@ def test_sub_groups_need_no_barrier():
         assert "intel_reqd_sub_group_size(32)" in source and not re.search("barrier|parked", source)
     on_a_cpu = source_with(schemes.all_reach, has_sub_groups=lambda: True, is_gpu=False)
     assert "sub_group_barrier" in on_a_cpu and "sub_group_shuffle" not in on_a_cpu
+
+
+def test_a_sub_groups_own_lane_number_is_used():
+    assert "(int)get_sub_group_local_id() == 0" in source_with(kernels.total, has_sub_groups=lambda: True)
 
 
 def test_barriers_become_unconditional_only_for_a_compiler_that_needs_it():

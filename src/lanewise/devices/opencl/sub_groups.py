@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.codegen.cxx.dialects.opencl import OPENCL
 from lanewise.codegen.cxx.source import source_file
 from lanewise.devices.opencl.building import build, has, options_for
-from lanewise.devices.opencl.drivers import calling
+from lanewise.devices.opencl.drivers import calling, pocl_release
 from lanewise.devices.opencl.queue import Queue
 from lanewise.diagnostics.errors import TargetError
 
@@ -47,7 +47,8 @@ def _expected() -> list[int]:
 
 
 def sub_groups_work(queue: Queue) -> bool:
-    if not all(has(queue.device, extension) for extension in _EXTENSIONS):
+    # PoCL 7.1 has the extensions, and crashes in the test.
+    if pocl_release(queue.device) or not all(has(queue.device, extension) for extension in _EXTENSIONS):
         return False
     source, out = source_file(OPENCL, 32, "A self-test.", [PROBE]), np.zeros(_THREADS, np.uint32)
     try:

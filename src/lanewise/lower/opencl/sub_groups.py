@@ -28,7 +28,7 @@ class ThroughSubGroups(Exchange):
     def change(self, op: n.Op) -> Replacement | None:
         # A compiler that is told the lane knows which lanes pass a test such as `lane_idx == 0`.
         match op:
-            case n.Prim(op="mod", args=(rank, Constant(value=WARP.width))) if rank in self.ranks:
+            case n.Prim(op="and", args=(rank, Constant(value=31))) if rank in self.ranks:
                 builder = Builder(op.span)
                 return builder.ops, (builder.convert(self.lane, op.result.type),)
         return super().change(op)

@@ -99,7 +99,7 @@ OPENCL = Dialect(
         # C promotes a narrower value to an `int`, and `as_` takes only one of the same size.
         "bits_as_8": "({type})",
         "bits_as_16": "({type})",
-        **dict.fromkeys(("ilogb", "fmod"), "lw_{name}_{scalar}"),
+        **dict.fromkeys(("ilogb", "fmod", "exp_64", "tgamma"), "lw_{name}_{scalar}"),
         "truncate": "lw_truncate_{source}_to_{scalar}",
     },
     maths_function={32: "{name}", 64: "{name}"},

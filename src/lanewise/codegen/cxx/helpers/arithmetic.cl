@@ -74,6 +74,15 @@ $F lw_float_min_${source}($F a, $F b) { return a != a || b != b ? NAN : fmin(a, 
 
 $F lw_float_max_${source}($F a, $F b) { return a != a || b != b ? NAN : fmax(a, b); }
 
+// PoCL's overflows a little early.
+double lw_exp_f64(double a) { return exp(a - (a > 709)) * (a > 709 ? M_E : 1); }
+
+// PoCL's loses the sign where it underflows.
+$F lw_tgamma_${source}($F a) {
+    const $F gamma = tgamma(a), whole = floor(a);
+    return gamma == 0 && whole != 2 * floor(whole / 2) ? -0.0f : gamma;
+}
+
 // For two equal subnormals, Intel's runtime gives that number.
 $F lw_fmod_${source}($F a, $F b) {
     const $F rest = fmod(a, b);
