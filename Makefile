@@ -212,7 +212,7 @@ $(OPENCL)/oclgrind/.ready:
 	rm -rf $(@D)
 	mkdir -p $(@D)/lists/partial $(@D)/cache/archives/partial $(@D)/vendors
 	$(APT) update
-	$(APT) install --yes --download-only --reinstall --no-install-recommends '^liboclgrind-[0-9.]+$$'
+	$(APT) install --yes --download-only --reinstall --no-install-recommends oclgrind '^liboclgrind-[0-9.]+$$'
 	for package in $(@D)/cache/archives/*.deb; do dpkg --extract $$package $(@D); done
 	rm -rf $(@D)/lists $(@D)/cache
 	echo "$(CURDIR)/$(@D)/usr/lib/oclgrind/liboclgrind-rt-icd.so" > $(@D)/vendors/oclgrind.icd
