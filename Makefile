@@ -175,10 +175,10 @@ POCL_TESTS := $(INTEL_TESTS) tests/cli/test_selftest.py \
 	$(addprefix tests/,frontend/python/entries/test_stencil_positions.py frontend/python/arrays/test_combinators.py \
 	frontend/cuda/translate/test_builtins.py runtime/arrays/test_device_arrays.py sequences/test_running.py)
 
-# Oclgrind knows no acquire or release, so it takes the blocks that wait for each other to race.
 ifeq ($(shell uname -m),x86_64)
 test-opencl: $(OPENCL)/intel/.ready
 endif
+# Oclgrind knows no acquire or release, so it takes blocks that wait for each other to race.
 test-opencl: $(READY) $(OPENCL)/python/.ready $(OPENCL)/oclgrind/.ready
 	$(ON_OPENCL) LANEWISE_TEST_OPENCL=Portable $(PYTEST_OPENCL) $(POCL_TESTS)
 	$(ON_OPENCL) LANEWISE_TEST_OPENCL=Oclgrind OCL_ICD_VENDORS="$(CURDIR)/$(OPENCL)/oclgrind/vendors" \

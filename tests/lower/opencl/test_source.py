@@ -13,7 +13,8 @@ from lanewise import Array, Out, f32, i32
 from lanewise.codegen.cxx.source import kernel_source
 from lanewise.definitions.sources import compilation_for
 from lanewise.devices.registry import OPENCL
-from lanewise.lower.opencl import Features, passes_for
+from lanewise.lower.opencl import passes_for
+from lanewise.lower.opencl.features import Features
 
 n = lw.size("n")
 

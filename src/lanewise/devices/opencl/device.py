@@ -57,7 +57,8 @@ class OpenClDevice(Accelerator):
         return bool(self.queue.device == installed()[ordinal])
 
     def _passes(self) -> tuple[Pass, ...]:
-        from lanewise.lower.opencl import Features, passes_for
+        from lanewise.lower.opencl import passes_for
+        from lanewise.lower.opencl.features import Features
 
         device = self.queue.device
         has_f64 = has(device, "cl_khr_fp64")

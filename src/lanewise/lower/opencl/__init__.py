@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from lanewise.ir.kernel import Kernel
 from lanewise.lower.collectives import lower_collectives
+from lanewise.lower.opencl.features import Features
 from lanewise.lower.opencl.maths import lower_maths
 from lanewise.lower.opencl.missing import replace_missing
 from lanewise.lower.opencl.stack import fit_stack
@@ -15,17 +14,6 @@ from lanewise.lower.opencl.waits import bound_waits
 from lanewise.lower.opencl.warps import lower_warps
 from lanewise.lower.passes import CPU_PASSES, GPU_PASSES, Pass
 from lanewise.lower.stencil import lower_stencil
-
-
-class Features(NamedTuple):
-    """What the lowering asks of a device. With the defaults, its result runs on any device that has f64."""
-
-    has_f64: bool = True
-    has_sub_groups: Callable[[], bool] = lambda: False
-    """Whether sub-groups of 32 lanes work. It is asked only for a kernel that could use them."""
-    is_gpu: bool = True
-    may_skip_barriers: bool = True
-    """Whether its compiler can be trusted with a barrier that the whole block may skip."""
 
 
 def _lower_stencil(kernel: Kernel) -> Kernel:
@@ -41,7 +29,6 @@ def passes_for(features: Features) -> tuple[Pass, ...]:
         gpu["stencil"] if features.is_gpu else Pass("stencil", _lower_stencil),
         gpu["butterflies"],
         gpu["small floats"],
-        gpu["small floats"],
         Pass("waits", bound_waits),
         gpu["cut loops"],
         gpu["simplify"],
@@ -50,15 +37,7 @@ def passes_for(features: Features) -> tuple[Pass, ...]:
         Pass("intrinsics", partial(lower_maths, has_f64=features.has_f64)),
         gpu["simplify"],
         gpu["active lanes"],
-        Pass(
-            "warps",
-            partial(
-                lower_warps,
-                has_sub_groups=features.has_sub_groups,
-                is_gpu=features.is_gpu,
-                may_skip_barriers=features.may_skip_barriers,
-            ),
-        ),
+        Pass("warps", partial(lower_warps, features=features)),
         *([] if features.is_gpu else [Pass("stack", fit_stack)]),
         Pass("missing operations", replace_missing),
     )

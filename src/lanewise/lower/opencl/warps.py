@@ -10,7 +10,6 @@ In the first and the third, predication is needed only where the lanes of one wa
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from lanewise.analysis.uniformity import analyse
@@ -22,17 +21,18 @@ from lanewise.ir.types import i32, i64, u32, u64
 from lanewise.ir.values import Block, Operand
 from lanewise.ir.walk import buffers_in, walk
 from lanewise.lower.opencl.exchange import WARP
+from lanewise.lower.opencl.features import Features
 from lanewise.lower.opencl.predication import diverges, predicate, predicate_all
 from lanewise.lower.opencl.shared_memory import ThroughSharedMemory
 from lanewise.lower.opencl.sub_groups import ThroughSubGroups
 from lanewise.lower.simplify import simplify
 
 
-def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool], is_gpu: bool, may_skip_barriers: bool) -> Kernel:
+def lower_warps(kernel: Kernel, *, features: Features) -> Kernel:
     ops = list(walk(kernel.body))
     collectives = [op for op in ops if isinstance(op, n.Collective)]
     barriers = [op for op in ops if isinstance(op, n.Barrier)]
-    are_plain = may_skip_barriers and not kernel.settings.returns_leave
+    are_plain = features.may_skip_barriers and not kernel.settings.returns_leave
     if not collectives and all(are_plain and not op.vote for op in barriers):
         return kernel
     uniformity, has_whole_warps = analyse(kernel), kernel.block_threads % WARP.width == 0
@@ -40,13 +40,13 @@ def lower_warps(kernel: Kernel, *, has_sub_groups: Callable[[], bool], is_gpu: b
     def diverge(some: list[n.Collective] | list[n.Barrier]) -> bool:
         return any(diverges(op, uniformity, Block()) for op in some)
 
-    if collectives and has_whole_warps and has_sub_groups():
+    if collectives and has_whole_warps and features.has_sub_groups():
         team = Block() if diverge(barriers) else WARP
         kernel = predicate(kernel, uniformity, team, votes_are_cheap=team == WARP)
         # OpenCL leaves it open which threads of a block with several axes make a sub-group.
-        return simplify(ThroughSubGroups(in_parts(kernel, kernel.block_threads), is_gpu).lowered())
+        return simplify(ThroughSubGroups(in_parts(kernel, kernel.block_threads), features.is_gpu).lowered())
     team = WARP if has_whole_warps and diverge(collectives) and are_independent(kernel) else Block()
-    if may_skip_barriers:
+    if features.may_skip_barriers:
         kernel = predicate(kernel, uniformity, team, votes_are_cheap=False)
     else:
         kernel = predicate_all(kernel, team)
