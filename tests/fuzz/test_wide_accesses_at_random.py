@@ -1,7 +1,6 @@
 """Random loops and statements over adjacent elements give, as CUDA, what they give in plain Python."""
 
 import importlib.util
-import os
 import random
 
 import numpy as np
@@ -47,7 +46,7 @@ def section(rng):
     return head + ["    " * indent + each for each in statements]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LANEWISE_TEST_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_kernels(seed, gpu, tmp_path):
     rng = random.Random(seed)
     element = rng.choice(["i32", "i32", "u8", "i16", "i64"])

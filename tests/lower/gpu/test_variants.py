@@ -35,6 +35,11 @@ def reverse_heads(x: Mut[f32, m, n]) -> None:
         x[r, 0], x[r, 1], x[r, 2], x[r, 3] = x[r, 3], x[r, 2], x[r, 1], x[r, 0]
 
 
+@lw.parallel
+def double(x: Array[f32, n]) -> Array[f32, n]:
+    return 2 * x
+
+
 def loaded_bytes(source):
     return [4 * int(words) for words in re.findall(r"\*\(const lw_words<(\d)>\*\)", source)]
 
@@ -77,6 +82,14 @@ def test_the_stride_of_the_rows_counts(compiled):
         reverse_heads(on_card[:, :4])
         x[:, :4] = x[:, 3::-1].copy()
         np.testing.assert_array_equal(on_card.numpy(), x)
+
+
+def test_an_array_function_that_is_warm_still_sees_another_length_or_address(compiled):
+    x = np.arange(1100, dtype=np.float32)
+    on_card = lw.to_device(x)
+    for part in [slice(1024)] * 5 + [slice(1027), slice(1, 1025)]:
+        np.testing.assert_array_equal(double(on_card[part]).numpy(), 2 * x[part])
+    assert [each.arrays for each in compiled] == [(16, 16), (1, 16)]
 
 
 @pytest.mark.parametrize("misaligned", [(8, 0), (0, 8)])
