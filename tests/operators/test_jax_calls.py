@@ -1,5 +1,7 @@
 """A plain call under JAX's transformations, against JAX's own functions."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from support import operators as ops
@@ -56,6 +58,30 @@ def test_values_and_gradients(ours, theirs):
 def test_the_callback_gets_buffers():
     text = jax.jit(copy).lower(numbers(4)).as_text()
     assert "xla_buffer_python_cpu_callback" in text
+
+
+def test_on_a_gpu_the_callback_uses_xlas_buffers_and_stream(gpu, monkeypatch):
+    """JAX has no GPU here, so `lw.DeviceArray`s stand for its buffers."""
+    from support.cuda.handles import new_streams
+
+    from lanewise.operators import jax_calls
+
+    callbacks, real = [], jax_calls.buffer_callback
+    monkeypatch.setattr(
+        jax_calls, "buffer_callback", lambda f, *args, **rest: callbacks.append(f) or real(f, *args, **rest)
+    )
+    x = np.arange(5, dtype=np.float32)
+    jax.eval_shape(lambda x, a: (tally.options()(x), ops.summary.options()(x), ops.cube.options()(x, scale=a)), x, x[0])
+    expected = [[[5 << 32], [10]], [30, 4, [0, 2, 6, 12]], [2 * x**3]]
+    types = [["int64", "float32"], ["float32", "int64", "float32"], ["float32"]]
+    for callback, wanted, dtypes, numbers in zip(callbacks, expected, types, [[], [], [2]], strict=True):
+        with lw.target("cuda"):
+            inputs = [lw.to_device(np.asarray(each, np.float32)) for each in (x, *numbers)]
+            outputs = [lw.to_device(np.full(np.shape(it), 7, dtype)) for it, dtype in zip(wanted, dtypes, strict=True)]
+        with new_streams(1) as (stream,):
+            callback(SimpleNamespace(stream=int(stream)), outputs, *inputs)
+            with lw.stream(stream):
+                assert [each.numpy().tolist() for each in outputs] == [np.asarray(it).tolist() for it in wanted]
 
 
 def test_vmap_scan_and_second_derivatives():

@@ -63,6 +63,28 @@ def test_a_kernel_with_a_backward(function, shapes):
     assert gradcheck(function, [tracked(*shape) for shape in shapes])
 
 
+def test_an_array_functions_own_backward_is_used():
+    @lw.parallel
+    def rounded(x: lw.Array[lw.f64, ops.n]) -> lw.Array[lw.f64, ops.n]:
+        return lw.floor(x)
+
+    @lw.parallel
+    def straight_through(x: lw.Array[lw.f64, ops.n], dy: lw.Array[lw.f64, ops.n]) -> lw.Array[lw.f64, ops.n]:
+        return dy
+
+    (3 * rounded.with_vjp(straight_through)(x := tracked(4))).sum().backward()
+    assert x.grad.tolist() == [3] * 4
+
+
+def test_a_default_from_the_settings_is_used():
+    @lw.kernel(threads=ops.n)
+    def scaled(x: lw.Array[lw.f64, ops.n], y: lw.Out[lw.f64, ops.n], by: lw.Const[int] = 1) -> None:
+        if lw.global_idx.x < ops.n:
+            y[lw.global_idx.x] = by * x[lw.global_idx.x]
+
+    assert_close(scaled.options(defaults={"by": 3})(x := tracked(4)), 3 * x)
+
+
 def test_complex_numbers():
     assert gradcheck(ops.spin, [tracked(3, dtype=torch.complex128)], check_forward_ad=True)
 

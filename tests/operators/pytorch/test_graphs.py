@@ -215,6 +215,17 @@ def test_what_no_graph_can_hold_breaks_it():
         make_fx(lambda x: add_to(x, total))(x)
 
 
+def test_a_warm_call_is_still_seen():
+    kernel, function, x = ops.cube.options(), ops.affine.options(), torch.randn(4)
+    for ours, theirs in ((kernel, lambda x: x**3), (lambda x: function(x, 2.0), lambda x: 2 * x * x)):
+        for _ in range(5):
+            ours(x)
+            ours(x.clone().requires_grad_())
+        assert ours(x.clone().requires_grad_()).requires_grad
+        for name in ("make_fx", "pre-dispatch"):
+            assert_close(TRACERS[name](lambda x: ours(x), x)(x + 1), theirs(x + 1))  # noqa: B023
+
+
 def test_tensors_with_no_memory():
     with torch._subclasses.FakeTensorMode():
         fake = ops.affine(torch.empty(2, 3, 4), 2.0)
