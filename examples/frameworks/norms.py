@@ -77,7 +77,7 @@ def rms_norm_backward(
     scale = lw.rsqrt(lw.sum(x * x, axis=1, keepdims=True) / n + eps)
     unit, weighted = x * scale, dy * weight
     dx = scale * (weighted - unit * lw.sum(weighted * unit, axis=1, keepdims=True) / n)
-    return dx.astype(T), lw.sum(dy * unit, axis=0).astype(T)
+    return dx.astype(x.dtype), lw.sum(dy * unit, axis=0).astype(x.dtype)
 
 
 softmax = softmax_forward.with_vjp(softmax_backward)

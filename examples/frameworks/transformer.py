@@ -5,7 +5,6 @@ The same model is trained with PyTorch's own layers in eager mode, and the losse
 
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
 
 import layers
 import norms
@@ -21,26 +20,26 @@ def torch_rotary(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
     return torch.cat([turned.real, turned.imag], -1)
 
 
-LANEWISE = SimpleNamespace(
-    rms_norm=norms.rms_norm,
-    softmax=norms.softmax,
-    rotary=layers.rotary,
-    swiglu=layers.swiglu,
-    cross_entropy=layers.cross_entropy,
-)
-PYTORCH = SimpleNamespace(
-    rms_norm=lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6),
-    softmax=lambda x: torch.softmax(x, -1),
-    rotary=torch_rotary,
-    swiglu=lambda x: functional.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
-    cross_entropy=lambda logits, labels: functional.cross_entropy(logits.flatten(0, -2), labels.flatten()),
-)
+LANEWISE = {
+    "rms_norm": norms.rms_norm,
+    "softmax": norms.softmax,
+    "rotary": layers.rotary,
+    "swiglu": layers.swiglu,
+    "cross_entropy": layers.cross_entropy,
+}
+PYTORCH = {
+    "rms_norm": lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6),
+    "softmax": lambda x: torch.softmax(x, -1),
+    "rotary": torch_rotary,
+    "swiglu": lambda x: functional.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
+    "cross_entropy": lambda logits, labels: functional.cross_entropy(logits.flatten(0, -2), labels.flatten()),
+}
 
 
 class Transformer(nn.Module):
     """One block with causal attention, between an embedding and a classifier. It gives the loss."""
 
-    def __init__(self, kernels: SimpleNamespace) -> None:
+    def __init__(self, kernels: dict[str, Callable]) -> None:
         super().__init__()
         self.kernels = kernels
         self.embed, self.classify = nn.Embedding(TOKENS, WIDTH), nn.Linear(WIDTH, TOKENS)
@@ -52,15 +51,15 @@ class Transformer(nn.Module):
 
     def forward(self, tokens: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         kernels, x = self.kernels, self.embed(tokens)
-        projected = self.project(kernels.rms_norm(x, self.gains[0]))
+        projected = self.project(kernels["rms_norm"](x, self.gains[0]))
         q, k, v = projected.unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4).contiguous()
-        scores = kernels.rotary(q, self.angles) @ kernels.rotary(k, self.angles).mT / math.sqrt(WIDTH // HEADS)
-        x = x + self.merge((kernels.softmax(scores + self.mask) @ v).transpose(1, 2).flatten(2))
-        x = x + self.narrow(kernels.swiglu(self.widen(kernels.rms_norm(x, self.gains[1]))))
-        return kernels.cross_entropy(self.classify(kernels.rms_norm(x, self.gains[2])), labels)
+        scores = kernels["rotary"](q, self.angles) @ kernels["rotary"](k, self.angles).mT / math.sqrt(WIDTH // HEADS)
+        x = x + self.merge((kernels["softmax"](scores + self.mask) @ v).transpose(1, 2).flatten(2))
+        x = x + self.narrow(kernels["swiglu"](self.widen(kernels["rms_norm"](x, self.gains[1]))))
+        return kernels["cross_entropy"](self.classify(kernels["rms_norm"](x, self.gains[2])), labels)
 
 
-def train(kernels: SimpleNamespace, wrap: Callable, device: str, steps: int = 40) -> torch.Tensor:
+def train(kernels: dict[str, Callable], wrap: Callable, device: str, steps: int = 40) -> torch.Tensor:
     """The loss at each step. The task is to name the token before each one, which takes attention."""
     torch.manual_seed(0)
     model, batches = Transformer(kernels).to(device), torch.randint(TOKENS, (steps, BATCH, LENGTH)).to(device)
