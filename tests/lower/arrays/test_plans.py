@@ -177,6 +177,13 @@ def test_transposed_operands_are_packed(target, flip_a, flip_b):
         close(with_version(f, "packed", a, b.T.copy() if flip_b else b), (a.T if flip_a else a) @ b)
 
 
+def test_a_wide_operand_is_padded():
+    a, b = floats(515, 9), floats(9, 513, seed=1)
+    with lw.target("cpu"):
+        close(matmul(a, b), a @ b)
+        assert lw.plan(matmul, a, b).versions == ("packed",)
+
+
 def test_packing_a_batch_stays_within_its_array(target):
     @lw.parallel
     def f(a: Array[i32, n, m], b: Array[i32, 2, p, m], columns: lw.Size[q]):

@@ -91,7 +91,7 @@ class _Versions:
             self.is_ragged = not all(nest.is_known(loop.length) for loop in inner)
             self.is_guessed = any(length is _GUESSED_LENGTH for length in lengths)
             self.names += ["tiled"] * (len(nest.lengths) > 1 and nest.only_reduces)
-            self.copies = transpositions(nest).values() if "tiled" in self.names else ()
+            self.copies = transpositions(nest, self.schedule).values() if "tiled" in self.names else ()
             self.names += ["packed"] * bool(self.copies)
             self.names += ["warp", "block"] + ["grid"] * (not nest.has_local_arrays)
         self.reduction = Reduction.of(nest)
