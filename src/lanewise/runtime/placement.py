@@ -14,7 +14,7 @@ from lanewise.devices.registry import DeviceId
 from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.kernel import HUGE_BYTES, SMALL_LIMIT, Alignment, Kernel, Layout
 from lanewise.ir.types import Element
-from lanewise.logic.tracing import greatest
+from lanewise.logic.tracing import greatest, least
 from lanewise.runtime import targets
 from lanewise.runtime.arguments.binding import Binding, BoundArray
 from lanewise.runtime.arrays import transfer
@@ -81,7 +81,7 @@ def layout_of(
 
     Code for the host also has each set of sizes in `fixable` as constants, if they are short and the call is large.
     """
-    short = _short_sizes(binding, fixable) if gpu is None else ()
+    short = _short_sizes(binding, fixable) if fixable and gpu is None else ()
     dense, packed, magnitudes = [], [], [*binding.sizes.values(), *threads]
     for array in binding.arrays:
         form, element = form_on(gpu, array.form), array.element
@@ -98,9 +98,12 @@ def layout_of(
 
 def _short_sizes(binding: Binding, fixable: Sequence[frozenset[str]]) -> tuple[tuple[str, int], ...]:
     sizes = binding.sizes
-    short = {name for names in fixable if all(0 < sizes[name] <= SHORT for name in sorted(names)) for name in names}
-    if not short or greatest(0, *(array.form.count for array in binding.arrays)) < WORTH_A_COMPILATION:
+    shortest = least(*(greatest(*(sizes[name] for name in sorted(names))) for names in fixable))
+    largest = greatest(0, *(array.form.count for array in binding.arrays))
+    # With one comparison, one native fast path serves all the calls that are not specialised.
+    if least(SHORT - shortest, largest - WORTH_A_COMPILATION) < 0:
         return ()
+    short = {name for names in fixable if all(0 < sizes[name] <= SHORT for name in sorted(names)) for name in names}
     return tuple((name, index(sizes[name])) for name in sorted(short))
 
 
