@@ -36,7 +36,10 @@ def options_for(device: Any, source: str, fast_math: bool = False) -> list[str]:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if is_old_pocl(device) and source.count("barrier(") > _MANY_BARRIERS:
             options.append("-cl-opt-disable")
-        return options + ["-DLANEWISE_RACE_CHECKER"] * (device.platform.name == "Oclgrind")
+        if device.platform.name == "Oclgrind":
+            # It cannot interpret all that its own optimiser makes.
+            options += ["-DLANEWISE_RACE_CHECKER", "-cl-opt-disable"]
+        return options
 
 
 def build(context: Any, device: Any, code: str | bytes, options: list[str]) -> Any:
