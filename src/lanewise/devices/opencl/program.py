@@ -122,7 +122,7 @@ class OpenClProgram(Program):
             self._clean_slots.append(slot)
             return None
         number, tx, ty, tz, bx, by, bz, *values = record.tolist()
-        site, thread = compiled.sites[number - 1], (tx, ty, tz)
+        site, thread = compiled.sites[int(number) - 1], (tx, ty, tz)
         if compiled.written_block:
             bx, part = divmod(bx, compiled.parts)
             thread = unflatten(part * compiled.block[0] + tx, compiled.written_block)
