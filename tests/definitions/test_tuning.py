@@ -73,6 +73,16 @@ def test_a_choice_with_a_warning_loses_to_one_without(trials):
     assert len({str(each["grid"]) for each in trials}) == 1
 
 
+@pytest.mark.filterwarnings("ignore::lanewise.CheckWarning")
+def test_a_choice_that_is_refused_loses_to_one_with_a_warning(trials):
+    @lw.kernel(threads=n // 2)
+    def double(x: Mut[f32, n]) -> None:
+        if lw.global_idx.x < n:
+            x[lw.global_idx.x] *= 2
+
+    assert lw.tune(double, np.ones(8, np.float32), over={"block": [(8, 4), 32]}).settings["block"] == 32
+
+
 @pytest.mark.parametrize(
     ("over", "message"),
     [

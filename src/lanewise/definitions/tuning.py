@@ -124,7 +124,7 @@ class _Tuner:
             kernel = _with_choice(self.kernel, choice)
             target = target_of(device_for(targets.chosen(), self.bound(kernel)[0].arrays))
             compilation, _ = compilation_for(kernel, targets.chosen().warp_size, self.args, self.kwargs, target)
-            return kernel if allows_warnings or not compilation.report().warnings else None
+            return kernel if not compilation.report().warnings or allows_warnings else None
         except (ArgumentError, CompileError) as error:
             self.refuse(choice, error)
             return None
