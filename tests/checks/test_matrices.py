@@ -17,6 +17,8 @@ def kernel(a: Array[f16, 32, 32], v: Array[f32, n], c: Mut[f32, 32, 32]) -> None
 """
 FILL = "s[t // 2, t % 2 * 16 : t % 2 * 16 + 16] = a[t // 2, :16]"
 MULTIPLY = "warp.store(c[i : i + 16], warp.mma(s[i : i + 16], a, acc))"
+ADD_UP = "def add(x, row, column):\n    own[0] += x\n    return own[0]\nacc.map(add)"
+LOOK_UP = "warp.store(c[i : i + 16], acc.map(lambda x, row, column: own[column]))"
 
 
 def kernel_of(*lines):
@@ -89,6 +91,10 @@ def test_the_prover_and_the_sanitizer_agree(code, lines):
         ("unsupported", "8,192 elements", "lw.fragment(f32, 1 << 30, 8)"),
         ("unsupported", "other threads", "acc.map(lambda x, row, column: warp.reduce_sum(x))"),
         ("unsupported", "cannot write", "acc.row_sum().map(lambda x, row, column: lw.atomic_add(c, (row, 0), x))"),
+        ("unsupported", "thread's array", "own = lw.local(f32, 2)\n" + ADD_UP),
+        ("unsupported", "thread's array", "own = [v[0], v[0]]\n" + ADD_UP),
+        ("divergent-collective", "`map` reads", "own = lw.local(f32, 32); own[t % 32] = 1.0\n" + LOOK_UP),
+        ("divergent-collective", "`map` reads", "own = lw.local(f32, 32); own[9] = f32(t)\n" + LOOK_UP),
         ("unsupported", "plain numbers", "warp.load(c.view(i32))"),
         ("write-to-input", "only read", "warp.store(a[:16], acc)"),
     ],
@@ -96,3 +102,24 @@ def test_the_prover_and_the_sanitizer_agree(code, lines):
 def test_refusals(code, words, line):
     with fails(lw.CompileError, code, words):
         lw.check(kernel_of(line))
+
+
+def test_a_map_reads_arrays_that_all_lanes_agree_on_and_changes_its_own(target):
+    @lw.kernel(block=32, grid=1, strict=True)
+    def kernel(v: lw.Array[lw.f32, 8], c: lw.Out[lw.f32, 16, 8]) -> None:
+        table, pair = lw.local(lw.f32, 8), [v[0], v[1]]
+        pair[1] += 1.0
+        for j in range(8):
+            table[j] = v[7 - j]
+
+        def element(x, row, column):
+            own, more = lw.local(lw.f32, 2), [x, x]
+            for j in range(row):
+                own[j % 2] += pair[j % 2]
+                more[0] += 1.0
+            return table[column] + own[1] + more[0]
+
+        lw.warp().store(c, lw.fragment(lw.f32, 16, 8).map(element))
+
+    v, rows = np.arange(8, dtype=np.float32), np.arange(16)[:, None]
+    np.testing.assert_array_equal(kernel(v), v[::-1] + rows // 2 * 2 + rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from lanewise.diagnostics.diagnostic import Note
@@ -9,15 +10,19 @@ from lanewise.frontend.python.builtins.memory import type_argument
 from lanewise.frontend.python.builtins.small_arrays import convert
 from lanewise.frontend.python.core.builtin import Builtin, Implementation
 from lanewise.frontend.python.core.context import TypingContext
+from lanewise.frontend.python.core.errors import Refusal
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Static, Tuple
 from lanewise.frontend.python.numbers.conversions import constant_int, numeric
 from lanewise.frontend.python.types.fragments import Fragment, demand_shape, emit
+from lanewise.frontend.python.types.small.storage import Stale
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import orders_memory, written_by
 from lanewise.ir.matrices import demand_shared_by_lanes, scalar_count
 from lanewise.ir.types import Scalar, boolean, i32, i64
-from lanewise.ir.values import Operand, Value, constant
+from lanewise.ir.values import FALSE, Constant, Operand, Value, constant
 from lanewise.ir.walk import defined_in, exits_in, operands_of, walk
+
+_READ_BY_MAP = "a value that the function of `map` reads"
 
 
 def _scalar(cx: TypingContext, dtype: FrontValue) -> Scalar:
@@ -60,16 +65,30 @@ def _map(fragment: Fragment, cx: TypingContext, function: FrontValue) -> FrontVa
         params = [Value(fragment.type), Value(i64), Value(i64)]
         cx.adopt(params)
         result = call(Number(params[0], adapts=fragment.items[0].adapts), *params[1:])
+        after = cx.region.heap
         cx.end(n.Yield(cx.span, (result.operand,) if isinstance(result, Number) else ()))
+    changed = (storage for storage, items in after.items() if not isinstance(items, Stale))
+    if any(it.home.visible and after[it] is not cx.region.heap.get(it, it.initial) for it in changed):
+        raise _changes_own_array(cx)
     _demand_independence(cx, region.finish(), params, fragment)
     return Fragment.of(
         cx, fragment.rows, fragment.columns, list(map(call, fragment.items, positions[:count], positions[count:]))
     )
 
 
+def _changes_own_array(cx: TypingContext, *notes: Note) -> Refusal:
+    message = "the function of a fragment's `map` cannot change a thread's array, since any lane may hold an element"
+    return cx.refuse("unsupported", message, "use `.row_sum()`, `.row_max()` or an atomic", notes)
+
+
 def _demand_independence(cx: TypingContext, body: n.Region, params: list[Value], fragment: Fragment) -> None:
     """Refuses a function whose effect would depend on which lanes hold an element, or on how many do."""
+    made = {op.buffer for op in walk(body) if isinstance(op, n.Clear)}
     for op in walk(body):
+        if any(buffer.space == "local" and buffer not in made for buffer in written_by(op)):
+            raise _changes_own_array(cx, Note(op.span, "as this does"))
+        if isinstance(op, n.Load) and op.place.buffer.space == "local" and op.place.buffer not in made:
+            demand_shared_by_lanes(cx, _any_element(cx, op.place), _READ_BY_MAP)
         if isinstance(op, n.Collective | n.ActiveLanes) or orders_memory(op):
             message = "the function of a fragment's `map` cannot work with other threads"
             raise cx.refuse("unsupported", message, "do that before or after", [Note(op.span, "as this does")])
@@ -87,7 +106,14 @@ def _demand_independence(cx: TypingContext, body: n.Region, params: list[Value],
             users.append(op)
     for operand in dict.fromkeys(it for user in users for it in operands_of(user)):
         if operand not in own:
-            demand_shared_by_lanes(cx, operand, "a value that the function of `map` reads")
+            demand_shared_by_lanes(cx, operand, _READ_BY_MAP)
+
+
+def _any_element(cx: TypingContext, place: n.Place) -> Value:
+    """A load that never runs, and that lanes agree on if they do on each element that `place` may name."""
+    unknown = cx.add_value(n.Coordinate, i64, "block_idx", 0)
+    indices = tuple(index if isinstance(index, Constant) else unknown for index in place.indices)
+    return cx.add_value(n.Load, place.field.type, replace(place, indices=indices, guard=FALSE))
 
 
 _METHODS: dict[str, Implementation] = {
