@@ -102,6 +102,7 @@ be a tuple. Atomics are device-wide, and relaxed except for the last two.
 | `ldg(array, index)` | `array[index]`, as CUDA's `__ldg` |
 | `prefetch_l1(array, index)`, `prefetch_l2(array, index)` | a hint; an index outside the array does no harm |
 | `copy_async(into, source)`, `commit_copies()`, `wait_copies(pending)` | [asynchronous copies](pipelines.md) |
+| `fragment(dtype, rows, columns)` | a matrix of zeros that is spread over a warp, for [tensor cores](tensor-cores.md) |
 | `clock()`, `clock64()` | a count of ticks, in 32 or 64 bits; a tick's length depends on the target |
 | `nanosleep(nanoseconds)` | lets the thread pause for about that long |
 
