@@ -122,6 +122,14 @@ def _watch_races(kernel: Kernel) -> Kernel:
     return watch_races(kernel)
 
 
+def _watch_pending_copies(kernel: Kernel) -> Kernel:
+    if not kernel.watched:
+        return kernel
+    from lanewise.lower.cpu.race_watch.pending_copies import watch_pending_copies
+
+    return watch_pending_copies(kernel)
+
+
 def _detect_stalls(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Loop):
         return kernel
@@ -256,6 +264,7 @@ _GPU_SIMPLIFY = Pass("simplify", simplify)
 
 CPU_PASSES = (
     Pass("matrices", _lower_matrices),
+    Pass("pending copies", _watch_pending_copies),
     Pass("copies", partial(_lower_copies, at_once=True)),
     Pass("short sizes", fix_short_sizes),
     Pass("stencil", partial(_lower_stencil, prefetch=True)),

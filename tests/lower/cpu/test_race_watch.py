@@ -225,3 +225,45 @@ def test_a_race_is_reported_by_a_kernel_that_prints(capsys):
     with races():
         noisy(np.arange(64, dtype=np.int32) % 63, np.zeros(64, np.int64))
     assert capsys.readouterr().out == "begun\n"
+
+
+@lw.kernel(block=64, grid=1)
+def overwritten(x: Array[f32, 64], waits: Array[i32, 64], out: Out[f32, 64]) -> None:
+    me, staged = lw.thread_idx.x, lw.shared(f32, 64)
+    lw.copy_async(staged[me : me + 1], x[me : me + 1])
+    lw.commit_copies()
+    if waits[me]:
+        lw.wait_copies()
+    staged[me] = 7.0
+    lw.wait_copies()
+    out[me] = staged[me]
+
+
+def test_a_write_to_the_destination_of_a_pending_copy(host_target):
+    x, waits = floats(64), np.ones(64, np.int32)
+    same(overwritten(x, waits), np.full(64, 7, np.float32))
+    waits[40] = 0
+    with races(r"writes staged\[40\] while .* may still be running"):
+        overwritten(x, waits)
+
+
+@lw.kernel(block=64, grid=2)
+def shifted_rows(x: Array[f32, 4, 64], commits: Array[i32, 4, 64], out: Out[f32, 2, 64]) -> None:
+    me, staged = lw.thread_idx.x, lw.shared(f32, 2, 64)
+    for row in range(4):
+        lw.copy_async(staged[row % 2, me : me + 1], x[row, me : me + 1])
+        if commits[row, me]:
+            lw.commit_copies()
+        lw.wait_copies(1)
+        lw.sync_threads()
+        if row > 0:
+            out[lw.block_idx.x, me] += staged[(row - 1) % 2, 63 - me]
+        lw.sync_threads()
+
+
+def test_a_read_of_another_threads_pending_copy(host_target):
+    x, commits = floats(4, 64), np.ones((4, 64), np.int32)
+    close(shifted_rows(x, commits), np.tile(x[:3, ::-1].sum(0), (2, 1)))
+    commits[3, 5] = 0
+    with races(r"reads staged\[0, 5\] while .* may still be running"):
+        shifted_rows(x, commits)

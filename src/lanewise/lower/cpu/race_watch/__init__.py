@@ -6,6 +6,7 @@ where that or its clocks cannot tell, it says nothing. So it never fails a run t
 
 `stamps` lays out the summary, `shadows` stores it, `ordering` keeps the clocks, and `accesses` checks one access.
 `read_loops`, `late_reads` and `footprints` each spare some loads their stamps, and `writers` a whole array.
+`pending_copies` is an earlier pass, for asynchronous copies.
 """
 
 from __future__ import annotations

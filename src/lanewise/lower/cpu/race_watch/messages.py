@@ -25,6 +25,11 @@ def race_message(place: n.Place, kind: AccessKind, other: Parts, other_kind: Acc
     return [*this, " and ", *other, f" {_VERBS[other_kind]} it, and nothing orders the two"]
 
 
+def pending_message(place: n.Place, kind: AccessKind) -> Parts:
+    this: Parts = [f"{_VERBS[kind]} {place.buffer.name}", *place.field.spelt(place.indices)]
+    return [*this, " while a copy to it may still be running"]
+
+
 def thread_name(kernel: Kernel, thread: Sequence[Operand], block: Sequence[Operand]) -> Parts:
     """`thread` has all three coordinates."""
     rank = 3 if kernel.block[2] > 1 else 2 if kernel.block[1] > 1 else 1

@@ -22,6 +22,8 @@ class StampKind(NamedTuple):
     """A store that also stands for the load just before it, as in `a[i] += 1`."""
     is_late: bool = False
     """A load that leaves no stamp, because no write comes after it."""
+    is_copy: bool = False
+    """An asynchronous copy, whose stamp names its batch."""
 
 
 def memory_of(kernel: Kernel, place: n.Place) -> tuple[Buffer | None, int]:
@@ -46,7 +48,8 @@ class Shadows:
 
     def of(self, out: MemoryBuilder, place: n.Place, kind: StampKind, type: Scalar) -> n.Place:
         buffer = place.buffer
-        role = f"{'update' if kind.is_update else kind.access.name.lower()}.{place.field.offset}"
+        verb = "update" if kind.is_update else "copy" if kind.is_copy else kind.access.name.lower()
+        role = f"{verb}.{place.field.offset}"
         if (buffer, role) not in self._buffers:
             name = f"watch.{buffer.name}.{role}"
             self._buffers[buffer, role] = (
