@@ -20,7 +20,7 @@ def order(x: Array[T, n]) -> Array[i64, n]:
 
 @lw.parallel
 def ordered(x: Array[f32, n]) -> Array[f32, n]:
-    return lw.sort(x)
+    return lw.sort(x, key=lambda v: v)
 
 
 def keys_of(dtype):

@@ -6,8 +6,10 @@ uninitialised memory, `_each(n, f)` runs `f` in parallel to fill it, and `_prece
 
 from typing import Any
 
+from lanewise.frontend.python.core.builtin import Builtin
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number
 from lanewise.ir.kernel import SIZE_LIMIT
-from lanewise.ir.types import i64
+from lanewise.ir.types import boolean, f32, f64, i64
 from lanewise.language import names as lw
 from lanewise.language.definition import Func, func
 from lanewise.language.sizes import cdiv
@@ -16,8 +18,20 @@ from lanewise.library.onesweep import onesweep_sorted
 from lanewise.library.radix import radix_sorted, shortest_for_radix
 
 _at, _empty_like, _each, _precedes, _has_ranks = stubs("_at _empty_like _each _precedes _has_ranks")
+_has_sort, _sort = stubs("_has_sort _sort")
 _PIECE = 32
 """How many elements one thread merges after each binary search."""
+SHORTEST_FOR_NETWORKS = 256
+"""A shorter array is not worth the time that it takes to compile them."""
+
+
+def _suits_networks(cx: Any, elements: Any) -> FrontValue:
+    """Numbers of one byte take a single pass of the radix sort, and a CPU has no vectors of the small floats."""
+    scalar = elements.like.type if isinstance(elements.like, Number) and not cx.nest else boolean
+    return Literal(scalar in (f32, f64) or (scalar.is_integer and scalar.size > 1))
+
+
+suits_networks: Any = Builtin("suits_networks", _suits_networks)
 
 
 @func
@@ -61,8 +75,30 @@ def merged(runs: Any, width: Any, before: Any) -> Any:
 
 
 @func
+def sorted_by_networks(given: Any) -> Any:
+    """Floats that are equal may differ in their bits: zeros, and NaNs. Those are put back in the order they came in."""
+    numbers, count = _sort(given), len(given)
+    if isinstance(_at(numbers, 0), float):
+        first_zero = first_where(0, count, lambda i: not _at(numbers, i) < 0)
+        lowest, last = _at(numbers, min(first_zero, count - 1)), _at(numbers, count - 1)
+        if last != last or (lowest == 0 and lw.bitcast(f64(lowest), i64) < 0):
+            zeros, nans = lw.filter(lambda x: x == 0, given), lw.filter(lambda x: x != x, given)
+
+            def restored(i: Any) -> Any:
+                if 0 <= i - first_zero < len(zeros) and _at(numbers, i) == 0:
+                    return _at(zeros, i - first_zero)
+                return _at(nans, i + len(nans) - count) if 0 <= i + len(nans) - count else _at(numbers, i)
+
+            return lw.map(restored, lw.indices(numbers))
+    return numbers
+
+
+@func
 def sorted_by_first(elements: Any, has_payload: Any) -> Any:
     """A stable sort. If `has_payload`, the elements are pairs, and only their first items are compared."""
+    if suits_networks(elements) and len(elements) >= SHORTEST_FOR_NETWORKS:
+        if _has_sort():
+            return sorted_by_networks(elements)
     if shortest_for_radix(elements, has_payload) and len(elements) >= shortest_for_radix(elements, has_payload):
         if _has_ranks(elements):
             return onesweep_sorted(elements, has_payload)

@@ -44,6 +44,11 @@ class HasRanksLabel(n.Label):
     """Labels an empty scope that stands for `HasRanks`. It is left with whether the length is short enough."""
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class HasSortLabel(n.Label):
+    """Labels an empty scope that stands for `HasSort`. It is left with whether it lies outside all parallel loops."""
+
+
 @dataclass(frozen=True)
 class Fragment:
     """A piece of code with parameters and results, like a lambda. It may also read values from around it."""

@@ -14,7 +14,7 @@ The set is small because every pass, and differentiation above all, must handle 
 - `Scatter` is a parallel loop whose body may `Write` anywhere in some arrays, as with Futhark's accumulators.
   `lw.scatter`, `lw.hist`, `x.at[i].set(v)` and the passes of a sort are all this. It is also the transpose of a `Map`
   that reads arrays from around it: each `Index` becomes a `Write` that adds.
-- `Rank` and `HasRanks` serve only a GPU's radix sort.
+- `Rank` and `HasRanks` serve only a GPU's radix sort, and `Sort` and `HasSort` a CPU's sort of bare numbers.
 - `Launch` calls a kernel. `Empty` is an array to scatter into. `Size` and `Require` state what is known of scalars.
 
 Nothing here says where an array lives, or whether it exists at all. An element that nobody reads need not be computed,
@@ -233,9 +233,28 @@ class HasRanks(n.ArrayOperation):
     length: Operand
 
 
-ArrayOp: TypeAlias = (
-    Rank | HasRanks | Map | Index | Reduce | Scan | Filter | Scatter | Write | Empty | Launch | Size | Require
-)
+@dataclass(frozen=True, slots=True)
+class Sort(n.ArrayOperation):
+    """A vector of numbers in rising order, with -0.0 before 0.0, and NaNs last. A NaN may lose its sign and payload.
+
+    It lies in no body, where `HasSort` holds, and has no derivative.
+    """
+
+    span: Span
+    result: Value
+    array: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class HasSort(n.ArrayOperation):
+    """Whether the target can run a `Sort`. It is only the condition of a branch."""
+
+    span: Span
+    result: Value
+
+
+_Sorting: TypeAlias = Rank | HasRanks | Sort | HasSort
+ArrayOp: TypeAlias = _Sorting | Map | Index | Reduce | Scan | Filter | Scatter | Write | Empty | Launch | Size | Require
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from lanewise.ir import nodes as n
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.reachability import reachable
 from lanewise.ir.sites import Site
-from lanewise.ir.types import Element, Field, Record
+from lanewise.ir.types import Element, Field, Record, Scalar
 from lanewise.ir.values import FALSE, Buffer, Operand, Value
 
 
@@ -162,6 +162,13 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class SortedCopy(Copy):
+    """Stands for a `Sort` of a vector of `scalar`s, until the planner replaces it by launches."""
+
+    scalar: Scalar
+
+
+@dataclass(frozen=True)
 class Stage:
     """Marks where a named step of a sequence begins, for errors, timings and pictures."""
 
@@ -202,7 +209,7 @@ Step: TypeAlias = (
 class HostStep(n.Label):
     """Labels an empty `Scope` that stands in for a step of the plan, while an array function is still IR."""
 
-    step: Allocate | Trim | Call
+    step: Allocate | Trim | Call | SortedCopy
     written: tuple[Value, ...] = ()
 
 

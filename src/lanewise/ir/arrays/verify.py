@@ -98,6 +98,10 @@ class _ArrayVerifier(Verifier):
                 self.expect(_types((op.result, op.digit)) == [i64] * 2, "a digit and its rank are i64s")
             case a.HasRanks():
                 self.expect(_types((op.result, op.length)) == [boolean, i64], "it tests a length")
+            case a.Sort():
+                self.expect(a.is_array(op.array) and op.result.type == op.array.type, "it keeps the type")
+            case a.HasSort():
+                self.expect(op.result.type is boolean, "it gives a boolean")
             case a.Require():
                 self.expect(op.condition.type is boolean, "a condition is a boolean")
             case a.Empty():

@@ -11,6 +11,7 @@ every target, and the kernels go through the same passes as a user's.
 A reduction or a scan is split into tiles (`tiles.py`), and a histogram may get private bins (`histograms.py`).
 A long loop of small steps may become one kernel (`time_loops.py`).
 On a GPU, blocks that look back make one pass of a long scan (`look_back.py`) and of a sort's digit (`ranking.py`).
+A CPU sorts bare numbers with the kernels of `sorting.py`.
 
 A map may hold further parallel loops, and then the best mapping to threads depends on sizes that are known only at run
 time. A million rows of three want a thread each, and three rows of a million want the whole grid. So the plan gets a

@@ -12,7 +12,17 @@ from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import ParallelLoop
-from lanewise.ir.arrays.plan import ArrayProgram, Assign, CheckOrPrint, Jump, Plan, ReadScalar, contents, without_unused
+from lanewise.ir.arrays.plan import (
+    ArrayProgram,
+    Assign,
+    CheckOrPrint,
+    Jump,
+    Plan,
+    ReadScalar,
+    SortedCopy,
+    contents,
+    without_unused,
+)
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import ExitTarget, end_of, jumps_out_of
 from lanewise.ir.sites import Site
@@ -25,8 +35,9 @@ from lanewise.lower.arrays.evident_checks import without_evident_checks
 from lanewise.lower.arrays.fusion import fuse
 from lanewise.lower.arrays.histograms import plan_with_bins
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder, row_writer
-from lanewise.lower.arrays.ranking import plan_ranks, rank_in, with_ranks_decided
+from lanewise.lower.arrays.ranking import plan_ranks, rank_in, with_sorts_decided
 from lanewise.lower.arrays.schedule import Schedule
+from lanewise.lower.arrays.sorting import plan_sort
 from lanewise.lower.arrays.tiles import plan_tiles
 from lanewise.lower.arrays.time_loops import plan_time_loop
 from lanewise.lower.arrays.versions import plan_map
@@ -39,7 +50,7 @@ def plan_for(program: ArrayProgram, schedule: Schedule) -> Plan:
     whole = program.kernel
     host = PlanBuilder(program, schedule, whole.span)
     body = without_evident_checks(whole, program.naturals)
-    plan_ops(host, fuse(with_ranks_decided(body, schedule).ops, host.handles, program.overwritten))
+    plan_ops(host, fuse(with_sorts_decided(body, schedule).ops, host.handles, program.overwritten))
     arrays = tuple(program.handles[buffer] for buffer in whole.arrays)
     steps = without_unused(host.steps, contents(program.result))
     if schedule.defers_reads:
@@ -65,7 +76,10 @@ class _Planner:
         host = self.host
         host.span = op.span
         if host_step := host_step_of(op):
-            host.steps.append(host_step.step)
+            if isinstance(host_step.step, SortedCopy):
+                plan_sort(host, host_step.step)
+            else:
+                host.steps.append(host_step.step)
         elif loop := ParallelLoop.of(op):
             host.naturals.add(loop.length)
             if loop.identity:

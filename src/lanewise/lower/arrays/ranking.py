@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lanewise.ir import nodes as n
-from lanewise.ir.arrays.loops import Fragment, HasRanksLabel, ParallelLoop, RankLabel
+from lanewise.ir.arrays.loops import Fragment, HasRanksLabel, HasSortLabel, ParallelLoop, RankLabel
 from lanewise.ir.arrays.nodes import DIGITS
 from lanewise.ir.builder import Builder
 from lanewise.ir.rewrite import Replacement, rewrite
@@ -22,13 +22,15 @@ _BYTES = 39 << 10
 """For the tile. With the counters, a block stays within the 48 KiB of shared memory that every GPU has."""
 
 
-def with_ranks_decided(body: n.Region, schedule: Schedule) -> n.Region:
-    """Answers each `HasRanks`. Where the target has none, the branch that needs them is emptied."""
+def with_sorts_decided(body: n.Region, schedule: Schedule) -> n.Region:
+    """Answers each `HasRanks` and `HasSort`. Where the answer is no, the branch that it guards is emptied."""
     refused: set[Operand] = set()
 
     def change(op: n.Op) -> Replacement | None:
-        if isinstance(op, n.Scope) and isinstance(op.label, HasRanksLabel):
-            if schedule.look_back_length is not None and operands_of(op.body.exit) != (FALSE,):
+        if isinstance(op, n.Scope) and isinstance(op.label, HasRanksLabel | HasSortLabel):
+            is_sort = isinstance(op.label, HasSortLabel)
+            has_it = schedule.sorts_by_networks if is_sort else schedule.look_back_length is not None
+            if has_it and operands_of(op.body.exit) != (FALSE,):
                 return (), operands_of(op.body.exit)
             refused.update(op.results)
         elif isinstance(op, n.If) and op.condition in refused:

@@ -62,6 +62,8 @@ class Schedule:
     """How many such stacks of rows a warp takes. With more, each has fewer columns, and they share those loads too."""
     plain_scatter: bool = True
     """Whether a scatter may use plain stores, which race harmlessly on duplicates. `debug` would report that race."""
+    sorts_by_networks: bool = False
+    """Whether bare numbers get the merge sort of `library/merge_sort.py`, in which a warp takes a whole tile."""
     defers_reads: bool = False
     """Whether scalars stay in the device's memory until the host needs them."""
 
@@ -71,7 +73,7 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
     if few_registers:
         # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
         cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
-    cpu = replace(cpu, split_rows=16 * warp_size, batched_rows=32 * warp_size)
+    cpu = replace(cpu, split_rows=16 * warp_size, batched_rows=32 * warp_size, sorts_by_networks=True)
     return replace(cpu, short_segments=(4, 48), small_step=4096, single_pass_length=1 << 21, folds_in_streams=True)
 
 

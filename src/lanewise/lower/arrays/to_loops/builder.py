@@ -12,7 +12,7 @@ from lanewise.frontend.python.core.emitter import Overridable
 from lanewise.frontend.python.core.sizes import poly_of
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import FailureLabel, Fragment, Order, ParallelLabel, ParallelLoop
-from lanewise.ir.arrays.plan import Allocate, Call, HostStep, Trim, defined_by
+from lanewise.ir.arrays.plan import Allocate, Call, HostStep, SortedCopy, Trim, defined_by
 from lanewise.ir.builder import Builder
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.structured import OpenRegion
@@ -189,7 +189,7 @@ class LoopBuilder(Builder, Overridable):
         nothing = n.Region((), n.Yield(span))
         self.add_later(lambda: n.If(span, (), condition, n.Region(region.finish_ops(), n.Yield(span)), nothing), ())
 
-    def host_step(self, step: Allocate | Trim | Call, written: Sequence[Value] = ()) -> None:
+    def host_step(self, step: Allocate | Trim | Call | SortedCopy, written: Sequence[Value] = ()) -> None:
         """Emits a placeholder for a step of the plan. `written` are the arrays that the step fills."""
         label, results = HostStep(step=step, written=tuple(written)), defined_by(step)
         exit = n.Leave(self.span, label, (ZERO,) * len(results))

@@ -84,7 +84,7 @@ class Costs:
         if isinstance(op, a.Reduce) and is_short_fold(op):
             assert isinstance(op.length, Constant)
             return total([*inner, *map(self.of, op.arrays)] * int(op.length.value))
-        if isinstance(op, a.Reduce | a.Scan | a.Filter | a.Scatter | a.Launch):
+        if isinstance(op, a.Reduce | a.Scan | a.Filter | a.Scatter | a.Launch | a.Sort):
             return _PARALLEL
         passed = (it for region in regions_of(a.as_op(op)) for it in operands_of(region.exit) if a.is_array(it))
         copies = [self.of(it) if all(map(is_short, a.type_of(it).shape)) else _PARALLEL for it in passed]

@@ -173,7 +173,7 @@ class Reuse:
             for k, result in enumerate(results_of(plain)):
                 if isinstance(op, a.Scatter):
                     self._define(result, self._moved((id(op), k), op.arrays[k]) or result)
-                elif isinstance(op, a.Scan | a.Filter | a.Empty | a.Launch):
+                elif isinstance(op, a.Scan | a.Filter | a.Empty | a.Launch | a.Sort):
                     self._define(result, result)
                 elif isinstance(op, n.For) and op.params[k] in self.stationary:
                     self._define(result, op.params[k])

@@ -12,7 +12,8 @@ from lanewise.diagnostics.diagnostic import diagnose
 from lanewise.frontend.associativity import is_undefined_at
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
-from lanewise.ir.arrays.loops import Fragment, HasRanksLabel, RankLabel
+from lanewise.ir.arrays.loops import Fragment, HasRanksLabel, HasSortLabel, RankLabel
+from lanewise.ir.arrays.plan import SortedCopy
 from lanewise.ir.builder import Builder
 from lanewise.ir.exits import ExitTarget, end_of, target_of
 from lanewise.ir.rewrite import map_operands
@@ -155,6 +156,10 @@ class Translation:
             case a.HasRanks():
                 fits = FALSE if cx.nest else cx.prim("le", env.scalar(op.length), a.MOST_RANKED)
                 env[op.result] = cx.placeholder(HasRanksLabel(), fits)
+            case a.Sort():
+                self._sort(op, env)
+            case a.HasSort():
+                env[op.result] = cx.placeholder(HasSortLabel(), FALSE if cx.nest else TRUE)
             case a.Require():
                 cx.exit_unless(env.scalar(op.condition))
             case _:
@@ -334,6 +339,15 @@ class Translation:
         env.update((result, self._allocate(result, env, zeroed=True)) for result in op.results)
         written = [cx.handles[env.stored(result).buffer] for result in op.results]
         cx.host_step(op.step(args, written), written)
+
+    def _sort(self, op: a.Sort, env: Environment) -> None:
+        cx, (field,) = self.cx, fields_of(a.type_of(op.array).element)
+        if cx.nest:
+            raise NeedsHost(diagnose("unsupported", op.span, "this sort launches threads of its own"))
+        (source,) = self.on_the_host([op.array], env, may_be_arguments=True)
+        assert isinstance(source, Value)
+        env[op.result] = result = self._allocate(op.result, env)
+        cx.host_step(SortedCopy(source, target := cx.handles[result.buffer], field.type), [target])
 
     def on_the_host(self, operands: Sequence[Operand], env: Environment, *, may_be_arguments: bool) -> list[Operand]:
         """Each number, and the handle of each array, which is stored whole."""

@@ -69,6 +69,17 @@ def _next_place(cx: ArrayContext, digit: Number, starts: ArrayValue) -> FrontVal
     return Number(result)
 
 
+def _has_sort(cx: ArrayContext) -> FrontValue:
+    cx.add(a.HasSort(cx.span, result := Value(boolean)))
+    return Number(result)
+
+
+def _sort(cx: ArrayContext, array: ArrayValue) -> FrontValue:
+    result = new_array(cx, array.length, array.like)
+    cx.add(a.Sort(cx.span, result.values[0], array.columns[0]))
+    return result
+
+
 def _each(cx: ArrayContext, count: Number, work: FrontValue) -> FrontValue:
     length, written = assume_size(cx, count.operand), dict[_Uninitialised, tuple[Value, ...]]()
     with cx.overriding(fills=(*cx.fills, written)):
@@ -110,3 +121,4 @@ def _precedes(cx: ArrayContext, a: FrontValue, b: FrontValue) -> FrontValue:
 
 PRIMITIVES: dict[str, Implementation] = {"_empty_like": _empty_like, "_each": _each, "_at": _at, "_precedes": _precedes}
 PRIMITIVES |= {"_counters": _counters, "_count": _count, "_has_ranks": _has_ranks, "_next_place": _next_place}
+PRIMITIVES |= {"_has_sort": _has_sort, "_sort": _sort}
