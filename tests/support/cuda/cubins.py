@@ -1,5 +1,6 @@
 """Compiles with the real NVRTC, caches the results, and parses cubins."""
 
+import re
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +14,25 @@ _compile = nvrtc._compile
 _TOOLS = build.digest(nvrtc.version(), Path(nvrtc.__file__).read_bytes())
 _LATEST = {}
 """Two sources may give one cubin, though only one of them may overflow."""
+_FEATURE = re.compile(r'\b(?:__|lw_|atomic)\w+|\basm\b[^"]*"[^"]*"')
+_features_seen = set()
 
 
-def compile_everywhere(source, arch, fast_math, product):
-    """Replaces `nvrtc._compile`. It also compiles for `ARCHITECTURES`, and records each cubin's source."""
+def _is_worth_compiling_everywhere(source, fast_math):
+    """True if it depends on the architecture or has a new intrinsic, helper or instruction, and for 1 in 16 others."""
+    features = {(feature, fast_math) for feature in _FEATURE.findall(source)}
+    is_new = not features <= _features_seen
+    _features_seen.update(features)
+    return is_new or "__CUDA_ARCH__" in source or build.digest(source).startswith("0")
+
+
+def compile_and_record(source, arch, fast_math, product):
+    """Replaces `nvrtc._compile`. It records each cubin's source, and compiles some for all of `ARCHITECTURES`."""
     if product != "CUBIN":
         return _compile(source, arch, fast_math, product)
-    for other in ARCHITECTURES:
-        cubin(source, other, fast_math)
+    if _is_worth_compiling_everywhere(source, fast_math):
+        for other in ARCHITECTURES:
+            cubin(source, other, fast_math)
     image = cubin(source, arch, fast_math)
     note_source(image, source)
     return image

@@ -36,7 +36,7 @@ def cuda_target():
             _drain()
         return
     driver.calls.clear()
-    with mock.patch.object(driver, "cards", 2), mock.patch.object(nvrtc, "_compile", cubins.compile_everywhere):
+    with mock.patch.object(driver, "cards", 2), mock.patch.object(nvrtc, "_compile", cubins.compile_and_record):
         try:
             yield driver
         finally:
