@@ -516,8 +516,11 @@ class ArrayOperation:
 
     def parts(self, *names: str) -> tuple[Any, ...]:
         """What the fields of these names hold, if it has them, with tuples flattened."""
-        found = [getattr(self, name, ()) for name in names]
-        return tuple(item for part in found for item in (part if type(part) is tuple else (part,)))
+        found: tuple[Any, ...] = ()
+        for name in names:
+            part = getattr(self, name, ())
+            found += part if type(part) is tuple else (part,)
+        return found
 
 
 @dataclass(frozen=True, slots=True)

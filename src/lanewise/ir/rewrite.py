@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, assert_never, cast
 
 from lanewise.ir import nodes as n
+from lanewise.ir.types import Scalar
 from lanewise.ir.values import ArrayType, Buffer, Operand, RawMask, Subset, Value
 from lanewise.ir.walk import DEFINITIONS, params_of, results_of
 
@@ -16,19 +17,28 @@ _HOLDERS = (n.Place, n.Matrix, n.Formatted, Subset, RawMask)
 
 def map_operands(op: Node, change: Callable[[Value], Operand]) -> Node:
     """`op` with `change` applied to each value that it reads itself. Its regions stay as they are."""
+    # Most operations are these, and every pass comes through here.
+    if type(op) is n.Prim:
+        args = tuple([change(arg) if type(arg) is Value else arg for arg in op.args])
+        return cast(Node, n.Prim(op.span, op.result, op.op, args, op.exact, op.relaxed))
+    return cast(Node, _rebuilt(op, change))
 
-    def visit(part: Any) -> Any:
-        if type(part) is Value:
-            return change(part)
-        if type(part) is tuple:
-            return tuple(map(visit, part))
-        return rebuilt(part) if isinstance(part, _HOLDERS) else part
 
-    def rebuilt(node: Any) -> Any:
-        parts = ((name, getattr(node, name)) for name in node.__match_args__)
-        return type(node)(*[part if name in DEFINITIONS else visit(part) for name, part in parts])
+# As closures, these two would leave a cycle for the garbage collector at every call.
+def _rebuilt(node: Any, change: Callable[[Value], Operand]) -> Any:
+    parts = []
+    for name in node.__match_args__:
+        part = getattr(node, name)
+        parts.append(part if name == "span" or name in DEFINITIONS else _changed(part, change))
+    return type(node)(*parts)
 
-    return cast(Node, rebuilt(op))
+
+def _changed(part: Any, change: Callable[[Value], Operand]) -> Any:
+    if type(part) is Value:
+        return change(part)
+    if type(part) is tuple:
+        return tuple([_changed(item, change) for item in part])
+    return _rebuilt(part, change) if isinstance(part, _HOLDERS) else part
 
 
 def map_regions(op: n.Op, change: Callable[[n.Region], n.Region]) -> n.Op:
@@ -87,6 +97,10 @@ def clone(region: n.Region, bound: Mapping[Value, Operand]) -> n.Region:
         return n.Region(ops, exit)
 
     def copy(op: n.Op) -> n.Op:
+        if type(op) is n.Prim and type(op.result.type) is Scalar:
+            args = tuple([values.get(arg, arg) if type(arg) is Value else arg for arg in op.args])
+            result = values[op.result] = Value(op.result.type, op.result.name)
+            return n.Prim(op.span, result, op.op, args, op.exact, op.relaxed)
         fresh = {value: Value(value.type, value.name) for value in (*results_of(op), *params_of(op))}
         values.update(fresh)
         for value in fresh.values():

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from types import UnionType
-from typing import assert_never
+from typing import TypeAlias, assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of
@@ -15,6 +15,7 @@ from lanewise.ir.values import Block, Buffer, Constant, Group, Operand, RawMask,
 
 DEFINITIONS = ("result", "results", "params", "index")
 """The names of the fields that hold the values which an operation defines."""
+_WITHOUT_PARAMS: TypeAlias = n.Leaf | n.If | n.Scope
 
 
 def results_of(op: n.Op) -> tuple[Value, ...]:
@@ -34,7 +35,7 @@ def results_of(op: n.Op) -> tuple[Value, ...]:
 
 def params_of(op: n.Op) -> tuple[Value, ...]:
     """The values that `op` defines for its own regions."""
-    if isinstance(op, n.Leaf | n.If | n.Scope):
+    if isinstance(op, _WITHOUT_PARAMS):
         return ()
     match op:
         case n.Loop():
@@ -98,8 +99,8 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
         case n.CommitCopies() | n.WaitCopies() | n.Return() | n.Unreachable():
             return ()
     if isinstance(op, n.ArrayOperation):
-        parts = op.parts(*(name for name in op.__match_args__ if name not in DEFINITIONS))
-        return tuple(part for part in parts if isinstance(part, Value | Constant))
+        parts = op.parts(*[name for name in op.__match_args__ if name not in DEFINITIONS])
+        return tuple([part for part in parts if isinstance(part, (Value, Constant))])
     assert_never(op)
 
 
