@@ -35,14 +35,15 @@ class Verifier:
         self.visible: set[Value] = set()
         self.current: n.Op | n.Exit = kernel.body.exit
 
-    def expect(self, holds: bool, fault: str) -> None:
+    def expect(self, holds: bool, fault: str, *parts: object) -> None:
+        """`parts` fill the braces of `fault`. To format them for every operation would take most of the time."""
         if not holds:
-            what = type(self.current).__name__
+            what, fault = type(self.current).__name__, fault.format(*parts) if parts else fault
             raise InternalError(f"bad IR after {self.after}: {fault}, in the {what} at {self.current.span}")
 
     def define(self, things: Sequence[Value | n.Label]) -> None:
         for thing in things:
-            self.expect(thing not in self.defined, f"{thing} is defined twice")
+            self.expect(thing not in self.defined, "{} is defined twice", thing)
             self.defined.add(thing)
 
     def reads(self, op: n.Op | n.Exit) -> None:
@@ -50,26 +51,27 @@ class Verifier:
         for operand in operands_of(op):
             if isinstance(operand, Constant):
                 kind = float if operand.type.is_float else bool if operand.type is boolean else int
-                self.expect(type(operand.value) is kind, f"{operand} holds the wrong kind of number")
+                self.expect(type(operand.value) is kind, "{} holds the wrong kind of number", operand)
                 in_range = kind is float or operand.type.lowest <= operand.value <= operand.type.highest
-                self.expect(in_range, f"{operand} does not fit")
+                self.expect(in_range, "{} does not fit", operand)
             else:
-                self.expect(operand in self.visible, f"{operand} is not in scope")
+                self.expect(operand in self.visible, "{} is not in scope", operand)
 
     def region(self, region: n.Region, params: Sequence[Value], exits: Exits) -> None:
         local = list(params)
         self.define(params)
         self.visible.update(params)
+        outward = {key: types for key, types in exits.items() if key[0] is not n.Yield}
         for op in region.ops:
             self.reads(op)
-            self.op(op, {key: types for key, types in exits.items() if key[0] is not n.Yield})
-            self.define(results_of(op))
-            self.visible.update(results_of(op))
-            local.extend(results_of(op))
+            self.op(op, outward)
+            self.define(results := results_of(op))
+            self.visible.update(results)
+            local.extend(results)
         self.reads(region.exit)
         if not isinstance(region.exit, n.Unreachable):
             wanted = exits.get(target_of(region.exit))
-            self.expect(wanted == _types(operands_of(region.exit)), f"this exit's target takes {wanted}")
+            self.expect(wanted == _types(operands_of(region.exit)), "this exit's target takes {}", wanted)
         self.visible.difference_update(local)
 
     def op(self, op: n.Op, exits: Exits) -> None:
@@ -130,10 +132,10 @@ class Verifier:
         intrinsic, given = INTRINSICS[op.op], _types(op.args)
         self.expect(len(given) == len(intrinsic.params), f"wrong number of arguments for {op.op}")
         generic = intrinsic.generic_type(given)
-        self.expect(generic is None or generic in intrinsic.types, f"{op.op} does not take {generic}")
+        self.expect(generic is None or generic in intrinsic.types, "{} does not take {}", op.op, generic)
         slots = (*intrinsic.params, intrinsic.result or op.result.type)
         wanted = [generic if slot == "T" else slot for slot in slots]
-        self.expect([*given, op.result.type] == wanted, f"{op.op} has types {given} -> {op.result.type}")
+        self.expect([*given, op.result.type] == wanted, "{} has types {} -> {}", op.op, given, op.result.type)
         self.expect(op.op != "bitcast" or given[0].bits == op.result.type.bits, "a bitcast keeps the size")
 
     def place(self, place: n.Place, moved: list[Scalar], writes: bool) -> None:

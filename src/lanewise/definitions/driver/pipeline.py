@@ -82,10 +82,12 @@ def _check_waits(kernel: Kernel) -> list[Diagnostic]:
 def lower(checked: Kernel, target: Target, layout: Layout) -> Kernel:
     """Runs the target's passes. Raises `TargetError` if the result is more than the target can run."""
     assert target.passes is not None
-    kernel = for_layout(checked, layout)
+    kernel = verified(for_layout(checked, layout), "the proofs")
     for step in target.passes():
-        before, kernel = kernel, verified(step.run(kernel), step.name)
-        if kernel.body != before.body and step.name not in kernel.changed_by:
+        before, kernel = kernel, step.run(kernel)
+        if kernel is before:
+            continue
+        if verified(kernel, step.name).body != before.body and step.name not in kernel.changed_by:
             kernel = replace(kernel, changed_by=(*kernel.changed_by, step.name))
     _check_limit(kernel, target, kernel.block_threads, target.limits.block_threads, "threads")
     if target.limits.shared_bytes is not None:
