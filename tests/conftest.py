@@ -1,5 +1,6 @@
 """What every test shares: the IR verifier, a disk cache of its own, and the `target` fixture."""
 
+import gc
 import os
 import tempfile
 
@@ -22,6 +23,18 @@ def pytest_configure(config):
     os.environ.update(LANEWISE_VERIFY="1", LANEWISE_CACHE=cache.name)
     for setting in ("LANEWISE_TARGET", "LANEWISE_WARP_SIZE"):
         os.environ.pop(setting, None)
+
+
+def pytest_collection():
+    # At Python's defaults, the collector walks the whole heap again and again while the test modules are imported.
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """Keeps the collector away from what earlier modules hold, since their kernels live until the run ends."""
+    gc.collect()
+    gc.freeze()
 
 
 def _is_on_opencl(item):
