@@ -31,7 +31,8 @@ demo: $(BIN)/lanewise
 	$(BIN)/python examples/demo.py
 
 # A sample of every layer: the IR, the solver, the checks and their messages, the passes, and kernels on each target.
-QUICK_TESTS := $(addprefix tests/,test_layout.py ir logic/test_ranges.py logic/test_lemmas.py checks/test_verdicts.py \
+QUICK_TESTS := $(addprefix tests/,test_layout.py ir/test_new_nodes.py ir/test_structured.py ir/arrays/test_verify.py \
+	logic/test_ranges.py logic/test_lemmas.py checks/test_verdicts.py \
 	checks/collectives/test_rule.py diagnostics/test_golden.py lower/simplify frontend/python/syntax/test_idioms.py \
 	frontend/python/arrays/test_serial_maps.py runtime/test_arguments.py devices/debug kernels/test_atomics.py \
 	examples/test_stencils.py examples/test_actors.py sequences/test_checks.py cli/test_commands.py)
@@ -48,7 +49,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would otherwise compile the source again.
 pytest: $(READY)
+	$(BIN)/python -m compileall -q -j 0 src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 installed:
