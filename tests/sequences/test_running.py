@@ -123,8 +123,8 @@ def test_algorithms_get_numpy_or_the_targets_arrays(target):
     same(result["raw"], x)
     assert not np.shares_memory(result["raw"], x)
     assert seen[:2] == [(np.ndarray, False, "plain"), lw.DeviceArray]
-    assert lw.plan(sequence, raw=x).copies == (4 if target == "cuda" else 0)
-    assert ("copy a to a" in sequence.source("plan")) == (target == "cuda")
+    assert lw.plan(sequence, raw=x).copies == (4 if target in ("cuda", "opencl") else 0)
+    assert ("copy a to a" in sequence.source("plan")) == (target in ("cuda", "opencl"))
 
 
 def test_an_algorithm_is_held_to_its_result():
