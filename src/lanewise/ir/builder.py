@@ -50,15 +50,7 @@ class Builder:
 
     def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None) -> Operand:
         """A Python number takes the type that its place calls for. `to` is for `convert` and `bitcast`."""
-        intrinsic = INTRINSICS[op]
-        slots = list(zip(intrinsic.params, args, strict=True))
-        generic = next((arg.type for slot, arg in slots if slot == "T" and not isinstance(arg, int | float)), i64)
-        operands = tuple(
-            constant(generic if slot == "T" else slot, arg) if isinstance(arg, int | float) else arg
-            for slot, arg in slots
-        )
-        result = generic if intrinsic.result == "T" else intrinsic.result or to
-        assert result is not None
+        operands, result = typed_operands(op, args, to)
         if (known := simplified(op, operands, result)) is not None:
             return known
         return self.add_value(n.Prim, result, op, operands)
@@ -83,6 +75,21 @@ class Builder:
         """The thread's place within its tile or warp of `width` lanes."""
         within_row = block[0] % width == 0
         return self.prim("mod", self.thread_index(block, 0) if within_row else self.thread_rank(block), width)
+
+
+def typed_operands(
+    op: str, args: Sequence[Operand | int | float], to: Scalar | None
+) -> tuple[tuple[Operand, ...], Scalar]:
+    """`args` with each Python number as a constant of the type that its place calls for, and the result's type."""
+    intrinsic = INTRINSICS[op]
+    slots = list(zip(intrinsic.params, args, strict=True))
+    generic = next((arg.type for slot, arg in slots if slot == "T" and not isinstance(arg, int | float)), i64)
+    operands = tuple(
+        constant(generic if slot == "T" else slot, arg) if isinstance(arg, int | float) else arg for slot, arg in slots
+    )
+    result = generic if intrinsic.result == "T" else intrinsic.result or to
+    assert result is not None
+    return operands, result
 
 
 def simplified(op: str, args: tuple[Operand, ...], result: Scalar) -> Operand | None:

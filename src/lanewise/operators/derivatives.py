@@ -131,7 +131,7 @@ def _of_kernel(call: Call, values: Sequence[Any], cotangents: Sequence[Any]) -> 
     outputs = [*call.left_out, *(call.operands[k] for k in call.written)]
     seeds = [seed for _, seed in sorted(zip(outputs, cotangents, strict=True), key=lambda pair: pair[0])]
     float_seeds = [seed for seed in seeds if _is_float(seed)]
-    inputs = [at for at, each in enumerate(parameters) if not _is_out(each)]
+    inputs = [at for at, each in enumerate(parameters) if not each.is_out]
     arguments = call.arguments(values)[0]
     floats, arrays = [], []
     for at, places in groupby(range(len(values)), lambda place: call.leaves[place].parameter):
@@ -146,7 +146,7 @@ def _of_kernel(call: Call, values: Sequence[Any], cotangents: Sequence[Any]) -> 
         given = [(parameters[at], arguments[at]) for at in inputs]
         return _by_leaf(call, chosen, _call_with_seeds(derivative, given, float_seeds))
     backward = interface_of(kernel.backward)[0]
-    slots = [each for each in backward.signature.parameters if not _is_out(each)]
+    slots = [each for each in backward.signature.parameters if not each.is_out]
     if len(slots) < len(inputs) + len(seeds):
         seeds = float_seeds
     if len(slots) != len(inputs) + len(seeds):
@@ -168,10 +168,6 @@ def _of_kernel(call: Call, values: Sequence[Any], cotangents: Sequence[Any]) -> 
             )
             raise Error("size-mismatch", message)
     return result
-
-
-def _is_out(parameter: s.Parameter) -> bool:
-    return isinstance(parameter.type, s.ArrayType) and parameter.type.mode == "Out"
 
 
 def _varies(declared: s.ParameterType, value: Any) -> bool:
@@ -198,6 +194,6 @@ def _vjp_through_helper(kernel: Definition, wrt: tuple[str, ...]) -> Definition:
 
 def _signature_as_function(derivative: Derivative, name: str, _: s.Signature) -> s.Signature:
     written = interface_of(derivative.of)[0].signature
-    outs = tuple(replace(each.type, mode="Array") for each in written.parameters if _is_out(each))  # type: ignore[type-var]
-    inputs = tuple(each for each in written.parameters if not _is_out(each))
+    outs = tuple(replace(each.type, mode="Array") for each in written.parameters if each.is_out)  # type: ignore[type-var]
+    inputs = tuple(each for each in written.parameters if not each.is_out)
     return derived_signature(derivative, name, replace(written, parameters=inputs, result=s.TupleOf(outs)))

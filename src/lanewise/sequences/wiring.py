@@ -201,7 +201,7 @@ class Wiring:
             span, notes = self._written[position].span, []
             help = suggestion(name, self.buffers, "the buffers so far are")
             for later in self._written[position + 1 :]:
-                outs = [each.name for each in written_signature(later.definition).parameters if _is_out(each)]
+                outs = [each.name for each in written_signature(later.definition).parameters if each.is_out]
                 if name in (*later.results, *map(later.wires.get, outs)):
                     help, notes = "put the step that produces it first", [Note(later.span, f"this produces `{name}`")]
             raise refusal("use-before-produce", span, f"no input and no earlier step gives `{name}`", help, *notes)
@@ -238,14 +238,10 @@ def _for_its_case(step: Step) -> tuple[Step, s.Signature]:
     wires = {name: text for name, text in step.wires.items() if name not in statics}
     properties = {**{name: text for name, text in step.wires.items() if name in statics}, **step.properties}
     given = {
-        each.name: properties.get(each.name, None if _is_out(each) else each.default) for each in signature.parameters
+        each.name: properties.get(each.name, None if each.is_out else each.default) for each in signature.parameters
     }
     absent = {name for name, value in given.items() if value is None and name not in wires}
     return replace(step, wires=wires, properties=properties), s.with_absent(signature, absent)
-
-
-def _is_out(parameter: s.Parameter) -> bool:
-    return isinstance(parameter.type, s.ArrayType) and parameter.type.mode == "Out"
 
 
 def _result_types(wired: WiredStep, result: s.ParameterType | None) -> Sequence[s.ParameterType]:

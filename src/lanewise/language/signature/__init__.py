@@ -167,6 +167,10 @@ class Parameter:
     is_optional: bool = False
     """It was written `Type | None`. `type` is that of an argument that is not None."""
 
+    @property
+    def is_out(self) -> bool:
+        return isinstance(self.type, ArrayType) and self.type.mode == "Out"
+
 
 @dataclass(frozen=True)
 class Signature:

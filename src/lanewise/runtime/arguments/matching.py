@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lanewise.diagnostics.errors import ArgumentError
-from lanewise.language.signature import NO_DEFAULT, ArrayType, Parameter, Signature
+from lanewise.language.signature import NO_DEFAULT, Parameter, Signature
 
 
 class ArgumentMatcher:
@@ -40,5 +40,4 @@ class ArgumentMatcher:
 
 
 def _default(parameter: Parameter) -> Any:
-    is_out = isinstance(parameter.type, ArrayType) and parameter.type.mode == "Out"
-    return None if is_out and parameter.default is NO_DEFAULT else parameter.default
+    return None if parameter.is_out and parameter.default is NO_DEFAULT else parameter.default

@@ -15,8 +15,7 @@ from dataclasses import replace
 from lanewise.diagnostics.span import Span
 from lanewise.frontend.cuda.translate.values import Result
 from lanewise.ir import nodes as n
-from lanewise.ir.builder import simplified
-from lanewise.ir.intrinsics import INTRINSICS
+from lanewise.ir.builder import simplified, typed_operands
 from lanewise.ir.kernel import MAX_BLOCK_THREADS
 from lanewise.ir.prim_ranges import MAY_WRAP, full_range, unwrapped_range
 from lanewise.ir.structured import StructuredBuilder
@@ -58,15 +57,7 @@ class Arithmetic(StructuredBuilder[Result], ABC):
         return self.natural.get(operand, not operand.type.is_signed)
 
     def prim(self, op: str, *args: Operand | int | float, to: Scalar | None = None) -> Operand:
-        intrinsic = INTRINSICS[op]
-        slots = list(zip(intrinsic.params, args, strict=True))
-        generic = next((arg.type for slot, arg in slots if slot == "T" and not isinstance(arg, int | float)), i64)
-        operands = tuple(
-            constant(generic if slot == "T" else slot, arg) if isinstance(arg, int | float) else arg
-            for slot, arg in slots
-        )
-        scalar = generic if intrinsic.result == "T" else intrinsic.result or to
-        assert scalar is not None
+        operands, scalar = typed_operands(op, args, to)
         if (known := simplified(op, operands, scalar)) is not None:
             return known
         if (made := self._made.get((op, operands, scalar))) is not None and self.visible(made):
