@@ -297,6 +297,10 @@ class PossibleRace(DataRace):
     code, severity = "possible-race", "warning"
 
 
+class RaceUnlessEqual(PossibleRace):
+    """Both stores happen, but they may write the same value. `condition` says what the values depend on."""
+
+
 @dataclass(eq=False, repr=False)
 class UnprovedRace(_Finding):
     code = "unproved"

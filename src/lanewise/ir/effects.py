@@ -30,6 +30,14 @@ class AccessKind(IntEnum):
         return (self.writes or other.writes) and not both_atomic
 
 
+ACCESS_VERBS = {
+    AccessKind.LOAD: "reads",
+    AccessKind.STORE: "writes",
+    AccessKind.ATOMIC_LOAD: "atomically reads",
+    AccessKind.ATOMIC_UPDATE: "atomically writes",
+}
+
+
 class MemoryAccess(NamedTuple):
     kind: AccessKind
     buffer: Buffer

@@ -92,7 +92,7 @@ def _target_name(setting: str, name: object) -> str:
         return str(name)
     help = ""
     if known is not None and known.open_device is None:
-        help = f"nothing launches on {known.vendor}'s GPUs: `lanewise build --target {name}` exports kernels"
+        help = f"`{kind}` only compiles: `lanewise build --target {kind}` exports kernels for {known.vendor}'s GPUs"
     raise ArgumentError("bad-setting", setting, alternatives(runnable_names()), repr(name), help)
 
 

@@ -62,6 +62,7 @@ def test_a_slice_shares_memory(target, index):
     expected = floats(4, 6)
     array = lw.to_device(expected)
     same(array[index].numpy(), expected[index])
+    assert array[index].size == expected[index].size
     expected[index] = 7
     array[index].copy_from(np.full(expected[index].shape, 7, np.float32))
     same(array.numpy(), expected)

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import NEGATED
 from lanewise.ir.prim_ranges import full_range
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Constant, Operand, Value
@@ -15,7 +16,6 @@ from lanewise.logic.ranges import Range
 
 _FAR = 1 << 65
 _MAX_DEPTH = 8
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _Source: TypeAlias = n.Prim | n.Check | n.If | n.For | n.Coordinate
 
 
@@ -86,8 +86,8 @@ class Refinements:
             case n.Prim(op="in_range") if truth:
                 self.limit(source.args[0], (0, _FAR), depth)
                 self.order(source.args[0], source.args[1], 1)
-            case n.Prim() if source.op in _OPPOSITE and source.args[0].type.is_integer:
-                self.compare(source.op if truth else _OPPOSITE[source.op], source.args[0], source.args[1])
+            case n.Prim() if source.op in NEGATED and source.args[0].type.is_integer:
+                self.compare(source.op if truth else NEGATED[source.op], source.args[0], source.args[1])
 
     def assume_choice(self, condition: Operand, sides: Sequence[Operand | None], truth: bool, depth: int) -> None:
         possible = [side is not None and side != Constant(boolean, not truth) for side in sides]

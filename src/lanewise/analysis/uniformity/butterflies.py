@@ -21,10 +21,10 @@ import numpy as np
 
 from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.facts import Fact
-from lanewise.analysis.uniformity.prims import COMPARISONS
 from lanewise.analysis.uniformity.subsets import Subsets
 from lanewise.analysis.uniformity.threads import Equivalence, Threads
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import COMPARISONS
 from lanewise.ir.evaluate import fold
 from lanewise.ir.exits import end_of, jumps_out_of, target_of
 from lanewise.ir.values import Constant, Operand, TileGroup, Value

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.flow import Flow
-from lanewise.analysis.uniformity.prims import COMPARISONS, NEGATION
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import COMPARISONS, NEGATED
 from lanewise.ir.values import Constant, Operand, Value
 
 _MAX_DEPTH = 12
@@ -79,7 +79,7 @@ class LinearForms:
             op, args = "ne", (args[0], Constant(args[0].type, 0))
         if op not in COMPARISONS or not args[0].type.is_integer:
             return []
-        return [Comparison(op if truth else NEGATION[op], *args)]
+        return [Comparison(op if truth else NEGATED[op], *args)]
 
     def exact_fact(self, operand: Operand, at: n.Op) -> Fact:
         """A fact that equals `operand` as an integer, and whose table is small enough for arithmetic."""

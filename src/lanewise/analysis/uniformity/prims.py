@@ -8,11 +8,10 @@ from functools import reduce
 
 from lanewise.analysis.uniformity.facts import Arithmetic, Fact
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import COMPARISONS
 from lanewise.ir.evaluate import OPERATORS, evaluate
 from lanewise.ir.types import Scalar, boolean, i64
 
-COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-NEGATION = {"lt": "ge", "ge": "lt", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}
 _CONVERSIONS = ("convert", "bitcast")
 
 

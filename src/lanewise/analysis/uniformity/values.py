@@ -13,16 +13,15 @@ from lanewise.analysis.uniformity.definitions import Definitions
 from lanewise.analysis.uniformity.facts import Fact
 from lanewise.analysis.uniformity.launch import LaunchBounds
 from lanewise.analysis.uniformity.memory.concurrent_writes import ConcurrentWrites
-from lanewise.analysis.uniformity.prims import COMPARISONS, NEGATION, Prims
+from lanewise.analysis.uniformity.prims import Prims
 from lanewise.analysis.uniformity.subsets import Subsets
 from lanewise.analysis.uniformity.threads import Equivalence, LanePattern, Threads
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import COMPARISONS, MIRRORED, NEGATED
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.types import boolean
 from lanewise.ir.values import Block, Constant, Operand, RawMask, Subset, TileGroup, Value
 from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
-
-_MIRROR = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 class Values:
@@ -165,7 +164,7 @@ class Values:
         op, args = self.definitions.prim(condition)
         if op not in COMPARISONS or not args[0].type.is_integer:
             return self.threads.everyone
-        op = op if truth else NEGATION[op]
+        op = op if truth else NEGATED[op]
         a, b = (self.prims.unwrapped(self.of(arg, point), arg.type) for arg in args)
         if op == "ne" or not (a.table.span or b.table.span):
             return self.threads.everyone
@@ -182,11 +181,11 @@ class Values:
             op, args = "ne", (args[0], Constant(args[0].type, 0))
         if op not in COMPARISONS or not args[0].type.is_integer:
             return
-        op = op if truth else NEGATION[op]
+        op = op if truth else NEGATED[op]
         a, b = (self.of(arg, point) for arg in args)
         if max(a.top, b.top) > args[0].type.highest:
             return
-        for operand, fact, relation, other in ((args[0], a, op, b), (args[1], b, _MIRROR[op], a)):
+        for operand, fact, relation, other in ((args[0], a, op, b), (args[1], b, MIRRORED[op], a)):
             if not fact.step or fact.base_same is not self.threads.block:
                 continue
             low, high = fact.low, fact.high

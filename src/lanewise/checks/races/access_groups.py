@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 
 from lanewise.checks.symbolic.records import SymbolicAccess
-from lanewise.logic.formulas import Formula
-from lanewise.logic.terms import Term
+from lanewise.logic.formulas import Formula, equal
+from lanewise.logic.terms import Term, symbol
 
 _MAX_VARYING = 3
 
@@ -83,6 +83,22 @@ class AccessGroup:
             lattice and sum((step * up_to((axis, at), most) for at, (step, most) in enumerate(lattice[1])), lattice[0])
             for axis, lattice in enumerate(self._lattices)
         ]
+
+
+class Overlaps:
+    """Writes the condition that an access of one group and a peer's access of another touch the same element."""
+
+    def __init__(self) -> None:
+        self._step_counts: dict[Hashable, Term] = {}
+
+    def of(self, a: AccessGroup, b: AccessGroup, for_peer: Callable[[Term], Term]) -> list[Formula]:
+        pairs = zip(a.indices(partial(self._step_count, 0)), b.indices(partial(self._step_count, 1)), strict=True)
+        return [equal(x, for_peer(y)) for x, y in pairs if x is not None and y is not None]
+
+    def _step_count(self, side: int, key: Hashable, most: int) -> Term:
+        """A symbol from 0 to `most`. It is reused, so that similar groups make equal queries, which the solver
+        caches."""
+        return self._step_counts.setdefault((side, key, most), symbol("spread", (0, most)))
 
 
 def _lattice(given: Sequence[Term]) -> tuple[Term, list[tuple[Term, int]]] | None:

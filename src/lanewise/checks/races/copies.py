@@ -13,12 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 from lanewise.checks.findings import DataRace, UnprovedRace
-from lanewise.checks.races.access_groups import AccessGroup
+from lanewise.checks.races.access_groups import AccessGroup, Overlaps
 from lanewise.checks.races.peers import Peer, RaceQuery, fresh_copies, peers_of
 from lanewise.checks.races.witnesses import WitnessSearch
 from lanewise.checks.symbolic.dependences import Dependences
@@ -31,7 +30,7 @@ from lanewise.ir.values import Block, Buffer
 from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, any_of, at_most, equal, less
 from lanewise.logic.solver import Solver
 from lanewise.logic.substitution import Substitution
-from lanewise.logic.terms import Term, number, symbol
+from lanewise.logic.terms import Term, number
 
 _MAX_EVENTS, _MAX_COMPARISONS = 160, 1500
 """How many events are followed after one copy, and how large the formulas about them may grow."""
@@ -196,7 +195,7 @@ class _CopyFinder:
         self.far_peers = [peer for peer in peers_of(run) if "grid" in run.sync_scopes and not peer.sync_order]
         self.search = WitnessSearch(run, solver, Dependences(run))
         self.races: dict[Hashable, DataRace | UnprovedRace] = {}
-        self.step_counts: dict[Hashable, Term] = {}
+        self.overlaps = Overlaps()
         self.queries_left = _MAX_QUERIES
 
     def check(self, copies: AccessGroup) -> None:
@@ -223,8 +222,7 @@ class _CopyFinder:
         follows = _Moment.of(earliest).precedes(_Moment.of(latest, peer.terms))
         if follows & pending is FALSE or isinstance(self.races.get(key), DataRace):
             return
-        indices = zip(a.indices(partial(self.step_count, 0)), b.indices(partial(self.step_count, 1)), strict=True)
-        meet = [equal(x, peer.terms.term(y)) for x, y in indices if x is not None and y is not None]
+        meet = self.overlaps.of(a, b, peer.terms.term)
         meet += [follows, *[peer.differs] * bool(peer.coordinates)]
         paths = [*a.facts, *map(peer.terms.formula, b.facts)]
         is_pair = len(a.members) == len(b.members) == 1
@@ -248,9 +246,6 @@ class _CopyFinder:
         else:
             reason = dependence([*meet, pending, *paths]) or GAVE_UP
             self.races.setdefault(key, UnprovedRace(latest.op.span, earliest.op, latest.op, reason))
-
-    def step_count(self, side: int, key: Hashable, most: int) -> Term:
-        return self.step_counts.setdefault((side, key, most), symbol("spread", (0, most)))
 
 
 def _alike(points: Sequence[TracePoint]) -> Iterator[list[SymbolicAccess]]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator, Sequence
-from functools import partial
+from collections.abc import Container, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lanewise.checks.findings import DataRace, Reason, UnprovedRace
-from lanewise.checks.races.access_groups import AccessGroup
+from lanewise.checks.races.access_groups import AccessGroup, Overlaps
 from lanewise.checks.races.peers import Peer, RaceQuery, peers_of
 from lanewise.checks.races.sync_order import no_grid_barrier
 from lanewise.checks.symbolic.executor import SymbolicExecutor
@@ -20,7 +19,7 @@ from lanewise.logic.formulas import FALSE, TRUE, Formula, all_of, equal, exact_p
 from lanewise.logic.model import Model
 from lanewise.logic.search import NoModel
 from lanewise.logic.solver import Solver
-from lanewise.logic.terms import Term, symbol
+from lanewise.logic.terms import Term
 
 if TYPE_CHECKING:
     from lanewise.checks.races.verdicts import RaceVerdicts
@@ -58,7 +57,7 @@ class _Finder:
         self.accesses = [point for point in run.points if isinstance(point, SymbolicAccess)]
         self.verdicts: RaceVerdicts | None = None
         """None while every pair has been proved safe."""
-        self.step_counts: dict[Hashable, Term] = {}
+        self.overlaps = Overlaps()
         self.pairs_left = _PAIRS_PER_KERNEL + _PAIRS_PER_ACCESS * len(self.accesses)
 
     def open_verdicts(self) -> RaceVerdicts:
@@ -120,9 +119,7 @@ class _Finder:
     def are_disjoint(self, a: AccessGroup, b: AccessGroup, peer: Peer) -> bool:
         """That no two of their accesses collide, or none that do are free of a sync between them."""
         a, b = (b, a) if b.precedes(a) else (a, b)
-        first, second = a.indices(partial(self.step_count, "first")), b.indices(partial(self.step_count, "second"))
-        pairs = zip(first, second, strict=True)
-        collide = [equal(x, peer.terms.term(y)) for x, y in pairs if x is not None and y is not None]
+        collide = self.overlaps.of(a, b, peer.terms.term)
         query = [*collide, peer.differs, *a.facts, *map(peer.terms.formula, b.facts)]
         if self.solver.impossible(peer.with_facts(query), quick=True):
             return True
@@ -131,11 +128,6 @@ class _Finder:
         # The stages of a pipeline collide, but in different iterations. Pair by pair, that would be shown many times.
         unordered = peer.sync_order.unordered(a.members[0], b.members[0], certain=False)
         return self.solver.impossible(peer.with_facts([*collide, unordered, *query]), quick=True)
-
-    def step_count(self, side: str, key: Hashable, most: int) -> Term:
-        """A symbol from 0 to `most`. It is reused, so that similar groups make equal queries, which the solver
-        caches."""
-        return self.step_counts.setdefault((side, key, most), symbol("spread", (0, most)))
 
     def unwrapped_indices(self, access: SymbolicAccess) -> Sequence[Term]:
         """The indices, without the wrapping of products that cannot wrap here."""

@@ -10,8 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.checks.findings import DataRace, PossibleRace, RacingAccess, Reason
-from lanewise.checks.races.findings import RaceUnlessEqual
+from lanewise.checks.findings import DataRace, PossibleRace, RaceUnlessEqual, RacingAccess, Reason
 from lanewise.checks.races.lookups import unwrapped
 from lanewise.checks.races.peers import Peer, RaceQuery
 from lanewise.checks.symbolic.dependences import Dependences, Expression, no_overflow

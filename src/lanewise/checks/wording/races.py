@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.checks.findings import DataRace, RacingAccess, SuspectedRace, UnprovedRace
-from lanewise.checks.races.findings import RaceUnlessEqual
+from lanewise.checks.findings import DataRace, RaceUnlessEqual, RacingAccess, SuspectedRace, UnprovedRace
 from lanewise.checks.wording.phrases import Text, because, coordinates, of_block, with_sizes
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.ir import nodes as n

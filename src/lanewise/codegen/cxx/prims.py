@@ -8,14 +8,13 @@ from lanewise.codegen.cxx.dialects.base import Dialect
 from lanewise.codegen.cxx.expressions import Expression, binary, conditional, negation, prefix
 from lanewise.codegen.cxx.names import C_NAMES
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import COMPARISONS, NEGATED
 from lanewise.ir.types import Scalar, bf16, boolean, f16, f32, f64, i32
 from lanewise.ir.values import Constant, constant
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _LOGICAL = {"and": "&&", "or": "||", "xor": "!="}
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
-_OPPOSITES = {"eq": "!=", "ne": "==", "lt": ">=", "le": ">", "gt": "<=", "ge": "<"}
 
 
 def spell(dialect: Dialect, op: n.Prim, args: Sequence[Expression]) -> Expression:
@@ -28,11 +27,11 @@ def spell(dialect: Dialect, op: n.Prim, args: Sequence[Expression]) -> Expressio
         return dialect.call("bits_as", op.result.type, *args)
     if name == "select":
         return conditional(*args)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         # With a NaN, `!(a < b)` is not `a >= b`.
         has_opposite = not scalar.is_float or name in ("eq", "ne")
-        opposite = binary(args[0], _OPPOSITES[name], args[1]) if has_opposite else None
-        return binary(args[0], _COMPARISONS[name], args[1])._replace(opposite=opposite)
+        opposite = binary(args[0], COMPARISONS[NEGATED[name]], args[1]) if has_opposite else None
+        return binary(args[0], COMPARISONS[name], args[1])._replace(opposite=opposite)
     if scalar is boolean:
         return negation(args[0]) if name == "not" else binary(args[0], _LOGICAL[name], args[1])
     return _of_floats(dialect, name, scalar, args) if scalar.is_float else _of_integers(dialect, op, scalar, args)

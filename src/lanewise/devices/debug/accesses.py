@@ -13,16 +13,9 @@ from lanewise.devices.debug.state import LaunchState, Mask, Slots, Step
 from lanewise.diagnostics.diagnostic import Note
 from lanewise.diagnostics.errors import InternalError, KernelError
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind, access_kind, is_async, is_merge
+from lanewise.ir.effects import ACCESS_VERBS, AccessKind, access_kind, is_async, is_merge
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.types import boolean
-
-_VERBS = {
-    AccessKind.LOAD: "reads",
-    AccessKind.STORE: "writes",
-    AccessKind.ATOMIC_LOAD: "atomically reads",
-    AccessKind.ATOMIC_UPDATE: "atomically writes",
-}
 
 
 def step(op: n.Load | n.Store | n.Atomic | n.Clear | n.Fence, slots: Slots) -> Step:
@@ -171,7 +164,7 @@ class _Access:
         copy, copier = self.slots.accesses[race.other_access], race.other_thread % len(state.threads)
         whose = "its own copy" if copier == race.thread else f"the copy of {state.name(copier)}"
         end = "to" if isinstance(copy, n.Store) else "from"
-        text = f"{_VERBS[self.kind]} {self.spell(state, race.thread)} while {whose} {end} it may still be running"
+        text = f"{ACCESS_VERBS[self.kind]} {self.spell(state, race.thread)} while {whose} {end} it may still be running"
         help = (
             "after the copy, call `lw.commit_copies()` and a `lw.wait_copies()` that does not leave its batch pending"
         )
@@ -183,7 +176,7 @@ class _Access:
         other = self.slots.accesses[race.other_access]
         assert not isinstance(other, n.Clear)
         block, thread = divmod(race.other_thread, len(state.threads))
-        action = f"{state.name(thread, block)} {_VERBS[access_kind(other)]}"
+        action = f"{state.name(thread, block)} {ACCESS_VERBS[access_kind(other)]}"
         if self.kind is AccessKind.STORE and isinstance(other, n.Store):
             action += " another value to"
         alias = "" if other.place.buffer is self.place.buffer else f" through `{other.place.buffer.name}`"
@@ -200,7 +193,7 @@ class _Access:
             help = "lanes do not run in lockstep: put `lw.warp().sync()` or `lw.sync_threads()` between the accesses"
         else:
             help = "put `lw.sync_threads()` between the accesses, or make both atomic"
-        text = f"{_VERBS[self.kind]} {self.spell(state, race.thread)} and {action} it{alias}"
+        text = f"{ACCESS_VERBS[self.kind]} {self.spell(state, race.thread)} and {action} it{alias}"
         text += ", and nothing orders the two"
         notes = [Note(other.span, f"{action} it here")]
         notes += [Note(call, "reached from here") for call in other.span.callers()]

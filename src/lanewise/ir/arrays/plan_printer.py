@@ -8,10 +8,11 @@ from typing import assert_never
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import plan as p
+from lanewise.ir.comparisons import COMPARISONS
 from lanewise.ir.values import FALSE, Constant, Operand, Value
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "and": "and", "or": "or"}
-_INFIX |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_INFIX |= COMPARISONS
 
 
 def print_plan(plan: p.Plan) -> str:

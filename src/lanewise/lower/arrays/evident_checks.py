@@ -12,6 +12,7 @@ from dataclasses import replace
 from lanewise.analysis.affine import Affine
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays.loops import FailureLabel
+from lanewise.ir.comparisons import NEGATED
 from lanewise.ir.exits import jumps_from
 from lanewise.ir.kernel import SIZE_LIMIT, Kernel
 from lanewise.ir.prim_ranges import full_range
@@ -25,7 +26,6 @@ from lanewise.lower.arrays.dependencies import is_parallel_loop
 
 _MAX_FACTS, _MAX_TERMS, _MAX_DEPTH = 12, 8, 8
 """These keep the time linear in the length of the program."""
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
 def without_evident_checks(program: Kernel, naturals: Set[Operand]) -> n.Region:
@@ -171,4 +171,4 @@ class _Prover:
                 for part in source.args:
                     self.assume(part, truth, depth - 1)
             case n.Prim():
-                self.facts += self.gaps(source.op if truth else _OPPOSITE.get(source.op, ""), source.args)
+                self.facts += self.gaps(source.op if truth else NEGATED.get(source.op, ""), source.args)

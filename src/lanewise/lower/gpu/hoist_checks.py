@@ -29,7 +29,7 @@ from lanewise.lower.gpu import forms
 SHORT = 32
 """A constant loop of up to this many iterations counts as part of the code around it."""
 _MAX_INDICES = 4
-_FAR = -(1 << 61), 1 << 61
+_NEAR = -(1 << 61), 1 << 61
 _READING = n.Prim | n.Coordinate | n.Load | n.Check | n.If | n.Scope | n.For
 _Ends = dict[Value, tuple[Operand, Operand]]
 
@@ -131,7 +131,7 @@ class _Test:
         sign = 1 if step[0] > 0 else -1
         last = prim("sub", loop.stop, sign)
         if step != (sign, sign):
-            if not ranges.within(ranges.sub(stop, start), _FAR):
+            if not ranges.within(ranges.sub(stop, start), _NEAR):
                 return {}
             last = prim("sub", last, prim("mod", prim("sub", last, loop.start), loop.step))
         return {loop.index: (loop.start, last) if sign > 0 else (last, loop.start)}
@@ -154,7 +154,7 @@ class _Test:
         counts_up = moving == Affine.of(self.loop.index)
         if extent in self.varying or self.intervals.of(extent)[0] < 0:
             return False
-        if not (counts_up or ranges.within(forms.range_of(moving, self.intervals.of), _FAR)):
+        if not (counts_up or ranges.within(forms.range_of(moving, self.intervals.of), _NEAR)):
             return False
         slopes = {index: self._slope(moving, index) for index in indices}
         corners = [

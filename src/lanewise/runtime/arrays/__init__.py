@@ -42,6 +42,10 @@ class DeviceArray(dlpack.Producer):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def size(self) -> int:
+        return self._view.form.count
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an array with no axes has no length")

@@ -139,3 +139,8 @@ def test_a_chained_comparison_of_sizes_is_not_half_read():
     n = lw.size("n")
     with fails(lw.ArgumentError, "bad-setting"):
         _ = 0 < n < 5
+
+
+def test_the_help_for_a_function_of_numpy_names_ours_only_if_it_means_the_same(tmp_path):
+    assert "`lw.sqrt`" in diagnostics(tmp_path, "v = np.sqrt(x[0])")[0].help
+    assert "lw.remainder" not in diagnostics(tmp_path, "v = np.remainder(x[0], 2.0)")[0].help

@@ -14,9 +14,9 @@ from lanewise.codegen.llvm.values.conversions import convert
 from lanewise.codegen.llvm.values.estimates import rsqrt
 from lanewise.codegen.llvm.values.extremes import by_range_instruction
 from lanewise.codegen.llvm.values.warp import WarpState
+from lanewise.ir.comparisons import COMPARISONS
 from lanewise.ir.types import Scalar, f32, i32
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _FLOAT_INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "fma", "copysign")},
     **{"abs": "fabs", "muladd": "fmuladd", "round": "rint", "fmin": "minimumnum", "fmax": "maximumnum"},
@@ -167,7 +167,7 @@ def _float(warp: WarpState, name: str, args: Sequence[Reg], scalar: Scalar, resu
         case "ilogb":
             exponent = _libm(warp, name, args, scalar, "i32")
             return out.select(out.binary("fcmp ueq", a, 0), i32.lowest, exponent)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         return out.binary("fcmp une" if name == "ne" else f"fcmp o{name}", a, b)
     if name in ("fmin", "fmax") and (extreme := by_range_instruction(warp, name, a, b)):
         return extreme

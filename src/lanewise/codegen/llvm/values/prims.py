@@ -16,13 +16,12 @@ from lanewise.codegen.llvm.values.prefix_counts import all_in_range, track_prefi
 from lanewise.codegen.llvm.values.short_products import short_product
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpState, WarpValue
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import MIRRORED, NEGATED
 from lanewise.ir.types import Scalar, boolean, f32, i32, i64, u32
 from lanewise.ir.values import Constant, Operand
 
 _LONG_ROW = 8
 """A constant divisor of at least this many warp widths usually gives all lanes of a warp the same quotient."""
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 def prim(warp: WarpState, op: n.Prim) -> WarpValue:
@@ -105,7 +104,7 @@ def _vector(warp: WarpState, op: n.Prim, known: int | None) -> Vector:
         if op.op == "or":
             return warp.either(a, b)
         return warp.both(a, b) if op.op == "and" else warp.negated(a)
-    if scalar.is_integer and (op.op in _MIRRORED or op.op == "in_range"):
+    if scalar.is_integer and (op.op in MIRRORED or op.op == "in_range"):
         left, right = map(warp.lockstep.form, op.args)
         may, must = known_outcomes(op.op, left, right, scalar)
         if may == must:
@@ -184,8 +183,8 @@ def compare(warp: WarpState, name: str, a: WarpValue, b: WarpValue, scalar: Scal
     if isinstance(a, UniformValue) and isinstance(b, UniformValue):
         holds = compute(warp, name, [a.reg, b.reg], scalar, boolean)
         return Vector(reg, holds, warp.out.invert(holds))
-    if isinstance(a, UniformValue) and name in _MIRRORED:
-        name, a, b = _MIRRORED[name], b, a
+    if isinstance(a, UniformValue) and name in MIRRORED:
+        name, a, b = MIRRORED[name], b, a
     if not (isinstance(a, BaseOffset) and isinstance(b, UniformValue)):
         return Vector(reg)
     out, bound = warp.out, b.reg
@@ -210,4 +209,4 @@ def compare(warp: WarpState, name: str, a: WarpValue, b: WarpValue, scalar: Scal
                 facts.append(out.binary(f"icmp {sign}{relation}", high if relation[0] == "l" else low, bound))
         return out.conjunction(facts)
 
-    return Vector(reg, always(name), always(_OPPOSITE.get(name) or ("eq" if name == "ne" else "ne")))
+    return Vector(reg, always(name), always(NEGATED.get(name, "ne")))

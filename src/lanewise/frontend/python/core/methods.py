@@ -10,13 +10,13 @@ from typing import NoReturn
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.frontend.python.core.values import FrontValue, RecordValue, Static, WholeArray
+from lanewise.ir.comparisons import MIRRORED
 from lanewise.language.definition import Definition
 from lanewise.language.functions import function_in, is_property
 from lanewise.language.struct import Struct
 
 NOT_IMPLEMENTED = Static(NotImplemented)
 _SPECIAL_NAMES = {"div": "truediv", "shl": "lshift", "shr": "rshift", "not": "invert"}
-_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,8 +105,8 @@ def overloaded(cx: TypingContext, op: str, operands: Sequence[FrontValue]) -> Fr
     if any(isinstance(operand, WholeArray) for operand in operands) and op != "matmul" and not records[0].holds_arrays:
         return None
     left, right = operands
-    reflected = _MIRRORED.get(op, f"r{name}")
-    if _goes_first(right, left, f"__{reflected}__", is_comparison=op in _MIRRORED):
+    reflected = MIRRORED.get(op, f"r{name}")
+    if _goes_first(right, left, f"__{reflected}__", is_comparison=op in MIRRORED):
         return call_special(cx, reflected, right, left) or call_special(cx, name, left, right)
     return call_special(cx, name, left, right) or call_special(cx, reflected, right, left)
 

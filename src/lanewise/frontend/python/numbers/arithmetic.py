@@ -26,6 +26,7 @@ from lanewise.frontend.python.core.values import (
 )
 from lanewise.frontend.python.numbers.complex_numbers import complex_operation
 from lanewise.frontend.python.numbers.conversions import emit_as, holds, integer, meeting_type, narrows, python_float
+from lanewise.ir.comparisons import COMPARISONS
 from lanewise.ir.nodes import Formatted
 from lanewise.ir.types import Scalar, boolean, f32, f64, i32, i64, u64
 from lanewise.ir.values import FALSE, TRUE, Constant, Operand, Value
@@ -59,7 +60,6 @@ _PYTHON: dict[str, tuple[str, Callable[..., Any], type[ast.AST] | None]] = {
 """For each intrinsic, Python's symbol, function and syntax node."""
 OPERATOR_NODES = {node: op for op, (_, _, node) in _PYTHON.items() if node}
 OPERATOR_FUNCTIONS = {function: op for op, (_, function, _) in _PYTHON.items() if op not in ("min", "max")}
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _BITWISE = ("and", "or", "xor", "not", "shl", "shr")
 _KEEP_NATURAL = ("add", "mul", "floordiv", "mod", "min", "max", "and", "or", "xor", "shr")
 _KEEP_HALVES = ("convert", "neg", "abs", "min", "max", "fmin", "fmax", "select")
@@ -81,7 +81,7 @@ def apply(cx: TypingContext, op: str, *operands: FrontValue) -> FrontValue:
         return folded
     if op in ("shl", "shr"):
         return _shift(cx, op, *values)
-    if op in _COMPARISONS:
+    if op in COMPARISONS:
         return _compare(cx, op, *values)
     met = meeting_type(cx, values)
     if met is not None and met.is_float:
@@ -245,7 +245,7 @@ def _operator_help(op: str, operands: Sequence[FrontValue]) -> str:
         return "write `is None` or `is not None`"
     for position, operand in enumerate(operands):
         if isinstance(operand, RecordValue) and operand.record.struct is not None:
-            name = "lt" if op in ("min", "max") else "r" * (position and op not in _COMPARISONS) + special_name(op)
+            name = "lt" if op in ("min", "max") else "r" * (position and op not in COMPARISONS) + special_name(op)
             return f"define `__{name}__` in `{operand.record}`, or work on its fields"
     has_tuple = any(isinstance(operand, Tuple) for operand in operands)
     return "tuples have no arithmetic: work on their parts, or make an array with `[*t]`" if has_tuple else ""

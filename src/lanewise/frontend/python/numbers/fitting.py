@@ -11,6 +11,7 @@ from functools import reduce
 
 from lanewise.frontend.python.core.context import TypingContext
 from lanewise.ir import nodes as n
+from lanewise.ir.comparisons import MIRRORED, NEGATED
 from lanewise.ir.kernel import MAX_GRID
 from lanewise.ir.prim_ranges import full_range, unwrapped_range
 from lanewise.ir.structured import Guard
@@ -21,8 +22,6 @@ from lanewise.logic.ranges import Range
 _MAX_DEPTH = 64
 _MAX_GUARDED_CHOICES = 64
 """Each choice that is looked at under its own guards starts afresh, so their number has a limit."""
-_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def expression_range(cx: TypingContext, operand: Operand) -> Range:
@@ -64,11 +63,11 @@ class _Expressions:
                 pending.append(Guard(prim.args[0], not holds))
             elif prim.op == ("and" if holds else "or"):
                 pending += [Guard(arg, holds) for arg in prim.args]
-            elif prim.op in _OPPOSITE and prim.args[0].type.is_integer:
-                relation = prim.op if holds else _OPPOSITE[prim.op]
+            elif prim.op in NEGATED and prim.args[0].type.is_integer:
+                relation = prim.op if holds else NEGATED[prim.op]
                 a, b = (self.unwidened(arg) for arg in prim.args)
                 found.setdefault(self.canonical(a), []).append((relation, b))
-                found.setdefault(self.canonical(b), []).append((_MIRRORED[relation], a))
+                found.setdefault(self.canonical(b), []).append((MIRRORED[relation], a))
         return found
 
     def unwidened(self, operand: Operand) -> Operand:

@@ -40,8 +40,10 @@ from lanewise.frontend.python.syntax.arguments import match_arguments
 from lanewise.frontend.python.types.annotations import bind_generics, conform, local_annotation, parameter_annotation
 from lanewise.frontend.python.types.small.arrays import elementwise, has_array
 from lanewise.frontend.python.types.variables import assign
+from lanewise.ir.comparisons import BY_SYMBOL
 from lanewise.ir.types import Complex, DataType, Record, Scalar
 from lanewise.ir.values import FALSE
+from lanewise.language import names
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
 from lanewise.language.sizes import Requirement
@@ -50,7 +52,6 @@ from lanewise.language.spellings import ArraySpelling, Index, Spelling
 from lanewise.language.struct import element_type, is_bundle
 from lanewise.language.stubs import COMBINATORS, Stub
 
-_RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _READ: WeakKeyDictionary[Definition, tuple[Source, s.Signature]] = WeakKeyDictionary()
 
 
@@ -138,7 +139,10 @@ def call(
     elif target is np.array:
         help = "a list such as `[a, b, c]` is already an array here"
     elif isinstance(target, np.ufunc):
-        help = "NumPy does not run in compiled code: use the function of `lw` or of `math`"
+        # A function of two arguments may differ from its namesake, as `remainder` does.
+        has_namesake = target.nin == 1 and isinstance(getattr(names, target.__name__, None), Stub)
+        repair = f"write `lw.{target.__name__}`" if has_namesake else "use the function of `lw` or of `math`"
+        help = f"NumPy does not run in compiled code: {repair}"
     raise cx.refuse("unsupported", f"{callee.describe()} cannot be called from compiled code", help)
 
 
@@ -256,7 +260,7 @@ def _enforce_requirements(cx: TypingContext, definition: Definition, absent_size
         if required.names & absent_sizes:
             continue
         sides = (compute_size(cx, side, cx.frame.sizes) for side in (required.left, required.right))
-        holds = cx.prim(_RELATIONS[required.relation], *sides)
+        holds = cx.prim(BY_SYMBOL[required.relation], *sides)
         if holds == FALSE:
             raise cx.refuse("unmet-requirement", f"`{definition.name}` requires `{required}`, which fails in this call")
         cx.check("unmet-requirement", [holds], (f"calls {definition.name}, which requires {required}",), demanded=True)

@@ -6,23 +6,16 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from lanewise.ir import nodes as n
-from lanewise.ir.effects import AccessKind
+from lanewise.ir.effects import ACCESS_VERBS, AccessKind
 from lanewise.ir.kernel import Kernel
 from lanewise.ir.values import Operand
 
 Parts: TypeAlias = list[str | Operand]
 
-_VERBS = {
-    AccessKind.LOAD: "reads",
-    AccessKind.STORE: "writes",
-    AccessKind.ATOMIC_LOAD: "atomically reads",
-    AccessKind.ATOMIC_UPDATE: "atomically writes",
-}
-
 
 def race_message(place: n.Place, kind: AccessKind, other: Parts, other_kind: AccessKind) -> Parts:
-    this: Parts = [f"{_VERBS[kind]} {place.buffer.name}", *place.field.spelt(place.indices)]
-    return [*this, " and ", *other, f" {_VERBS[other_kind]} it, and nothing orders the two"]
+    this: Parts = [f"{ACCESS_VERBS[kind]} {place.buffer.name}", *place.field.spelt(place.indices)]
+    return [*this, " and ", *other, f" {ACCESS_VERBS[other_kind]} it, and nothing orders the two"]
 
 
 def pending_message(place: n.Place, kind: AccessKind) -> Parts:

@@ -21,6 +21,7 @@ from lanewise.frontend.python.core.sizes import compute_size
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import plan as p
 from lanewise.ir.builder import Builder
+from lanewise.ir.comparisons import BY_SYMBOL
 from lanewise.ir.kernel import MAX_GRID, SIZE_LIMIT
 from lanewise.ir.types import Record, Scalar, i64, u64
 from lanewise.ir.values import Constant, Operand, Value
@@ -31,7 +32,6 @@ from lanewise.runtime.native.fast_paths import CannotGuard
 from lanewise.runtime.plans.native.translation import Code, LaunchOperands, Table
 
 _MOST_MISSES = 6
-_RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 
 
 class KernelCall:
@@ -107,7 +107,7 @@ class _Guards(Builder):
         for name, value in accepted.special.sizes.items():
             self.require("eq", self.sizes[name], value)
         for required in accepted.special.requires:
-            self.require(_RELATIONS[required.relation], self.size(required.left), self.size(required.right))
+            self.require(BY_SYMBOL[required.relation], self.size(required.left), self.size(required.right))
         scalars = list(self.scalars(given))
         assert accepted.special.grid is not None
         grid = [self.prim("max", self.size(extent), 0) for extent in accepted.special.grid]
