@@ -11,7 +11,7 @@ from support.steps import scale
 import lanewise as lw
 from lanewise import Array, Out, f32, i32
 from lanewise.language.pickling import _fill
-from lanewise.language.signature import read_type
+from lanewise.language.signature.reading import read_type
 
 n, k = lw.sizes("n k")
 

@@ -14,7 +14,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.ir.types import ML_DTYPES, Complex, FixedArray, Record, Scalar
 from lanewise.language.definition import Definition
 from lanewise.language.mail import type_id, words_of
-from lanewise.language.signature import annotation_of
+from lanewise.language.signature.reading import annotation_of
 from lanewise.language.struct import Struct, as_tuple, class_of, element_type
 from lanewise.runtime.arguments.scalars import brief
 from lanewise.runtime.arrays.elements import describe

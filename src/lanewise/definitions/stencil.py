@@ -20,6 +20,7 @@ from lanewise.ir.stencil import Boundary
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE, with_bundles
+from lanewise.language.signature.reading import read_signature
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.logic.poly import Poly
 from lanewise.runtime.bounded import remember
@@ -45,7 +46,7 @@ class StencilVariants(Variants):
         from lanewise.frontend.python.entries.stencil import StencilSource
 
         whole, given = (
-            with_bundles(s.read_signature(definition), MOST_BYTES_BY_VALUE),
+            with_bundles(read_signature(definition), MOST_BYTES_BY_VALUE),
             {**_SETTINGS, **definition.settings},
         )
         position = _position_of(whole)

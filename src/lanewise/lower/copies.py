@@ -40,14 +40,14 @@ def copy_in_pieces(kernel: Kernel) -> Kernel:
     return pieces.addresses.with_body(remove_dead_code(pieces.region(kernel.body)))
 
 
-class _Scalar(NamedTuple):
+class _ScalarCopy(NamedTuple):
     """One asynchronous store, with the place that its value comes from."""
 
     store: n.Store
     source: n.Place
     addresses: tuple[Address, Address]
 
-    def is_at(self, first: _Scalar, distance: int) -> bool:
+    def is_at(self, first: _ScalarCopy, distance: int) -> bool:
         places = (self.store.place, first.store.place), (self.source, first.source)
         return all((own.buffer, own.guard) == (start.buffer, start.guard) for own, start in places) and all(
             own.base == start.base and own.offset == start.offset + distance
@@ -62,10 +62,10 @@ class _Pieces:
 
     def region(self, region: n.Region) -> n.Region:
         ops: list[n.Op] = []
-        waiting: list[_Scalar] = []
+        waiting: list[_ScalarCopy] = []
         for op in region.ops:
             if isinstance(op, n.Store) and op.is_async and (source := self.source_of(op)):
-                waiting.append(_Scalar(op, source, (self.addresses.of(op.place), self.addresses.of(source))))
+                waiting.append(_ScalarCopy(op, source, (self.addresses.of(op.place), self.addresses.of(source))))
                 continue
             if not isinstance(op, n.Prim | n.Coordinate) and not (isinstance(op, n.Load) and self.may_pass(op)):
                 ops += self.pieces(waiting)
@@ -86,7 +86,7 @@ class _Pieces:
         buffer = load.place.buffer
         return is_async(load) or not (buffer.writable or buffer.name in self.kernel.settings.aliased)
 
-    def pieces(self, scalars: Sequence[_Scalar]) -> Iterator[n.Op]:
+    def pieces(self, scalars: Sequence[_ScalarCopy]) -> Iterator[n.Op]:
         start = 0
         while start < len(scalars):
             size, count = self.widest(scalars[start : start + _SIZES[0]])
@@ -96,7 +96,7 @@ class _Pieces:
                 yield replace(scalars[start].store, is_async=False)
             start += count or 1
 
-    def widest(self, scalars: Sequence[_Scalar]) -> tuple[int, int]:
+    def widest(self, scalars: Sequence[_ScalarCopy]) -> tuple[int, int]:
         """The bytes of the largest piece that starts with the first of `scalars`, and how many of them it takes."""
         first, ends = scalars[0], [0]
         for scalar in scalars:
@@ -108,7 +108,7 @@ class _Pieces:
         fitting = (size for size in _SIZES if size in ends and into.offset % math.gcd(size, step) == 0)
         return next(((size, ends.index(size)) for size in fitting), (0, 0))
 
-    def piece(self, scalars: Sequence[_Scalar], size: int) -> list[n.Op]:
+    def piece(self, scalars: Sequence[_ScalarCopy], size: int) -> list[n.Op]:
         store, source, addresses = scalars[0]
         ends = list(zip((store.place.buffer, source.buffer), addresses, strict=True))
         known = math.gcd(*(math.gcd(self.addresses.alignment(buffer, at.indexed), at.offset) for buffer, at in ends))

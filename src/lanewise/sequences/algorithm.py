@@ -14,6 +14,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.flattening import flat_signature, flat_types, flat_values, with_only_bundles
+from lanewise.language.signature.reading import read_signature, read_type
 from lanewise.language.sizes import UNKNOWN
 from lanewise.language.spellings import ArraySpelling, Spelling
 from lanewise.logic.poly import Poly
@@ -39,7 +40,7 @@ class Algorithm(Definition):
     @property
     def written(self) -> s.Signature:
         """The signature as the user wrote it, before records and tuples of arrays are flattened."""
-        self._written = self._written or with_only_bundles(s.read_signature(self, read_one=_type_or_anything))
+        self._written = self._written or with_only_bundles(read_signature(self, read_one=_type_or_anything))
         return self._written
 
     def variants(self) -> Variants:
@@ -91,7 +92,7 @@ class Algorithm(Definition):
 def _type_or_anything(written: object) -> s.ParameterType:
     """An algorithm's property may have any Python type, but a faulty lanewise type is still an error."""
     try:
-        return s.read_type(written)
+        return read_type(written)
     except s.BadAnnotation:
         if isinstance(written, Spelling) or _mentions_array(written):
             raise

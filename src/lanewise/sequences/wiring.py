@@ -18,6 +18,7 @@ from lanewise.diagnostics.span import Span
 from lanewise.ir.types import DataType, TupleType
 from lanewise.language import signature as s
 from lanewise.language.signature.flattening import flat_signature, flat_types, with_bundles
+from lanewise.language.signature.reading import read_type
 from lanewise.language.signature.specialisation import Specialisation, absent_in
 from lanewise.language.sizes import UNKNOWN
 from lanewise.logic.poly import Poly
@@ -119,7 +120,7 @@ class Wiring:
 
     def _input(self, name: str, written: object, span: Span) -> s.Parameter:
         try:
-            declared = s.by_reference(s.read_type(written))
+            declared = s.by_reference(read_type(written))
         except s.BadAnnotation as bad:
             raise refusal(bad.code, span, f"the input `{name}`: {bad.message}", bad.help) from None
         for _, part in flat_types(name, declared):

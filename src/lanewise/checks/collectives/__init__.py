@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from functools import cache, partial
 from typing import Literal
 
-from lanewise.analysis.grid_barriers import BlockDependence
+from lanewise.analysis.block_dependence import BlockDependence
 from lanewise.analysis.uniformity import Uniformity, analyse
 from lanewise.analysis.uniformity.control import Divergence
 from lanewise.checks import findings as f

@@ -21,6 +21,7 @@ from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.mail import AddressType, type_id
 from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE, with_bundles
+from lanewise.language.signature.reading import read_signature
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.struct import why_no_layout
 from lanewise.logic.poly import Poly
@@ -90,7 +91,7 @@ class HandlerVariants(Variants):
     binder: _StateBinder
 
     def __init__(self, definition: Definition) -> None:
-        self.protocol = _protocol(s.read_signature(definition, allow_optional=True))
+        self.protocol = _protocol(read_signature(definition, allow_optional=True))
         given = {name: definition.settings.get(name, SETTINGS[name]) for name in _RANGES}
         self.capacity = whole_setting("capacity", given.pop("capacity"))
         self.ids = {name: whole_setting(name, value) for name, value in given.items() if value is not None}

@@ -26,6 +26,7 @@ from lanewise.ir.walk import walk
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.flattening import flat_argument, flat_signature, with_only_bundles
+from lanewise.language.signature.reading import read_signature
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.arguments.functions import compiled_function
 from lanewise.runtime.arguments.matching import ArgumentMatcher
@@ -135,7 +136,7 @@ class ArrayVariants(Variants):
     takes_functions = True
 
     def __init__(self, definition: Definition) -> None:
-        written = with_only_bundles(s.read_signature(definition))
+        written = with_only_bundles(read_signature(definition))
         super().__init__(definition, flat_signature(written))
         self.written = written
         self._matcher = ArgumentMatcher(self.written)

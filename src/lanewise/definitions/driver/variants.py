@@ -22,6 +22,7 @@ from lanewise.ir.types import Element
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.flattening import MOST_BYTES_BY_VALUE, flat_arrays, with_bundles
+from lanewise.language.signature.reading import read_signature
 from lanewise.language.signature.specialisation import ConstantArgument, Specialisation, absent_in
 from lanewise.language.source import source_of
 from lanewise.runtime.arguments.binding import Binder
@@ -45,7 +46,7 @@ class Variants:
     """Whether a parameter with no type stands for a function."""
 
     def __init__(self, definition: Definition, signature: s.Signature | None = None) -> None:
-        self.written = with_bundles(signature or s.read_signature(definition), MOST_BYTES_BY_VALUE)
+        self.written = with_bundles(signature or read_signature(definition), MOST_BYTES_BY_VALUE)
         """The signature that callers see. In `signature`, each array of a record or a tuple is a parameter."""
         self.signature = flat_arrays(self.written)
         self.settings = read_settings(definition.settings, self.signature)

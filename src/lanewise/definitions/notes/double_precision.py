@@ -28,6 +28,7 @@ from lanewise.ir.values import Operand, Value
 from lanewise.ir.walk import exits_in, operands_of, params_of, results_of, walk
 from lanewise.language import signature as s
 from lanewise.language.signature.flattening import flat_types
+from lanewise.language.signature.reading import read_signature
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.runtime.targets import chosen
 
@@ -37,7 +38,7 @@ _COMBINING_ATOMICS = ("add", "sub", "min", "max")
 
 def f64_arithmetic(definition: Specialisable[Any]) -> Iterator[Diagnostic]:
     """The notes for every choice of the definition's `TypeVar`s. It must pass `lw.check` without arguments."""
-    signature = s.read_signature(definition, allow_optional=isinstance(definition, Handler))
+    signature = read_signature(definition, allow_optional=isinstance(definition, Handler))
     declared = [*(parameter.type for parameter in signature.parameters), signature.result]
     leaves = [each for whole in declared if whole for _, part in flat_types("", whole) for each in s.types_within(part)]
     for special in definition.variants().without_arguments(chosen().warp_size, CUDA):

@@ -17,7 +17,8 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-from lanewise.analysis.grid_barriers import BlockDependence, holds_grid_barrier
+from lanewise.analysis.block_dependence import BlockDependence
+from lanewise.analysis.grid_barriers import holds_grid_barrier
 from lanewise.analysis.uniformity import Uniformity, analyse
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder

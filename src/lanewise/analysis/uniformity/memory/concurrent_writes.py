@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from lanewise.analysis.aliasing import global_writes
-from lanewise.analysis.grid_barriers import communicates_by_atomics
+from lanewise.analysis.block_dependence import communicates_by_atomics
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import MemoryAccess, accesses_of
 from lanewise.ir.kernel import Kernel

@@ -26,6 +26,7 @@ from lanewise.ir.values import Buffer, Constant, Value, constant
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition
 from lanewise.language.signature.flattening import flat_arrays, holds_arrays, part_names
+from lanewise.language.signature.reading import read_signature
 from lanewise.language.signature.specialisation import Specialisation
 from lanewise.language.signature.statics import StaticValue
 from lanewise.language.source import source_of
@@ -211,7 +212,7 @@ def check_func(definition: Definition, warp_size: int) -> TypedKernel | None:
 
     Gives None if its annotations do not tell the arguments' types.
     """
-    signature = s.read_signature(definition, allow_optional=True)
+    signature = read_signature(definition, allow_optional=True)
     for parameter in signature.parameters:
         declared = parameter.type.value if isinstance(parameter.type, s.UniformType) else parameter.type
         concrete = isinstance(declared, s.ArrayType) and not isinstance(declared.element, TypeVar)

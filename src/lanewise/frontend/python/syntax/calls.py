@@ -46,6 +46,7 @@ from lanewise.ir.values import FALSE
 from lanewise.language import names
 from lanewise.language import signature as s
 from lanewise.language.definition import ArrayDefinition, Definition, Func
+from lanewise.language.signature.reading import read_signature, read_type
 from lanewise.language.sizes import Requirement
 from lanewise.language.source import FunctionNode, Source, source_of
 from lanewise.language.spellings import ArraySpelling, Index, Spelling
@@ -120,7 +121,7 @@ def call(
         return Builtin(scalar.name, lambda cx, x: convert(cx, scalar, x)).call(cx, args, keywords)
     if isinstance(target, Spelling) and target.head is Index:
         try:
-            index = s.read_type(target)
+            index = read_type(target)
         except s.BadAnnotation as bad:
             raise cx.refuse(bad.code, bad.message, bad.help) from None
         return Builtin("lw.Index[n]", lambda cx, v: conform(cx, v, index, "an index")).call(cx, args, keywords)
@@ -174,7 +175,7 @@ def source_and_signature(cx: TypingContext, definition: Definition) -> tuple[Sou
         try:
             _READ[definition] = (
                 source_of(definition),
-                s.read_signature(definition, allow_optional=isinstance(definition, Func)),
+                read_signature(definition, allow_optional=isinstance(definition, Func)),
             )
         except CompileError as error:
             for found in error.diagnostics:

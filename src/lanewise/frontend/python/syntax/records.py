@@ -17,6 +17,7 @@ from lanewise.frontend.python.types.annotations import bind_generics, conform
 from lanewise.frontend.python.types.data import in_registers, rows_of
 from lanewise.ir.types import FixedArray, Member, Record, Scalar, unbounded
 from lanewise.language import signature as s
+from lanewise.language.signature.reading import read_type
 from lanewise.language.struct import Struct, class_of
 
 
@@ -71,7 +72,7 @@ def construct_bundle(
 ) -> FrontValue:
     """Builds a record that holds arrays or functions, and infers its generic sizes from the fields."""
     try:
-        declared = s.read_type(struct)
+        declared = read_type(struct)
     except s.BadAnnotation as bad:
         raise cx.refuse(bad.code, bad.message, bad.help) from None
     assert isinstance(declared, s.BundleType)

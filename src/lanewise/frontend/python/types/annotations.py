@@ -53,6 +53,7 @@ from lanewise.ir.types import Complex, DataType, Element, Record, Scalar, TupleT
 from lanewise.ir.values import Block, Constant, Operand, TileGroup, Value
 from lanewise.language import signature as s
 from lanewise.language.signature.flattening import holds_arrays, part_names
+from lanewise.language.signature.reading import read_type, without_none
 from lanewise.language.spellings import All
 from lanewise.language.struct import element_type
 from lanewise.logic.poly import Poly
@@ -81,15 +82,15 @@ class _Namespace(dict[str, Any]):
 
 
 def local_annotation(cx: TypingContext, node: ast.expr) -> s.ParameterType:
-    return _read_annotation(cx, node, s.read_type)
+    return _read_annotation(cx, node, read_type)
 
 
 def parameter_annotation(cx: TypingContext, node: ast.expr) -> tuple[s.ParameterType, bool]:
     """The type of a nested function's parameter, and whether it is optional."""
 
     def read(written: object) -> tuple[s.ParameterType, bool]:
-        inner = s.without_none(written)
-        return s.read_type(written if inner is None else inner), inner is not None
+        inner = without_none(written)
+        return read_type(written if inner is None else inner), inner is not None
 
     return _read_annotation(cx, node, read)
 
