@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from itertools import product
 from typing import Any
@@ -99,7 +99,7 @@ class _Tuner:
         forms, values, addresses, owners = binder.read(self.args, self.kwargs)
         binding = binder.bind(forms, values)
         binding.check_contents(values, addresses, owners)
-        arrays = zip(addresses, binding.arrays, forms, owners, strict=False)
+        arrays: Iterable[Any] = zip(addresses, binding.arrays, forms, owners, strict=False)
         return binding, values, [View(at, Form(*form) if form else it.form, owner) for at, it, form, owner in arrays]
 
     def key(self, choices: Sequence[Mapping[str, Any]]) -> str:

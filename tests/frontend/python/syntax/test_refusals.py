@@ -98,7 +98,7 @@ FAULTS = {
     "write-to-input": ["y[0][1] = 1.0", "y[0, 1] += 1.0", "lw.atomic_add(y, (0, 0), 1.0)"],
     "unbound-size": ["v = m"],
     "out-of-bounds": ["v = (1, 2)[2]"],
-    "too-much-memory": ["v = lw.shared(f32, 12289)", "v = lw.local(f32, 1 << 20)"],
+    "too-much-memory": ["v = lw.shared(f32, 227 * 256 + 1)", "v = lw.local(f32, 1 << 20)"],
 }
 
 
