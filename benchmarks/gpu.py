@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from benchmarks import actors, gemm, gpu_launches
+from benchmarks import actors, attention, gemm, gpu_launches
 from benchmarks.gpu_timing import interleave
 from benchmarks.harness import Rival, progress, table, times
 from benchmarks.suite import by_hand, with_lanewise, with_tensors
@@ -28,6 +28,7 @@ from lanewise.devices.cuda.device import describe
 
 _FLOATS = 1 << 27
 """512 MiB, which is ten times the L2 cache of an H100."""
+_WITH_OWN_RIVALS = {problem.name: (problem, module) for module in (on_a_card, attention) for problem in module.PROBLEMS}
 _SIZES = {
     **dict.fromkeys(("saxpy", "total", "dot", "scan", "positives"), (_FLOATS, "2²⁷")),
     **dict.fromkeys(("five_point", "transpose"), (12288, "12288²")),
@@ -35,7 +36,7 @@ _SIZES = {
     "black_scholes": (1 << 26, "2²⁶"),
     "softmax": (8192, "8192²"),
     "histogram": (1 << 29, "2²⁹"),
-    **{each.name: (each.size, each.title.rpartition(" ")[2]) for each in on_a_card.PROBLEMS},
+    **{name: (each.size, each.title.rpartition(" ")[2]) for name, (each, _) in _WITH_OWN_RIVALS.items()},
     # Arithmetic bounds these, so they need only fill the card for much longer than a launch takes.
     "mandelbrot": (4096, "4096²"),
     "matmul": (4096, "4096²"),
@@ -96,8 +97,8 @@ def _checked(problem: Problem, faults: list[str]) -> dict[str, Rival]:
 
 def _rivals(problem: str) -> Iterator[tuple[str, Callable[[Any], Any], Callable[..., Rival]]]:
     """Each one's name, how it takes an array to the card, and its function for the problem."""
-    if any(problem == each.name for each in on_a_card.PROBLEMS):
-        yield from on_a_card.rivals(problem)
+    if problem in _WITH_OWN_RIVALS:
+        yield from _WITH_OWN_RIVALS[problem][1].rivals(problem)
         return
     if problem == gemm.PROBLEM.name:
         yield from gemm.on_gpu()
@@ -134,7 +135,8 @@ def main() -> int:
         parser.error(f"there is no problem {min(unknown)}")
     names, small, deadline = options.names or [*_SIZES, *_OTHERS], options.small, time.monotonic() + options.seconds
     print(describe())
-    by_name = {problem.name: sized(problem, small=small) for problem in (*PROBLEMS, *on_a_card.PROBLEMS, gemm.PROBLEM)}
+    known = *PROBLEMS, *on_a_card.PROBLEMS, *attention.PROBLEMS, gemm.PROBLEM
+    by_name = {problem.name: sized(problem, small=small) for problem in known}
     problems = [by_name[name] for name in names if name in _SIZES]
     if "launches" in names:
         print(f"\n{gpu_launches.compare(small=small)}\n", flush=True)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks import gpu, gpu_launches, gpu_timing
+from benchmarks import attention, gpu, gpu_launches, gpu_timing
 from benchmarks.suite import by_hand
 from benchmarks.suite.problems import PROBLEMS
 from benchmarks.vectorised import on_a_card
@@ -40,8 +40,8 @@ def test_a_wrong_rival_and_a_missed_deadline_are_reported(driver, monkeypatch):
     assert ["time ran out" in fault for fault in faults] == [True] * 3
 
 
-def test_the_problems_for_wide_accesses_agree_with_numpy(driver):
-    problems = [gpu.sized(each, small=True) for each in on_a_card.PROBLEMS]
+def test_the_problems_for_wide_accesses_and_attention_agree_with_numpy(driver):
+    problems = [gpu.sized(each, small=True) for each in (*on_a_card.PROBLEMS, attention.PROBLEMS[1])]
     text, faults = gpu.compare(problems, copied=64, seconds=0, deadline=math.inf)
     assert not faults and all(each.title in text for each in problems)
 
