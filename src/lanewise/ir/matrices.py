@@ -81,7 +81,19 @@ def add_matrix_op(
         if matrix.first is not None:
             for operand in matrix.first.indices:
                 demand_shared_by_lanes(builder, operand, f"this view of `{matrix.first.buffer.name}`")
-            _add_footprint(builder, builder.lane_index(block, warp_size), warp_size, op, matrix, args)
+            add_footprint(builder, builder.lane_index(block, warp_size), warp_size, op, matrix, args)
+    return add_collective(builder, warp_size, op, matrices, args, spelling)
+
+
+def add_collective(
+    builder: Builder,
+    warp_size: int,
+    op: n.MatrixOp,
+    matrices: Sequence[n.Matrix],
+    args: Sequence[Operand],
+    spelling: str,
+) -> tuple[Value, ...]:
+    """Adds the operation alone. Each of its views must have had its footprint."""
     count = scalar_count(matrices[-1], warp_size)
     types = {"store_matrix": [], "join": [], "positions": [i64] * 2 * count}.get(op, [matrices[-1].type] * count)
     results = tuple(map(Value, types))
@@ -95,7 +107,7 @@ def demand_shared_by_lanes(builder: Builder, operand: Operand, what: str) -> Non
         builder.add(n.DemandUniform(builder.span, operand, what, for_matrix=True))
 
 
-def _add_footprint(
+def add_footprint(
     builder: Builder, lane: Operand, warp_size: int, op: n.MatrixOp, matrix: n.Matrix, args: Sequence[Operand]
 ) -> None:
     readers = 2 if op == "mma" else 1

@@ -283,8 +283,8 @@ class Matrix:
     type: Scalar
     first: Place | None = None
     """It is the same in all lanes, and in a buffer of scalars. Its guard stands for all the elements."""
-    steps: tuple[tuple[int, int], ...] = ()
-    """For a view's rows and its columns, the buffer's axis and the step along it."""
+    steps: tuple[tuple[int, int | Operand], ...] = ()
+    """For a view's rows and its columns, the buffer's axis and the step along it. That is the same in all lanes too."""
 
 
 @dataclass(frozen=True, slots=True)

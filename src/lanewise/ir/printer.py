@@ -94,7 +94,9 @@ class Printer:
                 guarded = "" if guard == TRUE else f" if {self.show(guard)}"
                 return f"{self.name(buffer)}{field.text(list(map(self.show, indices)))}{guarded}"
             case n.Matrix(rows, columns, scalar, first, steps):
-                return f"{scalar}[{rows}, {columns}]" + (f" at {self.show(first)} by {steps}" if first else "")
+                return f"{scalar}[{rows}, {columns}]" + (
+                    f" at {self.show(first)} by {self.show(steps)}" if first else ""
+                )
             case n.Formatted(value, spec):
                 return "{" + self.show(value) + (spec and f":{spec!r}") + "}"
             case Block() | TileGroup() | Subset() | RawMask():

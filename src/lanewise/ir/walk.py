@@ -90,7 +90,8 @@ def operands_of(op: n.Op | n.Exit) -> tuple[Operand, ...]:
         case n.For():
             return (op.start, op.stop, op.step, *op.inits)
         case n.Collective():
-            views = (each for it in op.matrices if it.first for each in (*it.first.indices, it.first.guard))
+            views = [each for it in op.matrices if it.first for each in (*it.first.indices, it.first.guard)]
+            views += [step for it in op.matrices for _, step in it.steps if not isinstance(step, int)]
             return (*op.args, *(() if op.lane is None else (op.lane,)), *group_operands(op.group), *views)
         case n.Print():
             return message_values(op.message)

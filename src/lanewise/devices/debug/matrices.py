@@ -11,6 +11,8 @@ from lanewise.devices.debug.state import LaunchState, Slots
 from lanewise.ir import nodes as n
 from lanewise.ir.evaluate import Lanes
 from lanewise.ir.matrices import COLUMNS, held_by, scalar_count
+from lanewise.ir.types import i64
+from lanewise.ir.values import Constant
 
 _ROW_OPERATORS: dict[str, np.ufunc] = {"row_sum": np.add, "row_min": np.minimum, "row_max": np.maximum}
 
@@ -21,6 +23,10 @@ class MatrixStep:
     def __init__(self, op: n.Collective, slots: Slots) -> None:
         self.op = op
         self.origins = {it: slots.all((it.first.guard, *it.first.indices)) for it in op.matrices if it.first}
+        self.steps = {
+            it: slots.all([Constant(i64, step) if isinstance(step, int) else step for _, step in it.steps])
+            for it in self.origins
+        }
 
     def perform(self, state: LaunchState, threads: Lanes, args: list[Lanes]) -> list[Lanes]:
         op, width, made = self.op, state.kernel.warp_size, self.op.matrices[-1]
@@ -64,6 +70,7 @@ class MatrixStep:
         inside, *indices = (state.gather(slot, leaders) for slot in self.origins[matrix])
         strides = memory.array.strides
         first = memory.origin + np.stack(indices, axis=1)[inside] @ np.array(strides, np.int64)
-        down, across = (strides[axis] * step for axis, step in matrix.steps)
+        steps = (state.gather(slot, leaders)[inside, None, None] for slot in self.steps[matrix])
+        down, across = (strides[axis] * step for (axis, _), step in zip(matrix.steps, steps, strict=True))
         offsets = np.arange(matrix.rows)[:, None] * down + np.arange(matrix.columns) * across
         return memory.fields[0], inside, first[:, None, None] + offsets

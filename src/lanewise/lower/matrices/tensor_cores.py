@@ -92,8 +92,8 @@ class TensorCores(MatrixLowering):
             return None
         shape = matrix.first.constant_shape
         strides = [math.prod(shape[axis + 1 :]) * matrix.type.size for axis in range(len(shape))]
-        steps = [strides[axis] * step for axis, step in matrix.steps]
-        if matrix.type.size not in steps:
+        steps = [strides[axis] * step for axis, step in matrix.steps if isinstance(step, int)]
+        if len(steps) < 2 or matrix.type.size not in steps:
             return None
         dense = steps.index(matrix.type.size)
         starts = (self._factor(index) * stride for index, stride in zip(matrix.first.indices, strides, strict=True))

@@ -23,6 +23,14 @@ __LW_BUILTIN void __lw_grid_barrier();
 // "count", "and" or "or".
 __LW_BUILTIN int __lw_barrier_vote(const char* name, bool predicate);
 
+// A warp's matrices. `held` is this lane's share of one, and the shapes are constants. The steps count elements.
+template <class T>
+__LW_BUILTIN void __lw_load_matrix(T* held, const T* first, int rows, int columns, unsigned down, unsigned across);
+template <class T>
+__LW_BUILTIN void __lw_store_matrix(const T* held, T* first, int rows, int columns, unsigned down, unsigned across);
+// `d = c + a @ b`, for an `a` of `m` by `k` and a `b` of `k` by `n`.
+template <class D, class T, class C> __LW_BUILTIN void __lw_mma(D* d, const T* a, const T* b, const C* c, int m, int n, int k);
+
 // This thread's share of a copy that `threads` threads make together. It is asynchronous if `to` is in shared memory.
 __LW_BUILTIN void __lw_copy_async(void* to, const void* from, unsigned long bytes, unsigned rank, unsigned threads);
 // One `cp.async` of 4, 8 or 16 `bytes`. Those after the first `source_bytes` become zeros.

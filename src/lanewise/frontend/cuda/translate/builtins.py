@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Any, cast
 
-from lanewise.frontend.cuda.translate import calls, contents, memory
+from lanewise.frontend.cuda.translate import calls, contents, matrices, memory
 from lanewise.frontend.cuda.translate.context import Context
 from lanewise.frontend.cuda.translate.conversions import converted
 from lanewise.frontend.cuda.translate.copies import COPY_BUILTINS
@@ -311,6 +311,9 @@ BUILTINS: dict[str, Callable[[Context, Node], Result]] = {
     "__lw_barrier": lambda cx, _: cx.add(n.Barrier(cx.span)),
     "__lw_grid_barrier": lambda cx, _: cx.add(n.GridBarrier(cx.span)),
     **COPY_BUILTINS,
+    "__lw_load_matrix": lambda cx, call: matrices.load(cx, call, lane_index(cx)),
+    "__lw_store_matrix": lambda cx, call: matrices.store(cx, call, lane_index(cx)),
+    "__lw_mma": matrices.multiply,
     "__lw_barrier_vote": _barrier_vote,
     "__lw_warp": _warp,
     "__lw_group": _group,
