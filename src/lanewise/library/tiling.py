@@ -14,7 +14,7 @@ PATCH = THREADS * STACK
 
 
 @func
-def _corner(rows: Any, columns: Any, side: Any) -> Any:
+def corner(rows: Any, columns: Any, side: Any) -> Any:
     """This block's plane, and the first row and column of its square."""
     down, across = (rows + (side - 1)) // side, (columns + (side - 1)) // side
     return block_idx.x // across // down, block_idx.x // across % down * side, block_idx.x % across * side
@@ -26,7 +26,7 @@ def transposing(block: Any, rows: Any, columns: Any, stage: Any, work: Any) -> N
 
     The tile has a spare column, so that both ways meet every bank of shared memory.
     """
-    plane, top, left = _corner(rows, columns, SIDE)
+    plane, top, left = corner(rows, columns, SIDE)
     lane, step = block.rank % SIDE, block.size // SIDE
     for k in range(SIDE // step):
         other = k * step + block.rank // SIDE
@@ -47,7 +47,7 @@ def product(block: Any, lengths: Any, operands: Any, step: Any, monoid: Any, len
     repeats the last row or column, so that only `finish` needs a test.
     """
     (rows, columns, length), (combine, identity) = lengths, monoid
-    plane, top, left = _corner(rows, columns, PATCH)
+    plane, top, left = corner(rows, columns, PATCH)
     y, x = block.rank // THREADS, block.rank % THREADS
 
     def chunk(total: Any, base: Any) -> Any:

@@ -60,6 +60,8 @@ class Schedule:
     """How many neighbouring rows one thread computes in the `tiled` version, so that they share loads."""
     stacks_in_a_warp: int = 1
     """How many such stacks of rows a warp takes. With more, each has fewer columns, and they share those loads too."""
+    large_product: float = math.inf
+    """From this side on, a CPU multiplies matrices of `f32` or `f64` faster with `mma` than in the `tiled` version."""
     plain_scatter: bool = True
     """Whether a scatter may use plain stores, which race harmlessly on duplicates. `debug` would report that race."""
     sorts_by_networks: bool = False
@@ -73,6 +75,8 @@ def cpu_schedule(warp_size: int, few_registers: bool) -> Schedule:
     if few_registers:
         # Six rows of 16 totals leave just enough of AVX2's registers for the operands.
         cpu = replace(cpu, stacked_rows=3, stacks_in_a_warp=2)
+    else:
+        cpu = replace(cpu, large_product=384)
     cpu = replace(cpu, split_rows=16 * warp_size, batched_rows=32 * warp_size, sorts_by_networks=True)
     return replace(cpu, short_segments=(4, 48), small_step=4096, single_pass_length=1 << 21, folds_in_streams=True)
 

@@ -24,6 +24,7 @@ from lanewise.lower.arrays.nests import Nest, unravelled
 from lanewise.lower.arrays.outline import ONE, ZERO, PlanBuilder
 from lanewise.lower.arrays.owners import RowUpdate
 from lanewise.lower.arrays.packing import packed, transpositions
+from lanewise.lower.arrays.products import Product
 from lanewise.lower.arrays.row_reductions import Reduction, distributed, split
 from lanewise.lower.arrays.schedule import BLOCK
 
@@ -76,6 +77,7 @@ class _Versions:
     - `distributed`: the elements of a row's reduction hold loops, and are computed first, as a deeper nest.
     - `owned`: see `owners.py`.
     - `transposed`, `staged`: see `gpu_nests.py`.
+    - `mma`, `large_mma`: see `products.py`.
     """
 
     def __init__(self, host: PlanBuilder, nest: Nest, plan_ops: PlanOps) -> None:
@@ -104,7 +106,8 @@ class _Versions:
         self.names += ["owned"] * (self.row_update is not None)
         self.further = self.deepest if self.row_update is None else host.extent(self.row_update.table, 0)
         self.on_gpu = GpuVersions(self.schedule, nest)
-        self.names += self.on_gpu.names
+        self.product = Product.of(self.schedule, nest, self.reduction)
+        self.names += self.on_gpu.names + (self.product.names if self.product else [])
 
     @property
     def measures(self) -> tuple[Operand, ...]:
@@ -124,7 +127,8 @@ class _Versions:
         rows = reduce(int.__mul__, lengths)
         hopeless = {"grid": rows > _MAX_SEQUENTIAL_ROWS, "block": rows > _MAX_BLOCKS}
         hopeless["distributed"] = rows * inner > _MAX_DISTRIBUTED
-        best = self.on_gpu.best(lengths, rows, inner) or self._best(lengths, rows, inner)
+        best = self.product.best(lengths, rows, inner) if self.product else None
+        best = best or self.on_gpu.best(lengths, rows, inner) or self._best(lengths, rows, inner)
         # Neither a thread nor a warp for each row reads along the deepest loop.
         if "distributed" in self.names and further[0] >= self.schedule.warp_size and best != "grid":
             best = "distributed" if self.thread_gathers and self.group_gathers and not hopeless["distributed"] else best
@@ -192,6 +196,9 @@ class _Versions:
         if name == "packed":
             tiled = _Versions(host, packed(host, self.nest), self.plan_ops)
             return (*host.steps, *tiled.steps("tiled"))
+        if self.product and name in self.product.names:
+            self.product.plan(name, host)
+            return tuple(host.steps)
         width = self.schedule.warp_size
         sharing = {"warp": width, "batched": width, "block": BLOCK, "staged": tiling.DEPTH}
         plan, threads = getattr(self, f"_{name}"), sharing.get(name, 1)
