@@ -29,6 +29,7 @@ def matmul(a: Array[f32, n, m], b: Array[f32, m, p]):
 
 def test_a_product_goes_through_shared_memory(gpu_schedule):
     a, b = floats(257, 19), floats(19, 259, seed=1)
+    assert lw.plan(matmul, a, b).versions in [("mma",), ("large_mma",)]
     close(forced(matmul, "staged", a, b), a @ b)
     for rows, inner, columns in [(3, 0, 2), (0, 3, 2), (1, 1, 1), (64, 32, 64)]:
         a, b = floats(rows, inner), floats(inner, columns, seed=1)

@@ -39,7 +39,7 @@ def test_halves_of_any_size(target):
 
 
 def test_bytes_are_exact(target):
-    a, b = bytes_of(64, 70), bytes_of(70, 64)
+    a, b = bytes_of(128, 70), bytes_of(70, 120)
     assert lw.plan(matmul, a, b).versions == ("mma",)
     same(matmul(a, b), wide(a) @ wide(b))
 
@@ -49,17 +49,16 @@ def test_transposes_batches_and_the_maps_around_are_fused(target):
     def layer(a: Array[f32, q, m, n], b: Array[bf16, p, m], bias: Array[f32, p]) -> Array[f32, q, n, p]:
         return lw.map(lambda each: lw.map(lambda row: row + bias, lw.map(bf16, each.T * 2) @ b.T), a)
 
-    a, b, bias = floats(2, 64, 65), floats(64, 64, seed=1).astype(ml_dtypes.bfloat16), floats(64, seed=2)
-    assert "mma" in lw.plan(layer, a, b, bias).versions
-    close(layer(a, b, bias), wide((a.mT * 2).astype(b.dtype)) @ wide(b).T + bias)
+    a, b, bias = floats(2, 33, 18), floats(20, 33, seed=1).astype(ml_dtypes.bfloat16), floats(20, seed=2)
+    close(forced(layer, "mma", a, b, bias), wide((a.mT * 2).astype(b.dtype)) @ wide(b).T + bias)
 
 
 @pytest.mark.parametrize(
-    ("where", "dtype", "version"),
-    [("debug", np.float32, "large_mma"), ("debug", np.float64, "mma"), ("cpu", np.float64, "mma")],
+    ("dtype", "version"),
+    [(np.float32, "large_mma"), (np.float64, "mma")],
 )
-def test_wide_floats_keep_their_precision_in_long_and_empty_sums(where, dtype, version):
-    with lw.target(where):
+def test_wide_floats_keep_their_precision_in_long_and_empty_sums(dtype, version):
+    with lw.target("debug"):
         for rows, inner, columns in [(130, 17, 3), (2, 300, 2), (3, 0, 2), (0, 3, 2)]:
             a, b = floats(rows, inner, dtype=dtype), floats(inner, columns, seed=1, dtype=dtype)
             found = forced(matmul, version, a, b)

@@ -129,9 +129,9 @@ class Product:
         side, shortest = _SIDES["mma"], min(rows, columns, inner)
         padded = math.prod(-(-length // side) * side for length in (rows, columns, inner))
         if self.type in _NARROW:
-            return shortest >= side and padded <= 2 * rows * columns * inner
-        # The `packed` version transposes the right factor once, and not in every block.
-        is_large = shortest >= self.schedule.large_product and not self.factors[1].runs_along
+            return shortest >= side and (2 * side) ** 3 <= padded <= 2 * rows * columns * inner
+        # The `packed` version is faster for `f32`. It also transposes the right factor once, and not in every block.
+        is_large = self.type is f64 and shortest >= self.schedule.large_product and not self.factors[1].runs_along
         return is_large and padded <= 1.25 * rows * columns * inner
 
     def _tiling(self, name: str) -> _Tiling:

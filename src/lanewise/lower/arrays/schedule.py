@@ -61,7 +61,7 @@ class Schedule:
     stacks_in_a_warp: int = 1
     """How many such stacks of rows a warp takes. With more, each has fewer columns, and they share those loads too."""
     large_product: float = math.inf
-    """From this side on, a CPU multiplies matrices of `f32` or `f64` faster with `mma` than in the `tiled` version."""
+    """From this side on, a CPU multiplies matrices of `f64` faster with `mma` than in the `packed` version."""
     plain_scatter: bool = True
     """Whether a scatter may use plain stores, which race harmlessly on duplicates. `debug` would report that race."""
     sorts_by_networks: bool = False
