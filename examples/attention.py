@@ -14,7 +14,7 @@ from lanewise import Array, Out, bf16, f16, f32
 
 T = TypeVar("T", f16, bf16)
 heads, n, d = lw.sizes("heads n d")
-QUERIES, WARPS, THREADS = 128, 4, 128
+QUERIES, THREADS = 128, 128
 PIECE = 8
 """The elements of one 16-byte copy. Rows are padded by as many, so that eight of them start in different banks."""
 
@@ -47,14 +47,15 @@ def attention(
 ) -> None:
     # A wide head leaves registers for fewer queries and keys at a time.
     rows, step = 32 if d <= 80 else 16, 64 if d <= 128 else 32
-    queries = lw.shared(T, WARPS * rows, d + PIECE)
+    height = THREADS // lw.warp_size * rows
+    queries = lw.shared(T, height, d + PIECE)
     keys, values = lw.shared(T, step, d + PIECE), lw.shared(T, step, d + PIECE)
     warp, own, head = lw.warp(), lw.warp_idx * rows, lw.block_idx.x
     scale = f32(math.log2(math.e) / math.sqrt(d))
 
-    for part in range(0, QUERIES, WARPS * rows):
+    for part in range(0, QUERIES, height):
         top = lw.block_idx.y * QUERIES + part
-        end = min(top + WARPS * rows, n) if causal else n
+        end = min(top + height, n) if causal else n
         start_copy(queries, q[head], top)
         start_copy(keys, k[head], 0)
         lw.wait_copies()
@@ -78,7 +79,7 @@ def attention(
         warp.sync()
         warp.store(queries[own : own + rows, :d], acc * (1 / total))
         lw.sync_threads()
-        for piece in range(lw.thread_idx.x, WARPS * rows * d // PIECE, THREADS):
+        for piece in range(lw.thread_idx.x, height * d // PIECE, THREADS):
             row, column = piece // (d // PIECE), piece % (d // PIECE) * PIECE
             if top + row < n:
                 out[head, top + row, column : column + PIECE] = queries[row, column : column + PIECE]

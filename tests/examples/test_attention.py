@@ -33,3 +33,8 @@ def test_on_sm_90_it_is_tensor_cores_and_wide_copies_with_no_stack():
     cost = cubins.cost(attention.source("cuda", x, x, x, causal=True))
     assert cost.stack_bytes == 0
     assert {"HMMA.16816.F32", "LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS.E.BYPASS.128"} <= set(cost.instructions)
+
+
+def test_warps_of_64_lanes():
+    with lw.target("debug", warp_size=64):
+        compare(1, 70, 64, True)
