@@ -19,7 +19,7 @@ def race_message(place: n.Place, kind: AccessKind, other: Parts, other_kind: Acc
 
 
 def pending_message(place: n.Place, kind: AccessKind) -> Parts:
-    this: Parts = [f"{_VERBS[kind]} {place.buffer.name}", *place.field.spelt(place.indices)]
+    this: Parts = [f"{ACCESS_VERBS[kind]} {place.buffer.name}", *place.field.spelt(place.indices)]
     return [*this, " while a copy to it may still be running"]
 
 
