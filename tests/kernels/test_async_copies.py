@@ -74,7 +74,7 @@ def driver(gpu):
 
 def test_a_card_without_the_instruction_copies_at_once(driver):
     x = ints(4, 128).astype(np.float32)
-    with mock.patch.object(driver, "arch", 75), mock.patch.object(CudaDevice(0).queue.context, "arch", 75):
+    with mock.patch.object(CudaDevice(0).queue.context, "arch", 75), mock.patch.object(driver, "arch", 75):
         with lw.target("cuda"):
             same(pipeline(2)(x), sums(x))
 

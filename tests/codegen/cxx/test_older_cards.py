@@ -28,7 +28,7 @@ def test_reductions_and_bf16_on_sm_75():
     with cuda_target() as driver, lw.target("cuda"):
         if driver is None:
             pytest.skip("a real card cannot pass for an older one")
-        with mock.patch.object(driver, "arch", 75), mock.patch.object(CudaDevice(0).queue.context, "arch", 75):
+        with mock.patch.object(CudaDevice(0).queue.context, "arch", 75), mock.patch.object(driver, "arch", 75):
             out, rounded = turing(x, real)
     operators = np.add, np.minimum, np.maximum, np.bitwise_and, np.bitwise_or, np.bitwise_xor
     same(out[:6, ::3], [[operator.reduce(x[::3])] * 11 for operator in operators])

@@ -162,7 +162,7 @@ def test_full_memory_is_an_error_once_dropped_arrays_are_freed(driver):
 
 @pytest.mark.parametrize("arch", [75, 89, 103])
 def test_each_card_gets_code_for_its_generation(driver, arch):
-    with mock.patch.object(driver, "arch", arch), mock.patch.object(CudaDevice(0).queue.context, "arch", arch):
+    with mock.patch.object(CudaDevice(0).queue.context, "arch", arch), mock.patch.object(driver, "arch", arch):
         same(double.options(block=32)(floats(3)), 2 * floats(3))
         assert f"(sm_{arch})" in describe()
 

@@ -37,7 +37,7 @@ def test_sm_75(T):
     with cuda_target() as driver, lw.target("cuda"):
         if driver is None:
             pytest.skip("a real card cannot pass for an older one")
-        with mock.patch.object(driver, "arch", 75), mock.patch.object(CudaDevice(0).queue.context, "arch", 75):
+        with mock.patch.object(CudaDevice(0).queue.context, "arch", 75), mock.patch.object(driver, "arch", 75):
             check_every_operand(T)
 
 
