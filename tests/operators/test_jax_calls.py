@@ -116,6 +116,16 @@ def test_other_arguments():
     assert jax.jit(copy)(x.astype("bfloat16")).tolist() == x.astype("bfloat16").tolist()
 
 
+def test_a_traced_call_keeps_what_it_captured():
+    x, factors = numbers(3), jnp.repeat(jnp.array([2.0, 3.0]), 6)
+
+    def function(x):
+        return jnp.stack([y[0] for y in ops.changing_factors(x)])
+
+    close(jax.jit(function)(x), factors * x[0])
+    close(jax.vjp(function, x)[1](jnp.arange(12.0))[0][0], factors @ jnp.arange(12.0))
+
+
 def test_shard_map_sums_the_gradient_of_what_devices_share():
     def total(function):
         mesh, split, whole = jax.make_mesh((1,), ("d",), axis_types=(jax.sharding.AxisType.Auto,)), jax.P("d"), jax.P()

@@ -2,7 +2,10 @@
 
 import enum
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import TypeVar
+
+import numpy as np
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, c128, f32, f64, i32, i64
@@ -148,6 +151,54 @@ def difference_backward(x: Array[f64, n], dy: Array[f64, n]) -> Array[f64, n]:
 
 
 difference = bare_difference.with_vjp(difference_backward)
+
+GAIN = 1.0
+SETTINGS = SimpleNamespace(gain=1.0)
+
+
+@lw.func
+def amplified(v):
+    return GAIN * v
+
+
+@lw.parallel
+def by_a_global(x: Array[f32, n]) -> Array[f32, n]:
+    return lw.map(lambda v: amplified(v), x)
+
+
+@lw.parallel
+def by_an_attribute(x: Array[f32, n]) -> Array[f32, n]:
+    return SETTINGS.gain * x
+
+
+def changing_factors(x):
+    """Yields `2 * x` and `3 * x` in each way whose factor Python changes before the backward pass."""
+    global GAIN
+
+    @lw.kernel(block=32, threads=n)
+    def forward(x: Array[f32, n], y: Out[f32, n]) -> None:
+        if lw.global_idx.x < n:
+            y[lw.global_idx.x] = factor * x[lw.global_idx.x]
+
+    @lw.parallel
+    def backward(x: Array[f32, n], dy: Array[f32, n]) -> Array[f32, n]:
+        return factor * dy
+
+    table = np.zeros(len(x), np.float32)
+    with lw.target("cpu"):
+        on_device = lw.to_device(table)
+    for factor in (2.0, 3.0):
+        GAIN = SETTINGS.gain = table[:] = factor
+        on_device.copy_from(table)
+        yield mapped(lambda v: factor * v, x)  # noqa: B023
+        yield from (by_a_global(x), by_an_attribute(x), forward.with_vjp(backward)(x))
+        yield from (product(x, table), product(x, on_device))
+
+
+@lw.parallel
+def product(x: Array[f32, n], y: Array[f32, n]) -> Array[f32, n]:
+    return x * y
+
 
 SAXPY = """
 __global__ void saxpy(float a, const float* x, float* y, int n) {

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,8 +13,10 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.language import signature as s
 from lanewise.operators.interface import Interface
 from lanewise.operators.trees import Node, Tree, flatten, rebuild, typed_leaves
-from lanewise.runtime.arguments.functions import static_key
+from lanewise.runtime.arguments.functions import compiled_function, static_key
+from lanewise.runtime.arrays import DeviceArray, transfer, view_of
 from lanewise.runtime.bounded import remember
+from lanewise.runtime.targets import current_stream
 
 Kind: TypeAlias = Literal["array", "int", "float", "fixed"]
 """An `array` is the framework's, and stands for a number if it has no axes and the signature asks for no array."""
@@ -38,6 +42,10 @@ class Call:
         self.interface, self.kinds, self._arguments = interface, tuple(kinds), arguments
         self.leaves = _leaves(interface, arguments)
         self.fixed = [value if kind == "fixed" else None for value, kind in zip(values, kinds, strict=True)]
+        for at, value in enumerate(self.fixed):
+            # This keeps the values of its closure, such as a loop's variable, as they are now.
+            if isinstance(value, FunctionType) and isinstance(self.leaves[at].declared, s.AnyType | s.StaticType):
+                self.fixed[at] = compiled_function(self.leaves[at].name, value)
         self.operands = [at for at, kind in enumerate(kinds) if kind != "fixed"]
         """The position of each operand among the leaves."""
         self.written = [k for k, at in enumerate(self.operands) if kinds[at] == "array" and self.leaves[at].is_written]
@@ -63,6 +71,17 @@ class Call:
     def key(self) -> Hashable:
         """It is equal for calls of one interface that differ only in their operands."""
         return self._arguments, self.kinds, static_key(tuple(self.fixed))
+
+    def replaced(self, fixed: list[Any], interface: Interface | None = None) -> Call:
+        other = copy(self)
+        other.fixed, other.interface = fixed, interface or self.interface
+        return other
+
+    def with_own_arrays(self) -> Call:
+        """Copies the arrays that are not the framework's, since it would not notice a later change to them."""
+        if not any(isinstance(each, np.ndarray | DeviceArray) for each in self.fixed):
+            return self
+        return self.replaced([_own(each) for each in self.fixed])
 
     def values(self, operands: Sequence[Any]) -> list[Any]:
         """The value of each leaf."""
@@ -125,6 +144,15 @@ def take_apart(
 def number_for(leaf: Leaf, number: Any, dtype: np.dtype[Any]) -> Any:
     """The argument for the one element of an array. It keeps its type where that may decide a `TypeVar`."""
     return dtype.type(number) if isinstance(leaf.declared, TypeVar) else number
+
+
+def _own(value: Any) -> Any:
+    if isinstance(value, DeviceArray):
+        view = view_of("array", value)
+        own = transfer.allocate(view.form.dense(view.form.shape), current_stream(), zeroed=False)
+        transfer.copy(own, view, current_stream())
+        return DeviceArray(own)
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _leaves(interface: Interface, arguments: Node) -> tuple[Leaf, ...]:

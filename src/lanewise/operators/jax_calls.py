@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from contextvars import Context, copy_context
@@ -18,6 +19,7 @@ from lanewise.operators import derivatives
 from lanewise.operators.calls import Call, Kind, number_for, take_apart
 from lanewise.operators.interface import interface_of
 from lanewise.operators.shapes import Arithmetic, Shaped, result_types
+from lanewise.operators.snapshots import Snapshot, snapshot_of
 from lanewise.runtime import targets
 from lanewise.runtime.arrays import DeviceArray, dlpack, transfer, view_of
 from lanewise.runtime.arrays.views import View, host_view
@@ -36,9 +38,17 @@ def call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     made.refuse_unseen_writes("JAX")
     # XLA compiles again for each new callback, so equal calls share one.
     # Another library's array is a constant of the callback: JAX would narrow a 64-bit one, and has no records.
-    key = ("jax", made.key(), targets.chosen())
-    made, function = interface.operators.get(key) or remember(interface.operators, key, (made, _function_for(made)))
+    made, snapshot = made.with_own_arrays(), snapshot_of(made)
+    key = ("jax", made.replaced([_by_contents(each) for each in made.fixed]).key(), snapshot, targets.chosen())
+    known = interface.operators.get(key) or remember(interface.operators, key, (made, _function_for(made, snapshot)))
+    made, function = known
     return made.returned(function(*_varying(operands, operands)), operands)
+
+
+def _by_contents(value: Any) -> Any:
+    if type(value) is not np.ndarray:
+        return value
+    return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
 
 
 def _varying(values: Sequence[Any], operands: Sequence[Any]) -> list[Any]:
@@ -79,9 +89,9 @@ def _keeping(types: Sequence[Shaped]) -> Any:
     return jax.enable_x64(True) if any(each.dtype.itemsize >= 8 for each in types) else nullcontext()
 
 
-def _function_for(call: Call) -> Callable[..., Sequence[Any]]:
+def _function_for(call: Call, snapshot: Snapshot) -> Callable[..., Sequence[Any]]:
     """A function from the operands to the results."""
-    callback = partial(_in_context, copy_context(), partial(_on_buffers, call))
+    callback = partial(_in_context, copy_context(), lambda *args: _on_buffers(snapshot.restore(call), *args))
 
     def types_for(operands: Sequence[Any]) -> list[Shaped]:
         given = [Shaped(np.dtype(each.dtype), each.shape) for each in operands]
@@ -91,7 +101,7 @@ def _function_for(call: Call) -> Callable[..., Sequence[Any]]:
     def function(*operands: Any) -> list[Any]:
         types = types_for(operands := tuple(map(jnp.asarray, operands)))
         if not _is_traced(operands):
-            results = call.results_in(_run(call, operands))
+            results = call.results_in(_run(snapshot.restore(call), operands))
             with _keeping(types):
                 return [_as_array(result, it.dtype) for result, it in zip(results, types, strict=True)]
         with _keeping(types):
@@ -116,7 +126,7 @@ def _function_for(call: Call) -> Callable[..., Sequence[Any]]:
                 jnp.zeros(it.shape, it.dtype) if _is_zero(each) else jnp.asarray(each, it.dtype).conj()
                 for each, it in zip(cotangents, types, strict=True)
             ]
-        found = derivatives.gradients(call, operands, wanted, seeds)
+        found = derivatives.gradients(snapshot.restore(call), operands, wanted, seeds)
         for reason in found.values():
             if isinstance(reason, str):
                 raise derivatives.not_differentiable(reason)

@@ -20,6 +20,12 @@ def multiplied(x, y):
     return z
 
 
+def one_row_by_another(x):
+    rows = x.clone()
+    ops.multiply(rows[0], rows[1])
+    return rows
+
+
 def into_a_given_out(x):
     return ops.cube(x, torch.empty_like(x))
 
@@ -49,6 +55,7 @@ KERNELS = {
     "launch": (ops.cube[1, 64], [(4,)]),
     "given out": (into_a_given_out, [(4,)]),
     "view of a mut": (multiplied, [(4,), (3,)]),
+    "two views of one tensor": (one_row_by_another, [(2, 4)]),
     "stencil": (ops.difference, [(6,)]),
 }
 
@@ -124,6 +131,12 @@ def test_a_changed_input_is_noticed():
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def test_a_gradient_belongs_to_what_the_call_captured():
+    x = tracked(3, dtype=torch.float32)
+    slopes = [torch.autograd.grad(y.sum(), x)[0].tolist() for y in list(ops.changing_factors(x))]
+    assert slopes == [[2] * 3] * 6 + [[3] * 3] * 6
 
 
 def test_a_tensor_with_no_axes_is_a_number():

@@ -151,6 +151,13 @@ def test_only_the_backward_pass_of_a_graph_lacks_a_derivative():
         total.backward()
 
 
+def test_a_result_that_the_loss_does_not_use_needs_no_derivative():
+    x = torch.ones(4, requires_grad=True)
+    loss, _ = compiled(lambda x: ((2 * x).sum(), copy(x)))(x)
+    loss.backward()
+    assert x.grad.tolist() == [2] * 4
+
+
 def test_a_size_that_only_the_data_tell():
     function = compiled(lambda x: ops.positive_squares(x).sum())
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
@@ -179,7 +186,6 @@ def test_attributes_and_lambdas():
     assert_close(function(x), x + 1)
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo")
 def test_a_closure_is_never_stale():
     def adding(step):
         return lambda v: v + step
@@ -188,6 +194,13 @@ def test_a_closure_is_never_stale():
     function = torch.compile(lambda f, step, x: ops.mapped(f, ops.mapped(lambda v: v * step, x)), backend="aot_eager")
     for step in (1.0, 2.0, 3.0):
         assert_close(function(adding(step), step, x), x * step + step)
+
+
+def test_a_lambda_with_defaults():
+    x = torch.randn(4)
+    function = torch.compile(lambda step, x: ops.mapped(lambda v, by=step: v * by, x + 1), backend="eager")
+    for step in (2.0, 3.0, 4.0):
+        assert_close(function(step, x), (x + 1) * step)
 
 
 def test_aliases_under_autograd():
@@ -204,7 +217,7 @@ def test_numbers_may_change():
         assert_close(function(x, scale), scale * x**3)
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo")
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_what_no_graph_can_hold_breaks_it():
     x = torch.randn(2, 2)
     with lw.target("cpu"):

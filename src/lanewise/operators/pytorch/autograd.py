@@ -17,6 +17,7 @@ from lanewise.diagnostics.errors import ArgumentError
 from lanewise.operators import derivatives
 from lanewise.operators.calls import Call
 from lanewise.operators.pytorch import library, tensors
+from lanewise.operators.snapshots import snapshot_of
 from lanewise.runtime.arrays import DeviceArray
 from lanewise.runtime.arrays.frameworks import has_no_plain_memory, is_recording
 from lanewise.runtime.autograd import holds_floats, leaf_refusal, not_a_tensor
@@ -52,7 +53,11 @@ def differentiate(call: Call, operands: Sequence[Any], is_functional: bool) -> l
             name = call.leaves[call.operands[k]].name
             raise ArgumentError("aliased-arguments", name, "elements that are all distinct", "a broadcast tensor")
     # The backward pass needs what the tensors held before.
-    found = node.apply(call, *tensors.with_copies(call, operands))
+    copies = tensors.with_copies(call, operands)
+    # A write to one view counts as a change to every other view of its tensor.
+    for k in tensors.views_of_written(call, operands):
+        copies[k] = operands[k].clone() if copies[k] is operands[k] else copies[k]
+    found = node.apply(call, *copies)
     for k, new in zip(call.written, found[-len(call.written) :], strict=True):
         operands[k].copy_(new)
     return list(found[: -len(call.written)])
@@ -72,7 +77,8 @@ def _forward(call: Call, *operands: Any) -> tuple[Any, ...]:
 
 
 def _setup_context(context: Any, inputs: Sequence[Any], found: Sequence[Any]) -> None:
-    context.call, *operands = inputs
+    call, *operands = inputs
+    context.call, context.snapshot = call if is_recording(torch) else call.with_own_arrays(), snapshot_of(call)
     context.numbers = [None if isinstance(each, torch.Tensor) else each for each in operands]
     saved = [each if isinstance(each, torch.Tensor) else None for each in operands]
     context.save_for_backward(*saved)
@@ -110,15 +116,19 @@ def _backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
     seeds = [context.others[k] if k in context.others else _dense(each) for k, each in enumerate(cotangents)]
     wanted = [k for k, is_wanted in enumerate(context.needs_input_grad[1:]) if is_wanted]
     result: list[Any] = [None] * len(operands)
-    for k, gradient in derivatives.gradients(context.call, operands, wanted, seeds).items():
+    for k, gradient in derivatives.gradients(context.snapshot.restore(context.call), operands, wanted, seeds).items():
         if not isinstance(gradient, str):
             result[k] = _like(operands[k], gradient)
-        elif needs_dispatcher(operands) and not torch._C._are_functorch_transforms_active():
+        elif needs_dispatcher(operands) and not (torch._C._are_functorch_transforms_active() or _are_tracked(seeds)):
             with torch.no_grad():
                 result[k] = library.missing_gradient(gradient, operands[k], seeds)
         else:
             raise derivatives.not_differentiable(gradient)
     return None, *result
+
+
+def _are_tracked(cotangents: Sequence[Any]) -> bool:
+    return any(_needs_derivative(each) for each in cotangents if isinstance(each, torch.Tensor))
 
 
 def _jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:

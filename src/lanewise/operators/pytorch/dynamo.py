@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo.comptime import comptime
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from lanewise.ir.types import SCALARS, Scalar
@@ -106,7 +107,19 @@ def _is_closed(value: Any) -> bool:
     """Whether it is a function that its code alone defines. Dynamo's guard tests nothing but the code."""
     if not isinstance(value, FunctionType) or value.__code__.co_freevars or value.__code__.co_kwonlyargcount:
         return False
-    return not value.__defaults__
+    comptime(_break_unless_constant)
+    return not _has_defaults(value)
+
+
+def _break_unless_constant(tracer: Any) -> None:
+    if not tracer.get_local("value").is_python_constant():
+        tracer.graph_break("a function that a lanewise call takes has a default that varies")
+
+
+@constant_when_traced
+def _has_defaults(function: FunctionType) -> bool:
+    """Dynamo crashes if it traces this for a function that was made within the compiled one."""
+    return bool(function.__defaults__)
 
 
 def _decode(value: Any) -> Any:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 from numbers import Number
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -119,14 +119,17 @@ def _described(value: Any) -> Any:
     return (value.shape, value.dtype) if getattr(value, "shape", None) and hasattr(value, "dtype") else value
 
 
-def _raise(reason: str, like: Any, cotangents: Sequence[Any]) -> NoReturn:
-    raise not_differentiable(reason)
+def _missing(reason: str, like: Any, cotangents: Sequence[Any]) -> Any:
+    """A compiled backward pass also visits results that the loss does not use, with zeros for their cotangents."""
+    if any(each.any() for each in cotangents):
+        raise not_differentiable(reason)
+    return like.new_zeros(like.shape)
 
 
 # `torch.compile` traces the backward pass with the forward one. So that only running it fails, this stands in for the
 # gradient. It takes the cotangents, which keeps it out of the forward graph.
 _library.define("not_differentiable(str reason, Tensor like, Tensor[] cotangents) -> Tensor")
-_library.impl("not_differentiable", _raise, "CompositeExplicitAutograd")
+_library.impl("not_differentiable", _missing, "CompositeExplicitAutograd")
 torch.library.register_fake(
     "lanewise::not_differentiable", lambda _, like, __: like.new_empty(like.shape), lib=_library
 )

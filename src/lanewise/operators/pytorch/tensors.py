@@ -114,8 +114,11 @@ def _base_of(tensor: Any) -> Any:
 
 def aliases(call: Call, operands: Sequence[Any]) -> tuple[int, ...]:
     """The operands that are only read, but may be the very view that the call writes."""
-    if not call.written or not call.interface.allows_aliases:
-        return ()
+    return views_of_written(call, operands) if call.interface.allows_aliases else ()
+
+
+def views_of_written(call: Call, operands: Sequence[Any]) -> tuple[int, ...]:
+    """The operands that are only read, and are views of the same tensor as one that is written."""
     bases = {id(_base_of(operands[k])) for k in call.written}
     read = (k for k, each in enumerate(operands) if isinstance(each, torch.Tensor) and k not in call.written)
     return tuple(k for k in read if id(_base_of(operands[k])) in bases)

@@ -10,7 +10,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from lanewise.runtime.arrays.views import Form, GpuMemory, View, array_over
 from lanewise.runtime.targets import current_stream, stream_of
 
 _T = TypeVar("_T")
+_untraced_caller: Any = None
 
 
 class Framework(ABC):
@@ -247,12 +248,11 @@ def framework_of(cls: type) -> Framework | None:
 
 def untraced(function: Callable[..., _T], *args: Any) -> _T:
     """Calls `function` outside `torch.compile`, which would fail if it traced into lanewise's own Python."""
+    global _untraced_caller
     if "torch._dynamo" not in sys.modules:
         return function(*args)
-    result: _T = _untraced_caller()(function, *args)
+    # After a graph break Dynamo traces this function, and would warn about a `functools.cache`.
+    if _untraced_caller is None:
+        _untraced_caller = sys.modules["torch"].compiler.disable(lambda function, *args: function(*args))
+    result: _T = _untraced_caller(function, *args)
     return result
-
-
-@cache
-def _untraced_caller() -> Any:
-    return import_module("torch").compiler.disable(lambda function, *args: function(*args))
