@@ -18,9 +18,10 @@ _HOLDERS = (n.Place, n.Matrix, n.Formatted, Subset, RawMask)
 def map_operands(op: Node, change: Callable[[Value], Operand]) -> Node:
     """`op` with `change` applied to each value that it reads itself. Its regions stay as they are."""
     # Most operations are these, and every pass comes through here.
-    if type(op) is n.Prim:
-        args = tuple([change(arg) if type(arg) is Value else arg for arg in op.args])
-        return cast(Node, n.Prim(op.span, op.result, op.op, args, op.exact, op.relaxed))
+    node: n.Op | n.Exit = op
+    if type(node) is n.Prim:
+        args = tuple([change(arg) if type(arg) is Value else arg for arg in node.args])
+        return cast(Node, n.Prim(node.span, node.result, node.op, args, node.exact, node.relaxed))
     return cast(Node, _rebuilt(op, change))
 
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from clang.cindex import CursorKind
 
-from lanewise.frontend.cuda.translate import calls, contents, memory, statements
+from lanewise.frontend.cuda.translate import contents, memory, statements
 from lanewise.frontend.cuda.translate.context import Context, PointerShape, Target
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.merging import kind_of
-from lanewise.frontend.cuda.translate.pointers import advanced, distance, steps, stride_of
-from lanewise.frontend.cuda.translate.tree import CType, Node
+from lanewise.frontend.cuda.translate.pointers import steps, stride_of
+from lanewise.frontend.cuda.translate.tree import Node
 from lanewise.frontend.cuda.translate.values import (
     EMPTY,
     Cell,
@@ -26,7 +26,6 @@ from lanewise.frontend.cuda.translate.values import (
     Lvalue,
     Pointer,
     Result,
-    Rvalue,
     Storage,
     size_of,
 )
@@ -70,7 +69,7 @@ def _cells(variables: dict[str, Result], storage: Storage) -> contents.Cells:
     return held.cells
 
 
-class _Loop(OpenLoop[Result]):
+class CellLoop(OpenLoop[Result]):
     def __init__(self, cx: Context, carried: dict[Slot, PointerShape | None]) -> None:
         super().__init__(cx)
         self.cx, self.carried = cx, carried
@@ -226,7 +225,7 @@ def _step_of(cx: Context, update: Node, place: Lvalue) -> tuple[int, Node | None
     return None
 
 
-def _invariant(cx: Context, node: Node, loop: _Loop, counter: Lvalue, may_load: bool = False) -> Operand | None:
+def _invariant(cx: Context, node: Node, loop: CellLoop, counter: Lvalue, may_load: bool = False) -> Operand | None:
     """The integer `node`, computed before the loop, if it has no effect and no iteration can change it.
 
     A bound such as `starts[row + 1]` is read even if the loop is empty, so it `may_load` what the kernel never writes.
@@ -251,7 +250,7 @@ def _invariant(cx: Context, node: Node, loop: _Loop, counter: Lvalue, may_load: 
     return found if found.type.is_integer else None
 
 
-def _counter(cx: Context, clauses: Clauses, loop: _Loop) -> Counter | None:
+def _counter(cx: Context, clauses: Clauses, loop: CellLoop) -> Counter | None:
     test = clauses.condition.bare if clauses.condition and not clauses.variable else None
     if test is None or test.kind is not K.BINARY_OPERATOR or test.operator not in _FLIPPED:
         return None
@@ -284,7 +283,7 @@ def _counter(cx: Context, clauses: Clauses, loop: _Loop) -> Counter | None:
     return None
 
 
-def _iteration(cx: Context, clauses: Clauses, breaks: Target) -> None:
+def run_iteration(cx: Context, clauses: Clauses, breaks: Target) -> None:
     def body(end: Target) -> None:
         frame = cx.frame
         outer, frame.breaks, frame.continues = (frame.breaks, frame.continues), breaks, end
@@ -307,7 +306,7 @@ def _test(cx: Context, clauses: Clauses, breaks: Target) -> None:
             cx.branch(holds, lambda: None, lambda: cx.jump(breaks, None), lambda _: True)
 
 
-def _repeat(cx: Context, node: Node, clauses: Clauses, own: Sequence[str] = ()) -> None:
+def repeat(cx: Context, node: Node, clauses: Clauses, own: Sequence[str] = ()) -> None:
     """`own` are the variables that end with the loop."""
     carried = cx.knowledge.carried.setdefault((cx.frame.path, node), {})
     assigned = (_local(cx, part.operands[0]) for part in node.descendants() if _is_assignment(part))
@@ -316,7 +315,7 @@ def _repeat(cx: Context, node: Node, clauses: Clauses, own: Sequence[str] = ()) 
     while True:
         marks = [(target, len(target.edges)) for target in cx.open_targets]
         with cx.nested() as attempt:
-            loop = _Loop(cx, carried)
+            loop = CellLoop(cx, carried)
             counter = _counter(cx, clauses, loop) if may_count else None
             if counter is not None and counter.place.pointer.targets[0].key in own:
                 loop.drop(_slot(counter.place))
@@ -338,7 +337,7 @@ def _repeat(cx: Context, node: Node, clauses: Clauses, own: Sequence[str] = ()) 
         cx.end(attempt.exit)
 
 
-def _body(cx: Context, clauses: Clauses, loop: _Loop, counter: Counter | None) -> tuple[Value, bool]:
+def _body(cx: Context, clauses: Clauses, loop: CellLoop, counter: Counter | None) -> tuple[Value, bool]:
     """Gives the index, and whether only the increment changes the counter."""
     index, counts = Value(i64), True
     with loop.body():
@@ -357,7 +356,7 @@ def _body(cx: Context, clauses: Clauses, loop: _Loop, counter: Counter | None) -
         elif not clauses.tests_last:
             _test(cx, clauses, loop.breaks)
         if not cx.region.ended:
-            _iteration(cx, clauses, loop.breaks)
+            run_iteration(cx, clauses, loop.breaks)
         if not cx.region.ended:
             counts = counter is None or memory.load(cx, counter.place) == current
             if clauses.tests_last:
@@ -394,11 +393,11 @@ def _loop(cx: Context, node: Node, clauses: Clauses, updates: Sequence[Node], ow
     if holds is False:
         return
     if condition is None or not holds or not any(_is_geometric(cx, update) for update in updates):
-        return _repeat(cx, node, clauses, own)
+        return repeat(cx, node, clauses, own)
 
     def unrolled(end: Target) -> None:
         for _ in range(_MAX_UNROLLED):
-            _iteration(cx, clauses, end)
+            run_iteration(cx, clauses, end)
             if cx.region.ended:
                 return
             if clauses.increment is not None:
@@ -407,7 +406,7 @@ def _loop(cx: Context, node: Node, clauses: Clauses, updates: Sequence[Node], ow
                 break
             if not goes_on:
                 return
-        _repeat(cx, node, clauses)
+        repeat(cx, node, clauses)
 
     cx.labelled("unrolled", unrolled)
     return None
@@ -465,99 +464,13 @@ def _do(cx: Context, node: Node) -> None:
     body, condition = node.children
     clauses = Clauses(lambda: cx.execute(body), condition, tests_last=True)
     if condition.bare.kind in (K.INTEGER_LITERAL, K.CXX_BOOL_LITERAL_EXPR) and not condition.bare.constant:
-        cx.labelled("once", lambda end: _iteration(cx, clauses, end))
+        cx.labelled("once", lambda end: run_iteration(cx, clauses, end))
     else:
-        _repeat(cx, node, clauses)
-
-
-def _used_method(owner: CType, name: str, arguments: int) -> Node | None:
-    """Clang makes a template's methods only if they are used, which tells the overloads apart."""
-    methods = owner.layout.methods if owner.kind == "record" else []
-    return next((m for m in methods if m.name == name and m.definition and len(m.arguments) == arguments), None)
-
-
-def _iterate(cx: Context, node: Node, whole: Lvalue, iterator: Node) -> None:
-    """A range-based `for` whose iterators are objects. Libclang does not show the calls that it makes."""
-    variable, _, body = node.children
-    begin, end = (_used_method(whole.type, name, 0) for name in ("begin", "end"))
-    differs, advance = _used_method(iterator.type, "operator!=", 1), _used_method(iterator.type, "operator++", 0)
-    if not (begin and end and differs and advance) or end.result_type.kind != "record":
-        raise Unsupported(f"a range-based `for` over `{whole.type}`")
-    calls.bind(cx, iterator, _returned(calls.inline(cx, begin, whole, [])))
-    current, last = cx.frame.names[iterator], memory.temporary(cx, end.result_type, role="end")
-    memory.store(cx, last, _returned(calls.inline(cx, end, whole, [])))
-
-    def test() -> Operand:
-        is_reference = differs.arguments[0].type.kind == "reference"
-        holds = calls.inline(cx, differs, current, [last.pointer if is_reference else memory.load(cx, last)])
-        assert isinstance(holds, Value | Constant)
-        return cx.convert(holds, boolean)
-
-    def element() -> None:
-        statements.declare(cx, variable)
-        cx.execute(body)
-
-    _repeat(cx, node, Clauses(element, test=test, step=lambda: calls.inline(cx, advance, current, [])))
-
-
-def _returned(result: Result) -> Rvalue:
-    if isinstance(result, Lvalue):
-        raise Unsupported("a range whose `begin` or `end` gives a reference")
-    return result
-
-
-def _elements(cx: Context, whole: Lvalue) -> tuple[Pointer, Operand, int]:
-    """The first element of a range, the number of its elements, and their size. Its iterators must be pointers."""
-    if whole.type.kind == "array":
-        return whole.pointer, Constant(i64, whole.type.length), whole.type.target.size
-    methods = whole.type.layout.methods if whole.type.kind == "record" else []
-    # Clang has made a body only for the overloads that are used.
-    used = {m.name: m for m in methods if m.definition and not m.arguments and m.result_type.kind == "pointer"}
-    if "begin" in used and "end" in used:
-        begin, end = (calls.inline(cx, used[name], whole, []) for name in ("begin", "end"))
-        if isinstance(begin, Pointer) and isinstance(end, Pointer):
-            size = used["begin"].result_type.target.size
-            return begin, distance(cx, end, begin, size), size
-    raise Unsupported(f"a range-based `for` over `{whole.type}`")
-
-
-def _range_for(cx: Context, node: Node) -> None:
-    variable, source, body = node.children[-3:]
-    if len(node.children) != 3 or variable.kind is not K.VAR_DECL:
-        raise Unsupported("this kind of range-based `for`")
-    # The variable's initialiser reads an iterator that clang has declared.
-    names = (part.referenced for part in variable.descendants() if part.kind is K.DECL_REF_EXPR)
-    iterator = next(name for name in names if name is not None and name.name.startswith("__begin"))
-    if iterator.type.kind == "record":
-        return _iterate(cx, node, cx.place(source), iterator)
-    first, length, size = _elements(cx, cx.place(source))
-    carried, before = cx.knowledge.carried.setdefault((cx.frame.path, node), {}), cx.variables
-
-    def element() -> None:
-        calls.bind(cx, iterator, advanced(cx, first, index, size))
-        statements.declare(cx, variable)
-        cx.execute(body)
-
-    while True:
-        marks, index = [(target, len(target.edges)) for target in cx.open_targets], Value(i64)
-        cx.ranges[index] = 0, max(1, cx.range_of(length)[1] - 1)
-        loop = _Loop(cx, carried)
-        with loop.body():
-            cx.adopt([index])
-            _iteration(cx, Clauses(element), loop.breaks)
-        if not loop.learns_from([*loop.continues.edges, *loop.breaks.edges]):
-            break
-        cx.variables = before
-        for target, count in marks:
-            del target.edges[count:]
-    loop.close_for(index, Constant(i64, 0), length, Constant(i64, 1))
-    cx.variables = loop.after_for()
-    return None
+        repeat(cx, node, clauses)
 
 
 LOOPS: dict[CursorKind, Callable[[Context, Node], None]] = {
     K.FOR_STMT: _for,
     K.WHILE_STMT: _while,
     K.DO_STMT: _do,
-    K.CXX_FOR_RANGE_STMT: _range_for,
 }

@@ -16,6 +16,7 @@ from lanewise.frontend.cuda.translate.expressions import EXPRESSIONS, FUNCTIONS,
 from lanewise.frontend.cuda.translate.interface import Unsupported
 from lanewise.frontend.cuda.translate.loops import LOOPS
 from lanewise.frontend.cuda.translate.merging import Merger, selected
+from lanewise.frontend.cuda.translate.range_for import range_for
 from lanewise.frontend.cuda.translate.statements import STATEMENTS
 from lanewise.frontend.cuda.translate.tree import Node, decayed
 from lanewise.frontend.cuda.translate.values import EMPTY, Contents, Lvalue, Pointer, Result, Rvalue, Storage
@@ -92,7 +93,7 @@ _EXPRESSIONS = EXPRESSIONS | {
     K.CALL_EXPR: _call,
     K.INIT_LIST_EXPR: lambda cx, node, _: objects.braced(cx, node.type, node),
 }
-_STATEMENTS = STATEMENTS | LOOPS | {K.ASM_STMT: assembly}
+_STATEMENTS = STATEMENTS | LOOPS | {K.CXX_FOR_RANGE_STMT: range_for, K.ASM_STMT: assembly}
 
 
 class _Join(Join[Result]):
