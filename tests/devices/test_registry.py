@@ -220,11 +220,19 @@ def test_a_call_on_the_cpu_imports_no_other_target(tmp_path):
     assert not [name for name in modules if name.removeprefix("lanewise.").startswith(others)]
 
 
+def _is_in_torch(function):
+    return isinstance(function, ast.Attribute) and getattr(function.value, "id", None) == "torch"
+
+
 def _names_used(source):
     """The lines on which a target's name is a string by itself, or a built-in record is compared with anything."""
     records = {name.upper() for name in TARGETS}
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value in TARGETS:
+    nodes = list(ast.walk(ast.parse(source)))
+    # PyTorch's devices have the same names.
+    torch_calls = [node for node in nodes if isinstance(node, ast.Call) and _is_in_torch(node.func)]
+    devices = {word.value for call in torch_calls for word in call.keywords if word.arg == "device"}
+    for node in nodes:
+        if isinstance(node, ast.Constant) and node.value in tuple(TARGETS) and node not in devices:
             yield node.lineno, node.value
         elif isinstance(node, ast.Compare | ast.MatchValue):
             for part in ast.walk(node):

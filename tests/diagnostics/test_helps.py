@@ -42,6 +42,11 @@ PLACES = {
     "a kernel": (KERNEL, LANE + "{}"),
     "a kernel that splits": (KERNEL, LANE + "a, b = warp.diverge(condition)\n{}"),
     "a kernel with a condition": (KERNEL, LANE + "p = condition\nwith {} as (a, b):\n    pass"),
+    "a kernel with a tile": (KERNEL, LANE + "s, i = lw.shared(i32, 32), t\n{}"),
+    "a kernel with fragments": (
+        "@lw.kernel(block=32, grid=1)\ndef main(view: Mut[f32, 16, 16]) -> None:",
+        "warp, a, b, acc = lw.warp(), view, view, lw.fragment(f32, 16, 16)\nfragment = acc\n{}",
+    ),
     "a stencil": ("@lw.stencil\ndef main(a: Array[f32, n, m], b: Mut[f32, n, m], pos: lw.GridPos) -> None:", "{}"),
     "an actor": ("@lw.actor(block=32)\ndef main(ctx: lw.ActorContext, msg: Request) -> None:", "{}"),
     "an array function": (ARRAYS.format("Array[f32, n]"), "size, zero = m, 0.0\n{}\nreturn 0.0"),
@@ -105,6 +110,9 @@ def test_every_call_in_a_message_compiles(pieces):
     assert len(calls) > 30
     fillings = ("x", "32", "k", "cpu")
     filled = {code: dict.fromkeys(code.replace(HOLE, each) for each in fillings) for code in calls}
+    for code in calls:
+        type_then_shape = code.replace(HOLE, "f32", 1).replace(HOLE, "32")
+        filled[code][type_then_shape] = None
     assert [code for code in calls if not any(map(compiles, filled[code]))] == []
 
 

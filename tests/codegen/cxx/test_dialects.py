@@ -66,7 +66,8 @@ def everything(
     rank, warp = lw.thread_idx.x + 8 * lw.thread_idx.y, lw.warp()
     tile, own, counter = lw.shared(f32, 64), lw.local(f32, 64), lw.shared(i32, 1)
     real, word = reals[rank] + points[rank, step].x, words[rank] + i32(octets[rank])
-    tile[rank], own[word] = real, real
+    large = lw.shared(f32, 13_000)
+    tile[rank], own[word], large[rank] = real, real, real
     lw.atomic_store(counter, 0, 0)
     for index in range(0, step, 3):
         lw.sync_threads()
@@ -76,7 +77,7 @@ def everything(
     kept = lw.local(f32, 100)
     for index in range(1, 100):
         kept[index] = kept[index - 1] + real
-    real = kept[99]
+    real = kept[99] + large[63 - rank]
 
     word += lw.sync_threads_count(real > 0) + i32(lw.sync_threads_and(real > 1)) + i32(lw.sync_threads_or(real > 2))
     word += warp.reduce_sum(word) + warp.tile(8).reduce_max(word) + warp.ballot(real > 0).count()

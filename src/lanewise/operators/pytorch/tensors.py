@@ -43,8 +43,8 @@ def _numpy_dtype(name: str, tensor: Any) -> np.dtype[Any]:
 
 def _device_of(operands: Sequence[Any]) -> Any:
     """As for PyTorch's own operators, a tensor with no axes may be on the host while the others are not."""
-    devices = [each.device for each in operands if isinstance(each, torch.Tensor)]
-    return next((device for device in devices if device.type != "cpu"), devices[0])
+    tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+    return next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
 
 
 def _types(call: Call, operands: Sequence[Any], unknown: Callable[[str], Any]) -> list[Shaped]:

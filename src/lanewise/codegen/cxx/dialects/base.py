@@ -24,7 +24,8 @@ from lanewise.ir.types import Scalar, boolean, f32, i32
 from lanewise.ir.values import Constant, bits_of
 
 _HELPER_NAME = re.compile(r"\blw_\w+")
-_DEFINED_NAME = re.compile(r"^(?!//).*?\b(lw_\w+)", re.MULTILINE)
+_DEFINED_NAME = re.compile(r"^(?!//).*?\b(lw_\w+)\b(?! lw_)", re.MULTILINE)
+"""The first of our names in a helper, unless that is its result's type."""
 
 
 @dataclass(frozen=True, eq=False)
