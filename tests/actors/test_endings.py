@@ -22,8 +22,9 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
+    earlier = set(threading.enumerate())
     yield
-    eventually(lambda: not any(thread.name.startswith("lanewise actor") for thread in threading.enumerate()))
+    eventually(lambda: not any(each.name.startswith("lanewise actor") for each in set(threading.enumerate()) - earlier))
 
 
 def chain(seen, **settings):

@@ -155,10 +155,15 @@ def test_a_worker_compiles_once(client):
 
         return _unpickled.cache_info().misses
 
+    def forget():
+        from lanewise.sequences.streaming import _unpickled
+
+        _unpickled.cache_clear()
+
     client.wait_for_workers(2)
-    before = client.run(compiled_so_far)
+    client.run(forget)
     assert len(list(failing_sequence().map([{"at": np.array([1])}] * 20, executor=client))) == 20
-    assert {count - before[worker] for worker, count in client.run(compiled_so_far).items()} in ({1}, {0, 1})
+    assert set(client.run(compiled_so_far).values()) in ({1}, {0, 1})
 
 
 def test_the_command_runs_on_a_cluster(client, tmp_path):
