@@ -2,9 +2,12 @@
 
 import numpy as np
 from support.expect import close, floats
+from support.ir import lowered_ir
 
 import lanewise as lw
 from lanewise import Array, Out, f32
+from lanewise.codegen.llvm.machine import host
+from lanewise.codegen.llvm.source import schedule_of
 from lanewise.runtime import placement
 
 m, n = lw.sizes("m n")
@@ -52,3 +55,16 @@ def test_the_rows_of_huge_arrays_are_prefetched(monkeypatch):
     with lw.target("cpu"):
         close(rise(x := floats(20, 37))[:-1], np.diff(x, axis=0))
     assert ["prefetches: x, y" in rise.source("schedule", each) for each in (x, x[:2])] == [True, False]
+
+
+def test_a_stencil_prefetches_only_its_furthest_row():
+    @lw.kernel(threads=m * n)
+    def summed(x: Array[f32, m + 2, n], y: Out[f32, m, n]) -> None:
+        i, j = divmod(lw.global_idx.x, n)
+        if i < m:
+            y[i, j] = x[i, j] + x[i + 1, j] + x[i + 2, j]
+
+    with lw.target("cpu"):
+        close(summed(x := floats(202, 201)), x[:-2] + x[1:-1] + x[2:], atol=1e-5)
+    planned = schedule_of(lowered_ir(summed, "cpu", x)).prefetches.later.values()
+    assert [it.place.buffer.name for it in planned] == ([] if host().is_zen else ["x", "y"])

@@ -118,3 +118,18 @@ def kernel(q: lw.i32, out: lw.Mut[lw.i64, H, W]):
             module.kernel(q, out := np.zeros((3, width), np.int64))
             expected = [[eval(code, {"x": x, "y": y, "W": width, "q": q}) for x in range(width)] for y in range(3)]
             np.testing.assert_array_equal(out, expected, f"{index} where {guard}")
+
+
+def test_long_rows_at_any_alignment(machine):
+    @lw.kernel(threads=H * W)
+    def summed(image: Array[i32, H, W], out: Mut[i32, H, W]):
+        y, x = divmod(lw.global_idx.x, W)
+        if y < H:
+            out[y, x] += constant(image[y], x - 20) + constant(image[y], x + 1)
+
+    image = np.random.default_rng(0).integers(0, 256, (120, 301), np.int32)
+    padded = np.pad(image, ((0, 0), (20, 1)))
+    for skipped in (0, 5):
+        summed(image, out := np.zeros(image.size + skipped, np.int32)[skipped:].reshape(image.shape))
+        np.testing.assert_array_equal(out, padded[:, :-21] + padded[:, 21:])
+    assert schedule_of(lowered_ir(summed, "cpu", image, out)).rows.interior

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lanewise.analysis.lockstep import Lockstep, SingleLane
+from lanewise.codegen.llvm.abi import CACHE_LINE
 from lanewise.codegen.llvm.emit.writer import I64, NO, YES, Reg, Variable, element_of, literal, literals
 from lanewise.codegen.llvm.schedule.interiors import Bound
 from lanewise.codegen.llvm.schedule.rows import RowPlan
@@ -17,6 +18,7 @@ from lanewise.codegen.llvm.values.prims import scalar_prim
 from lanewise.codegen.llvm.values.warp import BaseOffset, UniformValue, Vector, WarpValue
 from lanewise.ir import nodes as n
 from lanewise.ir.values import Operand, Value
+from lanewise.ir.walk import walk
 
 if TYPE_CHECKING:
     from lanewise.codegen.llvm.control.regions import ControlFlow
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 MAX_STRETCH = 4096
 """A longer row is run in stretches of this many threads, and fuel is spent for each."""
 _MAX_SCALAR_BORDER = 16
+_MIN_ALIGNED_INTERIOR = 256
 
 
 class RowVectors:
@@ -73,12 +76,31 @@ class RowVectors:
             fits = out.binary("icmp sge", out.binary("sub", high, offset), self.warp.width)
             with out.when(out.binary("and", is_past, fits), then=again):
                 self.whole_vectors(plan.versions.then, column, high, out.fresh("vector"))
-        left = out.call(I64, "llvm.smin", out.binary("sub", end, offset), literal(I64, self.warp.width))
+        left = out.call(I64, "llvm.smin", out.binary("sub", end, offset), self.border_lanes(offset, high))
         with self.rarely():
             self.vector(plan.versions.otherwise, offset, self.first_lanes(left, may_be_all=True))
         out.put(column, out.binary("add", offset, left))
         out.jump(again, out.loop_hint())
         out.start(done)
+
+    def border_lanes(self, offset: Reg, high: Reg) -> Reg:
+        """How many threads a border's vector takes. Before a long interior, it stops at the end of a cache line.
+
+        The line is that of the first store, if that is at the flat index. A wrong guess only leaves it unaligned.
+        """
+        out, plan, width = self.out, self.plan, literal(I64, self.warp.width)
+        places = (op.place for op in walk(plan.versions.then) if isinstance(op, n.Store))
+        array = next((place.buffer for place in places if place.buffer.space == "global"), None)
+        form = plan.lockstep.form(plan.global_index)
+        if plan.axis or array is None or form is None or form.align > 1 or CACHE_LINE % array.element.size:
+            return width
+        start = out.cast("ptrtoint", self.control.operations.accesses.addresses.storage(array).start, "i64")
+        position = out.binary(
+            "add", out.binary("udiv", start, array.element.size), self.moved(plan.global_index, offset)
+        )
+        excess = out.binary("and", position, min(CACHE_LINE // array.element.size, self.warp.width) - 1)
+        is_long = out.binary("icmp sge", out.binary("sub", high, offset), _MIN_ALIGNED_INTERIOR)
+        return out.select(is_long, out.binary("sub", width, excess), width)
 
     def within(self, bounds: Iterable[Bound], begin: Reg, end: Reg) -> tuple[Reg, Reg]:
         """The part of the range from `begin` to `end` that satisfies `bounds`. It may be empty, but not reversed."""

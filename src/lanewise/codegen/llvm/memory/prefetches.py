@@ -14,9 +14,10 @@ from lanewise.ir import nodes as n
 from lanewise.ir.values import Buffer, Value
 from lanewise.logic.poly import Poly
 
-_SHORT_ROW, _LONG_ROW = 32, 1024
+_SHORT_ROW, _WIDE_ROW, _LONG_ROW = 32, 128, 1024
 _LARGE_BYTES = 1 << 21
 """A smaller array is probably in the L2 cache already."""
+_BEYOND_L1_BYTES = 1 << 17
 _ROWS_WITH_ONE_DELTA = 16
 _MAX_SPAN = 4 * CACHE_LINE
 
@@ -54,7 +55,7 @@ class Prefetches:
 
         A whole number of rows ahead lies the same column, so the prefetches of a row cover just that later row.
         """
-        out = self.out
+        out, machine = self.out, self.addresses.warp.machine
         rows = out.binary("udiv", out.binary("add", length, THREADS_AHEAD - 1), length)
         ahead = out.select(out.binary("icmp ule", length, _LONG_ROW), out.binary("mul", rows, length), THREADS_AHEAD)
         is_worth, is_long = NO, out.binary("icmp uge", length, _SHORT_ROW)
@@ -62,6 +63,11 @@ class Prefetches:
             # For a short row, finding the addresses pays only if they come from data, which no hardware can predict.
             gains = out.binary("and", self._is_large(later.place.buffer), YES if later.is_loaded else is_long)
             is_worth = out.binary("or", is_worth, gains)
+            if machine.vector_bits == 8 * CACHE_LINE and not machine.is_zen:
+                # An unaligned vector then always spans two lines, which is slow unless both are in the L1 cache.
+                is_wide = out.binary("icmp uge", length, _WIDE_ROW)
+                gains = out.binary("and", self._is_large(later.place.buffer, _BEYOND_L1_BYTES), is_wide)
+                is_worth = out.binary("or", is_worth, gains)
         return out.select(is_worth, ahead, 0)
 
     def start_rows(self) -> None:
@@ -92,9 +98,9 @@ class Prefetches:
         """What follows is the version for very short rows, which gets no prefetches of later blocks."""
         self._row_deltas = {}
 
-    def _is_large(self, array: Buffer) -> Reg:
+    def _is_large(self, array: Buffer, least: int = _LARGE_BYTES) -> Reg:
         size = self.addresses.extent(math.prod(array.shape, start=Poly.of(array.element.size)))
-        return self.out.binary("icmp uge", size, _LARGE_BYTES)
+        return self.out.binary("icmp uge", size, least)
 
     def _fetch(self, start: Reg, offsets: Iterable[int], level: int = 2) -> None:
         """Tiles and rows go to the L2 cache. In L1, rows that are a power of two apart would evict each other."""

@@ -86,11 +86,24 @@ class _Finder:
                 self._visit_flat((self.structure.loop_over_rows or kernel).body, None, not self.structure.suspends)
             else:
                 self._visit_tiled(kernel.body, dict.fromkeys(self._blocks, 1), 1)
+        if structure.splits_index:
+            self._drop_trailing_rows()
         for loop in loops:
             if id(loop) in structure.striding:
                 self._visit_interleaved(loop)
             elif isinstance(loop, n.For):
                 self._visit_nest(loop)
+
+    def _drop_trailing_rows(self) -> None:
+        """A stencil reads its other rows just after they were the one furthest on, so they are still in the cache."""
+        rows: dict[int, tuple[Hashable, int]] = {}
+        for key, later in self.later.items():
+            if len(later.place.indices) > 1 and later.level == 1 and not later.is_loaded:
+                *outer, row, column = map(self.affine.of_index, later.place.indices)
+                rows[key] = (later.place.buffer, *outer, row - row.offset, column), row.offset
+        for key, (band, offset) in rows.items():
+            if (band, offset + 1) in rows.values() or (band, offset + 2) in rows.values():
+                del self.later[key]
 
     def _follow_rows(self) -> None:
         """Of each array, only the row furthest on is new. A stencil has read the others for earlier cells."""
