@@ -330,3 +330,13 @@ def test_arrays_of_indices_on_several_axes(host_target):
     a, at = ints(5, 5), ints(4, low=0, high=5)
     for pair in zip(f(a, at), (a[at, at[::-1]], a[:, at], a[at, 1], a[1, at], a[at, 1:]), strict=True):
         same(*pair)
+
+
+def test_rotating_back_by_a_constant(target):
+    @lw.parallel
+    def back(x: Array[i32, n]):
+        return lw.rotate(-1, x), lw.rotate(-6, x)
+
+    for length in (0, 1, 3, 4, 300):
+        x = np.arange(length, dtype=np.int32)
+        np.testing.assert_array_equal(back(x), (np.roll(x, 1), np.roll(x, 6)))

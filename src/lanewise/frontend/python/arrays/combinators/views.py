@@ -28,7 +28,7 @@ from lanewise.frontend.python.arrays.core.values import (
     map_sample,
 )
 from lanewise.frontend.python.builtins.reinterpret import element_of, new_length, reinterpreted, view_type
-from lanewise.frontend.python.core.values import FrontValue, Number, Slice, Tuple
+from lanewise.frontend.python.core.values import FrontValue, Literal, Number, Slice, Tuple
 from lanewise.frontend.python.numbers.conversions import emit_as, integer
 from lanewise.frontend.python.types.data import in_registers
 from lanewise.frontend.python.types.joins import choose
@@ -130,14 +130,20 @@ def rotate(cx: ArrayContext, r: FrontValue, x: FrontValue) -> ArrayValue:
     array = array_argument(cx, x, "the second argument of `lw.rotate`")
     given = integer(cx, r, "the first argument of `lw.rotate`")
     wide = u64 if isinstance(given, Number) and given.type is u64 else i64
-    shift = cx.prim("mod", emit_as(cx, given, wide), cx.convert(cx.prim("max", array.length, 1), wide))
-    shift = as_size(cx, cx.convert(shift, i64), "a rotation")
+    length, period = array.length, cx.prim("max", array.length, 1)
+    shift = cx.convert(cx.prim("mod", emit_as(cx, given, wide), cx.convert(period, wide)), i64)
+    # The index moves the short way round. Few elements then wrap, and a CPU runs the others with no test.
+    is_back = isinstance(given, Literal) and given.value < 0
+    if is_back:
+        shift = cx.prim("mod", cx.prim("sub", period, shift), period)
+    shift = as_size(cx, shift, "a rotation")
 
     def fetch(index: Operand) -> FrontValue:
+        if is_back:
+            moved = cx.prim("sub", index, shift)
+            return array.get(cx.prim("select", cx.prim("lt", moved, 0), cx.prim("add", moved, length), moved))
         moved = cx.prim("add", index, shift)
-        return array.get(
-            cx.prim("select", cx.prim("lt", moved, array.length), moved, cx.prim("sub", moved, array.length))
-        )
+        return array.get(cx.prim("select", cx.prim("lt", moved, length), moved, cx.prim("sub", moved, length)))
 
     return tabulate(cx, array.length, fetch)
 
