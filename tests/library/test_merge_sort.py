@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import Array, f32, i32, i64
-from lanewise.library.combinators import SHORTEST_FOR_NETWORKS
+from lanewise.library.combinators import LONG_FOR_WIDE_NETWORKS, SHORTEST_FOR_NETWORKS
 
 T, n, m = TypeVar("T"), lw.size("n"), lw.size("m")
 
@@ -55,6 +55,18 @@ def test_the_passes_do_not_depend_on_the_data():
             assert_sorts(x)
             # Four tiles are sorted, and merged twice.
             assert lw.plan(ordered, x).launches == 3
+
+
+def test_short_keys_are_merged_with_their_positions_unless_one_pass_will_do():
+    @lw.parallel
+    def order(x: Array[i32, n]):
+        return lw.sort(lw.indices(x), key=lambda i: x[i])
+
+    wide, narrow = any_bits("int32", 1000), any_bits("int32", LONG_FOR_WIDE_NETWORKS) >> 25
+    with lw.target("cpu"):
+        for x in (wide, narrow):
+            np.testing.assert_array_equal(order(x), np.argsort(x, kind="stable"))
+        assert lw.plan(order, wide).launches <= 5
 
 
 def test_zeros_and_nans_without_the_other():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise import Array, f32, i32, i64
+from lanewise import Array, f32, f64, i32, i64
 from lanewise.library.radix import SHORTEST_ARRAY
 
 T, n = TypeVar("T"), lw.size("n")
@@ -20,7 +20,7 @@ def order(x: Array[T, n]) -> Array[i64, n]:
 
 @lw.parallel
 def ordered(x: Array[f32, n]) -> Array[f32, n]:
-    return lw.sort(x, key=lambda v: v)
+    return lw.sort(x, key=lambda v: f64(v))
 
 
 def keys_of(dtype):
@@ -36,7 +36,9 @@ def keys_of(dtype):
     return rng.choice(pool, LENGTH)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "uint64", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "int16", "uint32", "int64", "uint64", "float16", "float32", "float64"]
+)
 def test_each_type_of_key(dtype):
     x = keys_of(dtype)
     with lw.target("cpu"):

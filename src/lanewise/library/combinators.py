@@ -2,6 +2,7 @@
 
 They may use unchecked primitives. `_at(x, i)` reads an index that is in bounds by construction. `_empty_like(x)` gives
 uninitialised memory, `_each(n, f)` runs `f` in parallel to fill it, and `_precedes` is the order of `lw.sort`.
+`_has_sort()` must be the whole condition of a branch.
 """
 
 from typing import Any
@@ -9,20 +10,23 @@ from typing import Any
 from lanewise.frontend.python.core.builtin import Builtin
 from lanewise.frontend.python.core.values import FrontValue, Literal, Number
 from lanewise.ir.kernel import SIZE_LIMIT
-from lanewise.ir.types import boolean, f32, f64, i64
+from lanewise.ir.types import boolean, f32, f64, i64, u64
 from lanewise.language import names as lw
 from lanewise.language.definition import Func, func
 from lanewise.language.sizes import cdiv
 from lanewise.language.stubs import stubs
 from lanewise.library.onesweep import onesweep_sorted
-from lanewise.library.radix import radix_sorted, shortest_for_radix
+from lanewise.library.radix import radix_sorted, short_rank, shortest_for_radix, takes_few_passes
 
 _at, _empty_like, _each, _precedes, _has_ranks = stubs("_at _empty_like _each _precedes _has_ranks")
 _has_sort, _sort = stubs("_has_sort _sort")
 _PIECE = 32
 """How many elements one thread merges after each binary search."""
+_POSITIONS = 1 << 32
 SHORTEST_FOR_NETWORKS = 256
 """A shorter array is not worth the time that it takes to compile them."""
+LONG_FOR_WIDE_NETWORKS, _LONG_FOR_NETWORKS = 1 << 19, 1 << 22
+"""From these lengths on, one pass of a radix sort is quicker than merging numbers of 64 bits, and of fewer."""
 
 
 def _suits_networks(cx: Any, elements: Any) -> FrontValue:
@@ -31,7 +35,13 @@ def _suits_networks(cx: Any, elements: Any) -> FrontValue:
     return Literal(scalar in (f32, f64) or (scalar.is_integer and scalar.size > 1))
 
 
+def _fits_with_a_position(cx: Any, keys: Any) -> FrontValue:
+    is_plain = isinstance(keys.like, Number) and not cx.nest and not cx.derivative_order
+    return Literal(is_plain and keys.like.type.size in (2, 4))
+
+
 suits_networks: Any = Builtin("suits_networks", _suits_networks)
+fits_with_a_position: Any = Builtin("fits_with_a_position", _fits_with_a_position)
 
 
 @func
@@ -98,7 +108,9 @@ def sorted_by_first(elements: Any, has_payload: Any) -> Any:
     """A stable sort. If `has_payload`, the elements are pairs, and only their first items are compared."""
     if suits_networks(elements) and len(elements) >= SHORTEST_FOR_NETWORKS:
         if _has_sort():
-            return sorted_by_networks(elements)
+            is_wide = isinstance(_at(elements, 0), (i64, u64))  # type: ignore[arg-type]
+            if not takes_few_passes(elements, LONG_FOR_WIDE_NETWORKS if is_wide else _LONG_FOR_NETWORKS):
+                return sorted_by_networks(elements)
     if shortest_for_radix(elements, has_payload) and len(elements) >= shortest_for_radix(elements, has_payload):
         if _has_ranks(elements):
             return onesweep_sorted(elements, has_payload)
@@ -108,6 +120,17 @@ def sorted_by_first(elements: Any, has_payload: Any) -> Any:
         elements = merged(elements, width, lambda a, b: _precedes(a[0], b[0]) if has_payload else _precedes(a, b))
         width *= 2
     return elements
+
+
+@func
+def sorted_order(keys: Any) -> Any:
+    """The positions of `keys`, in their stable order. A key of 32 bits and its position make up one bare number."""
+    if fits_with_a_position(keys) and SHORTEST_FOR_NETWORKS <= len(keys) <= _POSITIONS:
+        if _has_sort():
+            if not takes_few_passes(keys, LONG_FOR_WIDE_NETWORKS):
+                packed = lw.map(lambda key, i: short_rank(key) << 32 | u64(i), keys, lw.indices(keys))
+                return lw.map(lambda it: i64(it & u64(_POSITIONS - 1)), _sort(packed))
+    return lw.unzip(sorted_by_first(lw.zip(keys, lw.indices(keys)), 1))[1]
 
 
 @func

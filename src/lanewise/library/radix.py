@@ -57,6 +57,25 @@ def _rank(key: Any) -> Any:
 
 
 @func
+def short_rank(key: Any) -> Any:
+    """A rank below 2^32, for a key of at most 32 bits."""
+    if isinstance(key, (f16, bf16, f32, u32)):  # type: ignore[arg-type]
+        return u64(u32(_rank(key)))
+    else:
+        return u64(i64(key) + (1 << 31))
+
+
+@func
+def takes_few_passes(keys: Any, shortest: Any) -> Any:
+    """Whether a merge sort would be slower. One pass beats it from the length `shortest` on, and two do later."""
+    if len(keys) < shortest or isinstance(_at(keys, 0), float):
+        return False
+    ranks = lw.map(_rank, keys)
+    span = lw.reduce(max, u64(0), ranks) - lw.reduce(min, ~u64(0), ranks)
+    return span < u64(_DIGITS if len(keys) < 8 * shortest else _DIGITS * _DIGITS)
+
+
+@func
 def _by_digit(elements: Any, digit_of: Any) -> Any:
     count = len(elements)
     # With an even number of tiles, one tile's counts might all fall in the same sets of a cache.

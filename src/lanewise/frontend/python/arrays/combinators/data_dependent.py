@@ -180,8 +180,7 @@ def sort(cx: ArrayContext, x: FrontValue, key: FrontValue = NONE) -> FrontValue:
     # A gather is much cheaper to differentiate than the passes of a sort.
     if key == NONE and not cx.derivative_order:
         return from_library(cx, "sorted_by_first", array, Literal(0))
-    pairs = from_library(cx, "sorted_by_first", zipped(cx, [keys, index_array(cx, array.length)], 1), Literal(1))
-    return gathered(cx, array, ArrayValue.of(unzip(cx, pairs).items[1]))
+    return gathered(cx, array, ArrayValue.of(from_library(cx, "sorted_order", keys)))
 
 
 def segmented_sort(cx: ArrayContext, offsets: FrontValue, x: FrontValue, key: FrontValue = NONE) -> FrontValue:
