@@ -14,16 +14,16 @@ _compile = nvrtc._compile
 _TOOLS = build.digest(nvrtc.version(), Path(nvrtc.__file__).read_bytes())
 _LATEST = {}
 """Two sources may give one cubin, though only one of them may overflow."""
-_FEATURE = re.compile(r'\b(?:__|lw_|atomic)\w+|\basm\b[^"]*"[^"]*"')
+_FEATURE = re.compile(r'\b(?:__|lw_|atomic)\w+(?:<[^<>();]*>)?|\basm\b[^"]*"[^"]*"')
 _features_seen = set()
 
 
 def _is_worth_compiling_everywhere(source, fast_math):
-    """True if it depends on the architecture or has a new intrinsic, helper or instruction, and for 1 in 16 others."""
+    """Architectures differ only in intrinsics, helpers and instructions. True for a new one, and for 1 source in 16."""
     features = {(feature, fast_math) for feature in _FEATURE.findall(source)}
     is_new = not features <= _features_seen
     _features_seen.update(features)
-    return is_new or "__CUDA_ARCH__" in source or build.digest(source).startswith("0")
+    return is_new or build.digest(source).startswith("0")
 
 
 def compile_and_record(source, arch, fast_math, product):
