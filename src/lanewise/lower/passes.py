@@ -187,6 +187,17 @@ def _jam_columns(kernel: Kernel) -> Kernel:
     return jam_columns(kernel)
 
 
+def _jam_outputs(kernel: Kernel) -> Kernel:
+    ops = list(walk(kernel.body))
+    if not any(isinstance(op, n.For) and op.params for op in ops):
+        return kernel
+    if not any(isinstance(op, n.Prim) and op.op == "floordiv" for op in ops):
+        return kernel
+    from lanewise.lower.cpu.jam_outputs import jam_outputs
+
+    return jam_outputs(kernel)
+
+
 def _lower_block_reductions(kernel: Kernel) -> Kernel:
     if not contains(kernel.body, n.Collective):
         return kernel
@@ -288,6 +299,7 @@ CPU_PASSES = (
     Pass("grid totals", _split_grid_totals),
     Pass("shuffle ladders", _shorten_ladders),
     Pass("jam columns", _jam_columns),
+    Pass("jam outputs", _jam_outputs),
     Pass("fuse warp loops", _fuse_warp_loops),
     Pass("block reductions", _lower_block_reductions),
     Pass("collectives", lower_collectives),

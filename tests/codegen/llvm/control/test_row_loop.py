@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.guard_pages import between_guard_pages
 from support.ir import lowered_ir
+from support.schedules import forced
 
 import lanewise as lw
 from lanewise import Array, Mut, f32, i32, i64
@@ -174,3 +175,21 @@ def test_atomics_on_rows_of_any_length_and_alignment(scalar):
             scatter(ids, x, padded[:, 1:])
         np.add.at(expected[:, 1:], ids, x * (np.arange(length) % 11 != 10))
         np.testing.assert_array_equal(padded, expected)
+
+
+@pytest.mark.parametrize("grid", [None, 3])
+def test_a_transposition_with_long_rows_runs_in_strips(grid):
+    rows, columns = lw.sizes("rows columns")
+
+    @lw.kernel(block=128, grid=grid or lw.cdiv(2 * rows * columns, 128))
+    def transpose(x: Array[i32, 2, columns, rows], out: Mut[i32, 2, rows, columns]):
+        for i in range(lw.global_idx.x, 2 * rows * columns, lw.grid_dim.x * lw.block_dim.x):
+            b, r, c = i // columns // rows, i // columns % rows, i % columns
+            out[b, r, c] += x[b, c, r]
+
+    with forced() as schedules:
+        for shape in (2, 40, 19), (2, 397, 19), (2, 4200, 3):
+            x = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+            transpose(x, out := np.zeros((2, shape[2], shape[1]), np.int32))
+            np.testing.assert_array_equal(out, x.swapaxes(1, 2))
+    assert schedules[0].rows.strips

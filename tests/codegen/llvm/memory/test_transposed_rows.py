@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.schedules import forced
 
 import lanewise as lw
 from lanewise import Array, Mut, Out, f32, i32, i64, u8
@@ -119,3 +120,72 @@ def test_lanes_in_several_rows_may_have_loops_of_several_lengths(target):
     x, y = np.ones((12, 40, 40), np.float32), np.zeros((12, 40, 40), np.float32)
     lw.load_cuda(source=source).k[8, 64](y, x, 480, 12, 40)
     np.testing.assert_array_equal(y, np.tril(x.cumsum(2)))
+
+
+def distances_of(scalar):
+    @lw.kernel(block=64, threads=n)
+    def distances(ends: Array[i32, n, 2], x: Array[scalar, n, m], flat: Array[scalar, n * m], out: Out[scalar, n, 2]):
+        i = lw.global_idx.x
+        if i < n:
+            a, b, first, second = ends[i, 0], ends[i, 1], scalar(0), scalar(0)
+            for k in range(m):
+                first += abs(x[a, k] - x[b, k])
+            for k in range(1, m):
+                second += max(x[a, k], 0.5) - flat[b * m + k]
+            out[i, 0], out[i, 1] = first, second
+
+    return distances
+
+
+def check_distances(kernel, scalar, length):
+    random = np.random.default_rng(length)
+    ends, x = random.integers(0, 70, (70, 2), np.int32), random.random((70, length), scalar.dtype)
+    a, b = x[ends.T]
+    terms = abs(a - b), (np.maximum(a, 0.5) - b)[:, 1:]
+    np.testing.assert_array_equal(kernel(ends, x, x.ravel()).T, [term.cumsum(1)[:, -1] for term in terms])
+
+
+def test_terms_of_picked_rows(target):
+    check_distances(distances_of(f32), f32, 21)
+
+
+@pytest.mark.parametrize("scalar", [f32, lw.f64])
+def test_a_term_is_transposed_once_and_summed_in_order(machine, scalar):
+    with forced() as schedules:
+        kernel = distances_of(scalar)
+        for length in 2, 16, 37, 131:
+            check_distances(kernel, scalar, length)
+    assert all(loop.term for loop in schedules[0].loops.values())
+
+
+def test_rows_that_are_also_used_apart_keep_their_own_tiles():
+    @lw.kernel(threads=n)
+    def sums(a: Array[f32, n, m], b: Array[f32, n, m], out: Out[f32, n]):
+        i, total = lw.global_idx.x, 0.0
+        if i < n:
+            for k in range(m):
+                total = total + a[i, k] * b[i, k] + a[i, k]
+            out[i] = total
+
+    a, b = np.float32(np.random.default_rng(0).integers(0, 9, (2, 40, 37)))
+    with forced() as schedules:
+        np.testing.assert_array_equal(sums(a, b), (a * b + a).sum(1))
+    assert [(len(loop.transposed), loop.term) for loop in schedules[0].loops.values()] == [(2, ())]
+
+
+def test_ragged_sums_use_tiles(machine):
+    @lw.kernel(threads=n)
+    def sums(starts: Array[i32, n + 1], values: Array[f32, m], out: Out[f32, n]):
+        i, total = lw.global_idx.x, 0.0
+        if i < n:
+            for j in range(starts[i], starts[i + 1]):
+                total += values[j]
+            out[i] = total
+
+    random = np.random.default_rng(0)
+    starts = np.int32(np.r_[0, random.integers(0, 60, 100).cumsum()])
+    values = random.random(starts[-1], np.float32)
+    expected = [np.r_[np.float32(0), row].cumsum()[-1] for row in np.split(values, starts[1:-1])]
+    with forced() as schedules:
+        np.testing.assert_array_equal(sums(starts, values), expected)
+    assert all(loop.transposed or schedules[0].is_serial(loop) for loop in schedules[0].loops.values())

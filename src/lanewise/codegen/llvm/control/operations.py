@@ -13,6 +13,7 @@ from lanewise.codegen.llvm.driver.worker import BLOCK_INDEX, TOUCHES_NO_DATA, Dr
 from lanewise.codegen.llvm.emit.writer import BIT, I8, I32, I64, NO, PTR, Reg, Type, element_of
 from lanewise.codegen.llvm.memory.accesses import Accesses
 from lanewise.codegen.llvm.memory.addresses import Addresses
+from lanewise.codegen.llvm.memory.transposed_rows import TermTile
 from lanewise.codegen.llvm.values.prims import in_16_bits, prim, thread_index
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
@@ -53,6 +54,9 @@ class Operations:
             warp.prefix_counts.pop(result, None)
             warp.in_memory.pop(result, None)
         match op:
+            case n.Prim() | n.Load() if isinstance(tile := self.accesses.row_tiles.get(id(op)), TermTile):
+                if op is tile.term[-1]:
+                    self.accesses.load_term(tile)
             case n.Prim() if op.result in self.driver.schedule.short and warp.lockstep.form(op.result) is None:
                 warp.values[op.result] = in_16_bits(warp, op, self.driver.schedule.short[op.result])
             case n.Prim():

@@ -4,6 +4,9 @@ A worker takes all threads of its chunk of blocks as one range. For each row in 
 code, what is the same along the row (`row_steps.py`). `row_vectors.py` then runs the row. So a vector never
 straddles two rows, its accesses are contiguous, and LLVM moves the rows' addresses out of the inner loop.
 
+If each lane reads another row of an array, as in a transposition or a rotation, long rows are cut into strips of one
+vector. Several rows of a strip then use the same cache lines, as they would in a 2-D block.
+
 For a grid-stride loop, all that is repeated for each iteration, with the range moved on by the loop's step.
 
 If the rows prove very short, the range is run in plain warps instead, whose lanes each divide for themselves.
@@ -32,6 +35,9 @@ from lanewise.ir.values import Operand
 
 if TYPE_CHECKING:
     from lanewise.codegen.llvm.control.regions import ControlFlow
+
+_ROWS_IN_A_STRIP, _MIN_LENGTH_FOR_STRIPS = 8, 384
+"""What a shorter row gathers is still in the L1 cache for the next."""
 
 
 def row_loop(control: ControlFlow, plan: RowPlan) -> str:
@@ -104,9 +110,12 @@ class _RowLoopWriter:
         first = out.get(position)
         out.jump_unless(out.binary("icmp slt", first, end), done)
         steps = RowSteps(warp, plan, self.vectors.opaque(self.vectors.head(first)))
-        total = self.least(out.binary("sub", end, first), literal(I64, MAX_STRETCH), *steps.threads_left())
+        total = self.least(out.binary("sub", end, first), self.stretch(steps.length()), *steps.threads_left())
         out.put(position, out.binary("add", first, total))
         self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", total, warp.width), self.work))
+        strip, finished = (
+            self.strips(self.least(total, steps.length()), next_plane) if plan.strips else (None, next_plane)
+        )
         rows, threads, room = (
             out.temporary(reg) for reg in (literal(I64, 0), literal(I64, 0), steps.room(steps.inner))
         )
@@ -114,13 +123,31 @@ class _RowLoopWriter:
         number, done_so_far = out.get(rows), out.get(threads)
         count = self.least(out.get(room), out.binary("sub", total, done_so_far))
         prefetches.start_row(plan.global_index, out.binary("add", first, done_so_far), ahead)
-        self.vectors.row(self.vectors.opaque(steps.head(number, done_so_far), but=steps.scalars), count)
+        begin, stop = (self.least(count, edge) for edge in strip) if strip else (None, count)
+        self.vectors.row(self.vectors.opaque(steps.head(number, done_so_far), but=steps.scalars), stop, begin)
         out.put(rows, out.binary("add", number, 1))
         out.put(room, steps.length())
         out.put(threads, following := out.binary("add", done_so_far, count))
-        out.jump_unless(out.binary("icmp slt", following, total), next_plane)
+        out.jump_unless(out.binary("icmp slt", following, total), finished)
         out.jump(next_row, out.loop_hint())
         prefetches.end_rows()
+
+    def stretch(self, length: Reg) -> Reg:
+        """The most threads to run before more fuel is spent."""
+        out, usual = self.out, literal(I64, MAX_STRETCH)
+        if not self.plan.strips:
+            return usual
+        return out.call(I64, "llvm.smax", usual, out.binary("mul", self.least(length, usual), _ROWS_IN_A_STRIP))
+
+    def strips(self, length: Reg, done: str) -> tuple[tuple[Reg, Reg], str]:
+        """Starts a loop over strips of rows with `length`. Returns a strip's edges, and the label for the next one."""
+        out, column, again = self.out, self.out.temporary(literal(I64, 0)), self.out.fresh("strip")
+        width = out.select(out.binary("icmp sge", length, _MIN_LENGTH_FOR_STRIPS), self.warp.width, length)
+        out.fall_into(again)
+        begin = out.get(column)
+        out.jump_unless(out.binary("icmp slt", begin, length), done)
+        out.put(column, end := out.binary("add", begin, width))
+        return (begin, end), again
 
     def plain_warps(self, end: Reg, done: str) -> None:
         warp, out = self.warp, self.out

@@ -50,10 +50,10 @@ class RowVectors:
         known = {*(but or {}).values(), *(reg for value, reg in scalars.items() if value in self.plan.fixed)}
         return {value: reg if reg in known else self.out.opaque(reg) for value, reg in scalars.items()}
 
-    def row(self, scalars: dict[Operand, Reg], count: Reg) -> None:
-        """Runs `count` threads, of which the first has the head `scalars`."""
+    def row(self, scalars: dict[Operand, Reg], count: Reg, skipped: Reg | None = None) -> None:
+        """Runs `count` threads, of which the first has the head `scalars`, without the first `skipped` ones."""
         out, plan, self.scalars = self.out, self.plan, scalars
-        begin, end = self.within(plan.active, literal(I64, 0), count)
+        begin, end = self.within(plan.active, skipped or literal(I64, 0), count)
         column = out.temporary(begin)
         if not plan.interior:
             self.stretch(plan.versions.otherwise, column, begin, end)

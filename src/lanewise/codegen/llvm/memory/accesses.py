@@ -36,10 +36,11 @@ from lanewise.codegen.llvm.memory.prefetches import Prefetches
 from lanewise.codegen.llvm.memory.repeated_lanes import RepeatedLanes
 from lanewise.codegen.llvm.memory.runs import load_runs, look_up, store_runs, vectorisable_runs
 from lanewise.codegen.llvm.memory.tile_cache import TileCache
-from lanewise.codegen.llvm.memory.transposed_rows import RowTile, row_tiles_for
+from lanewise.codegen.llvm.memory.transposed_rows import RowTile, TermTile, row_tiles_for
 from lanewise.codegen.llvm.memory.windows import unless_in_windows
 from lanewise.codegen.llvm.schedule.record import CpuSchedule
 from lanewise.codegen.llvm.values.prefix_counts import is_consecutive, recomputed
+from lanewise.codegen.llvm.values.prims import prim
 from lanewise.codegen.llvm.values.warp import UniformValue, Vector, WarpState
 from lanewise.diagnostics.span import Span
 from lanewise.ir import nodes as n
@@ -110,6 +111,19 @@ class Accesses:
                 reg = access.read(access.type, address)
             reg = out.binary("icmp ne", reg, 0) if place.field.type is boolean else reg
             warp.define(op.result, Vector(reg) if reg.type.lanes else UniformValue(reg))
+
+    def load_term(self, tile: TermTile) -> None:
+        warp, result = self.warp, tile.term[-1].result
+
+        def from_gathers() -> Reg:
+            for op in tile.term:
+                warp.values[op.result] = (
+                    Vector(_WarpAccess(self, op).load_lanes()) if isinstance(op, n.Load) else prim(warp, op)
+                )
+                self.gathers.pop(id(op), None)
+            return warp.vector(result)
+
+        warp.values[result] = Vector(tile.load(from_gathers))
 
     def store(self, op: n.Store) -> None:
         warp, out, place = self.warp, self.out, op.place
@@ -223,6 +237,11 @@ class _WarpAccess(MaskedAccess):
 
     def _gather(self, type: Type, found: Runs | Scattered) -> Reg:
         out, mask, loaded = self.out, self.warp.mask, zero(type)
+        if isinstance(found, Scattered) and (addresses := self.addresses.evenly_spaced(self.place)):
+            # Scalar loads overlap their cache misses better than a gather does.
+            for lane, address in enumerate(addresses):
+                loaded = out.op(type, "insertelement ", loaded, ", ", self.read(self.type, address), f", i32 {lane}")
+            return loaded
         if isinstance(found, Scattered) or mask != self.warp.full:
             if self.warp.expects_few_lanes and type.lanes > _FEW_LANES:
                 return self._gather_few(type, found)

@@ -144,6 +144,22 @@ class Addresses:
         address = self.of_element(place, [self.warp.lane(index, lane) for index in place.indices])
         return self.out.gep(address, lane * place.field.type.size) if place.buffer.space == "local" else address
 
+    def evenly_spaced(self, place: n.Place) -> list[Reg]:
+        """Emits each lane's address if all are active and one distance apart, as down a column. Otherwise none."""
+        warp, out = self.warp, self.out
+        for index in place.indices:
+            form = warp.lockstep.form(index)
+            if warp.mask != warp.full or form is None or form.step is None or form.run < warp.width:
+                return []
+            # The indices of a small array lie too close together to have wrapped.
+            if not (form.exact or index.type.bits == 64 or (index.type.bits == 32 and warp.kernel.layout.small)):
+                return []
+        addresses = [self.of_lane(place, lane) for lane in (0, 1)]
+        distance = out.binary("sub", *(out.cast("ptrtoint", address, "i64") for address in reversed(addresses)))
+        while len(addresses) < warp.width:
+            addresses.append(out.gep(addresses[-1], distance))
+        return addresses
+
     def of_element(self, place: n.Place, indices: Sequence[Reg]) -> Reg:
         """The address of `place` with the scalars `indices` in place of its own indices."""
         address, storage = self._field_start(place), self.storage_of(place)

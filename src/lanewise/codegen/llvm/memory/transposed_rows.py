@@ -1,14 +1,15 @@
 """Replaces gathers and scatters with transposed tiles, in loops where each lane walks along its own row.
 
 A tile holds up to 16 consecutive elements of each lane's row. It is loaded with one vector access for each row and then
-transposed, so that each of its columns is the vector for one iteration. Stores work the other way round.
+transposed, so that each of its columns is the vector for one iteration. Stores work the other way round. A term such as
+`a[i, k] * b[j, k]` is computed along the rows, so that only its result is transposed.
 
 A load may read beyond where the loop ends, but never outside its row. A store writes only what the loop has stored.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from lanewise.codegen.llvm.abi import CACHE_LINE
@@ -18,8 +19,10 @@ from lanewise.codegen.llvm.memory.interleaved.shuffles import SEGMENT_BYTES, dei
 from lanewise.codegen.llvm.memory.tile_cache import TileCache
 from lanewise.codegen.llvm.schedule.record import LoopSchedule
 from lanewise.codegen.llvm.schedule.row_walks import MAX_TILE_LENGTH, is_scattered
+from lanewise.codegen.llvm.values.arithmetic import compute
 from lanewise.codegen.llvm.values.warp import UniformValue
 from lanewise.ir import nodes as n
+from lanewise.ir.values import Operand
 
 _AHEAD = 8 * CACHE_LINE
 _MAX_ROW_TO_PREFETCH = 2048
@@ -29,9 +32,9 @@ _MIN_LEFT_TO_ALIGN = 64
 def row_tiles_for(
     addresses: Addresses, loop: n.For, schedule: LoopSchedule, caches: dict[int, TileCache]
 ) -> dict[int, RowTile]:
-    """Sets up the tiles that the schedule asks for, keyed by the access's id. Call it just before emitting the loop.
+    """Sets up the tiles that the schedule asks for, by the id of each access and of each operation of a term.
 
-    All versions of the loop share `caches`.
+    Call it just before emitting the loop. All versions of the loop share `caches`.
     """
     warp = addresses.warp
     if (warp.mask.may & warp.all_lanes).bit_count() < MAX_TILE_LENGTH:
@@ -45,6 +48,10 @@ def row_tiles_for(
         if key not in caches:
             caches[key] = TileCache(warp, tiles[key].bytes)
         tiles[key].cache = caches[key]
+    loads = [op for op in schedule.term if isinstance(op, n.Load)]
+    if loads and all(id(op) in tiles for op in loads):
+        joint = TermTile(addresses, loop, schedule.term, [tiles[id(op)] for op in loads])
+        tiles.update(dict.fromkeys(map(id, schedule.term), joint))
     return tiles
 
 
@@ -90,14 +97,27 @@ class RowTile:
         return out.get(loaded)
 
     def _fill_by_squares(self) -> None:
-        period = self.addresses.period(self.place)
-        out, squares, distinct = self.out, self.warp.width // self.length, max(period // self.length, 1)
+        out, squares, distinct = self.out, self.warp.width // self.length, max(self._period() // self.length, 1)
         with out.for_range(distinct) as square:
-            rows = [self._row(square, lane) for lane in range(self.length)]
+            rows = self._swapped_rows(square)
             copies = [out.binary("add", square, first) for first in range(0, squares, distinct)]
-            for column, vector in enumerate(_transposed(out, [out.get(row) for row in rows])):
+            for column, vector in enumerate(_transposed(out, rows, self.length // 4)):
                 for copy in copies:
                     out.put(self._part(column, copy), vector)
+
+    def _period(self) -> int:
+        return self.addresses.period(self.place)
+
+    def _swapped_rows(self, square: Reg) -> list[Reg]:
+        """The rows of a square, with its off-diagonal quadrants swapped. Loads of half a row do that for nothing."""
+        out, half = self.out, self.length // 2
+        rows, type = [self._row(square, lane) for lane in range(self.length)], Type(self.element, half)
+
+        def load(row: Variable, first: int) -> Reg:
+            return out.get(Variable(type, out.gep(row.address, first * self.size), row.suffix))
+
+        pairs = list(zip(rows[:half], rows[half:], strict=True))
+        return [out.concatenate([load(row, first) for row in pair]) for first in (0, half) for pair in pairs]
 
     def _fill_by_segments(self) -> None:
         """A square of bytes or shorts would leave most of each register empty, so this takes all lanes at once."""
@@ -121,14 +141,14 @@ class RowTile:
         out.put(self._next_column(), value)
         with out.when(self._is_used_up()), out.for_range(warp.width // self.length) as square:
             columns = [out.get(self._part(column, square)) for column in range(self.length)]
-            for lane, vector in enumerate(_transposed(out, columns)):
+            for lane, vector in enumerate(_transposed(out, columns, self.length // 2)):
                 out.put(self._row(square, lane), vector)
         out.fall_into(done)
 
     def _is_used_up(self) -> Reg:
         return self.out.binary("icmp eq", self.out.get(self.position), self.length)
 
-    def _window(self) -> tuple[Reg, Reg]:
+    def _window(self, may_start_before: bool = True) -> tuple[Reg, Reg]:
         """Emits a test that a whole tile fits in the rows. Also returns the current iteration's column in that tile.
 
         A tile may start before the current element: at the end of a row so that it fits, and in a long row so that it
@@ -138,7 +158,7 @@ class RowTile:
         extent = self.addresses.extent(self.place.shape[-1])
         last_start = out.binary("sub", extent, self.length)
         is_long = out.binary("icmp sge", last_start, 0)
-        if isinstance(warp[index], UniformValue):
+        if may_start_before and isinstance(warp[index], UniformValue):
             column = out.resize(warp.scalar(index), "i64")
             fits = out.binary("and", is_long, out.binary("icmp ult", column, extent))
             address = out.cast("ptrtoint", self.addresses.of_lane(self.place, 0), "i64")
@@ -202,10 +222,46 @@ class RowTile:
         return Variable(type, out.gep(start, square, str(type)), f"align {self.size}")
 
 
-def _transposed(out: Writer, vectors: list[Reg]) -> list[Reg]:
-    """Transposes a square matrix by swapping its off-diagonal quadrants, and then those of each quadrant."""
+class TermTile(RowTile):
+    """A tile of a term's values, computed from the rows of `sources`. The term's last operation gives its result."""
+
+    def __init__(
+        self, addresses: Addresses, loop: n.For, term: Sequence[n.Load | n.Prim], sources: Sequence[RowTile]
+    ) -> None:
+        super().__init__(addresses, loop, sources[0].place)
+        self.term, self.sources = term, sources
+
+    def _window(self, may_start_before: bool = True) -> tuple[Reg, Reg]:
+        if len({(source.place.indices[-1], source.place.shape[-1]) for source in self.sources}) == 1:
+            return super()._window(may_start_before)
+        fits = [source._window(may_start_before=False)[0] for source in self.sources]
+        return self.out.conjunction(fits), literal(I64, 0)
+
+    def _begin(self, position: Reg) -> None:
+        for source in self.sources:
+            source._begin(position)
+        self.out.put(self.position, position)
+
+    def _period(self) -> int:
+        return max(source._period() for source in self.sources)
+
+    def _swapped_rows(self, square: Reg) -> list[Reg]:
+        warp, sources = self.warp, iter(self.sources)
+        rows: dict[Operand, list[Reg]] = {}
+        for op in self.term:
+            if isinstance(op, n.Load):
+                rows[op.result] = next(sources)._swapped_rows(square)
+                continue
+            args = (rows.get(arg) or [self.out.splat(warp.scalar(arg), self.length)] * self.length for arg in op.args)
+            scalar = op.result.type
+            rows[op.result] = [compute(warp, op.op, each, scalar, scalar) for each in zip(*args, strict=True)]
+        return rows[self.term[-1].result]
+
+
+def _transposed(out: Writer, vectors: list[Reg], largest: int) -> list[Reg]:
+    """Transposes a square matrix by swapping off-diagonal quadrants, from those with the side `largest` down."""
     count = len(vectors)
-    for side in (count >> shift for shift in range(1, count.bit_length())):
+    for side in (largest >> shift for shift in range(largest.bit_length())):
         upper = [count + at - side if at & side else at for at in range(count)]
         lower = [count + at if at & side else at + side for at in range(count)]
         picks = [lower if row & side else upper for row in range(count)]

@@ -32,7 +32,7 @@ _MISPREDICTION = 4.0
 """The average loss at a scalar branch that depends on data."""
 _LOAD_LATENCY, _FLOAT_LATENCY = 10, 3
 _MAX_INNER_TRIP_COUNT = 16
-_MIN_SERIAL_LANES = 6
+MIN_SERIAL_LANES = 6
 """For fewer lanes than this, the gain does not pay for counting them in every iteration."""
 _START_OF_A_GROUP, _MIN_RANGES = 2.0, 3
 """The first is a mispredicted exit, spread over the iterations of a short loop."""
@@ -60,7 +60,7 @@ class DivergentLoops:
         vector, scalar = self._throughputs(loop.body, IndexSteps(self.structure, loop))
         lanes = int(vector / max(scalar, _recurrence_latency(loop)))
         # A loop that would be vectorised only while most lanes are left is not worth its second version.
-        return self.width if 8 * lanes >= 5 * self.width else lanes if lanes >= _MIN_SERIAL_LANES else 0
+        return self.width if 8 * lanes >= 5 * self.width else lanes if lanes >= MIN_SERIAL_LANES else 0
 
     def most_ranges(self, loop: n.For) -> int:
         """Up to how many groups of lanes, each with one range, should run the loop in turn. 0 if none should."""

@@ -12,13 +12,19 @@ from lanewise.analysis.warp_invariants import WarpInvariants
 from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.block_order import fastest_axis
 from lanewise.codegen.llvm.schedule.compress_stores import plan_compress_stores
-from lanewise.codegen.llvm.schedule.divergent_loops import DivergentLoops
+from lanewise.codegen.llvm.schedule.divergent_loops import MIN_SERIAL_LANES, DivergentLoops
 from lanewise.codegen.llvm.schedule.locks import keeps_locks, locked_arrays
 from lanewise.codegen.llvm.schedule.nontemporal import nontemporal_arrays
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.prefetches import plan_prefetches
 from lanewise.codegen.llvm.schedule.record import CpuSchedule, LoopSchedule, Order, Suspension
-from lanewise.codegen.llvm.schedule.row_walks import reused_walks, suits_lanes_along_rows, transposed_walks
+from lanewise.codegen.llvm.schedule.row_walks import (
+    combined_walks,
+    gathers_only,
+    reused_walks,
+    suits_lanes_along_rows,
+    transposed_walks,
+)
 from lanewise.codegen.llvm.schedule.rows import plan_rows
 from lanewise.codegen.llvm.schedule.short_arithmetic import short_operations
 from lanewise.codegen.llvm.schedule.widths import best_width, widest
@@ -104,8 +110,13 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
         if serial_lanes == width:
             return LoopSchedule(op.span, serial_lanes, most_ranges=most_ranges)
         by_block = structure.is_fissioned and structure.may_suspend(op)
-        # Ragged rows mostly end before they have used a tile.
-        tiles = transposed_walks(structure, usual, op) if isinstance(op, n.For) and not serial_lanes else ()
+        tiles = transposed_walks(structure, usual, op) if isinstance(op, n.For) else ()
+        if serial_lanes and tiles:
+            # Tiles of ragged rows are partly wasted, so they pay only if they leave no gather.
+            if most_ranges or not gathers_only(structure, usual, op, tiles):
+                tiles = ()
+            elif machine.forced_serial_lanes is None:
+                serial_lanes = MIN_SERIAL_LANES
         return LoopSchedule(
             op.span,
             serial_lanes,
@@ -116,6 +127,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
             wide_masks=divergent.needs_wide_masks(op),
             transposed=tiles,
             cached=reused_walks(structure, usual, op, tiles) if tiles else (),
+            term=combined_walks(structure, op, tiles) if len(tiles) > 1 else (),
             most_ranges=0 if tiles else most_ranges,
         )
 

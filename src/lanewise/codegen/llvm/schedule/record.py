@@ -52,6 +52,8 @@ class LoopSchedule(NamedTuple):
     """The accesses that go through a transposed tile, because each lane walks along its own row."""
     cached: tuple[n.Load | n.Store, ...] = ()
     """Those among them whose tiles are kept for later warps."""
+    term: tuple[n.Load | n.Prim, ...] = ()
+    """Several of those loads, and the operations that combine them along the rows, so that one tile serves them all."""
     most_ranges: int = 0
     """If a warp's lanes have no more ranges than this, the loop runs once for each, with a uniform index."""
 
@@ -97,6 +99,8 @@ class CpuSchedule(NamedTuple):
             lines.insert(2, f"blocks: along {'xyz'[self.fastest_axis]}")
         if self.rows and self.rows.interior:
             lines.append(f"borders: {'one thread at a time' if self.rows.has_scalar_borders else 'under a mask'}")
+        if self.rows and self.rows.strips:
+            lines.append("long rows: in strips")
         if self.active_warps:
             lines.append(f"vectors in each interval: {', '.join(map(str, self.active_warps))}")
         lines.append(f"unmasked versions: up to {self.versioning_limit} operations")
@@ -128,6 +132,7 @@ class CpuSchedule(NamedTuple):
         notes[f"once for each of up to {loop.most_ranges} shared ranges"] = bool(loop.most_ranges)
         notes[f"transposed tiles of {_names(op.place.buffer for op in loop.transposed)}"] = bool(loop.transposed)
         notes[f"cached tiles of {_names(op.place.buffer for op in loop.cached)}"] = bool(loop.cached)
+        notes["combined before they are transposed"] = bool(loop.term)
         return ", ".join([how, *(note for note, holds in notes.items() if holds)])
 
 

@@ -47,7 +47,7 @@ def pass_cost(region: n.Region, lockstep: Lockstep, machine: CpuModel) -> int:
 def count_gathers(region: n.Region, lockstep: Lockstep) -> int:
     """How many accesses in `region` have addresses with no constant distances between them."""
     places = (op.place for op in walk(region) if isinstance(op, n.Load | n.Store | n.Atomic))
-    return sum(place.buffer.space != "local" and _is_gather(place, lockstep) for place in places)
+    return sum(place.buffer.space != "local" and is_gather(place, lockstep) for place in places)
 
 
 def has_strides(region: n.Region, lockstep: Lockstep) -> bool:
@@ -57,7 +57,7 @@ def has_strides(region: n.Region, lockstep: Lockstep) -> bool:
     return any(form and form.step != 0 and (form.step != 1 or not is_last) for form, is_last in forms)
 
 
-def _is_gather(place: n.Place, lockstep: Lockstep) -> bool:
+def is_gather(place: n.Place, lockstep: Lockstep) -> bool:
     forms, shape = list(map(lockstep.form, place.indices)), place.shape
     # Rows of a few elements are usually packed, so that the axis before them has a constant stride too.
     dense = 2 if shape[1:] and (shape[-1].constant or _MAX_PACKED + 1) <= _MAX_PACKED else 1
@@ -75,7 +75,7 @@ def _access_cost(op: n.Load | n.Store | n.Atomic, lockstep: Lockstep, machine: C
     indices = op.place.indices
     if lockstep.is_uniform(*indices):
         return _VECTOR
-    if _is_gather(op.place, lockstep):
+    if is_gather(op.place, lockstep):
         return _GATHER
     if machine.masks_are_free:
         return 2 * _VECTOR

@@ -11,12 +11,13 @@ from lanewise.codegen.llvm.structure import KernelStructure, trip_count
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import accesses_of, orders_memory, written_by
 from lanewise.ir.exits import jumps_out_of
-from lanewise.ir.values import TRUE, Buffer, Constant, Value
-from lanewise.ir.walk import exits_in, params_of, results_of
+from lanewise.ir.values import TRUE, Buffer, Constant, Operand, Value
+from lanewise.ir.walk import exits_in, operands_of, params_of, results_of
 
 MAX_TILE_LENGTH = 16
 _MIN_ITERATIONS = 8
 _MAX_WALKS = 6
+_TERM_OPS, _MAX_TERM = ("add", "sub", "mul", "neg", "abs", "min", "max"), 16
 MIN_ATOMIC_ROW = 3
 """Scattered atomics go one lane at a time, so even so short a row is faster as a vector."""
 
@@ -43,6 +44,12 @@ def transposed_walks(structure: KernelStructure, lockstep: Lockstep, loop: n.For
     )[:_MAX_WALKS]
 
 
+def gathers_only(structure: KernelStructure, lockstep: Lockstep, loop: n.Loop | n.For, walks: Container[n.Op]) -> bool:
+    """Whether no access of `loop` is scattered, apart from `walks`."""
+    accesses = (op for op in structure.within(loop) if isinstance(op, n.Load | n.Store | n.Atomic))
+    return all(op in walks or not is_scattered(lockstep, op.place) for op in accesses)
+
+
 def reused_walks(
     structure: KernelStructure, lockstep: Lockstep, loop: n.Loop | n.For, walks: tuple[n.Load | n.Store, ...]
 ) -> tuple[n.Load | n.Store, ...]:
@@ -64,6 +71,37 @@ def reused_walks(
         for atom in affine.of_index(at).atoms
     )
     return walks if paired and not (is_own and is_only) else ()
+
+
+def combined_walks(
+    structure: KernelStructure, loop: n.Loop | n.For, walks: tuple[n.Load | n.Store, ...]
+) -> tuple[n.Load | n.Prim, ...]:
+    """The operations of a term such as `a[i, k] * b[j, k]`, if `loop` uses several of `walks` for nothing else."""
+    affine, ops = structure.affine, structure.within(loop)[1:]
+
+    def has_neighbour(load: n.Load) -> bool:
+        """The emitter would take adjacent elements together."""
+        others = (op.place for op in ops if isinstance(op, n.Load) and op is not load)
+        pairs = (zip(at.indices, load.place.indices, strict=False) for at in others if at.buffer is load.place.buffer)
+        return any(all((affine.of_index(a) - affine.of_index(b)).constant is not None for a, b in it) for it in pairs)
+
+    loads = (op for op in walks if isinstance(op, n.Load) and op.result.type.is_float and op.result.type.size >= 4)
+    members: dict[Operand, n.Load | n.Prim] = {
+        op.result: op for op in loads if not op.place.buffer.writable and not has_neighbour(op)
+    }
+    parts: dict[Operand, set[Operand]] = {value: {value} for value in members}
+    for op in loop.body.ops:
+        if isinstance(op, n.Prim) and op.op in _TERM_OPS and len(members) < _MAX_TERM:
+            if all(arg in members or isinstance(arg, Constant) for arg in op.args):
+                members[op.result] = op
+                parts[op.result] = {op.result}.union(*(parts.get(arg, ()) for arg in op.args))
+    for result, values in reversed(parts.items()):
+        term = tuple(op for value, op in members.items() if value in values)
+        if sum(isinstance(op, n.Load) for op in term) > 1:
+            readers: list[n.Op | n.Exit] = [op for op in ops if values.isdisjoint(results_of(op))]
+            if all((values - {result}).isdisjoint(operands_of(it)) for it in (*readers, *exits_in(loop.body))):
+                return term
+    return ()
 
 
 def suits_lanes_along_rows(
