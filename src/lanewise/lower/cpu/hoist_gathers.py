@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 
+from lanewise.analysis.affine import AffineAnalysis
 from lanewise.analysis.lockstep import Lockstep
 from lanewise.ir import nodes as n
 from lanewise.ir.builder import Builder
@@ -31,7 +32,7 @@ def hoist_gathers(kernel: Kernel) -> Kernel:
     lockstep = cache(lambda: Lockstep(kernel))
 
     def is_gather(place: n.Place) -> bool:
-        return not lockstep().is_uniform(*place.indices[:-1])
+        return not lockstep().is_uniform(*(place.indices[:-1] or place.indices))
 
     loops = [op for op in walk(kernel.body) if isinstance(op, n.For)]
     # Outer loops come first, so a load leaves as many as it can.
@@ -57,7 +58,9 @@ def hoist_gathers(kernel: Kernel) -> Kernel:
 
 def _invariant_loads(kernel: Kernel, loop: n.For) -> list[n.Load]:
     ops = list(walk(loop.body))
-    loads = [op for op in ops if isinstance(op, n.Load) and op.place.buffer.space == "global" and op.place.indices[1:]]
+    loads = [op for op in ops if isinstance(op, n.Load) and op.place.buffer.space == "global"]
+    pickers = _row_pickers(ops, loads) if loop.params and any(isinstance(op, n.Check) for op in ops) else []
+    loads = [op for op in loads if op.place.indices[1:] or op in pickers]
     if not loads or any(map(orders_memory, ops)):
         return []
     variant = defined_in([loop])
@@ -68,6 +71,12 @@ def _invariant_loads(kernel: Kernel, loop: n.For) -> list[n.Load]:
         if variant.isdisjoint(operands_of(load)) and _bounds(kernel, load.place) is not None
         if not (writes and (load.place.buffer.writable or load.place.buffer.name in kernel.settings.aliased))
     ]
+
+
+def _row_pickers(ops: list[n.Op], loads: list[n.Load]) -> list[n.Load]:
+    """The loads that pick the row of another. LLVM does not move them, or their tests, above a check."""
+    affine, rows = AffineAnalysis(ops), [index for op in loads[:_MAX_HOISTED] for index in op.place.indices[:-1]]
+    return [op for op in loads[:_MAX_HOISTED] if any(affine.depends_on(row, [op.result]) for row in rows)]
 
 
 def _bounds(kernel: Kernel, place: n.Place) -> _Bounds | None:

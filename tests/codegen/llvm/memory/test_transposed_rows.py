@@ -131,7 +131,7 @@ def distances_of(scalar):
             for k in range(m):
                 first += abs(x[a, k] - x[b, k])
             for k in range(1, m):
-                second += max(x[a, k], 0.5) - flat[b * m + k]
+                second += max(flat[a * m + k], 0.5) - flat[b * m + k]
             out[i, 0], out[i, 1] = first, second
 
     return distances

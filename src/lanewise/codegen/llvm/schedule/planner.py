@@ -127,7 +127,7 @@ def _at_width(kernel: Kernel, machine: CpuModel) -> ScheduledKernel:
             wide_masks=divergent.needs_wide_masks(op),
             transposed=tiles,
             cached=reused_walks(structure, usual, op, tiles) if tiles else (),
-            term=combined_walks(structure, op, tiles) if len(tiles) > 1 else (),
+            term=combined_walks(structure, usual, op, tiles) if len(tiles) > 1 else (),
             most_ranges=0 if tiles else most_ranges,
         )
 

@@ -74,7 +74,7 @@ def reused_walks(
 
 
 def combined_walks(
-    structure: KernelStructure, loop: n.Loop | n.For, walks: tuple[n.Load | n.Store, ...]
+    structure: KernelStructure, lockstep: Lockstep, loop: n.Loop | n.For, walks: tuple[n.Load | n.Store, ...]
 ) -> tuple[n.Load | n.Prim, ...]:
     """The operations of a term such as `a[i, k] * b[j, k]`, if `loop` uses several of `walks` for nothing else."""
     affine, ops = structure.affine, structure.within(loop)[1:]
@@ -97,7 +97,9 @@ def combined_walks(
                 parts[op.result] = {op.result}.union(*(parts.get(arg, ()) for arg in op.args))
     for result, values in reversed(parts.items()):
         term = tuple(op for value, op in members.items() if value in values)
-        if sum(isinstance(op, n.Load) for op in term) > 1:
+        ends = [(op.place.indices[-1], op.place.shape[-1]) for op in term if isinstance(op, n.Load)]
+        # A shared column lets the last tile of a row start early, but only if all rows end together.
+        if len(ends) > 1 and (len(set(ends)) == 1 or not any(lockstep.is_uniform(column) for column, _ in ends)):
             readers: list[n.Op | n.Exit] = [op for op in ops if values.isdisjoint(results_of(op))]
             if all((values - {result}).isdisjoint(operands_of(it)) for it in (*readers, *exits_in(loop.body))):
                 return term
