@@ -44,3 +44,18 @@ def test_threads_that_skip_the_read(target):
     points, others = ints(70, 3), ints(9, 3, seed=1)
     expected = (np.abs(points[:, None] - others).max(axis=2) * (1 - np.eye(70, 9))).sum(axis=1)
     same(distances(points, others), expected)
+
+
+@lw.kernel(block=64, threads=n)
+def picked_sums(picks: Array[i32, n], x: Array[i32, m, m], out: Out[i32, n]) -> None:
+    i, total = lw.global_idx.x, 0
+    if i < n:
+        for k in range(m):
+            total += x[picks[i], k]
+        out[i] = total
+
+
+def test_the_load_that_picks_a_row_leaves_the_loop(target):
+    picks, x = np.arange(70, dtype=np.int32) % 19, ints(19, 19)
+    same(picked_sums(picks, x), x[picks].sum(axis=1, dtype=np.int32))
+    assert reads_in_loops(picked_sums) == {"x"}

@@ -193,3 +193,23 @@ def test_a_transposition_with_long_rows_runs_in_strips(grid):
             transpose(x, out := np.zeros((2, shape[2], shape[1]), np.int32))
             np.testing.assert_array_equal(out, x.swapaxes(1, 2))
     assert schedules[0].rows.strips
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_product_with_a_flat_index_runs_in_strips(is_transposed):
+    @lw.kernel(threads=R * V)
+    def product(x: Array[i32, R, C], w: Array[i32, C * V], out: Mut[i32, R, V]):
+        i, total = lw.global_idx.x, i32(0)
+        if i < R * V:
+            r, o = i // V, i % V
+            for k in range(C):
+                total += x[r, k] * w[o * C + k if is_transposed else k * V + o]
+            out[r, o] = total
+
+    random = np.random.default_rng(0)
+    with forced() as schedules:
+        for columns in 40, 64, 131:
+            x, w = random.integers(-9, 9, (70, 21), np.int32), random.integers(-9, 9, (21, columns), np.int32)
+            product(x, (w.T if is_transposed else w).ravel(), out := np.zeros((70, columns), np.int32))
+            np.testing.assert_array_equal(out, x @ w)
+    assert schedules[0].rows.strips

@@ -4,8 +4,8 @@ A worker takes all threads of its chunk of blocks as one range. For each row in 
 code, what is the same along the row (`row_steps.py`). `row_vectors.py` then runs the row. So a vector never
 straddles two rows, its accesses are contiguous, and LLVM moves the rows' addresses out of the inner loop.
 
-If each lane reads another row of an array, as in a transposition or a rotation, long rows are cut into strips of one
-vector. Several rows of a strip then use the same cache lines, as they would in a 2-D block.
+If the next row reads the same cache lines, as in a matrix product or a transposition, long rows are cut into strips of
+one vector. Several rows of a strip then run in turn, as they would in a 2-D block.
 
 For a grid-stride loop, all that is repeated for each iteration, with the range moved on by the loop's step.
 
@@ -35,9 +35,6 @@ from lanewise.ir.values import Operand
 
 if TYPE_CHECKING:
     from lanewise.codegen.llvm.control.regions import ControlFlow
-
-_ROWS_IN_A_STRIP, _MIN_LENGTH_FOR_STRIPS = 8, 384
-"""What a shorter row gathers is still in the L1 cache for the next."""
 
 
 def row_loop(control: ControlFlow, plan: RowPlan) -> str:
@@ -113,9 +110,9 @@ class _RowLoopWriter:
         total = self.least(out.binary("sub", end, first), self.stretch(steps.length()), *steps.threads_left())
         out.put(position, out.binary("add", first, total))
         self.control.driver.spend_fuel(out.binary("mul", out.binary("udiv", total, warp.width), self.work))
-        strip, finished = (
-            self.strips(self.least(total, steps.length()), next_plane) if plan.strips else (None, next_plane)
-        )
+        strip, finished = None, next_plane
+        if plan.strips:
+            strip, finished = self.strips(self.least(total, steps.length()), plan.strips.min_length, next_plane)
         rows, threads, room = (
             out.temporary(reg) for reg in (literal(I64, 0), literal(I64, 0), steps.room(steps.inner))
         )
@@ -137,12 +134,12 @@ class _RowLoopWriter:
         out, usual = self.out, literal(I64, MAX_STRETCH)
         if not self.plan.strips:
             return usual
-        return out.call(I64, "llvm.smax", usual, out.binary("mul", self.least(length, usual), _ROWS_IN_A_STRIP))
+        return out.call(I64, "llvm.smax", usual, out.binary("mul", self.least(length, usual), self.plan.strips.rows))
 
-    def strips(self, length: Reg, done: str) -> tuple[tuple[Reg, Reg], str]:
+    def strips(self, length: Reg, min_length: int, done: str) -> tuple[tuple[Reg, Reg], str]:
         """Starts a loop over strips of rows with `length`. Returns a strip's edges, and the label for the next one."""
         out, column, again = self.out, self.out.temporary(literal(I64, 0)), self.out.fresh("strip")
-        width = out.select(out.binary("icmp sge", length, _MIN_LENGTH_FOR_STRIPS), self.warp.width, length)
+        width = out.select(out.binary("icmp sge", length, min_length), self.warp.width, length)
         out.fall_into(again)
         begin = out.get(column)
         out.jump_unless(out.binary("icmp slt", begin, length), done)

@@ -21,7 +21,8 @@ from lanewise.codegen.llvm.machine import CpuModel
 from lanewise.codegen.llvm.schedule.interiors import Borders, Bound
 from lanewise.codegen.llvm.schedule.orders import striding_loops, suits_warp_major
 from lanewise.codegen.llvm.schedule.row_axes import RowAxis, block_axis, global_axis, has_free_threads
-from lanewise.codegen.llvm.schedule.row_costs import MIN_GAIN, SETUP, count_gathers, has_strides, is_gather, pass_cost
+from lanewise.codegen.llvm.schedule.row_costs import MIN_GAIN, SETUP, count_gathers, has_strides, pass_cost
+from lanewise.codegen.llvm.schedule.strips import Strips, plan_strips
 from lanewise.codegen.llvm.structure import KernelStructure
 from lanewise.ir import nodes as n
 from lanewise.ir.effects import AccessKind, accesses_of
@@ -67,8 +68,7 @@ class RowPlan(NamedTuple):
     """With shorter rows than this, gathers are cheaper."""
     is_idempotent: bool
     """Whether a thread may run twice, because it reads nothing that the kernel writes."""
-    strips: bool = False
-    """Whether long rows are run in strips, because the next row gathers from the same cache lines."""
+    strips: Strips | None = None
 
 
 def plan_rows(structure: KernelStructure, outer: Lockstep, machine: CpuModel) -> tuple[RowPlan, KernelStructure] | None:
@@ -118,29 +118,8 @@ def _split_index(
     divisors = (op.args[1] for op in plan.divisions)
     if before - after < MIN_GAIN or any(isinstance(by, Constant) and by.value < min_length for by in divisors):
         return None
-    return plan._replace(min_length=min_length, strips=_reads_across_rows(versioned, plan)), versioned
-
-
-def _reads_across_rows(structure: KernelStructure, plan: RowPlan) -> bool:
-    """Whether the lanes of some load lie in different rows of an array, along which the next row of threads moves."""
-    affine, lockstep = structure.affine, plan.lockstep
-    loads = [op for op in structure.ops if isinstance(op, n.Load)]
-    data = {op.result for op in loads if not lockstep.is_uniform(op.result)}
-    rows = {
-        op.result for op in plan.divisions if op.op == "floordiv" and plan.innermost and op.args == plan.innermost.args
-    }
-    return any(
-        is_gather(place, lockstep)
-        and not (place.indices[1:] and lockstep.is_uniform(*place.indices[:-1]))
-        and any(affine.depends_on(index, rows) for index in _along_row(place))
-        and not any(affine.depends_on(index, data) for index in place.indices)
-        for place in (op.place for op in loads if op.place.buffer.space == "global")
-    )
-
-
-def _along_row(place: n.Place) -> tuple[Operand, ...]:
-    """A short last axis, such as a pixel's channels, counts as part of the row."""
-    return place.indices[-2 if place.shape[-1].constant else -1 :]
+    strips = plan.innermost and plan_strips(versioned, plan.lockstep, plan.divisions, plan.innermost)
+    return plan._replace(min_length=min_length, strips=strips), versioned
 
 
 def _other_axis(structure: KernelStructure, outer: Lockstep) -> tuple[RowPlan, KernelStructure] | None:
