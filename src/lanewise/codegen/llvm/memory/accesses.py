@@ -237,7 +237,8 @@ class _WarpAccess(MaskedAccess):
 
     def _gather(self, type: Type, found: Runs | Scattered) -> Reg:
         out, mask, loaded = self.out, self.warp.mask, zero(type)
-        if isinstance(found, Scattered) and (addresses := self.addresses.evenly_spaced(self.place)):
+        is_usual = id(self.op) not in self.accesses.row_tiles
+        if is_usual and isinstance(found, Scattered) and (addresses := self.addresses.evenly_spaced(self.place)):
             # Scalar loads overlap their cache misses better than a gather does.
             for lane, address in enumerate(addresses):
                 loaded = out.op(type, "insertelement ", loaded, ", ", self.read(self.type, address), f", i32 {lane}")
