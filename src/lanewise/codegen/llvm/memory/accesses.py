@@ -12,7 +12,7 @@ addresses of an access relate. In order of preference, the access then becomes:
 - a vector access for each row, if the lanes alternate between a few (`alternating_rows.py`);
 - vector accesses after a run-time test, if the index is usually contiguous, as a clamped or wrapped one is;
 - two loads and a permutation after a run-time test, if the index usually rises slowly (`windows.py`);
-- a gather or scatter, which `lanewise check --performance` reports.
+- a scalar load for each lane, a gather or a scatter, which `lanewise check --performance` reports.
 
 Inactive lanes often point outside the array. For them, no byte of an argument may be written, since another thread may
 own it, and no page may be read that an active lane does not read, since it may be unmapped. `masked.py` keeps both
@@ -48,6 +48,8 @@ from lanewise.ir.types import boolean, scalars_of
 from lanewise.ir.values import Value
 
 _FEW_LANES = 8
+_MAX_COLUMN_LOADS = 8
+"""A scalar load for each lane takes longer to compile than a gather."""
 _MAX_UNROLLED_CLEAR = 256
 """Up to this many bytes for each lane, a local array is cleared by vector stores.
 
@@ -82,6 +84,8 @@ class Accesses:
         self.nontemporal = NontemporalStores(addresses, schedule.nontemporal)
         self.gathers: dict[int, n.Load | n.Store] = {}
         """The accesses that became a gather or a scatter, by id."""
+        self.column_loads = 0
+        """How many loads down a column have become a scalar load for each lane."""
         self.row_tiles: dict[int, RowTile] = {}
         self.repeated = RepeatedLanes(addresses)
         self.tile_caches: dict[int, TileCache] = {}
@@ -237,8 +241,9 @@ class _WarpAccess(MaskedAccess):
 
     def _gather(self, type: Type, found: Runs | Scattered) -> Reg:
         out, mask, loaded = self.out, self.warp.mask, zero(type)
-        is_usual = id(self.op) not in self.accesses.row_tiles
+        is_usual = id(self.op) not in self.accesses.row_tiles and self.accesses.column_loads < _MAX_COLUMN_LOADS
         if is_usual and isinstance(found, Scattered) and (addresses := self.addresses.evenly_spaced(self.place)):
+            self.accesses.column_loads += 1
             # Scalar loads overlap their cache misses better than a gather does.
             for lane, address in enumerate(addresses):
                 loaded = out.op(type, "insertelement ", loaded, ", ", self.read(self.type, address), f", i32 {lane}")
