@@ -118,7 +118,8 @@ def _split_index(
     divisors = (op.args[1] for op in plan.divisions)
     if before - after < MIN_GAIN or any(isinstance(by, Constant) and by.value < min_length for by in divisors):
         return None
-    strips = plan.innermost and plan_strips(versioned, plan.lockstep, plan.divisions, plan.innermost)
+    assert plan.innermost is not None
+    strips = plan_strips(versioned, plan.lockstep, plan.divisions, plan.innermost)
     return plan._replace(min_length=min_length, strips=strips), versioned
 
 
