@@ -1,6 +1,6 @@
 """Kernels in the style of llm.c, vLLM and graph codes, beside Numba written for a CPU.
 
-`python -m benchmarks.applications [name ...]` times some of them. The held-out third shows whether the compiler's
+`python -m benchmarks.applications [name ...]` times some of them. The held-out set shows whether the compiler's
 tuning carries over to kernels that it was not tuned on.
 """
 

@@ -3,6 +3,7 @@
 Each workload has a rival of the same name in `with_numba.py`, which takes the same arguments.
 """
 
-from benchmarks.workloads import graphs, images, layers, particles, products, tokens
+from benchmarks.workloads import graphs, images, layers, particles, products, serving, tokens
 
-TUNED = [workload for module in (layers, tokens, products, graphs, particles, images) for workload in module.WORKLOADS]
+_SUBJECTS = layers, tokens, serving, products, graphs, particles, images
+TUNED = [workload for module in _SUBJECTS for workload in module.WORKLOADS]

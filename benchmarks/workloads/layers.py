@@ -1,4 +1,4 @@
-"""Layers of a transformer that work on rows or single elements: norms, the loss and activations."""
+"""Layers of a network that work on rows or single elements: norms, the loss and activations."""
 
 import math
 
@@ -9,7 +9,7 @@ import lanewise as lw
 from benchmarks.workloads.workload import Workload, flattened, normal
 from lanewise import Array, Mut, f16, f32, i32
 
-N, C = lw.sizes("N C")
+N, C, B, G, S, V = lw.sizes("N C B G S V")
 EPSILON = 1e-5
 GELU_SCALE = math.sqrt(2 / math.pi)
 
@@ -253,6 +253,55 @@ def silu_and_mul(random, tokens, groups):
     return (x,), (np.float16(gate * special.expit(gate) * up),)
 
 
+@lw.kernel(block=512, grid=(G, B))
+def normalise_groups(
+    x: Array[f32, B, G, C, S], weight: Array[f32, G, C], bias: Array[f32, G, C], out: Mut[f32, B, G, C, S]
+) -> None:
+    """A block for each group of C channels, each of S pixels."""
+    t, g, b = lw.thread_idx.x, lw.block_idx.x, lw.block_idx.y
+    total, squares = 0.0, 0.0
+    for i in range(t, C * S, lw.block_dim.x):
+        v = x[b, g, i // S, i % S]
+        total += v
+        squares += v * v
+    mean = lw.block().reduce_sum(total) / (C * S)
+    rstd = lw.rsqrt(lw.block().reduce_sum(squares) / (C * S) - mean * mean + EPSILON)
+    for i in range(t, C * S, lw.block_dim.x):
+        c, s = i // S, i % S
+        out[b, g, c, s] = (x[b, g, c, s] - mean) * rstd * weight[g, c] + bias[g, c]
+
+
+def group_norm(random, batch, groups, channels, pixels):
+    x, (weight, bias) = 1 + normal(random, batch, groups, channels, pixels), normal(random, 2, groups, channels)
+    mean, variance = x.mean((2, 3), keepdims=True), x.var((2, 3), keepdims=True)
+    return (x, weight, bias), ((x - mean) / np.sqrt(variance + EPSILON) * weight[..., None] + bias[..., None],)
+
+
+@lw.kernel(block=1024, grid=N)
+def classify(logits: Array[f32, N, V], targets: Array[i32, N], losses: Mut[f32, N], dlogits: Mut[f32, N, V]) -> None:
+    """One pass finds the maximum and the sum together, and a second writes the gradient of the mean loss."""
+    t, row, block = lw.thread_idx.x, lw.block_idx.x, lw.block()
+    largest, total = -math.inf, 0.0
+    for j in range(t, V, lw.block_dim.x):
+        v, before = logits[row, j], largest
+        largest = lw.fmax(largest, v)
+        total = total * lw.exp(before - largest) + lw.exp(v - largest)
+    offset = block.reduce_max(largest)
+    scale = 1.0 / block.reduce_sum(total * lw.exp(largest - offset))
+    target = targets[row]
+    if t == 0:
+        losses[row] = -lw.log(lw.exp(logits[row, target] - offset) * scale)
+    for j in range(t, V, lw.block_dim.x):
+        probability = lw.exp(logits[row, j] - offset) * scale
+        dlogits[row, j] = (probability - (1.0 if j == target else 0.0)) / f32(N)
+
+
+def fused_classifier(random, rows, classes):
+    logits, targets = 3 * normal(random, rows, classes), random.integers(0, classes, rows, np.int32)
+    logs, is_target = special.log_softmax(logits, 1), np.arange(classes) == targets[:, None]
+    return (logits, targets), (-logs[is_target], (np.exp(logs) - is_target) / rows)
+
+
 WORKLOADS = [
     Workload(
         layernorm_forward, {"x[r, j]": layernorm_rows, "x[r * n + j]": flattened(layernorm_flat)}, (4096, 768), (5, 70)
@@ -265,4 +314,6 @@ WORKLOADS = [
         rmsnorm_backward, {"x[r, j]": rmsnorm_rows, "x[r * n + j]": flattened(rmsnorm_flat)}, (1024, 2048), (2, 300)
     ),
     Workload(silu_and_mul, {"": gate_halves}, (256, 512), (2, 37), 2e-3),
+    Workload(group_norm, {"": normalise_groups}, (16, 32, 10, 1024), (2, 2, 3, 190)),
+    Workload(fused_classifier, {"": classify}, (24, 50257), (2, 1100)),
 ]

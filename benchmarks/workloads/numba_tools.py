@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 parallel = numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)
+serial = numba.njit(fastmath=True, error_model="numpy", cache=True)
 
 
 @intrinsic

@@ -1,14 +1,17 @@
-"""Forces between particles: all pairs, lists of neighbours, and a grid of potentials."""
+"""Sums over particles: all pairs, lists of neighbours, cells, and a grid of potentials."""
+
+import math
 
 import numpy as np
-from scipy.spatial import distance
+from scipy.spatial import KDTree, distance
 
 import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
 from lanewise import Array, Mut, f32, i32
 
-N, K = lw.sizes("N K")
+N, K, S = lw.sizes("N K S")
 BLOCK, SOFTENING, CUTOFF_SQUARED = 128, 0.01, 30.5
+POLY6 = 315 / (64 * math.pi)
 
 
 @lw.kernel(block=BLOCK, threads=N)
@@ -82,8 +85,45 @@ def coulomb_grid(random, side, count):
     return (atoms, 1 / side), ((atoms[:, 3] / distance.cdist(points, atoms[:, :3])).sum(1).reshape(side, side).T,)
 
 
+@lw.kernel(block=128, threads=N)
+def sum_over_cells(
+    particles: Array[f32, N, 4], starts: Array[i32, S, S, S], ends: Array[i32, S, S, S], densities: Mut[f32, N]
+) -> None:
+    """Particles are a position and a mass, sorted by cell. A cell's side is the smoothing radius, which is 1."""
+    i = lw.global_idx.x
+    if i >= N:
+        return
+    x, y, z = particles[i, 0], particles[i, 1], particles[i, 2]
+    home_x, home_y, home_z, density = i32(lw.floor(x)), i32(lw.floor(y)), i32(lw.floor(z)), 0.0
+    for oz in range(-1, 2):
+        for oy in range(-1, 2):
+            for ox in range(-1, 2):
+                cx, cy, cz = home_x + ox, home_y + oy, home_z + oz
+                if cx < 0 or cx >= S or cy < 0 or cy >= S or cz < 0 or cz >= S:
+                    continue
+                for j in range(starts[cz, cy, cx], ends[cz, cy, cx]):
+                    dx, dy, dz = particles[j, 0] - x, particles[j, 1] - y, particles[j, 2] - z
+                    squared = dx * dx + dy * dy + dz * dz
+                    if squared < 1.0:
+                        gap = 1.0 - squared
+                        density += particles[j, 3] * gap * gap * gap
+    densities[i] = POLY6 * density
+
+
+def fluid_density(random, count, side):
+    particles = random.random((count, 4), np.float32) * np.float32([side, side, side, 1])
+    cells = np.int64(particles[:, :3]) @ [1, side, side * side]
+    particles, sizes = particles[cells.argsort()], np.bincount(cells, minlength=side**3)
+    ends = np.int32(sizes.cumsum())
+    tree = KDTree(particles[:, :3])
+    pairs = tree.sparse_distance_matrix(tree, 1, output_type="ndarray")
+    densities = POLY6 * np.bincount(pairs["i"], particles[pairs["j"], 3] * (1 - pairs["v"] ** 2) ** 3)
+    return (particles, *np.int32([ends - sizes, ends]).reshape(2, side, side, side)), (densities,)
+
+
 WORKLOADS = [
     Workload(tiled_gravity, {"": accelerations}, (3000,), (70,)),
     Workload(lennard_jones, {"": forces}, (28, 48), (4, 5)),
     Workload(coulomb_grid, {"": potentials}, (128, 800), (9, 5)),
+    Workload(fluid_density, {"": sum_over_cells}, (1 << 15, 16), (70, 4)),
 ]

@@ -6,8 +6,8 @@ import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
 from lanewise import Array, Mut, f32, i8, i32, u8
 
-M, N, K, G = lw.sizes("M N K G")
-TILE, DEPTH, EACH = 128, 8, 8
+M, N, K, G, T = lw.sizes("M N K G T")
+TILE, SIDE, DEPTH, EACH = 128, 64, 8, 8
 
 
 @lw.kernel(block=128, threads=M * 32)
@@ -95,8 +95,68 @@ def int8_gemm(random, rows, columns, depth):
     return (a, b, scales), (np.float64(a) @ np.float64(b).T * scales,)
 
 
+@lw.kernel(block=(SIDE, DEPTH), grid=(lw.cdiv(N, SIDE), lw.cdiv(M, SIDE)))
+def weight_tiles(dout: Array[f32, T, M], x: Array[f32, T, N], dweight: Mut[f32, M, N]) -> None:
+    """The product of `dout`'s transpose and `x`. Each thread has eight sums of one column."""
+    tx, ty = lw.thread_idx.x, lw.thread_idx.y
+    top, left = lw.block_idx.y * SIDE, lw.block_idx.x * SIDE
+    douts, xs, acc = lw.shared(f32, DEPTH, SIDE), lw.shared(f32, DEPTH, SIDE), lw.local(f32, EACH)
+    for first in range(0, T, DEPTH):
+        token = first + ty
+        douts[ty, tx] = dout[token, top + tx] if token < T and top + tx < M else 0.0
+        xs[ty, tx] = x[token, left + tx] if token < T and left + tx < N else 0.0
+        lw.sync_threads()
+        for k in range(DEPTH):
+            v = xs[k, tx]
+            for i in range(EACH):
+                acc[i] += douts[k, ty * EACH + i] * v
+        lw.sync_threads()
+    for i in range(EACH):
+        row = top + ty * EACH + i
+        if row < M and left + tx < N:
+            dweight[row, left + tx] = acc[i]
+
+
+@lw.kernel(block=SIDE * DEPTH, grid=(lw.cdiv(N, SIDE), lw.cdiv(M, SIDE)))
+def weight_tiles_flat(
+    dout: Array[f32, T * M],
+    x: Array[f32, T * N],
+    dweight: Mut[f32, M * N],
+    tokens: lw.Size[T],
+    rows: lw.Size[M],
+    columns: lw.Size[N],
+) -> None:
+    tx, ty = lw.thread_idx.x % SIDE, lw.thread_idx.x // SIDE
+    top, left = lw.block_idx.y * SIDE, lw.block_idx.x * SIDE
+    douts, xs, acc = lw.shared(f32, DEPTH * SIDE), lw.shared(f32, DEPTH * SIDE), lw.local(f32, EACH)
+    for step in range((T + DEPTH - 1) // DEPTH):
+        token = step * DEPTH + ty
+        douts[ty * SIDE + tx] = dout[token * M + top + tx] if token < T and top + tx < M else 0.0
+        xs[ty * SIDE + tx] = x[token * N + left + tx] if token < T and left + tx < N else 0.0
+        lw.sync_threads()
+        for k in range(DEPTH):
+            v = xs[k * SIDE + tx]
+            for i in range(EACH):
+                acc[i] += douts[k * SIDE + ty * EACH + i] * v
+        lw.sync_threads()
+    for i in range(EACH):
+        row = top + ty * EACH + i
+        if row < M and left + tx < N:
+            dweight[row * N + left + tx] = acc[i]
+
+
+def call_weight_tiles_flat(dout, x, dweight):
+    weight_tiles_flat(dout.ravel(), x.ravel(), dweight.ravel(), len(x), *dweight.shape)
+
+
+def weight_gradient(random, tokens, rows, columns):
+    dout, x = normal(random, tokens, rows), normal(random, tokens, columns)
+    return (dout, x), (dout.T @ x,)
+
+
 WORKLOADS = [
     Workload(quantised_matvec, {"": matvec_4_bits}, (2048, 128), (5, 9)),
     Workload(register_tiled_gemm, {"": gemm}, (512, 512, 384), (19, 21, 11)),
     Workload(int8_gemm, {"": gemm_8_bits}, (256, 512, 512), (8, 12, 8)),
+    Workload(weight_gradient, {"axes": weight_tiles, "flat": call_weight_tiles_flat}, (512, 384, 512), (11, 13, 70)),
 ]

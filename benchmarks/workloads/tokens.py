@@ -9,7 +9,7 @@ import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
 from lanewise import Array, Mut, f32, i32
 
-B, T, C, V, H, D, N, M, K, P = lw.sizes("B T C V H D N M K P")
+B, T, C, V, H, D, N, M, K, P, R = lw.sizes("B T C V H D N M K P R")
 KEYS, PAGE, HEAD = 32, 16, 64
 
 
@@ -221,6 +221,29 @@ def paged_attention(random, sequences, heads, most_pages):
     return (q, keys, values, pages, lengths), (out,)
 
 
+@lw.kernel(block=(32, 4), grid=(T, B), requires=[2 * R <= D])
+def rotate_pairs(x: Array[f32, B, T, H, D], frequencies: Array[f32, R], out: Mut[f32, B, T, H, D]) -> None:
+    """Turns the first R adjacent pairs of each head, and copies the rest."""
+    t, b = lw.block_idx.x, lw.block_idx.y
+    for pair in range(lw.thread_idx.x, R, lw.block_dim.x):
+        angle = f32(t) * frequencies[pair]
+        sin, cos = lw.sin(angle), lw.cos(angle)
+        for h in range(lw.thread_idx.y, H, lw.block_dim.y):
+            even, odd = x[b, t, h, 2 * pair], x[b, t, h, 2 * pair + 1]
+            out[b, t, h, 2 * pair] = even * cos - odd * sin
+            out[b, t, h, 2 * pair + 1] = even * sin + odd * cos
+    for h in range(lw.thread_idx.y, H, lw.block_dim.y):
+        for d in range(2 * R + lw.thread_idx.x, D, lw.block_dim.x):
+            out[b, t, h, d] = x[b, t, h, d]
+
+
+def interleaved_rotary(random, batch, length, heads, width, pairs):
+    x, frequencies = normal(random, batch, length, heads, width), np.float32(1e4 ** (-np.arange(pairs) / pairs))
+    angles, out = np.arange(length, dtype=np.float32)[:, None, None] * frequencies, x.copy()
+    out[..., : 2 * pairs].view(np.complex64)[...] *= np.exp(1j * angles)
+    return (x, frequencies), (out,)
+
+
 WORKLOADS = [
     Workload(embedding_forward, {"// and %": embed, "divmod": embed_divmod}, (4, 1024, 768, 8192), (2, 3, 50, 7)),
     Workload(embedding_backward, {"": embedding_gradients}, (4, 512, 768, 4096), (2, 3, 50, 4)),
@@ -229,4 +252,5 @@ WORKLOADS = [
     Workload(causal_attention, {"": flash_attention}, (8, 256, 64), (1, 35, 4)),
     Workload(embedding_bag, {"": bag_means}, (8192, 96, 20_000), (5, 20, 9)),
     Workload(paged_attention, {"": decode}, (16, 8, 32), (2, 2, 2)),
+    Workload(interleaved_rotary, {"": rotate_pairs}, (4, 512, 32, 128, 48), (2, 3, 5, 76, 35)),
 ]

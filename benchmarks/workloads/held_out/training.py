@@ -1,4 +1,4 @@
-"""Steps of training a network: a norm, rotary positions, a loss with its gradient, and the gradient of a weight."""
+"""Steps of training a network: two norms, a permute, a loss, and a gradient of attention."""
 
 import math
 
@@ -7,147 +7,231 @@ from scipy import special
 
 import lanewise as lw
 from benchmarks.workloads.workload import Workload, normal
-from lanewise import Array, Mut, f32, i32
+from lanewise import Array, Mut, f32
 
-B, C, D, G, H, M, N, R, S, T, V = lw.sizes("B C D G H M N R S T V")
-EPSILON = 1e-5
-TILE, DEPTH, EACH = 64, 8, 8
+B, C, H, N, S, T, V, X, Y = lw.sizes("B C H N S T V X Y")
+EPSILON, TEMPERATURE = 1e-5, 2.0
+WINDOW, SHIFT = 7, 3
+HEAD, KEYS, QUERIES = 64, 32, 8
 
 
-@lw.kernel(block=512, grid=(G, B))
-def normalise_groups(
-    x: Array[f32, B, G, C, S], weight: Array[f32, G, C], bias: Array[f32, G, C], out: Mut[f32, B, G, C, S]
+@lw.kernel(block=(32, 4), grid=(lw.cdiv(T, 4), B))
+def normalise_and_modulate(
+    x: Array[f32, B, T, C], scale: Array[f32, B, C], shift: Array[f32, B, C], out: Mut[f32, B, T, C]
 ) -> None:
-    """A block for each group of C channels, each of S pixels."""
-    t, g, b = lw.thread_idx.x, lw.block_idx.x, lw.block_idx.y
-    total, squares = 0.0, 0.0
-    for i in range(t, C * S, lw.block_dim.x):
-        v = x[b, g, i // S, i % S]
-        total += v
-        squares += v * v
-    mean = lw.block().reduce_sum(total) / (C * S)
-    rstd = lw.rsqrt(lw.block().reduce_sum(squares) / (C * S) - mean * mean + EPSILON)
-    for i in range(t, C * S, lw.block_dim.x):
-        c, s = i // S, i % S
-        out[b, g, c, s] = (x[b, g, c, s] - mean) * rstd * weight[g, c] + bias[g, c]
+    """A warp for each token finds the mean and the variance in one pass, by Welford's method."""
+    warp, lane, t, b = lw.warp(), lw.thread_idx.x, lw.block_idx.x * 4 + lw.thread_idx.y, lw.block_idx.y
+    if t >= T:
+        return
+    count, mean, squares = f32(0), f32(0), f32(0)
+    for c in range(lane, C, 32):
+        v = x[b, t, c]
+        count += 1.0
+        delta = v - mean
+        mean += delta / count
+        squares += delta * (v - mean)
+    for step in (16, 8, 4, 2, 1):
+        other_count = warp.shuffle_down(count, step)
+        other_mean, other_squares = warp.shuffle_down(mean, step), warp.shuffle_down(squares, step)
+        if other_count > 0.0:
+            delta, share = other_mean - mean, other_count / (count + other_count)
+            mean += delta * share
+            squares += other_squares + delta * delta * count * share
+            count += other_count
+    mean, rstd = warp.shuffle(mean, 0), lw.rsqrt(warp.shuffle(squares, 0) / C + EPSILON)
+    for c in range(lane, C, 32):
+        out[b, t, c] = (x[b, t, c] - mean) * rstd * (1.0 + scale[b, c]) + shift[b, c]
 
 
-def group_norm(random, batch, groups, channels, pixels):
-    x, (weight, bias) = 1 + normal(random, batch, groups, channels, pixels), normal(random, 2, groups, channels)
-    mean, variance = x.mean((2, 3), keepdims=True), x.var((2, 3), keepdims=True)
-    return (x, weight, bias), ((x - mean) / np.sqrt(variance + EPSILON) * weight[..., None] + bias[..., None],)
+def adaptive_layernorm(random, batch, length, channels):
+    x, (scale, shift) = 1 + normal(random, batch, length, channels), normal(random, 2, batch, channels)
+    norm = (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + EPSILON)
+    return (x, scale, shift), (norm * (1 + scale[:, None]) + shift[:, None],)
 
 
-@lw.kernel(block=(32, 4), grid=(T, B), requires=[2 * R <= D])
-def rotate_pairs(x: Array[f32, B, T, H, D], frequencies: Array[f32, R], out: Mut[f32, B, T, H, D]) -> None:
-    """Turns the first R adjacent pairs of each head, and copies the rest."""
-    t, b = lw.block_idx.x, lw.block_idx.y
-    for pair in range(lw.thread_idx.x, R, lw.block_dim.x):
-        angle = f32(t) * frequencies[pair]
-        sin, cos = lw.sin(angle), lw.cos(angle)
-        for h in range(lw.thread_idx.y, H, lw.block_dim.y):
-            even, odd = x[b, t, h, 2 * pair], x[b, t, h, 2 * pair + 1]
-            out[b, t, h, 2 * pair] = even * cos - odd * sin
-            out[b, t, h, 2 * pair + 1] = even * sin + odd * cos
-    for h in range(lw.thread_idx.y, H, lw.block_dim.y):
-        for d in range(2 * R + lw.thread_idx.x, D, lw.block_dim.x):
-            out[b, t, h, d] = x[b, t, h, d]
+@lw.kernel(block=(64, 8), grid=C)
+def channel_gradients(
+    dout: Array[f32, B, C, S],
+    x: Array[f32, B, C, S],
+    weight: Array[f32, C],
+    mean: Array[f32, C],
+    rstd: Array[f32, C],
+    dx: Mut[f32, B, C, S],
+    dweight: Mut[f32, C],
+    dbias: Mut[f32, C],
+) -> None:
+    """A block for each channel. Its rows of threads take pictures, and its columns take pixels."""
+    tx, ty, c = lw.thread_idx.x, lw.thread_idx.y, lw.block_idx.x
+    centre, scale, total, dot = mean[c], rstd[c], 0.0, 0.0
+    for b in range(ty, B, lw.block_dim.y):
+        for s in range(tx, S, lw.block_dim.x):
+            total += dout[b, c, s]
+            dot += dout[b, c, s] * (x[b, c, s] - centre)
+    total, dot = lw.block().reduce_sum((total, dot))
+    average, projection, factor = total / (B * S), dot * scale * scale / (B * S), scale * weight[c]
+    for b in range(ty, B, lw.block_dim.y):
+        for s in range(tx, S, lw.block_dim.x):
+            dx[b, c, s] = (dout[b, c, s] - (x[b, c, s] - centre) * projection - average) * factor
+    if tx == 0 and ty == 0:
+        dweight[c], dbias[c] = dot * scale, total
 
 
-def interleaved_rotary(random, batch, length, heads, width, pairs):
-    x, frequencies = normal(random, batch, length, heads, width), np.float32(1e4 ** (-np.arange(pairs) / pairs))
-    angles, out = np.arange(length, dtype=np.float32)[:, None, None] * frequencies, x.copy()
-    out[..., : 2 * pairs].view(np.complex64)[...] *= np.exp(1j * angles)
-    return (x, frequencies), (out,)
+def batchnorm_backward(random, batch, channels, pixels):
+    (dout, x), weight = normal(random, 2, batch, channels, pixels), normal(random, channels)
+    mean, rstd = x.mean((0, 2)), 1 / np.sqrt(x.var((0, 2)) + EPSILON)
+    norm = (x - mean[:, None]) * rstd[:, None]
+    dweight, dbias = (dout * norm).sum((0, 2)), dout.sum((0, 2))
+    dx = (dout - (dbias[:, None] + norm * dweight[:, None]) / (batch * pixels)) * (rstd * weight)[:, None]
+    return (dout, x, weight, mean, rstd), (dx, dweight, dbias)
 
 
-@lw.kernel(block=1024, grid=N)
-def classify(logits: Array[f32, N, V], targets: Array[i32, N], losses: Mut[f32, N], dlogits: Mut[f32, N, V]) -> None:
-    """One pass finds the maximum and the sum together, and a second writes the gradient of the mean loss."""
-    t, row, block = lw.thread_idx.x, lw.block_idx.x, lw.block()
-    largest, total = -math.inf, 0.0
+@lw.kernel(block=64, grid=(WINDOW, WINDOW, B * Y * X))
+def roll_and_partition(
+    x: Array[f32, B, WINDOW * Y, WINDOW * X, C], out: Mut[f32, B * Y * X, WINDOW, WINDOW, C]
+) -> None:
+    """A block for each pixel of each window."""
+    j, i, window = lw.block_idx.x, lw.block_idx.y, lw.block_idx.z
+    b = window // (Y * X)
+    row = (window % (Y * X) // X * WINDOW + i + SHIFT) % (WINDOW * Y)
+    column = (window % X * WINDOW + j + SHIFT) % (WINDOW * X)
+    for c in range(lw.thread_idx.x, C, lw.block_dim.x):
+        out[window, i, j, c] = x[b, row, column, c]
+
+
+@lw.kernel(block=64, grid=(WINDOW, WINDOW, B * Y * X))
+def roll_and_partition_flat(
+    x: Array[f32, B * Y * X * WINDOW * WINDOW * C],
+    out: Mut[f32, B * Y * X * WINDOW * WINDOW * C],
+    batch: lw.Size[B],
+    down: lw.Size[Y],
+    across: lw.Size[X],
+    channels: lw.Size[C],
+) -> None:
+    j, i, window = lw.block_idx.x, lw.block_idx.y, lw.block_idx.z
+    height, width = WINDOW * Y, WINDOW * X
+    for c in range(lw.thread_idx.x, C, lw.block_dim.x):
+        target = ((window * lw.grid_dim.y + i) * lw.grid_dim.x + j) * C + c
+        source = (
+            window // (Y * X) * height * width * C
+            + (window % (Y * X) // X * WINDOW + i + SHIFT) % height * width * C
+            + (window % X * WINDOW + j + SHIFT) % width * C
+            + c
+        )
+        out[target] = lw.ldg(x, source)
+
+
+def call_roll_and_partition_flat(x, out):
+    batch, height, width, channels = x.shape
+    roll_and_partition_flat(x.ravel(), out.ravel(), batch, height // WINDOW, width // WINDOW, channels)
+
+
+def shifted_windows(random, batch, down, across, channels):
+    x = normal(random, batch, WINDOW * down, WINDOW * across, channels)
+    rolled = np.roll(x, (-SHIFT, -SHIFT), (1, 2)).reshape(batch, down, WINDOW, across, WINDOW, channels)
+    return (x,), (rolled.swapaxes(2, 3).reshape(-1, WINDOW, WINDOW, channels),)
+
+
+@lw.func
+def tree_reduce(op, v):
+    t, partial = lw.thread_idx.x, lw.shared(f32, lw.block_dim.x)
+    partial[t] = v
+    lw.sync_threads()
+    stride = lw.block_dim.x // 2
+    while stride > 0:
+        if t < stride:
+            partial[t] = op(partial[t], partial[t + stride])
+        lw.sync_threads()
+        stride //= 2
+    return partial[0]
+
+
+@lw.func
+def add(a, b):
+    return a + b
+
+
+@lw.kernel(block=256, grid=N)
+def soft_losses(student: Array[f32, N, V], teacher: Array[f32, N, V], losses: Mut[f32, N]) -> None:
+    """The cross-entropy of the student's distribution against the teacher's, both softened by a temperature."""
+    t, row = lw.thread_idx.x, lw.block_idx.x
+    student_max, teacher_max = -math.inf, -math.inf
     for j in range(t, V, lw.block_dim.x):
-        v, before = logits[row, j], largest
-        largest = lw.fmax(largest, v)
-        total = total * lw.exp(before - largest) + lw.exp(v - largest)
-    offset = block.reduce_max(largest)
-    scale = 1.0 / block.reduce_sum(total * lw.exp(largest - offset))
-    target = targets[row]
+        student_max, teacher_max = lw.fmax(student_max, student[row, j]), lw.fmax(teacher_max, teacher[row, j])
+    student_max, teacher_max = tree_reduce(lw.fmax, student_max), tree_reduce(lw.fmax, teacher_max)
+    student_sum, teacher_sum, dot = 0.0, 0.0, 0.0
+    for j in range(t, V, lw.block_dim.x):
+        logit = (student[row, j] - student_max) / TEMPERATURE
+        p = lw.exp((teacher[row, j] - teacher_max) / TEMPERATURE)
+        student_sum += lw.exp(logit)
+        teacher_sum += p
+        dot += p * logit
+    student_sum, teacher_sum, dot = tree_reduce(add, student_sum), tree_reduce(add, teacher_sum), tree_reduce(add, dot)
     if t == 0:
-        losses[row] = -lw.log(lw.exp(logits[row, target] - offset) * scale)
-    for j in range(t, V, lw.block_dim.x):
-        probability = lw.exp(logits[row, j] - offset) * scale
-        dlogits[row, j] = (probability - (1.0 if j == target else 0.0)) / f32(N)
+        losses[row] = lw.log(student_sum) - dot / teacher_sum
 
 
-def fused_classifier(random, rows, classes):
-    logits, targets = 3 * normal(random, rows, classes), random.integers(0, classes, rows, np.int32)
-    logs, is_target = special.log_softmax(logits, 1), np.arange(classes) == targets[:, None]
-    return (logits, targets), (-logs[is_target], (np.exp(logs) - is_target) / rows)
+def distillation_loss(random, rows, classes):
+    student, teacher = logits = 3 * normal(random, 2, rows, classes)
+    ours, theirs = special.log_softmax(np.float64(logits) / TEMPERATURE, 2)
+    return (student, teacher), (-(np.exp(theirs) * ours).sum(1),)
 
 
-@lw.kernel(block=(TILE, DEPTH), grid=(lw.cdiv(N, TILE), lw.cdiv(M, TILE)))
-def weight_tiles(dout: Array[f32, T, M], x: Array[f32, T, N], dweight: Mut[f32, M, N]) -> None:
-    """The product of `dout`'s transpose and `x`. Each thread has eight sums of one column."""
-    tx, ty = lw.thread_idx.x, lw.thread_idx.y
-    top, left = lw.block_idx.y * TILE, lw.block_idx.x * TILE
-    douts, xs, acc = lw.shared(f32, DEPTH, TILE), lw.shared(f32, DEPTH, TILE), lw.local(f32, EACH)
-    for first in range(0, T, DEPTH):
-        token = first + ty
-        douts[ty, tx] = dout[token, top + tx] if token < T and top + tx < M else 0.0
-        xs[ty, tx] = x[token, left + tx] if token < T and left + tx < N else 0.0
-        lw.sync_threads()
-        for k in range(DEPTH):
-            v = xs[k, tx]
-            for i in range(EACH):
-                acc[i] += douts[k, ty * EACH + i] * v
-        lw.sync_threads()
-    for i in range(EACH):
-        row = top + ty * EACH + i
-        if row < M and left + tx < N:
-            dweight[row, left + tx] = acc[i]
-
-
-@lw.kernel(block=TILE * DEPTH, grid=(lw.cdiv(N, TILE), lw.cdiv(M, TILE)))
-def weight_tiles_flat(
-    dout: Array[f32, T * M],
-    x: Array[f32, T * N],
-    dweight: Mut[f32, M * N],
-    tokens: lw.Size[T],
-    rows: lw.Size[M],
-    columns: lw.Size[N],
+@lw.kernel(block=32 * QUERIES, grid=(lw.cdiv(T, QUERIES), H))
+def query_gradients(
+    q: Array[f32, H, T, HEAD],
+    k: Array[f32, H, T, HEAD],
+    v: Array[f32, H, T, HEAD],
+    dout: Array[f32, H, T, HEAD],
+    log_sums: Array[f32, H, T],
+    deltas: Array[f32, H, T],
+    dq: Mut[f32, H, T, HEAD],
 ) -> None:
-    tx, ty = lw.thread_idx.x % TILE, lw.thread_idx.x // TILE
-    top, left = lw.block_idx.y * TILE, lw.block_idx.x * TILE
-    douts, xs, acc = lw.shared(f32, DEPTH * TILE), lw.shared(f32, DEPTH * TILE), lw.local(f32, EACH)
-    for step in range((T + DEPTH - 1) // DEPTH):
-        token = step * DEPTH + ty
-        douts[ty * TILE + tx] = dout[token * M + top + tx] if token < T and top + tx < M else 0.0
-        xs[ty * TILE + tx] = x[token * N + left + tx] if token < T and left + tx < N else 0.0
+    """A warp for each query. A lane recomputes the score of one key of a tile, and then sums two channels."""
+    warp, lane, w, h = lw.warp(), lw.lane_idx, lw.warp_idx, lw.block_idx.y
+    i = min(lw.block_idx.x * QUERIES + w, T - 1)
+    qs, douts = lw.shared(f32, QUERIES, HEAD), lw.shared(f32, QUERIES, HEAD)
+    keys, values = lw.shared(f32, KEYS, HEAD + 1), lw.shared(f32, KEYS, HEAD + 1)
+    for d in range(lane, HEAD, 32):
+        qs[w, d], douts[w, d] = q[h, i, d], dout[h, i, d]
+    log_sum, delta, low, high = log_sums[h, i], deltas[h, i], 0.0, 0.0
+    for first in range(0, T, KEYS):
+        for e in range(lw.thread_idx.x, KEYS * HEAD, lw.block_dim.x):
+            j, d = e // HEAD, e % HEAD
+            keys[j, d] = k[h, first + j, d] if first + j < T else 0.0
+            values[j, d] = v[h, first + j, d] if first + j < T else 0.0
         lw.sync_threads()
-        for k in range(DEPTH):
-            v = xs[k * TILE + tx]
-            for i in range(EACH):
-                acc[i] += douts[k * TILE + ty * EACH + i] * v
+        score, dp = 0.0, 0.0
+        for d in range(HEAD):
+            score += qs[w, d] * keys[lane, d]
+            dp += douts[w, d] * values[lane, d]
+        dscore = lw.exp(score * HEAD**-0.5 - log_sum) * (dp - delta) if first + lane < T else 0.0
+        for j in range(KEYS):
+            weight = warp.shuffle(dscore, j)
+            low += weight * keys[j, lane]
+            high += weight * keys[j, lane + 32]
         lw.sync_threads()
-    for i in range(EACH):
-        row = top + ty * EACH + i
-        if row < M and left + tx < N:
-            dweight[row * N + left + tx] = acc[i]
+    if lw.block_idx.x * QUERIES + w < T:
+        dq[h, i, lane], dq[h, i, lane + 32] = low * HEAD**-0.5, high * HEAD**-0.5
 
 
-def call_weight_tiles_flat(dout, x, dweight):
-    weight_tiles_flat(dout.ravel(), x.ravel(), dweight.ravel(), len(x), *dweight.shape)
-
-
-def weight_gradient(random, tokens, rows, columns):
-    dout, x = normal(random, tokens, rows), normal(random, tokens, columns)
-    return (dout, x), (dout.T @ x,)
+def attention_backward(random, heads, length):
+    q, k, v, dout = normal(random, 4, heads, length, HEAD)
+    scores = q @ k.swapaxes(1, 2) * HEAD**-0.5
+    p, log_sums = special.softmax(scores, 2), special.logsumexp(scores, 2)
+    deltas = (dout * (p @ v)).sum(2)
+    dscores = p * (dout @ v.swapaxes(1, 2) - deltas[..., None])
+    return (q, k, v, dout, log_sums, deltas), (dscores @ k * HEAD**-0.5,)
 
 
 WORKLOADS = [
-    Workload(group_norm, {"": normalise_groups}, (16, 32, 10, 1024), (2, 2, 3, 190)),
-    Workload(interleaved_rotary, {"": rotate_pairs}, (4, 512, 32, 128, 48), (2, 3, 5, 76, 35)),
-    Workload(fused_classifier, {"": classify}, (24, 50257), (2, 1100)),
-    Workload(weight_gradient, {"axes": weight_tiles, "flat": call_weight_tiles_flat}, (512, 384, 512), (11, 13, 70)),
+    Workload(adaptive_layernorm, {"": normalise_and_modulate}, (4, 768, 1152), (2, 3, 70)),
+    Workload(batchnorm_backward, {"": channel_gradients}, (32, 128, 784), (9, 2, 70)),
+    Workload(
+        shifted_windows,
+        {"axes": roll_and_partition, "flat": call_roll_and_partition_flat},
+        (16, 8, 8, 96),
+        (2, 1, 2, 5),
+    ),
+    Workload(distillation_loss, {"": soft_losses}, (24, 32000), (2, 300)),
+    Workload(attention_backward, {"": query_gradients}, (4, 256), (1, 35)),
 ]
