@@ -126,6 +126,24 @@ def test_a_traced_call_keeps_what_it_captured():
     close(jax.vjp(function, x)[1](jnp.arange(12.0))[0][0], factors @ jnp.arange(12.0))
 
 
+def test_a_traced_sequence_keeps_what_its_steps_captured(monkeypatch):
+    x, sequence = numbers(3), ops.amplifying_sequence()
+
+    def function(x):
+        found = []
+        for factor in (2.0, 3.0):
+            monkeypatch.setattr(ops, "GAIN", factor)
+            monkeypatch.setattr(ops.SETTINGS, "gain", 5.0)
+            found.append(sequence.run(x=x)["y"])
+        return found
+
+    traced = jax.jit(function)
+    close(traced(x), [20 * x, 45 * x])
+    ops.SETTINGS.gain = 7.0
+    close(traced(x), [20 * x, 45 * x])
+    close(sequence.run(x=x)["y"], 63 * x)
+
+
 def test_shard_map_sums_the_gradient_of_what_devices_share():
     def total(function):
         mesh, split, whole = jax.make_mesh((1,), ("d",), axis_types=(jax.sharding.AxisType.Auto,)), jax.P("d"), jax.P()

@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import TypeVar
 
 import numpy as np
@@ -152,8 +151,13 @@ def difference_backward(x: Array[f64, n], dy: Array[f64, n]) -> Array[f64, n]:
 
 difference = bare_difference.with_vjp(difference_backward)
 
+
+class Settings:
+    gain = 1.0
+
+
 GAIN = 1.0
-SETTINGS = SimpleNamespace(gain=1.0)
+SETTINGS = Settings()
 
 
 @lw.func
@@ -169,6 +173,63 @@ def by_a_global(x: Array[f32, n]) -> Array[f32, n]:
 @lw.parallel
 def by_an_attribute(x: Array[f32, n]) -> Array[f32, n]:
     return SETTINGS.gain * x
+
+
+@lw.func
+def gain_of(settings):
+    return settings.gain
+
+
+@lw.parallel
+def by_a_passed_object(x: Array[f32, n]) -> Array[f32, n]:
+    return gain_of(SETTINGS) * x
+
+
+def by_the_global(v):
+    return GAIN * v
+
+
+def ways_to_capture():
+    """Functions that multiply by a captured factor, and for each the function that sets its factor."""
+    factor = 1.0
+
+    @lw.kernel(block=32, threads=n)
+    def forward(x: Array[f32, n], y: Out[f32, n]) -> None:
+        if lw.global_idx.x < n:
+            y[lw.global_idx.x] = factor * x[lw.global_idx.x]
+
+    @lw.parallel
+    def backward(x: Array[f32, n], dy: Array[f32, n]) -> Array[f32, n]:
+        return factor * dy
+
+    def set_cell(value):
+        nonlocal factor
+        factor = value
+
+    def set_global(value):
+        global GAIN
+        GAIN = value
+
+    def set_attribute(value):
+        SETTINGS.gain = value
+
+    return {
+        "global": (by_a_global, set_global),
+        "attribute": (by_an_attribute, set_attribute),
+        "passed object": (by_a_passed_object, set_attribute),
+        "cell": (forward.with_vjp(backward), set_cell),
+        "argument": (lambda x: mapped(by_the_global, x), set_global),
+    }
+
+
+def amplifying_sequence():
+    """Multiplies by `GAIN` twice, and by `SETTINGS.gain`."""
+    steps = [
+        lw.step(by_a_global, x="x").to("a"),
+        lw.step(mapped, f=by_the_global, x="a").to("b"),
+        lw.step(by_an_attribute, x="b").to("y"),
+    ]
+    return lw.Sequence({"x": Array[f32, n]}, steps, ["y"])
 
 
 def changing_factors(x):

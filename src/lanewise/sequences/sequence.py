@@ -116,6 +116,12 @@ class _Entry(NativeCallable):
     def wiring(self) -> Wiring:
         return self._sequence._wiring
 
+    def steps(self) -> tuple[Step, ...]:
+        return self._sequence._written[1]
+
+    def with_steps(self, steps: tuple[Step, ...]) -> _Entry:
+        return self._sequence._with_steps(steps)._entry
+
     def _record(self, batch: BoundBatch, given: Mapping[str, Any]) -> None:
         from lanewise.runtime.plans.native.entry import record_plan
         from lanewise.runtime.plans.native.frame import Caller
@@ -214,12 +220,12 @@ class Sequence:
         """A new sequence with other properties and options, from a dict or from a TOML or JSON file."""
         from lanewise.sequences.configuration import reconfigured
 
-        def with_steps(steps: tuple[Step, ...]) -> Sequence:
-            made = object.__new__(type(self))
-            made.__setstate__((self._written[0], steps, *self._written[2:]))
-            return made
+        return reconfigured(self._wiring, configuration, self._with_steps)
 
-        return reconfigured(self._wiring, configuration, with_steps)
+    def _with_steps(self, steps: tuple[Step, ...]) -> Sequence:
+        made = object.__new__(type(self))
+        made.__setstate__((self._written[0], steps, *self._written[2:]))
+        return made
 
     def source(self, kind: str, /, **inputs: Any) -> str:
         """The `plan`, the `config` as TOML, or the `memory` as SVG. With inputs, that is the memory of such a run."""

@@ -69,7 +69,7 @@ class _Copier:
             return value if _is_stable(value.function.__module__) else self._definition(value)
         if _has_parts(value):
             return _each_part(value, lambda part: self._value(part, depth))
-        return self._namespace(value, depth) if _is_namespace(value) and depth < _MOST_DEPTH else value
+        return self._namespace(value, depth) if is_namespace(value) and depth < _MOST_DEPTH else value
 
     def _definition(self, original: Definition) -> Definition:
         old = original.function
@@ -107,7 +107,7 @@ def _is_stable(module: object) -> bool:
     return str(module).partition(".")[0] in _STABLE_PACKAGES
 
 
-def _is_namespace(value: object) -> bool:
+def is_namespace(value: object) -> bool:
     """Whether compiled code can do nothing with it but read attributes."""
     if isinstance(value, ModuleType):
         return not _is_stable(value.__name__) and value.__name__ not in sys.stdlib_module_names

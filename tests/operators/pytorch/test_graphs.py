@@ -251,6 +251,17 @@ def test_tensors_with_no_memory():
         tally(torch.empty(5, dtype=torch.int8, device="meta"))
 
 
+def test_meta_tensors_mix_only_with_numbers():
+    meta, real = torch.empty(5, device="meta"), torch.ones(5)
+    for x, y in ((meta, real), (real, meta), (real.clone().requires_grad_(), meta)):
+        for function in (copy, ops.product):
+            with fails(lw.ArgumentError, "device-mismatch", "on meta"):
+                function(x, y)
+    with fails(lw.ArgumentError, "device-mismatch"):
+        ops.cube(real, scale=meta[0])
+    assert ops.cube(meta, scale=real[0]).is_meta
+
+
 def test_meta_tensors_register_the_names_that_an_export_holds():
     def names(device):
         return [operator.name() for operator, _ in operators_in(CALLS["out"][0], torch.ones(5, device=device))]

@@ -7,6 +7,7 @@
 | `autograd.py` | reverse mode, forward mode and `torch.vmap` |
 | `calls.py` | chooses among those for a plain call |
 | `dynamo.py` | brings a call from `torch.compile` to `calls.py` |
+| `guards.py` | makes `torch.compile` trace again when a captured name is rebound |
 
 An operator is registered only when a tracer asks for it. Eager autograd needs none.
 """

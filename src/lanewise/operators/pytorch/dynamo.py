@@ -22,10 +22,11 @@ from lanewise.language.dynamo import Opaque, constant_when_traced
 from lanewise.language.struct import Struct
 from lanewise.operators.calls import take_apart
 from lanewise.operators.interface import interface_of
-from lanewise.operators.pytorch import calls, tensors
+from lanewise.operators.pytorch import calls, guards, tensors
 from lanewise.operators.shapes import declared_results, why_no_operator
+from lanewise.operators.snapshots import Snapshot
 from lanewise.operators.trees import Tree, assemble, is_record
-from lanewise.runtime.arguments.functions import static_key
+from lanewise.runtime.arguments.functions import compiled_function, static_key
 
 _objects = ModuleType("objects")
 """Each object under its name. Graphs refer to them, so they are kept for good."""
@@ -38,6 +39,8 @@ def call(callee: Any, shape: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     tree = _result_tree(name)
     if tree == "no graph" or "tensor" not in found or "foreign" in found:
         return _outside_the_graph(callee, shape, args, kwargs)
+    if not _guard_captures(name, _objects_in(encoded)):
+        return _after_rebinding(callee, shape, args, kwargs)
     returned = _in_graph(name, encoded)
     return returned if tree == "as it is" else _decode_result(tree, iter(returned))
 
@@ -101,6 +104,26 @@ def _encode(value: Any, found: list[str]) -> Any:
         return {"scalar": value.name}
     found.append("foreign")
     return None
+
+
+def _objects_in(encoded: Any) -> tuple[str, ...]:
+    if isinstance(encoded, dict) and "object" in encoded:
+        return (encoded["object"],)
+    if isinstance(encoded, dict) and "items" in encoded:
+        return _objects_in(tuple(encoded["items"].values()))
+    return tuple([name for item in encoded for name in _objects_in(item)]) if isinstance(encoded, tuple) else ()
+
+
+@constant_when_traced
+def _guard_captures(callee: str, arguments: tuple[str, ...]) -> bool:
+    """Gives False if the graph cannot know what the call captures."""
+    objects = [getattr(_objects, name) for name in arguments]
+    compiled = [compiled_function("", each) if isinstance(each, FunctionType) else each for each in objects]
+    snapshot = Snapshot(getattr(_objects, callee), tuple(compiled))
+    if guards.has_pending_write(snapshot.captures):
+        return False
+    guards.require_current(snapshot)
+    return True
 
 
 def _is_closed(value: Any) -> bool:
@@ -183,9 +206,17 @@ def _in_graph(name: str, encoded: Any) -> Any:
     return made.returned(results, operands) if made.is_kernel else tuple(results)
 
 
-@torch.compiler.disable(  # type: ignore[untyped-decorator]
-    reason="a graph holds a lanewise call only if its arrays are tensors, its result is annotated, and each function "
-    "among its arguments is an `lw.func` or captures nothing"
-)
-def _outside_the_graph(callee: Any, shape: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _plain_call(callee: Any, shape: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return (callee if shape is None else callee[shape])(*args, **kwargs)
+
+
+_outside_the_graph = torch.compiler.disable(
+    _plain_call,
+    reason="a graph holds a lanewise call only if its arrays are tensors, its result is annotated, and each function "
+    "among its arguments is an `lw.func` or captures nothing",
+)
+_after_rebinding = torch.compiler.disable(
+    _plain_call,
+    reason="the compiled function rebinds a name that this lanewise call captures: rebind it outside, or pass the "
+    "value as an argument",
+)

@@ -2,6 +2,8 @@
 
 An operator's name holds a digest of all that decides its schema and its results' shapes. PyTorch keeps compiled graphs
 on disk under their operators' names, so a changed signature must give another name.
+
+An operator keeps the values that its call captured, so every graph that holds it, forward or backward, uses the same.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ import hashlib
 import re
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from enum import Enum
 from itertools import count
 from numbers import Number
 from types import FunctionType
@@ -19,10 +22,13 @@ import torch
 
 from lanewise.language.definition import Definition
 from lanewise.language.functions import closure_of
+from lanewise.language.struct import Struct
 from lanewise.operators.calls import Call
 from lanewise.operators.derivatives import not_differentiable
 from lanewise.operators.pytorch import tensors
 from lanewise.operators.shapes import declared_results, why_no_operator
+from lanewise.operators.snapshots import Snapshot, snapshot_of
+from lanewise.runtime.arguments.functions import static_key
 
 _SCHEMA_TYPES = {"array": "Tensor", "int": "SymInt", "float": "Scalar"}
 _library = torch.library.Library("lanewise", "FRAGMENT")
@@ -38,7 +44,14 @@ Differentiate = Callable[[Call, Sequence[Any], bool], list[Any] | None]
 class Operator:
     """A functional one returns copies of the operands that the call writes. The other kind writes them in place."""
 
-    def __init__(self, call: Call, is_functional: bool, aliases: tuple[int, ...], differentiate: Differentiate) -> None:
+    def __init__(
+        self,
+        call: Call,
+        snapshot: Snapshot,
+        is_functional: bool,
+        aliases: tuple[int, ...],
+        differentiate: Differentiate,
+    ) -> None:
         call.refuse_unseen_writes("PyTorch")
         declared = [call.leaves[at].declared for at in call.left_out]
         if not call.is_kernel:
@@ -46,6 +59,7 @@ class Operator:
         if error := why_no_operator(call.interface, declared):
             raise error
         self.call, self._is_functional, self._differentiate = call, is_functional, differentiate
+        self._snapshot = snapshot
         self._count = len(declared) + len(call.written) * is_functional
         parameters = []
         for k, at in enumerate(call.operands):
@@ -53,7 +67,7 @@ class Operator:
             mutation = f"(a{k}!)" if k in (*call.written, *aliases) and not is_functional else ""
             parameters.append(f"{_SCHEMA_TYPES[call.kinds[at]]}{mutation} {_identifier(call.leaves[at].name)}_{k}")
         schema = f"({', '.join(parameters)}) -> ({', '.join(['Tensor'] * self._count)})"
-        name = _name_for(call, schema)
+        name = _name_for(call, snapshot, schema)
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
         _library.impl(name, self._run, "CompositeExplicitAutograd")
         _library.impl(name, self._under_autograd, "Autograd")
@@ -71,13 +85,14 @@ class Operator:
         return tuple(outputs) if self._count > 1 else outputs[0] if outputs else None
 
     def _run(self, *operands: Any) -> Any:
-        return self._packed(tensors.outputs(self.call, operands, self._is_functional))
+        return self._packed(tensors.outputs(self._snapshot.restore(self.call), operands, self._is_functional))
 
     def _fake(self, *operands: Any) -> Any:
         return self._packed(tensors.empty_outputs(self.call, operands, self._is_functional))
 
     def _under_autograd(self, *operands: Any) -> Any:
-        if (outputs := self._differentiate(self.call, operands, self._is_functional)) is not None:
+        call = self._snapshot.restore(self.call)
+        if (outputs := self._differentiate(call, operands, self._is_functional)) is not None:
             return self._packed(outputs)
         with torch._C._AutoDispatchBelowAutograd():
             return self._overload(*operands)
@@ -86,10 +101,11 @@ class Operator:
 def operator_for(call: Call, operands: Sequence[Any], is_functional: bool, differentiate: Differentiate) -> Operator:
     is_functional = is_functional and bool(call.written)
     aliases = () if is_functional else tensors.aliases(call, operands)
-    key = call.interface, call.key(), is_functional, aliases
+    snapshot = snapshot_of(call)
+    key = call.interface, call.key(), static_key(snapshot.values()), is_functional, aliases
     with _lock:
         if key not in _operators:
-            _operators[key] = Operator(call, is_functional, aliases, differentiate)
+            _operators[key] = Operator(call, snapshot, is_functional, aliases, differentiate)
     call.result_tree = _operators[key].call.result_tree
     return _operators[key]
 
@@ -98,11 +114,12 @@ def _identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_0123456789") or "x"
 
 
-def _name_for(call: Call, schema: str) -> str:
+def _name_for(call: Call, snapshot: Snapshot, schema: str) -> str:
     signature = call.interface.signature
     fixed = [_described(each) for each in (call.interface.definition, *call.fixed)]
     types = [(each.name, each.type) for each in signature.parameters], signature.result
-    text = re.sub(r" at 0x[0-9a-f]+", "", repr((schema, types, fixed)))
+    captured = [each for each in snapshot.values() if isinstance(each, Number | str | tuple | Enum | Struct)]
+    text = re.sub(r" at 0x[0-9a-f]+", "", repr((schema, types, fixed, captured)))
     stem = f"{_identifier(call.name)}_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
     name = next(name for k in count() if (name := f"{stem}_{k}" if k else stem) not in _names)
     _names.add(name)

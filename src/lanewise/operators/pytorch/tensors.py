@@ -47,6 +47,16 @@ def _device_of(operands: Sequence[Any]) -> Any:
     return next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
 
 
+def _refuse_meta_with_others(call: Call, operands: Sequence[Any]) -> None:
+    """A meta tensor has no contents to compute the others from. A number on the host may go with any device."""
+    given = [(at, each) for at, each in zip(call.operands, operands, strict=True) if call.kinds[at] == "array"]
+    if meta := next((call.leaves[at].name for at, each in given if each.device.type == "meta"), None):
+        for at, each in given:
+            if each.device.type != "meta" and not (each.device.type == "cpu" and call.is_number(at, each)):
+                expected, got = f"a tensor on meta, like `{meta}`", f"one on {each.device}"
+                raise ArgumentError("device-mismatch", call.leaves[at].name, expected, got)
+
+
 def _types(call: Call, operands: Sequence[Any], unknown: Callable[[str], Any]) -> list[Shaped]:
     given = [
         Shaped(_numpy_dtype(call.leaves[at].name, each), tuple(each.shape)) if call.kinds[at] == "array" else each
@@ -57,6 +67,7 @@ def _types(call: Call, operands: Sequence[Any], unknown: Callable[[str], Any]) -
 
 def empty_outputs(call: Call, operands: Sequence[Any], is_functional: bool) -> list[Any]:
     """What `outputs` would give, but with no contents."""
+    _refuse_meta_with_others(call, operands)
     types = _types(call, operands, lambda _: torch.library.get_ctx().new_dynamic_size())
     device = _device_of(operands)
     results = [torch.empty(each.shape, dtype=_torch_dtype(each.dtype), device=device) for each in types]
