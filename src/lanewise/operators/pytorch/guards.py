@@ -41,7 +41,8 @@ def has_pending_write(captures: Captures) -> bool:
         if any((id(namespace), name) in captures.globals for name in written):
             return True
         for reader, name, _ in captures.attributes.values():
-            is_owner = reader is owner or getattr(reader, "__dict__", reader) is namespace
+            holders = reader, getattr(reader, "__dict__", reader), *type(reader).__mro__
+            is_owner = any(each is owner or each is namespace for each in holders)
             # A property may read any attribute.
             if is_owner and (name in written or is_property(getattr(type(reader), name, None))):
                 return True
