@@ -39,7 +39,7 @@ class Call:
     """
 
     def __init__(self, interface: Interface, arguments: Node, values: Sequence[Any], kinds: Sequence[Kind]) -> None:
-        self.interface, self.kinds, self._arguments = interface, tuple(kinds), arguments
+        self.interface, self.kinds, self.tree = interface, tuple(kinds), arguments
         self.leaves = _leaves(interface, arguments)
         self.fixed = [value if kind == "fixed" else None for value, kind in zip(values, kinds, strict=True)]
         for at, value in enumerate(self.fixed):
@@ -70,7 +70,7 @@ class Call:
 
     def key(self) -> Hashable:
         """It is equal for calls of one interface that differ only in their operands."""
-        return self._arguments, self.kinds, static_key(tuple(self.fixed))
+        return self.tree, self.kinds, static_key(tuple(self.fixed))
 
     def replaced(self, fixed: list[Any], interface: Interface | None = None) -> Call:
         other = copy(self)
@@ -92,7 +92,7 @@ class Call:
 
     def arguments(self, values: Sequence[Any]) -> tuple[list[Any], Any]:
         """An argument for each parameter, and the grid and the block if they are given."""
-        *arguments, shape = rebuild(self._arguments, iter(values))
+        *arguments, shape = rebuild(self.tree, iter(values))
         return arguments, shape
 
     def is_number(self, at: int, operand: Any) -> bool:

@@ -8,11 +8,13 @@ from functools import lru_cache
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
+from lanewise.diagnostics.errors import Error
 from lanewise.frontend.python.core.captures import MISSING, Captures
 from lanewise.language import signature as s
 from lanewise.language.definition import Definition, Func
 from lanewise.language.functions import closure_of, copy_function
 from lanewise.language.struct import Struct
+from lanewise.operators import records
 from lanewise.operators.calls import Call
 from lanewise.operators.interface import interface_of
 from lanewise.operators.trees import flatten, rebuild
@@ -52,11 +54,18 @@ class Snapshot:
         roots = callee if isinstance(callee, Definition) else None, arguments, tuple(map(_as_helper, steps))
         self._attributes: set[str] = set()
         """Those that any of the code reads, of whatever object."""
+        declared = (each.type for each in interface_of(callee)[0].signature.parameters) if roots[0] or steps else ()
+        self._classes = dict.fromkeys(cls for each in declared for cls in records.classes_in_type(each))
         known = -1
-        while known != len(self._attributes):
-            known, self.captures = len(self._attributes), Captures()
-            self._seen: dict[Definition, _Seen] = {}
+        while known != len(self._attributes) + len(self._classes):
+            known = len(self._attributes) + len(self._classes)
+            self.captures, self._seen = Captures(), dict[Definition, _Seen]()
+            for cls in list(self._classes):
+                self._see(tuple(records.members(cls, self._attributes, self.captures)), _WHOLE)
+            self._of_methods, self.captures, self._seen = self.captures, Captures(), {}
             self._roots = self._see(roots, _WHOLE)
+        self.captures.globals |= self._of_methods.globals
+        self.captures.attributes |= self._of_methods.attributes
 
     @property
     def is_current(self) -> bool:
@@ -70,6 +79,13 @@ class Snapshot:
         """The call, with definitions that capture what they did at the snapshot."""
         if self.is_current:
             return call
+        if self._of_methods.changed():
+            # A record's class is its type, so no copy could stand for it.
+            message = (
+                f"a record's method or constant, or a name that it captures, changed after `{call.name}` was called"
+            )
+            help = "change it only after the backward pass or the graph's last run, or keep the value in a field"
+            raise Error("unsupported", f"{message}\nhelp: {help}")
         if not self._copies or self._copies[0].shared.changed():
             self._copies = [self._copy()]
         callee, arguments, _ = self._copies[0]
@@ -80,6 +96,9 @@ class Snapshot:
         if type(value) is tuple:
             return _Seen(value, {at: self._see(item, _WHOLE, owners) for at, item in enumerate(value)})
         if not isinstance(value, Definition):
+            cls = value if isinstance(value, type) else type(value)
+            if issubclass(cls, Struct) and cls is not Struct:
+                self._classes |= dict.fromkeys((cls, *records.classes_in_type(cls._record)))
             if "" in attributes and is_namespace(value) and id(value) not in owners:
                 more = [it for it in sorted(self._attributes) if _is_variable(value, it) and hasattr(value, it)]
                 attributes = {it: attributes.get(it, {}) | _WHOLE for it in (*attributes, *more)}
@@ -140,6 +159,7 @@ def snapshot_of(call: Call) -> Snapshot:
     """Calls share one for as long as nothing is rebound."""
     pairs = zip(call.leaves, call.fixed, strict=True)
     arguments = tuple([each for leaf, each in pairs if each is not None and _may_capture(leaf.declared, each)])
+    arguments += tuple(records.classes_in_tree(call.tree))
     found: Snapshot | None = call.interface.operators.get(key := (Snapshot, *map(id, arguments)))
     if found is None or not found.is_current:
         found = Snapshot(call.interface.callee, arguments)

@@ -2,8 +2,9 @@
 
 import pytest
 from support import operators as ops
+from support.expect import fails
 
-from lanewise import Array, f32, parallel
+from lanewise import Array, Error, Struct, f32, parallel
 
 torch = pytest.importorskip("torch", reason="`make test-frameworks` runs it")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
@@ -72,6 +73,30 @@ def test_a_recorded_graph_keeps_its_values():
     graph = make_fx(lambda x: scaled(x))(x.detach())
     rebind(3.0)
     assert (graph(x.detach()).item(), value_and_slope(graph(x), x)) == (2, (2, 2))
+
+
+class Ramp(Struct):
+    slope: f32
+
+    def at(self, v):
+        return STEP * self.slope * v
+
+
+@parallel
+def ramped(ramp: Ramp, x: Array[f32, n]) -> Array[f32, n]:
+    return ramp.at(f32(1)) * x
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_backward_pass_refuses_a_method_whose_names_were_rebound(is_compiled):
+    x, ramp = torch.ones(1, requires_grad=True), Ramp(1.0)
+    function = torch.compile(lambda x: ramped(ramp, x), backend="aot_eager", fullgraph=True, disable=not is_compiled)
+    set_step(2.0)
+    early = function(x)
+    set_step(3.0)
+    assert (early.item(), value_and_slope(function(x), x)) == (2, (3, 3))
+    with fails(Error, "unsupported", "method"):
+        early.backward()
 
 
 def test_a_sequence_is_traced_again(monkeypatch):

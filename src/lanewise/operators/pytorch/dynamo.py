@@ -110,7 +110,8 @@ def _objects_in(encoded: Any) -> tuple[str, ...]:
     if isinstance(encoded, dict) and "object" in encoded:
         return (encoded["object"],)
     if isinstance(encoded, dict) and "items" in encoded:
-        return _objects_in(tuple(encoded["items"].values()))
+        inner = _objects_in(tuple(encoded["items"].values()))
+        return (encoded["record"], *inner) if "record" in encoded else inner
     return tuple([name for item in encoded for name in _objects_in(item)]) if isinstance(encoded, tuple) else ()
 
 
