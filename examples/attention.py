@@ -48,8 +48,8 @@ def attention(
     # A wide head leaves registers for fewer queries and keys at a time.
     rows, step = 32 if d <= 80 else 16, 64 if d <= 128 else 32
     height = THREADS // lw.warp_size * rows
-    queries = lw.shared(T, height, d + PIECE)
-    keys, values = lw.shared(T, step, d + PIECE), lw.shared(T, step, d + PIECE)
+    queries = lw.shared(q.dtype, height, d + PIECE)
+    keys, values = lw.shared(q.dtype, step, d + PIECE), lw.shared(q.dtype, step, d + PIECE)
     warp, own, head = lw.warp(), lw.warp_idx * rows, lw.block_idx.x
     scale = f32(math.log2(math.e) / math.sqrt(d))
 
@@ -73,7 +73,7 @@ def attention(
             lw.wait_copies()
             lw.sync_threads()
             start_copy(keys, k[head], first + step)
-            acc = warp.mma(weights.astype(T), values[:, :d], acc * shrink)
+            acc = warp.mma(weights.astype(q.dtype), values[:, :d], acc * shrink)
             lw.wait_copies()
             lw.sync_threads()
         warp.sync()
