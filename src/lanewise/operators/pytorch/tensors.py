@@ -52,7 +52,7 @@ def _refuse_meta_with_others(call: Call, operands: Sequence[Any]) -> None:
     given = [(at, each) for at, each in zip(call.operands, operands, strict=True) if call.kinds[at] == "array"]
     if meta := next((call.leaves[at].name for at, each in given if each.device.type == "meta"), None):
         for at, each in given:
-            if each.device.type != "meta" and not (each.device.type == "cpu" and call.is_number(at, each)):
+            if each.device.type != "meta" and not (each.is_cpu and call.is_number(at, each)):
                 expected, got = f"a tensor on meta, like `{meta}`", f"one on {each.device}"
                 raise ArgumentError("device-mismatch", call.leaves[at].name, expected, got)
 
