@@ -320,6 +320,34 @@ def test_products_and_views_need_no_atomics():
     assert "atomic" not in lw.grad(product_loss, ("a", "b")).source("ir")
 
 
+@pytest.mark.parametrize("shift", [-7, -1, 2])
+def test_a_rotation_either_way_needs_no_atomics(shift):
+    @lw.parallel
+    def f(x: Array[f64, n], w: Array[f64, n]) -> f64:
+        return lw.sum(w * lw.rotate(shift, x))
+
+    w = np.arange(5.0)
+    close(lw.grad(f)(w, w), np.roll(w, shift))
+    assert "atomic" not in lw.grad(f).source("ir")
+
+
+def test_an_index_that_wraps_once_in_a_longer_array_is_no_rotation():
+    @lw.parallel
+    def f(x: Array[f64, m], w: Array[f64, n], k: i64) -> f64:
+        def term(i):
+            j, back = i + k, i + k - n
+            return w[i] * x[j if j < n else j - n] + 10 * w[i] * x[back + n if back < 0 else back]
+
+        return lw.sum(lw.map(term, lw.iota(n)))
+
+    w, gradient = np.array([1.0, 2, 3]), lw.grad(f)
+    for k in range(9):
+        j, expected = np.arange(3) + k, np.zeros(8)
+        np.add.at(expected, np.where(j < 3, j, j - 3), 11 * w)
+        close(gradient(np.ones(8), w, k), expected)
+    assert "atomic" not in gradient.source("ir")
+
+
 def test_memory_grows_only_with_what_is_read():
     @lw.parallel
     def all_pairs(x: Array[f64, n]) -> f64:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import Literal
 
 from lanewise.ir import nodes as n
 from lanewise.ir.arrays import nodes as a
@@ -25,6 +26,7 @@ from lanewise.ir.walk import results_of
 
 Addend = Operand | Term
 """A whole derivative, or a term of one."""
+Wrap = Literal["remainder", "once, at the end", "once, at the start"]
 _MAX_WASTE = 8
 """A gather may test so many elements for each one that a term's loops reach."""
 _MAX_WASTE_WITHOUT_LOOPS = 64
@@ -182,19 +184,34 @@ class Gather:
             return None
         return {key: solver.prim("mul", part, factor[ONE]) for key, part in other.items()}
 
-    def unwrapped(self, index: Operand) -> tuple[Operand, Operand | None]:
-        """For `i % n`, also as `lw.rotate` computes it with no division, `i` and `n`."""
+    def unwrapped(self, index: Operand) -> tuple[Operand, Operand | None, Wrap]:
+        """For `i % n`, also as `lw.rotate` computes it with no division, `i`, `n`, and how it wraps."""
         if remainder := self.prim(index, "mod"):
-            return remainder.args[0], remainder.args[1]
-        if choice := self.prim(index, "select"):
-            below, less = self.prim(choice.args[0], "lt"), self.prim(choice.args[2], "sub")
-            if below and less and below.args == less.args and below.args[0] is choice.args[1]:
-                return below.args[0], below.args[1]
-        return index, None
+            return remainder.args[0], remainder.args[1], "remainder"
+        if (choice := self.prim(index, "select")) and (test := self.prim(choice.args[0], "lt")):
+            (moved, limit), (_, below, otherwise) = test.args, choice.args
+            if below is moved and (less := self.prim(otherwise, "sub")) and less.args == test.args:
+                return moved, limit, "once, at the end"
+            if limit == ZERO and otherwise is moved and (more := self.prim(below, "add")) and more.args[0] is moved:
+                return moved, more.args[1], "once, at the start"
+        return index, None, "remainder"
+
+    def wrapped_once(self, rest: Operand, value: Operand, period: Operand, wrap: Wrap) -> Operand:
+        """The iteration that reaches `value` through such an index. `rest` is the one that would with no wrapping."""
+        prim = self.solver.prim
+        if wrap == "once, at the end":
+            low, high = prim("add", rest, period), rest
+            is_low = prim("lt", rest, 0)
+        else:
+            low, high = rest, prim("sub", rest, period)
+            is_low = prim("lt", rest, period)
+        found = prim("select", is_low, low, high)
+        self.demand(prim("and", prim("in_range", found, period), prim("or", is_low, prim("lt", value, period))))
+        return found
 
     def solve(self, index: Operand, value: Operand, extent: Operand) -> bool:
         """Solves `index == value` for a loop, if it can."""
-        solver, (index, period) = self.solver, self.unwrapped(index)
+        solver, (index, period, wrap) = self.solver, self.unwrapped(index)
         if (form := self.linear(index)) is None:
             return False
         free = [it for it in self.lengths if form.get(it, ZERO) != ZERO and it not in {*self.solved, *self.used}]
@@ -217,13 +234,20 @@ class Gather:
                 shift = solver.prim("add", shift, solver.prim("mul", known, part))
         first, step, rest = chosen[0], form[chosen[0]], solver.prim("sub", value, shift)
         assert isinstance(first, Value)
+        # Wrapping once is a remainder only where the period is the extent, so that any other result is out of bounds.
+        if period and wrap != "remainder" and extent != period:
+            self.solved[first] = self.wrapped_once(rest, value, period, wrap)
+            return True
         if period:
             self.demand(TRUE if extent == period else solver.prim("lt", value, period))
-            # Only the shift is divided, since it is the same for many elements.
-            shifted = solver.prim("sub", value, solver.prim("mod", shift, period))
-            self.solved[first] = solver.prim(
-                "select", solver.prim("lt", shifted, 0), solver.prim("add", shifted, period), shifted
-            )
+            # Only the shift is divided, since it is the same for many elements. The index moves the short way round.
+            if wrap == "once, at the start":
+                moved = solver.prim("add", value, solver.prim("mod", solver.prim("neg", shift), period))
+                choice = solver.prim("lt", moved, period), moved, solver.prim("sub", moved, period)
+            else:
+                moved = solver.prim("sub", value, solver.prim("mod", shift, period))
+                choice = solver.prim("lt", moved, 0), solver.prim("add", moved, period), moved
+            self.solved[first] = solver.prim("select", *choice)
             return True
         self.solved[first] = (
             solver.prim("neg", rest) if step == Constant(i64, -1) else solver.prim("floordiv", rest, step)
