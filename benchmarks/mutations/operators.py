@@ -59,6 +59,7 @@ def _plain(name: str, array: str, index: str, value: str = "", *, is_statement: 
         "atomic_load": f"{array}[{index}]",
         "atomic_store": f"{array}[{index}] = {value}",
         "atomic_add": f"{array}[{index}] += {value}" if is_statement else f"plain_add({array}, {index}, {value})",
+        "atomic_max": f"{array}[{index}] = max({array}[{index}], {value})",
     }
     return spellings[name]
 
