@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from support.verdicts import failure_on_debug, findings
 
+import lanewise as lw
+from lanewise import Array, Out, f32, i32
+
 LAUNCH = "block=64, threads=n"
 PARTS = "s = lw.shared(i32, 4)\nif t < 4:\n    s[t] = 1\nlw.sync_threads()\n"
 MISSING = {
@@ -35,6 +38,22 @@ def test_it_is_warned_of_and_fails_on_debug(body):
 @pytest.mark.parametrize(("body", "settings"), PLAUSIBLE.values(), ids=PLAUSIBLE)
 def test_it_gets_no_warning(body, settings):
     assert not findings(body, settings)
+
+
+def test_a_column_past_the_end_of_a_row_that_data_picks():
+    rows, width, count = lw.sizes("rows width count")
+
+    @lw.kernel(block=32, grid=(lw.cdiv(width, 32), count))
+    def embed(table: Array[f32, rows, width], tokens: Array[i32, count], out: Out[f32, count, width]) -> None:
+        column, token, v = lw.global_idx.x, tokens[lw.block_idx.y], f32(0)
+        if token >= 0:
+            v = table[token, column]
+        if column < width:
+            out[lw.block_idx.y, column] = v
+
+    with pytest.warns(lw.CheckWarning, match="possible-out-of-bounds"), lw.target("debug"):
+        with pytest.raises(lw.KernelError, match="out-of-bounds"):
+            embed(np.ones((2, 5), np.float32), np.ones(1, np.int32))
 
 
 def neighbours(steps, guard):

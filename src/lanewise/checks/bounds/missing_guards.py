@@ -1,8 +1,9 @@
 """Finds a missing guard where data has a part in the access, so that there is no ordinary witness.
 
-There are two cases. In `x[tile * 128 + t]`, with `tile` from data, no value of `tile` suits the last thread when `x` is
-short. In `if is_last: parts[t]`, data only decides whether a block gets there, and each block that does has a thread
-that fails. Both are warnings, since the callers may never pass such sizes or such data.
+There are three cases. In `x[tile * 128 + t]`, with `tile` from data, no value of `tile` suits the last thread when `x`
+is short. In `if is_last: parts[t]`, data only decides whether a block gets there, and each block that does has a thread
+that fails. In `if row >= 0: x[row, column]`, data decides which rows are read, and has no say in a column past the end.
+All are warnings, since the callers may never pass such sizes or such data.
 """
 
 from __future__ import annotations
@@ -53,8 +54,14 @@ def _is_candidate(launch: LaunchFacts, point: Obligation, goal: Formula) -> bool
     if all(thread.isdisjoint(_outside_unknowns(part.term)) for part in goal.comparisons()):
         return False
     if on_data := [condition for condition in point.conditions() if condition.inexactness]:
-        # An array with a size of its own may be a placeholder that the condition keeps unused.
-        return not sizes and all(condition.leaves.isdisjoint(thread | goal.leaves) for condition in on_data)
+        if not sizes:
+            return all(condition.leaves.isdisjoint(thread | goal.leaves) for condition in on_data)
+        # The array may be a placeholder that the condition keeps unused, if the condition is one for the whole launch,
+        # or if its size bounds neither the grid nor a loop.
+        if goal.inexactness or any(each.leaves.isdisjoint(thread | _leaves(launch.block)) for each in on_data):
+            return False
+        bounds = _leaves(launch.grid).union(*(each.leaves for each in point.conditions() if not each.inexactness))
+        return sizes <= bounds and all(each.leaves.isdisjoint(goal.leaves) for each in on_data)
     # A grid that is computed from the array's length says that any length is expected.
     return bool(goal.inexactness) and sizes <= _leaves(launch.grid)
 
