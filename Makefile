@@ -50,12 +50,9 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would otherwise compile the source again.
-# A worker keeps the code of most kernels that it has run. Two runs keep it well within Linux's 65,530 memory maps.
-FIRST_TESTS := tests/examples tests/frontend tests/kernels
 pytest: $(READY)
 	$(BIN)/python -m compileall -q -j 0 src
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(FIRST_TESTS)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(FIRST_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 installed:
 	tools/installed.sh $(PYTHON)

@@ -53,4 +53,5 @@ class Library:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # JITLink maps a library in one piece. The other linker aborts if code and constants land over 2 GiB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
