@@ -46,7 +46,7 @@ def check_written(arrays: Sequence[BoundArray], values: Sequence[Any]) -> tuple[
             continue
         if array.form.kind != "torch":
             raise not_a_tensor(array.name)
-        if array.is_given and (base := _base_of(values[array.position])).requires_grad and base.is_leaf:
+        if array.is_given and (base := base_of(values[array.position])).requires_grad and base.is_leaf:
             raise leaf_refusal(array.name)
     return tuple(values[array.position] for array in arrays if array.declared.mode == "Mut")
 
@@ -67,13 +67,13 @@ def without_gradient(name: str, result: Any, sources: Sequence[Any]) -> Any:
         result = torch.tensor(float(result), dtype=getattr(torch, dtype.name), device=sources[0].device)
     if isinstance(result, torch.Tensor) and result.is_floating_point():
         # The node goes on the base tensor, so that every view of the same memory has it.
-        base = _base_of(result)
+        base = base_of(result)
         with torch.enable_grad():
-            _node_type().apply(base, name, *(each for each in sources if _base_of(each) is not base))
+            _node_type().apply(base, name, *(each for each in sources if base_of(each) is not base))
     return result
 
 
-def _base_of(tensor: Any) -> Any:
+def base_of(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
 
 

@@ -16,6 +16,7 @@ from lanewise.operators.calls import Call, Kind, number_for
 from lanewise.operators.shapes import Arithmetic, Shaped, declared_results, result_types, why_no_operator
 from lanewise.runtime.arrays import DeviceArray, dlpack, view_of
 from lanewise.runtime.arrays.frameworks import has_no_plain_memory
+from lanewise.runtime.autograd import base_of
 
 _NUMBERS: tuple[Element, ...] = (*SCALARS.values(), c64, c128)
 _DTYPES: dict[Any, np.dtype[Any]] = {getattr(torch, each.dtype.name): each.dtype for each in _NUMBERS}
@@ -114,13 +115,9 @@ def _place_of(operand: Any) -> Hashable:
     if not isinstance(operand, torch.Tensor):
         return None
     is_plain = not has_no_plain_memory(torch, operand) and operand.numel()
-    start = operand.data_ptr() if is_plain else (id(_base_of(operand)), str(operand.storage_offset()))
+    start = operand.data_ptr() if is_plain else (id(base_of(operand)), str(operand.storage_offset()))
     # Symbolic sizes cannot be hashed.
     return start, operand.dtype, str((operand.shape, operand.stride())), operand.requires_grad
-
-
-def _base_of(tensor: Any) -> Any:
-    return tensor if tensor._base is None else tensor._base
 
 
 def aliases(call: Call, operands: Sequence[Any]) -> tuple[int, ...]:
@@ -130,9 +127,9 @@ def aliases(call: Call, operands: Sequence[Any]) -> tuple[int, ...]:
 
 def views_of_written(call: Call, operands: Sequence[Any]) -> tuple[int, ...]:
     """The operands that are only read, and are views of the same tensor as one that is written."""
-    bases = {id(_base_of(operands[k])) for k in call.written}
+    bases = {id(base_of(operands[k])) for k in call.written}
     read = (k for k, each in enumerate(operands) if isinstance(each, torch.Tensor) and k not in call.written)
-    return tuple(k for k in read if id(_base_of(operands[k])) in bases)
+    return tuple(k for k in read if id(base_of(operands[k])) in bases)
 
 
 def _as_tensors(call: Call, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
